@@ -1,0 +1,245 @@
+//! What to implement for a resource type of your own.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::future::Future;
+use std::hash::Hash;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+
+use secrecy::{ExposeSecret, SecretString};
+
+pub use crate::data::writer::ReplyWriter;
+use crate::sync::lock;
+use crate::{BoxError, Error, ErrorKind, Request};
+
+/// A boxed future, as [`Get`], [`Put`] and hooks return them.
+pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+/// The code for one resource type. Only [`parse`](Self::parse), [`connect`](Self::connect) and
+/// [`ping`](Self::ping) are required.
+///
+/// The broker gives every call a deadline and drops its future when that passes. A method that
+/// panics while it works on a connection costs that connection, and nothing else.
+///
+/// A method may fail with any error. A Tollgate [`Error`] is passed on as it is; any other gets
+/// its kind from [`classify`](Self::classify). A connect that fails as
+/// [`Authentication`](ErrorKind::Authentication) or [`Settings`](ErrorKind::Settings) fails the
+/// waiting callers at once; other failures are retried with backoff while they wait.
+pub trait Adapter: Send + Sync + Sized + 'static {
+    /// The type's name, as in `[types.NAME]` and the `type` label.
+    const NAME: &'static str;
+
+    /// The URL schemes that this adapter takes, in lower case.
+    const SCHEMES: &'static [&'static str] = &[Self::NAME];
+
+    /// The settings of its own that a resource of this type may have.
+    const OPTIONS: &'static [&'static str] = &[];
+
+    /// A parsed URL. Direct URLs with equal params share a pool, so params must cover the
+    /// credentials and TLS settings, and should not keep a difference that is only spelling.
+    type Params: Eq + Hash + Send + Sync + 'static;
+
+    /// What a [`Lease`](crate::Lease) derefs to.
+    type Connection: Send + 'static;
+
+    /// Parses a URL. It runs in the caller, so it must not block, and its error must not quote
+    /// the URL, which may hold a password.
+    fn parse(&self, address: &Address<'_>) -> Result<Self::Params, BoxError>;
+
+    /// Opens one connection. The driver's own pooling and reconnecting must be off.
+    fn connect(
+        &self,
+        context: &ConnectContext<'_, Self::Params>,
+    ) -> impl Future<Output = Result<Self::Connection, BoxError>> + Send;
+
+    /// Proves with a harmless round trip that the connection works.
+    fn ping(
+        &self,
+        connection: &mut Self::Connection,
+    ) -> impl Future<Output = Result<(), BoxError>> + Send;
+
+    /// Runs once, before the first connect. If it fails, so does every lease of this type.
+    fn start(&self) -> impl Future<Output = Result<(), BoxError>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Runs once, after the last disconnect, even when [`start`](Self::start) failed.
+    fn shutdown(&self) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+
+    /// Closes a connection, in whatever state it is. The connection counts against `max` until
+    /// this returns, so it should wait for the server to close its end.
+    fn disconnect(&self, connection: Self::Connection) -> impl Future<Output = ()> + Send {
+        async { drop(connection) }
+    }
+
+    /// Makes a connection as good as new: ends whatever request was left unfinished and clears
+    /// all server-side state. If this fails, as the default does, the connection is closed.
+    fn reset(
+        &self,
+        connection: &mut Self::Connection,
+    ) -> impl Future<Output = Result<(), BoxError>> + Send {
+        let _ = connection;
+        async { Err(Error::new(ErrorKind::Unsupported, "this type has no reset").into()) }
+    }
+
+    /// Runs one of the `on_connect` statements.
+    fn execute(
+        &self,
+        connection: &mut Self::Connection,
+        statement: &str,
+    ) -> impl Future<Output = Result<(), BoxError>> + Send {
+        let _ = (connection, statement);
+        async { Err(Error::new(ErrorKind::Settings, "this type runs no statements").into()) }
+    }
+
+    /// Called when a connect or a reset is complete, after `on_connect` and the resource's hook.
+    /// An adapter that tracks server-side state takes the present state as the clean one.
+    fn mark_clean(&self, connection: &mut Self::Connection) {
+        let _ = connection;
+    }
+
+    /// Looks at a connection without waiting, whenever it is returned or about to be handed
+    /// out. This is on the warm path: keep it to a few loads.
+    fn inspect(&self, connection: &mut Self::Connection) -> Condition {
+        let _ = connection;
+        Condition::Clean
+    }
+
+    /// The kind of one of the driver's errors. Without an answer, a failed connect counts as
+    /// [`Connection`](ErrorKind::Connection) and a failed get or put as
+    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
+    fn classify(&self, error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {
+        let _ = error;
+        None
+    }
+
+    /// The server's name and version, such as `PostgreSQL 15.4`.
+    fn server_version(
+        &self,
+        connection: &mut Self::Connection,
+    ) -> impl Future<Output = Result<Option<String>, BoxError>> + Send {
+        let _ = connection;
+        async { Ok(None) }
+    }
+
+    /// `Some(self)` for an adapter that implements [`Get`].
+    fn as_get(&self) -> Option<&dyn Get<Self::Connection>> {
+        None
+    }
+
+    /// `Some(self)` for an adapter that implements [`Put`].
+    fn as_put(&self) -> Option<&dyn Put<Self::Connection>> {
+        None
+    }
+}
+
+/// Reading from a target over a connection `C`.
+///
+/// The kind of an error decides what happens next:
+///
+/// | kind | promise by the adapter | the broker |
+/// | --- | --- | --- |
+/// | `Request`, `Authentication`, `Unsupported` | the exchange is over | keeps the connection, if [`Adapter::inspect`] agrees |
+/// | `Connection` | the request took no effect | closes the connection and tries once more |
+/// | `OutcomeUnknown` | none | closes the connection; tries once more if the caller said idempotent |
+/// | any other | none | resets the connection |
+///
+/// A future that is dropped unfinished leaves the connection dirty.
+pub trait Get<C>: Send + Sync {
+    /// Sends `request` and writes what comes back to `reply`.
+    fn get<'a>(
+        &'a self,
+        connection: &'a mut C,
+        request: &'a mut Request,
+        reply: &'a ReplyWriter,
+    ) -> BoxFuture<'a, Result<(), BoxError>>;
+}
+
+/// Writing to a target over a connection `C`. Errors count as they do for [`Get`].
+pub trait Put<C>: Send + Sync {
+    /// Sends `request` with its [body](Request::take_body) and writes the answer to `reply`. An
+    /// error from the body must be returned as it is, with nothing stored.
+    fn put<'a>(
+        &'a self,
+        connection: &'a mut C,
+        request: &'a mut Request,
+        reply: &'a ReplyWriter,
+    ) -> BoxFuture<'a, Result<(), BoxError>>;
+}
+
+/// What [`Adapter::inspect`] sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Condition {
+    /// Fit for the next caller.
+    Clean,
+    /// It must be reset first.
+    Dirty,
+    /// It must be closed.
+    Broken,
+}
+
+/// What [`Adapter::parse`] is given.
+pub struct Address<'a> {
+    pub(crate) url: &'a str,
+    pub(crate) options: &'a BTreeMap<String, String>,
+}
+
+impl<'a> Address<'a> {
+    /// The whole URL, with its scheme in lower case. The broker has already refused one that a
+    /// raw `@`, `#`, `/` or `?` in the password makes ambiguous.
+    pub fn url(&self) -> &'a str {
+        self.url
+    }
+
+    /// The value of one of [`Adapter::OPTIONS`].
+    pub fn option(&self, name: &str) -> Option<&'a str> {
+        self.options.get(name).map(String::as_str)
+    }
+}
+
+/// What [`Adapter::connect`] is given.
+pub struct ConnectContext<'a, P> {
+    pub(crate) params: &'a P,
+    pub(crate) password: Option<&'a SecretString>,
+    pub(crate) factories: &'a Factories,
+}
+
+impl<'a, P> ConnectContext<'a, P> {
+    /// The pool's params.
+    pub fn params(&self) -> &'a P {
+        self.params
+    }
+
+    /// The password that the resource's [`Secret`](crate::Secret) gave just now. It takes the
+    /// place of one in the URL.
+    pub fn password(&self) -> Option<&'a str> {
+        self.password.map(ExposeSecret::expose_secret)
+    }
+
+    /// The adapter's own state for this pool, made on first use and dropped with the pool.
+    pub fn factory<F: Default + Send + Sync + 'static>(&self) -> Arc<F> {
+        let mut made = lock(&self.factories.0);
+        let found = made.iter().find_map(|one| one.clone().downcast().ok());
+        found.unwrap_or_else(|| {
+            let factory = Arc::new(F::default());
+            made.push(factory.clone());
+            factory
+        })
+    }
+}
+
+/// One pool's factories, at most one of each Rust type.
+#[derive(Default)]
+pub(crate) struct Factories(Mutex<Vec<Arc<dyn Any + Send + Sync>>>);
+
+/// Turns an adapter's error into ours. `fallback` is the kind of one that it does not classify.
+pub(crate) fn convert<A: Adapter>(adapter: &A, error: BoxError, fallback: ErrorKind) -> Error {
+    match error.downcast::<Error>() {
+        Ok(ours) => *ours,
+        Err(theirs) => Error::from_source(adapter.classify(&*theirs).unwrap_or(fallback), theirs),
+    }
+}

@@ -1,0 +1,148 @@
+//! Putting a broker together.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use tokio::sync::{Semaphore, watch};
+
+use super::blueprint::{AnyAdapter, Blueprint, by_name, check_options};
+use super::handle::{Handle, MOST_SENT};
+use super::shared::Shared;
+use super::{BrokerActor, keeper};
+use crate::resource_type::ResourceType;
+use crate::target::{NAME_RULE, is_name};
+use crate::{Adapter, Broker, Error, ErrorKind, Resource, Result, Settings, actor};
+
+/// The adapters, resources and defaults of a broker, from [`Broker::builder`].
+#[must_use]
+pub struct BrokerBuilder {
+    adapters: Vec<Box<dyn AnyAdapter>>,
+    defaults: Settings,
+    type_defaults: BTreeMap<String, Settings>,
+    resources: Vec<(String, Resource)>,
+    max_direct_pools: usize,
+    max_metrics_labels: usize,
+}
+
+impl BrokerBuilder {
+    pub(super) fn new() -> Self {
+        Self {
+            adapters: Vec::new(),
+            defaults: Settings::new(),
+            type_defaults: BTreeMap::new(),
+            resources: Vec::new(),
+            max_direct_pools: 1000,
+            max_metrics_labels: 500,
+        }
+    }
+
+    /// Adds a resource type, in place of an earlier adapter with the same name.
+    pub fn adapter<A: Adapter>(mut self, adapter: A) -> Self {
+        self.adapters.retain(|earlier| earlier.name() != A::NAME);
+        self.adapters.push(Box::new(Arc::new(adapter)));
+        self
+    }
+
+    /// Adds a resource. A name is 1 to 64 of `A-Z a-z 0-9 _ . -`.
+    pub fn resource(mut self, name: impl Into<String>, resource: Resource) -> Self {
+        self.resources.push((name.into(), resource));
+        self
+    }
+
+    /// Sets defaults for every pool, those of direct URLs included.
+    pub fn defaults(mut self, settings: Settings) -> Self {
+        self.defaults = settings.over(&self.defaults);
+        self
+    }
+
+    /// Sets defaults for the pools of one type. They outrank [`defaults`](Self::defaults).
+    pub fn type_defaults(mut self, type_name: impl Into<String>, settings: Settings) -> Self {
+        let layer = self.type_defaults.entry(type_name.into()).or_default();
+        *layer = settings.over(layer);
+        self
+    }
+
+    /// Limits the pools of direct URLs. At the limit, a new URL displaces the pool that has been
+    /// unused for longest, and is refused if all are in use. Default 1,000.
+    pub fn max_direct_pools(mut self, most: usize) -> Self {
+        self.max_direct_pools = most;
+        self
+    }
+
+    /// Limits the values of the `pool` label in the process; further pools share `(other)`.
+    /// Default 500.
+    pub fn max_metrics_labels(mut self, most: usize) -> Self {
+        self.max_metrics_labels = most;
+        self
+    }
+
+    /// Checks the settings and starts the broker on the current Tokio runtime. It waits for no
+    /// server: [`Broker::ready`] does.
+    ///
+    /// # Errors
+    ///
+    /// [`Settings`](ErrorKind::Settings), naming the resource and the cause.
+    pub async fn start(self) -> Result<Broker> {
+        let wrong =
+            |place: &str, error: Error| error.with_kind(ErrorKind::Settings).at(&place.into());
+        let options: Vec<_> = self
+            .adapters
+            .iter()
+            .flat_map(|a| a.options())
+            .copied()
+            .collect();
+        check_options(&self.defaults, &options).map_err(|error| wrong("defaults", error))?;
+        let types: Vec<_> = (self.adapters.into_iter())
+            .map(|adapter| {
+                let own = self.type_defaults.get(adapter.name()).cloned();
+                let settings = own.unwrap_or_default().over(&self.defaults);
+                Arc::new(ResourceType::new(adapter, settings))
+            })
+            .collect();
+        for (name, settings) in &self.type_defaults {
+            by_name(&types, name)
+                .and_then(|found| check_options(settings, found.adapter.options()))
+                .map_err(|error| wrong(&format!("types.{name}"), error))?;
+        }
+
+        let mut names = HashSet::new();
+        let mut resources = Vec::new();
+        for (name, resource) in self.resources {
+            let refuse = |message| Error::new(ErrorKind::Settings, message);
+            if !is_name(&name) {
+                // Not quoted: it may be a URL that was given in the wrong place.
+                let nth = resources.len() + 1;
+                return Err(refuse(format!(
+                    "the name of resource {nth} must be {NAME_RULE}"
+                )));
+            }
+            let blueprint = Blueprint::new(&types, self.max_metrics_labels, Some(&name), resource);
+            resources.push(blueprint.map_err(|error| wrong(&name, error))?);
+            if let Some(name) = names.replace(name) {
+                return Err(refuse(format!("two resources are named `{name}`")));
+            }
+        }
+
+        let shared = Arc::new(Shared {
+            types,
+            routes: Default::default(),
+            most_direct_pools: self.max_direct_pools,
+            most_labels: self.max_metrics_labels,
+            admissions: Arc::new(Semaphore::new(MOST_SENT)),
+            closed: OnceLock::new(),
+            ended: watch::Sender::new(false),
+        });
+        let spawned = actor::spawn(BrokerActor::new(shared.clone(), resources), None).await;
+        let spawned = spawned.ok_or_else(|| shared.stopped())?;
+        keeper::keep(shared.clone(), spawned.task);
+        let actor = spawned.actor;
+        Ok(Broker(Arc::new(Handle { shared, actor })))
+    }
+}
+
+impl fmt::Debug for BrokerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BrokerBuilder").finish_non_exhaustive()
+    }
+}

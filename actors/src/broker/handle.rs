@@ -1,0 +1,296 @@
+//! The user's handle on a broker.
+
+use std::any::Any;
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ractor::{ActorRef, MessagingErr};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use super::blueprint::Blueprint;
+use super::routes::Route;
+use super::sent::{Callback, Sent};
+use super::shared::Shared;
+use super::{Destination, Message};
+use crate::actor::Mail;
+use crate::error::did_you_mean;
+use crate::guard::Span;
+use crate::pool::acquire::Site;
+use crate::settings::LONGEST;
+use crate::tally::Op;
+use crate::target::is_name;
+use crate::{
+    Adapter, BrokerBuilder, Checked, Error, ErrorKind, Pool, Reply, Request, Resource, Result,
+    Stats, TypeStats,
+};
+
+/// How many messages may be on their way to the actor or, as sent requests, unanswered.
+pub(super) const MOST_SENT: usize = 100_000;
+
+/// A handle on a running broker. It is cheap to clone.
+///
+/// A *target* is a resource's name, or a URL used directly. URLs with equal params share a pool.
+///
+/// Dropping the last handle, [`Pool`] handles included, shuts the broker down in the background.
+/// Use [`shutdown`](Self::shutdown) to wait for that.
+#[derive(Clone)]
+pub struct Broker(pub(crate) Arc<Handle>);
+
+pub(crate) struct Handle {
+    pub(super) shared: Arc<Shared>,
+    pub(crate) actor: ActorRef<Mail<Message>>,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let _ = self.actor.cast(Mail::Message(Message::Close));
+    }
+}
+
+impl Broker {
+    /// A builder without any adapter.
+    pub fn builder() -> BrokerBuilder {
+        BrokerBuilder::new()
+    }
+
+    /// A handle on the target's pool, for leases with the driver's own client.
+    ///
+    /// # Errors
+    ///
+    /// [`UnknownTarget`](ErrorKind::UnknownTarget), also when the target's type is not `A`.
+    pub async fn pool<A: Adapter>(&self, target: &str) -> Result<Pool<A>> {
+        let route = self.route(target).await?;
+        let pool = route.pool().clone();
+        match (pool as Arc<dyn Any + Send + Sync>).downcast() {
+            Ok(core) => Ok(Pool {
+                core,
+                route,
+                broker: self.clone(),
+            }),
+            Err(_) => {
+                let pool = route.pool();
+                let message = format!("its type is `{}`, not `{}`", pool.type_name(), A::NAME);
+                Err(Error::new(ErrorKind::UnknownTarget, message).at(pool.name()))
+            }
+        }
+    }
+
+    /// Reads from a target.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses no connection, but the request may have run.
+    #[track_caller]
+    pub fn get(
+        &self,
+        target: &str,
+        request: impl Into<Request>,
+    ) -> impl Future<Output = Result<Reply>> + Send {
+        self.exchange(Op::Get, Location::caller(), target, request.into())
+    }
+
+    /// Writes to a target.
+    ///
+    /// # Errors
+    ///
+    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if the write may have reached the server and
+    /// its reply was lost. It is not repeated unless it is [idempotent](Request::idempotent).
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses no connection, but the write may have happened.
+    #[track_caller]
+    pub fn put(
+        &self,
+        target: &str,
+        request: impl Into<Request>,
+    ) -> impl Future<Output = Result<Reply>> + Send {
+        self.exchange(Op::Put, Location::caller(), target, request.into())
+    }
+
+    /// Sends a get to the broker actor and returns at once, from any thread. `callback` is called
+    /// exactly once, in a task of its own, unless this returns an error. Requests to one target
+    /// queue for their connections in the order they were sent.
+    ///
+    /// # Errors
+    ///
+    /// [`Overloaded`](ErrorKind::Overloaded) while 100,000 sent requests are unanswered, and
+    /// whatever is wrong with the target.
+    #[track_caller]
+    pub fn send_get(
+        &self,
+        target: &str,
+        request: impl Into<Request>,
+        callback: impl FnOnce(Result<Reply>) + Send + 'static,
+    ) -> Result<()> {
+        self.send(Op::Get, target, request.into(), Box::new(callback))
+    }
+
+    /// Sends a put as [`send_get`](Self::send_get) sends a get.
+    #[track_caller]
+    pub fn send_put(
+        &self,
+        target: &str,
+        request: impl Into<Request>,
+        callback: impl FnOnce(Result<Reply>) + Send + 'static,
+    ) -> Result<()> {
+        self.send(Op::Put, target, request.into(), Box::new(callback))
+    }
+
+    /// Leases a connection like any request and pings it.
+    #[track_caller]
+    pub fn ping(&self, target: &str) -> impl Future<Output = Result<()>> + Send {
+        let site = Location::caller();
+        async move { self.route(target).await?.pool().ping(site).await }
+    }
+
+    /// [`Pool::ready`] for a target of any type.
+    #[track_caller]
+    pub fn ready(&self, target: &str) -> impl Future<Output = Result<()>> + Send {
+        let site = Location::caller();
+        async move { self.route(target).await?.pool().ready(site).await }
+    }
+
+    /// Does what [`ready`](Self::ready) does, and asks for the server's version.
+    #[track_caller]
+    pub fn check(&self, target: &str) -> impl Future<Output = Result<Checked>> + Send {
+        let site = Location::caller();
+        async move { self.route(target).await?.pool().check(site).await }
+    }
+
+    /// [`Pool::reset`] for a target of any type.
+    pub async fn reset(&self, target: &str) -> Result<()> {
+        self.route(target).await?.pool().reset();
+        Ok(())
+    }
+
+    /// The figures of the metrics, and the whole tree. It needs no recorder, and still answers
+    /// after a shutdown.
+    pub fn stats(&self) -> Stats {
+        let types = self.0.shared.types.iter().map(|one| TypeStats {
+            name: one.adapter.name(),
+            pools: one.pools().iter().map(|pool| pool.stats()).collect(),
+        });
+        let types = types.collect();
+        Stats { types }
+    }
+
+    /// Refuses new callers, serves those who are waiting, closes every connection and shuts the
+    /// adapters down.
+    ///
+    /// # Errors
+    ///
+    /// [`Timeout`](ErrorKind::Timeout) if that takes longer than `deadline`, naming the leases
+    /// that are still out. Callers who still wait are then failed. Each lease is disconnected
+    /// when it returns, and its adapter is shut down after the last.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once this has been polled the shutdown goes on, though without its deadline.
+    pub async fn shutdown(&self, deadline: Duration) -> Result<()> {
+        let shared = &self.0.shared;
+        let _ = self.0.actor.cast(Mail::Message(Message::Close));
+        let mut ended = shared.ended.subscribe();
+        let ending = ended.wait_for(|ended| *ended);
+        if tokio::time::timeout(deadline.min(LONGEST), ending)
+            .await
+            .is_ok()
+        {
+            return Ok(());
+        }
+        let headline = format!("the shutdown did not finish within {}", Span(deadline));
+        let outstanding = shared.pools().filter_map(|pool| pool.outstanding());
+        let lines: Vec<_> = std::iter::once(headline).chain(outstanding).collect();
+        shared.abort("the broker has been shut down");
+        Err(Error::new(ErrorKind::Timeout, lines.join("\n  ")))
+    }
+
+    async fn exchange(&self, op: Op, site: Site, target: &str, request: Request) -> Result<Reply> {
+        // Gets do not go through the pool's own charge, and may all be ready at once.
+        tokio::task::coop::consume_budget().await;
+        let route = self.route(target).await?;
+        route
+            .pool()
+            .clone()
+            .exchange(op, site, request)
+            .start()
+            .await
+    }
+
+    #[track_caller]
+    fn send(
+        &self,
+        op: Op,
+        target: &str,
+        request: Request,
+        call: Box<dyn FnOnce(Result<Reply>) + Send>,
+    ) -> Result<()> {
+        let destination = self.destination(target)?;
+        let callback = Callback {
+            _permit: self.admit()?,
+            call: Some(call),
+            broker: self.clone(),
+        };
+        let sent = Box::new(Sent {
+            op,
+            site: Location::caller(),
+            request,
+            callback,
+        });
+        let message = Mail::Message(Message::Request(destination, sent));
+        match self.0.actor.cast(message) {
+            Err(MessagingErr::SendErr(Mail::Message(Message::Request(_, mut sent)))) => {
+                sent.callback.call = None;
+                Err(self.0.shared.stopped())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn route(&self, target: &str) -> Result<Route> {
+        let destination = match self.destination(target)? {
+            Destination::Published(route) => return Ok(route),
+            unpublished => unpublished,
+        };
+        let (reply, answer) = oneshot::channel();
+        let message = Message::Route(destination, reply, self.admit()?);
+        let _ = self.0.actor.cast(Mail::Message(message));
+        answer.await.map_err(|_| self.0.shared.stopped())?
+    }
+
+    fn admit(&self) -> Result<OwnedSemaphorePermit> {
+        let shared = &self.0.shared;
+        if let Some(error) = shared.closed.get() {
+            return Err(error.clone());
+        }
+        shared.admissions.clone().try_acquire_owned().map_err(|_| {
+            let message = format!("refused, because {MOST_SENT} sent requests are unanswered");
+            Error::new(ErrorKind::Overloaded, message)
+        })
+    }
+
+    fn destination(&self, target: &str) -> Result<Destination> {
+        let shared = &self.0.shared;
+        if let Some(route) = shared.routes.get(target) {
+            return Ok(Destination::Published(route.clone()));
+        }
+        if is_name(target) {
+            let keys = shared.routes.iter().map(|entry| entry.key().clone());
+            let names: Vec<_> = keys.filter(|key| is_name(key)).collect();
+            let hint = did_you_mean(target, names.iter().map(|name| &**name));
+            let message = format!("no resource is named `{target}`{hint}");
+            return Err(Error::new(ErrorKind::UnknownTarget, message));
+        }
+        let resource = Resource::new(target);
+        let blueprint = Blueprint::new(&shared.types, shared.most_labels, None, resource)?;
+        Ok(Destination::Url(target.into(), blueprint))
+    }
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Broker").finish_non_exhaustive()
+    }
+}

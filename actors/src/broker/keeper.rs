@@ -1,0 +1,57 @@
+//! The task that outlasts the broker actor, to tell callers if it dies and to clean up after it.
+
+use std::sync::Arc;
+
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep_until};
+
+use super::BrokerActor;
+use super::shared::Shared;
+use crate::actor;
+use crate::backoff::Restarts;
+
+/// Dropped unfinished only when the runtime drops its tasks.
+struct Keeper(Arc<Shared>);
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        if !self.0.ended.send_replace(true) {
+            self.0.abort(
+                "the Tokio runtime that started the broker has ended; \
+                 start a broker in each runtime, such as each `#[tokio::test]`",
+            );
+        }
+    }
+}
+
+/// Starts the adapters and watches over the broker actor's `task`.
+pub(crate) fn keep(shared: Arc<Shared>, mut task: JoinHandle<()>) {
+    let adapters: Vec<_> = (shared.types.iter())
+        .map(|one| tokio::spawn(one.clone().run_adapter()))
+        .collect();
+    let keeper = Keeper(shared);
+    tokio::spawn(async move {
+        let shared = &keeper.0;
+        let mut restarts = Restarts::default();
+        loop {
+            if task.await.is_err_and(|error| error.is_cancelled()) {
+                return;
+            }
+            if shared.types.iter().all(|one| *one.released.borrow()) {
+                break;
+            }
+            tracing::error!(parent: None, "the broker actor died; closing every connection");
+            shared.abort("the broker actor has died");
+            // Its descendants died with it. A new tree disconnects what they had opened.
+            sleep_until(restarts.crash(Instant::now())).await;
+            match actor::spawn(BrokerActor::new(shared.clone(), Vec::new()), None).await {
+                Some(successor) => task = successor.task,
+                None => return,
+            }
+        }
+        for adapter in adapters {
+            let _ = adapter.await;
+        }
+        shared.ended.send_replace(true);
+    });
+}

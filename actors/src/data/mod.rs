@@ -1,0 +1,8 @@
+//! What gets and puts carry.
+
+pub(crate) mod body;
+pub(crate) mod record;
+pub(crate) mod reply;
+pub(crate) mod request;
+pub(crate) mod value;
+pub(crate) mod writer;

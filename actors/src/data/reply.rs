@@ -1,0 +1,157 @@
+//! What a get or put answers.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+
+use futures_util::{Stream, StreamExt};
+
+use crate::adapter::{BoxFuture, ReplyWriter};
+use crate::{Error, ErrorKind, Item, Record, Result};
+
+/// The records or bytes that a get or put answers with, as a stream.
+///
+/// A get reads up to 64 KiB ahead. So a small reply is complete, and its connection is back in
+/// the pool, by the time the get returns. A larger one holds its lease until it is drained, and
+/// dropping it early has the connection reset. The reply to a put is always complete.
+pub struct Reply {
+    /// The mutex is never locked: it makes a reply `Sync` whatever its adapter's future holds.
+    source: Mutex<Source>,
+    writer: Arc<ReplyWriter>,
+    items: VecDeque<Item>,
+    meta: BTreeMap<String, String>,
+    rows_affected: Option<u64>,
+}
+
+enum Source {
+    /// Owns the lease.
+    Running(BoxFuture<'static, Result<()>>),
+    /// The error comes after the items that were read before it.
+    Ended(Option<Error>),
+}
+
+impl Reply {
+    pub(crate) fn new(work: BoxFuture<'static, Result<()>>, writer: Arc<ReplyWriter>) -> Self {
+        Self {
+            source: Mutex::new(Source::Running(work)),
+            writer,
+            items: VecDeque::new(),
+            meta: BTreeMap::new(),
+            rows_affected: None,
+        }
+    }
+
+    /// Runs the request until it ends or has read as far ahead as it may.
+    pub(crate) async fn start(mut self) -> Result<Self> {
+        poll_fn(|cx| match self.advance(cx) {
+            Poll::Pending if self.writer.written().paused => Poll::Ready(()),
+            other => other,
+        })
+        .await;
+        if let Source::Ended(error) = self.source()
+            && let Some(error) = error.take()
+        {
+            return Err(error);
+        }
+        self.fetch();
+        Ok(self)
+    }
+
+    fn source(&mut self) -> &mut Source {
+        self.source.get_mut().unwrap_or_else(|e| e.into_inner())
+    }
+
+    /// Ready once the request has ended.
+    fn advance(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let source = self.source();
+        if let Source::Running(work) = source {
+            *source = Source::Ended(std::task::ready!(work.as_mut().poll(cx)).err());
+        }
+        Poll::Ready(())
+    }
+
+    /// Takes over what the adapter has written. `items` must be empty.
+    fn fetch(&mut self) {
+        let mut written = self.writer.written();
+        std::mem::swap(&mut self.items, &mut written.items);
+        self.meta.append(&mut written.meta);
+        self.rows_affected = written.rows_affected;
+        (written.weight, written.paused, written.handed_over) = (0, false, true);
+    }
+
+    /// The next item, or `None` at the end.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses no item.
+    pub async fn next(&mut self) -> Option<Result<Item>> {
+        StreamExt::next(self).await
+    }
+
+    /// Collects a reply of records.
+    pub async fn records(mut self) -> Result<Vec<Record>> {
+        let mut records = Vec::with_capacity(self.items.len());
+        while let Some(item) = self.next().await {
+            match item? {
+                Item::Record(record) => records.push(record),
+                Item::Bytes(_) => return Err(mismatch("bytes, not records")),
+            }
+        }
+        Ok(records)
+    }
+
+    /// Collects a reply of bytes.
+    pub async fn bytes(mut self) -> Result<Vec<u8>> {
+        let mut all = Vec::new();
+        while let Some(item) = self.next().await {
+            match item? {
+                Item::Bytes(bytes) if all.is_empty() => all = bytes,
+                Item::Bytes(bytes) => all.extend(bytes),
+                Item::Record(_) => return Err(mismatch("records, not bytes")),
+            }
+        }
+        Ok(all)
+    }
+
+    /// How many rows the request changed, for the types that count them.
+    pub fn rows_affected(&self) -> Option<u64> {
+        self.rows_affected
+    }
+
+    /// The metadata that has come so far.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.meta
+    }
+}
+
+/// The request itself has run, so this is no invitation to repeat it.
+fn mismatch(holds: &str) -> Error {
+    Error::new(ErrorKind::Request, format!("the reply holds {holds}")).with_retry_safe(false)
+}
+
+impl Stream for Reply {
+    type Item = Result<Item>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.items.is_empty() && matches!(self.source(), Source::Running(_)) {
+            let _ = self.advance(cx);
+            self.fetch();
+        }
+        match (self.items.pop_front(), self.source()) {
+            (Some(item), _) => Poll::Ready(Some(Ok(item))),
+            (None, Source::Ended(error)) => Poll::Ready(error.take().map(Err)),
+            (None, Source::Running(_)) => Poll::Pending,
+        }
+    }
+}
+
+impl fmt::Debug for Reply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reply")
+            .field("rows_affected", &self.rows_affected)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,150 @@
+//! What a get or put asks for.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use crate::pool::acquire::Terms;
+use crate::{Body, Priority, Value};
+
+/// What a get or put asks of its target. A string alone converts into one.
+///
+/// ```
+/// # use tollgate_actors::{Record, Request};
+/// let read = Request::new("select * from item where id = $1").arg(7);
+/// let upsert = Request::new("item").key(["id"]).body(Record::new().with("id", 7));
+/// ```
+#[must_use]
+pub struct Request {
+    what: Cow<'static, str>,
+    args: Vec<Value>,
+    key: Vec<String>,
+    meta: BTreeMap<String, String>,
+    pub(crate) body: Option<Body>,
+    pub(crate) idempotent: bool,
+    pub(crate) terms: Terms,
+}
+
+impl Request {
+    /// `what` is in the target's own language: a query, a table, a command.
+    pub fn new(what: impl Into<Cow<'static, str>>) -> Self {
+        Self {
+            what: what.into(),
+            args: Vec::new(),
+            key: Vec::new(),
+            meta: BTreeMap::new(),
+            body: None,
+            idempotent: false,
+            terms: Terms::default(),
+        }
+    }
+
+    /// Adds an argument. Arguments are always data, never part of the query or command.
+    pub fn arg(mut self, value: impl Into<Value>) -> Self {
+        self.args.push(value.into());
+        self
+    }
+
+    /// Adds several arguments.
+    pub fn args(mut self, values: impl IntoIterator<Item = impl Into<Value>>) -> Self {
+        self.args.extend(values.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets what a put sends.
+    pub fn body(mut self, body: impl Into<Body>) -> Self {
+        self.body = Some(body.into());
+        self
+    }
+
+    /// Makes a put of records an upsert: a record replaces the fields it has in the row with
+    /// the same values in these columns.
+    pub fn key(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.key = columns.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Adds metadata, for the types that have a place for it.
+    pub fn meta(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.meta.insert(name.into(), value.into());
+        self
+    }
+
+    /// Says that running this twice does no harm. The broker then repeats it once if the
+    /// connection fails before any of the reply has been handed over or the body has been read.
+    pub fn idempotent(mut self) -> Self {
+        self.idempotent = true;
+        self
+    }
+
+    /// Waits this long for a connection, in place of the pool's `wait_timeout`.
+    pub fn wait_timeout(mut self, timeout: Duration) -> Self {
+        self.terms.timeout = Some(timeout);
+        self
+    }
+
+    /// Sets the queue to wait in.
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.terms.priority = priority;
+        self
+    }
+
+    /// Names this request where timeouts and statistics list who holds the connections.
+    pub fn label(mut self, label: impl Into<Cow<'static, str>>) -> Self {
+        self.terms.label = Some(label.into());
+        self
+    }
+
+    /// The query, table or command.
+    pub fn what(&self) -> &str {
+        &self.what
+    }
+
+    /// The arguments, in order.
+    pub fn arguments(&self) -> &[Value] {
+        &self.args
+    }
+
+    /// The columns to upsert on; none for a plain insert.
+    pub fn key_columns(&self) -> &[String] {
+        &self.key
+    }
+
+    /// The metadata.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.meta
+    }
+
+    /// Whether there is a body to take.
+    pub fn has_body(&self) -> bool {
+        self.body.is_some()
+    }
+
+    /// Takes the body out. From then on the broker cannot repeat the request.
+    pub fn take_body(&mut self) -> Option<Body> {
+        self.body.take()
+    }
+}
+
+impl From<&str> for Request {
+    fn from(what: &str) -> Self {
+        Self::new(what.to_owned())
+    }
+}
+
+impl From<String> for Request {
+    fn from(what: String) -> Self {
+        Self::new(what)
+    }
+}
+
+/// Shows no text or value, since any of them may be a secret.
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request")
+            .field("arguments", &self.args.len())
+            .field("body", &self.body)
+            .finish_non_exhaustive()
+    }
+}

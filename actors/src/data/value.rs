@@ -1,0 +1,97 @@
+//! One typed value.
+
+use crate::Record;
+
+/// An argument, or one field of a [`Record`]. Nothing is rounded on the way in or out.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Value {
+    /// No value.
+    #[default]
+    Null,
+    /// True or false.
+    Bool(bool),
+    /// An integer. One that does not fit is a [`Decimal`](Self::Decimal).
+    Int(i64),
+    /// A binary floating-point number, the infinities and NaN included.
+    Float(f64),
+    /// A decimal number of any size, as its digits: `-12.50`, or `NaN` or `Infinity`.
+    Decimal(String),
+    /// Text.
+    Text(String),
+    /// Binary data.
+    Bytes(Vec<u8>),
+    /// A date, a time of day or both, as RFC 3339 writes them wherever it can.
+    Time(String),
+    /// Values in order.
+    List(Vec<Value>),
+    /// Named values in order.
+    Record(Record),
+}
+
+impl Value {
+    /// Whether this is [`Null`](Self::Null).
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Null)
+    }
+
+    /// The number in an [`Int`](Self::Int).
+    pub fn as_i64(&self) -> Option<i64> {
+        match self {
+            Self::Int(number) => Some(*number),
+            _ => None,
+        }
+    }
+
+    /// The text of a [`Text`](Self::Text), [`Decimal`](Self::Decimal) or [`Time`](Self::Time).
+    pub fn as_str(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) | Self::Decimal(text) | Self::Time(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// About how many bytes this holds, for bounding buffers.
+    pub(crate) fn weight(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Null | Self::Bool(_) | Self::Int(_) | Self::Float(_) => 0,
+                Self::Decimal(text) | Self::Text(text) | Self::Time(text) => text.len(),
+                Self::Bytes(bytes) => bytes.len(),
+                Self::List(values) => values.iter().map(Self::weight).sum(),
+                Self::Record(record) => record.values().iter().map(Self::weight).sum(),
+            }
+    }
+}
+
+macro_rules! value_from {
+    ($($variant:ident: $($source:ty),+;)+) => {$($(
+        impl From<$source> for Value {
+            fn from(value: $source) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )+)+};
+}
+
+value_from! {
+    Bool: bool;
+    Int: i8, i16, i32, i64, u8, u16, u32;
+    Float: f32, f64;
+    Text: String, &String, &str;
+    Bytes: Vec<u8>, &[u8];
+    List: Vec<Value>;
+    Record: Record;
+}
+
+impl From<u64> for Value {
+    fn from(number: u64) -> Self {
+        i64::try_from(number).map_or_else(|_| Self::Decimal(number.to_string()), Self::Int)
+    }
+}
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}

@@ -1,0 +1,198 @@
+//! The one error type.
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+
+/// Any error, as adapters and hooks return them.
+pub type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// A result whose error is Tollgate's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for code to match on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A deadline passed: the wait for a connection, a get that made no progress, or a shutdown.
+    Timeout,
+    /// A limit refused the caller at once, such as `max_waiting`.
+    Overloaded,
+    /// The server could not be reached, or the connection failed before the request took effect.
+    Connection,
+    /// The server refused the credentials.
+    Authentication,
+    /// The request's own fault: the server refused it, or a value could not be converted.
+    Request,
+    /// The request may have reached the server, and its reply was lost.
+    OutcomeUnknown,
+    /// A URL or a setting is wrong. Trying again cannot help.
+    Settings,
+    /// No resource has this name, or no adapter takes this URL.
+    UnknownTarget,
+    /// The adapter does not offer this operation.
+    Unsupported,
+    /// The broker was shut down, or its runtime ended.
+    Stopped,
+    /// An adapter or an actor panicked.
+    Internal,
+}
+
+impl ErrorKind {
+    /// The kind's name in snake case, such as `outcome_unknown`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Timeout => "timeout",
+            Self::Overloaded => "overloaded",
+            Self::Connection => "connection",
+            Self::Authentication => "authentication",
+            Self::Request => "request",
+            Self::OutcomeUnknown => "outcome_unknown",
+            Self::Settings => "settings",
+            Self::UnknownTarget => "unknown_target",
+            Self::Unsupported => "unsupported",
+            Self::Stopped => "stopped",
+            Self::Internal => "internal",
+        }
+    }
+}
+
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// A failure. Its text is complete without its [`source`](StdError::source), which is the
+/// driver's own error where there is one.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    retry_safe: bool,
+    target: Option<Arc<str>>,
+    message: String,
+    source: Option<Arc<dyn StdError + Send + Sync>>,
+}
+
+impl Error {
+    /// An error of this kind with this text.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Details {
+            kind,
+            retry_safe: !matches!(kind, ErrorKind::OutcomeUnknown | ErrorKind::Internal),
+            target: None,
+            message: message.into(),
+            source: None,
+        }))
+    }
+
+    /// An error whose text is that of `source` and its causes.
+    pub fn from_source(kind: ErrorKind, source: impl Into<BoxError>) -> Self {
+        let source = source.into();
+        let mut message = source.to_string();
+        for cause in std::iter::successors(source.source(), |&cause| cause.source()) {
+            let cause = cause.to_string();
+            if !message.contains(&cause) {
+                message = format!("{message}: {cause}");
+            }
+        }
+        Self::new(kind, message).with_source(source)
+    }
+
+    /// Keeps `source` for callers who downcast, without changing the text.
+    #[must_use]
+    pub fn with_source(self, source: impl Into<BoxError>) -> Self {
+        self.edit(|details| details.source = Some(source.into().into()))
+    }
+
+    /// Overrides what [`is_retry_safe`](Self::is_retry_safe) takes from the kind.
+    #[must_use]
+    pub fn with_retry_safe(self, safe: bool) -> Self {
+        self.edit(|details| details.retry_safe = safe)
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Whether sending the request again cannot make it take effect twice. It does not say
+    /// whether the retry would succeed.
+    pub fn is_retry_safe(&self) -> bool {
+        self.0.retry_safe
+    }
+
+    pub(crate) fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// Names the pool, unless the error came from another one through a request's body.
+    pub(crate) fn at(self, target: &Arc<str>) -> Self {
+        self.edit(|details| {
+            details.target.get_or_insert_with(|| target.clone());
+        })
+    }
+
+    pub(crate) fn context(self, context: &str) -> Self {
+        self.edit(|details| details.message = format!("{context}: {}", details.message))
+    }
+
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        self.edit(|details| details.kind = kind)
+    }
+
+    /// Blanks `secrets` in the text, and drops a source that would show one.
+    pub(crate) fn without<'a>(self, secrets: impl IntoIterator<Item = &'a str>) -> Self {
+        let secrets = secrets.into_iter().filter(|secret| !secret.is_empty());
+        secrets.fold(self, |error, secret| {
+            let shows = |cause: &dyn StdError| format!("{cause} {cause:?}").contains(secret);
+            let in_source = std::iter::successors(error.source(), |&e| e.source()).any(shows);
+            error.edit(|details| {
+                details.message = details.message.replace(secret, "***");
+                if in_source {
+                    details.source = None;
+                }
+            })
+        })
+    }
+
+    fn edit(mut self, change: impl FnOnce(&mut Details)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(target) = &self.0.target {
+            write!(f, "{target}: ")?;
+        }
+        f.write_str(&self.0.message)
+    }
+}
+
+/// Reads like the text, because `unwrap` and a failing `main` print this form.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}] {self}", self.0.kind)
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
+
+/// A hint to append to the error about a misspelt name; empty when none of `known` is close.
+pub(crate) fn did_you_mean<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
+    known
+        .map(|candidate| (strsim::jaro_winkler(name, candidate), candidate))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, nearest)| format!("; did you mean `{nearest}`?"))
+        .unwrap_or_default()
+}

@@ -1,0 +1,58 @@
+//! Deadlines and panic guards around adapter code.
+
+use std::any::Any;
+use std::future::Future;
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use futures_util::{FutureExt, TryFutureExt};
+
+use crate::{Error, ErrorKind, Result};
+
+/// Fails `work` as a connection error if it takes longer than `limit`.
+pub(crate) async fn within<T>(
+    limit: Duration,
+    what: &str,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
+        let message = format!("the {what} did not finish within {}", Span(limit));
+        Err(Error::new(ErrorKind::Connection, message))
+    })
+}
+
+/// Catches a panic. Whatever `work` was using must be thrown away after one.
+pub(crate) fn catching<F: Future>(work: F) -> impl Future<Output = Result<F::Output, Panic>> {
+    AssertUnwindSafe(work).catch_unwind().map_err(Panic)
+}
+
+pub(crate) struct Panic(Box<dyn Any + Send>);
+
+impl Panic {
+    pub(crate) fn to_error(&self, what: &str) -> Error {
+        let owned = self.0.downcast_ref::<String>().map(String::as_str);
+        let text = owned.or_else(|| self.0.downcast_ref::<&str>().copied());
+        let message = format!("the {what} panicked: {}", text.unwrap_or("no message"));
+        Error::new(ErrorKind::Internal, message)
+    }
+
+    pub(crate) fn resume(self) -> ! {
+        std::panic::resume_unwind(self.0)
+    }
+}
+
+/// A duration as a person would write it: `250ms`, `1.5s`, `38s`, `10m`, `2m 5s`.
+pub(crate) struct Span(pub(crate) Duration);
+
+impl std::fmt::Display for Span {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (millis, seconds) = (self.0.as_millis(), self.0.as_secs());
+        match millis {
+            0..1000 => write!(f, "{millis}ms"),
+            1000..10_000 => write!(f, "{}s", (millis / 10) as f64 / 100.0),
+            10_000..120_000 => write!(f, "{seconds}s"),
+            _ if seconds % 60 == 0 => write!(f, "{}m", seconds / 60),
+            _ => write!(f, "{}m {}s", seconds / 60, seconds % 60),
+        }
+    }
+}

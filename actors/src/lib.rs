@@ -1,0 +1,51 @@
+//! The engine of the Tollgate connection broker. It has no driver, file or socket in it. Most
+//! programs depend on the `tollgate` crate, which re-exports all of this and adds the adapters.
+//!
+//! ```text
+//! Broker               names and routes; routes gets and puts
+//! └─ TypeSupervisor    one per resource type; restarts its pools
+//!    └─ Pool           size, waiters' deadlines, connect backoff; restarts its connections
+//!       └─ Connection  connect, ping, reset, idle timeout, lifetime, disconnect
+//! ```
+//!
+//! The actors decide, but a warm request does not queue behind them: it claims a connection
+//! straight from its pool's shelf. Start with [`Broker`], or with [`Adapter`] to add a type.
+
+pub mod adapter;
+
+mod actor;
+mod backoff;
+mod broker;
+mod connection;
+mod data;
+mod error;
+mod guard;
+mod lease;
+mod pool;
+mod resource;
+mod resource_type;
+mod settings;
+mod shelf;
+mod stats;
+mod supervisor;
+mod sync;
+mod tally;
+mod target;
+mod telemetry;
+
+pub use adapter::Adapter;
+pub use broker::builder::BrokerBuilder;
+pub use broker::handle::Broker;
+pub use data::body::{Body, Item};
+pub use data::record::{Columns, Record};
+pub use data::reply::Reply;
+pub use data::request::Request;
+pub use data::value::Value;
+pub use error::{BoxError, Error, ErrorKind, Result};
+pub use lease::Lease;
+pub use pool::acquire::Priority;
+pub use pool::handle::{LeaseFuture, Pool};
+pub use resource::{Resource, Secret};
+pub use settings::{Reset, Settings};
+pub use stats::{Checked, ConnectionStats, Health, Holder, PoolStats, Stats, TypeStats};
+pub use telemetry::republish_metrics;

@@ -1,0 +1,112 @@
+//! One generation of a pool's settings, and the adapter calls that are made with them.
+
+use std::sync::Arc;
+
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::adapter::{ConnectContext, Factories, convert};
+use crate::guard::within;
+use crate::resource::Hook;
+use crate::resource_type::Started;
+use crate::settings::Limits;
+use crate::tally::{PingResult, Tally};
+use crate::telemetry::Series;
+use crate::{Adapter, BoxError, Error, ErrorKind, Result, Secret};
+
+/// Each connection keeps the plan that it was opened with.
+pub(crate) struct Plan<A: Adapter> {
+    pub(crate) name: Arc<str>,
+    pub(crate) adapter: Arc<A>,
+    pub(crate) started: Started,
+    pub(crate) params: Arc<A::Params>,
+    pub(crate) limits: Limits,
+    pub(crate) on_connect: Vec<String>,
+    pub(crate) hook: Option<Arc<Hook<A::Connection>>>,
+    pub(crate) password: Option<Secret>,
+    /// The passwords in the URL, to blank in case a driver quotes one.
+    pub(crate) secrets: Vec<SecretString>,
+    pub(crate) factories: Factories,
+    pub(crate) tally: Tally,
+    pub(crate) series: Arc<Series>,
+}
+
+impl<A: Adapter> Plan<A> {
+    /// Turns an adapter's error into one that is fit to show.
+    pub(crate) fn error(&self, error: BoxError, fallback: ErrorKind) -> Error {
+        let error = convert(&*self.adapter, error, fallback);
+        error.without(self.secrets.iter().map(ExposeSecret::expose_secret))
+    }
+
+    fn connection_error(&self, error: BoxError) -> Error {
+        self.error(error, ErrorKind::Connection)
+    }
+
+    pub(crate) async fn connect(&self) -> Result<A::Connection> {
+        self.started.wait().await?;
+        let password = match &self.password {
+            Some(Secret(fetch)) => Some(
+                fetch()
+                    .await
+                    .map_err(|error| self.connection_error(error).context("no password"))?,
+            ),
+            None => None,
+        };
+        let context = ConnectContext {
+            params: &*self.params,
+            password: password.as_ref(),
+            factories: &self.factories,
+        };
+        self.adapter.connect(&context).await.map_err(|error| {
+            let password = context.password().filter(|word| !self.name.contains(word));
+            self.connection_error(error).without(password)
+        })
+    }
+
+    /// Runs `on_connect` and the hook. A statement that the server refuses is a wrong setting.
+    pub(crate) async fn set_up(&self, connection: &mut A::Connection) -> Result<()> {
+        let failed = |error, what: &str| {
+            let error = self.connection_error(error).context(what);
+            match error.kind() {
+                ErrorKind::Request => error.with_kind(ErrorKind::Settings),
+                _ => error,
+            }
+        };
+        for (number, statement) in (1..).zip(&self.on_connect) {
+            let outcome = self.adapter.execute(connection, statement).await;
+            outcome.map_err(|error| failed(error, &format!("`on_connect` statement {number}")))?;
+        }
+        if let Some(hook) = &self.hook {
+            let outcome = (hook.0)(connection).await;
+            outcome.map_err(|error| failed(error, "the hook after the connect"))?;
+        }
+        self.adapter.mark_clean(connection);
+        Ok(())
+    }
+
+    pub(crate) async fn ping(&self, connection: &mut A::Connection) -> Result<()> {
+        let outcome = self.briefly("ping", self.adapter.ping(connection)).await;
+        self.tally.pings.add(match outcome {
+            Ok(()) => PingResult::Ok,
+            Err(_) => PingResult::Error,
+        });
+        outcome
+    }
+
+    pub(crate) async fn reset(&self, connection: &mut A::Connection) -> Result<()> {
+        let reset = async {
+            self.adapter.reset(connection).await?;
+            Ok(self.set_up(connection).await?)
+        };
+        self.briefly("reset", reset).await
+    }
+
+    /// Runs an adapter call within the `ping_timeout`.
+    pub(crate) async fn briefly<T>(
+        &self,
+        what: &str,
+        call: impl Future<Output = Result<T, BoxError>>,
+    ) -> Result<T> {
+        let call = async { call.await.map_err(|error| self.connection_error(error)) };
+        within(self.limits.ping_timeout, what, call).await
+    }
+}

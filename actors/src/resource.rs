@@ -1,0 +1,137 @@
+//! A resource as its owner describes it.
+
+use std::any::Any;
+use std::fmt;
+use std::future::Future;
+use std::sync::Arc;
+
+use futures_util::{FutureExt, TryFutureExt};
+use secrecy::SecretString;
+
+use crate::adapter::BoxFuture;
+use crate::settings::setters;
+use crate::{Adapter, BoxError, Settings};
+
+/// A URL with its settings, to be registered under a name.
+///
+/// ```
+/// # use tollgate_actors::Resource;
+/// let orders = Resource::new("postgres://app@db.internal/orders").min(2).max(16);
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Resource {
+    pub(crate) origin: Origin,
+    pub(crate) settings: Settings,
+    pub(crate) password: Option<Secret>,
+    /// A [`Hook`] of the resource's adapter.
+    pub(crate) hook: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Origin {
+    Url(SecretString),
+    Params {
+        type_name: &'static str,
+        params: Arc<dyn Any + Send + Sync>,
+    },
+}
+
+type HookFn<C> = dyn for<'a> Fn(&'a mut C) -> BoxFuture<'a, Result<(), BoxError>> + Send + Sync;
+
+pub(crate) struct Hook<C>(pub(crate) Box<HookFn<C>>);
+
+impl Resource {
+    /// The resource at this URL, whose scheme picks the adapter.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self::of(Origin::Url(url.into().into()))
+    }
+
+    /// A resource without a URL, such as one built from the driver's own configuration. The
+    /// params stand as they are: [`option`](Self::option) does not change them.
+    pub fn from_params<A: Adapter>(params: impl Into<A::Params>) -> Self {
+        Self::of(Origin::Params {
+            type_name: A::NAME,
+            params: Arc::new(params.into()),
+        })
+    }
+
+    fn of(origin: Origin) -> Self {
+        Self {
+            origin,
+            settings: Settings::new(),
+            password: None,
+            hook: None,
+        }
+    }
+
+    /// Sets everything that `settings` sets.
+    pub fn settings(mut self, settings: Settings) -> Self {
+        self.settings = settings.over(&self.settings);
+        self
+    }
+
+    setters!();
+
+    /// Takes the password from `secret` at each connect, in place of one in the URL.
+    pub fn password(mut self, secret: Secret) -> Self {
+        self.password = Some(secret);
+        self
+    }
+
+    /// Runs `hook` after each connect and each reset, following the `on_connect` statements.
+    /// If it fails, the connection is closed.
+    pub fn after_connect<A: Adapter>(
+        mut self,
+        hook: impl for<'a> Fn(&'a mut A::Connection) -> BoxFuture<'a, Result<(), BoxError>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.hook = Some(Arc::new(Hook::<A::Connection>(Box::new(hook))));
+        self
+    }
+
+    fn layer(&mut self) -> &mut Settings {
+        &mut self.settings
+    }
+}
+
+impl fmt::Debug for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Resource")
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}
+
+type Fetch = dyn Fn() -> BoxFuture<'static, Result<SecretString, BoxError>> + Send + Sync;
+
+/// Where a password comes from. It is asked again at each connect, so it can rotate.
+#[derive(Clone)]
+pub struct Secret(pub(crate) Arc<Fetch>);
+
+impl Secret {
+    /// A password that never changes.
+    pub fn fixed(password: impl Into<String>) -> Self {
+        let password = SecretString::from(password.into());
+        Self(Arc::new(move || {
+            std::future::ready(Ok(password.clone())).boxed()
+        }))
+    }
+
+    /// A password from an async function, which runs within the `connect_timeout`. Its errors
+    /// count as an adapter's connect errors do.
+    pub fn from_fn<F>(fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, BoxError>> + Send + 'static,
+    {
+        Self(Arc::new(move || fetch().map_ok(Into::into).boxed()))
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}

@@ -1,0 +1,287 @@
+//! Where returns meet waiters: the shelf's slow path, under one lock.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
+use std::task::Waker;
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+use tokio::time::Instant;
+
+use super::TICK;
+use super::gate::{self, Gate, Reading};
+use super::ledger::{Check, Ledger, State};
+use super::queue::{Outcome, Ticket};
+use super::slot::Slot;
+use super::sync::{Mutex, MutexGuard, lock};
+use crate::settings::Limits;
+use crate::tally::CloseReason;
+
+/// How many leases of each window read the clock and feed the histograms.
+const TIMED_LEASES: i64 = 256;
+
+pub(super) struct Desk<T> {
+    pub(super) gate: Gate,
+    /// Picks this shelf's hints in each thread.
+    pub(super) id: usize,
+    pub(super) limits: Limits,
+    /// Zero on the desk's clock, whose stamps are nanoseconds and so fit an atomic.
+    origin: Instant,
+    /// The stamp of the present window's start.
+    window_start: AtomicU64,
+    timing_left: CachePadded<AtomicI64>,
+    ledger: CachePadded<Mutex<Ledger<T>>>,
+}
+
+impl<T> Desk<T> {
+    pub(super) fn new(limits: Limits, now: Instant) -> Self {
+        static IDS: AtomicUsize = AtomicUsize::new(0);
+        Self {
+            gate: Gate::new(gate::QUIET | if limits.pooled { 0 } else { gate::UNPOOLED }),
+            id: IDS.fetch_add(1, Relaxed),
+            limits,
+            origin: now,
+            window_start: AtomicU64::new(0),
+            timing_left: CachePadded::default(),
+            ledger: CachePadded::new(Mutex::new(Ledger::new(now))),
+        }
+    }
+
+    #[inline]
+    pub(super) fn lock(&self) -> Locked<'_, T> {
+        Locked {
+            desk: self,
+            ledger: lock(&self.ledger),
+            wakes: Wakes::default(),
+        }
+    }
+
+    pub(super) fn stamp(&self, at: Instant) -> u64 {
+        at.saturating_duration_since(self.origin).as_nanos() as u64
+    }
+
+    /// A time no later than the slot's last claim, return or ping.
+    pub(super) fn proven(&self, slot: &Slot<T>) -> Instant {
+        let mut stamp = slot.proven.load(Relaxed);
+        if slot.turns() != slot.seen.load(Relaxed) {
+            stamp = stamp.max(self.window_start.load(Relaxed));
+        }
+        self.origin + Duration::from_nanos(stamp)
+    }
+
+    /// Whether a connection just taken from its cell may be handed out. One that was used in
+    /// this window needs no look at the clock, unless leases are being timed anyway.
+    #[inline]
+    pub(super) fn is_fit(&self, slot: &Slot<T>, gate: Reading) -> bool {
+        let recent = !gate.has(gate::TIMING) && slot.turns() != slot.seen.load(Relaxed);
+        !slot.retired.load(SeqCst) && (recent || !self.is_stale(slot))
+    }
+
+    #[cold]
+    fn is_stale(&self, slot: &Slot<T>) -> bool {
+        let ping_after = self.limits.ping_after;
+        ping_after.is_some_and(|after| self.proven(slot).elapsed() >= after)
+    }
+
+    /// Whether this lease is timed. The last one of the window turns timing off.
+    #[cold]
+    pub(super) fn spend_timing(&self) -> bool {
+        let left = self.timing_left.fetch_sub(1, Relaxed);
+        if left == 1 {
+            let _locked = self.lock();
+            let renewed = self.timing_left.load(Relaxed) > 0;
+            self.gate.set(gate::TIMING, renewed);
+        }
+        left > 0
+    }
+
+    #[cold]
+    pub(super) fn set_aside(&self, slot: &Slot<T>, item: Box<T>) {
+        self.lock().set_aside(slot, item);
+    }
+
+    /// Takes a connection back from a caller: for the next one, or into the state `next`.
+    #[inline(never)]
+    pub(super) fn receive(&self, slot: &Slot<T>, item: Box<T>, next: Option<State>) {
+        let mut desk = self.lock();
+        desk.stir();
+        slot.mark_returned();
+        match next {
+            Some(state) => desk.park(slot, item, state),
+            None if self.limits.ping_after == Some(Duration::ZERO) => desk.set_aside(slot, item),
+            None => desk.offer(slot, item),
+        }
+    }
+}
+
+/// The desk with its lock held.
+pub(super) struct Locked<'a, T> {
+    pub(super) desk: &'a Desk<T>,
+    pub(super) ledger: MutexGuard<'a, Ledger<T>>,
+    /// After `ledger`, so that nobody is woken until the lock is released.
+    wakes: Wakes,
+}
+
+impl<T> Locked<'_, T> {
+    /// Gives a fit connection to the next waiter, or else to its cell.
+    #[inline]
+    pub(super) fn offer(&mut self, slot: &Slot<T>, item: Box<T>) {
+        if slot.retired.load(Relaxed) {
+            return self.set_aside(slot, item);
+        }
+        if let Some((ticket, site)) = self.ledger.queue.next() {
+            slot.mark_leased(site);
+            return self.finish(ticket, Ok((slot.index, item)));
+        }
+        match &self.ledger.closed {
+            Some((_, reason)) => self.park(slot, item, State::Closing(*reason)),
+            None if self.desk.limits.pooled => slot.put(item),
+            None => self.park(slot, item, State::Closing(CloseReason::Unpooled)),
+        }
+    }
+
+    /// Keeps a connection that is stale or retired away from callers.
+    pub(super) fn set_aside(&mut self, slot: &Slot<T>, item: Box<T>) {
+        match self.desk.limits.pooled {
+            true => self.park(slot, item, State::Stale),
+            false => self.park(slot, item, State::Closing(CloseReason::Unpooled)),
+        }
+    }
+
+    /// Leaves a connection in the ledger in this state, or to be closed if it is retired.
+    pub(super) fn park(&mut self, slot: &Slot<T>, item: Box<T>, state: State) {
+        let line = self.ledger.line(slot.index);
+        line.parked = Some(item);
+        let state = match (state, line.retired) {
+            (State::Stale | State::Checking(_), Some(reason)) => State::Closing(reason),
+            _ => state,
+        };
+        if let State::Checking(_) = state {
+            line.checking_since = Instant::now();
+        }
+        if state != State::Stale {
+            self.wakes.extend(line.bell.clone());
+        }
+        self.set_state(slot, state);
+    }
+
+    /// Takes an idle connection, wherever it lies. The caller must park or offer it.
+    pub(super) fn take_idle(&mut self, slot: &Slot<T>) -> Option<Box<T>> {
+        let line = self.ledger.line(slot.index);
+        match line.state {
+            State::Open => slot.take(),
+            State::Stale => line.parked.take(),
+            _ => None,
+        }
+    }
+
+    /// Closes a connection now if it is idle, and otherwise when its holder is done.
+    pub(super) fn retire(&mut self, slot: &Slot<T>, reason: CloseReason) {
+        let line = self.ledger.line(slot.index);
+        if line.state == State::Vacant || line.retired.is_some() {
+            return;
+        }
+        line.retired = Some(reason);
+        slot.retired.store(true, SeqCst);
+        if let Some(item) = self.take_idle(slot) {
+            self.park(slot, item, State::Closing(reason));
+        }
+    }
+
+    pub(super) fn set_state(&mut self, slot: &Slot<T>, state: State) {
+        let resetting = State::Checking(Check::Reset);
+        let old = self.ledger.set_state(slot.index, state);
+        // A reset may come with every lease and changes nothing about the pool's size.
+        let routine = state == resetting || (old, state) == (resetting, State::Open);
+        if !routine || self.desk.gate.read().has(gate::QUIET) {
+            self.ring_pool();
+        }
+    }
+
+    #[inline]
+    pub(super) fn finish(&mut self, ticket: Ticket, outcome: Outcome<T>) {
+        let waker = self.ledger.queue.finish(ticket, outcome);
+        self.wakes.extend(Some(waker));
+        self.queue_shrank();
+    }
+
+    /// Opens the gate again if the last waiter has gone.
+    #[inline]
+    pub(super) fn queue_shrank(&mut self) {
+        if self.ledger.queue.len() == 0 {
+            self.desk.gate.set(gate::WAITING, false);
+            if self.ledger.closed.is_some() {
+                self.ring_pool();
+            }
+        }
+    }
+
+    /// Makes the actor of a quiet pool start ticking.
+    #[inline]
+    pub(super) fn stir(&mut self) {
+        if self.desk.gate.read().has(gate::QUIET) {
+            self.open_window(Instant::now());
+            self.ring_pool();
+        }
+    }
+
+    pub(super) fn open_window(&mut self, now: Instant) {
+        let desk = self.desk;
+        // Ticks are too coarse for a short `ping_after`, so then every lease is timed.
+        let exact = desk.limits.ping_after.is_some_and(|after| after < 2 * TICK);
+        let timed = if exact { i64::MAX } else { TIMED_LEASES };
+        desk.timing_left.store(timed, Relaxed);
+        desk.window_start.store(desk.stamp(now), Relaxed);
+        desk.gate.open_window();
+        self.ledger.used = now;
+    }
+
+    /// Dates the slot's use since an actor last looked, and says whether there was any.
+    pub(super) fn notice(&mut self, slot: &Slot<T>, now: Instant) -> bool {
+        let turns = slot.turns();
+        let moved = turns != slot.seen.load(Relaxed);
+        if moved {
+            slot.prove(self.desk.proven(slot));
+            slot.seen.store(turns, Relaxed);
+            self.ledger.line(slot.index).used = now;
+        }
+        moved
+    }
+
+    pub(super) fn ring_pool(&mut self) {
+        self.wakes.extend(self.ledger.bell.clone());
+    }
+
+    pub(super) fn ring(&mut self, bell: Option<Waker>) {
+        self.wakes.extend(bell);
+    }
+}
+
+/// Wakers to wake on drop. A hand-over has one, and that needs no allocation.
+#[derive(Default)]
+struct Wakes {
+    first: Option<Waker>,
+    rest: Vec<Waker>,
+}
+
+impl Wakes {
+    #[inline]
+    fn extend(&mut self, waker: Option<Waker>) {
+        match self.first {
+            None => self.first = waker,
+            Some(_) => self.rest.extend(waker),
+        }
+    }
+}
+
+impl Drop for Wakes {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(first) = self.first.take() {
+            first.wake();
+            while let Some(waker) = self.rest.pop() {
+                waker.wake();
+            }
+        }
+    }
+}

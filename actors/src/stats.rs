@@ -1,0 +1,171 @@
+//! What a broker reports about itself. All of it serializes, with durations in seconds.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+/// The whole tree at one moment, from [`Broker::stats`](crate::Broker::stats).
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Each resource type, by name.
+    pub types: Vec<TypeStats>,
+}
+
+impl Stats {
+    /// Every pool of every type.
+    pub fn pools(&self) -> impl Iterator<Item = &PoolStats> {
+        self.types.iter().flat_map(|one| &one.pools)
+    }
+
+    /// The pool of the resource with this name.
+    pub fn pool(&self, name: &str) -> Option<&PoolStats> {
+        self.pools().find(|pool| pool.name == name)
+    }
+}
+
+/// One resource type.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TypeStats {
+    /// The adapter's name.
+    pub name: &'static str,
+    /// Its pools, oldest first.
+    pub pools: Vec<PoolStats>,
+}
+
+/// One pool. Counters are exact, and count from its start.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PoolStats {
+    /// The resource's name, or a direct URL without its credentials and query.
+    pub name: String,
+    /// Its `pool` label in the metrics.
+    pub metrics_label: String,
+    /// Whether it can serve.
+    pub health: Health,
+    /// The `min` setting.
+    pub min: usize,
+    /// The `max` setting.
+    pub max: usize,
+    /// Connections that are being opened.
+    pub opening: usize,
+    /// Connections that nobody holds.
+    pub idle: usize,
+    /// Connections that callers hold.
+    pub leased: usize,
+    /// Connections that are being pinged or reset.
+    pub checking: usize,
+    /// Connections that are being closed.
+    pub closing: usize,
+    /// The most connections that were open at once.
+    pub peak: usize,
+    /// Callers who are waiting for a connection.
+    pub waiting: usize,
+    /// Leases handed out, those for gets and puts included.
+    pub leases: u64,
+    /// Connects that succeeded.
+    pub opened: u64,
+    /// Connects that failed.
+    pub connect_errors: u64,
+    /// Connections closed, by reason.
+    pub closed: BTreeMap<&'static str, u64>,
+    /// Callers who got no connection, by reason.
+    pub refused: BTreeMap<&'static str, u64>,
+    /// Pings, by result.
+    pub pings: BTreeMap<&'static str, u64>,
+    /// Gets, by result.
+    pub gets: BTreeMap<&'static str, u64>,
+    /// Puts, by result.
+    pub puts: BTreeMap<&'static str, u64>,
+    /// Crashes that were followed by a restart, by actor.
+    pub restarts: BTreeMap<&'static str, u64>,
+    /// The latest connect error, even if a connect has succeeded since.
+    pub last_connect_error: Option<String>,
+    /// Each connection.
+    pub connections: Vec<ConnectionStats>,
+}
+
+/// One connection.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ConnectionStats {
+    /// Its number, unique in the process.
+    pub number: u64,
+    /// `opening`, `idle`, `leased`, `checking` or `closing`.
+    pub state: &'static str,
+    /// The time since its connect began.
+    #[serde(serialize_with = "seconds")]
+    pub age: Duration,
+    /// Who holds it, if it is leased.
+    pub holder: Option<Holder>,
+}
+
+/// The holder of a lease.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Holder {
+    /// The file and line that asked for the lease.
+    pub site: String,
+    /// The label that it gave.
+    pub label: Option<String>,
+    /// How long it has held the lease, to within a tenth of a second.
+    #[serde(serialize_with = "seconds")]
+    pub held: Duration,
+}
+
+/// Whether a pool can serve. A pool that is merely busy, or has not yet had to connect, is
+/// healthy.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "state", content = "cause", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Health {
+    /// Nothing is known to be wrong.
+    Healthy,
+    /// It has connections, but cannot open more or its actors keep crashing; with the cause.
+    Degraded(String),
+    /// It has no connection and cannot open one; with the cause.
+    Down(String),
+    /// The broker is shutting down or has stopped; with the cause.
+    Stopped(String),
+}
+
+impl Health {
+    /// Whether this is [`Healthy`](Self::Healthy).
+    pub fn is_healthy(&self) -> bool {
+        *self == Self::Healthy
+    }
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Healthy => f.write_str("healthy"),
+            Self::Degraded(cause) => write!(f, "degraded: {cause}"),
+            Self::Down(cause) => write!(f, "down: {cause}"),
+            Self::Stopped(cause) => write!(f, "stopped: {cause}"),
+        }
+    }
+}
+
+/// What [`Broker::check`](crate::Broker::check) found.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Checked {
+    /// The resource's name, or a direct URL without its credentials and query.
+    pub name: String,
+    /// The adapter's name.
+    #[serde(rename = "type")]
+    pub type_name: &'static str,
+    /// The server's name and version, where the adapter can tell.
+    pub server_version: Option<String>,
+    /// How long one ping took.
+    #[serde(serialize_with = "seconds")]
+    pub ping: Duration,
+}
+
+fn seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(time.as_secs_f64())
+}

@@ -1,0 +1,107 @@
+//! A pool's counters, and the label values that they are broken down by.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::{Error, ErrorKind};
+
+/// An enum whose variants are the values of a metric's label.
+pub(crate) trait Label: Copy {
+    const VALUES: &'static [&'static str];
+
+    fn index(self) -> usize;
+
+    fn as_str(self) -> &'static str {
+        Self::VALUES[self.index()]
+    }
+}
+
+macro_rules! labels {
+    ($($name:ident { $($variant:ident = $value:literal),+ $(,)? })+) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum $name { $($variant),+ }
+
+        impl Label for $name {
+            const VALUES: &'static [&'static str] = &[$($value),+];
+
+            fn index(self) -> usize {
+                self as usize
+            }
+        }
+    )+};
+}
+
+labels! {
+    CloseReason {
+        Idle = "idle",
+        Lifetime = "lifetime",
+        PoolReset = "pool_reset",
+        Discarded = "discarded",
+        Broken = "broken",
+        PingFailed = "ping_failed",
+        ResetFailed = "reset_failed",
+        SetupFailed = "setup_failed",
+        Unpooled = "unpooled",
+        Shutdown = "shutdown",
+    }
+    Refusal {
+        Timeout = "timeout",
+        Overloaded = "overloaded",
+        Busy = "busy",
+        ConnectFailed = "connect_failed",
+        Stopped = "stopped",
+    }
+    PingResult { Ok = "ok", Error = "error" }
+    RequestResult { Ok = "ok", Error = "error", Cancelled = "cancelled" }
+    Op { Get = "get", Put = "put" }
+    ActorKind { Supervisor = "supervisor", Pool = "pool", Connection = "connection" }
+}
+
+impl Refusal {
+    /// The reason behind an error that a waiter was given.
+    pub(crate) fn of(error: &Error) -> Self {
+        match error.kind() {
+            ErrorKind::Timeout => Self::Timeout,
+            ErrorKind::Stopped => Self::Stopped,
+            _ => Self::ConnectFailed,
+        }
+    }
+}
+
+/// One counter for each value of the label `L`.
+pub(crate) struct Counters<L>(Box<[AtomicU64]>, std::marker::PhantomData<L>);
+
+impl<L: Label> Default for Counters<L> {
+    fn default() -> Self {
+        let zeros = L::VALUES.iter().map(|_| AtomicU64::new(0));
+        Self(zeros.collect(), std::marker::PhantomData)
+    }
+}
+
+impl<L: Label> Counters<L> {
+    pub(crate) fn add(&self, label: L) {
+        self.0[label.index()].fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let counts = self.0.iter().map(|count| count.load(Relaxed));
+        L::VALUES.iter().copied().zip(counts)
+    }
+
+    pub(crate) fn to_map(&self) -> BTreeMap<&'static str, u64> {
+        self.iter().collect()
+    }
+}
+
+/// Everything that a pool counts off the warm path. Leases are counted in the slots.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub(crate) opened: AtomicU64,
+    pub(crate) connect_errors: AtomicU64,
+    pub(crate) closed: Counters<CloseReason>,
+    pub(crate) refused: Counters<Refusal>,
+    pub(crate) pings: Counters<PingResult>,
+    /// Indexed by [`Op`].
+    pub(crate) requests: [Counters<RequestResult>; 2],
+    pub(crate) restarts: Counters<ActorKind>,
+}
