@@ -154,6 +154,13 @@ impl<A: Adapter> Lease<A> {
         self.pooled().fate = Fate::Close(CloseReason::Discarded);
     }
 
+    /// Gives the connection back after this long.
+    pub(crate) async fn hold(self, time: Duration) {
+        if !time.is_zero() {
+            tokio::time::sleep(time).await;
+        }
+    }
+
     /// Any return but that of a clean, untimed and unlabelled lease.
     #[inline(never)]
     fn settle(mut claim: Claim<Pooled<A>>, condition: Condition) {

@@ -142,8 +142,20 @@ impl Broker {
     /// Leases a connection like any request and pings it.
     #[track_caller]
     pub fn ping(&self, target: &str) -> impl Future<Output = Result<()>> + Send {
+        self.ping_holding(target, Duration::ZERO)
+    }
+
+    /// Pings, and keeps the connection this much longer. It serves `tollgate load`, and is no
+    /// part of the stable interface.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn ping_holding(
+        &self,
+        target: &str,
+        hold: Duration,
+    ) -> impl Future<Output = Result<()>> + Send {
         let site = Location::caller();
-        async move { self.route(target).await?.pool().ping(site).await }
+        async move { self.route(target).await?.pool().ping(site, hold).await }
     }
 
     /// [`Pool::ready`] for a target of any type.

@@ -24,6 +24,7 @@ pub struct Request {
     pub(crate) body: Option<Body>,
     pub(crate) idempotent: bool,
     pub(crate) terms: Terms,
+    pub(crate) hold: Duration,
 }
 
 impl Request {
@@ -37,6 +38,7 @@ impl Request {
             body: None,
             idempotent: false,
             terms: Terms::default(),
+            hold: Duration::ZERO,
         }
     }
 
@@ -93,6 +95,14 @@ impl Request {
     /// Names this request where timeouts and statistics list who holds the connections.
     pub fn label(mut self, label: impl Into<Cow<'static, str>>) -> Self {
         self.terms.label = Some(label.into());
+        self
+    }
+
+    /// Keeps the connection this much longer. It serves `tollgate load`, and is no part of the
+    /// stable interface.
+    #[doc(hidden)]
+    pub fn hold(mut self, time: Duration) -> Self {
+        self.hold = time;
         self
     }
 

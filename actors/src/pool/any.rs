@@ -20,7 +20,7 @@ pub(crate) trait AnyPool: Any + Send + Sync {
     fn stats(&self) -> PoolStats;
 
     fn exchange(self: Arc<Self>, op: Op, site: Site, request: Request) -> Reply;
-    fn ping(&self, site: Site) -> BoxFuture<'_, Result<()>>;
+    fn ping(&self, site: Site, hold: Duration) -> BoxFuture<'_, Result<()>>;
     fn ready(&self, site: Site) -> BoxFuture<'_, Result<()>>;
     fn check(&self, site: Site) -> BoxFuture<'_, Result<Checked>>;
     fn reset(&self);
@@ -57,8 +57,12 @@ impl<A: Adapter> AnyPool for PoolCore<A> {
         self.exchange(op, site, request)
     }
 
-    fn ping(&self, site: Site) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async move { self.ping(site, Patience::Full).await.map(drop) })
+    fn ping(&self, site: Site, hold: Duration) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let (lease, _) = self.ping(site, Patience::Full).await?;
+            lease.hold(hold).await;
+            Ok(())
+        })
     }
 
     fn ready(&self, site: Site) -> BoxFuture<'_, Result<()>> {

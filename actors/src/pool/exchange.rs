@@ -113,6 +113,7 @@ impl<A: Adapter> Exchange<A> {
         let error = match outcome {
             Some(Ok(Ok(()))) => {
                 pooled.mark_finished();
+                lease.hold(self.request.hold).await;
                 return Ok(());
             }
             Some(Ok(Err(error))) => plan.error(error, ErrorKind::OutcomeUnknown),
