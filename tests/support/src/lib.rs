@@ -1,3 +1,15 @@
 //! Throw-away servers, certificates and a faulty relay for Tollgate's tests and benchmarks.
+//!
+//! Everything here listens on loopback only, and panics with the cause when it cannot do its job.
 
 pub mod postgres;
+pub mod process;
+pub mod redis;
+
+mod authority;
+mod relay;
+mod wait;
+
+pub use authority::{Authority, Identity};
+pub use relay::Relay;
+pub use wait::{PATIENCE, eventually};
