@@ -12,6 +12,7 @@ pub use adapters::postgres;
 pub use adapters::redis;
 #[cfg(feature = "sqlite")]
 pub use adapters::sqlite;
+pub use config::open;
 /// The version of the `metrics` facade that Tollgate records through. A recorder installed with
 /// another minor version sees nothing.
 pub use metrics;

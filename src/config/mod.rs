@@ -1,1 +1,188 @@
-//! The settings file.
+//! The settings file. `docs/settings.md` lists its keys.
+//!
+//! ```
+//! use tollgate::config::Config;
+//!
+//! let config = Config::parse(
+//!     r#"
+//!     [defaults]
+//!     wait_timeout = "5s"
+//!
+//!     [resources.orders]
+//!     url_env = "DATABASE_URL"
+//!     max = 16
+//!     "#,
+//! )?;
+//! assert!(config.resource_names().eq(["orders"]));
+//! # Ok::<(), tollgate::Error>(())
+//! ```
+
+mod entry;
+mod layer;
+mod reader;
+mod resource;
+mod types;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use self::entry::{Fault, nearest};
+use self::layer::Layer;
+pub use self::reader::Reader;
+use self::resource::Declared;
+use self::types::Types;
+use crate::{Broker, BrokerBuilder, Error, ErrorKind, Resource, Result};
+
+/// Starts a broker with the compiled-in adapters and the resources of a settings file. It waits
+/// for no server: [`Broker::ready`] does.
+///
+/// ```no_run
+/// # async fn example() -> tollgate::Result<()> {
+/// let broker = tollgate::open("tollgate.toml").await?;
+/// let items = broker.get("orders", "select * from item").await?.records().await?;
+/// # Ok(()) }
+/// ```
+///
+/// # Errors
+///
+/// [`Settings`](ErrorKind::Settings), with the file and the line.
+pub async fn open(path: impl AsRef<Path>) -> Result<Broker> {
+    let config = Config::read(path)?;
+    let started = config.builder()?.start().await;
+    started.map_err(|error| config.locate(error))
+}
+
+/// A settings file whose keys and values have been checked. The default one is empty.
+///
+/// No error of this type quotes a value from the file, since any of them may be a password.
+#[derive(Clone, Default)]
+pub struct Config {
+    path: Option<PathBuf>,
+    types: Types,
+    max_direct_pools: Option<usize>,
+    max_metrics_labels: Option<usize>,
+    defaults: Layer,
+    type_layers: Vec<(&'static str, Layer)>,
+    resources: Vec<Declared>,
+}
+
+impl Config {
+    /// Reads a file. A relative `password_file` starts at the file's folder. Use a [`Reader`] for
+    /// a file that names a type of your own.
+    ///
+    /// # Errors
+    ///
+    /// [`Settings`](ErrorKind::Settings), with the file and the line.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        Reader::new().read(path)
+    }
+
+    /// Parses the text of a file. A relative `password_file` starts at the working directory.
+    ///
+    /// # Errors
+    ///
+    /// [`Settings`](ErrorKind::Settings), with the line.
+    pub fn parse(text: &str) -> Result<Self> {
+        Reader::new().parse(text)
+    }
+
+    /// The resources' names, in the order of the file.
+    pub fn resource_names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.resources.iter().map(|one| one.name.as_str())
+    }
+
+    /// One resource with its own settings. Its `url_env` is read now, and no other's.
+    ///
+    /// # Errors
+    ///
+    /// [`UnknownTarget`](ErrorKind::UnknownTarget) if there is no such resource, and
+    /// [`Settings`](ErrorKind::Settings) if its `url_env` gives no URL of a known type.
+    pub fn resource(&self, name: &str) -> Result<Resource> {
+        match self.declared(name) {
+            Some(declared) => self.resolve(declared),
+            None => Err(self.no_resource(name)),
+        }
+    }
+
+    /// A builder with the compiled-in adapters, `[broker]`, `[defaults]` and `[types]`, but no
+    /// resource.
+    pub fn base_builder(&self) -> BrokerBuilder {
+        let mut builder = types::with_adapters(Broker::builder());
+        if let Some(most) = self.max_direct_pools {
+            builder = builder.max_direct_pools(most);
+        }
+        if let Some(most) = self.max_metrics_labels {
+            builder = builder.max_metrics_labels(most);
+        }
+        for (name, layer) in &self.type_layers {
+            builder = builder.type_defaults(*name, layer.settings.clone());
+        }
+        builder.defaults(self.defaults.settings.clone())
+    }
+
+    /// [`base_builder`](Self::base_builder) with every resource.
+    ///
+    /// # Errors
+    ///
+    /// As for [`resource`](Self::resource).
+    pub fn builder(&self) -> Result<BrokerBuilder> {
+        (self.resources.iter()).try_fold(self.base_builder(), |builder, declared| {
+            Ok(builder.resource(&declared.name, self.resolve(declared)?))
+        })
+    }
+
+    /// Adds the file and the line to an error of [`BrokerBuilder::start`] about one of these
+    /// resources, such as a bad URL or a `min` above `max`. Any other error is given back.
+    pub fn locate(&self, error: Error) -> Error {
+        let message = error.to_string();
+        let about = message.split_once(": ");
+        let about = about.filter(|_| error.kind() == ErrorKind::Settings);
+        let Some((declared, cause)) =
+            about.and_then(|(name, cause)| Some((self.declared(name)?, cause)))
+        else {
+            return error;
+        };
+        let kind = declared.type_name(&self.types);
+        let of_type = self.type_layers.iter().find(|one| Some(one.0) == kind);
+        let layers = [
+            Some(&declared.layer),
+            of_type.map(|(_, layer)| layer),
+            Some(&self.defaults),
+        ];
+        // The engine writes the settings that it finds fault with in backticks.
+        let mut keys = cause.split('`').skip(1).step_by(2);
+        let line = keys.find_map(|key| layers.iter().flatten().find_map(|one| one.line(key)));
+        let line = line.unwrap_or(declared.url_line);
+        Fault { line, message }.in_file(self.path.as_deref())
+    }
+
+    fn declared(&self, name: &str) -> Option<&Declared> {
+        self.resources.iter().find(|one| one.name == name)
+    }
+
+    fn resolve(&self, declared: &Declared) -> Result<Resource> {
+        (declared.resolve(&self.types)).map_err(|fault| fault.in_file(self.path.as_deref()))
+    }
+
+    fn no_resource(&self, name: &str) -> Error {
+        let place = match &self.path {
+            Some(path) => format!(" in {}", path.display()),
+            None => String::new(),
+        };
+        let hint = match nearest(name, self.resource_names()) {
+            Some(nearest) => format!("; did you mean `{nearest}`?"),
+            None => String::new(),
+        };
+        let message = format!("no resource{place} is named {}{hint}", entry::quoted(name));
+        Error::new(ErrorKind::UnknownTarget, message)
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("path", &self.path)
+            .field("resources", &self.resource_names().collect::<Vec<_>>())
+            .finish_non_exhaustive()
+    }
+}

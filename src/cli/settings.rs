@@ -1,0 +1,29 @@
+//! Which settings file a command uses.
+
+use std::path::{Path, PathBuf};
+
+use tollgate::config::Config;
+
+use super::Failure;
+
+const DEFAULT_FILE: &str = "tollgate.toml";
+
+#[derive(clap::Args, Debug)]
+pub struct Settings {
+    /// The settings file [default: tollgate.toml, where it exists]
+    #[arg(long, global = true, value_name = "FILE", display_order = 100)]
+    config: Option<PathBuf>,
+}
+
+impl Settings {
+    /// The given file, else `tollgate.toml` where it exists, else empty settings.
+    pub fn read(&self) -> Result<Config, Failure> {
+        Ok(self.file().map_or(Ok(Config::default()), Config::read)?)
+    }
+
+    pub(super) fn file(&self) -> Option<&Path> {
+        let default = Path::new(DEFAULT_FILE);
+        // A link that leads nowhere is there, and is better reported than passed over.
+        (self.config.as_deref()).or_else(|| default.symlink_metadata().is_ok().then_some(default))
+    }
+}

@@ -1,0 +1,89 @@
+//! The pool settings of one table.
+
+use super::entry::{Entry, Fault, NAME_RULE, is_name, unknown_key};
+use crate::{Reset, Settings};
+
+type Setter = fn(Settings, &Entry<'_>) -> Result<Settings, Fault>;
+
+/// Pairs each key with the builder method of its name, and the reader of its value.
+macro_rules! setters {
+    ($($key:ident: $read:path,)+) => {
+        &[$((stringify!($key), |settings, entry| Ok(settings.$key($read(entry)?)))),+]
+    };
+}
+
+const SETTERS: &[(&str, Setter)] = setters! {
+    pooled: Entry::flag,
+    min: Entry::count,
+    max: Entry::count,
+    wait_timeout: Entry::duration,
+    max_waiting: Entry::count,
+    connect_timeout: Entry::duration,
+    request_timeout: Entry::duration,
+    ping_after: Entry::duration_or_off,
+    ping_every: Entry::duration_or_off,
+    ping_timeout: Entry::duration,
+    idle_timeout: Entry::duration_or_off,
+    max_lifetime: Entry::duration_or_off,
+    reset: reset,
+    on_connect: Entry::texts,
+    metrics_label: label,
+};
+
+fn reset(entry: &Entry<'_>) -> Result<Reset, Fault> {
+    match entry.text().map(str::to_lowercase).as_deref() {
+        Ok("dirty") => Ok(Reset::Dirty),
+        Ok("always") => Ok(Reset::Always),
+        _ => Err(entry.must_be(r#""dirty" or "always""#)),
+    }
+}
+
+fn label<'a>(entry: &Entry<'a>) -> Result<&'a str, Fault> {
+    (Some(entry.text()?).filter(|label| is_name(label))).ok_or_else(|| entry.must_be(NAME_RULE))
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Layer {
+    pub(super) settings: Settings,
+    lines: Vec<(&'static str, usize)>,
+}
+
+/// The keys that a table may have beside the pool settings.
+pub(super) struct Allowed<'a> {
+    /// The table, as in "in [defaults]".
+    pub(super) place: &'a str,
+    pub(super) options: &'a [&'static str],
+    /// Those that the caller reads itself.
+    pub(super) own: &'a [&'static str],
+}
+
+impl Layer {
+    pub(super) fn read(entries: &[Entry<'_>], allowed: &Allowed<'_>) -> Result<Self, Fault> {
+        let (mut settings, mut lines) = (Settings::new(), Vec::new());
+        for entry in entries {
+            if let Some((key, set)) = SETTERS.iter().find(|(key, _)| *key == entry.key) {
+                settings = set(settings, entry)?;
+                lines.push((*key, entry.line));
+            } else if let Some(key) = allowed.options.iter().find(|key| **key == entry.key) {
+                settings = settings.option(*key, entry.option()?);
+                lines.push((*key, entry.line));
+            } else if !allowed.own.contains(&entry.key) {
+                let known: Vec<_> = (allowed.own.iter().copied())
+                    .chain(pool_keys())
+                    .chain(allowed.options.iter().copied())
+                    .collect();
+                return Err(unknown_key(entry.key, entry.line, allowed.place, &known));
+            }
+        }
+        Ok(Self { settings, lines })
+    }
+
+    /// The line on which this layer sets `key`.
+    pub(super) fn line(&self, key: &str) -> Option<usize> {
+        (self.lines.iter()).find_map(|(set, line)| (*set == key).then_some(*line))
+    }
+}
+
+pub(super) fn pool_keys() -> impl Iterator<Item = &'static str> {
+    SETTERS.iter().map(|(key, _)| *key)
+}

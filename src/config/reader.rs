@@ -1,0 +1,172 @@
+//! From the text of a file to a [`Config`].
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{self, Path};
+
+use toml::de::DeTable;
+
+use super::Config;
+use super::entry::{Entry, Fault, Lines, unknown_key};
+use super::layer::{Allowed, Layer, pool_keys};
+use super::resource::Declared;
+use super::types::{Type, Types};
+use crate::{Adapter, Error, ErrorKind, Result};
+
+/// The newest `version` of the file that this build reads.
+const VERSION: usize = 1;
+
+const LARGEST_FILE_MIB: usize = 16;
+
+/// Reads settings that name types beyond the compiled-in ones.
+///
+/// ```
+/// use tollgate::config::Reader;
+/// use tollgate::{Adapter, Broker, Result};
+///
+/// async fn open_with<A: Adapter>(adapter: A) -> Result<Broker> {
+///     let config = Reader::new().with_type::<A>().read("tollgate.toml")?;
+///     let started = config.builder()?.adapter(adapter).start().await;
+///     started.map_err(|error| config.locate(error))
+/// }
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Reader {
+    types: Types,
+}
+
+impl Reader {
+    /// A reader that knows the compiled-in types.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Accepts the name, schemes and options of `A`. Add the adapter itself to the builder.
+    pub fn with_type<A: Adapter>(mut self) -> Self {
+        self.types.add(Type::of::<A>());
+        self
+    }
+
+    /// [`Config::read`] with this reader's types.
+    pub fn read(self, path: impl AsRef<Path>) -> Result<Config> {
+        let path = path.as_ref();
+        let unreadable = |error: io::Error| {
+            let message = format!("cannot read the settings {}: {error}", path.display());
+            Error::new(ErrorKind::Settings, message).with_source(error)
+        };
+        let text = read_text(path).map_err(unreadable)?;
+        // Absolute, so that the password files are still found if the program changes directory.
+        let whole = path::absolute(path).map_err(unreadable)?;
+        let config = self.config(&text, whole.parent().unwrap_or(&whole));
+        Ok(Config {
+            path: Some(path.to_owned()),
+            ..config.map_err(|fault| fault.in_file(Some(path)))?
+        })
+    }
+
+    /// [`Config::parse`] with this reader's types.
+    pub fn parse(self, text: &str) -> Result<Config> {
+        (self.config(text, Path::new(""))).map_err(|fault| fault.in_file(None))
+    }
+
+    fn config(self, text: &str, folder: &Path) -> Result<Config, Fault> {
+        let lines = Lines::of(text);
+        // Only the message and the place are kept: the error's own text quotes the line.
+        let root = DeTable::parse(text).map_err(|error| Fault {
+            line: lines.number(error.span().map_or(0, |span| span.start)),
+            message: format!("not valid TOML: {}", error.message()),
+        })?;
+        let entries = lines.entries(root.get_ref());
+        // First, because the keys of a newer version would be reported as unknown.
+        if let Some(version) = entries.iter().find(|entry| entry.key == "version") {
+            check_version(version)?;
+        }
+        let mut config = Config {
+            types: self.types,
+            ..Config::default()
+        };
+        for entry in &entries {
+            config.read_section(entry, folder)?;
+        }
+        Ok(config)
+    }
+}
+
+fn read_text(path: &Path) -> io::Result<String> {
+    let mut file = File::open(path)?.take((LARGEST_FILE_MIB << 20) as u64 + 1);
+    let text = io::read_to_string(&mut file);
+    match file.limit() {
+        0 => Err(io::Error::other(format!(
+            "it is larger than {LARGEST_FILE_MIB} MiB"
+        ))),
+        _ => text,
+    }
+}
+
+fn check_version(entry: &Entry<'_>) -> Result<(), Fault> {
+    match entry.count()? {
+        0 => Err(entry.must_be("at least 1")),
+        1..=VERSION => Ok(()),
+        newer => Err(entry.fault(format!(
+            "these settings are version {newer}, and this Tollgate reads up to version \
+             {VERSION}; upgrade it"
+        ))),
+    }
+}
+
+impl Config {
+    fn read_section(&mut self, section: &Entry<'_>, folder: &Path) -> Result<(), Fault> {
+        let layer = |table: &Entry<'_>, heading: &str, options: &[&'static str]| {
+            let allowed = Allowed {
+                place: &format!("in [{heading}]"),
+                options,
+                own: &[],
+            };
+            Layer::read(&table.table()?, &allowed)
+        };
+        match section.key {
+            "version" => {}
+            "broker" => self.read_broker(section)?,
+            "defaults" => self.defaults = layer(section, "defaults", &self.types.options())?,
+            "types" => {
+                for table in section.table()? {
+                    let named = self.types.named(table.key);
+                    let Type { name, options, .. } = named.map_err(|cause| table.fault(cause))?;
+                    let layer = layer(&table, &format!("types.{name}"), options)?;
+                    self.type_layers.push((name, layer));
+                }
+            }
+            "resources" => {
+                for table in section.table()? {
+                    let declared = Declared::read(&table, &self.types, folder)?;
+                    self.resources.push(declared);
+                }
+            }
+            key if pool_keys().any(|known| known == key) => {
+                return Err(section.fault(format!(
+                    "`{key}` belongs under [defaults], [types.TYPE] or [resources.NAME]"
+                )));
+            }
+            key => {
+                let known = ["version", "broker", "defaults", "types", "resources"];
+                return Err(unknown_key(key, section.line, "at the top level", &known));
+            }
+        }
+        Ok(())
+    }
+
+    fn read_broker(&mut self, section: &Entry<'_>) -> Result<(), Fault> {
+        for entry in section.table()? {
+            match entry.key {
+                "max_direct_pools" => self.max_direct_pools = Some(entry.count()?),
+                "max_metrics_labels" => self.max_metrics_labels = Some(entry.count()?),
+                key => {
+                    let known = ["max_direct_pools", "max_metrics_labels"];
+                    return Err(unknown_key(key, entry.line, "in [broker]", &known));
+                }
+            }
+        }
+        Ok(())
+    }
+}

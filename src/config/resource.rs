@@ -1,0 +1,142 @@
+//! One `[resources.NAME]` table.
+
+use std::path::Path;
+
+use secrecy::{ExposeSecret, SecretString};
+
+use super::entry::{Entry, Fault, NAME_RULE, is_name};
+use super::layer::{Allowed, Layer};
+use super::types::Types;
+use crate::{Resource, Secret, secret};
+
+const OWN_KEYS: &[&str] = &["url", "url_env", "password_env", "password_file"];
+
+/// A resource as the file has it. No variable has been read for it yet.
+#[derive(Clone)]
+pub(super) struct Declared {
+    pub(super) name: String,
+    pub(super) layer: Layer,
+    pub(super) url_line: usize,
+    url: Url,
+    password: Option<Secret>,
+}
+
+#[derive(Clone)]
+enum Url {
+    Written(SecretString),
+    InVariable(String),
+}
+
+impl Declared {
+    /// `folder` is where a relative `password_file` starts.
+    pub(super) fn read(table: &Entry<'_>, types: &Types, folder: &Path) -> Result<Self, Fault> {
+        let name = table.key;
+        if !is_name(name) {
+            return Err(table.fault(format!("the name of a resource must be {NAME_RULE}")));
+        }
+        let heading = format!("[resources.{name}]");
+        let entries = table.table().map_err(|_| {
+            table.must_be(&format!("a table: write {heading} with its `url` below"))
+        })?;
+        if let Some(entry) = entries.iter().find(|entry| entry.key == "password") {
+            return Err(entry.fault(
+                "unknown key `password`; use `password_env` or `password_file`, or put it in the \
+                 URL",
+            ));
+        }
+        let url = either(&entries, "url", "url_env")?;
+        let options = match url {
+            Some(entry) if entry.key == "url" => {
+                let found = types.of_url(entry.text()?);
+                let found = found.map_err(|cause| entry.fault(format!("{name}: {cause}")))?;
+                found.options.to_vec()
+            }
+            _ => types.options(),
+        };
+        let allowed = Allowed {
+            place: &format!("in {heading}"),
+            options: &options,
+            own: OWN_KEYS,
+        };
+        // Before the missing URL is reported, because a misspelt `url` is the likelier fault.
+        let layer = Layer::read(&entries, &allowed).map_err(|fault| {
+            let nested = entries.iter().find(|one| one.line == fault.line);
+            match nested.filter(|one| url.is_none() && one.line == table.line) {
+                Some(one) if one.table().is_ok() => table.fault(
+                    r#"a resource's name with a dot needs quotes, as in [resources."eu.orders"]"#,
+                ),
+                _ => fault,
+            }
+        })?;
+        let url = url.ok_or_else(|| table.fault(format!("{heading} needs `url` or `url_env`")))?;
+        let password = match either(&entries, "password_env", "password_file")? {
+            Some(entry) if entry.key == "password_env" => Some(secret::env(variable_name(entry)?)),
+            Some(entry) => Some(secret::file(folder.join(entry.text()?))),
+            None => None,
+        };
+        Ok(Self {
+            name: name.to_owned(),
+            layer,
+            url_line: url.line,
+            url: match url.key {
+                "url" => Url::Written(url.text()?.into()),
+                _ => Url::InVariable(variable_name(url)?.to_owned()),
+            },
+            password,
+        })
+    }
+
+    pub(super) fn resolve(&self, types: &Types) -> Result<Resource, Fault> {
+        let url = self.url(types).map_err(|cause| Fault {
+            line: self.url_line,
+            message: format!("{}: {cause}", self.name),
+        })?;
+        let resource = Resource::new(url.expose_secret()).settings(self.layer.settings.clone());
+        Ok(match &self.password {
+            Some(password) => resource.password(password.clone()),
+            None => resource,
+        })
+    }
+
+    pub(super) fn type_name(&self, types: &Types) -> Option<&'static str> {
+        let url = self.url(types).ok()?;
+        Some(types.of_url(url.expose_secret()).ok()?.name)
+    }
+
+    fn url(&self, types: &Types) -> Result<SecretString, String> {
+        match &self.url {
+            Url::Written(url) => Ok(url.clone()),
+            Url::InVariable(name) => {
+                let url = secret::variable(name).map_err(|error| error.to_string())?;
+                (types.of_url(&url))
+                    .map_err(|cause| format!("in the environment variable `{name}`: {cause}"))?;
+                Ok(url.into())
+            }
+        }
+    }
+}
+
+/// The entry of one of two keys that exclude each other.
+fn either<'e, 'a>(
+    entries: &'e [Entry<'a>],
+    one: &str,
+    other: &str,
+) -> Result<Option<&'e Entry<'a>>, Fault> {
+    let mut found = (entries.iter()).filter(|entry| entry.key == one || entry.key == other);
+    match (found.next(), found.next()) {
+        (_, Some(second)) => Err(second.fault(format!("give `{one}` or `{other}`, not both"))),
+        (first, None) => Ok(first),
+    }
+}
+
+/// Later errors show the name, so a URL or password that was put in its place must end here.
+fn variable_name<'a>(entry: &Entry<'a>) -> Result<&'a str, Fault> {
+    let name = entry.text()?;
+    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    match plain && name.starts_with(|c: char| !c.is_ascii_digit()) {
+        true => Ok(name),
+        false => Err(entry.must_be(
+            "the name of an environment variable (letters, digits and _, with no $), not its value",
+        )),
+    }
+}

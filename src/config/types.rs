@@ -1,0 +1,101 @@
+//! The resource types that a settings file may name.
+
+use super::entry::{nearest, quoted};
+use crate::{Adapter, BrokerBuilder};
+
+/// Each cargo feature that adds a type, with that type's schemes. It is for the message about a
+/// type that was left out of the build, whose adapter cannot be asked.
+const FEATURES: &[(&str, &[&str])] = &[
+    ("postgres", &["postgres", "postgresql"]),
+    ("redis", &["redis", "rediss"]),
+    ("sqlite", &["sqlite"]),
+];
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Type {
+    pub(super) name: &'static str,
+    pub(super) options: &'static [&'static str],
+    schemes: &'static [&'static str],
+}
+
+impl Type {
+    pub(super) const fn of<A: Adapter>() -> Self {
+        Self {
+            name: A::NAME,
+            options: A::OPTIONS,
+            schemes: A::SCHEMES,
+        }
+    }
+}
+
+/// Lists the compiled-in adapters once, for both the file's checks and the builder.
+macro_rules! built_in {
+    ($($feature:literal => $adapter:ty,)*) => {
+        const BUILT_IN: &[Type] = &[$(#[cfg(feature = $feature)] Type::of::<$adapter>(),)*];
+
+        pub(super) fn with_adapters(builder: BrokerBuilder) -> BrokerBuilder {
+            $(
+                #[cfg(feature = $feature)]
+                let builder = builder.adapter(<$adapter>::default());
+            )*
+            builder
+        }
+    };
+}
+
+built_in! {}
+
+/// A later type outranks an earlier one, as in the broker.
+#[derive(Clone, Debug)]
+pub(super) struct Types(Vec<Type>);
+
+impl Default for Types {
+    fn default() -> Self {
+        Self(BUILT_IN.to_vec())
+    }
+}
+
+impl Types {
+    pub(super) fn add(&mut self, added: Type) {
+        self.0.retain(|earlier| earlier.name != added.name);
+        self.0.push(added);
+    }
+
+    /// The options of every type, for a table that is not tied to one.
+    pub(super) fn options(&self) -> Vec<&'static str> {
+        let options = self.0.iter().flat_map(|one| one.options);
+        options.copied().collect()
+    }
+
+    pub(super) fn named(&self, name: &str) -> Result<Type, String> {
+        let found = self.0.iter().find(|one| one.name == name);
+        let names = self.0.iter().map(|one| one.name);
+        found.copied().ok_or_else(|| missing(name, names.collect()))
+    }
+
+    pub(super) fn of_url(&self, url: &str) -> Result<Type, String> {
+        let Some((scheme, _)) = url.trim().split_once(':') else {
+            return Err("the URL must begin with its type, as in `sqlite:data.db`".to_owned());
+        };
+        let scheme = scheme.to_ascii_lowercase();
+        let found = (self.0.iter()).rfind(|one| one.schemes.contains(&scheme.as_str()));
+        let schemes = self.0.iter().flat_map(|one| one.schemes).copied();
+        (found.copied()).ok_or_else(|| missing(&scheme, schemes.collect()))
+    }
+}
+
+fn missing(name: &str, known: Vec<&str>) -> String {
+    let feature = FEATURES.iter().find(|(_, schemes)| schemes.contains(&name));
+    if let Some((feature, _)) = feature.filter(|(feature, _)| !known.contains(feature)) {
+        return format!(
+            "the type `{feature}` is not compiled in; enable the cargo feature `{feature}` of \
+             `tollgate`"
+        );
+    }
+    let hint = match nearest(name, known.iter().copied()) {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
+        None if known.is_empty() => "none is compiled in".to_owned(),
+        None => format!("the types are {}", known.join(", ")),
+    };
+    format!("unknown type {}; {hint}", quoted(name))
+}
