@@ -1,1 +1,213 @@
-//! PostgreSQL and PgBouncer.
+//! A throw-away PostgreSQL, and a PgBouncer to put in front of it.
+
+use std::path::Path;
+
+use crate::process::{Folder, NotReady, Process, on_free_port, program, run};
+use crate::{Authority, Identity};
+
+/// The user that URLs name. It is a superuser, and owns the database [`DATABASE`].
+pub const USER: &str = "app";
+/// The password of [`USER`].
+pub const PASSWORD: &str = "s3cret-of-app";
+/// The database that URLs name.
+pub const DATABASE: &str = "shop";
+
+/// The URL of a [`PostgresServer`] as reached through `port`, such as a relay's. It has no query.
+pub fn url_at(port: u16) -> String {
+    format!("postgres://{USER}:{PASSWORD}@127.0.0.1:{port}/{DATABASE}")
+}
+
+/// A PostgreSQL on a free loopback port and a Unix socket, stopped on drop. Over TCP it asks for
+/// a password.
+///
+/// ```no_run
+/// # use tollgate_test_support::postgres::PostgresServer;
+/// let server = PostgresServer::start();
+/// assert_eq!(server.sql("select 1 + 1"), "2");
+/// ```
+pub struct PostgresServer {
+    process: Option<Process>,
+    port: u16,
+    folder: Folder,
+}
+
+/// How to start a [`PostgresServer`].
+#[derive(Clone, Default)]
+#[must_use]
+pub struct PostgresBuilder {
+    config: String,
+    access: String,
+}
+
+impl PostgresBuilder {
+    /// Also serves TLS as `identity`, and trusts client certificates from `authority`.
+    pub fn tls(self, authority: &Authority, identity: &Identity) -> Self {
+        let file = |setting, path: &Path| format!("{setting} = '{}'", path.display());
+        self.config("ssl = on")
+            .config(&file("ssl_ca_file", authority.certificate()))
+            .config(&file("ssl_cert_file", &identity.certificate))
+            .config(&file("ssl_key_file", &identity.key))
+    }
+
+    /// Adds a line of `postgresql.conf`.
+    pub fn config(mut self, line: &str) -> Self {
+        self.config.extend([line, "\n"]);
+        self
+    }
+
+    /// Adds a line of `pg_hba.conf`, ahead of the one that asks for a password.
+    pub fn access(mut self, line: &str) -> Self {
+        self.access.extend([line, "\n"]);
+        self
+    }
+
+    /// Starts the server and blocks until it is ready.
+    pub fn start(self) -> PostgresServer {
+        let folder = Folder::new();
+        let mut initdb = folder.command(program("initdb"));
+        run(initdb.args(["-D", "data", "-U", "postgres", "-E", "UTF8", "--no-sync"]));
+        let access = format!(
+            "local all all trust\n{}host all all 127.0.0.1/32 scram-sha-256\n",
+            self.access
+        );
+        folder.write("data/pg_hba.conf", access);
+        let config = format!(
+            "listen_addresses = '127.0.0.1'\nunix_socket_directories = '{}'\nfsync = off\n\
+             shared_buffers = 32MB\nmax_connections = 200\ntimezone = UTC\n{}",
+            folder.path().display(),
+            self.config
+        );
+        folder.write("data/postgresql.conf", config);
+        let (process, port) = on_free_port(|port| Ok((launch(&folder, port)?, port)));
+        let server = PostgresServer {
+            process: Some(process),
+            port,
+            folder,
+        };
+        let user = format!("create user {USER} superuser password '{PASSWORD}'");
+        let database = format!("create database {DATABASE} owner {USER}");
+        server.psql("postgres", &[&user, &database]);
+        server
+    }
+}
+
+fn launch(folder: &Folder, port: u16) -> Result<Process, NotReady> {
+    let mut command = folder.command(program("postgres"));
+    command.args(["-D", "data", "-p", &port.to_string()]);
+    Process::spawn(&mut command, &folder.path().join("postgres.log"))
+        .stop_with("INT")
+        .wait_until(|log| log.contains("ready to accept connections"))
+}
+
+impl PostgresServer {
+    /// Starts a server without TLS, and blocks until it is ready.
+    pub fn start() -> Self {
+        Self::builder().start()
+    }
+
+    /// A server with TLS or other settings.
+    pub fn builder() -> PostgresBuilder {
+        PostgresBuilder::default()
+    }
+
+    /// The port on `127.0.0.1`.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// The folder of the Unix socket, over which no password is needed.
+    pub fn socket_folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The URL of [`DATABASE`], with the user and password. It has no query.
+    pub fn url(&self) -> String {
+        url_at(self.port)
+    }
+
+    /// Runs statements in [`DATABASE`] with `psql`, as `postgres` over the Unix socket. Returns a
+    /// line for each row, with `|` between its values. Panics if a statement fails.
+    pub fn sql(&self, statements: &str) -> String {
+        self.psql(DATABASE, &[statements])
+    }
+
+    /// How many connections [`USER`] has, by `pg_stat_activity`.
+    pub fn connections(&self) -> usize {
+        let count = self.sql(&format!(
+            "select count(*) from pg_stat_activity \
+             where usename = '{USER}' and backend_type = 'client backend'"
+        ));
+        count.parse().expect("a count")
+    }
+
+    /// What the server has logged since it last started.
+    pub fn log(&self) -> String {
+        self.process.as_ref().map(Process::log).unwrap_or_default()
+    }
+
+    /// Ends every session and stops the server. Its data is kept.
+    pub fn stop(&mut self) {
+        self.process = None;
+    }
+
+    /// Stops the server if it runs, and starts it on the same port.
+    pub fn restart(&mut self) {
+        self.stop();
+        let process = launch(&self.folder, self.port);
+        self.process = Some(process.expect("a restart on the same port"));
+    }
+
+    fn psql(&self, database: &str, commands: &[&str]) -> String {
+        let mut psql = self.folder.command(program("psql"));
+        psql.env("PGCLIENTENCODING", "UTF8")
+            .args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-U", "postgres"])
+            .args(["-d", database, "-p", &self.port.to_string(), "-h"])
+            .arg(self.socket_folder())
+            .args(commands.iter().flat_map(|command| ["-c", command]));
+        run(&mut psql).trim_end_matches('\n').to_owned()
+    }
+}
+
+/// A PgBouncer in transaction mode on a free loopback port, stopped on drop. It deals its server
+/// connections out in turn, so two transactions of one client rarely meet the same one.
+pub struct PgBouncer {
+    _process: Process,
+    port: u16,
+    _folder: Folder,
+}
+
+impl PgBouncer {
+    /// Starts one that opens at most `connections` to `server`, and blocks until it is ready.
+    pub fn start(server: &PostgresServer, connections: usize) -> Self {
+        let folder = Folder::new();
+        folder.write("users.txt", format!("\"{USER}\" \"{PASSWORD}\"\n"));
+        let (process, port) = on_free_port(|port| {
+            let config = format!(
+                "[databases]\n{DATABASE} = host=127.0.0.1 port={}\n\
+                 [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
+                 auth_type = scram-sha-256\nauth_file = users.txt\npool_mode = transaction\n\
+                 default_pool_size = {connections}\nserver_round_robin = 1\n",
+                server.port
+            );
+            let mut command = folder.command(program("pgbouncer"));
+            command.arg(folder.write("pgbouncer.ini", config));
+            let process = Process::spawn(&mut command, &folder.path().join("pgbouncer.log"));
+            Ok((process.wait_until(|log| log.contains("process up"))?, port))
+        });
+        Self {
+            _process: process,
+            port,
+            _folder: folder,
+        }
+    }
+
+    /// The port on `127.0.0.1`.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// The URL of [`DATABASE`] through this pooler, with the user and password.
+    pub fn url(&self) -> String {
+        url_at(self.port)
+    }
+}
