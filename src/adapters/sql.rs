@@ -1,1 +1,206 @@
-//! What the SQL adapters share.
+//! The SQL that SQLite and PostgreSQL read alike. Users' names reach a statement only through
+//! [`Quoted`], so they stay names.
+
+#![allow(dead_code, reason = "its callers land next")]
+
+use std::collections::HashSet;
+use std::fmt::{self, Display};
+
+use crate::{Error, ErrorKind, Result};
+
+/// Displays a name as a quoted identifier.
+pub(crate) struct Quoted<'a>(pub(crate) &'a str);
+
+impl Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{}\"", self.0.replace('"', "\"\""))
+    }
+}
+
+/// `"a", "b"`.
+pub(crate) fn quoted_list(names: &[String]) -> String {
+    let quoted: Vec<_> = names.iter().map(|name| Quoted(name).to_string()).collect();
+    quoted.join(", ")
+}
+
+/// The table that a put of records names. It displays as quoted SQL.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Table {
+    pub(crate) schema: Option<String>,
+    pub(crate) name: String,
+}
+
+impl Table {
+    /// Takes `item`, `shop.item` or `"My Shop"."Item"`. A bare name is folded to lower case, as
+    /// PostgreSQL does and SQLite does not mind.
+    pub(crate) fn parse(what: &str) -> Result<Self> {
+        let table = || {
+            let (first, rest) = identifier(what.trim())?;
+            let (schema, (name, rest)) = match rest.strip_prefix('.') {
+                Some(rest) => (Some(first), identifier(rest)?),
+                None => (None, (first, rest)),
+            };
+            rest.is_empty().then_some(Self { schema, name })
+        };
+        // Not quoted: a statement may hold a secret.
+        table().ok_or_else(|| {
+            refused(
+                "a put of records takes a table's name, such as `item`, `shop.item` or \
+                 `\"Order Lines\"`; to run a statement, put it without records",
+            )
+        })
+    }
+}
+
+impl Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(schema) = &self.schema {
+            write!(f, "{}.", Quoted(schema))?;
+        }
+        Quoted(&self.name).fmt(f)
+    }
+}
+
+/// The identifier that `text` begins with, and what follows it.
+fn identifier(text: &str) -> Option<(String, &str)> {
+    let (name, rest) = match text.strip_prefix('"') {
+        Some(mut rest) => {
+            let mut name = String::new();
+            loop {
+                let (part, after) = rest.split_once('"')?;
+                name.push_str(part);
+                match after.strip_prefix('"') {
+                    Some(after) => rest = after,
+                    None => break (name, after),
+                }
+                name.push('"');
+            }
+        }
+        None => {
+            let (name, rest) = word(text);
+            (name.to_ascii_lowercase(), rest)
+        }
+    };
+    (!name.is_empty() && !name.contains('\0')).then_some((name, rest))
+}
+
+fn word(text: &str) -> (&str, &str) {
+    let ends = |c: char| c.is_ascii() && !c.is_ascii_alphanumeric() && !"_$".contains(c);
+    text.split_at(text.find(ends).unwrap_or(text.len()))
+}
+
+/// The first word of a statement as it is written, past white space, comments and empty
+/// statements, and what follows that word. The word is empty if something else comes first.
+/// Block comments nest in PostgreSQL, and not in SQLite.
+pub(crate) fn leading_keyword(mut sql: &str, comments_nest: bool) -> (&str, &str) {
+    loop {
+        sql = sql.trim_start_matches(|c: char| c.is_ascii_whitespace() || c == ';');
+        if let Some(comment) = sql.strip_prefix("--") {
+            sql = comment.split_once('\n').map_or("", |(_, rest)| rest);
+        } else if let Some(comment) = sql.strip_prefix("/*") {
+            sql = past_block_comment(comment, comments_nest);
+        } else {
+            return word(sql);
+        }
+    }
+}
+
+fn past_block_comment(comment: &str, nests: bool) -> &str {
+    let (mut open, mut at) = (1_usize, 0);
+    while open > 0 {
+        match comment.as_bytes()[at..] {
+            [b'*', b'/', ..] => (open, at) = (open - 1, at + 2),
+            [b'/', b'*', ..] if nests => (open, at) = (open + 1, at + 2),
+            [_, ..] => at += 1,
+            [] => break,
+        }
+    }
+    &comment[at..]
+}
+
+/// What follows an insert of `fields` to make it an upsert on `key`, with a leading space.
+/// Nothing if there is no key.
+pub(crate) fn upsert_clause(fields: &[String], key: &[String]) -> String {
+    if key.is_empty() {
+        return String::new();
+    }
+    let updates: Vec<_> = (fields.iter().filter(|field| !key.contains(field)))
+        .map(|field| format!("{0} = excluded.{0}", Quoted(field)))
+        .collect();
+    let key = quoted_list(key);
+    match updates.is_empty() {
+        true => format!(" ON CONFLICT ({key}) DO NOTHING"),
+        false => format!(" ON CONFLICT ({key}) DO UPDATE SET {}", updates.join(", ")),
+    }
+}
+
+/// Checks that the fields of record `number`, counted from 1, can name columns, each once, and
+/// that they include the whole key.
+pub(crate) fn check_fields(number: u64, fields: &[String], key: &[String]) -> Result<()> {
+    let wrong = |name: &str, fault: &str| {
+        let name = name.escape_debug();
+        Err(refused(format!("record {number}: `{name}` {fault}")))
+    };
+    let mut seen = HashSet::with_capacity(fields.len());
+    for field in fields {
+        if field.is_empty() || field.contains('\0') {
+            return wrong(field, "cannot be the name of a column");
+        }
+        if !seen.insert(field) {
+            return wrong(field, "is given twice");
+        }
+    }
+    match key.iter().find(|column| !seen.contains(column)) {
+        Some(column) => wrong(column, "is part of the key, but the record lacks it"),
+        None => Ok(()),
+    }
+}
+
+/// An error that is the request's own fault.
+pub(crate) fn refused(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Request, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(names: &[&str]) -> Vec<String> {
+        names.iter().map(|&name| name.into()).collect()
+    }
+
+    #[test]
+    fn a_table_name_is_quoted_again_whatever_it_holds() {
+        for (what, sql) in [
+            (" Item\n", r#""item""#),
+            ("shop.größe_2", r#""shop"."größe_2""#),
+            (r#""My.Shop"."a""; --""#, r#""My.Shop"."a""; --""#),
+        ] {
+            assert_eq!(Table::parse(what).expect(what).to_string(), sql);
+        }
+    }
+
+    #[test]
+    fn anything_but_a_table_name_is_refused() {
+        for what in ["", "a b", "a;", "a.", "a.b.c", "\"a", "\"\"", "\"a\0\""] {
+            assert!(Table::parse(what).is_err(), "{what}");
+        }
+    }
+
+    #[test]
+    fn the_leading_keyword_lies_past_comments() {
+        let sql = "-- é\n ;/* é /* */ one */ two(";
+        assert_eq!(leading_keyword(sql, false), ("one", " */ two("));
+        assert_eq!(leading_keyword(sql, true), ("two", "("));
+        assert_eq!(leading_keyword("/* open é", true), ("", ""));
+    }
+
+    #[test]
+    fn an_upsert_updates_the_fields_outside_the_key() {
+        let (both, id) = (names(&["id", "n"]), names(&["id"]));
+        let update = r#" ON CONFLICT ("id") DO UPDATE SET "n" = excluded."n""#;
+        assert_eq!(upsert_clause(&both, &id), update);
+        assert_eq!(upsert_clause(&id, &id), r#" ON CONFLICT ("id") DO NOTHING"#);
+        assert_eq!(upsert_clause(&both, &[]), "");
+    }
+}

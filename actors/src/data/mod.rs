@@ -4,5 +4,6 @@ pub(crate) mod body;
 pub(crate) mod record;
 pub(crate) mod reply;
 pub(crate) mod request;
+mod serde;
 pub(crate) mod value;
 pub(crate) mod writer;
