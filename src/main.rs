@@ -1,6 +1,7 @@
 //! The `tollgate` command.
 
 mod cli;
+mod load;
 
 use std::process::ExitCode;
 

@@ -32,6 +32,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Load-test connection reuse
+    Load(Box<crate::load::Args>),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -56,6 +58,7 @@ pub fn main() -> ExitCode {
 
 async fn run(cli: Cli) -> Result<ExitCode, Failure> {
     match cli.command {
+        Command::Load(args) => crate::load::run(*args, &cli.settings).await,
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "tollgate", &mut io::stdout());
             Ok(ExitCode::SUCCESS)

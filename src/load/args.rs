@@ -1,0 +1,132 @@
+//! The flags of `tollgate load`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::RangedU64ValueParser;
+
+const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+
+const EXAMPLES: &str = "\
+Examples:
+  tollgate load
+  tollgate load postgres://app@localhost/orders --compare
+  tollgate load orders 'select * from item where id = $1' --args-from ids.jsonl
+  tollgate load redis://localhost 'incr hits' --put --requests 100000
+  tollgate load orders --rate 2000 --duration 30s --max-p99 20ms --json
+
+Exit status: 0 if the pooled run passes its gates, 1 if not, 2 for bad usage or settings.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A resource's name or a URL [default: a temporary SQLite database, with --compare]
+    pub(super) target: Option<String>,
+
+    /// A query or command, in the target's own language [default: a harmless ping]
+    pub(super) what: Option<String>,
+
+    /// An argument of WHAT; repeat for more
+    #[arg(long, value_name = "V", requires = "what", allow_hyphen_values = true)]
+    pub(super) arg: Vec<String>,
+
+    /// Take each request's arguments from a file: one JSON array per request, cycled
+    #[arg(long, value_name = "FILE", requires = "what", conflicts_with = "arg")]
+    pub(super) args_from: Option<PathBuf>,
+
+    /// Send WHAT as a write
+    #[arg(long, requires = "what")]
+    pub(super) put: bool,
+
+    /// How many callers make requests at once
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = up_to_a_million())]
+    #[arg(help_heading = "Load")]
+    pub(super) concurrency: usize,
+
+    /// Start requests for this long, such as 30s [default: 10s; 3s with no TARGET]
+    #[arg(long, value_name = "TIME", value_parser = some_time, help_heading = "Load")]
+    pub(super) duration: Option<Duration>,
+
+    /// Make exactly this many requests
+    #[arg(long, value_name = "N", value_parser = some_requests, conflicts_with = "duration")]
+    #[arg(help_heading = "Load")]
+    pub(super) requests: Option<u64>,
+
+    /// Start this many requests a second, and count latency from each one's intended start
+    #[arg(long, value_name = "N", value_parser = rate, help_heading = "Load")]
+    pub(super) rate: Option<f64>,
+
+    /// Run for this long first, without measuring
+    #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Load")]
+    pub(super) warmup: Option<Duration>,
+
+    /// Keep each request's connection leased for this much longer, such as 5ms
+    #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Load")]
+    pub(super) hold: Option<Duration>,
+
+    /// The most connections [default: the target's `max`, or 10]
+    #[arg(long, value_name = "N", value_parser = up_to_a_million(), help_heading = "Load")]
+    pub(super) max: Option<usize>,
+
+    /// Repeat the work with pooling off, and show both runs
+    #[arg(long, help_heading = "Output")]
+    pub(super) compare: bool,
+
+    /// Print the report as JSON
+    #[arg(long, help_heading = "Output")]
+    pub(super) json: bool,
+
+    /// Serve /metrics during the run, such as at 127.0.0.1:9464
+    #[arg(long, value_name = "ADDR", help_heading = "Output")]
+    pub(super) metrics: Option<String>,
+
+    #[command(flatten)]
+    pub(super) gates: Gates,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Gates {
+    /// Exit 1 if more requests than this fail
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Gates")]
+    pub(super) max_errors: u64,
+
+    /// Exit 1 if the 99th percentile of latency is above this, such as 20ms
+    #[arg(long, value_name = "TIME", value_parser = some_time, help_heading = "Gates")]
+    pub(super) max_p99: Option<Duration>,
+
+    /// Exit 1 if fewer requests than this succeed a second
+    #[arg(long, value_name = "N", value_parser = least_rate, help_heading = "Gates")]
+    pub(super) min_rate: Option<f64>,
+}
+
+fn up_to_a_million() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=1_000_000)
+}
+
+fn some_requests(text: &str) -> Result<u64, &'static str> {
+    let count = text.parse().ok().filter(|count| *count > 0);
+    count.ok_or("it must be a whole number above 0")
+}
+
+fn time(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(time) if time > LONGEST => Err("it must be at most 365 days".into()),
+        Ok(time) => Ok(time),
+        Err(_) => Err("it must be a time with its unit, such as 500ms, 5s or 10m".into()),
+    }
+}
+
+fn some_time(text: &str) -> Result<Duration, String> {
+    let some = Some(time(text)?).filter(|time| !time.is_zero());
+    some.ok_or_else(|| "it must be above 0".into())
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    let rate = text.parse().ok().filter(|n| (0.001..=1e9).contains(n));
+    rate.ok_or("it must be a number of requests a second, from 0.001 to 1000000000")
+}
+
+fn least_rate(text: &str) -> Result<f64, &'static str> {
+    let rate = text.parse().ok().filter(|n| (0.0..=f64::MAX).contains(n));
+    rate.ok_or("it must be a number of requests a second, 0 or more")
+}

@@ -1,0 +1,69 @@
+//! What the figures of a run do not say by themselves.
+
+use std::time::Duration;
+
+use super::drive::Load;
+use super::figures::{counted, time};
+use super::measure::Run;
+
+pub(super) fn about(run: &Run, load: Load) -> Vec<String> {
+    let (measured, pool) = (&run.measured, &run.pool);
+    let mut notes = Vec::new();
+    if run.interrupted {
+        let unfinished = counted(measured.unfinished, "unfinished request");
+        notes.push(format!(
+            "stopped by Ctrl-C; the figures leave out {unfinished}"
+        ));
+    }
+    if measured.not_started > 0 {
+        notes.push(format!(
+            "fell behind --rate, with {} never started; a request waits while all callers are \
+             busy (--concurrency is {})",
+            counted(measured.not_started, "request"),
+            load.callers
+        ));
+    }
+    let matters = |lateness: &Duration| *lateness > run.tally().latency(0.5) / 10;
+    if let Some(lateness) = run.tally().timer_lateness().filter(matters) {
+        notes.push(format!(
+            "latency counts from the intended start, so it includes the timer's lateness: {} on \
+             average",
+            time(lateness)
+        ));
+    }
+    // The pool retries a failed connect while its callers wait, so no request need have failed.
+    if let Some(error) = &pool.last_connect_error {
+        let failed = counted(pool.connect_errors, "connect");
+        notes.push(format!("{failed} failed, the last with: {error}"));
+        notes.extend(remedy(error).map(String::from));
+    }
+    notes
+}
+
+/// For the connect errors that are this machine's doing rather than the server's.
+fn remedy(error: &str) -> Option<&'static str> {
+    if error.contains("assign requested address") {
+        Some(
+            "this machine ran out of ephemeral ports, since a closed connection keeps its port \
+             for about a minute; wait that long, then use fewer --requests or a --rate",
+        )
+    } else if error.contains("Too many open files") {
+        Some("the open-file limit was reached; raise it with `ulimit -n`, or lower --max")
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn running_out_of_ports_is_recognised_from_the_systems_own_words() {
+        let error = std::io::Error::from_raw_os_error(99);
+        assert_eq!(error.kind(), std::io::ErrorKind::AddrNotAvailable);
+        let remedy = remedy(&format!("error connecting to server: {error}"));
+        assert!(remedy.is_some_and(|remedy| remedy.contains("ephemeral ports")));
+    }
+}

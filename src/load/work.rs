@@ -1,0 +1,75 @@
+//! What each request does.
+
+use std::time::Duration;
+
+use tollgate::{Broker, Request, Value};
+
+use super::{Args, arguments};
+use crate::cli::Failure;
+
+pub(super) struct Work {
+    action: Action,
+    /// The arguments of each request in turn. Never empty.
+    arguments: Vec<Box<[Value]>>,
+    hold: Duration,
+}
+
+enum Action {
+    Ping,
+    Get(&'static str),
+    Put(&'static str),
+}
+
+impl Work {
+    pub(super) fn new(args: &Args) -> Result<Self, Failure> {
+        // Leaked once, so that no request has to copy it.
+        let action = match args.what.clone().map(|what| &*what.leak()) {
+            None => Action::Ping,
+            Some(what) if args.put => Action::Put(what),
+            Some(what) => Action::Get(what),
+        };
+        let arguments = match &args.args_from {
+            Some(path) => arguments::read(path).map_err(|cause| {
+                Failure::usage(format!("--args-from {}: {cause}", path.display()))
+            })?,
+            None => vec![args.arg.iter().map(Value::from).collect()],
+        };
+        Ok(Self {
+            action,
+            arguments,
+            hold: args.hold.unwrap_or_default(),
+        })
+    }
+
+    /// What the requests are called. Their text is never shown: it may hold a secret.
+    pub(super) fn noun(&self) -> &'static str {
+        match self.action {
+            Action::Ping => "Pings",
+            Action::Get(_) => "Gets",
+            Action::Put(_) => "Puts",
+        }
+    }
+
+    /// Makes the `nth` request and reads its reply to the end.
+    pub(super) async fn run(
+        &self,
+        broker: &Broker,
+        target: &str,
+        nth: u64,
+    ) -> tollgate::Result<()> {
+        let request = |what: &'static str| {
+            let arguments = &self.arguments[(nth % self.arguments.len() as u64) as usize];
+            let request = Request::new(what).hold(self.hold);
+            request.args(arguments.iter().cloned())
+        };
+        let mut reply = match self.action {
+            Action::Ping => return broker.ping_holding(target, self.hold).await,
+            Action::Get(what) => broker.get(target, request(what)).await?,
+            Action::Put(what) => broker.put(target, request(what)).await?,
+        };
+        while let Some(item) = reply.next().await {
+            item?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! Bad usage exits 2 and names the cause.
+
+use std::net::TcpListener;
+
+use crate::command::{Load, SQLITE, load};
+
+#[tokio::test]
+async fn a_bad_flag_is_refused_with_its_cause() {
+    for (flags, cause) in [
+        ("--concurrency 0", "1..=1000000"),
+        ("--max 1000001", "1..=1000000"),
+        ("--requests 0", "above 0"),
+        ("--duration 0s", "above 0"),
+        ("--duration 5", "with its unit"),
+        ("--hold 2years", "at most 365 days"),
+        ("--rate 0", "requests a second"),
+        ("--rate NaN", "requests a second"),
+        ("--min-rate inf", "requests a second"),
+        ("--duration 1s --requests 5", "cannot be used with"),
+        ("--put", "<WHAT>"),
+        ("--arg 1", "<WHAT>"),
+        ("what --arg 1 --args-from file", "cannot be used with"),
+        (
+            "what --args-from missing.jsonl",
+            "missing.jsonl: No such file",
+        ),
+        ("--metrics 9464", "HOST:PORT"),
+    ] {
+        let ended = load(&[SQLITE], flags).await;
+        assert_eq!(ended.exits(2).tells(cause).stdout, "");
+    }
+}
+
+#[tokio::test]
+async fn a_bad_target_is_refused_without_its_password() {
+    let settings = format!("[resources.orders]\nurl = '{SQLITE}'\nmin = 3");
+    let load = Load::new().file("tollgate.toml", settings);
+    for (words, cause) in [
+        ("order", "did you mean `orders`"),
+        ("orders --max 2", "`min` (3) is above `max` (2)"),
+        ("postgress://app:marker@host.invalid/db", "postgress"),
+        ("postgres://app:marker@x@host.invalid/db", "ambiguous"),
+    ] {
+        load.run(&[], words)
+            .await
+            .exits(2)
+            .tells(cause)
+            .hides("marker");
+    }
+}
+
+#[tokio::test]
+async fn a_taken_metrics_address_is_named() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap().to_string();
+    let ended = load(&["--metrics", &address], "").await;
+    ended.exits(2).tells(&address).tells("in use");
+}

@@ -1,0 +1,5 @@
+//! `tollgate::prometheus`, as a scraper sees it.
+
+mod fixture;
+mod scrape;
+mod server;
