@@ -43,7 +43,9 @@ macro_rules! built_in {
     };
 }
 
-built_in! {}
+built_in! {
+    "sqlite" => crate::sqlite::Sqlite,
+}
 
 /// A later type outranks an earlier one, as in the broker.
 #[derive(Clone, Debug)]

@@ -1,1 +1,141 @@
-//! SQLite.
+//! SQLite, compiled into the program.
+//!
+//! ```
+//! use tollgate::{Broker, Record, Request, Resource, sqlite::Sqlite};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), tollgate::BoxError> {
+//! let broker = Broker::builder()
+//!     .adapter(Sqlite::default())
+//!     .resource("shop", Resource::new("sqlite::memory:"))
+//!     .start()
+//!     .await?;
+//!
+//! broker.put("shop", "create table item (id integer primary key, name text)").await?;
+//! let bolt = Record::new().with("id", 7).with("name", "bolt");
+//! broker.put("shop", Request::new("item").body(bolt)).await?;
+//!
+//! let lease = broker.pool::<Sqlite>("shop").await?.lease().await?;
+//! let name: String = lease
+//!     .call(|connection| connection.query_one("select name from item", [], |row| row.get(0)))
+//!     .await?;
+//! assert_eq!(name, "bolt");
+//! # Ok(()) }
+//! ```
+
+mod column;
+mod connection;
+mod control;
+mod database;
+mod error;
+mod insert;
+mod number;
+mod params;
+mod statement;
+mod value;
+
+/// The driver, in the version whose connection [`Connection::call`] lends.
+pub use rusqlite;
+
+pub use self::connection::Connection;
+pub use self::params::Params;
+use super::sql::refused;
+use crate::adapter::{Address, BoxFuture, Condition, ConnectContext, Get, Put, ReplyWriter};
+use crate::{Adapter, BoxError, ErrorKind, Request};
+
+/// The adapter for `sqlite:` URLs.
+///
+/// A connection is dirty while a call is unfinished or a transaction is open, and after `ATTACH`,
+/// `DETACH`, a `PRAGMA` that sets something or a change to the temporary schema, whether through
+/// a lease, a get or a put. A reset opens the database anew.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Sqlite;
+
+impl Adapter for Sqlite {
+    const NAME: &'static str = "sqlite";
+
+    type Params = Params;
+    type Connection = Connection;
+
+    fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
+        Ok(Params::parse(address.url())?)
+    }
+
+    async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {
+        Ok(Connection::open(context.params().clone(), context.factory()).await?)
+    }
+
+    async fn ping(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        Ok(connection
+            .submit(|driver, _| database::ping(driver))
+            .await?)
+    }
+
+    async fn disconnect(&self, mut connection: Connection) {
+        connection.close().await;
+    }
+
+    async fn reset(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        Ok(connection.reopen().await?)
+    }
+
+    async fn execute(&self, connection: &mut Connection, statement: &str) -> Result<(), BoxError> {
+        Ok(statement::execute(connection, statement).await?)
+    }
+
+    fn mark_clean(&self, connection: &mut Connection) {
+        connection.control.mark_clean();
+    }
+
+    #[inline]
+    fn inspect(&self, connection: &mut Connection) -> Condition {
+        connection.control.condition()
+    }
+
+    fn classify(&self, error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {
+        error.downcast_ref().map(error::kind)
+    }
+
+    async fn server_version(&self, _: &mut Connection) -> Result<Option<String>, BoxError> {
+        Ok(Some(format!("SQLite {}", rusqlite::version())))
+    }
+
+    fn as_get(&self) -> Option<&dyn Get<Connection>> {
+        Some(self)
+    }
+
+    fn as_put(&self) -> Option<&dyn Put<Connection>> {
+        Some(self)
+    }
+}
+
+impl Get<Connection> for Sqlite {
+    fn get<'a>(
+        &'a self,
+        connection: &'a mut Connection,
+        request: &'a mut Request,
+        reply: &'a ReplyWriter,
+    ) -> BoxFuture<'a, Result<(), BoxError>> {
+        Box::pin(async { Ok(statement::run(connection, request, reply, None).await?) })
+    }
+}
+
+impl Put<Connection> for Sqlite {
+    fn put<'a>(
+        &'a self,
+        connection: &'a mut Connection,
+        request: &'a mut Request,
+        reply: &'a ReplyWriter,
+    ) -> BoxFuture<'a, Result<(), BoxError>> {
+        Box::pin(async {
+            if let Some(body) = request.take_body() {
+                return Ok(insert::run(connection, request, body, reply).await?);
+            }
+            if !request.key_columns().is_empty() {
+                return Err(refused("a key is for a put of records, and there are none").into());
+            }
+            let turn = connection.turn().await?;
+            Ok(statement::run(connection, request, reply, Some(turn)).await?)
+        })
+    }
+}

@@ -1,0 +1,115 @@
+//! What a column's declared type says. SQLite takes only an affinity from it; the words also tell
+//! what the values mean.
+
+use crate::adapters::sql::Table;
+
+/// What SQLite does to a value as it stores it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Affinity {
+    /// Nothing.
+    None,
+    /// Turns numbers into text.
+    Text,
+    /// Turns integers, and text that reads as a number, into floats.
+    Real,
+    /// Turns text that reads as a number into one, and whole floats into integers.
+    Numeric,
+}
+
+impl Affinity {
+    /// SQLite's own rules, in their order.
+    fn of(declared: &str) -> Self {
+        let declared = declared.to_ascii_uppercase();
+        let has = |parts: &[&str]| parts.iter().any(|part| declared.contains(part));
+        if has(&["INT"]) {
+            Self::Numeric
+        } else if has(&["CHAR", "CLOB", "TEXT"]) {
+            Self::Text
+        } else if has(&["BLOB"]) || declared.is_empty() {
+            Self::None
+        } else if has(&["REAL", "FLOA", "DOUB"]) {
+            Self::Real
+        } else {
+            Self::Numeric
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Meaning {
+    Integer,
+    Float,
+    Decimal,
+    Bool,
+    Time,
+    Binary,
+    Other,
+}
+
+impl Meaning {
+    /// By whole words, since `POINT` is no integer and `VALIDATED` no date.
+    pub(super) fn of(declared: &str) -> Self {
+        let declared = declared.to_ascii_uppercase();
+        let mut words = declared.split(|letter: char| !letter.is_ascii_alphabetic());
+        let meaning = words.find_map(|word| match word {
+            "INT" | "INTEGER" | "TINYINT" | "SMALLINT" | "MEDIUMINT" | "BIGINT" => {
+                Some(Self::Integer)
+            }
+            "REAL" | "FLOAT" | "DOUBLE" => Some(Self::Float),
+            "DECIMAL" | "NUMERIC" => Some(Self::Decimal),
+            "BOOL" | "BOOLEAN" => Some(Self::Bool),
+            "DATE" | "DATETIME" | "TIME" | "TIMETZ" | "TIMESTAMP" | "TIMESTAMPTZ" => {
+                Some(Self::Time)
+            }
+            "BLOB" | "TINYBLOB" | "MEDIUMBLOB" | "LONGBLOB" | "BINARY" | "VARBINARY" | "BYTEA" => {
+                Some(Self::Binary)
+            }
+            _ => None,
+        });
+        meaning.unwrap_or(Self::Other)
+    }
+}
+
+/// A column that records are put into.
+pub(super) struct Column {
+    pub(super) name: String,
+    pub(super) declared: String,
+    pub(super) affinity: Affinity,
+    pub(super) meaning: Meaning,
+    /// A get shows it, but SQLite computes it and lets nobody write it.
+    pub(super) generated: bool,
+}
+
+impl Column {
+    /// None if there is no such table.
+    pub(super) fn all_of(
+        driver: &rusqlite::Connection,
+        table: &Table,
+    ) -> rusqlite::Result<Vec<Self>> {
+        let sql = "SELECT name, type, hidden IN (2, 3) FROM pragma_table_xinfo(?1, ?2)";
+        let mut statement = driver.prepare_cached(sql)?;
+        let columns = statement.query_map((&table.name, &table.schema), |row| {
+            let declared: String = row.get(1)?;
+            let affinity = match declared.eq_ignore_ascii_case("ANY") && is_strict(driver, table)? {
+                true => Affinity::None,
+                false => Affinity::of(&declared),
+            };
+            Ok(Self {
+                name: row.get(0)?,
+                affinity,
+                meaning: Meaning::of(&declared),
+                declared,
+                generated: row.get(2)?,
+            })
+        });
+        columns?.collect()
+    }
+}
+
+fn is_strict(driver: &rusqlite::Connection, table: &Table) -> rusqlite::Result<bool> {
+    // A bare name means the temporary table, if there is one.
+    let sql = "SELECT strict FROM pragma_table_list(?1) \
+               WHERE ?2 IS NULL OR schema = ?2 COLLATE NOCASE ORDER BY schema <> 'temp'";
+    let mut statement = driver.prepare_cached(sql)?;
+    statement.query_row((&table.name, &table.schema), |row| row.get(0))
+}

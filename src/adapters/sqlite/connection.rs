@@ -1,0 +1,191 @@
+//! A connection is a thread that owns the driver and runs calls in order.
+//!
+//! It is not one of Tokio's blocking threads. A reply that nobody reads or a wait for a lock would
+//! keep such a thread from the rest of the program, and keep the runtime from ending.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::pin::Pin;
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Poll, ready};
+use std::thread;
+use std::time::Duration;
+
+use tokio::sync::{OwnedMutexGuard, oneshot};
+use tokio::time::{Instant, timeout};
+
+use super::control::Control;
+use super::database::Database;
+use super::error::{LOCKED, convert};
+use super::params::Params;
+use crate::{Error, ErrorKind, Result};
+
+type Job = Box<dyn FnOnce(&mut rusqlite::Connection, &Arc<Control>) + Send>;
+
+/// What a lease of a SQLite pool derefs to.
+pub struct Connection {
+    /// `None` from the start of a close.
+    jobs: Option<mpsc::Sender<Job>>,
+    /// Its sender is dropped once the database is closed. `None` from the end of a close.
+    closed: Option<oneshot::Receiver<()>>,
+    pub(super) control: Arc<Control>,
+    params: Params,
+    database: Arc<Database>,
+}
+
+impl Connection {
+    /// Runs `work` with the driver's own connection, on a thread where it may block.
+    ///
+    /// [`transaction`](rusqlite::Connection::transaction) takes the write lock at once, waiting
+    /// for it if need be, so transactions that read and then write take turns.
+    ///
+    /// Tollgate uses the authorizer, the commit hook and the busy and progress handlers. After
+    /// replacing one, or changing anything else by other means than SQL, call
+    /// [`mark_dirty`](crate::Lease::mark_dirty).
+    ///
+    /// # Panics
+    ///
+    /// A panic in `work` goes on in the caller, and makes the connection dirty.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future interrupts the running statement and refuses any further commit by
+    /// `work`. SQLite may then roll back a transaction that an earlier call began.
+    pub async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut rusqlite::Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> rusqlite::Result<T> {
+        self.submit(|driver, _| work(driver)).await
+    }
+
+    pub(super) async fn open(params: Params, database: Arc<Database>) -> Result<Self> {
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let (report, opened) = oneshot::channel();
+        let (alive, closed) = oneshot::channel();
+        let (place, shared) = (params.clone(), database.clone());
+        let serve = move || {
+            let attached = shared.open(&place).and_then(|mut driver| {
+                let control = Control::attach(&mut driver).map_err(convert)?;
+                Ok((driver, control))
+            });
+            match attached {
+                Ok((mut driver, control)) => {
+                    let _ = report.send(Ok(control.clone()));
+                    queue.iter().for_each(|job| job(&mut driver, &control));
+                }
+                Err(error) => drop(report.send(Err(error))),
+            }
+            drop((shared, alive));
+        };
+        let no_thread = |cause: &dyn fmt::Display| {
+            let message = format!("cannot start the connection's thread: {cause}");
+            Error::new(ErrorKind::Connection, message)
+        };
+        let builder = thread::Builder::new().name("tollgate-sqlite".into());
+        builder.spawn(serve).map_err(|error| no_thread(&error))?;
+        Ok(Self {
+            control: opened.await.map_err(|error| no_thread(&error))??,
+            jobs: Some(jobs),
+            closed: Some(closed),
+            params,
+            database,
+        })
+    }
+
+    /// Waits for a cancelled call to end, and for SQLite to roll back and let go of its locks.
+    pub(super) async fn close(&mut self) {
+        self.jobs = None;
+        if let Some(closed) = &mut self.closed {
+            let _ = closed.await;
+            self.closed = None;
+        }
+    }
+
+    /// SQLite has no statement that clears a connection's state.
+    pub(super) async fn reopen(&mut self) -> Result<()> {
+        self.close().await;
+        *self = Self::open(self.params.clone(), self.database.clone()).await?;
+        Ok(())
+    }
+
+    /// Queues `work` at once.
+    pub(super) fn submit<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut rusqlite::Connection, &Arc<Control>) -> T + Send + 'static,
+    ) -> Call<'_, T> {
+        let (answer, outcome) = oneshot::channel();
+        let number = self.control.queued();
+        let job: Job = Box::new(move |driver, control| {
+            control.begin(number);
+            let wanted = !answer.is_closed();
+            let outcome = wanted.then(|| catch_unwind(AssertUnwindSafe(|| work(driver, control))));
+            // Before the answer, so that a lease dropped straight after it is judged rightly.
+            control.end(driver, matches!(outcome, Some(Err(_))));
+            if let Some(outcome) = outcome {
+                let _ = answer.send(outcome);
+            }
+        });
+        if let Some(jobs) = &self.jobs {
+            let _ = jobs.send(job);
+        }
+        Call {
+            control: &self.control,
+            number: Some(number),
+            outcome,
+        }
+    }
+
+    /// Waits for the pool's earlier puts.
+    pub(super) async fn turn(&self) -> Result<Turn> {
+        let (began, limit) = (Instant::now(), self.control.busy_timeout());
+        match timeout(limit, self.database.writing.clone().lock_owned()).await {
+            Ok(guard) => Ok(Turn {
+                _guard: guard,
+                patience: limit.saturating_sub(began.elapsed()),
+            }),
+            Err(_) => Err(Error::new(ErrorKind::Timeout, LOCKED)),
+        }
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Connection").field(&self.params).finish()
+    }
+}
+
+/// The right to be the pool's one running put.
+pub(super) struct Turn {
+    _guard: OwnedMutexGuard<()>,
+    /// What the wait for it has left of the busy timeout.
+    pub(super) patience: Duration,
+}
+
+/// The outcome of submitted work. Dropping it early cancels the work.
+pub(super) struct Call<'a, T> {
+    control: &'a Control,
+    /// `None` once the outcome has come.
+    number: Option<u64>,
+    outcome: oneshot::Receiver<thread::Result<T>>,
+}
+
+impl<T> Future for Call<'_, T> {
+    type Output = T;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
+        let outcome = ready!(Pin::new(&mut self.outcome).poll(cx));
+        self.number = None;
+        let outcome = outcome.expect("only a panic ends the thread of an open connection");
+        Poll::Ready(outcome.unwrap_or_else(|panic| resume_unwind(panic)))
+    }
+}
+
+impl<T> Drop for Call<'_, T> {
+    fn drop(&mut self) {
+        if let Some(number) = self.number {
+            // In this order: work that begins too late to be cancelled sees that it is unwanted.
+            self.outcome.close();
+            self.control.cancel(number);
+        }
+    }
+}

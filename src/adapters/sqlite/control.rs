@@ -1,0 +1,203 @@
+//! What a connection's thread and its holder share: cancelling, waiting for locks, and whether
+//! the connection is clean.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
+use rusqlite::{InterruptHandle, ffi};
+
+use crate::adapter::Condition;
+
+/// Below the default `request_timeout`, so that the error can name the lock.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How many of SQLite's instructions run between two looks at `cancelled`.
+const STEPS: i32 = 1000;
+
+/// The pragmas whose argument says what to look at, and sets nothing.
+const INQUIRIES: &[&str] = &[
+    "foreign_key_check",
+    "foreign_key_list",
+    "index_info",
+    "index_list",
+    "index_xinfo",
+    "integrity_check",
+    "quick_check",
+    "table_info",
+    "table_list",
+    "table_xinfo",
+];
+
+pub(super) struct Control {
+    interrupt: InterruptHandle,
+    state: Mutex<State>,
+    /// Calls are numbered from 1. All have ended when these two are equal.
+    queued: AtomicU64,
+    ended: AtomicU64,
+    /// Whether the running call is cancelled. An interrupt alone is lost between statements.
+    cancelled: AtomicBool,
+    /// Whether the latest call left a transaction or a statement open.
+    open: AtomicBool,
+    /// Whether the connection's state has changed since it was marked clean.
+    changed: AtomicBool,
+}
+
+#[derive(Default)]
+struct State {
+    running: Option<u64>,
+    /// Whether the running call has prepared a statement that changes the connection's state.
+    changing: bool,
+    /// How long the running call waits for a lock, if not for the whole busy timeout.
+    patience: Option<Duration>,
+    /// Set by `PRAGMA busy_timeout`, which also puts SQLite's busy handler in the place of ours.
+    own_timeout: Option<Duration>,
+}
+
+impl Control {
+    pub(super) fn attach(driver: &mut rusqlite::Connection) -> rusqlite::Result<Arc<Self>> {
+        let control = Arc::new(Self {
+            interrupt: driver.get_interrupt_handle(),
+            state: Mutex::default(),
+            queued: AtomicU64::new(0),
+            ended: AtomicU64::new(0),
+            cancelled: AtomicBool::new(false),
+            open: AtomicBool::new(false),
+            changed: AtomicBool::new(false),
+        });
+        let [progress, commit, watcher] = [(); 3].map(|()| control.clone());
+        driver.progress_handler(STEPS, Some(move || progress.cancelled.load(SeqCst)))?;
+        driver.commit_hook(Some(move || commit.cancelled.load(SeqCst)))?;
+        driver.authorizer(Some(move |context: AuthContext<'_>| {
+            watcher.watch(&context);
+            Authorization::Allow
+        }))?;
+        control.handle_busy(driver)?;
+        Ok(control)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn queued(&self) -> u64 {
+        self.queued.fetch_add(1, SeqCst) + 1
+    }
+
+    pub(super) fn begin(&self, call: u64) {
+        self.state().running = Some(call);
+    }
+
+    pub(super) fn cancel(&self, call: u64) {
+        let state = self.state();
+        if state.running == Some(call) {
+            self.cancelled.store(true, SeqCst);
+            self.interrupt.interrupt();
+        }
+    }
+
+    pub(super) fn end(&self, driver: &rusqlite::Connection, panicked: bool) {
+        let changing = {
+            let mut state = self.state();
+            (state.running, state.patience) = (None, None);
+            std::mem::take(&mut state.changing)
+        };
+        if changing || panicked {
+            self.changed.store(true, SeqCst);
+            // The authorizer would not see a cached statement run again.
+            driver.flush_prepared_statement_cache();
+        }
+        let open = !driver.is_autocommit() || driver.is_busy();
+        self.open.store(open, SeqCst);
+        self.cancelled.store(false, SeqCst);
+        self.ended.fetch_add(1, SeqCst);
+    }
+
+    pub(super) fn mark_clean(&self) {
+        self.changed.store(false, SeqCst);
+    }
+
+    #[inline]
+    pub(super) fn condition(&self) -> Condition {
+        let unfinished = self.ended.load(SeqCst) != self.queued.load(SeqCst);
+        match unfinished || self.open.load(SeqCst) || self.changed.load(SeqCst) {
+            true => Condition::Dirty,
+            false => Condition::Clean,
+        }
+    }
+
+    /// Sees each part of each statement as SQLite prepares it.
+    fn watch(&self, context: &AuthContext<'_>) {
+        let changes = match context.action {
+            AuthAction::Read { .. } => false,
+            AuthAction::Pragma {
+                pragma_name: name,
+                pragma_value: Some(value),
+            } => {
+                if name.eq_ignore_ascii_case("busy_timeout") {
+                    let millis = value.parse::<i32>().map_or(0, |millis| millis.max(0));
+                    self.state().own_timeout = Some(Duration::from_millis(millis as u64));
+                }
+                !INQUIRIES.iter().any(|one| one.eq_ignore_ascii_case(name))
+            }
+            AuthAction::Attach { .. } | AuthAction::Detach { .. } => true,
+            // The same, with a name that is not a literal.
+            AuthAction::Unknown { code, .. } => {
+                matches!(code, ffi::SQLITE_ATTACH | ffi::SQLITE_DETACH)
+            }
+            AuthAction::CreateTempTrigger { .. } => true,
+            _ => context.database_name == Some("temp"),
+        };
+        if changes {
+            self.state().changing = true;
+        }
+    }
+
+    pub(super) fn busy_timeout(&self) -> Duration {
+        self.state().own_timeout.unwrap_or(BUSY_TIMEOUT)
+    }
+
+    /// Holds until the running call ends.
+    pub(super) fn set_patience(&self, patience: Duration) {
+        self.state().patience = Some(patience);
+    }
+
+    /// Runs `work` under our busy handler, which alone heeds [`set_patience`](Self::set_patience).
+    pub(super) fn with_our_handler<T>(
+        self: &Arc<Self>,
+        driver: &mut rusqlite::Connection,
+        work: impl FnOnce(&mut rusqlite::Connection) -> T,
+    ) -> rusqlite::Result<T> {
+        let Some(own_timeout) = self.state().own_timeout else {
+            return Ok(work(driver));
+        };
+        self.handle_busy(driver)?;
+        let outcome = work(driver);
+        driver.busy_timeout(own_timeout)?;
+        Ok(outcome)
+    }
+
+    /// Unlike SQLite's handler, this one gives up when its call is cancelled.
+    fn handle_busy(self: &Arc<Self>, driver: &mut rusqlite::Connection) -> rusqlite::Result<()> {
+        let (control, mut since) = (self.clone(), Instant::now());
+        driver.busy_handler(Some(move |tries: i32| {
+            if tries == 0 {
+                since = Instant::now();
+            }
+            control.pause(since, tries)
+        }))
+    }
+
+    /// Sleeps before another try for a lock, or says that there is to be none.
+    pub(super) fn pause(&self, since: Instant, tries: i32) -> bool {
+        let patience = self.state().patience;
+        let patience = patience.unwrap_or_else(|| self.busy_timeout());
+        let again = !self.cancelled.load(SeqCst) && since.elapsed() < patience;
+        if again {
+            std::thread::sleep(Duration::from_micros(50 << tries.clamp(0, 6)));
+        }
+        again
+    }
+}

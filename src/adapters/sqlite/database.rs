@@ -1,0 +1,122 @@
+//! Opening the database, and what the connections of one pool share. All of this blocks.
+
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior};
+
+use super::error::convert;
+use super::params::{Mode, Params};
+use crate::{Error, ErrorKind, Result};
+
+/// How many prepared statements a connection keeps.
+const CACHED_STATEMENTS: usize = 64;
+
+/// One pool's factory.
+#[derive(Default)]
+pub(super) struct Database {
+    /// SQLite frees a database in memory with its last connection. This one does nothing else.
+    keeper: Mutex<Option<rusqlite::Connection>>,
+    /// Puts queue here. SQLite's own lock can only be polled, which lets a writer starve.
+    pub(super) writing: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Database {
+    /// The caller keeps `self` until the connection is closed.
+    pub(super) fn open(self: &Arc<Self>, params: &Params) -> Result<rusqlite::Connection> {
+        let mut driver = match params.mode {
+            Mode::Memory => self.open_memory().map_err(convert)?,
+            _ => open_file(params).map_err(|error| explain(params, error))?,
+        };
+        driver.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+        // A deferred transaction that has read cannot wait for the write lock: it just fails.
+        driver.set_transaction_behavior(TransactionBehavior::Immediate);
+        Ok(driver)
+    }
+
+    /// The `memdb` VFS locks as a file does. A shared cache would fail a second writer at once.
+    fn open_memory(self: &Arc<Self>) -> rusqlite::Result<rusqlite::Connection> {
+        // Names are process-wide, and so is the address.
+        let name = format!("/tollgate-{:p}", Arc::as_ptr(self));
+        let flags = OpenFlags::default();
+        let open = || rusqlite::Connection::open_with_flags_and_vfs(&name, flags, "memdb");
+        let mut keeper = self.keeper.lock().unwrap_or_else(PoisonError::into_inner);
+        if keeper.is_none() {
+            *keeper = Some(open()?);
+        }
+        open()
+    }
+}
+
+fn open_file(params: &Params) -> rusqlite::Result<rusqlite::Connection> {
+    let access = match params.mode {
+        Mode::ReadOnly => OpenFlags::SQLITE_OPEN_READ_ONLY,
+        Mode::Create => OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE,
+        _ => OpenFlags::SQLITE_OPEN_READ_WRITE,
+    };
+    let flags = access | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let driver = rusqlite::Connection::open_with_flags(&params.path, flags)?;
+    // Opening reads nothing, so it would accept any file. One that is locked is a database.
+    driver.busy_timeout(Duration::ZERO)?;
+    match driver.execute_batch("PRAGMA schema_version") {
+        Err(error) if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) => Err(error),
+        _ => Ok(driver),
+    }
+}
+
+/// SQLite says "unable to open database file" whatever the cause.
+fn explain(params: &Params, error: rusqlite::Error) -> Error {
+    let (kind, cause) = match error.sqlite_error_code() {
+        Some(ErrorCode::CannotOpen) => why_not(&params.path, params.mode),
+        Some(ErrorCode::NotADatabase) => (
+            ErrorKind::Settings,
+            "it is not a SQLite database, or it is encrypted".to_owned(),
+        ),
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::ReadOnly) => {
+            (ErrorKind::Settings, error.to_string())
+        }
+        _ => (ErrorKind::Connection, error.to_string()),
+    };
+    let message = format!("cannot open {:?}: {cause}", params.path);
+    Error::new(kind, message).with_source(error)
+}
+
+/// It must not open the file: closing it again would drop every lock that this process has on it.
+fn why_not(path: &Path, mode: Mode) -> (ErrorKind, String) {
+    use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+
+    let folder = path.parent().unwrap_or(path).read_dir();
+    let cause = match (folder.map_err(|e| (e.kind(), e)), path.try_exists()) {
+        (Err((NotFound | NotADirectory, _)), _) => {
+            "its folder does not exist; `?mode=rwc` creates a file, but no folder"
+        }
+        (Err((kind, error)), _) if kind != PermissionDenied => {
+            return (ErrorKind::Connection, error.to_string());
+        }
+        (_, Err(error)) => return (ErrorKind::Settings, error.to_string()),
+        (_, Ok(false)) if mode == Mode::Create => {
+            "the file cannot be created; check the permissions of its folder"
+        }
+        (_, Ok(false)) => "the file does not exist; add `?mode=rwc` to the URL to create it",
+        (_, Ok(true)) if path.is_dir() => "it is a folder",
+        (_, Ok(true)) => "check the permissions of the file and its folder",
+    };
+    (ErrorKind::Settings, cause.to_owned())
+}
+
+/// Takes no lock, so a long write elsewhere does not make a sound connection look dead.
+pub(super) fn ping(driver: &rusqlite::Connection) -> Result<()> {
+    #[cfg(unix)]
+    {
+        let mut moved = 0;
+        let ask = rusqlite::FileControl::HasMoved(&mut moved);
+        // It fails for a database in memory, which cannot move.
+        if driver.file_control(None::<&str>, ask).is_ok() && moved != 0 {
+            return Err(Error::new(ErrorKind::Connection, super::error::MOVED));
+        }
+    }
+    let mut statement = driver.prepare_cached("SELECT 1").map_err(convert)?;
+    statement.exists([]).map(drop).map_err(convert)
+}

@@ -1,0 +1,219 @@
+//! A put of records: one transaction, fed in batches.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::future::{Either, select};
+use rusqlite::{CachedStatement, TransactionBehavior};
+use tokio::sync::mpsc;
+
+use super::column::Column;
+use super::connection::Connection;
+use super::control::Control;
+use super::error::{convert, convert_in};
+use super::value::{self, BATCH_BYTES};
+use crate::adapter::ReplyWriter;
+use crate::adapters::sql::{Table, check_fields, quoted_list, refused, upsert_clause};
+use crate::{Body, Columns, Item, Record, Request, Result};
+
+struct Batch {
+    records: Vec<Record>,
+    /// Only this commits. A feed that just stops has failed or been cancelled.
+    last: bool,
+}
+
+pub(super) async fn run(
+    connection: &Connection,
+    request: &Request,
+    mut body: Body,
+    reply: &ReplyWriter,
+) -> Result<()> {
+    let (table, key) = (
+        Table::parse(request.what())?,
+        request.key_columns().to_vec(),
+    );
+    if !request.arguments().is_empty() {
+        return Err(refused("a put of records takes no arguments"));
+    }
+    // Read before the lock is taken, so that a small put never holds it while its body is slow.
+    let first = next_batch(&mut body).await?;
+    let mut ended = first.last;
+    let turn = connection.turn().await?;
+    let (sender, mut receiver) = mpsc::channel(1);
+    let call = connection.submit(move |driver, control| {
+        let batches = std::iter::once(first).chain(std::iter::from_fn(|| receiver.blocking_recv()));
+        control.set_patience(turn.patience);
+        let outcome = control.with_our_handler(driver, |driver| {
+            store(driver, control, &table, &key, batches)
+        });
+        drop(turn);
+        outcome.map_err(convert)?
+    });
+    let feed = pin!(async move {
+        while !ended {
+            let batch = next_batch(&mut body).await?;
+            ended = batch.last;
+            ended |= sender.send(batch).await.is_err();
+        }
+        Result::<()>::Ok(())
+    });
+    let rows = match select(call, feed).await {
+        Either::Left((stored, _)) => stored?,
+        Either::Right((fed, call)) => {
+            // Even when the body failed: its error is returned only after the rollback.
+            let stored = call.await;
+            fed.and(stored)?
+        }
+    };
+    reply.set_rows_affected(rows);
+    Ok(())
+}
+
+async fn next_batch(body: &mut Body) -> Result<Batch> {
+    let (mut records, mut weight, mut last) = (Vec::new(), 0, false);
+    while weight < BATCH_BYTES && !last {
+        match body.next().await.transpose()? {
+            Some(Item::Record(record)) => {
+                weight += value::weight(record.values());
+                records.push(record);
+            }
+            Some(_) => {
+                return Err(refused(
+                    "a table takes records, not bytes; pass bytes as a field or as an argument",
+                ));
+            }
+            None => last = true,
+        }
+    }
+    Ok(Batch { records, last })
+}
+
+fn store(
+    driver: &mut rusqlite::Connection,
+    control: &Control,
+    table: &Table,
+    key: &[String],
+    batches: impl Iterator<Item = Batch>,
+) -> Result<u64> {
+    let transaction = driver.transaction_with_behavior(TransactionBehavior::Immediate);
+    let transaction = transaction.map_err(convert)?;
+    // With the write lock held, SQLite waits only to spill its cache past a reader, and does
+    // without if it may not wait. That reader may be the very get that feeds this put.
+    control.set_patience(Duration::ZERO);
+    let target = Target::look_up(&transaction, table, key)?;
+    let (mut insert, mut number, mut rows) = (None::<Insert<'_>>, 0, 0);
+    for batch in batches {
+        for record in &batch.records {
+            number += 1;
+            let fitting = insert.take().filter(|one| one.fields == *record.columns());
+            let fitting = match fitting {
+                Some(fitting) => fitting,
+                None => target.prepare(&transaction, number, record.columns())?,
+            };
+            rows += insert.insert(fitting).run(number, record)?;
+        }
+        if batch.last {
+            drop(insert);
+            control.set_patience(control.busy_timeout());
+            return transaction.commit().map(|()| rows).map_err(convert);
+        }
+    }
+    Err(refused("the records broke off before their end"))
+}
+
+struct Target<'a> {
+    table: &'a Table,
+    columns: Vec<Column>,
+    /// By name in lower case, since SQLite ignores the case of ASCII letters.
+    places: HashMap<String, usize>,
+    /// As the table spells it.
+    key: Vec<String>,
+}
+
+impl<'a> Target<'a> {
+    fn look_up(driver: &rusqlite::Connection, table: &'a Table, key: &[String]) -> Result<Self> {
+        let columns = Column::all_of(driver, table).map_err(convert)?;
+        if columns.is_empty() {
+            return Err(refused(format!("no such table: {table}")));
+        }
+        let names = columns.iter().map(|one| one.name.to_ascii_lowercase());
+        let mut target = Self {
+            table,
+            places: names.zip(0..).collect(),
+            columns,
+            key: Vec::new(),
+        };
+        for name in key {
+            let column = target.column(name);
+            let column = column.map_err(|fault| refused(format!("the key: {fault}")))?;
+            target.key.push(column.name.clone());
+        }
+        Ok(target)
+    }
+
+    fn column(&self, name: &str) -> Result<&Column, String> {
+        let place = self.places.get(&name.to_ascii_lowercase());
+        place.map(|place| &self.columns[*place]).ok_or_else(|| {
+            let names: Vec<_> = self.columns.iter().map(|one| one.name.clone()).collect();
+            let (table, name, names) = (self.table, name.escape_debug(), quoted_list(&names));
+            format!("{table} has no column `{name}`; its columns are {names}")
+        })
+    }
+
+    fn prepare(
+        &'a self,
+        driver: &'a rusqlite::Connection,
+        number: u64,
+        fields: &Columns,
+    ) -> Result<Insert<'a>> {
+        let columns: Result<Vec<_>, _> = fields.names().iter().map(|f| self.column(f)).collect();
+        let columns = columns.map_err(|fault| refused(format!("record {number}: {fault}")))?;
+        let all: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
+        check_fields(number, &all, &self.key)?;
+        let stored = columns.iter().filter(|column| !column.generated);
+        let names: Vec<_> = stored.map(|column| column.name.clone()).collect();
+        let sql = match names.len() {
+            0 => format!("INSERT INTO {} DEFAULT VALUES", self.table),
+            count => format!(
+                "INSERT INTO {} ({}) VALUES ({}){}",
+                self.table,
+                quoted_list(&names),
+                vec!["?"; count].join(", "),
+                upsert_clause(&names, &self.key),
+            ),
+        };
+        Ok(Insert {
+            statement: driver.prepare_cached(&sql).map_err(convert)?,
+            fields: fields.clone(),
+            columns,
+        })
+    }
+}
+
+/// The statement for records with these fields.
+struct Insert<'a> {
+    statement: CachedStatement<'a>,
+    fields: Columns,
+    /// One for each field.
+    columns: Vec<&'a Column>,
+}
+
+impl Insert<'_> {
+    fn run(&mut self, number: u64, record: &Record) -> Result<u64> {
+        let failed = |error| convert_in(&format!("record {number}: "), error);
+        let cells = self.columns.iter().zip(record.values());
+        let stored = cells.filter(|(column, _)| !column.generated);
+        for (index, (column, value)) in (1_usize..).zip(stored) {
+            let value = value::typed(value, column).map_err(|fault| {
+                let (name, declared) = (column.name.escape_debug(), column.declared.escape_debug());
+                refused(format!(
+                    "record {number}, column `{name}` ({declared}): {fault}"
+                ))
+            })?;
+            let bound = self.statement.raw_bind_parameter(index, value);
+            bound.map_err(failed)?;
+        }
+        Ok(self.statement.raw_execute().map_err(failed)? as u64)
+    }
+}

@@ -1,0 +1,145 @@
+//! Which database a URL means, and how it is opened.
+
+use std::path::{Component, Path, PathBuf};
+
+use percent_encoding::percent_decode_str;
+
+use crate::{Error, ErrorKind, Result};
+
+const MEMORY: &str = ":memory:";
+
+/// A database and the way to open it. Use it in place of a URL for a path that the program
+/// computes, which then needs no escaping.
+///
+/// ```
+/// use tollgate::{Resource, sqlite::{Params, Sqlite}};
+///
+/// let path = std::env::temp_dir().join("100% #1?.db");
+/// let cache = Resource::from_params::<Sqlite>(Params::file(path).create());
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct Params {
+    /// Absolute for a file. For a database in memory it only tells one pool from another.
+    pub(super) path: PathBuf,
+    pub(super) mode: Mode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Mode {
+    ReadOnly,
+    ReadWrite,
+    Create,
+    Memory,
+}
+
+impl Params {
+    /// A file that exists, to read and write. A relative path starts from the working directory
+    /// as it is now.
+    pub fn file(path: impl AsRef<Path>) -> Self {
+        Self {
+            path: anchored(path.as_ref()),
+            mode: Mode::ReadWrite,
+        }
+    }
+
+    /// Creates the file if it is missing, as `?mode=rwc` does.
+    pub fn create(self) -> Self {
+        self.with_mode(Mode::Create)
+    }
+
+    /// Refuses writes, as `?mode=ro` does.
+    pub fn read_only(self) -> Self {
+        self.with_mode(Mode::ReadOnly)
+    }
+
+    fn with_mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    pub(super) fn parse(url: &str) -> Result<Self> {
+        let rest = url.split_once(':').map_or("", |(_, rest)| rest);
+        if rest.contains('#') {
+            return Err(wrong("a SQLite URL has no fragment; write `#` as %23"));
+        }
+        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let place = match place.strip_prefix("//") {
+            Some(place) if place.split('/').next().is_some_and(|at| at.contains('@')) => {
+                return Err(wrong(
+                    "a SQLite URL has no user, password or host; write `sqlite:relative.db` or \
+                     `sqlite:///absolute.db`",
+                ));
+            }
+            Some(place) => place,
+            None => place,
+        };
+        let path = (percent_decode_str(place).decode_utf8().ok())
+            .filter(|path| !path.contains('\0'))
+            .ok_or_else(|| wrong("the path must be UTF-8 without NUL; write `%` as %25"))?;
+        let memory = |name: &str| Self {
+            path: name.into(),
+            mode: Mode::Memory,
+        };
+        match (path.trim_start_matches('/'), mode(query)?) {
+            (MEMORY, Some(Mode::ReadOnly)) => Err(wrong(
+                "a database in memory starts empty, so it cannot be read-only",
+            )),
+            (MEMORY, _) => Ok(memory("")),
+            (name, Some(Mode::Memory)) => Ok(memory(name)),
+            ("", _) => Err(wrong(
+                "the URL names no file; write `sqlite:data.db`, or `sqlite::memory:`",
+            )),
+            (_, mode) => Ok(Self::file(&*path).with_mode(mode.unwrap_or(Mode::ReadWrite))),
+        }
+    }
+}
+
+/// No error quotes the query, where a URL meant for another type may have its password.
+fn mode(query: &str) -> Result<Option<Mode>> {
+    let mut found = None;
+    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        let pair = percent_decode_str(pair).decode_utf8_lossy().to_lowercase();
+        let mode = match pair.split_once('=') {
+            Some(("mode", "ro")) => Mode::ReadOnly,
+            Some(("mode", "rw")) => Mode::ReadWrite,
+            Some(("mode", "rwc")) => Mode::Create,
+            Some(("mode", "memory")) => Mode::Memory,
+            Some(("mode", _)) => return Err(wrong("`mode` must be ro, rw, rwc or memory")),
+            // Other pools need it to share a database in memory, which ours always does.
+            Some(("cache", "shared" | "private")) => continue,
+            _ => {
+                return Err(wrong(
+                    "a SQLite URL takes no parameter but `mode`; set pragmas with `on_connect`, \
+                     and write a `?` in the path as %3F",
+                ));
+            }
+        };
+        if found.replace(mode).is_some_and(|earlier| earlier != mode) {
+            return Err(wrong("the URL gives two different values for `mode`"));
+        }
+    }
+    Ok(found)
+}
+
+/// One spelling of a path, found without touching the disk. Only a leading `..` is resolved: the
+/// working directory holds no symbolic link, but any later folder may be one.
+fn anchored(path: &Path) -> PathBuf {
+    let mut parts = path.components().peekable();
+    // Even the fallback keeps SQLite from reading a name such as `file:a` as a URI.
+    let mut whole = PathBuf::from(".");
+    if path.is_relative()
+        && let Ok(here) = std::env::current_dir()
+    {
+        whole = here;
+        parts.next_if_eq(&Component::CurDir);
+        while parts.next_if_eq(&Component::ParentDir).is_some() {
+            whole.pop();
+        }
+    }
+    whole.extend(parts);
+    whole
+}
+
+fn wrong(message: &str) -> Error {
+    Error::new(ErrorKind::Settings, message)
+}

@@ -1,0 +1,238 @@
+//! One statement with its arguments, and the stream of its rows.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use futures_util::future::Either;
+use rusqlite::fallible_iterator::FallibleIterator;
+use rusqlite::{Batch, Row, Statement};
+use tokio::sync::mpsc;
+
+use super::column::Meaning;
+use super::connection::{Connection, Turn};
+use super::control::Control;
+use super::error::convert;
+use super::value::{self, BATCH_BYTES};
+use crate::adapter::ReplyWriter;
+use crate::adapters::sql::refused;
+use crate::{Columns, ErrorKind, Record, Request, Result, Value};
+
+/// Rows that come slowly are passed on this often, so that they count as progress.
+const BATCH_TIME: Duration = Duration::from_millis(10);
+
+/// Runs a get, or with a turn the put of a statement.
+pub(super) async fn run(
+    connection: &Connection,
+    request: &Request,
+    reply: &ReplyWriter,
+    turn: Option<Turn>,
+) -> Result<()> {
+    let (sql, arguments) = (checked(request.what())?, request.arguments().to_vec());
+    let is_put = turn.is_some();
+    // Kept open here, so that a reply of one batch wakes this task only once.
+    let (sender, mut batches) = mpsc::channel(1);
+    let mut outbox = Outbox::new(sender.clone());
+    let mut call = connection.submit(move |driver, control| {
+        if let Some(turn) = &turn {
+            control.set_patience(turn.patience);
+        }
+        let before = driver.total_changes();
+        let outcome = patiently(driver, control, || {
+            with_statement(driver, &sql, |statement| {
+                bind(statement, &arguments)?;
+                outbox.fill(statement)
+            })
+        });
+        // `changes` still tells of an earlier statement if this one was of a kind that has none.
+        let outcome = match (outcome, driver.total_changes() != before) {
+            (Ok(()), changed) => Ok(if changed { driver.changes() } else { 0 }),
+            (Err(error), true) => Err(error.with_retry_safe(false)),
+            (Err(error), false) => Err(error),
+        };
+        (outbox.records, outcome)
+    });
+    let (last, outcome) = loop {
+        let event = poll_fn(|cx| match batches.poll_recv(cx) {
+            Poll::Ready(Some(batch)) => Poll::Ready(Either::Left(batch)),
+            _ => Pin::new(&mut call).poll(cx).map(Either::Right),
+        });
+        match event.await {
+            Either::Left(batch) => send_all(reply, batch).await,
+            Either::Right(end) => break end,
+        }
+    };
+    send_all(reply, batches.try_recv().unwrap_or_default()).await;
+    send_all(reply, last).await;
+    let rows = outcome?;
+    if is_put || rows > 0 {
+        reply.set_rows_affected(rows);
+    }
+    Ok(())
+}
+
+async fn send_all(reply: &ReplyWriter, records: Vec<Record>) {
+    for record in records {
+        reply.send(record).await;
+    }
+}
+
+/// Runs one entry of `on_connect`, which may hold several statements.
+pub(super) async fn execute(connection: &Connection, script: &str) -> Result<()> {
+    let script = checked(script)?;
+    let call = connection.submit(move |driver, control| {
+        let mut statements = Batch::new(driver, &script);
+        while let Some(mut statement) = statements.next().map_err(convert)? {
+            bind(&mut statement, &[])?;
+            patiently(driver, control, || {
+                let mut rows = statement.raw_query();
+                while rows.next().map_err(convert)?.is_some() {}
+                Ok(())
+            })?;
+        }
+        Ok(())
+    });
+    call.await
+}
+
+/// SQLite would stop reading at a NUL, and run a `DELETE` without its `WHERE`.
+fn checked(sql: &str) -> Result<String> {
+    match sql.contains('\0') {
+        true => Err(refused("the statement holds a NUL character")),
+        false => Ok(sql.trim_end_matches([';', ' ', '\t', '\r', '\n']).into()),
+    }
+}
+
+/// A change of journal mode fails as busy without asking the busy handler. Outside a transaction
+/// such a statement has done nothing, so it can wait here instead.
+fn patiently(
+    driver: &rusqlite::Connection,
+    control: &Control,
+    mut attempt: impl FnMut() -> Result<()>,
+) -> Result<()> {
+    let (since, mut tries) = (Instant::now(), 0_i32);
+    loop {
+        let outcome = attempt();
+        let busy = matches!(&outcome, Err(error) if error.kind() == ErrorKind::Timeout);
+        if !(busy && driver.is_autocommit() && control.pause(since, tries)) {
+            return outcome;
+        }
+        tries = tries.saturating_add(1);
+    }
+}
+
+fn with_statement(
+    driver: &rusqlite::Connection,
+    sql: &str,
+    work: impl FnOnce(&mut Statement<'_>) -> Result<()>,
+) -> Result<()> {
+    if !sql.contains(';') {
+        return work(&mut *driver.prepare_cached(sql).map_err(convert)?);
+    }
+    // The driver's own check for a second statement recurses once for each that follows.
+    let mut statements = Batch::new(driver, sql);
+    let first = statements.next().map_err(convert)?;
+    let mut first = first.ok_or_else(|| convert(rusqlite::Error::Empty))?;
+    match statements.next() {
+        Ok(None) => work(&mut first),
+        _ => Err(refused(
+            "a get or put runs one statement, and more follows this one; send each by itself",
+        )),
+    }
+}
+
+/// To SQLite `$2` is a name like any other, which it numbers by first appearance.
+fn bind(statement: &mut Statement<'_>, arguments: &[Value]) -> Result<()> {
+    let count = statement.parameter_count();
+    let mut numbers = Vec::with_capacity(count);
+    for index in 1..=count {
+        let name = statement.parameter_name(index).unwrap_or("");
+        let digits = name.strip_prefix('$').unwrap_or("");
+        if digits.starts_with(|first: char| first.is_ascii_digit()) {
+            let number = digits.parse::<usize>().ok().filter(|number| *number > 0);
+            numbers.push(number.ok_or_else(|| {
+                refused("parameters are `$1`, `$2` and so on; to cast one, write `CAST($1 AS …)`")
+            })?);
+        }
+    }
+    if numbers.is_empty() {
+        numbers.extend(1..=count);
+    } else if numbers.len() < count {
+        return Err(refused(
+            "the statement mixes `$1` with another kind of parameter; use one kind",
+        ));
+    }
+    let (wanted, given) = (numbers.iter().max().copied().unwrap_or(0), arguments.len());
+    if wanted != given {
+        let plural = if wanted == 1 { "" } else { "s" };
+        return Err(refused(format!(
+            "the statement takes {wanted} argument{plural}, but got {given}"
+        )));
+    }
+    (1_usize..).zip(numbers).try_for_each(|(index, number)| {
+        let value = value::untyped(&arguments[number - 1])
+            .map_err(|fault| refused(format!("argument {number}: {fault}")))?;
+        statement.raw_bind_parameter(index, value).map_err(convert)
+    })
+}
+
+/// Gathers rows into batches. The last batch is left in `records`, to travel with the outcome.
+struct Outbox {
+    sender: mpsc::Sender<Vec<Record>>,
+    records: Vec<Record>,
+}
+
+impl Outbox {
+    fn new(sender: mpsc::Sender<Vec<Record>>) -> Self {
+        let records = Vec::new();
+        Self { sender, records }
+    }
+
+    fn fill(&mut self, statement: &mut Statement<'_>) -> Result<()> {
+        let mut rows = statement.raw_query();
+        let (mut shape, mut weight, mut since) = (None, 0, Instant::now());
+        while let Some(row) = rows.next().map_err(convert)? {
+            // Not before the first row: the first step prepares again after a schema change.
+            let shape = shape.get_or_insert_with(|| Shape::of(row.as_ref()));
+            let record = shape.read(row)?;
+            weight += value::weight(record.values());
+            self.records.push(record);
+            if weight >= BATCH_BYTES || since.elapsed() >= BATCH_TIME {
+                let sent = self.sender.blocking_send(std::mem::take(&mut self.records));
+                sent.map_err(|_| refused("the reply was dropped"))?;
+                (weight, since) = (0, Instant::now());
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Shape {
+    columns: Columns,
+    meanings: Vec<Meaning>,
+}
+
+impl Shape {
+    fn of(statement: &Statement<'_>) -> Self {
+        let meaning = |column: rusqlite::Column<'_>| Meaning::of(column.decl_type().unwrap_or(""));
+        Self {
+            columns: statement.column_names().collect(),
+            meanings: statement.columns().map(meaning).collect(),
+        }
+    }
+
+    fn read(&self, row: &Row<'_>) -> Result<Record> {
+        let mut values = Vec::with_capacity(self.meanings.len());
+        for (index, (meaning, name)) in self.meanings.iter().zip(self.columns.names()).enumerate() {
+            let stored = row.get_ref(index).map_err(convert)?;
+            values.push(value::read(stored, *meaning).map_err(|_| {
+                refused(format!(
+                    "column `{}` holds text that is not UTF-8; select it with `CAST(… AS BLOB)`",
+                    name.escape_debug()
+                ))
+            })?);
+        }
+        Ok(Record::from_columns(self.columns.clone(), values))
+    }
+}

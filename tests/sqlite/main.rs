@@ -1,0 +1,4 @@
+//! The SQLite adapter, against files in a temporary folder and databases in memory.
+
+mod fixture;
+mod statements;
