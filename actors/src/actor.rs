@@ -169,8 +169,8 @@ impl<R: Role> Actor for Shell<R> {
     ) -> Result<(), ActorProcessingErr> {
         let (child, cause) = match event {
             SupervisionEvent::ActorFailed(child, panic) => (child, format!("panicked: {panic}")),
-            SupervisionEvent::ActorTerminated(child, Some(_), _) => (child, STOPPED.to_owned()),
-            SupervisionEvent::ActorTerminated(child, None, _) => (child, "was killed".to_owned()),
+            SupervisionEvent::ActorTerminated(child, Some(_), None) => (child, STOPPED.to_owned()),
+            SupervisionEvent::ActorTerminated(child, ..) => (child, "was killed".to_owned()),
             _ => return Ok(()),
         };
         state.role.child_ended(child.get_id(), &cause);

@@ -40,6 +40,8 @@ pub(crate) enum Stage {
 pub(crate) struct Troubles {
     /// Of connects. Cleared by one that succeeds.
     pub(crate) backoff: Backoff,
+    /// Somebody has asked for the pool's health since a connect last failed, and is owed another.
+    pub(crate) recheck: bool,
     pub(crate) last_connect_error: Option<(Error, Instant)>,
     /// Indexed by [`ActorKind`], each with its latest crash.
     pub(crate) restarts: [(Restarts, String); 3],
@@ -77,6 +79,7 @@ impl<A: Adapter> PoolCore<A> {
             let mut troubles = lock(&self.troubles);
             let was_working = troubles.backoff.rounds() == 0;
             troubles.backoff.fail(began, now);
+            troubles.recheck = false;
             let last = troubles.last_connect_error.replace((error.clone(), now));
             was_working || last.is_none_or(|(last, _)| last.message() != error.message())
         };
@@ -119,6 +122,15 @@ impl<A: Adapter> PoolCore<A> {
             false => tracing::warn!(parent: None, pool, cause, "crashed; restarting"),
         }
         due
+    }
+
+    /// Has a pool whose connects fail try again, even if nobody waits.
+    pub(crate) fn recheck(&self) {
+        let mut troubles = lock(&self.troubles);
+        if troubles.backoff.rounds() > 0 && !std::mem::replace(&mut troubles.recheck, true) {
+            drop(troubles);
+            self.shelf.ring_pool();
+        }
     }
 
     pub(crate) fn reset(&self) {

@@ -79,7 +79,11 @@ impl<A: Adapter> Pool<A> {
     }
 
     /// Whether the pool can serve, as far as its latest connects show. It leases nothing.
+    ///
+    /// If they failed, asking makes the pool try again in the background. So a service that a
+    /// readiness probe has cut off from its traffic still recovers.
     pub fn health(&self) -> Health {
+        self.core.recheck();
         self.core.health()
     }
 

@@ -20,7 +20,7 @@ use ractor::{ActorCell, ActorId};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
-use self::core::{PoolCore, Stage};
+use self::core::{PoolCore, Stage, Troubles};
 use crate::Adapter;
 use crate::actor::{self, Next, Role, earliest};
 use crate::connection::ConnectionActor;
@@ -144,8 +144,10 @@ impl<A: Adapter> PoolActor<A> {
 
     /// Pings and opens what the waiters and `min` need. Says when a held-back connect is due.
     async fn resize(&mut self, me: &ActorCell, counts: &Counts, now: Instant) -> Option<Instant> {
-        let backoff = lock(&self.pool.troubles).backoff;
-        let decision = sizing::decide(counts, &self.pool.plan.limits, &backoff, now);
+        let Troubles {
+            backoff, recheck, ..
+        } = *lock(&self.pool.troubles);
+        let decision = sizing::decide(counts, &self.pool.plan.limits, &backoff, recheck, now);
         if decision.ping > 0 {
             self.pool.shelf.ping_stale(decision.ping);
         }

@@ -8,7 +8,7 @@ use crate::backoff::Backoff;
 use crate::settings::Limits;
 use crate::shelf::Counts;
 
-/// The longest pause between connects while callers wait, and while only `min` is unmet.
+/// The longest pause between connects while callers wait, and otherwise.
 const URGENT_RETRY: Duration = Duration::from_millis(500);
 const LEISURELY_RETRY: Duration = Duration::from_secs(15);
 
@@ -25,22 +25,22 @@ pub(crate) fn decide(
     counts: &Counts,
     limits: &Limits,
     backoff: &Backoff,
+    recheck: bool,
     now: Instant,
 ) -> Decision {
-    let coming = counts.opening + counts.checking - counts.slow;
-    let unserved = counts.waiting.saturating_sub(coming);
+    // A connect may take long, so it is no reason to leave an idle connection unpinged.
+    let unchecked = (counts.waiting).saturating_sub(counts.checking - counts.slow);
     // One ping that hangs suggests that they all will. Finding that out one at a time would use
     // up the waiters' deadlines, so ping them all and count on none.
-    let (ping, unserved) = match counts.slow > 0 && unserved > 0 {
-        true => (counts.stale, unserved),
-        false => (
-            counts.stale.min(unserved),
-            unserved.saturating_sub(counts.stale),
-        ),
+    let (ping, trusted) = match counts.slow > 0 && unchecked > 0 {
+        true => (counts.stale, 0),
+        false => (counts.stale.min(unchecked), counts.stale),
     };
+    let unserved = unchecked.saturating_sub(trusted + counts.opening);
     let below_min = (limits.min).saturating_sub(counts.opening + counts.established());
     let room = limits.max.saturating_sub(counts.occupied());
-    let wanted = unserved.max(below_min).min(room);
+    let recheck = usize::from(recheck && backoff.rounds() > 0);
+    let wanted = unserved.max(below_min).max(recheck).min(room);
 
     let cap = match unserved {
         0 => LEISURELY_RETRY,

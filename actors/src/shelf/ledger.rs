@@ -149,7 +149,8 @@ impl<T> Ledger<T> {
     /// Whether the pool actor could do more for the waiters than is under way.
     pub(super) fn could_supply_more(&self, max: usize) -> bool {
         let census = &self.census;
-        (census.stale > 0 || census.occupied() < max)
-            && self.queue.len() > census.opening + census.checking
+        let unchecked = self.queue.len().saturating_sub(census.checking);
+        (census.stale > 0 && unchecked > 0)
+            || (census.occupied() < max && unchecked > census.opening)
     }
 }

@@ -21,6 +21,10 @@ impl<T> Shelf<T> {
         (0..).zip(numbers).filter(|(_, n)| *n != 0).collect()
     }
 
+    pub(crate) fn ring_pool(&self) {
+        self.desk.lock().ring_pool();
+    }
+
     pub(crate) fn is_quiet(&self) -> bool {
         self.desk.gate.read().has(gate::QUIET)
     }
