@@ -32,6 +32,8 @@ mod sync;
 mod tally;
 mod target;
 mod telemetry;
+#[cfg(test)]
+mod tests;
 
 pub use adapter::Adapter;
 pub use broker::builder::BrokerBuilder;

@@ -1,0 +1,284 @@
+//! An adapter whose server follows a script and keeps its own books.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use crate::adapter::{Address, BoxFuture, Condition, ConnectContext, Get, Put, ReplyWriter};
+use crate::sync::lock;
+use crate::{Adapter, BoxError, Error, ErrorKind, Record, Request};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Call {
+    Start,
+    Connect,
+    Execute,
+    Ping,
+    Reset,
+    Request,
+    Disconnect,
+    Shutdown,
+}
+
+/// How the server answers a call.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Act {
+    Succeed,
+    Take(Duration),
+    Fail(ErrorKind),
+    Hang,
+    Panic,
+}
+
+#[derive(Default)]
+pub(super) struct Books {
+    next: BTreeMap<Call, VecDeque<Act>>,
+    always: BTreeMap<Call, Act>,
+    /// If set, the script holds for this host only.
+    pub(super) faulty_host: Option<&'static str>,
+    /// Every call, as it began.
+    pub(super) calls: Vec<Call>,
+    /// What each `execute`, get and put said.
+    pub(super) statements: Vec<String>,
+    pub(super) passwords: Vec<String>,
+    /// Connections from the start of their connect until they are dropped.
+    pub(super) open: BTreeSet<u64>,
+    pub(super) peak: usize,
+    /// Connects that succeeded.
+    pub(super) opened: usize,
+    /// Connections that were dropped without a disconnect.
+    pub(super) lost: usize,
+    /// Connections that the server has closed, as `inspect` can see.
+    pub(super) cut: BTreeSet<u64>,
+    last_id: u64,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Fake(Arc<Mutex<Books>>);
+
+pub(super) struct Link {
+    /// Counts from 1, in the order of the connects.
+    pub(super) id: u64,
+    /// Server-side state that `inspect` cannot see. Only a reset clears it.
+    pub(super) soiled: bool,
+    /// Server-side state that it can.
+    pub(super) in_transaction: bool,
+    host: String,
+    owed_a_disconnect: bool,
+    server: Fake,
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        let mut books = self.server.books();
+        books.open.remove(&self.id);
+        books.lost += usize::from(self.owed_a_disconnect);
+    }
+}
+
+impl Fake {
+    pub(super) fn books(&self) -> MutexGuard<'_, Books> {
+        lock(&self.0)
+    }
+
+    /// Scripts one more answer to this call.
+    pub(super) fn next(&self, call: Call, act: Act) {
+        self.books().next.entry(call).or_default().push_back(act);
+    }
+
+    /// Scripts the answer for when no single one is left.
+    pub(super) fn always(&self, call: Call, act: Act) {
+        self.books().always.insert(call, act);
+    }
+
+    /// Forgets the script.
+    pub(super) fn heal(&self) {
+        let mut books = self.books();
+        books.next.clear();
+        books.always.clear();
+    }
+
+    pub(super) fn count(&self, call: Call) -> usize {
+        self.books().calls.iter().filter(|c| **c == call).count()
+    }
+
+    pub(super) fn open(&self) -> Vec<u64> {
+        self.books().open.iter().copied().collect()
+    }
+
+    /// Checks that the adapter started and shut down once, and that each connect had its one
+    /// disconnect in between.
+    #[track_caller]
+    pub(super) fn assert_wound_up(&self) {
+        let counts = [Call::Start, Call::Shutdown, Call::Disconnect].map(|call| self.count(call));
+        let books = self.books();
+        assert_eq!(counts, [1, 1, books.opened], "starts, shutdowns, closes");
+        assert_eq!((books.open.len(), books.lost), (0, 0), "open, lost");
+        assert_eq!(books.calls.first(), Some(&Call::Start));
+        assert_eq!(books.calls.last(), Some(&Call::Shutdown));
+    }
+
+    async fn answer(&self, call: Call, host: &str, detail: &str) -> Result<(), BoxError> {
+        let act = {
+            let mut books = self.books();
+            books.calls.push(call);
+            let scripted = books.faulty_host.is_none_or(|faulty| faulty == host);
+            let next = books.next.get_mut(&call).filter(|_| scripted);
+            let next = next.and_then(VecDeque::pop_front);
+            next.or(books.always.get(&call).copied().filter(|_| scripted))
+        };
+        match act.unwrap_or(Act::Succeed) {
+            Act::Succeed => {}
+            Act::Take(time) => tokio::time::sleep(time).await,
+            Act::Fail(kind) => {
+                let cause = std::io::Error::other(format!("the server said no{detail}"));
+                return Err(Error::from_source(kind, cause).into());
+            }
+            Act::Hang => std::future::pending().await,
+            // Unlike `panic!`, this prints nothing.
+            Act::Panic => std::panic::resume_unwind(Box::new("scripted")),
+        }
+        Ok(())
+    }
+
+    /// Answers `N rows` with that many records, and anything else with the connection's id.
+    async fn exchange(
+        &self,
+        link: &mut Link,
+        request: &mut Request,
+        reply: &ReplyWriter,
+    ) -> Result<(), BoxError> {
+        assert!(!link.soiled, "a request was given a dirty connection");
+        self.books().statements.push(request.what().to_owned());
+        let mut stored = 0;
+        if let Some(mut body) = request.take_body() {
+            while body.next().await.transpose()?.is_some() {
+                stored += 1;
+            }
+        }
+        reply.set_rows_affected(stored);
+        link.soiled = true;
+        let rows = request.what().strip_suffix(" rows");
+        for row in 0..rows.map_or(Ok(0), str::parse::<i64>)? {
+            reply.send(Record::new().with("row", row)).await;
+        }
+        let outcome = self.answer(Call::Request, &link.host, "").await;
+        link.soiled = false;
+        outcome?;
+        if rows.is_none() {
+            reply.send(link.id.to_string().into_bytes()).await;
+        }
+        Ok(())
+    }
+}
+
+impl Adapter for Fake {
+    const NAME: &'static str = "fake";
+    const OPTIONS: &'static [&'static str] = &["flavour"];
+
+    /// The credentials, and the host in lower case.
+    type Params = (String, String);
+    type Connection = Link;
+
+    fn parse(&self, address: &Address<'_>) -> Result<Self::Params, BoxError> {
+        let url = address.url();
+        // Quotes the URL, as a careless driver would.
+        let rest = (url.strip_prefix("fake://")).ok_or_else(|| format!("cannot parse {url}"))?;
+        let (credentials, host) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let host = host.trim_end_matches('/').to_lowercase();
+        Ok((credentials.to_owned(), host))
+    }
+
+    async fn connect(&self, context: &ConnectContext<'_, Self::Params>) -> Result<Link, BoxError> {
+        let (credentials, host) = context.params();
+        let password = context.password().unwrap_or(credentials);
+        let id = {
+            let books = &mut *self.books();
+            books.last_id += 1;
+            books.open.insert(books.last_id);
+            books.peak = books.peak.max(books.open.len());
+            books.passwords.push(password.to_owned());
+            books.last_id
+        };
+        let mut link = Link {
+            id,
+            soiled: false,
+            in_transaction: false,
+            host: host.clone(),
+            owed_a_disconnect: false,
+            server: self.clone(),
+        };
+        let to = (!password.is_empty()).then(|| format!(" to {password}"));
+        self.answer(Call::Connect, host, &to.unwrap_or_default())
+            .await?;
+        link.owed_a_disconnect = true;
+        self.books().opened += 1;
+        Ok(link)
+    }
+
+    async fn ping(&self, link: &mut Link) -> Result<(), BoxError> {
+        self.answer(Call::Ping, &link.host, "").await
+    }
+
+    async fn start(&self) -> Result<(), BoxError> {
+        self.answer(Call::Start, "", "").await
+    }
+
+    async fn shutdown(&self) {
+        let _ = self.answer(Call::Shutdown, "", "").await;
+    }
+
+    async fn disconnect(&self, mut link: Link) {
+        link.owed_a_disconnect = false;
+        let _ = self.answer(Call::Disconnect, &link.host, "").await;
+    }
+
+    async fn reset(&self, link: &mut Link) -> Result<(), BoxError> {
+        self.answer(Call::Reset, &link.host, "").await?;
+        (link.soiled, link.in_transaction) = (false, false);
+        Ok(())
+    }
+
+    async fn execute(&self, link: &mut Link, statement: &str) -> Result<(), BoxError> {
+        self.books().statements.push(statement.to_owned());
+        self.answer(Call::Execute, &link.host, "").await
+    }
+
+    fn inspect(&self, link: &mut Link) -> Condition {
+        match (self.books().cut.contains(&link.id), link.in_transaction) {
+            (true, _) => Condition::Broken,
+            (false, true) => Condition::Dirty,
+            (false, false) => Condition::Clean,
+        }
+    }
+
+    fn as_get(&self) -> Option<&dyn Get<Link>> {
+        Some(self)
+    }
+
+    fn as_put(&self) -> Option<&dyn Put<Link>> {
+        Some(self)
+    }
+}
+
+impl Get<Link> for Fake {
+    fn get<'a>(
+        &'a self,
+        link: &'a mut Link,
+        request: &'a mut Request,
+        reply: &'a ReplyWriter,
+    ) -> BoxFuture<'a, Result<(), BoxError>> {
+        Box::pin(self.exchange(link, request, reply))
+    }
+}
+
+impl Put<Link> for Fake {
+    fn put<'a>(
+        &'a self,
+        link: &'a mut Link,
+        request: &'a mut Request,
+        reply: &'a ReplyWriter,
+    ) -> BoxFuture<'a, Result<(), BoxError>> {
+        Box::pin(self.exchange(link, request, reply))
+    }
+}

@@ -1,0 +1,146 @@
+//! What reaches the recorder. Series belong to the process, so each test has labels of its own.
+
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
+use tokio::time::sleep;
+
+use super::fake::{Act, Call, Fake};
+use super::rig::*;
+use crate::ErrorKind;
+
+fn recorder() -> PrometheusRecorder {
+    PrometheusBuilder::new()
+        .set_buckets(&[0.01, 1.0])
+        .unwrap()
+        .build_recorder()
+}
+
+/// The value of `tollgate_NAME` for this pool and these further labels.
+#[track_caller]
+fn value(recorder: &PrometheusRecorder, name: &str, pool: &str, labels: &str) -> f64 {
+    let scrape = recorder.handle().render();
+    let start = format!("tollgate_{name}{{type=\"fake\",pool=\"{pool}\"{labels}}} ");
+    let line = scrape.lines().find_map(|line| line.strip_prefix(&start));
+    line.unwrap_or_else(|| panic!("no {start}in\n{scrape}"))
+        .parse()
+        .unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_metric_shows_what_happened_within_a_second() {
+    let recorder = recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let rig = Rig::start(db().min(1).max(2).metrics_label("every")).await;
+    rig.server
+        .next(Call::Connect, Act::Fail(ErrorKind::Connection));
+    rig.broker.get("db", "read").await.unwrap();
+    rig.server
+        .next(Call::Request, Act::Fail(ErrorKind::Request));
+    rig.broker.put("db", "wrong").await.unwrap_err();
+    rig.pool.ready().await.unwrap();
+    rig.lease().await.discard();
+    let _held = rig.leases(2).await;
+    rig.pool.lease().timeout(MS).await.unwrap_err();
+    actors(&rig.broker, CONNECTIONS)[0].kill();
+    let _waiter = rig.waiter().await;
+    sleep(SECOND).await;
+
+    for (name, labels, expected) in [
+        ("connections", r#",state="leased""#, 2),
+        ("connections", r#",state="idle""#, 0),
+        ("connections_min", "", 1),
+        ("connections_max", "", 2),
+        ("waiting", "", 1),
+        ("leases_total", "", 6),
+        ("connections_opened_total", "", 3),
+        ("connect_errors_total", "", 1),
+        ("connections_closed_total", r#",reason="discarded""#, 1),
+        ("refused_total", r#",reason="timeout""#, 1),
+        ("pings_total", r#",result="ok""#, 1),
+        ("requests_total", r#",op="get",result="ok""#, 1),
+        ("requests_total", r#",op="put",result="error""#, 1),
+        ("actor_restarts_total", r#",actor="connection""#, 1),
+        ("wait_seconds_count", "", 6),
+        ("hold_seconds_count", "", 4),
+        ("connect_seconds_count", "", 3),
+        ("request_seconds_count", "", 2),
+    ] {
+        assert_eq!(
+            value(&recorder, name, "every", labels),
+            f64::from(expected),
+            "{name}{labels}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn counters_stay_exact_where_histograms_are_sampled() {
+    let recorder = recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let rig = Rig::start(db().metrics_label("sampled")).await;
+    for _ in 0..10_000 {
+        drop(rig.lease().await);
+    }
+    sleep(SECOND).await;
+    assert_eq!(value(&recorder, "leases_total", "sampled", ""), 10_000.0);
+    assert_eq!(value(&recorder, "hold_seconds_count", "sampled", ""), 256.0);
+
+    // A lease that outlasts the pool's ticks is timed, and its return is published.
+    let lease = rig.lease().await;
+    sleep(MINUTE).await;
+    drop(lease);
+    sleep(SECOND).await;
+    assert_eq!(value(&recorder, "hold_seconds_sum", "sampled", ""), 60.0);
+    assert_eq!(
+        value(&recorder, "connections", "sampled", r#",state="leased""#),
+        0.0
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn pools_that_share_a_label_are_summed_and_a_closed_one_leaves_the_gauges() {
+    let recorder = recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let one = Rig::start(db().min(2).metrics_label("shared")).await;
+    let other = Rig::start(db().min(3).metrics_label("shared")).await;
+    let figures = || {
+        let idle = value(&recorder, "connections", "shared", r#",state="idle""#);
+        let max = value(&recorder, "connections_max", "shared", "");
+        [
+            idle,
+            max,
+            value(&recorder, "connections_opened_total", "shared", ""),
+        ]
+    };
+    settle().await;
+    assert_eq!(figures(), [5.0, 20.0, 5.0]);
+    one.finish().await;
+    assert_eq!(figures(), [3.0, 10.0, 5.0]);
+    other.finish().await;
+    assert_eq!(figures(), [0.0, 0.0, 5.0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_recorder_that_is_installed_late_gets_the_totals() {
+    let rig = Rig::start(db().metrics_label("late")).await;
+    drop(rig.leases(3).await);
+    sleep(SECOND).await;
+
+    let recorder = recorder();
+    metrics::with_local_recorder(&recorder, crate::republish_metrics);
+    assert_eq!(value(&recorder, "leases_total", "late", ""), 3.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn direct_urls_share_one_label_and_so_do_the_pools_beyond_the_limit() {
+    let builder = builder(&Fake::default()).max_metrics_labels(0);
+    let broker = builder.resource("beyond", db()).start().await.unwrap();
+    for url in ["fake://a", "fake://b"] {
+        broker.ready(url).await.unwrap();
+    }
+    let labels: Vec<_> = broker
+        .stats()
+        .pools()
+        .map(|pool| pool.metrics_label.clone())
+        .collect();
+    assert_eq!(labels, ["(other)", "(direct)", "(direct)"]);
+}

@@ -1,0 +1,19 @@
+//! The engine's tests. They run in virtual time against one scripted adapter, and live inside the
+//! crate because some of them kill actors.
+
+mod fake;
+mod rig;
+
+mod connecting;
+mod expiry;
+mod explaining;
+mod interleavings;
+mod leasing;
+mod metrics;
+mod model;
+mod promises;
+mod requests;
+mod routing;
+mod settings;
+mod shutdown;
+mod supervision;
