@@ -1,5 +1,9 @@
 //! What the benchmarks share: the runtime, the recorder, the command line and the statistics.
 
+#![allow(dead_code, reason = "each benchmark uses a part of this")]
+
+pub mod pools;
+
 use std::time::Duration;
 
 use metrics_exporter_prometheus::PrometheusBuilder;
@@ -64,6 +68,21 @@ fn usage(fault: &str, known: &[&str]) -> ! {
     std::process::exit(2)
 }
 
+/// The samples of each contender. A round measures every one once, and the order rotates.
+pub fn interleave(
+    rounds: usize,
+    count: usize,
+    mut measure: impl FnMut(usize) -> f64,
+) -> Vec<Vec<f64>> {
+    let mut samples = vec![Vec::new(); count];
+    for round in 0..rounds {
+        for contender in (round..round + count).map(|turn| turn % count) {
+            samples[contender].push(measure(contender));
+        }
+    }
+    samples
+}
+
 /// The median of some samples, and the range of their middle half.
 pub struct Spread {
     pub low: f64,
@@ -72,6 +91,11 @@ pub struct Spread {
 }
 
 impl Spread {
+    /// Of the ratios within each round, which a machine's slow spells spoil less than medians.
+    pub fn of_ratios(above: &[f64], below: &[f64]) -> Self {
+        Self::of(above.iter().zip(below).map(|(above, below)| above / below))
+    }
+
     pub fn of(samples: impl IntoIterator<Item = f64>) -> Self {
         let mut sorted: Vec<_> = samples.into_iter().collect();
         sorted.sort_by(f64::total_cmp);

@@ -1,9 +1,7 @@
 //! The cost of taking and returning a connection, beside deadpool, bb8, mobc and asyncband.
 //! `docs/benchmarks.md` has the method and the results.
 
-#[path = "../common/mod.rs"]
 mod common;
-mod pools;
 
 use std::hint::black_box;
 use std::sync::Arc;
@@ -12,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use tokio::task::yield_now;
 
+use common::pools::{Asyncband, Contender, Noop};
 use common::{Options, Spread};
-use pools::{Asyncband, Contender, Noop};
 
 /// Spans two of Tollgate's ticks, so that its upkeep and its sampling are paid for.
 const SAMPLE: Duration = Duration::from_millis(200);
@@ -147,18 +145,6 @@ async fn cycle<P: Contender>(pool: P, scenario: Scenario, stop: Arc<AtomicBool>)
     cycles
 }
 
-/// The samples of each pool. A round measures every pool once, and the order rotates.
-fn sample(scenario: Scenario, rounds: usize) -> [Vec<f64>; POOLS.len()] {
-    let mut samples = POOLS.map(|_| Vec::new());
-    for round in 0..rounds {
-        for turn in 0..POOLS.len() {
-            let pool = (round + turn) % POOLS.len();
-            samples[pool].push(POOLS[pool].1(scenario));
-        }
-    }
-    samples
-}
-
 fn main() {
     let options = Options::parse(&SCENARIOS.map(|scenario| scenario.name), 17);
     common::record_metrics();
@@ -172,8 +158,9 @@ fn main() {
         println!("|{}", " --- |".repeat(POOLS.len() + 3));
     }
     for scenario in SCENARIOS.into_iter().filter(|one| options.wants(one.name)) {
-        let samples = sample(scenario, options.rounds);
-        let spreads = samples.each_ref().map(|pool| Spread::of(pool.clone()));
+        let samples =
+            common::interleave(options.rounds, POOLS.len(), |pool| POOLS[pool].1(scenario));
+        let spreads: Vec<_> = samples.iter().cloned().map(Spread::of).collect();
         if options.json {
             for ((pool, _), spread) in POOLS.iter().zip(&spreads) {
                 let (name, median) = (scenario.name, spread.median);
@@ -185,14 +172,13 @@ fn main() {
         }
         let by_median = |a: &usize, b: &usize| spreads[*a].median.total_cmp(&spreads[*b].median);
         let fastest = (1..POOLS.len()).min_by(by_median).unwrap();
-        let pairs = samples[fastest].iter().zip(&samples[0]);
-        let ratio = Spread::of(pairs.map(|(theirs, ours)| theirs / ours));
+        let ratio = Spread::of_ratios(&samples[fastest], &samples[0]);
         let verdict = if ratio.median >= scenario.target {
             "met"
         } else {
             "missed"
         };
-        let cells = spreads.map(|spread| spread.to_string()).join(" | ");
+        let cells = Vec::from_iter(spreads.iter().map(Spread::to_string)).join(" | ");
         let Scenario { name, target, .. } = scenario;
         println!("| `{name}` | {cells} | {ratio:.2} | {target}, {verdict} |");
     }
