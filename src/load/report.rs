@@ -125,14 +125,10 @@ fn comparison(out: &mut impl Write, pooled: &Run, unpooled: &Run) -> io::Result<
     if pooled.tally().successes() == 0 || unpooled.tally().successes() == 0 {
         return Ok(());
     }
-    let median = |run: &Run| time(run.tally().latency(0.5));
     writeln!(
         out,
-        "\nWith pooling: {}× the throughput, a median latency of {} instead of {},\n\
-         and {} opened instead of {}.",
+        "\nPooling gave {}× the throughput, with {} instead of {}.",
         amount(pooled.per_second() / unpooled.per_second()),
-        median(pooled),
-        median(unpooled),
         counted(pooled.pool.opened, "connection"),
         count(unpooled.pool.opened),
     )

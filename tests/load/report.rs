@@ -16,7 +16,7 @@ async fn the_bare_command_compares_on_a_temporary_database_and_leaves_nothing() 
     let ended = load.run(&[], "").await;
     ended.exits(0).tells("pooled: ").tells("unpooled: ");
     ended.prints("Pings on a temporary SQLite database: 64 callers, at most 10 connections");
-    ended.prints("With pooling: ");
+    ended.prints("Pooling gave ");
     assert_eq!(row(&ended, "errors"), ["0", "0"]);
     assert!(ended.stdout.lines().all(|line| line.chars().count() <= 80));
     assert_eq!(load.folder().read_dir().unwrap().count(), 0);
