@@ -45,6 +45,7 @@ macro_rules! built_in {
 
 built_in! {
     "sqlite" => crate::sqlite::Sqlite,
+    "redis" => crate::redis::Redis,
 }
 
 /// A later type outranks an earlier one, as in the broker.

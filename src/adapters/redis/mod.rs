@@ -1,1 +1,134 @@
-//! Redis.
+//! Redis, and servers that speak its protocol.
+//!
+//! A lease takes the commands and pipelines of the [`redis`] crate. A get or put takes a command
+//! as `redis-cli` does.
+//!
+//! ```no_run
+//! use redis::AsyncCommands;
+//! use tollgate::redis::Redis;
+//! use tollgate::{Broker, Request, Resource};
+//!
+//! # async fn example() -> Result<(), tollgate::BoxError> {
+//! let broker = Broker::builder()
+//!     .adapter(Redis::default())
+//!     .resource("cache", Resource::new("rediss://cache.internal/2").max(16))
+//!     .start()
+//!     .await?;
+//!
+//! broker.put("cache", Request::new("SET").arg("greeting").body("hello")).await?;
+//! let greeting = broker.get("cache", "GET greeting").await?.bytes().await?;
+//!
+//! let mut lease = broker.pool::<Redis>("cache").await?.lease().await?;
+//! let visits: i64 = lease.incr("visits", 1).await?;
+//! let size: u64 = redis::cmd("DBSIZE").query_async(&mut *lease).await?;
+//! # Ok(()) }
+//! ```
+
+mod command;
+mod connection;
+mod error;
+mod exchange;
+mod login;
+mod params;
+mod resp;
+mod session;
+mod transport;
+mod tree;
+mod url;
+mod wire;
+
+pub use connection::Connection;
+pub use params::Params;
+
+use crate::adapter::{Address, Condition, ConnectContext, Get, Put};
+use crate::{Adapter, BoxError, ErrorKind};
+
+/// The adapter for `redis://`, `rediss://` and `unix://` URLs.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Redis {}
+
+impl Adapter for Redis {
+    const NAME: &'static str = "redis";
+    const SCHEMES: &'static [&'static str] = &[
+        "redis",
+        "rediss",
+        "redis+unix",
+        "unix",
+        "valkey",
+        "valkeys",
+        "valkey+unix",
+    ];
+
+    type Params = Params;
+    type Connection = Connection;
+
+    fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
+        Ok(url::parse(address.url())?)
+    }
+
+    async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {
+        Ok(Connection::open(context.params(), context.password()).await?)
+    }
+
+    async fn ping(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        Ok(login::ping(&mut connection.wire).await?)
+    }
+
+    async fn disconnect(&self, connection: Connection) {
+        connection.wire.close().await;
+    }
+
+    async fn reset(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        Ok(connection.reset().await?)
+    }
+
+    async fn execute(&self, connection: &mut Connection, statement: &str) -> Result<(), BoxError> {
+        let command = command::parse(statement)?;
+        let done = command.exec_async(connection).await;
+        Ok(done.map_err(error::from_driver)?)
+    }
+
+    fn mark_clean(&self, connection: &mut Connection) {
+        connection.session.accept_changes();
+    }
+
+    #[inline]
+    fn inspect(&self, connection: &mut Connection) -> Condition {
+        match connection.wire.condition() {
+            Condition::Clean if !connection.session.is_clean() => Condition::Dirty,
+            condition => condition,
+        }
+    }
+
+    fn classify(&self, error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {
+        error.downcast_ref().map(error::kind)
+    }
+
+    async fn server_version(
+        &self,
+        connection: &mut Connection,
+    ) -> Result<Option<String>, BoxError> {
+        let mut info = redis::cmd("INFO");
+        let info: String = match info.arg("server").query_async(connection).await {
+            Ok(info) => info,
+            // An ACL may withhold `INFO`, and a proxy may lack it.
+            Err(error) if error::kind(&error) == ErrorKind::Request => return Ok(None),
+            Err(error) => return Err(error::from_driver(error).into()),
+        };
+        // Valkey also reports the version of Redis that it stands in for.
+        let fields = [("Valkey", "valkey_version:"), ("Redis", "redis_version:")];
+        Ok(fields.into_iter().find_map(|(name, field)| {
+            let version = info.lines().find_map(|line| line.strip_prefix(field))?;
+            Some(format!("{name} {version}"))
+        }))
+    }
+
+    fn as_get(&self) -> Option<&dyn Get<Connection>> {
+        Some(self)
+    }
+
+    fn as_put(&self) -> Option<&dyn Put<Connection>> {
+        Some(self)
+    }
+}

@@ -1,0 +1,153 @@
+//! What a lease derefs to.
+
+use std::fmt;
+
+use redis::aio::ConnectionLike;
+use redis::{Cmd, Pipeline, RedisError, RedisFuture, RedisResult, Value, cmd};
+
+use super::error::{from_server, wording};
+use super::login::Login;
+use super::params::Params;
+use super::session::{Change, Effect, Session};
+use super::wire::Wire;
+use super::{transport, tree};
+use crate::{Error, ErrorKind, Result};
+
+/// One connection to Redis. It is a [`ConnectionLike`], so it has the driver's
+/// [`AsyncCommands`](redis::AsyncCommands) and runs its commands, pipelines and scripts.
+///
+/// It has no timeout of its own and never reconnects. It is reset on its return if it was left
+/// with a `MULTI`, a `WATCH`, an unanswered command, or a change such as `SELECT`. Commands that
+/// would take it over, such as `SUBSCRIBE`, fail without being sent.
+///
+/// # Cancel safety
+///
+/// A command whose future is dropped may still run. Its reply goes to nobody.
+pub struct Connection {
+    pub(super) wire: Wire,
+    pub(super) session: Session,
+    login: Login,
+    database: u32,
+}
+
+impl Connection {
+    pub(super) async fn open(params: &Params, password: Option<&str>) -> Result<Self> {
+        let login = Login::new(params, password);
+        let mut wire = Wire::new(transport::open(&params.server).await?);
+        login.first(&mut wire).await?;
+        Ok(Self {
+            wire,
+            session: Session::default(),
+            login,
+            database: params.database,
+        })
+    }
+
+    pub(super) async fn reset(&mut self) -> Result<()> {
+        let obstacle = if self.wire.has_unsent() {
+            "a command was abandoned before all of it was sent"
+        } else if self.session.may_block && !self.wire.is_settled() {
+            "a blocking command was abandoned, and only a close ends it"
+        } else if self.session.change == Change::Lasting {
+            "a `CLIENT` command changed something that `RESET` may not undo"
+        } else {
+            self.login.again(&mut self.wire).await?;
+            self.session = Session::default();
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Unsupported, obstacle))
+    }
+
+    pub(super) fn queue(&mut self, command: &Cmd, effect: Effect) {
+        self.session.may_block &= !self.wire.is_settled();
+        self.session.sent(effect);
+        self.wire.queue(command);
+    }
+
+    async fn run(&mut self, command: &Cmd) -> RedisResult<Value> {
+        let effect = Effect::of(command).map_err(refused)?;
+        self.queue(command, effect);
+        if command.is_no_response() {
+            self.wire.flush().await?;
+            return Ok(Value::Nil);
+        }
+        self.wire.skip_to_last(1).await?;
+        let reply = tree::read(&mut self.wire, 0, None).await?;
+        self.session.answered(effect, &reply);
+        Ok(reply)
+    }
+
+    /// The replies to all commands, those to the `MULTI` and `EXEC` of an atomic pipeline included.
+    async fn run_all(&mut self, pipeline: &Pipeline) -> RedisResult<Vec<Value>> {
+        let [multi, exec] =
+            ["MULTI", "EXEC"].map(|name| pipeline.is_transaction().then(|| cmd(name)));
+        let commands = || multi.iter().chain(pipeline.cmd_iter()).chain(&exec);
+        let effects: Result<Vec<_>, _> = commands().map(Effect::of).collect();
+        let effects = effects.map_err(refused)?;
+        for (command, effect) in commands().zip(&effects) {
+            self.queue(command, *effect);
+        }
+        self.wire.skip_to_last(effects.len()).await?;
+        let mut replies = Vec::with_capacity(effects.len());
+        for _ in &effects {
+            replies.push(tree::read(&mut self.wire, 0, None).await?);
+        }
+        for (effect, reply) in effects.into_iter().zip(&replies) {
+            self.session.answered(effect, reply);
+        }
+        Ok(replies)
+    }
+}
+
+impl ConnectionLike for Connection {
+    fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
+        Box::pin(self.run(command))
+    }
+
+    fn req_packed_commands<'a>(
+        &'a mut self,
+        pipeline: &'a Pipeline,
+        offset: usize,
+        count: usize,
+    ) -> RedisFuture<'a, Vec<Value>> {
+        Box::pin(async move {
+            let replies = self.run_all(pipeline).await?;
+            if pipeline.is_transaction() {
+                check_transaction(&replies)?;
+            }
+            Ok(replies.into_iter().skip(offset).take(count).collect())
+        })
+    }
+
+    fn get_db(&self) -> i64 {
+        self.database.into()
+    }
+}
+
+/// The driver looks only at the reply to `EXEC`, which does not say why it was aborted.
+fn check_transaction(replies: &[Value]) -> RedisResult<()> {
+    let mut errors = (replies.iter().enumerate()).filter_map(|(index, reply)| match reply {
+        Value::ServerError(error) => Some((index, error)),
+        _ => None,
+    });
+    match (errors.next(), errors.next_back()) {
+        (None, _) => Ok(()),
+        (Some((index @ 1.., cause)), Some((_, last))) if last.code() == "EXECABORT" => {
+            let cause = wording(cause);
+            let line =
+                format!("EXECABORT Transaction discarded because of command {index}: {cause}");
+            Err(from_server(line.as_bytes()).into())
+        }
+        (Some((_, error)), _) => Err(error.clone().into()),
+    }
+}
+
+fn refused(reason: String) -> RedisError {
+    (redis::ErrorKind::Client, "not sent", reason).into()
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connection").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,78 @@
+//! The server's and the driver's errors, in the engine's kinds.
+
+use redis::{RedisError, ServerError};
+
+use super::tree::{DEEPEST, Unread};
+use crate::{Error, ErrorKind};
+
+pub(super) fn bad_setting(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Settings, message)
+}
+
+pub(super) fn bad_request(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Request, message)
+}
+
+/// An error line as the driver's type, fit to be shown.
+pub(super) fn from_server(line: &[u8]) -> ServerError {
+    let line = String::from_utf8_lossy(line);
+    // The server quotes the arguments of a command that it does not know, even a password.
+    let line = line
+        .split(", with args beginning with")
+        .next()
+        .unwrap_or("");
+    let line = line.replace(char::is_control, " ");
+    // The driver's parser is the only way to make one.
+    match redis::parse_redis_value(format!("-{line}\r\n").as_bytes()) {
+        Ok(redis::Value::ServerError(error)) => error,
+        _ => unreachable!("a `-` and one line of UTF-8 is an error"),
+    }
+}
+
+/// The error as the server wrote it. The driver's `Display` renames the code.
+pub(super) fn wording(error: &ServerError) -> String {
+    match error.details() {
+        Some(details) => format!("{} {details}", error.code()),
+        None => error.code().to_owned(),
+    }
+}
+
+pub(super) fn code_kind(code: &str, details: Option<&str>) -> ErrorKind {
+    match (code, details.unwrap_or("")) {
+        ("NOAUTH" | "WRONGPASS" | "DENIED", _) => ErrorKind::Authentication,
+        // The server runs nothing for now, and a new connection waits until it does.
+        ("LOADING" | "BUSY" | "MASTERDOWN", _) => ErrorKind::Connection,
+        ("ERR", text) if text.starts_with("max number of clients") => ErrorKind::Connection,
+        _ => ErrorKind::Request,
+    }
+}
+
+pub(super) fn kind(error: &RedisError) -> ErrorKind {
+    match error.code() {
+        Some(code) => code_kind(code, error.detail()),
+        None if error.is_io_error() => ErrorKind::OutcomeUnknown,
+        None => ErrorKind::Request,
+    }
+}
+
+pub(super) fn from_driver(error: RedisError) -> Error {
+    let message = match (ServerError::try_from(error.clone()), error.detail()) {
+        (Ok(error), _) => wording(&error),
+        (Err(_), Some(detail)) => detail.to_owned(),
+        (Err(_), None) => error.to_string(),
+    };
+    Error::new(kind(&error), message).with_source(error)
+}
+
+pub(super) fn too_deep() -> String {
+    format!("the command ran, but its reply is nested more than {DEEPEST} levels deep")
+}
+
+impl From<Unread> for RedisError {
+    fn from(unread: Unread) -> Self {
+        match unread {
+            Unread::Lost(error) => error.into(),
+            Unread::TooDeep => (redis::ErrorKind::Parse, "not read", too_deep()).into(),
+        }
+    }
+}

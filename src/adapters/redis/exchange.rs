@@ -1,0 +1,155 @@
+//! Get and put: one command, and its reply as bytes or records.
+
+use std::io::Write;
+use std::sync::LazyLock;
+
+use redis::{Cmd, RedisError, RedisWrite};
+
+use super::error::{bad_request, code_kind, from_server, too_deep, wording};
+use super::resp::{Leaf, Shape, Token};
+use super::session::Effect;
+use super::tree::{self, Tree, Unread};
+use super::wire::Wire;
+use super::{Connection, Redis, command};
+use crate::adapter::{BoxFuture, Condition, Get, Put, ReplyWriter};
+use crate::{Body, BoxError, Columns, Error, ErrorKind, Item, Record, Request, Result, Value};
+
+/// The longest string that a server takes unless it is told otherwise.
+const LARGEST_BODY: usize = 512 * 1024 * 1024;
+
+static ELEMENT: LazyLock<Columns> = LazyLock::new(|| Columns::from_iter(["value"]));
+static ENTRY: LazyLock<Columns> = LazyLock::new(|| Columns::from_iter(["key", "value"]));
+
+impl Get<Connection> for Redis {
+    fn get<'a>(
+        &'a self,
+        connection: &'a mut Connection,
+        request: &'a mut Request,
+        reply: &'a ReplyWriter,
+    ) -> BoxFuture<'a, Result<(), BoxError>> {
+        Box::pin(exchange(connection, request, reply))
+    }
+}
+
+impl Put<Connection> for Redis {
+    fn put<'a>(
+        &'a self,
+        connection: &'a mut Connection,
+        request: &'a mut Request,
+        reply: &'a ReplyWriter,
+    ) -> BoxFuture<'a, Result<(), BoxError>> {
+        Box::pin(exchange(connection, request, reply))
+    }
+}
+
+async fn exchange(
+    connection: &mut Connection,
+    request: &mut Request,
+    reply: &ReplyWriter,
+) -> Result<(), BoxError> {
+    if !request.key_columns().is_empty() {
+        let message = "Redis has no columns to upsert on; name the key in the command";
+        return Err(bad_request(message).into());
+    }
+    let mut command = command::parse(request.what())?;
+    command::add_arguments(&mut command, request.arguments())?;
+    if let Some(body) = request.take_body() {
+        add_body(&mut command, body).await?;
+        if connection.wire.condition() == Condition::Broken {
+            let message = "the server closed the connection while the body was being read";
+            return Err(Error::new(ErrorKind::Connection, message).into());
+        }
+    }
+    let effect = Effect::of(&command).map_err(bad_request)?;
+    connection.queue(&command, effect);
+    drop(command);
+
+    let wire = &mut connection.wire;
+    let error = match forward(wire, reply).await {
+        Ok(None) => return Ok(()),
+        Ok(Some(line)) => refusal(wire, effect, &line),
+        Err(Unread::TooDeep) => bad_request(too_deep()).with_retry_safe(false),
+        Err(Unread::Lost(error)) => {
+            let (kind, fate) = match wire.has_unsent() {
+                true => (ErrorKind::Connection, "the command could not be sent"),
+                false => (
+                    ErrorKind::OutcomeUnknown,
+                    "the reply was lost, so the command's outcome is unknown",
+                ),
+            };
+            Error::new(kind, format!("{fate}: {error}")).with_source(RedisError::from(error))
+        }
+    };
+    Err(error.into())
+}
+
+/// The protocol puts a string's length first, so the whole body is read before any is sent.
+async fn add_body(command: &mut Cmd, mut body: Body) -> Result<(), BoxError> {
+    let mut argument = command.writer_for_next_arg();
+    let mut length = 0;
+    while let Some(item) = body.next().await {
+        let Item::Bytes(bytes) = item? else {
+            let message = "the body of a Redis command is bytes or text, not records";
+            return Err(bad_request(message).into());
+        };
+        length += bytes.len();
+        if length > LARGEST_BODY {
+            let message = "the body is larger than 512 MiB, the limit of a Redis string";
+            return Err(bad_request(message).into());
+        }
+        argument.write_all(&bytes)?;
+    }
+    Ok(())
+}
+
+/// Hands the reply over as it arrives, or returns it if it is an error.
+async fn forward(wire: &mut Wire, reply: &ReplyWriter) -> Result<Option<Vec<u8>>, Unread> {
+    let watcher = Some(reply);
+    let record = |columns: &Columns, values| Record::from_columns(columns.clone(), values);
+    loop {
+        match wire.token(watcher).await? {
+            Token::Piece(bytes) => {
+                reply.send(bytes).await;
+                continue;
+            }
+            Token::Leaf(Leaf::Error(line)) => return Ok(Some(line)),
+            Token::Leaf(Leaf::Nil) => reply.set_meta("nil", "true"),
+            Token::Leaf(
+                Leaf::String(bytes) | Leaf::Status(bytes) | Leaf::Verbatim { text: bytes, .. },
+            ) => reply.send(bytes).await,
+            Token::Leaf(leaf) => reply.send(record(&ELEMENT, vec![Value::leaf(leaf)])).await,
+            Token::Group(Shape::Map, values) => {
+                for _ in 0..values / 2 {
+                    let key = tree::read(wire, 1, watcher).await?;
+                    let value = tree::read(wire, 1, watcher).await?;
+                    reply.send(record(&ENTRY, vec![key, value])).await;
+                }
+            }
+            Token::Group(_, values) => {
+                for _ in 0..values {
+                    let value = tree::read(wire, 1, watcher).await?;
+                    reply.send(record(&ELEMENT, vec![value])).await;
+                }
+            }
+        }
+        return Ok(None);
+    }
+}
+
+fn refusal(wire: &mut Wire, effect: Effect, line: &[u8]) -> Error {
+    let error = from_server(line);
+    let mut message = wording(&error);
+    if message.starts_with("ERR Protocol error") {
+        // The server closes next, as when a string is over its `proto-max-bulk-len`.
+        wire.mark_broken();
+    }
+    if matches!(error.code(), "MOVED" | "ASK") {
+        message.push_str(" (another node of the cluster has this key; redirects are not followed)");
+    }
+    let ours = match effect {
+        // A script chooses its own errors, and keeps the writes that it made before one.
+        Effect::Script if error.code() != "NOSCRIPT" => bad_request(message).with_retry_safe(false),
+        _ => Error::new(code_kind(error.code(), error.details()), message),
+    };
+    ours.with_source(RedisError::from(error))
+}

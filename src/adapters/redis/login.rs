@@ -1,0 +1,149 @@
+//! The adapter's own commands: those that begin a session, and the ping.
+
+use std::io;
+
+use redis::{Cmd, ServerError, cmd};
+
+use super::error::{code_kind, from_server, wording};
+use super::params::{Params, Server};
+use super::resp::{self, Leaf, Token};
+use super::wire::Wire;
+use crate::adapters::tls;
+use crate::{Error, ErrorKind, Result};
+
+/// What takes a new or reset connection to the state that its params describe, in one round trip.
+/// It keeps the password of its connect: once that is revoked, a reset fails and the connection
+/// is replaced.
+pub(super) struct Login {
+    steps: Vec<(Step, Cmd)>,
+    plain_tcp: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Reset,
+    Auth { lone: bool },
+    Hello,
+    Select(u32),
+    Name,
+    Ping,
+}
+
+impl Login {
+    pub(super) fn new(params: &Params, password: Option<&str>) -> Self {
+        let credentials = match password {
+            Some(password) => &params.credentials.with_password(password),
+            None => &params.credentials,
+        };
+        let lone = credentials.is_lone();
+        let mut steps = Vec::new();
+        let mut add = |step, command: &mut Cmd| steps.push((step, command.take()));
+        match credentials.user_and_password() {
+            ("", "") => {}
+            ("", password) => add(Step::Auth { lone }, cmd("AUTH").arg(password)),
+            (user, password) => add(Step::Auth { lone }, cmd("AUTH").arg(user).arg(password)),
+        }
+        if params.resp3 {
+            add(Step::Hello, cmd("HELLO").arg(3));
+        }
+        if let database @ 1.. = params.database {
+            add(Step::Select(database), cmd("SELECT").arg(database));
+        }
+        if let Some(name) = &params.client_name {
+            add(Step::Name, cmd("CLIENT").arg("SETNAME").arg(name));
+        }
+        // Without it, a server that is full, loading or wants a password would pass for connected.
+        add(Step::Ping, &mut cmd("PING"));
+        Self {
+            steps,
+            plain_tcp: matches!(params.server, Server::Tcp { tls: None, .. }),
+        }
+    }
+
+    pub(super) async fn first(&self, wire: &mut Wire) -> Result<()> {
+        run(wire, &self.steps).await.unwrap_or_else(|error| {
+            let hint = match self.plain_tcp {
+                true => " (if this port speaks TLS, begin the URL with `rediss://`)",
+                false => "",
+            };
+            let kind = tls::refusal(&error).unwrap_or(ErrorKind::Connection);
+            let message = match kind {
+                ErrorKind::Authentication => {
+                    format!("the server wants a client certificate that it trusts: {error}")
+                }
+                _ => format!("no answer to the login: {error}{hint}"),
+            };
+            Err(Error::new(kind, message).with_source(error))
+        })
+    }
+
+    /// `RESET` ends any transaction, and also logs out and goes back to database 0.
+    pub(super) async fn again(&self, wire: &mut Wire) -> Result<()> {
+        let reset = [(Step::Reset, cmd("RESET"))];
+        let steps = [&reset[..], &self.steps].concat();
+        run(wire, &steps).await.unwrap_or_else(lost)
+    }
+}
+
+pub(super) async fn ping(wire: &mut Wire) -> Result<()> {
+    let steps = [(Step::Ping, cmd("PING"))];
+    run(wire, &steps).await.unwrap_or_else(lost)
+}
+
+fn lost(error: io::Error) -> Result<()> {
+    Err(Error::from_source(ErrorKind::Connection, error))
+}
+
+/// Stops at the first refusal, after which the server may close without another word.
+async fn run(wire: &mut Wire, steps: &[(Step, Cmd)]) -> io::Result<Result<()>> {
+    for (_, command) in steps {
+        wire.queue(command);
+    }
+    for (index, (step, _)) in steps.iter().enumerate() {
+        wire.skip_to_last(steps.len() - index).await?;
+        match (step, wire.token(None).await?) {
+            (_, Token::Leaf(Leaf::Error(line))) => {
+                let error = from_server(&line);
+                // A user who may not ping has had an answer all the same.
+                if *step != Step::Ping || error.code() != "NOPERM" {
+                    return Ok(Err(step.refused(error)));
+                }
+            }
+            (Step::Hello, _) | (_, Token::Leaf(Leaf::Status(_))) => {}
+            _ => {
+                wire.mark_broken();
+                return Err(resp::malformed());
+            }
+        }
+    }
+    Ok(Ok(()))
+}
+
+impl Step {
+    /// No message names the user, which may be a password in the wrong place.
+    fn refused(self, error: ServerError) -> Error {
+        let said = wording(&error);
+        let (kind, message) = match (self, code_kind(error.code(), error.details())) {
+            (_, ErrorKind::Connection) => (ErrorKind::Connection, said),
+            (Self::Auth { lone: true }, _) => (
+                ErrorKind::Authentication,
+                format!(
+                    "{said} (a lone word before the `@` is the password; with a user, write \
+                     `user:password@`)"
+                ),
+            ),
+            (Self::Auth { .. }, _) | (_, ErrorKind::Authentication) => {
+                (ErrorKind::Authentication, said)
+            }
+            (Self::Ping, _) => (ErrorKind::Connection, said),
+            (Self::Reset, _) => (ErrorKind::Unsupported, format!("cannot reset: {said}")),
+            (Self::Hello, _) => (ErrorKind::Settings, format!("cannot use RESP3: {said}")),
+            (Self::Name, _) => (ErrorKind::Settings, format!("`client_name`: {said}")),
+            (Self::Select(database), _) => (
+                ErrorKind::Settings,
+                format!("cannot select database {database}: {said}"),
+            ),
+        };
+        Error::new(kind, message).with_source(redis::RedisError::from(error))
+    }
+}

@@ -1,0 +1,145 @@
+//! Tokens put together as values: the driver's for a lease, and ours for a get or put.
+
+use std::io;
+
+use redis::VerbatimFormat;
+
+use super::error::{from_server, wording};
+use super::resp::{Leaf, Shape, Token};
+use super::wire::{Watcher, Wire};
+use crate::{Record, Value};
+
+/// How many arrays, sets or maps of a reply may lie within one another.
+pub(super) const DEEPEST: usize = 100;
+
+pub(super) trait Tree: Sized {
+    fn leaf(leaf: Leaf) -> Self;
+    fn group(shape: Shape, values: Vec<Self>) -> Self;
+}
+
+pub(super) enum Unread {
+    /// The wire is broken.
+    Lost(io::Error),
+    /// The wire is sound, and still owes the rest of the reply.
+    TooDeep,
+}
+
+impl From<io::Error> for Unread {
+    fn from(error: io::Error) -> Self {
+        Self::Lost(error)
+    }
+}
+
+/// Reads the next value, which lies within `depth` groups.
+pub(super) async fn read<T: Tree>(
+    wire: &mut Wire,
+    depth: usize,
+    watcher: Watcher<'_>,
+) -> Result<T, Unread> {
+    // Room grows with what arrives, never with what a header announces.
+    let mut open: Vec<(Shape, u64, Vec<T>)> = Vec::new();
+    let mut pieces = Vec::new();
+    loop {
+        let mut value = match wire.token(watcher).await? {
+            Token::Piece(piece) => {
+                pieces.extend(piece);
+                continue;
+            }
+            Token::Leaf(Leaf::String(end)) if !pieces.is_empty() => {
+                pieces.extend(end);
+                T::leaf(Leaf::String(std::mem::take(&mut pieces)))
+            }
+            Token::Leaf(leaf) => T::leaf(leaf),
+            Token::Group(..) if depth + open.len() == DEEPEST => return Err(Unread::TooDeep),
+            Token::Group(shape, 0) => T::group(shape, Vec::new()),
+            Token::Group(shape, count) => {
+                open.push((shape, count, Vec::new()));
+                continue;
+            }
+        };
+        loop {
+            let Some((.., values)) = open.last_mut() else {
+                return Ok(value);
+            };
+            values.push(value);
+            match open.pop_if(|(_, count, values)| values.len() as u64 == *count) {
+                Some((shape, _, values)) => value = T::group(shape, values),
+                None => break,
+            }
+        }
+    }
+}
+
+impl Tree for redis::Value {
+    fn leaf(leaf: Leaf) -> Self {
+        let text_or_bytes = |bytes, text: &dyn Fn(String) -> Self| match String::from_utf8(bytes) {
+            Ok(string) => text(string),
+            Err(error) => Self::BulkString(error.into_bytes()),
+        };
+        match leaf {
+            Leaf::Nil => Self::Nil,
+            Leaf::Bool(truth) => Self::Boolean(truth),
+            Leaf::Int(number) => Self::Int(number),
+            Leaf::Double(number) => Self::Double(number),
+            // What this variant holds depends on the features of the driver, so it must make it.
+            Leaf::Big(digits) => redis::parse_redis_value(format!("({digits}\r\n").as_bytes())
+                .unwrap_or_else(|_| Self::BulkString(digits.into_bytes())),
+            Leaf::String(bytes) => Self::BulkString(bytes),
+            Leaf::Status(text) if text == b"OK" => Self::Okay,
+            Leaf::Status(text) => text_or_bytes(text, &Self::SimpleString),
+            Leaf::Verbatim { format, text } => text_or_bytes(text, &|text| Self::VerbatimString {
+                format: match &format {
+                    b"txt" => VerbatimFormat::Text,
+                    b"mkd" => VerbatimFormat::Markdown,
+                    other => VerbatimFormat::Unknown(String::from_utf8_lossy(other).into_owned()),
+                },
+                text,
+            }),
+            Leaf::Error(line) => Self::ServerError(from_server(&line)),
+        }
+    }
+
+    fn group(shape: Shape, values: Vec<Self>) -> Self {
+        match shape {
+            Shape::Array => Self::Array(values),
+            Shape::Set => Self::Set(values),
+            Shape::Map => Self::Map(pairs(values).collect()),
+        }
+    }
+}
+
+impl Tree for Value {
+    fn leaf(leaf: Leaf) -> Self {
+        match leaf {
+            Leaf::Nil => Self::Null,
+            Leaf::Bool(truth) => Self::Bool(truth),
+            Leaf::Int(number) => Self::Int(number),
+            Leaf::Double(number) => Self::Float(number),
+            Leaf::Big(digits) => Self::Decimal(digits),
+            Leaf::String(bytes) | Leaf::Status(bytes) | Leaf::Verbatim { text: bytes, .. } => {
+                String::from_utf8(bytes).map_or_else(|e| Self::Bytes(e.into_bytes()), Self::Text)
+            }
+            Leaf::Error(line) => Record::new()
+                .with("error", wording(&from_server(&line)))
+                .into(),
+        }
+    }
+
+    fn group(shape: Shape, values: Vec<Self>) -> Self {
+        if shape != Shape::Map {
+            return Self::List(values);
+        }
+        let is_name = |key: &Self| matches!(key, Self::Text(_));
+        if values.iter().step_by(2).all(is_name) {
+            let field = |(key, value): (Self, Self)| Some((key.as_str()?.to_owned(), value));
+            return Self::Record(pairs(values).filter_map(field).collect());
+        }
+        let entry = |(key, value)| Record::new().with("key", key).with("value", value).into();
+        Self::List(pairs(values).map(entry).collect())
+    }
+}
+
+fn pairs<T>(values: Vec<T>) -> impl Iterator<Item = (T, T)> {
+    let mut values = values.into_iter();
+    std::iter::from_fn(move || values.next().zip(values.next()))
+}

@@ -1,0 +1,197 @@
+//! Commands out and tokens in, on the caller's own task.
+//!
+//! All progress is kept here and none in a future, so a future may be dropped at any await: the
+//! next command first reads past what is left of the earlier replies.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::BytesMut;
+use redis::Cmd;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::task::coop::unconstrained;
+
+use super::resp::{Decoder, Token};
+use super::transport::Transport;
+use crate::adapter::{Condition, ReplyWriter};
+
+/// What each buffer keeps between commands, and the size of a first read.
+const SMALL: usize = 4 * 1024;
+
+/// The size that reads grow to during a long reply.
+const LARGE: usize = 64 * 1024;
+
+/// Whom to tell that bytes have moved, so that a slow transfer is not taken for a stall.
+pub(super) type Watcher<'a> = Option<&'a ReplyWriter>;
+
+pub(super) struct Wire {
+    transport: Box<dyn Transport>,
+    decoder: Decoder,
+    input: BytesMut,
+    read_size: usize,
+    /// Empty once all of it is written and flushed.
+    output: Vec<u8>,
+    written: usize,
+    broken: bool,
+}
+
+impl Wire {
+    pub(super) fn new(transport: Box<dyn Transport>) -> Self {
+        Self {
+            transport,
+            decoder: Decoder::default(),
+            input: BytesMut::new(),
+            read_size: SMALL,
+            output: Vec::new(),
+            written: 0,
+            broken: false,
+        }
+    }
+
+    /// Queues a command, which goes out while replies are awaited.
+    pub(super) fn queue(&mut self, command: &Cmd) {
+        command.write_packed_command(&mut self.output);
+        self.decoder.expect_reply();
+    }
+
+    /// Whether some of the last command has not left, so that the server cannot have run it.
+    pub(super) fn has_unsent(&self) -> bool {
+        self.written < self.output.len()
+    }
+
+    /// Whether every command has had its whole reply.
+    pub(super) fn is_settled(&self) -> bool {
+        self.decoder.owed() == 0
+    }
+
+    #[inline]
+    pub(super) fn condition(&mut self) -> Condition {
+        if self.is_settled() && (!self.input.is_empty() || self.transport.has_news()) {
+            self.read_news();
+        }
+        match (self.broken, self.is_settled()) {
+            (true, _) => Condition::Broken,
+            (false, false) => Condition::Dirty,
+            // The server answers half a command only to say that it is closing.
+            (false, true) if self.has_unsent() => Condition::Broken,
+            (false, true) => Condition::Clean,
+        }
+    }
+
+    /// Pushes are dropped. Anything else that comes unasked, a close included, breaks the wire.
+    #[cold]
+    fn read_news(&mut self) {
+        let read = pin!(unconstrained(poll_fn(|cx| self.poll_read(cx))))
+            .poll(&mut Context::from_waker(Waker::noop()));
+        self.broken |= matches!(read, Poll::Ready(Err(_)));
+        self.broken |= self.decoder.next(&mut self.input).is_err();
+    }
+
+    pub(super) fn mark_broken(&mut self) {
+        self.broken = true;
+    }
+
+    /// Sends what is queued, and waits for no reply.
+    pub(super) async fn flush(&mut self) -> io::Result<()> {
+        self.usable()?;
+        let flushed = poll_fn(|cx| self.poll_write(cx, None)).await;
+        flushed.inspect_err(|_| self.broken = true)
+    }
+
+    /// Drops all that is owed to earlier callers, up to the replies to the last `commands`.
+    pub(super) async fn skip_to_last(&mut self, commands: usize) -> io::Result<()> {
+        while self.decoder.owed() > commands as u64 {
+            self.token(None).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn token(&mut self, watcher: Watcher<'_>) -> io::Result<Token> {
+        self.usable()?;
+        let token = poll_fn(|cx| self.poll_token(cx, watcher)).await;
+        if self.is_settled() && self.read_size > SMALL && self.input.is_empty() {
+            (self.input, self.read_size) = (BytesMut::new(), SMALL);
+        }
+        token.inspect_err(|_| self.broken = true)
+    }
+
+    /// Ends our half and waits for the server to end its own. That also cancels a blocked command.
+    pub(super) async fn close(mut self) {
+        if self.transport.shutdown().await.is_ok() {
+            let _ = tokio::io::copy(&mut self.transport, &mut tokio::io::sink()).await;
+        }
+    }
+
+    fn usable(&self) -> io::Result<()> {
+        match self.broken {
+            true => Err(io::Error::new(
+                io::ErrorKind::NotConnected,
+                "the connection has already failed",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// Reads while it writes, or a server that waits for us to read would wait for ever.
+    fn poll_token(
+        &mut self,
+        cx: &mut Context<'_>,
+        watcher: Watcher<'_>,
+    ) -> Poll<io::Result<Token>> {
+        loop {
+            if let Some(token) = self.decoder.next(&mut self.input)? {
+                return Poll::Ready(Ok(token));
+            }
+            // After a failed write there may still be the server's reason to read.
+            match (self.poll_write(cx, watcher), self.poll_read(cx)) {
+                (_, Poll::Ready(read)) => read?,
+                (Poll::Ready(Err(error)), Poll::Pending) => return Poll::Ready(Err(error)),
+                (_, Poll::Pending) => return Poll::Pending,
+            }
+            if let Some(watcher) = watcher {
+                watcher.progress();
+            }
+        }
+    }
+
+    fn poll_write(&mut self, cx: &mut Context<'_>, watcher: Watcher<'_>) -> Poll<io::Result<()>> {
+        if self.output.is_empty() {
+            return Poll::Ready(Ok(()));
+        }
+        while self.has_unsent() {
+            let rest = &self.output[self.written..];
+            match ready!(Pin::new(&mut self.transport).poll_write(cx, rest))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                length => self.written += length,
+            }
+            if let Some(watcher) = watcher {
+                watcher.progress();
+            }
+        }
+        ready!(Pin::new(&mut self.transport).poll_flush(cx))?;
+        self.written = 0;
+        self.output.clear();
+        self.output.shrink_to(SMALL);
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.input.reserve(self.read_size);
+        let read = ready!(pin!(self.transport.read_buf(&mut self.input)).poll(cx));
+        // TLS reports a close without its farewell as an error, in words that help nobody here.
+        let length = match read {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => 0,
+            read => read?,
+        };
+        if length == 0 {
+            let closed = "the server closed the connection";
+            return Poll::Ready(Err(io::Error::new(io::ErrorKind::UnexpectedEof, closed)));
+        }
+        if self.input.len() >= SMALL {
+            self.read_size = LARGE;
+        }
+        Poll::Ready(Ok(()))
+    }
+}
