@@ -44,6 +44,7 @@ macro_rules! built_in {
 }
 
 built_in! {
+    "postgres" => crate::postgres::Postgres,
     "sqlite" => crate::sqlite::Sqlite,
     "redis" => crate::redis::Redis,
 }

@@ -1,1 +1,165 @@
-//! PostgreSQL.
+//! PostgreSQL, through [`tokio_postgres`].
+//!
+//! ```no_run
+//! use tollgate::postgres::Postgres;
+//! use tollgate::{Broker, Request, Resource};
+//!
+//! # async fn example() -> Result<(), tollgate::BoxError> {
+//! let broker = Broker::builder()
+//!     .adapter(Postgres::default())
+//!     .resource("orders", Resource::new("postgres://app@db.internal/orders"))
+//!     .start()
+//!     .await?;
+//!
+//! let request = Request::new("select * from item where id = $1").arg(7);
+//! let items = broker.get("orders", request).await?.records().await?;
+//!
+//! let client = broker.pool::<Postgres>("orders").await?.lease().await?;
+//! let count = client.prepare_cached("select count(*) from item").await?;
+//! let count: i64 = client.query_one(&count, &[]).await?.get(0);
+//! # Ok(()) }
+//! ```
+//!
+//! Through a lease, the adapter sees an open transaction and an unanswered request, and has the
+//! connection reset for either. After changing the session in another way, call
+//! [`Lease::mark_dirty`](crate::Lease::mark_dirty).
+
+mod cache;
+mod connect;
+mod connection;
+mod effect;
+mod failure;
+mod generic;
+mod insert;
+mod link;
+mod params;
+mod statement;
+mod transaction;
+mod url;
+mod value;
+
+pub use connection::Connection;
+pub use generic::GenericClient;
+pub use link::cancel::CancelToken;
+pub use params::Params;
+/// The driver, in the version that a [`Connection`] derefs to.
+pub use tokio_postgres;
+pub use transaction::{Transaction, TransactionBuilder};
+
+use super::sql::refused;
+use crate::adapter::{Address, BoxFuture, Condition, ConnectContext, Get, Put, ReplyWriter};
+use crate::{Adapter, BoxError, ErrorKind, Request};
+
+/// The adapter for `postgres://` and `postgresql://` URLs.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Postgres;
+
+impl Adapter for Postgres {
+    const NAME: &'static str = "postgres";
+    const SCHEMES: &'static [&'static str] = &["postgres", "postgresql"];
+    const OPTIONS: &'static [&'static str] = &["pooler", "statement_cache"];
+
+    type Params = Params;
+    type Connection = Connection;
+
+    fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
+        let mut params = url::parse(address.url())?;
+        for name in Self::OPTIONS {
+            if let Some(value) = address.option(name) {
+                params = params.with(name, value)?;
+            }
+        }
+        Ok(params)
+    }
+
+    async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {
+        Ok(connect::connect(context.params(), context.password(), context.factory()).await?)
+    }
+
+    async fn ping(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        let answer = connection.check_connection().await;
+        Ok(answer.map_err(|error| connection.failure(error))?)
+    }
+
+    async fn disconnect(&self, connection: Connection) {
+        connection.close().await;
+    }
+
+    async fn reset(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        Ok(connection.reset().await?)
+    }
+
+    async fn execute(&self, connection: &mut Connection, statement: &str) -> Result<(), BoxError> {
+        let answer = connection.batch_execute(statement).await;
+        Ok(answer.map_err(|error| connection.failure(error))?)
+    }
+
+    fn mark_clean(&self, connection: &mut Connection) {
+        connection.changed = false;
+    }
+
+    #[inline]
+    fn inspect(&self, connection: &mut Connection) -> Condition {
+        match connection.link.condition() {
+            Condition::Clean if connection.changed => Condition::Dirty,
+            condition => condition,
+        }
+    }
+
+    fn classify(&self, error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {
+        let error = error.downcast_ref::<tokio_postgres::Error>()?;
+        failure::is_refusal(error).then_some(ErrorKind::Request)
+    }
+
+    async fn server_version(
+        &self,
+        connection: &mut Connection,
+    ) -> Result<Option<String>, BoxError> {
+        let version = connection.version.as_ref();
+        Ok(version.map(|version| format!("PostgreSQL {version}")))
+    }
+
+    fn as_get(&self) -> Option<&dyn Get<Connection>> {
+        Some(self)
+    }
+
+    fn as_put(&self) -> Option<&dyn Put<Connection>> {
+        Some(self)
+    }
+}
+
+impl Get<Connection> for Postgres {
+    fn get<'a>(
+        &'a self,
+        connection: &'a mut Connection,
+        request: &'a mut Request,
+        reply: &'a ReplyWriter,
+    ) -> BoxFuture<'a, Result<(), BoxError>> {
+        Box::pin(async move {
+            statement::run(connection, request, reply).await?;
+            Ok(())
+        })
+    }
+}
+
+impl Put<Connection> for Postgres {
+    fn put<'a>(
+        &'a self,
+        connection: &'a mut Connection,
+        request: &'a mut Request,
+        reply: &'a ReplyWriter,
+    ) -> BoxFuture<'a, Result<(), BoxError>> {
+        Box::pin(async move {
+            let rows = if request.has_body() {
+                Box::pin(insert::run(connection, request, reply)).await?
+            } else if request.key_columns().is_empty() {
+                statement::run(connection, request, reply).await?
+            } else {
+                return Err(refused("a key is for a put of records, and this put has none").into());
+            };
+            reply.set_rows_affected(rows);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! One connection's prepared statements.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+
+use hashlink::LruCache;
+use tokio_postgres::types::Type;
+use tokio_postgres::{Client, Error, Statement};
+
+use super::link::lock;
+use super::statement::Shape;
+
+/// Shared by a pool. When one connection finds that the schema has changed, it advances this, and
+/// every connection forgets its statements without having to fail first.
+#[derive(Default)]
+pub(super) struct Generation(AtomicU64);
+
+impl Generation {
+    pub(super) fn advance(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+}
+
+pub(super) struct Prepared {
+    query: Box<str>,
+    types: Box<[Type]>,
+    pub(super) statement: Statement,
+    /// Worked out by the first get or put.
+    pub(super) shape: OnceLock<Shape>,
+}
+
+pub(super) struct Cache {
+    entries: Mutex<Entries>,
+    hasher: RandomState,
+    pub(super) generation: Arc<Generation>,
+    /// The server keeps no statement, so it cannot notice that one is out of date.
+    pub(super) pooler: bool,
+}
+
+struct Entries {
+    /// By the hash of query and types, so that a look-up builds no key. A collision is a miss.
+    statements: LruCache<u64, Arc<Prepared>>,
+    generation: u64,
+}
+
+impl Cache {
+    pub(super) fn new(capacity: usize, pooler: bool, generation: Arc<Generation>) -> Self {
+        let entries = Entries {
+            statements: LruCache::new(capacity),
+            generation: generation.0.load(Relaxed),
+        };
+        Self {
+            entries: Mutex::new(entries),
+            hasher: RandomState::new(),
+            generation,
+            pooler,
+        }
+    }
+
+    /// The entries, rid of what an earlier generation knew.
+    fn entries(&self, client: &Client) -> MutexGuard<'_, Entries> {
+        let (mut entries, generation) = (lock(&self.entries), self.generation.0.load(Relaxed));
+        if entries.generation != generation {
+            entries.generation = generation;
+            entries.statements.clear();
+            client.clear_type_cache();
+        }
+        entries
+    }
+
+    /// Forgets statements and types if the schema has changed.
+    pub(super) fn refresh(&self, client: &Client) {
+        drop(self.entries(client));
+    }
+
+    pub(super) fn find(
+        &self,
+        client: &Client,
+        query: &str,
+        types: &[Type],
+    ) -> Option<Arc<Prepared>> {
+        let key = self.hasher.hash_one((query, types));
+        let mut entries = self.entries(client);
+        let found = entries.statements.get(&key)?;
+        (*found.query == *query && *found.types == *types).then(|| found.clone())
+    }
+
+    /// Prepares a statement, in the place of any like it.
+    pub(super) async fn prepare(
+        &self,
+        client: &Client,
+        query: &str,
+        types: &[Type],
+    ) -> Result<Arc<Prepared>, Error> {
+        let generation = self.entries(client).generation;
+        let prepared = Arc::new(Prepared {
+            statement: client.prepare_typed(query, types).await?,
+            query: query.into(),
+            types: types.into(),
+            shape: OnceLock::new(),
+        });
+        let mut entries = self.entries(client);
+        if entries.generation == generation {
+            let key = self.hasher.hash_one((query, types));
+            entries.statements.insert(key, prepared.clone());
+        }
+        Ok(prepared)
+    }
+
+    /// A statement for the holder of a lease.
+    pub(super) async fn statement(
+        &self,
+        client: &Client,
+        query: &str,
+        types: &[Type],
+    ) -> Result<Statement, Error> {
+        if self.pooler {
+            self.refresh(client);
+            return Box::pin(client.prepare_typed(query, types)).await;
+        }
+        let prepared = match self.find(client, query, types) {
+            Some(prepared) => prepared,
+            // Boxed, or every caller's future would carry room for the rare case.
+            None => Box::pin(self.prepare(client, query, types)).await?,
+        };
+        Ok(prepared.statement.clone())
+    }
+}

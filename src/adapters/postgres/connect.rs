@@ -1,0 +1,222 @@
+//! Opening a connection: each host in turn, with TLS or without as `sslmode` says.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+use tokio_postgres::config::ChannelBinding;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{Config, SimpleQueryMessage};
+
+use super::Connection;
+use super::cache::Generation;
+use super::failure;
+use super::link::Link;
+use super::link::socket::{Encryption, Route, Socket};
+use super::params::{Binding, Params, SslMode, Wanted};
+use crate::{Error, ErrorKind, Result};
+
+/// How long one address may take while others remain, unless the URL says. Without it, a mute
+/// first host would use up the whole of every connect's deadline.
+const TURN: Duration = Duration::from_secs(4);
+
+pub(super) async fn connect(
+    params: &Params,
+    password: Option<&str>,
+    generation: Arc<Generation>,
+) -> Result<Connection> {
+    let connector = Connector {
+        params,
+        config: config(params, password),
+        mode: params.security()?.0,
+        generation,
+    };
+    match params.wanted {
+        Wanted::PreferStandby => match connector.first(Wanted::Standby).await {
+            Err(error) if error.kind() == ErrorKind::Connection => {
+                connector.first(Wanted::Any).await
+            }
+            outcome => outcome,
+        },
+        wanted => connector.first(wanted).await,
+    }
+}
+
+/// What the driver needs for the start-up that follows TLS.
+fn config(params: &Params, password: Option<&str>) -> Config {
+    let mut config = Config::new();
+    if let Some(user) = &params.user {
+        config.user(user);
+    }
+    if let Some(password) = password.map(str::as_bytes).or(params.password.as_deref()) {
+        config.password(password);
+    }
+    if let Some(dbname) = &params.dbname {
+        config.dbname(dbname);
+    }
+    if let Some(options) = &params.options {
+        config.options(options);
+    }
+    if let Some(name) = &params.application_name {
+        config.application_name(name);
+    }
+    config.channel_binding(match params.channel_binding {
+        Binding::Disable => ChannelBinding::Disable,
+        Binding::Prefer => ChannelBinding::Prefer,
+        Binding::Require => ChannelBinding::Require,
+    });
+    config
+}
+
+struct Connector<'a> {
+    params: &'a Params,
+    config: Config,
+    mode: SslMode,
+    generation: Arc<Generation>,
+}
+
+impl Connector<'_> {
+    /// The first server that is as `wanted`. As in libpq, refused credentials end the search.
+    async fn first(&self, wanted: Wanted) -> Result<Connection> {
+        let mut hosts = self.params.hosts()?;
+        if self.params.shuffle {
+            fastrand::shuffle(&mut hosts);
+        }
+        let mut failures = Vec::new();
+        for (number, host) in (1..).zip(&hosts) {
+            let mut routes = Route::to(host, self.params).await.unwrap_or_else(|error| {
+                failures.push((host.name.to_owned(), error));
+                Vec::new()
+            });
+            if self.params.shuffle {
+                fastrand::shuffle(&mut routes);
+            }
+            for (turn, route) in (1..).zip(&routes) {
+                let last = number == hosts.len() && turn == routes.len();
+                let limit = self.params.connect_timeout.or((!last).then_some(TURN));
+                let error = match within(limit, self.attempt(route, wanted)).await {
+                    Ok(connection) => return Ok(connection),
+                    Err(error) => error,
+                };
+                let hopeless = error.kind() == ErrorKind::Authentication;
+                failures.push((route.to_string(), error));
+                if hopeless {
+                    return Err(summary(failures, ErrorKind::Authentication));
+                }
+            }
+        }
+        // One host with a bad certificate must not fail the callers while another may come back.
+        let is_settings = |(_, error): &(_, Error)| error.kind() == ErrorKind::Settings;
+        Err(match failures.iter().all(is_settings) {
+            true => summary(failures, ErrorKind::Settings),
+            false => summary(failures, ErrorKind::Connection),
+        })
+    }
+
+    async fn attempt(&self, route: &Route, wanted: Wanted) -> Result<Connection> {
+        let connection = self.negotiate(route).await?;
+        match mismatch(&connection, wanted).await? {
+            None => Ok(connection),
+            Some(fault) => {
+                connection.close().await;
+                let message = format!("the server {fault} (`target_session_attrs`)");
+                Err(Error::new(ErrorKind::Connection, message))
+            }
+        }
+    }
+
+    /// `allow` and `prefer` try the other way when TLS fails or no rule admits the first.
+    async fn negotiate(&self, route: &Route) -> Result<Connection> {
+        let (first, second) = match self.mode {
+            _ if route.is_local() => (Encryption::Off, None),
+            SslMode::Disable => (Encryption::Off, None),
+            SslMode::Allow => (Encryption::Off, Some(Encryption::Required)),
+            SslMode::Prefer => (Encryption::IfOffered, Some(Encryption::Off)),
+            _ => (Encryption::Required, None),
+        };
+        let (error, worth_another) = match route.open(route.dial().await?, first).await {
+            Err(error) => (error, first == Encryption::IfOffered),
+            Ok(socket) => {
+                let same_again = first == Encryption::IfOffered && !socket.encrypted;
+                match self.start(route, socket).await {
+                    Ok(connection) => return Ok(connection),
+                    Err(error) => {
+                        let no_rule = SqlState::INVALID_AUTHORIZATION_SPECIFICATION;
+                        let refused = failure::code(&error) == Some(&no_rule);
+                        (error, refused && !same_again)
+                    }
+                }
+            }
+        };
+        // A file or certificate that the user named and that is wrong is no reason to go without.
+        let Some(second) = second.filter(|_| worth_another && error.kind() != ErrorKind::Settings)
+        else {
+            return Err(error);
+        };
+        let Ok(socket) = route.open(route.dial().await?, second).await else {
+            return Err(error);
+        };
+        self.start(route, socket).await.map_err(|other| {
+            let way = if second == Encryption::Off {
+                "without"
+            } else {
+                "with"
+            };
+            let message = format!("{error}; {way} TLS: {other}");
+            failure::reworded(other.kind(), message, other)
+        })
+    }
+
+    async fn start(&self, route: &Route, socket: Socket) -> Result<Connection> {
+        let (params, generation) = (self.params, self.generation.clone());
+        let started = Link::start(
+            &self.config,
+            route,
+            socket,
+            params.pooler,
+            generation.clone(),
+        );
+        let (client, link, version) = started.await.map_err(failure::of_connect)?;
+        Ok(Connection::new(client, link, version, params, generation))
+    }
+}
+
+/// How the server differs from the one that is wanted.
+async fn mismatch(connection: &Connection, wanted: Wanted) -> Result<Option<&'static str>> {
+    const READ_ONLY: &str = "SHOW transaction_read_only";
+    const STANDBY: &str = "SELECT pg_catalog.pg_is_in_recovery()";
+    let (question, expected, fault) = match wanted {
+        Wanted::Any | Wanted::PreferStandby => return Ok(None),
+        Wanted::ReadWrite => (READ_ONLY, "off", "is read-only"),
+        Wanted::ReadOnly => (READ_ONLY, "on", "is not read-only"),
+        Wanted::Primary => (STANDBY, "f", "is a standby"),
+        Wanted::Standby => (STANDBY, "t", "is not a standby"),
+    };
+    let answer = connection.simple_query(question).await;
+    let fits = answer.map_err(failure::of_connect)?.iter().any(|message| {
+        matches!(message, SimpleQueryMessage::Row(row) if row.try_get(0).ok() == Some(Some(expected)))
+    });
+    Ok((!fits).then_some(fault))
+}
+
+async fn within<T>(limit: Option<Duration>, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let Some(limit) = limit else {
+        return work.await;
+    };
+    timeout(limit, work).await.unwrap_or_else(|_| {
+        let message = format!("no answer within {limit:?}");
+        Err(Error::new(ErrorKind::Connection, message))
+    })
+}
+
+/// Every place that was tried with what happened there, and the source of the last.
+fn summary(mut failures: Vec<(String, Error)>, kind: ErrorKind) -> Error {
+    let each: Vec<_> = (failures.iter())
+        .map(|(place, error)| format!("{place}: {error}"))
+        .collect();
+    let message = format!("cannot connect to {}", each.join("; nor to "));
+    match failures.pop() {
+        Some((_, last)) => failure::reworded(kind, message, last),
+        None => Error::new(kind, "the host has no address"),
+    }
+}

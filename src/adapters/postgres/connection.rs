@@ -1,0 +1,163 @@
+//! What a lease derefs to.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use tokio_postgres::types::Type;
+use tokio_postgres::{Client, Error, SimpleQueryMessage, Statement};
+
+use super::cache::{Cache, Generation};
+use super::failure::{describe, is_refusal, worded};
+use super::link::Link;
+use super::transaction::Shared;
+use super::{CancelToken, Params, Transaction, TransactionBuilder};
+use crate::ErrorKind;
+use crate::adapters::sql::Quoted;
+
+/// A connection to PostgreSQL. It derefs to the driver's [`Client`], and adds a cache of
+/// prepared statements.
+pub struct Connection {
+    client: Client,
+    pub(super) link: Link,
+    pub(super) cache: Cache,
+    /// A get or put may have changed the session.
+    pub(super) changed: bool,
+    pub(super) version: Option<String>,
+}
+
+impl Connection {
+    pub(super) fn new(
+        client: Client,
+        link: Link,
+        version: Option<String>,
+        params: &Params,
+        generation: Arc<Generation>,
+    ) -> Self {
+        Self {
+            client,
+            link,
+            cache: Cache::new(params.statement_cache, params.pooler, generation),
+            changed: false,
+            version,
+        }
+    }
+
+    /// Like [`Client::prepare`], but from this connection's cache where it can.
+    ///
+    /// When a change of the schema makes the server refuse a cached statement, that query fails
+    /// and every connection of the pool prepares its statements anew.
+    pub async fn prepare_cached(&self, query: &str) -> Result<Statement, Error> {
+        self.prepare_typed_cached(query, &[]).await
+    }
+
+    /// Like [`Client::prepare_typed`], but cached as by [`prepare_cached`](Self::prepare_cached).
+    pub async fn prepare_typed_cached(
+        &self,
+        query: &str,
+        types: &[Type],
+    ) -> Result<Statement, Error> {
+        self.cache.statement(&self.client, query, types).await
+    }
+
+    /// Has every connection of this one's pool prepare its statements anew.
+    pub fn clear_statement_caches(&self) {
+        self.cache.generation.advance();
+    }
+
+    /// Like [`Client::transaction`], but the transaction can use the cache.
+    pub async fn transaction(&mut self) -> Result<Transaction<'_>, Error> {
+        self.build_transaction().start().await
+    }
+
+    /// Like [`Client::build_transaction`], but the transaction can use the cache.
+    pub fn build_transaction(&mut self) -> TransactionBuilder<'_> {
+        TransactionBuilder {
+            inner: self.client.build_transaction(),
+            shared: Shared {
+                cache: &self.cache,
+                token: &self.link.token,
+            },
+        }
+    }
+
+    /// A token that cancels this connection's running query. It takes the place of
+    /// [`Client::cancel_token`], whose token does not know where the server is.
+    pub fn cancel_token(&self) -> CancelToken {
+        self.link.token.clone()
+    }
+
+    /// The error of a request that has taken no effect, whatever became of it.
+    pub(super) fn failure(&self, error: Error) -> crate::Error {
+        match is_refusal(&error) {
+            true => worded(ErrorKind::Request, "", error),
+            false => self.lost(ErrorKind::Connection, error),
+        }
+    }
+
+    /// The error of a request whose connection failed under it.
+    pub(super) fn lost(&self, kind: ErrorKind, error: Error) -> crate::Error {
+        let cause = error.is_closed().then(|| self.link.cause_of_end());
+        let cause = cause.flatten().unwrap_or_else(|| describe(&error));
+        let message = match kind {
+            ErrorKind::OutcomeUnknown => {
+                format!("the reply was lost, so the outcome is unknown: {cause}")
+            }
+            _ => format!("the connection failed: {cause}"),
+        };
+        crate::Error::new(kind, message).with_source(error)
+    }
+
+    pub(super) async fn reset(&self) -> crate::Result<()> {
+        if self.link.is_running() {
+            let answered = self.link.token.cancel_until(self.check_connection());
+            answered.await?.map_err(|error| self.failure(error))?;
+        }
+        self.clear().await.map_err(|error| self.failure(error))
+    }
+
+    async fn clear(&self) -> Result<(), Error> {
+        if self.link.in_transaction() {
+            self.batch_execute("ROLLBACK").await?;
+        }
+        // Behind a pooler the session is not ours: clearing it would reach someone else's.
+        if self.cache.pooler {
+            return self.check_connection().await;
+        }
+        for message in self.simple_query(include_str!("reset.sql")).await? {
+            if let SimpleQueryMessage::Row(row) = message
+                && let Some(name) = row.try_get(0)?
+            {
+                let deallocate = format!("DEALLOCATE {}", Quoted(name));
+                self.batch_execute(&deallocate).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn close(self) {
+        self.link.close().await;
+    }
+}
+
+impl Deref for Connection {
+    type Target = Client;
+
+    #[inline]
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+impl DerefMut for Connection {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Client {
+        &mut self.client
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connection").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,149 @@
+//! How records with one list of fields go into the table.
+
+use std::fmt::Write;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+
+use hashlink::LruCache;
+use tokio_postgres::types::Type;
+use tokio_postgres::{Column, Statement};
+
+use crate::adapters::postgres::failure::did_you_mean;
+use crate::adapters::postgres::value::holds_money;
+use crate::adapters::sql::{Table, check_fields, quoted_list, refused, upsert_clause};
+use crate::{Columns, Result};
+
+/// The most records in one statement, and the most parameters.
+const MOST_RECORDS: usize = 100;
+const MOST_PARAMETERS: usize = i16::MAX as usize;
+
+/// How many layouts a put keeps, each with up to two statements on the server.
+const MOST_LAYOUTS: usize = 64;
+
+pub(super) struct Layout {
+    pub(super) fields: Columns,
+    /// One for each field.
+    pub(super) types: Vec<Type>,
+    /// How many records a full batch has.
+    pub(super) capacity: usize,
+    /// The insert of one record, and that of a full batch.
+    pub(super) inserts: [Insert; 2],
+    /// The statement's text before and after its values.
+    head: String,
+    tail: String,
+}
+
+/// A statement that is prepared when it is needed a second time.
+#[derive(Default)]
+pub(super) struct Insert {
+    pub(super) used: AtomicBool,
+    pub(super) prepared: OnceLock<Statement>,
+}
+
+impl Layout {
+    /// The insert of this many records, with the types of its parameters.
+    pub(super) fn statement(&self, records: usize) -> (String, Vec<Type>) {
+        let (mut sql, width) = (self.head.clone(), self.types.len());
+        for index in 0..records * width {
+            let before = match index {
+                0 => "(",
+                _ if index % width == 0 => "), (",
+                _ => ", ",
+            };
+            let _ = write!(sql, "{before}${}", index + 1);
+        }
+        let types = self.types.iter().cycle().take(records * width);
+        (sql + &self.tail, types.cloned().collect())
+    }
+
+    pub(super) fn holds_money(&self) -> bool {
+        self.types.iter().any(holds_money)
+    }
+
+    pub(super) fn named_types(&self) -> Vec<(&str, &Type)> {
+        let names = self.fields.names().iter().map(String::as_str);
+        names.zip(&self.types).collect()
+    }
+}
+
+pub(super) struct Layouts<'a> {
+    table: &'a Table,
+    columns: &'a [Column],
+    key: Vec<String>,
+    known: LruCache<Columns, Arc<Layout>>,
+}
+
+impl<'a> Layouts<'a> {
+    pub(super) fn new(table: &'a Table, columns: &'a [Column], key: &[String]) -> Result<Self> {
+        let name = |name: &String| match find(table, columns, name) {
+            Ok(column) => Ok(column.name().to_owned()),
+            Err(fault) => Err(refused(format!("the key: {fault}"))),
+        };
+        Ok(Self {
+            table,
+            columns,
+            key: key.iter().map(name).collect::<Result<_>>()?,
+            known: LruCache::new(MOST_LAYOUTS),
+        })
+    }
+
+    /// The layout of record `number`, and whether it was made just now.
+    pub(super) fn of(&mut self, number: u64, fields: &Columns) -> Result<(Arc<Layout>, bool)> {
+        if let Some(layout) = self.known.get(fields) {
+            return Ok((layout.clone(), false));
+        }
+        let (mut names, mut types) = (Vec::new(), Vec::new());
+        for field in fields.names() {
+            let column = find(self.table, self.columns, field);
+            let column = column.map_err(|fault| refused(format!("record {number}: {fault}")))?;
+            names.push(column.name().to_owned());
+            types.push(column.type_().clone());
+        }
+        check_fields(number, &names, &self.key)?;
+        let table = self.table;
+        let (head, tail) = match names.is_empty() {
+            true => (format!("INSERT INTO {table} DEFAULT VALUES"), String::new()),
+            false => (
+                format!("INSERT INTO {table} ({}) VALUES ", quoted_list(&names)),
+                format!("){}", upsert_clause(&names, &self.key)),
+            ),
+        };
+        // One statement cannot update a row twice, and only the server knows which keys are equal.
+        let capacity = match self.key.is_empty() && !names.is_empty() {
+            true => MOST_RECORDS.min(MOST_PARAMETERS / names.len()),
+            false => 1,
+        };
+        let layout = Arc::new(Layout {
+            fields: fields.clone(),
+            types,
+            capacity,
+            inserts: Default::default(),
+            head,
+            tail,
+        });
+        self.known.insert(fields.clone(), layout.clone());
+        Ok((layout, true))
+    }
+}
+
+/// The column of this name, or else the only one that differs from it in letter case alone.
+fn find<'a>(table: &Table, columns: &'a [Column], name: &str) -> Result<&'a Column, String> {
+    if let Some(column) = columns.iter().find(|column| column.name() == name) {
+        return Ok(column);
+    }
+    let (folded, shown) = (name.to_lowercase(), name.escape_debug());
+    let mut alike = (columns.iter()).filter(|column| column.name().to_lowercase() == folded);
+    match (alike.next(), alike.next()) {
+        (Some(column), None) => Ok(column),
+        (Some(one), Some(other)) => {
+            let (one, other) = (one.name(), other.name());
+            Err(format!(
+                "`{shown}` could be the column `{one}` or `{other}`"
+            ))
+        }
+        (None, _) => {
+            let hint = did_you_mean(name, columns.iter().map(Column::name));
+            Err(format!("{table} has no column `{shown}`{hint}"))
+        }
+    }
+}

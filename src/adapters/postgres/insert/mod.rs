@@ -1,0 +1,97 @@
+//! A put of records: one transaction of inserts, sent without waiting for each answer.
+
+mod layout;
+mod pipeline;
+
+use futures_util::future::join;
+use tokio_postgres::Statement;
+
+use self::layout::Layouts;
+use self::pipeline::{Batch, Pipeline};
+use super::Connection;
+use super::failure::is_refusal;
+use super::value::check_money;
+use crate::adapter::ReplyWriter;
+use crate::adapters::sql::{Table, refused};
+use crate::{ErrorKind, Item, Request, Result};
+
+/// Gives the number of rows affected.
+pub(super) async fn run(
+    connection: &Connection,
+    request: &mut Request,
+    reply: &ReplyWriter,
+) -> Result<u64> {
+    let table = Table::parse(request.what())?;
+    if !request.arguments().is_empty() {
+        return Err(refused("a put of records takes no arguments"));
+    }
+    connection.cache.refresh(connection);
+    // Preparing this locks the table's definition until the commit. So, unlike a cached
+    // statement's, the types that values are converted by cannot be out of date.
+    let everything = format!("SELECT * FROM {table}");
+    let (begun, described) = join(
+        connection.batch_execute("BEGIN"),
+        connection.prepare(&everything),
+    )
+    .await;
+    let outcome = match begun.and(described) {
+        Ok(described) => send(connection, &table, &described, request, reply).await,
+        Err(error) => Err(connection.failure(error)),
+    };
+    match outcome {
+        Ok(rows) => match connection.batch_execute("COMMIT").await {
+            Ok(()) => Ok(rows),
+            Err(error) if is_refusal(&error) => Err(connection.failure(error)),
+            Err(error) => Err(connection.lost(ErrorKind::OutcomeUnknown, error)),
+        },
+        Err(error) => {
+            // A type may have changed since the driver looked it up.
+            connection.clear_type_cache();
+            // If this fails the connection is lost, which rolls back as well.
+            let _ = connection.batch_execute("ROLLBACK").await;
+            Err(error)
+        }
+    }
+}
+
+async fn send(
+    connection: &Connection,
+    table: &Table,
+    described: &Statement,
+    request: &mut Request,
+    reply: &ReplyWriter,
+) -> Result<u64> {
+    let Some(mut body) = request.take_body() else {
+        return Ok(0);
+    };
+    let mut layouts = Layouts::new(table, described.columns(), request.key_columns())?;
+    let mut pipeline = Pipeline::new(connection, reply);
+    let mut batch: Option<Batch> = None;
+    for number in 1.. {
+        let record = match body.next().await.transpose()? {
+            None => break,
+            Some(Item::Record(record)) => record,
+            Some(_) => return Err(refused("a table takes records, and this body is bytes")),
+        };
+        let takes_it = |batch: &mut Batch| batch.layout.fields == *record.columns();
+        if let Some(ended) = batch.take_if(|batch| !takes_it(batch) || batch.is_full()) {
+            pipeline.send(ended).await?;
+        }
+        let batch = match &mut batch {
+            Some(batch) => batch,
+            None => {
+                let (layout, is_new) = layouts.of(number, record.columns())?;
+                if is_new && layout.holds_money() {
+                    pipeline.drain().await?;
+                    check_money(connection, layout.named_types()).await?;
+                }
+                batch.insert(Batch::new(layout, number))
+            }
+        };
+        batch.push(number, record)?;
+    }
+    if let Some(last) = batch {
+        pipeline.send(last).await?;
+    }
+    pipeline.drain().await
+}

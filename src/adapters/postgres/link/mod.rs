@@ -1,0 +1,274 @@
+//! What lies under the driver's client: its I/O half, the task that polls that, and the socket.
+//!
+//! A request waits in the driver's queue, where nothing shows it, until that half is polled. But
+//! queueing it wakes that half, and the waker is ours. So while no wake is outstanding the last
+//! verdict stands, and otherwise whoever needs one polls the driver on the spot.
+
+mod binding;
+pub(super) mod cancel;
+mod pooler;
+mod session;
+pub(super) mod socket;
+mod wire;
+
+use std::future::poll_fn;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+
+use futures_util::FutureExt;
+use futures_util::task::AtomicWaker;
+use tokio::io::{self, AsyncWriteExt};
+use tokio::task::AbortHandle;
+use tokio::task::coop::unconstrained;
+use tokio_postgres::config::{SslMode, SslNegotiation};
+use tokio_postgres::{AsyncMessage, Client, Config};
+
+use self::cancel::{Backend, CancelToken};
+use self::pooler::Unnamer;
+use self::session::Session;
+use self::socket::{Encryption, Route, Socket};
+use self::wire::{Negotiated, Tap, Wire};
+use super::cache::Generation;
+use super::failure::describe;
+use crate::adapter::Condition;
+
+/// Bounds how long one poll of the driver keeps its lock, however fast the server sends.
+const READS_PER_POLL: usize = 32;
+
+/// The driver has been woken since its last poll began.
+const WOKEN: u8 = 1;
+/// The driver is being polled, or its last poll did not leave the connection clean.
+const IN_DOUBT: u8 = 2;
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(super) struct Link {
+    bell: Arc<Bell>,
+    pump: Arc<Pump>,
+    task: AbortHandle,
+    pub(super) token: CancelToken,
+}
+
+/// The driver's waker. It is apart from the [`Pump`], since the driver keeps it.
+struct Bell {
+    flags: AtomicU8,
+    task: AtomicWaker,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.flags.fetch_or(WOKEN, Release);
+        self.task.wake();
+    }
+}
+
+struct Pump {
+    /// Locked before `wire`.
+    driver: Mutex<Driver>,
+    wire: Arc<Mutex<Wire>>,
+    bell: Arc<Bell>,
+    waker: Waker,
+}
+
+enum Driver {
+    Running(Box<tokio_postgres::Connection<Tap, Tap>>),
+    /// With the cause, which the driver does not pass on to its requests.
+    Ended(Option<String>),
+}
+
+impl Pump {
+    /// Polls the driver, and gives the condition that this leaves; `None` once it has ended.
+    fn turn(&self) -> Option<Condition> {
+        let mut driver = lock(&self.driver);
+        self.bell.flags.swap(IN_DOUBT, AcqRel);
+        let Driver::Running(connection) = &mut *driver else {
+            return None;
+        };
+        lock(&self.wire).reads_left = READS_PER_POLL;
+        while let Poll::Ready(message) =
+            connection.poll_message(&mut Context::from_waker(&self.waker))
+        {
+            match message {
+                Some(Ok(AsyncMessage::Notice(notice))) => {
+                    tracing::debug!(parent: None, severity = notice.severity(), "{}", notice.message());
+                }
+                Some(Ok(_)) => {}
+                end => {
+                    *driver = Driver::Ended(end.and_then(Result::err).as_ref().map(describe));
+                    return None;
+                }
+            }
+        }
+        let condition = lock(&self.wire).condition();
+        if condition == Condition::Clean {
+            self.bell.flags.fetch_and(!IN_DOUBT, Release);
+        }
+        Some(condition)
+    }
+
+    fn end(&self) {
+        let mut driver = lock(&self.driver);
+        self.bell.flags.store(IN_DOUBT, Release);
+        if let Driver::Running(_) = *driver {
+            *driver = Driver::Ended(None);
+        }
+    }
+}
+
+/// The task's share of the pump. However the task ends, requests must fail and not wait for it.
+struct Crank(Arc<Pump>);
+
+impl Drop for Crank {
+    fn drop(&mut self) {
+        self.0.end();
+    }
+}
+
+impl Link {
+    /// Runs the start-up over `socket`. Gives the server's version too.
+    pub(super) async fn start(
+        config: &Config,
+        route: &Route,
+        socket: Socket,
+        pooler: bool,
+        generation: Arc<Generation>,
+    ) -> Result<(Client, Self, Option<String>), tokio_postgres::Error> {
+        let wire = Wire::new(socket.stream, Session::new(generation));
+        let wire = Arc::new(Mutex::new(wire));
+        let tap = Tap {
+            wire: wire.clone(),
+            binding: socket.binding,
+        };
+        let mut config = config.clone();
+        config
+            .ssl_mode(SslMode::Require)
+            .ssl_negotiation(SslNegotiation::Direct);
+        let (client, connection) = config.connect_raw(tap, Negotiated).await?;
+        let version = connection
+            .parameter("server_version")
+            .and_then(|text| text.split(' ').next());
+        let version = version.map(str::to_owned);
+
+        let key = {
+            let mut wire = lock(&wire);
+            if pooler {
+                wire.stream =
+                    (wire.stream.take()).map(|stream| Box::new(Unnamer::new(stream)) as _);
+            }
+            wire.session.key
+        };
+        let token = CancelToken(Arc::new(Backend {
+            route: route.clone(),
+            encryption: match socket.encrypted {
+                true => Encryption::Required,
+                false => Encryption::Off,
+            },
+            key,
+        }));
+        let bell = Arc::new(Bell {
+            flags: AtomicU8::new(IN_DOUBT),
+            task: AtomicWaker::new(),
+        });
+        let pump = Arc::new(Pump {
+            driver: Mutex::new(Driver::Running(Box::new(connection))),
+            wire,
+            bell: bell.clone(),
+            waker: bell.clone().into(),
+        });
+        let crank = Crank(pump.clone());
+        let task = tokio::spawn(poll_fn(move |cx| {
+            let Crank(pump) = &crank;
+            pump.bell.task.register(cx.waker());
+            pump.turn().map_or(Poll::Ready(()), |_| Poll::Pending)
+        }));
+        let task = task.abort_handle();
+        Ok((
+            client,
+            Self {
+                bell,
+                pump,
+                task,
+                token,
+            },
+            version,
+        ))
+    }
+
+    #[inline]
+    pub(super) fn condition(&self) -> Condition {
+        match self.bell.flags.load(Acquire) {
+            0 => Condition::Clean,
+            _ => self.catch_up(),
+        }
+    }
+
+    /// The caller's task may have spent its budget, which would pass for a full socket.
+    #[inline(never)]
+    fn catch_up(&self) -> Condition {
+        let turn = unconstrained(async { self.pump.turn() }).now_or_never();
+        turn.flatten().unwrap_or(Condition::Broken)
+    }
+
+    /// Whether the server may be at work on a request, or has one still to come.
+    pub(super) fn is_running(&self) -> bool {
+        self.catch_up();
+        let wire = lock(&self.pump.wire);
+        wire.session.is_running() || wire.backlog
+    }
+
+    pub(super) fn in_transaction(&self) -> bool {
+        lock(&self.pump.wire).session.in_transaction
+    }
+
+    /// How many requests that can take effect may have reached the server.
+    pub(super) fn executions(&self) -> u64 {
+        lock(&self.pump.wire).session.executions
+    }
+
+    /// Why the driver ended, if it has.
+    pub(super) fn cause_of_end(&self) -> Option<String> {
+        match &*lock(&self.pump.driver) {
+            Driver::Running(_) => None,
+            Driver::Ended(cause) => cause.clone(),
+        }
+    }
+
+    /// Stops what is running, and waits until the server has closed its end. The driver would
+    /// wait for every answer first, and not for the close.
+    pub(super) async fn close(self) {
+        self.pump.end();
+        let (stream, running, backlog) = {
+            let mut wire = lock(&self.pump.wire);
+            (wire.stream.take(), wire.session.is_running(), wire.backlog)
+        };
+        let Some(mut stream) = stream else { return };
+        // A pooler forgets how to cancel for a client that has left.
+        let cancels = running && self.token.cancel_query().await.is_ok();
+        let closed = async {
+            // After half a message, Terminate would be read as more of it.
+            if !backlog {
+                stream.write_all(b"X\0\0\0\x04").await?;
+            }
+            stream.shutdown().await?;
+            io::copy(&mut stream, &mut io::sink()).await
+        };
+        match cancels {
+            true => drop(self.token.cancel_until(closed).await),
+            false => drop(closed.await),
+        }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}

@@ -1,0 +1,169 @@
+//! The state of a session, as the messages in both directions show it.
+
+use std::collections::VecDeque;
+use std::mem::take;
+use std::sync::Arc;
+
+use crate::adapter::Condition;
+use crate::adapters::postgres::cache::Generation;
+
+/// The tag that stands for the start-up message, which has none.
+pub(super) const STARTUP: u8 = 0;
+
+pub(super) struct Session {
+    /// The requests whose ReadyForQuery has not come, oldest first.
+    unanswered: VecDeque<Request>,
+    /// What the messages since the last Sync add up to.
+    unsynced: Request,
+    copy: CopyIn,
+    pub(super) in_transaction: bool,
+    pub(super) broken: bool,
+    /// How many requests that can take effect have been sent.
+    pub(super) executions: u64,
+    pub(super) key: (i32, i32),
+    generation: Arc<Generation>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Request {
+    /// It neither runs nor changes anything, so the next holder may queue behind it: the Close of
+    /// a dropped statement, or a request that has already failed.
+    #[default]
+    Inert,
+    /// As inert, and it ends the transaction. A dropped `Transaction` sends one.
+    Rollback,
+    /// It ends the transaction even if it fails.
+    Commit,
+    /// It runs a statement that was prepared earlier, and the server has yet to accept that.
+    Bind,
+    Other,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum CopyIn {
+    #[default]
+    Off,
+    /// The server waits for data, and has ignored the Sync that came with the request.
+    Open,
+    /// The next Sync takes the place of the ignored one.
+    Ended,
+}
+
+impl Session {
+    pub(super) fn new(generation: Arc<Generation>) -> Self {
+        Self {
+            unanswered: VecDeque::new(),
+            unsynced: Request::Inert,
+            copy: CopyIn::Off,
+            in_transaction: false,
+            broken: false,
+            executions: 0,
+            key: (0, 0),
+            generation,
+        }
+    }
+
+    /// Notes a message to the server. `head` is the beginning of its body.
+    pub(super) fn sent(&mut self, tag: u8, head: &[u8]) {
+        match tag {
+            STARTUP => self.unanswered.push_back(Request::Other),
+            b'Q' => {
+                self.executions += 1;
+                self.unanswered.push_back(match head {
+                    b"ROLLBACK\0" => Request::Rollback,
+                    b"COMMIT\0" => Request::Commit,
+                    _ => Request::Other,
+                });
+            }
+            b'P' => self.unsynced = Request::Other,
+            b'B' if self.unsynced == Request::Inert => self.unsynced = Request::Bind,
+            b'E' => {
+                self.executions += 1;
+                if self.unsynced == Request::Inert {
+                    self.unsynced = Request::Other;
+                }
+            }
+            b'c' | b'f' => {
+                // The driver ends even a copy that never began, and then expects one answer to
+                // what may get two.
+                self.broken |= self.copy != CopyIn::Open;
+                self.copy = CopyIn::Ended;
+            }
+            b'S' if self.copy == CopyIn::Ended => self.copy = CopyIn::Off,
+            b'S' => self.unanswered.push_back(take(&mut self.unsynced)),
+            _ => {}
+        }
+    }
+
+    /// Notes a message from the server.
+    pub(super) fn received(&mut self, tag: u8, head: &[u8]) {
+        match (tag, head) {
+            (b'Z', status) => {
+                self.broken |= self.unanswered.pop_front().is_none() || self.copy == CopyIn::Open;
+                self.in_transaction = status != b"I";
+            }
+            (b'2', _) => {
+                if let Some(request @ Request::Bind) = self.unanswered.front_mut() {
+                    *request = Request::Other;
+                }
+            }
+            // A later statement of the same request may fail, which makes that request inert.
+            (b'C', b"BEGIN\0" | b"START TRANSACTION\0") => self.in_transaction = true,
+            (b'C', b"ALTER TABLE\0" | b"ALTER TYPE\0") => self.generation.advance(),
+            (b'C', b"DISCARD ALL\0" | b"DEALLOCATE ALL\0") => self.lose_statements(),
+            (b'E', fields) => self.failed(fields),
+            (b'G' | b'W', _) => self.copy = CopyIn::Open,
+            (b'K', key) => {
+                if let ([process, secret], _) = key.as_chunks() {
+                    self.key = (i32::from_be_bytes(*process), i32::from_be_bytes(*secret));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn failed(&mut self, fields: &[u8]) {
+        let field = |name| {
+            let mut fields = fields.split(|&byte| byte == 0);
+            fields.find_map(|field| field.strip_prefix(&[name]))
+        };
+        if matches!(
+            field(b'V').or_else(|| field(b'S')),
+            Some(b"FATAL" | b"PANIC")
+        ) {
+            self.broken = true;
+        }
+        match (self.unanswered.front_mut().map(take), field(b'C')) {
+            (Some(Request::Commit), _) => self.in_transaction = false,
+            (Some(Request::Bind), Some(b"26000")) => self.lose_statements(),
+            // The result's columns have changed, or the parameters' types no longer fit.
+            (Some(Request::Bind), Some(b"0A000" | b"42804" | b"42883" | b"XX000")) => {
+                self.generation.advance();
+            }
+            _ => {}
+        }
+    }
+
+    /// The driver has statements of its own for looking up types, and cannot be told they are gone.
+    fn lose_statements(&mut self) {
+        self.generation.advance();
+        self.broken = true;
+    }
+
+    /// Whether the server may be at work.
+    pub(super) fn is_running(&self) -> bool {
+        let runs = |request: &Request| !matches!(request, Request::Inert | Request::Rollback);
+        self.unanswered.iter().any(runs)
+    }
+
+    pub(super) fn condition(&self) -> Condition {
+        let stays_open = self.in_transaction && !self.unanswered.contains(&Request::Rollback);
+        if self.broken || self.copy == CopyIn::Open {
+            Condition::Broken
+        } else if stays_open || self.is_running() {
+            Condition::Dirty
+        } else {
+            Condition::Clean
+        }
+    }
+}

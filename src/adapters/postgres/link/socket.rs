@@ -1,0 +1,205 @@
+//! Reaching one address of a server, and agreeing on TLS with it.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use bytes::BytesMut;
+use postgres_protocol::message::frontend;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpStream, lookup_host};
+
+use super::binding::server_end_point;
+use crate::adapters::postgres::params::{Host, Params, Tcp, wrong};
+use crate::adapters::tls::{self, Tls, Verify};
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Duplex for S {}
+
+pub(crate) type Stream = Box<dyn Duplex>;
+
+/// A stream that is ready for the start-up message or a cancel request.
+pub(crate) struct Socket {
+    pub(super) stream: Stream,
+    pub(crate) encrypted: bool,
+    /// What ties a SCRAM exchange to this TLS session.
+    pub(super) binding: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Encryption {
+    Off,
+    IfOffered,
+    Required,
+}
+
+/// All that it takes to reach one address, which a cancel request must reach again.
+#[derive(Clone)]
+pub(crate) struct Route {
+    place: Place,
+    /// The name that the certificate must have.
+    name: String,
+    tcp: Tcp,
+    tls: Tls,
+    direct: bool,
+    sni: bool,
+}
+
+#[derive(Clone)]
+enum Place {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+impl Route {
+    /// One for each address of `host`.
+    pub(crate) async fn to(host: &Host<'_>, params: &Params) -> Result<Vec<Self>> {
+        let Host { name, port, .. } = *host;
+        let places = match host.address {
+            Some(address) => vec![Place::Tcp((address, port).into())],
+            None if name.starts_with('/') => {
+                vec![Place::Unix(
+                    Path::new(name).join(format!(".s.PGSQL.{port}")),
+                )]
+            }
+            None => {
+                let found = lookup_host((name, port)).await.map_err(lost)?;
+                found.map(Place::Tcp).collect()
+            }
+        };
+        let name = match host.address {
+            Some(address) if name.is_empty() || name.starts_with('/') => address.to_string(),
+            _ => name.to_owned(),
+        };
+        let (_, tls) = params.security()?;
+        let route = |place| Self {
+            place,
+            name: name.clone(),
+            tcp: params.tcp,
+            tls: tls.clone(),
+            direct: params.direct_tls,
+            sni: params.sni,
+        };
+        Ok(places.into_iter().map(route).collect())
+    }
+
+    /// A server offers no TLS on its Unix socket.
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self.place, Place::Unix(_))
+    }
+
+    pub(crate) async fn dial(&self) -> Result<Stream> {
+        match &self.place {
+            Place::Tcp(address) => {
+                let stream = TcpStream::connect(address).await.map_err(lost)?;
+                tune(&stream, self.tcp).map_err(lost)?;
+                Ok(Box::new(stream))
+            }
+            #[cfg(unix)]
+            Place::Unix(path) => {
+                let stream = tokio::net::UnixStream::connect(path).await;
+                Ok(Box::new(stream.map_err(lost)?))
+            }
+            #[cfg(not(unix))]
+            Place::Unix(_) => Err(wrong("this system has no Unix sockets")),
+        }
+    }
+
+    pub(crate) async fn open(&self, mut stream: Stream, encryption: Encryption) -> Result<Socket> {
+        let encrypted =
+            encryption != Encryption::Off && (self.direct || offers_tls(&mut stream).await?);
+        if !encrypted {
+            return match encryption {
+                Encryption::Required => {
+                    Err(wrong("the server offers no TLS, which `sslmode` requires"))
+                }
+                _ => Ok(Socket {
+                    stream,
+                    encrypted,
+                    binding: None,
+                }),
+            };
+        }
+        let mut config = self.tls.client_config().await?;
+        config.alpn_protocols = vec![b"postgresql".to_vec()];
+        config.enable_sni = self.sni;
+        // A name that is not checked need not be one that a certificate can have.
+        let unfit = rustls::pki_types::ServerName::try_from(&*self.name).is_err();
+        let name = match &self.place {
+            Place::Tcp(address) if unfit && self.tls.verify != Verify::ChainAndName => {
+                &address.ip().to_string()
+            }
+            _ => &self.name,
+        };
+        let stream = tls::handshake(config, name, stream).await?;
+        let certificate = stream
+            .get_ref()
+            .1
+            .peer_certificates()
+            .and_then(<[_]>::first);
+        Ok(Socket {
+            binding: certificate.and_then(|certificate| server_end_point(certificate)),
+            stream: Box::new(stream),
+            encrypted,
+        })
+    }
+}
+
+/// Reads the one byte of the answer and no more, so nothing unencrypted passes for encrypted.
+async fn offers_tls(stream: &mut Stream) -> Result<bool> {
+    let mut request = BytesMut::new();
+    frontend::ssl_request(&mut request);
+    stream.write_all(&request).await.map_err(lost)?;
+    let fault = match stream.read_u8().await {
+        Ok(b'S') => return Ok(true),
+        Ok(b'N') => return Ok(false),
+        Ok(b'E') => "the server could not start a session",
+        Ok(_) => "what answers there is not PostgreSQL",
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+            "the server closed the connection"
+        }
+        Err(error) => return Err(lost(error)),
+    };
+    Err(Error::new(ErrorKind::Connection, fault))
+}
+
+fn tune(stream: &TcpStream, tcp: Tcp) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let socket = SockRef::from(stream);
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(tcp.user_timeout)?;
+    if tcp.no_keepalives {
+        return Ok(());
+    }
+    let mut keepalive = TcpKeepalive::new();
+    if let Some(idle) = tcp.idle {
+        keepalive = keepalive.with_time(idle);
+    }
+    #[cfg(not(any(target_os = "openbsd", target_os = "solaris")))]
+    {
+        if let Some(interval) = tcp.interval {
+            keepalive = keepalive.with_interval(interval);
+        }
+        if let Some(count) = tcp.count {
+            keepalive = keepalive.with_retries(count);
+        }
+    }
+    socket.set_tcp_keepalive(&keepalive)
+}
+
+pub(super) fn lost(error: io::Error) -> Error {
+    Error::from_source(ErrorKind::Connection, error)
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            Place::Unix(path) => path.display().fmt(f),
+            Place::Tcp(address) if self.name.parse() == Ok(address.ip()) => address.fmt(f),
+            Place::Tcp(address) => write!(f, "{} ({address})", self.name),
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! Where a server is and how to connect to it, in libpq's terms.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio_postgres::Config;
+use tokio_postgres::config as driver;
+
+use crate::adapters::tls::{Identity, Tls, Verify};
+use crate::{Error, ErrorKind, Result};
+
+pub(super) const DEFAULT_PORT: u16 = 5432;
+
+/// Where packages and a build from source put the server's socket.
+const DEFAULT_HOSTS: &[&str] = match cfg!(unix) {
+    true => &["/var/run/postgresql", "/tmp"],
+    false => &["localhost"],
+};
+
+/// The parameters of a PostgreSQL URL, for
+/// [`Resource::from_params`](crate::Resource::from_params).
+///
+/// They convert from the driver's [`Config`]. Its `SslMode::Require` becomes `verify-full`,
+/// since that is what the driver's usual TLS connectors do with it.
+///
+/// ```
+/// use tollgate::Resource;
+/// use tollgate::postgres::{Params, Postgres, tokio_postgres::Config};
+///
+/// let config: Config = "host=db.internal user=app sslmode=require".parse()?;
+/// let params = Params::from(config).with("sslrootcert", "/etc/orders/ca.pem")?;
+/// let orders = Resource::from_params::<Postgres>(params);
+/// # Ok::<(), tollgate::BoxError>(())
+/// ```
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Params {
+    /// An empty one stands for the default.
+    pub(super) hosts: Vec<String>,
+    pub(super) addresses: Vec<Option<IpAddr>>,
+    pub(super) ports: Vec<u16>,
+    pub(super) user: Option<String>,
+    pub(super) password: Option<Vec<u8>>,
+    pub(super) dbname: Option<String>,
+    pub(super) options: Option<String>,
+    pub(super) application_name: Option<String>,
+    pub(super) sslmode: Option<SslMode>,
+    pub(super) sslrootcert: Option<String>,
+    pub(super) sslcert: Option<String>,
+    pub(super) sslkey: Option<String>,
+    pub(super) direct_tls: bool,
+    pub(super) sni: bool,
+    pub(super) channel_binding: Binding,
+    pub(super) connect_timeout: Option<Duration>,
+    pub(super) tcp: Tcp,
+    pub(super) wanted: Wanted,
+    pub(super) shuffle: bool,
+    pub(super) pooler: bool,
+    pub(super) statement_cache: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum SslMode {
+    Disable,
+    Allow,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Binding {
+    Disable,
+    Prefer,
+    Require,
+}
+
+/// The `target_session_attrs`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Wanted {
+    Any,
+    ReadWrite,
+    ReadOnly,
+    Primary,
+    Standby,
+    PreferStandby,
+}
+
+/// `None` leaves the system's default.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Tcp {
+    pub(super) no_keepalives: bool,
+    pub(super) idle: Option<Duration>,
+    pub(super) interval: Option<Duration>,
+    pub(super) count: Option<u32>,
+    pub(super) user_timeout: Option<Duration>,
+}
+
+/// One of the servers to try.
+#[derive(Clone, Copy)]
+pub(crate) struct Host<'a> {
+    /// A name, an IP address or the folder of a Unix socket. Empty only beside an `address`.
+    pub(super) name: &'a str,
+    pub(super) address: Option<IpAddr>,
+    pub(super) port: u16,
+}
+
+impl Params {
+    pub(super) fn new() -> Self {
+        Self {
+            hosts: Vec::new(),
+            addresses: Vec::new(),
+            ports: Vec::new(),
+            user: None,
+            password: None,
+            dbname: None,
+            options: None,
+            application_name: None,
+            sslmode: None,
+            sslrootcert: None,
+            sslcert: None,
+            sslkey: None,
+            direct_tls: false,
+            sni: true,
+            channel_binding: Binding::Prefer,
+            connect_timeout: None,
+            tcp: Tcp::default(),
+            wanted: Wanted::Any,
+            shuffle: false,
+            pooler: false,
+            statement_cache: 256,
+        }
+    }
+
+    /// Sets one parameter as a URL's query would, such as `sslrootcert` or `pooler`.
+    ///
+    /// # Errors
+    ///
+    /// [`Settings`](ErrorKind::Settings) for an unknown name or a wrong value.
+    pub fn with(mut self, name: &str, value: &str) -> Result<Self> {
+        match self.set(name, value)? {
+            true => Ok(self),
+            false => Err(super::url::unknown(name, true)),
+        }
+    }
+
+    /// The servers, in order.
+    pub(super) fn hosts(&self) -> Result<Vec<Host<'_>>> {
+        let (names, addresses) = (self.hosts.len(), self.addresses.len());
+        let (count, ports) = (names.max(addresses).max(1), self.ports.len());
+        if names > 0 && addresses > 0 && names != addresses {
+            let message = format!("there are {addresses} of `hostaddr` for {names} hosts");
+            return Err(wrong(message));
+        }
+        if ports > 1 && ports != count {
+            return Err(wrong(format!("there are {ports} ports for {count} hosts")));
+        }
+        let mut hosts = Vec::new();
+        for index in 0..count {
+            let port = self.ports.get(index).or(self.ports.first());
+            let host = Host {
+                name: self.hosts.get(index).map_or("", String::as_str),
+                address: self.addresses.get(index).copied().flatten(),
+                port: port.copied().unwrap_or(DEFAULT_PORT),
+            };
+            match host.name.is_empty() && host.address.is_none() {
+                true => hosts.extend(DEFAULT_HOSTS.iter().map(|name| Host { name, ..host })),
+                false => hosts.push(host),
+            }
+        }
+        Ok(hosts)
+    }
+
+    /// Whether to use TLS, and how.
+    pub(super) fn security(&self) -> Result<(SslMode, Tls)> {
+        let system = self.sslrootcert.as_deref() == Some("system");
+        let ca_file = self.sslrootcert.as_ref().filter(|_| !system);
+        let mode = self.sslmode.unwrap_or(match system {
+            true => SslMode::VerifyFull,
+            false => SslMode::Prefer,
+        });
+        let verify = match (mode, ca_file) {
+            (SslMode::VerifyFull, _) => Verify::ChainAndName,
+            // Anyone can get a certificate that the system's roots vouch for.
+            _ if system => return Err(wrong("`sslrootcert=system` needs `sslmode=verify-full`")),
+            (_, Some(_)) => Verify::Chain,
+            (SslMode::VerifyCa, None) => {
+                return Err(wrong(
+                    "`sslmode=verify-ca` needs a CA file in `sslrootcert`",
+                ));
+            }
+            (_, None) => Verify::None,
+        };
+        if self.direct_tls && mode < SslMode::Require {
+            let message = "`sslnegotiation=direct` needs `sslmode=require` or stronger";
+            return Err(wrong(message));
+        }
+        let identity = match (&self.sslcert, &self.sslkey) {
+            (None, None) => None,
+            (None, Some(_)) => return Err(wrong("`sslkey` needs its certificate in `sslcert`")),
+            (Some(certificate), key) => Some(Identity {
+                certificate: certificate.into(),
+                key: key.as_ref().unwrap_or(certificate).into(),
+            }),
+        };
+        let tls = Tls {
+            verify,
+            ca_file: ca_file.map(PathBuf::from),
+            identity,
+        };
+        Ok((mode, tls))
+    }
+}
+
+impl From<Config> for Params {
+    fn from(config: Config) -> Self {
+        let host = |host: &driver::Host| match host {
+            driver::Host::Tcp(name) => name.clone(),
+            #[cfg(unix)]
+            driver::Host::Unix(folder) => {
+                let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.clone());
+                folder.to_string_lossy().into_owned()
+            }
+        };
+        Self {
+            hosts: config.get_hosts().iter().map(host).collect(),
+            addresses: config.get_hostaddrs().iter().copied().map(Some).collect(),
+            ports: config.get_ports().to_vec(),
+            user: config.get_user().map(Into::into),
+            password: config.get_password().map(Into::into),
+            dbname: config.get_dbname().map(Into::into),
+            options: config.get_options().map(Into::into),
+            application_name: config.get_application_name().map(Into::into),
+            sslmode: Some(match config.get_ssl_mode() {
+                driver::SslMode::Disable => SslMode::Disable,
+                driver::SslMode::Prefer => SslMode::Prefer,
+                _ => SslMode::VerifyFull,
+            }),
+            direct_tls: config.get_ssl_negotiation() == driver::SslNegotiation::Direct,
+            channel_binding: match config.get_channel_binding() {
+                driver::ChannelBinding::Disable => Binding::Disable,
+                driver::ChannelBinding::Prefer => Binding::Prefer,
+                _ => Binding::Require,
+            },
+            connect_timeout: config.get_connect_timeout().copied(),
+            tcp: Tcp {
+                no_keepalives: !config.get_keepalives(),
+                idle: Some(config.get_keepalives_idle()),
+                interval: config.get_keepalives_interval(),
+                count: config.get_keepalives_retries(),
+                user_timeout: config.get_tcp_user_timeout().copied(),
+            },
+            wanted: match config.get_target_session_attrs() {
+                driver::TargetSessionAttrs::ReadWrite => Wanted::ReadWrite,
+                driver::TargetSessionAttrs::ReadOnly => Wanted::ReadOnly,
+                _ => Wanted::Any,
+            },
+            shuffle: config.get_load_balance_hosts() == driver::LoadBalanceHosts::Random,
+            ..Self::new()
+        }
+    }
+}
+
+impl fmt::Debug for Params {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Params")
+            .field("hosts", &self.hosts)
+            .field("ports", &self.ports)
+            .field("user", &self.user)
+            .field("dbname", &self.dbname)
+            .finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn wrong(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Settings, message)
+}

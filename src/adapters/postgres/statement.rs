@@ -1,0 +1,213 @@
+//! A get, or a put without records: one statement and the rows it returns.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::Type;
+use tokio_postgres::{Column, Row, RowStream};
+
+use super::Connection;
+use super::cache::Prepared;
+use super::effect::{Effect, begins_with};
+use super::failure::{self, is_refusal, worded};
+use super::value::{self, Argument, Decoder, Raw};
+use crate::adapter::ReplyWriter;
+use crate::adapters::sql::refused;
+use crate::{Columns, Error, ErrorKind, Record, Request, Result};
+
+/// What gets and puts know of a prepared statement whose columns they can decode.
+pub(super) struct Shape {
+    columns: Columns,
+    effect: Effect,
+    decoder: Decoder,
+}
+
+/// Why a statement did not begin to run.
+enum Setback {
+    /// The arguments do not fit the parameters.
+    Unfit(Error),
+    Driver(tokio_postgres::Error),
+}
+
+impl Setback {
+    /// Whether a change of the schema could be the cause. The server checks a statement and its
+    /// arguments before it runs any of it, so another try repeats nothing.
+    fn may_be_stale(&self) -> bool {
+        match self {
+            Self::Unfit(_) => true,
+            Self::Driver(error) => {
+                let class = error.code().and_then(|code| code.code().get(..2));
+                is_refusal(error) && matches!(class, Some("0A" | "22" | "42" | "XX"))
+            }
+        }
+    }
+}
+
+/// Gives the number of rows affected.
+pub(super) async fn run(
+    connection: &mut Connection,
+    request: &Request,
+    reply: &ReplyWriter,
+) -> Result<u64> {
+    let sql = request.what();
+    let mut cached = connection.cache.find(connection, sql, &[]);
+    loop {
+        let was_cached = cached.is_some();
+        let prepared = match cached.take() {
+            Some(prepared) => prepared,
+            None => Box::pin(prepare(connection, sql)).await?,
+        };
+        let shape = match prepared.shape.get() {
+            Some(shape) => shape,
+            None => match Box::pin(examine(connection, &prepared, sql)).await {
+                Ok(shape) => prepared.shape.get_or_init(|| shape),
+                Err(_) if was_cached => continue,
+                Err(error) => return Err(error),
+            },
+        };
+        connection.changed |= shape.effect != Effect::None && !connection.cache.pooler;
+        let executions = connection.link.executions();
+        match start(connection, &prepared, request).await {
+            Ok(rows) => return relay(connection, rows, shape, sql, reply).await,
+            Err(setback) if was_cached && setback.may_be_stale() => connection.clear_type_cache(),
+            Err(Setback::Unfit(error)) => return Err(error),
+            Err(Setback::Driver(error)) => {
+                let sent = connection.link.executions() != executions;
+                return Err(not_started(connection, error, sent));
+            }
+        }
+    }
+}
+
+async fn prepare(connection: &Connection, sql: &str) -> Result<Arc<Prepared>> {
+    if sql.contains('\0') {
+        return Err(refused("the statement holds a zero byte"));
+    }
+    let prepared = connection.cache.prepare(connection, sql, &[]).await;
+    prepared.map_err(|error| connection.failure(error))
+}
+
+/// Refuses, before it runs, a statement whose effect or result would be lost.
+async fn examine(connection: &Connection, prepared: &Prepared, sql: &str) -> Result<Shape> {
+    let effect = Effect::of(sql);
+    if effect == Effect::Certain && connection.cache.pooler {
+        return Err(refused(
+            "this statement changes the session, which behind a transaction pooler is shared \
+             with other clients; use a transaction and, for a setting, SET LOCAL",
+        ));
+    }
+    let (columns, parameters) = (prepared.statement.columns(), prepared.statement.params());
+    for column in columns {
+        value::check_decodable(column.type_()).map_err(|fault| undecodable(column, &fault))?;
+    }
+    let columns_and_types = columns.iter().map(|column| (column.name(), column.type_()));
+    let named_types = columns_and_types.chain(parameters.iter().map(|ty| ("an argument", ty)));
+    value::check_money(connection, named_types.collect()).await?;
+    Ok(Shape {
+        columns: columns.iter().map(Column::name).collect(),
+        effect,
+        decoder: Decoder::for_version(connection.version.as_deref()),
+    })
+}
+
+async fn start(
+    connection: &Connection,
+    prepared: &Prepared,
+    request: &Request,
+) -> Result<RowStream, Setback> {
+    let (types, values) = (prepared.statement.params(), request.arguments());
+    if types.len() != values.len() {
+        let (takes, given) = (types.len(), values.len());
+        let plural = if takes == 1 { "" } else { "s" };
+        let message = format!("the statement takes {takes} argument{plural}, not {given}");
+        return Err(Setback::Unfit(refused(message)));
+    }
+    let convert = |(number, (value, ty)): (usize, (_, &Type))| {
+        Argument::new(value, ty).map_err(|fault| refused(format!("argument ${number}: {fault}")))
+    };
+    let arguments = (1..).zip(values.iter().zip(types)).map(convert);
+    let arguments: Vec<_> = arguments.collect::<Result<_>>().map_err(Setback::Unfit)?;
+    let started = match connection.cache.pooler {
+        false => connection.query_raw(&prepared.statement, arguments).await,
+        // The server parses the statement anew anyway, and this way describes its present columns.
+        true => {
+            let typed = arguments.into_iter().zip(types.iter().cloned());
+            Box::pin(connection.query_typed_raw(request.what(), typed)).await
+        }
+    };
+    started.map_err(Setback::Driver)
+}
+
+fn not_started(connection: &Connection, error: tokio_postgres::Error, sent: bool) -> Error {
+    let code = error.code().map_or("", SqlState::code);
+    // The server has lost the statement, or ended the session, in place of accepting the request.
+    if !sent || code == "26000" || code.starts_with("57P") {
+        return connection.lost(ErrorKind::Connection, error);
+    }
+    if !is_refusal(&error) {
+        return connection.lost(ErrorKind::OutcomeUnknown, error);
+    }
+    let argument = failure::parameter(&error).map(|index| format!("argument ${}: ", index + 1));
+    worded(ErrorKind::Request, &argument.unwrap_or_default(), error)
+}
+
+async fn relay(
+    connection: &Connection,
+    rows: RowStream,
+    shape: &Shape,
+    sql: &str,
+    reply: &ReplyWriter,
+) -> Result<u64> {
+    let mut rows = pin!(rows);
+    let mut described = None;
+    while let Some(row) = rows.next().await {
+        let row = row.map_err(|error| interrupted(connection, error, sql))?;
+        let columns = match connection.cache.pooler {
+            false => &shape.columns,
+            true => {
+                described.get_or_insert_with(|| row.columns().iter().map(Column::name).collect())
+            }
+        };
+        let record = decode(&row, columns, shape.decoder).inspect_err(|_| {
+            // A composite type may have changed, which the server does not mind.
+            connection.clear_statement_caches();
+        });
+        reply.send(record?).await;
+    }
+    Ok(rows.rows_affected().unwrap_or(0))
+}
+
+fn decode(row: &Row, columns: &Columns, decoder: Decoder) -> Result<Record> {
+    let mut values = Vec::with_capacity(row.len());
+    for (index, column) in row.columns().iter().enumerate() {
+        let raw = row.try_get::<_, Raw<'_>>(index).map_err(Into::into);
+        let value = raw.and_then(|Raw(bytes)| decoder.value(column.type_(), bytes));
+        // The statement has run by now.
+        values.push(value.map_err(|fault| undecodable(column, &fault).with_retry_safe(false))?);
+    }
+    Ok(Record::from_columns(columns.clone(), values))
+}
+
+fn undecodable(column: &Column, fault: &value::Fault) -> Error {
+    let name = column.name().escape_debug();
+    refused(format!(
+        "cannot decode column `{name}`: {fault}; cast it to `text`"
+    ))
+}
+
+/// The error of a statement that the server had begun to run.
+fn interrupted(connection: &Connection, error: tokio_postgres::Error, sql: &str) -> Error {
+    if is_refusal(&error) {
+        // These may have committed part of their work.
+        let undone = !begins_with(sql, &["call", "do"]);
+        return worded(ErrorKind::Request, "", error).with_retry_safe(undone);
+    }
+    let out_of_turn = !error.is_closed() && error.code().is_none();
+    if out_of_turn && begins_with(sql, &["copy"]) {
+        let message = "a get or put cannot COPY to or from the client; put records, or use a lease";
+        return Error::new(ErrorKind::Unsupported, message);
+    }
+    connection.lost(ErrorKind::OutcomeUnknown, error)
+}

@@ -1,0 +1,258 @@
+//! Reading a URL as libpq does. No error quotes a value, which may be a piece of a password.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+
+use super::failure::did_you_mean;
+use super::params::{Binding, DEFAULT_PORT, Params, SslMode, Wanted, wrong};
+use crate::{Error, Result};
+
+/// The names to suggest for a misspelt one.
+const NAMES: &str = "host hostaddr port user password dbname options application_name sslmode \
+    sslrootcert sslcert sslkey sslnegotiation sslsni channel_binding connect_timeout keepalives \
+    keepalives_idle keepalives_interval keepalives_count tcp_user_timeout target_session_attrs \
+    load_balance_hosts client_encoding pooler statement_cache";
+
+pub(super) fn parse(url: &str) -> Result<Params> {
+    let rest = url.split_once(':').map_or("", |(_, rest)| rest);
+    let rest = (rest.strip_prefix("//"))
+        .ok_or_else(|| wrong("a PostgreSQL URL begins with `postgres://`"))?;
+    let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let (authority, dbname) = rest.split_once('/').unwrap_or((rest, ""));
+    let (credentials, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+    let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+
+    let mut params = Params::new();
+    let hosts = hosts.split(',').map(host_and_port);
+    let (hosts, ports): (Vec<_>, Vec<_>) = hosts.collect::<Result<_>>()?;
+    params.set_encoded("host", &hosts.join(","))?;
+    params.set_encoded("port", &ports.join(","))?;
+    params.set_encoded("user", user)?;
+    params.set_encoded("password", password)?;
+    params.set_encoded("dbname", dbname)?;
+
+    // After a password, what looks like a name may be the rest of it, cut off by a raw `&`.
+    let mut showable = true;
+    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        let (name, value) = (pair.split_once('=')).ok_or_else(|| {
+            wrong("a parameter of the URL lacks its `=`; write `&` in a value as %26")
+        })?;
+        let name = percent_decode_str(name).decode_utf8_lossy();
+        if !params.set_encoded(&name, value)? {
+            return Err(unknown(&name, showable));
+        }
+        showable &= !name.contains("pass");
+    }
+    params.normalize()
+}
+
+fn host_and_port(text: &str) -> Result<(&str, &str)> {
+    let Some(bracketed) = text.strip_prefix('[') else {
+        return Ok(text.split_once(':').unwrap_or((text, "")));
+    };
+    let split = (bracketed.strip_suffix(']').map(|host| (host, "")))
+        .or_else(|| bracketed.split_once("]:"))
+        .filter(|(host, _)| !host.is_empty());
+    split.ok_or_else(|| wrong("an IPv6 host is written as `[::1]` or `[::1]:5432`"))
+}
+
+pub(super) fn unknown(name: &str, showable: bool) -> Error {
+    if !showable {
+        return wrong("an unknown parameter follows the password; write `&` in a password as %26");
+    }
+    let (name, hint) = (name.escape_debug(), did_you_mean(name, NAMES.split(' ')));
+    wrong(format!("unknown parameter `{name}`{hint}"))
+}
+
+impl Params {
+    fn set_encoded(&mut self, name: &str, value: &str) -> Result<bool> {
+        let malformed = value.split('%').skip(1).any(|after| {
+            let digits = after.as_bytes().get(..2);
+            !digits.is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
+        });
+        if malformed {
+            return Err(wrong("the URL holds a raw `%`; write it as %25"));
+        }
+        let decoded = percent_decode_str(value);
+        if name == "password" {
+            self.password = Some(decoded.collect()).filter(|_| !value.is_empty());
+            return Ok(true);
+        }
+        let value = decoded.decode_utf8();
+        self.set(
+            name,
+            &value.map_err(|_| wrong("the URL is not UTF-8 once it is decoded"))?,
+        )
+    }
+
+    /// `false` if there is no parameter of this name.
+    pub(super) fn set(&mut self, name: &str, value: &str) -> Result<bool> {
+        if value.contains('\0') {
+            return Err(wrong("a parameter holds a zero byte"));
+        }
+        let given = Given { name, value };
+        let text = Some(value.to_owned()).filter(|_| !value.is_empty());
+        let list = value.split(',').filter(|_| !value.is_empty());
+        match name {
+            "host" => self.hosts = list.map(canonical_host).collect(),
+            "hostaddr" => self.addresses = list.map(address).collect::<Result<_>>()?,
+            "port" => self.ports = list.map(port).collect::<Result<_>>()?,
+            "user" => self.user = text,
+            "password" => self.password = text.map(Into::into),
+            "dbname" => self.dbname = text,
+            "options" => self.options = text,
+            "application_name" => self.application_name = text,
+            "fallback_application_name" => {
+                self.application_name = self.application_name.take().or(text);
+            }
+            "sslrootcert" => self.sslrootcert = text,
+            "sslcert" => self.sslcert = text,
+            "sslkey" => self.sslkey = text,
+            "sslmode" => {
+                self.sslmode = Some(given.one_of(&[
+                    ("disable", SslMode::Disable),
+                    ("allow", SslMode::Allow),
+                    ("prefer", SslMode::Prefer),
+                    ("require", SslMode::Require),
+                    ("verify-ca", SslMode::VerifyCa),
+                    ("verify-full", SslMode::VerifyFull),
+                ])?);
+            }
+            "ssl" => {
+                self.sslmode = self
+                    .sslmode
+                    .max(given.one_of(&[("true", Some(SslMode::Require))])?)
+            }
+            "sslnegotiation" => self.direct_tls = given.switch("postgres", "direct")?,
+            "sslsni" => self.sni = given.switch("0", "1")?,
+            "channel_binding" => {
+                self.channel_binding = given.one_of(&[
+                    ("disable", Binding::Disable),
+                    ("prefer", Binding::Prefer),
+                    ("require", Binding::Require),
+                ])?;
+            }
+            "connect_timeout" => self.connect_timeout = given.time(Duration::from_secs)?,
+            "keepalives" => self.tcp.no_keepalives = given.positive()?.is_none(),
+            "keepalives_idle" => self.tcp.idle = given.time(Duration::from_secs)?,
+            "keepalives_interval" => self.tcp.interval = given.time(Duration::from_secs)?,
+            "keepalives_count" | "keepalives_retries" => self.tcp.count = given.positive()?,
+            "tcp_user_timeout" => self.tcp.user_timeout = given.time(Duration::from_millis)?,
+            "target_session_attrs" => {
+                self.wanted = given.one_of(&[
+                    ("any", Wanted::Any),
+                    ("read-write", Wanted::ReadWrite),
+                    ("read-only", Wanted::ReadOnly),
+                    ("primary", Wanted::Primary),
+                    ("standby", Wanted::Standby),
+                    ("prefer-standby", Wanted::PreferStandby),
+                ])?;
+            }
+            "load_balance_hosts" => self.shuffle = given.switch("disable", "random")?,
+            "pooler" => self.pooler = given.switch("session", "transaction")?,
+            "statement_cache" => self.statement_cache = given.positive()?.unwrap_or(0) as usize,
+            // These are taken where they ask for no more than happens anyway.
+            "client_encoding" => given.among(&["utf8", "utf-8", "auto"])?,
+            "gssencmode" => given.among(&["disable", "prefer"])?,
+            "sslcompression" => given.among(&["0", "1"])?,
+            "ssl_min_protocol_version" => given.among(&["TLSv1", "TLSv1.1", "TLSv1.2"])?,
+            "passfile"
+            | "service"
+            | "replication"
+            | "require_auth"
+            | "requirepeer"
+            | "requiressl"
+            | "sslcertmode"
+            | "sslcrl"
+            | "sslcrldir"
+            | "sslpassword"
+            | "ssl_max_protocol_version"
+            | "krbsrvname"
+            | "gsslib"
+            | "gssdelegation" => {
+                return Err(wrong(format!("libpq's `{name}` is not supported")));
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Checks the whole, and writes out what is implied, so that spelling makes no difference.
+    fn normalize(mut self) -> Result<Self> {
+        let hosts = self.hosts()?.into_iter();
+        let hosts = hosts.map(|host| (host.name.to_owned(), host.address, host.port));
+        (self.hosts, self.addresses, self.ports) = hosts.collect();
+        self.sslmode = Some(match self.security()? {
+            (SslMode::Require, tls) if tls.ca_file.is_some() => SslMode::VerifyCa,
+            (mode, _) => mode,
+        });
+        self.sslrootcert.take_if(|roots| roots == "system");
+        self.dbname = self.dbname.or_else(|| self.user.clone());
+        Ok(self)
+    }
+}
+
+fn canonical_host(host: &str) -> String {
+    match host.parse::<IpAddr>() {
+        Ok(address) => address.to_string(),
+        Err(_) if host.starts_with('/') => format!("/{}", host.trim_matches('/')),
+        Err(_) => host.to_ascii_lowercase(),
+    }
+}
+
+fn address(text: &str) -> Result<Option<IpAddr>> {
+    let address = (!text.is_empty()).then(|| text.parse()).transpose();
+    address.map_err(|_| wrong("`hostaddr` must be an IP address"))
+}
+
+fn port(text: &str) -> Result<u16> {
+    match text.parse() {
+        Ok(port @ 1..) => Ok(port),
+        _ if text.is_empty() => Ok(DEFAULT_PORT),
+        _ => Err(wrong("a port must be a number from 1 to 65535")),
+    }
+}
+
+struct Given<'a> {
+    name: &'a str,
+    value: &'a str,
+}
+
+impl Given<'_> {
+    fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
+        let found = (choices.iter()).find(|(word, _)| word.eq_ignore_ascii_case(self.value));
+        found.map(|(_, choice)| *choice).ok_or_else(|| {
+            let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
+            wrong(format!(
+                "`{}` must be one of: {}",
+                self.name,
+                words.join(", ")
+            ))
+        })
+    }
+
+    fn switch(&self, off: &str, on: &str) -> Result<bool> {
+        self.one_of(&[(off, false), (on, true)])
+    }
+
+    fn among(&self, words: &[&str]) -> Result<()> {
+        self.one_of(&words.iter().map(|word| (*word, ())).collect::<Vec<_>>())
+    }
+
+    /// Zero or less turns a parameter off.
+    fn positive(&self) -> Result<Option<u32>> {
+        let number = self.value.trim().parse::<i32>();
+        let number =
+            number.map_err(|_| wrong(format!("`{}` must be a whole number", self.name)))?;
+        Ok((number > 0).then_some(number.unsigned_abs()))
+    }
+
+    fn time(&self, unit: fn(u64) -> Duration) -> Result<Option<Duration>> {
+        Ok(self.positive()?.map(|number| unit(number.into())))
+    }
+}
+
+#[cfg(test)]
+mod tests;
