@@ -8,9 +8,13 @@
 //! ```
 
 use std::env::{self, VarError};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
 use crate::{Error, ErrorKind, Result, Secret};
+
+const LARGEST_FILE_MIB: u64 = 1;
 
 /// The password in an environment variable, less a trailing newline.
 ///
@@ -23,13 +27,18 @@ pub fn env(name: impl Into<String>) -> Secret {
 /// The password in a file, less a trailing newline. A relative path starts at the working
 /// directory.
 ///
-/// While the file cannot be read, connects fail as [`Settings`](ErrorKind::Settings), naming it.
+/// While the file cannot be read or is larger than 1 MiB, connects fail as
+/// [`Settings`](ErrorKind::Settings), naming it.
 pub fn file(path: impl Into<PathBuf>) -> Secret {
     let path = path.into();
     Secret::from_fn(move || {
         let path = path.clone();
         async move {
-            let text = tokio::fs::read_to_string(&path).await.map_err(|error| {
+            let read = tokio::task::spawn_blocking({
+                let path = path.clone();
+                move || read_text(&path, LARGEST_FILE_MIB)
+            });
+            let text = read.await?.map_err(|error| {
                 let message = format!("cannot read {}: {error}", path.display());
                 Error::new(ErrorKind::Settings, message).with_source(error)
             })?;
@@ -48,6 +57,18 @@ pub(crate) fn variable(name: &str) -> Result<String> {
         let message = format!("the environment variable `{name}` {fault}");
         Error::new(ErrorKind::Settings, message)
     })
+}
+
+/// Reads a file that may be a device without an end.
+pub(crate) fn read_text(path: &Path, largest_mib: u64) -> io::Result<String> {
+    let mut file = File::open(path)?.take((largest_mib << 20) + 1);
+    let text = io::read_to_string(&mut file);
+    match file.limit() {
+        0 => Err(io::Error::other(format!(
+            "it is larger than {largest_mib} MiB"
+        ))),
+        _ => text,
+    }
 }
 
 /// Editors and `echo` end the line. Spaces may belong to the password, so they stay.

@@ -1,9 +1,13 @@
 //! Why a command ended without doing its work.
 
 use std::fmt;
-use std::process::ExitCode;
 
 use tollgate::ErrorKind;
+
+use super::output::note;
+
+/// What a shell reports for a program that SIGINT ended.
+const INTERRUPTED: u8 = 130;
 
 /// A message for the user, and the exit status that goes with it.
 #[derive(Debug)]
@@ -25,8 +29,29 @@ impl Failure {
         Self { status: 1, message }
     }
 
-    pub(super) fn exit_code(&self) -> ExitCode {
-        self.status.into()
+    pub(super) fn interrupted() -> Self {
+        Self {
+            status: INTERRUPTED,
+            message: "interrupted".to_owned(),
+        }
+    }
+
+    pub(super) fn is_interruption(&self) -> bool {
+        self.status == INTERRUPTED
+    }
+
+    /// Adds a line below the message.
+    pub(super) fn and(mut self, line: &str) -> Self {
+        self.message.extend(["\n  ", line]);
+        self
+    }
+
+    pub(super) fn report(&self) {
+        note(format_args!("error: {self}"));
+    }
+
+    pub(super) fn status(&self) -> u8 {
+        self.status
     }
 }
 

@@ -36,6 +36,13 @@ pub fn parse_value(text: &str) -> Result<Value, JsonError> {
     document.value(raw.get(), 0)
 }
 
+/// The error less its place, which is within a part of what the user is looking at.
+pub(super) fn cause_of(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    let (cause, _place) = text.rsplit_once(" at line ").unwrap_or((&text, ""));
+    format!("not valid JSON: {}", cause.replace("EOF", "it ends"))
+}
+
 /// The whole text. Its methods take slices of it.
 struct Document<'a>(&'a str);
 
@@ -70,12 +77,7 @@ impl<'a> Document<'a> {
     }
 
     fn parse<T: Deserialize<'a>>(&self, raw: &'a str) -> Result<T, JsonError> {
-        serde_json::from_str(raw).map_err(|error| {
-            // Its place is within `raw`, which is not what the user is looking at.
-            let text = error.to_string();
-            let (cause, _place) = text.rsplit_once(" at line ").unwrap_or((&text, ""));
-            self.error(raw, error.line(), format!("not valid JSON: {cause}"))
-        })
+        serde_json::from_str(raw).map_err(|error| self.error(raw, error.line(), cause_of(&error)))
     }
 
     /// `line` counts from the one on which `raw` begins.

@@ -1,10 +1,15 @@
 //! The command line: its arguments, its logging and its exit status.
 
+mod check;
 mod failure;
-#[allow(dead_code)]
+mod get;
+mod input;
 pub mod json;
-#[allow(dead_code)]
+mod output;
+mod put;
 mod settings;
+mod target;
+mod usage;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -13,11 +18,19 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 pub use self::failure::Failure;
+pub use self::output::printable;
 pub use self::settings::Settings;
+
+const STATUSES: &str = "Exit status: 0 done, 1 the work failed, 2 bad usage or settings.";
+
+const COMPLETION_EXAMPLES: &str = "\
+Examples:
+  source <(tollgate completions bash)
+  tollgate completions fish > ~/.config/fish/completions/tollgate.fish";
 
 /// A connection broker: read from, write to, check and load-test databases and caches
 #[derive(Parser)]
-#[command(name = "tollgate", version, max_term_width = 100)]
+#[command(name = "tollgate", version, max_term_width = 100, after_help = STATUSES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -34,12 +47,26 @@ struct Cli {
 enum Command {
     /// Load-test connection reuse
     Load(Box<crate::load::Args>),
+
+    /// Read from a target: records as JSON Lines or a table, bytes as they are
+    #[command(after_help = get::EXAMPLES)]
+    Get(target::Call),
+
+    /// Write to a target: run a statement or command, or send the records or bytes of a file
+    #[command(after_help = put::EXAMPLES)]
+    Put(put::Args),
+
+    /// Validate the settings, then connect, ping and report each server's version
+    #[command(after_help = check::EXAMPLES)]
+    Check(check::Args),
+
     /// Print the completion script for a shell
+    #[command(after_help = COMPLETION_EXAMPLES)]
     Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| usage::without_secrets(error).exit());
     start_logging(cli.verbose);
     let outcome = match tokio::runtime::Runtime::new() {
         Ok(runtime) => {
@@ -51,19 +78,27 @@ pub fn main() -> ExitCode {
         Err(error) => Err(Failure::failed(format!("cannot start: {error}"))),
     };
     outcome.unwrap_or_else(|failure| {
-        let _ = writeln!(io::stderr(), "error: {failure}");
-        failure.exit_code()
+        failure.report();
+        failure.status().into()
     })
 }
 
 async fn run(cli: Cli) -> Result<ExitCode, Failure> {
     match cli.command {
-        Command::Load(args) => crate::load::run(*args, &cli.settings).await,
-        Command::Completions { shell } => {
-            clap_complete::generate(shell, &mut Cli::command(), "tollgate", &mut io::stdout());
-            Ok(ExitCode::SUCCESS)
-        }
+        Command::Load(args) => return crate::load::run(*args, &cli.settings).await,
+        Command::Get(call) => get::run(call, &cli.settings).await?,
+        Command::Put(args) => put::run(args, &cli.settings).await?,
+        Command::Check(args) => return check::run(args, &cli.settings).await,
+        Command::Completions { shell } => print_completions(shell)?,
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<(), Failure> {
+    // Not straight to stdout: the generator panics when a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "tollgate", &mut script);
+    (io::stdout().write_all(&script)).or_else(output::unless_closed)
 }
 
 fn start_logging(verbose: u8) {

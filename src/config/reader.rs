@@ -1,7 +1,6 @@
 //! From the text of a file to a [`Config`].
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{self, Path};
 
 use toml::de::DeTable;
@@ -11,12 +10,13 @@ use super::entry::{Entry, Fault, Lines, unknown_key};
 use super::layer::{Allowed, Layer, pool_keys};
 use super::resource::Declared;
 use super::types::{Type, Types};
+use crate::secret::read_text;
 use crate::{Adapter, Error, ErrorKind, Result};
 
 /// The newest `version` of the file that this build reads.
 const VERSION: usize = 1;
 
-const LARGEST_FILE_MIB: usize = 16;
+const LARGEST_FILE_MIB: u64 = 16;
 
 /// Reads settings that name types beyond the compiled-in ones.
 ///
@@ -55,7 +55,7 @@ impl Reader {
             let message = format!("cannot read the settings {}: {error}", path.display());
             Error::new(ErrorKind::Settings, message).with_source(error)
         };
-        let text = read_text(path).map_err(unreadable)?;
+        let text = read_text(path, LARGEST_FILE_MIB).map_err(unreadable)?;
         // Absolute, so that the password files are still found if the program changes directory.
         let whole = path::absolute(path).map_err(unreadable)?;
         let config = self.config(&text, whole.parent().unwrap_or(&whole));
@@ -90,17 +90,6 @@ impl Reader {
             config.read_section(entry, folder)?;
         }
         Ok(config)
-    }
-}
-
-fn read_text(path: &Path) -> io::Result<String> {
-    let mut file = File::open(path)?.take((LARGEST_FILE_MIB << 20) as u64 + 1);
-    let text = io::read_to_string(&mut file);
-    match file.limit() {
-        0 => Err(io::Error::other(format!(
-            "it is larger than {LARGEST_FILE_MIB} MiB"
-        ))),
-        _ => text,
     }
 }
 

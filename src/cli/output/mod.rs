@@ -1,0 +1,149 @@
+//! Results on stdout: for a program as JSON Lines or bytes, for a person as a table or text.
+
+mod table;
+mod text;
+
+use std::collections::HashSet;
+use std::io::{self, IsTerminal};
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::{FutureExt, Stream, StreamExt};
+use tokio::io::AsyncWriteExt;
+use tollgate::{Columns, Item, Record};
+
+use self::table::Table;
+use self::text::Text;
+pub use self::text::{note, printable};
+use super::Failure;
+
+const ONE_WRITE: usize = 64 * 1024;
+
+/// How long a table waits for more rows before it settles its widths and shows what it has.
+const TABLE_PATIENCE: Duration = Duration::from_millis(300);
+
+/// Prints items as they come. An error among them is returned after what came before it is out.
+/// A reader that has gone away ends the printing, and is no failure.
+pub async fn print(items: impl Stream<Item = tollgate::Result<Item>>) -> Result<(), Failure> {
+    match Printer::new().run(items).await {
+        Ok(outcome) => Ok(outcome?),
+        Err(error) => unless_closed(error),
+    }
+}
+
+pub fn unless_closed(error: io::Error) -> Result<(), Failure> {
+    match error.kind() {
+        io::ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(Failure::failed(format!("cannot write the output: {error}"))),
+    }
+}
+
+struct Printer {
+    /// Tokio's, so that Ctrl-C is heard while a pager holds the output up.
+    stdout: tokio::io::Stdout,
+    unwritten: Vec<u8>,
+    form: Form,
+}
+
+enum Form {
+    /// With the columns of the record before.
+    Pipe(Option<Columns>),
+    Terminal(Table, Text),
+}
+
+impl Printer {
+    fn new() -> Self {
+        Self {
+            stdout: tokio::io::stdout(),
+            unwritten: Vec::new(),
+            form: match io::stdout().is_terminal() {
+                true => Form::Terminal(Table::default(), Text::default()),
+                false => Form::Pipe(None),
+            },
+        }
+    }
+
+    async fn run(
+        mut self,
+        items: impl Stream<Item = tollgate::Result<Item>>,
+    ) -> io::Result<tollgate::Result<()>> {
+        let mut items = pin!(items);
+        let outcome = loop {
+            let next = match items.next().now_or_never() {
+                Some(next) => next,
+                None => self.wait(&mut items).await?,
+            };
+            match next {
+                Some(Ok(item)) => self.add(item)?,
+                Some(Err(error)) => break Err(error),
+                None => break Ok(()),
+            }
+            if self.unwritten.len() >= ONE_WRITE {
+                self.write().await?;
+            }
+        };
+        if let Form::Terminal(table, text) = &mut self.form {
+            table.show(&mut self.unwritten);
+            text.finish(&mut self.unwritten);
+        }
+        self.write().await?;
+        Ok(outcome)
+    }
+
+    /// Waits for the next item, and does not keep the earlier ones back meanwhile.
+    async fn wait<S: Stream + Unpin>(&mut self, items: &mut S) -> io::Result<Option<S::Item>> {
+        if let Form::Terminal(table, _) = &mut self.form
+            && table.is_measuring()
+        {
+            match tokio::time::timeout(TABLE_PATIENCE, items.next()).await {
+                Ok(next) => return Ok(next),
+                Err(_) => table.show(&mut self.unwritten),
+            }
+        }
+        self.write().await?;
+        Ok(items.next().await)
+    }
+
+    fn add(&mut self, item: Item) -> io::Result<()> {
+        let out = &mut self.unwritten;
+        match (&mut self.form, item) {
+            (Form::Pipe(before), Item::Record(record)) => {
+                if before.as_ref() != Some(record.columns()) {
+                    warn_of_repeated_name(&record);
+                    *before = Some(record.columns().clone());
+                }
+                serde_json::to_vec(&record).map(|line| out.extend(line))?;
+                out.push(b'\n');
+            }
+            (Form::Pipe(_), Item::Bytes(bytes)) => out.extend(bytes),
+            (Form::Terminal(table, _), Item::Record(record)) => table.add(&record, out)?,
+            (Form::Terminal(_, text), Item::Bytes(bytes)) => text.add(&bytes, out),
+            _ => return Err(io::Error::other("an item is neither a record nor bytes")),
+        }
+        Ok(())
+    }
+
+    async fn write(&mut self) -> io::Result<()> {
+        if !self.unwritten.is_empty() {
+            self.stdout.write_all(&self.unwritten).await?;
+            self.stdout.flush().await?;
+            self.unwritten.clear();
+        }
+        Ok(())
+    }
+}
+
+fn warn_of_repeated_name(record: &Record) {
+    let mut seen = HashSet::new();
+    if let Some((name, _)) = record.iter().find(|(name, _)| !seen.insert(*name)) {
+        note(format_args!(
+            "warning: two columns are named `{name}`, and most JSON readers keep only one; rename \
+             one with AS"
+        ));
+    }
+}
+
+/// `1 row`, `2 rows`.
+pub fn rows(count: u64) -> String {
+    format!("{count} row{}", if count == 1 { "" } else { "s" })
+}

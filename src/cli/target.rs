@@ -1,0 +1,93 @@
+//! A broker that lives for one command, and knows only that command's target.
+
+use std::path::Path;
+use std::time::Duration;
+
+use tollgate::config::Config;
+use tollgate::{Broker, Request, Resource};
+
+use super::{Failure, Settings};
+
+/// How long the connections get to close. The work is over by then, so its outcome stands.
+const CLOSING: Duration = Duration::from_secs(3);
+
+/// What `get` and `put` both take.
+#[derive(clap::Args, Debug)]
+pub struct Call {
+    /// A resource's name from the settings, or a URL
+    pub target: String,
+
+    /// In the target's own language: a query, a statement, a table or a command
+    pub what: String,
+
+    /// An argument, always sent as data; repeat for more
+    #[arg(long, value_name = "V", allow_hyphen_values = true)]
+    arg: Vec<String>,
+}
+
+impl Call {
+    pub fn request(&self) -> Request {
+        Request::new(self.what.clone()).args(&self.arg)
+    }
+
+    /// Runs `work` once the target has answered a ping. So a server that is down is reported at
+    /// once, where a request would wait for it until its `wait_timeout`.
+    pub async fn run(
+        &self,
+        settings: &Settings,
+        work: impl AsyncFnOnce(&Broker) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let config = settings.read()?;
+        // One request needs one connection, whatever a service would keep open.
+        let resource = resource(settings, &config, &self.target)?.map(|one| one.min(0));
+        with_broker(&config, &self.target, resource, async |broker| {
+            broker.ready(&self.target).await?;
+            work(broker).await
+        })
+        .await
+    }
+}
+
+/// The resource that `target` names, or `None` if it is a URL.
+pub fn resource(
+    settings: &Settings,
+    config: &Config,
+    target: &str,
+) -> Result<Option<Resource>, Failure> {
+    if target.contains(':') {
+        return Ok(None);
+    }
+    config.resource(target).map(Some).map_err(|error| {
+        let hint = match settings.file() {
+            _ if config.resource_names().any(|name| name == target) => String::new(),
+            _ if Path::new(target).is_file() => format!("; for the file, write sqlite:{target}"),
+            None => "; there is no tollgate.toml here, so give a URL or --config FILE".to_owned(),
+            Some(_) => String::new(),
+        };
+        Failure::usage(format!("{error}{hint}"))
+    })
+}
+
+/// Runs `work` until it ends or Ctrl-C comes, and then shuts the broker down, which cancels
+/// whatever is still running on the server.
+pub async fn with_broker<T>(
+    config: &Config,
+    target: &str,
+    resource: Option<Resource>,
+    work: impl AsyncFnOnce(&Broker) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let builder = match resource {
+        Some(resource) => config.base_builder().resource(target, resource),
+        None => config.base_builder(),
+    };
+    let broker = builder.start().await.map_err(|e| config.locate(e))?;
+    let outcome = tokio::select! {
+        biased;
+        Ok(()) = tokio::signal::ctrl_c() => Err(Failure::interrupted()),
+        outcome = work(&broker) => outcome,
+    };
+    if let Err(error) = broker.shutdown(CLOSING).await {
+        tracing::warn!(%error, "a connection did not close in time");
+    }
+    outcome
+}

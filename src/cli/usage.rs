@@ -1,0 +1,29 @@
+//! Errors in the arguments.
+
+use clap::error::{ContextKind, ContextValue};
+
+use super::printable;
+
+/// clap quotes the argument that it refuses, which may be a URL in the wrong place.
+pub fn without_secrets(mut error: clap::Error) -> clap::Error {
+    for kind in [
+        ContextKind::InvalidSubcommand,
+        ContextKind::InvalidArg,
+        ContextKind::InvalidValue,
+    ] {
+        let Some(ContextValue::String(given)) = error.get(kind) else {
+            continue;
+        };
+        let shown = match given.split_once(':') {
+            Some((scheme, rest)) if rest.contains(['@', '?']) => format!("{scheme}:..."),
+            _ => given.clone(),
+        };
+        let shown = printable(&shown).into_owned();
+        if shown != *given {
+            error.insert(kind, ContextValue::String(shown));
+            // A tip would repeat it.
+            error.remove(ContextKind::Suggested);
+        }
+    }
+    error
+}
