@@ -7,7 +7,7 @@ use tollgate::{Broker, Error, ErrorKind, Reply};
 use super::input::{Format, Input};
 use super::output::{self, note};
 use super::target::Call;
-use super::{Failure, Settings};
+use super::{Failure, Settings, usage};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -23,7 +23,7 @@ pub struct Args {
     call: Call,
 
     /// The file with the records or bytes to send, or - for stdin
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = usage::file())]
     from: Option<PathBuf>,
 
     /// How to read --from [default: bytes for Redis; else by the extension, and jsonl without one]
@@ -34,7 +34,7 @@ pub struct Args {
     #[arg(long, requires = "from", value_name = "COLUMNS", value_delimiter = ',')]
     key: Vec<String>,
 
-    /// Metadata, for the types that have a place for it; repeat for more
+    /// Metadata, for the types that have a place for it (SQL and Redis have none); repeat for more
     #[arg(long, value_name = "K=V", value_parser = pair)]
     meta: Vec<(String, String)>,
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tollgate::config::Config;
 
-use super::Failure;
+use super::{Failure, usage};
 
 const DEFAULT_FILE: &str = "tollgate.toml";
 
@@ -12,6 +12,7 @@ const DEFAULT_FILE: &str = "tollgate.toml";
 pub struct Settings {
     /// The settings file [default: tollgate.toml, where it exists]
     #[arg(long, global = true, value_name = "FILE", display_order = 100)]
+    #[arg(value_parser = usage::file())]
     config: Option<PathBuf>,
 }
 

@@ -1,8 +1,19 @@
 //! Errors in the arguments.
 
+use std::path::PathBuf;
+
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::error::{ContextKind, ContextValue};
 
 use super::printable;
+
+/// A file's name. Later errors show it, so a URL that was given in its place must end here.
+pub fn file() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| match path.to_string_lossy().contains("://") {
+        true => Err("it takes a file, not a URL"),
+        false => Ok(path),
+    })
+}
 
 /// clap quotes the argument that it refuses, which may be a URL in the wrong place.
 pub fn without_secrets(mut error: clap::Error) -> clap::Error {

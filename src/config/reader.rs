@@ -73,9 +73,11 @@ impl Reader {
     fn config(self, text: &str, folder: &Path) -> Result<Config, Fault> {
         let lines = Lines::of(text);
         // Only the message and the place are kept: the error's own text quotes the line.
-        let root = DeTable::parse(text).map_err(|error| Fault {
-            line: lines.number(error.span().map_or(0, |span| span.start)),
-            message: format!("not valid TOML: {}", error.message()),
+        let root = DeTable::parse(text).map_err(|error| {
+            let line = lines.number(error.span().map_or(0, |span| span.start));
+            let hint = pasting_hint(text.lines().nth(line - 1).unwrap_or(""));
+            let message = format!("not valid TOML: {}{hint}", error.message());
+            Fault { line, message }
         })?;
         let entries = lines.entries(root.get_ref());
         // First, because the keys of a newer version would be reported as unknown.
@@ -90,6 +92,16 @@ impl Reader {
             config.read_section(entry, folder)?;
         }
         Ok(config)
+    }
+}
+
+/// Names what a web page or a word processor leaves in a line, since it looks right to the eye.
+fn pasting_hint(line: &str) -> &'static str {
+    match line {
+        _ if line.starts_with("```") => "; remove the code fence",
+        _ if line.contains(['\u{a0}', '\u{202f}']) => "; the line has a no-break space",
+        _ if line.contains(['“', '”', '‘', '’']) => "; the line has a curly quote",
+        _ => "",
     }
 }
 

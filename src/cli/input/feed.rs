@@ -92,15 +92,29 @@ pub struct Places {
 }
 
 impl Places {
-    /// Adapters count records. This turns the `record 7` in their message into its file and line.
+    /// Adapters count records. This turns the `record 7` or `one of records 7 to 9` that follows
+    /// the target's name in their message into the file and its lines.
     pub fn locate(&self, message: &str) -> String {
         let located = || {
-            let (before, rest) = message.split_once(": record ")?;
-            let (number, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
-            let line = self.lines().of_record(number.parse().ok()?)?;
-            Some(format!("{before}: {}{after}", self.of_line(line)))
+            let (target, cause) = message.split_once(": ")?;
+            if let Some(rest) = cause.strip_prefix("record ") {
+                let (line, rest) = self.leading_record(rest)?;
+                return Some(format!("{target}: {}{rest}", self.of_line(line)));
+            }
+            let (first, rest) = self.leading_record(cause.strip_prefix("one of records ")?)?;
+            let (last, rest) = self.leading_record(rest.strip_prefix(" to ")?)?;
+            let name = &self.name;
+            Some(format!(
+                "{target}: {name}, one of lines {first} to {last}{rest}"
+            ))
         };
         located().unwrap_or_else(|| message.to_owned())
+    }
+
+    /// The line of the record whose number begins `text`, and what follows the number.
+    fn leading_record<'a>(&self, text: &'a str) -> Option<(u64, &'a str)> {
+        let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
+        Some((self.lines().of_record(number.parse().ok()?)?, rest))
     }
 
     fn of_line(&self, line: u64) -> String {
