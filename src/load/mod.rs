@@ -68,7 +68,12 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     let mut out = io::stdout().lock();
     let written = match args.json {
         true => json::write(&mut out, &runs, &misses),
-        false => report::write(&mut out, &heading(&args, &work, &target, &runs[0]), &runs),
+        false => report::write(
+            &mut out,
+            &heading(&args, &work, &target, &runs[0]),
+            load,
+            &runs,
+        ),
     };
     for run in &runs {
         for note in notes::about(run, load) {

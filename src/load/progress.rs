@@ -57,8 +57,8 @@ impl Progress {
             false => ", waiting for the last".into(),
         };
         if !self.bar.is_hidden() {
-            self.bar.set_position((done * STEPS as f64) as u64);
             self.bar.set_message(message);
+            self.bar.set_position((done * STEPS as f64) as u64);
         } else if passed >= self.next_line {
             self.next_line += self.next_line.min(LONGEST_GAP);
             let (title, done) = (self.bar.prefix(), percent(done, 0));

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
+use super::drive::Load;
 use super::figures::{amount, count, counted, percent, round_time, time};
 use super::measure::Run;
 use super::printable;
@@ -13,13 +14,18 @@ const BAR: usize = 22;
 /// A bar's last character, by how many eighths of it are filled.
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
 
-pub(super) fn write(out: &mut impl Write, heading: &str, runs: &[Run]) -> io::Result<()> {
+pub(super) fn write(
+    out: &mut impl Write,
+    heading: &str,
+    load: Load,
+    runs: &[Run],
+) -> io::Result<()> {
     writeln!(out, "{heading}\n")?;
     table(out, runs)?;
     histogram(out, runs)?;
     errors(out, runs)?;
     if let [pooled, unpooled] = runs {
-        comparison(out, pooled, unpooled)?;
+        comparison(out, load, pooled, unpooled)?;
     }
     if cfg!(debug_assertions) {
         writeln!(
@@ -121,14 +127,26 @@ fn errors(out: &mut impl Write, runs: &[Run]) -> io::Result<()> {
     Ok(())
 }
 
-fn comparison(out: &mut impl Write, pooled: &Run, unpooled: &Run) -> io::Result<()> {
+fn comparison(out: &mut impl Write, load: Load, pooled: &Run, unpooled: &Run) -> io::Result<()> {
     if pooled.tally().successes() == 0 || unpooled.tally().successes() == 0 {
         return Ok(());
     }
+    let median = |run: &Run| time(run.tally().latency(0.5));
+    let gain = match load.rate {
+        // At a set rate, equal throughputs would say nothing.
+        Some(_) => format!(
+            "a median latency of {} instead of {}",
+            median(pooled),
+            median(unpooled)
+        ),
+        None => format!(
+            "{}× the throughput",
+            amount(pooled.per_second() / unpooled.per_second())
+        ),
+    };
     writeln!(
         out,
-        "\nPooling gave {}× the throughput, with {} instead of {}.",
-        amount(pooled.per_second() / unpooled.per_second()),
+        "\nPooling gave {gain},\nand opened {} instead of {}.",
         counted(pooled.pool.opened, "connection"),
         count(unpooled.pool.opened),
     )
