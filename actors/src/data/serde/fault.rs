@@ -73,4 +73,11 @@ impl serde::de::Error for Fault {
     fn invalid_value(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
         Self::invalid_type(found, expected)
     }
+
+    fn unknown_variant(_: &str, expected: &'static [&'static str]) -> Self {
+        let names = expected.join("`, `");
+        Self::new(format_args!(
+            "expected one of `{names}`, found another name"
+        ))
+    }
 }

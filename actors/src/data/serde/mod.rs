@@ -63,7 +63,8 @@ impl Value {
     }
 
     /// Converts into any serde type. A [`Decimal`](Self::Decimal) gives its digits to a string,
-    /// is an integer if it is whole and in range, and is rounded only for a float.
+    /// is an integer if it is whole and in range, and is rounded only for a float. An
+    /// [`Int`](Self::Int) becomes a float only if that holds it exactly.
     ///
     /// # Errors
     ///

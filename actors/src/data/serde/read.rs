@@ -38,13 +38,16 @@ fn visit_whole<'de, V: Visitor<'de>>(digits: &str, visitor: V) -> Read<V::Value>
 fn magnitude(digits: &str) -> Option<u128> {
     let (mantissa, exponent) = digits.split_once(['e', 'E']).unwrap_or((digits, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let all = format!("{whole}{fraction}");
+    let (all, exponent) = (format!("{whole}{fraction}"), exponent.parse::<i64>().ok()?);
+    if !all.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
     let significant = all.trim_end_matches('0');
     if significant.is_empty() && !all.is_empty() {
         return Some(0);
     }
     let zeros = whole.len() as i64 - significant.len() as i64;
-    let zeros = u32::try_from(zeros.checked_add(exponent.parse().ok()?)?).ok()?;
+    let zeros = u32::try_from(zeros.checked_add(exponent)?).ok()?;
     let significant: u128 = significant.parse().ok()?;
     significant.checked_mul(10_u128.checked_pow(zeros)?)
 }
@@ -55,6 +58,30 @@ macro_rules! integers {
             match self.digits() {
                 Some(digits) => visit_whole(digits, visitor),
                 None => self.deserialize_any(visitor),
+            }
+        }
+    )+};
+}
+
+/// serde's own floats would round a large integer, and overflow to infinity, without a word.
+macro_rules! floats {
+    ($($method:ident($float:ty) => $visit:ident;)+) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+            let (float, fits) = match self.0 {
+                Value::Int(whole) => (*whole as $float, *whole as $float as i128 == *whole as i128),
+                Value::Float(wide) if wide.is_finite() => {
+                    (*wide as $float, (*wide as $float).is_finite())
+                }
+                Value::Decimal(digits) => {
+                    let float: $float = digits.parse().map_err(Fault::new)?;
+                    let is_word = !digits.contains(|digit: char| digit.is_ascii_digit());
+                    (float, float.is_finite() || is_word)
+                }
+                _ => return self.deserialize_any(visitor),
+            };
+            match fits {
+                true => visitor.$visit(float),
+                false => Err(Fault::new(concat!("the number does not fit an ", stringify!($float)))),
             }
         }
     )+};
@@ -117,15 +144,9 @@ impl<'de> Deserializer<'de> for Reader<'de> {
         deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128
     }
 
-    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
-        self.deserialize_f64(visitor)
-    }
-
-    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
-        match self.digits() {
-            Some(digits) => visitor.visit_f64(digits.parse().map_err(Fault::new)?),
-            None => self.deserialize_any(visitor),
-        }
+    floats! {
+        deserialize_f32(f32) => visit_f32;
+        deserialize_f64(f64) => visit_f64;
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
@@ -283,7 +304,7 @@ impl<'de> Walk<'de> {
         match (self.next, self.values.len()) {
             (taken, all) if taken == all => Ok(read),
             (taken, all) => Err(Fault::new(format_args!(
-                "expected {taken} values, found {all}"
+                "found {all} values, but there is room for {taken}"
             ))),
         }
     }
