@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use tempfile::TempDir;
+use tokio::sync::oneshot;
 use tollgate::sqlite::{Sqlite, rusqlite};
-use tollgate::{Broker, Error, ErrorKind, Pool, Record, Request, Resource, Result, Value};
+use tollgate::{Broker, Error, ErrorKind, Lease, Pool, Record, Request, Resource, Result, Value};
 
 /// Counts upwards for ever, as the column `n` of the table `endless`.
 pub const ENDLESS: &str =
@@ -61,6 +62,12 @@ impl Db {
         outsider
     }
 
+    /// The integer that an outsider reads.
+    pub fn seen(&self, sql: &str) -> i64 {
+        let outsider = self.outsider();
+        outsider.query_one(sql, [], |row| row.get(0)).unwrap()
+    }
+
     pub async fn try_get(&self, request: impl Into<Request>) -> Result<Vec<Record>> {
         self.broker.get("db", request).await?.records().await
     }
@@ -105,4 +112,17 @@ pub fn assert_fails<T>(outcome: Result<T>, kind: ErrorKind, says: &str) -> Error
 #[track_caller]
 pub fn assert_refused<T>(outcome: Result<T>, says: &str) -> Error {
     assert_fails(outcome, ErrorKind::Request, says)
+}
+
+/// Starts a call that runs `sql`, and drops it once the connection's thread has taken it up.
+pub async fn cancel(lease: &Lease<Sqlite>, sql: String) {
+    let (started, has_started) = oneshot::channel();
+    let call = lease.call(move |connection| {
+        started.send(()).unwrap();
+        connection.execute_batch(&sql)
+    });
+    tokio::select! {
+        outcome = call => panic!("the call ended by itself: {outcome:?}"),
+        _ = has_started => {}
+    }
 }

@@ -1,4 +1,10 @@
 //! The SQLite adapter, against files in a temporary folder and databases in memory.
 
+mod faults;
 mod fixture;
+mod locks;
+mod opening;
+mod records;
+mod state;
 mod statements;
+mod values;

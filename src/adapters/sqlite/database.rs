@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior};
 
-use super::error::convert;
+use super::error::{MOVED, convert};
 use super::params::{Mode, Params};
 use crate::{Error, ErrorKind, Result};
 
@@ -69,6 +69,7 @@ fn open_file(params: &Params) -> rusqlite::Result<rusqlite::Connection> {
 /// SQLite says "unable to open database file" whatever the cause.
 fn explain(params: &Params, error: rusqlite::Error) -> Error {
     let (kind, cause) = match error.sqlite_error_code() {
+        _ if params.path.is_dir() => (ErrorKind::Settings, "it is a folder".to_owned()),
         Some(ErrorCode::CannotOpen) => why_not(&params.path, params.mode),
         Some(ErrorCode::NotADatabase) => (
             ErrorKind::Settings,
@@ -100,23 +101,30 @@ fn why_not(path: &Path, mode: Mode) -> (ErrorKind, String) {
             "the file cannot be created; check the permissions of its folder"
         }
         (_, Ok(false)) => "the file does not exist; add `?mode=rwc` to the URL to create it",
-        (_, Ok(true)) if path.is_dir() => "it is a folder",
         (_, Ok(true)) => "check the permissions of the file and its folder",
     };
     (ErrorKind::Settings, cause.to_owned())
 }
 
-/// Takes no lock, so a long write elsewhere does not make a sound connection look dead.
+/// Runs no SQL: even `SELECT 1` may need a lock to read the schema, and a long write elsewhere
+/// would then make a sound connection look dead.
 pub(super) fn ping(driver: &rusqlite::Connection) -> Result<()> {
-    #[cfg(unix)]
-    {
-        let mut moved = 0;
-        let ask = rusqlite::FileControl::HasMoved(&mut moved);
-        // It fails for a database in memory, which cannot move.
-        if driver.file_control(None::<&str>, ask).is_ok() && moved != 0 {
-            return Err(Error::new(ErrorKind::Connection, super::error::MOVED));
-        }
+    match has_moved(driver) {
+        true => Err(Error::new(ErrorKind::Connection, MOVED)),
+        false => Ok(()),
     }
-    let mut statement = driver.prepare_cached("SELECT 1").map_err(convert)?;
-    statement.exists([]).map(drop).map_err(convert)
+}
+
+#[cfg(unix)]
+fn has_moved(driver: &rusqlite::Connection) -> bool {
+    let mut moved = 0;
+    let question = rusqlite::FileControl::HasMoved(&mut moved);
+    // It fails for a database in memory, which cannot move.
+    driver.file_control(None::<&str>, question).is_ok() && moved != 0
+}
+
+/// Windows lets nobody move an open database.
+#[cfg(not(unix))]
+fn has_moved(_: &rusqlite::Connection) -> bool {
+    false
 }

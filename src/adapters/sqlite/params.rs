@@ -63,16 +63,13 @@ impl Params {
             return Err(wrong("a SQLite URL has no fragment; write `#` as %23"));
         }
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let place = match place.strip_prefix("//") {
-            Some(place) if place.split('/').next().is_some_and(|at| at.contains('@')) => {
-                return Err(wrong(
-                    "a SQLite URL has no user, password or host; write `sqlite:relative.db` or \
-                     `sqlite:///absolute.db`",
-                ));
-            }
-            Some(place) => place,
-            None => place,
-        };
+        if has_credentials(place) {
+            return Err(wrong(
+                "a SQLite URL has no user, password or host; write `sqlite:relative.db` or \
+                 `sqlite:///absolute.db`, and an `@` in the path as %40",
+            ));
+        }
+        let place = place.strip_prefix("//").unwrap_or(place);
         let path = (percent_decode_str(place).decode_utf8().ok())
             .filter(|path| !path.contains('\0'))
             .ok_or_else(|| wrong("the path must be UTF-8 without NUL; write `%` as %25"))?;
@@ -92,6 +89,14 @@ impl Params {
             (_, mode) => Ok(Self::file(&*path).with_mode(mode.unwrap_or(Mode::ReadWrite))),
         }
     }
+}
+
+/// Errors show the path, so nothing that may be a password must become part of it.
+fn has_credentials(place: &str) -> bool {
+    place.rsplit_once('@').is_some_and(|(before, _)| {
+        let user = before.strip_prefix("//");
+        before.contains(':') || user.is_some_and(|user| !user.contains('/'))
+    })
 }
 
 /// No error quotes the query, where a URL meant for another type may have its password.
