@@ -1,8 +1,6 @@
 //! The SQL that SQLite and PostgreSQL read alike. Users' names reach a statement only through
 //! [`Quoted`], so they stay names.
 
-#![allow(dead_code, reason = "its callers land next")]
-
 use std::collections::HashSet;
 use std::fmt::{self, Display};
 
@@ -92,6 +90,7 @@ fn word(text: &str) -> (&str, &str) {
 /// The first word of a statement as it is written, past white space, comments and empty
 /// statements, and what follows that word. The word is empty if something else comes first.
 /// Block comments nest in PostgreSQL, and not in SQLite.
+#[cfg(feature = "postgres")]
 pub(crate) fn leading_keyword(mut sql: &str, comments_nest: bool) -> (&str, &str) {
     loop {
         sql = sql.trim_start_matches(|c: char| c.is_ascii_whitespace() || c == ';');
@@ -105,6 +104,7 @@ pub(crate) fn leading_keyword(mut sql: &str, comments_nest: bool) -> (&str, &str
     }
 }
 
+#[cfg(feature = "postgres")]
 fn past_block_comment(comment: &str, nests: bool) -> &str {
     let (mut open, mut at) = (1_usize, 0);
     while open > 0 {
@@ -188,6 +188,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg(feature = "postgres")]
     fn the_leading_keyword_lies_past_comments() {
         let sql = "-- é\n ;/* é /* */ one */ two(";
         assert_eq!(leading_keyword(sql, false), ("one", " */ two("));
