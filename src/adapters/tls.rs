@@ -1,5 +1,4 @@
 //! TLS for the adapters: a description that can be part of params, and the client made from it.
-#![allow(dead_code, reason = "until both adapters have landed")]
 
 use std::fmt::Display;
 use std::io;

@@ -1,9 +1,21 @@
 //! The Redis adapter against real servers.
 
+mod connecting;
+mod faults;
+mod leases;
+mod pooling;
 mod requests;
+mod tls;
+
+use std::time::Duration;
 
 use tollgate::redis::Redis;
 use tollgate::{Broker, Error, Pool, Record, Request, Resource, Value};
+use tollgate_test_support::Relay;
+use tollgate_test_support::redis::RedisServer;
+
+/// For a deadline that a test means to run into, yet that a healthy exchange meets under load.
+const SHORT: Duration = Duration::from_secs(1);
 
 /// A broker with one resource, named `cache`.
 struct Cache {
@@ -60,6 +72,34 @@ impl Cache {
     async fn id(&self) -> i64 {
         self.values("CLIENT ID").await[0].as_i64().unwrap()
     }
+}
+
+/// A server, a relay to it, and the relay's URL.
+async fn relayed() -> (RedisServer, Relay, String) {
+    let server = RedisServer::start();
+    let relay = Relay::start(server.port()).await;
+    let url = format!("redis://127.0.0.1:{}", relay.port());
+    (server, relay, url)
+}
+
+/// The error of a first connect to `url`.
+async fn failed_connect(url: impl Into<String>) -> Error {
+    Cache::single(url).await.pool.ready().await.unwrap_err()
+}
+
+/// One field of the server's only client.
+#[track_caller]
+fn client_field(server: &RedisServer, name: &str) -> String {
+    let clients = server.clients();
+    assert_eq!(clients.len(), 1, "{clients:?}");
+    let mut fields = clients[0]
+        .split(' ')
+        .filter_map(|field| field.split_once('='));
+    fields
+        .find(|(field, _)| *field == name)
+        .unwrap()
+        .1
+        .to_owned()
 }
 
 /// Everything that an error can show, its sources included.

@@ -271,3 +271,6 @@ fn decode(text: &str) -> Result<String> {
         )),
     }
 }
+
+#[cfg(test)]
+mod tests;

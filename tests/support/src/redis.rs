@@ -130,6 +130,11 @@ impl RedisServer {
         fields.find_map(|(name, value)| (name == field).then(|| value.to_owned()))
     }
 
+    /// What the running server has logged so far.
+    pub fn log(&self) -> String {
+        self.process.as_ref().expect("a running server").log()
+    }
+
     /// Kills the server. Its data is lost.
     pub fn stop(&mut self) {
         self.process = None;

@@ -119,6 +119,7 @@ impl Relay {
     }
 
     /// Holds all traffic, of new connections too, until [`release`](Self::release).
+    /// A close passes unless it is behind bytes that are held.
     pub fn stall(&self) {
         self.state.send_modify(|state| state.stalled = true);
     }
