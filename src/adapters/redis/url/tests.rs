@@ -119,7 +119,7 @@ fn a_bad_url_is_refused_with_its_cause_and_none_of_its_text() {
         ("redis://cache:0", "port"),
         ("redis://cache:65536", "port"),
         ("redis://::1", "brackets"),
-        ("redis://[::1", "brackets"),
+        ("redis://[::1", "invalid IPv6 address"),
         ("redis://mar ker", "host is malformed"),
         ("redis://a:1,b:2", "one server"),
         ("redis://cache/marker", "database must be a number"),
