@@ -40,9 +40,13 @@ impl Failure {
         self.status == INTERRUPTED
     }
 
-    /// Adds a line below the message.
-    pub(super) fn and(mut self, line: &str) -> Self {
-        self.message.extend(["\n  ", line]);
+    /// Adds to the message, which stays on one line if it was.
+    pub(super) fn and(mut self, remark: &str) -> Self {
+        let joint = match self.message.contains('\n') {
+            true => "\n  ",
+            false => "; ",
+        };
+        self.message.extend([joint, remark]);
         self
     }
 

@@ -40,7 +40,12 @@ pub fn parse_value(text: &str) -> Result<Value, JsonError> {
 pub(super) fn cause_of(error: &serde_json::Error) -> String {
     let text = error.to_string();
     let (cause, _place) = text.rsplit_once(" at line ").unwrap_or((&text, ""));
-    format!("not valid JSON: {}", cause.replace("EOF", "it ends"))
+    let hint = match cause {
+        "expected value" => "; text, NaN and Infinity need double quotes",
+        "key must be a string" => "; names need double quotes, and no comma follows the last field",
+        _ => "",
+    };
+    format!("not valid JSON: {}{hint}", cause.replace("EOF", "it ends"))
 }
 
 /// The whole text. Its methods take slices of it.

@@ -11,6 +11,9 @@ use super::scanner::{Fault, Scanner, is_line_end};
 
 const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
 
+/// A row that does not fit, this few lines below the header, may be the real header.
+const LONGEST_PREAMBLE: u64 = 10;
+
 pub(super) fn read(scanner: &mut Scanner<'_>) -> Result<(), Fault> {
     scanner.skip_byte_order_mark()?;
     let mut rows = Rows::new(separator(scanner)?);
@@ -19,16 +22,14 @@ pub(super) fn read(scanner: &mut Scanner<'_>) -> Result<(), Fault> {
     };
     let header = Header::new(names, scanner.record_line());
     let header = header.map_err(|cause| scanner.fault(cause))?;
-    let mut first = true;
     while let Some(cells) = rows.next(scanner)? {
         let record = header.record(cells).map_err(|mut cause| {
-            if first {
+            if scanner.record_line() - header.line <= LONGEST_PREAMBLE {
                 cause += "; if a title or notes stand above the column names, remove them";
             }
             scanner.fault(cause)
         })?;
         scanner.emit(record);
-        first = false;
     }
     Ok(())
 }

@@ -1,0 +1,75 @@
+use crate::folder::{Folder, Ran};
+
+const MEMORY: &str = "url = 'sqlite::memory:'";
+
+fn names(ran: &Ran) -> Vec<String> {
+    let name = |line| {
+        let row: serde_json::Value = serde_json::from_str(line).unwrap();
+        assert_eq!(row["type"], "sqlite");
+        assert!(row["version"].as_str().unwrap().starts_with("SQLite 3."));
+        assert!(row["ping_ms"].is_number());
+        row["name"].as_str().unwrap().to_owned()
+    };
+    ran.text().lines().map(name).collect()
+}
+
+#[test]
+fn every_resource_is_reported_in_the_order_of_the_file() {
+    let folder = Folder::new();
+    let settings = format!("[resources.b]\n{MEMORY}\n[resources.a]\n{MEMORY}");
+    folder.write("tollgate.toml", settings);
+    let ran = folder.run(&["check"]);
+    ran.done();
+    assert_eq!(names(&ran), ["b", "a"]);
+    assert_eq!(names(&folder.run(&["check", "a"])), ["a"]);
+}
+
+#[test]
+fn a_resource_that_fails_hides_no_other() {
+    let folder = Folder::new();
+    let settings = format!(
+        "[resources.unset]\nurl_env = 'TOLLGATE_TEST_UNSET'\n\
+         [resources.sound]\n{MEMORY}\n\
+         [resources.small]\n{MEMORY}\nmin = 11\n"
+    );
+    folder.write("tollgate.toml", settings);
+    let ran = folder.run(&["check"]);
+    assert_eq!(names(&ran), ["sound"]);
+    ran.failed(
+        2,
+        "line 2: unset: the environment variable `TOLLGATE_TEST_UNSET` is not set",
+    );
+    ran.failed(2, "line 7: small: `min` (11) is above `max` (10)");
+    ran.failed(2, "2 of 3 resources failed");
+    folder.run(&["get", "sound", "select 1"]).done();
+}
+
+#[test]
+fn a_url_comes_from_its_variable_and_is_never_shown() {
+    let folder = Folder::new();
+    folder.write("other.toml", "[resources.shop]\nurl_env = 'SHOP_URL'");
+    let mut check = folder.command(&["check", "--config", "other.toml"]);
+    let ran = Ran::of(check.env("SHOP_URL", "sqlite::memory:\n"));
+    assert_eq!(names(&ran), ["shop"]);
+    for (url, cause) in [
+        ("", "must begin with its type"),
+        (
+            "postgers://app:marker@127.0.0.1/db",
+            "did you mean `postgres`?",
+        ),
+        ("postgres://app:mar/marker@127.0.0.1/db", "ambiguous"),
+    ] {
+        let ran = Ran::of(check.env("SHOP_URL", url));
+        ran.failed(2, cause);
+        ran.failed(2, "other.toml, line 2: ");
+        assert!(!ran.stderr.contains("marker"));
+    }
+}
+
+#[test]
+fn without_settings_there_is_nothing_to_check() {
+    let folder = Folder::new();
+    folder.run(&["check"]).failed(2, "no tollgate.toml here");
+    folder.write("tollgate.toml", "");
+    folder.run(&["check"]).failed(0, "has no [resources.NAME]");
+}

@@ -1,0 +1,5 @@
+//! The settings file, through the library.
+
+mod effects;
+mod faults;
+mod probe;

@@ -1,0 +1,56 @@
+//! An adapter whose connections show what the settings gave them.
+
+use tollgate::adapter::{Address, ConnectContext};
+use tollgate::config::{Config, Reader};
+use tollgate::{Adapter, BoxError, Broker, Result};
+
+pub struct Probe;
+
+#[derive(Debug)]
+pub struct Seen {
+    pub colour: Option<String>,
+    pub password: Option<String>,
+    pub statements: Vec<String>,
+}
+
+impl Adapter for Probe {
+    const NAME: &'static str = "probe";
+    const OPTIONS: &'static [&'static str] = &["colour"];
+
+    type Params = Option<String>;
+    type Connection = Seen;
+
+    fn parse(&self, address: &Address<'_>) -> Result<Self::Params, BoxError> {
+        Ok(address.option("colour").map(Into::into))
+    }
+
+    async fn connect(&self, context: &ConnectContext<'_, Self::Params>) -> Result<Seen, BoxError> {
+        Ok(Seen {
+            colour: context.params().clone(),
+            password: context.password().map(Into::into),
+            statements: Vec::new(),
+        })
+    }
+
+    async fn ping(&self, _: &mut Seen) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    async fn execute(&self, seen: &mut Seen, statement: &str) -> Result<(), BoxError> {
+        seen.statements.push(statement.into());
+        Ok(())
+    }
+}
+
+pub fn reader() -> Reader {
+    Reader::new().with_type::<Probe>()
+}
+
+pub async fn start(config: Config) -> Result<Broker> {
+    let started = config.builder()?.adapter(Probe).start().await;
+    started.map_err(|error| config.locate(error))
+}
+
+pub async fn open(text: &str) -> Result<Broker> {
+    start(reader().parse(text)?).await
+}
