@@ -82,12 +82,18 @@ impl Serve {
     }
 
     async fn start(self) -> Result<Server> {
+        // Not quoted: it may be a URL in the wrong place, with its password.
+        let port = self
+            .address
+            .rsplit_once(':')
+            .map(|(_, port)| port.parse::<u16>());
+        if !matches!(port, Some(Ok(_))) || self.address.contains(['/', '@']) {
+            let message =
+                "cannot serve metrics: the address must be HOST:PORT, such as 127.0.0.1:9464";
+            return Err(Error::new(ErrorKind::Settings, message));
+        }
         let unbound = |error: std::io::Error| {
-            let hint = match error.kind() {
-                std::io::ErrorKind::InvalidInput => "; write HOST:PORT, such as 127.0.0.1:9464",
-                _ => "",
-            };
-            let message = format!("cannot serve metrics at `{}`: {error}{hint}", self.address);
+            let message = format!("cannot serve metrics at `{}`: {error}", self.address);
             Error::new(ErrorKind::Settings, message).with_source(error)
         };
         // Bound first, because a recorder cannot be taken back.

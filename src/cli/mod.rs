@@ -8,8 +8,8 @@ pub mod json;
 mod output;
 mod put;
 mod settings;
-mod target;
-mod usage;
+pub mod target;
+pub mod usage;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -18,7 +18,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 pub use self::failure::Failure;
-pub use self::output::printable;
+pub use self::output::{note, printable, unless_closed};
 pub use self::settings::Settings;
 
 const STATUSES: &str = "Exit status: 0 done, 1 the work failed, 2 bad usage or settings.";

@@ -32,6 +32,7 @@ pub struct Args {
 
     /// Take each request's arguments from a file: one JSON array per request, cycled
     #[arg(long, value_name = "FILE", requires = "what", conflicts_with = "arg")]
+    #[arg(value_parser = crate::cli::usage::file())]
     pub(super) args_from: Option<PathBuf>,
 
     /// Send WHAT as a write

@@ -18,7 +18,7 @@ mod runner;
 mod target;
 mod work;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,7 +30,7 @@ use self::measure::Run;
 use self::runner::Runner;
 use self::target::{Mode, Target};
 use self::work::Work;
-use crate::cli::{Failure, Settings};
+use crate::cli::{Failure, Settings, note, unless_closed};
 
 const USUAL_TIME: Duration = Duration::from_secs(10);
 /// The bare command is a first look, and makes two runs.
@@ -54,7 +54,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     let runner = Runner::new(work.clone(), load, args.warmup);
     if let Some(address) = &args.metrics {
         let server = tollgate::prometheus::serve(address).await?;
-        tell(&format!("metrics: http://{}/metrics", server.address()));
+        note(format_args!("metrics: http://{}/metrics", server.address()));
     }
 
     let mut runs = vec![runner.run(&target, Mode::Pooled).await?];
@@ -76,22 +76,20 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
         ),
     };
     for run in &runs {
-        for note in notes::about(run, load) {
-            tell(&format!("{} run: {note}", run.mode()));
+        for line in notes::about(run, load) {
+            note(format_args!("{} run: {line}", run.mode()));
         }
     }
     for miss in &misses {
-        tell(&format!("gate missed: {miss}"));
+        note(format_args!("gate missed: {miss}"));
     }
     second?;
-    match written {
-        // A reader who has seen enough, such as `head`, changes no verdict.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::failed(format!("cannot write the report: {error}")))
-        }
-        _ if misses.is_empty() => Ok(ExitCode::SUCCESS),
-        _ => Ok(ExitCode::FAILURE),
-    }
+    // A reader who has seen enough, such as `head`, changes no verdict.
+    written.or_else(unless_closed)?;
+    Ok(match misses.is_empty() {
+        true => ExitCode::SUCCESS,
+        false => ExitCode::FAILURE,
+    })
 }
 
 fn heading(args: &Args, work: &Work, target: &Target, run: &Run) -> String {
@@ -106,13 +104,4 @@ fn heading(args: &Args, work: &Work, target: &Target, run: &Run) -> String {
         counted(run.pool.max as u64, "connection"),
         hold.unwrap_or_default(),
     )
-}
-
-fn tell(line: &str) {
-    let _ = writeln!(io::stderr(), "{}", printable(line));
-}
-
-/// A server's words must not reach the terminal as commands.
-fn printable(line: &str) -> String {
-    line.replace(char::is_control, " ")
 }

@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::drive::Length;
 use super::figures::{amount, count, counted, percent};
 use super::measure::Meter;
-use super::tell;
+use crate::cli::note;
 
 pub(super) const REDRAW: Duration = Duration::from_millis(100);
 
@@ -62,7 +62,7 @@ impl Progress {
         } else if passed >= self.next_line {
             self.next_line += self.next_line.min(LONGEST_GAP);
             let (title, done) = (self.bar.prefix(), percent(done, 0));
-            tell(&format!("{title}: {done}, {message}"));
+            note(format_args!("{title}: {done}, {message}"));
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::drive::Load;
 use super::figures::{amount, count, counted, percent, round_time, time};
 use super::measure::Run;
-use super::printable;
+use crate::cli::printable;
 
 /// The width of a histogram's longest bar, in characters.
 const BAR: usize = 22;

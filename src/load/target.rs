@@ -8,6 +8,7 @@ use tollgate::config::Config;
 use tollgate::{Broker, PoolStats, Resource};
 
 use super::Args;
+use crate::cli::target::resource;
 use crate::cli::{Failure, Settings};
 
 /// The resource's name when the target has none.
@@ -47,7 +48,7 @@ enum Origin {
 impl Target {
     pub(super) fn new(args: &Args, settings: &Settings) -> Result<Self, Failure> {
         let mut target = match &args.target {
-            Some(target) => Self::given(target, settings.read()?)?,
+            Some(target) => Self::given(target, settings)?,
             None => Self::temporary()?,
         };
         if let Some(max) = args.max {
@@ -56,10 +57,11 @@ impl Target {
         Ok(target)
     }
 
-    fn given(target: &str, config: Config) -> Result<Self, Failure> {
-        let (name, resource, origin) = match target.contains(':') {
-            true => (UNNAMED, Resource::new(target), Origin::Url),
-            false => (target, config.resource(target)?, Origin::Name),
+    fn given(target: &str, settings: &Settings) -> Result<Self, Failure> {
+        let config = settings.read()?;
+        let (name, resource, origin) = match resource(settings, &config, target)? {
+            Some(resource) => (target, resource, Origin::Name),
+            None => (UNNAMED, Resource::new(target), Origin::Url),
         };
         Ok(Self {
             config,

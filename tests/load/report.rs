@@ -88,17 +88,19 @@ async fn the_table_and_histogram_account_for_every_request() {
 
 #[tokio::test]
 async fn errors_are_counted_by_kind_with_an_example_of_each() {
-    let settings = format!("[resources.db]\nurl = '{SQLITE}'\nmax = 1\nwait_timeout = '1s'");
+    let settings = format!("[resources.db]\nurl = '{SQLITE}'\nrequest_timeout = '2s'");
     let load = Load::new().file("tollgate.toml", settings);
-    let load = load.file("args", r#"["{"] ["{}"] ["{}"] ["{}"]"#);
-    let flags = "--args-from args --requests 4 --concurrency 3 --hold 2s";
-    let ended = load.run(&["db", "select json(?1)"], flags).await;
+    let load = load.file("args", r#"[1, "{"] [1, "{}"] [1, "["] [1e18, "{}"]"#);
+    let query = "with recursive n(i) as (select 1 union all select i + 1 from n where i < ?1) \
+                 select count(*), json(?2) from n";
+    let flags = "--args-from args --requests 4 --concurrency 1";
+    let ended = load.run(&["db", query], flags).await;
     ended.exits(1).prints("Gets on db (sqlite)");
     assert_eq!(row(&ended, "errors"), ["3"]);
     ended
-        .prints("timeout: 2, such as")
-        .prints("no connection within 1s");
-    ended.prints("request: 1, such as").prints("malformed JSON");
+        .prints("timeout: 1, such as")
+        .prints("no progress for 2s");
+    ended.prints("request: 2, such as").prints("malformed JSON");
 }
 
 #[tokio::test]

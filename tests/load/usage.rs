@@ -25,9 +25,11 @@ async fn a_bad_flag_is_refused_with_its_cause() {
             "missing.jsonl: No such file",
         ),
         ("--metrics 9464", "HOST:PORT"),
+        ("--metrics redis://:marker@127.0.0.1:0", "HOST:PORT"),
+        ("what --args-from redis://:marker@127.0.0.1:0", "not a URL"),
     ] {
         let ended = load(&[SQLITE], flags).await;
-        assert_eq!(ended.exits(2).tells(cause).stdout, "");
+        assert_eq!(ended.exits(2).tells(cause).hides("marker").stdout, "");
     }
 }
 
@@ -38,8 +40,8 @@ async fn a_bad_target_is_refused_without_its_password() {
     for (words, cause) in [
         ("order", "did you mean `orders`"),
         ("orders --max 2", "`min` (3) is above `max` (2)"),
-        ("postgress://app:marker@host.invalid/db", "postgress"),
-        ("postgres://app:marker@x@host.invalid/db", "ambiguous"),
+        ("postgress://app:marker@127.0.0.1:0/db", "postgress"),
+        ("postgres://app:marker@x@127.0.0.1:0/db", "ambiguous"),
     ] {
         load.run(&[], words)
             .await
