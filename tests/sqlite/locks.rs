@@ -58,14 +58,17 @@ async fn puts_and_gets_from_many_callers_never_fail_as_busy() {
 }
 
 #[tokio::test]
-async fn connections_that_open_together_can_all_switch_to_wal() {
-    for _ in 0..10 {
-        let setup = ["pragma synchronous = off", "pragma journal_mode = wal"];
-        let db = Db::file_with(|pool| pool.max(8).on_connect(setup)).await;
-        let leases = join_all((0..8).map(|_| db.pool.lease())).await;
-        assert!(leases.iter().all(Result::is_ok));
-        assert_eq!(db.pool.stats().connect_errors, 0);
-    }
+async fn a_switch_to_wal_waits_for_a_writer_too() {
+    let db = Db::file_with(|pool| pool.on_connect(["pragma journal_mode = wal"])).await;
+    let outsider = db.outsider();
+    let lock = "create table t (n); begin immediate";
+    outsider.execute_batch(lock).unwrap();
+    let mut ready = std::pin::pin!(db.pool.ready());
+    let early = tokio::time::timeout(Duration::from_millis(200), &mut ready).await;
+    assert!(early.is_err(), "it did not wait: {early:?}");
+    drop(outsider);
+    ready.await.unwrap();
+    assert_eq!(db.row("pragma journal_mode").await, ["wal".into()]);
 }
 
 #[tokio::test]
