@@ -72,6 +72,10 @@ impl Session {
                 self.unanswered.push_back(match head {
                     b"ROLLBACK\0" => Request::Rollback,
                     b"COMMIT\0" => Request::Commit,
+                    // A dropped savepoint. The transaction around it still counts as open.
+                    [sql @ .., 0] if sql.starts_with(b"ROLLBACK TO ") && !sql.contains(&b';') => {
+                        Request::Inert
+                    }
                     _ => Request::Other,
                 });
             }

@@ -1,0 +1,189 @@
+//! Behind a real PgBouncer in transaction mode.
+
+use std::io::Cursor;
+use std::pin::pin;
+
+use futures_util::future::join_all;
+use futures_util::{FutureExt, SinkExt};
+use tollgate::{ErrorKind, Record, Request, Reset, Resource};
+use tollgate_test_support::postgres::{PASSWORD, PgBouncer};
+
+use crate::fixture::{Database, Db, assert_says, patient, refusal};
+
+/// Starts a PgBouncer whose three server connections are open, and find this test's schema.
+async fn pooler(database: &Database) -> (PgBouncer, Resource) {
+    let bouncer = PgBouncer::start(&database.server, 3);
+    let resource = patient(bouncer.url()).option("pooler", "transaction");
+    let db = Db::open(resource.clone().max(3)).await;
+    let mut leases = Vec::new();
+    for _ in 0..3 {
+        let lease = db.pool.lease().await.unwrap();
+        let role = &database.role;
+        lease
+            .batch_execute(&format!("begin; set search_path = {role}"))
+            .await
+            .unwrap();
+        leases.push(lease);
+    }
+    for lease in leases {
+        lease.batch_execute("commit").await.unwrap();
+    }
+    assert_ne!(db.backend().await, db.backend().await);
+    (bouncer, resource)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn gets_puts_and_leases_need_no_state_on_the_server() {
+    let database = Database::with(
+        "create type mood as enum ('sad', 'glad'); create type pair as (m mood, n int); \
+         create table item (id int primary key, m mood, p pair)",
+    )
+    .await;
+    let (_bouncer, resource) = pooler(&database).await;
+    let db = Db::open(resource.max(4)).await;
+    let callers = (0..40_i32).map(|n| {
+        let db = db.clone();
+        tokio::spawn(async move {
+            let pair = Record::new().with("m", "glad").with("n", n);
+            let item = |id| {
+                Record::new()
+                    .with("id", id)
+                    .with("m", "sad")
+                    .with("p", pair.clone())
+            };
+            let records: Vec<_> = (n * 1000..n * 1000 + 310).map(item).collect();
+            assert_eq!(
+                db.put(Request::new("item").body(records)).await.unwrap(),
+                310
+            );
+            let find = Request::new("select * from item where id = $1").arg(n * 1000);
+            assert_eq!(db.get(find).await.unwrap(), [item(n * 1000)]);
+            db.get("select 1 / 0").await.unwrap_err();
+
+            let mut lease = db.pool.lease().await.unwrap();
+            let echo = lease
+                .prepare_cached("select $1::int, 'sad'::mood")
+                .await
+                .unwrap();
+            for _ in 0..3 {
+                assert_eq!(
+                    lease
+                        .query_one(&echo, &[&n])
+                        .await
+                        .unwrap()
+                        .get::<_, i32>(0),
+                    n
+                );
+            }
+            lease.execute("selec", &[]).await.unwrap_err();
+            let transaction = lease.transaction().await.unwrap();
+            let delete = "delete from item where id = $1";
+            assert_eq!(
+                transaction.execute(delete, &[&(n * 1000)]).await.unwrap(),
+                1
+            );
+            if n % 2 == 0 {
+                transaction.commit().await.unwrap();
+            }
+        })
+    });
+    for outcome in join_all(callers).await {
+        outcome.unwrap();
+    }
+    assert_eq!(db.get("table item").await.unwrap().len(), 40 * 310 - 20);
+    for _ in 0..3 {
+        assert_eq!(
+            db.value("select count(*) from pg_prepared_statements")
+                .await,
+            0.into()
+        );
+    }
+    assert_eq!(db.pool.stats().closed.values().sum::<u64>(), 0);
+}
+
+#[tokio::test]
+async fn portals_copies_and_changes_of_the_schema_work() {
+    let database = Database::with("create table item (id int)").await;
+    let (_bouncer, resource) = pooler(&database).await;
+    let db = Db::open(resource).await;
+    let mut lease = db.pool.lease().await.unwrap();
+    let mut sink = pin!(lease.copy_in("copy item from stdin").await.unwrap());
+    sink.send(Cursor::new("1\n2\n")).await.unwrap();
+    assert_eq!(sink.finish().await.unwrap(), 2);
+
+    let transaction = lease.transaction().await.unwrap();
+    let portal = transaction.bind("table item", &[]).await.unwrap();
+    for id in [1, 2] {
+        transaction.execute("select 0", &[]).await.unwrap();
+        let page = transaction.query_portal(&portal, 1).await.unwrap();
+        assert_eq!(page[0].get::<_, i32>(0), id);
+    }
+    transaction.commit().await.unwrap();
+
+    // The two types have one size, so nothing but the check would tell them apart.
+    let held = lease.prepare_cached("table item").await.unwrap();
+    database.sql("alter table item alter id type float4").await;
+    let stale = lease.query(&held, &[]).await.unwrap_err();
+    assert!(
+        stale
+            .as_db_error()
+            .unwrap()
+            .message()
+            .contains("columns have changed")
+    );
+    let fresh = lease.prepare_cached("table item").await.unwrap();
+    assert_eq!(
+        lease.query(&fresh, &[]).await.unwrap()[0].get::<_, f32>(0),
+        1.0
+    );
+    drop(lease);
+
+    assert_eq!(db.value("table item limit 1").await, 1.0.into());
+    database
+        .sql("alter table item add name text default 'x'")
+        .await;
+    let item = Record::new().with("id", 1.0).with("name", "x");
+    assert_eq!(db.get("table item limit 1").await.unwrap(), [item]);
+}
+
+#[tokio::test]
+async fn a_reset_ends_the_transaction_and_leaves_the_shared_session_alone() {
+    let database = Database::with("create table item (id int)").await;
+    let (_bouncer, resource) = pooler(&database).await;
+    let db = Db::open(resource.reset(Reset::Always)).await;
+    let lease = db.pool.lease().await.unwrap();
+    let left = "begin; insert into item values (0); select pg_sleep(600)";
+    assert!(lease.batch_execute(left).now_or_never().is_none());
+    let running = format!(
+        "select count(*) from pg_stat_activity where wait_event = 'PgSleep' and query = '{left}'"
+    );
+    tollgate_test_support::eventually("it runs", async || database.sql(&running).await == "1")
+        .await;
+    drop(lease);
+    // Each server connection must still have the search path that the test gave it.
+    for _ in 0..6 {
+        db.put("insert into item values (1)").await.unwrap();
+    }
+    assert_eq!(database.sql(&running).await, "0");
+    assert_eq!(
+        database.sql("select min(id), count(*) from item").await,
+        "1|6"
+    );
+
+    let error = db.put("set work_mem = '77MB'").await.unwrap_err();
+    assert_says(&error, ErrorKind::Request, "SET LOCAL");
+}
+
+#[tokio::test]
+async fn a_missing_option_or_wrong_password_is_explained() {
+    let database = Database::new().await;
+    let (bouncer, _) = pooler(&database).await;
+    let error = Db::open(patient(bouncer.url())).await.get("select 1").await;
+    assert_says(
+        &error.unwrap_err(),
+        ErrorKind::Connection,
+        "set `pooler = \"transaction\"`",
+    );
+    let error = refusal(bouncer.url().replace(PASSWORD, "marker")).await;
+    assert_eq!(error.kind(), ErrorKind::Authentication, "{error}");
+}

@@ -1,0 +1,151 @@
+//! Every `sslmode`, against an authority that the test makes.
+
+use futures_util::FutureExt;
+use tollgate::postgres::tokio_postgres::Config;
+use tollgate::postgres::{Params, Postgres};
+use tollgate::{ErrorKind, Resource};
+use tollgate_test_support::postgres::{PASSWORD, PostgresServer};
+use tollgate_test_support::{Authority, eventually};
+
+use crate::fixture::{Database, Db, assert_says, patient, refusal};
+
+const ENCRYPTED: &str = "select ssl from pg_stat_ssl where pid = pg_backend_pid()";
+
+/// Its certificate is for `db.test`. Only `app` has a password; the other users are named for
+/// what admits them.
+fn server(authority: &Authority) -> PostgresServer {
+    let server = PostgresServer::builder()
+        .tls(authority, &authority.server(&["db.test"]))
+        .access("host all either 127.0.0.1/32 trust")
+        .access("hostssl all secure 127.0.0.1/32 trust")
+        .access("hostnossl all plain 127.0.0.1/32 trust")
+        .access("hostssl all holder 127.0.0.1/32 cert")
+        .access("host all secure,plain,holder 127.0.0.1/32 reject")
+        .start();
+    server.sql("create user either; create user secure; create user plain; create user holder");
+    server
+}
+
+fn url(server: &PostgresServer, user: &str, host: &str, query: &str) -> String {
+    format!(
+        "postgres://{user}@{host}:{}/shop?hostaddr=127.0.0.1&{query}",
+        server.port()
+    )
+}
+
+fn roots(authority: &Authority) -> String {
+    format!("sslrootcert={}", authority.certificate().display())
+}
+
+#[tokio::test]
+async fn each_sslmode_encrypts_and_verifies_as_libpq_does() {
+    let (authority, stranger) = (Authority::new(), Authority::new());
+    let (server, ours, theirs) = (server(&authority), roots(&authority), roots(&stranger));
+    for (user, host, mode, roots, encrypted) in [
+        ("either", "db.test", "disable", "", false),
+        ("either", "db.test", "allow", "", false),
+        ("secure", "db.test", "allow", "", true),
+        ("either", "db.test", "prefer", "", true),
+        ("plain", "db.test", "prefer", "", false),
+        ("either", "-odd-.test", "require", "", true),
+        ("either", "other.test", "require", &ours, true),
+        ("either", "other.test", "verify-ca", &ours, true),
+        ("either", "db.test", "verify-full", &ours, true),
+    ] {
+        let url = url(&server, user, host, &format!("sslmode={mode}&{roots}"));
+        let db = Db::open(patient(&url)).await;
+        assert_eq!(db.value(ENCRYPTED).await, encrypted.into(), "{url}");
+    }
+    for (host, mode, roots, cause) in [
+        ("other.test", "verify-full", &*ours, "not valid for name"),
+        ("db.test", "verify-full", &theirs, "no trusted authority"),
+        ("db.test", "verify-ca", &theirs, "no trusted authority"),
+        ("db.test", "require", &theirs, "no trusted authority"),
+        ("db.test", "prefer", &theirs, "no trusted authority"),
+        (
+            "db.test",
+            "verify-full",
+            "sslrootcert=absent.pem",
+            "absent.pem",
+        ),
+    ] {
+        let error = refusal(url(
+            &server,
+            "either",
+            host,
+            &format!("sslmode={mode}&{roots}"),
+        ))
+        .await;
+        assert_says(&error, ErrorKind::Settings, cause);
+    }
+    for (user, mode) in [("secure", "disable"), ("plain", "require")] {
+        let error = refusal(url(&server, user, "db.test", &format!("sslmode={mode}"))).await;
+        assert_says(&error, ErrorKind::Authentication, "pg_hba.conf rejects");
+    }
+
+    let config = url(&server, "either", "db.test", "sslmode=require");
+    let params = Params::from(config.parse::<Config>().unwrap());
+    let unverified = Db::open(Resource::from_params::<Postgres>(params.clone())).await;
+    assert_eq!(
+        unverified.pool.ready().await.unwrap_err().kind(),
+        ErrorKind::Settings
+    );
+    let params = params.with("sslrootcert", authority.certificate().to_str().unwrap());
+    let verified = Db::open(Resource::from_params::<Postgres>(params.unwrap())).await;
+    assert_eq!(verified.value(ENCRYPTED).await, true.into());
+}
+
+#[tokio::test]
+async fn a_server_without_tls_is_refused_where_it_is_required() {
+    let database = Database::new().await;
+    let error = refusal(database.url() + "?sslmode=require").await;
+    assert_says(&error, ErrorKind::Settings, "offers no TLS");
+    let error = refusal(database.url() + "?channel_binding=require").await;
+    assert_says(&error, ErrorKind::Authentication, "channel binding");
+}
+
+#[tokio::test]
+async fn certificates_channel_binding_and_resets_work_inside_tls() {
+    let (authority, stranger) = (Authority::new(), Authority::new());
+    let server = server(&authority);
+    let verified = format!("sslmode=verify-full&{}", roots(&authority));
+    let holder = |authority: &Authority| {
+        let identity = authority.client("holder");
+        let (certificate, key) = (identity.certificate.display(), identity.key.display());
+        url(
+            &server,
+            "holder",
+            "db.test",
+            &format!("{verified}&sslcert={certificate}&sslkey={key}"),
+        )
+    };
+    for refused in [
+        holder(&stranger),
+        url(&server, "holder", "db.test", &verified),
+    ] {
+        let error = refusal(refused).await;
+        assert_eq!(error.kind(), ErrorKind::Authentication, "{error}");
+    }
+    let db = Db::open(patient(holder(&authority))).await;
+    assert_eq!(db.value("select current_user").await, "holder".into());
+
+    let bound = format!("{verified}&channel_binding=require&password={PASSWORD}");
+    let db = Db::open(patient(url(&server, "app", "db.test", &bound))).await;
+    let backend = db.backend().await;
+    let lease = db.pool.lease().await.unwrap();
+    assert!(
+        lease
+            .batch_execute("begin; select pg_sleep(600)")
+            .now_or_never()
+            .is_none()
+    );
+    let sleeping = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'";
+    eventually("it runs", async || server.sql(sleeping) == "1").await;
+    drop(lease);
+    assert_eq!(db.backend().await, backend);
+    let large = "x".repeat(3_000_000);
+    let echo = tollgate::Request::new("select $1::text").arg(&large);
+    assert!(db.value(echo).await == large.into());
+    let open = "select count(*) from pg_stat_activity where state like 'idle in%'";
+    assert_eq!(server.sql(open), "0");
+}
