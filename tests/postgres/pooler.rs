@@ -5,8 +5,10 @@ use std::pin::pin;
 
 use futures_util::future::join_all;
 use futures_util::{FutureExt, SinkExt};
+use tokio::time::timeout;
 use tollgate::{ErrorKind, Record, Request, Reset, Resource};
 use tollgate_test_support::postgres::{PASSWORD, PgBouncer};
+use tollgate_test_support::{PATIENCE, eventually};
 
 use crate::fixture::{Database, Db, assert_says, patient, refusal};
 
@@ -157,8 +159,7 @@ async fn a_reset_ends_the_transaction_and_leaves_the_shared_session_alone() {
     let running = format!(
         "select count(*) from pg_stat_activity where wait_event = 'PgSleep' and query = '{left}'"
     );
-    tollgate_test_support::eventually("it runs", async || database.sql(&running).await == "1")
-        .await;
+    eventually("it runs", async || database.sql(&running).await == "1").await;
     drop(lease);
     // Each server connection must still have the search path that the test gave it.
     for _ in 0..6 {
@@ -186,4 +187,18 @@ async fn a_missing_option_or_wrong_password_is_explained() {
     );
     let error = refusal(bouncer.url().replace(PASSWORD, "marker")).await;
     assert_eq!(error.kind(), ErrorKind::Authentication, "{error}");
+}
+
+#[tokio::test]
+async fn requests_sent_together_each_get_their_own_answer() {
+    let database = Database::new().await;
+    let (_bouncer, resource) = pooler(&database).await;
+    let lease = Db::open(resource).await.pool.lease().await.unwrap();
+    // The large ones reach the pooler in pieces, while it is answering the one before.
+    let texts: Vec<_> = (0..60).map(|n| "x".repeat(n + n % 2 * 100_000)).collect();
+    let lengths = texts.iter().map(async |text| {
+        let row = lease.query_one("select length($1)", &[text]).await.unwrap();
+        assert_eq!(row.get::<_, i32>(0) as usize, text.len());
+    });
+    timeout(PATIENCE, join_all(lengths)).await.unwrap();
 }
