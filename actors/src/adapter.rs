@@ -59,6 +59,13 @@ pub trait Adapter: Send + Sync + Sized + 'static {
         connection: &mut Self::Connection,
     ) -> impl Future<Output = Result<(), BoxError>> + Send;
 
+    /// How many hosts these params name. A connect tries them in turn, each with its own
+    /// `connect_timeout`; [`ConnectContext::host`] says whose turn it is.
+    fn hosts(&self, params: &Self::Params) -> usize {
+        let _ = params;
+        1
+    }
+
     /// Runs once, before the first connect. If it fails, so does every lease of this type.
     fn start(&self) -> impl Future<Output = Result<(), BoxError>> + Send {
         async { Ok(()) }
@@ -106,6 +113,13 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     fn inspect(&self, connection: &mut Self::Connection) -> Condition {
         let _ = connection;
         Condition::Clean
+    }
+
+    /// The server's own id for a new connection, such as PostgreSQL's process id. Timeouts and
+    /// statistics give it, so that the holder can be found on the server.
+    fn session_id(&self, connection: &Self::Connection) -> Option<String> {
+        let _ = connection;
+        None
     }
 
     /// The kind of one of the driver's errors. Without an answer, a failed connect counts as
@@ -180,6 +194,9 @@ pub enum Condition {
     Dirty,
     /// It must be closed.
     Broken,
+    /// Its server has turned out to take no writes. The pool retires all its connections, and
+    /// tries that host last from now on. A connection is never demoted as soon as it is open.
+    Demoted,
 }
 
 /// What [`Adapter::parse`] is given.
@@ -204,6 +221,7 @@ impl<'a> Address<'a> {
 /// What [`Adapter::connect`] is given.
 pub struct ConnectContext<'a, P> {
     pub(crate) params: &'a P,
+    pub(crate) host: usize,
     pub(crate) password: Option<&'a SecretString>,
     pub(crate) factories: &'a Factories,
 }
@@ -214,13 +232,20 @@ impl<'a, P> ConnectContext<'a, P> {
         self.params
     }
 
+    /// Which of the params' [hosts](Adapter::hosts) to connect to, counting from 0. Its name must
+    /// be resolved anew.
+    pub fn host(&self) -> usize {
+        self.host
+    }
+
     /// The password that the resource's [`Secret`](crate::Secret) gave just now. It takes the
     /// place of one in the URL.
     pub fn password(&self) -> Option<&'a str> {
         self.password.map(ExposeSecret::expose_secret)
     }
 
-    /// The adapter's own state for this pool, made on first use and dropped with the pool.
+    /// The adapter's own state for this pool, made on first use. It is dropped with the pool, or
+    /// when an update changes the params.
     pub fn factory<F: Default + Send + Sync + 'static>(&self) -> Arc<F> {
         let mut made = lock(&self.factories.0);
         let found = made.iter().find_map(|one| one.clone().downcast().ok());

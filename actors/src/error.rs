@@ -16,7 +16,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// A deadline passed: the wait for a connection, a get that made no progress, or a shutdown.
     Timeout,
-    /// A limit refused the caller at once, such as `max_waiting`.
+    /// A limit refused the caller at once, such as `max_waiting`, or the caller was shed.
     Overloaded,
     /// The server could not be reached, or the connection failed before the request took effect.
     Connection,

@@ -20,6 +20,10 @@ use crate::{Adapter, Error, Reset};
 pub(crate) struct Pooled<A: Adapter> {
     pub(crate) connection: A::Connection,
     pub(crate) plan: Arc<Plan<A>>,
+    /// Which of the plan's hosts it leads to.
+    pub(crate) host: usize,
+    /// Its slot's.
+    pub(crate) index: u32,
     number: u64,
     /// What becomes of it at the next return. `baseline` while nobody holds it.
     pub(crate) fate: Fate,
@@ -40,7 +44,12 @@ pub(crate) enum Fate {
 }
 
 impl<A: Adapter> Pooled<A> {
-    pub(crate) fn new(connection: A::Connection, number: u64, plan: Arc<Plan<A>>) -> Self {
+    pub(crate) fn new(
+        connection: A::Connection,
+        (index, number): (u32, u64),
+        plan: Arc<Plan<A>>,
+        host: usize,
+    ) -> Self {
         let baseline = match (plan.limits.pooled, plan.limits.reset) {
             (false, _) => Fate::Close(CloseReason::Unpooled),
             (true, Reset::Always) => Fate::Reset,
@@ -49,6 +58,8 @@ impl<A: Adapter> Pooled<A> {
         Self {
             connection,
             plan,
+            host,
+            index,
             number,
             fate: baseline,
             baseline,
@@ -59,7 +70,7 @@ impl<A: Adapter> Pooled<A> {
     }
 
     #[inline]
-    fn inspect(&mut self) -> Condition {
+    pub(crate) fn inspect(&mut self) -> Condition {
         let look = AssertUnwindSafe(|| self.plan.adapter.inspect(&mut self.connection));
         catch_unwind(look).unwrap_or(Condition::Broken)
     }
@@ -113,6 +124,7 @@ impl<A: Adapter> Lease<A> {
     fn turn_down(claim: Claim<Pooled<A>>, condition: Condition) {
         match condition {
             Condition::Dirty if claim.item.plan.limits.pooled => claim.reset(),
+            Condition::Demoted => claim.close(CloseReason::Demoted),
             _ => claim.close(CloseReason::Broken),
         }
     }
@@ -180,6 +192,7 @@ impl<A: Adapter> Lease<A> {
             std::mem::replace(&mut pooled.fate, pooled.baseline),
             condition,
         ) {
+            (_, Condition::Demoted) => claim.close(CloseReason::Demoted),
             (Fate::Close(reason), _) => claim.close(reason),
             (_, Condition::Broken) => claim.close(CloseReason::Broken),
             (Fate::Reset, _) => claim.reset(),

@@ -2,7 +2,7 @@
 //! programs depend on the `tollgate` crate, which re-exports all of this and adds the adapters.
 //!
 //! ```text
-//! Broker               names and routes; routes gets and puts
+//! Broker               names, routes and budgets; routes gets and puts
 //! └─ TypeSupervisor    one per resource type; restarts its pools
 //!    └─ Pool           size, waiters' deadlines, connect backoff; restarts its connections
 //!       └─ Connection  connect, ping, reset, idle timeout, lifetime, disconnect
@@ -16,11 +16,14 @@ pub mod adapter;
 mod actor;
 mod backoff;
 mod broker;
+mod budget;
 mod connection;
 mod data;
 mod error;
+mod events;
 mod guard;
 mod lease;
+mod limits;
 mod pool;
 mod resource;
 mod resource_type;
@@ -44,10 +47,13 @@ pub use data::reply::Reply;
 pub use data::request::Request;
 pub use data::value::Value;
 pub use error::{BoxError, Error, ErrorKind, Result};
+pub use events::{Event, EventKind, Events};
 pub use lease::Lease;
 pub use pool::acquire::Priority;
 pub use pool::handle::{LeaseFuture, Pool};
 pub use resource::{Resource, Secret};
 pub use settings::{Reset, Settings};
-pub use stats::{Checked, ConnectionStats, Health, Holder, PoolStats, Stats, TypeStats};
+pub use stats::{
+    BudgetStats, Checked, ConnectionStats, Health, Holder, PoolStats, Stats, TypeStats,
+};
 pub use telemetry::republish_metrics;

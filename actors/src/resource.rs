@@ -22,6 +22,7 @@ use crate::{Adapter, BoxError, Settings};
 #[must_use]
 pub struct Resource {
     pub(crate) origin: Origin,
+    pub(crate) fallbacks: Vec<SecretString>,
     pub(crate) settings: Settings,
     pub(crate) password: Option<Secret>,
     /// A [`Hook`] of the resource's adapter.
@@ -59,10 +60,17 @@ impl Resource {
     fn of(origin: Origin) -> Self {
         Self {
             origin,
+            fallbacks: Vec::new(),
             settings: Settings::new(),
             password: None,
             hook: None,
         }
+    }
+
+    /// Adds a URL of the same type, which a connect tries when those before it have failed.
+    pub fn fallback(mut self, url: impl Into<String>) -> Self {
+        self.fallbacks.push(url.into().into());
+        self
     }
 
     /// Sets everything that `settings` sets.

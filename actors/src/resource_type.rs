@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
-use std::time::Duration;
 
 use tokio::sync::watch;
 
 use crate::broker::blueprint::AnyAdapter;
 use crate::guard::{catching, within};
 use crate::pool::any::AnyPool;
-use crate::settings::LONGEST;
 use crate::sync::lock;
 use crate::{ErrorKind, Result, Settings};
 
@@ -72,6 +70,13 @@ impl ResourceType {
         });
     }
 
+    /// Forgets a pool that has finished, if its supervisor has not yet.
+    pub(crate) fn forget(&self, pool: &Arc<dyn AnyPool>) {
+        lock(&self.roster)
+            .pools
+            .retain(|_, listed| !Arc::ptr_eq(listed, pool));
+    }
+
     pub(crate) fn close(&self) {
         self.change(|roster| roster.closed = true);
     }
@@ -87,8 +92,7 @@ impl ResourceType {
     /// The adapter's whole life. It is one task beside the actors, so no restart can repeat or
     /// skip a step of it.
     pub(crate) async fn run_adapter(self: Arc<Self>) {
-        let limit = self.settings.connect_timeout;
-        let limit = limit.unwrap_or(Duration::from_secs(10)).min(LONGEST);
+        let limit = self.settings.connect_limit();
         let name = self.adapter.name();
         let guarded = async |what, work| {
             let outcome = catching(within(limit, what, work)).await;

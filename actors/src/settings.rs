@@ -1,15 +1,12 @@
-//! Pool settings: the layers that users write, and what they add up to.
+//! Pool settings: the layers that users write.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::{Error, ErrorKind, Result};
+use crate::Result;
+use crate::limits::{LONGEST, Limits};
 
-/// The longest duration that a setting or a call may ask for. It keeps deadlines representable.
-pub(crate) const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-
-/// The largest `max`.
-const MOST_CONNECTIONS: usize = 1_000_000;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// When a returned connection has its server-side state cleared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +40,12 @@ pub struct Settings {
     pub(crate) ping_timeout: Option<Duration>,
     pub(crate) idle_timeout: Option<Option<Duration>>,
     pub(crate) max_lifetime: Option<Option<Duration>>,
+    pub(crate) reserved: Option<usize>,
+    pub(crate) shed_after: Option<Option<Duration>>,
+    pub(crate) shed_interval: Option<Duration>,
+    pub(crate) breaker_after: Option<Option<Duration>>,
+    pub(crate) leak_after: Option<Option<Duration>>,
+    pub(crate) budget: Option<Option<String>>,
     pub(crate) reset: Option<Reset>,
     pub(crate) on_connect: Option<Vec<String>>,
     pub(crate) metrics_label: Option<String>,
@@ -59,11 +62,16 @@ macro_rules! setters {
             min: usize;
             /// The most connections, counting those that are opening or closing. Default 10.
             max: usize;
+            /// How many of `max` are kept open for [`Priority::High`](crate::Priority::High)
+            /// alone. They count towards `min`. Default 0.
+            reserved: usize;
+            /// How long an overload must last before callers are shed. Default 200 ms.
+            shed_interval: std::time::Duration;
             /// The longest wait for a connection. Default 30 s.
             wait_timeout: std::time::Duration;
             /// Further callers are refused at once while this many wait. Default 100,000.
             max_waiting: usize;
-            /// The limit on a whole connect, `on_connect` included. Default 10 s.
+            /// The limit on a whole connect to one host, `on_connect` included. Default 10 s.
             connect_timeout: std::time::Duration;
             /// The limit on each wait for progress in a get or put. Default 60 s.
             request_timeout: std::time::Duration;
@@ -81,6 +89,21 @@ macro_rules! setters {
             idle_timeout;
             /// A connection is replaced at this age, less up to a tenth. Default 30 min.
             max_lifetime;
+            /// Under lasting overload, newcomers are refused while the first waiter of their
+            /// priority has waited this long. Default off.
+            shed_after;
+            /// Callers fail at once when connects have failed for this long and no connection is
+            /// left. Default 5 s.
+            breaker_after;
+            /// A lease that is held this long is reported, once. Default off.
+            leak_after;
+        }
+
+        /// The [budget](crate::BrokerBuilder::budget) that the pool joins. `None` keeps it out of
+        /// one that a layer below names. Default none.
+        pub fn budget<'a>(mut self, name: impl Into<Option<&'a str>>) -> Self {
+            self.layer().budget = Some(name.into().map(str::to_owned));
+            self
         }
 
         /// Statements to run after each connect and each reset. Default none.
@@ -147,11 +170,22 @@ impl Settings {
             ping_timeout: self.ping_timeout.or(below.ping_timeout),
             idle_timeout: self.idle_timeout.or(below.idle_timeout),
             max_lifetime: self.max_lifetime.or(below.max_lifetime),
+            reserved: self.reserved.or(below.reserved),
+            shed_after: self.shed_after.or(below.shed_after),
+            shed_interval: self.shed_interval.or(below.shed_interval),
+            breaker_after: self.breaker_after.or(below.breaker_after),
+            leak_after: self.leak_after.or(below.leak_after),
+            budget: self.budget.or(below.budget),
             reset: self.reset.or(below.reset),
             on_connect: self.on_connect.or(below.on_connect),
             metrics_label: self.metrics_label.or(below.metrics_label),
             options: below.options.into_iter().chain(self.options).collect(),
         }
+    }
+
+    /// The `connect_timeout`, for work that comes before any pool.
+    pub(crate) fn connect_limit(&self) -> Duration {
+        self.connect_timeout.unwrap_or(CONNECT_TIMEOUT).min(LONGEST)
     }
 
     /// Fills in the built-in defaults and checks the result.
@@ -164,19 +198,21 @@ impl Settings {
             max: self.max.unwrap_or(10),
             wait_timeout: self.wait_timeout.unwrap_or(seconds(30)),
             max_waiting: self.max_waiting.unwrap_or(100_000),
-            connect_timeout: self.connect_timeout.unwrap_or(seconds(10)),
+            connect_timeout: self.connect_timeout.unwrap_or(CONNECT_TIMEOUT),
             request_timeout: self.request_timeout.unwrap_or(seconds(60)),
             ping_after: self.ping_after.unwrap_or(Some(seconds(1))),
             ping_every: self.ping_every.unwrap_or(Some(seconds(60))),
             ping_timeout: self.ping_timeout.unwrap_or(seconds(3)),
             idle_timeout: self.idle_timeout.unwrap_or(Some(seconds(600))),
             max_lifetime: self.max_lifetime.unwrap_or(Some(seconds(1800))),
+            reserved: self.reserved.filter(|_| pooled).unwrap_or(0),
+            shed_after: self.shed_after.flatten(),
+            shed_interval: self.shed_interval.unwrap_or(Duration::from_millis(200)),
+            breaker_after: self.breaker_after.unwrap_or(Some(seconds(5))),
+            leak_after: self.leak_after.flatten(),
             reset: self.reset.unwrap_or(Reset::Dirty),
         };
-        match limits.fault() {
-            Some(fault) => Err(Error::new(ErrorKind::Settings, fault)),
-            None => Ok(limits),
-        }
+        limits.checked()
     }
 }
 
@@ -187,57 +223,5 @@ impl std::fmt::Debug for Settings {
             .field("min", &self.min)
             .field("max", &self.max)
             .finish_non_exhaustive()
-    }
-}
-
-/// The sizes and times that one pool runs with.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
-    pub(crate) pooled: bool,
-    pub(crate) min: usize,
-    pub(crate) max: usize,
-    pub(crate) wait_timeout: Duration,
-    pub(crate) max_waiting: usize,
-    pub(crate) connect_timeout: Duration,
-    pub(crate) request_timeout: Duration,
-    pub(crate) ping_after: Option<Duration>,
-    pub(crate) ping_every: Option<Duration>,
-    pub(crate) ping_timeout: Duration,
-    pub(crate) idle_timeout: Option<Duration>,
-    pub(crate) max_lifetime: Option<Duration>,
-    pub(crate) reset: Reset,
-}
-
-impl Limits {
-    fn fault(&self) -> Option<String> {
-        let Self { min, max, .. } = self;
-        if !(1..=MOST_CONNECTIONS).contains(max) {
-            return Some(format!(
-                "`max` is {max}; it must be 1 to {MOST_CONNECTIONS}"
-            ));
-        }
-        if min > max {
-            return Some(format!("`min` ({min}) is above `max` ({max})"));
-        }
-        if self.max_waiting == 0 {
-            return Some("`max_waiting` must be at least 1: even a connect is waited for".into());
-        }
-        if self.ping_after.is_some_and(|time| time > LONGEST) {
-            return Some("`ping_after` must be at most 10 years".to_owned());
-        }
-        [
-            ("wait_timeout", Some(self.wait_timeout)),
-            ("connect_timeout", Some(self.connect_timeout)),
-            ("request_timeout", Some(self.request_timeout)),
-            ("ping_every", self.ping_every),
-            ("ping_timeout", Some(self.ping_timeout)),
-            ("idle_timeout", self.idle_timeout),
-            ("max_lifetime", self.max_lifetime),
-        ]
-        .into_iter()
-        .find(|(_, time)| {
-            time.is_some_and(|time| time < Duration::from_millis(1) || time > LONGEST)
-        })
-        .map(|(name, _)| format!("`{name}` must be between 1ms and 10 years"))
     }
 }

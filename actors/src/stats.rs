@@ -12,6 +12,8 @@ use serde::{Serialize, Serializer};
 pub struct Stats {
     /// Each resource type, by name.
     pub types: Vec<TypeStats>,
+    /// Each budget, by name.
+    pub budgets: Vec<BudgetStats>,
 }
 
 impl Stats {
@@ -24,6 +26,20 @@ impl Stats {
     pub fn pool(&self, name: &str) -> Option<&PoolStats> {
         self.pools().find(|pool| pool.name == name)
     }
+}
+
+/// One budget.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct BudgetStats {
+    /// Its name.
+    pub name: String,
+    /// Its limit.
+    pub max: usize,
+    /// Its members' connections, with those that are opening or closing.
+    pub used: usize,
+    /// Members that are waiting for capacity.
+    pub waiting_pools: usize,
 }
 
 /// One resource type.
@@ -50,6 +66,12 @@ pub struct PoolStats {
     pub min: usize,
     /// The `max` setting.
     pub max: usize,
+    /// The `reserved` setting.
+    pub reserved: usize,
+    /// The name of its budget.
+    pub budget: Option<String>,
+    /// Whether its breaker is refusing callers.
+    pub breaker_open: bool,
     /// Connections that are being opened.
     pub opening: usize,
     /// Connections that nobody holds.
@@ -82,6 +104,10 @@ pub struct PoolStats {
     pub puts: BTreeMap<&'static str, u64>,
     /// Crashes that were followed by a restart, by actor.
     pub restarts: BTreeMap<&'static str, u64>,
+    /// Leases that were held for `leak_after`.
+    pub leaks: u64,
+    /// Calls of [`Broker::update`](crate::Broker::update) that came as far as their proof, by result.
+    pub updates: BTreeMap<&'static str, u64>,
     /// The latest connect error, even if a connect has succeeded since.
     pub last_connect_error: Option<String>,
     /// Each connection.
@@ -94,6 +120,8 @@ pub struct PoolStats {
 pub struct ConnectionStats {
     /// Its number, unique in the process.
     pub number: u64,
+    /// The server's own id for it, where the adapter can tell.
+    pub session: Option<String>,
     /// `opening`, `idle`, `leased`, `checking` or `closing`.
     pub state: &'static str,
     /// The time since its connect began.
@@ -128,7 +156,9 @@ pub enum Health {
     Degraded(String),
     /// It has no connection and cannot open one; with the cause.
     Down(String),
-    /// The broker is shutting down or has stopped; with the cause.
+    /// It has been [suspended](crate::Broker::suspend).
+    Suspended,
+    /// It has been removed, or the broker is shutting down or has stopped; with the cause.
     Stopped(String),
 }
 
@@ -143,6 +173,7 @@ impl fmt::Display for Health {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Healthy => f.write_str("healthy"),
+            Self::Suspended => f.write_str("suspended"),
             Self::Degraded(cause) => write!(f, "degraded: {cause}"),
             Self::Down(cause) => write!(f, "down: {cause}"),
             Self::Stopped(cause) => write!(f, "stopped: {cause}"),

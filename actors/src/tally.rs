@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::pool::acquire::BUSY;
 use crate::{Error, ErrorKind};
 
 /// An enum whose variants are the values of a metric's label.
@@ -42,19 +43,35 @@ labels! {
         ResetFailed = "reset_failed",
         SetupFailed = "setup_failed",
         Unpooled = "unpooled",
+        Budget = "budget",
+        Resized = "resized",
+        Changed = "changed",
+        Demoted = "demoted",
+        Removed = "removed",
         Shutdown = "shutdown",
     }
     Refusal {
         Timeout = "timeout",
         Overloaded = "overloaded",
+        Shed = "shed",
+        Breaker = "breaker",
         Busy = "busy",
         ConnectFailed = "connect_failed",
         Stopped = "stopped",
     }
-    PingResult { Ok = "ok", Error = "error" }
+    Outcome { Ok = "ok", Error = "error" }
     RequestResult { Ok = "ok", Error = "error", Cancelled = "cancelled" }
     Op { Get = "get", Put = "put" }
     ActorKind { Supervisor = "supervisor", Pool = "pool", Connection = "connection" }
+}
+
+impl Outcome {
+    pub(crate) fn of<T, E>(result: &Result<T, E>) -> Self {
+        match result {
+            Ok(_) => Self::Ok,
+            Err(_) => Self::Error,
+        }
+    }
 }
 
 impl Refusal {
@@ -62,7 +79,9 @@ impl Refusal {
     pub(crate) fn of(error: &Error) -> Self {
         match error.kind() {
             ErrorKind::Timeout => Self::Timeout,
-            ErrorKind::Stopped => Self::Stopped,
+            ErrorKind::Stopped | ErrorKind::UnknownTarget => Self::Stopped,
+            ErrorKind::Overloaded if error.message() == BUSY => Self::Busy,
+            ErrorKind::Overloaded => Self::Shed,
             _ => Self::ConnectFailed,
         }
     }
@@ -100,7 +119,9 @@ pub(crate) struct Tally {
     pub(crate) connect_errors: AtomicU64,
     pub(crate) closed: Counters<CloseReason>,
     pub(crate) refused: Counters<Refusal>,
-    pub(crate) pings: Counters<PingResult>,
+    pub(crate) pings: Counters<Outcome>,
+    pub(crate) updates: Counters<Outcome>,
+    pub(crate) leaks: AtomicU64,
     /// Indexed by [`Op`].
     pub(crate) requests: [Counters<RequestResult>; 2],
     pub(crate) restarts: Counters<ActorKind>,

@@ -1,22 +1,32 @@
 //! From a resource to a pool. The adapter's `parse` runs here, in the caller.
 
 use std::any::Any;
-use std::hash::{BuildHasher, Hash, Hasher, RandomState};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::adapter::{Address, BoxFuture, Factories, convert};
+use super::key::ParamsKey;
+use crate::adapter::{Address, BoxFuture, convert};
+use crate::budget::{Budget, Budgets};
 use crate::error::did_you_mean;
+use crate::events::Emitter;
 use crate::pool::any::AnyPool;
 use crate::pool::core::PoolCore;
+use crate::pool::hosts::Hosts;
 use crate::pool::plan::Plan;
 use crate::resource::Origin;
 use crate::resource_type::ResourceType;
-use crate::tally::Tally;
 use crate::target::{NAME_RULE, Url, is_name};
 use crate::telemetry::{DIRECT, Series};
 use crate::{Adapter, Error, ErrorKind, Resource, Result, Settings};
+
+/// What a broker has to make pools from.
+pub(crate) struct Workshop {
+    pub(crate) types: Vec<Arc<ResourceType>>,
+    pub(crate) budgets: Budgets,
+    pub(crate) events: Emitter,
+    pub(crate) most_labels: usize,
+}
 
 /// An adapter with its type erased.
 pub(crate) trait AnyAdapter: Send + Sync {
@@ -34,7 +44,9 @@ pub(crate) struct Draft<'a> {
     label: String,
     most_labels: usize,
     resource_type: &'a Arc<ResourceType>,
-    url: Option<&'a Url<'a>>,
+    budget: Option<Arc<Budget>>,
+    /// The resource's URL, unless it has params instead, and then its fallbacks.
+    urls: &'a [Url<'a>],
     resource: Resource,
 }
 
@@ -42,27 +54,55 @@ pub(crate) struct Draft<'a> {
 pub(crate) struct Blueprint {
     pub(crate) name: Arc<str>,
     pub(crate) key: ParamsKey,
-    resource_type: Arc<ResourceType>,
-    build: Box<dyn FnOnce() -> Arc<dyn AnyPool> + Send + Sync>,
+    pub(crate) resource_type: Arc<ResourceType>,
+    plan: Box<dyn AnyPlan>,
 }
 
-impl Blueprint {
+trait AnyPlan: Any + Send + Sync {
+    fn into_pool(self: Box<Self>, events: Emitter) -> Result<Arc<dyn AnyPool>>;
+}
+
+impl<A: Adapter> AnyPlan for Plan<A> {
+    fn into_pool(self: Box<Self>, events: Emitter) -> Result<Arc<dyn AnyPool>> {
+        Ok(Arc::new(PoolCore::new(*self, events)?))
+    }
+}
+
+impl Workshop {
+    /// Checks a resource that has a name.
+    pub(crate) fn draw_named(&self, name: &str, resource: Resource) -> Result<Blueprint> {
+        if !is_name(name) {
+            // Not quoted: it may be a URL that was given in the wrong place.
+            return Err(settings_error(format!(
+                "the name of a resource must be {NAME_RULE}"
+            )));
+        }
+        let blueprint = self.draw(Some(name), resource);
+        blueprint.map_err(|error| error.with_kind(ErrorKind::Settings).at(&name.into()))
+    }
+
     /// Checks a resource, or with no `name` a direct URL.
-    pub(crate) fn new(
-        types: &[Arc<ResourceType>],
-        most_labels: usize,
-        name: Option<&str>,
-        mut resource: Resource,
-    ) -> Result<Self> {
-        let origin = resource.origin.clone();
-        let (url, resource_type) = match &origin {
+    pub(crate) fn draw(&self, name: Option<&str>, mut resource: Resource) -> Result<Blueprint> {
+        let (origin, fallbacks) = (resource.origin.clone(), resource.fallbacks.clone());
+        let (mut urls, resource_type) = match &origin {
             Origin::Url(text) => {
                 let url = Url::split(text.expose_secret())?;
-                let resource_type = by_scheme(types, &url.scheme)?;
-                (Some(url), resource_type)
+                let resource_type = by_scheme(&self.types, &url.scheme)?;
+                (vec![url], resource_type)
             }
-            Origin::Params { type_name, .. } => (None, by_name(types, type_name)?),
+            Origin::Params { type_name, .. } => (Vec::new(), by_name(&self.types, type_name)?),
         };
+        for (nth, text) in (1..).zip(&fallbacks) {
+            let url = Url::split(text.expose_secret());
+            let url = url.map_err(|error| error.context(&format!("fallback {nth}")))?;
+            if !resource_type.adapter.schemes().contains(&&*url.scheme) {
+                let type_name = resource_type.adapter.name();
+                return Err(settings_error(format!(
+                    "fallback {nth} is not a `{type_name}` URL"
+                )));
+            }
+            urls.push(url);
+        }
         check_options(&resource.settings, resource_type.adapter.options())?;
         resource.settings = resource.settings.over(&resource_type.settings);
         let label = resource.settings.metrics_label.as_deref();
@@ -71,22 +111,47 @@ impl Blueprint {
                 "`metrics_label` must be {NAME_RULE}"
             )));
         }
-        let shown = || url.as_ref().map(Url::display).unwrap_or_default();
+        let shown = || urls.first().map(Url::display).unwrap_or_default();
         resource_type.adapter.draw(Draft {
             name: name.map_or_else(|| shown().into(), Arc::from),
             label: label.or(name).unwrap_or(DIRECT).to_owned(),
-            most_labels,
+            most_labels: self.most_labels,
             resource_type,
-            url: url.as_ref(),
+            budget: self.budget(&resource.settings)?,
+            urls: &urls,
             resource,
         })
     }
 
+    pub(crate) fn budget(&self, settings: &Settings) -> Result<Option<Arc<Budget>>> {
+        settings
+            .budget
+            .iter()
+            .flatten()
+            .map(|name| self.budgets.get(name))
+            .next()
+            .transpose()
+    }
+
     /// Builds the pool and hands it to its supervisor.
-    pub(crate) fn build(self) -> Arc<dyn AnyPool> {
-        let pool = (self.build)();
-        self.resource_type.add(pool.clone());
-        pool
+    pub(crate) fn build(&self, blueprint: Blueprint) -> Result<Arc<dyn AnyPool>> {
+        let pool = blueprint.plan.into_pool(self.events.clone());
+        let pool = pool.map_err(|error| error.at(&blueprint.name))?;
+        blueprint.resource_type.add(pool.clone());
+        Ok(pool)
+    }
+}
+
+impl Blueprint {
+    /// The settings, for a pool of type `A` that exists already.
+    pub(crate) fn into_plan<A: Adapter>(self) -> Result<Plan<A>> {
+        let plan = (self.plan as Box<dyn Any>).downcast().map_err(|_| {
+            let (old, new) = (A::NAME, self.resource_type.adapter.name());
+            settings_error(format!(
+                "a `{old}` resource cannot become a `{new}` one; remove it, and add the new one"
+            ))
+        });
+        plan.map(|plan| *plan)
     }
 }
 
@@ -160,84 +225,52 @@ impl<A: Adapter> AnyAdapter for Arc<A> {
     fn draw(&self, draft: Draft<'_>) -> Result<Blueprint> {
         let Draft { name, resource, .. } = draft;
         let limits = resource.settings.resolve()?;
-        let secrets = draft.url.map(Url::secrets).unwrap_or_default();
+        let secrets: Vec<_> = draft.urls.iter().flat_map(Url::secrets).collect();
         let foreign =
             |what| settings_error(format!("the {what} not for the `{}` adapter", A::NAME));
-        let params = match resource.origin {
-            Origin::Params { params, .. } => {
-                params.downcast().map_err(|_| foreign("params are"))?
-            }
-            Origin::Url(_) => {
-                let url = SecretString::from(draft.url.map(Url::normalized).unwrap_or_default());
-                let address = Address {
-                    url: url.expose_secret(),
-                    options: &resource.settings.options,
-                };
-                Arc::new(self.parse(&address).map_err(|error| {
-                    let error = convert(&**self, error, ErrorKind::Settings);
-                    let error = error.with_kind(ErrorKind::Settings);
-                    error.without(secrets.iter().map(ExposeSecret::expose_secret))
-                })?)
-            }
-        };
+        let mut all = Vec::new();
+        if let Origin::Params { params, .. } = resource.origin {
+            all.push(params.downcast().map_err(|_| foreign("params are"))?);
+        }
+        for url in draft.urls {
+            let url = SecretString::from(url.normalized());
+            let address = Address {
+                url: url.expose_secret(),
+                options: &resource.settings.options,
+            };
+            let params = self.parse(&address).map_err(|error| {
+                let error = convert(&**self, error, ErrorKind::Settings);
+                let error = error.without(secrets.iter().map(ExposeSecret::expose_secret));
+                match all.len() {
+                    0 => error,
+                    nth => error.context(&format!("fallback {nth}")),
+                }
+            });
+            all.push(Arc::new(
+                params.map_err(|error| error.with_kind(ErrorKind::Settings))?,
+            ));
+        }
         let hook = resource.hook.map(Arc::downcast).transpose();
-        let hook = hook.map_err(|_| foreign("hook is"))?;
-        let (adapter, started) = (self.clone(), draft.resource_type.started());
         Ok(Blueprint {
             name: name.clone(),
-            key: ParamsKey::new::<A>(params.clone()),
+            key: ParamsKey::new::<A>(all[0].clone()),
             resource_type: draft.resource_type.clone(),
-            build: Box::new(move || {
-                Arc::new(PoolCore::new(Plan {
-                    name,
-                    adapter,
-                    started,
-                    params,
-                    limits,
-                    on_connect: resource.settings.on_connect.unwrap_or_default(),
-                    hook,
-                    password: resource.password,
-                    secrets,
-                    factories: Factories::default(),
-                    tally: Tally::default(),
-                    series: Series::of(A::NAME, &draft.label, draft.most_labels),
-                }))
+            plan: Box::new(Plan {
+                name,
+                adapter: self.clone(),
+                started: draft.resource_type.started(),
+                hosts: Hosts::new(
+                    all.iter()
+                        .map(|params| (params.clone(), self.hosts(params))),
+                ),
+                limits,
+                budget: draft.budget,
+                on_connect: resource.settings.on_connect.unwrap_or_default(),
+                hook: hook.map_err(|_| foreign("hook is"))?,
+                password: resource.password,
+                secrets,
+                series: Series::of(A::NAME, &draft.label, draft.most_labels),
             }),
         })
-    }
-}
-
-/// Params of any type, as the key of a map.
-#[derive(Clone)]
-pub(crate) struct ParamsKey {
-    type_name: &'static str,
-    hash: u64,
-    params: Arc<dyn Any + Send + Sync>,
-    equal: fn(&dyn Any, &dyn Any) -> bool,
-}
-
-impl ParamsKey {
-    fn new<A: Adapter>(params: Arc<A::Params>) -> Self {
-        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        Self {
-            type_name: A::NAME,
-            hash: HASHER.hash_one(&params),
-            params,
-            equal: |a, b| a.downcast_ref::<A::Params>() == b.downcast_ref(),
-        }
-    }
-}
-
-impl PartialEq for ParamsKey {
-    fn eq(&self, other: &Self) -> bool {
-        self.type_name == other.type_name && (self.equal)(&*self.params, &*other.params)
-    }
-}
-
-impl Eq for ParamsKey {}
-
-impl Hash for ParamsKey {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(self.hash);
     }
 }

@@ -1,18 +1,21 @@
 //! Putting a broker together.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use futures_util::FutureExt;
 use tokio::sync::{Semaphore, watch};
 
-use super::blueprint::{AnyAdapter, Blueprint, by_name, check_options};
+use super::blueprint::{AnyAdapter, Workshop, by_name, check_options};
 use super::handle::{Handle, MOST_SENT};
+use super::resolver::{Resolve, Resolver};
+use super::routes::{Route, Routes};
 use super::shared::Shared;
 use super::{BrokerActor, keeper};
 use crate::resource_type::ResourceType;
 use crate::target::{NAME_RULE, is_name};
-use crate::{Adapter, Broker, Error, ErrorKind, Resource, Result, Settings, actor};
+use crate::{Adapter, BoxError, Broker, Error, ErrorKind, Resource, Result, Settings, actor};
 
 /// The adapters, resources and defaults of a broker, from [`Broker::builder`].
 #[must_use]
@@ -21,7 +24,10 @@ pub struct BrokerBuilder {
     defaults: Settings,
     type_defaults: BTreeMap<String, Settings>,
     resources: Vec<(String, Resource)>,
+    budgets: BTreeMap<String, usize>,
+    resolve: Option<Arc<Resolve>>,
     max_direct_pools: usize,
+    max_resolved_pools: usize,
     max_metrics_labels: usize,
 }
 
@@ -32,7 +38,10 @@ impl BrokerBuilder {
             defaults: Settings::new(),
             type_defaults: BTreeMap::new(),
             resources: Vec::new(),
+            budgets: BTreeMap::new(),
+            resolve: None,
             max_direct_pools: 1000,
+            max_resolved_pools: 10_000,
             max_metrics_labels: 500,
         }
     }
@@ -60,6 +69,44 @@ impl BrokerBuilder {
     pub fn type_defaults(mut self, type_name: impl Into<String>, settings: Settings) -> Self {
         let layer = self.type_defaults.entry(type_name.into()).or_default();
         *layer = settings.over(layer);
+        self
+    }
+
+    /// Adds a limit on the connections of all pools whose [`budget`](Settings::budget) setting
+    /// names it, of whatever type. At the limit they take capacity from each other.
+    ///
+    /// ```
+    /// # use tollgate_actors::{Broker, Settings};
+    /// let builder = Broker::builder().budget("db", 100).defaults(Settings::new().budget("db"));
+    /// ```
+    pub fn budget(mut self, name: impl Into<String>, max: usize) -> Self {
+        self.budgets.insert(name.into(), max);
+        self
+    }
+
+    /// Has `resolve` supply the resource for a name that the broker does not know, or `None` if
+    /// there is none. It is called once for all the callers who ask meanwhile, within the default
+    /// `connect_timeout`. Such a resource goes away when unused, as the pool of a direct URL does.
+    ///
+    /// ```
+    /// # use tollgate_actors::{Broker, Resource};
+    /// let builder = Broker::builder().resolver(async |name: String| {
+    ///     let tenant = name.strip_prefix("tenant-");
+    ///     Ok(tenant.map(|tenant| Resource::new(format!("postgres://app@db/{tenant}"))))
+    /// });
+    /// ```
+    pub fn resolver<F>(mut self, resolve: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Option<Resource>, BoxError>> + Send + 'static,
+    {
+        self.resolve = Some(Arc::new(move |name| resolve(name).boxed()));
+        self
+    }
+
+    /// Limits the resources from the [`resolver`](Self::resolver), as
+    /// [`max_direct_pools`](Self::max_direct_pools) limits direct URLs. Default 10,000.
+    pub fn max_resolved_pools(mut self, most: usize) -> Self {
+        self.max_resolved_pools = most;
         self
     }
 
@@ -92,7 +139,6 @@ impl BrokerBuilder {
             .flat_map(|a| a.options())
             .copied()
             .collect();
-        check_options(&self.defaults, &options).map_err(|error| wrong("defaults", error))?;
         let types: Vec<_> = (self.adapters.into_iter())
             .map(|adapter| {
                 let own = self.type_defaults.get(adapter.name()).cloned();
@@ -100,40 +146,52 @@ impl BrokerBuilder {
                 Arc::new(ResourceType::new(adapter, settings))
             })
             .collect();
+        let workshop = Workshop {
+            types,
+            budgets: Default::default(),
+            events: Default::default(),
+            most_labels: self.max_metrics_labels,
+        };
+        for (name, max) in &self.budgets {
+            workshop.budgets.set(name, *max)?;
+        }
+        let check = |settings, options| {
+            check_options(settings, options)?;
+            workshop.budget(settings).map(drop)
+        };
+        check(&self.defaults, &options).map_err(|error| wrong("defaults", error))?;
         for (name, settings) in &self.type_defaults {
-            by_name(&types, name)
-                .and_then(|found| check_options(settings, found.adapter.options()))
+            by_name(&workshop.types, name)
+                .and_then(|found| check(settings, found.adapter.options()))
                 .map_err(|error| wrong(&format!("types.{name}"), error))?;
         }
 
-        let mut names = HashSet::new();
-        let mut resources = Vec::new();
-        for (name, resource) in self.resources {
-            let refuse = |message| Error::new(ErrorKind::Settings, message);
+        let routes = Routes::default();
+        for (nth, (name, resource)) in (1..).zip(self.resources) {
+            let refuse = |message| Err(Error::new(ErrorKind::Settings, message));
             if !is_name(&name) {
                 // Not quoted: it may be a URL that was given in the wrong place.
-                let nth = resources.len() + 1;
-                return Err(refuse(format!(
-                    "the name of resource {nth} must be {NAME_RULE}"
-                )));
+                return refuse(format!("the name of resource {nth} must be {NAME_RULE}"));
             }
-            let blueprint = Blueprint::new(&types, self.max_metrics_labels, Some(&name), resource);
-            resources.push(blueprint.map_err(|error| wrong(&name, error))?);
-            if let Some(name) = names.replace(name) {
-                return Err(refuse(format!("two resources are named `{name}`")));
+            if routes.contains_key(&*name) {
+                return refuse(format!("two resources are named `{name}`"));
             }
+            let pool = workshop.build(workshop.draw_named(&name, resource)?)?;
+            routes.insert(name.into(), Route::new(pool));
         }
 
+        let limit = self.defaults.connect_limit();
         let shared = Arc::new(Shared {
-            types,
-            routes: Default::default(),
+            workshop,
+            resolver: self.resolve.map(|resolve| Resolver { resolve, limit }),
+            routes,
             most_direct_pools: self.max_direct_pools,
-            most_labels: self.max_metrics_labels,
+            most_resolved_pools: self.max_resolved_pools,
             admissions: Arc::new(Semaphore::new(MOST_SENT)),
             closed: OnceLock::new(),
             ended: watch::Sender::new(false),
         });
-        let spawned = actor::spawn(BrokerActor::new(shared.clone(), resources), None).await;
+        let spawned = actor::spawn(BrokerActor::new(shared.clone()), None).await;
         let spawned = spawned.ok_or_else(|| shared.stopped())?;
         keeper::keep(shared.clone(), spawned.task);
         let actor = spawned.actor;

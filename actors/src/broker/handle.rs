@@ -9,21 +9,19 @@ use std::time::Duration;
 use ractor::{ActorRef, MessagingErr};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::blueprint::Blueprint;
 use super::routes::Route;
 use super::sent::{Callback, Sent};
 use super::shared::Shared;
-use super::{Destination, Message};
+use super::{Asker, Caller, Destination, Message};
 use crate::actor::Mail;
-use crate::error::did_you_mean;
 use crate::guard::Span;
+use crate::limits::LONGEST;
 use crate::pool::acquire::Site;
-use crate::settings::LONGEST;
 use crate::tally::Op;
 use crate::target::is_name;
 use crate::{
-    Adapter, BrokerBuilder, Checked, Error, ErrorKind, Pool, Reply, Request, Resource, Result,
-    Stats, TypeStats,
+    Adapter, BrokerBuilder, Checked, Error, ErrorKind, Events, Pool, Reply, Request, Resource,
+    Result, Stats, TypeStats,
 };
 
 /// How many messages may be on their way to the actor or, as sent requests, unanswered.
@@ -181,12 +179,21 @@ impl Broker {
     /// The figures of the metrics, and the whole tree. It needs no recorder, and still answers
     /// after a shutdown.
     pub fn stats(&self) -> Stats {
-        let types = self.0.shared.types.iter().map(|one| TypeStats {
+        let types = self.0.shared.workshop.types.iter().map(|one| TypeStats {
             name: one.adapter.name(),
             pools: one.pools().iter().map(|pool| pool.stats()).collect(),
         });
-        let types = types.collect();
-        Stats { types }
+        Stats {
+            types: types.collect(),
+            budgets: self.0.shared.workshop.budgets.stats(),
+        }
+    }
+
+    /// What happens to the pools from now on. A reader that falls 1,024 events behind misses the
+    /// oldest and is told so; it never holds the broker up.
+    pub fn events(&self) -> Events {
+        let shared = &self.0.shared;
+        shared.workshop.events.subscribe(shared.ended.subscribe())
     }
 
     /// Refuses new callers, serves those who are waiting, closes every connection and shuts the
@@ -251,9 +258,12 @@ impl Broker {
             request,
             callback,
         });
-        let message = Mail::Message(Message::Request(destination, sent));
+        let message = Mail::Message(Message::Route(destination, Caller::Sent(sent)));
         match self.0.actor.cast(message) {
-            Err(MessagingErr::SendErr(Mail::Message(Message::Request(_, mut sent)))) => {
+            Err(MessagingErr::SendErr(Mail::Message(Message::Route(
+                _,
+                Caller::Sent(mut sent),
+            )))) => {
                 sent.callback.call = None;
                 Err(self.0.shared.stopped())
             }
@@ -261,14 +271,24 @@ impl Broker {
         }
     }
 
-    async fn route(&self, target: &str) -> Result<Route> {
-        let destination = match self.destination(target)? {
-            Destination::Published(route) => return Ok(route),
-            unpublished => unpublished,
-        };
+    pub(super) async fn route(&self, target: &str) -> Result<Route> {
+        match self.destination(target)? {
+            Destination::Published(route) => Ok(route),
+            // Boxed, or every get and put would carry room for it.
+            other => {
+                Box::pin(self.ask(|asker| Message::Route(other, Caller::Awaiting(asker)))).await
+            }
+        }
+    }
+
+    /// Sends the actor a message, and waits for its answer.
+    pub(super) async fn ask<T>(&self, message: impl FnOnce(Asker<T>) -> Message) -> Result<T> {
         let (reply, answer) = oneshot::channel();
-        let message = Message::Route(destination, reply, self.admit()?);
-        let _ = self.0.actor.cast(Mail::Message(message));
+        let asker = Asker {
+            reply,
+            _permit: self.admit()?,
+        };
+        let _ = self.0.actor.cast(Mail::Message(message(asker)));
         answer.await.map_err(|_| self.0.shared.stopped())?
     }
 
@@ -288,16 +308,14 @@ impl Broker {
         if let Some(route) = shared.routes.get(target) {
             return Ok(Destination::Published(route.clone()));
         }
-        if is_name(target) {
-            let keys = shared.routes.iter().map(|entry| entry.key().clone());
-            let names: Vec<_> = keys.filter(|key| is_name(key)).collect();
-            let hint = did_you_mean(target, names.iter().map(|name| &**name));
-            let message = format!("no resource is named `{target}`{hint}");
-            return Err(Error::new(ErrorKind::UnknownTarget, message));
+        if !is_name(target) {
+            let blueprint = shared.workshop.draw(None, Resource::new(target))?;
+            return Ok(Destination::Url(target.into(), blueprint));
         }
-        let resource = Resource::new(target);
-        let blueprint = Blueprint::new(&shared.types, shared.most_labels, None, resource)?;
-        Ok(Destination::Url(target.into(), blueprint))
+        match shared.resolver {
+            Some(_) => Ok(Destination::Name(target.into())),
+            None => Err(shared.unknown(target)),
+        }
     }
 }
 

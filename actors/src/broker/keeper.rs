@@ -26,7 +26,7 @@ impl Drop for Keeper {
 
 /// Starts the adapters and watches over the broker actor's `task`.
 pub(crate) fn keep(shared: Arc<Shared>, mut task: JoinHandle<()>) {
-    let adapters: Vec<_> = (shared.types.iter())
+    let adapters: Vec<_> = (shared.workshop.types.iter())
         .map(|one| tokio::spawn(one.clone().run_adapter()))
         .collect();
     let keeper = Keeper(shared);
@@ -37,14 +37,19 @@ pub(crate) fn keep(shared: Arc<Shared>, mut task: JoinHandle<()>) {
             if task.await.is_err_and(|error| error.is_cancelled()) {
                 return;
             }
-            if shared.types.iter().all(|one| *one.released.borrow()) {
+            if shared
+                .workshop
+                .types
+                .iter()
+                .all(|one| *one.released.borrow())
+            {
                 break;
             }
             tracing::error!(parent: None, "the broker actor died; closing every connection");
             shared.abort("the broker actor has died");
             // Its descendants died with it. A new tree disconnects what they had opened.
             sleep_until(restarts.crash(Instant::now())).await;
-            match actor::spawn(BrokerActor::new(shared.clone(), Vec::new()), None).await {
+            match actor::spawn(BrokerActor::new(shared.clone()), None).await {
                 Some(successor) => task = successor.task,
                 None => return,
             }
@@ -52,6 +57,7 @@ pub(crate) fn keep(shared: Arc<Shared>, mut task: JoinHandle<()>) {
         for adapter in adapters {
             let _ = adapter.await;
         }
+        shared.workshop.budgets.withdraw();
         shared.ended.send_replace(true);
     });
 }

@@ -1,13 +1,19 @@
-//! The broker actor: it decides every route, routes sent requests and restarts the supervisors.
+//! The broker actor: it decides every route, routes sent requests, balances the budgets and
+//! restarts the supervisors.
 
 pub(crate) mod blueprint;
 pub(crate) mod builder;
 pub(crate) mod handle;
 pub(crate) mod routes;
 
+mod changes;
+mod directory;
 mod keeper;
+mod key;
+mod resolver;
 mod sent;
 mod shared;
+mod transient;
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -17,7 +23,8 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 
 use self::blueprint::Blueprint;
-use self::routes::{DirectPools, Route};
+use self::directory::Directory;
+use self::routes::Route;
 use self::sent::Sent;
 use self::shared::Shared;
 use crate::Result;
@@ -27,12 +34,9 @@ use crate::supervisor::TypeSupervisor;
 use crate::tally::ActorKind;
 
 pub(crate) enum Message {
-    Route(
-        Destination,
-        oneshot::Sender<Result<Route>>,
-        OwnedSemaphorePermit,
-    ),
-    Request(Destination, Box<Sent>),
+    Route(Destination, Caller),
+    Add(Blueprint, Asker<()>),
+    Remove(Box<str>, Asker<()>),
     Close,
 }
 
@@ -40,14 +44,43 @@ pub(crate) enum Message {
 pub(crate) enum Destination {
     Published(Route),
     Url(Box<str>, Blueprint),
+    /// One that the resolver may know.
+    Name(Box<str>),
+}
+
+/// Who wants a route.
+pub(crate) enum Caller {
+    Awaiting(Asker<Route>),
+    Sent(Box<Sent>),
+}
+
+/// Somebody who awaits the actor's answer.
+pub(crate) struct Asker<T> {
+    reply: oneshot::Sender<Result<T>>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl<T> Asker<T> {
+    fn answer(self, answer: Result<T>) {
+        let _ = self.reply.send(answer);
+    }
+}
+
+impl Caller {
+    fn answer(self, route: Result<Route>) {
+        match self {
+            Self::Awaiting(asker) => asker.answer(route),
+            Self::Sent(sent) => sent.run(route),
+        }
+    }
 }
 
 pub(crate) struct BrokerActor {
     shared: Arc<Shared>,
-    /// The named resources, until they are published.
-    resources: Vec<Blueprint>,
-    direct: DirectPools,
-    /// One for each of `shared.types`.
+    directory: Directory,
+    bell: Waker,
+    next_balance: Option<Instant>,
+    /// One for each of the types.
     supervisors: Vec<(Supervisor, Restarts)>,
 }
 
@@ -61,26 +94,14 @@ enum Supervisor {
 }
 
 impl BrokerActor {
-    fn new(shared: Arc<Shared>, resources: Vec<Blueprint>) -> Self {
+    fn new(shared: Arc<Shared>) -> Self {
         let due = (Supervisor::Due(Instant::now()), Restarts::default());
         Self {
-            resources,
-            direct: DirectPools::new(shared.most_direct_pools),
-            supervisors: vec![due; shared.types.len()],
+            directory: Directory::new(shared.clone()),
+            bell: Waker::noop().clone(),
+            next_balance: None,
+            supervisors: vec![due; shared.workshop.types.len()],
             shared,
-        }
-    }
-
-    fn route(&mut self, destination: Destination) -> Result<Route> {
-        let closed = &self.shared.closed;
-        match destination {
-            Destination::Published(route) => Ok(route),
-            Destination::Url(..) if closed.get().is_some() => Err(self.shared.stopped()),
-            Destination::Url(url, blueprint) => {
-                let route = self.direct.route(&self.shared.routes, url, blueprint)?;
-                // The keeper, on another thread, may have missed a pool that is this new.
-                closed.get().map_or(Ok(route), |error| Err(error.clone()))
-            }
         }
     }
 }
@@ -88,25 +109,24 @@ impl BrokerActor {
 impl Role for BrokerActor {
     type Message = Message;
 
-    async fn start(&mut self, _: &Waker) {
-        for blueprint in std::mem::take(&mut self.resources) {
-            let name = Box::from(&*blueprint.name);
-            (self.shared.routes).insert(name, Route::new(blueprint.build()));
-        }
+    async fn start(&mut self, bell: &Waker) {
+        self.bell = bell.clone();
+        self.shared.workshop.budgets.attend(bell);
     }
 
     fn receive(&mut self, message: Message) {
         match message {
-            Message::Route(destination, reply, _permit) => {
-                let _ = reply.send(self.route(destination));
+            Message::Route(destination, caller) => {
+                self.directory.route(destination, caller, &self.bell)
             }
-            Message::Request(destination, sent) => sent.run(self.route(destination)),
+            Message::Add(blueprint, asker) => asker.answer(self.directory.add(blueprint)),
+            Message::Remove(name, asker) => asker.answer(self.directory.remove(&name)),
             Message::Close => self.shared.close("the broker has been shut down"),
         }
     }
 
     fn child_ended(&mut self, child: ActorId, cause: &str) {
-        let children = self.supervisors.iter_mut().zip(&self.shared.types);
+        let children = self.supervisors.iter_mut().zip(&self.shared.workshop.types);
         for ((supervisor, restarts), resource_type) in children {
             if *supervisor != Supervisor::Running(child) {
                 continue;
@@ -124,10 +144,11 @@ impl Role for BrokerActor {
 
     async fn act(&mut self, me: &ActorCell) -> Next {
         let now = Instant::now();
-        self.direct.sweep(&self.shared.routes, now);
-        let mut next = self.direct.next_sweep;
+        self.next_balance = self.shared.workshop.budgets.balance(self.next_balance, now);
+        let mut next = earliest([self.directory.tend(now), self.next_balance]);
         let mut finished = true;
-        for ((supervisor, _), resource_type) in self.supervisors.iter_mut().zip(&self.shared.types)
+        for ((supervisor, _), resource_type) in
+            self.supervisors.iter_mut().zip(&self.shared.workshop.types)
         {
             finished &= *supervisor == Supervisor::Finished;
             let Supervisor::Due(due) = *supervisor else {

@@ -4,17 +4,21 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::sync::{Semaphore, watch};
 
+use super::blueprint::Workshop;
+use super::resolver::Resolver;
 use super::routes::Routes;
+use crate::error::did_you_mean;
 use crate::pool::any::AnyPool;
-use crate::resource_type::ResourceType;
 use crate::tally::CloseReason;
+use crate::target::is_name;
 use crate::{Error, ErrorKind};
 
 pub(crate) struct Shared {
-    pub(crate) types: Vec<Arc<ResourceType>>,
+    pub(crate) workshop: Workshop,
+    pub(crate) resolver: Option<Resolver>,
     pub(crate) routes: Routes,
     pub(crate) most_direct_pools: usize,
-    pub(crate) most_labels: usize,
+    pub(crate) most_resolved_pools: usize,
     /// One permit for each message in the mailbox or sent request under way.
     pub(crate) admissions: Arc<Semaphore>,
     /// Why new callers are refused. The first cause stands.
@@ -25,7 +29,7 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub(crate) fn pools(&self) -> impl Iterator<Item = Arc<dyn AnyPool>> {
-        self.types.iter().flat_map(|one| one.pools())
+        self.workshop.types.iter().flat_map(|one| one.pools())
     }
 
     /// The error for a caller whose message the actor never answered.
@@ -34,10 +38,24 @@ impl Shared {
         self.closed.get().cloned().unwrap_or_else(unknown)
     }
 
+    pub(crate) fn unknown(&self, name: &str) -> Error {
+        // With a resolver the other names are tenants, which are none of this caller's business.
+        let keys = self.routes.iter().take_while(|_| self.resolver.is_none());
+        let names: Vec<_> = keys
+            .map(|entry| entry.key().clone())
+            .filter(|key| is_name(key))
+            .collect();
+        let hint = did_you_mean(name, names.iter().map(|name| &**name));
+        Error::new(
+            ErrorKind::UnknownTarget,
+            format!("no resource is named `{name}`{hint}"),
+        )
+    }
+
     /// Refuses new callers, and lets the tree wind down from its leaves.
     pub(crate) fn close(&self, cause: &str) {
         let error = (self.closed).get_or_init(|| Error::new(ErrorKind::Stopped, cause));
-        for resource_type in &self.types {
+        for resource_type in &self.workshop.types {
             for pool in resource_type.pools() {
                 pool.close(error, CloseReason::Shutdown);
             }

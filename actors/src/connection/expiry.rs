@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use crate::actor::earliest;
-use crate::settings::Limits;
+use crate::limits::Limits;
 
 pub(crate) struct Ages {
     /// When a caller last had it. Pings do not count.

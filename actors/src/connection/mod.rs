@@ -5,9 +5,10 @@
 
 pub(crate) mod expiry;
 
+mod opening;
+
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
 use ractor::ActorCell;
@@ -15,14 +16,11 @@ use tokio::time::{Instant, timeout};
 
 use crate::actor::{Next, Role};
 use crate::adapter::Condition;
-use crate::guard::{catching, within};
 use crate::lease::Pooled;
 use crate::pool::core::PoolCore;
-use crate::pool::plan::Plan;
 use crate::shelf::{self, Check, Chore, Tended};
-use crate::tally::{CloseReason, Label};
-use crate::telemetry::Timing;
-use crate::{Adapter, Error, ErrorKind, Result};
+use crate::tally::{CloseReason, Label, Outcome};
+use crate::{Adapter, Error, EventKind};
 
 type Job<'a, A> = shelf::Job<'a, Pooled<A>>;
 
@@ -58,74 +56,24 @@ impl<A: Adapter> Role for ConnectionActor<A> {
 }
 
 impl<A: Adapter> ConnectionActor<A> {
-    fn plan(&self) -> &Arc<Plan<A>> {
-        &self.pool.plan
-    }
-
-    async fn open(&self, mut job: Job<'_, A>) {
-        let (plan, began) = (self.plan(), Instant::now());
-        let limit = plan.limits.connect_timeout;
-        let attempt = within(limit, "connect", self.connect(&mut job));
-        let outcome = tokio::select! {
-            biased;
-            () = self.pool.drained() => return job.close(CloseReason::Shutdown),
-            outcome = catching(attempt) => outcome,
-        };
-        match outcome {
-            Ok(Ok(())) => {
-                plan.series.record(Timing::Connect, began.elapsed());
-                self.pool.connect_succeeded();
-                tracing::debug!(parent: None, pool = &*plan.name, connection = self.number, "opened");
-                job.serve();
-            }
-            Ok(Err(error)) => {
-                self.pool.connect_failed(error, began);
-                job.close(CloseReason::SetupFailed);
-            }
-            Err(panic) => {
-                // The waiters are told why, and the supervisor still sees a crash.
-                self.pool.connect_failed(panic.to_error("connect"), began);
-                panic.resume();
-            }
-        }
-    }
-
-    /// The connection goes into the job at once, so that it is disconnected whatever follows.
-    async fn connect(&self, job: &mut Job<'_, A>) -> Result<()> {
-        let plan = self.plan();
-        let connection = plan.connect().await?;
-        plan.tally.opened.fetch_add(1, Relaxed);
-        let pooled = Pooled::new(connection, self.number, plan.clone());
-        let connection = &mut job.item.insert(Box::new(pooled)).connection;
-        plan.set_up(connection).await?;
-        match plan.adapter.inspect(connection) {
-            Condition::Clean => Ok(()),
-            Condition::Dirty => Err(Error::new(
-                ErrorKind::Settings,
-                "`on_connect` or the hook left a transaction open or a request unfinished",
-            )),
-            Condition::Broken => Err(Error::new(
-                ErrorKind::Connection,
-                "the connection broke as soon as it was open",
-            )),
-        }
-    }
-
     async fn check(&self, mut job: Job<'_, A>, check: Check) {
-        let Some(pooled) = &mut job.item else { return };
-        let (plan, connection) = (self.plan(), &mut pooled.connection);
+        let Some(pooled) = job.item.as_deref_mut() else {
+            return;
+        };
+        let (plan, connection) = (&pooled.plan, &mut pooled.connection);
         let (outcome, reason) = match check {
             Check::Ping => (plan.ping(connection).await, CloseReason::PingFailed),
             Check::Reset => (plan.reset(connection).await, CloseReason::ResetFailed),
         };
-        match outcome {
+        if check == Check::Ping {
+            self.pool.tally.pings.add(Outcome::of(&outcome));
+        }
+        pooled.fault = outcome.err();
+        match pooled.inspect() {
+            Condition::Demoted => job.close(CloseReason::Demoted),
+            Condition::Clean if pooled.fault.is_none() => job.serve(),
             // What a ping or a reset left unfit would only come back here, over and over.
-            Ok(()) if plan.adapter.inspect(connection) != Condition::Clean => job.close(reason),
-            Ok(()) => job.serve(),
-            Err(error) => {
-                pooled.fault = Some(error);
-                job.close(reason);
-            }
+            _ => job.close(reason),
         }
     }
 
@@ -133,9 +81,20 @@ impl<A: Adapter> ConnectionActor<A> {
         let Some(pooled) = job.item.take() else {
             return;
         };
-        let plan = self.plan();
-        plan.tally.closed.add(reason);
-        let (pool, connection) = (&*plan.name, self.number);
+        match reason {
+            CloseReason::Broken | CloseReason::PingFailed => self.pool.shelf.doubt(Instant::now()),
+            CloseReason::Demoted => self.pool.leave_host(&pooled),
+            _ => {}
+        }
+        let (plan, pool, connection) = (pooled.plan.clone(), &*self.pool.name, self.number);
+        self.pool.tally.closed.add(reason);
+        self.pool.events.emit(
+            pool,
+            EventKind::Closed {
+                connection,
+                reason: reason.as_str(),
+            },
+        );
         let error = pooled.fault.as_ref().map(Error::message);
         macro_rules! log {
             ($level:ident) => {
@@ -143,7 +102,7 @@ impl<A: Adapter> ConnectionActor<A> {
             };
         }
         match reason {
-            CloseReason::Unpooled => log!(debug),
+            CloseReason::Unpooled | CloseReason::Budget => log!(debug),
             CloseReason::Broken | CloseReason::PingFailed => log!(warn),
             _ => log!(info),
         }

@@ -13,8 +13,8 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::core::PoolCore;
 use crate::lease::Pooled;
-use crate::settings::LONGEST;
-use crate::shelf::{Claim, Joined, TICK, Ticket, Waiter};
+use crate::limits::LONGEST;
+use crate::shelf::{Claim, Joined, Refused, Ticket, Waiter};
 use crate::tally::Refusal;
 use crate::{Adapter, Error, ErrorKind, Lease, Result};
 
@@ -26,7 +26,7 @@ pub(crate) type Site = &'static Location<'static>;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Priority {
-    /// Ahead of the others.
+    /// Ahead of the others, and alone in its use of the `reserved` connections.
     High,
     /// The default.
     #[default]
@@ -109,28 +109,35 @@ impl<A: Adapter, P: Deref<Target = PoolCore<A>>> Acquire<A, P> {
             site: self.site,
             priority: self.terms.priority,
             patience: self.terms.patience,
-            since: self.own_timeout().is_none().then_some(since),
+            since,
+            timed: self.terms.timeout.is_none(),
             first,
         });
-        let (refusal, error) = match joined {
-            Joined::Served(claim) => return Step::Answered(Ok(claim)),
-            Joined::Waiting(ticket) => return Step::Waiting(ticket),
-            Joined::Busy => (Refusal::Busy, Error::new(ErrorKind::Overloaded, BUSY)),
-            Joined::Full => (Refusal::Overloaded, self.pool.overload_error()),
-            Joined::Closed(error) => (Refusal::Stopped, error),
+        match joined {
+            Joined::Served(claim) => Step::Answered(Ok(claim)),
+            Joined::Waiting(ticket, short) => {
+                self.terms.timeout = self.terms.timeout.or(short);
+                Step::Waiting(ticket)
+            }
+            Joined::Refused(refused) => Step::Answered(Err(self.turned_away(refused))),
+        }
+    }
+
+    #[cold]
+    fn turned_away(&self, refused: Refused) -> Error {
+        let (refusal, error) = match refused {
+            Refused::Busy => (Refusal::Busy, Error::new(ErrorKind::Overloaded, BUSY)),
+            Refused::Full => (Refusal::Overloaded, self.pool.overload_error()),
+            Refused::Shed => (Refusal::Shed, self.pool.shed_error()),
+            Refused::Breaker(error) => (Refusal::Breaker, error),
+            Refused::Closed(error) => (Refusal::Stopped, error),
         };
-        Step::Answered(Err(self.refused(refusal, error)))
+        self.refused(refusal, error)
     }
 
     fn refused(&self, refusal: Refusal, error: Error) -> Error {
-        self.pool.plan.tally.refused.add(refusal);
+        self.pool.tally.refused.add(refusal);
         error
-    }
-
-    /// The pool actor learns of a waiter at its next tick, too late for a very short timeout.
-    fn own_timeout(&self) -> Option<Duration> {
-        let pools = self.pool.plan.limits.wait_timeout;
-        self.terms.timeout.or((pools < 2 * TICK).then_some(pools))
     }
 
     #[inline]
@@ -171,7 +178,7 @@ impl<A: Adapter, P: Deref<Target = PoolCore<A>>> Acquire<A, P> {
     #[inline]
     fn wait(&mut self, ticket: Ticket, cx: &mut Context<'_>) -> Poll<Result<Claim<Pooled<A>>>> {
         self.step = Step::Waiting(ticket);
-        let (Some(timeout), Some(since)) = (self.own_timeout(), self.since) else {
+        let (Some(timeout), Some(since)) = (self.terms.timeout, self.since) else {
             return Poll::Pending;
         };
         let timer = || Box::pin(sleep_until(since + timeout.min(LONGEST)));

@@ -8,9 +8,11 @@ use ractor::{ActorCell, ActorId};
 use tokio::time::Instant;
 
 use super::PoolActor;
-use super::acquire::{Patience, Site};
+use super::acquire::{Site, Terms};
 use super::core::{PoolCore, Stage};
 use crate::adapter::BoxFuture;
+use crate::broker::blueprint::Blueprint;
+use crate::budget::{Call, MemberKey, Stock};
 use crate::tally::{ActorKind, CloseReason, Op};
 use crate::{Adapter, Checked, Error, PoolStats, Reply, Request, Result, actor};
 
@@ -24,6 +26,15 @@ pub(crate) trait AnyPool: Any + Send + Sync {
     fn ready(&self, site: Site) -> BoxFuture<'_, Result<()>>;
     fn check(&self, site: Site) -> BoxFuture<'_, Result<Checked>>;
     fn reset(&self);
+
+    fn update(&self, blueprint: Blueprint) -> BoxFuture<'_, Result<()>>;
+    fn revive(self: Arc<Self>, blueprint: Blueprint) -> Result<()>;
+    fn resize(&self, min: usize, max: usize) -> Result<()>;
+    fn suspend(&self, suspended: bool) -> Result<()>;
+
+    fn stock(&self, member: MemberKey, now: Instant) -> Stock;
+    fn give_up(&self, index: u32) -> bool;
+    fn lend(&self, keep: usize, call: Arc<Call>);
 
     fn spawn_actor(self: Arc<Self>, parent: &ActorCell) -> BoxFuture<'_, Option<ActorId>>;
     /// Reports a crash, and says when to restart the actor.
@@ -42,7 +53,7 @@ pub(crate) trait AnyPool: Any + Send + Sync {
 
 impl<A: Adapter> AnyPool for PoolCore<A> {
     fn name(&self) -> &Arc<str> {
-        &self.plan.name
+        &self.name
     }
 
     fn type_name(&self) -> &'static str {
@@ -59,7 +70,7 @@ impl<A: Adapter> AnyPool for PoolCore<A> {
 
     fn ping(&self, site: Site, hold: Duration) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            let (lease, _) = self.ping(site, Patience::Full).await?;
+            let (lease, _) = self.ping(site, Terms::default()).await?;
             lease.hold(hold).await;
             Ok(())
         })
@@ -75,6 +86,37 @@ impl<A: Adapter> AnyPool for PoolCore<A> {
 
     fn reset(&self) {
         self.reset();
+    }
+
+    fn update(&self, blueprint: Blueprint) -> BoxFuture<'_, Result<()>> {
+        Box::pin(self.update(blueprint))
+    }
+
+    fn revive(self: Arc<Self>, blueprint: Blueprint) -> Result<()> {
+        self.revive(blueprint)
+    }
+
+    fn resize(&self, min: usize, max: usize) -> Result<()> {
+        self.resize(min, max)
+    }
+
+    fn suspend(&self, suspended: bool) -> Result<()> {
+        self.shelf.suspend(suspended)?;
+        let state = if suspended { "suspended" } else { "resumed" };
+        tracing::info!(parent: None, pool = &*self.name, "{state}");
+        Ok(())
+    }
+
+    fn stock(&self, member: MemberKey, now: Instant) -> Stock {
+        self.shelf.stock(member, now)
+    }
+
+    fn give_up(&self, index: u32) -> bool {
+        self.shelf.give_up(index)
+    }
+
+    fn lend(&self, keep: usize, call: Arc<Call>) {
+        self.shelf.lend(keep, call);
     }
 
     fn spawn_actor(self: Arc<Self>, parent: &ActorCell) -> BoxFuture<'_, Option<ActorId>> {
@@ -93,11 +135,11 @@ impl<A: Adapter> AnyPool for PoolCore<A> {
     }
 
     fn idle_timeout(&self) -> Option<Duration> {
-        self.plan.limits.idle_timeout
+        self.shelf.limits().idle_timeout
     }
 
     fn close(&self, error: &Error, reason: CloseReason) {
-        self.shelf.close(&error.clone().at(self.name()), reason);
+        self.close(error, reason);
     }
 
     fn fail_waiters(&self, error: &Error) {

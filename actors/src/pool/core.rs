@@ -1,24 +1,35 @@
 //! The part of a pool that outlives its actor.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::acquire::Patience;
+use super::breaker::Breaker;
+use super::live::{Generation, Live};
 use super::plan::Plan;
-use crate::backoff::{Backoff, Restarts};
+use crate::backoff::Restarts;
+use crate::events::Emitter;
 use crate::lease::Pooled;
 use crate::shelf::Shelf;
 use crate::sync::lock;
-use crate::tally::{ActorKind, CloseReason, Label};
+use crate::tally::{ActorKind, CloseReason, Label, Tally};
 use crate::telemetry::Publisher;
-use crate::{Adapter, Error, ErrorKind};
+use crate::{Adapter, Error, ErrorKind, EventKind, Result};
 
+/// Locks are taken in this order: `live`, `troubles`, the shelf's, a budget's.
 pub(crate) struct PoolCore<A: Adapter> {
     pub(crate) shelf: Shelf<Pooled<A>>,
-    pub(crate) plan: Arc<Plan<A>>,
+    pub(crate) name: Arc<str>,
+    pub(crate) adapter: Arc<A>,
+    pub(crate) tally: Tally,
+    pub(crate) events: Emitter,
+    /// Held while connections are assigned, so that none gets the settings of one generation and
+    /// the permit of another.
+    pub(super) live: Mutex<Live<A>>,
+    /// Updates take turns here.
+    pub(super) updating: tokio::sync::Mutex<()>,
     pub(crate) troubles: Mutex<Troubles>,
     pub(crate) publisher: Mutex<Publisher>,
     /// Held by the pool actor. A kill takes effect a moment later, so a successor waits here.
@@ -32,108 +43,150 @@ pub(crate) enum Stage {
     Serving,
     /// No connection is needed any more. Becomes `Finished` when the last one has closed.
     Drained,
+    /// Becomes `Serving`, as `Drained` does, if a removed resource is added again.
     Finished,
 }
 
 /// What has been going wrong.
 #[derive(Default)]
 pub(crate) struct Troubles {
-    /// Of connects. Cleared by one that succeeds.
-    pub(crate) backoff: Backoff,
-    /// Somebody has asked for the pool's health since a connect last failed, and is owed another.
-    pub(crate) recheck: bool,
+    pub(crate) breaker: Breaker,
     pub(crate) last_connect_error: Option<(Error, Instant)>,
     /// Indexed by [`ActorKind`], each with its latest crash.
     pub(crate) restarts: [(Restarts, String); 3],
 }
 
 impl<A: Adapter> PoolCore<A> {
-    pub(crate) fn new(plan: Plan<A>) -> Self {
-        Self {
+    /// Fails if the pool's minimum does not fit its budget.
+    pub(crate) fn new(plan: Plan<A>, events: Emitter) -> Result<Self> {
+        Ok(Self {
             shelf: Shelf::new(plan.limits, Instant::now()),
+            name: plan.name.clone(),
+            adapter: plan.adapter.clone(),
+            tally: Tally::default(),
+            events,
+            updating: Default::default(),
             troubles: Mutex::default(),
             publisher: Mutex::new(Publisher::new(plan.series.clone())),
             seat: Arc::default(),
             stage: watch::Sender::new(Stage::Serving),
-            plan: Arc::new(plan),
+            live: Mutex::new(Live {
+                now: Generation::new(plan, None)?,
+                update: None,
+            }),
+        })
+    }
+
+    /// The present settings.
+    pub(crate) fn plan(&self) -> Arc<Plan<A>> {
+        lock(&self.live).now.plan.clone()
+    }
+
+    /// Resolves when a connect under way is of no more use, because its slot has been retired.
+    pub(crate) async fn called_off(&self, index: u32) -> CloseReason {
+        let mut stage = self.stage.subscribe();
+        loop {
+            if let Some(reason) = self.shelf.retired(index) {
+                return reason;
+            }
+            let _ = stage.changed().await;
         }
     }
 
-    /// Resolves when a connect under way has nobody left to serve.
-    pub(crate) async fn drained(&self) {
-        let mut stage = self.stage.subscribe();
-        let _ = stage.wait_for(|stage| *stage != Stage::Serving).await;
+    /// Has the connects of retired slots given up.
+    pub(super) fn call_off_retired(&self) {
+        self.stage.send_modify(|_| ());
     }
 
-    pub(crate) fn connect_succeeded(&self) {
-        if std::mem::take(&mut lock(&self.troubles).backoff).rounds() > 0 {
-            tracing::info!(parent: None, pool = &*self.plan.name, "connects work again");
+    /// Forgets the failures, after a connect has worked or the settings have changed.
+    pub(crate) fn clear_breaker(&self) {
+        let old = std::mem::take(&mut lock(&self.troubles).breaker);
+        if old.is_failing() {
+            self.shelf.set_breaker(None);
+            tracing::info!(parent: None, pool = &*self.name, "connects work again");
+        }
+        if old.has_tripped() {
+            self.events.emit(&self.name, EventKind::BreakerClosed {});
         }
     }
 
     /// Notes the failure of a connect that `began` then, and fails the waiters that it dooms.
     pub(crate) fn connect_failed(&self, error: Error, began: Instant) {
-        let (plan, now) = (&self.plan, Instant::now());
-        plan.tally.connect_errors.fetch_add(1, Relaxed);
-        let is_news = {
-            let mut troubles = lock(&self.troubles);
-            let was_working = troubles.backoff.rounds() == 0;
-            troubles.backoff.fail(began, now);
-            troubles.recheck = false;
-            let last = troubles.last_connect_error.replace((error.clone(), now));
-            was_working || last.is_none_or(|(last, _)| last.message() != error.message())
-        };
-        if is_news {
-            let (pool, error) = (&*plan.name, error.message());
-            tracing::warn!(parent: None, pool, error, "cannot connect");
-        }
-
+        let now = Instant::now();
+        let (pool, counts) = (&*self.name, self.shelf.counts(now));
         let lasting = matches!(
             error.kind(),
             ErrorKind::Authentication | ErrorKind::Settings
         );
+        let (before, after, last) = {
+            let troubles = &mut *lock(&self.troubles);
+            let before = troubles.breaker;
+            troubles.breaker.fail(&counts, lasting, began, now);
+            let last = troubles.last_connect_error.replace((error.clone(), now));
+            (before, troubles.breaker, last)
+        };
+        if !before.is_failing() || last.is_none_or(|(last, _)| last.message() != error.message()) {
+            tracing::warn!(parent: None, pool, error = error.message(), "cannot connect");
+        }
+        if after.has_tripped() && !before.has_tripped() {
+            let cause = error.message().to_owned();
+            tracing::error!(parent: None, pool, cause, "the server is down; the breaker is open");
+            self.events.emit(pool, EventKind::BreakerOpened { cause });
+        }
+
         // A connection opened before the password changed may still come back to a waiter.
-        let hopeless =
-            lasting && (!plan.limits.pooled || self.shelf.counts(now).established() == 0);
+        let hopeless = lasting && (!counts.limits.pooled || counts.established() == 0);
         let error = match lasting {
             true => error,
             false => error.with_kind(ErrorKind::Connection),
         };
         let error = error.context("cannot connect").with_retry_safe(true);
-        self.shelf.fail(&error.at(&plan.name), |patience| {
-            hopeless || patience != Patience::Full
+        self.shelf.fail(&error.at(&self.name), |waiter| {
+            !counts.suspended && (hopeless || waiter.patience != Patience::Full)
         });
+    }
+
+    /// Retires every connection, because the server of this one takes no writes.
+    pub(crate) fn leave_host(&self, demoted: &Pooled<A>) {
+        let _one_at_a_time = lock(&self.live);
+        if self.shelf.retired(demoted.index).is_none() {
+            tracing::warn!(parent: None, pool = &*self.name, "the server is read-only; leaving it");
+            demoted.plan.hosts.demote(demoted.host);
+            self.shelf.retire_all(CloseReason::Demoted, None);
+            self.call_off_retired();
+        }
     }
 
     /// Counts and reports a crash, and says when to restart the actor.
     pub(crate) fn crashed(&self, actor: ActorKind, cause: &str) -> Instant {
         let now = Instant::now();
-        let cause = self.plan.error(cause.into(), ErrorKind::Internal);
+        let cause = self.plan().error(cause.into(), ErrorKind::Internal);
         let cause = format!("a {} actor {cause}", actor.as_str());
-        self.plan.tally.restarts.add(actor);
+        self.tally.restarts.add(actor);
         let (due, looping) = {
             let (restarts, latest) = &mut lock(&self.troubles).restarts[actor.index()];
             latest.clone_from(&cause);
             (restarts.crash(now), restarts.is_looping(now))
         };
-        let pool = &*self.plan.name;
+        let pool = &*self.name;
         match looping {
             true => tracing::error!(parent: None, pool, cause, "crash loop; still restarting"),
             false => tracing::warn!(parent: None, pool, cause, "crashed; restarting"),
         }
+        let actor = actor.as_str();
+        self.events
+            .emit(pool, EventKind::Restarted { actor, cause });
         due
     }
 
     /// Has a pool whose connects fail try again, even if nobody waits.
     pub(crate) fn recheck(&self) {
-        let mut troubles = lock(&self.troubles);
-        if troubles.backoff.rounds() > 0 && !std::mem::replace(&mut troubles.recheck, true) {
-            drop(troubles);
+        if lock(&self.troubles).breaker.recheck() {
             self.shelf.ring_pool();
         }
     }
 
     pub(crate) fn reset(&self) {
-        self.shelf.retire_all(CloseReason::PoolReset);
+        self.shelf.retire_all(CloseReason::PoolReset, None);
     }
 }

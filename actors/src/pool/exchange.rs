@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::acquire::{Acquire, Site};
 use super::core::PoolCore;
-use crate::adapter::ReplyWriter;
+use crate::adapter::{Condition, ReplyWriter};
 use crate::guard::{Span, catching};
 use crate::tally::{Label, Op, RequestResult};
 use crate::telemetry::Timing;
@@ -49,7 +49,7 @@ impl<A: Adapter> PoolCore<A> {
                 Ok(()) => RequestResult::Ok,
                 Err(_) => RequestResult::Error,
             };
-            outcome.map_err(|error| error.at(&exchange.pool.plan.name))
+            outcome.map_err(|error| error.at(&exchange.pool.name))
         };
         Reply::new(Box::pin(work), writer)
     }
@@ -57,7 +57,7 @@ impl<A: Adapter> PoolCore<A> {
 
 impl<A: Adapter> Exchange<A> {
     async fn run(&mut self, mut acquire: Acquire<A, Arc<PoolCore<A>>>) -> Result<()> {
-        let adapter = &self.pool.plan.adapter;
+        let adapter = &self.pool.adapter;
         let supported = match self.op {
             Op::Get => adapter.as_get().is_some(),
             Op::Put => adapter.as_put().is_some(),
@@ -93,9 +93,9 @@ impl<A: Adapter> Exchange<A> {
     }
 
     async fn attempt(&mut self, mut lease: Lease<A>) -> Result<()> {
-        let (plan, op, writer) = (&*self.pool.plan, self.op, &*self.writer);
-        let pooled = lease.pooled();
+        let (op, writer, pooled) = (self.op, &*self.writer, lease.pooled());
         pooled.mark_dirty();
+        let plan = &*pooled.plan;
         let (adapter, connection, request) =
             (&plan.adapter, &mut pooled.connection, &mut self.request);
         let call = catching(async move {
@@ -130,13 +130,21 @@ impl<A: Adapter> Exchange<A> {
             }
             _ => {}
         }
+        // The connection's actor would do this too, but not in time for the second attempt.
+        match (pooled.inspect(), error.kind()) {
+            (Condition::Demoted, _) => self.pool.leave_host(pooled),
+            (_, ErrorKind::Connection | ErrorKind::OutcomeUnknown) => {
+                self.pool.shelf.doubt(Instant::now())
+            }
+            _ => {}
+        }
         Err(error)
     }
 }
 
 impl<A: Adapter> Drop for Exchange<A> {
     fn drop(&mut self) {
-        self.pool.plan.tally.requests[self.op.index()].add(self.result);
+        self.pool.tally.requests[self.op.index()].add(self.result);
     }
 }
 

@@ -14,6 +14,9 @@ use crate::broker::routes::Route;
 use crate::{Adapter, Broker, Health, Lease, PoolStats, Priority, Result};
 
 /// A handle on one pool, from [`Broker::pool`]. It is cheap to clone and keeps the broker running.
+///
+/// It follows its name: through updates, and to a resource of the same type that is added after
+/// this one was removed.
 pub struct Pool<A: Adapter> {
     pub(crate) core: Arc<PoolCore<A>>,
     /// Keeps the pool of a direct URL from being taken for unused.
@@ -35,8 +38,9 @@ impl<A: Adapter> Pool<A> {
     /// # Errors
     ///
     /// [`Timeout`](crate::ErrorKind::Timeout) after `wait_timeout`, and
-    /// [`Overloaded`](crate::ErrorKind::Overloaded) at once beyond `max_waiting`. A failed connect
-    /// is retried until the timeout, unless the credentials or the settings are at fault.
+    /// [`Overloaded`](crate::ErrorKind::Overloaded) at once beyond `max_waiting` or when shed. A
+    /// failed connect is retried until the timeout or `breaker_after`, unless the credentials or
+    /// the settings are at fault.
     ///
     /// # Cancel safety
     ///
@@ -54,7 +58,8 @@ impl<A: Adapter> Pool<A> {
     /// Takes a connection without waiting for another caller's: `None` if all are spoken for.
     ///
     /// It does wait for the pool's own work, a ping or one connect. Otherwise it could never
-    /// succeed on a pool that is empty or has been idle for `ping_after`.
+    /// succeed on a pool that is empty or has been idle for `ping_after`. A full budget gets a
+    /// tenth of a second to make room.
     ///
     /// # Cancel safety
     ///
@@ -71,8 +76,8 @@ impl<A: Adapter> Pool<A> {
         }
     }
 
-    /// Proves that the pool can serve, by pinging one of its connections. Unlike a lease, it
-    /// fails with the first connect that fails.
+    /// Proves that the pool can serve, by pinging one of its connections. It has the highest
+    /// priority, and unlike a lease it fails with the first connect that fails.
     #[track_caller]
     pub fn ready(&self) -> impl Future<Output = Result<()>> + Send {
         self.core.ready(Location::caller())
@@ -110,7 +115,7 @@ impl<A: Adapter> Clone for Pool<A> {
 
 impl<A: Adapter> fmt::Debug for Pool<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Pool({} {})", A::NAME, self.core.plan.name)
+        write!(f, "Pool({} {})", A::NAME, self.core.name)
     }
 }
 

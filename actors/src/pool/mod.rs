@@ -4,32 +4,44 @@ pub(crate) mod acquire;
 pub(crate) mod any;
 pub(crate) mod core;
 pub(crate) mod handle;
+pub(crate) mod hosts;
 pub(crate) mod plan;
+pub(crate) mod shedding;
 
+mod breaker;
 mod exchange;
 mod explain;
+mod growth;
+mod live;
 mod probe;
 mod sizing;
+mod supply;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
 use ractor::{ActorCell, ActorId};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
-use self::core::{PoolCore, Stage, Troubles};
-use crate::Adapter;
+use self::acquire::{BUSY, Patience};
+use self::core::{PoolCore, Stage};
 use crate::actor::{self, Next, Role, earliest};
+use crate::budget::Contact;
 use crate::connection::ConnectionActor;
-use crate::shelf::{Counts, TICK};
+use crate::guard::Span;
+use crate::shelf::TICK;
 use crate::sync::lock;
 use crate::tally::ActorKind;
+use crate::{Adapter, Error, ErrorKind, EventKind};
 
 pub(crate) struct PoolActor<A: Adapter> {
     pool: Arc<PoolCore<A>>,
+    contact: Contact,
     seat: Option<OwnedMutexGuard<()>>,
     /// The slot index and connection number of each child.
     children: HashMap<ActorId, (u32, u64)>,
@@ -38,6 +50,8 @@ pub(crate) struct PoolActor<A: Adapter> {
     restart_at: Option<Instant>,
     /// `None` while the pool is quiet.
     next_tick: Option<Instant>,
+    next_leak: Option<Instant>,
+    overload: shedding::Watch,
 }
 
 impl<A: Adapter> Role for PoolActor<A> {
@@ -45,10 +59,10 @@ impl<A: Adapter> Role for PoolActor<A> {
 
     async fn start(&mut self, bell: &Waker) {
         self.seat = Some(self.pool.seat.clone().lock_owned().await);
+        self.contact.bell = bell.clone();
         self.orphans = self.pool.shelf.adopt(bell);
-        if !self.pool.shelf.is_quiet() {
-            self.next_tick = Some(Instant::now());
-        }
+        self.next_leak = Some(Instant::now());
+        self.next_tick = self.next_leak.filter(|_| !self.pool.shelf.is_quiet());
     }
 
     fn child_ended(&mut self, child: ActorId, cause: &str) {
@@ -68,39 +82,28 @@ impl<A: Adapter> Role for PoolActor<A> {
     async fn act(&mut self, me: &ActorCell) -> Next {
         let now = Instant::now();
         let ticked = self.tick(now);
+        if ticked {
+            self.relieve(now);
+        }
+        if ticked || self.next_leak.is_some_and(|due| due <= now) {
+            self.report_leaks(now);
+        }
         let deadline = self.time_out(now);
         if self.restart_at.is_none_or(|due| due <= now) {
             self.restart_at = None;
-            for (index, number) in std::mem::take(&mut self.orphans) {
-                self.spawn_connection(me, index, number).await;
-            }
+            let orphans = std::mem::take(&mut self.orphans);
+            self.spawn_connections(me, orphans).await;
         }
-
-        // In this order: once the shelf is closed, the number of waiters can only fall.
-        let closed = self.pool.shelf.closed();
-        let counts = self.pool.shelf.counts(now);
-        let mut retry_at = None;
-        match closed {
-            Some((_, reason)) if counts.waiting == 0 => {
-                if *self.pool.stage.borrow() == Stage::Serving {
-                    self.pool.shelf.retire_all(reason);
-                    self.pool.stage.send_replace(Stage::Drained);
-                }
-                if counts.occupied() == 0 && self.children.is_empty() {
-                    self.publish(now);
-                    lock(&self.pool.publisher).withdraw();
-                    self.pool.stage.send_replace(Stage::Finished);
-                    return Next::Stop;
-                }
-            }
-            _ => retry_at = self.resize(me, &counts, now).await,
-        }
-
+        let ControlFlow::Continue((assigned, retry_at)) = self.size(now) else {
+            return Next::Stop;
+        };
+        self.spawn_connections(me, assigned).await;
         if ticked || self.next_tick.is_none() {
             self.publish(now);
         }
         Next::Wait(earliest([
             self.next_tick,
+            self.next_leak,
             deadline,
             retry_at,
             self.restart_at,
@@ -108,15 +111,22 @@ impl<A: Adapter> Role for PoolActor<A> {
     }
 }
 
+/// The connections to open, and when to look again.
+type Supply = (Vec<(u32, u64)>, Option<Instant>);
+
 impl<A: Adapter> PoolActor<A> {
     pub(crate) fn new(pool: Arc<PoolCore<A>>) -> Self {
+        let (weak, bell) = (Arc::downgrade(&pool), Waker::noop().clone());
         Self {
             pool,
+            contact: Contact { pool: weak, bell },
             seat: None,
             children: HashMap::new(),
             orphans: Vec::new(),
             restart_at: None,
             next_tick: None,
+            next_leak: None,
+            overload: Default::default(),
         }
     }
 
@@ -132,46 +142,91 @@ impl<A: Adapter> PoolActor<A> {
         due
     }
 
+    /// Sends away the waiters who are not to go on waiting: under overload, and for a budget.
+    fn relieve(&mut self, now: Instant) {
+        let pool = &self.pool;
+        if self.overload.look(&pool.shelf.counts(now), now) {
+            tracing::warn!(parent: None, pool = &*pool.name, "overloaded; shedding callers");
+            pool.shelf.start_shedding(&pool.shed_error(), now);
+        }
+        let member = lock(&pool.live).now.member.clone();
+        if member
+            .and_then(|member| member.blocked_since())
+            .is_some_and(|since| since + TICK <= now)
+        {
+            let busy = Error::new(ErrorKind::Overloaded, BUSY);
+            pool.shelf
+                .fail(&busy, |waiter| waiter.patience == Patience::NotForReturns);
+        }
+    }
+
+    fn report_leaks(&mut self, now: Instant) {
+        let (leaks, next) = self.pool.shelf.leaks(now);
+        self.next_leak = next;
+        for leak in leaks {
+            let Some(holder) = leak.holder else { continue };
+            let (pool, connection) = (&*self.pool.name, leak.number);
+            tracing::warn!(
+                parent: None, pool, connection, session = leak.session, site = holder.site,
+                label = holder.label, held = %Span(holder.held), "a lease may have leaked"
+            );
+            self.pool.tally.leaks.fetch_add(1, Relaxed);
+            self.pool
+                .events
+                .emit(pool, EventKind::Leak { connection, holder });
+        }
+    }
+
     /// Fails the overdue waiters, all with one error, and gives the next deadline.
     fn time_out(&self, now: Instant) -> Option<Instant> {
         let pool = &self.pool;
         if pool.shelf.next_deadline()? <= now {
-            let error = pool.timeout_error(pool.plan.limits.wait_timeout);
+            let error = pool.timeout_error(pool.shelf.limits().wait_timeout);
             pool.shelf.time_out(now, &error);
         }
         pool.shelf.next_deadline()
     }
 
-    /// Pings and opens what the waiters and `min` need. Says when a held-back connect is due.
-    async fn resize(&mut self, me: &ActorCell, counts: &Counts, now: Instant) -> Option<Instant> {
-        let Troubles {
-            backoff, recheck, ..
-        } = *lock(&self.pool.troubles);
-        let decision = sizing::decide(counts, &self.pool.plan.limits, &backoff, recheck, now);
-        if decision.ping > 0 {
-            self.pool.shelf.ping_stale(decision.ping);
+    /// Supplies what the waiters and `min` need. Once the pool is closed and nobody waits, it
+    /// winds the pool down instead, and breaks when that is done.
+    fn size(&self, now: Instant) -> ControlFlow<(), Supply> {
+        let pool = &self.pool;
+        let live = &mut *lock(&pool.live);
+        // In this order: once the shelf is closed, the number of waiters can only fall.
+        let (closed, counts) = (pool.shelf.closed(), pool.shelf.counts(now));
+        let Some((_, reason)) = closed.filter(|_| counts.waiting == 0) else {
+            return ControlFlow::Continue(pool.supply(live, &counts, &self.contact, now));
+        };
+        if *pool.stage.borrow() == Stage::Serving {
+            live.now.member.iter().for_each(|member| member.withdraw());
+            pool.shelf.retire_all(reason, None);
+            pool.stage.send_replace(Stage::Drained);
         }
-        for _ in 0..decision.open {
-            let (index, number) = self.pool.shelf.reserve(now)?;
-            self.spawn_connection(me, index, number).await;
+        if counts.occupied() > 0 || !self.children.is_empty() {
+            return ControlFlow::Continue(Supply::default());
         }
-        decision.retry_at
+        self.publish(now);
+        lock(&pool.publisher).withdraw();
+        pool.stage.send_replace(Stage::Finished);
+        ControlFlow::Break(())
     }
 
-    async fn spawn_connection(&mut self, me: &ActorCell, index: u32, number: u64) {
-        let pool = self.pool.clone();
-        let role = ConnectionActor {
-            pool,
-            index,
-            number,
-        };
-        if let Some(child) = actor::spawn(role, Some(me)).await {
-            self.children.insert(child.actor.get_id(), (index, number));
+    async fn spawn_connections(&mut self, me: &ActorCell, connections: Vec<(u32, u64)>) {
+        for (index, number) in connections {
+            let pool = self.pool.clone();
+            let role = ConnectionActor {
+                pool,
+                index,
+                number,
+            };
+            if let Some(child) = actor::spawn(role, Some(me)).await {
+                self.children.insert(child.actor.get_id(), (index, number));
+            }
         }
     }
 
     fn publish(&self, now: Instant) {
-        let (plan, counts) = (&self.pool.plan, self.pool.shelf.counts(now));
-        lock(&self.pool.publisher).publish(&counts, &plan.limits, &plan.tally, now);
+        let counts = self.pool.shelf.counts(now);
+        lock(&self.pool.publisher).publish_pool(&counts, &self.pool.tally, now);
     }
 }

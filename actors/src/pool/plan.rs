@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::adapter::{ConnectContext, Factories, convert};
+use super::hosts::Hosts;
+use crate::adapter::{ConnectContext, convert};
+use crate::budget::Budget;
 use crate::guard::within;
+use crate::limits::Limits;
 use crate::resource::Hook;
 use crate::resource_type::Started;
-use crate::settings::Limits;
-use crate::tally::{PingResult, Tally};
 use crate::telemetry::Series;
 use crate::{Adapter, BoxError, Error, ErrorKind, Result, Secret};
 
@@ -18,15 +19,15 @@ pub(crate) struct Plan<A: Adapter> {
     pub(crate) name: Arc<str>,
     pub(crate) adapter: Arc<A>,
     pub(crate) started: Started,
-    pub(crate) params: Arc<A::Params>,
+    pub(crate) hosts: Hosts<A::Params>,
+    /// A resize changes the shelf's copy only, so `min` and `max` are read there.
     pub(crate) limits: Limits,
+    pub(crate) budget: Option<Arc<Budget>>,
     pub(crate) on_connect: Vec<String>,
     pub(crate) hook: Option<Arc<Hook<A::Connection>>>,
     pub(crate) password: Option<Secret>,
     /// The passwords in the URL, to blank in case a driver quotes one.
     pub(crate) secrets: Vec<SecretString>,
-    pub(crate) factories: Factories,
-    pub(crate) tally: Tally,
     pub(crate) series: Arc<Series>,
 }
 
@@ -41,7 +42,7 @@ impl<A: Adapter> Plan<A> {
         self.error(error, ErrorKind::Connection)
     }
 
-    pub(crate) async fn connect(&self) -> Result<A::Connection> {
+    pub(crate) async fn connect(&self, host: usize) -> Result<A::Connection> {
         self.started.wait().await?;
         let password = match &self.password {
             Some(Secret(fetch)) => Some(
@@ -51,10 +52,12 @@ impl<A: Adapter> Plan<A> {
             ),
             None => None,
         };
+        let host = self.hosts.get(host);
         let context = ConnectContext {
-            params: &*self.params,
+            params: &*host.params,
+            host: host.nth,
             password: password.as_ref(),
-            factories: &self.factories,
+            factories: &host.factories,
         };
         self.adapter.connect(&context).await.map_err(|error| {
             let password = context.password().filter(|word| !self.name.contains(word));
@@ -84,12 +87,7 @@ impl<A: Adapter> Plan<A> {
     }
 
     pub(crate) async fn ping(&self, connection: &mut A::Connection) -> Result<()> {
-        let outcome = self.briefly("ping", self.adapter.ping(connection)).await;
-        self.tally.pings.add(match outcome {
-            Ok(()) => PingResult::Ok,
-            Err(_) => PingResult::Error,
-        });
-        outcome
+        self.briefly("ping", self.adapter.ping(connection)).await
     }
 
     pub(crate) async fn reset(&self, connection: &mut A::Connection) -> Result<()> {

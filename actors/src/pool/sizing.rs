@@ -1,61 +1,77 @@
 //! How many connections a pool should ping and open.
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 
-use crate::backoff::Backoff;
-use crate::settings::Limits;
+use super::breaker::{Breaker, Connects};
+use super::growth;
 use crate::shelf::Counts;
 
-/// The longest pause between connects while callers wait, and otherwise.
-const URGENT_RETRY: Duration = Duration::from_millis(500);
-const LEISURELY_RETRY: Duration = Duration::from_secs(15);
-
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Decision {
+pub(super) struct Decision {
     /// Stale connections to ping.
-    pub(crate) ping: usize,
-    pub(crate) open: usize,
-    /// When a connect that the backoff holds back may begin.
-    pub(crate) retry_at: Option<Instant>,
+    pub(super) ping: usize,
+    pub(super) ping_reserve: usize,
+    pub(super) open: usize,
+    pub(super) open_reserve: usize,
+    /// Waiters are left without a connect although there is room for one.
+    pub(super) held_back: bool,
+    /// When a connect that is held back may begin.
+    pub(super) retry_at: Option<Instant>,
 }
 
-pub(crate) fn decide(
-    counts: &Counts,
-    limits: &Limits,
-    backoff: &Backoff,
-    recheck: bool,
-    now: Instant,
-) -> Decision {
+pub(super) fn decide(counts: &Counts, breaker: &Breaker, now: Instant) -> Decision {
+    if counts.suspended {
+        return Decision {
+            held_back: true,
+            ..Decision::default()
+        };
+    }
+    let Counts {
+        limits,
+        common,
+        reserve,
+        ..
+    } = counts;
     // A connect may take long, so it is no reason to leave an idle connection unpinged.
-    let unchecked = (counts.waiting).saturating_sub(counts.checking - counts.slow);
+    let unchecked = counts.waiting.saturating_sub(common.checking - counts.slow);
     // One ping that hangs suggests that they all will. Finding that out one at a time would use
     // up the waiters' deadlines, so ping them all and count on none.
     let (ping, trusted) = match counts.slow > 0 && unchecked > 0 {
-        true => (counts.stale, 0),
-        false => (counts.stale.min(unchecked), counts.stale),
+        true => (common.stale, 0),
+        false => (common.stale.min(unchecked), common.stale),
     };
-    let unserved = unchecked.saturating_sub(trusted + counts.opening);
-    let below_min = (limits.min).saturating_sub(counts.opening + counts.established());
-    let room = limits.max.saturating_sub(counts.occupied());
-    let recheck = usize::from(recheck && backoff.rounds() > 0);
-    let wanted = unserved.max(below_min).max(recheck).min(room);
+    let unserved = unchecked.saturating_sub(trusted + common.opening);
 
-    let cap = match unserved {
-        0 => LEISURELY_RETRY,
-        _ => URGENT_RETRY,
-    };
-    let (open, retry_at) = match backoff.retry_at(cap) {
-        None => (wanted, None),
-        // After a failure, one connect at a time finds out whether the server is back.
-        Some(_) if wanted == 0 || counts.opening > 0 => (0, None),
-        Some(due) if due <= now => (1, None),
-        Some(due) => (0, Some(due)),
-    };
+    let room = limits.max.saturating_sub(counts.occupied());
+    let mut open_reserve = limits.reserved.saturating_sub(reserve.occupied()).min(room);
+    let room = (room - open_reserve).min(limits.common_max().saturating_sub(common.occupied()));
+    let below_min =
+        (limits.floor() - limits.reserved).saturating_sub(common.opening + common.established());
+    let (allowance, mut retry_at) = growth::allowance(counts, now);
+    let allowed = unserved.min(allowance.saturating_sub(common.opening));
+    let mut open = allowed.max(below_min).min(room);
+    retry_at = retry_at.filter(|_| open < unserved.min(room));
+
+    if let Connects::Probe { due, owed } = breaker.connects(unserved > 0) {
+        let wanted = counts.opening() == 0 && (open + open_reserve > 0 || (owed && room > 0));
+        let probe = usize::from(wanted && due <= now);
+        // A reserved connection would be of no use to the other waiters.
+        (open, open_reserve) = match open_reserve > 0 && (unserved == 0 || room == 0) {
+            true => (0, probe),
+            false => (probe, 0),
+        };
+        retry_at = (wanted && due > now).then_some(due);
+    }
     Decision {
         ping,
+        ping_reserve: if counts.waiting_high > 0 {
+            reserve.stale
+        } else {
+            0
+        },
         open,
+        open_reserve,
+        held_back: open < unserved.min(room),
         retry_at,
     }
 }

@@ -7,8 +7,9 @@ use tokio::time::Instant;
 
 use super::Shelf;
 use super::desk::{Desk, Locked};
-use super::ledger::{Check, Line, State};
+use super::ledger::{Check, Ledger, Line, State, Tier};
 use super::slot::Slot;
+use crate::budget;
 use crate::connection::expiry::{self, Ages, Due};
 use crate::tally::CloseReason;
 
@@ -34,6 +35,8 @@ pub(crate) struct Job<'a, T> {
     desk: &'a Desk<T>,
     slot: &'a Slot<T>,
     pub(crate) item: Option<Box<T>>,
+    /// The server's id for a connection that has just been opened.
+    pub(crate) session: Option<String>,
     close: Option<CloseReason>,
 }
 
@@ -52,15 +55,21 @@ impl<T> Drop for Job<'_, T> {
     fn drop(&mut self) {
         let (slot, now) = (self.slot, Instant::now());
         let mut desk = self.desk.lock();
+        let limits = desk.ledger.limits;
         let line = desk.ledger.line(slot.index);
         // This may be a dead actor's job, which its successor is waiting for.
         let bell = line.bell.clone();
         match (self.item.take(), self.close) {
             (Some(item), Some(reason)) => desk.park(slot, item, State::Closing(reason)),
             (Some(item), None) => {
+                slot.flagged.store(line.retired.is_some(), SeqCst);
                 if line.state == State::Opening {
-                    line.used = now;
-                    line.end_of_life = expiry::end_of_life(&self.desk.limits, now);
+                    let took = now - line.born;
+                    (line.opened, line.used) = (now, now);
+                    line.session = self.session.take();
+                    line.tenure = budget::tenure(took);
+                    line.end_of_life = expiry::end_of_life(&limits, now);
+                    desk.ledger.connect_time = took;
                 }
                 slot.prove(now);
                 desk.set_state(slot, State::Open);
@@ -69,7 +78,7 @@ impl<T> Drop for Job<'_, T> {
             (None, _) => {
                 desk.set_state(slot, State::Vacant);
                 *desk.ledger.line(slot.index) = Line::new(0, now);
-                slot.retired.store(false, SeqCst);
+                slot.flagged.store(false, SeqCst);
             }
         }
         desk.ring(bell);
@@ -104,19 +113,20 @@ impl<T> Shelf<T> {
         };
         let line = desk.ledger.line(index);
         let chore = match line.state {
-            State::Reserved => Chore::Open,
+            State::Assigned => Chore::Open,
             State::Checking(check) if line.parked.is_some() => Chore::Check(check),
             State::Closing(reason) if line.parked.is_some() => Chore::Close(reason),
             _ => return Tended::Wait(next),
         };
         let item = line.parked.take();
         if chore == Chore::Open {
-            desk.ledger.set_state(index, State::Opening);
+            desk.ledger.set_state(index, slot.tier, State::Opening);
         }
         let job = Job {
             desk: &self.desk,
             slot,
             item,
+            session: None,
             close: Some(CloseReason::Broken),
         };
         Tended::Work(chore, job)
@@ -129,8 +139,9 @@ impl<T> Locked<'_, T> {
         self.notice(slot, now);
         let mut in_use = slot.is_leased();
         loop {
-            let limits = &self.desk.limits;
-            let surplus = self.ledger.census.established() > limits.min;
+            let Ledger { limits, common, .. } = *self.ledger;
+            let surplus = slot.tier == Tier::Common
+                && common.established() + limits.reserved > limits.floor();
             let line = self.ledger.line(slot.index);
             let ages = Ages {
                 used: if in_use { now } else { line.used },
@@ -138,7 +149,7 @@ impl<T> Locked<'_, T> {
                 end_of_life: line.end_of_life,
                 surplus,
             };
-            let state = match expiry::due(&ages, limits, now) {
+            let state = match expiry::due(&ages, &limits, now) {
                 Due::Nothing { until } => return until,
                 Due::EndOfLife => {
                     self.retire(slot, CloseReason::Lifetime);

@@ -10,11 +10,13 @@ use tokio::time::Instant;
 
 use super::TICK;
 use super::gate::{self, Gate, Reading};
-use super::ledger::{Check, Ledger, State};
-use super::queue::{Outcome, Ticket};
+use super::ledger::{Check, Ledger, State, Tier};
+use super::queue::{Outcome, Ticket, Waiter};
 use super::slot::Slot;
 use super::sync::{Mutex, MutexGuard, lock};
-use crate::settings::Limits;
+use super::wakes::Wakes;
+use crate::Error;
+use crate::limits::Limits;
 use crate::tally::CloseReason;
 
 /// How many leases of each window read the clock and feed the histograms.
@@ -24,7 +26,8 @@ pub(super) struct Desk<T> {
     pub(super) gate: Gate,
     /// Picks this shelf's hints in each thread.
     pub(super) id: usize,
-    pub(super) limits: Limits,
+    /// The limits' `ping_after` in nanoseconds, for claims that take no lock.
+    ping_after: AtomicU64,
     /// Zero on the desk's clock, whose stamps are nanoseconds and so fit an atomic.
     origin: Instant,
     /// The stamp of the present window's start.
@@ -36,15 +39,17 @@ pub(super) struct Desk<T> {
 impl<T> Desk<T> {
     pub(super) fn new(limits: Limits, now: Instant) -> Self {
         static IDS: AtomicUsize = AtomicUsize::new(0);
-        Self {
-            gate: Gate::new(gate::QUIET | if limits.pooled { 0 } else { gate::UNPOOLED }),
+        let desk = Self {
+            gate: Gate::new(gate::QUIET),
             id: IDS.fetch_add(1, Relaxed),
-            limits,
+            ping_after: AtomicU64::new(0),
             origin: now,
             window_start: AtomicU64::new(0),
             timing_left: CachePadded::default(),
-            ledger: CachePadded::new(Mutex::new(Ledger::new(now))),
-        }
+            ledger: CachePadded::new(Mutex::new(Ledger::new(limits, now))),
+        };
+        desk.lock().set_limits(limits);
+        desk
     }
 
     #[inline]
@@ -74,13 +79,12 @@ impl<T> Desk<T> {
     #[inline]
     pub(super) fn is_fit(&self, slot: &Slot<T>, gate: Reading) -> bool {
         let recent = !gate.has(gate::TIMING) && slot.turns() != slot.seen.load(Relaxed);
-        !slot.retired.load(SeqCst) && (recent || !self.is_stale(slot))
+        !slot.flagged.load(SeqCst) && (recent || !self.is_stale(slot))
     }
 
     #[cold]
     fn is_stale(&self, slot: &Slot<T>) -> bool {
-        let ping_after = self.limits.ping_after;
-        ping_after.is_some_and(|after| self.proven(slot).elapsed() >= after)
+        self.proven(slot).elapsed() >= Duration::from_nanos(self.ping_after.load(Relaxed))
     }
 
     /// Whether this lease is timed. The last one of the window turns timing off.
@@ -108,7 +112,7 @@ impl<T> Desk<T> {
         slot.mark_returned();
         match next {
             Some(state) => desk.park(slot, item, state),
-            None if self.limits.ping_after == Some(Duration::ZERO) => desk.set_aside(slot, item),
+            None if self.ping_after.load(Relaxed) == 0 => desk.set_aside(slot, item),
             None => desk.offer(slot, item),
         }
     }
@@ -126,23 +130,34 @@ impl<T> Locked<'_, T> {
     /// Gives a fit connection to the next waiter, or else to its cell.
     #[inline]
     pub(super) fn offer(&mut self, slot: &Slot<T>, item: Box<T>) {
-        if slot.retired.load(Relaxed) {
+        if slot.flagged.load(Relaxed) {
             return self.set_aside(slot, item);
         }
-        if let Some((ticket, site)) = self.ledger.queue.next() {
+        let diverted = self.desk.gate.read().has(gate::DIVERTED);
+        if diverted && let Some(reason) = self.owes(slot) {
+            return self.park(slot, item, State::Closing(reason));
+        }
+        let next = match slot.tier {
+            _ if diverted && self.ledger.suspended => None,
+            Tier::Common => self.ledger.queue.next(),
+            Tier::Reserve => self.ledger.queue.next_high(),
+        };
+        if let Some((ticket, site)) = next {
             slot.mark_leased(site);
             return self.finish(ticket, Ok((slot.index, item)));
         }
         match &self.ledger.closed {
-            Some((_, reason)) => self.park(slot, item, State::Closing(*reason)),
-            None if self.desk.limits.pooled => slot.put(item),
-            None => self.park(slot, item, State::Closing(CloseReason::Unpooled)),
+            Some((_, reason)) if self.ledger.queue.len() == 0 => {
+                self.park(slot, item, State::Closing(*reason));
+            }
+            _ if self.ledger.limits.pooled => slot.put(item),
+            _ => self.park(slot, item, State::Closing(CloseReason::Unpooled)),
         }
     }
 
-    /// Keeps a connection that is stale or retired away from callers.
+    /// Keeps a connection that is stale, doubted or retired away from callers.
     pub(super) fn set_aside(&mut self, slot: &Slot<T>, item: Box<T>) {
-        match self.desk.limits.pooled {
+        match self.ledger.limits.pooled {
             true => self.park(slot, item, State::Stale),
             false => self.park(slot, item, State::Closing(CloseReason::Unpooled)),
         }
@@ -182,7 +197,7 @@ impl<T> Locked<'_, T> {
             return;
         }
         line.retired = Some(reason);
-        slot.retired.store(true, SeqCst);
+        slot.flagged.store(true, SeqCst);
         if let Some(item) = self.take_idle(slot) {
             self.park(slot, item, State::Closing(reason));
         }
@@ -190,7 +205,8 @@ impl<T> Locked<'_, T> {
 
     pub(super) fn set_state(&mut self, slot: &Slot<T>, state: State) {
         let resetting = State::Checking(Check::Reset);
-        let old = self.ledger.set_state(slot.index, state);
+        let old = self.ledger.set_state(slot.index, slot.tier, state);
+        self.divert();
         // A reset may come with every lease and changes nothing about the pool's size.
         let routine = state == resetting || (old, state) == (resetting, State::Open);
         if !routine || self.desk.gate.read().has(gate::QUIET) {
@@ -198,11 +214,30 @@ impl<T> Locked<'_, T> {
         }
     }
 
+    pub(super) fn set_limits(&mut self, limits: Limits) {
+        self.ledger.limits = limits;
+        let nanos = limits
+            .ping_after
+            .map_or(u64::MAX, |after| after.as_nanos() as u64);
+        self.desk.ping_after.store(nanos, Relaxed);
+        self.desk.gate.set(gate::UNPOOLED, !limits.pooled);
+        self.divert();
+    }
+
     #[inline]
     pub(super) fn finish(&mut self, ticket: Ticket, outcome: Outcome<T>) {
         let waker = self.ledger.queue.finish(ticket, outcome);
         self.wakes.extend(Some(waker));
         self.queue_shrank();
+    }
+
+    pub(super) fn fail(&mut self, error: &Error, fails: impl Fn(&Waiter) -> bool) {
+        let tickets: Vec<_> = (self.ledger.queue.iter())
+            .filter_map(|(ticket, waiter)| fails(waiter).then_some(ticket))
+            .collect();
+        for ticket in tickets {
+            self.finish(ticket, Err(error.clone()));
+        }
     }
 
     /// Opens the gate again if the last waiter has gone.
@@ -228,7 +263,11 @@ impl<T> Locked<'_, T> {
     pub(super) fn open_window(&mut self, now: Instant) {
         let desk = self.desk;
         // Ticks are too coarse for a short `ping_after`, so then every lease is timed.
-        let exact = desk.limits.ping_after.is_some_and(|after| after < 2 * TICK);
+        let exact = self
+            .ledger
+            .limits
+            .ping_after
+            .is_some_and(|after| after < 2 * TICK);
         let timed = if exact { i64::MAX } else { TIMED_LEASES };
         desk.timing_left.store(timed, Relaxed);
         desk.window_start.store(desk.stamp(now), Relaxed);
@@ -254,34 +293,5 @@ impl<T> Locked<'_, T> {
 
     pub(super) fn ring(&mut self, bell: Option<Waker>) {
         self.wakes.extend(bell);
-    }
-}
-
-/// Wakers to wake on drop. A hand-over has one, and that needs no allocation.
-#[derive(Default)]
-struct Wakes {
-    first: Option<Waker>,
-    rest: Vec<Waker>,
-}
-
-impl Wakes {
-    #[inline]
-    fn extend(&mut self, waker: Option<Waker>) {
-        match self.first {
-            None => self.first = waker,
-            Some(_) => self.rest.extend(waker),
-        }
-    }
-}
-
-impl Drop for Wakes {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(first) = self.first.take() {
-            first.wake();
-            while let Some(waker) = self.rest.pop() {
-                waker.wake();
-            }
-        }
     }
 }

@@ -14,6 +14,8 @@ pub(super) const QUIET: u64 = 1 << 1;
 pub(super) const CLOSED: u64 = 1 << 2;
 /// No connection may lie idle.
 pub(super) const UNPOOLED: u64 = 1 << 3;
+/// The pool is suspended or is to give up a connection, so the desk must see every return.
+pub(super) const DIVERTED: u64 = 1 << 4;
 /// Leases read the clock. This is the only flag that leaves the gate open.
 pub(super) const TIMING: u64 = 1 << 7;
 
@@ -59,7 +61,7 @@ impl Reading {
     /// Whether claims and returns may pass the desk by.
     #[inline]
     pub(super) fn is_open(self) -> bool {
-        !self.has(WAITING | QUIET | CLOSED | UNPOOLED)
+        !self.has(WAITING | QUIET | CLOSED | UNPOOLED | DIVERTED)
     }
 
     #[inline]

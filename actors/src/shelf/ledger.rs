@@ -1,25 +1,29 @@
 //! The state of each slot, and everything else that the desk's lock guards.
 
 use std::task::Waker;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::queue::Queue;
-use crate::Error;
+use super::yielding::Lending;
+use crate::budget::Permit;
+use crate::limits::Limits;
 use crate::tally::CloseReason;
+use crate::{Error, Priority};
 
 /// A slot in any state but `Vacant` holds one of the pool's `max` permits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
-    /// Becomes `Reserved` when the pool actor decides to grow.
+    /// Becomes `Assigned` when the pool actor decides to grow.
     Vacant,
     /// Becomes `Opening` when a connection actor takes it on.
-    Reserved,
+    Assigned,
     /// Becomes `Open`; on failure `Vacant`, or `Closing` if the server had accepted it.
     Opening,
     /// In its cell or leased. Becomes `Stale`, `Checking` or `Closing`.
     Open,
-    /// Idle for `ping_after`, and out of the callers' reach. Becomes `Checking` or `Closing`.
+    /// Idle for `ping_after` or doubted, and out of the callers' reach. Becomes `Checking` or `Closing`.
     Stale,
     /// Becomes `Open` or `Closing`.
     Checking(Check),
@@ -33,22 +37,30 @@ pub(crate) enum Check {
     Reset,
 }
 
-/// How many slots are in each state.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Census {
+/// Who may use a slot. It never changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tier {
+    Common,
+    /// For the highest priority alone. No bitmap or hint leads a warm claim to it.
+    Reserve,
+}
+
+/// How many slots of one tier are in each state.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Census {
     pub(super) vacant: usize,
-    pub(super) opening: usize,
-    pub(super) open: usize,
-    pub(super) stale: usize,
-    pub(super) checking: usize,
-    pub(super) closing: usize,
+    pub(crate) opening: usize,
+    pub(crate) open: usize,
+    pub(crate) stale: usize,
+    pub(crate) checking: usize,
+    pub(crate) closing: usize,
 }
 
 impl Census {
     fn of(&mut self, state: State) -> &mut usize {
         match state {
             State::Vacant => &mut self.vacant,
-            State::Reserved | State::Opening => &mut self.opening,
+            State::Assigned | State::Opening => &mut self.opening,
             State::Open => &mut self.open,
             State::Stale => &mut self.stale,
             State::Checking(_) => &mut self.checking,
@@ -57,12 +69,12 @@ impl Census {
     }
 
     /// Connections that are open and not on their way out.
-    pub(super) fn established(&self) -> usize {
+    pub(crate) fn established(&self) -> usize {
         self.open + self.stale + self.checking
     }
 
     /// The permits in use.
-    pub(super) fn occupied(&self) -> usize {
+    pub(crate) fn occupied(&self) -> usize {
         self.opening + self.established() + self.closing
     }
 }
@@ -73,8 +85,16 @@ pub(super) struct Line<T> {
     pub(super) state: State,
     /// The connection, while it is stale or waits for its actor.
     pub(super) parked: Option<Box<T>>,
-    /// Set together with the slot's `retired` flag.
+    /// Why it is to be closed. The slot is flagged meanwhile.
     pub(super) retired: Option<CloseReason>,
+    /// Its share of the pool's budget.
+    pub(super) permit: Option<Permit>,
+    pub(super) session: Option<String>,
+    /// How long it must stay, from `opened`, before its budget may take its place.
+    pub(super) tenure: Duration,
+    pub(super) opened: Instant,
+    /// The slot's `turns` during the last lease that was reported as a leak.
+    pub(super) leaked: u64,
     /// The connection's number; 0 while vacant.
     pub(super) number: u64,
     pub(super) born: Instant,
@@ -94,6 +114,11 @@ impl<T> Line<T> {
             state: State::Vacant,
             parked: None,
             retired: None,
+            permit: None,
+            session: None,
+            tenure: Duration::ZERO,
+            opened: now,
+            leaked: 0,
             number,
             born: now,
             used: now,
@@ -104,14 +129,35 @@ impl<T> Line<T> {
     }
 }
 
+/// Laid out as written, so that what a hand-over touches lies next to the lock.
+#[repr(C)]
 pub(super) struct Ledger<T> {
     pub(super) queue: Queue<T>,
+    pub(super) common: Census,
+    pub(super) reserve: Census,
+    pub(super) limits: Limits,
     /// One for each slot in the rack.
     pub(super) lines: Vec<Line<T>>,
-    pub(super) census: Census,
+    /// The indices of the reserve's slots.
+    pub(super) reserve_slots: Vec<u32>,
     pub(super) peak: usize,
     /// The error for new callers, and the reason for closing what is left.
     pub(super) closed: Option<(Error, CloseReason)>,
+    pub(super) suspended: bool,
+    /// The error for new callers while the breaker is open.
+    pub(super) breaker: Option<Error>,
+    /// When the breaker last refused a caller.
+    pub(super) last_refused: Option<Instant>,
+    /// Shedding goes on until then, and each refusal puts that off.
+    pub(super) shed_until: Option<Instant>,
+    /// The pool actor wants more connections than it may open yet, and need not be told again.
+    pub(super) held_back: bool,
+    /// The next common connection to return makes room for the proof of an update.
+    pub(super) making_room: bool,
+    pub(super) lending: Option<Lending>,
+    /// How long the latest connect took.
+    pub(super) connect_time: Duration,
+    pub(super) last_doubted: Option<Instant>,
     /// When the pool was last seen in use.
     pub(super) used: Instant,
     /// Wakes the pool's actor.
@@ -119,13 +165,25 @@ pub(super) struct Ledger<T> {
 }
 
 impl<T> Ledger<T> {
-    pub(super) fn new(now: Instant) -> Self {
+    pub(super) fn new(limits: Limits, now: Instant) -> Self {
         Self {
-            queue: Queue::new(),
+            queue: Queue::new(now),
+            common: Census::default(),
+            reserve: Census::default(),
+            limits,
             lines: Vec::new(),
-            census: Census::default(),
+            reserve_slots: Vec::new(),
             peak: 0,
             closed: None,
+            suspended: false,
+            breaker: None,
+            last_refused: None,
+            shed_until: None,
+            held_back: false,
+            making_room: false,
+            lending: None,
+            connect_time: Duration::ZERO,
+            last_doubted: None,
             used: now,
             bell: None,
         }
@@ -136,21 +194,39 @@ impl<T> Ledger<T> {
         &mut self.lines[index as usize]
     }
 
+    pub(super) fn census(&mut self, tier: Tier) -> &mut Census {
+        match tier {
+            Tier::Common => &mut self.common,
+            Tier::Reserve => &mut self.reserve,
+        }
+    }
+
+    pub(super) fn established(&self) -> usize {
+        self.common.established() + self.reserve.established()
+    }
+
+    pub(super) fn occupied(&self) -> usize {
+        self.common.occupied() + self.reserve.occupied()
+    }
+
     /// Gives the state that the slot had.
-    pub(super) fn set_state(&mut self, index: u32, state: State) -> State {
+    pub(super) fn set_state(&mut self, index: u32, tier: Tier, state: State) -> State {
         let old = std::mem::replace(&mut self.line(index).state, state);
-        *self.census.of(old) -= 1;
-        *self.census.of(state) += 1;
-        let open = self.census.established() + self.census.closing;
+        *self.census(tier).of(old) -= 1;
+        *self.census(tier).of(state) += 1;
+        let open = self.occupied() - self.common.opening - self.reserve.opening;
         self.peak = self.peak.max(open);
         old
     }
 
     /// Whether the pool actor could do more for the waiters than is under way.
-    pub(super) fn could_supply_more(&self, max: usize) -> bool {
-        let census = &self.census;
-        let unchecked = self.queue.len().saturating_sub(census.checking);
-        (census.stale > 0 && unchecked > 0)
-            || (census.occupied() < max && unchecked > census.opening)
+    #[inline]
+    pub(super) fn could_supply_more(&self) -> bool {
+        let (common, waiting) = (&self.common, self.queue.len());
+        let unchecked = waiting.saturating_sub(common.checking);
+        let has_room = common.occupied() < self.limits.common_max();
+        (common.stale > 0 && unchecked > 0)
+            || (has_room && unchecked > common.opening && (!self.held_back || waiting == 1))
+            || (self.reserve.stale > 0 && self.queue.len_of(Priority::High) > 0)
     }
 }

@@ -6,13 +6,15 @@
 //!
 //! No wake-up is lost because each side writes before it reads. A return puts the box in the
 //! cell and then reads the gate; the first waiter shuts the gate and then looks in the cells.
-//! One of them must see the other. Retiring a slot and clearing its bit in the rack work the
+//! One of them must see the other. Flagging a slot and clearing its bit in the rack work the
 //! same way, and the loom tests check all three.
 //!
 //! The shelf knows no adapter and no actor. It wakes the actors through their bells, and it
 //! outlives them.
 
+mod admission;
 mod chores;
+mod control;
 mod desk;
 mod gate;
 mod hints;
@@ -22,6 +24,8 @@ mod rack;
 mod report;
 mod slot;
 mod upkeep;
+mod wakes;
+mod yielding;
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -29,9 +33,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub(crate) use self::admission::{Joined, Refused};
 pub(crate) use self::chores::{Chore, Job, Tended};
-pub(crate) use self::ledger::Check;
-pub(crate) use self::queue::{Ticket, Waiter};
+pub(crate) use self::ledger::{Census, Check, Tier};
+pub(crate) use self::queue::{Backlog, Ticket, Waiter};
 pub(crate) use self::report::Counts;
 pub(crate) use self::slot::Claim;
 
@@ -41,8 +46,8 @@ use self::rack::Rack;
 use self::slot::Slot;
 use super::sync;
 use crate::Error;
-use crate::pool::acquire::{Patience, Site};
-use crate::settings::Limits;
+use crate::limits::Limits;
+use crate::pool::acquire::Site;
 
 /// How often the pool actor looks at a shelf that is in use.
 pub(crate) const TICK: Duration = Duration::from_millis(100);
@@ -51,17 +56,6 @@ pub(crate) struct Shelf<T> {
     rack: Rack<T>,
     /// Shared with the slots, so that a claim can be returned without the shelf.
     desk: Arc<Desk<T>>,
-}
-
-/// What became of a caller who joined the queue.
-pub(crate) enum Joined<T> {
-    Served(Claim<T>),
-    Waiting(Ticket),
-    /// Every connection is spoken for, and the caller would not wait for a return.
-    Busy,
-    /// `max_waiting` callers are waiting already.
-    Full,
-    Closed(Error),
 }
 
 impl<T> Shelf<T> {
@@ -92,41 +86,6 @@ impl<T> Shelf<T> {
             }
             self.desk.set_aside(slot, item);
         }
-    }
-
-    /// The slow path: serves the caller if nobody is ahead and a connection is idle, and
-    /// otherwise queues it.
-    pub(crate) fn join(&self, waiter: Waiter) -> Joined<T> {
-        let mut desk = self.desk.lock();
-        if let Some((error, _)) = &desk.ledger.closed {
-            return Joined::Closed(error.clone());
-        }
-        desk.stir();
-        let waiting = desk.ledger.queue.len();
-        if waiting == 0 {
-            let gate = self.desk.gate.set(gate::WAITING, true);
-            while let Some((slot, item)) = self.rack.take_first() {
-                if self.desk.is_fit(slot, gate) {
-                    desk.queue_shrank();
-                    return Joined::Served(Slot::claim(slot, item, waiter.site));
-                }
-                desk.set_aside(slot, item);
-            }
-        }
-        let limits = &self.desk.limits;
-        let busy = || waiting + self.rack.leased() >= limits.max;
-        if waiter.patience == Patience::NotForReturns && busy() {
-            desk.queue_shrank();
-            return Joined::Busy;
-        }
-        if waiting >= limits.max_waiting && !waiter.first {
-            return Joined::Full;
-        }
-        let ticket = desk.ledger.queue.push(waiter);
-        if desk.ledger.could_supply_more(limits.max) {
-            desk.ring_pool();
-        }
-        Joined::Waiting(ticket)
     }
 
     /// Asks for a waiter's outcome. Once this is ready, the ticket is spent.

@@ -17,8 +17,9 @@ pub(crate) struct Waiter {
     pub(crate) site: Site,
     pub(crate) priority: Priority,
     pub(crate) patience: Patience,
-    /// When it began to wait, if the pool's timer is to end the wait; otherwise it has its own.
-    pub(crate) since: Option<Instant>,
+    pub(crate) since: Instant,
+    /// The pool's timer is to end the wait. Otherwise the waiter has its own.
+    pub(crate) timed: bool,
     /// It was served once, with a connection that proved unfit, and keeps its place.
     pub(crate) first: bool,
 }
@@ -48,6 +49,16 @@ struct Lane {
     /// The first waiter on the pool's timer. They share one timeout, so its deadline is next.
     oldest_timed: Option<Ticket>,
     passes: u8,
+    len: usize,
+}
+
+/// The time since the queue was last empty.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Backlog {
+    pub(crate) began: Instant,
+    /// The queue's greatest length in that time.
+    pub(crate) most: usize,
+    pub(crate) arrivals: u64,
 }
 
 pub(super) struct Queue<T> {
@@ -56,14 +67,21 @@ pub(super) struct Queue<T> {
     lanes: [Lane; 3],
     /// How many entries are `Waiting`. Exactly those are linked.
     len: usize,
+    /// The present one, or while the queue is empty the last.
+    backlog: Backlog,
 }
 
 impl<T> Queue<T> {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(now: Instant) -> Self {
         Self {
             entries: Slab::new(),
             lanes: Default::default(),
             len: 0,
+            backlog: Backlog {
+                began: now,
+                most: 0,
+                arrivals: 0,
+            },
         }
     }
 
@@ -72,11 +90,34 @@ impl<T> Queue<T> {
         self.len
     }
 
+    pub(super) fn len_of(&self, priority: Priority) -> usize {
+        self.lanes[priority.rank()].len
+    }
+
+    pub(super) fn backlog(&self) -> Option<Backlog> {
+        (self.len > 0).then_some(self.backlog)
+    }
+
+    /// Since when the first waiter of this priority has waited.
+    pub(super) fn first_since(&self, priority: Priority) -> Option<Instant> {
+        Some(self.node(self.lanes[priority.rank()].head?).waiter.since)
+    }
+
     pub(super) fn push(&mut self, waiter: Waiter) -> Ticket {
+        if self.len == 0 {
+            self.backlog = Backlog {
+                began: waiter.since,
+                most: 0,
+                arrivals: 0,
+            };
+        }
+        self.backlog.most = self.backlog.most.max(self.len + 1);
+        self.backlog.arrivals += 1;
         let ticket = Ticket(self.entries.vacant_key() as u32);
         let rank = waiter.priority.rank();
         let lane = &mut self.lanes[rank];
-        if waiter.since.is_some() && (waiter.first || lane.oldest_timed.is_none()) {
+        lane.len += 1;
+        if waiter.timed && (waiter.first || lane.oldest_timed.is_none()) {
             lane.oldest_timed = Some(ticket);
         }
         let (ahead, behind) = match waiter.first {
@@ -106,6 +147,12 @@ impl<T> Queue<T> {
             lane.passes = lane.head.map_or(0, |_| lane.passes.saturating_add(1));
         }
         let ticket = self.lanes[rank].head?;
+        Some((ticket, self.node(ticket).waiter.site))
+    }
+
+    /// Whose turn it is for a reserved connection.
+    pub(super) fn next_high(&self) -> Option<(Ticket, Site)> {
+        let ticket = self.lanes[Priority::High.rank()].head?;
         Some((ticket, self.node(ticket).waiter.site))
     }
 
@@ -141,7 +188,7 @@ impl<T> Queue<T> {
     pub(super) fn oldest_timed(&self) -> Option<(Ticket, Instant)> {
         let tickets = self.lanes.iter().filter_map(|lane| lane.oldest_timed);
         tickets
-            .filter_map(|ticket| Some((ticket, self.node(ticket).waiter.since?)))
+            .map(|ticket| (ticket, self.node(ticket).waiter.since))
             .min_by_key(|(_, since)| *since)
     }
 
@@ -166,9 +213,10 @@ impl<T> Queue<T> {
         let rank = node.waiter.priority.rank();
         self.link(rank, node.ahead, node.behind);
         self.len -= 1;
+        self.lanes[rank].len -= 1;
         if self.lanes[rank].oldest_timed == Some(ticket) {
             // This only moves backwards in the lane, so it passes each waiter once.
-            let timed = self.from(node.behind).find(|(_, w)| w.since.is_some());
+            let timed = self.from(node.behind).find(|(_, w)| w.timed);
             self.lanes[rank].oldest_timed = timed.map(|(ticket, _)| ticket);
         }
     }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use crossbeam_utils::CachePadded;
 
 use super::desk::Desk;
+use super::ledger::Tier;
 use super::slot::Slot;
 use super::sync::AtomicU64;
 
@@ -29,13 +30,13 @@ impl<T> Default for Rack<T> {
 }
 
 impl<T> Rack<T> {
-    pub(super) fn grow(&self, desk: &Arc<Desk<T>>) -> u32 {
+    pub(super) fn grow(&self, desk: &Arc<Desk<T>>, tier: Tier) -> u32 {
         let index = self.slots.count();
         if index.is_multiple_of(64) {
             self.words.push(Arc::new(Word::new(AtomicU64::new(0))));
         }
         let word = self.words[index / 64].clone();
-        let slot = Slot::new(index as u32, word, desk.clone());
+        let slot = Slot::new(index as u32, tier, word, desk.clone());
         self.slots.push(Arc::new(slot)) as u32
     }
 
@@ -48,8 +49,8 @@ impl<T> Rack<T> {
         self.slots.iter().map(|(_, slot)| slot)
     }
 
-    pub(super) fn leased(&self) -> usize {
-        self.iter().filter(|slot| slot.is_leased()).count()
+    pub(super) fn leased(&self) -> impl Iterator<Item = &Arc<Slot<T>>> {
+        self.iter().filter(|slot| slot.is_leased())
     }
 
     #[inline]
@@ -58,7 +59,7 @@ impl<T> Rack<T> {
         Some((slot, slot.take()?))
     }
 
-    /// Takes the idle connection with the lowest index, so that light use settles on a few.
+    /// Takes the idle common connection with the lowest index, so that light use settles on a few.
     pub(super) fn take_first(&self) -> Option<(&Arc<Slot<T>>, Box<T>)> {
         for (number, word) in &self.words {
             let mut bits = word.load(SeqCst);

@@ -1,68 +1,108 @@
 //! What a shelf says about itself. Warm leases go on meanwhile, so `idle` and `leased` are a
 //! sample; their sum is exact.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Shelf;
-use super::ledger::{Line, State};
+use super::ledger::{Line, State, Tier};
 use super::slot::Slot;
+use super::{Backlog, Census, Shelf};
+use crate::actor::earliest;
+use crate::limits::Limits;
 use crate::sync::lock;
-use crate::{ConnectionStats, Holder};
+use crate::{ConnectionStats, Holder, Priority};
 
 /// A ping or reset that takes this long is no longer counted on to serve a waiter.
 const SLOW_CHECK: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Counts {
-    pub(crate) opening: usize,
-    pub(crate) idle: usize,
+    pub(crate) limits: Limits,
+    pub(crate) common: Census,
+    pub(crate) reserve: Census,
     pub(crate) leased: usize,
-    pub(crate) checking: usize,
-    pub(crate) closing: usize,
-    /// Those of `idle` that need a ping first.
-    pub(crate) stale: usize,
-    /// Those of `checking` that are taking long.
+    /// Common connections whose check is taking long.
     pub(crate) slow: usize,
-    pub(crate) waiting: usize,
     pub(crate) peak: usize,
     pub(crate) leases: u64,
+    pub(crate) connect_time: Duration,
+    pub(crate) waiting: usize,
+    pub(crate) waiting_high: usize,
+    pub(crate) backlog: Option<Backlog>,
+    /// Connections that have opened during the backlog.
+    pub(crate) gained: usize,
+    /// Since when the longest waiter has waited.
+    pub(crate) oldest_wait: Option<Instant>,
+    pub(crate) suspended: bool,
+    pub(crate) shedding: bool,
+    pub(crate) breaker_open: bool,
+    /// When the breaker last refused a caller.
+    pub(crate) last_refused: Option<Instant>,
 }
 
 impl Counts {
+    pub(crate) fn opening(&self) -> usize {
+        self.common.opening + self.reserve.opening
+    }
+
+    pub(crate) fn idle(&self) -> usize {
+        self.established() - self.checking() - self.leased
+    }
+
+    pub(crate) fn checking(&self) -> usize {
+        self.common.checking + self.reserve.checking
+    }
+
+    pub(crate) fn closing(&self) -> usize {
+        self.common.closing + self.reserve.closing
+    }
+
     /// Connections that are open and not on their way out.
     pub(crate) fn established(&self) -> usize {
-        self.idle + self.leased + self.checking
+        self.common.established() + self.reserve.established()
     }
 
     /// The permits in use.
     pub(crate) fn occupied(&self) -> usize {
-        self.opening + self.established() + self.closing
+        self.common.occupied() + self.reserve.occupied()
     }
 }
 
 impl<T> Shelf<T> {
     pub(crate) fn counts(&self, now: Instant) -> Counts {
         let ledger = &self.desk.lock().ledger;
-        let census = ledger.census;
+        let priorities = [Priority::High, Priority::Normal, Priority::Low];
         let mut counts = Counts {
-            opening: census.opening,
-            checking: census.checking,
-            closing: census.closing,
-            stale: census.stale,
-            waiting: ledger.queue.len(),
+            limits: ledger.limits,
+            common: ledger.common,
+            reserve: ledger.reserve,
+            leased: 0,
+            slow: 0,
+            gained: 0,
             peak: ledger.peak,
-            ..Counts::default()
+            leases: 0,
+            connect_time: ledger.connect_time,
+            waiting: ledger.queue.len(),
+            waiting_high: ledger.queue.len_of(Priority::High),
+            backlog: ledger.queue.backlog(),
+            oldest_wait: earliest(priorities.map(|one| ledger.queue.first_since(one))),
+            suspended: ledger.suspended,
+            shedding: ledger.shed_until.is_some_and(|until| now < until),
+            breaker_open: ledger.breaker.is_some(),
+            last_refused: ledger.last_refused,
         };
         for (slot, line) in self.rack.iter().zip(&ledger.lines) {
             counts.leases += slot.leases.load(Relaxed);
+            let is_new = counts
+                .backlog
+                .is_some_and(|backlog| line.opened > backlog.began);
+            counts.gained += usize::from(is_new && line.state == State::Open);
+            let slow = || slot.tier == Tier::Common && line.checking_since + SLOW_CHECK <= now;
             match line.state {
                 State::Open if slot.is_leased() => counts.leased += 1,
-                State::Open | State::Stale => counts.idle += 1,
-                State::Checking(_) if line.checking_since + SLOW_CHECK <= now => counts.slow += 1,
+                State::Checking(_) if slow() => counts.slow += 1,
                 _ => {}
             }
         }
@@ -72,33 +112,60 @@ impl<T> Shelf<T> {
     /// Since when nobody has used the pool; `None` while somebody holds or awaits a lease.
     pub(crate) fn unused_since(&self) -> Option<Instant> {
         let ledger = &self.desk.lock().ledger;
-        (ledger.queue.len() == 0 && self.rack.leased() == 0).then_some(ledger.used)
+        let in_use = ledger.queue.len() > 0 || self.rack.leased().next().is_some();
+        (!in_use && !ledger.suspended).then_some(ledger.used)
     }
 
     pub(crate) fn connections(&self, now: Instant) -> Vec<ConnectionStats> {
         let ledger = &self.desk.lock().ledger;
-        let describe = |(slot, line): (&Arc<Slot<T>>, &Line<T>)| {
-            let site = slot.site.load().filter(|_| slot.is_leased());
-            let state = match line.state {
-                State::Vacant => return None,
-                State::Reserved | State::Opening => "opening",
-                State::Open if site.is_some() => "leased",
-                State::Open | State::Stale => "idle",
-                State::Checking(_) => "checking",
-                State::Closing(_) => "closing",
-            };
-            Some(ConnectionStats {
-                number: line.number,
-                state,
-                age: now.saturating_duration_since(line.born),
-                holder: site.map(|site| Holder {
-                    site: format!("{}:{}", site.file(), site.line()),
-                    label: lock(&slot.label).as_deref().map(str::to_owned),
-                    held: now.saturating_duration_since(self.desk.proven(slot)),
-                }),
-            })
-        };
         let slots = self.rack.iter().zip(&ledger.lines);
-        slots.filter_map(describe).collect()
+        slots
+            .filter_map(|(slot, line)| self.describe(slot, line, now))
+            .collect()
+    }
+
+    /// The leases that have newly passed `leak_after`, and when the next one would.
+    pub(crate) fn leaks(&self, now: Instant) -> (Vec<ConnectionStats>, Option<Instant>) {
+        let (mut desk, mut leaks, mut next) = (self.desk.lock(), Vec::new(), None);
+        let Some(after) = desk.ledger.limits.leak_after else {
+            return (leaks, next);
+        };
+        for slot in self.rack.iter() {
+            let (turns, line) = (slot.turns(), desk.ledger.line(slot.index));
+            // A lease that no tick has dated yet is younger than a tick.
+            if turns % 2 == 0 || turns == line.leaked || turns != slot.seen.load(Relaxed) {
+                continue;
+            }
+            if line.used + after <= now {
+                line.leaked = turns;
+                leaks.extend(self.describe(slot, line, now));
+            } else {
+                next = earliest([next, Some(line.used + after)]);
+            }
+        }
+        (leaks, next)
+    }
+
+    fn describe(&self, slot: &Slot<T>, line: &Line<T>, now: Instant) -> Option<ConnectionStats> {
+        let site = slot.site.load().filter(|_| slot.is_leased());
+        let state = match line.state {
+            State::Vacant => return None,
+            State::Assigned | State::Opening => "opening",
+            State::Open if site.is_some() => "leased",
+            State::Open | State::Stale => "idle",
+            State::Checking(_) => "checking",
+            State::Closing(_) => "closing",
+        };
+        Some(ConnectionStats {
+            number: line.number,
+            session: line.session.clone(),
+            state,
+            age: now.saturating_duration_since(line.born),
+            holder: site.map(|site| Holder {
+                site: format!("{}:{}", site.file(), site.line()),
+                label: lock(&slot.label).as_deref().map(str::to_owned),
+                held: now.saturating_duration_since(self.desk.proven(slot)),
+            }),
+        })
     }
 }

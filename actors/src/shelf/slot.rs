@@ -9,7 +9,7 @@ use crossbeam_utils::atomic::AtomicCell;
 use tokio::time::Instant;
 
 use super::desk::Desk;
-use super::ledger::{Check, State};
+use super::ledger::{Check, State, Tier};
 use super::rack::Word;
 use super::sync::{AtomicBool, AtomicOptionBox};
 use super::{gate, hints};
@@ -22,9 +22,10 @@ use crate::tally::CloseReason;
 pub(super) struct Slot<T> {
     /// The connection, while it is idle and fit.
     cell: AtomicOptionBox<T>,
-    /// The connection is to be closed. Whoever takes or puts it must look here afterwards.
-    pub(super) retired: AtomicBool,
+    /// The connection is retired or doubted. Whoever takes or puts it must look here afterwards.
+    pub(super) flagged: AtomicBool,
     pub(super) index: u32,
+    pub(super) tier: Tier,
     /// Grows at each claim and return, and is odd while leased. Only the holder writes it.
     turns: AtomicU64,
     /// `turns` when an actor last looked. While they differ, the slot was used in this window.
@@ -40,11 +41,12 @@ pub(super) struct Slot<T> {
 }
 
 impl<T> Slot<T> {
-    pub(super) fn new(index: u32, word: Arc<Word>, desk: Arc<Desk<T>>) -> Self {
+    pub(super) fn new(index: u32, tier: Tier, word: Arc<Word>, desk: Arc<Desk<T>>) -> Self {
         Self {
             cell: AtomicOptionBox::new(None),
-            retired: AtomicBool::new(false),
+            flagged: AtomicBool::new(false),
             index,
+            tier,
             turns: AtomicU64::new(0),
             seen: AtomicU64::new(0),
             leases: AtomicU64::new(0),
@@ -65,7 +67,7 @@ impl<T> Slot<T> {
     pub(super) fn put(&self, item: Box<T>) {
         self.cell.store(Some(item), SeqCst);
         let bit = 1 << (self.index % 64);
-        if self.word.load(SeqCst) & bit == 0 {
+        if self.tier == Tier::Common && self.word.load(SeqCst) & bit == 0 {
             self.word.fetch_or(bit, SeqCst);
         }
     }
@@ -140,9 +142,11 @@ impl<T> Claim<T> {
         let gate = desk.gate.read();
         if gate.is_open() {
             slot.mark_returned();
-            hints::push(desk.id, gate.window(), slot.index);
+            if slot.tier == Tier::Common {
+                hints::push(desk.id, gate.window(), slot.index);
+            }
             slot.put(item);
-            if desk.gate.read().is_open() && !slot.retired.load(SeqCst) {
+            if desk.gate.read().is_open() && !slot.flagged.load(SeqCst) {
                 return;
             }
             // Whoever took it in the meantime makes the same checks.

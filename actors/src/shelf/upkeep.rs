@@ -1,4 +1,4 @@
-//! The pool actor's side of the shelf: ticks, growth, deadlines and closing.
+//! The pool actor's side of the shelf: ticks, growth and deadlines.
 
 use std::cmp::Reverse;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -6,11 +6,10 @@ use std::task::Waker;
 
 use tokio::time::Instant;
 
-use super::ledger::{Check, Line, State};
-use super::{Shelf, gate};
+use super::ledger::{Check, Line, State, Tier};
+use super::{Shelf, Waiter, gate};
 use crate::Error;
-use crate::pool::acquire::Patience;
-use crate::tally::CloseReason;
+use crate::budget::Permit;
 
 impl<T> Shelf<T> {
     /// Makes `bell` the pool actor's, and gives the index and number of each connection.
@@ -48,35 +47,52 @@ impl<T> Shelf<T> {
         true
     }
 
-    /// Takes a permit for a new connection, and gives its index and number.
-    pub(crate) fn reserve(&self, now: Instant) -> Option<(u32, u64)> {
+    /// Sets a slot aside for a new connection, and gives its index and number.
+    pub(crate) fn assign(
+        &self,
+        tier: Tier,
+        permit: Option<Permit>,
+        now: Instant,
+    ) -> Option<(u32, u64)> {
         static NUMBERS: AtomicU64 = AtomicU64::new(1);
-        let ledger = &mut self.desk.lock().ledger;
-        if ledger.census.occupied() >= self.desk.limits.max {
+        let ledger = &mut *self.desk.lock().ledger;
+        if ledger.occupied() >= ledger.limits.max {
             return None;
         }
-        if ledger.census.vacant == 0 {
-            self.rack.grow(&self.desk);
+        let index = if ledger.census(tier).vacant == 0 {
+            let index = self.rack.grow(&self.desk, tier);
             ledger.lines.push(Line::new(0, now));
-            ledger.census.vacant += 1;
-        }
-        let vacant = |line: &Line<T>| line.state == State::Vacant;
-        let index = match ledger.census.vacant {
-            // While the pool only grows, this finds the new slot at once.
-            1 => ledger.lines.iter().rposition(vacant),
-            _ => ledger.lines.iter().position(vacant),
-        }? as u32;
+            ledger.census(tier).vacant += 1;
+            ledger
+                .reserve_slots
+                .extend((tier == Tier::Reserve).then_some(index));
+            index
+        } else {
+            let mut slots = self.rack.iter().zip(&ledger.lines);
+            slots.position(|(slot, line)| slot.tier == tier && line.state == State::Vacant)? as u32
+        };
         let number = NUMBERS.fetch_add(1, Relaxed);
-        *ledger.line(index) = Line::new(number, now);
-        ledger.set_state(index, State::Reserved);
+        *ledger.line(index) = Line {
+            permit,
+            ..Line::new(number, now)
+        };
+        ledger.set_state(index, tier, State::Assigned);
         Some((index, number))
     }
 
+    /// Says whether the pool actor has put off a connect, and will look again by itself.
+    pub(crate) fn hold_back(&self, held_back: bool) {
+        self.desk.lock().ledger.held_back = held_back;
+    }
+
     /// Has `count` stale connections pinged, the most recently used first.
-    pub(crate) fn ping_stale(&self, count: usize) {
+    pub(crate) fn ping_stale(&self, tier: Tier, count: usize) {
+        if count == 0 {
+            return;
+        }
         let mut desk = self.desk.lock();
         let mut stale: Vec<_> = (self.rack.iter().zip(&desk.ledger.lines))
-            .filter(|(_, line)| line.state == State::Stale)
+            .filter(|(slot, line)| slot.tier == tier && line.state == State::Stale)
             .map(|(slot, line)| (Reverse(line.used), slot))
             .collect();
         stale.sort_by_key(|(used, _)| *used);
@@ -89,49 +105,22 @@ impl<T> Shelf<T> {
 
     /// The earliest deadline among the waiters on the pool's timer.
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        let (_, since) = self.desk.lock().ledger.queue.oldest_timed()?;
-        Some(since + self.desk.limits.wait_timeout)
+        let ledger = &self.desk.lock().ledger;
+        Some(ledger.queue.oldest_timed()?.1 + ledger.limits.wait_timeout)
     }
 
     /// Fails the waiters whose deadline has passed.
     pub(crate) fn time_out(&self, now: Instant, error: &Error) {
         let mut desk = self.desk.lock();
         while let Some((ticket, since)) = desk.ledger.queue.oldest_timed()
-            && since + self.desk.limits.wait_timeout <= now
+            && since + desk.ledger.limits.wait_timeout <= now
         {
             desk.finish(ticket, Err(error.clone()));
         }
     }
 
-    /// Fails the waiters whose patience `fails` picks.
-    pub(crate) fn fail(&self, error: &Error, fails: impl Fn(Patience) -> bool) {
-        let mut desk = self.desk.lock();
-        let tickets: Vec<_> = (desk.ledger.queue.iter())
-            .filter_map(|(ticket, waiter)| fails(waiter.patience).then_some(ticket))
-            .collect();
-        for ticket in tickets {
-            desk.finish(ticket, Err(error.clone()));
-        }
-    }
-
-    /// Closes idle connections now, and the others when their holders are done.
-    pub(crate) fn retire_all(&self, reason: CloseReason) {
-        let mut desk = self.desk.lock();
-        for slot in self.rack.iter() {
-            desk.retire(slot, reason);
-        }
-        desk.ring_pool();
-    }
-
-    /// Refuses new callers with `error`. Those who are waiting are still served.
-    pub(crate) fn close(&self, error: &Error, reason: CloseReason) {
-        let mut desk = self.desk.lock();
-        desk.ledger.closed.get_or_insert((error.clone(), reason));
-        self.desk.gate.set(gate::CLOSED, true);
-        desk.ring_pool();
-    }
-
-    pub(crate) fn closed(&self) -> Option<(Error, CloseReason)> {
-        self.desk.lock().ledger.closed.clone()
+    /// Fails the waiters that `fails` picks.
+    pub(crate) fn fail(&self, error: &Error, fails: impl Fn(&Waiter) -> bool) {
+        self.desk.lock().fail(error, fails);
     }
 }

@@ -31,7 +31,7 @@ async fn waiters_get_their_connects_side_by_side_and_no_more_than_they_need() {
 
 #[tokio::test(start_paused = true)]
 async fn a_down_server_is_probed_with_backoff_and_waiters_are_served_when_it_returns() {
-    let rig = Rig::start(db()).await;
+    let rig = Rig::start(db().breaker_after(None)).await;
     rig.server.always(Call::Connect, REFUSE);
     let mut waiters = Vec::new();
     for _ in 0..10 {

@@ -20,9 +20,10 @@ async fn a_timeout_names_the_counts_and_the_longest_holders() {
     let (old, new, file) = (old.number(), new.number(), file!());
     let expected = format!(
         "db: no connection within 5s (2 of 2 leased, 2 waiting)\n  \
-         longest held: #{old} for 38s by {file}:{old_line} (monthly), \
-         #{new} for 12s by {file}:{new_line}\n  \
-         last connect error: none"
+         longest held: #{old} (session s1) for 38s by {file}:{old_line} (monthly), \
+         #{new} (session s2) for 12s by {file}:{new_line}\n  \
+         last connect error: none\n  \
+         blocked by: the pool's `max` of 2"
     );
     let error = error.unwrap_err();
     assert_eq!(error.to_string(), expected);
@@ -31,14 +32,18 @@ async fn a_timeout_names_the_counts_and_the_longest_holders() {
 
 #[tokio::test(start_paused = true)]
 async fn a_timeout_carries_the_last_connect_error() {
-    let rig = Rig::start(db().wait_timeout(5 * SECOND)).await;
+    let rig = Rig::start(db().wait_timeout(3 * SECOND)).await;
     rig.server
         .always(Call::Connect, Act::Fail(ErrorKind::Connection));
     let error = rig.pool.lease().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Timeout);
-    let start = "db: no connection within 5s (0 of 10 leased, 1 waiting)\n  \
+    let start = "db: no connection within 3s (0 of 10 leased, 1 waiting)\n  \
                  last connect error: the server said no (";
     assert!(error.to_string().starts_with(start), "{error}");
+    assert!(
+        error.to_string().contains("blocked by: the breaker"),
+        "{error}"
+    );
     let cause = error.source().unwrap().downcast_ref::<Error>().unwrap();
     assert!(cause.source().unwrap().is::<std::io::Error>());
 }

@@ -41,8 +41,8 @@ pub(super) struct Books {
     /// What each `execute`, get and put said.
     pub(super) statements: Vec<String>,
     pub(super) passwords: Vec<String>,
-    /// Connections from the start of their connect until they are dropped.
-    pub(super) open: BTreeSet<u64>,
+    /// Connections with their hosts, from the start of their connect until they are dropped.
+    pub(super) open: BTreeMap<u64, String>,
     pub(super) peak: usize,
     /// Connects that succeeded.
     pub(super) opened: usize,
@@ -50,6 +50,8 @@ pub(super) struct Books {
     pub(super) lost: usize,
     /// Connections that the server has closed, as `inspect` can see.
     pub(super) cut: BTreeSet<u64>,
+    /// Hosts that refuse puts.
+    pub(super) read_only: BTreeSet<&'static str>,
     last_id: u64,
 }
 
@@ -63,7 +65,8 @@ pub(super) struct Link {
     pub(super) soiled: bool,
     /// Server-side state that it can.
     pub(super) in_transaction: bool,
-    host: String,
+    pub(super) host: String,
+    demoted: bool,
     owed_a_disconnect: bool,
     server: Fake,
 }
@@ -103,7 +106,11 @@ impl Fake {
     }
 
     pub(super) fn open(&self) -> Vec<u64> {
-        self.books().open.iter().copied().collect()
+        self.books().open.keys().copied().collect()
+    }
+
+    pub(super) fn open_to(&self, host: &str) -> usize {
+        self.books().open.values().filter(|to| *to == host).count()
     }
 
     /// Checks that the adapter started and shut down once, and that each connect had its one
@@ -190,12 +197,13 @@ impl Adapter for Fake {
     }
 
     async fn connect(&self, context: &ConnectContext<'_, Self::Params>) -> Result<Link, BoxError> {
-        let (credentials, host) = context.params();
+        let (credentials, hosts) = context.params();
+        let host = &hosts.split(',').nth(context.host()).unwrap().to_owned();
         let password = context.password().unwrap_or(credentials);
         let id = {
             let books = &mut *self.books();
             books.last_id += 1;
-            books.open.insert(books.last_id);
+            books.open.insert(books.last_id, host.clone());
             books.peak = books.peak.max(books.open.len());
             books.passwords.push(password.to_owned());
             books.last_id
@@ -205,6 +213,7 @@ impl Adapter for Fake {
             soiled: false,
             in_transaction: false,
             host: host.clone(),
+            demoted: false,
             owed_a_disconnect: false,
             server: self.clone(),
         };
@@ -214,6 +223,14 @@ impl Adapter for Fake {
         link.owed_a_disconnect = true;
         self.books().opened += 1;
         Ok(link)
+    }
+
+    fn hosts(&self, (_, hosts): &Self::Params) -> usize {
+        hosts.split(',').count()
+    }
+
+    fn session_id(&self, link: &Link) -> Option<String> {
+        Some(format!("s{}", link.id))
     }
 
     async fn ping(&self, link: &mut Link) -> Result<(), BoxError> {
@@ -246,6 +263,7 @@ impl Adapter for Fake {
 
     fn inspect(&self, link: &mut Link) -> Condition {
         match (self.books().cut.contains(&link.id), link.in_transaction) {
+            _ if link.demoted => Condition::Demoted,
             (true, _) => Condition::Broken,
             (false, true) => Condition::Dirty,
             (false, false) => Condition::Clean,
@@ -279,6 +297,10 @@ impl Put<Link> for Fake {
         request: &'a mut Request,
         reply: &'a ReplyWriter,
     ) -> BoxFuture<'a, Result<(), BoxError>> {
+        if self.books().read_only.contains(&*link.host) {
+            link.demoted = true;
+            return Box::pin(async { Err(Error::new(ErrorKind::Connection, "read-only").into()) });
+        }
         Box::pin(self.exchange(link, request, reply))
     }
 }

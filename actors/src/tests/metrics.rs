@@ -144,3 +144,41 @@ async fn direct_urls_share_one_label_and_so_do_the_pools_beyond_the_limit() {
         .collect();
     assert_eq!(labels, ["(other)", "(direct)", "(direct)"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn budgets_breakers_leaks_and_changes_have_their_metrics() {
+    let recorder = recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let resource = || db().budget("metered").leak_after(SECOND);
+    let builder = builder(&Fake::default()).budget("metered", 1);
+    let builder = builder
+        .resource("holding", resource())
+        .resource("blocked", resource());
+    let broker = builder.start().await.unwrap();
+    broker.update("holding", resource()).await.unwrap();
+    let _held = broker.get("holding", "100000 rows").await.unwrap();
+    broker.suspend("holding").await.unwrap();
+    broker.send_get("blocked", "read", drop).unwrap();
+
+    let down = Rig::start(db().metrics_label("down")).await;
+    down.server
+        .always(Call::Connect, Act::Fail(ErrorKind::Connection));
+    for _ in 0..2 {
+        down.pool.lease().await.unwrap_err();
+    }
+    sleep(SECOND).await;
+
+    for (name, pool, labels) in [
+        ("leaks_total", "holding", ""),
+        ("suspended", "holding", ""),
+        ("updates_total", "holding", r#",result="ok""#),
+        ("breaker_open", "down", ""),
+        ("refused_total", "down", r#",reason="breaker""#),
+    ] {
+        assert_eq!(value(&recorder, name, pool, labels), 1.0, "{name}");
+    }
+    for name in ["connections", "connections_max", "waiting_pools"] {
+        let line = format!("tollgate_budget_{name}{{budget=\"metered\"}} 1\n");
+        assert!(recorder.handle().render().contains(&line), "{line}");
+    }
+}

@@ -4,16 +4,22 @@
 mod fake;
 mod rig;
 
+mod budgets;
+mod changes;
 mod connecting;
+mod events;
 mod expiry;
 mod explaining;
 mod interleavings;
 mod leasing;
 mod metrics;
 mod model;
+mod outages;
+mod overload;
 mod promises;
 mod requests;
 mod routing;
 mod settings;
 mod shutdown;
 mod supervision;
+mod tenants;

@@ -57,7 +57,7 @@ async fn opening_idle_leased_and_closing_connections_never_exceed_max() {
 
 #[tokio::test(start_paused = true)]
 async fn every_connect_gets_one_disconnect_and_every_start_one_shutdown() {
-    let rig = Rig::start(db().max(6).on_connect(["set up"])).await;
+    let rig = Rig::start(db().max(6).breaker_after(None).on_connect(["set up"])).await;
     rig.server.next(Call::Execute, Act::Panic);
     rig.server.next(Call::Execute, Act::Hang);
     rig.server.next(Call::Reset, Act::Panic);

@@ -2,11 +2,12 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::sync::Once;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use ractor::ActorCell;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 
 use super::fake::{Fake, Link};
@@ -82,6 +83,42 @@ impl Rig {
     pub(super) async fn finish(self) {
         self.broker.shutdown(MINUTE).await.unwrap();
         self.server.assert_wound_up();
+    }
+}
+
+/// Callers who lease from a pool over and over, until this is dropped.
+pub(super) struct Demand {
+    served: Arc<AtomicUsize>,
+    failed: Arc<AtomicUsize>,
+    _callers: JoinSet<()>,
+}
+
+impl Demand {
+    pub(super) fn on(pool: &Pool<Fake>, callers: usize, hold: Duration) -> Self {
+        let (served, failed) = <(Arc<AtomicUsize>, Arc<AtomicUsize>)>::default();
+        let caller = |_| {
+            let (pool, served, failed) = (pool.clone(), served.clone(), failed.clone());
+            async move {
+                loop {
+                    let lease = pool.lease().await;
+                    sleep(hold).await;
+                    if lease.is_ok() { &served } else { &failed }.fetch_add(1, Relaxed);
+                }
+            }
+        };
+        let _callers = (0..callers).map(caller).collect();
+        Self {
+            served,
+            failed,
+            _callers,
+        }
+    }
+
+    /// The leases since the last call. None may have failed.
+    #[track_caller]
+    pub(super) fn take_served(&self) -> usize {
+        assert_eq!(self.failed.load(Relaxed), 0, "leases failed");
+        self.served.swap(0, Relaxed)
     }
 }
 

@@ -37,6 +37,16 @@ async fn a_wrong_setting_is_refused_with_its_resource_and_cause() {
     for (resource, cause) in [
         (db().max(0), "`max` is 0; it must be 1 to 1000000"),
         (db().min(11), "`min` (11) is above `max` (10)"),
+        (
+            db().reserved(10),
+            "`reserved` (10) must be below `max` (10)",
+        ),
+        (db().budget("none"), "no budget is named `none`"),
+        (
+            db().fallback("mysql://db"),
+            "fallback 1 is not a `fake` URL",
+        ),
+        (db().fallback("fake:db"), "fallback 1: cannot parse"),
         (db().max_waiting(0), "`max_waiting` must be at least 1"),
         (
             db().ping_every(Duration::ZERO),

@@ -54,7 +54,7 @@ async fn at_its_deadline_shutdown_reports_the_leases_and_closes_each_on_its_retu
     let (number, file) = (held.number(), file!());
     let expected = format!(
         "the shutdown did not finish within 10s\n  \
-         db (1 of 1 leased, 1 waiting): #{number} for 10s by {file}:{line} (export)"
+         db (1 of 1 leased, 1 waiting): #{number} (session s1) for 10s by {file}:{line} (export)"
     );
     assert_eq!(
         (error.kind(), error.to_string()),

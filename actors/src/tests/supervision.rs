@@ -77,7 +77,9 @@ async fn a_crash_loop_is_reported_and_backs_off_and_hurts_no_other_pool() {
         let server = Fake::default();
         server.books().faulty_host = Some("bad");
         server.always(call, Act::Panic);
-        let bad = Resource::new("fake://bad").on_connect(["set up"]);
+        let bad = Resource::new("fake://bad")
+            .breaker_after(None)
+            .on_connect(["set up"]);
         let builder = builder(&server).resource("bad", bad).resource("good", db());
         let broker = builder.start().await.unwrap();
 

@@ -16,7 +16,7 @@ use loom::future::block_on;
 use loom::thread::{JoinHandle, spawn};
 use tokio::time::Instant;
 
-use self::shelf::{Joined, Tended, Ticket, Waiter};
+use self::shelf::{Joined, Tended, Ticket, Tier, Waiter};
 use crate::tally::CloseReason;
 use crate::{Error, ErrorKind, Settings};
 
@@ -30,7 +30,7 @@ fn leased<const N: usize>() -> (Arc<Shelf>, [Claim; N]) {
     let limits = Settings::new().max(N).ping_after(None).resolve().unwrap();
     let (now, shelf) = (Instant::now(), Shelf::new(limits, Instant::now()));
     let claims = std::array::from_fn(|_| {
-        let (index, number) = shelf.reserve(now).unwrap();
+        let (index, number) = shelf.assign(Tier::Common, None, now).unwrap();
         let Tended::Work(_, mut job) = shelf.tend(index, number, now) else {
             panic!("a reserved slot is to be opened");
         };
@@ -47,14 +47,15 @@ fn join(shelf: &Shelf) -> Joined<Connection> {
         site: Location::caller(),
         priority: Default::default(),
         patience: Default::default(),
-        since: None,
+        since: Instant::now(),
+        timed: false,
         first: false,
     })
 }
 
 fn queue(shelf: &Shelf) -> Ticket {
     match join(shelf) {
-        Joined::Waiting(ticket) => ticket,
+        Joined::Waiting(ticket, _) => ticket,
         _ => panic!("nothing is idle"),
     }
 }
@@ -67,7 +68,7 @@ fn claim(shelf: &Shelf) -> Claim {
     let warm = shelf.take(Location::caller());
     warm.unwrap_or_else(|| match join(shelf) {
         Joined::Served(claim) => claim,
-        Joined::Waiting(ticket) => wait(shelf, ticket),
+        Joined::Waiting(ticket, _) => wait(shelf, ticket),
         _ => panic!("refused"),
     })
 }
@@ -180,11 +181,11 @@ fn a_connection_that_is_retired_as_it_returns_is_closed() {
         let next = beside(&shelf, |shelf| {
             shelf.take(Location::caller()).map_or((), use_up)
         });
-        shelf.retire_all(CloseReason::PoolReset);
+        shelf.retire_all(CloseReason::PoolReset, None);
         [holder, next]
             .into_iter()
             .for_each(|thread| thread.join().unwrap());
-        assert_eq!(shelf.counts(Instant::now()).closing, 1);
+        assert_eq!(shelf.counts(Instant::now()).closing(), 1);
     });
 }
 
@@ -197,8 +198,44 @@ fn a_connection_that_returns_as_the_shelf_closes_is_closed() {
             &Error::new(ErrorKind::Stopped, "closed"),
             CloseReason::Shutdown,
         );
-        shelf.retire_all(CloseReason::Shutdown);
+        shelf.retire_all(CloseReason::Shutdown, None);
         holder.join().unwrap();
-        assert_eq!(shelf.counts(Instant::now()).closing, 1);
+        assert_eq!(shelf.counts(Instant::now()).closing(), 1);
+    });
+}
+
+#[test]
+fn a_connection_that_is_doubted_as_it_returns_is_not_handed_out() {
+    loom::model(|| {
+        let (shelf, [held]) = leased();
+        let holder = spawn(|| use_up(held));
+        shelf.doubt(Instant::now());
+        assert!(shelf.take(Location::caller()).is_none());
+        holder.join().unwrap();
+        assert_eq!(shelf.counts(Instant::now()).common.stale, 1);
+    });
+}
+
+#[test]
+fn room_is_made_whenever_the_connection_returns() {
+    loom::model(|| {
+        let (shelf, [held]) = leased();
+        let holder = spawn(|| use_up(held));
+        shelf.make_room(true);
+        holder.join().unwrap();
+        assert_eq!(shelf.counts(Instant::now()).closing(), 1);
+    });
+}
+
+#[test]
+fn a_return_around_a_suspension_reaches_the_waiter() {
+    loom::model(|| {
+        let (shelf, [held]) = leased();
+        let holder = spawn(|| use_up(held));
+        shelf.suspend(true).unwrap();
+        let ticket = queue(&shelf);
+        shelf.suspend(false).unwrap();
+        use_up(wait(&shelf, ticket));
+        assert_idle(&shelf, [holder], 1);
     });
 }

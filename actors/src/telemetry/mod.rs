@@ -4,18 +4,21 @@
 //! add their changes to the series of their label. No handle is kept, so a recorder that is
 //! installed late misses nothing but histogram samples.
 
+mod figures;
+
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use metrics::{Key, Label as MetricLabel, Level, Metadata, Recorder};
 use tokio::time::Instant;
 
-use crate::settings::Limits;
+pub(crate) use self::figures::Timing;
+use self::figures::{Figure, HISTOGRAMS, Kind, METRICS, Metric};
+use crate::BudgetStats;
 use crate::shelf::Counts;
 use crate::sync::lock;
-use crate::tally::{Label, Op, Tally};
+use crate::tally::Tally;
 
 /// The `pool` label of all direct URLs, and that of the pools beyond the limit on labels. No
 /// resource can have these names.
@@ -26,116 +29,15 @@ const METADATA: Metadata<'_> = Metadata::new("tollgate", Level::INFO, None);
 
 static SERIES: Mutex<BTreeMap<String, Vec<Arc<Series>>>> = Mutex::new(BTreeMap::new());
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    Gauge,
-    Counter,
-}
+static BUDGETS: Mutex<BTreeMap<String, Arc<Series>>> = Mutex::new(BTreeMap::new());
 
-struct Metric {
-    name: &'static str,
-    kind: Kind,
-    help: &'static str,
-}
-
-macro_rules! metrics {
-    ($($constant:ident: $kind:ident $name:literal $help:literal;)+) => {
-        $(const $constant: &Metric = &Metric { name: $name, kind: Kind::$kind, help: $help };)+
-        const METRICS: &[&Metric] = &[$($constant),+];
-    };
-}
-
-metrics! {
-    CONNECTIONS: Gauge "tollgate_connections" "Connections, by state.";
-    MIN: Gauge "tollgate_connections_min" "The fewest connections that the pool keeps.";
-    MAX: Gauge "tollgate_connections_max" "The most connections that the pool may have.";
-    WAITING: Gauge "tollgate_waiting" "Callers who are waiting for a connection.";
-    LEASES: Counter "tollgate_leases_total" "Leases handed out, with those of gets and puts.";
-    OPENED: Counter "tollgate_connections_opened_total" "Connections opened.";
-    CONNECT_ERRORS: Counter "tollgate_connect_errors_total" "Connects that failed.";
-    CLOSED: Counter "tollgate_connections_closed_total" "Connections closed, by reason.";
-    REFUSED: Counter "tollgate_refused_total" "Callers who got no connection, by reason.";
-    PINGS: Counter "tollgate_pings_total" "Pings, by result.";
-    REQUESTS: Counter "tollgate_requests_total" "Gets and puts, by result.";
-    RESTARTS: Counter "tollgate_actor_restarts_total" "Actors that crashed, by kind.";
-}
-
-/// The histograms, in the order of [`HISTOGRAMS`].
-#[derive(Clone, Copy)]
-pub(crate) enum Timing {
-    Wait,
-    Hold,
-    Connect,
-    Request,
-}
-
-const HISTOGRAMS: [(&str, &str); 4] = [
-    ("tollgate_wait_seconds", "Waits for a connection. Sampled."),
-    (
-        "tollgate_hold_seconds",
-        "How long leases were held. Sampled.",
-    ),
-    ("tollgate_connect_seconds", "Connects that succeeded."),
-    (
-        "tollgate_request_seconds",
-        "Gets and puts, without the wait. Sampled.",
-    ),
-];
-
-/// One counter or gauge of a pool or a series.
-#[derive(Clone, Copy)]
-struct Figure {
-    metric: &'static Metric,
-    labels: [Option<(&'static str, &'static str)>; 2],
-    value: u64,
-}
-
-/// All of a pool's figures, always in the same order.
-fn figures(counts: &Counts, limits: &Limits, tally: &Tally) -> Vec<Figure> {
-    let mut all = Vec::with_capacity(40);
-    let mut add = |metric, labels, value| {
-        all.push(Figure {
-            metric,
-            labels,
-            value,
-        });
-    };
-    for (metric, value) in [
-        (MIN, limits.min as u64),
-        (MAX, limits.max as u64),
-        (WAITING, counts.waiting as u64),
-        (LEASES, counts.leases),
-        (OPENED, tally.opened.load(Relaxed)),
-        (CONNECT_ERRORS, tally.connect_errors.load(Relaxed)),
-    ] {
-        add(metric, [None, None], value);
-    }
-    let mut by = |metric, name, also, values: &mut dyn Iterator<Item = (&'static str, u64)>| {
-        values.for_each(|(label, value)| add(metric, [also, Some((name, label))], value));
-    };
-    let states = [
-        ("opening", counts.opening as u64),
-        ("idle", counts.idle as u64),
-        ("leased", counts.leased as u64),
-        ("checking", counts.checking as u64),
-        ("closing", counts.closing as u64),
-    ];
-    by(CONNECTIONS, "state", None, &mut states.into_iter());
-    by(CLOSED, "reason", None, &mut tally.closed.iter());
-    by(REFUSED, "reason", None, &mut tally.refused.iter());
-    by(PINGS, "result", None, &mut tally.pings.iter());
-    by(RESTARTS, "actor", None, &mut tally.restarts.iter());
-    for (op, results) in Op::VALUES.iter().zip(&tally.requests) {
-        by(REQUESTS, "result", Some(("op", *op)), &mut results.iter());
-    }
-    all
-}
-
-/// The metrics of one `type` and `pool` label.
+/// The metrics of one `type` and `pool` label, or of one `budget` label.
 pub(crate) struct Series {
     type_name: &'static str,
     label: Arc<str>,
-    histograms: [Key; 4],
+    labels: Vec<MetricLabel>,
+    /// None for a budget.
+    histograms: Vec<Key>,
     totals: Mutex<Totals>,
 }
 
@@ -161,15 +63,35 @@ impl Series {
             return series.clone();
         }
         let label = Arc::<str>::from(label);
-        let key = |(name, _)| Key::from_parts(name, base_labels(type_name, &label));
+        let labels = vec![
+            MetricLabel::new("type", type_name),
+            MetricLabel::new("pool", label.clone()),
+        ];
         let series = Arc::new(Self {
             type_name,
-            histograms: HISTOGRAMS.map(key),
+            histograms: HISTOGRAMS
+                .map(|(name, _)| Key::from_parts(name, labels.clone()))
+                .into(),
             label,
+            labels,
             totals: Mutex::default(),
         });
         types.push(series.clone());
         series
+    }
+
+    pub(crate) fn of_budget(name: &str) -> Arc<Self> {
+        let series = || Self {
+            type_name: "",
+            label: name.into(),
+            labels: vec![MetricLabel::new("budget", name.to_owned())],
+            histograms: Vec::new(),
+            totals: Mutex::default(),
+        };
+        lock(&BUDGETS)
+            .entry(name.to_owned())
+            .or_insert_with(|| Arc::new(series()))
+            .clone()
     }
 
     pub(crate) fn label(&self) -> &str {
@@ -185,7 +107,7 @@ impl Series {
     }
 
     fn emit(&self, recorder: &dyn Recorder, figure: &Figure) {
-        let mut labels = base_labels(self.type_name, &self.label);
+        let mut labels = self.labels.clone();
         labels.extend(figure.labels.iter().flatten().map(MetricLabel::from));
         let key = Key::from_parts(figure.metric.name, labels);
         match figure.metric.kind {
@@ -211,14 +133,7 @@ impl Series {
     }
 }
 
-fn base_labels(type_name: &'static str, label: &Arc<str>) -> Vec<MetricLabel> {
-    vec![
-        MetricLabel::new("type", type_name),
-        MetricLabel::new("pool", label.clone()),
-    ]
-}
-
-/// One pool's share of its series.
+/// One pool's or budget's share of its series.
 pub(crate) struct Publisher {
     series: Arc<Series>,
     /// What the pool has added to each of the series' figures.
@@ -231,14 +146,23 @@ impl Publisher {
         Self { series, shares }
     }
 
-    pub(crate) fn publish(
-        &mut self,
-        counts: &Counts,
-        limits: &Limits,
-        tally: &Tally,
-        now: Instant,
-    ) {
-        let figures = figures(counts, limits, tally);
+    /// Goes on under another label. What the pool has counted so far stays with the old one.
+    pub(crate) fn relabel(&mut self, series: &Arc<Series>) {
+        if !Arc::ptr_eq(series, &self.series) {
+            self.withdraw();
+            self.series = series.clone();
+        }
+    }
+
+    pub(crate) fn publish_pool(&mut self, counts: &Counts, tally: &Tally, now: Instant) {
+        self.publish(&figures::of_pool(counts, tally), now);
+    }
+
+    pub(crate) fn publish_budget(&mut self, stats: &BudgetStats, now: Instant) {
+        self.publish(&figures::of_budget(stats), now);
+    }
+
+    fn publish(&mut self, figures: &[Figure], now: Instant) {
         self.shares.resize(figures.len(), 0);
         let series = self.series.clone();
         let mut totals = lock(&series.totals);
@@ -287,7 +211,8 @@ impl Drop for Publisher {
 /// Call this after installing a recorder later than a broker was started. Without it, a pool
 /// appears only when it is next used.
 pub fn republish_metrics() {
-    let all: Vec<_> = lock(&SERIES).values().flatten().cloned().collect();
+    let mut all: Vec<_> = lock(&SERIES).values().flatten().cloned().collect();
+    all.extend(lock(&BUDGETS).values().cloned());
     for series in all {
         metrics::with_recorder(|recorder| series.emit_all(recorder, &lock(&series.totals)));
     }

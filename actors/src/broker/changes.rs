@@ -1,0 +1,94 @@
+//! Changing a broker while requests run.
+
+use super::Message;
+use crate::target::{NAME_RULE, is_name};
+use crate::{Broker, Error, ErrorKind, Resource, Result};
+
+impl Broker {
+    /// Adds a resource. Like [`start`](crate::BrokerBuilder::start), it waits for no server.
+    ///
+    /// # Errors
+    ///
+    /// [`Settings`](ErrorKind::Settings) if the name is taken, a setting is wrong, or the
+    /// resource's minimum does not fit its budget.
+    pub async fn add(&self, name: &str, resource: Resource) -> Result<()> {
+        let blueprint = self.0.shared.workshop.draw_named(name, resource)?;
+        self.ask(|asker| Message::Add(blueprint, asker)).await
+    }
+
+    /// Replaces a resource's URL, password and settings, all together.
+    ///
+    /// One connection is opened with them first: in spare capacity, or else in place of an idle
+    /// one or the next to return. If that works, the older connections retire as they return.
+    /// Both generations count against one `max`.
+    ///
+    /// ```
+    /// # use tollgate_actors::{Broker, Resource, Result, Secret};
+    /// # async fn example(broker: Broker) -> Result<()> {
+    /// let moved = Resource::new("postgres://app@new-db/orders").password(Secret::fixed("rotated"));
+    /// broker.update("orders", moved.max(16)).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// That connect's error, or [`Timeout`](ErrorKind::Timeout) if no connection returned to make
+    /// room for it. The old settings then stay.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future takes the update back, unless it has just been applied.
+    pub async fn update(&self, name: &str, resource: Resource) -> Result<()> {
+        let blueprint = self.0.shared.workshop.draw_named(name, resource)?;
+        let route = self.route(name).await?;
+        let pool = route.pool();
+        pool.update(blueprint)
+            .await
+            .map_err(|error| error.at(pool.name()))
+    }
+
+    /// Removes a resource. New callers are refused and those who wait are served. Idle
+    /// connections then close, and leased ones as they return; this does not wait for that.
+    pub async fn remove(&self, name: &str) -> Result<()> {
+        if !is_name(name) {
+            let message = format!("only a resource can be removed, and its name is {NAME_RULE}");
+            return Err(Error::new(ErrorKind::UnknownTarget, message));
+        }
+        self.ask(|asker| Message::Remove(name.into(), asker)).await
+    }
+
+    /// Changes a pool's `min` and `max`, and keeps its connections. Above a lowered `max`, idle
+    /// ones close now and leased ones as they return.
+    ///
+    /// # Errors
+    ///
+    /// [`Settings`](ErrorKind::Settings) if the sizes are wrong or `min` does not fit the budget.
+    pub async fn resize(&self, target: &str, min: usize, max: usize) -> Result<()> {
+        let route = self.route(target).await?;
+        let pool = route.pool();
+        pool.resize(min, max).map_err(|error| error.at(pool.name()))
+    }
+
+    /// Has a pool queue its callers, each under its own deadline, and open no connection but for
+    /// an [`update`](Self::update). Leases that are out are left alone.
+    pub async fn suspend(&self, target: &str) -> Result<()> {
+        self.route(target).await?.pool().suspend(true)
+    }
+
+    /// Ends a suspension, and serves the callers in their order.
+    pub async fn resume(&self, target: &str) -> Result<()> {
+        self.route(target).await?.pool().suspend(false)
+    }
+
+    /// Adds a [budget](crate::BrokerBuilder::budget), or changes its limit. Above a lowered one,
+    /// idle connections close now and leased ones as they return.
+    ///
+    /// # Errors
+    ///
+    /// [`Settings`](ErrorKind::Settings) if the members' minimums would not fit.
+    pub async fn set_budget(&self, name: &str, max: usize) -> Result<()> {
+        let shared = &self.0.shared;
+        shared.closed.get().cloned().map_or(Ok(()), Err)?;
+        shared.workshop.budgets.set(name, max)
+    }
+}

@@ -1,0 +1,221 @@
+//! Who holds a budget's permits, and who is next for a free one.
+
+use std::collections::BTreeSet;
+
+use slab::Slab;
+use tokio::time::Instant;
+
+/// One member's figures. `C` is how to reach it.
+pub(super) struct Account<C> {
+    /// The connections that it keeps open; `None` once it is closing.
+    pub(super) floor: Option<usize>,
+    /// With those of its closing connections, and those `granted`.
+    pub(super) permits: usize,
+    /// Permits that it has not yet fetched.
+    granted: usize,
+    /// How many more it is waiting for.
+    pub(super) want: usize,
+    /// Its place among equally needy members. Any gain or loss sends it to the back.
+    pub(super) turn: u64,
+    /// When it got that turn.
+    pub(super) since: Instant,
+    pub(super) contact: Option<C>,
+}
+
+/// Sorts the neediest first: those below their minimum, then those with the fewest, then by turn.
+pub(super) type Need = (bool, usize, u64, usize);
+
+pub(super) fn need(floor: usize, held: usize, turn: u64, id: usize) -> Need {
+    (held >= floor, held, turn, id)
+}
+
+pub(super) struct Accounts<C> {
+    max: usize,
+    /// The sum of all `permits`.
+    used: usize,
+    accounts: Slab<Account<C>>,
+    /// The members with a `want`.
+    needy: BTreeSet<Need>,
+    /// The members with `permits`.
+    holders: BTreeSet<usize>,
+    floors: Floors,
+    turns: u64,
+    changed: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Floors {
+    sum: usize,
+    /// How many members have a minimum of 0.
+    without: usize,
+}
+
+impl Floors {
+    fn replace(mut self, old: Option<usize>, new: Option<usize>) -> Self {
+        self.sum = self.sum - old.unwrap_or(0) + new.unwrap_or(0);
+        self.without = self.without - usize::from(old == Some(0)) + usize::from(new == Some(0));
+        self
+    }
+
+    fn fit(self, max: usize) -> Result<Self, String> {
+        let sum = self.sum;
+        let cause = format!("its `max` is {max}, and its members' minimums add up to {sum}");
+        match (sum.cmp(&max), self.without) {
+            (std::cmp::Ordering::Greater, _) => Err(cause),
+            (std::cmp::Ordering::Equal, 1..) => {
+                Err(cause + ", which leaves nothing for those without one")
+            }
+            _ => Ok(self),
+        }
+    }
+}
+
+impl<C: Clone> Accounts<C> {
+    pub(super) fn new(max: usize) -> Self {
+        Self {
+            max,
+            used: 0,
+            accounts: Slab::new(),
+            needy: BTreeSet::new(),
+            holders: BTreeSet::new(),
+            floors: Floors::default(),
+            turns: 0,
+            changed: true,
+        }
+    }
+
+    pub(super) fn max(&self) -> usize {
+        self.max
+    }
+
+    pub(super) fn used(&self) -> usize {
+        self.used
+    }
+
+    pub(super) fn account(&self, id: usize) -> &Account<C> {
+        &self.accounts[id]
+    }
+
+    /// The members that wait for permits, the neediest first.
+    pub(super) fn needy(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.needy.iter().map(|(.., id)| *id)
+    }
+
+    pub(super) fn holders(&self) -> impl Iterator<Item = usize> {
+        self.holders.iter().copied()
+    }
+
+    /// Whether anything has changed since the last call.
+    pub(super) fn take_changed(&mut self) -> bool {
+        std::mem::take(&mut self.changed)
+    }
+
+    pub(super) fn set_max(&mut self, max: usize) -> Result<(), String> {
+        self.floors.fit(max)?;
+        (self.max, self.changed) = (max, true);
+        Ok(())
+    }
+
+    pub(super) fn open(&mut self, floor: usize, now: Instant) -> Result<usize, String> {
+        self.floors = self.floors.replace(None, Some(floor)).fit(self.max)?;
+        Ok(self.accounts.insert(Account {
+            floor: Some(floor),
+            permits: 0,
+            granted: 0,
+            want: 0,
+            turn: 0,
+            since: now,
+            contact: None,
+        }))
+    }
+
+    /// Ends an account that has no connection left.
+    pub(super) fn close(&mut self, id: usize) {
+        self.withdraw(id);
+        self.floors = self.floors.replace(self.accounts.remove(id).floor, None);
+    }
+
+    pub(super) fn check_floor(&self, id: usize, floor: Option<usize>) -> Result<(), String> {
+        let floors = self.floors.replace(self.accounts[id].floor, floor);
+        floors.fit(self.max).map(drop)
+    }
+
+    pub(super) fn set_floor(&mut self, id: usize, floor: Option<usize>) -> Result<(), String> {
+        self.check_floor(id, floor)?;
+        self.floors = self.floors.replace(self.accounts[id].floor, floor);
+        self.edit(id, None, |account| account.floor = floor);
+        Ok(())
+    }
+
+    /// Says how many of `want` permits the member may take now, and notes the rest.
+    pub(super) fn ask(&mut self, id: usize, want: usize, contact: &C, now: Instant) -> usize {
+        let account = &mut self.accounts[id];
+        if want > 0 {
+            account.contact = Some(contact.clone());
+        }
+        if (account.want, account.granted) == (want, 0) {
+            return 0;
+        }
+        let new_turn = (account.want == 0).then_some(now);
+        self.edit(id, new_turn, |account| {
+            let unneeded = account.granted.saturating_sub(want);
+            account.permits -= unneeded;
+            account.granted -= unneeded;
+            account.want = want - account.granted;
+        });
+        // Nothing is free while anybody else waits, so this overtakes nobody.
+        while self.used < self.max && self.accounts[id].want > 0 {
+            self.grant_one(id, now);
+        }
+        std::mem::take(&mut self.accounts[id].granted)
+    }
+
+    pub(super) fn withdraw(&mut self, id: usize) {
+        self.edit(id, None, |account| {
+            account.permits -= std::mem::take(&mut account.granted);
+            account.want = 0;
+        });
+    }
+
+    pub(super) fn release(&mut self, id: usize, now: Instant) {
+        self.edit(id, Some(now), |account| account.permits -= 1);
+    }
+
+    /// Gives the free permits to the neediest, and has them told.
+    pub(super) fn grant(&mut self, now: Instant, mut tell: impl FnMut(&C)) {
+        while self.used < self.max
+            && let Some(&(.., id)) = self.needy.first()
+        {
+            self.grant_one(id, now);
+            self.accounts[id].contact.iter().for_each(&mut tell);
+        }
+    }
+
+    fn grant_one(&mut self, id: usize, now: Instant) {
+        self.edit(id, Some(now), |account| {
+            account.want -= 1;
+            account.granted += 1;
+            account.permits += 1;
+        });
+    }
+
+    /// Changes an account, and with it the sums and sets that it is in.
+    fn edit(&mut self, id: usize, new_turn: Option<Instant>, change: impl FnOnce(&mut Account<C>)) {
+        let account = &mut self.accounts[id];
+        let key = |one: &Account<C>| need(one.floor.unwrap_or(0), one.permits, one.turn, id);
+        self.needy.remove(&key(account));
+        self.used -= account.permits;
+        change(account);
+        self.used += account.permits;
+        if let Some(now) = new_turn {
+            self.turns += 1;
+            (account.turn, account.since) = (self.turns, now);
+        }
+        self.needy.extend((account.want > 0).then(|| key(account)));
+        match account.permits {
+            0 => self.holders.remove(&id),
+            _ => self.holders.insert(id),
+        };
+        self.changed = true;
+    }
+}

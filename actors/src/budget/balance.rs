@@ -1,0 +1,201 @@
+//! The broker actor's side of its budgets: it looks at the members and carries out the decision.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
+use std::task::{Wake, Waker};
+
+use tokio::time::Instant;
+
+use super::Budget;
+use super::accounts::Accounts;
+use super::sharing::{self, Standing};
+use crate::actor::earliest;
+use crate::error::did_you_mean;
+use crate::limits::MOST_CONNECTIONS;
+use crate::shelf::TICK;
+use crate::sync::lock;
+use crate::target::{NAME_RULE, is_name};
+use crate::telemetry::{Publisher, Series};
+use crate::{BudgetStats, Error, ErrorKind, Result};
+
+/// The budgets of one broker.
+#[derive(Default)]
+pub(crate) struct Budgets {
+    all: Mutex<BTreeMap<String, Arc<Budget>>>,
+    bell: Arc<Bell>,
+}
+
+/// Remembers that it was rung, because the broker actor also acts for every other message.
+#[derive(Default)]
+struct Bell {
+    rung: AtomicBool,
+    actor: Mutex<Option<Waker>>,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        if !self.rung.swap(true, SeqCst) {
+            lock(&self.actor).iter().for_each(Waker::wake_by_ref);
+        }
+    }
+}
+
+impl Budgets {
+    /// Makes `bell` the one that rings when [`balance`](Self::balance) has work.
+    pub(crate) fn attend(&self, bell: &Waker) {
+        *lock(&self.bell.actor) = Some(bell.clone());
+        self.bell.rung.store(true, SeqCst);
+    }
+
+    /// Adds a budget, or changes its limit.
+    pub(crate) fn set(&self, name: &str, max: usize) -> Result<()> {
+        let refuse = |message| Err(Error::new(ErrorKind::Settings, message));
+        if !is_name(name) {
+            return refuse(format!("the name of a budget must be {NAME_RULE}"));
+        }
+        if !(1..=MOST_CONNECTIONS).contains(&max) {
+            return refuse(format!(
+                "budgets.{name}: `max` is {max}; it must be 1 to {MOST_CONNECTIONS}"
+            ));
+        }
+        let mut all = lock(&self.all);
+        let budget = all.entry(name.to_owned()).or_insert_with(|| {
+            Arc::new(Budget {
+                name: name.into(),
+                accounts: Mutex::new(Accounts::new(max)),
+                bell: self.bell.clone().into(),
+                call: Mutex::default(),
+                publisher: Mutex::new(Publisher::new(Series::of_budget(name))),
+            })
+        });
+        let set = budget.change(|accounts, _| accounts.set_max(max));
+        set.map_err(|cause| budget.misfit(&cause))
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Result<Arc<Budget>> {
+        let all = lock(&self.all);
+        all.get(name).cloned().ok_or_else(|| {
+            let hint = did_you_mean(name, all.keys().map(String::as_str));
+            Error::new(
+                ErrorKind::Settings,
+                format!("no budget is named `{name}`{hint}"),
+            )
+        })
+    }
+
+    pub(crate) fn stats(&self) -> Vec<BudgetStats> {
+        lock(&self.all)
+            .values()
+            .map(|budget| budget.stats())
+            .collect()
+    }
+
+    /// Balances them if one has changed or `due` has come, and gives the next such time.
+    pub(crate) fn balance(&self, due: Option<Instant>, now: Instant) -> Option<Instant> {
+        if !self.bell.rung.swap(false, SeqCst) && due.is_none_or(|due| now < due) {
+            return due;
+        }
+        let all: Vec<_> = lock(&self.all).values().cloned().collect();
+        earliest(all.iter().map(|budget| budget.balance(now)))
+    }
+
+    /// Takes them out of the metrics.
+    pub(crate) fn withdraw(&self) {
+        lock(&self.all)
+            .values()
+            .for_each(|budget| lock(&budget.publisher).withdraw());
+    }
+}
+
+/// A call for connections as they return. It goes to more members than are needed, because
+/// nobody knows whose lease ends first.
+pub(crate) struct Call {
+    wanted: AtomicUsize,
+    bell: Waker,
+}
+
+impl Call {
+    pub(crate) fn is_open(&self) -> bool {
+        self.wanted.load(SeqCst) > 0
+    }
+
+    /// Whether the budget takes this connection.
+    pub(crate) fn answer(&self) -> bool {
+        let one_less = |wanted: usize| wanted.checked_sub(1);
+        self.wanted.fetch_update(SeqCst, SeqCst, one_less).is_ok()
+    }
+
+    /// Has the budget balanced again.
+    pub(crate) fn remind(&self) {
+        self.bell.wake_by_ref();
+    }
+}
+
+impl Budget {
+    pub(super) fn balance(self: &Arc<Self>, now: Instant) -> Option<Instant> {
+        if let Some(call) = lock(&self.call).upgrade() {
+            call.wanted.store(0, SeqCst);
+        }
+        let stats = self.stats();
+        lock(&self.publisher).publish_budget(&stats, now);
+        if stats.waiting_pools == 0 && stats.used <= stats.max {
+            return None;
+        }
+
+        // The shelves come before the accounts. A close that ends in between is then counted
+        // twice rather than not at all, so no connection is closed for nothing.
+        let holders: Vec<_> = {
+            let accounts = lock(&self.accounts);
+            let pool = |id| Some((id, accounts.account(id).contact.as_ref()?.pool.clone()));
+            accounts.holders().filter_map(pool).collect()
+        };
+        let mut shelves: HashMap<_, _> = (holders.into_iter())
+            .filter_map(|(id, pool)| Some((id, pool.upgrade()?)))
+            .map(|(id, pool)| (id, (pool.stock((Arc::as_ptr(self).addr(), id), now), pool)))
+            .collect();
+        let (mut pools, mut members) = (Vec::new(), Vec::new());
+        let excess = {
+            let accounts = lock(&self.accounts);
+            // No more members than the budget has permits can gain one.
+            let needy = accounts
+                .needy()
+                .filter(|id| accounts.account(*id).permits == 0);
+            for id in accounts.holders().chain(needy.take(accounts.max())) {
+                let (account, (stock, pool)) = (accounts.account(id), shelves.remove(&id).unzip());
+                let stock = stock.unwrap_or_default();
+                pools.push(pool);
+                members.push(Standing {
+                    floor: account.floor.unwrap_or(0),
+                    held: account.permits.saturating_sub(stock.closing),
+                    want: account.want,
+                    turn: account.turn,
+                    since: account.since,
+                    stock,
+                });
+            }
+            accounts.used().saturating_sub(accounts.max())
+        };
+
+        let decision = sharing::decide(&members, excess, now);
+        for (member, index) in decision.close {
+            if !pools[member]
+                .as_ref()
+                .is_some_and(|pool| pool.give_up(index))
+            {
+                self.bell.wake_by_ref();
+            }
+        }
+        let (wanted, bell) = (decision.returns.into(), self.bell.clone());
+        let call = Arc::new(Call { wanted, bell });
+        *lock(&self.call) = Arc::downgrade(&call);
+        for (member, keep) in decision.lenders {
+            pools[member]
+                .iter()
+                .for_each(|pool| pool.lend(keep, call.clone()));
+        }
+        // A warm return tells nobody, so idle connections are looked for again.
+        earliest([decision.again, Some(now + TICK)])
+    }
+}

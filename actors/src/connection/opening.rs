@@ -1,0 +1,143 @@
+//! Opening a connection: to each host in turn, and then its set-up.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tokio::time::Instant;
+
+use super::{ConnectionActor, Job};
+use crate::adapter::Condition;
+use crate::guard::{catching, within};
+use crate::lease::Pooled;
+use crate::pool::plan::Plan;
+use crate::tally::CloseReason;
+use crate::telemetry::Timing;
+use crate::{Adapter, Error, ErrorKind, EventKind, Result};
+
+impl<A: Adapter> ConnectionActor<A> {
+    pub(super) async fn open(&self, mut job: Job<'_, A>) {
+        let (pool, began) = (&*self.pool, Instant::now());
+        let (plan, is_proof) = pool.plan_for(self.number);
+        let attempt = tokio::select! {
+            biased;
+            reason = pool.called_off(self.index) => return job.close(reason),
+            outcome = catching(self.try_hosts(&mut job, &plan, is_proof)) => outcome,
+        };
+        let outcome = match &attempt {
+            Ok(outcome) => outcome.clone(),
+            Err(panic) => Err(panic.to_error("connect")),
+        };
+        match &outcome {
+            Ok(()) => plan.series.record(Timing::Connect, began.elapsed()),
+            Err(_) => drop(pool.tally.connect_errors.fetch_add(1, Relaxed)),
+        }
+        // The failure of a proof says nothing about the settings that are in force.
+        let is_good = match outcome {
+            outcome if is_proof => pool.conclude(self.number, outcome),
+            Ok(()) => {
+                pool.clear_breaker();
+                true
+            }
+            Err(error) => {
+                pool.connect_failed(error, began);
+                false
+            }
+        };
+        match is_good {
+            true => job.serve(),
+            false => job.close(CloseReason::SetupFailed),
+        }
+        if let Err(panic) = attempt {
+            // The waiters have been told why, and the supervisor still sees a crash.
+            panic.resume();
+        }
+    }
+
+    async fn try_hosts(
+        &self,
+        job: &mut Job<'_, A>,
+        plan: &Arc<Plan<A>>,
+        is_proof: bool,
+    ) -> Result<()> {
+        let (limit, mut errors) = (plan.limits.connect_timeout, Vec::new());
+        for host in plan.hosts.order(Instant::now()) {
+            let began = Instant::now();
+            let Err(error) =
+                within(limit, "connect", self.connect(job, plan, host, is_proof)).await
+            else {
+                return Ok(());
+            };
+            if began.elapsed() >= limit {
+                plan.hosts.time_out(host, Instant::now());
+            }
+            errors.push((host, error));
+            if job.item.is_some() {
+                // The slot holds a connection, which must be closed before another is opened.
+                break;
+            }
+        }
+        Err(sum_up(errors, plan.hosts.count()))
+    }
+
+    /// The connection goes into the job at once, so that it is disconnected whatever follows.
+    async fn connect(
+        &self,
+        job: &mut Job<'_, A>,
+        plan: &Arc<Plan<A>>,
+        host: usize,
+        is_proof: bool,
+    ) -> Result<()> {
+        let opened = plan.connect(host).await?;
+        let (pool, connection) = (&*self.pool, self.number);
+        let pooled = job.item.insert(Box::new(Pooled::new(
+            opened,
+            (self.index, connection),
+            plan.clone(),
+            host,
+        )));
+        pool.tally.opened.fetch_add(1, Relaxed);
+        pool.events
+            .emit(&pool.name, EventKind::Opened { connection });
+        tracing::debug!(parent: None, pool = &*pool.name, connection, "opened");
+
+        let connection = &mut pooled.connection;
+        plan.set_up(connection).await?;
+        if is_proof {
+            // Some servers ask for no password until the first request.
+            plan.ping(connection).await?;
+        }
+        job.session = plan.adapter.session_id(connection);
+        match plan.adapter.inspect(connection) {
+            Condition::Clean => Ok(()),
+            Condition::Dirty => Err(Error::new(
+                ErrorKind::Settings,
+                "`on_connect` or the hook left a transaction open or a request unfinished",
+            )),
+            Condition::Broken => Err(Error::new(
+                ErrorKind::Connection,
+                "the connection broke as soon as it was open",
+            )),
+            Condition::Demoted => {
+                plan.hosts.demote(host);
+                Err(Error::new(ErrorKind::Connection, "the server is read-only"))
+            }
+        }
+    }
+}
+
+/// One error for all the hosts that were tried. It is worth a retry if that of any host is.
+fn sum_up(mut errors: Vec<(usize, Error)>, hosts: usize) -> Error {
+    errors.sort_by_key(|(host, _)| *host);
+    let lines = errors
+        .iter()
+        .map(|(host, error)| format!("host {}: {error}", host + 1));
+    let message = lines.collect::<Vec<_>>().join("; ");
+    let passing = errors
+        .iter()
+        .position(|(_, error)| error.kind() == ErrorKind::Connection);
+    let (_, cause) = errors.swap_remove(passing.unwrap_or(0));
+    match hosts {
+        1 => cause,
+        _ => Error::new(cause.kind(), message).with_source(cause),
+    }
+}

@@ -1,0 +1,92 @@
+//! A resource's hosts, and the order in which a connect tries them.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::adapter::Factories;
+use crate::sync::lock;
+
+/// How long a host that let a connect time out is tried last. A host that refuses at once costs
+/// nothing to try, and keeps its place.
+const AVOIDED_FOR: Duration = Duration::from_secs(30);
+
+pub(crate) struct Host<P> {
+    pub(crate) params: Arc<P>,
+    /// Which of the params' hosts this is.
+    pub(crate) nth: usize,
+    /// Shared by the hosts of one URL.
+    pub(crate) factories: Arc<Factories>,
+}
+
+pub(crate) struct Hosts<P> {
+    hosts: Vec<Host<P>>,
+    /// One for each host.
+    standings: Mutex<Vec<Standing>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Standing {
+    /// Above that of every host that was demoted earlier, or never.
+    demotion: u64,
+    timed_out: Option<Instant>,
+}
+
+impl<P: Eq> Hosts<P> {
+    /// From each URL's params, with the number of hosts in it.
+    pub(crate) fn new(urls: impl IntoIterator<Item = (Arc<P>, usize)>) -> Self {
+        let mut hosts = Vec::new();
+        for (params, count) in urls {
+            let factories = Arc::<Factories>::default();
+            hosts.extend((0..count.max(1)).map(|nth| Host {
+                params: params.clone(),
+                nth,
+                factories: factories.clone(),
+            }));
+        }
+        let standings = Mutex::new(vec![Standing::default(); hosts.len()]);
+        Self { hosts, standings }
+    }
+
+    /// Keeps the adapter's state for the URLs that an update leaves as they were.
+    pub(crate) fn inherit(&mut self, older: &Self) {
+        for host in &mut self.hosts {
+            if let Some(same) = older.hosts.iter().find(|old| old.params == host.params) {
+                host.factories = same.factories.clone();
+            }
+        }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.hosts.len()
+    }
+
+    pub(crate) fn get(&self, index: usize) -> &Host<P> {
+        &self.hosts[index]
+    }
+
+    /// As written, but for those that timed out or were demoted.
+    pub(crate) fn order(&self, now: Instant) -> Vec<usize> {
+        let standings = lock(&self.standings);
+        let mut order = Vec::from_iter(0..standings.len());
+        order.sort_by_key(|index| {
+            let Standing {
+                demotion,
+                timed_out,
+            } = standings[*index];
+            (timed_out.filter(|at| now < *at + AVOIDED_FOR), demotion)
+        });
+        order
+    }
+
+    pub(crate) fn time_out(&self, index: usize, now: Instant) {
+        lock(&self.standings)[index].timed_out = Some(now);
+    }
+
+    pub(crate) fn demote(&self, index: usize) {
+        let mut standings = lock(&self.standings);
+        let latest = standings.iter().map(|standing| standing.demotion).max();
+        standings[index].demotion = latest.unwrap_or(0) + 1;
+    }
+}

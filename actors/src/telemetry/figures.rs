@@ -1,0 +1,138 @@
+//! The names of the metrics, and their values for a pool or a budget.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::BudgetStats;
+use crate::shelf::Counts;
+use crate::tally::{Label, Op, Tally};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Gauge,
+    Counter,
+}
+
+pub(super) struct Metric {
+    pub(super) name: &'static str,
+    pub(super) kind: Kind,
+    pub(super) help: &'static str,
+}
+
+macro_rules! metrics {
+    ($($constant:ident: $kind:ident $name:literal $help:literal;)+) => {
+        $(const $constant: &Metric = &Metric { name: $name, kind: Kind::$kind, help: $help };)+
+        pub(super) const METRICS: &[&Metric] = &[$($constant),+];
+    };
+}
+
+metrics! {
+    CONNECTIONS: Gauge "tollgate_connections" "Connections, by state.";
+    MIN: Gauge "tollgate_connections_min" "The fewest connections that the pool keeps.";
+    MAX: Gauge "tollgate_connections_max" "The most connections that the pool may have.";
+    WAITING: Gauge "tollgate_waiting" "Callers who are waiting for a connection.";
+    LEASES: Counter "tollgate_leases_total" "Leases handed out, with those of gets and puts.";
+    OPENED: Counter "tollgate_connections_opened_total" "Connections opened.";
+    CONNECT_ERRORS: Counter "tollgate_connect_errors_total" "Connects that failed.";
+    CLOSED: Counter "tollgate_connections_closed_total" "Connections closed, by reason.";
+    REFUSED: Counter "tollgate_refused_total" "Callers who got no connection, by reason.";
+    PINGS: Counter "tollgate_pings_total" "Pings, by result.";
+    REQUESTS: Counter "tollgate_requests_total" "Gets and puts, by result.";
+    RESTARTS: Counter "tollgate_actor_restarts_total" "Actors that crashed, by kind.";
+    BREAKER: Gauge "tollgate_breaker_open" "Pools whose breaker is refusing callers.";
+    SUSPENDED: Gauge "tollgate_suspended" "Pools that are suspended.";
+    LEAKS: Counter "tollgate_leaks_total" "Leases that were held for longer than leak_after.";
+    UPDATES: Counter "tollgate_updates_total" "Proofs of new settings, by result.";
+    BUDGET_USED: Gauge "tollgate_budget_connections" "Connections that count against the budget.";
+    BUDGET_MAX: Gauge "tollgate_budget_connections_max" "The budget's limit.";
+    BUDGET_WAITING: Gauge "tollgate_budget_waiting_pools" "Pools that wait for the budget.";
+}
+
+/// The histograms, in the order of [`HISTOGRAMS`].
+#[derive(Clone, Copy)]
+pub(crate) enum Timing {
+    Wait,
+    Hold,
+    Connect,
+    Request,
+}
+
+pub(super) const HISTOGRAMS: [(&str, &str); 4] = [
+    ("tollgate_wait_seconds", "Waits for a connection. Sampled."),
+    (
+        "tollgate_hold_seconds",
+        "How long leases were held. Sampled.",
+    ),
+    ("tollgate_connect_seconds", "Connects that succeeded."),
+    (
+        "tollgate_request_seconds",
+        "Gets and puts, without the wait. Sampled.",
+    ),
+];
+
+/// One counter or gauge of a pool or a series.
+#[derive(Clone, Copy)]
+pub(super) struct Figure {
+    pub(super) metric: &'static Metric,
+    pub(super) labels: [Option<(&'static str, &'static str)>; 2],
+    pub(super) value: u64,
+}
+
+/// All of a pool's figures, always in the same order.
+pub(super) fn of_pool(counts: &Counts, tally: &Tally) -> Vec<Figure> {
+    let mut all = Vec::with_capacity(56);
+    let mut add = |metric, labels, value| {
+        all.push(Figure {
+            metric,
+            labels,
+            value,
+        });
+    };
+    for (metric, value) in [
+        (MIN, counts.limits.min as u64),
+        (MAX, counts.limits.max as u64),
+        (WAITING, counts.waiting as u64),
+        (BREAKER, counts.breaker_open.into()),
+        (SUSPENDED, counts.suspended.into()),
+        (LEAKS, tally.leaks.load(Relaxed)),
+        (LEASES, counts.leases),
+        (OPENED, tally.opened.load(Relaxed)),
+        (CONNECT_ERRORS, tally.connect_errors.load(Relaxed)),
+    ] {
+        add(metric, [None, None], value);
+    }
+    let mut by = |metric, name, also, values: &mut dyn Iterator<Item = (&'static str, u64)>| {
+        values.for_each(|(label, value)| add(metric, [also, Some((name, label))], value));
+    };
+    let states = [
+        ("opening", counts.opening() as u64),
+        ("idle", counts.idle() as u64),
+        ("leased", counts.leased as u64),
+        ("checking", counts.checking() as u64),
+        ("closing", counts.closing() as u64),
+    ];
+    by(CONNECTIONS, "state", None, &mut states.into_iter());
+    by(CLOSED, "reason", None, &mut tally.closed.iter());
+    by(REFUSED, "reason", None, &mut tally.refused.iter());
+    by(PINGS, "result", None, &mut tally.pings.iter());
+    by(UPDATES, "result", None, &mut tally.updates.iter());
+    by(RESTARTS, "actor", None, &mut tally.restarts.iter());
+    for (op, results) in Op::VALUES.iter().zip(&tally.requests) {
+        by(REQUESTS, "result", Some(("op", *op)), &mut results.iter());
+    }
+    all
+}
+
+/// All of a budget's figures, always in the same order.
+pub(super) fn of_budget(stats: &BudgetStats) -> Vec<Figure> {
+    let values = [
+        (BUDGET_USED, stats.used),
+        (BUDGET_MAX, stats.max),
+        (BUDGET_WAITING, stats.waiting_pools),
+    ];
+    let figure = |(metric, value)| Figure {
+        metric,
+        labels: [None; 2],
+        value: value as u64,
+    };
+    values.map(figure).into()
+}

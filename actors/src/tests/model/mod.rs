@@ -1,0 +1,281 @@
+//! Random histories in virtual time, with the promises checked after every step.
+//!
+//! `TOLLGATE_SEEDS=200..100000` runs other seeds than the usual ones.
+
+mod caller;
+mod tenant;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::task::{JoinHandle, yield_now};
+use tokio::time::{Instant, sleep};
+
+use self::tenant::{Tenant, resource};
+use super::fake::{Act, Call, Fake};
+use super::rig::*;
+use crate::{Broker, ErrorKind, Health, Priority};
+
+const STEPS: usize = 200;
+/// How long a supervisor and then a pool actor may be away after a crash.
+const LONGEST_ABSENCE: Duration = Duration::from_millis(2100);
+
+/// A count that may be above its limit only because that was lowered, and may then only fall.
+#[derive(Default)]
+struct Bound {
+    count: usize,
+    limit: usize,
+}
+
+impl Bound {
+    #[track_caller]
+    fn check(&mut self, count: usize, limit: usize) {
+        assert!(
+            count <= limit.max(self.limit).max(self.count),
+            "{count} of {limit}"
+        );
+        *self = Self { count, limit };
+    }
+}
+
+struct World {
+    rng: Rng,
+    server: Fake,
+    broker: Broker,
+    /// All in one budget.
+    tenants: Vec<(Tenant, Bound)>,
+    budget: Bound,
+    /// Whether the server may close a connection at any moment.
+    cuts: bool,
+    /// Gets, puts and updates.
+    tasks: Vec<JoinHandle<()>>,
+    last_kill: Option<Instant>,
+    shutdown: Option<JoinHandle<()>>,
+}
+
+impl World {
+    async fn new(seed: u64) -> Self {
+        fastrand::seed(seed);
+        let (mut rng, server) = (Rng::with_seed(seed), Fake::default());
+        server.always(
+            Call::Connect,
+            Act::Take(rng.choice([0, 0, 2, 30]).unwrap() * MS),
+        );
+        let broker = builder(&server)
+            .budget("all", rng.usize(1..9))
+            .start()
+            .await
+            .unwrap();
+        let (mut tenants, cuts) = (Vec::new(), rng.bool());
+        for name in ["a", "b", "c"].into_iter().take(rng.usize(1..=3)) {
+            if broker.add(name, resource(name, &mut rng)).await.is_ok() {
+                let tenant = Tenant::new(name, broker.pool(name).await.unwrap(), !cuts);
+                tenants.push((tenant, Bound::default()));
+            }
+        }
+        let (budget, tasks) = Default::default();
+        Self {
+            rng,
+            server,
+            broker,
+            tenants,
+            budget,
+            cuts,
+            tasks,
+            last_kill: None,
+            shutdown: None,
+        }
+    }
+
+    async fn step(&mut self) {
+        let Self { rng, broker, .. } = self;
+        let Some((tenant, _)) = rng.choice(&mut self.tenants) else {
+            return;
+        };
+        let (name, owned) = (tenant.name, broker.clone());
+        match rng.u32(0..400) {
+            0..100 => tenant.arrive(rng),
+            100..180 => tenant.give_back(rng),
+            180..195 => drop(take_any(rng, &mut tenant.callers)),
+            195..220 => {
+                let what = rng.choice(["read", "read", "1500 rows"]).unwrap();
+                self.tasks.push(tokio::spawn(async move {
+                    let error = owned
+                        .put(name, "write")
+                        .await
+                        .and(owned.get(name, what).await)
+                        .err();
+                    assert!(error.is_none_or(|error| !error.to_string().contains("dirty")));
+                }));
+            }
+            220..228 => take_any(rng, &mut self.tasks)
+                .iter()
+                .for_each(JoinHandle::abort),
+            228..232 => tenant.pool.reset(),
+            232..240 => {
+                let resource = resource(name, rng);
+                self.tasks.push(tokio::spawn(async move {
+                    drop(owned.update(name, resource).await)
+                }));
+            }
+            240..245 => drop(broker.resize(name, rng.usize(0..3), rng.usize(1..5)).await),
+            245..248 => drop(broker.suspend(name).await),
+            248..256 => drop(broker.resume(name).await),
+            256..258 => drop(broker.remove(name).await),
+            258..266 => drop(broker.add(name, resource(name, rng)).await),
+            266..270 => drop(broker.set_budget("all", rng.usize(1..9)).await),
+            270..300 => self.script_fault(),
+            300..305 => self.kill(),
+            305..313 if self.cuts => {
+                let id = rng.choice(self.server.open());
+                self.server.books().cut.extend(id);
+            }
+            313..316 => {
+                self.server.books().read_only = rng.choice(["a1", "a2", "b1"]).into_iter().collect()
+            }
+            316 if rng.bool() => {
+                let deadline = rng.u32(0..3000) * MS;
+                let shutdown = async move { drop(owned.shutdown(deadline).await) };
+                self.shutdown.get_or_insert_with(|| tokio::spawn(shutdown));
+            }
+            317..350 => yield_now().await,
+            _ => {
+                sleep(rng.choice([MS, 10 * MS, 120 * MS, 700 * MS]).unwrap()).await;
+                self.come_to_rest().await;
+            }
+        }
+        self.check_counts();
+    }
+
+    fn script_fault(&mut self) {
+        use Call::*;
+        let call = self
+            .rng
+            .choice([Connect, Connect, Execute, Ping, Reset, Request, Disconnect]);
+        let act = self.rng.choice([
+            Act::Take(137 * MS),
+            Act::Fail(ErrorKind::Connection),
+            Act::Fail(ErrorKind::Authentication),
+            Act::Hang,
+            Act::Panic,
+        ]);
+        for _ in 0..self.rng.choice([1, 1, 1, 5]).unwrap() {
+            self.server.next(call.unwrap(), act.unwrap());
+        }
+    }
+
+    fn kill(&mut self) {
+        let depth = self.rng.usize(SUPERVISORS..=CONNECTIONS);
+        if let Some(actor) = self.rng.choice(actors(&self.broker, depth)) {
+            actor.kill();
+            self.last_kill = Some(Instant::now());
+        }
+    }
+
+    /// Lets everything happen that needs no time, and checks what must hold then.
+    async fn come_to_rest(&mut self) {
+        let began = Instant::now();
+        for _ in 0..3 {
+            self.tenants
+                .iter_mut()
+                .for_each(|(tenant, _)| tenant.poll_callers());
+            for _ in 0..20 {
+                yield_now().await;
+            }
+        }
+        if self.last_kill.is_none_or(|at| at + LONGEST_ABSENCE < began) {
+            self.tenants
+                .iter()
+                .for_each(|(tenant, _)| tenant.check_at_rest(began));
+        }
+    }
+
+    fn check_counts(&mut self) {
+        let mut all = 0;
+        for (tenant, bound) in &mut self.tenants {
+            let count = tenant.check_counts(&self.server);
+            bound.check(count, tenant.pool.stats().max);
+            all += count;
+        }
+        let (budget, mut books) = (&self.broker.stats().budgets[0], self.server.books());
+        assert!(all <= budget.used, "a connection without a permit");
+        let most = budget.max.max(self.budget.limit).max(self.budget.count);
+        assert!(
+            std::mem::take(&mut books.peak) <= most,
+            "the server saw more than the budget"
+        );
+        self.budget.check(budget.used, budget.max);
+        assert_eq!(books.lost, 0, "a connection had no disconnect");
+    }
+
+    /// Once the faults end, nobody starves, every slot and permit can still be used, and
+    /// everything closes.
+    async fn wind_up(mut self) -> usize {
+        self.server.heal();
+        self.server.books().read_only.clear();
+        for (tenant, _) in &mut self.tenants {
+            tenant.callers.clear();
+            tenant.leases.clear();
+            let _ = self.broker.resume(tenant.name).await;
+        }
+        for task in self.tasks.drain(..).chain(self.shutdown.take()) {
+            task.await.unwrap();
+        }
+        sleep(20 * SECOND).await;
+        let pools = self.tenants.iter().map(|(tenant, _)| &tenant.pool);
+        let pools: Vec<_> = pools
+            .filter(|pool| !matches!(pool.health(), Health::Stopped(_)))
+            .collect();
+        let turns = pools.iter().map(|pool| async {
+            for _ in 0..10 {
+                let _lease = pool.lease().priority(Priority::High).await.unwrap();
+                sleep(10 * MS).await;
+            }
+        });
+        futures_util::future::join_all(turns).await;
+        let _ = self.broker.set_budget("all", 12).await;
+        let mut all = Vec::new();
+        for pool in pools
+            .into_iter()
+            .flat_map(|pool| vec![pool; pool.stats().max])
+        {
+            all.push(pool.lease().priority(Priority::High).await.unwrap());
+        }
+        assert_eq!(self.server.open().len(), all.len());
+        drop(all);
+        self.broker.shutdown(MINUTE).await.unwrap();
+        self.server.assert_wound_up();
+        assert_eq!(self.broker.stats().budgets[0].used, 0);
+        self.tenants.iter().map(|(tenant, _)| tenant.served).sum()
+    }
+}
+
+fn take_any<T>(rng: &mut Rng, items: &mut Vec<T>) -> Option<T> {
+    rng.choice(0..items.len()).map(|index| items.remove(index))
+}
+
+#[test]
+fn the_promises_hold_after_every_step_of_random_histories() {
+    let seeds = std::env::var("TOLLGATE_SEEDS").unwrap_or("0..200".into());
+    let (first, end) = seeds.split_once("..").expect("a range, such as 7..8");
+    let mut served = 0;
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        let history = std::panic::catch_unwind(|| {
+            let mut runtime = tokio::runtime::Builder::new_current_thread();
+            runtime
+                .enable_time()
+                .start_paused(true)
+                .build()
+                .unwrap()
+                .block_on(async {
+                    let mut world = World::new(seed).await;
+                    for _ in 0..STEPS {
+                        world.step().await;
+                    }
+                    world.wind_up().await
+                })
+        });
+        served += history.unwrap_or_else(|_| panic!("with seed {seed}"));
+    }
+    assert!(served > 0);
+}
