@@ -34,8 +34,12 @@ pub(super) fn allowance(counts: &Counts, now: Instant) -> (usize, Option<Instant
     if looks == 0 {
         return (1, next);
     }
-    // A queue that shrinks only by the connections it has gained is not draining.
-    let drained = backlog.most.saturating_sub(counts.waiting + counts.gained) as f64;
+    // A queue is not draining if it has been filled twice over, or has shrunk only by the
+    // connections that it gained.
+    let drained = match backlog.arrivals >= 2 * backlog.most as u64 {
+        true => 0.0,
+        false => backlog.most.saturating_sub(counts.waiting + counts.gained) as f64,
+    };
     let will_drain = drained * counts.connect_time.div_duration_f64(age);
     let left = counts.waiting.saturating_sub(will_drain as usize);
     let ramp = established.saturating_mul(1 << (looks - 1).min(20));

@@ -31,7 +31,7 @@ pub(crate) struct Counts {
     pub(crate) waiting: usize,
     pub(crate) waiting_high: usize,
     pub(crate) backlog: Option<Backlog>,
-    /// Connections that have opened during the backlog.
+    /// Connections that were opened or checked during the backlog.
     pub(crate) gained: usize,
     /// Since when the longest waiter has waited.
     pub(crate) oldest_wait: Option<Instant>,
@@ -97,7 +97,7 @@ impl<T> Shelf<T> {
             counts.leases += slot.leases.load(Relaxed);
             let is_new = counts
                 .backlog
-                .is_some_and(|backlog| line.opened > backlog.began);
+                .is_some_and(|backlog| line.opened.max(line.checking_since) >= backlog.began);
             counts.gained += usize::from(is_new && line.state == State::Open);
             let slow = || slot.tier == Tier::Common && line.checking_since + SLOW_CHECK <= now;
             match line.state {

@@ -48,7 +48,7 @@ async fn the_proof_takes_spare_capacity_or_an_idle_place_or_the_next_return() {
             "db: the new settings were not applied: the server said no"
         );
         assert_eq!(error.kind(), ErrorKind::Authentication);
-        assert_eq!(took, if held == 3 { SECOND } else { 0 * MS });
+        assert_eq!(took, if held == 3 { SECOND } else { NO_TIME });
         assert_eq!(rig.server.open_to("db"), left_after_failure);
         assert_eq!((rig.stats().max, rig.stats().health), (3, Health::Healthy));
         drop(leases);
@@ -243,7 +243,7 @@ async fn removal_refuses_new_callers_and_serves_those_waiting() {
 
 #[tokio::test(start_paused = true)]
 async fn a_handle_follows_its_name_to_the_resource_that_is_added_next() {
-    for (still_held, pause) in [(true, SECOND), (false, SECOND), (false, 0 * MS)] {
+    for (still_held, pause) in [(true, SECOND), (false, SECOND), (false, NO_TIME)] {
         let rig = Rig::start(db()).await;
         let held = Some(rig.lease().await).filter(|_| still_held);
         let taken = rig.broker.add("db", moved()).await.unwrap_err();

@@ -61,7 +61,7 @@ async fn a_wrong_password_fails_at_once() {
         .always(Call::Connect, Act::Fail(ErrorKind::Authentication));
     let (outcome, waited) = timed(rig.pool.lease()).await;
     let error = outcome.unwrap_err();
-    assert_eq!((error.kind(), waited), (ErrorKind::Authentication, 0 * MS));
+    assert_eq!((error.kind(), waited), (ErrorKind::Authentication, NO_TIME));
     assert_eq!(error.to_string(), "db: cannot connect: the server said no");
 }
 
@@ -110,7 +110,7 @@ async fn ready_proves_a_connection_and_gives_up_with_the_first_failed_connect() 
     let (outcome, waited) = timed(rig.pool.ready()).await;
     assert_eq!(
         (outcome.unwrap_err().kind(), waited),
-        (ErrorKind::Connection, 0 * MS)
+        (ErrorKind::Connection, NO_TIME)
     );
 
     rig.pool.ready().await.unwrap();

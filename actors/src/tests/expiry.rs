@@ -45,9 +45,9 @@ async fn a_connection_is_pinged_on_time_though_its_last_use_read_no_clock() {
 
 #[tokio::test(start_paused = true)]
 async fn ping_after_zero_pings_before_every_reuse_and_off_never_does() {
-    for (after, pings) in [(Some(0 * MS), 4), (None, 0)] {
+    for (after, pings) in [(Some(NO_TIME), 4), (None, 0)] {
         let rig = Rig::start(db().max(1).ping_after(after)).await;
-        for pause in [0 * MS, 0 * MS, MS, 30 * SECOND, 0 * MS] {
+        for pause in [NO_TIME, NO_TIME, MS, 30 * SECOND, NO_TIME] {
             drop(rig.lease().await);
             sleep(pause).await;
         }

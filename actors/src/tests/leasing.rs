@@ -70,7 +70,7 @@ async fn each_waiter_times_out_at_its_own_deadline() {
         tokio::join!(
             wait(MS, Some(MINUTE)),
             wait(2 * MS, None),
-            wait(3 * MS, Some(0 * MS)),
+            wait(3 * MS, Some(NO_TIME)),
             wait(4 * MS, Some(7 * MS)),
             wait(SECOND, None),
         );

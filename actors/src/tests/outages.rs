@@ -138,8 +138,8 @@ async fn a_mute_host_costs_one_connect_timeout_and_is_then_avoided_for_a_while()
     rig.server.next(Call::Connect, Act::Hang);
     for (pause, host, wait) in [
         (MS, "b", SECOND),
-        (MS, "b", 0 * MS),
-        (30 * SECOND, "a", 0 * MS),
+        (MS, "b", NO_TIME),
+        (30 * SECOND, "a", NO_TIME),
     ] {
         sleep(pause).await;
         let (lease, waited) = timed(rig.lease()).await;

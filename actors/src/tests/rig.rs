@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::fake::{Fake, Link};
 use crate::{Broker, BrokerBuilder, Lease, Pool, PoolStats, Resource, Result};
 
+pub(super) const NO_TIME: Duration = Duration::ZERO;
 pub(super) const MS: Duration = Duration::from_millis(1);
 pub(super) const SECOND: Duration = Duration::from_secs(1);
 pub(super) const MINUTE: Duration = Duration::from_secs(60);

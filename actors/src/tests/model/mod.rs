@@ -194,7 +194,13 @@ impl World {
         let mut all = 0;
         for (tenant, bound) in &mut self.tenants {
             let count = tenant.check_counts(&self.server);
-            bound.check(count, tenant.pool.stats().max);
+            let stats = tenant.pool.stats();
+            if stats.updates["ok"] > std::mem::replace(&mut tenant.updates, stats.updates["ok"]) + 1
+            {
+                // Two updates in one step: the `max` between them was never seen.
+                bound.limit = tenant::MOST;
+            }
+            bound.check(count, stats.max);
             all += count;
         }
         let (budget, mut books) = (&self.broker.stats().budgets[0], self.server.books());

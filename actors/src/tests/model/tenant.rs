@@ -12,6 +12,9 @@ use super::caller::{Caller, WAIT_TIMEOUT};
 use super::take_any;
 use crate::{ErrorKind, Lease, Pool, PoolStats, Priority, Reset, Resource};
 
+/// The largest `max`.
+pub(super) const MOST: usize = 4;
+
 pub(super) struct Tenant {
     pub(super) name: &'static str,
     pub(super) pool: Pool<Fake>,
@@ -22,11 +25,12 @@ pub(super) struct Tenant {
     /// next poll sends that waiter round again.
     ordered: bool,
     pub(super) served: usize,
+    pub(super) updates: u64,
 }
 
 /// Random settings. Both hosts begin with the tenant's name.
 pub(super) fn resource(name: &str, rng: &mut Rng) -> Resource {
-    let max = rng.usize(1..5);
+    let max = rng.usize(1..=MOST);
     let sometimes = |rng: &mut Rng, most| {
         if rng.u8(0..3) == 0 {
             rng.usize(0..=most)
@@ -48,7 +52,7 @@ pub(super) fn resource(name: &str, rng: &mut Rng) -> Resource {
                 .unwrap(),
         )
         .ping_after(
-            rng.choice([None, Some(0 * MS), Some(50 * MS), Some(300 * MS)])
+            rng.choice([None, Some(NO_TIME), Some(50 * MS), Some(300 * MS)])
                 .unwrap(),
         )
         .shed_after(rng.bool().then_some(50 * MS))
@@ -80,6 +84,7 @@ impl Tenant {
             leases: Vec::new(),
             ordered,
             served: 0,
+            updates: 0,
         }
     }
 
