@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use futures_util::{StreamExt, stream};
 use tollgate::config::Config;
-use tollgate::{Checked, Item, Record};
+use tollgate::{Broker, Checked, Item, Record, Resource, Secret};
 
 use super::output::{self, note};
 use super::{Failure, Settings, target};
@@ -40,14 +40,17 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
         }
     };
 
-    // A broker each, so that one resource's bad URL does not hide the state of the others.
-    let checks = stream::iter(&targets).map(|target| check(settings, &config, target));
-    let mut checks = checks.buffered(AT_ONCE);
+    let resources = validate(settings, &config, &targets).await?;
+    // One broker for all, so that the checks stay within their budgets.
+    let outcomes = target::with_broker(&config, target::frugal_builder(&config), async |broker| {
+        let checks = stream::iter(targets.iter().zip(resources))
+            .map(async |(target, resource)| check(broker, target, resource?).await);
+        Ok(checks.buffered(AT_ONCE).collect::<Vec<_>>().await)
+    });
     let (mut passed, mut failures) = (Vec::new(), Vec::new());
-    while let Some(outcome) = checks.next().await {
+    for outcome in outcomes.await? {
         match outcome {
             Ok(checked) => passed.push(Ok(row(checked))),
-            Err(failure) if failure.is_interruption() => return Err(failure),
             Err(failure) => failures.push(failure),
         }
     }
@@ -62,10 +65,48 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     Ok((failures.iter().map(Failure::status).max()).map_or(ExitCode::SUCCESS, ExitCode::from))
 }
 
-async fn check(settings: &Settings, config: &Config, target: &str) -> Result<Checked, Failure> {
-    let resource = target::resource(settings, config, target)?;
-    let work = async |broker: &tollgate::Broker| Ok(broker.check(target).await?);
-    target::with_broker(config, target, resource, work).await
+/// Each target's resource, or `None` for a URL, if a service could start with it and with the
+/// sound ones before it. That shows, too, whether their minimums fit their budgets.
+async fn validate(
+    settings: &Settings,
+    config: &Config,
+    targets: &[&str],
+) -> Result<Vec<Result<Option<Resource>, Failure>>, Failure> {
+    let add = async |broker: &Broker, target: &str| {
+        let resource = target::resource(settings, config, target)?;
+        if let Some(resource) = resource.clone() {
+            // A connect begins with its password, so no `min` reaches a server.
+            let held_back = resource.password(Secret::from_fn(std::future::pending));
+            broker
+                .add(target, held_back)
+                .await
+                .map_err(|error| config.locate(error))?;
+        }
+        Ok(resource)
+    };
+    target::with_broker(config, config.base_builder(), async |broker| {
+        Ok(stream::iter(targets)
+            .then(|target| add(broker, target))
+            .collect()
+            .await)
+    })
+    .await
+}
+
+async fn check(
+    broker: &Broker,
+    target: &str,
+    resource: Option<Resource>,
+) -> Result<Checked, Failure> {
+    let Some(resource) = resource else {
+        return Ok(broker.check(target).await?);
+    };
+    broker
+        .add(target, resource.settings(target::frugal()))
+        .await?;
+    let checked = broker.check(target).await;
+    broker.remove(target).await?;
+    Ok(checked?)
 }
 
 fn row(checked: Checked) -> Item {

@@ -36,10 +36,6 @@ impl Failure {
         }
     }
 
-    pub(super) fn is_interruption(&self) -> bool {
-        self.status == INTERRUPTED
-    }
-
     /// Adds to the message, which stays on one line if it was.
     pub(super) fn and(mut self, remark: &str) -> Self {
         let joint = match self.message.contains('\n') {

@@ -4,7 +4,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use tollgate::config::Config;
-use tollgate::{Broker, Request, Resource};
+use tollgate::postgres::Postgres;
+use tollgate::redis::Redis;
+use tollgate::sqlite::Sqlite;
+use tollgate::{Adapter, Broker, BrokerBuilder, Request, Resource};
 
 use super::{Failure, Settings};
 
@@ -38,14 +41,29 @@ impl Call {
         work: impl AsyncFnOnce(&Broker) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let config = settings.read()?;
-        // One request needs one connection, whatever a service would keep open.
-        let resource = resource(settings, &config, &self.target)?.map(|one| one.min(0));
-        with_broker(&config, &self.target, resource, async |broker| {
+        let mut builder = frugal_builder(&config);
+        if let Some(resource) = resource(settings, &config, &self.target)? {
+            builder = builder.resource(&self.target, resource.settings(frugal()));
+        }
+        with_broker(&config, builder, async |broker| {
             broker.ready(&self.target).await?;
             work(broker).await
         })
         .await
     }
+}
+
+/// Opens connections only as they are needed, whatever a service would keep open.
+pub fn frugal() -> tollgate::Settings {
+    tollgate::Settings::new().min(0).reserved(0)
+}
+
+/// A builder without resources, in which a URL used directly is [`frugal`].
+pub fn frugal_builder(config: &Config) -> BrokerBuilder {
+    let types = [Postgres::NAME, Redis::NAME, Sqlite::NAME].into_iter();
+    types.fold(config.base_builder(), |builder, name| {
+        builder.type_defaults(name, frugal())
+    })
 }
 
 /// The resource that `target` names, or `None` if it is a URL.
@@ -72,14 +90,9 @@ pub fn resource(
 /// whatever is still running on the server.
 pub async fn with_broker<T>(
     config: &Config,
-    target: &str,
-    resource: Option<Resource>,
+    builder: BrokerBuilder,
     work: impl AsyncFnOnce(&Broker) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
-    let builder = match resource {
-        Some(resource) => config.base_builder().resource(target, resource),
-        None => config.base_builder(),
-    };
     let broker = builder.start().await.map_err(|e| config.locate(e))?;
     let outcome = tokio::select! {
         biased;

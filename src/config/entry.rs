@@ -110,9 +110,11 @@ impl<'a> Entry<'a> {
     pub(super) fn duration(&self) -> Result<Duration, Fault> {
         self.time("")?.ok_or_else(|| {
             let key = self.key;
-            self.fault(format!(
-                "`{key}` cannot be \"off\", because every wait has a deadline; give a long one"
-            ))
+            let cause = match key {
+                "shed_interval" => "; `shed_after` turns shedding on and off",
+                _ => ", because every wait has a deadline; give a long one",
+            };
+            self.fault(format!("`{key}` cannot be \"off\"{cause}"))
         })
     }
 

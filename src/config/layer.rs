@@ -16,6 +16,8 @@ const SETTERS: &[(&str, Setter)] = setters! {
     pooled: Entry::flag,
     min: Entry::count,
     max: Entry::count,
+    reserved: Entry::count,
+    budget: budget,
     wait_timeout: Entry::duration,
     max_waiting: Entry::count,
     connect_timeout: Entry::duration,
@@ -25,6 +27,10 @@ const SETTERS: &[(&str, Setter)] = setters! {
     ping_timeout: Entry::duration,
     idle_timeout: Entry::duration_or_off,
     max_lifetime: Entry::duration_or_off,
+    shed_after: Entry::duration_or_off,
+    shed_interval: Entry::duration,
+    breaker_after: Entry::duration_or_off,
+    leak_after: Entry::duration_or_off,
     reset: reset,
     on_connect: Entry::texts,
     metrics_label: label,
@@ -38,6 +44,14 @@ fn reset(entry: &Entry<'_>) -> Result<Reset, Fault> {
     }
 }
 
+fn budget<'a>(entry: &Entry<'a>) -> Result<Option<&'a str>, Fault> {
+    match (entry.text(), entry.flag()) {
+        (Ok(name), _) if is_name(name) => Ok(Some(name)),
+        (_, Ok(false)) => Ok(None),
+        _ => Err(entry.must_be("the name of a budget in quotes, or false for none")),
+    }
+}
+
 fn label<'a>(entry: &Entry<'a>) -> Result<&'a str, Fault> {
     (Some(entry.text()?).filter(|label| is_name(label))).ok_or_else(|| entry.must_be(NAME_RULE))
 }
@@ -45,6 +59,8 @@ fn label<'a>(entry: &Entry<'a>) -> Result<&'a str, Fault> {
 #[derive(Clone, Default)]
 pub(super) struct Layer {
     pub(super) settings: Settings,
+    /// The budget that it joins, which `settings` does not show.
+    pub(super) budget: Option<String>,
     lines: Vec<(&'static str, usize)>,
 }
 
@@ -75,7 +91,13 @@ impl Layer {
                 return Err(unknown_key(entry.key, entry.line, allowed.place, &known));
             }
         }
-        Ok(Self { settings, lines })
+        let joined = entries.iter().find(|entry| entry.key == "budget");
+        let budget = joined.map(budget).transpose()?.flatten().map(str::to_owned);
+        Ok(Self {
+            settings,
+            budget,
+            lines,
+        })
     }
 
     /// The line on which this layer sets `key`.

@@ -17,6 +17,7 @@
 //! # Ok::<(), tollgate::Error>(())
 //! ```
 
+mod budget;
 mod entry;
 mod layer;
 mod reader;
@@ -26,6 +27,7 @@ mod types;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use self::budget::Budget;
 use self::entry::{Fault, nearest};
 use self::layer::Layer;
 pub use self::reader::Reader;
@@ -61,6 +63,7 @@ pub struct Config {
     types: Types,
     max_direct_pools: Option<usize>,
     max_metrics_labels: Option<usize>,
+    budgets: Vec<Budget>,
     defaults: Layer,
     type_layers: Vec<(&'static str, Layer)>,
     resources: Vec<Declared>,
@@ -104,8 +107,8 @@ impl Config {
         }
     }
 
-    /// A builder with the compiled-in adapters, `[broker]`, `[defaults]` and `[types]`, but no
-    /// resource.
+    /// A builder with the compiled-in adapters, `[broker]`, `[budgets]`, `[defaults]` and
+    /// `[types]`, but no resource.
     pub fn base_builder(&self) -> BrokerBuilder {
         let mut builder = types::with_adapters(Broker::builder());
         if let Some(most) = self.max_direct_pools {
@@ -113,6 +116,9 @@ impl Config {
         }
         if let Some(most) = self.max_metrics_labels {
             builder = builder.max_metrics_labels(most);
+        }
+        for budget in &self.budgets {
+            builder = builder.budget(&budget.name, budget.max);
         }
         for (name, layer) in &self.type_layers {
             builder = builder.type_defaults(*name, layer.settings.clone());
@@ -131,8 +137,9 @@ impl Config {
         })
     }
 
-    /// Adds the file and the line to an error of [`BrokerBuilder::start`] about one of these
-    /// resources, such as a bad URL or a `min` above `max`. Any other error is given back.
+    /// Adds the file and the line to an error of [`BrokerBuilder::start`] or [`Broker::add`]
+    /// about one of these resources, such as a bad URL or a `min` above `max`. Any other error is
+    /// given back.
     pub fn locate(&self, error: Error) -> Error {
         let message = error.to_string();
         let about = message.split_once(": ");
@@ -142,6 +149,20 @@ impl Config {
         else {
             return error;
         };
+        let line = self.line_of(declared, cause).unwrap_or(declared.url_line);
+        Fault { line, message }.in_file(self.path.as_deref())
+    }
+
+    fn line_of(&self, declared: &Declared, cause: &str) -> Option<usize> {
+        // The engine writes the settings that it finds fault with in backticks.
+        let mut keys = cause.split('`').skip(1).step_by(2);
+        if cause.starts_with("fallback ") {
+            return declared.fallbacks_line;
+        }
+        if cause.starts_with("the budget ") {
+            let name = keys.next()?;
+            return Some(self.budgets.iter().find(|one| one.name == name)?.line);
+        }
         let kind = declared.type_name(&self.types);
         let of_type = self.type_layers.iter().find(|one| Some(one.0) == kind);
         let layers = [
@@ -149,11 +170,7 @@ impl Config {
             of_type.map(|(_, layer)| layer),
             Some(&self.defaults),
         ];
-        // The engine writes the settings that it finds fault with in backticks.
-        let mut keys = cause.split('`').skip(1).step_by(2);
-        let line = keys.find_map(|key| layers.iter().flatten().find_map(|one| one.line(key)));
-        let line = line.unwrap_or(declared.url_line);
-        Fault { line, message }.in_file(self.path.as_deref())
+        keys.find_map(|key| layers.iter().flatten().find_map(|one| one.line(key)))
     }
 
     fn declared(&self, name: &str) -> Option<&Declared> {

@@ -6,6 +6,7 @@ use std::path::{self, Path};
 use toml::de::DeTable;
 
 use super::Config;
+use super::budget::{self, Budget};
 use super::entry::{Entry, Fault, Lines, unknown_key};
 use super::layer::{Allowed, Layer, pool_keys};
 use super::resource::Declared;
@@ -91,6 +92,10 @@ impl Reader {
         for entry in &entries {
             config.read_section(entry, folder)?;
         }
+        let layers = (config.type_layers.iter().map(|(_, layer)| layer))
+            .chain(config.resources.iter().map(|one| &one.layer))
+            .chain([&config.defaults]);
+        budget::check_members(&config.budgets, layers)?;
         Ok(config)
     }
 }
@@ -129,6 +134,10 @@ impl Config {
         match section.key {
             "version" => {}
             "broker" => self.read_broker(section)?,
+            "budgets" => {
+                let tables = section.table()?;
+                self.budgets = tables.iter().map(Budget::read).collect::<Result<_, _>>()?;
+            }
             "defaults" => self.defaults = layer(section, "defaults", &self.types.options())?,
             "types" => {
                 for table in section.table()? {
@@ -144,13 +153,28 @@ impl Config {
                     self.resources.push(declared);
                 }
             }
+            "budget" if section.table().is_ok() => {
+                return Err(unknown_key(
+                    "budget",
+                    section.line,
+                    "at the top level",
+                    &["budgets"],
+                ));
+            }
             key if pool_keys().any(|known| known == key) => {
                 return Err(section.fault(format!(
                     "`{key}` belongs under [defaults], [types.TYPE] or [resources.NAME]"
                 )));
             }
             key => {
-                let known = ["version", "broker", "defaults", "types", "resources"];
+                let known = [
+                    "version",
+                    "broker",
+                    "budgets",
+                    "defaults",
+                    "types",
+                    "resources",
+                ];
                 return Err(unknown_key(key, section.line, "at the top level", &known));
             }
         }

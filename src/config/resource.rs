@@ -9,7 +9,13 @@ use super::layer::{Allowed, Layer};
 use super::types::Types;
 use crate::{Resource, Secret, secret};
 
-const OWN_KEYS: &[&str] = &["url", "url_env", "password_env", "password_file"];
+const OWN_KEYS: &[&str] = &[
+    "url",
+    "url_env",
+    "fallbacks",
+    "password_env",
+    "password_file",
+];
 
 /// A resource as the file has it. No variable has been read for it yet.
 #[derive(Clone)]
@@ -17,7 +23,9 @@ pub(super) struct Declared {
     pub(super) name: String,
     pub(super) layer: Layer,
     pub(super) url_line: usize,
+    pub(super) fallbacks_line: Option<usize>,
     url: Url,
+    fallbacks: Vec<SecretString>,
     password: Option<Secret>,
 }
 
@@ -74,6 +82,7 @@ impl Declared {
             Some(entry) => Some(secret::file(folder.join(entry.text()?))),
             None => None,
         };
+        let fallbacks = entries.iter().find(|entry| entry.key == "fallbacks");
         Ok(Self {
             name: name.to_owned(),
             layer,
@@ -82,6 +91,8 @@ impl Declared {
                 "url" => Url::Written(url.text()?.into()),
                 _ => Url::InVariable(variable_name(url)?.to_owned()),
             },
+            fallbacks_line: fallbacks.map(|entry| entry.line),
+            fallbacks: fallbacks.map_or(Ok(Vec::new()), |entry| urls(entry, name, types))?,
             password,
         })
     }
@@ -92,6 +103,8 @@ impl Declared {
             message: format!("{}: {cause}", self.name),
         })?;
         let resource = Resource::new(url.expose_secret()).settings(self.layer.settings.clone());
+        let fallbacks = self.fallbacks.iter().map(ExposeSecret::expose_secret);
+        let resource = fallbacks.fold(resource, Resource::fallback);
         Ok(match &self.password {
             Some(password) => resource.password(password.clone()),
             None => resource,
@@ -114,6 +127,16 @@ impl Declared {
             }
         }
     }
+}
+
+fn urls(entry: &Entry<'_>, resource: &str, types: &Types) -> Result<Vec<SecretString>, Fault> {
+    let checked = (1..)
+        .zip(entry.texts()?)
+        .map(|(nth, url)| match types.of_url(url) {
+            Ok(_) => Ok(url.into()),
+            Err(cause) => Err(entry.fault(format!("{resource}: fallback {nth}: {cause}"))),
+        });
+    checked.collect()
 }
 
 /// The entry of one of two keys that exclude each other.

@@ -7,7 +7,18 @@ use crate::{Adapter, BrokerBuilder};
 /// type that was left out of the build, whose adapter cannot be asked.
 const FEATURES: &[(&str, &[&str])] = &[
     ("postgres", &["postgres", "postgresql"]),
-    ("redis", &["redis", "rediss"]),
+    (
+        "redis",
+        &[
+            "redis",
+            "rediss",
+            "redis+unix",
+            "unix",
+            "valkey",
+            "valkeys",
+            "valkey+unix",
+        ],
+    ),
     ("sqlite", &["sqlite"]),
 ];
 
@@ -102,4 +113,20 @@ fn missing(name: &str, known: Vec<&str>) -> String {
         None => format!("the types are {}", known.join(", ")),
     };
     format!("unknown type {}; {hint}", quoted(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_build_without_a_type_would_name_its_feature_for_each_of_its_schemes() {
+        for built_in in BUILT_IN {
+            for scheme in built_in.schemes {
+                let message = missing(scheme, Vec::new());
+                let feature = format!("the cargo feature `{}`", built_in.name);
+                assert!(message.contains(&feature), "{scheme}: {message}");
+            }
+        }
+    }
 }

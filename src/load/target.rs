@@ -8,7 +8,7 @@ use tollgate::config::Config;
 use tollgate::{Broker, PoolStats, Resource};
 
 use super::Args;
-use crate::cli::target::resource;
+use crate::cli::target::{frugal, resource};
 use crate::cli::{Failure, Settings};
 
 /// The resource's name when the target has none.
@@ -52,7 +52,7 @@ impl Target {
             None => Self::temporary()?,
         };
         if let Some(max) = args.max {
-            target.resource = target.resource.max(max);
+            target.resource = target.resource.settings(frugal()).max(max);
         }
         Ok(target)
     }

@@ -73,3 +73,16 @@ fn without_settings_there_is_nothing_to_check() {
     folder.write("tollgate.toml", "");
     folder.run(&["check"]).failed(0, "has no [resources.NAME]");
 }
+
+#[test]
+fn minimums_that_only_together_exceed_their_budget_are_reported() {
+    let folder = Folder::new();
+    let settings = format!(
+        "[budgets.db]\nmax = 3\n[defaults]\nbudget = 'db'\nmin = 2\n\
+         [resources.a]\n{MEMORY}\n[resources.b]\n{MEMORY}"
+    );
+    folder.write("tollgate.toml", settings);
+    let ran = folder.run(&["check"]);
+    assert_eq!(names(&ran), ["a"]);
+    ran.failed(2, "line 2: b: the budget `db` is too small");
+}

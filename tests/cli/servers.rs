@@ -1,6 +1,6 @@
-use tollgate_test_support::eventually;
 use tollgate_test_support::postgres::{DATABASE, PASSWORD, PostgresServer, USER};
 use tollgate_test_support::redis::RedisServer;
+use tollgate_test_support::{Relay, eventually};
 
 use crate::folder::{Folder, Ran, interrupt};
 
@@ -139,4 +139,27 @@ fn check_reads_the_password_of_redis_from_beside_the_settings() {
     folder.write("etc/cache.txt", " marker \r\n");
     let row = folder.run(&check).done();
     assert!(row.starts_with(r#"{"name":"cache","type":"redis","version":"Redis "#));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_command_opens_only_what_it_uses_and_stays_within_its_budget() {
+    let (server, folder) = (RedisServer::start(), Folder::new());
+    let relay = Relay::start(server.port()).await;
+    let url = format!("redis://127.0.0.1:{}", relay.port());
+    let resources: String = (0..8)
+        .map(|nth| format!("[resources.r{nth}]\nurl = '{url}'\n"))
+        .collect();
+
+    let kept = "[types.redis]\nmin = 4\nreserved = 3\n";
+    folder.write("tollgate.toml", format!("{kept}{resources}"));
+    folder.run(&["put", "r0", "SET a 1"]).done();
+    assert_eq!(folder.run(&["get", &url, "GET a"]).done(), "1");
+    folder.run(&["check", "r0"]).done();
+    assert_eq!(relay.accepted(), 3);
+
+    let budget = "[budgets.one]\nmax = 1\n[defaults]\nbudget = 'one'\n";
+    let only_one = RedisServer::builder().config("maxclients 1").start();
+    let resources = resources.replace(&url, &only_one.url());
+    folder.write("tollgate.toml", format!("{budget}{resources}"));
+    assert_eq!(folder.run(&["check"]).done().lines().count(), 8);
 }

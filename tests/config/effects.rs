@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use tollgate::ErrorKind;
 use tollgate::config::Config;
+use tollgate::{ErrorKind, Priority};
 use tollgate_test_support::eventually;
 
 use crate::probe::{Probe, open, reader, start};
@@ -54,6 +54,60 @@ async fn sizes_times_and_statements_reach_the_pool() {
 }
 
 #[tokio::test]
+async fn a_budget_limits_the_pools_that_a_layer_puts_in_it_and_no_other() {
+    let broker = open(
+        "[defaults]\nbudget = 'db'\nwait_timeout = '300ms'\n\
+         [resources.member]\nurl = 'probe:'\n\
+         [resources.apart]\nurl = 'probe:'\nbudget = false\n\
+         [budgets.db]\nmax = 1",
+    );
+    let broker = broker.await.unwrap();
+    let pool = broker.pool::<Probe>("member").await.unwrap();
+    let _lease = pool.lease().await.unwrap();
+    let error = broker.ping("probe:direct").await.unwrap_err().to_string();
+    assert!(error.contains("budget `db`"), "{error}");
+    broker.ping("apart").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_reserved_connection_is_for_high_priority_and_a_leak_is_counted() {
+    let broker = open(
+        "[resources.a]\nurl = 'probe:'\nmax = 2\nreserved = 1\n\
+         wait_timeout = '300ms'\nleak_after = '1ms'",
+    );
+    let broker = broker.await.unwrap();
+    let pool = broker.pool::<Probe>("a").await.unwrap();
+    let _lease = pool.lease().await.unwrap();
+    assert_eq!(pool.lease().await.err().unwrap().kind(), ErrorKind::Timeout);
+    let leaked = async || broker.stats().pool("a").is_some_and(|pool| pool.leaks == 1);
+    eventually("the leak is counted", leaked).await;
+    drop(pool.lease().priority(Priority::High).await.unwrap());
+}
+
+#[tokio::test]
+async fn fallbacks_are_tried_in_the_order_of_the_list() {
+    let broker = open(
+        "[resources.a]\nurl = 'probe:down'\n\
+         fallbacks = ['probe:down', 'probe:second', 'probe:third']",
+    );
+    let pool = broker.await.unwrap().pool::<Probe>("a").await.unwrap();
+    assert_eq!(pool.lease().await.unwrap().url, "probe:second");
+}
+
+#[tokio::test]
+async fn the_breaker_opens_when_the_file_says_and_not_when_it_is_off() {
+    let broker = open(
+        "[defaults]\nwait_timeout = '1s'\nbreaker_after = '1ms'\n\
+         [resources.on]\nurl = 'probe:down'\n\
+         [resources.off]\nurl = 'probe:down'\nbreaker_after = 'off'",
+    );
+    let broker = broker.await.unwrap();
+    let (on, off) = tokio::join!(broker.ping("on"), broker.ping("off"));
+    assert_eq!(on.unwrap_err().kind(), ErrorKind::Connection);
+    assert_eq!(off.unwrap_err().kind(), ErrorKind::Timeout);
+}
+
+#[tokio::test]
 async fn the_broker_table_limits_the_pools_of_direct_urls() {
     let broker = open("[broker]\nmax_direct_pools = 1").await.unwrap();
     let pool = broker.pool::<Probe>("probe:").await.unwrap();
@@ -93,7 +147,7 @@ async fn open_takes_a_file_as_windows_saves_it() {
 
 #[test]
 fn the_manual_has_every_key_and_its_examples_are_valid() {
-    for table in ["", "[broker]", "[resources.a]"] {
+    for table in ["", "[broker]", "[budgets.a]", "[resources.a]"] {
         let error = Config::parse(&format!("{table}\nzzz = 1"))
             .unwrap_err()
             .to_string();
@@ -119,7 +173,7 @@ async fn each_default_in_the_manual_can_be_written_out() {
         Some(format!("{key} = {}\n", rest.split_once('`')?.0))
     });
     let pairs: Vec<_> = pairs.collect();
-    assert_eq!(pairs.len(), 14);
+    assert_eq!(pairs.len(), 20);
     let broker = open(&format!("[defaults]\n{}", pairs.concat())).await;
     broker.unwrap().ping("probe:").await.unwrap();
 }

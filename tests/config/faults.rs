@@ -83,6 +83,62 @@ async fn a_fault_that_only_the_layers_together_show_has_its_line() {
 }
 
 #[tokio::test]
+async fn a_fault_in_a_budget_has_its_line_and_remedy() {
+    assert_refusals(&[
+        (
+            "~budget = 'mian'\n[budgets.main]\nmax = 1",
+            3,
+            "did you mean `main`?",
+        ),
+        (
+            "[defaults]\nbudget = 'x'\n[budgets.db]\nmax = 1",
+            2,
+            "the budgets are db",
+        ),
+        ("[types.probe]\nbudget = 'db'", 2, "add [budgets.NAME]"),
+        ("~budget = true", 3, "or false for none"),
+        ("~budget = 100", 3, "the name of a budget"),
+        ("[budget.db]\nmax = 1", 1, "did you mean `budgets`?"),
+        ("[budgets]\nmax = 1", 2, "a budget needs a name"),
+        ("[budgets]\ndb = 1", 2, "write [budgets.db]"),
+        ("[budgets.db]", 1, "needs `max`"),
+        ("[budgets.db]\nMax = 1", 2, "did you mean `max`?"),
+        ("[budgets.db]\nmax = 0", 2, "1 to 1000000"),
+        ("[budgets.eu.db]\nmax = 1", 1, "a dot needs quotes"),
+        (
+            "~max = 5\nreserved = 3\nbudget = 'db'\n[budgets.db]\nmax = 2",
+            7,
+            "add up to 3",
+        ),
+    ])
+    .await;
+}
+
+#[tokio::test]
+async fn a_fault_in_the_settings_for_overload_and_outages_has_its_line() {
+    assert_refusals(&[
+        ("~reserved = 10", 3, "must be below `max`"),
+        ("~shed_after = '0s'", 3, "between 1ms and 10 years"),
+        ("~shed_interval = 'off'", 3, "`shed_after` turns shedding"),
+        ("~leak_after = true", 3, r#"or "off""#),
+        ("~fallback = ['probe:']", 3, "did you mean `fallbacks`?"),
+        ("~fallbacks = 'probe:'", 3, "a list of texts"),
+        (
+            "~fallbacks = ['probe:', 'prob:']",
+            3,
+            "fallback 2: unknown type",
+        ),
+        ("~fallbacks = ['sqlite:a']", 3, "not a `probe` URL"),
+        (
+            "[resources.a]\nurl = 'sqlite:a'\nfallbacks = ['sqlite:b?mode=x']",
+            3,
+            "fallback 1",
+        ),
+    ])
+    .await;
+}
+
+#[tokio::test]
 async fn a_file_that_is_not_toml_has_its_line_and_cause() {
     assert_refusals(&[
         ("~max = 1\nmax = 2", 4, "duplicate key"),
@@ -118,6 +174,12 @@ async fn no_error_shows_a_password_wherever_it_was_written() {
         "~'URL' = 1",
         "~'URL' = 1\n'URL' = 2",
         "~max = 'URL'",
+        "~budget = 'URL'",
+        "~budget = 'marker'",
+        "[budgets.'URL']",
+        "~fallbacks = 'URL'",
+        "~fallbacks = ['URL']",
+        "~fallbacks = ['URL@again']",
         "~password = 'marker'",
         "~password_env = 'marker!'",
     ] {

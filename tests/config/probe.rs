@@ -8,6 +8,7 @@ pub struct Probe;
 
 #[derive(Debug)]
 pub struct Seen {
+    pub url: String,
     pub colour: Option<String>,
     pub password: Option<String>,
     pub statements: Vec<String>,
@@ -17,16 +18,24 @@ impl Adapter for Probe {
     const NAME: &'static str = "probe";
     const OPTIONS: &'static [&'static str] = &["colour"];
 
-    type Params = Option<String>;
+    type Params = (String, Option<String>);
     type Connection = Seen;
 
     fn parse(&self, address: &Address<'_>) -> Result<Self::Params, BoxError> {
-        Ok(address.option("colour").map(Into::into))
+        Ok((
+            address.url().into(),
+            address.option("colour").map(Into::into),
+        ))
     }
 
     async fn connect(&self, context: &ConnectContext<'_, Self::Params>) -> Result<Seen, BoxError> {
+        let (url, colour) = context.params().clone();
+        if url == "probe:down" {
+            return Err("it is down".into());
+        }
         Ok(Seen {
-            colour: context.params().clone(),
+            url,
+            colour,
             password: context.password().map(Into::into),
             statements: Vec::new(),
         })

@@ -35,11 +35,11 @@ async fn a_bad_flag_is_refused_with_its_cause() {
 
 #[tokio::test]
 async fn a_bad_target_is_refused_without_its_password() {
-    let settings = format!("[resources.orders]\nurl = '{SQLITE}'\nmin = 3");
+    let settings = format!("[resources.orders]\nurl = '{SQLITE}'\nmin = 11");
     let load = Load::new().file("tollgate.toml", settings);
     for (words, cause) in [
         ("order", "did you mean `orders`"),
-        ("orders --max 2", "`min` (3) is above `max` (2)"),
+        ("orders", "`min` (11) is above `max` (10)"),
         ("postgress://app:marker@127.0.0.1:0/db", "postgress"),
         ("postgres://app:marker@x@127.0.0.1:0/db", "ambiguous"),
     ] {
