@@ -107,7 +107,7 @@ impl<A: Adapter> Lease<A> {
     /// when the caller began to wait, if it had to.
     #[inline]
     pub(crate) fn accept(mut claim: Claim<Pooled<A>>, since: Option<Instant>) -> Option<Self> {
-        match claim.item.inspect() {
+        match claim.item_mut().inspect() {
             Condition::Clean => {}
             unfit => {
                 Self::turn_down(claim, unfit);
@@ -123,7 +123,7 @@ impl<A: Adapter> Lease<A> {
     #[cold]
     fn turn_down(claim: Claim<Pooled<A>>, condition: Condition) {
         match condition {
-            Condition::Dirty if claim.item.plan.limits.pooled => claim.reset(),
+            Condition::Dirty if claim.item().plan.limits.pooled => claim.reset(),
             Condition::Demoted => claim.close(CloseReason::Demoted),
             _ => claim.close(CloseReason::Broken),
         }
@@ -133,26 +133,26 @@ impl<A: Adapter> Lease<A> {
     fn start_timing(claim: &mut Claim<Pooled<A>>, since: Option<Instant>) {
         let now = Instant::now();
         claim.stamp(now);
-        claim.item.timed_from = Some(now);
+        claim.item_mut().timed_from = Some(now);
         let waited = since.map_or(Duration::ZERO, |since| now - since);
-        claim.item.plan.series.record(Timing::Wait, waited);
+        claim.item().plan.series.record(Timing::Wait, waited);
     }
 
     pub(crate) fn set_label(&mut self, label: Cow<'static, str>) {
         if let Some(claim) = &mut self.claim {
             claim.set_label(Some(label));
-            claim.item.labelled = true;
+            claim.item_mut().labelled = true;
         }
     }
 
     #[inline]
     pub(crate) fn pooled(&mut self) -> &mut Pooled<A> {
-        &mut self.claim.as_mut().expect("held until dropped").item
+        self.claim.as_mut().expect("held until dropped").item_mut()
     }
 
     /// The connection's number, as logs and errors give it. It is unique in the process.
     pub fn number(&self) -> u64 {
-        self.claim.as_ref().map_or(0, |claim| claim.item.number)
+        self.claim.as_ref().map_or(0, |claim| claim.item().number)
     }
 
     /// Has the connection reset before anyone else gets it. Use this after changing server-side
@@ -176,15 +176,15 @@ impl<A: Adapter> Lease<A> {
     /// Any return but that of a clean, untimed and unlabelled lease.
     #[inline(never)]
     fn settle(mut claim: Claim<Pooled<A>>, condition: Condition) {
-        if let Some(from) = claim.item.timed_from.take() {
+        if let Some(from) = claim.item_mut().timed_from.take() {
             let now = Instant::now();
             claim.stamp(now);
-            claim.item.plan.series.record(Timing::Hold, now - from);
+            claim.item().plan.series.record(Timing::Hold, now - from);
         }
-        if std::mem::take(&mut claim.item.labelled) {
+        if std::mem::take(&mut claim.item_mut().labelled) {
             claim.set_label(None);
         }
-        let pooled = &mut *claim.item;
+        let pooled = claim.item_mut();
         if condition == Condition::Dirty || std::thread::panicking() {
             pooled.mark_dirty();
         }
@@ -207,7 +207,7 @@ impl<A: Adapter> Drop for Lease<A> {
         let Some(mut claim) = self.claim.take() else {
             return;
         };
-        let pooled = &mut *claim.item;
+        let pooled = claim.item_mut();
         let condition = pooled.inspect();
         let plain = pooled.fate == Fate::Reuse && pooled.timed_from.is_none() && !pooled.labelled;
         if plain && condition == Condition::Clean && !std::thread::panicking() {
@@ -224,7 +224,7 @@ impl<A: Adapter> Deref for Lease<A> {
     #[inline]
     fn deref(&self) -> &A::Connection {
         let claim = self.claim.as_ref().expect("held until dropped");
-        &claim.item.connection
+        &claim.item().connection
     }
 }
 

@@ -229,13 +229,21 @@ impl Broker {
     async fn exchange(&self, op: Op, site: Site, target: &str, request: Request) -> Result<Reply> {
         // Gets do not go through the pool's own charge, and may all be ready at once.
         tokio::task::coop::consume_budget().await;
-        let route = self.route(target).await?;
-        route
-            .pool()
-            .clone()
-            .exchange(op, site, request)
-            .start()
-            .await
+        // The map's guard keeps a published pool from closing until the request has its place.
+        let published = match self.0.shared.routes.get(target) {
+            Some(route) => Ok(route.pool().clone().exchange(op, site, request)),
+            None => Err(request),
+        };
+        let reply = match published {
+            Ok(reply) => reply,
+            Err(request) => self
+                .route(target)
+                .await?
+                .pool()
+                .clone()
+                .exchange(op, site, request),
+        };
+        reply.start().await
     }
 
     #[track_caller]

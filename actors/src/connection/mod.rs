@@ -57,7 +57,7 @@ impl<A: Adapter> Role for ConnectionActor<A> {
 
 impl<A: Adapter> ConnectionActor<A> {
     async fn check(&self, mut job: Job<'_, A>, check: Check) {
-        let Some(pooled) = job.item.as_deref_mut() else {
+        let Some(pooled) = job.item() else {
             return;
         };
         let (plan, connection) = (&pooled.plan, &mut pooled.connection);
@@ -78,7 +78,7 @@ impl<A: Adapter> ConnectionActor<A> {
     }
 
     async fn close(&self, mut job: Job<'_, A>, reason: CloseReason) {
-        let Some(pooled) = job.item.take() else {
+        let Some(pooled) = job.take() else {
             return;
         };
         match reason {

@@ -71,7 +71,7 @@ impl<A: Adapter> ConnectionActor<A> {
                 plan.hosts.time_out(host, Instant::now());
             }
             errors.push((host, error));
-            if job.item.is_some() {
+            if job.item().is_some() {
                 // The slot holds a connection, which must be closed before another is opened.
                 break;
             }
@@ -89,12 +89,12 @@ impl<A: Adapter> ConnectionActor<A> {
     ) -> Result<()> {
         let opened = plan.connect(host).await?;
         let (pool, connection) = (&*self.pool, self.number);
-        let pooled = job.item.insert(Box::new(Pooled::new(
+        let pooled = job.put(Pooled::new(
             opened,
             (self.index, connection),
             plan.clone(),
             host,
-        )));
+        ));
         pool.tally.opened.fetch_add(1, Relaxed);
         pool.events
             .emit(&pool.name, EventKind::Opened { connection });
@@ -106,8 +106,9 @@ impl<A: Adapter> ConnectionActor<A> {
             // Some servers ask for no password until the first request.
             plan.ping(connection).await?;
         }
+        let condition = plan.adapter.inspect(connection);
         job.session = plan.adapter.session_id(connection);
-        match plan.adapter.inspect(connection) {
+        match condition {
             Condition::Clean => Ok(()),
             Condition::Dirty => Err(Error::new(
                 ErrorKind::Settings,

@@ -77,7 +77,9 @@ impl Reply {
     fn fetch(&mut self) {
         let mut written = self.writer.written();
         std::mem::swap(&mut self.items, &mut written.items);
-        self.meta.append(&mut written.meta);
+        if !written.meta.is_empty() {
+            self.meta.append(&mut written.meta);
+        }
         self.rows_affected = written.rows_affected;
         (written.weight, written.paused, written.handed_over) = (0, false, true);
     }

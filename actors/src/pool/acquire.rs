@@ -1,7 +1,6 @@
 //! One caller's way to a lease: the warm path, the queue, and giving up.
 
 use std::borrow::Cow;
-use std::cell::Cell;
 use std::ops::Deref;
 use std::panic::Location;
 use std::pin::Pin;
@@ -35,12 +34,6 @@ pub enum Priority {
     Low,
 }
 
-impl Priority {
-    pub(crate) fn rank(self) -> usize {
-        self as usize
-    }
-}
-
 /// What a caller is willing to wait for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Patience {
@@ -64,7 +57,7 @@ pub(crate) struct Terms {
 
 /// The future of a lease. `P` is a reference to the pool or an `Arc` of it.
 pub(crate) struct Acquire<A: Adapter, P: Deref<Target = PoolCore<A>>> {
-    pool: P,
+    pub(super) pool: P,
     site: Site,
     pub(crate) terms: Terms,
     step: Step<A>,
@@ -100,6 +93,11 @@ impl<A: Adapter, P: Deref<Target = PoolCore<A>>> Acquire<A, P> {
             Some(claim) => Step::Answered(Ok(claim)),
             None => self.join(Waker::noop(), false),
         };
+    }
+
+    /// Starts over, once it has given its lease.
+    pub(crate) fn again(&mut self, terms: Terms) {
+        (self.terms, self.since, self.timer) = (terms, None, None);
     }
 
     fn join(&mut self, waker: &Waker, first: bool) -> Step<A> {
@@ -159,6 +157,7 @@ impl<A: Adapter, P: Deref<Target = PoolCore<A>>> Acquire<A, P> {
                     Step::Waiting(ticket) => ready!(self.wait(ticket, cx)),
                     step => {
                         self.step = step;
+                        ready!(poll_budget(cx));
                         continue;
                     }
                 },
@@ -210,17 +209,11 @@ impl<A: Adapter, P: Deref<Target = PoolCore<A>>> Acquire<A, P> {
 /// The text of the error that `try_lease` turns into `None`.
 pub(crate) const BUSY: &str = "every connection is in use";
 
-/// Takes part in Tokio's cooperative scheduling, so that a loop of warm leases cannot starve its
-/// worker. Every eighth lease is charged, because a charge costs as much as the lease.
-#[inline]
+/// Takes part in Tokio's cooperative scheduling, so that a loop of leases that never wait cannot
+/// starve its worker. A charge costs as much as a warm lease, so only every eighth pays one.
+#[inline(never)]
 fn poll_budget(cx: &mut Context<'_>) -> Poll<()> {
-    thread_local!(static LEASES: Cell<u8> = const { Cell::new(0) });
-    let leases = LEASES.get().wrapping_add(1);
-    if leases.is_multiple_of(8) {
-        ready!(coop::poll_proceed(cx)).made_progress();
-    }
-    LEASES.set(leases);
-    Poll::Ready(())
+    coop::poll_proceed(cx).map(|charge| charge.made_progress())
 }
 
 impl<A: Adapter, P: Deref<Target = PoolCore<A>> + Unpin> Future for Acquire<A, P> {
@@ -229,11 +222,14 @@ impl<A: Adapter, P: Deref<Target = PoolCore<A>> + Unpin> Future for Acquire<A, P
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
-        if matches!(this.step, Step::Start) {
-            ready!(poll_budget(cx));
-            if let Some(claim) = this.pool.shelf.take(this.site)
-                && let Some(lease) = this.accept(claim)
-            {
+        if matches!(this.step, Step::Start)
+            && let Some(claim) = this.pool.shelf.take(this.site)
+        {
+            if claim.is_eighth() && poll_budget(cx).is_pending() {
+                claim.release();
+                return Poll::Pending;
+            }
+            if let Some(lease) = this.accept(claim) {
                 return Poll::Ready(Ok(lease));
             }
         }

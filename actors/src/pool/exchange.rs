@@ -18,9 +18,8 @@ use crate::{Adapter, Error, ErrorKind, Lease, Reply, Request, Result};
 
 /// Counts its request when it is dropped, however that ended.
 struct Exchange<A: Adapter> {
-    pool: Arc<PoolCore<A>>,
+    acquire: Acquire<A, Arc<PoolCore<A>>>,
     op: Op,
-    site: Site,
     request: Request,
     writer: Arc<ReplyWriter>,
     result: RequestResult,
@@ -33,31 +32,30 @@ impl<A: Adapter> PoolCore<A> {
         if let Some(body) = &mut request.body {
             body.watcher = Some(writer.clone());
         }
-        let mut acquire = Acquire::new(self.clone(), site, request.terms.clone());
+        let mut acquire = Acquire::new(self, site, request.terms.clone());
         acquire.begin();
         let mut exchange = Exchange {
-            pool: self,
+            acquire,
             op,
-            site,
             request,
             writer: writer.clone(),
             result: RequestResult::Cancelled,
         };
         let work = async move {
-            let outcome = exchange.run(acquire).await;
+            let outcome = exchange.run().await;
             exchange.result = match outcome {
                 Ok(()) => RequestResult::Ok,
                 Err(_) => RequestResult::Error,
             };
-            outcome.map_err(|error| error.at(&exchange.pool.name))
+            outcome.map_err(|error| error.at(&exchange.acquire.pool.name))
         };
         Reply::new(Box::pin(work), writer)
     }
 }
 
 impl<A: Adapter> Exchange<A> {
-    async fn run(&mut self, mut acquire: Acquire<A, Arc<PoolCore<A>>>) -> Result<()> {
-        let adapter = &self.pool.adapter;
+    async fn run(&mut self) -> Result<()> {
+        let adapter = &self.acquire.pool.adapter;
         let supported = match self.op {
             Op::Get => adapter.as_get().is_some(),
             Op::Put => adapter.as_put().is_some(),
@@ -74,7 +72,8 @@ impl<A: Adapter> Exchange<A> {
         let mut repeated = false;
         loop {
             let had_body = self.request.has_body();
-            let Err(error) = self.attempt((&mut acquire).await?).await else {
+            let lease = (&mut self.acquire).await?;
+            let Err(error) = self.attempt(lease).await else {
                 return Ok(());
             };
             let lost = matches!(
@@ -88,7 +87,7 @@ impl<A: Adapter> Exchange<A> {
             }
             *self.writer.written() = Default::default();
             repeated = true;
-            acquire = Acquire::new(self.pool.clone(), self.site, self.request.terms.clone());
+            self.acquire.again(self.request.terms.clone());
         }
     }
 
@@ -113,7 +112,9 @@ impl<A: Adapter> Exchange<A> {
         let error = match outcome {
             Some(Ok(Ok(()))) => {
                 pooled.mark_finished();
-                lease.hold(self.request.hold).await;
+                if !self.request.hold.is_zero() {
+                    Box::pin(lease.hold(self.request.hold)).await;
+                }
                 return Ok(());
             }
             Some(Ok(Err(error))) => plan.error(error, ErrorKind::OutcomeUnknown),
@@ -132,9 +133,9 @@ impl<A: Adapter> Exchange<A> {
         }
         // The connection's actor would do this too, but not in time for the second attempt.
         match (pooled.inspect(), error.kind()) {
-            (Condition::Demoted, _) => self.pool.leave_host(pooled),
+            (Condition::Demoted, _) => self.acquire.pool.leave_host(pooled),
             (_, ErrorKind::Connection | ErrorKind::OutcomeUnknown) => {
-                self.pool.shelf.doubt(Instant::now())
+                self.acquire.pool.shelf.doubt(Instant::now())
             }
             _ => {}
         }
@@ -144,7 +145,7 @@ impl<A: Adapter> Exchange<A> {
 
 impl<A: Adapter> Drop for Exchange<A> {
     fn drop(&mut self) {
-        self.pool.tally.requests[self.op.index()].add(self.result);
+        self.acquire.pool.tally.requests[self.op.index()].add(self.result);
     }
 }
 

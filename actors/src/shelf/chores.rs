@@ -6,6 +6,7 @@ use std::task::Waker;
 use tokio::time::Instant;
 
 use super::Shelf;
+use super::claim::{Parcel, pack};
 use super::desk::{Desk, Locked};
 use super::ledger::{Check, Ledger, Line, State, Tier};
 use super::slot::Slot;
@@ -34,13 +35,25 @@ pub(crate) enum Tended<'a, T> {
 pub(crate) struct Job<'a, T> {
     desk: &'a Desk<T>,
     slot: &'a Slot<T>,
-    pub(crate) item: Option<Box<T>>,
+    item: Option<Parcel<T>>,
     /// The server's id for a connection that has just been opened.
     pub(crate) session: Option<String>,
     close: Option<CloseReason>,
 }
 
 impl<T> Job<'_, T> {
+    pub(crate) fn item(&mut self) -> Option<&mut T> {
+        self.item.as_mut().map(|parcel| &mut parcel.item)
+    }
+
+    pub(crate) fn put(&mut self, item: T) -> &mut T {
+        &mut self.item.insert(pack(item)).item
+    }
+
+    pub(crate) fn take(&mut self) -> Option<T> {
+        self.item.take().map(|parcel| parcel.item)
+    }
+
     /// The connection is proven and clean.
     pub(crate) fn serve(mut self) {
         self.close = None;

@@ -9,6 +9,7 @@ use crossbeam_utils::CachePadded;
 use tokio::time::Instant;
 
 use super::TICK;
+use super::claim::Parcel;
 use super::gate::{self, Gate, Reading};
 use super::ledger::{Check, Ledger, State, Tier};
 use super::queue::{Outcome, Ticket, Waiter};
@@ -100,13 +101,13 @@ impl<T> Desk<T> {
     }
 
     #[cold]
-    pub(super) fn set_aside(&self, slot: &Slot<T>, item: Box<T>) {
+    pub(super) fn set_aside(&self, slot: &Slot<T>, item: Parcel<T>) {
         self.lock().set_aside(slot, item);
     }
 
     /// Takes a connection back from a caller: for the next one, or into the state `next`.
     #[inline(never)]
-    pub(super) fn receive(&self, slot: &Slot<T>, item: Box<T>, next: Option<State>) {
+    pub(super) fn receive(&self, slot: &Slot<T>, item: Parcel<T>, next: Option<State>) {
         let mut desk = self.lock();
         desk.stir();
         slot.mark_returned();
@@ -129,7 +130,7 @@ pub(super) struct Locked<'a, T> {
 impl<T> Locked<'_, T> {
     /// Gives a fit connection to the next waiter, or else to its cell.
     #[inline]
-    pub(super) fn offer(&mut self, slot: &Slot<T>, item: Box<T>) {
+    pub(super) fn offer(&mut self, slot: &Slot<T>, item: Parcel<T>) {
         if slot.flagged.load(Relaxed) {
             return self.set_aside(slot, item);
         }
@@ -156,7 +157,7 @@ impl<T> Locked<'_, T> {
     }
 
     /// Keeps a connection that is stale, doubted or retired away from callers.
-    pub(super) fn set_aside(&mut self, slot: &Slot<T>, item: Box<T>) {
+    pub(super) fn set_aside(&mut self, slot: &Slot<T>, item: Parcel<T>) {
         match self.ledger.limits.pooled {
             true => self.park(slot, item, State::Stale),
             false => self.park(slot, item, State::Closing(CloseReason::Unpooled)),
@@ -164,7 +165,7 @@ impl<T> Locked<'_, T> {
     }
 
     /// Leaves a connection in the ledger in this state, or to be closed if it is retired.
-    pub(super) fn park(&mut self, slot: &Slot<T>, item: Box<T>, state: State) {
+    pub(super) fn park(&mut self, slot: &Slot<T>, item: Parcel<T>, state: State) {
         let line = self.ledger.line(slot.index);
         line.parked = Some(item);
         let state = match (state, line.retired) {
@@ -181,7 +182,7 @@ impl<T> Locked<'_, T> {
     }
 
     /// Takes an idle connection, wherever it lies. The caller must park or offer it.
-    pub(super) fn take_idle(&mut self, slot: &Slot<T>) -> Option<Box<T>> {
+    pub(super) fn take_idle(&mut self, slot: &Slot<T>) -> Option<Parcel<T>> {
         let line = self.ledger.line(slot.index);
         match line.state {
             State::Open => slot.take(),

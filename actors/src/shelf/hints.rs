@@ -31,7 +31,8 @@ thread_local! {
     };
 }
 
-#[inline]
+// Neither function is inlined: from another crate, a thread-local costs an indirect call more.
+#[inline(never)]
 pub(super) fn push(shelf: usize, window: u64, slot: u32) {
     HINTS.with(|all| {
         let hints = &all[shelf % SHELVES];
@@ -46,7 +47,7 @@ pub(super) fn push(shelf: usize, window: u64, slot: u32) {
     });
 }
 
-#[inline]
+#[inline(never)]
 pub(super) fn pop(shelf: usize, window: u64) -> Option<u32> {
     HINTS.with(|all| {
         let hints = &all[shelf % SHELVES];

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::claim::Parcel;
 use super::queue::Queue;
 use super::yielding::Lending;
 use crate::budget::Permit;
@@ -84,7 +85,7 @@ pub(super) struct Line<T> {
     /// Changed only by [`Ledger::set_state`].
     pub(super) state: State,
     /// The connection, while it is stale or waits for its actor.
-    pub(super) parked: Option<Box<T>>,
+    pub(super) parked: Option<Parcel<T>>,
     /// Why it is to be closed. The slot is flagged meanwhile.
     pub(super) retired: Option<CloseReason>,
     /// Its share of the pool's budget.

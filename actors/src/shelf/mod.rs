@@ -14,6 +14,7 @@
 
 mod admission;
 mod chores;
+mod claim;
 mod control;
 mod desk;
 mod gate;
@@ -35,10 +36,10 @@ use tokio::time::Instant;
 
 pub(crate) use self::admission::{Joined, Refused};
 pub(crate) use self::chores::{Chore, Job, Tended};
+pub(crate) use self::claim::Claim;
 pub(crate) use self::ledger::{Census, Check, Tier};
 pub(crate) use self::queue::{Backlog, Ticket, Waiter};
 pub(crate) use self::report::Counts;
-pub(crate) use self::slot::Claim;
 
 use self::desk::Desk;
 use self::queue::Outcome;

@@ -1,16 +1,23 @@
-//! The waiters: one first-come list for each priority, linked through a slab so that any of
+//! The waiters: one first-come list for each priority, linked through a vector so that any of
 //! them can leave in constant time.
+//!
+//! Under contention a hand-over costs what it costs to move cache lines between cores. So a waiter
+//! is one line, and all that changes as callers of the usual priority come and go shares a line
+//! with the lock.
 
+use std::num::NonZeroU32;
 use std::task::{Poll, Waker};
 
-use slab::Slab;
 use tokio::time::Instant;
 
+use super::claim::Parcel;
 use crate::pool::acquire::{Patience, Site};
 use crate::{Error, Priority};
 
 /// A lane with waiters is served once it has been passed over this often.
 const MOST_PASSES: u8 = 8;
+
+const HIGHEST_FIRST: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
 
 pub(crate) struct Waiter {
     pub(crate) waker: Waker,
@@ -24,20 +31,31 @@ pub(crate) struct Waiter {
     pub(crate) first: bool,
 }
 
-/// A waiter's place. Valid until `poll` is ready or `remove` is called.
+/// A waiter's place, counted from 1. Valid until `poll` is ready or `remove` is called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Ticket(u32);
+pub(crate) struct Ticket(NonZeroU32);
+
+impl Ticket {
+    #[inline]
+    fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
 
 /// A slot's index and its connection, or why there is none.
-pub(super) type Outcome<T> = Result<(u32, Box<T>), Error>;
+pub(super) type Outcome<T> = Result<(u32, Parcel<T>), Error>;
 
+#[repr(align(64))]
 enum Entry<T> {
     Waiting(Node),
     Done(Outcome<T>),
+    /// With the next free one.
+    Free(Option<Ticket>),
 }
 
 struct Node {
     waiter: Waiter,
+    /// Means nothing in the head of a lane, which spares a hand-over a write to the next waiter.
     ahead: Option<Ticket>,
     behind: Option<Ticket>,
 }
@@ -48,8 +66,7 @@ struct Lane {
     tail: Option<Ticket>,
     /// The first waiter on the pool's timer. They share one timeout, so its deadline is next.
     oldest_timed: Option<Ticket>,
-    passes: u8,
-    len: usize,
+    len: u32,
 }
 
 /// The time since the queue was last empty.
@@ -61,104 +78,136 @@ pub(crate) struct Backlog {
     pub(crate) arrivals: u64,
 }
 
+#[repr(C)]
 pub(super) struct Queue<T> {
-    entries: Slab<Entry<T>>,
-    /// Indexed by priority, highest first.
-    lanes: [Lane; 3],
+    entries: Vec<Entry<T>>,
+    free: Option<Ticket>,
     /// How many entries are `Waiting`. Exactly those are linked.
-    len: usize,
-    /// The present one, or while the queue is empty the last.
-    backlog: Backlog,
+    len: u32,
+    arrivals: u64,
+    /// Indexed by [`lane_of`], as `passes` is.
+    lanes: [Lane; 3],
+    passes: [u8; 3],
+    /// How many waiters have their own timer.
+    untimed: u32,
+    most: u32,
+    began: Instant,
+}
+
+#[inline]
+fn lane_of(priority: Priority) -> usize {
+    match priority {
+        Priority::Normal => 0,
+        Priority::High => 1,
+        Priority::Low => 2,
+    }
 }
 
 impl<T> Queue<T> {
     pub(super) fn new(now: Instant) -> Self {
         Self {
-            entries: Slab::new(),
-            lanes: Default::default(),
+            entries: Vec::new(),
+            free: None,
             len: 0,
-            backlog: Backlog {
-                began: now,
-                most: 0,
-                arrivals: 0,
-            },
+            arrivals: 0,
+            lanes: Default::default(),
+            passes: [0; 3],
+            untimed: 0,
+            most: 0,
+            began: now,
         }
     }
 
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.len
+        self.len as usize
     }
 
+    #[inline]
     pub(super) fn len_of(&self, priority: Priority) -> usize {
-        self.lanes[priority.rank()].len
+        self.lanes[lane_of(priority)].len as usize
     }
 
     pub(super) fn backlog(&self) -> Option<Backlog> {
-        (self.len > 0).then_some(self.backlog)
+        (self.len > 0).then_some(Backlog {
+            began: self.began,
+            most: self.most as usize,
+            arrivals: self.arrivals,
+        })
     }
 
     /// Since when the first waiter of this priority has waited.
     pub(super) fn first_since(&self, priority: Priority) -> Option<Instant> {
-        Some(self.node(self.lanes[priority.rank()].head?).waiter.since)
+        Some(self.node(self.lanes[lane_of(priority)].head?).waiter.since)
     }
 
+    #[inline]
     pub(super) fn push(&mut self, waiter: Waiter) -> Ticket {
         if self.len == 0 {
-            self.backlog = Backlog {
-                began: waiter.since,
-                most: 0,
-                arrivals: 0,
-            };
+            (self.began, self.most, self.arrivals) = (waiter.since, 0, 0);
         }
-        self.backlog.most = self.backlog.most.max(self.len + 1);
-        self.backlog.arrivals += 1;
-        let ticket = Ticket(self.entries.vacant_key() as u32);
-        let rank = waiter.priority.rank();
-        let lane = &mut self.lanes[rank];
+        self.len += 1;
+        self.arrivals += 1;
+        if self.len > self.most {
+            self.most = self.len;
+        }
+        let (ticket, index) = (self.vacant(), lane_of(waiter.priority));
+        let lane = &mut self.lanes[index];
         lane.len += 1;
-        if waiter.timed && (waiter.first || lane.oldest_timed.is_none()) {
+        if !waiter.timed {
+            self.untimed += 1;
+        } else if waiter.first || lane.oldest_timed.is_none() {
             lane.oldest_timed = Some(ticket);
         }
         let (ahead, behind) = match waiter.first {
             true => (None, lane.head),
             false => (lane.tail, None),
         };
-        self.entries.insert(Entry::Waiting(Node {
+        self.entries[ticket.index()] = Entry::Waiting(Node {
             waiter,
             ahead,
             behind,
-        }));
-        self.link(rank, ahead, Some(ticket));
-        self.link(rank, Some(ticket), behind);
-        self.len += 1;
+        });
+        self.link(index, ahead, Some(ticket));
+        self.link(index, Some(ticket), behind);
         ticket
     }
 
     /// Whose turn it is: the head of the highest lane, unless a lower one is overdue.
+    #[inline]
     pub(super) fn next(&mut self) -> Option<(Ticket, Site)> {
-        let occupied = |rank: &usize| self.lanes[*rank].head.is_some();
-        let overdue = |rank: &usize| self.lanes[*rank].passes >= MOST_PASSES;
-        let highest = (0..3).find(occupied)?;
-        let rank = (highest..3).filter(occupied).find(overdue);
-        let rank = rank.unwrap_or(highest);
-        self.lanes[rank].passes = 0;
-        for lane in &mut self.lanes[rank + 1..] {
-            lane.passes = lane.head.map_or(0, |_| lane.passes.saturating_add(1));
+        let usual = lane_of(Priority::Normal);
+        match self.lanes[usual].len == self.len && self.passes == [0; 3] {
+            true => self.head(usual),
+            false => self.next_among_priorities(),
         }
-        let ticket = self.lanes[rank].head?;
-        Some((ticket, self.node(ticket).waiter.site))
+    }
+
+    fn next_among_priorities(&mut self) -> Option<(Ticket, Site)> {
+        let lanes = HIGHEST_FIRST.map(lane_of);
+        let occupied = lanes.map(|lane| self.lanes[lane].len > 0);
+        let overdue = |rank: &usize| occupied[*rank] && self.passes[lanes[*rank]] >= MOST_PASSES;
+        let served = (0..3)
+            .find(overdue)
+            .or((0..3).find(|rank| occupied[*rank]))?;
+        for (rank, lane) in lanes.into_iter().enumerate() {
+            self.passes[lane] = match occupied[rank] && rank != served {
+                true => self.passes[lane].saturating_add((rank > served).into()),
+                false => 0,
+            };
+        }
+        self.head(lanes[served])
     }
 
     /// Whose turn it is for a reserved connection.
     pub(super) fn next_high(&self) -> Option<(Ticket, Site)> {
-        let ticket = self.lanes[Priority::High.rank()].head?;
-        Some((ticket, self.node(ticket).waiter.site))
+        self.head(lane_of(Priority::High))
     }
 
     /// Ends a wait. The waker must be woken once the lock is released.
+    #[inline]
     pub(super) fn finish(&mut self, ticket: Ticket, outcome: Outcome<T>) -> Waker {
-        let entry = &mut self.entries[ticket.0 as usize];
+        let entry = &mut self.entries[ticket.index()];
         let Entry::Waiting(node) = std::mem::replace(entry, Entry::Done(outcome)) else {
             unreachable!("a wait ends once");
         };
@@ -166,21 +215,25 @@ impl<T> Queue<T> {
         node.waiter.waker
     }
 
+    #[inline]
     pub(super) fn poll(&mut self, ticket: Ticket, waker: &Waker) -> Poll<Outcome<T>> {
-        if let Entry::Waiting(node) = &mut self.entries[ticket.0 as usize] {
+        if let Entry::Waiting(node) = &mut self.entries[ticket.index()] {
             node.waiter.waker.clone_from(waker);
             return Poll::Pending;
         }
         self.remove(ticket).map_or(Poll::Pending, Poll::Ready)
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, ticket: Ticket) -> Option<Outcome<T>> {
-        match self.entries.remove(ticket.0 as usize) {
+        let free = Entry::Free(self.free.replace(ticket));
+        match std::mem::replace(&mut self.entries[ticket.index()], free) {
             Entry::Done(outcome) => Some(outcome),
             Entry::Waiting(node) => {
                 self.unlink(ticket, &node);
                 None
             }
+            Entry::Free(_) => unreachable!("a ticket is spent once"),
         }
     }
 
@@ -199,9 +252,34 @@ impl<T> Queue<T> {
 
     /// Gives back the memory of a burst that is over.
     pub(super) fn shrink(&mut self) {
-        if self.entries.is_empty() {
-            self.entries = Slab::new();
+        if self
+            .entries
+            .iter()
+            .all(|entry| matches!(entry, Entry::Free(_)))
+        {
+            (self.entries, self.free) = (Vec::new(), None);
         }
+    }
+
+    /// An entry to be overwritten.
+    #[inline]
+    fn vacant(&mut self) -> Ticket {
+        let Some(ticket) = self.free else {
+            let ticket = Ticket(NonZeroU32::MIN.saturating_add(self.entries.len() as u32));
+            self.entries.push(Entry::Free(None));
+            return ticket;
+        };
+        let Entry::Free(next) = self.entries[ticket.index()] else {
+            unreachable!("only free entries are listed as free");
+        };
+        self.free = next;
+        ticket
+    }
+
+    #[inline]
+    fn head(&self, lane: usize) -> Option<(Ticket, Site)> {
+        let ticket = self.lanes[lane].head?;
+        Some((ticket, self.node(ticket).waiter.site))
     }
 
     fn from(&self, first: Option<Ticket>) -> impl Iterator<Item = (Ticket, &Waiter)> {
@@ -209,41 +287,54 @@ impl<T> Queue<T> {
             .map(|ticket| (ticket, &self.node(ticket).waiter))
     }
 
+    #[inline]
     fn unlink(&mut self, ticket: Ticket, node: &Node) {
-        let rank = node.waiter.priority.rank();
-        self.link(rank, node.ahead, node.behind);
+        let index = lane_of(node.waiter.priority);
+        let ahead = node
+            .ahead
+            .filter(|_| self.lanes[index].head != Some(ticket));
+        self.link(index, ahead, node.behind);
         self.len -= 1;
-        self.lanes[rank].len -= 1;
-        if self.lanes[rank].oldest_timed == Some(ticket) {
+        self.lanes[index].len -= 1;
+        if !node.waiter.timed {
+            self.untimed -= 1;
+        } else if self.lanes[index].oldest_timed == Some(ticket) {
             // This only moves backwards in the lane, so it passes each waiter once.
-            let timed = self.from(node.behind).find(|(_, w)| w.timed);
-            self.lanes[rank].oldest_timed = timed.map(|(ticket, _)| ticket);
+            let timed = || self.from(node.behind).find(|(_, waiter)| waiter.timed);
+            self.lanes[index].oldest_timed = match self.untimed {
+                0 => node.behind,
+                _ => timed().map(|(ticket, _)| ticket),
+            };
         }
     }
 
     /// Makes two waiters neighbours. `None` stands for the lane's end.
-    fn link(&mut self, rank: usize, ahead: Option<Ticket>, behind: Option<Ticket>) {
+    #[inline]
+    fn link(&mut self, lane: usize, ahead: Option<Ticket>, behind: Option<Ticket>) {
         match ahead {
             Some(ticket) => self.node_mut(ticket).behind = behind,
-            None => self.lanes[rank].head = behind,
+            None => self.lanes[lane].head = behind,
         }
         match behind {
-            Some(ticket) => self.node_mut(ticket).ahead = ahead,
-            None => self.lanes[rank].tail = ahead,
+            Some(ticket) if ahead.is_some() => self.node_mut(ticket).ahead = ahead,
+            Some(_) => {}
+            None => self.lanes[lane].tail = ahead,
         }
     }
 
+    #[inline]
     fn node(&self, ticket: Ticket) -> &Node {
-        match &self.entries[ticket.0 as usize] {
+        match &self.entries[ticket.index()] {
             Entry::Waiting(node) => node,
-            Entry::Done(_) => unreachable!("only waiting entries are linked"),
+            _ => unreachable!("only waiting entries are linked"),
         }
     }
 
+    #[inline]
     fn node_mut(&mut self, ticket: Ticket) -> &mut Node {
-        match &mut self.entries[ticket.0 as usize] {
+        match &mut self.entries[ticket.index()] {
             Entry::Waiting(node) => node,
-            Entry::Done(_) => unreachable!("only waiting entries are linked"),
+            _ => unreachable!("only waiting entries are linked"),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_utils::CachePadded;
 
+use super::claim::Parcel;
 use super::desk::Desk;
 use super::ledger::Tier;
 use super::slot::Slot;
@@ -54,13 +55,13 @@ impl<T> Rack<T> {
     }
 
     #[inline]
-    pub(super) fn take_at(&self, index: u32) -> Option<(&Arc<Slot<T>>, Box<T>)> {
+    pub(super) fn take_at(&self, index: u32) -> Option<(&Arc<Slot<T>>, Parcel<T>)> {
         let slot = self.slots.get(index as usize)?;
         Some((slot, slot.take()?))
     }
 
     /// Takes the idle common connection with the lowest index, so that light use settles on a few.
-    pub(super) fn take_first(&self) -> Option<(&Arc<Slot<T>>, Box<T>)> {
+    pub(super) fn take_first(&self) -> Option<(&Arc<Slot<T>>, Parcel<T>)> {
         for (number, word) in &self.words {
             let mut bits = word.load(SeqCst);
             while bits != 0 {

@@ -1,4 +1,4 @@
-//! The place of one connection, and a caller's claim on it.
+//! The place of one connection.
 
 use std::borrow::Cow;
 use std::sync::atomic::AtomicU64;
@@ -8,20 +8,18 @@ use std::sync::{Arc, Mutex};
 use crossbeam_utils::atomic::AtomicCell;
 use tokio::time::Instant;
 
+use super::claim::{Claim, Contents, Parcel};
 use super::desk::Desk;
-use super::ledger::{Check, State, Tier};
+use super::ledger::Tier;
 use super::rack::Word;
 use super::sync::{AtomicBool, AtomicOptionBox};
-use super::{gate, hints};
 use crate::pool::acquire::Site;
-use crate::sync::lock;
-use crate::tally::CloseReason;
 
 /// What the warm path needs of a connection. The rest is in the ledger.
 #[repr(align(128))]
 pub(super) struct Slot<T> {
     /// The connection, while it is idle and fit.
-    cell: AtomicOptionBox<T>,
+    cell: AtomicOptionBox<Contents<T>>,
     /// The connection is retired or doubted. Whoever takes or puts it must look here afterwards.
     pub(super) flagged: AtomicBool,
     pub(super) index: u32,
@@ -37,7 +35,7 @@ pub(super) struct Slot<T> {
     pub(super) site: AtomicCell<Option<Site>>,
     pub(super) label: Mutex<Option<Cow<'static, str>>>,
     word: Arc<Word>,
-    desk: Arc<Desk<T>>,
+    pub(super) desk: Arc<Desk<T>>,
 }
 
 impl<T> Slot<T> {
@@ -59,12 +57,12 @@ impl<T> Slot<T> {
     }
 
     #[inline]
-    pub(super) fn take(&self) -> Option<Box<T>> {
+    pub(super) fn take(&self) -> Option<Parcel<T>> {
         self.cell.take(SeqCst)
     }
 
     #[inline]
-    pub(super) fn put(&self, item: Box<T>) {
+    pub(super) fn put(&self, item: Parcel<T>) {
         self.cell.store(Some(item), SeqCst);
         let bit = 1 << (self.index % 64);
         if self.tier == Tier::Common && self.word.load(SeqCst) & bit == 0 {
@@ -73,7 +71,7 @@ impl<T> Slot<T> {
     }
 
     #[inline]
-    pub(super) fn claim(this: &Arc<Self>, item: Box<T>, site: Site) -> Claim<T> {
+    pub(super) fn claim(this: &Arc<Self>, item: Parcel<T>, site: Site) -> Claim<T> {
         this.mark_leased(site);
         Claim::new(this.clone(), item)
     }
@@ -100,71 +98,5 @@ impl<T> Slot<T> {
 
     pub(super) fn prove(&self, at: Instant) {
         self.proven.fetch_max(self.desk.stamp(at), Relaxed);
-    }
-}
-
-/// A caller's hold on a connection. It must end in `release`, `reset` or `close`; the lease's
-/// `Drop` sees to that.
-#[must_use]
-pub(crate) struct Claim<T> {
-    slot: Arc<Slot<T>>,
-    pub(crate) item: Box<T>,
-}
-
-impl<T> Claim<T> {
-    #[inline]
-    pub(super) fn new(slot: Arc<Slot<T>>, item: Box<T>) -> Self {
-        Self { slot, item }
-    }
-
-    /// Counts this claim as a lease, and says whether it is one of those that are timed.
-    #[inline]
-    pub(crate) fn count_lease(&self) -> bool {
-        let Slot { leases, desk, .. } = &*self.slot;
-        leases.store(leases.load(Relaxed) + 1, Relaxed);
-        desk.gate.read().has(gate::TIMING) && desk.spend_timing()
-    }
-
-    /// Gives the exact time of this claim or its return, which otherwise is known to a tick.
-    pub(crate) fn stamp(&self, now: Instant) {
-        self.slot.prove(now);
-    }
-
-    pub(crate) fn set_label(&self, label: Option<Cow<'static, str>>) {
-        *lock(&self.slot.label) = label;
-    }
-
-    /// Returns a clean connection.
-    #[inline]
-    pub(crate) fn release(self) {
-        let Self { slot, mut item } = self;
-        let desk = &*slot.desk;
-        let gate = desk.gate.read();
-        if gate.is_open() {
-            slot.mark_returned();
-            if slot.tier == Tier::Common {
-                hints::push(desk.id, gate.window(), slot.index);
-            }
-            slot.put(item);
-            if desk.gate.read().is_open() && !slot.flagged.load(SeqCst) {
-                return;
-            }
-            // Whoever took it in the meantime makes the same checks.
-            let Some(again) = slot.take() else { return };
-            item = again;
-        }
-        desk.receive(&slot, item, None);
-    }
-
-    /// Returns a dirty connection, for its actor to reset.
-    pub(crate) fn reset(self) {
-        let state = State::Checking(Check::Reset);
-        self.slot.desk.receive(&self.slot, self.item, Some(state));
-    }
-
-    /// Returns a connection for its actor to close.
-    pub(crate) fn close(self, reason: CloseReason) {
-        let state = State::Closing(reason);
-        self.slot.desk.receive(&self.slot, self.item, Some(state));
     }
 }

@@ -34,7 +34,7 @@ fn leased<const N: usize>() -> (Arc<Shelf>, [Claim; N]) {
         let Tended::Work(_, mut job) = shelf.tend(index, number, now) else {
             panic!("a reserved slot is to be opened");
         };
-        job.item = Some(Box::default());
+        job.put(Connection::default());
         job.serve();
         claim(&shelf)
     });
@@ -74,7 +74,7 @@ fn claim(shelf: &Shelf) -> Claim {
 }
 
 fn use_up(claim: Claim) {
-    claim.item.with_mut(|_| ());
+    claim.item().with_mut(|_| ());
     claim.release();
 }
 
