@@ -1,4 +1,19 @@
-//! A connection broker for Tokio programs.
+//! A connection broker for Tokio programs: supervised pools for databases and caches, inside
+//! shared limits, that say exactly what is wrong when they cannot serve.
+//!
+//! | to | start at |
+//! | --- | --- |
+//! | build a broker in code | [`Broker::builder`], [`Resource`] and [`Settings`] |
+//! | build one from a settings file | [`open`] |
+//! | use the driver's own client | [`Broker::pool`] and [`Pool::lease`] |
+//! | read and write without a driver | [`Broker::get`], [`Broker::put`] and [`Request`] |
+//! | change it while it runs | [`Broker::update`] |
+//! | see what it does | [`Broker::stats`], [`Broker::events`] and the feature `prometheus` |
+//! | add a resource type | [`Adapter`] |
+//!
+//! The features `postgres`, `redis` and `sqlite` each add a module with that adapter and an
+//! example. The default feature, `cli`, builds the `tollgate` command with all of them, so an
+//! embedder turns it off.
 
 mod adapters;
 pub mod config;
@@ -17,3 +32,8 @@ pub use config::open;
 /// another minor version sees nothing.
 pub use metrics;
 pub use tollgate_actors::*;
+
+/// Runs the README's example as a test.
+#[cfg(all(doctest, feature = "sqlite"))]
+#[doc = include_str!("../README.md")]
+struct Readme;
