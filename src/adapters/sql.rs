@@ -89,15 +89,15 @@ fn word(text: &str) -> (&str, &str) {
 
 /// The first word of a statement as it is written, past white space, comments and empty
 /// statements, and what follows that word. The word is empty if something else comes first.
-/// Block comments nest in PostgreSQL, and not in SQLite.
+/// Block comments nest, as they do in PostgreSQL.
 #[cfg(feature = "postgres")]
-pub(crate) fn leading_keyword(mut sql: &str, comments_nest: bool) -> (&str, &str) {
+pub(crate) fn leading_keyword(mut sql: &str) -> (&str, &str) {
     loop {
         sql = sql.trim_start_matches(|c: char| c.is_ascii_whitespace() || c == ';');
         if let Some(comment) = sql.strip_prefix("--") {
             sql = comment.split_once('\n').map_or("", |(_, rest)| rest);
         } else if let Some(comment) = sql.strip_prefix("/*") {
-            sql = past_block_comment(comment, comments_nest);
+            sql = past_block_comment(comment);
         } else {
             return word(sql);
         }
@@ -105,12 +105,12 @@ pub(crate) fn leading_keyword(mut sql: &str, comments_nest: bool) -> (&str, &str
 }
 
 #[cfg(feature = "postgres")]
-fn past_block_comment(comment: &str, nests: bool) -> &str {
+fn past_block_comment(comment: &str) -> &str {
     let (mut open, mut at) = (1_usize, 0);
     while open > 0 {
         match comment.as_bytes()[at..] {
             [b'*', b'/', ..] => (open, at) = (open - 1, at + 2),
-            [b'/', b'*', ..] if nests => (open, at) = (open + 1, at + 2),
+            [b'/', b'*', ..] => (open, at) = (open + 1, at + 2),
             [_, ..] => at += 1,
             [] => break,
         }
@@ -191,9 +191,8 @@ mod tests {
     #[cfg(feature = "postgres")]
     fn the_leading_keyword_lies_past_comments() {
         let sql = "-- é\n ;/* é /* */ one */ two(";
-        assert_eq!(leading_keyword(sql, false), ("one", " */ two("));
-        assert_eq!(leading_keyword(sql, true), ("two", "("));
-        assert_eq!(leading_keyword("/* open é", true), ("", ""));
+        assert_eq!(leading_keyword(sql), ("two", "("));
+        assert_eq!(leading_keyword("/* open é"), ("", ""));
     }
 
     #[test]

@@ -27,7 +27,7 @@ impl Effect {
         let mut rest = sql.as_str();
         let words: [_; 4] = std::array::from_fn(|_| {
             let word;
-            (word, rest) = leading_keyword(rest, true);
+            (word, rest) = leading_keyword(rest);
             word
         });
         match words {
@@ -59,6 +59,6 @@ fn shows_a_sign(sql: &str) -> bool {
 
 /// Whether the statement begins with one of `keywords`.
 pub(super) fn begins_with(sql: &str, keywords: &[&str]) -> bool {
-    let (first, _) = leading_keyword(sql, true);
+    let (first, _) = leading_keyword(sql);
     keywords.iter().any(|word| word.eq_ignore_ascii_case(first))
 }
