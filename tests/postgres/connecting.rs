@@ -145,7 +145,7 @@ async fn hosts_are_tried_in_order_past_those_that_fail() {
     assert_says(
         &error,
         ErrorKind::Connection,
-        &format!("nor to {a}: no answer within 1s"),
+        &format!("host 2: cannot connect to {a}: no answer within 1s"),
     );
 
     let shuffled = patient(url(&format!("{b},{c}"), "load_balance_hosts=random"));

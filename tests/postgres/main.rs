@@ -2,10 +2,15 @@
 
 mod fixture;
 
+#[cfg(feature = "redis")]
+mod budget;
 mod cache;
+mod changes;
 mod connecting;
 mod faults;
+mod outages;
 mod pooler;
+mod read_only;
 mod records;
 mod state;
 mod statements;

@@ -36,7 +36,7 @@ async fn an_idempotent_request_whose_reply_is_cut_is_repeated() {
 }
 
 #[tokio::test]
-async fn a_write_that_was_cut_before_it_had_left_is_safe_to_retry() {
+async fn a_write_that_was_cut_before_it_had_left_is_repeated() {
     let (server, relay, url) = relayed().await;
     let cache = Cache::single(url).await;
     cache.pool.ready().await.unwrap();
@@ -44,35 +44,30 @@ async fn a_write_that_was_cut_before_it_had_left_is_safe_to_retry() {
     relay.hold_after("APPEND");
     // More than the sockets on the way can hold.
     let request = Request::new("APPEND k").body(vec![b'x'; 64 << 20]);
-    let (error, ()) = tokio::join!(cache.failed_put(request), async {
+    tokio::join!(cache.put(request), async {
         relay.marker_seen().await;
         relay.cut();
+        relay.delay(Duration::ZERO);
     });
-    assert_error(&error, ErrorKind::Connection, "could not be sent");
-    assert!(error.is_retry_safe());
-    assert_eq!(server.cli(&["DBSIZE"]), "0");
+    assert_eq!(server.cli(&["STRLEN", "k"]), (64 << 20).to_string());
+    assert_eq!(relay.accepted(), 2);
 }
 
 #[tokio::test]
-async fn a_close_while_the_body_is_read_is_safe_to_retry() {
+async fn a_close_while_the_body_is_read_loses_nothing() {
     let (server, relay, url) = relayed().await;
     let cache = Cache::single(url).await;
     cache.pool.ready().await.unwrap();
     let (source, late) = tokio::sync::oneshot::channel();
     let request = Request::new("SET k").body(Body::from_stream(stream::once(late)));
-    let (error, ()) = tokio::join!(cache.failed_put(request), async {
+    tokio::join!(cache.put(request), async {
         eventually("it has begun", async || cache.pool.stats().leased == 1).await;
         relay.cut();
         eventually("it is closed", async || relay.open() == 0).await;
         tokio::task::yield_now().await;
         source.send(b"late".to_vec()).unwrap();
     });
-    assert_error(
-        &error,
-        ErrorKind::Connection,
-        "while the body was being read",
-    );
-    assert_eq!(server.cli(&["DBSIZE"]), "0");
+    assert_eq!(server.cli(&["GET", "k"]), "late");
 }
 
 #[tokio::test]

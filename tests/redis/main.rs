@@ -1,9 +1,12 @@
 //! The Redis adapter against real servers.
 
+mod changes;
 mod connecting;
 mod faults;
 mod leases;
+mod outages;
 mod pooling;
+mod read_only;
 mod requests;
 mod tls;
 

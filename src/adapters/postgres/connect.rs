@@ -1,45 +1,43 @@
-//! Opening a connection: each host in turn, with TLS or without as `sslmode` says.
+//! Opening a connection: to each address of a host in turn, with TLS or without as `sslmode` says.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::timeout;
+use tokio_postgres::Config;
 use tokio_postgres::config::ChannelBinding;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{Config, SimpleQueryMessage};
 
 use super::Connection;
 use super::cache::Generation;
+use super::demotion::Standing;
 use super::failure;
+use super::hosts::{Turn, turns};
 use super::link::Link;
-use super::link::socket::{Encryption, Route, Socket};
-use super::params::{Binding, Params, SslMode, Wanted};
+use super::link::socket::{Encryption, Route, Socket, lost};
+use super::params::{Binding, Params, SslMode, Wanted, wrong};
+use super::read_only::says;
+use crate::adapter::ConnectContext;
 use crate::{Error, ErrorKind, Result};
 
 /// How long one address may take while others remain, unless the URL says. Without it, a mute
-/// first host would use up the whole of every connect's deadline.
-const TURN: Duration = Duration::from_secs(4);
+/// first address would use up the whole of the host's deadline.
+const PER_ADDRESS: Duration = Duration::from_secs(4);
 
-pub(super) async fn connect(
-    params: &Params,
-    password: Option<&str>,
-    generation: Arc<Generation>,
-) -> Result<Connection> {
+pub(super) async fn connect(context: &ConnectContext<'_, Params>) -> Result<Connection> {
+    let params = context.params();
+    let turn = turns(params)?.into_iter().nth(context.host());
     let connector = Connector {
         params,
-        config: config(params, password),
+        config: config(params, context.password()),
         mode: params.security()?.0,
-        generation,
+        generation: context.factory(),
+        standing: Standing::new(context),
     };
-    match params.wanted {
-        Wanted::PreferStandby => match connector.first(Wanted::Standby).await {
-            Err(error) if error.kind() == ErrorKind::Connection => {
-                connector.first(Wanted::Any).await
-            }
-            outcome => outcome,
-        },
-        wanted => connector.first(wanted).await,
-    }
+    connector
+        .first(turn.ok_or_else(|| wrong("the URL has no such host"))?)
+        .await
 }
 
 /// What the driver needs for the start-up that follows TLS.
@@ -73,12 +71,12 @@ struct Connector<'a> {
     config: Config,
     mode: SslMode,
     generation: Arc<Generation>,
+    standing: Standing,
 }
 
 impl Connector<'_> {
     /// The first server that is as `wanted`. As in libpq, refused credentials end the search.
-    async fn first(&self, wanted: Wanted) -> Result<Connection> {
-        let mut hosts = self.params.hosts()?;
+    async fn first(&self, Turn { mut hosts, wanted }: Turn<'_>) -> Result<Connection> {
         if self.params.shuffle {
             fastrand::shuffle(&mut hosts);
         }
@@ -91,9 +89,12 @@ impl Connector<'_> {
             if self.params.shuffle {
                 fastrand::shuffle(&mut routes);
             }
-            for (turn, route) in (1..).zip(&routes) {
-                let last = number == hosts.len() && turn == routes.len();
-                let limit = self.params.connect_timeout.or((!last).then_some(TURN));
+            for (nth, route) in (1..).zip(&routes) {
+                let last = number == hosts.len() && nth == routes.len();
+                let limit = self
+                    .params
+                    .connect_timeout
+                    .or((!last).then_some(PER_ADDRESS));
                 let error = match within(limit, self.attempt(route, wanted)).await {
                     Ok(connection) => return Ok(connection),
                     Err(error) => error,
@@ -105,7 +106,7 @@ impl Connector<'_> {
                 }
             }
         }
-        // One host with a bad certificate must not fail the callers while another may come back.
+        // One server with a bad certificate must not fail the callers while another may come back.
         let is_settings = |(_, error): &(_, Error)| error.kind() == ErrorKind::Settings;
         Err(match failures.iter().all(is_settings) {
             true => summary(failures, ErrorKind::Settings),
@@ -177,7 +178,14 @@ impl Connector<'_> {
             generation.clone(),
         );
         let (client, link, version) = started.await.map_err(failure::of_connect)?;
-        Ok(Connection::new(client, link, version, params, generation))
+        Ok(Connection::new(
+            client,
+            link,
+            version,
+            params,
+            generation,
+            self.standing.clone(),
+        ))
     }
 }
 
@@ -193,9 +201,7 @@ async fn mismatch(connection: &Connection, wanted: Wanted) -> Result<Option<&'st
         Wanted::Standby => (STANDBY, "t", "is not a standby"),
     };
     let answer = connection.simple_query(question).await;
-    let fits = answer.map_err(failure::of_connect)?.iter().any(|message| {
-        matches!(message, SimpleQueryMessage::Row(row) if row.try_get(0).ok() == Some(Some(expected)))
-    });
+    let fits = says(&answer.map_err(failure::of_connect)?, expected);
     Ok((!fits).then_some(fault))
 }
 
@@ -205,7 +211,7 @@ async fn within<T>(limit: Option<Duration>, work: impl Future<Output = Result<T>
     };
     timeout(limit, work).await.unwrap_or_else(|_| {
         let message = format!("no answer within {limit:?}");
-        Err(Error::new(ErrorKind::Connection, message))
+        Err(lost(io::Error::new(io::ErrorKind::TimedOut, message)))
     })
 }
 

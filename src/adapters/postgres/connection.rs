@@ -8,8 +8,10 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error, SimpleQueryMessage, Statement};
 
 use super::cache::{Cache, Generation};
+use super::demotion::Standing;
 use super::failure::{describe, is_refusal, worded};
 use super::link::Link;
+use super::params::Wanted;
 use super::transaction::Shared;
 use super::{CancelToken, Params, Transaction, TransactionBuilder};
 use crate::ErrorKind;
@@ -24,6 +26,9 @@ pub struct Connection {
     /// A get or put may have changed the session.
     pub(super) changed: bool,
     pub(super) version: Option<String>,
+    pub(super) standing: Standing,
+    /// The URL asks for no standby and no read-only server.
+    pub(super) wants_writes: bool,
 }
 
 impl Connection {
@@ -33,6 +38,7 @@ impl Connection {
         version: Option<String>,
         params: &Params,
         generation: Arc<Generation>,
+        standing: Standing,
     ) -> Self {
         Self {
             client,
@@ -40,6 +46,11 @@ impl Connection {
             cache: Cache::new(params.statement_cache, params.pooler, generation),
             changed: false,
             version,
+            standing,
+            wants_writes: matches!(
+                params.wanted,
+                Wanted::Any | Wanted::ReadWrite | Wanted::Primary
+            ),
         }
     }
 
@@ -108,18 +119,23 @@ impl Connection {
         crate::Error::new(kind, message).with_source(error)
     }
 
-    pub(super) async fn reset(&self) -> crate::Result<()> {
+    pub(super) async fn reset(&mut self) -> crate::Result<()> {
         if self.link.is_running() {
             let answered = self.link.token.cancel_until(self.check_connection());
             answered.await?.map_err(|error| self.failure(error))?;
+        }
+        if self.link.in_transaction() {
+            let ended = self.batch_execute("ROLLBACK").await;
+            ended.map_err(|error| self.failure(error))?;
+        }
+        // Asked before the session is cleared, which would hide a `SET` of the holder's own.
+        if self.link.has_refused_write() {
+            self.finds_read_only_server().await?;
         }
         self.clear().await.map_err(|error| self.failure(error))
     }
 
     async fn clear(&self) -> Result<(), Error> {
-        if self.link.in_transaction() {
-            self.batch_execute("ROLLBACK").await?;
-        }
         // Behind a pooler the session is not ours: clearing it would reach someone else's.
         if self.cache.pooler {
             return self.check_connection().await;

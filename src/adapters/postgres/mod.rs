@@ -27,12 +27,18 @@
 mod cache;
 mod connect;
 mod connection;
+// Either adapter may be built without the other.
+#[allow(clippy::duplicate_mod)]
+#[path = "../redis/demotion.rs"]
+mod demotion;
 mod effect;
 mod failure;
 mod generic;
+mod hosts;
 mod insert;
 mod link;
 mod params;
+mod read_only;
 mod statement;
 mod transaction;
 mod url;
@@ -74,7 +80,12 @@ impl Adapter for Postgres {
     }
 
     async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {
-        Ok(connect::connect(context.params(), context.password(), context.factory()).await?)
+        Ok(connect::connect(context).await?)
+    }
+
+    fn hosts(&self, params: &Params) -> usize {
+        // Params that are wrong say so at their one connect.
+        hosts::turns(params).map_or(1, |turns| turns.len())
     }
 
     async fn ping(&self, connection: &mut Connection) -> Result<(), BoxError> {
@@ -97,14 +108,21 @@ impl Adapter for Postgres {
 
     fn mark_clean(&self, connection: &mut Connection) {
         connection.changed = false;
+        connection.link.forget_refused_write();
     }
 
     #[inline]
     fn inspect(&self, connection: &mut Connection) -> Condition {
         match connection.link.condition() {
+            _ if connection.standing.is_demoted() => Condition::Demoted,
             Condition::Clean if connection.changed => Condition::Dirty,
             condition => condition,
         }
+    }
+
+    fn session_id(&self, connection: &Connection) -> Option<String> {
+        // A pooler makes the number up, and has no one process for a client.
+        (!connection.cache.pooler).then(|| connection.link.process().to_string())
     }
 
     fn classify(&self, error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {
@@ -137,8 +155,10 @@ impl Get<Connection> for Postgres {
         reply: &'a ReplyWriter,
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async move {
-            statement::run(connection, request, reply).await?;
-            Ok(())
+            match statement::run(connection, request, reply).await {
+                Ok(_) => Ok(()),
+                Err(error) => Err(Box::pin(connection.explain(error)).await.into()),
+            }
         })
     }
 }
@@ -151,14 +171,17 @@ impl Put<Connection> for Postgres {
         reply: &'a ReplyWriter,
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async move {
-            let rows = if request.has_body() {
-                Box::pin(insert::run(connection, request, reply)).await?
+            let outcome = if request.has_body() {
+                Box::pin(insert::run(connection, request, reply)).await
             } else if request.key_columns().is_empty() {
-                statement::run(connection, request, reply).await?
+                statement::run(connection, request, reply).await
             } else {
                 return Err(refused("a key is for a put of records, and this put has none").into());
             };
-            reply.set_rows_affected(rows);
+            match outcome {
+                Ok(rows) => reply.set_rows_affected(rows),
+                Err(error) => return Err(Box::pin(connection.explain(error)).await.into()),
+            }
             Ok(())
         })
     }

@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind, Result};
 pub(super) const DEFAULT_PORT: u16 = 5432;
 
 /// Where packages and a build from source put the server's socket.
-const DEFAULT_HOSTS: &[&str] = match cfg!(unix) {
+pub(super) const DEFAULT_HOSTS: &[&str] = match cfg!(unix) {
     true => &["/var/run/postgresql", "/tmp"],
     false => &["localhost"],
 };

@@ -5,12 +5,14 @@ use std::fmt;
 use redis::aio::ConnectionLike;
 use redis::{Cmd, Pipeline, RedisError, RedisFuture, RedisResult, Value, cmd};
 
-use super::error::{from_server, wording};
+use super::demotion::Standing;
+use super::error::{from_server, is_read_only, wording};
 use super::login::Login;
 use super::params::Params;
 use super::session::{Change, Effect, Session};
 use super::wire::Wire;
 use super::{transport, tree};
+use crate::adapter::ConnectContext;
 use crate::{Error, ErrorKind, Result};
 
 /// One connection to Redis. It is a [`ConnectionLike`], so it has the driver's
@@ -26,18 +28,24 @@ use crate::{Error, ErrorKind, Result};
 pub struct Connection {
     pub(super) wire: Wire,
     pub(super) session: Session,
+    pub(super) standing: Standing,
+    /// Its `CLIENT ID`, unless the server withholds that.
+    pub(super) id: Option<i64>,
     login: Login,
     database: u32,
 }
 
 impl Connection {
-    pub(super) async fn open(params: &Params, password: Option<&str>) -> Result<Self> {
-        let login = Login::new(params, password);
+    pub(super) async fn open(context: &ConnectContext<'_, Params>) -> Result<Self> {
+        let (params, standing) = (context.params(), Standing::new(context));
+        let login = Login::new(params, context.password());
         let mut wire = Wire::new(transport::open(&params.server).await?);
-        login.first(&mut wire).await?;
+        let id = login.first(&mut wire).await?;
         Ok(Self {
             wire,
             session: Session::default(),
+            standing,
+            id,
             login,
             database: params.database,
         })
@@ -64,6 +72,13 @@ impl Connection {
         self.wire.queue(command);
     }
 
+    fn answered(&mut self, effect: Effect, reply: &Value) {
+        self.session.answered(effect, reply);
+        if matches!(reply, Value::ServerError(error) if is_read_only(error)) {
+            self.standing.found_read_only();
+        }
+    }
+
     async fn run(&mut self, command: &Cmd) -> RedisResult<Value> {
         let effect = Effect::of(command).map_err(refused)?;
         self.queue(command, effect);
@@ -73,7 +88,7 @@ impl Connection {
         }
         self.wire.skip_to_last(1).await?;
         let reply = tree::read(&mut self.wire, 0, None).await?;
-        self.session.answered(effect, &reply);
+        self.answered(effect, &reply);
         Ok(reply)
     }
 
@@ -93,7 +108,7 @@ impl Connection {
             replies.push(tree::read(&mut self.wire, 0, None).await?);
         }
         for (effect, reply) in effects.into_iter().zip(&replies) {
-            self.session.answered(effect, reply);
+            self.answered(effect, reply);
         }
         Ok(replies)
     }

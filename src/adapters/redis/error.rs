@@ -47,6 +47,18 @@ pub(super) fn code_kind(code: &str, details: Option<&str>) -> ErrorKind {
     }
 }
 
+/// Whether a write was refused because the server is a replica. The code alone could be a script's
+/// own, and `EXEC` and older servers' scripts wrap the refusal in another error.
+pub(super) fn is_read_only(error: &ServerError) -> bool {
+    let details = error.details().unwrap_or("");
+    let names_the_role = details.contains("replica") || details.contains("slave");
+    match error.code() {
+        "READONLY" => names_the_role,
+        "EXECABORT" => names_the_role && details.contains("READONLY"),
+        _ => details.starts_with("Error running script") && details.contains("-READONLY You"),
+    }
+}
+
 pub(super) fn kind(error: &RedisError) -> ErrorKind {
     match error.code() {
         Some(code) => code_kind(code, error.detail()),

@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::sync::LazyLock;
 
-use redis::{Cmd, RedisError, RedisWrite};
+use redis::{Arg, Cmd, RedisError, RedisWrite};
 
-use super::error::{bad_request, code_kind, from_server, too_deep, wording};
+use super::error::{bad_request, code_kind, from_server, is_read_only, too_deep, wording};
 use super::resp::{Leaf, Shape, Token};
 use super::session::Effect;
 use super::tree::{self, Tree, Unread};
@@ -53,21 +53,40 @@ async fn exchange(
     }
     let mut command = command::parse(request.what())?;
     command::add_arguments(&mut command, request.arguments())?;
-    if let Some(body) = request.take_body() {
+    let body = request.take_body();
+    let has_body = body.is_some();
+    if let Some(body) = body {
         add_body(&mut command, body).await?;
-        if connection.wire.condition() == Condition::Broken {
-            let message = "the server closed the connection while the body was being read";
-            return Err(Error::new(ErrorKind::Connection, message).into());
-        }
     }
-    let effect = Effect::of(&command).map_err(bad_request)?;
-    connection.queue(&command, effect);
-    drop(command);
+    let Err(error) = send(connection, &command, has_body, reply).await else {
+        return Ok(());
+    };
+    // The whole body is at hand, and with it back the request can be repeated.
+    if has_body
+        && error.kind() == ErrorKind::Connection
+        && let Some(Arg::Simple(body)) = command.args_iter().last()
+    {
+        *request = std::mem::replace(request, Request::new("")).body(body.to_vec());
+    }
+    Err(error.into())
+}
 
+async fn send(
+    connection: &mut Connection,
+    command: &Cmd,
+    has_body: bool,
+    reply: &ReplyWriter,
+) -> Result<()> {
+    if has_body && connection.wire.condition() == Condition::Broken {
+        let message = "the server closed the connection while the body was being read";
+        return Err(Error::new(ErrorKind::Connection, message));
+    }
+    let effect = Effect::of(command).map_err(bad_request)?;
+    connection.queue(command, effect);
     let wire = &mut connection.wire;
     let error = match forward(wire, reply).await {
         Ok(None) => return Ok(()),
-        Ok(Some(line)) => refusal(wire, effect, &line),
+        Ok(Some(line)) => refusal(connection, effect, &line),
         Err(Unread::TooDeep) => bad_request(too_deep()).with_retry_safe(false),
         Err(Unread::Lost(error)) => {
             let (kind, fate) = match wire.has_unsent() {
@@ -80,7 +99,7 @@ async fn exchange(
             Error::new(kind, format!("{fate}: {error}")).with_source(RedisError::from(error))
         }
     };
-    Err(error.into())
+    Err(error)
 }
 
 /// The protocol puts a string's length first, so the whole body is read before any is sent.
@@ -136,17 +155,24 @@ async fn forward(wire: &mut Wire, reply: &ReplyWriter) -> Result<Option<Vec<u8>>
     }
 }
 
-fn refusal(wire: &mut Wire, effect: Effect, line: &[u8]) -> Error {
+fn refusal(connection: &mut Connection, effect: Effect, line: &[u8]) -> Error {
     let error = from_server(line);
     let mut message = wording(&error);
     if message.starts_with("ERR Protocol error") {
         // The server closes next, as when a string is over its `proto-max-bulk-len`.
-        wire.mark_broken();
+        connection.wire.mark_broken();
     }
     if matches!(error.code(), "MOVED" | "ASK") {
         message.push_str(" (another node of the cluster has this key; redirects are not followed)");
     }
     let ours = match effect {
+        _ if is_read_only(&error) => {
+            connection.standing.found_read_only();
+            // A script may have published something before it tried to write.
+            connection
+                .standing
+                .error(&message, effect != Effect::Script)
+        }
         // A script chooses its own errors, and keeps the writes that it made before one.
         Effect::Script if error.code() != "NOSCRIPT" => bad_request(message).with_retry_safe(false),
         _ => Error::new(code_kind(error.code(), error.details()), message),

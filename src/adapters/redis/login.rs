@@ -27,6 +27,7 @@ enum Step {
     Select(u32),
     Name,
     Ping,
+    Id,
 }
 
 impl Login {
@@ -60,8 +61,11 @@ impl Login {
         }
     }
 
-    pub(super) async fn first(&self, wire: &mut Wire) -> Result<()> {
-        run(wire, &self.steps).await.unwrap_or_else(|error| {
+    /// Gives the client's id, if the server tells it.
+    pub(super) async fn first(&self, wire: &mut Wire) -> Result<Option<i64>> {
+        let id = [(Step::Id, cmd("CLIENT").arg("ID").take())];
+        let steps = [&self.steps, &id[..]].concat();
+        run(wire, &steps).await.unwrap_or_else(|error| {
             let hint = match self.plain_tcp {
                 true => " (if this port speaks TLS, begin the URL with `rediss://`)",
                 false => "",
@@ -81,27 +85,30 @@ impl Login {
     pub(super) async fn again(&self, wire: &mut Wire) -> Result<()> {
         let reset = [(Step::Reset, cmd("RESET"))];
         let steps = [&reset[..], &self.steps].concat();
-        run(wire, &steps).await.unwrap_or_else(lost)
+        run(wire, &steps).await.unwrap_or_else(lost).map(drop)
     }
 }
 
 pub(super) async fn ping(wire: &mut Wire) -> Result<()> {
     let steps = [(Step::Ping, cmd("PING"))];
-    run(wire, &steps).await.unwrap_or_else(lost)
+    run(wire, &steps).await.unwrap_or_else(lost).map(drop)
 }
 
-fn lost(error: io::Error) -> Result<()> {
+fn lost<T>(error: io::Error) -> Result<T> {
     Err(Error::from_source(ErrorKind::Connection, error))
 }
 
 /// Stops at the first refusal, after which the server may close without another word.
-async fn run(wire: &mut Wire, steps: &[(Step, Cmd)]) -> io::Result<Result<()>> {
+async fn run(wire: &mut Wire, steps: &[(Step, Cmd)]) -> io::Result<Result<Option<i64>>> {
     for (_, command) in steps {
         wire.queue(command);
     }
     for (index, (step, _)) in steps.iter().enumerate() {
         wire.skip_to_last(steps.len() - index).await?;
         match (step, wire.token(None).await?) {
+            (Step::Id, Token::Leaf(Leaf::Int(id))) => return Ok(Ok(Some(id))),
+            // An ACL may withhold the id, and a proxy may have none.
+            (Step::Id, Token::Leaf(_)) => {}
             (_, Token::Leaf(Leaf::Error(line))) => {
                 let error = from_server(&line);
                 // A user who may not ping has had an answer all the same.
@@ -116,7 +123,7 @@ async fn run(wire: &mut Wire, steps: &[(Step, Cmd)]) -> io::Result<Result<()>> {
             }
         }
     }
-    Ok(Ok(()))
+    Ok(Ok(None))
 }
 
 impl Step {
@@ -135,7 +142,7 @@ impl Step {
             (Self::Auth { .. }, _) | (_, ErrorKind::Authentication) => {
                 (ErrorKind::Authentication, said)
             }
-            (Self::Ping, _) => (ErrorKind::Connection, said),
+            (Self::Ping | Self::Id, _) => (ErrorKind::Connection, said),
             (Self::Reset, _) => (ErrorKind::Unsupported, format!("cannot reset: {said}")),
             (Self::Hello, _) => (ErrorKind::Settings, format!("cannot use RESP3: {said}")),
             (Self::Name, _) => (ErrorKind::Settings, format!("`client_name`: {said}")),

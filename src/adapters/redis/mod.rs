@@ -26,6 +26,7 @@
 
 mod command;
 mod connection;
+mod demotion;
 mod error;
 mod exchange;
 mod login;
@@ -68,7 +69,7 @@ impl Adapter for Redis {
     }
 
     async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {
-        Ok(Connection::open(context.params(), context.password()).await?)
+        Ok(Connection::open(context).await?)
     }
 
     async fn ping(&self, connection: &mut Connection) -> Result<(), BoxError> {
@@ -96,9 +97,14 @@ impl Adapter for Redis {
     #[inline]
     fn inspect(&self, connection: &mut Connection) -> Condition {
         match connection.wire.condition() {
+            _ if connection.standing.is_demoted() => Condition::Demoted,
             Condition::Clean if !connection.session.is_clean() => Condition::Dirty,
             condition => condition,
         }
+    }
+
+    fn session_id(&self, connection: &Connection) -> Option<String> {
+        connection.id.map(|id| id.to_string())
     }
 
     fn classify(&self, error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {

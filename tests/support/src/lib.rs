@@ -7,9 +7,11 @@ pub mod process;
 pub mod redis;
 
 mod authority;
+mod crowd;
 mod relay;
 mod wait;
 
 pub use authority::{Authority, Identity};
+pub use crowd::Crowd;
 pub use relay::Relay;
 pub use wait::{PATIENCE, eventually};

@@ -67,23 +67,18 @@ impl PostgresBuilder {
         let mut initdb = folder.command(program("initdb"));
         run(initdb.args(["-D", "data", "-U", "postgres", "-E", "UTF8", "--no-sync"]));
         let access = format!(
-            "local all all trust\n{}host all all 127.0.0.1/32 scram-sha-256\n",
+            "local all all trust\nlocal replication all trust\n\
+             {}host all all 127.0.0.1/32 scram-sha-256\n",
             self.access
         );
         folder.write("data/pg_hba.conf", access);
         let config = format!(
-            "listen_addresses = '127.0.0.1'\nunix_socket_directories = '{}'\nfsync = off\n\
+            "listen_addresses = '127.0.0.1'\nfsync = off\n\
              shared_buffers = 32MB\nmax_connections = 200\ntimezone = UTC\n{}",
-            folder.path().display(),
             self.config
         );
         folder.write("data/postgresql.conf", config);
-        let (process, port) = on_free_port(|port| Ok((launch(&folder, port)?, port)));
-        let server = PostgresServer {
-            process: Some(process),
-            port,
-            folder,
-        };
+        let server = PostgresServer::in_folder(folder);
         let user = format!("create user {USER} superuser password '{PASSWORD}'");
         let database = format!("create database {DATABASE} owner {USER}");
         server.psql("postgres", &[&user, &database]);
@@ -93,10 +88,11 @@ impl PostgresBuilder {
 
 fn launch(folder: &Folder, port: u16) -> Result<Process, NotReady> {
     let mut command = folder.command(program("postgres"));
-    command.args(["-D", "data", "-p", &port.to_string()]);
+    command.args(["-D", "data", "-p", &port.to_string(), "-k"]);
+    command.arg(folder.path());
     Process::spawn(&mut command, &folder.path().join("postgres.log"))
         .stop_with("INT")
-        .wait_until(|log| log.contains("ready to accept connections"))
+        .wait_until(|log| log.contains("ready to accept"))
 }
 
 impl PostgresServer {
@@ -108,6 +104,41 @@ impl PostgresServer {
     /// A server with TLS or other settings.
     pub fn builder() -> PostgresBuilder {
         PostgresBuilder::default()
+    }
+
+    /// Starts a copy that follows this server, until it is [promoted](Self::promote).
+    pub fn standby(&self) -> Self {
+        let folder = Folder::new();
+        let mut backup = folder.command(program("pg_basebackup"));
+        backup
+            .args([
+                "-D",
+                "data",
+                "-R",
+                "-c",
+                "fast",
+                "--no-sync",
+                "-U",
+                "postgres",
+            ])
+            .args(["-p", &self.port.to_string(), "-h"])
+            .arg(self.socket_folder());
+        run(&mut backup);
+        Self::in_folder(folder)
+    }
+
+    fn in_folder(folder: Folder) -> Self {
+        let (process, port) = on_free_port(|port| Ok((launch(&folder, port)?, port)));
+        Self {
+            process: Some(process),
+            port,
+            folder,
+        }
+    }
+
+    /// Makes a standby a primary, and blocks until it takes writes.
+    pub fn promote(&self) {
+        assert_eq!(self.sql("select pg_promote()"), "t");
     }
 
     /// The port on `127.0.0.1`.

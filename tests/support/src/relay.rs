@@ -26,6 +26,7 @@ pub struct Relay {
 /// `accepted`".
 #[derive(Default)]
 struct State {
+    upstream: u16,
     accepted: usize,
     open: usize,
     peak: usize,
@@ -68,10 +69,13 @@ impl Relay {
     pub async fn start(upstream: u16) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await;
         let listener = listener.expect("a free loopback port");
-        let state = watch::Sender::new(State::default());
+        let state = watch::Sender::new(State {
+            upstream,
+            ..State::default()
+        });
         Self {
             port: listener.local_addr().expect("a bound address").port(),
-            task: tokio::spawn(accept(listener, upstream, state.clone())),
+            task: tokio::spawn(accept(listener, state.clone())),
             state,
         }
     }
@@ -99,6 +103,11 @@ impl Relay {
     /// From now on, holds each piece of traffic back this long, in both directions.
     pub fn delay(&self, delay: Duration) {
         self.state.send_modify(|state| state.delay = delay);
+    }
+
+    /// Sends new connections to `127.0.0.1:upstream`, as a name or a proxy does after a failover.
+    pub fn redirect(&self, upstream: u16) {
+        self.state.send_modify(|state| state.upstream = upstream);
     }
 
     /// Closes the connections that are open now.
@@ -166,7 +175,7 @@ impl Drop for Relay {
     }
 }
 
-async fn accept(listener: TcpListener, upstream: u16, state: watch::Sender<State>) {
+async fn accept(listener: TcpListener, state: watch::Sender<State>) {
     let mut links = JoinSet::new();
     loop {
         let (client, _) = listener.accept().await.expect("the relay's next client");
@@ -177,7 +186,7 @@ async fn accept(listener: TcpListener, upstream: u16, state: watch::Sender<State
             state.open += 1;
             state.peak = state.peak.max(state.open);
         });
-        let state = state.clone();
+        let (upstream, state) = (state.borrow().upstream, state.clone());
         links.spawn(Link { id, state }.run(client, (!mute).then_some(upstream)));
         while links.try_join_next().is_some() {}
     }

@@ -10,6 +10,7 @@ use self::layout::Layouts;
 use self::pipeline::{Batch, Pipeline};
 use super::Connection;
 use super::failure::is_refusal;
+use super::read_only::says;
 use super::value::check_money;
 use crate::adapter::ReplyWriter;
 use crate::adapters::sql::{Table, refused};
@@ -17,7 +18,7 @@ use crate::{ErrorKind, Item, Request, Result};
 
 /// Gives the number of rows affected.
 pub(super) async fn run(
-    connection: &Connection,
+    connection: &mut Connection,
     request: &mut Request,
     reply: &ReplyWriter,
 ) -> Result<u64> {
@@ -30,15 +31,20 @@ pub(super) async fn run(
     // statement's, the types that values are converted by cannot be out of date.
     let everything = format!("SELECT * FROM {table}");
     let (begun, described) = join(
-        connection.batch_execute("BEGIN"),
+        connection.simple_query("BEGIN; SHOW transaction_read_only"),
         connection.prepare(&everything),
     )
     .await;
-    let outcome = match begun.and(described) {
-        Ok(described) => send(connection, &table, &described, request, reply).await,
-        Err(error) => Err(connection.failure(error)),
+    let outcome = async {
+        let both = begun.and_then(|begun| Ok((begun, described?)));
+        let (begun, described) = both.map_err(|error| connection.failure(error))?;
+        // Found out before the body is taken, after which the put could not be repeated elsewhere.
+        if says(&begun, "on") && connection.finds_read_only_server().await? {
+            return Err(connection.standing.error("it takes no records", true));
+        }
+        send(connection, &table, &described, request, reply).await
     };
-    match outcome {
+    match outcome.await {
         Ok(rows) => match connection.batch_execute("COMMIT").await {
             Ok(()) => Ok(rows),
             Err(error) if is_refusal(&error) => Err(connection.failure(error)),

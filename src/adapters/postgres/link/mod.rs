@@ -228,6 +228,19 @@ impl Link {
         lock(&self.pump.wire).session.in_transaction
     }
 
+    pub(super) fn has_refused_write(&self) -> bool {
+        lock(&self.pump.wire).session.refused_write
+    }
+
+    pub(super) fn forget_refused_write(&self) {
+        lock(&self.pump.wire).session.refused_write = false;
+    }
+
+    /// The process that the server named at the start-up.
+    pub(super) fn process(&self) -> i32 {
+        self.token.0.key.0
+    }
+
     /// How many requests that can take effect may have reached the server.
     pub(super) fn executions(&self) -> u64 {
         lock(&self.pump.wire).session.executions

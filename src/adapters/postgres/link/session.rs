@@ -18,6 +18,8 @@ pub(super) struct Session {
     copy: CopyIn,
     pub(super) in_transaction: bool,
     pub(super) broken: bool,
+    /// A write was refused as read-only, and nobody has yet asked the server why.
+    pub(super) refused_write: bool,
     /// How many requests that can take effect have been sent.
     pub(super) executions: u64,
     pub(super) key: (i32, i32),
@@ -57,6 +59,7 @@ impl Session {
             copy: CopyIn::Off,
             in_transaction: false,
             broken: false,
+            refused_write: false,
             executions: 0,
             key: (0, 0),
             generation,
@@ -137,6 +140,7 @@ impl Session {
         ) {
             self.broken = true;
         }
+        self.refused_write |= field(b'C') == Some(b"25006");
         match (self.unanswered.front_mut().map(take), field(b'C')) {
             (Some(Request::Commit), _) => self.in_transaction = false,
             (Some(Request::Bind), Some(b"26000")) => self.lose_statements(),
@@ -164,7 +168,7 @@ impl Session {
         let stays_open = self.in_transaction && !self.unanswered.contains(&Request::Rollback);
         if self.broken || self.copy == CopyIn::Open {
             Condition::Broken
-        } else if stays_open || self.is_running() {
+        } else if stays_open || self.is_running() || self.refused_write {
             Condition::Dirty
         } else {
             Condition::Clean

@@ -190,7 +190,7 @@ fn tune(stream: &TcpStream, tcp: Tcp) -> io::Result<()> {
     socket.set_tcp_keepalive(&keepalive)
 }
 
-pub(super) fn lost(error: io::Error) -> Error {
+pub(crate) fn lost(error: io::Error) -> Error {
     Error::from_source(ErrorKind::Connection, error)
 }
 

@@ -1,0 +1,44 @@
+//! Telling a read-only server from a read-only transaction or session.
+//!
+//! All three refuse a write with the same code and words, so the server is asked afterwards.
+
+use tokio_postgres::SimpleQueryMessage;
+use tokio_postgres::error::SqlState;
+
+use super::{Connection, failure};
+use crate::{Error, Result};
+
+impl Connection {
+    /// Whether the server is read-only, which may demote the connection. It must not be in a
+    /// failed transaction.
+    pub(super) async fn finds_read_only_server(&mut self) -> Result<bool> {
+        self.link.forget_refused_write();
+        if !self.wants_writes {
+            return Ok(false);
+        }
+        let answer = self.simple_query(include_str!("read_only.sql")).await;
+        let read_only = says(&answer.map_err(|error| self.failure(error))?, "t");
+        if read_only {
+            self.standing.found_read_only();
+        }
+        Ok(read_only)
+    }
+
+    /// The error of a get or put, with the cause if that is a read-only server.
+    pub(super) async fn explain(&mut self, error: Error) -> Error {
+        let refused = failure::code(&error) == Some(&SqlState::READ_ONLY_SQL_TRANSACTION);
+        if !refused || !matches!(self.finds_read_only_server().await, Ok(true)) {
+            return error;
+        }
+        let explained = (self.standing).error(&error.to_string(), error.is_retry_safe());
+        explained.with_source(error)
+    }
+}
+
+/// Whether a row of `answer` begins with `value`.
+pub(super) fn says(answer: &[SimpleQueryMessage], value: &str) -> bool {
+    answer.iter().any(|message| match message {
+        SimpleQueryMessage::Row(row) => row.try_get(0).ok() == Some(Some(value)),
+        _ => false,
+    })
+}
