@@ -195,7 +195,7 @@ pub enum Condition {
     /// It must be closed.
     Broken,
     /// Its server has turned out to take no writes. The pool retires all its connections, and
-    /// tries that host last from now on. A connection is never demoted as soon as it is open.
+    /// tries that host last from now on.
     Demoted,
 }
 

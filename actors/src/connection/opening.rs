@@ -1,5 +1,7 @@
 //! Opening a connection: to each host in turn, and then its set-up.
 
+use std::error::Error as _;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -67,7 +69,7 @@ impl<A: Adapter> ConnectionActor<A> {
             else {
                 return Ok(());
             };
-            if began.elapsed() >= limit {
+            if began.elapsed() >= limit || timed_out(&error) {
                 plan.hosts.time_out(host, Instant::now());
             }
             errors.push((host, error));
@@ -101,13 +103,16 @@ impl<A: Adapter> ConnectionActor<A> {
         tracing::debug!(parent: None, pool = &*pool.name, connection, "opened");
 
         let connection = &mut pooled.connection;
-        plan.set_up(connection).await?;
-        if is_proof {
+        let mut outcome = plan.set_up(connection).await;
+        if is_proof && outcome.is_ok() {
             // Some servers ask for no password until the first request.
-            plan.ping(connection).await?;
+            outcome = plan.ping(connection).await;
         }
         let condition = plan.adapter.inspect(connection);
         job.session = plan.adapter.session_id(connection);
+        if condition != Condition::Demoted {
+            outcome?;
+        }
         match condition {
             Condition::Clean => Ok(()),
             Condition::Dirty => Err(Error::new(
@@ -124,6 +129,14 @@ impl<A: Adapter> ConnectionActor<A> {
             }
         }
     }
+}
+
+/// Whether a limit of the adapter's or the system's ran out.
+fn timed_out(error: &Error) -> bool {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    causes
+        .filter_map(|cause| cause.downcast_ref::<io::Error>())
+        .any(|cause| cause.kind() == io::ErrorKind::TimedOut)
 }
 
 /// One error for all the hosts that were tried. It is worth a retry if that of any host is.

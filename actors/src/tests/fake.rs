@@ -258,6 +258,10 @@ impl Adapter for Fake {
 
     async fn execute(&self, link: &mut Link, statement: &str) -> Result<(), BoxError> {
         self.books().statements.push(statement.to_owned());
+        link.demoted = statement == "write" && self.books().read_only.contains(&*link.host);
+        if link.demoted {
+            return Err(Error::new(ErrorKind::Request, "read-only").into());
+        }
         self.answer(Call::Execute, &link.host, "").await
     }
 

@@ -165,3 +165,10 @@ async fn a_demoted_host_is_left_and_the_write_goes_to_the_next() {
     }
     assert_eq!(rig.stats().closed["demoted"], 6);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_on_connect_that_writes_gets_past_a_read_only_host() {
+    let rig = Rig::start(Resource::new("fake://a,b").on_connect(["write"])).await;
+    rig.server.books().read_only = ["a"].into();
+    assert_eq!(rig.lease().await.host, "b");
+}
