@@ -1,5 +1,7 @@
 //! The built-in resource types. None imports another; what they share sits beside them.
 
+#[cfg(any(feature = "postgres", feature = "redis"))]
+mod demotion;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 #[cfg(feature = "redis")]

@@ -11,7 +11,6 @@ use tokio_postgres::error::SqlState;
 
 use super::Connection;
 use super::cache::Generation;
-use super::demotion::Standing;
 use super::failure;
 use super::hosts::{Turn, turns};
 use super::link::Link;
@@ -19,6 +18,7 @@ use super::link::socket::{Encryption, Route, Socket, lost};
 use super::params::{Binding, Params, SslMode, Wanted, wrong};
 use super::read_only::says;
 use crate::adapter::ConnectContext;
+use crate::adapters::demotion::Standing;
 use crate::{Error, ErrorKind, Result};
 
 /// How long one address may take while others remain, unless the URL says. Without it, a mute

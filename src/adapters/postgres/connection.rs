@@ -8,13 +8,13 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error, SimpleQueryMessage, Statement};
 
 use super::cache::{Cache, Generation};
-use super::demotion::Standing;
 use super::failure::{describe, is_refusal, worded};
 use super::link::Link;
 use super::params::Wanted;
 use super::transaction::Shared;
 use super::{CancelToken, Params, Transaction, TransactionBuilder};
 use crate::ErrorKind;
+use crate::adapters::demotion::Standing;
 use crate::adapters::sql::Quoted;
 
 /// A connection to PostgreSQL. It derefs to the driver's [`Client`], and adds a cache of

@@ -27,10 +27,6 @@
 mod cache;
 mod connect;
 mod connection;
-// Either adapter may be built without the other.
-#[allow(clippy::duplicate_mod)]
-#[path = "../redis/demotion.rs"]
-mod demotion;
 mod effect;
 mod failure;
 mod generic;

@@ -5,7 +5,6 @@ use std::fmt;
 use redis::aio::ConnectionLike;
 use redis::{Cmd, Pipeline, RedisError, RedisFuture, RedisResult, Value, cmd};
 
-use super::demotion::Standing;
 use super::error::{from_server, is_read_only, wording};
 use super::login::Login;
 use super::params::Params;
@@ -13,6 +12,7 @@ use super::session::{Change, Effect, Session};
 use super::wire::Wire;
 use super::{transport, tree};
 use crate::adapter::ConnectContext;
+use crate::adapters::demotion::Standing;
 use crate::{Error, ErrorKind, Result};
 
 /// One connection to Redis. It is a [`ConnectionLike`], so it has the driver's

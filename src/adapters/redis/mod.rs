@@ -26,7 +26,6 @@
 
 mod command;
 mod connection;
-mod demotion;
 mod error;
 mod exchange;
 mod login;
