@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use futures_util::{StreamExt, stream};
 use tollgate::config::Config;
-use tollgate::{Broker, Checked, Item, Record, Resource, Secret};
+use tollgate::{Broker, Checked, Item, Record, Resource};
 
 use super::output::{self, note};
 use super::{Failure, Settings, target};
@@ -75,10 +75,8 @@ async fn validate(
     let add = async |broker: &Broker, target: &str| {
         let resource = target::resource(settings, config, target)?;
         if let Some(resource) = resource.clone() {
-            // A connect begins with its password, so no `min` reaches a server.
-            let held_back = resource.password(Secret::from_fn(std::future::pending));
             broker
-                .add(target, held_back)
+                .add(target, target::held_back(resource))
                 .await
                 .map_err(|error| config.locate(error))?;
         }

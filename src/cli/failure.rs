@@ -37,7 +37,7 @@ impl Failure {
     }
 
     /// Adds to the message, which stays on one line if it was.
-    pub(super) fn and(mut self, remark: &str) -> Self {
+    pub fn and(mut self, remark: &str) -> Self {
         let joint = match self.message.contains('\n') {
             true => "\n  ",
             false => "; ",

@@ -22,9 +22,14 @@ impl Settings {
         Ok(self.file().map_or(Ok(Config::default()), Config::read)?)
     }
 
+    /// The file that `--config` names.
+    pub fn given(&self) -> Option<&Path> {
+        self.config.as_deref()
+    }
+
     pub(super) fn file(&self) -> Option<&Path> {
         let default = Path::new(DEFAULT_FILE);
         // A link that leads nowhere is there, and is better reported than passed over.
-        (self.config.as_deref()).or_else(|| default.symlink_metadata().is_ok().then_some(default))
+        (self.given()).or_else(|| default.symlink_metadata().is_ok().then_some(default))
     }
 }

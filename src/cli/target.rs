@@ -7,7 +7,7 @@ use tollgate::config::Config;
 use tollgate::postgres::Postgres;
 use tollgate::redis::Redis;
 use tollgate::sqlite::Sqlite;
-use tollgate::{Adapter, Broker, BrokerBuilder, Request, Resource};
+use tollgate::{Adapter, Broker, BrokerBuilder, Request, Resource, Secret};
 
 use super::{Failure, Settings};
 
@@ -64,6 +64,12 @@ pub fn frugal_builder(config: &Config) -> BrokerBuilder {
     types.fold(config.base_builder(), |builder, name| {
         builder.type_defaults(name, frugal())
     })
+}
+
+/// For having its settings judged: a connect begins with the password, which never comes, so no
+/// `min` reaches a server.
+pub fn held_back(resource: Resource) -> Resource {
+    resource.password(Secret::from_fn(std::future::pending))
 }
 
 /// The resource that `target` names, or `None` if it is a URL.

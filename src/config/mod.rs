@@ -24,8 +24,11 @@ mod reader;
 mod resource;
 mod types;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
+
+use secrecy::ExposeSecret;
 
 use self::budget::Budget;
 use self::entry::{Fault, nearest};
@@ -67,6 +70,8 @@ pub struct Config {
     defaults: Layer,
     type_layers: Vec<(&'static str, Layer)>,
     resources: Vec<Declared>,
+    /// Where each name is in `resources`.
+    places: HashMap<String, usize>,
 }
 
 impl Config {
@@ -101,10 +106,25 @@ impl Config {
     /// [`UnknownTarget`](ErrorKind::UnknownTarget) if there is no such resource, and
     /// [`Settings`](ErrorKind::Settings) if its `url_env` gives no URL of a known type.
     pub fn resource(&self, name: &str) -> Result<Resource> {
-        match self.declared(name) {
-            Some(declared) => self.resolve(declared),
-            None => Err(self.no_resource(name)),
+        self.resource_with_urls(name, |url| Ok(url.to_owned()))
+    }
+
+    /// [`resource`](Self::resource), with each URL replaced. It serves `tollgate load`, and is no
+    /// part of the stable interface.
+    #[doc(hidden)]
+    pub fn resource_with_urls<E: From<Error>>(
+        &self,
+        name: &str,
+        mut replace: impl FnMut(&str) -> Result<String, E>,
+    ) -> Result<Resource, E> {
+        let declared = self.declared(name).ok_or_else(|| self.no_resource(name))?;
+        let (url, fallbacks) =
+            (declared.urls(&self.types)).map_err(|fault| fault.in_file(self.path.as_deref()))?;
+        let mut resource = Resource::new(replace(url.expose_secret())?);
+        for url in fallbacks {
+            resource = resource.fallback(replace(url.expose_secret())?);
         }
+        Ok(declared.complete(resource))
     }
 
     /// A builder with the compiled-in adapters, `[broker]`, `[budgets]`, `[defaults]` and
@@ -133,7 +153,7 @@ impl Config {
     /// As for [`resource`](Self::resource).
     pub fn builder(&self) -> Result<BrokerBuilder> {
         (self.resources.iter()).try_fold(self.base_builder(), |builder, declared| {
-            Ok(builder.resource(&declared.name, self.resolve(declared)?))
+            Ok(builder.resource(&declared.name, self.resource(&declared.name)?))
         })
     }
 
@@ -174,11 +194,7 @@ impl Config {
     }
 
     fn declared(&self, name: &str) -> Option<&Declared> {
-        self.resources.iter().find(|one| one.name == name)
-    }
-
-    fn resolve(&self, declared: &Declared) -> Result<Resource> {
-        (declared.resolve(&self.types)).map_err(|fault| fault.in_file(self.path.as_deref()))
+        self.resources.get(*self.places.get(name)?)
     }
 
     fn no_resource(&self, name: &str) -> Error {

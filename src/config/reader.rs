@@ -150,6 +150,8 @@ impl Config {
             "resources" => {
                 for table in section.table()? {
                     let declared = Declared::read(&table, &self.types, folder)?;
+                    self.places
+                        .insert(declared.name.clone(), self.resources.len());
                     self.resources.push(declared);
                 }
             }

@@ -97,18 +97,22 @@ impl Declared {
         })
     }
 
-    pub(super) fn resolve(&self, types: &Types) -> Result<Resource, Fault> {
+    /// The URL, and then the fallbacks.
+    pub(super) fn urls(&self, types: &Types) -> Result<(SecretString, &[SecretString]), Fault> {
         let url = self.url(types).map_err(|cause| Fault {
             line: self.url_line,
             message: format!("{}: {cause}", self.name),
         })?;
-        let resource = Resource::new(url.expose_secret()).settings(self.layer.settings.clone());
-        let fallbacks = self.fallbacks.iter().map(ExposeSecret::expose_secret);
-        let resource = fallbacks.fold(resource, Resource::fallback);
-        Ok(match &self.password {
+        Ok((url, &self.fallbacks))
+    }
+
+    /// Adds all but the URLs.
+    pub(super) fn complete(&self, resource: Resource) -> Resource {
+        let resource = resource.settings(self.layer.settings.clone());
+        match &self.password {
             Some(password) => resource.password(password.clone()),
             None => resource,
-        })
+        }
     }
 
     pub(super) fn type_name(&self, types: &Types) -> Option<&'static str> {

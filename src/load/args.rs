@@ -5,6 +5,12 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 
+use super::fault::Kind;
+use super::sweep::Sizes;
+
+/// The most callers, and the largest pool.
+pub(super) const MOST: usize = 1_000_000;
+
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
 const EXAMPLES: &str = "\
@@ -14,29 +20,37 @@ Examples:
   tollgate load orders 'select * from item where id = $1' --args-from ids.jsonl
   tollgate load redis://localhost 'incr hits' --put --requests 100000
   tollgate load orders --rate 2000 --duration 30s --max-p99 20ms --json
+  tollgate load --config tenants.toml --skew --each 'select 1'
+  tollgate load orders --sweep 2..32 --html sweep.html
+  tollgate load orders --fault cut --rate 1000
 
 Exit status: 0 if the pooled run passes its gates, 1 if not, 2 for bad usage or settings.";
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, group = clap::ArgGroup::new("work").args(["what", "each"]))]
 pub struct Args {
-    /// A resource's name or a URL [default: a temporary SQLite database, with --compare]
+    /// A resource's name or a URL [default: every resource of --config FILE; without that flag, a
+    /// temporary SQLite database with --compare]
     pub(super) target: Option<String>,
 
     /// A query or command, in the target's own language [default: a harmless ping]
     pub(super) what: Option<String>,
 
+    /// With --config and no TARGET: the query or command for every resource
+    #[arg(long, value_name = "WHAT", conflicts_with = "target")]
+    pub(super) each: Option<String>,
+
     /// An argument of WHAT; repeat for more
-    #[arg(long, value_name = "V", requires = "what", allow_hyphen_values = true)]
+    #[arg(long, value_name = "V", requires = "work", allow_hyphen_values = true)]
     pub(super) arg: Vec<String>,
 
     /// Take each request's arguments from a file: one JSON array per request, cycled
-    #[arg(long, value_name = "FILE", requires = "what", conflicts_with = "arg")]
+    #[arg(long, value_name = "FILE", requires = "work", conflicts_with = "arg")]
     #[arg(value_parser = crate::cli::usage::file())]
     pub(super) args_from: Option<PathBuf>,
 
     /// Send WHAT as a write
-    #[arg(long, requires = "what")]
+    #[arg(long, requires = "work")]
     pub(super) put: bool,
 
     /// How many callers make requests at once
@@ -44,7 +58,8 @@ pub struct Args {
     #[arg(help_heading = "Load")]
     pub(super) concurrency: usize,
 
-    /// Start requests for this long, such as 30s [default: 10s; 3s with no TARGET]
+    /// Start requests for this long, such as 30s [default: 10s; 3s for --sweep or the
+    /// temporary database]
     #[arg(long, value_name = "TIME", value_parser = some_time, help_heading = "Load")]
     pub(super) duration: Option<Duration>,
 
@@ -69,6 +84,24 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = up_to_a_million(), help_heading = "Load")]
     pub(super) max: Option<usize>,
 
+    /// With --config and no TARGET: favour the file's first resources by Zipf's law, with this
+    /// exponent or else 1 [default: spread evenly]
+    #[arg(long, value_name = "S", value_parser = skew, num_args = 0..=1)]
+    #[arg(
+        default_missing_value = "1",
+        conflicts_with = "target",
+        help_heading = "Load"
+    )]
+    pub(super) skew: Option<f64>,
+
+    /// Try these pool sizes, such as 2..32 or 5,10,20, or else 1..64, and recommend one
+    #[arg(long, value_name = "SIZES", value_parser = Sizes::parse, help_heading = "Load")]
+    #[arg(conflicts_with_all = ["max", "compare", "fault"])]
+    pub(super) sweep: Option<Option<Sizes>>,
+
+    #[command(flatten)]
+    pub(super) fault: FaultArgs,
+
     /// Repeat the work with pooling off, and show both runs
     #[arg(long, help_heading = "Output")]
     pub(super) compare: bool,
@@ -76,6 +109,11 @@ pub struct Args {
     /// Print the report as JSON
     #[arg(long, help_heading = "Output")]
     pub(super) json: bool,
+
+    /// Also write the report as one HTML file, with plots over time
+    #[arg(long, value_name = "FILE", value_parser = crate::cli::usage::file())]
+    #[arg(help_heading = "Output")]
+    pub(super) html: Option<PathBuf>,
 
     /// Serve /metrics during the run, such as at 127.0.0.1:9464
     #[arg(long, value_name = "ADDR", help_heading = "Output")]
@@ -86,10 +124,28 @@ pub struct Args {
 }
 
 #[derive(clap::Args)]
+pub(super) struct FaultArgs {
+    /// Connect through a relay on loopback, which does this in the middle of the run
+    #[arg(long, value_name = "KIND", ignore_case = true, help_heading = "Fault")]
+    #[arg(conflicts_with = "requests")]
+    pub(super) fault: Option<Kind>,
+
+    /// How long the fault lasts [default: a third of --duration]
+    #[arg(long, value_name = "TIME", value_parser = some_time, help_heading = "Fault")]
+    #[arg(requires = "fault", conflicts_with_all = ["requests", "sweep"])]
+    pub(super) fault_for: Option<Duration>,
+
+    /// What --fault slow adds to each round trip [default: 100ms]
+    #[arg(long, value_name = "TIME", value_parser = some_time, help_heading = "Fault")]
+    #[arg(requires = "fault", conflicts_with_all = ["requests", "sweep"])]
+    pub(super) fault_delay: Option<Duration>,
+}
+
+#[derive(clap::Args)]
 pub(super) struct Gates {
-    /// Exit 1 if more requests than this fail
-    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Gates")]
-    pub(super) max_errors: u64,
+    /// Exit 1 if more requests than this fail [default: 0; no limit with --fault]
+    #[arg(long, value_name = "N", help_heading = "Gates")]
+    pub(super) max_errors: Option<u64>,
 
     /// Exit 1 if the 99th percentile of latency is above this, such as 20ms
     #[arg(long, value_name = "TIME", value_parser = some_time, help_heading = "Gates")]
@@ -101,7 +157,7 @@ pub(super) struct Gates {
 }
 
 fn up_to_a_million() -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=1_000_000)
+    RangedU64ValueParser::new().range(1..=MOST as u64)
 }
 
 fn some_requests(text: &str) -> Result<u64, &'static str> {
@@ -125,6 +181,11 @@ fn some_time(text: &str) -> Result<Duration, String> {
 fn rate(text: &str) -> Result<f64, &'static str> {
     let rate = text.parse().ok().filter(|n| (0.001..=1e9).contains(n));
     rate.ok_or("it must be a number of requests a second, from 0.001 to 1000000000")
+}
+
+fn skew(text: &str) -> Result<f64, &'static str> {
+    let skew = text.parse().ok().filter(|n| (0.0..=10.0).contains(n));
+    skew.ok_or("it must be Zipf's exponent, from 0 to 10, such as 0.8")
 }
 
 fn least_rate(text: &str) -> Result<f64, &'static str> {

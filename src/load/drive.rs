@@ -5,10 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
+use tollgate::Broker;
 
-use super::measure::{Measured, Meter};
+use super::fault::{Plan, Window};
+use super::measure::{Ended, Meter};
 use super::pace::{Pacer, Schedule};
-use super::target::Started;
+use super::run::Measured;
+use super::started::Started;
+use super::timeline::Timeline;
 use super::work::Work;
 use crate::cli::Failure;
 
@@ -21,6 +25,9 @@ pub(super) struct Load {
     pub(super) length: Length,
     /// How many sets of arguments the warm-up has used.
     pub(super) skip: u64,
+    pub(super) fault: Option<Plan>,
+    /// Whether to keep a timeline.
+    pub(super) plots: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -33,10 +40,13 @@ pub(super) enum Length {
 pub(super) struct Drive {
     shared: Arc<Shared>,
     callers: JoinSet<()>,
+    window: Option<Window>,
+    timeline: Option<Timeline>,
 }
 
 struct Shared {
-    target: Started,
+    broker: Broker,
+    names: Arc<[String]>,
     work: Arc<Work>,
     began: Instant,
     /// A caller who comes free after this starts nothing more.
@@ -51,8 +61,9 @@ struct Shared {
 
 impl Drive {
     pub(super) fn start(target: &Started, work: &Arc<Work>, load: Load) -> Result<Self, Failure> {
-        let meter = Meter::new();
+        let threads = tokio::runtime::Handle::current().metrics().num_workers();
         let began = Instant::now();
+        let window = load.fault.map(|plan| plan.window(began));
         let (end, total) = match (load.length, load.rate) {
             (Length::Requests(total), _) => (None, total),
             (Length::Time(time), None) => (Some(began + time), u64::MAX),
@@ -65,7 +76,8 @@ impl Drive {
             .transpose()
             .map_err(|error| Failure::failed(format!("cannot start the timer: {error}")))?;
         let shared = Arc::new(Shared {
-            target: target.clone(),
+            broker: target.broker.clone(),
+            names: target.names.clone(),
             work: work.clone(),
             began,
             end,
@@ -73,10 +85,32 @@ impl Drive {
             skip: load.skip,
             next: AtomicU64::new(0),
             pacer,
-            meter,
+            meter: Meter::new(threads, target.names.len(), window),
         });
         let callers = (0..load.callers).map(|_| shared.clone().call()).collect();
-        Ok(Self { shared, callers })
+        let timeline = load.plots.then(Timeline::new);
+        Ok(Self {
+            shared,
+            callers,
+            window,
+            timeline,
+        })
+    }
+
+    pub(super) fn window(&self) -> Option<Window> {
+        self.window
+    }
+
+    /// When the timeline wants its next [`sample`](Self::sample).
+    pub(super) fn next_sample(&self) -> Option<Instant> {
+        Some(self.shared.began + self.timeline.as_ref()?.next())
+    }
+
+    pub(super) fn sample(&mut self, target: &Started) {
+        if let Some(timeline) = &mut self.timeline {
+            let Shared { began, meter, .. } = &*self.shared;
+            timeline.add(began.elapsed(), meter.take_recent(), target.gauges());
+        }
     }
 
     pub(super) fn meter(&self) -> &Meter {
@@ -96,12 +130,14 @@ impl Drive {
     }
 
     /// Cancels the requests that are left, and adds up.
-    pub(super) async fn stop(mut self) -> Measured {
+    pub(super) async fn stop(mut self, target: &Started) -> Measured {
         let now = Instant::now();
         self.callers.shutdown().await;
+        self.sample(target);
         let shared = &self.shared;
         let started = shared.next.load(Relaxed).min(shared.total);
-        let tally = shared.meter.total();
+        let mut tally = shared.meter.total();
+        let witness = std::mem::take(&mut tally.witness);
         let (until, due) = match shared.pacer.as_ref().map(|pacer| pacer.schedule) {
             // The last request has its share of the time too, or the rate would read high.
             Some(schedule) if shared.end.is_none() && started == shared.total => {
@@ -113,7 +149,10 @@ impl Drive {
         Measured {
             time: until - shared.began,
             not_started: due.saturating_sub(started),
-            unfinished: started - tally.requests(),
+            unfinished: started - tally.all.requests(),
+            resources: shared.meter.take_resources(),
+            timeline: self.timeline.as_ref().map_or(Vec::new(), Timeline::points),
+            impact: (self.window).and_then(|window| witness.impact(window, shared.began, until)),
             tally,
         }
     }
@@ -122,7 +161,6 @@ impl Drive {
 impl Shared {
     /// One caller's whole life.
     async fn call(self: Arc<Self>) {
-        let Started { broker, name } = &self.target;
         loop {
             // A request that is refused at once never waits, and would keep its thread for good.
             tokio::task::coop::consume_budget().await;
@@ -141,10 +179,15 @@ impl Shared {
             if intended > free {
                 self.meter.woke_late(intended.elapsed());
             }
-            match self.work.run(broker, name, self.skip + nth).await {
-                Ok(()) => self.meter.succeeded(intended.elapsed()),
-                Err(error) => self.meter.failed(&error),
-            }
+            let resource = self.work.spread.pick(nth);
+            let name = &self.names[resource];
+            let outcome = self.work.run(&self.broker, name, self.skip + nth).await;
+            self.meter.record(&Ended {
+                resource,
+                due: intended,
+                at: Instant::now(),
+                error: outcome.as_ref().err(),
+            });
         }
     }
 }

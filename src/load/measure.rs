@@ -1,52 +1,78 @@
 //! Counting requests and their latencies.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 use serde::Serialize;
-use tollgate::{Error, PoolStats};
+use tollgate::Error;
 
-use super::target::Mode;
+use super::fault::{Window, Witness};
 
-/// One tally for each thread, not each caller: recording neither contends nor grows with the
-/// concurrency.
-pub(super) struct Meter(Box<[Shard]>);
+/// One request that has ended.
+pub(super) struct Ended<'a> {
+    pub(super) resource: usize,
+    /// When it was meant to start.
+    pub(super) due: Instant,
+    pub(super) at: Instant,
+    pub(super) error: Option<&'a Error>,
+}
+
+pub(super) struct Meter {
+    /// One for each thread, not each caller: recording neither contends nor grows with the
+    /// concurrency.
+    threads: Box<[Shard<Tally>]>,
+    /// None for a lone resource, whose figures are the total.
+    resources: Box<[Shard<Slice>]>,
+    fault: Option<Window>,
+}
 
 /// Aligned so that no two share a cache line.
 #[derive(Default)]
 #[repr(align(128))]
-struct Shard(Mutex<Tally>);
+struct Shard<T>(Mutex<T>);
 
-impl Shard {
-    fn lock(&self) -> MutexGuard<'_, Tally> {
+impl<T: Default> Shard<T> {
+    fn several(count: usize) -> Box<[Self]> {
+        (0..count).map(|_| Self::default()).collect()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Meter {
-    pub(super) fn new() -> Self {
-        let threads = tokio::runtime::Handle::current().metrics().num_workers();
-        Self((0..threads).map(|_| Shard::default()).collect())
+    pub(super) fn new(threads: usize, resources: usize, fault: Option<Window>) -> Self {
+        Self {
+            threads: Shard::several(threads),
+            resources: Shard::several(if resources > 1 { resources } else { 0 }),
+            fault,
+        }
     }
 
     fn mine(&self) -> MutexGuard<'_, Tally> {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed));
-        self.0[THREAD.with(|thread| thread % self.0.len())].lock()
+        self.threads[THREAD.with(|thread| thread % self.threads.len())].lock()
     }
 
-    pub(super) fn succeeded(&self, latency: Duration) {
+    pub(super) fn record(&self, ended: &Ended<'_>) {
+        if let Some(resource) = self.resources.get(ended.resource) {
+            resource.lock().record(ended);
+        }
         let mut tally = self.mine();
-        tally.slowest = tally.slowest.max(latency);
-        let recorded = tally.nanos.record(latency.as_nanos() as u64);
-        recorded.expect("the histogram grows to fit");
-    }
-
-    pub(super) fn failed(&self, error: &Error) {
-        self.mine().add_errors(error.kind().as_str(), 1, error);
+        tally.all.record(ended);
+        tally.recent.record(ended);
+        if let Some(error) = ended.error {
+            tally.add_errors(error.kind().as_str(), 1, error);
+        }
+        if let Some(window) = self.fault {
+            tally.witness.record(window, ended);
+        }
     }
 
     /// Notes how late the timer woke a caller who was free in time.
@@ -58,18 +84,31 @@ impl Meter {
 
     /// The requests that have ended so far, and the errors among them.
     pub(super) fn counts(&self) -> (u64, u64) {
-        let tallies = self.0.iter().map(Shard::lock);
+        let tallies = self.threads.iter().map(Shard::lock);
         tallies.fold((0, 0), |(requests, errors), tally| {
-            (requests + tally.requests(), errors + tally.errors())
+            (requests + tally.all.requests(), errors + tally.all.errors)
         })
+    }
+
+    /// The requests that have ended since the last call.
+    pub(super) fn take_recent(&self) -> Slice {
+        let mut recent = Slice::default();
+        for shard in &self.threads {
+            let taken = mem::take(&mut shard.lock().recent);
+            recent.add(&taken);
+        }
+        recent
+    }
+
+    pub(super) fn take_resources(&self) -> Vec<Slice> {
+        (self.resources.iter().map(|one| mem::take(&mut *one.lock()))).collect()
     }
 
     pub(super) fn total(&self) -> Tally {
         let mut total = Tally::default();
-        for tally in self.0.iter().map(Shard::lock) {
-            let added = total.nanos.add(&tally.nanos);
-            added.expect("the histogram grows to fit");
-            total.slowest = total.slowest.max(tally.slowest);
+        for tally in self.threads.iter().map(Shard::lock) {
+            total.all.add(&tally.all);
+            total.witness.add(&tally.witness);
             total.wakes += tally.wakes;
             total.lateness += tally.lateness;
             for (kind, errors) in &tally.errors_by_kind {
@@ -80,12 +119,85 @@ impl Meter {
     }
 }
 
-/// How requests ended.
-pub(super) struct Tally {
-    /// The latencies of those that succeeded, to three digits.
+/// How some of a run's requests ended.
+pub(super) struct Slice {
+    /// The latencies of those that succeeded.
     nanos: Histogram<u64>,
-    pub(super) slowest: Duration,
+    slowest: Duration,
+    pub(super) errors: u64,
+}
+
+/// To two digits, since a run may have thousands of them.
+impl Default for Slice {
+    fn default() -> Self {
+        Self::with_digits(2)
+    }
+}
+
+impl Slice {
+    fn with_digits(digits: u8) -> Self {
+        Self {
+            nanos: Histogram::new(digits).expect("up to five digits are supported"),
+            slowest: Duration::ZERO,
+            errors: 0,
+        }
+    }
+
+    pub(super) fn record(&mut self, ended: &Ended<'_>) {
+        if ended.error.is_some() {
+            self.errors += 1;
+            return;
+        }
+        let latency = ended.at - ended.due;
+        self.slowest = self.slowest.max(latency);
+        let recorded = self.nanos.record(latency.as_nanos() as u64);
+        recorded.expect("the histogram grows to fit");
+    }
+
+    pub(super) fn add(&mut self, other: &Self) {
+        let added = self.nanos.add(&other.nanos);
+        added.expect("the histogram grows to fit");
+        self.slowest = self.slowest.max(other.slowest);
+        self.errors += other.errors;
+    }
+
+    pub(super) fn successes(&self) -> u64 {
+        self.nanos.len()
+    }
+
+    pub(super) fn requests(&self) -> u64 {
+        self.successes() + self.errors
+    }
+
+    /// Counts only successes, since failing is often the faster way.
+    pub(super) fn per_second(&self, time: Duration) -> f64 {
+        match time.is_zero() {
+            true => 0.0,
+            false => self.successes() as f64 / time.as_secs_f64(),
+        }
+    }
+
+    /// `None` if nothing succeeded.
+    pub(super) fn latency(&self, quantile: f64) -> Option<Duration> {
+        let latency = || Duration::from_nanos(self.nanos.value_at_quantile(quantile));
+        (self.successes() > 0).then(|| latency().min(self.slowest))
+    }
+
+    /// Each latency that occurred, with how often, fastest first.
+    pub(super) fn latencies(&self) -> impl Iterator<Item = (Duration, u64)> {
+        self.nanos.iter_recorded().map(|step| {
+            let latency = Duration::from_nanos(step.value_iterated_to());
+            (latency.min(self.slowest), step.count_at_value())
+        })
+    }
+}
+
+/// How all of a run's requests ended.
+pub(super) struct Tally {
+    pub(super) all: Slice,
     pub(super) errors_by_kind: BTreeMap<&'static str, Errors>,
+    pub(super) witness: Witness,
+    recent: Slice,
     wakes: u64,
     lateness: Duration,
 }
@@ -99,9 +211,10 @@ pub(super) struct Errors {
 impl Default for Tally {
     fn default() -> Self {
         Self {
-            nanos: Histogram::new(3).expect("three digits are supported"),
-            slowest: Duration::ZERO,
+            all: Slice::with_digits(3),
             errors_by_kind: BTreeMap::new(),
+            witness: Witness::default(),
+            recent: Slice::default(),
             wakes: 0,
             lateness: Duration::ZERO,
         }
@@ -117,80 +230,9 @@ impl Tally {
         errors.count += count;
     }
 
-    pub(super) fn successes(&self) -> u64 {
-        self.nanos.len()
-    }
-
-    pub(super) fn errors(&self) -> u64 {
-        self.errors_by_kind.values().map(|kind| kind.count).sum()
-    }
-
-    pub(super) fn requests(&self) -> u64 {
-        self.successes() + self.errors()
-    }
-
-    /// Zero if nothing succeeded.
-    pub(super) fn latency(&self, quantile: f64) -> Duration {
-        Duration::from_nanos(self.nanos.value_at_quantile(quantile)).min(self.slowest)
-    }
-
-    /// Each latency that occurred, with how often, fastest first.
-    pub(super) fn latencies(&self) -> impl Iterator<Item = (Duration, u64)> {
-        self.nanos.iter_recorded().map(|step| {
-            let latency = Duration::from_nanos(step.value_iterated_to());
-            (latency.min(self.slowest), step.count_at_value())
-        })
-    }
-
     /// How late the timer of an open loop was on average.
     pub(super) fn timer_lateness(&self) -> Option<Duration> {
         (self.wakes > 0).then(|| self.lateness.div_f64(self.wakes as f64))
-    }
-}
-
-/// What became of a load.
-#[derive(Default)]
-pub(super) struct Measured {
-    pub(super) tally: Tally,
-    pub(super) time: Duration,
-    /// Requests of an open loop that fell due and found no caller free before the end.
-    pub(super) not_started: u64,
-    /// Requests that Ctrl-C cancelled.
-    pub(super) unfinished: u64,
-}
-
-/// All that is known about one run.
-pub(super) struct Run {
-    pub(super) mode: Mode,
-    pub(super) measured: Measured,
-    pub(super) interrupted: bool,
-    pub(super) type_name: &'static str,
-    /// Of the broker's whole life, as the server would count it: the warm-up is in it.
-    pub(super) pool: PoolStats,
-}
-
-impl Run {
-    pub(super) fn tally(&self) -> &Tally {
-        &self.measured.tally
-    }
-
-    pub(super) fn mode(&self) -> &'static str {
-        self.mode.name()
-    }
-
-    /// Counts only successes, since failing is often the faster way.
-    pub(super) fn per_second(&self) -> f64 {
-        match self.tally().successes() {
-            0 => 0.0,
-            successes => successes as f64 / self.measured.time.as_secs_f64(),
-        }
-    }
-
-    /// The share of requests that needed no new connection.
-    pub(super) fn reuse_ratio(&self) -> f64 {
-        // The ping that proves the target before the pooled run is no request.
-        let leases = (self.pool.leases).saturating_sub((self.mode == Mode::Pooled).into());
-        leases.saturating_sub(self.pool.opened) as f64 / leases.max(1) as f64
     }
 }
 
@@ -202,25 +244,34 @@ mod tests {
 
     #[test]
     fn the_tallies_of_all_threads_add_up_to_three_digits() {
-        let meter = Meter((0..3).map(|_| Shard::default()).collect());
+        let (meter, due) = (Meter::new(3, 2, None), Instant::now());
+        let record = |resource, millis, error: Option<&Error>| {
+            let at = due + Duration::from_millis(millis);
+            meter.record(&Ended {
+                resource,
+                due,
+                at,
+                error,
+            });
+        };
         std::thread::scope(|scope| {
             for thread in 0..4 {
-                let meter = &meter;
                 scope.spawn(move || {
-                    for millis in 1..=250 {
-                        meter.succeeded(Duration::from_millis(thread * 250 + millis));
-                    }
-                    meter.failed(&Error::new(ErrorKind::Timeout, "late"));
+                    (1..=250).for_each(|millis| record(0, thread * 250 + millis, None));
+                    record(1, 0, Some(&Error::new(ErrorKind::Timeout, "late")));
                 });
             }
         });
         assert_eq!(meter.counts(), (1004, 4));
         let total = meter.total();
         for (quantile, seconds) in [(0.5, 0.5), (0.99, 0.99), (0.999, 0.999)] {
-            let ratio = total.latency(quantile).as_secs_f64() / seconds;
+            let ratio = total.all.latency(quantile).unwrap().as_secs_f64() / seconds;
             assert!((1.0..=1.001).contains(&ratio), "{quantile}: {ratio}");
         }
-        assert_eq!(total.latency(1.0), Duration::from_secs(1));
+        assert_eq!(total.all.latency(1.0), Some(Duration::from_secs(1)));
         assert_eq!(total.errors_by_kind["timeout"].example, "late");
+        let resources = meter.take_resources();
+        assert!(resources.iter().map(Slice::requests).eq([1000, 4]));
+        assert_eq!([(); 2].map(|()| meter.take_recent().requests()), [1004, 0]);
     }
 }

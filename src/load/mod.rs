@@ -1,21 +1,26 @@
 //! `tollgate load`: load-tests connection reuse.
 //!
 //! [`runner`] takes a [`target`] through one run. In it, [`drive`] makes the requests of [`work`]
-//! at the times of [`pace`], and [`measure`] counts them. The other modules only read the result.
+//! at the times of [`pace`] to the resources of [`spread`], perhaps under a [`fault`], and
+//! [`measure`] counts them. [`sweep`], [`gates`] and [`report`] only read the resulting [`run`].
 
 mod args;
 mod arguments;
+mod census;
 mod drive;
-mod figures;
+mod fault;
 mod gates;
-mod json;
 mod measure;
-mod notes;
 mod pace;
 mod progress;
 mod report;
+mod run;
 mod runner;
+mod spread;
+mod started;
+mod sweep;
 mod target;
+mod timeline;
 mod work;
 
 use std::io;
@@ -25,83 +30,94 @@ use std::time::Duration;
 
 pub use self::args::Args;
 use self::drive::{Length, Load};
-use self::figures::counted;
-use self::measure::Run;
+use self::report::{Report, html, json, text};
+use self::run::Mode;
 use self::runner::Runner;
-use self::target::{Mode, Target};
+use self::sweep::Advice;
+use self::target::Target;
 use self::work::Work;
 use crate::cli::{Failure, Settings, note, unless_closed};
 
 const USUAL_TIME: Duration = Duration::from_secs(10);
-/// The bare command is a first look, and makes two runs.
-const BARE_TIME: Duration = Duration::from_secs(3);
+/// For the bare command and a sweep, which make several runs.
+const SHORT_TIME: Duration = Duration::from_secs(3);
 
 pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
-    let is_bare = args.target.is_none();
-    let load = Load {
-        callers: args.concurrency,
-        rate: args.rate,
-        skip: 0,
-        length: match (args.requests, args.duration) {
-            (Some(total), _) => Length::Requests(total),
-            (None, Some(time)) => Length::Time(time),
-            (None, None) if is_bare => Length::Time(BARE_TIME),
-            (None, None) => Length::Time(USUAL_TIME),
-        },
-    };
-    let work = Arc::new(Work::new(&args)?);
-    let target = Target::new(&args, settings)?;
+    let target = Target::new(&args, settings).await?;
+    let load = load(&args, &target)?;
+    let work = Arc::new(Work::new(&args, target.names().len())?);
+    let page = args.html.as_deref().map(html::File::reserve).transpose()?;
     let runner = Runner::new(work.clone(), load, args.warmup);
     if let Some(address) = &args.metrics {
         let server = tollgate::prometheus::serve(address).await?;
         note(format_args!("metrics: http://{}/metrics", server.address()));
     }
 
-    let mut runs = vec![runner.run(&target, Mode::Pooled).await?];
-    // If the second run cannot start, the first is still worth its report.
-    let mut second = Ok(());
-    if (args.compare || is_bare) && !runner.is_interrupted() {
-        second = (runner.run(&target, Mode::Unpooled).await).map(|run| runs.push(run));
-    }
-
-    let misses = args.gates.missed_by(&runs[0]);
-    let mut out = io::stdout().lock();
-    let written = match args.json {
-        true => json::write(&mut out, &runs, &misses),
-        false => report::write(
-            &mut out,
-            &heading(&args, &work, &target, &runs[0]),
-            load,
-            &runs,
-        ),
-    };
-    for run in &runs {
-        for line in notes::about(run, load) {
-            note(format_args!("{} run: {line}", run.mode()));
+    // If a later run cannot start, those before it are still worth their report.
+    let (mut runs, mut later) = (Vec::new(), Ok(()));
+    for mode in modes(&args, &target) {
+        match runner.run(&target, mode).await {
+            Ok(run) => runs.push(run),
+            Err(failure) if runs.is_empty() => return Err(failure),
+            Err(failure) => later = Err(failure),
+        }
+        if later.is_err() || runner.is_interrupted() {
+            break;
         }
     }
-    for miss in &misses {
+
+    let advice = Advice::from_runs(&runs);
+    let judged = &runs[advice.map_or(0, |advice| advice.recommended)];
+    let report = Report {
+        heading: report::heading(&args, &work, &target, judged),
+        load,
+        runs: &runs,
+        advice,
+        judged,
+        misses: args.gates.missed_by(judged),
+    };
+    let saved = page.map_or(Ok(()), |page| page.save(&report));
+    let written = match args.json {
+        true => json::write(&mut io::stdout().lock(), &report),
+        false => text::write(&mut io::stdout().lock(), &report),
+    };
+    report.notes().into_iter().for_each(note);
+    for miss in &report.misses {
         note(format_args!("gate missed: {miss}"));
     }
-    second?;
+    later.and(saved)?;
     // A reader who has seen enough, such as `head`, changes no verdict.
     written.or_else(unless_closed)?;
-    Ok(match misses.is_empty() {
+    Ok(match report.misses.is_empty() {
         true => ExitCode::SUCCESS,
         false => ExitCode::FAILURE,
     })
 }
 
-fn heading(args: &Args, work: &Work, target: &Target, run: &Run) -> String {
-    let rate = args.rate.map(|rate| format!(", {rate} a second"));
-    let hold = args.hold.map(|time| format!(", each held for {time:?}"));
-    format!(
-        "{} on {}: {}{}, at most {}{}",
-        work.noun(),
-        target.describe(run.type_name),
-        counted(args.concurrency as u64, "caller"),
-        rate.unwrap_or_default(),
-        counted(run.pool.max as u64, "connection"),
-        hold.unwrap_or_default(),
-    )
+fn load(args: &Args, target: &Target) -> Result<Load, Failure> {
+    let time = args
+        .duration
+        .unwrap_or(match target.is_temporary() || args.sweep.is_some() {
+            true => SHORT_TIME,
+            false => USUAL_TIME,
+        });
+    Ok(Load {
+        callers: args.concurrency,
+        rate: args.rate,
+        length: args.requests.map_or(Length::Time(time), Length::Requests),
+        skip: 0,
+        fault: fault::Plan::new(&args.fault, time)?,
+        plots: args.html.is_some(),
+    })
+}
+
+/// Never empty.
+fn modes(args: &Args, target: &Target) -> Vec<Mode> {
+    let sizes = match &args.sweep {
+        Some(Some(given)) => given.clone(),
+        Some(None) => sweep::Sizes::usual(args.concurrency.min(target.ceiling())),
+        None if args.compare || target.is_temporary() => return vec![Mode::Pooled, Mode::Unpooled],
+        None => return vec![Mode::Pooled],
+    };
+    sizes.iter().map(Mode::Sized).collect()
 }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::drive::Length;
-use super::figures::{amount, count, counted, percent};
 use super::measure::Meter;
+use super::report::figures::{amount, count, counted, percent};
 use crate::cli::note;
 
 pub(super) const REDRAW: Duration = Duration::from_millis(100);
@@ -26,7 +26,7 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub(super) fn new(title: &'static str, length: Length) -> Self {
+    pub(super) fn new(title: String, length: Length) -> Self {
         let style = ProgressStyle::with_template("{prefix:10.bold} {bar:20.cyan} {wide_msg}");
         let bar = ProgressBar::new(STEPS)
             .with_style(style.expect("the template is valid"))

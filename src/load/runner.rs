@@ -1,15 +1,17 @@
 //! One run from its broker's start to its shutdown.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
+use futures_util::future::{BoxFuture, Shared, join};
 
 use super::drive::{Drive, Length, Load};
-use super::measure::{Measured, Run};
+use super::fault::Relay;
 use super::progress::{Progress, REDRAW};
-use super::target::{Mode, Started, Target};
+use super::run::{Measured, Mode, Run};
+use super::started::Started;
+use super::target::Target;
 use super::work::Work;
 use crate::cli::Failure;
 
@@ -48,7 +50,7 @@ impl Runner {
     }
 
     pub(super) async fn run(&self, target: &Target, mode: Mode) -> Result<Run, Failure> {
-        let started = target.start(mode).await?;
+        let started = target.start(mode, self.load.fault).await?;
         let measured = self.measure(&started, mode).await;
         let interrupted = self.is_interrupted();
         let closed = match measured {
@@ -59,52 +61,78 @@ impl Runner {
         if closed.is_none() {
             let _ = started.close(HASTE).await;
         }
-        let (type_name, pool) = started.stats();
+        // Only a whole shutdown can be blamed for what it left open.
+        let leaked = match started.relay.as_ref().filter(|_| closed.is_some()) {
+            Some(relay) => self.unless_interrupted(relay.leaked(PATIENCE)).await,
+            None => None,
+        };
         Ok(Run {
             mode,
             measured: measured?,
             interrupted,
-            type_name,
-            pool,
+            pools: started.pools(),
+            leaked,
+            relay_trouble: started.relay.as_ref().and_then(Relay::trouble),
         })
     }
 
     async fn measure(&self, started: &Started, mode: Mode) -> Result<Measured, Failure> {
         // A wrong address or password ends the command at once, not after every caller's wait.
-        if mode == Mode::Pooled {
-            let ready = started.broker.ready(&started.name);
-            self.unless_interrupted(ready).await.transpose()?;
+        if mode.is_pooled() {
+            self.unless_interrupted(started.ready()).await.transpose()?;
         }
         let mut load = self.load;
         if let Some(time) = self.warmup.filter(|_| !self.is_interrupted()) {
-            let length = Length::Time(time);
-            let warmup = self.drive("warming up", started, Load { length, ..load });
-            load.skip = warmup.await?.tally.requests();
+            let warmup = Load {
+                length: Length::Time(time),
+                fault: None,
+                plots: false,
+                ..load
+            };
+            let warmup = self.drive("warming up".into(), started, warmup).await?;
+            load.skip = warmup.tally.all.requests();
         }
         match self.is_interrupted() {
             true => Ok(Measured::default()),
-            false => self.drive(mode.name(), started, load).await,
+            false => self.drive(mode.title(), started, load).await,
         }
     }
 
     async fn drive(
         &self,
-        title: &'static str,
+        title: String,
         started: &Started,
         load: Load,
     ) -> Result<Measured, Failure> {
         let mut progress = Progress::new(title, load.length);
         let mut drive = Drive::start(started, &self.work, load)?;
+        let fault = started.relay.as_ref().zip(drive.window());
+        let inject = async {
+            if let Some((relay, window)) = fault {
+                relay.inject(window).await;
+            }
+        };
         let watch = async {
-            while tokio::time::timeout(REDRAW, drive.finished())
-                .await
-                .is_err()
-            {
+            loop {
+                let redraw = Instant::now() + REDRAW;
+                let sample = drive.next_sample().filter(|due| *due <= redraw);
+                let wake = sample.unwrap_or(redraw).into();
+                if tokio::time::timeout_at(wake, drive.finished())
+                    .await
+                    .is_ok()
+                {
+                    return;
+                }
+                if sample.is_some() {
+                    drive.sample(started);
+                }
                 progress.show(drive.meter());
             }
         };
-        self.unless_interrupted(watch).await;
-        Ok(drive.stop().await)
+        self.unless_interrupted(join(inject, watch)).await;
+        let measured = drive.stop(started).await;
+        started.relay.iter().for_each(Relay::lift);
+        Ok(measured)
     }
 
     async fn unless_interrupted<T>(&self, work: impl Future<Output = T>) -> Option<T> {

@@ -1,142 +1,205 @@
-//! What the load is aimed at, and the broker that each run gets.
+//! What the load is aimed at: one resource, or all those of a settings file.
 
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use tempfile::TempDir;
 use tollgate::config::Config;
-use tollgate::{Broker, PoolStats, Resource};
+use tollgate::{Broker, Resource, Stats};
 
 use super::Args;
-use crate::cli::target::{frugal, resource};
-use crate::cli::{Failure, Settings};
+use super::census::Census;
+use super::fault::{Plan, Relay};
+use super::report::figures::counted;
+use super::run::Mode;
+use super::started::Started;
+use crate::cli::target::{frugal, held_back, resource};
+use crate::cli::{Failure, Settings, printable};
 
 /// The resource's name when the target has none.
 const UNNAMED: &str = "load";
 
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/');
 
-/// Whether a run reuses connections.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Mode {
-    Pooled,
-    Unpooled,
-}
-
-impl Mode {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Pooled => "pooled",
-            Self::Unpooled => "unpooled",
-        }
-    }
-}
-
 pub(super) struct Target {
     config: Config,
-    name: String,
-    resource: Resource,
+    /// Never empty.
+    names: Vec<String>,
     origin: Origin,
+    max: Option<usize>,
+    ceiling: usize,
 }
 
 enum Origin {
     Name,
-    Url,
-    Temporary { _folder: TempDir },
+    File(String),
+    Url(String),
+    Temporary { url: String, _folder: TempDir },
 }
 
 impl Target {
-    pub(super) fn new(args: &Args, settings: &Settings) -> Result<Self, Failure> {
-        let mut target = match &args.target {
-            Some(target) => Self::given(target, settings)?,
-            None => Self::temporary()?,
+    /// Checks the settings, and connects to nothing.
+    pub(super) async fn new(args: &Args, settings: &Settings) -> Result<Self, Failure> {
+        let (config, origin) = match (&args.target, settings.given()) {
+            (Some(target), _) => {
+                let config = settings.read()?;
+                match resource(settings, &config, target)? {
+                    Some(_) => (config, Origin::Name),
+                    None => (config, Origin::Url(target.clone())),
+                }
+            }
+            (None, Some(file)) => (settings.read()?, Origin::File(file.display().to_string())),
+            (None, None) if args.skew.is_some() || args.each.is_some() => {
+                return Err(Failure::usage(
+                    "--skew and --each are for the resources of a file: name it with --config FILE",
+                ));
+            }
+            // No settings file is read: the bare command does the same in every folder.
+            (None, None) => (Config::default(), Origin::temporary()?),
         };
-        if let Some(max) = args.max {
-            target.resource = target.resource.settings(frugal()).max(max);
-        }
+        let names = match &origin {
+            Origin::Name => Vec::from_iter(args.target.clone()),
+            Origin::File(file) if config.resource_names().len() == 0 => {
+                return Err(Failure::usage(format!(
+                    "{file} has no [resources.NAME] to load"
+                )));
+            }
+            Origin::File(_) => config.resource_names().map(String::from).collect(),
+            Origin::Url(_) | Origin::Temporary { .. } => vec![UNNAMED.to_owned()],
+        };
+        let mut target = Self {
+            config,
+            names,
+            origin,
+            max: args.max,
+            ceiling: usize::MAX,
+        };
+        let first = args.sweep.as_ref().map_or(Mode::Pooled, |_| Mode::Sized(1));
+        target.ceiling = ceiling(&target.rehearse(first).await?);
         Ok(target)
     }
 
-    fn given(target: &str, settings: &Settings) -> Result<Self, Failure> {
-        let config = settings.read()?;
-        let (name, resource, origin) = match resource(settings, &config, target)? {
-            Some(resource) => (target, resource, Origin::Name),
-            None => (UNNAMED, Resource::new(target), Origin::Url),
-        };
-        Ok(Self {
-            config,
-            name: name.into(),
-            resource,
-            origin,
+    pub(super) fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    pub(super) fn is_temporary(&self) -> bool {
+        matches!(self.origin, Origin::Temporary { .. })
+    }
+
+    /// The most connections that the budgets leave any one of the pools.
+    pub(super) fn ceiling(&self) -> usize {
+        self.ceiling
+    }
+
+    /// The target in words. A URL is never shown: it may hold a password.
+    pub(super) fn describe(&self, type_name: &str) -> String {
+        match &self.origin {
+            Origin::Name => format!("{} ({type_name})", self.names[0]),
+            Origin::File(file) => {
+                let resources = counted(self.names.len() as u64, "resource");
+                format!("{resources} of {}", printable(file))
+            }
+            Origin::Url(_) => type_name.into(),
+            Origin::Temporary { .. } => "a temporary SQLite database".into(),
+        }
+    }
+
+    /// Has the adapters judge each URL as it was written, before a relay takes it apart.
+    async fn rehearse(&self, mode: Mode) -> Result<Stats, Failure> {
+        let broker = self.broker().await?;
+        for name in &self.names {
+            let resource = held_back(self.resource(name, mode, None)?);
+            (broker.add(name, resource).await).map_err(|error| self.locate(error))?;
+        }
+        let stats = broker.stats();
+        // It has no connection to wait for.
+        let _ = broker.shutdown(Duration::ZERO).await;
+        Ok(stats)
+    }
+
+    /// Starts a broker that has these resources and no other.
+    pub(super) async fn start(&self, mode: Mode, fault: Option<Plan>) -> Result<Started, Failure> {
+        let mut relay = fault.map(Relay::new);
+        let resources = (self.names.iter()).map(|name| self.resource(name, mode, relay.as_mut()));
+        let resources: Vec<_> = resources.collect::<Result<_, _>>()?;
+        let broker = self.broker().await?;
+        let census = (self.names.len() > 1).then(|| Census::take(broker.events()));
+        for (name, resource) in self.names.iter().zip(resources) {
+            (broker.add(name, resource).await).map_err(|error| self.locate(error))?;
+        }
+        Ok(Started {
+            broker,
+            names: self.names.as_slice().into(),
+            census,
+            relay,
         })
     }
 
-    /// Reads no settings file: the bare command does the same in every folder.
+    async fn broker(&self) -> tollgate::Result<Broker> {
+        self.config.base_builder().start().await
+    }
+
+    /// The file may have a resource called [`UNNAMED`], whose lines are not a URL's.
+    fn locate(&self, error: tollgate::Error) -> tollgate::Error {
+        match self.origin {
+            Origin::Name | Origin::File(_) => self.config.locate(error),
+            Origin::Url(_) | Origin::Temporary { .. } => error,
+        }
+    }
+
+    fn resource(
+        &self,
+        name: &str,
+        mode: Mode,
+        mut relay: Option<&mut Relay>,
+    ) -> Result<Resource, Failure> {
+        let mut route = |url: &str| match &mut relay {
+            Some(relay) => relay.divert(url).map_err(|cause| {
+                let whom = match self.origin {
+                    Origin::Name | Origin::File(_) => name,
+                    Origin::Url(_) | Origin::Temporary { .. } => "the target",
+                };
+                Failure::usage(format!("--fault cannot put a relay before {whom}: {cause}"))
+            }),
+            None => Ok(url.to_owned()),
+        };
+        let resource = match &self.origin {
+            Origin::Name | Origin::File(_) => self.config.resource_with_urls(name, route)?,
+            Origin::Url(url) | Origin::Temporary { url, .. } => Resource::new(route(url)?),
+        };
+        let resource = match mode.size().or(self.max) {
+            Some(max) => resource.settings(frugal()).max(max),
+            None => resource,
+        };
+        // A label has at most 64 characters.
+        Ok(match mode {
+            Mode::Unpooled => {
+                (resource.pooled(false)).metrics_label(format!("{name:.55}-unpooled"))
+            }
+            Mode::Pooled | Mode::Sized(_) => resource.pooled(true),
+        })
+    }
+}
+
+impl Origin {
     fn temporary() -> Result<Self, Failure> {
         let folder = TempDir::with_prefix("tollgate-load-").map_err(|error| {
             Failure::failed(format!("cannot make a temporary database: {error}"))
         })?;
         let path = folder.path().join("load.db");
         let path = percent_encode(path.as_os_str().as_encoded_bytes(), ESCAPED_IN_PATH);
-        Ok(Self {
-            config: Config::default(),
-            name: UNNAMED.into(),
-            resource: Resource::new(format!("sqlite:{path}?mode=rwc")),
-            origin: Origin::Temporary { _folder: folder },
-        })
-    }
-
-    /// The target in words. A URL is never shown: it may hold a password.
-    pub(super) fn describe(&self, type_name: &str) -> String {
-        match self.origin {
-            Origin::Name => format!("{} ({type_name})", self.name),
-            Origin::Url => type_name.into(),
-            Origin::Temporary { .. } => "a temporary SQLite database".into(),
-        }
-    }
-
-    /// Starts a broker that has this resource and no other.
-    pub(super) async fn start(&self, mode: Mode) -> Result<Started, Failure> {
-        let resource = self.resource.clone();
-        let resource = match mode {
-            Mode::Pooled => resource.pooled(true),
-            // A label has at most 64 characters.
-            Mode::Unpooled => {
-                (resource.pooled(false)).metrics_label(format!("{:.55}-unpooled", self.name))
-            }
-        };
-        let builder = self.config.base_builder().resource(&self.name, resource);
-        Ok(Started {
-            broker: builder.start().await.map_err(|e| self.config.locate(e))?,
-            name: self.name.clone(),
+        Ok(Self::Temporary {
+            url: format!("sqlite:{path}?mode=rwc"),
+            _folder: folder,
         })
     }
 }
 
-/// A target with a broker of its own.
-#[derive(Clone)]
-pub(super) struct Started {
-    pub(super) broker: Broker,
-    pub(super) name: String,
-}
-
-impl Started {
-    /// The resource's type and the figures of its pool.
-    pub(super) fn stats(&self) -> (&'static str, PoolStats) {
-        let mut types = self.broker.stats().types.into_iter();
-        let found = types.find_map(|mut one| Some((one.name, one.pools.pop()?)));
-        found.expect("a broker has the pool of its resource")
-    }
-
-    /// Closes every connection, taking at most twice `patience`.
-    pub(super) async fn close(&self, patience: Duration) -> tollgate::Result<()> {
-        // A shutdown drops the connects under way, which the server would count and we would not.
-        let connects = async {
-            while self.stats().1.opening > 0 {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
-        };
-        let _ = tokio::time::timeout(patience, connects).await;
-        self.broker.shutdown(patience).await
-    }
+fn ceiling(stats: &Stats) -> usize {
+    let limits = stats.pools().map(|pool| {
+        let budget = (stats.budgets.iter()).find(|one| Some(&one.name) == pool.budget.as_ref());
+        budget.map_or(usize::MAX, |budget| budget.max)
+    });
+    limits.max().unwrap_or(usize::MAX)
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tollgate::{Broker, Request, Value};
 
+use super::spread::Spread;
 use super::{Args, arguments};
 use crate::cli::Failure;
 
@@ -12,6 +13,7 @@ pub(super) struct Work {
     /// The arguments of each request in turn. Never empty.
     arguments: Vec<Box<[Value]>>,
     hold: Duration,
+    pub(super) spread: Spread,
 }
 
 enum Action {
@@ -21,9 +23,9 @@ enum Action {
 }
 
 impl Work {
-    pub(super) fn new(args: &Args) -> Result<Self, Failure> {
+    pub(super) fn new(args: &Args, resources: usize) -> Result<Self, Failure> {
         // Leaked once, so that no request has to copy it.
-        let action = match args.what.clone().map(|what| &*what.leak()) {
+        let action = match (args.what.clone().or(args.each.clone())).map(|what| &*what.leak()) {
             None => Action::Ping,
             Some(what) if args.put => Action::Put(what),
             Some(what) => Action::Get(what),
@@ -38,6 +40,7 @@ impl Work {
             action,
             arguments,
             hold: args.hold.unwrap_or_default(),
+            spread: Spread::new(resources, args.skew),
         })
     }
 

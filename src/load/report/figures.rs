@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use indicatif::HumanCount;
 
-pub(super) fn count(count: u64) -> String {
+pub(in crate::load) fn count(count: u64) -> String {
     HumanCount(count).to_string()
 }
 
 /// As in `1 caller` and `1,000 callers`.
-pub(super) fn counted(number: u64, noun: &str) -> String {
+pub(in crate::load) fn counted(number: u64, noun: &str) -> String {
     let plural = if number == 1 { "" } else { "s" };
     format!("{} {noun}{plural}", count(number))
 }
 
 /// At least three digits of it.
-pub(super) fn amount(number: f64) -> String {
+pub(in crate::load) fn amount(number: f64) -> String {
     match number {
         ..9.995 => format!("{number:.2}"),
         ..99.95 => format!("{number:.1}"),
@@ -23,12 +23,12 @@ pub(super) fn amount(number: f64) -> String {
     }
 }
 
-pub(super) fn time(time: Duration) -> String {
+pub(in crate::load) fn time(time: Duration) -> String {
     let (number, unit) = in_its_unit(time);
     format!("{} {unit}", amount(number))
 }
 
-pub(super) fn round_time(time: Duration) -> String {
+pub(in crate::load) fn round_time(time: Duration) -> String {
     let (number, unit) = in_its_unit(time);
     format!("{number:.0} {unit}")
 }
@@ -43,7 +43,7 @@ fn in_its_unit(time: Duration) -> (f64, &'static str) {
 }
 
 /// Rounded down, so that only all of something is 100%.
-pub(super) fn percent(share: f64, decimals: usize) -> String {
+pub(in crate::load) fn percent(share: f64, decimals: usize) -> String {
     let scale = 10_f64.powi(decimals as i32);
     let floored = (share * 100.0 * scale + 1e-9).floor() / scale;
     format!("{floored:.decimals$}%")

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use super::drive::Load;
 use super::figures::{counted, time};
-use super::measure::Run;
+use crate::load::drive::Load;
+use crate::load::run::Run;
 
-pub(super) fn about(run: &Run, load: Load) -> Vec<String> {
-    let (measured, pool) = (&run.measured, &run.pool);
+/// Unless `in_full`, it leaves out what every size of a sweep would repeat.
+pub(super) fn about(run: &Run, load: Load, in_full: bool) -> Vec<String> {
+    let (measured, pools) = (&run.measured, &run.pools);
     let mut notes = Vec::new();
     if run.interrupted {
         let unfinished = counted(measured.unfinished, "unfinished request");
@@ -15,7 +16,7 @@ pub(super) fn about(run: &Run, load: Load) -> Vec<String> {
             "stopped by Ctrl-C; the figures leave out {unfinished}"
         ));
     }
-    if measured.not_started > 0 {
+    if in_full && measured.not_started > 0 {
         notes.push(format!(
             "fell behind --rate, with {} never started; a request waits while all callers are \
              busy (--concurrency is {})",
@@ -23,7 +24,8 @@ pub(super) fn about(run: &Run, load: Load) -> Vec<String> {
             load.callers
         ));
     }
-    let matters = |lateness: &Duration| *lateness > run.tally().latency(0.5) / 10;
+    let median = run.ended().latency(0.5).unwrap_or_default();
+    let matters = |lateness: &Duration| in_full && *lateness > median / 10;
     if let Some(lateness) = run.tally().timer_lateness().filter(matters) {
         notes.push(format!(
             "latency counts from the intended start, so it includes the timer's lateness: {} on \
@@ -32,10 +34,27 @@ pub(super) fn about(run: &Run, load: Load) -> Vec<String> {
         ));
     }
     // The pool retries a failed connect while its callers wait, so no request need have failed.
-    if let Some(error) = &pool.last_connect_error {
-        let failed = counted(pool.connect_errors, "connect");
-        notes.push(format!("{failed} failed, the last with: {error}"));
+    let worst = pools.iter().max_by_key(|pool| pool.connect_errors);
+    if let Some((pool, error)) =
+        worst.and_then(|pool| Some((pool, pool.last_connect_error.as_ref()?)))
+    {
+        let failed = counted(pools.connect_errors(), "connect");
+        notes.push(match pools.each.len() {
+            1 => format!("{failed} failed, the last with: {error}"),
+            _ => format!("{failed} failed, the last of {} with: {error}", pool.name),
+        });
         notes.extend(remedy(error).map(String::from));
+    }
+    if let Some(trouble) = &run.relay_trouble {
+        notes.push(trouble.clone());
+        notes.extend(remedy(trouble).map(String::from));
+    }
+    if pools.peak.is_none() {
+        notes.push(
+            "connections came and went too fast to follow, so their peak is the sum of each \
+             pool's, which may be too high"
+                .into(),
+        );
     }
     notes
 }

@@ -1,0 +1,176 @@
+//! The report for scripts.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::Report;
+use crate::load::fault::Plan;
+use crate::load::measure::{Errors, Slice};
+use crate::load::run::{Run, Share};
+
+#[derive(Serialize)]
+struct Whole<'a> {
+    runs: Vec<Figures<'a>>,
+    gates_missed: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sweep: Option<Sweep>,
+}
+
+#[derive(Serialize)]
+struct Sweep {
+    recommended: Option<usize>,
+    best: Option<usize>,
+}
+
+#[derive(Serialize)]
+struct Figures<'a> {
+    mode: &'static str,
+    #[serde(flatten)]
+    ended: Ended,
+    connections_opened: u64,
+    peak_connections: usize,
+    reuse_ratio: f64,
+    seconds: f64,
+    connect_errors: u64,
+    not_started: u64,
+    interrupted: bool,
+    errors_by_kind: &'a BTreeMap<&'static str, Errors>,
+    max: usize,
+    resources: Vec<Resource<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fault: Option<Fault>,
+}
+
+#[derive(Serialize)]
+struct Ended {
+    requests: u64,
+    errors: u64,
+    per_second: f64,
+    latency_ms: Latency,
+}
+
+#[derive(Serialize)]
+struct Latency {
+    p50: f64,
+    p99: f64,
+    p999: f64,
+    max: f64,
+}
+
+#[derive(Serialize)]
+struct Resource<'a> {
+    name: &'a str,
+    #[serde(rename = "type")]
+    type_name: &'static str,
+    budget: Option<&'a str>,
+    max: usize,
+    share: f64,
+    #[serde(flatten)]
+    ended: Ended,
+    connections_opened: u64,
+    peak_connections: usize,
+    reuse_ratio: f64,
+    connect_errors: u64,
+}
+
+#[derive(Serialize)]
+struct Fault {
+    kind: &'static str,
+    from_seconds: f64,
+    until_seconds: f64,
+    recovery_ms: Option<f64>,
+    connections_leaked: Option<usize>,
+    #[serde(flatten)]
+    phases: BTreeMap<&'static str, Ended>,
+}
+
+pub(in crate::load) fn write(out: &mut impl Write, report: &Report<'_>) -> io::Result<()> {
+    let size = |nth: usize| report.runs[nth].pools.max();
+    let whole = Whole {
+        runs: (report
+            .runs
+            .iter()
+            .map(|run| figures(run, report.load.fault)))
+        .collect(),
+        gates_missed: &report.misses,
+        sweep: report.is_sweep().then(|| Sweep {
+            recommended: report.advice.map(|advice| size(advice.recommended)),
+            best: report.advice.map(|advice| size(advice.best)),
+        }),
+    };
+    serde_json::to_writer(&mut *out, &whole)?;
+    writeln!(out)
+}
+
+fn figures(run: &Run, plan: Option<Plan>) -> Figures<'_> {
+    let time = run.measured.time;
+    Figures {
+        mode: if run.mode.is_pooled() {
+            "pooled"
+        } else {
+            "unpooled"
+        },
+        ended: ended(run.ended(), time),
+        connections_opened: run.pools.opened(),
+        peak_connections: run.pools.peak(),
+        reuse_ratio: run.reuse_ratio(),
+        seconds: time.as_secs_f64(),
+        connect_errors: run.pools.connect_errors(),
+        not_started: run.measured.not_started,
+        interrupted: run.interrupted,
+        errors_by_kind: &run.tally().errors_by_kind,
+        max: run.pools.max(),
+        resources: run.shares().map(|one| resource(&one, time)).collect(),
+        fault: plan.map(|plan| fault(run, plan)),
+    }
+}
+
+fn resource<'a>(one: &Share<'a>, time: Duration) -> Resource<'a> {
+    Resource {
+        name: &one.pool.name,
+        type_name: one.type_name,
+        budget: one.pool.budget.as_deref(),
+        max: one.pool.max,
+        share: one.share,
+        ended: ended(one.ended, time),
+        connections_opened: one.pool.opened,
+        peak_connections: one.pool.peak,
+        reuse_ratio: one.reuse_ratio,
+        connect_errors: one.pool.connect_errors,
+    }
+}
+
+fn fault(run: &Run, plan: Plan) -> Fault {
+    let impact = run.measured.impact.as_ref();
+    let phases = impact.into_iter().flat_map(|impact| &impact.phases);
+    Fault {
+        kind: plan.kind.name(),
+        from_seconds: plan.from.as_secs_f64(),
+        until_seconds: plan.until.as_secs_f64(),
+        recovery_ms: impact.and_then(|impact| impact.recovery).map(millis),
+        connections_leaked: run.leaked,
+        phases: (phases.map(|phase| (phase.name, ended(&phase.ended, phase.time)))).collect(),
+    }
+}
+
+fn ended(slice: &Slice, time: Duration) -> Ended {
+    let latency = |quantile| slice.latency(quantile).map_or(0.0, millis);
+    Ended {
+        requests: slice.requests(),
+        errors: slice.errors,
+        per_second: slice.per_second(time),
+        latency_ms: Latency {
+            p50: latency(0.5),
+            p99: latency(0.99),
+            p999: latency(0.999),
+            max: latency(1.0),
+        },
+    }
+}
+
+fn millis(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e6
+}

@@ -1,0 +1,159 @@
+//! The report, as [`text`], [`json`] and [`html`]. What they say in the same words is here and in
+//! [`tables`].
+
+pub(super) mod figures;
+pub(super) mod html;
+pub(super) mod json;
+mod notes;
+mod tables;
+pub(super) mod text;
+
+use self::figures::{amount, count, counted, percent, time};
+use super::Args;
+use super::drive::Load;
+use super::fault::Kind;
+use super::run::{Mode, Run};
+use super::sweep::Advice;
+use super::target::Target;
+use super::work::Work;
+
+const DEBUG_BUILD: &str = "This is a debug build. Measure with a release build.";
+
+pub(super) struct Report<'a> {
+    pub(super) heading: String,
+    pub(super) load: Load,
+    /// Never empty.
+    pub(super) runs: &'a [Run],
+    pub(super) advice: Option<Advice>,
+    /// The run that the gates look at.
+    pub(super) judged: &'a Run,
+    pub(super) misses: Vec<String>,
+}
+
+pub(super) fn heading(args: &Args, work: &Work, target: &Target, run: &Run) -> String {
+    let pools = &run.pools;
+    let mut parts = vec![counted(args.concurrency as u64, "caller")];
+    parts.extend(args.rate.map(|rate| format!("{rate} a second")));
+    if pools.each.len() > 1 {
+        let skewed = args.skew.map(|skew| format!("skewed by {skew}"));
+        parts.push(skewed.unwrap_or("spread evenly".into()));
+    }
+    if run.mode.size().is_none() {
+        let most = counted(pools.max() as u64, "connection");
+        parts.push(match &pools.each[..] {
+            [(_, pool)] if pool.reserved > 0 => {
+                format!("at most {most} ({} reserved)", pool.reserved)
+            }
+            [_] => format!("at most {most}"),
+            _ => format!("at most {most} a pool"),
+        });
+    }
+    parts.extend(match &pools.budgets[..] {
+        [] => None,
+        [budget] => Some(format!("a budget of {}", count(budget.max as u64))),
+        several => Some(counted(several.len() as u64, "budget")),
+    });
+    parts.extend(args.hold.map(|time| format!("each held for {time:?}")));
+    let target = target.describe(pools.each[0].0);
+    format!("{} on {target}: {}", work.noun(), parts.join(", "))
+}
+
+impl Report<'_> {
+    fn is_sweep(&self) -> bool {
+        self.judged.mode.size().is_some()
+    }
+
+    /// The runs that are shown in full: of a sweep, only the recommended one.
+    fn detailed(&self) -> &[Run] {
+        match self.is_sweep() {
+            true => std::slice::from_ref(self.judged),
+            false => self.runs,
+        }
+    }
+
+    pub(super) fn notes(&self) -> Vec<String> {
+        let notes = self.runs.iter().flat_map(|run| {
+            let in_full = !self.is_sweep() || run.mode == self.judged.mode;
+            let lines = notes::about(run, self.load, in_full).into_iter();
+            lines.map(|line| format!("{} run: {line}", run.mode.title()))
+        });
+        notes.collect()
+    }
+
+    /// What the relay was to do.
+    fn fault(&self) -> Option<String> {
+        let plan = self.load.fault?;
+        let deed = match plan.kind {
+            Kind::Cut => "every connection cut".into(),
+            Kind::Stall => "every connection stalled".into(),
+            Kind::Slow => format!("{:?} added to each round trip", plan.delay),
+        };
+        Some(format!(
+            "Fault: {deed} from {} to {}",
+            time(plan.from),
+            time(plan.until)
+        ))
+    }
+
+    /// What the runs say when taken together, in lines for a terminal.
+    fn conclusion(&self) -> Option<String> {
+        match self.runs {
+            _ if self.is_sweep() => Some(self.recommendation()),
+            [pooled, unpooled] => self.comparison(pooled, unpooled),
+            _ => None,
+        }
+    }
+
+    fn recommendation(&self) -> String {
+        let Some(advice) = self.advice else {
+            return "No size is recommended: no whole run had a request that succeeded.".into();
+        };
+        let (chosen, best) = (self.judged, &self.runs[advice.best]);
+        let mut text = format!(
+            "Recommended: max = {}, the smallest size within 5% of the best throughput.\nIt made \
+             {} a second",
+            chosen.pools.max(),
+            amount(chosen.per_second()),
+        );
+        text += &match advice.best == advice.recommended {
+            true => ", which was the best.".into(),
+            false => format!(
+                ", {} of the {} at {}.",
+                percent(chosen.per_second() / best.per_second(), 1),
+                amount(best.per_second()),
+                best.mode.title(),
+            ),
+        };
+        let larger = &self.runs[advice.recommended + 1..];
+        if larger.iter().all(|run| run.interrupted) {
+            text += match chosen.mode {
+                Mode::Sized(size) if size >= self.load.callers => {
+                    "\nEvery caller had a connection; try a higher --concurrency."
+                }
+                _ => "\nNo larger size was measured, and one might do better.",
+            };
+        }
+        text
+    }
+
+    fn comparison(&self, pooled: &Run, unpooled: &Run) -> Option<String> {
+        let medians = (pooled.ended().latency(0.5)?, unpooled.ended().latency(0.5)?);
+        let gain = match self.load.rate {
+            // At a set rate, equal throughputs would say nothing.
+            Some(_) => format!(
+                "a median latency of {} instead of {}",
+                time(medians.0),
+                time(medians.1)
+            ),
+            None => format!(
+                "{}× the throughput",
+                amount(pooled.per_second() / unpooled.per_second())
+            ),
+        };
+        Some(format!(
+            "Pooling gave {gain},\nand opened {} instead of {}.",
+            counted(pooled.pools.opened(), "connection"),
+            count(unpooled.pools.opened()),
+        ))
+    }
+}

@@ -1,0 +1,154 @@
+//! All that is known about one run.
+
+use std::time::Duration;
+
+use tollgate::{BudgetStats, PoolStats};
+
+use super::fault::Impact;
+use super::measure::{Slice, Tally};
+use super::timeline::Point;
+
+/// How a run's pools are set up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    Pooled,
+    Unpooled,
+    /// Pooled, at one size of a sweep.
+    Sized(usize),
+}
+
+impl Mode {
+    pub(super) fn is_pooled(self) -> bool {
+        self != Self::Unpooled
+    }
+
+    pub(super) fn size(self) -> Option<usize> {
+        match self {
+            Self::Sized(size) => Some(size),
+            Self::Pooled | Self::Unpooled => None,
+        }
+    }
+
+    pub(super) fn title(self) -> String {
+        match self {
+            Self::Pooled => "pooled".into(),
+            Self::Unpooled => "unpooled".into(),
+            Self::Sized(size) => format!("size {size}"),
+        }
+    }
+}
+
+/// What became of a load.
+#[derive(Default)]
+pub(super) struct Measured {
+    pub(super) tally: Tally,
+    /// One for each resource, unless there is only one or no load was made.
+    pub(super) resources: Vec<Slice>,
+    /// Empty unless it is to be plotted.
+    pub(super) timeline: Vec<Point>,
+    /// Unless the run had no fault, or was stopped before it.
+    pub(super) impact: Option<Impact>,
+    pub(super) time: Duration,
+    /// Requests of an open loop that fell due and found no caller free before the end.
+    pub(super) not_started: u64,
+    /// Requests that Ctrl-C cancelled.
+    pub(super) unfinished: u64,
+}
+
+/// Of the broker's whole life, as the server would count it: the warm-up is in it.
+pub(super) struct Pools {
+    /// With their types, in the order of the file.
+    pub(super) each: Vec<(&'static str, PoolStats)>,
+    /// Those that any of them has joined.
+    pub(super) budgets: Vec<BudgetStats>,
+    /// The most connections that were open at once, if that could be followed.
+    pub(super) peak: Option<usize>,
+}
+
+impl Pools {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &PoolStats> {
+        self.each.iter().map(|(_, pool)| pool)
+    }
+
+    pub(super) fn opened(&self) -> u64 {
+        self.iter().map(|pool| pool.opened).sum()
+    }
+
+    pub(super) fn connect_errors(&self) -> u64 {
+        self.iter().map(|pool| pool.connect_errors).sum()
+    }
+
+    /// The peak, or else a bound on it.
+    pub(super) fn peak(&self) -> usize {
+        (self.peak).unwrap_or_else(|| self.iter().map(|pool| pool.peak).sum())
+    }
+
+    /// The largest `max`.
+    pub(super) fn max(&self) -> usize {
+        self.iter().map(|pool| pool.max).max().unwrap_or(0)
+    }
+}
+
+pub(super) struct Run {
+    pub(super) mode: Mode,
+    pub(super) measured: Measured,
+    pub(super) interrupted: bool,
+    pub(super) pools: Pools,
+    /// With a relay, the connections that it still had after the broker's shutdown.
+    pub(super) leaked: Option<usize>,
+    /// A failure of the relay that was no part of the fault.
+    pub(super) relay_trouble: Option<String>,
+}
+
+/// One resource's part in a run.
+pub(super) struct Share<'a> {
+    pub(super) type_name: &'static str,
+    pub(super) pool: &'a PoolStats,
+    pub(super) ended: &'a Slice,
+    /// Of all requests.
+    pub(super) share: f64,
+    pub(super) reuse_ratio: f64,
+}
+
+impl Run {
+    pub(super) fn tally(&self) -> &Tally {
+        &self.measured.tally
+    }
+
+    /// All the requests that ended.
+    pub(super) fn ended(&self) -> &Slice {
+        &self.measured.tally.all
+    }
+
+    pub(super) fn per_second(&self) -> f64 {
+        self.ended().per_second(self.measured.time)
+    }
+
+    /// The share of requests that needed no new connection.
+    pub(super) fn reuse_ratio(&self) -> f64 {
+        self.reuse_in(self.pools.iter())
+    }
+
+    fn reuse_in<'a>(&self, pools: impl IntoIterator<Item = &'a PoolStats>) -> f64 {
+        let (mut leases, mut opened) = (0, 0);
+        for pool in pools {
+            // The ping that proves a resource before a pooled run is no request.
+            leases += pool.leases.saturating_sub(self.mode.is_pooled().into());
+            opened += pool.opened;
+        }
+        leases.saturating_sub(opened) as f64 / leases.max(1) as f64
+    }
+
+    pub(super) fn shares(&self) -> impl Iterator<Item = Share<'_>> {
+        (self.pools.each.iter().enumerate()).map(|(nth, (type_name, pool))| {
+            let ended = self.measured.resources.get(nth).unwrap_or(self.ended());
+            Share {
+                type_name,
+                pool,
+                ended,
+                share: ended.requests() as f64 / self.ended().requests().max(1) as f64,
+                reuse_ratio: self.reuse_in([pool]),
+            }
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! A target with the broker of one run.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tollgate::{Broker, PoolStats};
+
+use super::census::Census;
+use super::fault::Relay;
+use super::run::Pools;
+use super::timeline::Gauges;
+use crate::cli::Failure;
+
+const PINGS_AT_ONCE: usize = 32;
+
+pub(super) struct Started {
+    pub(super) broker: Broker,
+    pub(super) names: Arc<[String]>,
+    /// Only with several resources.
+    pub(super) census: Option<Census>,
+    pub(super) relay: Option<Relay>,
+}
+
+impl Started {
+    /// Pings each resource once.
+    pub(super) async fn ready(&self) -> Result<(), Failure> {
+        let pings = stream::iter(&*self.names).map(|name| self.broker.ready(name));
+        let outcome = pings.buffer_unordered(PINGS_AT_ONCE).try_collect().await;
+        // Through a relay, the broker sees only that its connection was closed.
+        outcome.map_err(|error| match self.relay.as_ref().and_then(Relay::trouble) {
+            Some(trouble) => Failure::from(error).and(&trouble),
+            None => error.into(),
+        })
+    }
+
+    pub(super) fn gauges(&self) -> Gauges {
+        let stats = self.broker.stats();
+        let sum = |figure: fn(&PoolStats) -> usize| stats.pools().map(figure).sum();
+        let counted = self.census.as_ref().and_then(Census::count);
+        Gauges {
+            open: counted.map_or_else(|| sum(|p| p.idle + p.leased + p.checking), |c| c.open),
+            waiting: sum(|pool| pool.waiting),
+        }
+    }
+
+    pub(super) fn pools(&self) -> Pools {
+        let mut stats = self.broker.stats();
+        let mut by_name = HashMap::new();
+        for one in stats.types {
+            by_name
+                .extend((one.pools.into_iter()).map(|pool| (pool.name.clone(), (one.name, pool))));
+        }
+        let each: Vec<_> = (self.names.iter())
+            .map(|name| {
+                by_name
+                    .remove(name)
+                    .expect("a broker has the pools of its resources")
+            })
+            .collect();
+        (stats.budgets).retain(|budget| {
+            each.iter()
+                .any(|one| one.1.budget.as_ref() == Some(&budget.name))
+        });
+        Pools {
+            peak: match &self.census {
+                Some(census) => census.count().map(|count| count.peak),
+                None => Some(each[0].1.peak),
+            },
+            each,
+            budgets: stats.budgets,
+        }
+    }
+
+    /// Closes every connection, taking at most twice `patience`.
+    pub(super) async fn close(&self, patience: Duration) -> tollgate::Result<()> {
+        // A shutdown drops the connects under way, which the server would count and we would not.
+        let connects = async {
+            while self.broker.stats().pools().any(|pool| pool.opening > 0) {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        let _ = tokio::time::timeout(patience, connects).await;
+        self.broker.shutdown(patience).await?;
+        if let Some(census) = self.census.clone() {
+            census.complete().await;
+        }
+        Ok(())
+    }
+}
