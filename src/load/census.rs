@@ -2,8 +2,9 @@
 //!
 //! Each pool knows only its own peak, and under a budget those come at different times.
 
-use futures_util::StreamExt;
-use tokio::sync::watch;
+use std::sync::Arc;
+
+use tokio::sync::{Notify, watch};
 use tollgate::{EventKind, Events};
 
 #[derive(Clone, Copy, Default)]
@@ -12,29 +13,40 @@ pub(super) struct Count {
     pub(super) peak: usize,
 }
 
-#[derive(Clone)]
-pub(super) struct Census(watch::Receiver<Option<Count>>);
+pub(super) struct Census {
+    count: watch::Receiver<Option<Count>>,
+    end: Arc<Notify>,
+}
 
 impl Census {
     /// The events must begin before the first connect.
-    pub(super) fn take(events: Events) -> Self {
-        let (sender, receiver) = watch::channel(Some(Count::default()));
+    pub(super) fn take(mut events: Events) -> Self {
+        let (sender, count) = watch::channel(Some(Count::default()));
+        let end = Arc::new(Notify::new());
+        let ended = end.clone();
         // Unconstrained, so that it catches up each time it has its turn among the callers.
-        tokio::spawn(tokio::task::unconstrained(events.for_each(move |event| {
-            sender.send_modify(|count| *count = count.and_then(|count| count.after(&event.kind)));
-            std::future::ready(())
-        })));
-        Self(receiver)
+        tokio::spawn(tokio::task::unconstrained(async move {
+            while let Some(event) = tokio::select! {
+                biased;
+                event = events.next() => event,
+                () = ended.notified() => None,
+            } {
+                sender.send_modify(|count| *count = count.and_then(|count| count.after(&event.kind)));
+            }
+        }));
+        Self { count, end }
     }
 
     /// `None` once an event has been missed.
     pub(super) fn count(&self) -> Option<Count> {
-        *self.0.borrow()
+        *self.count.borrow()
     }
 
-    /// Resolves when the broker has ended and its last event is counted.
-    pub(super) async fn complete(mut self) {
-        while self.0.changed().await.is_ok() {}
+    /// Counts the events so far, and no more: the burst of a shutdown could leave it behind.
+    pub(super) async fn end(&self) {
+        self.end.notify_one();
+        let mut count = self.count.clone();
+        while count.changed().await.is_ok() {}
     }
 }
 

@@ -70,7 +70,7 @@ impl Runner {
             mode,
             measured: measured?,
             interrupted,
-            pools: started.pools(),
+            pools: started.pools()?,
             leaked,
             relay_trouble: started.relay.as_ref().and_then(Relay::trouble),
         })

@@ -45,32 +45,30 @@ impl Started {
         }
     }
 
-    pub(super) fn pools(&self) -> Pools {
+    pub(super) fn pools(&self) -> Result<Pools, Failure> {
         let mut stats = self.broker.stats();
         let mut by_name = HashMap::new();
         for one in stats.types {
             by_name
                 .extend((one.pools.into_iter()).map(|pool| (pool.name.clone(), (one.name, pool))));
         }
-        let each: Vec<_> = (self.names.iter())
-            .map(|name| {
-                by_name
-                    .remove(name)
-                    .expect("a broker has the pools of its resources")
-            })
-            .collect();
+        let each = self.names.iter().map(|name| {
+            let lost = || Failure::failed(format!("the broker has lost the figures of {name}"));
+            by_name.remove(name).ok_or_else(lost)
+        });
+        let each: Vec<_> = each.collect::<Result<_, _>>()?;
         (stats.budgets).retain(|budget| {
             each.iter()
                 .any(|one| one.1.budget.as_ref() == Some(&budget.name))
         });
-        Pools {
+        Ok(Pools {
             peak: match &self.census {
                 Some(census) => census.count().map(|count| count.peak),
                 None => Some(each[0].1.peak),
             },
             each,
             budgets: stats.budgets,
-        }
+        })
     }
 
     /// Closes every connection, taking at most twice `patience`.
@@ -82,10 +80,9 @@ impl Started {
             }
         };
         let _ = tokio::time::timeout(patience, connects).await;
-        self.broker.shutdown(patience).await?;
-        if let Some(census) = self.census.clone() {
-            census.complete().await;
+        if let Some(census) = &self.census {
+            census.end().await;
         }
-        Ok(())
+        self.broker.shutdown(patience).await
     }
 }

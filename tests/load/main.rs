@@ -2,9 +2,13 @@
 
 mod arguments;
 mod command;
+mod faults;
 mod gates;
+mod html;
 mod pace;
 mod report;
 mod servers;
+mod spread;
+mod sweep;
 mod under_way;
 mod usage;

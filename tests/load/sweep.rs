@@ -1,0 +1,73 @@
+//! `--sweep`.
+
+use serde_json::{Value, json};
+use tollgate_test_support::redis::RedisServer;
+
+use crate::command::{Ended, Load, SQLITE, load, number};
+
+fn runs(ended: &Ended) -> Vec<Value> {
+    ended.json()["runs"].as_array().unwrap().clone()
+}
+
+fn sizes(ended: &Ended) -> Value {
+    runs(ended).iter().map(|run| run["max"].clone()).collect()
+}
+
+#[tokio::test]
+async fn each_size_makes_the_whole_load_and_the_smallest_near_the_best_is_recommended() {
+    let server = RedisServer::start();
+    let flags = "--put --sweep 1,4..8 --concurrency 4 --requests 8 --hold 100ms --json";
+    let ended = load(&[&server.url(), "incr hits"], flags).await;
+    assert_eq!(sizes(ended.exits(0)), json!([1, 4, 6, 8]));
+    assert_eq!(server.cli(&["get", "hits"]), "32");
+    let runs = runs(&ended);
+    assert_eq!(runs[0]["peak_connections"], 1);
+    let rate = |run: &Value| number(&run["per_second"]);
+    let best = runs.iter().max_by(|a, b| rate(a).total_cmp(&rate(b))).unwrap();
+    let enough = runs.iter().find(|run| rate(run) >= rate(best) * 0.95).unwrap();
+    let advice = json!({"recommended": enough["max"], "best": best["max"]});
+    assert_eq!(ended.json()["sweep"], advice);
+}
+
+#[tokio::test]
+async fn the_usual_sizes_end_at_the_callers_or_the_budget() {
+    let settings = format!("[budgets.b]\nmax = 5\n[resources.db]\nurl = '{SQLITE}'\nbudget = 'b'");
+    let load = Load::new().file("tollgate.toml", settings);
+    let flags = "--sweep --concurrency 10 --requests 1 --json";
+    assert_eq!(sizes(&load.run(&[SQLITE], flags).await), json!([1, 2, 3, 4, 6, 8, 10]));
+    assert_eq!(sizes(&load.run(&["db"], flags).await), json!([1, 2, 3, 4, 5]));
+}
+
+#[tokio::test]
+async fn the_terminal_gets_bars_for_throughput_and_p99_and_the_gates_judge_the_recommended_size() {
+    // With one connection the last request takes 3 s at least, which would miss the gate.
+    let flags = "--sweep 1,12 --requests 12 --hold 250ms --max-p99 2900ms";
+    let ended = load(&[SQLITE], flags).await;
+    ended.exits(0).prints("Recommended: max = 12, the smallest size within 5%");
+    ended.prints("No larger size was measured");
+    let bars = |size: &str| -> Vec<usize> {
+        let row = ended.stdout.lines().find(|line| line.starts_with(size)).unwrap();
+        let bars = row.split(' ').filter(|word| word.starts_with(|c| ('█'..='▏').contains(&c)));
+        bars.map(|bar| bar.chars().count()).collect()
+    };
+    let (small, large) = (bars("1 "), bars("12 ◀"));
+    assert!(small[0] < large[0] && small[1] > large[1], "{}", ended.stdout);
+    assert!(ended.stdout.lines().all(|line| line.chars().count() <= 80));
+}
+
+#[tokio::test]
+async fn no_size_is_recommended_when_every_request_fails() {
+    let words = [SQLITE, "select * from missing"];
+    let ended = load(&words, "--sweep 1,2 --requests 2").await;
+    ended.exits(1).prints("No size is recommended").hides("◀");
+}
+
+#[tokio::test]
+async fn ctrl_c_ends_a_sweep_and_the_run_that_it_cut_short_is_not_recommended() {
+    let load = Load::new();
+    let mut running = load.start(&[SQLITE], "--sweep 1,2 --duration 1m --rate 100 --json");
+    running.line("size 1: ").await;
+    let ended = running.ctrl_c().await;
+    assert_eq!(sizes(ended.exits(0)), json!([1]));
+    assert_eq!(ended.json()["sweep"]["recommended"], Value::Null);
+}
