@@ -31,7 +31,8 @@ impl Census {
                 event = events.next() => event,
                 () = ended.notified() => None,
             } {
-                sender.send_modify(|count| *count = count.and_then(|count| count.after(&event.kind)));
+                sender
+                    .send_modify(|count| *count = count.and_then(|count| count.after(&event.kind)));
             }
         }));
         Self { count, end }

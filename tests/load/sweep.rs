@@ -23,8 +23,14 @@ async fn each_size_makes_the_whole_load_and_the_smallest_near_the_best_is_recomm
     let runs = runs(&ended);
     assert_eq!(runs[0]["peak_connections"], 1);
     let rate = |run: &Value| number(&run["per_second"]);
-    let best = runs.iter().max_by(|a, b| rate(a).total_cmp(&rate(b))).unwrap();
-    let enough = runs.iter().find(|run| rate(run) >= rate(best) * 0.95).unwrap();
+    let best = runs
+        .iter()
+        .max_by(|a, b| rate(a).total_cmp(&rate(b)))
+        .unwrap();
+    let enough = runs
+        .iter()
+        .find(|run| rate(run) >= rate(best) * 0.95)
+        .unwrap();
     let advice = json!({"recommended": enough["max"], "best": best["max"]});
     assert_eq!(ended.json()["sweep"], advice);
 }
@@ -34,24 +40,42 @@ async fn the_usual_sizes_end_at_the_callers_or_the_budget() {
     let settings = format!("[budgets.b]\nmax = 5\n[resources.db]\nurl = '{SQLITE}'\nbudget = 'b'");
     let load = Load::new().file("tollgate.toml", settings);
     let flags = "--sweep --concurrency 10 --requests 1 --json";
-    assert_eq!(sizes(&load.run(&[SQLITE], flags).await), json!([1, 2, 3, 4, 6, 8, 10]));
-    assert_eq!(sizes(&load.run(&["db"], flags).await), json!([1, 2, 3, 4, 5]));
+    assert_eq!(
+        sizes(&load.run(&[SQLITE], flags).await),
+        json!([1, 2, 3, 4, 6, 8, 10])
+    );
+    assert_eq!(
+        sizes(&load.run(&["db"], flags).await),
+        json!([1, 2, 3, 4, 5])
+    );
 }
 
 #[tokio::test]
 async fn the_terminal_gets_bars_for_throughput_and_p99_and_the_gates_judge_the_recommended_size() {
-    // With one connection the last request takes 3 s at least, which would miss the gate.
-    let flags = "--sweep 1,12 --requests 12 --hold 250ms --max-p99 2900ms";
+    // With one connection the last request takes 2.4 s at least, which would miss the gate.
+    let flags = "--sweep 1,12 --requests 12 --hold 200ms --max-p99 2300ms";
     let ended = load(&[SQLITE], flags).await;
-    ended.exits(0).prints("Recommended: max = 12, the smallest size within 5%");
+    ended
+        .exits(0)
+        .prints("Recommended: max = 12, the smallest size within 5%");
     ended.prints("No larger size was measured");
     let bars = |size: &str| -> Vec<usize> {
-        let row = ended.stdout.lines().find(|line| line.starts_with(size)).unwrap();
-        let bars = row.split(' ').filter(|word| word.starts_with(|c| ('█'..='▏').contains(&c)));
+        let row = ended
+            .stdout
+            .lines()
+            .find(|line| line.starts_with(size))
+            .unwrap();
+        let bars = row
+            .split(' ')
+            .filter(|word| word.starts_with(|c| ('█'..='▏').contains(&c)));
         bars.map(|bar| bar.chars().count()).collect()
     };
     let (small, large) = (bars("1 "), bars("12 ◀"));
-    assert!(small[0] < large[0] && small[1] > large[1], "{}", ended.stdout);
+    assert!(
+        small[0] < large[0] && small[1] > large[1],
+        "{}",
+        ended.stdout
+    );
     assert!(ended.stdout.lines().all(|line| line.chars().count() <= 80));
 }
 

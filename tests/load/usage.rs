@@ -27,9 +27,15 @@ async fn a_bad_flag_is_refused_with_its_cause() {
         ("--sweep --fault-for 1s", "cannot be used with"),
         ("--fault drop", "cut, stall, slow"),
         ("--fault cut", "`sqlite` has no TCP address"),
-        ("--fault cut --requests 5", "cannot be used with '--requests"),
+        (
+            "--fault cut --requests 5",
+            "cannot be used with '--requests",
+        ),
         ("--fault-for 1s", "--fault <KIND>"),
-        ("--fault cut --fault-for 10s", "shorter than --duration (10s)"),
+        (
+            "--fault cut --fault-for 10s",
+            "shorter than --duration (10s)",
+        ),
         ("--fault cut --fault-delay 1s", "only for --fault slow"),
         ("--skew", "cannot be used with"),
         ("--skew=-1", "from 0 to 10"),

@@ -36,7 +36,8 @@ pub(super) fn about(run: &Run, load: Load, in_full: bool) -> Vec<String> {
     // The pool retries a failed connect while its callers wait, so no request need have failed.
     let worst = pools.iter().max_by_key(|pool| pool.connect_errors);
     // Those that a fault explains have only the relay's doing to tell.
-    let worst = worst.filter(|_| (measured.impact.as_ref()).is_none_or(|one| one.recovery.is_none()));
+    let worst =
+        worst.filter(|_| (measured.impact.as_ref()).is_none_or(|one| one.recovery.is_none()));
     if let Some((pool, error)) =
         worst.and_then(|pool| Some((pool, pool.last_connect_error.as_ref()?)))
     {
