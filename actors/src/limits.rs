@@ -39,6 +39,11 @@ impl Limits {
         self.min.max(self.reserved)
     }
 
+    /// How many a budget must leave it. Reserved ones are of no use to most of its callers.
+    pub(crate) fn budget_floor(&self) -> usize {
+        self.min.max(self.reserved + usize::from(self.reserved > 0))
+    }
+
     /// How many connections callers of any priority may use.
     pub(crate) fn common_max(&self) -> usize {
         self.max - self.reserved

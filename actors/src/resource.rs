@@ -49,7 +49,7 @@ impl Resource {
     }
 
     /// A resource without a URL, such as one built from the driver's own configuration. The
-    /// params stand as they are: [`option`](Self::option) does not change them.
+    /// params stand as they are: an [`option`](Self::option), in any layer, is refused.
     pub fn from_params<A: Adapter>(params: impl Into<A::Params>) -> Self {
         Self::of(Origin::Params {
             type_name: A::NAME,

@@ -27,7 +27,7 @@ pub(crate) struct Roster {
     /// By id. Ids only grow, so a supervisor can tell which pools are new to it.
     pub(crate) pools: BTreeMap<u64, Arc<dyn AnyPool>>,
     next_id: u64,
-    /// Every pool has been closed, and none will be added.
+    /// Every pool is being closed, and none will be added.
     pub(crate) closed: bool,
     /// Wakes the supervisor.
     pub(crate) bell: Option<Waker>,

@@ -161,7 +161,9 @@ fn settings_error(message: String) -> Error {
 
 fn no_adapter<'a>(what: &str, known: impl Iterator<Item = &'a str>) -> Error {
     let message = match known.collect::<Vec<_>>().join(", ") {
-        none if none.is_empty() => format!("no adapter {what}: the broker has none"),
+        none if none.is_empty() => {
+            format!("no adapter {what}: the broker has none; add one with `BrokerBuilder::adapter`")
+        }
         known => format!("no adapter {what}: the broker has {known}"),
     };
     Error::new(ErrorKind::UnknownTarget, message)
@@ -230,6 +232,12 @@ impl<A: Adapter> AnyAdapter for Arc<A> {
             |what| settings_error(format!("the {what} not for the `{}` adapter", A::NAME));
         let mut all = Vec::new();
         if let Origin::Params { params, .. } = resource.origin {
+            let options = &resource.settings.options;
+            if let Some(name) = A::OPTIONS.iter().find(|name| options.contains_key(**name)) {
+                return Err(settings_error(format!(
+                    "`{name}` applies to URLs only; set it in the params instead"
+                )));
+            }
             all.push(params.downcast().map_err(|_| foreign("params are"))?);
         }
         for url in draft.urls {

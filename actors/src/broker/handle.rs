@@ -110,7 +110,8 @@ impl Broker {
 
     /// Sends a get to the broker actor and returns at once, from any thread. `callback` is called
     /// exactly once, in a task of its own, unless this returns an error. Requests to one target
-    /// queue for their connections in the order they were sent.
+    /// queue for their connections in the order they were sent, but then run side by side: only
+    /// with `max = 1` do they reach the server in that order.
     ///
     /// # Errors
     ///

@@ -56,10 +56,11 @@ impl Shared {
     pub(crate) fn close(&self, cause: &str) {
         let error = (self.closed).get_or_init(|| Error::new(ErrorKind::Stopped, cause));
         for resource_type in &self.workshop.types {
+            // First, so that a pool which finishes at once stays in the statistics.
+            resource_type.close();
             for pool in resource_type.pools() {
                 pool.close(error, CloseReason::Shutdown);
             }
-            resource_type.close();
         }
     }
 

@@ -22,6 +22,8 @@ const MOST_SPELLINGS: usize = 8;
 pub(crate) struct TransientPools<K> {
     pools: HashMap<K, Transient>,
     most: usize,
+    /// Pools that were unused at the last look, with since when; the longest unused last.
+    candidates: Vec<(Instant, K)>,
     /// The name of the setting that `most` comes from.
     setting: &'static str,
     /// No pool can have been unused for long enough before this time.
@@ -65,6 +67,7 @@ impl<K: Clone + Eq + Hash> TransientPools<K> {
         Self {
             pools: HashMap::new(),
             most,
+            candidates: Vec::new(),
             setting,
             next_sweep: None,
         }
@@ -114,20 +117,29 @@ impl<K: Clone + Eq + Hash> TransientPools<K> {
 
     /// Closes the pool that has been unused for longest.
     fn make_room(&mut self, routes: &Routes) -> Result<()> {
-        let unused =
-            (self.pools.iter_mut()).filter_map(|(key, one)| Some((one.unused_since()?, key, one)));
-        let oldest = unused.min_by_key(|(since, ..)| *since);
-        let closed = oldest.and_then(|(_, key, one)| one.try_close(routes).then(|| key.clone()));
-        match closed.and_then(|key| self.pools.remove(&key)) {
-            Some(_) => Ok(()),
-            None => Err(Error::new(
-                ErrorKind::Overloaded,
-                format!(
-                    "no pool for it: `{}` is {}, and that many are in use",
-                    self.setting, self.most
-                ),
-            )),
+        for looked in [false, true] {
+            while let Some((since, key)) = self.candidates.pop() {
+                let untouched = self
+                    .pools
+                    .get_mut(&key)
+                    .filter(|one| one.unused_since() == Some(since));
+                if untouched.is_some_and(|one| one.try_close(routes)) {
+                    self.pools.remove(&key);
+                    return Ok(());
+                }
+            }
+            if !looked {
+                // A look locks every pool, so one serves many displacements.
+                let unused =
+                    |(key, one): (&K, &Transient)| Some((one.unused_since()?, key.clone()));
+                self.candidates = self.pools.iter().filter_map(unused).collect();
+                self.candidates
+                    .sort_by_key(|(since, _)| std::cmp::Reverse(*since));
+            }
         }
+        let (setting, most) = (self.setting, self.most);
+        let message = format!("no pool for it: `{setting}` is {most}, and that many are in use");
+        Err(Error::new(ErrorKind::Overloaded, message))
     }
 
     /// Closes the pools that have been unused for their `idle_timeout`.

@@ -1,9 +1,13 @@
 //! Who holds a budget's permits, and who is next for a free one.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use slab::Slab;
 use tokio::time::Instant;
+
+/// What a probe is taken to last at least: it may cost a healthy member a reconnect.
+const SHORTEST_PROBE: Duration = Duration::from_millis(100);
 
 /// One member's figures. `C` is how to reach it.
 pub(super) struct Account<C> {
@@ -19,6 +23,8 @@ pub(super) struct Account<C> {
     pub(super) turn: u64,
     /// When it got that turn.
     pub(super) since: Instant,
+    /// When it may next ask for a permit, while its connects fail.
+    probe_at: Option<Instant>,
     pub(super) contact: Option<C>,
 }
 
@@ -40,6 +46,8 @@ pub(super) struct Accounts<C> {
     holders: BTreeSet<usize>,
     floors: Floors,
     turns: u64,
+    /// The first time that no failing member has booked.
+    next_probe: Option<Instant>,
     changed: bool,
 }
 
@@ -80,6 +88,7 @@ impl<C: Clone> Accounts<C> {
             holders: BTreeSet::new(),
             floors: Floors::default(),
             turns: 0,
+            next_probe: None,
             changed: true,
         }
     }
@@ -125,6 +134,7 @@ impl<C: Clone> Accounts<C> {
             want: 0,
             turn: 0,
             since: now,
+            probe_at: None,
             contact: None,
         }))
     }
@@ -170,6 +180,26 @@ impl<C: Clone> Accounts<C> {
         std::mem::take(&mut self.accounts[id].granted)
     }
 
+    /// Until when a member whose last connect failed after `took` must wait with the next. In a
+    /// budget that is half full, such members take turns on a tenth of it.
+    pub(super) fn probe_turn(
+        &mut self,
+        id: usize,
+        took: Duration,
+        now: Instant,
+    ) -> Option<Instant> {
+        let account = &mut self.accounts[id];
+        if 2 * self.used < self.max || account.want + account.granted > 0 {
+            return None;
+        }
+        let at = *account.probe_at.get_or_insert_with(|| {
+            let at = self.next_probe.map_or(now, |next| next.max(now));
+            self.next_probe = Some(at + took.max(SHORTEST_PROBE) / (self.max as u32 / 10).max(1));
+            at
+        });
+        (at > now).then_some(at)
+    }
+
     pub(super) fn withdraw(&mut self, id: usize) {
         self.edit(id, None, |account| {
             account.permits -= std::mem::take(&mut account.granted);
@@ -193,6 +223,7 @@ impl<C: Clone> Accounts<C> {
 
     fn grant_one(&mut self, id: usize, now: Instant) {
         self.edit(id, Some(now), |account| {
+            account.probe_at = None;
             account.want -= 1;
             account.granted += 1;
             account.permits += 1;

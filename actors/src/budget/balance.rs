@@ -8,9 +8,9 @@ use std::task::{Wake, Waker};
 
 use tokio::time::Instant;
 
-use super::Budget;
 use super::accounts::Accounts;
 use super::sharing::{self, Standing};
+use super::{Budget, Permit};
 use crate::actor::earliest;
 use crate::error::did_you_mean;
 use crate::limits::MOST_CONNECTIONS;
@@ -112,6 +112,7 @@ impl Budgets {
 /// A call for connections as they return. It goes to more members than are needed, because
 /// nobody knows whose lease ends first.
 pub(crate) struct Call {
+    budget: usize,
     wanted: AtomicUsize,
     bell: Waker,
 }
@@ -119,6 +120,11 @@ pub(crate) struct Call {
 impl Call {
     pub(crate) fn is_open(&self) -> bool {
         self.wanted.load(SeqCst) > 0
+    }
+
+    /// A pool that has moved to another budget has connections of both.
+    pub(crate) fn concerns(&self, permit: &Permit) -> bool {
+        permit.member().0 == self.budget
     }
 
     /// Whether the budget takes this connection.
@@ -188,7 +194,11 @@ impl Budget {
             }
         }
         let (wanted, bell) = (decision.returns.into(), self.bell.clone());
-        let call = Arc::new(Call { wanted, bell });
+        let call = Arc::new(Call {
+            budget: Arc::as_ptr(self).addr(),
+            wanted,
+            bell,
+        });
         *lock(&self.call) = Arc::downgrade(&call);
         for (member, keep) in decision.lenders {
             pools[member]

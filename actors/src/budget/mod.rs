@@ -11,6 +11,7 @@ mod sharing;
 
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
+use std::time::Duration;
 
 use self::accounts::Accounts;
 pub(crate) use self::balance::{Budgets, Call};
@@ -86,6 +87,11 @@ impl Member {
     pub(crate) fn ask(self: &Arc<Self>, want: usize, contact: &Contact) -> Vec<Permit> {
         let count = (self.budget).change(|accounts, now| accounts.ask(self.id, want, contact, now));
         (0..count).map(|_| Permit(self.clone())).collect()
+    }
+
+    /// Until when it must wait with its next connect, if its last failed after `took`.
+    pub(crate) fn probe_turn(&self, took: Duration, now: Instant) -> Option<Instant> {
+        lock(&self.budget.accounts).probe_turn(self.id, took, now)
     }
 
     /// Since when it has waited for a permit in vain.

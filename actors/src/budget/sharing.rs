@@ -84,7 +84,8 @@ enum Taker {
 impl Takers<'_> {
     fn peek(&self, now: Instant) -> Option<Taker> {
         if self.excess > 0 {
-            return Some(Taker::Urgent(now));
+            // Any member's return will do, and the shares are evened out afterwards.
+            return Some(Taker::Urgent(now.checked_sub(PATIENCE).unwrap_or(now)));
         }
         let Reverse(((has_floor, held, _, id), _)) = *self.heap.peek()?;
         Some(match has_floor && held > 0 {

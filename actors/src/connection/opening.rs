@@ -40,6 +40,7 @@ impl<A: Adapter> ConnectionActor<A> {
                 pool.clear_breaker();
                 true
             }
+            Err(_) if pool.shelf.retired(self.index).is_some() => false,
             Err(error) => {
                 pool.connect_failed(error, began);
                 false
@@ -69,7 +70,9 @@ impl<A: Adapter> ConnectionActor<A> {
             else {
                 return Ok(());
             };
-            if began.elapsed() >= limit || timed_out(&error) {
+            // A host that accepts a connection and then drops it would otherwise hide the others.
+            let dropped = job.item().is_some() && error.kind() == ErrorKind::Connection;
+            if dropped || began.elapsed() >= limit || timed_out(&error) {
                 plan.hosts.time_out(host, Instant::now());
             }
             errors.push((host, error));

@@ -2,7 +2,7 @@
 
 use crate::Record;
 
-/// An argument, or one field of a [`Record`]. Nothing is rounded on the way in or out.
+/// An argument, or one field of a [`Record`]. Only a server rounds it, to its column.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Value {

@@ -24,6 +24,8 @@ pub(crate) struct Breaker {
     state: State,
     /// When the first of the present failures began, and when the last ended.
     failing: Option<(Instant, Instant)>,
+    /// How long the last of them took.
+    pub(super) took: Duration,
     /// When a caller last waited for a connect that failed.
     awaited: Option<Instant>,
     /// Somebody has asked for the pool's health since the last failure, and is owed a connect.
@@ -71,7 +73,7 @@ impl Breaker {
     /// password, shows that the server is up, and is not worth repeating unasked.
     pub(crate) fn fail(&mut self, counts: &Counts, lasting: bool, began: Instant, now: Instant) {
         self.backoff.fail(began, now);
-        self.recheck = false;
+        (self.recheck, self.took) = (false, now - began);
         if counts.waiting > 0 {
             self.awaited = Some(now);
         }

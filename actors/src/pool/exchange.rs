@@ -117,7 +117,7 @@ impl<A: Adapter> Exchange<A> {
                 }
                 return Ok(());
             }
-            Some(Ok(Err(error))) => plan.error(error, ErrorKind::OutcomeUnknown),
+            Some(Ok(Err(error))) => plan.request_error(error),
             Some(Err(panic)) => panic.to_error(op.as_str()),
             // The connection stays dirty: its reset is what cancels the request on the server.
             None => return Err(stalled(op, limit)),

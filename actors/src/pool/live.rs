@@ -50,7 +50,7 @@ impl<A: Adapter> Update<A> {
 impl<A: Adapter> Generation<A> {
     /// Within one budget, both generations are the same member.
     pub(super) fn new(mut plan: Plan<A>, older: Option<&Self>) -> Result<Self> {
-        let floor = plan.limits.floor();
+        let floor = plan.limits.budget_floor();
         let member = older.and_then(|older| older.member.as_ref());
         let member = match (&plan.budget, member) {
             (None, _) => None,
@@ -159,7 +159,7 @@ impl<A: Adapter> PoolCore<A> {
         let limits = next.plan.limits;
         next.member
             .iter()
-            .try_for_each(|member| member.set_floor(limits.floor()))?;
+            .try_for_each(|member| member.set_floor(limits.budget_floor()))?;
         if let Some(old) = live
             .now
             .member
@@ -187,7 +187,7 @@ impl<A: Adapter> PoolCore<A> {
         live.now
             .member
             .iter()
-            .try_for_each(|member| member.set_floor(limits.floor()))?;
+            .try_for_each(|member| member.set_floor(limits.budget_floor()))?;
         self.shelf.set_limits(limits);
         tracing::info!(parent: None, pool = &*self.name, min, max, "resized");
         Ok(())

@@ -95,6 +95,8 @@ impl<A: Adapter> Role for PoolActor<A> {
             self.spawn_connections(me, orphans).await;
         }
         let ControlFlow::Continue((assigned, retry_at)) = self.size(now) else {
+            // A stopped actor's state goes to its supervisor, which may be waiting for this seat.
+            self.seat = None;
             return Next::Stop;
         };
         self.spawn_connections(me, assigned).await;

@@ -38,6 +38,15 @@ impl<A: Adapter> Plan<A> {
         error.without(self.secrets.iter().map(ExposeSecret::expose_secret))
     }
 
+    /// The error of a get or put. A server that refuses a request does not quote the password, and
+    /// blanking a word like `test` in its reply would give that password away.
+    pub(crate) fn request_error(&self, error: BoxError) -> Error {
+        match convert(&*self.adapter, error, ErrorKind::OutcomeUnknown) {
+            refusal if refusal.kind() == ErrorKind::Request => refusal,
+            other => self.error(other.into(), ErrorKind::OutcomeUnknown),
+        }
+    }
+
     fn connection_error(&self, error: BoxError) -> Error {
         self.error(error, ErrorKind::Connection)
     }

@@ -17,7 +17,11 @@ impl Watch {
     pub(super) fn look(&mut self, counts: &Counts, now: Instant) -> bool {
         let limits = &counts.limits;
         // A pool that is suspended or still growing has not shown what it can serve.
-        let judged = !counts.shedding && !counts.suspended && counts.common.opening == 0;
+        let young = counts
+            .backlog
+            .is_some_and(|backlog| now < backlog.began + 2 * counts.connect_time);
+        let growing = counts.common.opening > 0 && (young || counts.peak < limits.common_max());
+        let judged = !counts.shedding && !counts.suspended && !growing;
         let late = refuse(limits, counts.oldest_wait, now).is_some();
         let Some(backlog) = counts.backlog.filter(|_| judged && late) else {
             self.0 = None;

@@ -1,15 +1,17 @@
 //! Carrying out the sizing decision: slots and permits for new connections.
 
 use std::iter::repeat_n;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::Supply;
 use super::breaker::Breaker;
 use super::core::PoolCore;
 use super::live::{Generation, Live};
-use super::{Supply, sizing};
+use super::sizing::{self, Decision};
 use crate::Adapter;
-use crate::budget::{Contact, Permit};
+use crate::budget::{Contact, Member, Permit};
 use crate::shelf::{Counts, Tier};
 use crate::sync::lock;
 
@@ -23,6 +25,31 @@ impl<A: Adapter> Generation<A> {
     }
 }
 
+/// A connect that hangs keeps its permit until `connect_timeout`. So a pool that has not shown that
+/// its server answers opens one connection at a time, and one whose connects fail takes turns.
+fn spare_the_budget(
+    decision: &mut Decision,
+    member: &Member,
+    breaker: &Breaker,
+    counts: &Counts,
+    now: Instant,
+) {
+    let (limits, wanted) = (&counts.limits, decision.open);
+    if counts.established() == 0 {
+        let most = (limits.floor() - limits.reserved).max(1);
+        decision.open = wanted.min(most.saturating_sub(counts.common.opening));
+    }
+    if breaker.is_failing()
+        && decision.open + decision.open_reserve > 0
+        && let Some(at) = member.probe_turn(breaker.took, now)
+    {
+        // The budget may empty before then.
+        (decision.open, decision.open_reserve) = (0, 0);
+        decision.retry_at = Some(at.min(now + Duration::from_secs(1)));
+    }
+    decision.held_back |= decision.open < wanted;
+}
+
 impl<A: Adapter> PoolCore<A> {
     /// Has connections pinged, and assigns slots to those that are to be opened. Gives their
     /// indices and numbers, and when a connect that is held back is due.
@@ -33,7 +60,11 @@ impl<A: Adapter> PoolCore<A> {
         contact: &Contact,
         now: Instant,
     ) -> Supply {
-        let decision = sizing::decide(counts, &self.consult_breaker(counts, now), now);
+        let breaker = self.consult_breaker(counts, now);
+        let mut decision = sizing::decide(counts, &breaker, now);
+        if let Some(member) = &live.now.member {
+            spare_the_budget(&mut decision, member, &breaker, counts, now);
+        }
         self.shelf.ping_stale(Tier::Common, decision.ping);
         self.shelf.ping_stale(Tier::Reserve, decision.ping_reserve);
 

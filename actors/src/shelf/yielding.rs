@@ -47,6 +47,9 @@ impl<T> Locked<'_, T> {
         let held = ledger.occupied() - ledger.common.closing - ledger.reserve.closing;
         let line = &ledger.lines[slot.index as usize];
         if held > *keep && call.is_open() {
+            line.permit
+                .as_ref()
+                .filter(|permit| call.concerns(permit))?;
             if line.opened + line.tenure <= Instant::now() {
                 return call.answer().then_some(CloseReason::Budget);
             }
@@ -119,6 +122,9 @@ impl<T> Shelf<T> {
                 .map(|b| b.began + ledger.connect_time),
             ..Stock::default()
         };
+        if ledger.making_room {
+            (stock.waiting, stock.pressing_from) = (stock.waiting + 1, Some(now));
+        }
         for slot in self.rack.iter() {
             desk.notice(slot, now);
             let line = desk.ledger.line(slot.index);

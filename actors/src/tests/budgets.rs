@@ -275,3 +275,82 @@ async fn an_update_moves_a_pool_and_its_connections_to_another_budget() {
     sleep(SECOND).await;
     assert_eq!((used(), shared.server.open_to("db")), (vec![3, 1], 3));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_member_with_a_reserve_is_left_a_connection_for_its_other_callers() {
+    let shared = Shared::start(5, &[0; 3]).await;
+    shared
+        .broker
+        .update("p0", member(0).reserved(1))
+        .await
+        .unwrap();
+    shared.broker.reset("p0").await.unwrap();
+    let _busy = [1, 2].map(|pool| Demand::on(&shared.pools[pool], 5, 10 * MS));
+    sleep(SECOND).await;
+    assert!(timed(shared.leases(0, 1)).await.1 < 100 * MS);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_update_takes_another_members_idle_connection_for_its_proof() {
+    let shared = Shared::start(5, &[0; 2]).await;
+    let _held = shared.leases(0, 1).await;
+    let others = Demand::on(&shared.pools[1], 4, 100 * MS);
+    sleep(SECOND).await;
+    drop(others);
+    sleep(SECOND).await;
+    shared.broker.update("p0", member(0)).await.unwrap();
+    assert_eq!(shared.shares(), [2, 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lowered_budget_does_not_wait_for_a_member_that_sits_on_its_leases() {
+    let shared = Shared::start(10, &[0; 3]).await;
+    let _held = shared.leases(0, 7).await;
+    let _busy = Demand::on(&shared.pools[1], 6, 10 * MS);
+    sleep(SECOND).await;
+    shared.broker.set_budget("all", 9).await.unwrap();
+    let _newcomer = shared.leases(2, 1).await;
+    assert_eq!(shared.shares(), [7, 1, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn members_whose_servers_are_down_leave_the_budget_to_the_others() {
+    for (act, count) in [
+        (Act::Hang, 1),
+        (Act::Hang, 50),
+        (Act::Fail(ErrorKind::Connection), 20),
+    ] {
+        let shared = Shared::start(10, &[0]).await;
+        shared.server.books().faulty_host = Some("bad");
+        shared.server.always(Call::Connect, act);
+        let mut demands = Vec::new();
+        for name in (0..count).map(|index| format!("bad{index}")) {
+            shared
+                .broker
+                .add(&name, Resource::new("fake://bad"))
+                .await
+                .unwrap();
+            let pool = shared.broker.pool(&name).await.unwrap();
+            demands.push(Demand::on(&pool, 50 / count, SECOND));
+        }
+        sleep(70 * SECOND).await;
+        let healthy = Demand::on(&shared.pools[0], 20, 10 * MS);
+        sleep(2 * SECOND).await;
+        assert!(healthy.take_served() > 600, "{act:?}");
+        assert!(shared.pools[0].stats().closed["budget"] <= 21, "{act:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_budget_that_a_pool_has_left_takes_none_of_its_new_connections() {
+    let shared = Shared::start(1, &[0; 2]).await;
+    let _held = shared.leases(0, 1).await;
+    shared
+        .broker
+        .update("p0", member(0).budget(None).min(3))
+        .await
+        .unwrap();
+    let _busy = [0, 1].map(|pool| Demand::on(&shared.pools[pool], 3, 10 * MS));
+    sleep(2 * SECOND).await;
+    assert_eq!(shared.pools[0].stats().closed["budget"], 0);
+}

@@ -263,3 +263,15 @@ async fn a_handle_follows_its_name_to_the_resource_that_is_added_next() {
         rig.finish().await;
     }
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn a_resource_can_be_added_again_at_any_moment_of_its_pools_end() {
+    let rig = Rig::start(db()).await;
+    for round in 0..1000 {
+        rig.broker.remove("db").await.unwrap();
+        (0..round * 10).for_each(|_| std::hint::spin_loop());
+        rig.broker.add("db", db()).await.unwrap();
+        drop(timeout(MINUTE, rig.lease()).await.unwrap());
+    }
+    rig.finish().await;
+}

@@ -79,6 +79,7 @@ async fn the_breaker_stays_closed_while_a_connection_works_and_for_a_wrong_passw
     let demand = Demand::on(&rig.pool, 5, 10 * MS);
     sleep(20 * SECOND).await;
     assert!(demand.take_served() >= 1999);
+    drop(demand);
 
     let rig = Rig::start(db()).await;
     rig.server
@@ -170,5 +171,13 @@ async fn a_demoted_host_is_left_and_the_write_goes_to_the_next() {
 async fn an_on_connect_that_writes_gets_past_a_read_only_host() {
     let rig = Rig::start(Resource::new("fake://a,b").on_connect(["write"])).await;
     rig.server.books().read_only = ["a"].into();
+    assert_eq!(rig.lease().await.host, "b");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_host_that_drops_its_connections_during_their_set_up_does_not_hide_the_next() {
+    let rig = Rig::start(Resource::new("fake://a,b").on_connect(["set up"])).await;
+    rig.server.books().faulty_host = Some("a");
+    rig.server.always(Call::Execute, REFUSE);
     assert_eq!(rig.lease().await.host, "b");
 }

@@ -155,3 +155,11 @@ async fn lasting_demand_fills_the_pool_quickly() {
         assert_eq!(rig.server.books().opened, 50, "{hold:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_that_is_always_reconnecting_sheds_too() {
+    let rig = Rig::start(shedding().pooled(false)).await;
+    rig.server.always(Call::Connect, Act::Take(7 * MS));
+    let waits = offer(&rig, &[(2, 2000)]).await;
+    assert!(waits.iter().flatten().all(|wait| *wait < 500 * MS));
+}

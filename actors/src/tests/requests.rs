@@ -181,3 +181,12 @@ async fn sent_requests_are_admitted_before_they_are_sent() {
         .send_get("db", "read", |_| panic!("it was refused"));
     assert_eq!(refused.unwrap_err().kind(), ErrorKind::Overloaded);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_is_not_garbled_by_a_password_that_is_a_common_word() {
+    let rig = Rig::start(crate::Resource::new("fake://app:server@db")).await;
+    rig.server
+        .next(Call::Request, Act::Fail(ErrorKind::Request));
+    let error = rig.broker.get("db", "wrong").await.unwrap_err();
+    assert_eq!(error.to_string(), "db: the server said no");
+}

@@ -47,6 +47,10 @@ async fn a_wrong_setting_is_refused_with_its_resource_and_cause() {
             "fallback 1 is not a `fake` URL",
         ),
         (db().fallback("fake:db"), "fallback 1: cannot parse"),
+        (
+            Resource::from_params::<Fake>((String::new(), "db".into())).option("flavour", "x"),
+            "`flavour` applies to URLs only",
+        ),
         (db().max_waiting(0), "`max_waiting` must be at least 1"),
         (
             db().ping_every(Duration::ZERO),
