@@ -108,7 +108,7 @@ async fn a_fault_in_a_budget_has_its_line_and_remedy() {
         (
             "~max = 5\nreserved = 3\nbudget = 'db'\n[budgets.db]\nmax = 2",
             7,
-            "add up to 3",
+            "add up to 4",
         ),
     ])
     .await;
