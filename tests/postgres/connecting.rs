@@ -42,11 +42,14 @@ async fn spellings_share_a_connection_and_other_credentials_never_do() {
     let none = broker
         .get(&database.url().replace(PASSWORD, ""), "select 1")
         .await;
-    assert_says(
-        &none.unwrap_err(),
-        ErrorKind::Authentication,
-        "password missing",
-    );
+    let none = none.unwrap_err();
+    for words in [
+        &format!("cannot connect: 127.0.0.1:{port}: password missing"),
+        "`password_env` or `password_file`",
+        "PGPASSWORD and .pgpass are not read",
+    ] {
+        assert_says(&none, ErrorKind::Authentication, words);
+    }
 }
 
 #[tokio::test]
@@ -145,7 +148,7 @@ async fn hosts_are_tried_in_order_past_those_that_fail() {
     assert_says(
         &error,
         ErrorKind::Connection,
-        &format!("host 2: cannot connect to {a}: no answer within 1s"),
+        &format!("host 2: {a}: no answer within 1s"),
     );
 
     let shuffled = patient(url(&format!("{b},{c}"), "load_balance_hosts=random"));

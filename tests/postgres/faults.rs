@@ -117,10 +117,7 @@ async fn a_wrong_password_fails_at_once_and_a_stopped_server_is_named_in_the_tim
         .idempotent()
         .wait_timeout(Duration::from_secs(1));
     let error = db.get(hurried).await.unwrap_err();
-    let cause = format!(
-        "last connect error: cannot connect to 127.0.0.1:{}",
-        server.port()
-    );
+    let cause = format!("last connect error: 127.0.0.1:{}", server.port());
     assert_says(&error, ErrorKind::Timeout, &cause);
 
     server.restart();

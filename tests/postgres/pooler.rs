@@ -202,3 +202,56 @@ async fn requests_sent_together_each_get_their_own_answer() {
     });
     timeout(PATIENCE, join_all(lengths)).await.unwrap();
 }
+
+#[tokio::test]
+async fn on_connect_may_not_change_the_shared_session() {
+    let database = Database::new().await;
+    let (_bouncer, resource) = pooler(&database).await;
+    for change in [
+        "set work_mem = '77MB'",
+        "select 1 /* and then */; SET work_mem = '77MB'",
+        "select set_config('work_mem', '77MB', false)",
+    ] {
+        let db = Db::open(resource.clone().on_connect([change])).await;
+        let error = db.get("select 1").await.unwrap_err();
+        assert_says(&error, ErrorKind::Settings, "`on_connect` statement 1");
+        assert_says(&error, ErrorKind::Settings, "shared with other clients");
+    }
+    let db = Db::open(resource.on_connect(["select '; set a = 1' -- ; set b = 2"])).await;
+    for _ in 0..3 {
+        assert_ne!(db.value("show work_mem").await, "77MB".into());
+    }
+}
+
+#[tokio::test]
+async fn a_lock_or_setting_that_would_outlive_its_transaction_is_refused() {
+    let database = Database::new().await;
+    let (_bouncer, resource) = pooler(&database).await;
+    let db = Db::open(resource).await;
+    for lasting in [
+        "select pg_advisory_lock(-1)",
+        "select 'é', pg_catalog.PG_TRY_ADVISORY_LOCK_SHARED /* ( */ (-1)",
+        "select \"set_config\"('work_mem', lower('77') || 'MB', false)",
+        "select set_config('a.b', set_config('a.c', ')', true), 1 = 2)",
+        r"select '\', e'\'', $a$'$a$, set_config('work_mem', '77MB', 'f')",
+    ] {
+        for error in [db.get(lasting).await.err(), db.put(lasting).await.err()] {
+            assert_says(
+                &error.expect(lasting),
+                ErrorKind::Request,
+                "shared with other",
+            );
+        }
+    }
+    for passing in [
+        "select pg_try_advisory_xact_lock(-1)",
+        "select set_config('work_mem', lower('77') || 'MB', TRUE)",
+        "select 'pg_advisory_lock(1)', $$pg_advisory_lock(1)$$ as set_config",
+        r"select e'a''\' pg_advisory_lock(1)' /* /* */ pg_advisory_lock(1) */",
+    ] {
+        db.get(passing).await.expect(passing);
+    }
+    for _ in 0..3 {
+        assert_ne!(db.value("show work_mem").await, "77MB".into());
+    }
+}

@@ -238,3 +238,54 @@ async fn a_put_converts_by_the_columns_present_type() {
         "2024-01-01 12:00:00"
     );
 }
+
+#[tokio::test]
+async fn a_put_takes_back_the_identity_and_generated_columns_of_a_get() {
+    let database = Database::with(
+        "create table item (id int generated always as identity primary key, \
+         twice int generated always as (stock * 2) stored, name text unique, stock int); \
+         insert into item (name, stock) select n, n from generate_series(1, 250) n",
+    )
+    .await;
+    let (db, all) = (database.open().await, "table item order by id");
+    let rows = db.get(all).await.unwrap();
+    database.sql("truncate item restart identity").await;
+    assert_eq!(db.put(put(rows.clone())).await.unwrap(), 250);
+    assert_eq!(db.get(all).await.unwrap(), rows);
+    assert_eq!(database.sql("select nextval('item_id_seq')").await, "1");
+
+    for key in ["id", "name"] {
+        database.sql("update item set stock = 0").await;
+        assert_eq!(db.put(put(rows.clone()).key([key])).await.unwrap(), 250);
+        assert_eq!(db.get(all).await.unwrap(), rows);
+    }
+
+    let bad = Record::new().with("twice", 0).with("stock", "many");
+    let error = db.put(put([bad])).await.unwrap_err();
+    assert_says(&error, ErrorKind::Request, "record 1, column `stock`");
+}
+
+#[tokio::test]
+async fn an_upsert_must_satisfy_not_null_even_for_a_row_that_exists() {
+    let database = Database::with(
+        "create table item (id int primary key, name text, stock int not null); \
+         insert into item values (1, 'old', 5)",
+    )
+    .await;
+    let db = database.open().await;
+    let error = db.put(put([item(1, "new")]).key(["id"])).await.unwrap_err();
+    assert_says(&error, ErrorKind::Request, "violates not-null");
+}
+
+#[tokio::test]
+async fn the_server_rounds_to_the_column_and_drops_a_timestamps_offset() {
+    let table = "create table item (price numeric(5,2), weight real, at timestamp)";
+    let database = Database::with(table).await;
+    let record = Record::new()
+        .with("price", "1.239")
+        .with("weight", "0.123456789")
+        .with("at", "2024-01-01T12:00:00+02:00");
+    database.open().await.put(put([record])).await.unwrap();
+    let stored = database.sql("table item").await;
+    assert_eq!(stored, "1.24|0.12345679|2024-01-01 12:00:00");
+}

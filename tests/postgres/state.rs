@@ -104,9 +104,7 @@ async fn a_transaction_left_open_is_rolled_back() {
             .await
             .unwrap();
     }
-    db.put("begin").await.unwrap();
-    db.put("insert into item values (4)").await.unwrap();
-    assert_eq!(database.sql("table item order by id").await, "1\n2\n3\n4");
+    assert_eq!(database.sql("table item order by id").await, "1\n2\n3");
     assert_eq!(db.backend().await, backend);
 }
 

@@ -141,3 +141,33 @@ async fn a_procedure_that_failed_is_not_called_safe_to_repeat() {
     assert!(!error.is_retry_safe());
     assert_eq!(database.sql("table item").await, "1");
 }
+
+#[tokio::test]
+async fn transaction_control_through_a_get_or_put_is_refused() {
+    let database = Database::new().await;
+    let db = database.open().await;
+    let backend = db.backend().await;
+    for control in [
+        "BEGIN",
+        "/* first */ begin isolation level serializable;",
+        "Start Transaction",
+        "commit",
+        "end",
+        "rollback",
+        "rollback to one",
+        "abort",
+        "savepoint one",
+        "release one",
+        "prepare transaction 'one'",
+    ] {
+        let get = db.get(control).await.unwrap_err();
+        assert_says(&get, ErrorKind::Request, "each get and put stands alone");
+        let put = db.put(control).await.unwrap_err();
+        assert_says(&put, ErrorKind::Request, "use a lease");
+    }
+    for second_phase in ["commit prepared 'one'", "rollback prepared 'one'"] {
+        let error = db.put(second_phase).await.unwrap_err();
+        assert_says(&error, ErrorKind::Request, "does not exist");
+    }
+    assert_eq!(db.backend().await, backend);
+}

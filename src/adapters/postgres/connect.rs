@@ -220,7 +220,7 @@ fn summary(mut failures: Vec<(String, Error)>, kind: ErrorKind) -> Error {
     let each: Vec<_> = (failures.iter())
         .map(|(place, error)| format!("{place}: {error}"))
         .collect();
-    let message = format!("cannot connect to {}", each.join("; nor to "));
+    let message = each.join("; ");
     match failures.pop() {
         Some((_, last)) => failure::reworded(kind, message, last),
         None => Error::new(kind, "the host has no address"),

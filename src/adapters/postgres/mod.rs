@@ -36,6 +36,7 @@ mod link;
 mod params;
 mod read_only;
 mod statement;
+mod tokens;
 mod transaction;
 mod url;
 mod value;
@@ -48,9 +49,10 @@ pub use params::Params;
 pub use tokio_postgres;
 pub use transaction::{Transaction, TransactionBuilder};
 
+use self::effect::Effect;
 use super::sql::refused;
 use crate::adapter::{Address, BoxFuture, Condition, ConnectContext, Get, Put, ReplyWriter};
-use crate::{Adapter, BoxError, ErrorKind, Request};
+use crate::{Adapter, BoxError, Error, ErrorKind, Request};
 
 /// The adapter for `postgres://` and `postgresql://` URLs.
 #[derive(Clone, Copy, Debug, Default)]
@@ -98,6 +100,11 @@ impl Adapter for Postgres {
     }
 
     async fn execute(&self, connection: &mut Connection, statement: &str) -> Result<(), BoxError> {
+        if connection.cache.pooler && Effect::of(statement) == Effect::Certain {
+            let message = "it changes the session, which with `pooler = \"transaction\"` is \
+                shared with other clients; put a setting on the role, with ALTER ROLE ... SET";
+            return Err(Error::new(ErrorKind::Settings, message).into());
+        }
         let answer = connection.batch_execute(statement).await;
         Ok(answer.map_err(|error| connection.failure(error))?)
     }

@@ -10,7 +10,7 @@ use tokio_postgres::{Column, Row, RowStream};
 
 use super::Connection;
 use super::cache::Prepared;
-use super::effect::{Effect, begins_with};
+use super::effect::{Effect, begins_with, controls_a_transaction};
 use super::failure::{self, is_refusal, worded};
 use super::value::{self, Argument, Decoder, Raw};
 use crate::adapter::ReplyWriter;
@@ -91,11 +91,18 @@ async fn prepare(connection: &Connection, sql: &str) -> Result<Arc<Prepared>> {
 
 /// Refuses, before it runs, a statement whose effect or result would be lost.
 async fn examine(connection: &Connection, prepared: &Prepared, sql: &str) -> Result<Shape> {
+    if controls_a_transaction(sql) {
+        return Err(refused(
+            "each get and put stands alone, so it cannot begin or end a transaction or a \
+             savepoint; use a lease for a transaction",
+        ));
+    }
     let effect = Effect::of(sql);
     if effect == Effect::Certain && connection.cache.pooler {
         return Err(refused(
             "this statement changes the session, which behind a transaction pooler is shared \
-             with other clients; use a transaction and, for a setting, SET LOCAL",
+             with other clients; use a transaction on a lease, with SET LOCAL for a setting or \
+             pg_advisory_xact_lock for a lock",
         ));
     }
     let (columns, parameters) = (prepared.statement.columns(), prepared.statement.params());

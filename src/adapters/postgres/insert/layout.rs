@@ -8,6 +8,7 @@ use hashlink::LruCache;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Column, Statement};
 
+use super::generated::Generated;
 use crate::adapters::postgres::failure::did_you_mean;
 use crate::adapters::postgres::value::holds_money;
 use crate::adapters::sql::{Table, check_fields, quoted_list, refused, upsert_clause};
@@ -22,7 +23,10 @@ const MOST_LAYOUTS: usize = 64;
 
 pub(super) struct Layout {
     pub(super) fields: Columns,
-    /// One for each field.
+    /// For each field, whether it is sent. That of a computed column is not.
+    pub(super) sent: Vec<bool>,
+    /// The name and the type of each field that is sent.
+    pub(super) names: Vec<String>,
     pub(super) types: Vec<Type>,
     /// How many records a full batch has.
     pub(super) capacity: usize,
@@ -61,7 +65,7 @@ impl Layout {
     }
 
     pub(super) fn named_types(&self) -> Vec<(&str, &Type)> {
-        let names = self.fields.names().iter().map(String::as_str);
+        let names = self.names.iter().map(String::as_str);
         names.zip(&self.types).collect()
     }
 }
@@ -69,12 +73,18 @@ impl Layout {
 pub(super) struct Layouts<'a> {
     table: &'a Table,
     columns: &'a [Column],
+    generated: Generated,
     key: Vec<String>,
     known: LruCache<Columns, Arc<Layout>>,
 }
 
 impl<'a> Layouts<'a> {
-    pub(super) fn new(table: &'a Table, columns: &'a [Column], key: &[String]) -> Result<Self> {
+    pub(super) fn new(
+        table: &'a Table,
+        columns: &'a [Column],
+        generated: Generated,
+        key: &[String],
+    ) -> Result<Self> {
         let name = |name: &String| match find(table, columns, name) {
             Ok(column) => Ok(column.name().to_owned()),
             Err(fault) => Err(refused(format!("the key: {fault}"))),
@@ -82,6 +92,7 @@ impl<'a> Layouts<'a> {
         Ok(Self {
             table,
             columns,
+            generated,
             key: key.iter().map(name).collect::<Result<_>>()?,
             known: LruCache::new(MOST_LAYOUTS),
         })
@@ -92,20 +103,31 @@ impl<'a> Layouts<'a> {
         if let Some(layout) = self.known.get(fields) {
             return Ok((layout.clone(), false));
         }
-        let (mut names, mut types) = (Vec::new(), Vec::new());
+        let (mut given, mut sent) = (Vec::new(), Vec::new());
+        let (mut names, mut targets, mut types) = (Vec::new(), Vec::new(), Vec::new());
         for field in fields.names() {
             let column = find(self.table, self.columns, field);
             let column = column.map_err(|fault| refused(format!("record {number}: {fault}")))?;
-            names.push(column.name().to_owned());
-            types.push(column.type_().clone());
+            let name = column.name().to_owned();
+            let is_sent = !self.generated.computed.contains(&name);
+            if is_sent {
+                names.push(field.clone());
+                targets.push(name.clone());
+                types.push(column.type_().clone());
+            }
+            sent.push(is_sent);
+            given.push(name);
         }
-        check_fields(number, &names, &self.key)?;
+        check_fields(number, &given, &self.key)?;
+        let mut updated = targets.clone();
+        updated.retain(|name| !self.generated.identities.contains(name));
+        let (targets, upsert) = (quoted_list(&targets), upsert_clause(&updated, &self.key));
         let table = self.table;
         let (head, tail) = match names.is_empty() {
-            true => (format!("INSERT INTO {table} DEFAULT VALUES"), String::new()),
+            true => (format!("INSERT INTO {table} DEFAULT VALUES"), upsert),
             false => (
-                format!("INSERT INTO {table} ({}) VALUES ", quoted_list(&names)),
-                format!("){}", upsert_clause(&names, &self.key)),
+                format!("INSERT INTO {table} ({targets}) OVERRIDING SYSTEM VALUE VALUES "),
+                format!("){upsert}"),
             ),
         };
         // One statement cannot update a row twice, and only the server knows which keys are equal.
@@ -115,6 +137,8 @@ impl<'a> Layouts<'a> {
         };
         let layout = Arc::new(Layout {
             fields: fields.clone(),
+            sent,
+            names,
             types,
             capacity,
             inserts: Default::default(),

@@ -1,11 +1,13 @@
 //! A put of records: one transaction of inserts, sent without waiting for each answer.
 
+mod generated;
 mod layout;
 mod pipeline;
 
-use futures_util::future::join;
+use futures_util::future::join3;
 use tokio_postgres::Statement;
 
+use self::generated::Generated;
 use self::layout::Layouts;
 use self::pipeline::{Batch, Pipeline};
 use super::Connection;
@@ -30,19 +32,20 @@ pub(super) async fn run(
     // Preparing this locks the table's definition until the commit. So, unlike a cached
     // statement's, the types that values are converted by cannot be out of date.
     let everything = format!("SELECT * FROM {table}");
-    let (begun, described) = join(
+    let (begun, described, generated) = join3(
         connection.simple_query("BEGIN; SHOW transaction_read_only"),
         connection.prepare(&everything),
+        Generated::of(connection, &table),
     )
     .await;
     let outcome = async {
-        let both = begun.and_then(|begun| Ok((begun, described?)));
-        let (begun, described) = both.map_err(|error| connection.failure(error))?;
+        let all = begun.and_then(|begun| Ok((begun, described?, generated?)));
+        let (begun, described, generated) = all.map_err(|error| connection.failure(error))?;
         // Found out before the body is taken, after which the put could not be repeated elsewhere.
         if says(&begun, "on") && connection.finds_read_only_server().await? {
             return Err(connection.standing.error("it takes no records", true));
         }
-        send(connection, &table, &described, request, reply).await
+        send(connection, &table, &described, generated, request, reply).await
     };
     match outcome.await {
         Ok(rows) => match connection.batch_execute("COMMIT").await {
@@ -64,13 +67,14 @@ async fn send(
     connection: &Connection,
     table: &Table,
     described: &Statement,
+    generated: Generated,
     request: &mut Request,
     reply: &ReplyWriter,
 ) -> Result<u64> {
     let Some(mut body) = request.take_body() else {
         return Ok(0);
     };
-    let mut layouts = Layouts::new(table, described.columns(), request.key_columns())?;
+    let mut layouts = Layouts::new(table, described.columns(), generated, request.key_columns())?;
     let mut pipeline = Pipeline::new(connection, reply);
     let mut batch: Option<Batch> = None;
     for number in 1.. {

@@ -47,8 +47,12 @@ impl Batch {
     }
 
     pub(super) fn push(&mut self, number: u64, record: Record) -> Result<()> {
-        let Layout { fields, types, .. } = &*self.layout;
-        for ((name, value), ty) in fields.names().iter().zip(record.into_values()).zip(types) {
+        let Layout {
+            sent, names, types, ..
+        } = &*self.layout;
+        let values = record.into_values().into_iter().zip(sent);
+        let values = values.filter_map(|(value, sent)| sent.then_some(value));
+        for ((name, value), ty) in names.iter().zip(values).zip(types) {
             let argument = Argument::of_field(value, ty);
             let argument =
                 argument.map_err(|fault| refused(format!("{}{fault}", at(number, name))))?;
@@ -80,7 +84,7 @@ impl Batch {
         if !is_refusal(&error) {
             return connection.failure(error);
         }
-        let (names, first) = (self.layout.fields.names(), self.first);
+        let (names, first) = (&self.layout.names, self.first);
         let place = match failure::parameter(&error).filter(|index| *index < self.arguments.len()) {
             Some(index) => at(
                 first + (index / names.len()) as u64,
