@@ -9,6 +9,10 @@ use super::output::note;
 /// What a shell reports for a program that SIGINT ended.
 const INTERRUPTED: u8 = 130;
 
+/// The same for SIGTERM.
+#[cfg(unix)]
+const TERMINATED: u8 = 143;
+
 /// A message for the user, and the exit status that goes with it.
 #[derive(Debug)]
 pub struct Failure {
@@ -33,6 +37,14 @@ impl Failure {
         Self {
             status: INTERRUPTED,
             message: "interrupted".to_owned(),
+        }
+    }
+
+    #[cfg(unix)]
+    pub(super) fn terminated() -> Self {
+        Self {
+            status: TERMINATED,
+            message: "terminated".to_owned(),
         }
     }
 

@@ -92,8 +92,8 @@ pub fn resource(
     })
 }
 
-/// Runs `work` until it ends or Ctrl-C comes, and then shuts the broker down, which cancels
-/// whatever is still running on the server.
+/// Runs `work` until it ends or Ctrl-C or SIGTERM comes, and then shuts the broker down, which
+/// cancels whatever is still running on the server.
 pub async fn with_broker<T>(
     config: &Config,
     builder: BrokerBuilder,
@@ -103,10 +103,25 @@ pub async fn with_broker<T>(
     let outcome = tokio::select! {
         biased;
         Ok(()) = tokio::signal::ctrl_c() => Err(Failure::interrupted()),
+        Some(failure) = sigterm() => Err(failure),
         outcome = work(&broker) => outcome,
     };
     if let Err(error) = broker.shutdown(CLOSING).await {
         tracing::warn!(%error, "a connection did not close in time");
     }
     outcome
+}
+
+/// Waits for SIGTERM, or gives `None` at once if it cannot be caught.
+#[cfg(unix)]
+async fn sigterm() -> Option<Failure> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    signal(SignalKind::terminate()).ok()?.recv().await?;
+    Some(Failure::terminated())
+}
+
+#[cfg(not(unix))]
+async fn sigterm() -> Option<Failure> {
+    None
 }

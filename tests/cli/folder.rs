@@ -122,7 +122,11 @@ impl Ran {
 
 /// Does what Ctrl-C does.
 pub fn interrupt(child: &Child) {
+    signal(child, "INT");
+}
+
+pub fn signal(child: &Child, name: &str) {
     let mut kill = Command::new("sh");
-    kill.args(["-c", "kill -INT $0", &child.id().to_string()]);
+    kill.args(["-c", "kill -s $0 $1", name, &child.id().to_string()]);
     assert!(kill.status().unwrap().success());
 }

@@ -2,7 +2,7 @@ use tollgate_test_support::postgres::{DATABASE, PASSWORD, PostgresServer, USER};
 use tollgate_test_support::redis::RedisServer;
 use tollgate_test_support::{Relay, eventually};
 
-use crate::folder::{Folder, Ran, interrupt};
+use crate::folder::{Folder, Ran, signal};
 
 #[test]
 fn postgres_takes_back_what_it_printed() {
@@ -86,15 +86,19 @@ fn check_tells_a_sound_postgres_from_a_wrong_password_and_a_stopped_server() {
 }
 
 #[tokio::test]
-async fn ctrl_c_cancels_the_query_on_postgres() {
+async fn ctrl_c_and_sigterm_cancel_the_query_on_postgres() {
     let (server, folder) = (PostgresServer::start(), Folder::new());
-    let mut get = folder.command(&["get", &server.url(), "select pg_sleep(600)"]);
-    let child = get.spawn().unwrap();
     let sleepers = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'";
-    eventually("the query runs", async || server.sql(sleepers) == "1").await;
-    interrupt(&child);
-    Ran::after(child).failed(130, "interrupted");
-    eventually("the query is gone", async || server.sql(sleepers) == "0").await;
+    for (name, status, says) in [("INT", 130, "interrupted"), ("TERM", 143, "terminated")] {
+        for verb in ["get", "put"] {
+            let mut command = folder.command(&[verb, &server.url(), "select pg_sleep(600)"]);
+            let child = command.spawn().unwrap();
+            eventually("the query runs", async || server.sql(sleepers) == "1").await;
+            signal(&child, name);
+            Ran::after(child).failed(status, says);
+            eventually("the query is gone", async || server.sql(sleepers) == "0").await;
+        }
+    }
 }
 
 #[test]

@@ -106,7 +106,7 @@ async fn a_secret_from_a_function_follows_a_rotated_password() {
     *vault.lock().unwrap() = "rotated";
     assert_eq!(cache.id().await, before);
     // The reset logs in with the old password, so the connection is replaced.
-    cache.put("SELECT 1").await;
+    cache.put("CLIENT SETNAME dirty").await;
     assert_ne!(cache.id().await, before);
     assert_eq!(cache.text("ACL WHOAMI").await, "app");
     assert_eq!(cache.pool.stats().connect_errors, 0);

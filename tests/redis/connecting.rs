@@ -86,7 +86,7 @@ async fn a_connection_whose_password_was_revoked_is_replaced_at_its_reset() {
     let id = cache.id().await;
     server.cli(&["ACL", "SETUSER", "app", "resetpass", ">fresh"]);
     *current.lock().unwrap() = "fresh";
-    cache.put("SELECT 1").await;
+    cache.put("CLIENT SETNAME dirty").await;
     assert_ne!(cache.id().await, id);
     assert_eq!(cache.text("ACL WHOAMI").await, "app");
 }

@@ -3,11 +3,11 @@
 use futures_util::FutureExt;
 use redis::{AsyncCommands, Cmd, Value, cmd, pipe};
 use tollgate::redis::Redis;
-use tollgate::{Lease, Reset, Resource};
+use tollgate::{ErrorKind, Lease, Reset, Resource};
 use tollgate_test_support::eventually;
 use tollgate_test_support::redis::RedisServer;
 
-use crate::{Cache, client_field, relayed};
+use crate::{Cache, assert_error, client_field, relayed};
 
 fn command(line: &str) -> Cmd {
     let words: Vec<_> = line.split(' ').collect();
@@ -181,11 +181,30 @@ async fn a_connection_is_reset_exactly_when_its_holder_left_state_behind() {
 async fn a_get_that_changes_state_is_followed_by_a_reset() {
     let server = RedisServer::start();
     let cache = Cache::single(server.url()).await;
-    for (n, change) in ["MULTI", "SELECT 3"].into_iter().enumerate() {
-        assert_eq!(cache.text(change).await, "OK");
-        cache.put(format!("SET k {n}")).await;
-        assert_eq!(server.cli(&["GET", "k"]), n.to_string());
+    assert_eq!(cache.text("CLIENT SETNAME mine").await, "OK");
+    assert_eq!(cache.text("CLIENT GETNAME").await, "");
+    assert_eq!(resets(&server), 1);
+}
+
+#[tokio::test]
+async fn a_get_or_put_of_transaction_control_or_select_is_refused_unsent() {
+    let server = RedisServer::start();
+    let cache = Cache::single(server.url()).await;
+    for (line, name, advice) in [
+        ("MULTI", "multi", "use a lease"),
+        (" exec ", "exec", "use a lease"),
+        ("'Discard'", "discard", "use a lease"),
+        ("WATCH k", "watch", "use a lease"),
+        ("UNWATCH", "unwatch", "use a lease"),
+        ("select 3", "select", "name the database in the URL"),
+    ] {
+        let says = format!("each get and put stands alone; {advice}");
+        assert_error(&cache.failed_get(line).await, ErrorKind::Request, &says);
+        assert_error(&cache.failed_put(line).await, ErrorKind::Request, &says);
+        assert_eq!(server.info(&format!("cmdstat_{name}")), None);
     }
+    assert_eq!(cache.text("ECHO MULTI").await, "MULTI");
+    assert_eq!(resets(&server), 0);
 }
 
 #[tokio::test]
@@ -193,7 +212,7 @@ async fn state_that_a_reset_may_not_clear_closes_the_connection() {
     let limited = RedisServer::builder().config("rename-command RESET \"\"");
     for (server, change) in [
         (RedisServer::start(), "CLIENT NO-EVICT on"),
-        (limited.start(), "MULTI"),
+        (limited.start(), "CLIENT TRACKING on"),
     ] {
         let cache = Cache::single(server.url()).await;
         let id = cache.id().await;

@@ -34,7 +34,7 @@ async fn a_verified_connection_carries_large_values_and_is_reused() {
         let value = "0123456789".repeat(500_000);
         cache.put(Request::new("SET k").body(value.clone())).await;
         assert!(cache.text("GET k").await == value);
-        cache.put("SELECT 1").await;
+        cache.put("CLIENT SETNAME dirty").await;
         assert_eq!(cache.text("ECHO k").await, "k");
         assert_eq!(cache.pool.stats().opened, 1);
         cache.broker.shutdown(PATIENCE).await.unwrap();

@@ -124,6 +124,18 @@ async fn an_upsert_replaces_only_the_fields_that_a_record_has() {
 }
 
 #[tokio::test]
+async fn an_upsert_needs_the_columns_that_an_insert_needs() {
+    let db = Db::memory().await;
+    db.put("create table t (id integer primary key, name text not null, n int)")
+        .await;
+    db.put("insert into t values (1, 'bolt', 5)").await;
+    let record = Record::new().with("id", 1).with("n", 6);
+    let upsert = Request::new("t").key(["id"]).body(record);
+    assert_refused(db.try_put(upsert).await, "NOT NULL");
+    assert_eq!(db.int("select n from t").await, 5);
+}
+
+#[tokio::test]
 async fn names_stay_names_whatever_they_hold() {
     let db = with_items().await;
     db.put(r#"create table "a ""b""; --" ("c""); drop table item; --" unique, "order")"#)

@@ -79,10 +79,33 @@ async fn a_transaction_left_open_is_rolled_back_before_the_next_caller() {
         lease.call(move |c| c.execute_batch(&script)).await.unwrap();
         drop(lease);
         db.put("insert into t values (1)").await;
-        db.put(begin).await;
-        db.put("insert into t values (1)").await;
     }
-    assert_eq!(db.seen("select sum(n) from t"), 4);
+    assert_eq!(db.seen("select sum(n) from t"), 2);
+}
+
+#[tokio::test]
+async fn a_get_or_put_of_transaction_control_is_refused_before_it_runs() {
+    let db = Db::memory().await;
+    db.put("create table release (n)").await;
+    let record = tollgate::Record::new().with("n", 1);
+    db.put(Request::new("release").body(record)).await;
+    for sql in [
+        "BEGIN",
+        "begin immediate;",
+        "Commit",
+        "end transaction",
+        "rollback to s",
+        "savepoint\"s\"",
+        "release s",
+        "\u{feff} ; -- one\r\n/* two /* */begin/**/",
+    ] {
+        let says = "each get and put stands alone; use a lease";
+        assert_refused(db.try_get(sql).await, says);
+        assert_refused(db.try_put(sql).await, says);
+    }
+    db.put("/* begin */ create trigger x after delete on release begin select 1; end")
+        .await;
+    assert_eq!(db.int(SINCE_RESET).await, 1);
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use redis::{Arg, Cmd, RedisError, RedisWrite};
 
 use super::error::{bad_request, code_kind, from_server, is_read_only, too_deep, wording};
 use super::resp::{Leaf, Shape, Token};
-use super::session::Effect;
+use super::session::{Effect, check_stands_alone};
 use super::tree::{self, Tree, Unread};
 use super::wire::Wire;
 use super::{Connection, Redis, command};
@@ -52,6 +52,7 @@ async fn exchange(
         return Err(bad_request(message).into());
     }
     let mut command = command::parse(request.what())?;
+    check_stands_alone(&command).map_err(bad_request)?;
     command::add_arguments(&mut command, request.arguments())?;
     let body = request.take_body();
     let has_body = body.is_some();

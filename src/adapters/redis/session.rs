@@ -67,6 +67,21 @@ impl Effect {
     }
 }
 
+/// Fails with the reason for a command that only bears on later ones. Those of a get or put may
+/// go to another connection, or follow a reset.
+pub(super) fn check_stands_alone(command: &Cmd) -> Result<(), String> {
+    let (first, mut buffer) = (command.args_iter().next(), [0; 16]);
+    let name = first.map_or("", |word| upper_case(word, &mut buffer));
+    let advice = match name {
+        "MULTI" | "EXEC" | "DISCARD" | "WATCH" | "UNWATCH" => "use a lease for a transaction",
+        "SELECT" => "name the database in the URL, as in `redis://host/2`, or use a lease",
+        _ => return Ok(()),
+    };
+    Err(format!(
+        "`{name}` is refused, because each get and put stands alone; {advice}"
+    ))
+}
+
 /// Empty for a word that is none of the names above.
 fn upper_case<'a>(word: Arg<&[u8]>, buffer: &'a mut [u8]) -> &'a str {
     let Arg::Simple(word) = word else { return "" };

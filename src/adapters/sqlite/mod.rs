@@ -31,6 +31,7 @@ mod insert;
 mod number;
 mod params;
 mod statement;
+mod transaction;
 mod value;
 
 /// The driver, in the version whose connection [`Connection::call`] lends.
@@ -116,7 +117,10 @@ impl Get<Connection> for Sqlite {
         request: &'a mut Request,
         reply: &'a ReplyWriter,
     ) -> BoxFuture<'a, Result<(), BoxError>> {
-        Box::pin(async { Ok(statement::run(connection, request, reply, None).await?) })
+        Box::pin(async {
+            transaction::refuse_control(request.what())?;
+            Ok(statement::run(connection, request, reply, None).await?)
+        })
     }
 }
 
@@ -134,6 +138,7 @@ impl Put<Connection> for Sqlite {
             if !request.key_columns().is_empty() {
                 return Err(refused("a key is for a put of records, and there are none").into());
             }
+            transaction::refuse_control(request.what())?;
             let turn = connection.turn().await?;
             Ok(statement::run(connection, request, reply, Some(turn)).await?)
         })

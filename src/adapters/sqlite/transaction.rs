@@ -1,0 +1,34 @@
+//! Transaction control has no place in a get or put: the reset that follows would undo it, and
+//! the writes that were meant to go together would commit one by one.
+
+use crate::Result;
+use crate::adapters::sql::refused;
+
+const CONTROL: [&str; 6] = ["BEGIN", "COMMIT", "END", "ROLLBACK", "SAVEPOINT", "RELEASE"];
+
+/// Goes by the text, since the authorizer does not see a cached statement.
+pub(super) fn refuse_control(sql: &str) -> Result<()> {
+    let first = first_word(sql);
+    match CONTROL.iter().find(|word| word.eq_ignore_ascii_case(first)) {
+        Some(word) => Err(refused(format!(
+            "`{word}` is refused, because each get and put stands alone; use a lease for a \
+             transaction"
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Unlike PostgreSQL, SQLite skips a byte order mark, and its block comments do not nest.
+fn first_word(mut sql: &str) -> &str {
+    loop {
+        sql = sql.trim_start_matches(|c: char| c.is_whitespace() || matches!(c, ';' | '\u{feff}'));
+        let (comment, end) = match sql.split_at_checked(2) {
+            Some(("--", comment)) => (comment, "\n"),
+            Some(("/*", comment)) => (comment, "*/"),
+            _ => break,
+        };
+        sql = comment.split_once(end).map_or("", |(_, rest)| rest);
+    }
+    let ends = |c: char| !c.is_alphanumeric() && c != '_';
+    sql.split_once(ends).map_or(sql, |(word, _)| word)
+}
