@@ -159,7 +159,7 @@ impl Budget {
         };
         let mut shelves: HashMap<_, _> = (holders.into_iter())
             .filter_map(|(id, pool)| Some((id, pool.upgrade()?)))
-            .map(|(id, pool)| (id, (pool.stock((Arc::as_ptr(self).addr(), id), now), pool)))
+            .map(|(id, pool)| (id, (pool.stock((self.key(), id), now), pool)))
             .collect();
         let (mut pools, mut members) = (Vec::new(), Vec::new());
         let excess = {
@@ -195,7 +195,7 @@ impl Budget {
         }
         let (wanted, bell) = (decision.returns.into(), self.bell.clone());
         let call = Arc::new(Call {
-            budget: Arc::as_ptr(self).addr(),
+            budget: self.key(),
             wanted,
             bell,
         });

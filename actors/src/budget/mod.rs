@@ -58,6 +58,11 @@ impl Budget {
         }
     }
 
+    /// Tells it from every other budget that is alive.
+    fn key(self: &Arc<Self>) -> usize {
+        Arc::as_ptr(self).addr()
+    }
+
     /// Changes the accounts, gives out what is then free, and tells whoever it concerns.
     fn change<T>(&self, change: impl FnOnce(&mut Accounts<Contact>, Instant) -> T) -> T {
         let (mut accounts, now) = (lock(&self.accounts), Instant::now());
@@ -135,7 +140,7 @@ pub(crate) struct Permit(Arc<Member>);
 impl Permit {
     /// Tells its member from every other that is alive, of any budget.
     pub(crate) fn member(&self) -> MemberKey {
-        (Arc::as_ptr(&self.0.budget).addr(), self.0.id)
+        (self.0.budget.key(), self.0.id)
     }
 }
 

@@ -19,11 +19,7 @@ impl<T> Shelf<T> {
     pub(crate) fn set_limits(&self, limits: Limits) {
         let mut desk = self.desk.lock();
         desk.set_limits(limits);
-        let surplus = desk
-            .ledger
-            .common
-            .established()
-            .saturating_sub(limits.common_max());
+        let surplus = desk.ledger.above_max();
         self.close_idle(&mut desk, surplus, CloseReason::Resized);
         desk.ring_pool();
     }

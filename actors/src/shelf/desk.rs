@@ -158,8 +158,7 @@ impl<T> Locked<'_, T> {
 
     /// Keeps a connection that is stale, doubted or retired away from callers.
     pub(super) fn set_aside(&mut self, slot: &Slot<T>, item: Parcel<T>) {
-        let surplus = slot.tier == Tier::Common
-            && self.ledger.common.established() > self.ledger.limits.common_max();
+        let surplus = slot.tier == Tier::Common && self.ledger.above_max() > 0;
         match self.ledger.limits.pooled {
             true if surplus => self.park(slot, item, State::Closing(CloseReason::Resized)),
             true => self.park(slot, item, State::Stale),

@@ -210,6 +210,13 @@ impl<T> Ledger<T> {
         self.common.occupied() + self.reserve.occupied()
     }
 
+    /// How many common connections there are above a lowered `max`.
+    pub(super) fn above_max(&self) -> usize {
+        self.common
+            .established()
+            .saturating_sub(self.limits.common_max())
+    }
+
     /// Gives the state that the slot had.
     pub(super) fn set_state(&mut self, index: u32, tier: Tier, state: State) -> State {
         let old = std::mem::replace(&mut self.line(index).state, state);

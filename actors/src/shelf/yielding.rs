@@ -26,7 +26,7 @@ impl<T> Locked<'_, T> {
         let diverted = ledger.suspended
             || ledger.making_room
             || ledger.lending.is_some()
-            || ledger.common.established() > ledger.limits.common_max();
+            || ledger.above_max() > 0;
         self.desk.gate.set(gate::DIVERTED, diverted);
     }
 
@@ -37,7 +37,7 @@ impl<T> Locked<'_, T> {
         if slot.tier == Tier::Reserve {
             return None;
         }
-        if ledger.common.established() > ledger.limits.common_max() {
+        if ledger.above_max() > 0 {
             return Some(CloseReason::Resized);
         }
         if std::mem::take(&mut ledger.making_room) {
