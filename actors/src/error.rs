@@ -4,6 +4,8 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::Outcome;
+
 /// Any error, as adapters and hooks return them.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
 
@@ -74,6 +76,7 @@ struct Details {
     retry_safe: bool,
     target: Option<Arc<str>>,
     message: String,
+    outcomes: Vec<(String, Outcome)>,
     source: Option<Arc<dyn StdError + Send + Sync>>,
 }
 
@@ -85,6 +88,7 @@ impl Error {
             retry_safe: !matches!(kind, ErrorKind::OutcomeUnknown | ErrorKind::Internal),
             target: None,
             message: message.into(),
+            outcomes: Vec::new(),
             source: None,
         }))
     }
@@ -123,6 +127,26 @@ impl Error {
     /// whether the retry would succeed.
     pub fn is_retry_safe(&self) -> bool {
         self.0.retry_safe
+    }
+
+    /// For a failure in a [`Scope`](crate::Scope): each resource that had unsettled work, by name,
+    /// and what became of that work. Empty for any other error.
+    pub fn outcomes(&self) -> &[(String, Outcome)] {
+        &self.0.outcomes
+    }
+
+    /// Adds the outcomes, each as a line of the text that ends in its remark.
+    pub(crate) fn with_outcomes(
+        self,
+        outcomes: impl Iterator<Item = (String, Outcome, &'static str)>,
+    ) -> Self {
+        self.edit(|details| {
+            details.outcomes.clear();
+            for (name, outcome, remark) in outcomes {
+                details.message += &format!("\n  {name}: {outcome}{remark}");
+                details.outcomes.push((name, outcome));
+            }
+        })
     }
 
     pub(crate) fn message(&self) -> &str {

@@ -27,6 +27,7 @@ mod limits;
 mod pool;
 mod resource;
 mod resource_type;
+mod scope;
 mod settings;
 mod shelf;
 mod stats;
@@ -41,7 +42,9 @@ mod tests;
 pub use adapter::Adapter;
 pub use broker::builder::BrokerBuilder;
 pub use broker::handle::Broker;
-pub use data::body::{Body, Item};
+pub use data::body::Body;
+pub use data::item::{Item, Message};
+pub use data::json::JsonError;
 pub use data::record::{Columns, Record};
 pub use data::reply::Reply;
 pub use data::request::Request;
@@ -52,6 +55,7 @@ pub use lease::Lease;
 pub use pool::acquire::Priority;
 pub use pool::handle::{LeaseFuture, Pool};
 pub use resource::{Resource, Secret};
+pub use scope::{Bursts, OnFailure, Outcome, Scope, Settle, TransactionLevel};
 pub use settings::{Reset, Settings};
 pub use stats::{
     BudgetStats, Checked, ConnectionStats, Health, Holder, PoolStats, Stats, TypeStats,

@@ -30,6 +30,7 @@ pub(crate) struct Limits {
     pub(crate) shed_interval: Duration,
     pub(crate) breaker_after: Option<Duration>,
     pub(crate) leak_after: Option<Duration>,
+    pub(crate) transactions: bool,
     pub(crate) reset: Reset,
 }
 

@@ -46,6 +46,7 @@ pub struct Settings {
     pub(crate) breaker_after: Option<Option<Duration>>,
     pub(crate) leak_after: Option<Option<Duration>>,
     pub(crate) budget: Option<Option<String>>,
+    pub(crate) transactions: Option<bool>,
     pub(crate) reset: Option<Reset>,
     pub(crate) on_connect: Option<Vec<String>>,
     pub(crate) metrics_label: Option<String>,
@@ -77,6 +78,9 @@ macro_rules! setters {
             request_timeout: std::time::Duration;
             /// The limit on a ping, a reset or a disconnect. Default 3 s.
             ping_timeout: std::time::Duration;
+            /// `false` has a scope begin no transaction here, though the type has them. Default
+            /// `true`.
+            transactions: bool;
             /// When server-side state is cleared. Default [`Reset::Dirty`](crate::Reset::Dirty).
             reset: $crate::Reset;
         }
@@ -176,6 +180,7 @@ impl Settings {
             breaker_after: self.breaker_after.or(below.breaker_after),
             leak_after: self.leak_after.or(below.leak_after),
             budget: self.budget.or(below.budget),
+            transactions: self.transactions.or(below.transactions),
             reset: self.reset.or(below.reset),
             on_connect: self.on_connect.or(below.on_connect),
             metrics_label: self.metrics_label.or(below.metrics_label),
@@ -210,6 +215,7 @@ impl Settings {
             shed_interval: self.shed_interval.unwrap_or(Duration::from_millis(200)),
             breaker_after: self.breaker_after.unwrap_or(Some(seconds(5))),
             leak_after: self.leak_after.flatten(),
+            transactions: self.transactions.unwrap_or(true),
             reset: self.reset.unwrap_or(Reset::Dirty),
         };
         limits.checked()

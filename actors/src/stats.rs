@@ -192,6 +192,10 @@ pub struct Checked {
     pub type_name: &'static str,
     /// The server's name and version, where the adapter can tell.
     pub server_version: Option<String>,
+    /// Why that version may not work, if it is outside those that the adapter supports.
+    pub warning: Option<String>,
+    /// Whether a scope's work on it can be rolled back.
+    pub transactions: crate::TransactionLevel,
     /// How long one ping took.
     #[serde(serialize_with = "seconds")]
     pub ping: Duration,

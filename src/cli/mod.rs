@@ -4,7 +4,6 @@ mod check;
 mod failure;
 mod get;
 mod input;
-pub mod json;
 mod output;
 mod put;
 mod settings;

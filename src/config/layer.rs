@@ -31,6 +31,7 @@ const SETTERS: &[(&str, Setter)] = setters! {
     shed_interval: Entry::duration,
     breaker_after: Entry::duration_or_off,
     leak_after: Entry::duration_or_off,
+    transactions: Entry::flag,
     reset: reset,
     on_connect: Entry::texts,
     metrics_label: label,

@@ -142,8 +142,9 @@ impl Config {
             "types" => {
                 for table in section.table()? {
                     let named = self.types.named(table.key);
-                    let Type { name, options, .. } = named.map_err(|cause| table.fault(cause))?;
-                    let layer = layer(&table, &format!("types.{name}"), options)?;
+                    let found = named.map_err(|cause| table.fault(cause))?;
+                    let name = found.name;
+                    let layer = layer(&table, &format!("types.{name}"), &found.options())?;
                     self.type_layers.push((name, layer));
                 }
             }

@@ -57,7 +57,7 @@ impl Declared {
             Some(entry) if entry.key == "url" => {
                 let found = types.of_url(entry.text()?);
                 let found = found.map_err(|cause| entry.fault(format!("{name}: {cause}")))?;
-                found.options.to_vec()
+                found.options()
             }
             _ => types.options(),
         };

@@ -1,6 +1,7 @@
 //! The resource types that a settings file may name.
 
 use super::entry::{nearest, quoted};
+use crate::adapter::{Parameter, Place};
 use crate::{Adapter, BrokerBuilder};
 
 /// Each cargo feature that adds a type, with that type's schemes. It is for the message about a
@@ -20,12 +21,20 @@ const FEATURES: &[(&str, &[&str])] = &[
         ],
     ),
     ("sqlite", &["sqlite"]),
+    ("mysql", &["mysql", "mariadb"]),
+    ("amqp", &["amqp", "amqps"]),
+    ("file", &["file"]),
+    ("ftp", &["ftp", "ftps", "ftpes"]),
+    ("sftp", &["sftp"]),
+    ("smtp", &["smtp", "smtps"]),
+    ("http", &["http", "https"]),
+    ("tcp", &["tcp", "tls"]),
 ];
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Type {
     pub(super) name: &'static str,
-    pub(super) options: &'static [&'static str],
+    parameters: &'static [Parameter],
     schemes: &'static [&'static str],
 }
 
@@ -33,9 +42,15 @@ impl Type {
     pub(super) const fn of<A: Adapter>() -> Self {
         Self {
             name: A::NAME,
-            options: A::OPTIONS,
+            parameters: A::PARAMETERS,
             schemes: A::SCHEMES,
         }
+    }
+
+    /// The names of its own settings.
+    pub(super) fn options(&self) -> Vec<&'static str> {
+        let settings = (self.parameters.iter()).filter(|one| one.place == Place::Setting);
+        settings.map(|one| one.name).collect()
     }
 }
 
@@ -78,8 +93,7 @@ impl Types {
 
     /// The options of every type, for a table that is not tied to one.
     pub(super) fn options(&self) -> Vec<&'static str> {
-        let options = self.0.iter().flat_map(|one| one.options);
-        options.copied().collect()
+        self.0.iter().flat_map(Type::options).collect()
     }
 
     pub(super) fn named(&self, name: &str) -> Result<Type, String> {

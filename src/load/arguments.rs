@@ -7,8 +7,6 @@ use std::path::Path;
 use serde_json::value::RawValue;
 use tollgate::Value;
 
-use crate::cli::json::parse_value;
-
 /// The file is kept in memory, so that reading it is no part of any latency.
 const LARGEST_MIB: u64 = 64;
 
@@ -34,7 +32,7 @@ fn parse(text: &str) -> Result<Vec<Box<[Value]>>, String> {
     while let Some(raw) = arrays.next() {
         let raw = raw.map_err(|error| format!("not valid JSON: {error}; {FORM}"))?;
         let line = || line_after(&text.as_bytes()[..arrays.byte_offset() - raw.get().len()]);
-        match parse_value(raw.get()).map_err(|error| format!("line {}: {error}", line()))? {
+        match Value::from_json(raw.get()).map_err(|error| format!("line {}: {error}", line()))? {
             Value::List(arguments) => all.push(arguments.into_boxed_slice()),
             _ => return Err(format!("line {}: not an array; {FORM}", line())),
         }

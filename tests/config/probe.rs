@@ -1,6 +1,6 @@
 //! An adapter whose connections show what the settings gave them.
 
-use tollgate::adapter::{Address, ConnectContext};
+use tollgate::adapter::{Address, ConnectContext, Parameter, ParameterKind, Place};
 use tollgate::config::{Config, Reader};
 use tollgate::{Adapter, BoxError, Broker, Result};
 
@@ -16,7 +16,11 @@ pub struct Seen {
 
 impl Adapter for Probe {
     const NAME: &'static str = "probe";
-    const OPTIONS: &'static [&'static str] = &["colour"];
+    const PARAMETERS: &'static [Parameter] = &[Parameter::new(
+        "colour",
+        Place::Setting,
+        ParameterKind::Text,
+    )];
 
     type Params = (String, Option<String>);
     type Connection = Seen;

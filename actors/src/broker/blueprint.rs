@@ -6,7 +6,7 @@ use std::sync::Arc;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::key::ParamsKey;
-use crate::adapter::{Address, BoxFuture, convert};
+use crate::adapter::{Address, BoxFuture, Description, convert, description};
 use crate::budget::{Budget, Budgets};
 use crate::error::did_you_mean;
 use crate::events::Emitter;
@@ -32,7 +32,8 @@ pub(crate) struct Workshop {
 pub(crate) trait AnyAdapter: Send + Sync {
     fn name(&self) -> &'static str;
     fn schemes(&self) -> &'static [&'static str];
-    fn options(&self) -> &'static [&'static str];
+    fn options(&self) -> Vec<&'static str>;
+    fn describe(&self) -> Description;
     fn start(&self) -> BoxFuture<'_, Result<()>>;
     fn shutdown(&self) -> BoxFuture<'_, Result<()>>;
     fn draw(&self, draft: Draft<'_>) -> Result<Blueprint>;
@@ -103,7 +104,7 @@ impl Workshop {
             }
             urls.push(url);
         }
-        check_options(&resource.settings, resource_type.adapter.options())?;
+        check_options(&resource.settings, &resource_type.adapter.options())?;
         resource.settings = resource.settings.over(&resource_type.settings);
         let label = resource.settings.metrics_label.as_deref();
         if label.is_some_and(|label| !is_name(label)) {
@@ -206,8 +207,12 @@ impl<A: Adapter> AnyAdapter for Arc<A> {
         A::SCHEMES
     }
 
-    fn options(&self) -> &'static [&'static str] {
-        A::OPTIONS
+    fn options(&self) -> Vec<&'static str> {
+        description::settings(A::PARAMETERS)
+    }
+
+    fn describe(&self) -> Description {
+        Description::of(&**self)
     }
 
     fn start(&self) -> BoxFuture<'_, Result<()>> {
@@ -233,7 +238,11 @@ impl<A: Adapter> AnyAdapter for Arc<A> {
         let mut all = Vec::new();
         if let Origin::Params { params, .. } = resource.origin {
             let options = &resource.settings.options;
-            if let Some(name) = A::OPTIONS.iter().find(|name| options.contains_key(**name)) {
+            if let Some(name) = self
+                .options()
+                .iter()
+                .find(|name| options.contains_key(**name))
+            {
                 return Err(settings_error(format!(
                     "`{name}` applies to URLs only; set it in the params instead"
                 )));

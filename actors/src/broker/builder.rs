@@ -133,12 +133,7 @@ impl BrokerBuilder {
     pub async fn start(self) -> Result<Broker> {
         let wrong =
             |place: &str, error: Error| error.with_kind(ErrorKind::Settings).at(&place.into());
-        let options: Vec<_> = self
-            .adapters
-            .iter()
-            .flat_map(|a| a.options())
-            .copied()
-            .collect();
+        let options: Vec<_> = self.adapters.iter().flat_map(|a| a.options()).collect();
         let types: Vec<_> = (self.adapters.into_iter())
             .map(|adapter| {
                 let own = self.type_defaults.get(adapter.name()).cloned();
@@ -155,14 +150,14 @@ impl BrokerBuilder {
         for (name, max) in &self.budgets {
             workshop.budgets.set(name, *max)?;
         }
-        let check = |settings, options| {
+        let check = |settings, options: &[&str]| {
             check_options(settings, options)?;
             workshop.budget(settings).map(drop)
         };
         check(&self.defaults, &options).map_err(|error| wrong("defaults", error))?;
         for (name, settings) in &self.type_defaults {
             by_name(&workshop.types, name)
-                .and_then(|found| check(settings, found.adapter.options()))
+                .and_then(|found| check(settings, &found.adapter.options()))
                 .map_err(|error| wrong(&format!("types.{name}"), error))?;
         }
 

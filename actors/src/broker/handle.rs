@@ -1,6 +1,5 @@
 //! The user's handle on a broker.
 
-use std::any::Any;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
@@ -20,8 +19,8 @@ use crate::pool::acquire::Site;
 use crate::tally::Op;
 use crate::target::is_name;
 use crate::{
-    Adapter, BrokerBuilder, Checked, Error, ErrorKind, Events, Pool, Reply, Request, Resource,
-    Result, Stats, TypeStats,
+    Adapter, BrokerBuilder, Error, ErrorKind, Events, Pool, Reply, Request, Resource, Result,
+    Scope, Stats, TypeStats,
 };
 
 /// How many messages may be on their way to the actor or, as sent requests, unanswered.
@@ -60,19 +59,16 @@ impl Broker {
     /// [`UnknownTarget`](ErrorKind::UnknownTarget), also when the target's type is not `A`.
     pub async fn pool<A: Adapter>(&self, target: &str) -> Result<Pool<A>> {
         let route = self.route(target).await?;
-        let pool = route.pool().clone();
-        match (pool as Arc<dyn Any + Send + Sync>).downcast() {
-            Ok(core) => Ok(Pool {
-                core,
-                route,
-                broker: self.clone(),
-            }),
-            Err(_) => {
-                let pool = route.pool();
-                let message = format!("its type is `{}`, not `{}`", pool.type_name(), A::NAME);
-                Err(Error::new(ErrorKind::UnknownTarget, message).at(pool.name()))
-            }
-        }
+        Ok(Pool {
+            core: route.of_type()?,
+            route,
+            broker: self.clone(),
+        })
+    }
+
+    /// A unit of work, whose gets and puts keep their connections until one commit or rollback.
+    pub fn scope(&self) -> Scope {
+        Scope::new(self.clone())
     }
 
     /// Reads from a target.
@@ -162,13 +158,6 @@ impl Broker {
     pub fn ready(&self, target: &str) -> impl Future<Output = Result<()>> + Send {
         let site = Location::caller();
         async move { self.route(target).await?.pool().ready(site).await }
-    }
-
-    /// Does what [`ready`](Self::ready) does, and asks for the server's version.
-    #[track_caller]
-    pub fn check(&self, target: &str) -> impl Future<Output = Result<Checked>> + Send {
-        let site = Location::caller();
-        async move { self.route(target).await?.pool().check(site).await }
     }
 
     /// [`Pool::reset`] for a target of any type.
@@ -280,7 +269,7 @@ impl Broker {
         }
     }
 
-    pub(super) async fn route(&self, target: &str) -> Result<Route> {
+    pub(crate) async fn route(&self, target: &str) -> Result<Route> {
         match self.destination(target)? {
             Destination::Published(route) => Ok(route),
             // Boxed, or every get and put would carry room for it.

@@ -8,6 +8,7 @@ pub(crate) mod routes;
 
 mod changes;
 mod directory;
+mod inspecting;
 mod keeper;
 mod key;
 mod resolver;

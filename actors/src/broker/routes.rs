@@ -1,10 +1,13 @@
 //! Which pool a target leads to. Once the broker has started, its actor is the only writer.
 
+use std::any::Any;
 use std::sync::{Arc, Weak};
 
 use dashmap::DashMap;
 
 use crate::pool::any::AnyPool;
+use crate::pool::core::PoolCore;
+use crate::{Adapter, Error, ErrorKind, Result};
 
 /// The way to a pool. Its own reference count tells the broker whether anyone is on that way.
 #[derive(Clone)]
@@ -17,6 +20,16 @@ impl Route {
 
     pub(crate) fn pool(&self) -> &Arc<dyn AnyPool> {
         &self.0
+    }
+
+    pub(crate) fn of_type<A: Adapter>(&self) -> Result<Arc<PoolCore<A>>> {
+        let pool = self.pool();
+        (pool.clone() as Arc<dyn Any + Send + Sync>)
+            .downcast()
+            .map_err(|_| {
+                let message = format!("its type is `{}`, not `{}`", pool.type_name(), A::NAME);
+                Error::new(ErrorKind::UnknownTarget, message).at(pool.name())
+            })
     }
 }
 

@@ -67,6 +67,7 @@ impl Budgets {
                 accounts: Mutex::new(Accounts::new(max)),
                 bell: self.bell.clone().into(),
                 call: Mutex::default(),
+                turn: Default::default(),
                 publisher: Mutex::new(Publisher::new(Series::of_budget(name))),
             })
         });

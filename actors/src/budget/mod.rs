@@ -25,6 +25,8 @@ use tokio::time::Instant;
 pub(crate) struct Budget {
     pub(crate) name: Arc<str>,
     accounts: Mutex<Accounts<Contact>>,
+    /// Held by the scope that is reserving several of its connections.
+    pub(crate) turn: tokio::sync::Mutex<()>,
     /// Has the broker actor balance its budgets.
     bell: Waker,
     /// The latest call for returning connections.

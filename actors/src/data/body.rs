@@ -8,33 +8,11 @@ use std::task::{Context, Poll, ready};
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 
 use crate::data::writer::ReplyWriter;
-use crate::{BoxError, Error, ErrorKind, Record, Reply, Result};
-
-/// One piece of a [`Body`] or a [`Reply`].
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Item {
-    /// One record.
-    Record(Record),
-    /// The next bytes. Where one piece ends and the next begins means nothing.
-    Bytes(Vec<u8>),
-}
-
-impl From<Record> for Item {
-    fn from(record: Record) -> Self {
-        Self::Record(record)
-    }
-}
-
-impl From<Vec<u8>> for Item {
-    fn from(bytes: Vec<u8>) -> Self {
-        Self::Bytes(bytes)
-    }
-}
+use crate::{BoxError, Error, ErrorKind, Item, Message, Record, Reply, Result};
 
 /// The records or bytes that a put sends, as a stream.
 ///
-/// Bytes, text, records and the [`Reply`] of a get all convert into one.
+/// Bytes, text, records, messages and the [`Reply`] of a get all convert into one.
 pub struct Body {
     /// The mutex is never locked: it makes a request `Sync` whatever stream it carries.
     items: Mutex<BoxStream<'static, Result<Item>>>,
@@ -81,6 +59,18 @@ impl Stream for Body {
             watcher.progress();
         }
         Poll::Ready(item)
+    }
+}
+
+impl From<Vec<Item>> for Body {
+    fn from(items: Vec<Item>) -> Self {
+        Self::from_stream(stream::iter(items).map(Ok::<_, Error>))
+    }
+}
+
+impl From<Message> for Body {
+    fn from(message: Message) -> Self {
+        vec![Item::from(message)].into()
     }
 }
 

@@ -1,6 +1,8 @@
 //! What gets and puts carry.
 
 pub(crate) mod body;
+pub(crate) mod item;
+pub(crate) mod json;
 pub(crate) mod record;
 pub(crate) mod reply;
 pub(crate) mod request;

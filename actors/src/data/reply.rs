@@ -16,7 +16,9 @@ use crate::{Error, ErrorKind, Item, Record, Result};
 ///
 /// A get reads up to 64 KiB ahead. So a small reply is complete, and its connection is back in
 /// the pool, by the time the get returns. A larger one holds its lease until it is drained, and
-/// dropping it early has the connection reset. The reply to a put is always complete.
+/// dropping it early has the connection reset. So does the reply of a queue outside a scope, whose
+/// messages are acknowledged when it has been read to its end. The reply to a put is always
+/// complete.
 pub struct Reply {
     /// The mutex is never locked: it makes a reply `Sync` whatever its adapter's future holds.
     source: Mutex<Source>,
@@ -93,26 +95,26 @@ impl Reply {
         StreamExt::next(self).await
     }
 
-    /// Collects a reply of records.
+    /// Collects a reply of records, or of messages that each hold a JSON object.
     pub async fn records(mut self) -> Result<Vec<Record>> {
         let mut records = Vec::with_capacity(self.items.len());
         while let Some(item) = self.next().await {
             match item? {
-                Item::Record(record) => records.push(record),
                 Item::Bytes(_) => return Err(mismatch("bytes, not records")),
+                item => records.push(item.into_record().map_err(|e| e.with_retry_safe(false))?),
             }
         }
         Ok(records)
     }
 
-    /// Collects a reply of bytes.
+    /// Collects a reply of bytes, or the bodies of its messages.
     pub async fn bytes(mut self) -> Result<Vec<u8>> {
         let mut all = Vec::new();
         while let Some(item) = self.next().await {
             match item? {
-                Item::Bytes(bytes) if all.is_empty() => all = bytes,
-                Item::Bytes(bytes) => all.extend(bytes),
                 Item::Record(_) => return Err(mismatch("records, not bytes")),
+                item if all.is_empty() => all = item.into_bytes()?,
+                item => all.extend(item.into_bytes()?),
             }
         }
         Ok(all)

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use crate::limits::LONGEST;
 use crate::pool::acquire::Terms;
 use crate::{Body, Priority, Value};
 
@@ -21,6 +22,8 @@ pub struct Request {
     args: Vec<Value>,
     key: Vec<String>,
     meta: BTreeMap<String, String>,
+    batch_size: usize,
+    first_wait: Duration,
     pub(crate) body: Option<Body>,
     pub(crate) idempotent: bool,
     pub(crate) terms: Terms,
@@ -35,6 +38,8 @@ impl Request {
             args: Vec::new(),
             key: Vec::new(),
             meta: BTreeMap::new(),
+            batch_size: 1,
+            first_wait: Duration::ZERO,
             body: None,
             idempotent: false,
             terms: Terms::default(),
@@ -70,6 +75,18 @@ impl Request {
     /// Adds metadata, for the types that have a place for it.
     pub fn meta(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.meta.insert(name.into(), value.into());
+        self
+    }
+
+    /// Has a get from a queue take up to this many messages, and at least one. Default 1.
+    pub fn batch(mut self, size: usize) -> Self {
+        self.batch_size = size.max(1);
+        self
+    }
+
+    /// Has a get from an empty queue wait this long for a message. Default not at all.
+    pub fn wait_for_first(mut self, time: Duration) -> Self {
+        self.first_wait = time.min(LONGEST);
         self
     }
 
@@ -126,6 +143,16 @@ impl Request {
         &self.meta
     }
 
+    /// The most messages that a get from a queue may take.
+    pub fn batch_size(&self) -> usize {
+        self.batch_size
+    }
+
+    /// How long a get from an empty queue waits for a message.
+    pub fn first_wait(&self) -> Duration {
+        self.first_wait
+    }
+
     /// Whether there is a body to take.
     pub fn has_body(&self) -> bool {
         self.body.is_some()
@@ -134,6 +161,18 @@ impl Request {
     /// Takes the body out. From then on the broker cannot repeat the request.
     pub fn take_body(&mut self) -> Option<Body> {
         self.body.take()
+    }
+
+    pub(crate) fn without_body(&self) -> Self {
+        Self {
+            what: self.what.clone(),
+            args: self.args.clone(),
+            key: self.key.clone(),
+            meta: self.meta.clone(),
+            body: None,
+            terms: self.terms.clone(),
+            ..*self
+        }
     }
 }
 

@@ -15,6 +15,9 @@ use crate::{Item, Value};
 /// before the caller sees it.
 const READ_AHEAD: usize = 64 * 1024;
 
+/// How many bytes of an unread reply a scope keeps in memory to get its connection back.
+pub(crate) const HOARD: usize = 64 << 20;
+
 /// Where an adapter writes the reply to a get or put.
 ///
 /// Await its methods in the future that was given it, not in another task, and not inside a
@@ -36,6 +39,8 @@ pub(crate) struct Written {
     pub(crate) paused: bool,
     /// The caller has the reply, so the request can no longer be repeated unseen.
     pub(crate) handed_over: bool,
+    /// A scope is reading on, without waiting for the caller.
+    hoarding: bool,
     pub(crate) weight: usize,
 }
 
@@ -56,19 +61,37 @@ impl ReplyWriter {
                 + match &item {
                     Item::Record(record) => record.values().iter().map(Value::weight).sum(),
                     Item::Bytes(bytes) => bytes.len(),
+                    Item::Message(message) => message.body.len(),
                 };
             written.items.push_back(item);
             written.progressed = true;
-            written.paused = written.weight >= self.limit;
+            written.paused = written.weight >= if written.hoarding { HOARD } else { self.limit };
             written.paused
         };
         if full {
-            poll_fn(|_| match self.written().paused {
-                true => Poll::Pending,
-                false => Poll::Ready(()),
-            })
-            .await;
+            self.resumed().await;
         }
+    }
+
+    /// Waits until the caller has taken every item and asks for another. If it drops the reply
+    /// before that, so is this future, and the connection is reset. Only a get waits.
+    pub async fn drained(&self) {
+        {
+            // Items that have been handed over are taken, or this would not be polled.
+            let mut written = self.written();
+            let waits = self.limit != usize::MAX && !written.hoarding;
+            written.paused = waits && !written.items.is_empty();
+            written.progressed = true;
+        }
+        self.resumed().await;
+    }
+
+    async fn resumed(&self) {
+        poll_fn(|_| match self.written().paused {
+            true => Poll::Pending,
+            false => Poll::Ready(()),
+        })
+        .await;
     }
 
     /// Reports how many rows the request changed.
@@ -84,6 +107,11 @@ impl ReplyWriter {
     /// Restarts the `request_timeout`, as sending an item or reading one from the body does.
     pub fn progress(&self) {
         self.written().progressed = true;
+    }
+
+    pub(crate) fn hoard(&self) {
+        let mut written = self.written();
+        (written.hoarding, written.paused) = (true, false);
     }
 
     pub(crate) fn written(&self) -> MutexGuard<'_, Written> {

@@ -10,11 +10,14 @@ use tokio::time::Instant;
 use super::PoolActor;
 use super::acquire::{Site, Terms};
 use super::core::{PoolCore, Stage};
-use crate::adapter::BoxFuture;
+use super::held::{AnyHeld, Held, Regime};
+use crate::adapter::{BoxFuture, CatalogItem, Get, Transact};
 use crate::broker::blueprint::Blueprint;
-use crate::budget::{Call, MemberKey, Stock};
+use crate::budget::{Budget, Call, MemberKey, Stock};
 use crate::tally::{ActorKind, CloseReason, Op};
-use crate::{Adapter, Checked, Error, PoolStats, Reply, Request, Result, actor};
+use crate::{
+    Adapter, Checked, Error, PoolStats, Record, Reply, Request, Result, TransactionLevel, actor,
+};
 
 pub(crate) trait AnyPool: Any + Send + Sync {
     fn name(&self) -> &Arc<str>;
@@ -26,6 +29,16 @@ pub(crate) trait AnyPool: Any + Send + Sync {
     fn ready(&self, site: Site) -> BoxFuture<'_, Result<()>>;
     fn check(&self, site: Site) -> BoxFuture<'_, Result<Checked>>;
     fn reset(&self);
+    fn catalog(&self, site: Site) -> BoxFuture<'_, Result<Vec<CatalogItem>>>;
+    fn schema<'a>(&'a self, site: Site, name: &'a str) -> BoxFuture<'a, Result<Record>>;
+
+    /// A scope's place at this pool, without a connection yet.
+    fn hold(self: Arc<Self>, regime: Regime) -> Box<dyn AnyHeld>;
+    fn transaction_level(&self) -> TransactionLevel;
+    fn acknowledges(&self) -> bool;
+    fn is_queue(&self) -> bool;
+    fn budget(&self) -> Option<Arc<Budget>>;
+    fn wait_timeout(&self) -> Duration;
 
     fn update(&self, blueprint: Blueprint) -> BoxFuture<'_, Result<()>>;
     fn revive(self: Arc<Self>, blueprint: Blueprint) -> Result<()>;
@@ -86,6 +99,38 @@ impl<A: Adapter> AnyPool for PoolCore<A> {
 
     fn reset(&self) {
         self.reset();
+    }
+
+    fn catalog(&self, site: Site) -> BoxFuture<'_, Result<Vec<CatalogItem>>> {
+        Box::pin(self.catalog(site))
+    }
+
+    fn schema<'a>(&'a self, site: Site, name: &'a str) -> BoxFuture<'a, Result<Record>> {
+        Box::pin(self.schema(site, name))
+    }
+
+    fn hold(self: Arc<Self>, regime: Regime) -> Box<dyn AnyHeld> {
+        Box::new(Held::new(self, regime))
+    }
+
+    fn transaction_level(&self) -> TransactionLevel {
+        self.plan().transaction_level()
+    }
+
+    fn acknowledges(&self) -> bool {
+        self.plan().transact(0).is_some_and(Transact::acknowledges)
+    }
+
+    fn is_queue(&self) -> bool {
+        self.adapter.as_get().is_some_and(Get::is_queue)
+    }
+
+    fn budget(&self) -> Option<Arc<Budget>> {
+        self.plan().budget.clone()
+    }
+
+    fn wait_timeout(&self) -> Duration {
+        self.plan().limits.wait_timeout
     }
 
     fn update(&self, blueprint: Blueprint) -> BoxFuture<'_, Result<()>> {

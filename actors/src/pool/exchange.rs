@@ -10,55 +10,144 @@ use tokio::time::{Instant, sleep_until};
 
 use super::acquire::{Acquire, Site};
 use super::core::PoolCore;
-use crate::adapter::{Condition, ReplyWriter};
+use super::plan::Plan;
+use crate::adapter::{BoxFuture, Condition, ReplyWriter};
 use crate::guard::{Span, catching};
+use crate::lease::Pooled;
 use crate::tally::{Label, Op, RequestResult};
 use crate::telemetry::Timing;
-use crate::{Adapter, Error, ErrorKind, Lease, Reply, Request, Result};
+use crate::{Adapter, BoxError, Error, ErrorKind, Lease, Reply, Request, Result};
 
 /// Counts its request when it is dropped, however that ended.
-struct Exchange<A: Adapter> {
+pub(super) struct Exchange<A: Adapter> {
     acquire: Acquire<A, Arc<PoolCore<A>>>,
     op: Op,
-    request: Request,
+    pub(super) request: Request,
     writer: Arc<ReplyWriter>,
     result: RequestResult,
+    /// Whether one more attempt may follow, as long as the request stays whole.
+    spare_attempt: bool,
+    had_body: bool,
 }
 
 impl<A: Adapter> PoolCore<A> {
     /// Queues for a connection at once. The rest happens as the reply is polled.
-    pub(crate) fn exchange(self: Arc<Self>, op: Op, site: Site, mut request: Request) -> Reply {
+    pub(crate) fn exchange(self: Arc<Self>, op: Op, site: Site, request: Request) -> Reply {
         let writer = Arc::new(ReplyWriter::new(op == Op::Get));
-        if let Some(body) = &mut request.body {
-            body.watcher = Some(writer.clone());
-        }
-        let mut acquire = Acquire::new(self, site, request.terms.clone());
-        acquire.begin();
-        let mut exchange = Exchange {
-            acquire,
-            op,
-            request,
-            writer: writer.clone(),
-            result: RequestResult::Cancelled,
-        };
+        let mut exchange = Exchange::new(self, op, site, request, writer.clone());
+        exchange.acquire.begin();
         let work = async move {
             let outcome = exchange.run().await;
-            exchange.result = match outcome {
-                Ok(()) => RequestResult::Ok,
-                Err(_) => RequestResult::Error,
-            };
-            outcome.map_err(|error| error.at(&exchange.acquire.pool.name))
+            exchange.conclude(outcome)
         };
         Reply::new(Box::pin(work), writer)
     }
+
+    /// Makes an adapter call other than a get or put, within the `request_timeout`.
+    pub(super) async fn call<T>(
+        &self,
+        lease: &mut Lease<A>,
+        what: &str,
+        call: impl for<'a> FnOnce(
+            &'a Plan<A>,
+            usize,
+            &'a mut A::Connection,
+        ) -> BoxFuture<'a, Result<T, BoxError>>,
+    ) -> Result<T> {
+        let pooled = lease.pooled();
+        pooled.mark_dirty();
+        let (plan, host, connection) = (&*pooled.plan, pooled.host, &mut pooled.connection);
+        let limit = plan.limits.request_timeout;
+        let call = catching(async move { call(plan, host, connection).await });
+        let error = match tokio::time::timeout(limit, call).await {
+            Ok(Ok(Ok(answer))) => {
+                pooled.mark_finished();
+                return Ok(answer);
+            }
+            Ok(Ok(Err(error))) => plan.request_error(error),
+            Ok(Err(panic)) => panic.to_error(what),
+            Err(_) => {
+                let limit = Span(limit);
+                let message =
+                    format!("the {what} did not finish within {limit} (`request_timeout`)");
+                return Err(Error::new(ErrorKind::Timeout, message).at(&self.name));
+            }
+        };
+        self.note_failure(pooled, &error);
+        Err(error.at(&self.name))
+    }
+
+    /// Decides what becomes of a connection on which a call has failed.
+    fn note_failure(&self, pooled: &mut Pooled<A>, error: &Error) {
+        if is_refusal(error) {
+            pooled.mark_finished();
+        } else if is_lost(error) || error.kind() == ErrorKind::Internal {
+            pooled.mark_broken(error);
+        }
+        // The connection's actor would do this too, but not in time for the second attempt.
+        match pooled.inspect() {
+            Condition::Demoted => self.leave_host(pooled),
+            _ if is_lost(error) => self.shelf.doubt(Instant::now()),
+            _ => {}
+        }
+    }
+}
+
+/// Whether the exchange is over, and its connection as good as before.
+pub(super) fn is_refusal(error: &Error) -> bool {
+    use ErrorKind::{Authentication, Request, Unsupported};
+    matches!(error.kind(), Request | Authentication | Unsupported)
+}
+
+/// Whether the connection failed.
+pub(super) fn is_lost(error: &Error) -> bool {
+    use ErrorKind::{Connection, OutcomeUnknown};
+    matches!(error.kind(), Connection | OutcomeUnknown)
 }
 
 impl<A: Adapter> Exchange<A> {
+    pub(super) fn new(
+        pool: Arc<PoolCore<A>>,
+        op: Op,
+        site: Site,
+        mut request: Request,
+        writer: Arc<ReplyWriter>,
+    ) -> Self {
+        if let Some(body) = &mut request.body {
+            body.watcher = Some(writer.clone());
+        }
+        Self {
+            acquire: Acquire::new(pool, site, request.terms.clone()),
+            op,
+            had_body: request.has_body(),
+            request,
+            writer,
+            result: RequestResult::Cancelled,
+            spare_attempt: true,
+        }
+    }
+
     async fn run(&mut self) -> Result<()> {
-        let adapter = &self.acquire.pool.adapter;
+        self.check()?;
+        loop {
+            let mut lease = (&mut self.acquire).await?;
+            let Err(error) = self.attempt(&mut lease).await else {
+                if !self.request.hold.is_zero() {
+                    Box::pin(lease.hold(self.request.hold)).await;
+                }
+                return Ok(());
+            };
+            drop(lease);
+            self.prepare_repeat(error)?;
+            self.acquire.again(self.request.terms.clone());
+        }
+    }
+
+    /// Refuses a request that no connection could serve.
+    pub(super) fn check(&self) -> Result<()> {
         let supported = match self.op {
-            Op::Get => adapter.as_get().is_some(),
-            Op::Put => adapter.as_put().is_some(),
+            Op::Get => self.acquire.pool.adapter.as_get().is_some(),
+            Op::Put => self.acquire.pool.adapter.as_put().is_some(),
         };
         if !supported {
             let message = format!("the type `{}` has no {}", A::NAME, self.op.as_str());
@@ -69,29 +158,29 @@ impl<A: Adapter> Exchange<A> {
             let message = "a get takes no body and no key; use a put";
             return Err(Error::new(ErrorKind::Request, message));
         }
-        let mut repeated = false;
-        loop {
-            let had_body = self.request.has_body();
-            let lease = (&mut self.acquire).await?;
-            let Err(error) = self.attempt(lease).await else {
-                return Ok(());
-            };
-            let lost = matches!(
-                error.kind(),
-                ErrorKind::Connection | ErrorKind::OutcomeUnknown
-            );
-            let safe = error.is_retry_safe() || self.request.idempotent;
-            let unseen = !self.writer.written().handed_over && had_body == self.request.has_body();
-            if repeated || !(lost && safe && unseen) {
-                return Err(error.with_retry_safe(safe));
-            }
-            *self.writer.written() = Default::default();
-            repeated = true;
-            self.acquire.again(self.request.terms.clone());
-        }
+        Ok(())
     }
 
-    async fn attempt(&mut self, mut lease: Lease<A>) -> Result<()> {
+    /// Gives `error` back, unless the request may be sent once more on another connection.
+    pub(super) fn prepare_repeat(&mut self, error: Error) -> Result<()> {
+        let safe = error.is_retry_safe() || self.request.idempotent;
+        let unseen = !self.writer.written().handed_over && self.had_body == self.request.has_body();
+        if !(std::mem::take(&mut self.spare_attempt) && is_lost(&error) && safe && unseen) {
+            return Err(error.with_retry_safe(safe));
+        }
+        *self.writer.written() = Default::default();
+        Ok(())
+    }
+
+    pub(super) fn conclude(&mut self, outcome: Result<()>) -> Result<()> {
+        self.result = match outcome {
+            Ok(()) => RequestResult::Ok,
+            Err(_) => RequestResult::Error,
+        };
+        outcome.map_err(|error| error.at(&self.acquire.pool.name))
+    }
+
+    pub(super) async fn attempt(&mut self, lease: &mut Lease<A>) -> Result<()> {
         let (op, writer, pooled) = (self.op, &*self.writer, lease.pooled());
         pooled.mark_dirty();
         let plan = &*pooled.plan;
@@ -104,17 +193,17 @@ impl<A: Adapter> Exchange<A> {
                 _ => Err(Error::new(ErrorKind::Unsupported, "no longer offered").into()),
             }
         });
-        let limit = plan.limits.request_timeout;
+        let (limit, from) = (
+            plan.limits.request_timeout,
+            pooled.timed_from.map(|_| Instant::now()),
+        );
         let outcome = while_progressing(limit, writer, call).await;
-        if let Some(from) = pooled.timed_from {
+        if let Some(from) = from {
             plan.series.record(Timing::Request, from.elapsed());
         }
         let error = match outcome {
             Some(Ok(Ok(()))) => {
                 pooled.mark_finished();
-                if !self.request.hold.is_zero() {
-                    Box::pin(lease.hold(self.request.hold)).await;
-                }
                 return Ok(());
             }
             Some(Ok(Err(error))) => plan.request_error(error),
@@ -122,23 +211,7 @@ impl<A: Adapter> Exchange<A> {
             // The connection stays dirty: its reset is what cancels the request on the server.
             None => return Err(stalled(op, limit)),
         };
-        match error.kind() {
-            ErrorKind::Request | ErrorKind::Authentication | ErrorKind::Unsupported => {
-                pooled.mark_finished();
-            }
-            ErrorKind::Connection | ErrorKind::OutcomeUnknown | ErrorKind::Internal => {
-                pooled.mark_broken(&error);
-            }
-            _ => {}
-        }
-        // The connection's actor would do this too, but not in time for the second attempt.
-        match (pooled.inspect(), error.kind()) {
-            (Condition::Demoted, _) => self.acquire.pool.leave_host(pooled),
-            (_, ErrorKind::Connection | ErrorKind::OutcomeUnknown) => {
-                self.acquire.pool.shelf.doubt(Instant::now())
-            }
-            _ => {}
-        }
+        self.acquire.pool.note_failure(pooled, &error);
         Err(error)
     }
 }

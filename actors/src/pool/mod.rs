@@ -9,9 +9,11 @@ pub(crate) mod plan;
 pub(crate) mod shedding;
 
 mod breaker;
+mod catalog;
 mod exchange;
 mod explain;
 mod growth;
+pub(crate) mod held;
 mod live;
 mod probe;
 mod sizing;

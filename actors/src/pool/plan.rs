@@ -5,14 +5,14 @@ use std::sync::Arc;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::hosts::Hosts;
-use crate::adapter::{ConnectContext, convert};
+use crate::adapter::{ConnectContext, Transact, convert};
 use crate::budget::Budget;
 use crate::guard::within;
 use crate::limits::Limits;
 use crate::resource::Hook;
 use crate::resource_type::Started;
 use crate::telemetry::Series;
-use crate::{Adapter, BoxError, Error, ErrorKind, Result, Secret};
+use crate::{Adapter, BoxError, Error, ErrorKind, Result, Secret, TransactionLevel};
 
 /// Each connection keeps the plan that it was opened with.
 pub(crate) struct Plan<A: Adapter> {
@@ -45,6 +45,16 @@ impl<A: Adapter> Plan<A> {
             refusal if refusal.kind() == ErrorKind::Request => refusal,
             other => self.error(other.into(), ErrorKind::OutcomeUnknown),
         }
+    }
+
+    /// The transactions of a connection to this host, unless the type or the settings have none.
+    pub(crate) fn transact(&self, host: usize) -> Option<&dyn Transact<A::Connection>> {
+        let offered = self.adapter.as_transact(&self.hosts.get(host).params);
+        offered.filter(|_| self.limits.transactions)
+    }
+
+    pub(crate) fn transaction_level(&self) -> TransactionLevel {
+        (self.transact(0)).map_or(TransactionLevel::None, |_| TransactionLevel::Local)
     }
 
     fn connection_error(&self, error: BoxError) -> Error {

@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use super::acquire::{Acquire, Patience, Site, Terms};
 use super::core::PoolCore;
+use crate::adapter::description::version_warning;
 use crate::guard::catching;
 use crate::tally::Outcome;
 use crate::{Adapter, Checked, Lease, Priority, Result};
@@ -50,8 +51,12 @@ impl<A: Adapter> PoolCore<A> {
         let version = plan.adapter.server_version(&mut pooled.connection);
         let version = plan.briefly("version request", version).await;
         let server_version = version.map_err(|error| error.at(&plan.name))?;
+        let transactions = plan.transaction_level();
         pooled.mark_finished();
+        let warn = |server: &String| version_warning(A::VERSIONS, server);
         Ok(Checked {
+            warning: server_version.as_ref().and_then(warn),
+            transactions,
             name: self.name.to_string(),
             type_name: A::NAME,
             server_version,

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use crate::adapter::{Address, BoxFuture, Condition, ConnectContext, Get, Put, ReplyWriter};
+use crate::adapter::{
+    Address, BoxFuture, Condition, ConnectContext, Get, Parameter, ParameterKind, Place, Put,
+    ReplyWriter,
+};
 use crate::sync::lock;
 use crate::{Adapter, BoxError, Error, ErrorKind, Record, Request};
 
@@ -181,7 +184,11 @@ impl Fake {
 
 impl Adapter for Fake {
     const NAME: &'static str = "fake";
-    const OPTIONS: &'static [&'static str] = &["flavour"];
+    const PARAMETERS: &'static [Parameter] = &[Parameter::new(
+        "flavour",
+        Place::Setting,
+        ParameterKind::Text,
+    )];
 
     /// The credentials, and the host in lower case.
     type Params = (String, String);

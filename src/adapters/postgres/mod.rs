@@ -51,7 +51,10 @@ pub use transaction::{Transaction, TransactionBuilder};
 
 use self::effect::Effect;
 use super::sql::refused;
-use crate::adapter::{Address, BoxFuture, Condition, ConnectContext, Get, Put, ReplyWriter};
+use crate::adapter::{
+    Address, BoxFuture, Condition, ConnectContext, Get, Parameter, ParameterKind, Place, Put,
+    ReplyWriter,
+};
 use crate::{Adapter, BoxError, Error, ErrorKind, Request};
 
 /// The adapter for `postgres://` and `postgresql://` URLs.
@@ -62,14 +65,19 @@ pub struct Postgres;
 impl Adapter for Postgres {
     const NAME: &'static str = "postgres";
     const SCHEMES: &'static [&'static str] = &["postgres", "postgresql"];
-    const OPTIONS: &'static [&'static str] = &["pooler", "statement_cache"];
+    const PARAMETERS: &'static [Parameter] = &[
+        Parameter::new("pooler", Place::Setting, ParameterKind::Text),
+        Parameter::new("statement_cache", Place::Setting, ParameterKind::Integer),
+    ];
 
     type Params = Params;
     type Connection = Connection;
 
     fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
         let mut params = url::parse(address.url())?;
-        for name in Self::OPTIONS {
+        for Parameter { name, .. } in
+            (Self::PARAMETERS.iter()).filter(|one| one.place == Place::Setting)
+        {
             if let Some(value) = address.option(name) {
                 params = params.with(name, value)?;
             }

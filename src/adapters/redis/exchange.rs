@@ -12,7 +12,9 @@ use super::tree::{self, Tree, Unread};
 use super::wire::Wire;
 use super::{Connection, Redis, command};
 use crate::adapter::{BoxFuture, Condition, Get, Put, ReplyWriter};
-use crate::{Body, BoxError, Columns, Error, ErrorKind, Item, Record, Request, Result, Value};
+use crate::{
+    Body, BoxError, Columns, Error, ErrorKind, Item, Message, Record, Request, Result, Value,
+};
 
 /// The longest string that a server takes unless it is told otherwise.
 const LARGEST_BODY: usize = 512 * 1024 * 1024;
@@ -108,7 +110,7 @@ async fn add_body(command: &mut Cmd, mut body: Body) -> Result<(), BoxError> {
     let mut argument = command.writer_for_next_arg();
     let mut length = 0;
     while let Some(item) = body.next().await {
-        let Item::Bytes(bytes) = item? else {
+        let (Item::Bytes(bytes) | Item::Message(Message { body: bytes, .. })) = item? else {
             let message = "the body of a Redis command is bytes or text, not records";
             return Err(bad_request(message).into());
         };

@@ -74,14 +74,15 @@ async fn next_batch(body: &mut Body) -> Result<Batch> {
     let (mut records, mut weight, mut last) = (Vec::new(), 0, false);
     while weight < BATCH_BYTES && !last {
         match body.next().await.transpose()? {
-            Some(Item::Record(record)) => {
-                weight += value::weight(record.values());
-                records.push(record);
-            }
-            Some(_) => {
+            Some(Item::Bytes(_)) => {
                 return Err(refused(
                     "a table takes records, not bytes; pass bytes as a field or as an argument",
                 ));
+            }
+            Some(item) => {
+                let record = item.into_record()?;
+                weight += value::weight(record.values());
+                records.push(record);
             }
             None => last = true,
         }

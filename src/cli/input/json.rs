@@ -7,10 +7,9 @@ use std::io::{self, Read};
 use serde::de::{self, Deserializer as _, SeqAccess, Visitor};
 use serde_json::Deserializer;
 use serde_json::value::RawValue;
-use tollgate::{Record, Value};
+use tollgate::{JsonError, Record, Value};
 
 use super::scanner::{Fault, Scanner};
-use crate::cli::json::{cause_of, parse_value};
 
 const NOT_AN_OBJECT: &str = r#"a record must be a JSON object, such as {"id": 7}"#;
 
@@ -63,7 +62,7 @@ pub(super) fn read_document(scanner: &mut Scanner<'_>) -> Result<(), Fault> {
     };
     let Document { fault, line, .. } = document.into_inner();
     outcome.map_err(|error| {
-        let cause = cause_of(&error);
+        let cause = JsonError::cause_of(&error);
         fault.unwrap_or(Fault { line, cause })
     })
 }
@@ -84,10 +83,10 @@ fn not_an_object(line: &str) -> String {
 
 /// An error has its line within `text`, counted from 1.
 fn record(text: &str) -> Result<Record, (u64, String)> {
-    match parse_value(text) {
+    match Value::from_json(text) {
         Ok(Value::Record(record)) => Ok(record),
         Ok(_) => Err((1, NOT_AN_OBJECT.to_owned())),
-        Err(error) => Err((error.line as u64, error.to_string())),
+        Err(error) => Err((error.line() as u64, error.to_string())),
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, Stream, StreamExt};
 use tokio::io::AsyncWriteExt;
-use tollgate::{Columns, Item, Record};
+use tollgate::{Columns, Item, Message, Record};
 
 use self::table::Table;
 use self::text::Text;
@@ -115,9 +115,14 @@ impl Printer {
                 serde_json::to_vec(&record).map(|line| out.extend(line))?;
                 out.push(b'\n');
             }
-            (Form::Pipe(_), Item::Bytes(bytes)) => out.extend(bytes),
+            (Form::Pipe(_), Item::Bytes(bytes) | Item::Message(Message { body: bytes, .. })) => {
+                out.extend(bytes)
+            }
             (Form::Terminal(table, _), Item::Record(record)) => table.add(&record, out)?,
-            (Form::Terminal(_, text), Item::Bytes(bytes)) => text.add(&bytes, out),
+            (
+                Form::Terminal(_, text),
+                Item::Bytes(bytes) | Item::Message(Message { body: bytes, .. }),
+            ) => text.add(&bytes, out),
             _ => return Err(io::Error::other("an item is neither a record nor bytes")),
         }
         Ok(())

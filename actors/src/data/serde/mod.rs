@@ -117,13 +117,12 @@ impl Reply {
         let mut rows = Vec::new();
         while let Some(item) = self.next().await {
             let row = match item? {
-                Item::Record(record) => record
-                    .to_serde()
-                    .map_err(|error| error.context(&format!("record {}", rows.len() + 1))),
                 Item::Bytes(_) => Err(Error::new(
                     ErrorKind::Request,
                     "the reply holds bytes, not records",
                 )),
+                item => (item.into_record().and_then(|record| record.to_serde()))
+                    .map_err(|error| error.context(&format!("record {}", rows.len() + 1))),
             };
             // The request itself has run, so this is no invitation to repeat it.
             rows.push(row.map_err(|error| error.with_retry_safe(false))?);

@@ -80,8 +80,10 @@ async fn send(
     for number in 1.. {
         let record = match body.next().await.transpose()? {
             None => break,
-            Some(Item::Record(record)) => record,
-            Some(_) => return Err(refused("a table takes records, and this body is bytes")),
+            Some(Item::Bytes(_)) => {
+                return Err(refused("a table takes records, and this body is bytes"));
+            }
+            Some(item) => item.into_record()?,
         };
         let takes_it = |batch: &mut Batch| batch.layout.fields == *record.columns();
         if let Some(ended) = batch.take_if(|batch| !takes_it(batch) || batch.is_full()) {

@@ -1,4 +1,4 @@
-//! JSON text to values, with every digit of each number.
+//! JSON text to values and back, with every digit of each number.
 //!
 //! `serde_json` hands numbers over as floats, unless a feature is on that would change it for the
 //! whole of an embedder's program. So each level is split into the raw text of its members.
@@ -8,16 +8,17 @@ use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
-use tollgate::Value;
+
+use crate::{Error, ErrorKind, Record, Result, Value};
 
 /// How many arrays and objects may stand inside each other. It also bounds how often a byte is
 /// scanned.
 const DEEPEST: usize = 32;
 
-/// What is wrong with a text, and on which of its lines.
+/// Why a text is not JSON.
 #[derive(Debug)]
 pub struct JsonError {
-    pub(super) line: usize,
+    line: usize,
     cause: String,
 }
 
@@ -29,23 +30,44 @@ impl fmt::Display for JsonError {
 
 impl std::error::Error for JsonError {}
 
-/// One JSON value. A number is an `Int` where it fits, and otherwise a `Decimal` as written.
-pub fn parse_value(text: &str) -> Result<Value, JsonError> {
-    let document = Document(text);
-    let raw: &RawValue = document.parse(text)?;
-    document.value(raw.get(), 0)
+impl JsonError {
+    /// The line of the text on which the fault is, counted from 1.
+    pub fn line(&self) -> usize {
+        self.line
+    }
+
+    /// The error of `serde_json` in a user's words, less its place. It serves the command line,
+    /// and is no part of the stable interface.
+    #[doc(hidden)]
+    pub fn cause_of(error: &impl fmt::Display) -> String {
+        let text = error.to_string();
+        let (cause, _place) = text.rsplit_once(" at line ").unwrap_or((&text, ""));
+        let hint = match cause {
+            "expected value" => "; text, NaN and Infinity need double quotes",
+            "key must be a string" => {
+                "; names need double quotes, and no comma follows the last field"
+            }
+            _ => "",
+        };
+        format!("not valid JSON: {}{hint}", cause.replace("EOF", "it ends"))
+    }
 }
 
-/// The error less its place, which is within a part of what the user is looking at.
-pub(super) fn cause_of(error: &serde_json::Error) -> String {
-    let text = error.to_string();
-    let (cause, _place) = text.rsplit_once(" at line ").unwrap_or((&text, ""));
-    let hint = match cause {
-        "expected value" => "; text, NaN and Infinity need double quotes",
-        "key must be a string" => "; names need double quotes, and no comma follows the last field",
-        _ => "",
-    };
-    format!("not valid JSON: {}{hint}", cause.replace("EOF", "it ends"))
+impl Value {
+    /// Reads one JSON value, nested at most 32 deep. A number is an [`Int`](Self::Int) where it
+    /// fits, and otherwise a [`Decimal`](Self::Decimal) as written.
+    pub fn from_json(text: &str) -> Result<Self, JsonError> {
+        let document = Document(text);
+        let raw: &RawValue = document.parse(text)?;
+        document.value(raw.get(), 0)
+    }
+}
+
+impl Record {
+    /// One JSON object on one line. It fails only for a record that is nested too deep.
+    pub fn to_json(&self) -> Result<String> {
+        serde_json::to_string(self).map_err(|error| Error::from_source(ErrorKind::Request, error))
+    }
 }
 
 /// The whole text. Its methods take slices of it.
@@ -82,7 +104,8 @@ impl<'a> Document<'a> {
     }
 
     fn parse<T: Deserialize<'a>>(&self, raw: &'a str) -> Result<T, JsonError> {
-        serde_json::from_str(raw).map_err(|error| self.error(raw, error.line(), cause_of(&error)))
+        serde_json::from_str(raw)
+            .map_err(|error| self.error(raw, error.line(), JsonError::cause_of(&error)))
     }
 
     /// `line` counts from the one on which `raw` begins.

@@ -1,5 +1,9 @@
 //! What to implement for a resource type of your own.
 
+mod catalog;
+pub(crate) mod description;
+mod transact;
+
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::future::Future;
@@ -9,6 +13,9 @@ use std::sync::{Arc, Mutex};
 
 use secrecy::{ExposeSecret, SecretString};
 
+pub use self::catalog::{Catalog, CatalogItem, ItemStatus};
+pub use self::description::{Description, Operation, Parameter, ParameterKind, Place, Versions};
+pub use self::transact::Transact;
 pub use crate::data::writer::ReplyWriter;
 use crate::sync::lock;
 use crate::{BoxError, Error, ErrorKind, Request};
@@ -33,8 +40,13 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     /// The URL schemes that this adapter takes, in lower case.
     const SCHEMES: &'static [&'static str] = &[Self::NAME];
 
-    /// The settings of its own that a resource of this type may have.
-    const OPTIONS: &'static [&'static str] = &[];
+    /// What a resource of this type may say, in its URL and in settings of its own. A setting that
+    /// is not listed here is refused.
+    const PARAMETERS: &'static [Parameter] = &[];
+
+    /// The servers that this adapter supports. [`Broker::check`](crate::Broker::check) warns of any
+    /// other, unless this is empty.
+    const VERSIONS: &'static [Versions] = &[];
 
     /// A parsed URL. Direct URLs with equal params share a pool, so params must cover the
     /// credentials and TLS settings, and should not keep a difference that is only spelling.
@@ -148,6 +160,18 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     fn as_put(&self) -> Option<&dyn Put<Self::Connection>> {
         None
     }
+
+    /// `Some(self)` for an adapter that implements [`Transact`], unless these params rule
+    /// transactions out.
+    fn as_transact(&self, params: &Self::Params) -> Option<&dyn Transact<Self::Connection>> {
+        let _ = params;
+        None
+    }
+
+    /// `Some(self)` for an adapter that implements [`Catalog`].
+    fn as_catalog(&self) -> Option<&dyn Catalog<Self::Connection>> {
+        None
+    }
 }
 
 /// Reading from a target over a connection `C`.
@@ -170,6 +194,14 @@ pub trait Get<C>: Send + Sync {
         request: &'a mut Request,
         reply: &'a ReplyWriter,
     ) -> BoxFuture<'a, Result<(), BoxError>>;
+
+    /// Whether each get takes the next messages off a queue. It then gives at most
+    /// [`Request::batch_size`] of them, and waits [`Request::first_wait`] for the first, calling
+    /// [`ReplyWriter::progress`] meanwhile. Outside a transaction it acknowledges them after
+    /// [`ReplyWriter::drained`].
+    fn is_queue(&self) -> bool {
+        false
+    }
 }
 
 /// Writing to a target over a connection `C`. Errors count as they do for [`Get`].
@@ -212,7 +244,7 @@ impl<'a> Address<'a> {
         self.url
     }
 
-    /// The value of one of [`Adapter::OPTIONS`].
+    /// The value of one of the [`Adapter::PARAMETERS`] whose place is [`Place::Setting`].
     pub fn option(&self, name: &str) -> Option<&'a str> {
         self.options.get(name).map(String::as_str)
     }

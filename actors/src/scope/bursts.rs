@@ -1,0 +1,138 @@
+//! A get that is read some items at a time.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use super::member::Work;
+use super::open::Open;
+use crate::pool::acquire::Site;
+use crate::tally::Op;
+use crate::{Error, ErrorKind, Item, Reply, Request, Result};
+
+/// How often a target that cannot wait for an item is asked again.
+const POLL: Duration = Duration::from_millis(100);
+
+/// A get that [`Scope::next_burst`](super::Scope::next_burst) reads some items at a time.
+///
+/// From a queue, each burst is a get of its own, and the bursts end when the queue is empty. Any
+/// other target gets the request once, and its reply of records is handed out in parts.
+#[must_use]
+pub struct Bursts {
+    target: String,
+    request: Request,
+    left: u64,
+    source: Source,
+}
+
+enum Source {
+    Unasked,
+    /// With the item that has been read ahead, to know that there is one.
+    Reading(Box<Reply>, Item),
+    Exhausted,
+}
+
+impl Bursts {
+    /// Bursts of up to `size` items, and at least one.
+    pub fn new(target: impl Into<String>, request: impl Into<Request>, size: usize) -> Self {
+        Self {
+            target: target.into(),
+            request: request.into().batch(size),
+            left: u64::MAX,
+            source: Source::Unasked,
+        }
+    }
+
+    /// Ends after this many items in all. Default no limit.
+    pub fn total(mut self, items: u64) -> Self {
+        self.left = items;
+        self
+    }
+
+    /// Waits this long for the first item, and at a queue for the first of each burst. Another
+    /// target is asked again every 100 ms while its reply is empty. Default not at all.
+    pub fn wait(mut self, time: Duration) -> Self {
+        self.request = self.request.wait_for_first(time);
+        self
+    }
+}
+
+/// Leaves out the target and the request, which may hold secrets.
+impl std::fmt::Debug for Bursts {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Bursts").finish_non_exhaustive()
+    }
+}
+
+impl Open {
+    /// The next items; none at the end.
+    pub(super) async fn fetch(&mut self, site: Site, bursts: &mut Bursts) -> Result<Vec<Item>> {
+        let size = (bursts.request.batch_size() as u64).min(bursts.left) as usize;
+        if size == 0 || matches!(bursts.source, Source::Exhausted) {
+            return Ok(Vec::new());
+        }
+        if bursts.request.has_body() {
+            let message = "a get takes no body; use a put";
+            return Err(Error::new(ErrorKind::Request, message));
+        }
+        let index = self.member(&bursts.target).await?;
+        let mut items = Vec::new();
+        if self.members[index].route.pool().is_queue() {
+            let request = bursts.request.without_body().batch(size);
+            let mut reply = self
+                .exchange(Op::Get, site, &bursts.target, request)
+                .await?;
+            while let Some(item) = reply.next().await {
+                items.push(item?);
+            }
+        } else {
+            let mut source = match std::mem::replace(&mut bursts.source, Source::Exhausted) {
+                Source::Unasked => self.ask(site, index, bursts).await?,
+                other => other,
+            };
+            while items.len() < size {
+                let Source::Reading(reply, item) = source else {
+                    break;
+                };
+                items.push(item);
+                source = read_ahead(reply).await?;
+            }
+            self.members[index].work.unread = matches!(source, Source::Reading(..));
+            bursts.source = source;
+        }
+        bursts.left -= items.len().min(size) as u64;
+        Ok(items)
+    }
+
+    async fn ask(&mut self, site: Site, index: usize, bursts: &mut Bursts) -> Result<Source> {
+        let deadline = Instant::now() + bursts.request.first_wait();
+        let untouched = self.members[index].work.since.is_none();
+        loop {
+            let request = bursts.request.without_body();
+            let reply = self
+                .exchange(Op::Get, site, &bursts.target, request)
+                .await?;
+            let source = read_ahead(Box::new(reply)).await?;
+            if matches!(source, Source::Reading(..)) || Instant::now() >= deadline {
+                return Ok(source);
+            }
+            // A transaction's lock or snapshot would keep out the very rows that it waits for.
+            if untouched {
+                self.members[index].roll_back().await?;
+                self.members[index].work = Work::default();
+            }
+            sleep_until(deadline.min(Instant::now() + POLL)).await;
+        }
+    }
+}
+
+async fn read_ahead(mut reply: Box<Reply>) -> Result<Source> {
+    match reply.next().await.transpose()? {
+        None => Ok(Source::Exhausted),
+        Some(Item::Bytes(_)) => {
+            let message = "bursts are made of records or messages, and this reply is bytes";
+            Err(Error::new(ErrorKind::Request, message).with_retry_safe(false))
+        }
+        Some(item) => Ok(Source::Reading(reply, item)),
+    }
+}

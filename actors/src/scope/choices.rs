@@ -1,0 +1,74 @@
+//! What a caller chooses for a scope, and what it hears back.
+
+use std::fmt;
+
+use serde::Serialize;
+
+/// Whether a resource's work can be rolled back. It follows from its type and its settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TransactionLevel {
+    /// Each request takes effect at once, in a scope too.
+    None,
+    /// A scope's work on this resource is committed or rolled back as one.
+    Local,
+}
+
+/// When a scope's work is committed and its reads are acknowledged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Settle {
+    /// After each request, as outside a scope. No transaction is begun.
+    Request,
+    /// Before each [burst](super::Scope::next_burst) is fetched, and at the commit.
+    Burst,
+    /// At the [commit](super::Scope::commit).
+    #[default]
+    Scope,
+}
+
+/// What a failed request does to the work that is not settled yet. Either way the reads are given
+/// back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum OnFailure {
+    /// The puts are rolled back, and the scope ends: later calls fail, and so does its commit.
+    #[default]
+    RollBack,
+    /// The puts that succeeded are committed at once, and the scope goes on. If one of them cannot
+    /// be kept, the scope ends.
+    Keep,
+}
+
+/// What became of a scope's work on one resource, from [`Error::outcomes`](crate::Error::outcomes).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// Its puts took effect or, if it had only gets, they were acknowledged.
+    Committed,
+    /// None of it took effect, and what was read is there to be read again.
+    RolledBack,
+    /// The server may have done it, and its answer was lost.
+    Unknown,
+}
+
+impl fmt::Display for TransactionLevel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::None => "none",
+            Self::Local => "local",
+        })
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Committed => "committed",
+            Self::RolledBack => "rolled back",
+            Self::Unknown => "unknown",
+        })
+    }
+}

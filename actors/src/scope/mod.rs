@@ -1,0 +1,289 @@
+//! Gets and puts that keep their connections until one commit or rollback.
+
+mod bursts;
+mod choices;
+mod member;
+mod open;
+mod reserving;
+mod settling;
+mod underway;
+
+use std::any::Any;
+use std::fmt;
+use std::panic::Location;
+
+pub use self::bursts::Bursts;
+pub use self::choices::{OnFailure, Outcome, Settle, TransactionLevel};
+use self::open::{Open, Rules};
+use crate::pool::acquire::Site;
+use crate::pool::held::Held;
+use crate::tally::Op;
+use crate::{Adapter, Broker, Error, ErrorKind, Item, Reply, Request, Result};
+
+/// One unit of work over any number of resources, from [`Broker::scope`].
+///
+/// A scope takes one connection from each resource at its first use, keeps it, and begins a
+/// transaction where the resource [has them](TransactionLevel). Dropping it rolls back.
+///
+/// This is not two-phase commit: the resources commit one after another, so a failure can leave
+/// some committed and others not. The writes go first, so that a failure repeats data and never
+/// loses it.
+///
+/// ```
+/// # use tollgate_actors::{Broker, Request, Result};
+/// # async fn example(broker: Broker) -> Result<()> {
+/// let mut scope = broker.scope();
+/// let job = scope.get("jobs", "pending").await?;
+/// scope.put("orders", Request::new("item").body(job)).await?;
+/// scope.commit().await
+/// # }
+/// ```
+///
+/// # Cancel safety
+///
+/// Dropping the future of any method before it is done rolls the scope back and ends it. In a
+/// commit, what is committed by then stays.
+#[must_use = "dropping a scope rolls it back"]
+pub struct Scope {
+    /// A call takes it out and puts it back, so that one which is dropped takes it along.
+    state: State,
+}
+
+enum State {
+    Open(Box<Open>),
+    Interrupted,
+    Failed(Error),
+}
+
+impl Scope {
+    pub(crate) fn new(broker: Broker) -> Self {
+        let state = State::Open(Box::new(Open::new(broker)));
+        Self { state }
+    }
+
+    /// Sets when work is settled. Default [`Settle::Scope`].
+    pub fn settle(self, settle: Settle) -> Self {
+        self.with(|rules| rules.settle = settle)
+    }
+
+    /// Sets what a failed request does. Default [`OnFailure::RollBack`].
+    pub fn on_failure(self, on_failure: OnFailure) -> Self {
+        self.with(|rules| rules.on_failure = on_failure)
+    }
+
+    /// Refuses, as [`Unsupported`](ErrorKind::Unsupported), any resource without transactions.
+    pub fn require_transactions(self) -> Self {
+        self.with(|rules| rules.needs_transactions = true)
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Rules)) -> Self {
+        match &mut self.state {
+            State::Open(open) if open.members.is_empty() => change(&mut open.rules),
+            State::Open(_) => {
+                let message = "its rules must be set before it uses a resource";
+                self.state = State::Failed(Error::new(ErrorKind::Request, message));
+            }
+            _ => {}
+        }
+        self
+    }
+
+    /// Takes the connections of all these targets now, in an order that is the same for every
+    /// scope. Scopes that do so cannot hold connections that each other waits for. The scope may
+    /// then use no other target.
+    #[track_caller]
+    pub fn reserve<T: Into<String>>(
+        &mut self,
+        targets: impl IntoIterator<Item = T>,
+    ) -> impl Future<Output = Result<()>> + Send + '_ {
+        let site = Location::caller();
+        let targets: Vec<_> = targets.into_iter().map(Into::into).collect();
+        async move {
+            let mut open = self.enter().await?;
+            let outcome = open.reserve(site, &targets).await;
+            self.leave(open, outcome).await
+        }
+    }
+
+    /// Reads from a target.
+    ///
+    /// If the scope needs the connection again before the reply has been read, it reads the rest
+    /// into the reply's memory, and fails when that is more than 64 MiB.
+    #[track_caller]
+    pub fn get(
+        &mut self,
+        target: &str,
+        request: impl Into<Request>,
+    ) -> impl Future<Output = Result<Reply>> + Send {
+        self.exchange(Op::Get, Location::caller(), target, request.into())
+    }
+
+    /// Writes to a target.
+    #[track_caller]
+    pub fn put(
+        &mut self,
+        target: &str,
+        request: impl Into<Request>,
+    ) -> impl Future<Output = Result<Reply>> + Send {
+        self.exchange(Op::Put, Location::caller(), target, request.into())
+    }
+
+    /// The next items of `bursts`, or `None` at their end. With [`Settle::Burst`], the work so far
+    /// is committed first.
+    ///
+    /// ```
+    /// # use tollgate_actors::{Broker, Bursts, Request, Result, Settle};
+    /// # async fn example(broker: Broker) -> Result<()> {
+    /// let mut scope = broker.scope().settle(Settle::Burst);
+    /// let mut jobs = Bursts::new("jobs", "pending", 100).total(10_000);
+    /// while let Some(burst) = scope.next_burst(&mut jobs).await? {
+    ///     scope.put("orders", Request::new("item").body(burst)).await?;
+    /// }
+    /// scope.commit().await
+    /// # }
+    /// ```
+    #[track_caller]
+    pub fn next_burst(
+        &mut self,
+        bursts: &mut Bursts,
+    ) -> impl Future<Output = Result<Option<Vec<Item>>>> + Send {
+        let site = Location::caller();
+        async move {
+            let mut open = self.enter().await?;
+            if open.rules.settle == Settle::Burst {
+                open = self.settle_now(open).await?;
+            }
+            let items = open.fetch(site, bursts).await;
+            let items = self.leave(open, items).await?;
+            Ok(Some(items).filter(|items| !items.is_empty()))
+        }
+    }
+
+    /// The driver's own client of the target, inside the scope's transaction. Leave the commit and
+    /// the rollback to the scope.
+    #[track_caller]
+    pub fn connection<'a, A: Adapter>(
+        &'a mut self,
+        target: &str,
+    ) -> impl Future<Output = Result<&'a mut A::Connection>> + Send {
+        let site = Location::caller();
+        async move {
+            let mut open = self.enter().await?;
+            let outcome = async {
+                let index = open.member(target).await?;
+                open.members[index].route.of_type::<A>()?;
+                open.take(site, target).await.map(|()| index)
+            };
+            let outcome = outcome.await;
+            let index = self.leave(open, outcome).await?;
+            let State::Open(open) = &mut self.state else {
+                unreachable!("a call that succeeds leaves the scope open");
+            };
+            let held = (open.members[index].held() as &mut dyn Any).downcast_mut::<Held<A>>();
+            Ok(held.and_then(Held::lend).expect("taken just now"))
+        }
+    }
+
+    /// Commits the puts, then acknowledges the gets, and gives the connections back.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::outcomes`] says for each resource whether its work is committed, rolled back or
+    /// unknown. If any is unknown, the kind is [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
+    pub async fn commit(mut self) -> Result<()> {
+        let open = self.enter().await?;
+        let mut open = self.settle_now(open).await?;
+        // Bursts that were not read to their end.
+        let _ = open.roll_back().await;
+        Ok(())
+    }
+
+    /// Undoes the puts, gives the reads back, and unlike a drop waits for that. What a resource
+    /// without transactions has done stays.
+    ///
+    /// # Errors
+    ///
+    /// A server did not confirm it. Its connection is then reset or closed, which rolls back too.
+    pub async fn rollback(mut self) -> Result<()> {
+        match &mut self.state {
+            State::Open(open) => open.roll_back().await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn exchange(
+        &mut self,
+        op: Op,
+        site: Site,
+        target: &str,
+        request: Request,
+    ) -> Result<Reply> {
+        let mut open = self.enter().await?;
+        let reply = open.exchange(op, site, target, request).await;
+        self.leave(open, reply).await
+    }
+
+    async fn settle_now(&mut self, mut open: Box<Open>) -> Result<Box<Open>> {
+        if let Err(error) = open.finish().await {
+            return Err(self.fail(open, error).await);
+        }
+        let outcome = open.commit().await;
+        outcome.inspect_err(|error| self.state = State::Failed(error.clone()))?;
+        Ok(open)
+    }
+
+    async fn enter(&mut self) -> Result<Box<Open>> {
+        match std::mem::replace(&mut self.state, State::Interrupted) {
+            State::Open(mut open) => match open.catch_up().await {
+                Ok(()) => Ok(open),
+                Err(error) => match Box::pin(open.fail(error)).await {
+                    (_, true) => Ok(open),
+                    (error, false) => {
+                        self.state = State::Failed(error.clone());
+                        Err(error)
+                    }
+                },
+            },
+            State::Interrupted => {
+                let message = "the scope was rolled back, because one of its calls was cancelled";
+                Err(Error::new(ErrorKind::Request, message).with_retry_safe(false))
+            }
+            State::Failed(error) => {
+                self.state = State::Failed(error.clone());
+                let undone = |(_, outcome): &(_, Outcome)| *outcome == Outcome::RolledBack;
+                let all_undone = error.outcomes().iter().all(undone);
+                let context = match all_undone {
+                    true => "the scope was rolled back after an earlier failure",
+                    false => "the scope ended after an earlier failure",
+                };
+                Err(error.context(context).with_retry_safe(all_undone))
+            }
+        }
+    }
+
+    async fn leave<T>(&mut self, open: Box<Open>, outcome: Result<T>) -> Result<T> {
+        match outcome {
+            Ok(done) => {
+                self.state = State::Open(open);
+                Ok(done)
+            }
+            Err(error) => Err(self.fail(open, error).await),
+        }
+    }
+
+    async fn fail(&mut self, mut open: Box<Open>, error: Error) -> Error {
+        // Boxed, or every call would carry room for it.
+        let (error, goes_on) = Box::pin(open.fail(error)).await;
+        self.state = match goes_on {
+            true => State::Open(open),
+            false => State::Failed(error.clone()),
+        };
+        error
+    }
+}
+
+impl fmt::Debug for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,77 @@
+//! Taking a scope's connections up front, so that no two scopes wait for each other.
+//!
+//! Every scope takes them in the order of budget and name. That is not enough within a budget,
+//! where two scopes can each hold half of what is left. So scopes that need several connections of
+//! one budget take turns, and only one at a time holds a part of its need.
+
+use std::sync::Arc;
+
+use tokio::sync::MutexGuard;
+
+use super::member::Member;
+use super::open::Open;
+use crate::budget::Budget;
+use crate::guard::Span;
+use crate::pool::acquire::{Site, Terms};
+use crate::{Error, ErrorKind, Result};
+
+impl Open {
+    pub(super) async fn reserve(&mut self, site: Site, targets: &[String]) -> Result<()> {
+        if !self.members.is_empty() {
+            let message = "a scope reserves its resources once, before it uses any";
+            return Err(Error::new(ErrorKind::Request, message));
+        }
+        for target in targets {
+            self.member(target).await?;
+        }
+        self.reserved = true;
+        let with_budget = |member: &'_ mut Member| member.route.pool().budget();
+        let mut order: Vec<_> = (self.members.iter_mut())
+            .map(|member| (with_budget(member), member))
+            .collect();
+        let name = |budget: &Option<Arc<Budget>>| budget.as_ref().map(|one| one.name.clone());
+        // Direct URLs that differ only in their credentials have one name.
+        order.sort_by_cached_key(|(budget, member)| {
+            let address = Arc::as_ptr(member.route.pool()).addr();
+            (name(budget), member.name().clone(), address)
+        });
+        for group in order.chunk_by_mut(|(one, _), (other, _)| name(one) == name(other)) {
+            let budget = group[0].0.clone().filter(|_| group.len() > 1);
+            let _turn = match &budget {
+                Some(budget) => Some(turn(budget, group.len(), group[0].1).await?),
+                None => None,
+            };
+            for (_, member) in group {
+                let taken = member.held().take(site, Terms::default()).await;
+                taken.map_err(|error| error.at(member.name()))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn turn<'a>(
+    budget: &'a Budget,
+    need: usize,
+    first: &Member,
+) -> impl Future<Output = Result<MutexGuard<'a, ()>>> + use<'a> {
+    let (limit, first) = (first.route.pool().wait_timeout(), first.name().clone());
+    async move {
+        let (name, max) = (&budget.name, budget.stats().max);
+        if need > max {
+            let message = format!(
+                "the scope needs {need} connections of the budget `{name}`, which has {max}"
+            );
+            return Err(Error::new(ErrorKind::Settings, message));
+        }
+        let turn = tokio::time::timeout(limit, budget.turn.lock()).await;
+        turn.map_err(|_| {
+            let message = format!(
+                "no connection within {}\n  blocked by: earlier scopes that wait for the budget \
+                 `{name}`",
+                Span(limit)
+            );
+            Error::new(ErrorKind::Timeout, message).at(&first)
+        })
+    }
+}
