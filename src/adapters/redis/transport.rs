@@ -5,36 +5,17 @@ use std::path::Path;
 
 use redis::io::tcp::TcpSettings;
 use redis::io::tcp::socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncWrite, Interest};
 use tokio::net::TcpStream;
-use tokio_rustls::client::TlsStream;
 
 use super::params::Server;
-use crate::adapters::tls;
-use crate::{Error, ErrorKind, Result};
-
-pub(super) trait Transport: AsyncRead + AsyncWrite + Send + Sync + Unpin {
-    /// Whether the runtime has seen bytes or a close arrive. It makes no system call.
-    fn has_news(&self) -> bool;
-}
-
-impl Transport for TcpStream {
-    fn has_news(&self) -> bool {
-        self.try_io(Interest::READABLE, || Ok(())).is_ok()
-    }
-}
-
-impl Transport for TlsStream<TcpStream> {
-    fn has_news(&self) -> bool {
-        let (socket, tls) = self.get_ref();
-        socket.has_news() || !tls.wants_read()
-    }
-}
+use crate::Result;
+use crate::adapters::dial::{self, Transport, unreachable};
 
 #[cfg(unix)]
 impl Transport for tokio::net::UnixStream {
     fn has_news(&self) -> bool {
-        self.try_io(Interest::READABLE, || Ok(())).is_ok()
+        self.try_io(tokio::io::Interest::READABLE, || Ok(()))
+            .is_ok()
     }
 }
 
@@ -48,30 +29,27 @@ pub(super) async fn open(server: &Server) -> Result<Box<dyn Transport>> {
             tuning,
         } => {
             let socket = async {
-                let socket = tcp(host, *port, &tuning.0).await;
-                socket.map_err(|error| unreachable(&format!("{host} port {port}"), error))
+                let socket = dial::tcp(host, *port).await?;
+                let tuned = tune(&socket, &tuning.0).map(|()| socket);
+                tuned.map_err(|error| unreachable(&format!("{host} port {port}"), error))
             };
-            let Some(secured) = tls else {
-                return Ok(Box::new(socket.await?));
-            };
-            let config = secured.tls.client_config().await?;
-            let stream = tls::handshake(config, &secured.name, socket.await?).await?;
-            Ok(Box::new(stream))
+            match tls {
+                Some(secured) => dial::open(socket, Some(&secured.tls), &secured.name).await,
+                None => dial::open(socket, None, host).await,
+            }
         }
     }
 }
 
-async fn tcp(host: &str, port: u16, settings: &TcpSettings) -> io::Result<TcpStream> {
-    let socket = TcpStream::connect((host, port)).await?;
-    socket.set_nodelay(true)?;
+fn tune(socket: &TcpStream, settings: &TcpSettings) -> io::Result<()> {
     if let Some(keepalive) = settings.keepalive() {
-        SockRef::from(&socket).set_tcp_keepalive(keepalive)?;
+        SockRef::from(socket).set_tcp_keepalive(keepalive)?;
     }
     #[cfg(target_os = "linux")]
     if let Some(timeout) = settings.user_timeout() {
-        SockRef::from(&socket).set_tcp_user_timeout(Some(timeout))?;
+        SockRef::from(socket).set_tcp_user_timeout(Some(timeout))?;
     }
-    Ok(socket)
+    Ok(())
 }
 
 #[cfg(unix)]
@@ -85,8 +63,4 @@ async fn unix(path: &Path) -> Result<Box<dyn Transport>> {
 #[cfg(not(unix))]
 async fn unix(_: &Path) -> Result<Box<dyn Transport>> {
     Err(super::error::bad_setting("this system has no Unix sockets"))
-}
-
-fn unreachable(place: &str, error: io::Error) -> Error {
-    Error::new(ErrorKind::Connection, format!("{place}: {error}")).with_source(error)
 }

@@ -10,12 +10,12 @@ use std::task::{Context, Poll, Waker, ready};
 
 use bytes::BytesMut;
 use redis::Cmd;
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::task::coop::unconstrained;
 
 use super::resp::{Decoder, Token};
-use super::transport::Transport;
 use crate::adapter::{Condition, ReplyWriter};
+use crate::adapters::dial::{self, Transport};
 
 /// What each buffer keeps between commands, and the size of a first read.
 const SMALL: usize = 4 * 1024;
@@ -118,10 +118,8 @@ impl Wire {
     }
 
     /// Ends our half and waits for the server to end its own. That also cancels a blocked command.
-    pub(super) async fn close(mut self) {
-        if self.transport.shutdown().await.is_ok() {
-            let _ = tokio::io::copy(&mut self.transport, &mut tokio::io::sink()).await;
-        }
+    pub(super) async fn close(self) {
+        dial::close(self.transport).await;
     }
 
     fn usable(&self) -> io::Result<()> {
