@@ -9,7 +9,7 @@
 //! | read and write without a driver | [`Broker::get`], [`Broker::put`] and [`Request`] |
 //! | change it while it runs | [`Broker::update`] |
 //! | see what it does | [`Broker::stats`], [`Broker::events`] and the feature `prometheus` |
-//! | add a resource type | [`Adapter`] |
+//! | add a resource type | [`Adapter`], and the feature `conformance` to test it |
 //!
 //! The features `postgres`, `redis` and `sqlite` each add a module with that adapter and an
 //! example. The default feature, `cli`, builds the `tollgate` command with all of them, so an
@@ -17,6 +17,8 @@
 
 mod adapters;
 pub mod config;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 #[cfg(feature = "prometheus")]
 pub mod prometheus;
 pub mod secret;

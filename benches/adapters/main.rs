@@ -1,0 +1,44 @@
+//! What a get or put costs beside the same work with the bare driver on one held connection.
+//! `docs/benchmarks.md` has the method and the results.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod harness;
+
+use harness::Bench;
+
+/// One scenario for each resource type whose feature is on, in the module of that name.
+macro_rules! scenarios {
+    ($($name:literal $module:ident,)+) => {
+        const SCENARIOS: &[&str] = &[$(#[cfg(feature = $name)] $name,)+];
+
+        async fn run(options: &common::Options) {
+            $(#[cfg(feature = $name)]
+            if options.wants($name) {
+                $module::run(&Bench::new($name, options)).await;
+            })+
+        }
+    };
+}
+
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+
+scenarios! {
+    "postgres" postgres,
+    "redis" redis,
+    "sqlite" sqlite,
+}
+
+// On one thread no wake-up of another pads the driver's time, which would flatter the ratio.
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let options = common::Options::parse(SCENARIOS, 41);
+    common::record_metrics();
+    Bench::print_heading(&options);
+    run(&options).await;
+}
