@@ -23,6 +23,8 @@ pub mod conformance;
 pub mod prometheus;
 pub mod secret;
 
+#[cfg(feature = "file")]
+pub use adapters::file;
 #[cfg(feature = "postgres")]
 pub use adapters::postgres;
 #[cfg(feature = "redis")]

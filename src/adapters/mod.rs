@@ -4,6 +4,10 @@
 mod demotion;
 #[cfg(feature = "redis")]
 mod dial;
+#[cfg(feature = "file")]
+pub mod file;
+#[cfg(feature = "file")]
+mod files;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 #[cfg(feature = "redis")]

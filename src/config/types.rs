@@ -71,6 +71,7 @@ macro_rules! built_in {
 
 built_in! {
     "postgres" => crate::postgres::Postgres,
+    "file" => crate::file::File,
     "sqlite" => crate::sqlite::Sqlite,
     "redis" => crate::redis::Redis,
 }

@@ -1,0 +1,78 @@
+//! Which folder a URL means.
+
+use std::path::PathBuf;
+
+use percent_encoding::percent_decode_str;
+
+use crate::adapter::{Address, Parameter, ParameterKind, Place};
+use crate::adapters::files::{AFTER, MOVE_TO, OVERWRITE, Rules};
+use crate::{Error, ErrorKind, Result};
+
+pub(super) const PARAMETERS: &[Parameter] = &[
+    Parameter::new("root", Place::Path, ParameterKind::LocalPath)
+        .about("The folder that holds the files. No path leaves it."),
+    OVERWRITE,
+    AFTER,
+    MOVE_TO,
+    Parameter::new("sync", Place::Setting, ParameterKind::Boolean)
+        .default("true")
+        .about("Whether a put waits until its file and its name are on the disk."),
+];
+
+/// A parsed `file:` URL, with the resource's settings.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Params {
+    pub(super) root: PathBuf,
+    pub(super) sync: bool,
+    pub(super) rules: Rules,
+}
+
+impl Params {
+    pub(super) fn parse(address: &Address<'_>) -> Result<Self> {
+        let sync = address.option("sync").unwrap_or("true").to_lowercase();
+        Ok(Self {
+            root: root(address.url())?,
+            sync: (sync.parse()).map_err(|_| wrong("`sync` must be true or false"))?,
+            rules: Rules::parse(address)?,
+        })
+    }
+}
+
+fn root(url: &str) -> Result<PathBuf> {
+    let rest = url.split_once(':').map_or("", |(_, rest)| rest);
+    if rest.contains(['?', '#']) {
+        return Err(wrong(
+            "a `file:` URL has no options; give them as settings, and write `?` and `#` in the \
+             path as %3F and %23",
+        ));
+    }
+    let (host, path) = match rest.strip_prefix("//") {
+        Some(rest) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
+        None => ("", rest),
+    };
+    // Errors show the path, so nothing that may be a password must become part of it.
+    let has_password = (path
+        .split('/')
+        .next()
+        .and_then(|first| first.rsplit_once('@')))
+    .is_some_and(|(before, _)| before.contains(':'));
+    if has_password || !(host.is_empty() || host.eq_ignore_ascii_case("localhost")) {
+        return Err(wrong(
+            "a `file:` URL has no host, user or password; write `file:relative` or \
+             `file:///absolute`",
+        ));
+    }
+    let path = (percent_decode_str(path).decode_utf8().ok())
+        .filter(|path| !path.contains('\0'))
+        .ok_or_else(|| wrong("the path must be UTF-8 without NUL; write `%` as %25"))?;
+    if path.is_empty() {
+        return Err(wrong(
+            "the URL names no folder; write `file:.` for the working directory",
+        ));
+    }
+    std::path::absolute(&*path).map_err(|error| Error::from_source(ErrorKind::Settings, error))
+}
+
+fn wrong(message: &str) -> Error {
+    Error::new(ErrorKind::Settings, message)
+}

@@ -1,0 +1,181 @@
+//! The operations that a protocol supplies.
+
+use std::time::{Duration, SystemTime};
+
+use super::{FilePath, Upload};
+use crate::adapter::ReplyWriter;
+use crate::{Error, ErrorKind};
+
+/// The most bytes that a transfer moves in one step.
+pub(crate) const CHUNK: usize = 256 * 1024;
+
+/// The most entries of a folder. A listing is sorted, so all of it is in memory.
+const LONGEST_LISTING: usize = 1_000_000;
+
+/// A tree of files under a root, which no operation may leave.
+///
+/// Each operation is tried without a look first, so that the usual case costs no extra round trip.
+/// Any of them may be dropped at any await. The adapter's reset and disconnect must then bring the
+/// store back in step before they call [`Session::roll_back`](super::Session::roll_back).
+pub(crate) trait Store: Send {
+    /// Says what is at `path`, through links. For a file, it first [announces](Stat::announce)
+    /// that and sends the bytes.
+    fn read(&mut self, path: &FilePath, reply: &ReplyWriter) -> impl Answer<Stat>;
+
+    /// Makes the new file `path`, from all of `upload`. It reads nothing of that before the file
+    /// is open: a refusal until then has the missing folders made, and the write tried again.
+    fn write(&mut self, path: &FilePath, upload: &mut Upload<'_>) -> impl Answer<()>;
+
+    /// A folder's entries in any order, each [added](Entry::add_to) within the limit. With
+    /// `probe`, it also finds out which of them [cannot be read](Entry::denied), if it can.
+    fn list(&mut self, path: &FilePath, probe: bool) -> impl Answer<Vec<Entry>>;
+
+    /// What [`read`](Self::read) would say: the two are compared to see whether a file has changed.
+    fn stat(&mut self, path: &FilePath) -> impl Answer<Stat>;
+
+    /// Renames a file. Without `replace`, a name that is taken fails as [`Fault::Exists`].
+    fn rename(&mut self, from: &FilePath, to: &FilePath, replace: bool) -> impl Answer<()>;
+
+    /// Removes a file.
+    fn remove(&mut self, path: &FilePath) -> impl Answer<()>;
+
+    /// Makes one folder, in a folder that is there.
+    fn make_folder(&mut self, path: &FilePath) -> impl Answer<()>;
+}
+
+/// What an `async fn` of a [`Store`] returns.
+pub(crate) trait Answer<T>: Future<Output = Result<T, Fault>> + Send {}
+
+impl<T, F: Future<Output = Result<T, Fault>> + Send> Answer<T> for F {}
+
+/// Why an operation failed. A text is only the cause: the operation and its path are added to it.
+#[derive(Clone, Debug)]
+pub(crate) enum Fault {
+    /// Nothing has that name.
+    Missing,
+    /// Something has that name already.
+    Exists,
+    /// The path leads out of the root through a symbolic link.
+    Outside,
+    /// Any other refusal. The store is still in step.
+    Refused(String),
+    /// The store is out of reach, and the operation was not begun.
+    Down(String),
+    /// The link failed, and the operation may have been done.
+    Lost(String),
+    /// The put's body failed.
+    Body(Error),
+}
+
+impl Fault {
+    /// Whether the store is of no more use.
+    pub(crate) fn is_fatal(&self) -> bool {
+        matches!(self, Self::Down(_) | Self::Lost(_))
+    }
+
+    /// The error of an operation that changes nothing which others see. `doing` completes
+    /// "cannot", as in "read `a.csv`".
+    pub(crate) fn harmless(self, doing: &str) -> Error {
+        let kind = match self {
+            Self::Body(error) => return error,
+            Self::Down(_) | Self::Lost(_) => ErrorKind::Connection,
+            _ => ErrorKind::Request,
+        };
+        Error::new(kind, format!("cannot {doing}: {self}"))
+    }
+
+    /// The error of an operation that others see.
+    pub(super) fn decisive(self, doing: &str) -> Error {
+        match self {
+            Self::Lost(cause) => Error::new(
+                ErrorKind::OutcomeUnknown,
+                format!("the attempt to {doing} may or may not have worked: {cause}"),
+            ),
+            other => other.harmless(doing),
+        }
+    }
+}
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Missing => "there is no such file or folder",
+            Self::Exists => "it is there already",
+            Self::Outside => "a symbolic link leads out of the resource's root",
+            Self::Refused(cause) | Self::Down(cause) | Self::Lost(cause) => cause,
+            Self::Body(error) => return error.fmt(f),
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    File,
+    Folder,
+    /// A symbolic link that is not followed. One that is has the kind of what it leads to.
+    Link,
+    /// A device, a pipe or a socket.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stat {
+    pub(crate) kind: Kind,
+    pub(crate) size: Option<u64>,
+    pub(crate) modified: Option<SystemTime>,
+    /// Tells a file from another that has taken its name, as an inode's number does.
+    pub(crate) identity: Option<u64>,
+}
+
+impl Stat {
+    /// For something of which only the kind is known.
+    pub(crate) fn of(kind: Kind) -> Self {
+        Self {
+            kind,
+            size: None,
+            modified: None,
+            identity: None,
+        }
+    }
+
+    /// Gives a file's size and time as the reply's metadata.
+    pub(crate) fn announce(&self, reply: &ReplyWriter) {
+        if let Some(size) = self.size {
+            reply.set_meta("size", size.to_string());
+        }
+        if let Some(time) = self.time() {
+            reply.set_meta("modified", time);
+        }
+    }
+
+    /// In RFC 3339, for the years 1970 to 9999: `humantime` panics on others.
+    pub(super) fn time(&self) -> Option<String> {
+        const YEAR_10000: Duration = Duration::from_secs(253_402_300_800);
+        let time = self.modified?;
+        let age = time.duration_since(SystemTime::UNIX_EPOCH).ok()?;
+        (age < YEAR_10000).then(|| humantime::format_rfc3339(time).to_string())
+    }
+}
+
+/// One name in a folder.
+#[derive(Debug)]
+pub(crate) struct Entry {
+    /// As the store has it, which need not be UTF-8.
+    pub(crate) name: Vec<u8>,
+    pub(crate) stat: Stat,
+    /// Why this login cannot read it.
+    pub(crate) denied: Option<String>,
+}
+
+impl Entry {
+    pub(crate) fn add_to(self, listing: &mut Vec<Self>) -> Result<(), Fault> {
+        if listing.len() >= LONGEST_LISTING {
+            let cause = format!("it has more than {LONGEST_LISTING} entries, which is the limit");
+            return Err(Fault::Refused(cause));
+        }
+        if !matches!(&*self.name, b"." | b"..") {
+            listing.push(self);
+        }
+        Ok(())
+    }
+}
