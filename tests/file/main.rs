@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use tollgate::Resource;
 use tollgate::file::File as Type;
 
+/// A temporary folder.
 pub struct Site(TempDir);
 
 impl Site {

@@ -15,6 +15,7 @@ mod scopes;
 mod writing;
 
 use std::fs;
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use futures_util::stream;
@@ -45,10 +46,16 @@ impl Rig {
         self.site.root().join(name)
     }
 
-    /// Makes a file, and its folders, behind the broker's back.
+    /// Makes a file, and its folders, behind the broker's back. They belong to the root's owner,
+    /// which is the server's user.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), contents).unwrap();
+        let root = self.site.root().metadata().unwrap();
+        for path in Path::new(name).ancestors() {
+            let path = self.site.root().join(path);
+            chown(path, Some(root.uid()), Some(root.gid())).unwrap();
+        }
     }
 
     pub fn read(&self, name: &str) -> String {

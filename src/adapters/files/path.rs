@@ -71,7 +71,7 @@ impl FilePath {
     }
 
     /// A new name beside this one, with the time before its extension.
-    pub(super) fn stamped(&self) -> Self {
+    pub(crate) fn stamped(&self) -> Self {
         let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         let name = self.name();
         let dot = (name.rfind('.')).filter(|dot| *dot > 0 && name.len() - dot <= 16);

@@ -43,6 +43,11 @@ impl<'a> Upload<'a> {
         !self.is_untouched() && self.body.is_none() && self.held.is_empty()
     }
 
+    /// Restarts the `request_timeout`.
+    pub(crate) fn progress(&self) {
+        self.reply.progress();
+    }
+
     /// The next 1 to [`CHUNK`] bytes. Small items that are ready together come as one piece.
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<u8>>, Fault> {
         if self.is_untouched() {
@@ -74,7 +79,7 @@ impl<'a> Upload<'a> {
             rest
         };
         self.size += piece.len() as u64;
-        self.reply.progress();
+        self.progress();
         Ok(Some(piece).filter(|piece| !piece.is_empty()))
     }
 }
