@@ -41,6 +41,14 @@ pub trait Transact<C>: Send + Sync {
     /// follow a `commit`, whether that failed or not, in place of `acknowledge`.
     fn rollback<'a>(&'a self, connection: &'a mut C) -> BoxFuture<'a, Result<(), BoxError>>;
 
+    /// Whether a part of the transaction may have been committed behind the scope's back, as by a
+    /// procedure or through the driver's own client. Asked before and after each call; unless the
+    /// scope's commit then succeeds, its outcome is unknown.
+    fn is_in_doubt(&self, connection: &C) -> bool {
+        let _ = connection;
+        false
+    }
+
     /// Marks the present point, in place of any earlier mark. A scope that
     /// [keeps what succeeded](crate::OnFailure::Keep) calls it before each request.
     ///

@@ -59,6 +59,8 @@ pub(crate) trait AnyHeld: Any + Send {
     /// A step that fails gives the connection up, which rolls its transaction back.
     fn step(&mut self, step: Step) -> BoxFuture<'_, Result<()>>;
     fn is_in_transaction(&self) -> bool;
+    /// Whether a part of the latest transaction may have been committed behind its back.
+    fn is_in_doubt(&self) -> bool;
 }
 
 pub(crate) struct Held<A: Adapter> {
@@ -66,6 +68,7 @@ pub(crate) struct Held<A: Adapter> {
     regime: Regime,
     lease: Option<Lease<A>>,
     state: State,
+    in_doubt: bool,
 }
 
 /// What would be lost with the connection.
@@ -78,6 +81,8 @@ enum State {
     Begun,
     /// A transaction with work in it.
     Working,
+    /// The same, and perhaps a part of the request that has just been refused.
+    Refused,
 }
 
 impl<A: Adapter> Held<A> {
@@ -87,6 +92,7 @@ impl<A: Adapter> Held<A> {
             regime,
             lease: None,
             state: State::Nothing,
+            in_doubt: false,
         }
     }
 
@@ -130,20 +136,29 @@ impl<A: Adapter> Held<A> {
             let before = self.state;
             let lease = self.lease.as_mut().expect("taken just now");
             let outcome = exchange.attempt(lease).await;
+            self.note_doubt();
             match (&outcome, self.regime) {
                 (Err(error), _) if !is_refusal(error) => self.give_up(),
                 (_, Regime::Alone) => self.note_session(),
-                _ => self.state = State::Working,
+                (Ok(()), _) => self.state = State::Working,
+                (Err(_), _) => self.state = State::Refused,
             }
             match (outcome, before) {
                 (Ok(()), _) => return Ok(()),
-                (Err(error), State::Nothing | State::Begun) => exchange.prepare_repeat(error)?,
+                (Err(error), State::Nothing | State::Begun) if !self.in_doubt => {
+                    exchange.prepare_repeat(error)?
+                }
                 (Err(error), _) => return Err(error),
             }
         }
     }
 
     async fn step(&mut self, step: Step) -> Result<()> {
+        if (step, self.state) == (Step::Undo, State::Working) {
+            return Ok(());
+        }
+        self.in_doubt &= step != Step::Begin;
+        self.note_doubt();
         let Some(lease) = &mut self.lease else {
             let message = "the connection was lost, and the transaction with it";
             return Err(Error::new(ErrorKind::Connection, message));
@@ -167,6 +182,7 @@ impl<A: Adapter> Held<A> {
                 }
             });
         let outcome = outcome.await;
+        self.note_doubt();
         match (&outcome, step) {
             (Err(_), _) => self.give_up(),
             (_, Step::Begin) => self.state = State::Begun,
@@ -174,6 +190,15 @@ impl<A: Adapter> Held<A> {
             _ => {}
         }
         outcome
+    }
+
+    fn note_doubt(&mut self) {
+        if self.is_in_transaction()
+            && let Some(pooled) = self.lease.as_mut().map(Lease::pooled)
+            && let Some(adapter) = pooled.plan.transact(pooled.host)
+        {
+            self.in_doubt |= adapter.is_in_doubt(&pooled.connection);
+        }
     }
 
     fn note_session(&mut self) {
@@ -208,7 +233,9 @@ impl<A: Adapter> AnyHeld for Held<A> {
         Box::pin(async move {
             let outcome = self.run(site, &mut exchange).await;
             exchange.conclude(outcome.map_err(|error| match (error.kind(), self.regime) {
-                (ErrorKind::OutcomeUnknown, Regime::Together | Regime::Marked) => {
+                (ErrorKind::OutcomeUnknown, Regime::Together | Regime::Marked)
+                    if !self.in_doubt =>
+                {
                     let error = error.context("the transaction ended with its connection");
                     error.with_kind(ErrorKind::Connection).with_retry_safe(true)
                 }
@@ -222,7 +249,11 @@ impl<A: Adapter> AnyHeld for Held<A> {
     }
 
     fn is_in_transaction(&self) -> bool {
-        matches!(self.state, State::Begun | State::Working)
+        matches!(self.state, State::Begun | State::Working | State::Refused)
+    }
+
+    fn is_in_doubt(&self) -> bool {
+        self.in_doubt
     }
 }
 

@@ -35,8 +35,6 @@ pub(super) struct Work {
     pub(super) unread: bool,
     /// A burst of that get was not delivered, so the get must never be committed.
     pub(super) spoiled: bool,
-    /// The last request failed, and may have left a part of itself in the transaction.
-    pub(super) refused: bool,
     /// Known once the work is committed, or in doubt. Work without one is rolled back.
     pub(super) outcome: Option<Outcome>,
 }
@@ -115,7 +113,7 @@ impl Member {
             Err(error) if self.regime == Regime::Alone && !error.is_retry_safe() => {
                 self.work.outcome = Some(Outcome::Unknown);
             }
-            Err(_) => self.work.refused = true,
+            Err(_) => {}
         }
         outcome.map_err(|error| error.at(self.name()))
     }
@@ -158,9 +156,13 @@ impl Member {
             self.did(Op::Get);
         }
         let _ = self.finish().await;
-        match self.held().is_in_transaction() {
+        let outcome = match self.held().is_in_transaction() {
             true => self.step(Step::Rollback).await,
             false => Ok(()),
+        };
+        if self.held().is_in_doubt() {
+            self.work.outcome.get_or_insert(Outcome::Unknown);
         }
+        outcome
     }
 }

@@ -204,6 +204,8 @@ impl Scope {
     /// # Errors
     ///
     /// A server did not confirm it. Its connection is then reset or closed, which rolls back too.
+    /// Or, as [`OutcomeUnknown`](ErrorKind::OutcomeUnknown), a procedure or the driver's own client
+    /// may have committed a part of the work.
     pub async fn rollback(mut self) -> Result<()> {
         match &mut self.state {
             State::Open(open) => open.roll_back().await,

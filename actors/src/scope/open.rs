@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::member::{Member, Work};
-use super::{OnFailure, Settle, TransactionLevel, settling};
+use super::{OnFailure, Outcome, Settle, TransactionLevel, settling};
 use crate::pool::acquire::{Site, Terms};
 use crate::pool::held::Regime;
 use crate::tally::Op;
@@ -135,7 +135,17 @@ impl Open {
     }
 
     pub(super) async fn roll_back(&mut self) -> Result<()> {
-        settling::roll_back(&mut self.all()).await
+        let members = &mut self.all();
+        settling::roll_back(members).await?;
+        let in_doubt = |member: &&mut Member| member.work.outcome == Some(Outcome::Unknown);
+        match members.iter().any(in_doubt) {
+            true => {
+                let message = "a part of the work may have been committed before the rollback";
+                let error = Error::new(ErrorKind::OutcomeUnknown, message);
+                Err(settling::report(error, members))
+            }
+            false => Ok(()),
+        }
     }
 
     /// Settles the work as the rules say for a failure. Gives the error with the outcomes, and

@@ -63,13 +63,9 @@ pub(super) async fn commit(members: &mut [&mut Member], on_failure: OnFailure) -
     let _ = roll_back(members).await;
     let outcome = outcome.map_err(|error| {
         let error = report(error.context("the commit failed"), members);
-        let has = |outcome| error.outcomes().iter().any(|(_, one)| *one == outcome);
-        let (unknown, committed) = (has(Outcome::Unknown), has(Outcome::Committed));
-        match unknown {
-            true => error.with_kind(ErrorKind::OutcomeUnknown),
-            false => error,
-        }
-        .with_retry_safe(!unknown && !committed)
+        let untouched = |(_, outcome): &(_, Outcome)| *outcome == Outcome::RolledBack;
+        let retry_safe = error.outcomes().iter().all(untouched);
+        error.with_retry_safe(retry_safe)
     });
     forget(members);
     outcome
@@ -82,10 +78,7 @@ pub(super) async fn keep(members: &mut [&mut Member]) -> bool {
     for member in members.iter_mut() {
         if member.work.wrote && member.regime != Regime::Alone {
             let _ = member.finish().await;
-            // One that fails has lost its connection, so its commit fails too.
-            if member.work.refused {
-                whole &= member.step(Step::Undo).await.is_ok();
-            }
+            whole &= member.step(Step::Undo).await.is_ok();
         }
     }
     // A database with gets may be the source of what was lost.
@@ -125,5 +118,9 @@ pub(super) fn report(error: Error, members: &mut [&mut Member]) -> Error {
         };
         (member.name().to_string(), outcome, remark)
     });
-    error.with_outcomes(lines)
+    let error = error.with_outcomes(lines);
+    match (error.outcomes().iter()).any(|(_, outcome)| *outcome == Outcome::Unknown) {
+        true => (error.with_kind(ErrorKind::OutcomeUnknown)).with_retry_safe(false),
+        false => error,
+    }
 }

@@ -19,6 +19,7 @@ mod overload;
 mod promises;
 mod requests;
 mod routing;
+mod scopes;
 mod settings;
 mod shutdown;
 mod supervision;
