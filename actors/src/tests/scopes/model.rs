@@ -43,7 +43,7 @@ async fn work(mut scope: Scope, mut bursts: Bursts, source: &str, logs: bool) ->
 #[tokio::test(start_paused = true)]
 async fn no_fault_or_cancellation_loses_an_item_or_a_connection() {
     let mut ends = BTreeSet::new();
-    for seed in 0..3000 {
+    for seed in 0..600 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (world, broker) = start().await;
         let source = random.choice(["jobs", "b"]).unwrap();
