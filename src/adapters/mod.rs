@@ -8,10 +8,14 @@ mod dial;
 pub mod file;
 #[cfg(feature = "file")]
 mod files;
+#[cfg(all(test, any(feature = "postgres", feature = "redis", feature = "sqlite")))]
+mod parameters;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 #[cfg(feature = "redis")]
 pub mod redis;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod schema;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod sql;
 #[cfg(feature = "sqlite")]

@@ -48,6 +48,16 @@ impl Table {
             )
         })
     }
+
+    /// Takes the name of an item of the catalog.
+    pub(crate) fn listed(name: &str) -> Result<Self> {
+        Self::parse(name).map_err(|_| {
+            refused(
+                "give the name as the catalog lists it, such as `item`, `shop.item` or \
+                 `\"Order Lines\"` with its quotes",
+            )
+        })
+    }
 }
 
 impl Display for Table {

@@ -5,6 +5,7 @@ mod fixture;
 #[cfg(feature = "redis")]
 mod budget;
 mod cache;
+mod catalog;
 mod changes;
 mod connecting;
 mod faults;
@@ -12,6 +13,8 @@ mod outages;
 mod pooler;
 mod read_only;
 mod records;
+mod scope_faults;
+mod scopes;
 mod state;
 mod statements;
 mod tls;

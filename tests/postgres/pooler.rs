@@ -255,3 +255,30 @@ async fn a_lock_or_setting_that_would_outlive_its_transaction_is_refused() {
         assert_ne!(db.value("show work_mem").await, "77MB".into());
     }
 }
+
+#[tokio::test]
+async fn a_scope_stays_on_one_server_connection_and_keeps_what_succeeded() {
+    use crate::scopes::{IDS, ITEM, insert, items};
+
+    let database = Database::with(ITEM).await;
+    let (_bouncer, resource) = pooler(&database).await;
+    let db = Db::open(resource).await;
+    let mut scope = db.broker.scope().on_failure(tollgate::OnFailure::Keep);
+    let mut backends = Vec::new();
+    for id in [1, 3] {
+        scope.put("db", insert(id)).await.unwrap();
+        scope.put("db", items([id + 1])).await.unwrap();
+        let backend = scope.get("db", "select pg_backend_pid()").await.unwrap();
+        backends.push(backend.records().await.unwrap());
+    }
+    assert_eq!(backends[0], backends[1]);
+    assert_eq!(database.sql(IDS).await, "NULL");
+    let error = scope.put("db", insert("many")).await.unwrap_err();
+    assert_says(&error, ErrorKind::Request, "argument $1");
+    scope.put("db", insert(5)).await.unwrap();
+    drop(scope);
+    db.put(insert(6)).await.unwrap();
+    assert_eq!(database.sql(IDS).await, "1 2 3 4 6");
+    let schema = db.broker.schema("db", "item").await.unwrap();
+    assert!(schema.get("x-primary-key").is_some());
+}

@@ -203,3 +203,32 @@ async fn a_procedure_that_may_have_committed_is_not_repeated_on_the_next_host() 
     db.put(block).await.unwrap();
     assert_eq!(primary.sql("table item"), "statement");
 }
+
+#[tokio::test]
+async fn a_scope_leaves_a_standby_and_goes_on_only_if_it_had_done_nothing_there() {
+    let (primary, standby) = primary_and_standby();
+    let open = || Db::open(patient(both(&standby, &primary)));
+    for request in [INSERT.into(), record()] {
+        let mut scope = open().await.broker.scope();
+        scope.put("db", request).await.unwrap();
+        scope.commit().await.unwrap();
+    }
+    for on_failure in [tollgate::OnFailure::RollBack, tollgate::OnFailure::Keep] {
+        let db = open().await;
+        let mut scope = db.broker.scope().on_failure(on_failure);
+        scope.get("db", "table item").await.unwrap();
+        let error = scope.put("db", INSERT).await.unwrap_err();
+        assert_says(&error, ErrorKind::Connection, "the server is read-only");
+        drop(scope);
+        let in_recovery = db.value("select pg_is_in_recovery()").await;
+        assert_eq!(in_recovery, false.into());
+    }
+    assert_eq!(primary.sql("select count(*) from item"), "2");
+
+    let db = Db::open(patient(primary.url())).await;
+    let mut scope = db.broker.scope();
+    scope.put("db", "set transaction read only").await.unwrap();
+    let error = scope.put("db", INSERT).await.unwrap_err();
+    assert_says(&error, ErrorKind::Request, "db: cannot execute INSERT");
+    assert_eq!(demoted(&db), 0);
+}

@@ -161,7 +161,7 @@ async fn transaction_control_through_a_get_or_put_is_refused() {
         "prepare transaction 'one'",
     ] {
         let get = db.get(control).await.unwrap_err();
-        assert_says(&get, ErrorKind::Request, "each get and put stands alone");
+        assert_says(&get, ErrorKind::Request, "use a scope");
         let put = db.put(control).await.unwrap_err();
         assert_says(&put, ErrorKind::Request, "use a lease");
     }

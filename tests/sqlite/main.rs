@@ -1,10 +1,12 @@
 //! The SQLite adapter, against files in a temporary folder and databases in memory.
 
+mod catalog;
 mod faults;
 mod fixture;
 mod locks;
 mod opening;
 mod records;
+mod scopes;
 mod state;
 mod statements;
 mod values;

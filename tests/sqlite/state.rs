@@ -99,7 +99,7 @@ async fn a_get_or_put_of_transaction_control_is_refused_before_it_runs() {
         "release s",
         "\u{feff} ; -- one\r\n/* two /* */begin/**/",
     ] {
-        let says = "each get and put stands alone; use a lease";
+        let says = "use a scope";
         assert_refused(db.try_get(sql).await, says);
         assert_refused(db.try_put(sql).await, says);
     }

@@ -87,6 +87,11 @@ impl Cache {
         (*found.query == *query && *found.types == *types).then(|| found.clone())
     }
 
+    pub(super) fn forget(&self, query: &str, types: &[Type]) {
+        let key = self.hasher.hash_one((query, types));
+        lock(&self.entries).statements.remove(&key);
+    }
+
     /// Prepares a statement, in the place of any like it.
     pub(super) async fn prepare(
         &self,

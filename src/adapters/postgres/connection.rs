@@ -11,6 +11,7 @@ use super::cache::{Cache, Generation};
 use super::failure::{describe, is_refusal, worded};
 use super::link::Link;
 use super::params::Wanted;
+use super::scope::Point;
 use super::transaction::Shared;
 use super::{CancelToken, Params, Transaction, TransactionBuilder};
 use crate::ErrorKind;
@@ -25,6 +26,8 @@ pub struct Connection {
     pub(super) cache: Cache,
     /// A get or put may have changed the session.
     pub(super) changed: bool,
+    /// `Some` from the beginning of a scope's transaction until the scope ends it.
+    pub(super) scope: Option<Point>,
     pub(super) version: Option<String>,
     pub(super) standing: Standing,
     /// The URL asks for no standby and no read-only server.
@@ -45,6 +48,7 @@ impl Connection {
             link,
             cache: Cache::new(params.statement_cache, params.pooler, generation),
             changed: false,
+            scope: None,
             version,
             standing,
             wants_writes: matches!(
@@ -77,6 +81,8 @@ impl Connection {
     }
 
     /// Like [`Client::transaction`], but the transaction can use the cache.
+    ///
+    /// It does not nest: in a [`Scope`](crate::Scope), use `SAVEPOINT` statements.
     pub async fn transaction(&mut self) -> Result<Transaction<'_>, Error> {
         self.build_transaction().start().await
     }
@@ -120,6 +126,7 @@ impl Connection {
     }
 
     pub(super) async fn reset(&mut self) -> crate::Result<()> {
+        self.scope = None;
         if self.link.is_running() {
             let answered = self.link.token.cancel_until(self.check_connection());
             answered.await?.map_err(|error| self.failure(error))?;

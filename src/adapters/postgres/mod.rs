@@ -25,6 +25,7 @@
 //! [`Lease::mark_dirty`](crate::Lease::mark_dirty).
 
 mod cache;
+mod catalog;
 mod connect;
 mod connection;
 mod effect;
@@ -33,8 +34,10 @@ mod generic;
 mod hosts;
 mod insert;
 mod link;
+mod parameters;
 mod params;
 mod read_only;
+mod scope;
 mod statement;
 mod tokens;
 mod transaction;
@@ -52,8 +55,8 @@ pub use transaction::{Transaction, TransactionBuilder};
 use self::effect::Effect;
 use super::sql::refused;
 use crate::adapter::{
-    Address, BoxFuture, Condition, ConnectContext, Get, Parameter, ParameterKind, Place, Put,
-    ReplyWriter,
+    Address, BoxFuture, Catalog, Condition, ConnectContext, Get, Parameter, Place, Put,
+    ReplyWriter, Transact, Versions,
 };
 use crate::{Adapter, BoxError, Error, ErrorKind, Request};
 
@@ -65,10 +68,8 @@ pub struct Postgres;
 impl Adapter for Postgres {
     const NAME: &'static str = "postgres";
     const SCHEMES: &'static [&'static str] = &["postgres", "postgresql"];
-    const PARAMETERS: &'static [Parameter] = &[
-        Parameter::new("pooler", Place::Setting, ParameterKind::Text),
-        Parameter::new("statement_cache", Place::Setting, ParameterKind::Integer),
-    ];
+    const PARAMETERS: &'static [Parameter] = parameters::ALL;
+    const VERSIONS: &'static [Versions] = &[Versions::new("PostgreSQL", "12", "17")];
 
     type Params = Params;
     type Connection = Connection;
@@ -154,6 +155,14 @@ impl Adapter for Postgres {
     }
 
     fn as_put(&self) -> Option<&dyn Put<Connection>> {
+        Some(self)
+    }
+
+    fn as_transact(&self, _: &Params) -> Option<&dyn Transact<Connection>> {
+        Some(self)
+    }
+
+    fn as_catalog(&self) -> Option<&dyn Catalog<Connection>> {
         Some(self)
     }
 }

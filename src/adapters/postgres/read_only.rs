@@ -27,7 +27,10 @@ impl Connection {
     /// The error of a get or put, with the cause if that is a read-only server.
     pub(super) async fn explain(&mut self, error: Error) -> Error {
         let refused = failure::code(&error) == Some(&SqlState::READ_ONLY_SQL_TRANSACTION);
-        if !refused || !matches!(self.finds_read_only_server().await, Ok(true)) {
+        if !refused || self.recover().await.is_err() {
+            return error;
+        }
+        if !matches!(self.finds_read_only_server().await, Ok(true)) {
             return error;
         }
         let explained = (self.standing).error(&error.to_string(), error.is_retry_safe());

@@ -51,7 +51,8 @@ pub(super) async fn run(
     request: &Request,
     reply: &ReplyWriter,
 ) -> Result<u64> {
-    let sql = request.what();
+    connection.check_scope().await?;
+    let (sql, can_retreat) = (request.what(), connection.can_retreat());
     let mut cached = connection.cache.find(connection, sql, &[]);
     loop {
         let was_cached = cached.is_some();
@@ -68,12 +69,25 @@ pub(super) async fn run(
             },
         };
         connection.changed |= shape.effect != Effect::None && !connection.cache.pooler;
+        // The server refuses a prepared statement whose columns have changed, and that would cost
+        // a scope its work. A savepoint against it would cost every scope a subtransaction.
+        let risky = was_cached && !can_retreat && !shape.columns.names().is_empty();
+        let anew = connection.cache.pooler || risky;
         let executions = connection.link.executions();
-        match start(connection, &prepared, request).await {
-            Ok(rows) => return relay(connection, rows, shape, sql, reply).await,
-            Err(setback) if was_cached && setback.may_be_stale() => connection.clear_type_cache(),
-            Err(Setback::Unfit(error)) => return Err(error),
-            Err(Setback::Driver(error)) => {
+        let setback = match start(connection, &prepared, request, anew).await {
+            Ok(rows) => return relay(connection, rows, shape, anew, sql, reply).await,
+            Err(setback) => setback,
+        };
+        let stale = was_cached && setback.may_be_stale();
+        if stale {
+            connection.cache.forget(sql, &[]);
+            connection.clear_type_cache();
+        }
+        match setback {
+            Setback::Unfit(_) if stale => {}
+            Setback::Driver(_) if stale && can_retreat => Box::pin(connection.retreat()).await?,
+            Setback::Unfit(error) => return Err(error),
+            Setback::Driver(error) => {
                 let sent = connection.link.executions() != executions;
                 return Err(not_started(connection, error, sent));
             }
@@ -93,15 +107,15 @@ async fn prepare(connection: &Connection, sql: &str) -> Result<Arc<Prepared>> {
 async fn examine(connection: &Connection, prepared: &Prepared, sql: &str) -> Result<Shape> {
     if controls_a_transaction(sql) {
         return Err(refused(
-            "each get and put stands alone, so it cannot begin or end a transaction or a \
-             savepoint; use a lease for a transaction",
+            "a get or put cannot begin or end a transaction or a savepoint; use a scope \
+             (`Broker::scope`), which does that itself",
         ));
     }
     let effect = Effect::of(sql);
     if effect == Effect::Certain && connection.cache.pooler {
         return Err(refused(
             "this statement changes the session, which behind a transaction pooler is shared \
-             with other clients; use a transaction on a lease, with SET LOCAL for a setting or \
+             with other clients; use a scope, with SET LOCAL for a setting or \
              pg_advisory_xact_lock for a lock",
         ));
     }
@@ -119,10 +133,12 @@ async fn examine(connection: &Connection, prepared: &Prepared, sql: &str) -> Res
     })
 }
 
+/// With `anew` the server parses the statement again, and describes its present columns.
 async fn start(
     connection: &Connection,
     prepared: &Prepared,
     request: &Request,
+    anew: bool,
 ) -> Result<RowStream, Setback> {
     let (types, values) = (prepared.statement.params(), request.arguments());
     if types.len() != values.len() {
@@ -136,9 +152,8 @@ async fn start(
     };
     let arguments = (1..).zip(values.iter().zip(types)).map(convert);
     let arguments: Vec<_> = arguments.collect::<Result<_>>().map_err(Setback::Unfit)?;
-    let started = match connection.cache.pooler {
+    let started = match anew {
         false => connection.query_raw(&prepared.statement, arguments).await,
-        // The server parses the statement anew anyway, and this way describes its present columns.
         true => {
             let typed = arguments.into_iter().zip(types.iter().cloned());
             Box::pin(connection.query_typed_raw(request.what(), typed)).await
@@ -164,6 +179,7 @@ async fn relay(
     connection: &Connection,
     rows: RowStream,
     shape: &Shape,
+    anew: bool,
     sql: &str,
     reply: &ReplyWriter,
 ) -> Result<u64> {
@@ -171,7 +187,7 @@ async fn relay(
     let mut described = None;
     while let Some(row) = rows.next().await {
         let row = row.map_err(|error| interrupted(connection, error, sql))?;
-        let columns = match connection.cache.pooler {
+        let columns = match anew {
             false => &shape.columns,
             true => {
                 described.get_or_insert_with(|| row.columns().iter().map(Column::name).collect())

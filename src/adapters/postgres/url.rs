@@ -9,12 +9,6 @@ use super::failure::did_you_mean;
 use super::params::{Binding, DEFAULT_PORT, Params, SslMode, Wanted, wrong};
 use crate::{Error, Result};
 
-/// The names to suggest for a misspelt one.
-const NAMES: &str = "host hostaddr port user password dbname options application_name sslmode \
-    sslrootcert sslcert sslkey sslnegotiation sslsni channel_binding connect_timeout keepalives \
-    keepalives_idle keepalives_interval keepalives_count tcp_user_timeout target_session_attrs \
-    load_balance_hosts client_encoding pooler statement_cache";
-
 pub(super) fn parse(url: &str) -> Result<Params> {
     let rest = url.split_once(':').map_or("", |(_, rest)| rest);
     let rest = (rest.strip_prefix("//"))
@@ -62,7 +56,8 @@ pub(super) fn unknown(name: &str, showable: bool) -> Error {
     if !showable {
         return wrong("an unknown parameter follows the password; write `&` in a password as %26");
     }
-    let (name, hint) = (name.escape_debug(), did_you_mean(name, NAMES.split(' ')));
+    let known = super::parameters::ALL.iter().map(|one| one.name);
+    let (name, hint) = (name.escape_debug(), did_you_mean(name, known));
     wrong(format!("unknown parameter `{name}`{hint}"))
 }
 

@@ -29,6 +29,7 @@ mod connection;
 mod error;
 mod exchange;
 mod login;
+mod parameters;
 mod params;
 mod resp;
 mod session;
@@ -40,7 +41,7 @@ mod wire;
 pub use connection::Connection;
 pub use params::Params;
 
-use crate::adapter::{Address, Condition, ConnectContext, Get, Put};
+use crate::adapter::{Address, Condition, ConnectContext, Get, Parameter, Put, Versions};
 use crate::{Adapter, BoxError, ErrorKind};
 
 /// The adapter for `redis://`, `rediss://` and `unix://` URLs.
@@ -58,6 +59,11 @@ impl Adapter for Redis {
         "valkey",
         "valkeys",
         "valkey+unix",
+    ];
+    const PARAMETERS: &'static [Parameter] = parameters::ALL;
+    const VERSIONS: &'static [Versions] = &[
+        Versions::new("Redis", "6.2", "8"),
+        Versions::new("Valkey", "7.2", "9"),
     ];
 
     type Params = Params;

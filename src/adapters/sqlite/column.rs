@@ -18,7 +18,7 @@ pub(super) enum Affinity {
 
 impl Affinity {
     /// SQLite's own rules, in their order.
-    fn of(declared: &str) -> Self {
+    pub(super) fn of(declared: &str) -> Self {
         let declared = declared.to_ascii_uppercase();
         let has = |parts: &[&str]| parts.iter().any(|part| declared.contains(part));
         if has(&["INT"]) {

@@ -14,7 +14,7 @@ use std::time::Duration;
 use tokio::sync::{OwnedMutexGuard, oneshot};
 use tokio::time::{Instant, timeout};
 
-use super::control::Control;
+use super::control::{Control, Scoped};
 use super::database::Database;
 use super::error::{LOCKED, convert};
 use super::params::Params;
@@ -29,6 +29,8 @@ pub struct Connection {
     /// Its sender is dropped once the database is closed. `None` from the end of a close.
     closed: Option<oneshot::Receiver<()>>,
     pub(super) control: Arc<Control>,
+    /// Held from the beginning of a scope's transaction to its end.
+    pub(super) scope_turn: Option<Turn>,
     params: Params,
     database: Arc<Database>,
 }
@@ -39,8 +41,8 @@ impl Connection {
     /// [`transaction`](rusqlite::Connection::transaction) takes the write lock at once, waiting
     /// for it if need be, so transactions that read and then write take turns.
     ///
-    /// Tollgate uses the authorizer, the commit hook and the busy and progress handlers. After
-    /// replacing one, or changing anything else by other means than SQL, call
+    /// Tollgate uses the authorizer, the commit and rollback hooks and the busy and progress
+    /// handlers. After replacing one, or changing anything else by other means than SQL, call
     /// [`mark_dirty`](crate::Lease::mark_dirty).
     ///
     /// # Panics
@@ -87,6 +89,7 @@ impl Connection {
             control: opened.await.map_err(|error| no_thread(&error))??,
             jobs: Some(jobs),
             closed: Some(closed),
+            scope_turn: None,
             params,
             database,
         })
@@ -99,6 +102,7 @@ impl Connection {
             let _ = closed.await;
             self.closed = None;
         }
+        self.scope_turn = None;
     }
 
     /// SQLite has no statement that clears a connection's state.
@@ -135,12 +139,18 @@ impl Connection {
         }
     }
 
-    /// Waits for the pool's earlier puts.
+    /// Waits for the pool's earlier puts and scopes, unless this is a scope's put.
     pub(super) async fn turn(&self) -> Result<Turn> {
         let (began, limit) = (Instant::now(), self.control.busy_timeout());
+        if self.control.scoped() != Scoped::No {
+            return Ok(Turn {
+                _guard: None,
+                patience: limit,
+            });
+        }
         match timeout(limit, self.database.writing.clone().lock_owned()).await {
             Ok(guard) => Ok(Turn {
-                _guard: guard,
+                _guard: Some(guard),
                 patience: limit.saturating_sub(began.elapsed()),
             }),
             Err(_) => Err(Error::new(ErrorKind::Timeout, LOCKED)),
@@ -154,9 +164,9 @@ impl fmt::Debug for Connection {
     }
 }
 
-/// The right to be the pool's one running put.
+/// The right to be the pool's one running put or open scope.
 pub(super) struct Turn {
-    _guard: OwnedMutexGuard<()>,
+    _guard: Option<OwnedMutexGuard<()>>,
     /// What the wait for it has left of the busy timeout.
     pub(super) patience: Duration,
 }

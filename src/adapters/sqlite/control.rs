@@ -10,6 +10,7 @@ use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::{InterruptHandle, ffi};
 
 use crate::adapter::Condition;
+use crate::adapters::sql::refused;
 
 /// Below the default `request_timeout`, so that the error can name the lock.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -45,8 +46,21 @@ pub(super) struct Control {
     changed: AtomicBool,
 }
 
+/// Whether the connection is in a scope's transaction.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Scoped {
+    #[default]
+    No,
+    Open {
+        marked: bool,
+    },
+    /// It has been rolled back, and the scope does not know yet.
+    Lost,
+}
+
 #[derive(Default)]
 struct State {
+    scoped: Scoped,
     running: Option<u64>,
     /// Whether the running call has prepared a statement that changes the connection's state.
     changing: bool,
@@ -67,9 +81,10 @@ impl Control {
             open: AtomicBool::new(false),
             changed: AtomicBool::new(false),
         });
-        let [progress, commit, watcher] = [(); 3].map(|()| control.clone());
+        let [progress, commit, rollback, watcher] = [(); 4].map(|()| control.clone());
         driver.progress_handler(STEPS, Some(move || progress.cancelled.load(SeqCst)))?;
-        driver.commit_hook(Some(move || commit.cancelled.load(SeqCst)))?;
+        driver.commit_hook(Some(move || commit.refuses_commit()))?;
+        driver.rollback_hook(Some(move || rollback.lose_scope()))?;
         driver.authorizer(Some(move |context: AuthContext<'_>| {
             watcher.watch(&context);
             Authorization::Allow
@@ -109,10 +124,44 @@ impl Control {
             // The authorizer would not see a cached statement run again.
             driver.flush_prepared_statement_cache();
         }
+        if driver.is_autocommit() {
+            self.lose_scope();
+        }
         let open = !driver.is_autocommit() || driver.is_busy();
         self.open.store(open, SeqCst);
         self.cancelled.store(false, SeqCst);
         self.ended.fetch_add(1, SeqCst);
+    }
+
+    /// In a scope, only the scope commits. So its work is whole or gone, whatever a borrower runs.
+    fn refuses_commit(&self) -> bool {
+        self.cancelled.load(SeqCst) || self.scoped() != Scoped::No
+    }
+
+    pub(super) fn scoped(&self) -> Scoped {
+        self.state().scoped
+    }
+
+    pub(super) fn set_scoped(&self, scoped: Scoped) {
+        self.state().scoped = scoped;
+    }
+
+    fn lose_scope(&self) {
+        if let scoped @ Scoped::Open { .. } = &mut self.state().scoped {
+            *scoped = Scoped::Lost;
+        }
+    }
+
+    /// Fails if a scope's transaction is over.
+    pub(super) fn check_scope(&self) -> crate::Result<()> {
+        match self.scoped() {
+            Scoped::Lost => Err(refused(
+                "SQLite has rolled the transaction back, as it does after some errors (`OR \
+                 ROLLBACK`, a full disk, an interrupt), and at a `COMMIT` or `ROLLBACK` through \
+                 `Scope::connection`",
+            )),
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn mark_clean(&self) {

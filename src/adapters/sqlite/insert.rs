@@ -1,16 +1,16 @@
-//! A put of records: one transaction, fed in batches.
+//! A put of records: one transaction, its own or a scope's, fed in batches.
 
 use std::collections::HashMap;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
-use rusqlite::{CachedStatement, TransactionBehavior};
+use rusqlite::{CachedStatement, Transaction, TransactionBehavior};
 use tokio::sync::mpsc;
 
 use super::column::Column;
 use super::connection::Connection;
-use super::control::Control;
+use super::control::{Control, Scoped};
 use super::error::{convert, convert_in};
 use super::value::{self, BATCH_BYTES};
 use crate::adapter::ReplyWriter;
@@ -91,18 +91,19 @@ async fn next_batch(body: &mut Body) -> Result<Batch> {
 }
 
 fn store(
-    driver: &mut rusqlite::Connection,
+    driver: &rusqlite::Connection,
     control: &Control,
     table: &Table,
     key: &[String],
     batches: impl Iterator<Item = Batch>,
 ) -> Result<u64> {
-    let transaction = driver.transaction_with_behavior(TransactionBehavior::Immediate);
-    let transaction = transaction.map_err(convert)?;
+    let begin = || Transaction::new_unchecked(driver, TransactionBehavior::Immediate);
+    let own = (control.scoped() == Scoped::No).then(begin);
+    let own = own.transpose().map_err(convert)?;
     // With the write lock held, SQLite waits only to spill its cache past a reader, and does
     // without if it may not wait. That reader may be the very get that feeds this put.
     control.set_patience(Duration::ZERO);
-    let target = Target::look_up(&transaction, table, key)?;
+    let target = Target::look_up(driver, table, key)?;
     let (mut insert, mut number, mut rows) = (None::<Insert<'_>>, 0, 0);
     for batch in batches {
         for record in &batch.records {
@@ -110,14 +111,15 @@ fn store(
             let fitting = insert.take().filter(|one| one.fields == *record.columns());
             let fitting = match fitting {
                 Some(fitting) => fitting,
-                None => target.prepare(&transaction, number, record.columns())?,
+                None => target.prepare(driver, number, record.columns())?,
             };
             rows += insert.insert(fitting).run(number, record)?;
         }
         if batch.last {
             drop(insert);
             control.set_patience(control.busy_timeout());
-            return transaction.commit().map(|()| rows).map_err(convert);
+            own.map_or(Ok(()), Transaction::commit).map_err(convert)?;
+            return Ok(rows);
         }
     }
     Err(refused("the records broke off before their end"))

@@ -22,6 +22,7 @@
 //! # Ok(()) }
 //! ```
 
+mod catalog;
 mod column;
 mod connection;
 mod control;
@@ -30,6 +31,7 @@ mod error;
 mod insert;
 mod number;
 mod params;
+mod scope;
 mod statement;
 mod transaction;
 mod value;
@@ -40,7 +42,10 @@ pub use rusqlite;
 pub use self::connection::Connection;
 pub use self::params::Params;
 use super::sql::refused;
-use crate::adapter::{Address, BoxFuture, Condition, ConnectContext, Get, Put, ReplyWriter};
+use crate::adapter::{
+    Address, BoxFuture, Catalog, Condition, ConnectContext, Get, Parameter, Put, ReplyWriter,
+    Transact, Versions,
+};
 use crate::{Adapter, BoxError, ErrorKind, Request};
 
 /// The adapter for `sqlite:` URLs.
@@ -54,6 +59,8 @@ pub struct Sqlite;
 
 impl Adapter for Sqlite {
     const NAME: &'static str = "sqlite";
+    const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
+    const VERSIONS: &'static [Versions] = &[Versions::new("SQLite", "3.37", "3")];
 
     type Params = Params;
     type Connection = Connection;
@@ -108,6 +115,14 @@ impl Adapter for Sqlite {
     fn as_put(&self) -> Option<&dyn Put<Connection>> {
         Some(self)
     }
+
+    fn as_transact(&self, _: &Params) -> Option<&dyn Transact<Connection>> {
+        Some(self)
+    }
+
+    fn as_catalog(&self) -> Option<&dyn Catalog<Connection>> {
+        Some(self)
+    }
 }
 
 impl Get<Connection> for Sqlite {
@@ -118,6 +133,7 @@ impl Get<Connection> for Sqlite {
         reply: &'a ReplyWriter,
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async {
+            connection.control.check_scope()?;
             transaction::refuse_control(request.what())?;
             Ok(statement::run(connection, request, reply, None).await?)
         })
@@ -132,6 +148,7 @@ impl Put<Connection> for Sqlite {
         reply: &'a ReplyWriter,
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async {
+            connection.control.check_scope()?;
             if let Some(body) = request.take_body() {
                 return Ok(insert::run(connection, request, body, reply).await?);
             }

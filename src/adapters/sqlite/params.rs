@@ -4,9 +4,28 @@ use std::path::{Component, Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
+use crate::adapter::{Parameter, ParameterKind, Place};
 use crate::{Error, ErrorKind, Result};
 
 const MEMORY: &str = ":memory:";
+
+pub(super) const PARAMETERS: &[Parameter] = &[
+    Parameter::new("path", Place::Path, ParameterKind::LocalPath)
+        .about("The database file, or `:memory:`."),
+    Parameter::new(
+        "mode",
+        Place::Query,
+        ParameterKind::Choice(&["ro", "rw", "rwc", "memory"]),
+    )
+    .default("rw")
+    .about("Whether to only read, to write too, to create a missing file, or to use no file."),
+    Parameter::new(
+        "cache",
+        Place::Query,
+        ParameterKind::Choice(&["shared", "private"]),
+    )
+    .about("Changes nothing: a pool's connections always share a database in memory."),
+];
 
 /// A database and the way to open it. Use it in place of a URL for a path that the program
 /// computes, which then needs no escaping.
@@ -147,4 +166,17 @@ fn anchored(path: &Path) -> PathBuf {
 
 fn wrong(message: &str) -> Error {
     Error::new(ErrorKind::Settings, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::adapters::parameters::assert_parsed;
+
+    #[test]
+    fn the_parameters_are_those_that_a_url_takes() {
+        assert_parsed(PARAMETERS, include_str!("params.rs"), |name, value| {
+            Params::parse(&format!("sqlite:a.db?{name}={value}"))
+        });
+    }
 }

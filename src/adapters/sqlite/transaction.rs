@@ -1,5 +1,6 @@
 //! Transaction control has no place in a get or put: the reset that follows would undo it, and
-//! the writes that were meant to go together would commit one by one.
+//! the writes that were meant to go together would commit one by one. In a scope it would end the
+//! scope's own transaction.
 
 use crate::Result;
 use crate::adapters::sql::refused;
@@ -11,8 +12,8 @@ pub(super) fn refuse_control(sql: &str) -> Result<()> {
     let first = first_word(sql);
     match CONTROL.iter().find(|word| word.eq_ignore_ascii_case(first)) {
         Some(word) => Err(refused(format!(
-            "`{word}` is refused, because each get and put stands alone; use a lease for a \
-             transaction"
+            "`{word}` is refused, because a get or put cannot begin or end a transaction or a \
+             savepoint; use a scope (`Broker::scope`), which does that itself"
         ))),
         None => Ok(()),
     }

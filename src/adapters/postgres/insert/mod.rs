@@ -1,4 +1,4 @@
-//! A put of records: one transaction of inserts, sent without waiting for each answer.
+//! A put of records: inserts in one transaction, its own or a scope's, sent without waiting for each answer.
 
 mod generated;
 mod layout;
@@ -11,12 +11,11 @@ use self::generated::Generated;
 use self::layout::Layouts;
 use self::pipeline::{Batch, Pipeline};
 use super::Connection;
-use super::failure::is_refusal;
 use super::read_only::says;
 use super::value::check_money;
 use crate::adapter::ReplyWriter;
 use crate::adapters::sql::{Table, refused};
-use crate::{ErrorKind, Item, Request, Result};
+use crate::{Item, Request, Result};
 
 /// Gives the number of rows affected.
 pub(super) async fn run(
@@ -28,12 +27,18 @@ pub(super) async fn run(
     if !request.arguments().is_empty() {
         return Err(refused("a put of records takes no arguments"));
     }
+    connection.check_scope().await?;
+    let is_alone = connection.scope.is_none();
+    let opening = match is_alone {
+        true => "BEGIN; SHOW transaction_read_only",
+        false => "SHOW transaction_read_only",
+    };
     connection.cache.refresh(connection);
     // Preparing this locks the table's definition until the commit. So, unlike a cached
     // statement's, the types that values are converted by cannot be out of date.
     let everything = format!("SELECT * FROM {table}");
     let (begun, described, generated) = join3(
-        connection.simple_query("BEGIN; SHOW transaction_read_only"),
+        connection.simple_query(opening),
         connection.prepare(&everything),
         Generated::of(connection, &table),
     )
@@ -48,16 +53,15 @@ pub(super) async fn run(
         send(connection, &table, &described, generated, request, reply).await
     };
     match outcome.await {
-        Ok(rows) => match connection.batch_execute("COMMIT").await {
-            Ok(()) => Ok(rows),
-            Err(error) if is_refusal(&error) => Err(connection.failure(error)),
-            Err(error) => Err(connection.lost(ErrorKind::OutcomeUnknown, error)),
-        },
+        Ok(rows) if is_alone => connection.commit().await.map(|()| rows),
+        Ok(rows) => Ok(rows),
         Err(error) => {
             // A type may have changed since the driver looked it up.
             connection.clear_type_cache();
-            // If this fails the connection is lost, which rolls back as well.
-            let _ = connection.batch_execute("ROLLBACK").await;
+            if is_alone {
+                // If this fails the connection is lost, which rolls back as well.
+                let _ = connection.batch_execute("ROLLBACK").await;
+            }
             Err(error)
         }
     }

@@ -27,6 +27,7 @@ use tokio_postgres::{AsyncMessage, Client, Config};
 
 use self::cancel::{Backend, CancelToken};
 use self::pooler::Unnamer;
+pub(super) use self::session::Fate;
 use self::session::Session;
 use self::socket::{Encryption, Route, Socket};
 use self::wire::{Negotiated, Tap, Wire};
@@ -226,6 +227,22 @@ impl Link {
 
     pub(super) fn in_transaction(&self) -> bool {
         lock(&self.pump.wire).session.in_transaction
+    }
+
+    /// Whether [`fate`](Self::fate) takes in every request so far.
+    pub(super) fn is_settled(&self) -> bool {
+        self.catch_up();
+        let wire = lock(&self.pump.wire);
+        wire.session.is_settled() && !wire.backlog
+    }
+
+    /// Takes the transaction to be open now.
+    pub(super) fn watch_transaction(&self) {
+        lock(&self.pump.wire).session.fate = Fate::Open;
+    }
+
+    pub(super) fn fate(&self) -> Fate {
+        lock(&self.pump.wire).session.fate
     }
 
     pub(super) fn has_refused_write(&self) -> bool {

@@ -17,6 +17,9 @@ pub(super) struct Session {
     unsynced: Request,
     copy: CopyIn,
     pub(super) in_transaction: bool,
+    pub(super) fate: Fate,
+    /// The latest statement of the present request succeeded, and was no rollback.
+    succeeded: bool,
     pub(super) broken: bool,
     /// A write was refused as read-only, and nobody has yet asked the server why.
     pub(super) refused_write: bool,
@@ -24,6 +27,17 @@ pub(super) struct Session {
     pub(super) executions: u64,
     pub(super) key: (i32, i32),
     generation: Arc<Generation>,
+}
+
+/// What has become of a transaction since it was last known to be open. It only ever grows.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Fate {
+    Open,
+    /// There was a rollback, which has the same tag if it only went back to a savepoint.
+    Unsure,
+    RolledBack,
+    /// It was committed, or after its end something else was.
+    Committed,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -58,6 +72,8 @@ impl Session {
             unsynced: Request::Inert,
             copy: CopyIn::Off,
             in_transaction: false,
+            fate: Fate::Open,
+            succeeded: false,
             broken: false,
             refused_write: false,
             executions: 0,
@@ -104,6 +120,7 @@ impl Session {
 
     /// Notes a message from the server.
     pub(super) fn received(&mut self, tag: u8, head: &[u8]) {
+        self.follow_transaction(tag, head);
         match (tag, head) {
             (b'Z', status) => {
                 self.broken |= self.unanswered.pop_front().is_none() || self.copy == CopyIn::Open;
@@ -127,6 +144,19 @@ impl Session {
             }
             _ => {}
         }
+    }
+
+    fn follow_transaction(&mut self, tag: u8, head: &[u8]) {
+        let (fate, succeeded) = match (tag, head) {
+            (b'C', b"COMMIT\0" | b"PREPARE TRANSACTION\0") => (Fate::Committed, true),
+            (b'C', b"ROLLBACK\0") => (Fate::Unsure, false),
+            (b'C', _) => (Fate::Open, true),
+            (b'Z', b"I") if self.succeeded => (Fate::Committed, false),
+            (b'Z', b"I") => (Fate::RolledBack, false),
+            (b'Z' | b'E', _) => (Fate::Open, false),
+            _ => return,
+        };
+        (self.fate, self.succeeded) = (self.fate.max(fate), succeeded);
     }
 
     fn failed(&mut self, fields: &[u8]) {
@@ -162,6 +192,11 @@ impl Session {
     pub(super) fn is_running(&self) -> bool {
         let runs = |request: &Request| !matches!(request, Request::Inert | Request::Rollback);
         self.unanswered.iter().any(runs)
+    }
+
+    /// Whether no answer is still to come that could end the transaction.
+    pub(super) fn is_settled(&self) -> bool {
+        (self.unanswered.iter()).all(|request| *request == Request::Inert)
     }
 
     pub(super) fn condition(&self) -> Condition {

@@ -5,6 +5,7 @@
 
 mod decode;
 mod encode;
+mod form;
 mod json;
 mod literal;
 mod search;
@@ -14,6 +15,7 @@ use tokio_postgres::types::{FromSql, Kind, Type};
 
 pub(super) use self::decode::{Decoder, check_decodable};
 pub(super) use self::encode::Argument;
+pub(super) use self::form::form;
 use super::Connection;
 use crate::adapters::sql::refused;
 

@@ -1,0 +1,163 @@
+//! A scope's transaction.
+//!
+//! The scope may lend the client out, and the borrower may fail in the transaction or end it. The
+//! server's messages show both, so neither costs a round trip to find.
+
+use super::failure::is_refusal;
+use super::link::Fate;
+use super::read_only::says;
+use super::{Connection, Postgres};
+use crate::adapter::{BoxFuture, Transact};
+use crate::adapters::sql::refused;
+use crate::{BoxError, Error, ErrorKind, Result};
+
+/// The setting lasts as long as the transaction, and so tells it from any later one.
+const BEGIN: &str = "BEGIN; SET LOCAL tollgate.scope = on";
+const UNDO: &str = "ROLLBACK TO SAVEPOINT tollgate_mark";
+
+/// The latest point that a scope's transaction can return to.
+#[derive(Clone, Copy)]
+pub(super) struct Point {
+    /// It is the mark, and not the beginning.
+    marked: bool,
+    /// The link's count of executions there.
+    executions: u64,
+}
+
+impl Connection {
+    /// Runs `sql`, which leaves the transaction at a point that it can return to.
+    async fn reach(&mut self, sql: &str, marked: bool) -> Result<()> {
+        let reached = self.batch_execute(sql).await;
+        reached.map_err(|error| self.failure(error))?;
+        self.link.watch_transaction();
+        let executions = self.link.executions();
+        self.scope = Some(Point { marked, executions });
+        Ok(())
+    }
+
+    /// Whether a statement that fails now can be tried again with nothing lost.
+    pub(super) fn can_retreat(&self) -> bool {
+        (self.scope).is_none_or(|point| point.executions == self.link.executions())
+    }
+
+    /// After a failed statement, returns to the mark or else begins anew.
+    pub(super) async fn retreat(&mut self) -> Result<()> {
+        match self.scope {
+            None => Ok(()),
+            Some(Point { marked: true, .. }) => self.reach(UNDO, true).await,
+            Some(_) => self.reach(&format!("ROLLBACK; {BEGIN}"), false).await,
+        }
+    }
+
+    /// Has the server take queries again after a failed statement. Without a mark, that ends the
+    /// transaction, which could no longer commit.
+    pub(super) async fn recover(&mut self) -> Result<()> {
+        match self.scope {
+            Some(Point { marked: false, .. }) => {
+                let ended = self.batch_execute("ROLLBACK").await;
+                ended.map_err(|error| self.failure(error))
+            }
+            _ => self.retreat().await,
+        }
+    }
+
+    /// Fails if a scope's transaction is over, since what came next would commit by itself.
+    pub(super) async fn check_scope(&self) -> Result<()> {
+        match self.scope {
+            None => Ok(()),
+            Some(_) => Box::pin(self.check_fate()).await,
+        }
+    }
+
+    async fn check_fate(&self) -> Result<()> {
+        if !self.link.is_settled() {
+            let settled = self.check_connection().await;
+            settled.map_err(|error| self.failure(error))?;
+        }
+        let is_ours = match self.link.fate() {
+            Fate::Open => true,
+            Fate::Unsure => {
+                let answer = self.simple_query("SHOW tollgate.scope").await;
+                says(&answer.map_err(|error| self.failure(error))?, "on")
+            }
+            Fate::RolledBack => false,
+            Fate::Committed => return Err(committed_by_borrower()),
+        };
+        if !is_ours {
+            return Err(refused(
+                "the transaction was rolled back through `Scope::connection`; leave its end to \
+                 the scope",
+            ));
+        }
+        self.link.watch_transaction();
+        Ok(())
+    }
+
+    /// Commits the open transaction, whoever began it.
+    pub(super) async fn commit(&mut self) -> Result<()> {
+        self.link.watch_transaction();
+        let executions = self.link.executions();
+        match self.batch_execute("COMMIT").await {
+            Ok(()) if self.link.fate() == Fate::Committed => Ok(()),
+            // The server answers without an error, but with the tag `ROLLBACK`.
+            Ok(()) => Err(refused(
+                "the server rolled the transaction back, because a statement in it had failed",
+            )),
+            Err(error) if is_refusal(&error) || self.link.executions() == executions => {
+                Err(self.failure(error))
+            }
+            Err(error) => Err(self.lost(ErrorKind::OutcomeUnknown, error)),
+        }
+    }
+}
+
+fn committed_by_borrower() -> Error {
+    let message = "work was committed through `Scope::connection`, and the scope cannot tell \
+        how much; leave the end of the transaction to the scope";
+    Error::new(ErrorKind::OutcomeUnknown, message)
+}
+
+type Step<'a> = BoxFuture<'a, Result<(), BoxError>>;
+
+impl Transact<Connection> for Postgres {
+    fn begin<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {
+        Box::pin(async { Ok(connection.reach(BEGIN, false).await?) })
+    }
+
+    fn commit<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {
+        Box::pin(async {
+            connection.check_scope().await?;
+            connection.scope = None;
+            Ok(connection.commit().await?)
+        })
+    }
+
+    fn rollback<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {
+        Box::pin(async {
+            if connection.scope.take().is_none() {
+                return Ok(());
+            }
+            let ended = connection.batch_execute("ROLLBACK").await;
+            ended.map_err(|error| connection.failure(error))?;
+            match connection.link.fate() {
+                Fate::Committed => Err(committed_by_borrower().into()),
+                _ => Ok(()),
+            }
+        })
+    }
+
+    fn mark<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {
+        Box::pin(async {
+            connection.check_scope().await?;
+            let sql = match connection.scope.is_some_and(|point| point.marked) {
+                true => "RELEASE SAVEPOINT tollgate_mark; SAVEPOINT tollgate_mark",
+                false => "SAVEPOINT tollgate_mark",
+            };
+            Ok(connection.reach(sql, true).await?)
+        })
+    }
+
+    fn undo<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {
+        Box::pin(async { Ok(connection.reach(UNDO, true).await?) })
+    }
+}
