@@ -163,7 +163,7 @@ async fn transaction_control_through_a_get_or_put_is_refused() {
         let get = db.get(control).await.unwrap_err();
         assert_says(&get, ErrorKind::Request, "use a scope");
         let put = db.put(control).await.unwrap_err();
-        assert_says(&put, ErrorKind::Request, "use a lease");
+        assert_says(&put, ErrorKind::Request, "use a scope");
     }
     for second_phase in ["commit prepared 'one'", "rollback prepared 'one'"] {
         let error = db.put(second_phase).await.unwrap_err();
