@@ -74,6 +74,8 @@ impl Connection {
                 Ok((mut driver, control)) => {
                     let _ = report.send(Ok(control.clone()));
                     queue.iter().for_each(|job| job(&mut driver, &control));
+                    // Closing frees the hook's closure before it rolls back and calls the hook.
+                    let _ = driver.rollback_hook(None::<fn()>);
                 }
                 Err(error) => drop(report.send(Err(error))),
             }
