@@ -24,3 +24,4 @@ mod settings;
 mod shutdown;
 mod supervision;
 mod tenants;
+mod threads;
