@@ -114,7 +114,7 @@ pub async fn with_broker<T>(
 
 /// Waits for SIGTERM, or gives `None` at once if it cannot be caught.
 #[cfg(unix)]
-async fn sigterm() -> Option<Failure> {
+pub async fn sigterm() -> Option<Failure> {
     use tokio::signal::unix::{SignalKind, signal};
 
     signal(SignalKind::terminate()).ok()?.recv().await?;
@@ -122,6 +122,6 @@ async fn sigterm() -> Option<Failure> {
 }
 
 #[cfg(not(unix))]
-async fn sigterm() -> Option<Failure> {
+pub async fn sigterm() -> Option<Failure> {
     None
 }

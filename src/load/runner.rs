@@ -14,6 +14,7 @@ use super::started::Started;
 use super::target::Target;
 use super::work::Work;
 use crate::cli::Failure;
+use crate::cli::target::sigterm;
 
 /// How long connections get to close: after a run that ended by itself, and after Ctrl-C.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -23,30 +24,32 @@ pub(super) struct Runner {
     work: Arc<Work>,
     load: Load,
     warmup: Option<Duration>,
-    ctrl_c: Shared<BoxFuture<'static, ()>>,
+    signal: Shared<BoxFuture<'static, ()>>,
 }
 
 impl Runner {
-    /// From here on, Ctrl-C ends a run instead of the process.
+    /// From here on, Ctrl-C or SIGTERM ends a run instead of the process.
     pub(super) fn new(work: Arc<Work>, load: Load, warmup: Option<Duration>) -> Self {
-        let ctrl_c = async {
-            if tokio::signal::ctrl_c().await.is_err() {
-                std::future::pending().await
+        let signal = async {
+            tokio::select! {
+                Ok(()) = tokio::signal::ctrl_c() => {}
+                Some(_) = sigterm() => {}
+                else => std::future::pending().await,
             }
         };
         let runner = Self {
             work,
             load,
             warmup: warmup.filter(|time| !time.is_zero()),
-            ctrl_c: ctrl_c.boxed().shared(),
+            signal: signal.boxed().shared(),
         };
-        // The first look installs the handler.
+        // The first look installs the handlers.
         runner.is_interrupted();
         runner
     }
 
     pub(super) fn is_interrupted(&self) -> bool {
-        self.ctrl_c.clone().now_or_never().is_some()
+        self.signal.clone().now_or_never().is_some()
     }
 
     pub(super) async fn run(&self, target: &Target, mode: Mode) -> Result<Run, Failure> {
@@ -138,7 +141,7 @@ impl Runner {
     async fn unless_interrupted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
-            () = self.ctrl_c.clone() => None,
+            () = self.signal.clone() => None,
             outcome = work => Some(outcome),
         }
     }

@@ -81,9 +81,13 @@ impl Running {
     }
 
     pub async fn ctrl_c(self) -> Ended {
+        self.signal("INT").await
+    }
+
+    pub async fn signal(self, name: &str) -> Ended {
         let id = self.child.id().unwrap().to_string();
         let mut kill = Command::new("sh");
-        kill.args(["-c", r#"kill -s INT "$0""#, &id]);
+        kill.args(["-c", r#"kill -s "$0" "$1""#, name, &id]);
         assert!(kill.status().await.unwrap().success());
         self.end().await
     }

@@ -24,6 +24,18 @@ async fn ctrl_c_prints_the_report_skips_the_second_run_and_cleans_up() {
 }
 
 #[tokio::test]
+async fn sigterm_gives_the_report_and_the_page_and_cleans_up_too() {
+    let load = Load::new();
+    let mut running = load.start(&[], "--duration 1m --rate 100 --json --html a.html");
+    running.line("pooled: ").await;
+    let [run] = running.signal("TERM").await.exits(0).runs();
+    assert_eq!(run["interrupted"], true);
+    let page = std::fs::read_to_string(load.folder().join("a.html")).unwrap();
+    assert!(page.contains("SIGTERM"), "{page}");
+    assert_eq!(load.folder().read_dir().unwrap().count(), 1);
+}
+
+#[tokio::test]
 async fn ctrl_c_does_not_wait_for_a_server_that_hangs() {
     let server = RedisServer::start();
     let relay = Relay::start(server.port()).await;

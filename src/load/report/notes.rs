@@ -13,7 +13,7 @@ pub(super) fn about(run: &Run, load: Load, in_full: bool) -> Vec<String> {
     if run.interrupted {
         let unfinished = counted(measured.unfinished, "unfinished request");
         notes.push(format!(
-            "stopped by Ctrl-C; the figures leave out {unfinished}"
+            "stopped by Ctrl-C or SIGTERM; the figures leave out {unfinished}"
         ));
     }
     if in_full && measured.not_started > 0 {
