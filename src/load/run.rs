@@ -83,10 +83,26 @@ impl Pools {
         (self.peak).unwrap_or_else(|| self.iter().map(|pool| pool.peak).sum())
     }
 
+    pub(super) fn ceiling(&self) -> usize {
+        ceiling(self.iter(), &self.budgets)
+    }
+
     /// The largest `max`.
     pub(super) fn max(&self) -> usize {
         self.iter().map(|pool| pool.max).max().unwrap_or(0)
     }
+}
+
+/// The most connections that the budgets leave any one of the pools.
+pub(super) fn ceiling<'a>(
+    pools: impl Iterator<Item = &'a PoolStats>,
+    budgets: &[BudgetStats],
+) -> usize {
+    let limits = pools.map(|pool| {
+        let budget = (budgets.iter()).find(|one| Some(&one.name) == pool.budget.as_ref());
+        budget.map_or(usize::MAX, |budget| budget.max)
+    });
+    limits.max().unwrap_or(usize::MAX)
 }
 
 pub(super) struct Run {

@@ -11,7 +11,7 @@ use super::Args;
 use super::census::Census;
 use super::fault::{Plan, Relay};
 use super::report::figures::counted;
-use super::run::Mode;
+use super::run::{Mode, ceiling};
 use super::started::Started;
 use crate::cli::target::{frugal, held_back, resource};
 use crate::cli::{Failure, Settings, printable};
@@ -75,7 +75,8 @@ impl Target {
             ceiling: usize::MAX,
         };
         let first = args.sweep.as_ref().map_or(Mode::Pooled, |_| Mode::Sized(1));
-        target.ceiling = ceiling(&target.rehearse(first).await?);
+        let stats = target.rehearse(first).await?;
+        target.ceiling = ceiling(stats.pools(), &stats.budgets);
         Ok(target)
     }
 
@@ -194,12 +195,4 @@ impl Origin {
             _folder: folder,
         })
     }
-}
-
-fn ceiling(stats: &Stats) -> usize {
-    let limits = stats.pools().map(|pool| {
-        let budget = (stats.budgets.iter()).find(|one| Some(&one.name) == pool.budget.as_ref());
-        budget.map_or(usize::MAX, |budget| budget.max)
-    });
-    limits.max().unwrap_or(usize::MAX)
 }

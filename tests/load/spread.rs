@@ -50,6 +50,14 @@ async fn an_even_spread_gives_resources_of_any_type_the_same_share() {
 }
 
 #[tokio::test]
+async fn among_many_resources_a_share_has_more_decimals() {
+    let resources = (0..160).map(|n| format!("[resources.t{n}]\nurl = 'sqlite::memory:'\n"));
+    let load = Load::new().file("a.toml", resources.collect::<String>());
+    let ended = load.run(&[], "--config a.toml --requests 160").await;
+    assert_eq!(ended.exits(0).stdout.matches(" 0.62% ").count(), 160);
+}
+
+#[tokio::test]
 async fn skewed_shares_follow_the_order_of_the_file_and_are_what_the_server_counts() {
     let server = RedisServer::start();
     let load = tenants(&server, 3, "");

@@ -51,6 +51,14 @@ async fn the_usual_sizes_end_at_the_callers_or_the_budget() {
 }
 
 #[tokio::test]
+async fn a_sweep_that_ends_at_the_budget_does_not_suggest_a_larger_size() {
+    let settings = format!("[budgets.b]\nmax = 1\n[resources.db]\nurl = '{SQLITE}'\nbudget = 'b'");
+    let load = Load::new().file("tollgate.toml", settings);
+    let ended = load.run(&["db"], "--sweep --requests 1").await;
+    ended.exits(0).prints("The budget allows no more");
+}
+
+#[tokio::test]
 async fn the_terminal_gets_bars_for_throughput_and_p99_and_the_gates_judge_the_recommended_size() {
     // With one connection the last request takes 2.4 s at least, which would miss the gate.
     let flags = "--sweep 1,12 --requests 12 --hold 200ms --max-p99 2300ms";

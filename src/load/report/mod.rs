@@ -130,6 +130,9 @@ impl Report<'_> {
                 Mode::Sized(size) if size >= self.load.callers => {
                     "\nEvery caller had a connection; try a higher --concurrency."
                 }
+                Mode::Sized(size) if size >= chosen.pools.ceiling() => {
+                    "\nThe budget allows no more; a larger one might do better."
+                }
                 _ => "\nNo larger size was measured, and one might do better.",
             };
         }

@@ -140,10 +140,12 @@ pub(super) fn histogram(runs: &[Run]) -> Option<Table> {
 /// `None` for a lone resource.
 pub(super) fn resources(run: &Run) -> Option<Table> {
     let most = largest(run.shares().map(|one| one.share));
+    // Among a thousand, most shares are below a tenth of a percent.
+    let decimals = run.pools.each.len().max(10).ilog10() as usize;
     let rows = run.shares().map(|one| {
         vec![
             one.pool.name.clone().into(),
-            Cell::with_bar(percent(one.share, 1), one.share, most),
+            Cell::with_bar(percent(one.share, decimals), one.share, most),
             count(one.ended.requests()).into(),
             count(one.ended.errors).into(),
             latency(one.ended, 0.99).into(),
