@@ -102,6 +102,14 @@ async fn a_standby_that_is_listed_first_is_left_at_the_first_write_and_tried_las
 }
 
 #[tokio::test]
+async fn a_standby_that_refuses_on_connect_does_not_hide_the_primary() {
+    let (primary, standby) = primary_and_standby();
+    let resource = patient(both(&standby, &primary));
+    let db = Db::open(resource.on_connect(["create temp table basket (id int)"])).await;
+    assert_eq!(db.put("insert into basket values (1)").await.unwrap(), 1);
+}
+
+#[tokio::test]
 async fn a_server_that_simply_is_read_only_says_so_and_is_rarely_reconnected_to() {
     let (primary, standby) = primary_and_standby();
     let relay = Relay::start(standby.port()).await;

@@ -39,6 +39,17 @@ async fn a_user_who_may_not_ask_for_its_id_is_served_without_one() {
 }
 
 #[tokio::test]
+async fn a_login_that_is_cut_does_not_suggest_tls_for_a_server_that_has_answered_without() {
+    let (_server, relay, url) = relayed().await;
+    let cache = Cache::new(Resource::new(url).pooled(false)).await;
+    cache.pool.ready().await.unwrap();
+    relay.cut_after("PING");
+    let error = cache.pool.ready().await.unwrap_err();
+    assert_error(&error, ErrorKind::Connection, "no answer to the login");
+    assert!(!error.to_string().contains("TLS"), "{error}");
+}
+
+#[tokio::test]
 async fn the_fallback_serves_while_the_first_host_is_down() {
     let (mut first, second) = (RedisServer::start(), RedisServer::start());
     let cache = Cache::new(Resource::new(first.url()).fallback(second.url())).await;

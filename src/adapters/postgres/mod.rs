@@ -114,8 +114,10 @@ impl Adapter for Postgres {
                 shared with other clients; put a setting on the role, with ALTER ROLE ... SET";
             return Err(Error::new(ErrorKind::Settings, message).into());
         }
-        let answer = connection.batch_execute(statement).await;
-        Ok(answer.map_err(|error| connection.failure(error))?)
+        match connection.batch_execute(statement).await {
+            Ok(()) => Ok(()),
+            Err(error) => Err(connection.explain(connection.failure(error)).await.into()),
+        }
     }
 
     fn mark_clean(&self, connection: &mut Connection) {

@@ -24,7 +24,7 @@ impl Connection {
         Ok(read_only)
     }
 
-    /// The error of a get or put, with the cause if that is a read-only server.
+    /// The error of a get, a put or `on_connect`, with the cause if that is a read-only server.
     pub(super) async fn explain(&mut self, error: Error) -> Error {
         let refused = failure::code(&error) == Some(&SqlState::READ_ONLY_SQL_TRANSACTION);
         if !refused || self.recover().await.is_err() {

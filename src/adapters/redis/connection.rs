@@ -40,7 +40,7 @@ impl Connection {
         let (params, standing) = (context.params(), Standing::new(context));
         let login = Login::new(params, context.password());
         let mut wire = Wire::new(transport::open(&params.server).await?);
-        let id = login.first(&mut wire).await?;
+        let id = login.first(&mut wire, &context.factory()).await?;
         Ok(Self {
             wire,
             session: Session::default(),

@@ -1,6 +1,7 @@
 //! The adapter's own commands: those that begin a session, and the ping.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use redis::{Cmd, ServerError, cmd};
 
@@ -18,6 +19,11 @@ pub(super) struct Login {
     steps: Vec<(Step, Cmd)>,
     plain_tcp: bool,
 }
+
+/// Whether a pool's server has ever answered a login. Until it has, a connection that was cut
+/// cannot be told from one that a TLS port hung up on.
+#[derive(Default)]
+pub(super) struct Answered(AtomicBool);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Step {
@@ -62,11 +68,13 @@ impl Login {
     }
 
     /// Gives the client's id, if the server tells it.
-    pub(super) async fn first(&self, wire: &mut Wire) -> Result<Option<i64>> {
+    pub(super) async fn first(&self, wire: &mut Wire, answered: &Answered) -> Result<Option<i64>> {
         let id = [(Step::Id, cmd("CLIENT").arg("ID").take())];
         let steps = [&self.steps, &id[..]].concat();
-        run(wire, &steps).await.unwrap_or_else(|error| {
-            let hint = match self.plain_tcp {
+        let outcome = run(wire, &steps).await;
+        let has_answered = answered.0.fetch_or(outcome.is_ok(), Relaxed);
+        outcome.unwrap_or_else(|error| {
+            let hint = match self.plain_tcp && !has_answered {
                 true => " (if this port speaks TLS, begin the URL with `rediss://`)",
                 false => "",
             };
