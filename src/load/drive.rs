@@ -154,6 +154,7 @@ impl Drive {
             timeline: self.timeline.as_ref().map_or(Vec::new(), Timeline::points),
             impact: (self.window).and_then(|window| witness.impact(window, shared.began, until)),
             tally,
+            ..Measured::default()
         }
     }
 }

@@ -66,7 +66,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
         }
     }
 
-    let advice = Advice::from_runs(&runs);
+    let advice = Advice::from_runs(&runs, args.concurrency.min(target.ceiling()));
     let judged = &runs[advice.map_or(0, |advice| advice.recommended)];
     let report = Report {
         heading: report::heading(&args, &work, &target, judged),

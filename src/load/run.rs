@@ -1,5 +1,6 @@
 //! All that is known about one run.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use tollgate::{BudgetStats, PoolStats};
@@ -53,6 +54,9 @@ pub(super) struct Measured {
     pub(super) not_started: u64,
     /// Requests that Ctrl-C cancelled.
     pub(super) unfinished: u64,
+    /// By pool, the connections that were gone before the first request, as when the first pings
+    /// of many resources take turns in a budget.
+    pub(super) closed_before: HashMap<String, u64>,
 }
 
 /// Of the broker's whole life, as the server would count it: the warm-up is in it.
@@ -150,7 +154,8 @@ impl Run {
         for pool in pools {
             // The ping that proves a resource before a pooled run is no request.
             leases += pool.leases.saturating_sub(self.mode.is_pooled().into());
-            opened += pool.opened;
+            let gone = self.measured.closed_before.get(&pool.name).unwrap_or(&0);
+            opened += pool.opened.saturating_sub(*gone);
         }
         leases.saturating_sub(opened) as f64 / leases.max(1) as f64
     }

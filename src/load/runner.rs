@@ -84,7 +84,7 @@ impl Runner {
         if mode.is_pooled() {
             self.unless_interrupted(started.ready()).await.transpose()?;
         }
-        let mut load = self.load;
+        let (mut load, closed_before) = (self.load, started.closed());
         if let Some(time) = self.warmup.filter(|_| !self.is_interrupted()) {
             let warmup = Load {
                 length: Length::Time(time),
@@ -95,10 +95,14 @@ impl Runner {
             let warmup = self.drive("warming up".into(), started, warmup).await?;
             load.skip = warmup.tally.all.requests();
         }
-        match self.is_interrupted() {
-            true => Ok(Measured::default()),
-            false => self.drive(mode.title(), started, load).await,
-        }
+        let measured = match self.is_interrupted() {
+            true => Measured::default(),
+            false => self.drive(mode.title(), started, load).await?,
+        };
+        Ok(Measured {
+            closed_before,
+            ..measured
+        })
     }
 
     async fn drive(

@@ -35,6 +35,12 @@ impl Started {
         })
     }
 
+    /// How many connections each pool has closed so far.
+    pub(super) fn closed(&self) -> HashMap<String, u64> {
+        let closed = |pool: &PoolStats| (pool.name.clone(), pool.closed.values().sum());
+        self.broker.stats().pools().map(closed).collect()
+    }
+
     pub(super) fn gauges(&self) -> Gauges {
         let stats = self.broker.stats();
         let sum = |figure: fn(&PoolStats) -> usize| stats.pools().map(figure).sum();

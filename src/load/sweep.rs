@@ -72,11 +72,16 @@ pub(super) struct Advice {
 }
 
 impl Advice {
-    /// A run that Ctrl-C cut short is no measure of its size.
-    pub(super) fn from_runs(runs: &[Run]) -> Option<Self> {
+    /// A run that Ctrl-C cut short is no measure of its size. Nor is one after the first that
+    /// reached the `useful` size: it had the same connections, and could win only by noise.
+    pub(super) fn from_runs(runs: &[Run], useful: usize) -> Option<Self> {
+        let smaller = runs.partition_point(|run| run.pools.max() < useful);
         let whole = |run: &&Run| matches!(run.mode, Mode::Sized(_)) && !run.interrupted;
         Self::from_rates(&Vec::from_iter(
-            runs.iter().take_while(whole).map(Run::per_second),
+            runs.iter()
+                .take(smaller + 1)
+                .take_while(whole)
+                .map(Run::per_second),
         ))
     }
 

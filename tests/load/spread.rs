@@ -58,6 +58,21 @@ async fn among_many_resources_a_share_has_more_decimals() {
 }
 
 #[tokio::test]
+async fn connections_that_only_served_the_first_pings_do_not_lower_the_reuse_ratio() {
+    let server = RedisServer::start();
+    let load = tenants(
+        &server,
+        12,
+        "[budgets.b]\nmax = 1\n[defaults]\nbudget = 'b'",
+    );
+    // At this skew all of them go to the first resource.
+    let flags = "--config a.toml --skew 10 --requests 10 --concurrency 1 --json";
+    let [run] = load.run(&[], flags).await.exits(0).runs();
+    assert!(number(&run["connections_opened"]) >= 12.0, "{run}");
+    assert!(number(&run["reuse_ratio"]) >= 0.8, "{run}");
+}
+
+#[tokio::test]
 async fn skewed_shares_follow_the_order_of_the_file_and_are_what_the_server_counts() {
     let server = RedisServer::start();
     let load = tenants(&server, 3, "");

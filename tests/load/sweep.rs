@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tollgate_test_support::redis::RedisServer;
 
-use crate::command::{Ended, Load, SQLITE, load, number};
+use crate::command::{Ended, Load, SQLITE, load};
 
 fn runs(ended: &Ended) -> Vec<Value> {
     ended.json()["runs"].as_array().unwrap().clone()
@@ -22,16 +22,8 @@ async fn each_size_makes_the_whole_load_and_the_smallest_near_the_best_is_recomm
     assert_eq!(server.cli(&["get", "hits"]), "32");
     let runs = runs(&ended);
     assert_eq!(runs[0]["peak_connections"], 1);
-    let rate = |run: &Value| number(&run["per_second"]);
-    let best = runs
-        .iter()
-        .max_by(|a, b| rate(a).total_cmp(&rate(b)))
-        .unwrap();
-    let enough = runs
-        .iter()
-        .find(|run| rate(run) >= rate(best) * 0.95)
-        .unwrap();
-    let advice = json!({"recommended": enough["max"], "best": best["max"]});
+    // Four callers cannot use more than four, whatever noise favours the larger sizes.
+    let advice = json!({"recommended": 4, "best": 4});
     assert_eq!(ended.json()["sweep"], advice);
 }
 

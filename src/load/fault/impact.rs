@@ -70,7 +70,7 @@ impl Witness {
         began: Instant,
         ended: Instant,
     ) -> Option<Impact> {
-        let recovery = self.recovered().map(|at| at - window.until);
+        let recovery = self.recovered(window).map(|at| at - window.until);
         let phase = |name, from: Instant, until: Instant, slice| Phase {
             name,
             time: until.min(ended).saturating_duration_since(from),
@@ -86,10 +86,10 @@ impl Witness {
     }
 
     /// One success is not enough: a backlog may be left, or another resource still down.
-    fn recovered(&self) -> Option<Instant> {
-        let fresh = self
-            .first_fresh
-            .filter(|_| self.last_success > self.last_lost)?;
+    fn recovered(&self, window: Window) -> Option<Instant> {
+        // While one resource of several is down, a run may well end on a success of another.
+        let calm = (self.last_lost).map(|at| at + at.saturating_duration_since(window.until) / 10);
+        let fresh = self.first_fresh.filter(|_| self.last_success > calm)?;
         Some(fresh).max(self.last_caught).max(self.last_lost)
     }
 }
@@ -141,6 +141,16 @@ mod tests {
         assert_eq!(recovery(&flapping), Some(40));
         assert_eq!(recovery(&flapping[..2]), None);
         assert_eq!(recovery(&[(10, 20, None), (150, 260, None)]), None);
+    }
+
+    #[test]
+    fn losses_until_the_end_are_no_recovery_although_a_success_came_last() {
+        let one_still_down = [
+            (210, 215, None),
+            (297, 297, Some(Connection)),
+            (298, 299, None),
+        ];
+        assert_eq!(recovery(&one_still_down), None);
     }
 
     #[test]

@@ -12,7 +12,7 @@ use self::figures::{amount, count, counted, percent, time};
 use super::Args;
 use super::drive::Load;
 use super::fault::Kind;
-use super::run::{Mode, Run};
+use super::run::Run;
 use super::sweep::Advice;
 use super::target::Target;
 use super::work::Work;
@@ -125,16 +125,13 @@ impl Report<'_> {
             ),
         };
         let larger = &self.runs[advice.recommended + 1..];
-        if larger.iter().all(|run| run.interrupted) {
-            text += match chosen.mode {
-                Mode::Sized(size) if size >= self.load.callers => {
-                    "\nEvery caller had a connection; try a higher --concurrency."
-                }
-                Mode::Sized(size) if size >= chosen.pools.ceiling() => {
-                    "\nThe budget allows no more; a larger one might do better."
-                }
-                _ => "\nNo larger size was measured, and one might do better.",
-            };
+        let size = chosen.pools.max();
+        if size >= self.load.callers {
+            text += "\nEvery caller had a connection; try a higher --concurrency.";
+        } else if size >= chosen.pools.ceiling() {
+            text += "\nThe budget allows no more; a larger one might do better.";
+        } else if larger.iter().all(|run| run.interrupted) {
+            text += "\nNo larger size was measured, and one might do better.";
         }
         text
     }
