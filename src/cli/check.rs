@@ -42,19 +42,27 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
 
     let resources = validate(settings, &config, &targets).await?;
     // One broker for all, so that the checks stay within their budgets.
-    let outcomes = target::with_broker(&config, target::frugal_builder(&config), async |broker| {
+    let builder = target::frugal_builder(&config).await?;
+    let outcomes = target::with_broker(&config, builder, async |broker| {
         let checks = stream::iter(targets.iter().zip(resources))
             .map(async |(target, resource)| check(broker, target, resource?).await);
         Ok(checks.buffered(AT_ONCE).collect::<Vec<_>>().await)
     });
-    let (mut passed, mut failures) = (Vec::new(), Vec::new());
+    let (mut passed, mut warnings, mut failures) = (Vec::new(), Vec::new(), Vec::new());
     for outcome in outcomes.await? {
         match outcome {
-            Ok(checked) => passed.push(Ok(row(checked))),
+            Ok(checked) => {
+                let warning = checked.warning.as_ref();
+                warnings.extend(warning.map(|warning| format!("{}: {warning}", checked.name)));
+                passed.push(Ok(row(checked)));
+            }
             Err(failure) => failures.push(failure),
         }
     }
     output::print(stream::iter(passed)).await?;
+    for warning in &warnings {
+        note(format_args!("warning: {warning}"));
+    }
     for failure in &failures {
         failure.report();
     }
@@ -112,6 +120,7 @@ fn row(checked: Checked) -> Item {
         .with("name", checked.name)
         .with("type", checked.type_name)
         .with("version", checked.server_version)
+        .with("transactions", checked.transactions.to_string())
         .with("ping_ms", checked.ping.as_micros() as f64 / 1000.0);
     record.into()
 }

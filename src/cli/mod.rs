@@ -1,13 +1,16 @@
 //! The command line: its arguments, its logging and its exit status.
 
+mod catalog;
 mod check;
 mod failure;
 mod get;
 mod input;
 mod output;
 mod put;
+mod schema;
 mod settings;
 pub mod target;
+mod types;
 pub mod usage;
 
 use std::io::{self, Write};
@@ -27,7 +30,8 @@ Examples:
   source <(tollgate completions bash)
   tollgate completions fish > ~/.config/fish/completions/tollgate.fish";
 
-/// A connection broker: read from, write to, check and load-test databases and caches
+/// A connection broker: read from, write to, check and load-test PostgreSQL, MySQL, SQLite, Redis,
+/// AMQP, local files, FTP, SFTP, SMTP, HTTP and TCP
 #[derive(Parser)]
 #[command(name = "tollgate", version, max_term_width = 100, after_help = STATUSES)]
 struct Cli {
@@ -49,15 +53,27 @@ enum Command {
 
     /// Read from a target: records as JSON Lines or a table, bytes as they are
     #[command(after_help = get::EXAMPLES)]
-    Get(target::Call),
+    Get(get::Args),
 
     /// Write to a target: run a statement or command, or send the records or bytes of a file
     #[command(after_help = put::EXAMPLES)]
     Put(put::Args),
 
-    /// Validate the settings, then connect, ping and report each server's version
+    /// Validate the settings, then connect, ping and report each server's version and transactions
     #[command(after_help = check::EXAMPLES)]
     Check(check::Args),
+
+    /// List what a target offers, such as its tables or folders, with the status of each
+    #[command(after_help = catalog::EXAMPLES)]
+    Catalog(catalog::Args),
+
+    /// Print the structure of a target's items, as JSON Schema
+    #[command(after_help = schema::EXAMPLES)]
+    Schema(schema::Args),
+
+    /// Describe the resource types: their URLs, settings, operations and supported versions
+    #[command(after_help = types::EXAMPLES)]
+    Types(types::Args),
 
     /// Print the completion script for a shell
     #[command(after_help = COMPLETION_EXAMPLES)]
@@ -85,9 +101,12 @@ pub fn main() -> ExitCode {
 async fn run(cli: Cli) -> Result<ExitCode, Failure> {
     match cli.command {
         Command::Load(args) => return crate::load::run(*args, &cli.settings).await,
-        Command::Get(call) => get::run(call, &cli.settings).await?,
+        Command::Get(args) => get::run(args, &cli.settings).await?,
         Command::Put(args) => put::run(args, &cli.settings).await?,
         Command::Check(args) => return check::run(args, &cli.settings).await,
+        Command::Catalog(args) => catalog::run(args, &cli.settings).await?,
+        Command::Schema(args) => return schema::run(args, &cli.settings).await,
+        Command::Types(args) => types::run(args).await?,
         Command::Completions { shell } => print_completions(shell)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -4,12 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use tollgate::config::Config;
-use tollgate::postgres::Postgres;
-use tollgate::redis::Redis;
-use tollgate::sqlite::Sqlite;
-use tollgate::{Adapter, Broker, BrokerBuilder, Request, Resource, Secret};
+use tollgate::{Broker, BrokerBuilder, Request, Resource, Secret};
 
-use super::{Failure, Settings};
+use super::{Failure, Settings, types};
 
 /// How long the connections get to close. The work is over by then, so its outcome stands.
 const CLOSING: Duration = Duration::from_secs(3);
@@ -20,37 +17,46 @@ pub struct Call {
     /// A resource's name from the settings, or a URL
     pub target: String,
 
-    /// In the target's own language: a query, a statement, a table or a command
+    /// In the target's own language: a query, a table, a command, a path, a queue (see below)
     pub what: String,
 
     /// An argument, always sent as data; repeat for more
     #[arg(long, value_name = "V", allow_hyphen_values = true)]
     arg: Vec<String>,
+
+    /// Metadata, such as a header of a mail, a message or an HTTP request; repeat for more
+    #[arg(long, value_name = "K=V", value_parser = pair)]
+    meta: Vec<(String, String)>,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    let (name, value) = pair.ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
 }
 
 impl Call {
     pub fn request(&self) -> Request {
-        Request::new(self.what.clone()).args(&self.arg)
+        let request = Request::new(self.what.clone()).args(&self.arg);
+        (self.meta.iter()).fold(request, |request, (name, value)| request.meta(name, value))
     }
+}
 
-    /// Runs `work` once the target has answered a ping. So a server that is down is reported at
-    /// once, where a request would wait for it until its `wait_timeout`.
-    pub async fn run(
-        &self,
-        settings: &Settings,
-        work: impl AsyncFnOnce(&Broker) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
-        let config = settings.read()?;
-        let mut builder = frugal_builder(&config);
-        if let Some(resource) = resource(settings, &config, &self.target)? {
-            builder = builder.resource(&self.target, resource.settings(frugal()));
-        }
-        with_broker(&config, builder, async |broker| {
-            broker.ready(&self.target).await?;
-            work(broker).await
-        })
-        .await
+/// Runs `work` with a broker for `target` alone.
+///
+/// `work` should begin with [`Broker::ready`], which reports a server that is down at once, where
+/// a request would wait for it until its `wait_timeout`.
+pub async fn using<T>(
+    settings: &Settings,
+    target: &str,
+    work: impl AsyncFnOnce(&Broker) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let config = settings.read()?;
+    let mut builder = frugal_builder(&config).await?;
+    if let Some(resource) = resource(settings, &config, target)? {
+        builder = builder.resource(target, resource.settings(frugal()));
     }
+    with_broker(&config, builder, work).await
 }
 
 /// Opens connections only as they are needed, whatever a service would keep open.
@@ -59,11 +65,11 @@ pub fn frugal() -> tollgate::Settings {
 }
 
 /// A builder without resources, in which a URL used directly is [`frugal`].
-pub fn frugal_builder(config: &Config) -> BrokerBuilder {
-    let types = [Postgres::NAME, Redis::NAME, Sqlite::NAME].into_iter();
-    types.fold(config.base_builder(), |builder, name| {
-        builder.type_defaults(name, frugal())
-    })
+pub async fn frugal_builder(config: &Config) -> Result<BrokerBuilder, Failure> {
+    let types = types::all().await?.into_iter();
+    Ok(types.fold(config.base_builder(), |builder, one| {
+        builder.type_defaults(one.name, frugal())
+    }))
 }
 
 /// For having its settings judged: a connect begins with the password, which never comes, so no
@@ -84,6 +90,7 @@ pub fn resource(
     config.resource(target).map(Some).map_err(|error| {
         let hint = match settings.file() {
             _ if config.resource_names().any(|name| name == target) => String::new(),
+            _ if Path::new(target).is_dir() => format!("; for the folder, write file:{target}"),
             _ if Path::new(target).is_file() => format!("; for the file, write sqlite:{target}"),
             None => "; there is no tollgate.toml here, so give a URL or --config FILE".to_owned(),
             Some(_) => String::new(),

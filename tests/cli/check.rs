@@ -7,6 +7,7 @@ fn names(ran: &Ran) -> Vec<String> {
         let row: serde_json::Value = serde_json::from_str(line).unwrap();
         assert_eq!(row["type"], "sqlite");
         assert!(row["version"].as_str().unwrap().starts_with("SQLite 3."));
+        assert_eq!(row["transactions"], "local");
         assert!(row["ping_ms"].is_number());
         row["name"].as_str().unwrap().to_owned()
     };

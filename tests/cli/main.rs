@@ -1,5 +1,6 @@
-//! `get`, `put` and `check`, through the real binary.
+//! Every command but `load`, through the real binary.
 
+mod catalog;
 mod check;
 mod csv;
 mod folder;
@@ -9,4 +10,5 @@ mod put;
 mod servers;
 #[cfg(target_os = "linux")]
 mod terminal;
+mod types;
 mod usage;

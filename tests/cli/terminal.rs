@@ -7,10 +7,19 @@ use crate::folder::{DB, ENDLESS, Folder, Ran, TOLLGATE};
 
 /// What a get shows, stderr included.
 fn shown(target: &str, what: &str) -> String {
-    let folder = Folder::new();
+    run(&Folder::new(), &["get", target, what])
+}
+
+fn run(folder: &Folder, args: &[&str]) -> String {
     let mut script = folder.program(program("script"));
-    script.args(["-qec", r#""$BINARY" get "$TARGET" "$WHAT""#, "/dev/null"]);
-    script.envs([("BINARY", TOLLGATE), ("TARGET", target), ("WHAT", what)]);
+    let mut line = String::from(r#""$BINARY""#);
+    for (index, arg) in args.iter().enumerate() {
+        script.env(format!("ARG{index}"), arg);
+        line += &format!(r#" "$ARG{index}""#);
+    }
+    script
+        .args(["-qec", &line, "/dev/null"])
+        .env("BINARY", TOLLGATE);
     let ran = Ran::of(script.env("SHELL", "/bin/sh"));
     ran.done().replace("\r\n", "\n")
 }
@@ -56,4 +65,20 @@ fn bytes_are_shown_as_lines_of_text() {
     let server = RedisServer::start();
     let text = shown(&server.url(), r#"ECHO "é\r\n\x1b[2J\xff""#);
     assert_eq!(text, "é\n\\u{1b}[2J\\xff\n");
+}
+
+#[test]
+fn a_catalog_and_a_type_are_tables_and_a_schema_is_laid_out() {
+    let folder = Folder::with_table("id integer");
+    let catalog = "name  kind   status  reason\n────  ─────  ──────  ──────\nitem  table  ok        NULL\n(1 item)\n";
+    assert_eq!(run(&folder, &["catalog", DB]), catalog);
+    let schema = run(&folder, &["schema", DB, "item"]);
+    assert!(schema.contains("\n  \"title\": \"item\",\n"), "{schema}");
+    let described = run(&folder, &["types", "sqlite"]);
+    for part in [
+        "lease get put catalog",
+        "mode       query  rw       ro|rw|rwc|memory",
+    ] {
+        assert!(described.contains(part), "{described}");
+    }
 }

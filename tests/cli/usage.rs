@@ -11,6 +11,12 @@ fn bad_usage_and_bad_settings_end_with_status_2_and_nothing_on_stdout() {
         (&["get", "orders", "q"], "no tollgate.toml here"),
         (&["get", "shop.db", "q"], "write sqlite:shop.db"),
         (&["get", "nosql://x", "q"], "no adapter takes `nosql:`"),
+        (&["get", "sub", "q"], "write file:sub"),
+        (&["get", DB, "q", "--batch", "2"], "are for a queue"),
+        (&["get", DB, "q", "--wait", "1s"], "are for a queue"),
+        (&["get", DB, "q", "--batch", "0"], "--batch"),
+        (&["catalog", DB, "--format", "xml"], "--out"),
+        (&["schema", DB], "<NAME>"),
         (&["put", DB, "item", "--key", "id"], "--from"),
         (&["put", DB, "item", "--meta", "id"], "NAME=VALUE"),
         (
@@ -49,6 +55,8 @@ fn a_url_in_the_wrong_place_does_not_show_its_password() {
             &["put", DB, "item", "--from", url],
             &["put", DB, "item", "--from", "-", "--format", url],
             &["check", "--config", url],
+            &["catalog", DB, "--out", url],
+            &["types", url],
         ] {
             let ran = folder.run(args);
             ran.failed(2, "error: ");
@@ -62,7 +70,7 @@ fn the_examples_for_sqlite_in_the_help_run() {
     let folder = Folder::new();
     folder.write("items.csv", "id,name\n7,bolt");
     let mut printed = String::new();
-    for command in ["put", "get"] {
+    for command in ["put", "catalog", "schema", "get"] {
         let help = folder.run(&[command, "--help"]).done();
         let examples = help.lines().filter_map(|l| l.strip_prefix("  tollgate "));
         for example in examples.filter(|one| one.contains("sqlite:") && !one.contains("orders")) {

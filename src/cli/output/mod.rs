@@ -8,7 +8,9 @@ use std::io::{self, IsTerminal};
 use std::pin::pin;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::{FutureExt, Stream, StreamExt};
+use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 use tollgate::{Columns, Item, Message, Record};
 
@@ -22,10 +24,27 @@ const ONE_WRITE: usize = 64 * 1024;
 /// How long a table waits for more rows before it settles its widths and shows what it has.
 const TABLE_PATIENCE: Duration = Duration::from_millis(300);
 
+/// How a queue's messages are printed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Messages {
+    /// The body alone.
+    AsBytes,
+    /// So that several can be told apart, whatever they hold.
+    AsRecords,
+}
+
 /// Prints items as they come. An error among them is returned after what came before it is out.
 /// A reader that has gone away ends the printing, and is no failure.
 pub async fn print(items: impl Stream<Item = tollgate::Result<Item>>) -> Result<(), Failure> {
-    match Printer::new().run(items).await {
+    print_with(Messages::AsBytes, items).await
+}
+
+/// Like [`print`].
+pub async fn print_with(
+    messages: Messages,
+    items: impl Stream<Item = tollgate::Result<Item>>,
+) -> Result<(), Failure> {
+    match Printer::new().run(messages, items).await {
         Ok(outcome) => Ok(outcome?),
         Err(error) => unless_closed(error),
     }
@@ -65,6 +84,7 @@ impl Printer {
 
     async fn run(
         mut self,
+        messages: Messages,
         items: impl Stream<Item = tollgate::Result<Item>>,
     ) -> io::Result<tollgate::Result<()>> {
         let mut items = pin!(items);
@@ -74,6 +94,14 @@ impl Printer {
                 None => self.wait(&mut items).await?,
             };
             match next {
+                Some(Ok(Item::Message(message))) => {
+                    self.add(match messages {
+                        Messages::AsBytes => message.body.into(),
+                        Messages::AsRecords => envelope(message).into(),
+                    })?;
+                    // Asking for the item after the last is what acknowledges them all.
+                    self.write_all().await?;
+                }
                 Some(Ok(item)) => self.add(item)?,
                 Some(Err(error)) => break Err(error),
                 None => break Ok(()),
@@ -82,12 +110,17 @@ impl Printer {
                 self.write().await?;
             }
         };
+        self.write_all().await?;
+        Ok(outcome)
+    }
+
+    /// Writes even what a terminal's layout has held back.
+    async fn write_all(&mut self) -> io::Result<()> {
         if let Form::Terminal(table, text) = &mut self.form {
             table.show(&mut self.unwritten);
             text.finish(&mut self.unwritten);
         }
-        self.write().await?;
-        Ok(outcome)
+        self.write().await
     }
 
     /// Waits for the next item, and does not keep the earlier ones back meanwhile.
@@ -115,14 +148,9 @@ impl Printer {
                 serde_json::to_vec(&record).map(|line| out.extend(line))?;
                 out.push(b'\n');
             }
-            (Form::Pipe(_), Item::Bytes(bytes) | Item::Message(Message { body: bytes, .. })) => {
-                out.extend(bytes)
-            }
+            (Form::Pipe(_), Item::Bytes(bytes)) => out.extend(bytes),
             (Form::Terminal(table, _), Item::Record(record)) => table.add(&record, out)?,
-            (
-                Form::Terminal(_, text),
-                Item::Bytes(bytes) | Item::Message(Message { body: bytes, .. }),
-            ) => text.add(&bytes, out),
+            (Form::Terminal(_, text), Item::Bytes(bytes)) => text.add(&bytes, out),
             _ => return Err(io::Error::other("an item is neither a record nor bytes")),
         }
         Ok(())
@@ -136,6 +164,32 @@ impl Printer {
         }
         Ok(())
     }
+}
+
+fn envelope(message: Message) -> Record {
+    let (encoding, body) = match String::from_utf8(message.body) {
+        Ok(text) => ("utf-8", text),
+        Err(binary) => ("base64", BASE64_STANDARD.encode(binary.as_bytes())),
+    };
+    Record::new()
+        .with("encoding", encoding)
+        .with("body", body)
+        .with("meta", message.meta.into_iter().collect::<Record>())
+}
+
+/// One JSON document: on one line for a program, and laid out for a person.
+pub fn json(document: &impl Serialize) -> Result<Vec<u8>, Failure> {
+    let text = match io::stdout().is_terminal() {
+        true => serde_json::to_string_pretty(document),
+        false => serde_json::to_string(document),
+    };
+    Ok((text.map_err(Failure::failed)? + "\n").into_bytes())
+}
+
+/// The word that JSON has for a variant without data.
+pub fn word(variant: &impl Serialize) -> String {
+    let json = serde_json::to_string(variant).unwrap_or_default();
+    json.trim_matches('"').to_owned()
 }
 
 fn warn_of_repeated_name(record: &Record) {

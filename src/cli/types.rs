@@ -1,0 +1,121 @@
+//! `tollgate types`, and what the other commands need to know of a type.
+
+use std::io::{self, IsTerminal};
+
+use futures_util::stream;
+use tollgate::adapter::{Description, Parameter, ParameterKind, Versions};
+use tollgate::config::Config;
+use tollgate::{Broker, Item, Record};
+
+use super::{Failure, output, target};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  tollgate types
+  tollgate types postgres";
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// The type whose parameters to show, by its name or a URL scheme [default: list them all]
+    #[arg(value_name = "TYPE")]
+    name: Option<String>,
+}
+
+/// What a type keeps, which decides how a file is sent to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keeps {
+    Rows,
+    Messages,
+    /// Whatever it is given. Any type that is not known to want records is among these, since a
+    /// file that is sent as it is loses nothing.
+    Bytes,
+}
+
+impl Keeps {
+    pub fn of(type_name: &str) -> Self {
+        match type_name {
+            "postgres" | "mysql" | "sqlite" => Self::Rows,
+            "amqp" => Self::Messages,
+            _ => Self::Bytes,
+        }
+    }
+}
+
+/// Every type in this build, by name.
+pub async fn all() -> Result<Vec<Description>, Failure> {
+    let config = Config::default();
+    let ask = async |broker: &Broker| Ok(broker.types());
+    let mut types = target::with_broker(&config, config.base_builder(), ask).await?;
+    types.sort_by_key(|one| one.name);
+    Ok(types)
+}
+
+/// The type of a broker's only target. It needs no connection.
+pub async fn of(broker: &Broker, target: &str) -> Result<Description, Failure> {
+    // A URL has no pool until something is asked about it.
+    broker.transaction_level(target).await?;
+    let mut stats = broker.stats().types.into_iter();
+    let used = stats.find(|one| !one.pools.is_empty()).map(|one| one.name);
+    let found = (broker.types().into_iter()).find(|one| Some(one.name) == used);
+    found.ok_or_else(|| Failure::failed("the target's pool has gone"))
+}
+
+pub async fn run(args: Args) -> Result<(), Failure> {
+    let mut types = all().await?;
+    if let Some(name) = &args.name {
+        let names: Vec<_> = types.iter().map(|one| one.name).collect();
+        let name = name.to_ascii_lowercase();
+        types.retain(|one| one.name == name || one.schemes.contains(&name.as_str()));
+        if types.is_empty() {
+            // Not quoted: it may be a URL.
+            let names = names.join(", ");
+            return Err(Failure::usage(format!(
+                "no such type; the types are {names}"
+            )));
+        }
+    }
+    let mut items = Vec::<Item>::new();
+    for one in &types {
+        if !io::stdout().is_terminal() {
+            items.push(output::json(one)?.into());
+            continue;
+        }
+        items.push(summary(one).into());
+        if args.name.is_some() {
+            items.extend(one.parameters.iter().map(|one| parameter(one).into()));
+        }
+    }
+    output::print(stream::iter(items.into_iter().map(Ok))).await
+}
+
+fn summary(one: &Description) -> Record {
+    let range = |one: &Versions| format!("{} {} to {}", one.product, one.oldest, one.newest);
+    let versions: Vec<_> = one.versions.iter().map(range).collect();
+    let operations: Vec<_> = one.operations.iter().map(output::word).collect();
+    Record::new()
+        .with("type", one.name)
+        .with("operations", operations.join(" "))
+        .with(
+            "versions",
+            if versions.is_empty() {
+                "any".into()
+            } else {
+                versions.join(", ")
+            },
+        )
+        .with("schemes", one.schemes.join(" "))
+}
+
+fn parameter(one: &Parameter) -> Record {
+    let takes = match one.kind {
+        ParameterKind::Choice(words) => words.join("|"),
+        _ if one.secret => "a secret".to_owned(),
+        kind => output::word(&kind).replace('_', " "),
+    };
+    Record::new()
+        .with("parameter", one.name)
+        .with("place", output::word(&one.place))
+        .with("default", one.default.unwrap_or(""))
+        .with("takes", takes)
+        .with("about", one.about)
+}
