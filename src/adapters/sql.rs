@@ -166,6 +166,14 @@ pub(crate) fn check_fields(number: u64, fields: &[String], key: &[String]) -> Re
     }
 }
 
+/// Metadata would be dropped without a word.
+pub(crate) fn refuse_metadata(request: &crate::Request) -> Result<()> {
+    match request.metadata().is_empty() {
+        true => Ok(()),
+        false => Err(refused("a SQL request takes no metadata")),
+    }
+}
+
 /// An error that is the request's own fault.
 pub(crate) fn refused(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Request, message)

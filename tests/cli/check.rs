@@ -1,3 +1,6 @@
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
 use crate::folder::{Folder, Ran};
 
 const MEMORY: &str = "url = 'sqlite::memory:'";
@@ -21,6 +24,7 @@ fn every_resource_is_reported_in_the_order_of_the_file() {
     folder.write("tollgate.toml", settings);
     let ran = folder.run(&["check"]);
     ran.done();
+    assert_eq!(ran.stderr, "");
     assert_eq!(names(&ran), ["b", "a"]);
     assert_eq!(names(&folder.run(&["check", "a"])), ["a"]);
 }
@@ -86,4 +90,33 @@ fn minimums_that_only_together_exceed_their_budget_are_reported() {
     let ran = folder.run(&["check"]);
     assert_eq!(names(&ran), ["a"]);
     ran.failed(2, "line 2: b: the budget `db` is too small");
+}
+
+#[test]
+fn a_server_outside_the_supported_versions_passes_with_a_warning() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("redis://{}", listener.local_addr().unwrap());
+    let old_redis = std::thread::spawn(move || {
+        let (socket, _) = listener.accept().unwrap();
+        for line in BufReader::new(&socket).lines().map_while(Result::ok) {
+            let answer = match line.as_str() {
+                "PING" => "+PONG\r\n",
+                "CLIENT" => ":1\r\n",
+                "INFO" => "$19\r\nredis_version:5.0.7\r\n",
+                _ => "",
+            };
+            (&socket).write_all(answer.as_bytes()).unwrap();
+        }
+    });
+    let ran = Folder::new().run(&["check", &url]);
+    assert!(
+        ran.done()
+            .contains(r#""version":"Redis 5.0.7","transactions":"none""#)
+    );
+    ran.failed(0, "warning: redis://127.0.0.1");
+    ran.failed(
+        0,
+        "Redis 5.0.7 is outside the supported versions: Redis 6.2 to 8",
+    );
+    old_redis.join().unwrap();
 }

@@ -129,3 +129,21 @@ fn a_record_without_an_end_is_refused_at_the_limit() {
         Ran::after(child).failed(1, "line 2: the record is larger than 64 MiB");
     }
 }
+
+#[test]
+#[cfg(feature = "file")]
+fn a_folder_gets_a_file_byte_for_byte_unless_the_option_asks_for_records() {
+    let (folder, csv) = (Folder::new(), "\u{feff}id; name\r\n\r\n7;bolt");
+    folder.write("a.csv", csv);
+    folder
+        .run(&["put", "file:.", "b.csv", "--from", "a.csv"])
+        .done();
+    folder
+        .feed(&["put", "file:.", "c", "--from", "-"], csv)
+        .done();
+    assert_eq!([folder.read("b.csv"), folder.read("c")], [csv, csv]);
+    folder
+        .run(&["put", "file:.", "d", "--from", "a.csv", "--format", "csv"])
+        .done();
+    assert_eq!(folder.read("d"), "{\"id\":\"7\",\"name\":\"bolt\"}\n");
+}

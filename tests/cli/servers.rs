@@ -167,3 +167,20 @@ async fn a_command_opens_only_what_it_uses_and_stays_within_its_budget() {
     folder.write("tollgate.toml", format!("{budget}{resources}"));
     assert_eq!(folder.run(&["check"]).done().lines().count(), 8);
 }
+
+#[test]
+fn metadata_that_has_no_place_is_refused_rather_than_dropped() {
+    let (postgres, redis) = (PostgresServer::start(), RedisServer::start());
+    let (postgres_url, redis_url, folder) = (postgres.url(), redis.url(), Folder::new());
+    for (url, what) in [
+        (&*postgres_url, "select 1"),
+        (crate::folder::DB, "select 1"),
+        (&redis_url, "PING"),
+    ] {
+        for verb in ["get", "put"] {
+            folder
+                .run(&[verb, url, what, "--meta", "a=b"])
+                .failed(1, "takes no metadata");
+        }
+    }
+}

@@ -122,12 +122,20 @@ async fn a_borrower_who_commits_is_not_told_that_it_was_rolled_back() {
         "commit and chain",
         "rollback; insert into item values (1)",
     ] {
-        let mut scope = begun(&db).await;
-        let client = scope.connection::<Postgres>("db").await.unwrap();
-        client.batch_execute(sql).await.unwrap();
-        let error = scope.commit().await.unwrap_err();
-        assert_says(&error, ErrorKind::OutcomeUnknown, "`Scope::connection`");
-        assert_eq!(database.sql("delete from item returning id").await, "1");
+        for ending in ["commit", "put", "rollback"] {
+            let mut scope = begun(&db).await;
+            let client = scope.connection::<Postgres>("db").await.unwrap();
+            client.batch_execute(sql).await.unwrap();
+            let ended = match ending {
+                "commit" => scope.commit().await,
+                "put" => scope.put("db", insert(2)).await.map(drop),
+                _ => scope.rollback().await,
+            };
+            let error = ended.unwrap_err();
+            assert_says(&error, ErrorKind::OutcomeUnknown, "`Scope::connection`");
+            assert!(outcomes(&error).iter().all(|one| one.1 == Outcome::Unknown));
+            assert_eq!(database.sql("delete from item returning id").await, "1");
+        }
     }
 }
 

@@ -53,7 +53,7 @@ pub use tokio_postgres;
 pub use transaction::{Transaction, TransactionBuilder};
 
 use self::effect::Effect;
-use super::sql::refused;
+use super::sql::{refuse_metadata, refused};
 use crate::adapter::{
     Address, BoxFuture, Catalog, Condition, ConnectContext, Get, Parameter, Place, Put,
     ReplyWriter, Transact, Versions,
@@ -177,6 +177,7 @@ impl Get<Connection> for Postgres {
         reply: &'a ReplyWriter,
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async move {
+            refuse_metadata(request)?;
             match statement::run(connection, request, reply).await {
                 Ok(_) => Ok(()),
                 Err(error) => Err(Box::pin(connection.explain(error)).await.into()),
@@ -193,6 +194,7 @@ impl Put<Connection> for Postgres {
         reply: &'a ReplyWriter,
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async move {
+            refuse_metadata(request)?;
             let outcome = if request.has_body() {
                 Box::pin(insert::run(connection, request, reply)).await
             } else if request.key_columns().is_empty() {

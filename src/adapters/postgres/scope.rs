@@ -134,16 +134,21 @@ impl Transact<Connection> for Postgres {
 
     fn rollback<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {
         Box::pin(async {
-            if connection.scope.take().is_none() {
+            if connection.scope.is_none() {
                 return Ok(());
             }
             let ended = connection.batch_execute("ROLLBACK").await;
             ended.map_err(|error| connection.failure(error))?;
-            match connection.link.fate() {
-                Fate::Committed => Err(committed_by_borrower().into()),
-                _ => Ok(()),
+            if self.is_in_doubt(connection) {
+                return Err(committed_by_borrower().into());
             }
+            connection.scope = None;
+            Ok(())
         })
+    }
+
+    fn is_in_doubt(&self, connection: &Connection) -> bool {
+        connection.scope.is_some() && connection.link.fate() == Fate::Committed
     }
 
     fn mark<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {

@@ -53,6 +53,9 @@ async fn exchange(
         let message = "Redis has no columns to upsert on; name the key in the command";
         return Err(bad_request(message).into());
     }
+    if !request.metadata().is_empty() {
+        return Err(bad_request("a Redis command takes no metadata").into());
+    }
     let mut command = command::parse(request.what())?;
     check_stands_alone(&command).map_err(bad_request)?;
     command::add_arguments(&mut command, request.arguments())?;

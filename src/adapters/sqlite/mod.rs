@@ -41,7 +41,7 @@ pub use rusqlite;
 
 pub use self::connection::Connection;
 pub use self::params::Params;
-use super::sql::refused;
+use super::sql::{refuse_metadata, refused};
 use crate::adapter::{
     Address, BoxFuture, Catalog, Condition, ConnectContext, Get, Parameter, Put, ReplyWriter,
     Transact, Versions,
@@ -133,6 +133,7 @@ impl Get<Connection> for Sqlite {
         reply: &'a ReplyWriter,
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async {
+            refuse_metadata(request)?;
             connection.control.check_scope()?;
             transaction::refuse_control(request.what())?;
             Ok(statement::run(connection, request, reply, None).await?)
@@ -148,6 +149,7 @@ impl Put<Connection> for Sqlite {
         reply: &'a ReplyWriter,
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async {
+            refuse_metadata(request)?;
             connection.control.check_scope()?;
             if let Some(body) = request.take_body() {
                 return Ok(insert::run(connection, request, body, reply).await?);
