@@ -38,7 +38,7 @@ impl Format {
 }
 
 fn xml(out: impl Write, root: &str, rows: &[Record]) -> io::Result<()> {
-    let mut writer = Writer::new_with_indent(out, b' ', 2);
+    let mut writer = Writer::new_with_indent(out, ' ', 2);
     writer.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
     let items = |writer: &mut Writer<_>| rows.iter().try_for_each(|row| item(writer, row));
     writer.create_element(root).write_inner_content(items)?;
