@@ -9,6 +9,8 @@
 //! | read and write without a driver | [`Broker::get`], [`Broker::put`] and [`Request`] |
 //! | change it while it runs | [`Broker::update`] |
 //! | see what it does | [`Broker::stats`], [`Broker::events`] and the feature `prometheus` |
+//! | keep a bb8 or deadpool manager | the features `bb8` and `deadpool` |
+//! | put tower layers around it | the feature `tower` |
 //! | add a resource type | [`Adapter`], and the feature `conformance` to test it |
 //!
 //! The features `postgres`, `redis` and `sqlite` each add a module with that adapter and an
@@ -23,6 +25,10 @@ pub mod conformance;
 pub mod prometheus;
 pub mod secret;
 
+#[cfg(feature = "bb8")]
+pub use adapters::bb8;
+#[cfg(feature = "deadpool")]
+pub use adapters::deadpool;
 #[cfg(feature = "file")]
 pub use adapters::file;
 #[cfg(feature = "postgres")]

@@ -42,6 +42,8 @@ mod tests;
 pub use adapter::Adapter;
 pub use broker::builder::BrokerBuilder;
 pub use broker::handle::Broker;
+#[cfg(feature = "tower")]
+pub use broker::service::Call;
 pub use data::body::Body;
 pub use data::item::{Item, Message};
 pub use data::json::JsonError;

@@ -9,6 +9,7 @@ use futures_util::{FutureExt, TryFutureExt};
 use secrecy::SecretString;
 
 use crate::adapter::BoxFuture;
+use crate::broker::blueprint::AnyAdapter;
 use crate::settings::setters;
 use crate::{Adapter, BoxError, Settings};
 
@@ -22,6 +23,7 @@ use crate::{Adapter, BoxError, Settings};
 #[must_use]
 pub struct Resource {
     pub(crate) origin: Origin,
+    pub(crate) adapter: Option<Arc<dyn AnyAdapter>>,
     pub(crate) fallbacks: Vec<SecretString>,
     pub(crate) settings: Settings,
     pub(crate) password: Option<Secret>,
@@ -57,9 +59,20 @@ impl Resource {
         })
     }
 
+    /// As [`from_params`](Self::from_params), for a resource that brings its adapter along.
+    /// [`BrokerBuilder::resource`](crate::BrokerBuilder::resource) adds that adapter unless it has
+    /// one of this type. A running broker takes no new adapters.
+    pub fn with_adapter<A: Adapter>(adapter: A, params: impl Into<A::Params>) -> Self {
+        Self {
+            adapter: Some(Arc::new(Arc::new(adapter))),
+            ..Self::from_params::<A>(params)
+        }
+    }
+
     fn of(origin: Origin) -> Self {
         Self {
             origin,
+            adapter: None,
             fallbacks: Vec::new(),
             settings: Settings::new(),
             password: None,

@@ -13,7 +13,7 @@ use crate::sync::lock;
 use crate::{ErrorKind, Result, Settings};
 
 pub(crate) struct ResourceType {
-    pub(crate) adapter: Box<dyn AnyAdapter>,
+    pub(crate) adapter: Arc<dyn AnyAdapter>,
     /// The type's layer over the broker's defaults.
     pub(crate) settings: Settings,
     pub(crate) roster: Mutex<Roster>,
@@ -45,7 +45,7 @@ impl Started {
 }
 
 impl ResourceType {
-    pub(crate) fn new(adapter: Box<dyn AnyAdapter>, settings: Settings) -> Self {
+    pub(crate) fn new(adapter: Arc<dyn AnyAdapter>, settings: Settings) -> Self {
         Self {
             adapter,
             settings,

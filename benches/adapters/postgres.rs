@@ -27,6 +27,18 @@ pub async fn run(bench: &Bench<'_>) {
     let insert = client.prepare(INSERT).await.unwrap();
     let columns = Columns::from_iter(["id", "name", "price"]);
 
+    let bare_put = async || {
+        client
+            .execute(&insert, &[&1i64, &"bolt", &0.25f64])
+            .await
+            .unwrap();
+    };
+    let put = async || {
+        let request = Request::new(INSERT).arg(1).arg("bolt").arg(0.25);
+        drain(broker.put("postgres", request).await).await;
+    };
+    bench.compare("put a statement", bare_put, put).await;
+
     for (size, rows) in [("1 row", 1i64), ("100 rows", 100)] {
         let bare_get = async || {
             for row in client.query(&select, &[&rows]).await.unwrap() {

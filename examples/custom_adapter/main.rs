@@ -23,7 +23,7 @@ async fn main() -> Result<(), BoxError> {
 }
 
 async fn tour(out: &mut impl Write) -> Result<(), BoxError> {
-    let url = format!("counter://{}", server::start().await?);
+    let url = server::start().await?.url;
     let builder = Broker::builder().adapter(Counter);
     let builder = builder.resource("visits", Resource::new(url).max(4));
     let broker = builder.start().await?;
@@ -54,12 +54,13 @@ async fn tour(out: &mut impl Write) -> Result<(), BoxError> {
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;
-    use tollgate::ErrorKind;
+    use tollgate::conformance::{Check, Kit};
+    use tollgate::{ErrorKind, Item, Record, Request, Settings};
 
     use super::*;
 
     async fn start() -> Broker {
-        let url = format!("counter://{}", server::start().await.unwrap());
+        let url = server::start().await.unwrap().url;
         let builder = Broker::builder().adapter(Counter);
         let builder = builder.resource("one", Resource::new(url).max(1).ping_after(None));
         builder.start().await.unwrap()
@@ -76,6 +77,37 @@ mod tests {
              the next visit is number 101\n\
              103 leases, 1 broken connection\n"
         );
+    }
+
+    #[tokio::test]
+    async fn the_adapter_conforms() {
+        let server = server::start().await.unwrap();
+        let other = Broker::builder().defaults(Settings::new().pooled(false));
+        let other = other.adapter(Counter).start().await.unwrap();
+        let other = other.pool::<Counter>(&server.url).await.unwrap();
+        // Counts the name `n` up to the last digit of `n`, so that neighbours differ.
+        let count_up = async |n: i64| {
+            let mut client = other.lease().await.unwrap();
+            for _ in 0..n % 10 {
+                client.call(&format!("ADD {n}")).await.unwrap();
+            }
+            Request::new(n.to_string())
+        };
+        let hang_up = async || {
+            server.connections.send_replace(());
+            server.connections.closed().await;
+        };
+        Kit::new(Counter, Resource::new(&server.url))
+            .get(count_up, |n, reply| {
+                reply == [Item::from(Record::new().with("count", n % 10))]
+            })
+            .restart(hang_up)
+            .connections(async || server.connections.receiver_count())
+            .waive(Check::Reset, "a session has no state")
+            .waive(Check::WrongPassword, "the protocol has no login")
+            .run()
+            .await
+            .unwrap();
     }
 
     #[tokio::test]

@@ -3,26 +3,46 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 type Counts = Arc<Mutex<HashMap<String, u64>>>;
 
+pub struct Server {
+    pub url: String,
+    /// Each connection has a receiver, and ends when a value is sent.
+    #[cfg_attr(
+        not(test),
+        expect(dead_code, reason = "only the tests count and cut them")
+    )]
+    pub connections: watch::Sender<()>,
+}
+
 /// Listens on a free loopback port until the runtime ends.
-pub async fn start() -> io::Result<SocketAddr> {
+pub async fn start() -> io::Result<Server> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let address = listener.local_addr()?;
+    let url = format!("counter://{}", listener.local_addr()?);
+    let connections = watch::Sender::new(());
+    let server = Server {
+        url,
+        connections: connections.clone(),
+    };
     tokio::spawn(async move {
         let counts = Counts::default();
         while let Ok((stream, _)) = listener.accept().await {
-            tokio::spawn(attend(stream, counts.clone()));
+            let (mut hang_up, counts) = (connections.subscribe(), counts.clone());
+            tokio::spawn(async move {
+                tokio::select! {
+                    _ = attend(stream, counts) => {}
+                    _ = hang_up.changed() => {}
+                }
+            });
         }
     });
-    Ok(address)
+    Ok(server)
 }
 
 async fn attend(mut stream: TcpStream, counts: Counts) -> io::Result<()> {

@@ -1,5 +1,11 @@
 //! The built-in resource types. None imports another; what they share sits beside them.
 
+#[cfg(feature = "bb8")]
+pub mod bb8;
+#[cfg(any(feature = "bb8", feature = "deadpool"))]
+mod bridge;
+#[cfg(feature = "deadpool")]
+pub mod deadpool;
 #[cfg(any(feature = "postgres", feature = "redis"))]
 mod demotion;
 #[cfg(feature = "redis")]

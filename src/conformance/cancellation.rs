@@ -41,10 +41,10 @@ impl<A: Adapter> Rig<'_, '_, A> {
         ] {
             let (mut polls, mut finishes) = (0, 0);
             while applies && finishes < FINISHES {
-                let endless = format!("a {name} needs more than {MOST_POLLS} polls");
+                let endless = format!("the {name} needs more than {MOST_POLLS} polls");
                 require(polls <= MOST_POLLS, endless)?;
                 let cut = self.cut(&pool, call, setting, polls).await;
-                match cut.or_say(&format!("a {name} that was given {polls} polls"))? {
+                match cut.or_say(&format!("the {name} that was given {polls} polls"))? {
                     true => polls += 1,
                     false => finishes += 1,
                 }

@@ -7,6 +7,7 @@ mod budget;
 mod cache;
 mod catalog;
 mod changes;
+mod conformance;
 mod connecting;
 mod faults;
 mod outages;

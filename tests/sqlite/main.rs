@@ -1,6 +1,7 @@
 //! The SQLite adapter, against files in a temporary folder and databases in memory.
 
 mod catalog;
+mod conformance;
 mod faults;
 mod fixture;
 mod locks;

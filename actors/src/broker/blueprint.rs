@@ -1,6 +1,6 @@
 //! From a resource to a pool. The adapter's `parse` runs here, in the caller.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
@@ -32,11 +32,19 @@ pub(crate) struct Workshop {
 pub(crate) trait AnyAdapter: Send + Sync {
     fn name(&self) -> &'static str;
     fn schemes(&self) -> &'static [&'static str];
+    fn params_type(&self) -> TypeId;
+    fn pool_type(&self) -> TypeId;
     fn options(&self) -> Vec<&'static str>;
     fn describe(&self) -> Description;
     fn start(&self) -> BoxFuture<'_, Result<()>>;
     fn shutdown(&self) -> BoxFuture<'_, Result<()>>;
     fn draw(&self, draft: Draft<'_>) -> Result<Blueprint>;
+
+    /// Whether a resource could mean either adapter.
+    fn rivals(&self, other: &dyn AnyAdapter) -> bool {
+        let takes_urls = !self.schemes().is_empty() || !other.schemes().is_empty();
+        self.name() == other.name() && (takes_urls || self.params_type() == other.params_type())
+    }
 }
 
 /// A resource with all its layers of settings, before its adapter has seen it.
@@ -91,7 +99,9 @@ impl Workshop {
                 let resource_type = by_scheme(&self.types, &url.scheme)?;
                 (vec![url], resource_type)
             }
-            Origin::Params { type_name, .. } => (Vec::new(), by_name(&self.types, type_name)?),
+            Origin::Params { type_name, params } => {
+                (Vec::new(), by_params(&self.types, type_name, &**params)?)
+            }
         };
         for (nth, text) in (1..).zip(&fallbacks) {
             let url = Url::split(text.expose_secret());
@@ -148,8 +158,12 @@ impl Blueprint {
     pub(crate) fn into_plan<A: Adapter>(self) -> Result<Plan<A>> {
         let plan = (self.plan as Box<dyn Any>).downcast().map_err(|_| {
             let (old, new) = (A::NAME, self.resource_type.adapter.name());
+            let new = match old == new {
+                true => "one of another Rust type".to_owned(),
+                false => format!("a `{new}` one"),
+            };
             settings_error(format!(
-                "a `{old}` resource cannot become a `{new}` one; remove it, and add the new one"
+                "a `{old}` resource cannot become {new}; remove it, and add the new one"
             ))
         });
         plan.map(|plan| *plan)
@@ -186,6 +200,21 @@ pub(crate) fn by_name<'a>(
         .ok_or_else(|| no_adapter(&format!("is named `{name}`"), names))
 }
 
+fn by_params<'a>(
+    types: &'a [Arc<ResourceType>],
+    name: &str,
+    params: &dyn Any,
+) -> Result<&'a Arc<ResourceType>> {
+    by_name(types, name)?;
+    let mut named = types.iter().filter(|one| one.adapter.name() == name);
+    let found = named.find(|one| one.adapter.params_type() == params.type_id());
+    found.ok_or_else(|| {
+        settings_error(format!(
+            "the params are not for the `{name}` adapter; add theirs with `BrokerBuilder::adapter`"
+        ))
+    })
+}
+
 pub(crate) fn check_options(settings: &Settings, known: &[&str]) -> Result<()> {
     match (settings.options.keys()).find(|name| !known.contains(&name.as_str())) {
         None => Ok(()),
@@ -205,6 +234,14 @@ impl<A: Adapter> AnyAdapter for Arc<A> {
 
     fn schemes(&self) -> &'static [&'static str] {
         A::SCHEMES
+    }
+
+    fn params_type(&self) -> TypeId {
+        TypeId::of::<A::Params>()
+    }
+
+    fn pool_type(&self) -> TypeId {
+        TypeId::of::<PoolCore<A>>()
     }
 
     fn options(&self) -> Vec<&'static str> {

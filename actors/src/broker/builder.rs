@@ -20,7 +20,7 @@ use crate::{Adapter, BoxError, Broker, Error, ErrorKind, Resource, Result, Setti
 /// The adapters, resources and defaults of a broker, from [`Broker::builder`].
 #[must_use]
 pub struct BrokerBuilder {
-    adapters: Vec<Box<dyn AnyAdapter>>,
+    adapters: Vec<Arc<dyn AnyAdapter>>,
     defaults: Settings,
     type_defaults: BTreeMap<String, Settings>,
     resources: Vec<(String, Resource)>,
@@ -46,15 +46,21 @@ impl BrokerBuilder {
         }
     }
 
-    /// Adds a resource type, in place of an earlier adapter with the same name.
+    /// Adds a resource type, in place of an earlier adapter with the same name. Adapters that
+    /// take no URLs may share a name, if their params are of different Rust types.
     pub fn adapter<A: Adapter>(mut self, adapter: A) -> Self {
-        self.adapters.retain(|earlier| earlier.name() != A::NAME);
-        self.adapters.push(Box::new(Arc::new(adapter)));
+        let adapter: Arc<dyn AnyAdapter> = Arc::new(Arc::new(adapter));
+        self.adapters.retain(|earlier| !earlier.rivals(&*adapter));
+        self.adapters.push(adapter);
         self
     }
 
     /// Adds a resource. A name is 1 to 64 of `A-Z a-z 0-9 _ . -`.
     pub fn resource(mut self, name: impl Into<String>, resource: Resource) -> Self {
+        let is_new =
+            |own: &Arc<dyn AnyAdapter>| !self.adapters.iter().any(|one| one.rivals(&**own));
+        self.adapters
+            .extend(resource.adapter.clone().filter(is_new));
         self.resources.push((name.into(), resource));
         self
     }

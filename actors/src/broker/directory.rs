@@ -1,5 +1,6 @@
 //! The broker actor's decisions on which pools exist, and under which names.
 
+use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::Waker;
@@ -27,7 +28,7 @@ pub(super) struct Directory {
 
 /// Removed resources whose handles may still be in use, by name and type.
 #[derive(Default)]
-struct Removed(HashMap<(Arc<str>, &'static str), OldRoute>);
+struct Removed(HashMap<(Arc<str>, TypeId), OldRoute>);
 
 impl Removed {
     fn insert(&mut self, route: &Route) {
@@ -35,7 +36,8 @@ impl Removed {
             self.0.retain(|_, old| old.strong_count() > 0);
             self.0.reserve(self.0.len());
         }
-        let key = (route.pool().name().clone(), route.pool().type_name());
+        let pool: &dyn Any = &**route.pool();
+        let key = (route.pool().name().clone(), pool.type_id());
         self.0.insert(key, Arc::downgrade(&route.0));
     }
 
@@ -43,7 +45,7 @@ impl Removed {
     fn reopen(&mut self, shared: &Shared, blueprint: Blueprint) -> Result<Route> {
         let key = (
             blueprint.name.clone(),
-            blueprint.resource_type.adapter.name(),
+            blueprint.resource_type.adapter.pool_type(),
         );
         let Some(route) = self.0.get(&key).and_then(OldRoute::upgrade).map(Route) else {
             return shared.workshop.build(blueprint).map(Route::new);

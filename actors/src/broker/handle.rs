@@ -216,7 +216,13 @@ impl Broker {
         Err(Error::new(ErrorKind::Timeout, lines.join("\n  ")))
     }
 
-    async fn exchange(&self, op: Op, site: Site, target: &str, request: Request) -> Result<Reply> {
+    pub(super) async fn exchange(
+        &self,
+        op: Op,
+        site: Site,
+        target: &str,
+        request: Request,
+    ) -> Result<Reply> {
         // Gets do not go through the pool's own charge, and may all be ready at once.
         tokio::task::coop::consume_budget().await;
         // The map's guard keeps a published pool from closing until the request has its place.

@@ -5,6 +5,8 @@ pub(crate) mod blueprint;
 pub(crate) mod builder;
 pub(crate) mod handle;
 pub(crate) mod routes;
+#[cfg(feature = "tower")]
+pub(crate) mod service;
 
 mod changes;
 mod directory;

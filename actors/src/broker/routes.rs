@@ -27,7 +27,13 @@ impl Route {
         (pool.clone() as Arc<dyn Any + Send + Sync>)
             .downcast()
             .map_err(|_| {
-                let message = format!("its type is `{}`, not `{}`", pool.type_name(), A::NAME);
+                let message = match pool.type_name() {
+                    same if same == A::NAME => format!(
+                        "its `{same}` adapter is not `{}`",
+                        std::any::type_name::<A>()
+                    ),
+                    other => format!("its type is `{other}`, not `{}`", A::NAME),
+                };
                 Error::new(ErrorKind::UnknownTarget, message).at(pool.name())
             })
     }

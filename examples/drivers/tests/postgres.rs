@@ -1,0 +1,142 @@
+//! Both drivers against a real PostgreSQL. The server's methods block, so the tests have threads.
+
+use std::cell::RefCell;
+
+use diesel::dsl::sql;
+use diesel::sql_types::Text;
+use diesel_async::{AsyncConnection, AsyncPgConnection, SimpleAsyncConnection};
+use sqlx::{Connection, PgConnection};
+use tollgate::bb8::Bb8;
+use tollgate::conformance::Kit;
+use tollgate::deadpool::Deadpool;
+use tollgate::{Adapter, BoxError, Broker, Resource};
+use tollgate_drivers_example::with_diesel::{self, Manager, sort};
+use tollgate_drivers_example::with_sqlx::Sqlx;
+use tollgate_test_support::eventually;
+use tollgate_test_support::postgres::{PASSWORD, PostgresServer};
+
+const INSERT: &str = "insert into item values (1, 'undone')";
+
+fn server() -> PostgresServer {
+    // SCRAM is slow in a debug build.
+    let builder = PostgresServer::builder().access("host all all 127.0.0.1/32 password");
+    let server = builder.start();
+    server.sql("create table item (id bigint primary key, name text); grant all on item to public");
+    server
+}
+
+async fn assert_conforms<A: Adapter>(
+    adapter: A,
+    resource: impl Fn(String) -> Resource,
+    ask: impl AsyncFn(&mut A::Connection, &'static str) -> Result<String, BoxError>,
+) {
+    let server = RefCell::new(server());
+    let url = server.borrow().url();
+    let set = "select set_config('lock_timeout', '7', false)";
+    let show = "select current_setting('lock_timeout')";
+    Kit::new(adapter, resource(url.clone()))
+        .dirty(
+            async |connection| ask(connection, set).await.map(drop),
+            async |connection| Ok(ask(connection, show).await? == "0"),
+        )
+        .restart(async || server.borrow_mut().restart())
+        .connections(async || server.borrow().connections())
+        .wrong_password(resource(url.replace(PASSWORD, "wrong-word")), "wrong-word")
+        .run()
+        .await
+        .unwrap();
+}
+
+async fn ask_diesel(connection: &mut AsyncPgConnection, query: &str) -> Result<String, BoxError> {
+    Ok(diesel_async::RunQueryDsl::get_result(sql::<Text>(query), connection).await?)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn diesel_conforms_through_bb8() {
+    assert_conforms(
+        Bb8::<Manager>::default(),
+        |url| tollgate::bb8::resource_with(Manager::new(url), sort),
+        async |connection, query| ask_diesel(connection, query).await,
+    )
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn diesel_conforms_through_deadpool() {
+    assert_conforms(
+        Deadpool::<Manager>::default(),
+        |url| tollgate::deadpool::resource_with(Manager::new(url), sort),
+        async |connection, query| ask_diesel(connection, query).await,
+    )
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sqlx_conforms() {
+    let ask = async |connection: &mut PgConnection, query: &'static str| {
+        Ok(sqlx::query_scalar(query).fetch_one(connection).await?)
+    };
+    assert_conforms(Sqlx, Resource::new, ask).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn diesel_callers_share_a_connection_and_never_a_cancelled_transaction() {
+    let server = server();
+    let pool = with_diesel::open(&server.url()).await.unwrap();
+    for id in 2..5 {
+        with_diesel::add_item(&pool, id, "bolt").await.unwrap();
+    }
+    assert_eq!(server.connections(), 1);
+
+    let mut lease = pool.lease().await.unwrap();
+    let (inserted, has_inserted) = tokio::sync::oneshot::channel();
+    let stuck =
+        AsyncConnection::transaction(&mut **lease, async |connection: &mut AsyncPgConnection| {
+            connection.batch_execute(INSERT).await?;
+            inserted.send(()).unwrap();
+            std::future::pending::<diesel::QueryResult<()>>().await
+        });
+    tokio::select! {
+        outcome = stuck => panic!("it ended: {outcome:?}"),
+        _ = has_inserted => {}
+    }
+    drop(lease);
+    with_diesel::add_item(&pool, 1, "nut").await.unwrap();
+    assert_eq!(
+        server.sql("select name from item order by id"),
+        "nut\nbolt\nbolt\nbolt"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sqlx_commits_on_a_lease_and_a_dropped_transaction_ends_while_the_pool_is_idle() {
+    let server = server();
+    let shop = Resource::new(server.url()).max(1).ping_every(None);
+    let broker = Broker::builder().adapter(Sqlx).resource("shop", shop);
+    let pool = broker
+        .start()
+        .await
+        .unwrap()
+        .pool::<Sqlx>("shop")
+        .await
+        .unwrap();
+    let add = || sqlx::query("insert into item values ($1, 'nut')").bind(1i64);
+
+    let mut lease = pool.lease().await.unwrap();
+    let (number, mut transaction) = (
+        lease.number(),
+        Connection::begin(&mut *lease).await.unwrap(),
+    );
+    add().execute(&mut *transaction).await.unwrap();
+    drop(transaction);
+    drop(lease);
+    let open = "select count(*) from pg_stat_activity where state = 'idle in transaction'";
+    eventually("the rollback", async || server.sql(open) == "0").await;
+
+    let mut lease = pool.lease().await.unwrap();
+    assert_eq!(lease.number(), number);
+    let mut transaction = Connection::begin(&mut *lease).await.unwrap();
+    add().execute(&mut *transaction).await.unwrap();
+    transaction.commit().await.unwrap();
+    assert_eq!(server.sql("select * from item"), "1|nut");
+}
