@@ -35,6 +35,8 @@ pub use adapters::file;
 pub use adapters::postgres;
 #[cfg(feature = "redis")]
 pub use adapters::redis;
+#[cfg(feature = "sftp")]
+pub use adapters::sftp;
 #[cfg(feature = "sqlite")]
 pub use adapters::sqlite;
 pub use config::open;

@@ -4,6 +4,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod harness;
+#[cfg(any(feature = "file", feature = "sftp"))]
+mod large;
 
 use harness::Bench;
 
@@ -21,16 +23,22 @@ macro_rules! scenarios {
     };
 }
 
+#[cfg(feature = "file")]
+mod file;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(feature = "sftp")]
+mod sftp;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
 scenarios! {
+    "file" file,
     "postgres" postgres,
     "redis" redis,
+    "sftp" sftp,
     "sqlite" sqlite,
 }
 
@@ -41,4 +49,6 @@ async fn main() {
     common::record_metrics();
     Bench::print_heading(&options);
     run(&options).await;
+    #[cfg(any(feature = "file", feature = "sftp"))]
+    large::run(&options).await;
 }

@@ -28,17 +28,23 @@ pub fn record_metrics() {
     });
 }
 
-/// `--json`, `--rounds N`, and the names of the scenarios to run.
+/// `--json`, `--rounds N`, `--mib N`, and the names of the scenarios to run.
 pub struct Options {
     pub json: bool,
     pub rounds: usize,
+    /// The size of a large file.
+    pub mib: usize,
     only: Vec<String>,
 }
 
 impl Options {
     pub fn parse(known: &[&str], rounds: usize) -> Self {
-        let (json, only) = (false, Vec::new());
-        let mut options = Self { json, rounds, only };
+        let mut options = Self {
+            json: false,
+            rounds,
+            mib: 1024,
+            only: Vec::new(),
+        };
         let mut words = std::env::args().skip(1);
         while let Some(word) = words.next() {
             match word.as_str() {
@@ -47,6 +53,10 @@ impl Options {
                 "--rounds" => match words.next().and_then(|count| count.parse().ok()) {
                     Some(count @ 1..) => options.rounds = count,
                     _ => usage("`--rounds` takes a number from 1", known),
+                },
+                "--mib" => match words.next().and_then(|size| size.parse().ok()) {
+                    Some(size @ 1..) => options.mib = size,
+                    _ => usage("`--mib` takes a number from 1", known),
                 },
                 name if known.contains(&name) => options.only.push(word),
                 _ => usage(&format!("`{word}` is no option or scenario"), known),
@@ -62,7 +72,7 @@ impl Options {
 
 fn usage(fault: &str, known: &[&str]) -> ! {
     eprintln!(
-        "{fault}\nusage: [--json] [--rounds N] [{}]...",
+        "{fault}\nusage: [--json] [--rounds N] [--mib N] [{}]...",
         known.join(" | ")
     );
     std::process::exit(2)

@@ -12,7 +12,7 @@ mod demotion;
 mod dial;
 #[cfg(feature = "file")]
 pub mod file;
-#[cfg(feature = "file")]
+#[cfg(any(feature = "file", feature = "sftp"))]
 mod files;
 #[cfg(all(test, any(feature = "postgres", feature = "redis", feature = "sqlite")))]
 mod parameters;
@@ -20,6 +20,8 @@ mod parameters;
 pub mod postgres;
 #[cfg(feature = "redis")]
 pub mod redis;
+#[cfg(feature = "sftp")]
+pub mod sftp;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod schema;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]

@@ -72,6 +72,7 @@ macro_rules! built_in {
 built_in! {
     "postgres" => crate::postgres::Postgres,
     "file" => crate::file::File,
+    "sftp" => crate::sftp::Sftp,
     "sqlite" => crate::sqlite::Sqlite,
     "redis" => crate::redis::Redis,
 }

@@ -1,7 +1,10 @@
 //! The `file` adapter, on temporary folders.
 
+mod conformance;
 #[path = "../files/mod.rs"]
 mod files;
+#[path = "../files/kit.rs"]
+mod kit;
 #[path = "../files/links.rs"]
 mod links;
 mod roots;

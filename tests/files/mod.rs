@@ -8,7 +8,7 @@
 //! | `fn resource(&self) -> Resource` | a resource with that folder as its root |
 //! | `const LINE_BREAKS: bool` | whether the protocol can carry a name with one |
 //!
-//! `links.rs` is included apart, by the types that can see symbolic links.
+//! `kit.rs` is included apart, and so is `links.rs`, by the types that can see symbolic links.
 
 mod reading;
 mod scopes;

@@ -1,0 +1,32 @@
+//! The public conformance kit.
+
+use std::cell::RefCell;
+
+use tollgate::Resource;
+use tollgate::sftp::Connection;
+use tollgate_test_support::Relay;
+use tollgate_test_support::sftp::SftpServer;
+
+use crate::kit::{assert_tidy, kit};
+use crate::passwords::Front;
+
+#[tokio::test]
+async fn the_adapter_conforms() {
+    let server = RefCell::new(SftpServer::start());
+    let relay = Relay::start(server.borrow().port()).await;
+    let (root, url) = (server.borrow().root(), server.borrow().url(relay.port()));
+    let front = Front::start(russh::MethodKind::Password).await;
+    let kit = kit(&root, Resource::new(url))
+        .dirty(
+            async |on: &mut Connection| Ok(on.client().await?.close().await?),
+            async |on: &mut Connection| Ok(on.client().await?.metadata(".").await.is_ok()),
+        )
+        .connections(async || relay.open())
+        .wrong_password(Resource::new(front.url("me:not-it")), "not-it")
+        .restart(async || {
+            server.borrow_mut().restart();
+            relay.cut();
+        });
+    kit.run().await.unwrap();
+    assert_tidy(&root);
+}

@@ -1,0 +1,112 @@
+//! Servers that allow less.
+
+use std::fs::{self, Permissions};
+use std::future::poll_fn;
+use std::os::unix::fs::PermissionsExt;
+use std::task::Poll;
+
+use tollgate::adapter::ItemStatus;
+use tollgate_test_support::sftp::SftpServer;
+
+use crate::Site;
+use crate::files::{Rig, broker, noise, refused};
+
+async fn rig(options: &str) -> Rig {
+    let site = Site::on(SftpServer::start_with(options));
+    let broker = broker(site.resource().max(1)).await.unwrap();
+    Rig { broker, site }
+}
+
+#[tokio::test]
+async fn a_server_without_extensions_replaces_a_file_too() {
+    let rig = rig("-P posix-rename,limits").await;
+    rig.write("folder/a", "x");
+    rig.put("a", "first").await.unwrap();
+    let contents = noise(2_500_000);
+    rig.put("a", contents.clone()).await.unwrap();
+    assert!(rig.get("a").await.unwrap() == contents);
+    refused(rig.put("folder", "x").await, "cannot write `folder`");
+    assert_eq!(rig.files(), ["a", "folder/a"]);
+}
+
+#[tokio::test]
+async fn without_extensions_a_put_cancelled_at_any_point_leaves_the_old_file_or_the_new() {
+    let rig = rig("-P posix-rename").await;
+    for polls in 1.. {
+        rig.write("a", "old");
+        let mut put = Box::pin(rig.put("a", "new"));
+        let mut left = polls;
+        let finished = poll_fn(|cx| {
+            left -= 1;
+            match put.as_mut().poll(cx) {
+                Poll::Pending if left > 0 => Poll::Pending,
+                outcome => Poll::Ready(outcome),
+            }
+        });
+        let finished = finished.await;
+        drop(put);
+        let now = rig.get("a").await.unwrap();
+        assert_eq!(rig.files(), ["a"], "after {polls} polls");
+        if let Poll::Ready(outcome) = finished {
+            outcome.unwrap();
+            assert_eq!(now, b"new");
+            break;
+        }
+        assert!(now == b"old" || now == b"new");
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_at_any_step_of_a_put_keeps_the_old_file_and_leaves_nothing() {
+    for options in ["-R", "-P write", "-P close", "-P rename,posix-rename"] {
+        let rig = rig(options).await;
+        rig.write("a", "old");
+        for size in [10, 3 << 20] {
+            refused(rig.put("a", noise(size)).await, "`a`: permission denied");
+        }
+        assert_eq!(rig.files(), ["a"], "{options}");
+        assert_eq!(rig.get("a").await.unwrap(), b"old");
+        assert_eq!(rig.site.server.log().matches("Accepted").count(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_read_that_is_refused_is_an_error_and_not_an_empty_file() {
+    let rig = rig("-P read").await;
+    rig.write("a", noise(1 << 20));
+    refused(rig.get("a").await, "cannot read `a`: permission denied");
+    assert_eq!(rig.list(".").await.len(), 1);
+}
+
+#[tokio::test]
+async fn what_the_login_may_not_read_is_denied_in_the_catalog() {
+    let rig = Rig::start().await;
+    for name in ["file", "folder/a", "open"] {
+        rig.write(name, "x");
+    }
+    let set_mode = |name, mode| fs::set_permissions(rig.path(name), Permissions::from_mode(mode));
+    set_mode("file", 0).and(set_mode("folder", 0)).unwrap();
+    let items = rig.broker.catalog("files").await;
+    let writing = rig.put("folder/b", "x").await;
+    set_mode("folder", 0o700).unwrap();
+
+    let statuses: Vec<_> = items.unwrap().iter().map(|item| item.status).collect();
+    use ItemStatus::{Denied, Ok};
+    assert_eq!(statuses, [Denied, Denied, Ok]);
+    refused(writing, "cannot write `folder/b`: permission denied");
+    refused(rig.get("file").await, "permission denied");
+}
+
+#[tokio::test]
+async fn a_file_that_grows_or_shrinks_during_a_get_is_read_to_its_end() {
+    let rig = Rig::start().await;
+    let contents = noise(6 << 20);
+    for size in [contents.len(), 3_500_000] {
+        rig.write("a", &contents[..4 << 20]);
+        let reply = rig.broker.get("files", "a").await.unwrap();
+        let file = fs::File::options().write(true).open(rig.path("a")).unwrap();
+        std::os::unix::fs::FileExt::write_all_at(&file, &contents, 0).unwrap();
+        file.set_len(size as u64).unwrap();
+        assert!(reply.bytes().await.unwrap() == contents[..size], "{size}");
+    }
+}

@@ -1,0 +1,137 @@
+//! A throw-away OpenSSH server.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::process::{Folder, NotReady, Process, on_free_port, program, run};
+
+/// An `sshd` on a free loopback port that serves only SFTP, stopped on drop.
+///
+/// It runs without privileges, so only its own user can log in, and only with a key. It has the
+/// host keys `ed25519` and `ecdsa`.
+pub struct SftpServer {
+    process: Option<Process>,
+    port: u16,
+    user: String,
+    folder: Folder,
+}
+
+impl SftpServer {
+    /// Starts a server, and blocks until it is ready.
+    pub fn start() -> Self {
+        Self::start_with("")
+    }
+
+    /// Like [`start`](Self::start), with `sftp-server`'s options, such as `-R`.
+    pub fn start_with(options: &str) -> Self {
+        let folder = Folder::new();
+        let mut server = Self {
+            process: None,
+            port: 0,
+            user: run(folder.command("id").arg("-un")).trim().to_owned(),
+            folder,
+        };
+        run(server.folder.command("mkdir").args(["-p", "home/files"]));
+        server.make_key("ed25519", &["-t", "ed25519", "-N", ""]);
+        server.make_key("ecdsa", &["-t", "ecdsa", "-N", ""]);
+        server.authorize("id", &["-t", "ed25519", "-N", ""]);
+        let at = server.folder.path().display();
+        let config = format!(
+            "ListenAddress 127.0.0.1\nPidFile none\nHostKey {at}/ed25519\nHostKey {at}/ecdsa\n\
+             AuthorizedKeysFile {at}/authorized_keys\nStrictModes no\nUsePAM no\n\
+             PasswordAuthentication no\nKbdInteractiveAuthentication no\nDisableForwarding yes\n\
+             MaxStartups 200\nSubsystem sftp internal-sftp\n\
+             ForceCommand internal-sftp -d {at}/home {options}\n"
+        );
+        server.folder.write("sshd_config", config);
+        on_free_port(|port| {
+            server.port = port;
+            server.launch()
+        });
+        server
+    }
+
+    /// The port on `127.0.0.1`.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// The account that can log in.
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+
+    /// An empty folder to work in: `files`, in the login folder.
+    pub fn root(&self) -> PathBuf {
+        self.file("home/files")
+    }
+
+    /// One of the server's own files, such as the authorized private key `id`.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// The URL of [`root`](Self::root) through `port`, with the key and the server's fingerprint.
+    pub fn url(&self, port: u16) -> String {
+        let (key, fingerprint) = (self.file("id"), self.fingerprint("ed25519"));
+        let (user, key) = (&self.user, key.display());
+        format!("sftp://{user}@127.0.0.1:{port}/~/files?key={key}&fingerprint={fingerprint}")
+    }
+
+    /// Makes the key `name` with these options of `ssh-keygen`.
+    pub fn make_key(&self, name: &str, options: &[&str]) -> PathBuf {
+        let mut keygen = self.folder.command(program("ssh-keygen"));
+        run(keygen.args(["-q", "-C", "", "-f", name]).args(options));
+        self.file(name)
+    }
+
+    /// Like [`make_key`](Self::make_key), and lets the key log in.
+    pub fn authorize(&self, name: &str, options: &[&str]) -> PathBuf {
+        let key = self.make_key(name, options);
+        let earlier = fs::read_to_string(self.file("authorized_keys")).unwrap_or_default();
+        let keys = format!("{earlier}{}\n", self.public_key(name));
+        self.folder.write("authorized_keys", keys);
+        key
+    }
+
+    /// The type and the base64 of the key `name`.
+    pub fn public_key(&self, name: &str) -> String {
+        let line = fs::read_to_string(self.file(&format!("{name}.pub")));
+        line.expect("a public key").trim().to_owned()
+    }
+
+    /// The fingerprint of the key `name`, as `ssh-keygen` prints it.
+    pub fn fingerprint(&self, name: &str) -> String {
+        let mut keygen = self.folder.command(program("ssh-keygen"));
+        let line = run(keygen.arg("-lf").arg(format!("{name}.pub")));
+        line.split(' ').nth(1).expect("a fingerprint").to_owned()
+    }
+
+    /// What the server has logged so far.
+    pub fn log(&self) -> String {
+        self.process.as_ref().expect("a running server").log()
+    }
+
+    /// Starts the server anew on the same port. As with any `sshd`, open connections live on.
+    pub fn restart(&mut self) {
+        self.process = None;
+        self.launch().expect("a restart on the same port");
+    }
+
+    fn launch(&mut self) -> Result<(), NotReady> {
+        let mut command = self.folder.command(program("sshd"));
+        command.args(["-D", "-e", "-p", &self.port.to_string(), "-f"]);
+        command.arg(self.file("sshd_config"));
+        let process = Process::spawn(&mut command, &self.file("sshd.log"));
+        self.process = Some(process.wait_until(|log| log.contains("Server listening"))?);
+        Ok(())
+    }
+}
+
+/// OpenSSH's `sftp-server`, which speaks SFTP on its standard input and output.
+pub fn sftp_server() -> PathBuf {
+    let folders = ["lib/openssh", "libexec/openssh", "libexec", "lib/ssh"];
+    let places = folders.map(|folder| Path::new("/usr").join(folder).join("sftp-server"));
+    let found = places.into_iter().find(|place| place.is_file());
+    found.unwrap_or_else(|| program("sftp-server"))
+}
