@@ -37,6 +37,8 @@ pub use adapters::postgres;
 pub use adapters::redis;
 #[cfg(feature = "sftp")]
 pub use adapters::sftp;
+#[cfg(feature = "smtp")]
+pub use adapters::smtp;
 #[cfg(feature = "sqlite")]
 pub use adapters::sqlite;
 pub use config::open;

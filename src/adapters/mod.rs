@@ -8,7 +8,7 @@ mod bridge;
 pub mod deadpool;
 #[cfg(any(feature = "postgres", feature = "redis"))]
 mod demotion;
-#[cfg(feature = "redis")]
+#[cfg(any(feature = "redis", feature = "smtp"))]
 mod dial;
 #[cfg(feature = "file")]
 pub mod file;
@@ -22,11 +22,15 @@ pub mod postgres;
 pub mod redis;
 #[cfg(feature = "sftp")]
 pub mod sftp;
+#[cfg(feature = "smtp")]
+mod site;
+#[cfg(feature = "smtp")]
+pub mod smtp;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod schema;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod sql;
 #[cfg(feature = "sqlite")]
 pub mod sqlite;
-#[cfg(any(feature = "postgres", feature = "redis"))]
+#[cfg(any(feature = "postgres", feature = "redis", feature = "smtp"))]
 mod tls;

@@ -6,6 +6,7 @@ pub mod postgres;
 pub mod process;
 pub mod redis;
 pub mod sftp;
+pub mod smtp;
 
 mod authority;
 mod crowd;

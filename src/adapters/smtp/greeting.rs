@@ -1,0 +1,154 @@
+//! From a socket to a session that is secured and logged in.
+
+use std::net::IpAddr;
+
+use lettre::transport::smtp::Error as DriverError;
+use lettre::transport::smtp::authentication::Credentials;
+use lettre::transport::smtp::client::AsyncSmtpConnection;
+use lettre::transport::smtp::commands::Starttls;
+use lettre::transport::smtp::extension::{ClientId, Extension};
+
+use super::failure::{Refusal, lost, printable};
+use super::params::{Params, Security};
+use super::wire::Wire;
+use crate::adapters::dial::{self, Transport};
+use crate::adapters::site::wrong;
+use crate::adapters::tls::{self, Tls};
+use crate::{Error, ErrorKind, Result};
+
+/// A server that has answered EHLO.
+pub(super) struct Session {
+    pub(super) client: AsyncSmtpConnection,
+    pub(super) wire: Wire,
+    /// The first line of its greeting, after the code.
+    pub(super) banner: String,
+    /// The largest message that it says it takes, in bytes.
+    pub(super) largest: Option<usize>,
+}
+
+impl Session {
+    pub(super) async fn open(params: &Params, password: Option<&str>) -> Result<Self> {
+        let (user, password) = params.login.with(password);
+        match (user, password) {
+            ("", "") => {}
+            ("", _) => return Err(wrong("there is a password, but the URL names no user")),
+            (_, "") => return Err(wrong("the URL names a user, but there is no password")),
+            _ => {}
+        }
+        let host = &params.host;
+        let socket = dial::tcp(host, params.port).await?;
+        let local = socket
+            .local_addr()
+            .map_err(|error| dial::unreachable(host, error))?;
+        let name = params.client_id().unwrap_or(match local.ip() {
+            IpAddr::V4(address) => ClientId::Ipv4(address),
+            IpAddr::V6(address) => ClientId::Ipv6(address),
+        });
+        let implicit = match &params.security {
+            Security::Implicit(tls) => Some(tls),
+            _ => None,
+        };
+        let transport = dial::open(async { Ok(socket) }, implicit, host).await?;
+        let mut session = Self::greet(transport, b"", &name).await?;
+        if let Security::StartTls { tls, required } = &params.security {
+            if session.offers(Extension::StartTls) {
+                session = session.secure(tls, host, &name).await?;
+            } else if *required || !user.is_empty() {
+                return Err(wrong(
+                    "the server does not offer STARTTLS; to send everything unencrypted, passwords \
+                     too, add `tls=off` to the URL",
+                ));
+            }
+        }
+        if !user.is_empty() {
+            session.log_in(params, user, password).await?;
+        }
+        Ok(session)
+    }
+
+    pub(super) fn offers(&self, extension: Extension) -> bool {
+        self.client.server_info().supports_feature(extension)
+    }
+
+    async fn greet(
+        transport: Box<dyn Transport>,
+        preface: &'static [u8],
+        name: &ClientId,
+    ) -> Result<Self> {
+        let wire = Wire::new(transport, preface);
+        let client =
+            AsyncSmtpConnection::connect_with_transport(Box::new(wire.clone()), name).await;
+        let client = client.map_err(|error| failed("the greeting", error))?;
+        let heard = wire.take_heard();
+        let texts = |code| {
+            heard
+                .lines()
+                .filter(move |line| line.starts_with(code))
+                .filter_map(|line| line.get(4..))
+        };
+        let largest = texts("250").find_map(|text| {
+            let (keyword, size) = text.split_once(' ')?;
+            size.trim()
+                .parse()
+                .ok()
+                .filter(|size| *size > 0 && keyword.eq_ignore_ascii_case("size"))
+        });
+        Ok(Self {
+            banner: printable(texts("220").next().unwrap_or("")),
+            client,
+            wire,
+            largest,
+        })
+    }
+
+    /// A new client takes over after the handshake, so that nothing which came in the clear is read
+    /// as if it were protected. It waits for a greeting, which the server does not repeat.
+    async fn secure(mut self, tls: &Tls, host: &str, name: &ClientId) -> Result<Self> {
+        let agreed = self.client.command(Starttls).await;
+        agreed.map_err(|error| failed("STARTTLS", error))?;
+        let secured = Box::new(tls::handshake(tls.client_config().await?, host, self.wire).await?);
+        Ok(Self {
+            banner: self.banner,
+            ..Self::greet(secured, b"220 again\r\n", name).await?
+        })
+    }
+
+    async fn log_in(&mut self, params: &Params, user: &str, password: &str) -> Result<()> {
+        if self
+            .client
+            .server_info()
+            .get_auth_mechanism(params.mechanisms)
+            .is_none()
+        {
+            let names: Vec<_> = params.mechanisms.iter().map(ToString::to_string).collect();
+            let hint = match params.security {
+                Security::Off => "; it may do so only over TLS",
+                _ => "",
+            };
+            let message = format!("the server offers no login by {}{hint}", names.join(" or "));
+            return Err(Error::new(ErrorKind::Authentication, message));
+        }
+        let credentials = Credentials::from((user, password));
+        let Err(error) = self.client.auth(params.mechanisms, &credentials).await else {
+            return Ok(());
+        };
+        Err(match Refusal::of(&error) {
+            Some(refusal) if !refusal.is_temporary() => {
+                refusal.into_error(ErrorKind::Authentication, "the login")
+            }
+            // XOAUTH2 refuses a token with a challenge, which the driver does not answer.
+            None if error.is_client() => Error::new(
+                ErrorKind::Authentication,
+                "the server answered the login with a challenge, which usually means a bad token",
+            ),
+            _ => failed("the login", error),
+        })
+    }
+}
+
+fn failed(step: &str, error: DriverError) -> Error {
+    match Refusal::of(&error) {
+        Some(refusal) => refusal.into_error(ErrorKind::Connection, step),
+        None => lost(ErrorKind::Connection, &format!("during {step}"), error),
+    }
+}

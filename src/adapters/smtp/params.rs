@@ -1,0 +1,132 @@
+//! Where to connect, as whom, and the headers that every message starts from.
+
+use lettre::transport::smtp::authentication::Mechanism;
+use lettre::transport::smtp::extension::ClientId;
+use url::Host;
+
+use super::heading::{self, Fields};
+use crate::Result;
+use crate::adapter::ParameterKind::{Choice, Integer, Text};
+use crate::adapter::{Address, Parameter, Place};
+use crate::adapters::site::{self, Login, Site, wrong};
+use crate::adapters::tls::Tls;
+
+pub(super) const PARAMETERS: &[Parameter] = &[
+    Parameter::new("user", Place::User, Text).about("Who logs in. Without a user, nobody does."),
+    Parameter::new("password", Place::Password, Text)
+        .secret()
+        .about("The user's password, or the access token for XOAUTH2."),
+    Parameter::new("host", Place::Host, Text).about("The mail server."),
+    Parameter::new("port", Place::Port, Integer)
+        .about("By default 587; 465 for `smtps://`, and 25 with `tls=off`."),
+    Parameter::new("client_name", Place::Path, Text)
+        .about("The name to greet the server with; by default this end's IP address."),
+    Parameter::new(
+        "tls",
+        Place::Query,
+        Choice(&["required", "opportunistic", "off"]),
+    )
+    .default("required")
+    .about("Whether `smtp://` insists on STARTTLS, uses it where offered, or goes without."),
+    Parameter::new("auth", Place::Query, Choice(&["plain", "login", "xoauth2"]))
+        .about("How to log in; by default PLAIN where it is offered, and otherwise LOGIN."),
+    site::CACERT,
+    site::CERT,
+    site::KEY,
+    site::INSECURE,
+    Parameter::new("from", Place::Setting, Text).about("The sender, unless a put names one."),
+    Parameter::new("subject", Place::Setting, Text).about("The subject, unless a put gives one."),
+    Parameter::new("reply_to", Place::Setting, Text).about("Where answers go."),
+    Parameter::new("cc", Place::Setting, Text).about("Who gets a copy."),
+    Parameter::new("bcc", Place::Setting, Text)
+        .about("Who gets a copy that the others do not see."),
+    Parameter::new("return_path", Place::Setting, Text)
+        .about("Where bounces go; by default to the sender."),
+    Parameter::new("headers", Place::Setting, Text)
+        .about("Further headers, one `Name: value` on each line."),
+];
+
+/// A parsed SMTP URL with the resource's default headers.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Params {
+    pub(super) host: String,
+    pub(super) port: u16,
+    pub(super) security: Security,
+    pub(super) login: Login,
+    pub(super) mechanisms: &'static [Mechanism],
+    client_name: Option<Host>,
+    pub(super) defaults: Fields,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Security {
+    Off,
+    Implicit(Tls),
+    StartTls { tls: Tls, required: bool },
+}
+
+impl Params {
+    pub(super) fn parse(address: &Address<'_>) -> Result<Self> {
+        let site = Site::parse(address.url(), PARAMETERS)?;
+        let (implicit, mode) = (
+            site.scheme == "smtps",
+            site.option("tls").unwrap_or("required"),
+        );
+        if implicit && mode != "required" {
+            return Err(wrong("`smtps://` always uses TLS; `tls` is for `smtp://`"));
+        }
+        let required = mode == "required";
+        let (security, port) = match site.tls(mode != "off")? {
+            None => (Security::Off, 25),
+            Some(tls) if implicit => (Security::Implicit(tls), 465),
+            Some(tls) => (Security::StartTls { tls, required }, 587),
+        };
+        let client_name = match site.path.trim_end_matches('/') {
+            "" => None,
+            name => Some(Host::parse(name).map_err(|_| {
+                wrong("the URL's path is the name to greet the server with, and is no host name")
+            })?),
+        };
+        Ok(Self {
+            port: site.port.unwrap_or(port),
+            mechanisms: match site.option("auth") {
+                Some("plain") => &[Mechanism::Plain],
+                Some("login") => &[Mechanism::Login],
+                Some("xoauth2") => &[Mechanism::Xoauth2],
+                _ => &[Mechanism::Plain, Mechanism::Login],
+            },
+            defaults: defaults(address).map_err(|error| wrong(error.to_string()))?,
+            host: site.host,
+            login: site.login,
+            security,
+            client_name,
+        })
+    }
+
+    pub(super) fn client_id(&self) -> Option<ClientId> {
+        self.client_name.clone().map(|name| match name {
+            Host::Domain(name) => ClientId::Domain(name),
+            Host::Ipv4(address) => ClientId::Ipv4(address),
+            Host::Ipv6(address) => ClientId::Ipv6(address),
+        })
+    }
+}
+
+fn defaults(address: &Address<'_>) -> Result<Fields> {
+    let named = ["from", "subject", "reply_to", "cc", "bcc", "return_path"].into_iter();
+    let mut pairs: Vec<_> = named
+        .filter_map(|name| Some((name, address.option(name)?)))
+        .collect();
+    let lines = address.option("headers").unwrap_or("").lines();
+    for line in lines.filter(|line| !line.trim().is_empty()) {
+        let pair = line.trim().split_once(':');
+        pairs.push(pair.ok_or_else(|| wrong("each line of `headers` must be `Name: value`"))?);
+    }
+    let fields = heading::fields(pairs)?;
+    if fields.get("message-id").is_some() {
+        return Err(wrong(
+            "a `Message-ID` belongs to one message, not in `headers`",
+        ));
+    }
+    Ok(fields)
+}
