@@ -31,6 +31,8 @@ pub use adapters::bb8;
 pub use adapters::deadpool;
 #[cfg(feature = "file")]
 pub use adapters::file;
+#[cfg(feature = "ftp")]
+pub use adapters::ftp;
 #[cfg(feature = "postgres")]
 pub use adapters::postgres;
 #[cfg(feature = "redis")]

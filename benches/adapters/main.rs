@@ -25,12 +25,16 @@ macro_rules! scenarios {
 
 #[cfg(feature = "file")]
 mod file;
+#[cfg(feature = "ftp")]
+mod ftp;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(feature = "sftp")]
 mod sftp;
+#[cfg(feature = "smtp")]
+mod smtp;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
@@ -39,6 +43,10 @@ scenarios! {
     "postgres" postgres,
     "redis" redis,
     "sftp" sftp,
+    "ftp" ftp,
+    "postgres" postgres,
+    "redis" redis,
+    "smtp" smtp,
     "sqlite" sqlite,
 }
 

@@ -16,11 +16,19 @@ const TO: &str = "void@example.com";
 
 pub async fn run(bench: &Bench<'_>) {
     let server = SmtpServer::start(&[]);
-    let broker = broker(Smtp::default(), Resource::new(server.url()).option("from", FROM)).await;
-    let socket = TcpStream::connect(("127.0.0.1", server.port())).await.unwrap();
+    let broker = broker(
+        Smtp::default(),
+        Resource::new(server.url()).option("from", FROM),
+    )
+    .await;
+    let socket = TcpStream::connect(("127.0.0.1", server.port()))
+        .await
+        .unwrap();
     socket.set_nodelay(true).unwrap();
     let name = ClientId::default();
-    let mut bare = AsyncSmtpConnection::connect_with_transport(Box::new(socket), &name).await.unwrap();
+    let mut bare = AsyncSmtpConnection::connect_with_transport(Box::new(socket), &name)
+        .await
+        .unwrap();
 
     for (size, lines) in [("1 KiB", 16), ("64 KiB", 1024)] {
         let text = ("x".repeat(63) + "\n").repeat(lines);
@@ -31,7 +39,9 @@ pub async fn run(bench: &Bench<'_>) {
             bare.send(&envelope, &message).await.unwrap();
         };
         let put = async || {
-            let request = Request::new(TO).meta("subject", "Shipped").body(text.clone());
+            let request = Request::new(TO)
+                .meta("subject", "Shipped")
+                .body(text.clone());
             drain(broker.put("smtp", request).await).await;
         };
         bench.compare(&format!("put {size}"), bare_put, put).await;

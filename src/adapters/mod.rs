@@ -8,12 +8,15 @@ mod bridge;
 pub mod deadpool;
 #[cfg(any(feature = "postgres", feature = "redis"))]
 mod demotion;
-#[cfg(any(feature = "redis", feature = "smtp"))]
+#[cfg(any(feature = "ftp", feature = "redis", feature = "smtp"))]
 mod dial;
 #[cfg(feature = "file")]
 pub mod file;
 #[cfg(any(feature = "file", feature = "sftp"))]
+#[cfg(any(feature = "file", feature = "ftp"))]
 mod files;
+#[cfg(feature = "ftp")]
+pub mod ftp;
 #[cfg(all(test, any(feature = "postgres", feature = "redis", feature = "sqlite")))]
 mod parameters;
 #[cfg(feature = "postgres")]
@@ -23,14 +26,20 @@ pub mod redis;
 #[cfg(feature = "sftp")]
 pub mod sftp;
 #[cfg(feature = "smtp")]
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod schema;
+#[cfg(any(feature = "ftp", feature = "smtp"))]
 mod site;
 #[cfg(feature = "smtp")]
 pub mod smtp;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
-mod schema;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod sql;
 #[cfg(feature = "sqlite")]
 pub mod sqlite;
-#[cfg(any(feature = "postgres", feature = "redis", feature = "smtp"))]
+#[cfg(any(
+    feature = "ftp",
+    feature = "postgres",
+    feature = "redis",
+    feature = "smtp"
+))]
 mod tls;

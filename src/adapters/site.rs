@@ -171,6 +171,14 @@ pub(crate) fn wrong(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Settings, message)
 }
 
+/// The start of somebody else's text, fit for one line of a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    let shown = text.chars().take(500);
+    shown
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .collect()
+}
+
 /// A user and a password, each empty where the URL has none.
 #[derive(Clone)]
 pub(crate) struct Login {

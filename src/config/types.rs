@@ -73,6 +73,7 @@ built_in! {
     "postgres" => crate::postgres::Postgres,
     "file" => crate::file::File,
     "sftp" => crate::sftp::Sftp,
+    "ftp" => crate::ftp::Ftp,
     "smtp" => crate::smtp::Smtp,
     "sqlite" => crate::sqlite::Sqlite,
     "redis" => crate::redis::Redis,

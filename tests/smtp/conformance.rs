@@ -23,17 +23,27 @@ async fn the_adapter_conforms() {
     Kit::new(Smtp::default(), with("right-word"))
         .put(
             async |n| Request::new(ANN).body(format!("number {n}.")),
-            async |n| server.borrow().mail().concat().contains(&format!("number {n}.")),
+            async |n| {
+                server
+                    .borrow()
+                    .mail()
+                    .concat()
+                    .contains(&format!("number {n}."))
+            },
         )
         .dirty(
             async |connection| {
-                let refused = connection.send(SHOP, &[ANN, "no550@example.com"], b"").await;
+                let refused = connection
+                    .send(SHOP, &[ANN, "no550@example.com"], b"")
+                    .await;
                 assert!(refused.unwrap_err().to_string().contains("550"));
                 Ok(())
             },
             async |_| {
                 let commands = server.borrow().commands();
-                let last = commands.iter().rfind(|one| matches!(one.as_str(), "MAIL" | "RSET" | "AUTH PLAIN"));
+                let last = commands
+                    .iter()
+                    .rfind(|one| matches!(one.as_str(), "MAIL" | "RSET" | "AUTH PLAIN"));
                 Ok(last.is_some_and(|one| one != "MAIL"))
             },
         )

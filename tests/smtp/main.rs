@@ -1,5 +1,6 @@
 //! The SMTP adapter against aiosmtpd.
 
+mod conformance;
 mod connecting;
 mod content;
 mod faults;

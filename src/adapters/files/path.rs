@@ -57,7 +57,7 @@ impl FilePath {
         self.0.rsplit('/').next().unwrap_or_default()
     }
 
-    pub(super) fn join(&self, name: &str) -> Self {
+    pub(crate) fn join(&self, name: &str) -> Self {
         match self.is_root() {
             true => Self(name.to_owned()),
             false => Self(format!("{}/{name}", self.0)),

@@ -85,7 +85,7 @@ impl Fault {
     }
 
     /// The error of an operation that others see.
-    pub(super) fn decisive(self, doing: &str) -> Error {
+    pub(crate) fn decisive(self, doing: &str) -> Error {
         match self {
             Self::Lost(cause) => Error::new(
                 ErrorKind::OutcomeUnknown,

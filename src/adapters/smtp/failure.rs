@@ -5,6 +5,7 @@ use std::{fmt, io};
 
 use lettre::transport::smtp::Error as DriverError;
 
+use crate::adapters::site::printable;
 use crate::adapters::tls;
 use crate::{Error, ErrorKind};
 
@@ -101,12 +102,4 @@ pub(super) fn lost(kind: ErrorKind, when: &str, error: DriverError) -> Error {
 
 pub(super) fn bad_request(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Request, message)
-}
-
-/// The start of somebody else's text, fit for one line of a terminal.
-pub(super) fn printable(text: &str) -> String {
-    let shown = text.chars().take(500);
-    shown
-        .map(|c| if c.is_control() { ' ' } else { c })
-        .collect()
 }

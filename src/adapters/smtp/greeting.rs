@@ -8,11 +8,12 @@ use lettre::transport::smtp::client::AsyncSmtpConnection;
 use lettre::transport::smtp::commands::Starttls;
 use lettre::transport::smtp::extension::{ClientId, Extension};
 
-use super::failure::{Refusal, lost, printable};
+use super::failure::{Refusal, lost};
 use super::params::{Params, Security};
 use super::wire::Wire;
 use crate::adapters::dial::{self, Transport};
-use crate::adapters::site::wrong;
+use crate::adapters::site::{printable, wrong};
+
 use crate::adapters::tls::{self, Tls};
 use crate::{Error, ErrorKind, Result};
 

@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use lettre::Address;
 use url::Host;
 
-use super::failure::{bad_request, printable};
+use super::failure::bad_request;
 use crate::Result;
+use crate::adapters::site::printable;
 
 const MOST_RECIPIENTS: usize = 1000;
 

@@ -50,6 +50,12 @@ def describe(envelope: Envelope) -> dict[str, object]:
     }
 
 
+def keep(envelope: Envelope) -> None:
+    """Writes a message down, before its sender is answered."""
+    with open("mail.jsonl", "a", encoding="utf-8") as file:
+        print(json.dumps(describe(envelope)), file=file)
+
+
 def repair(text: str) -> str:
     """The parser keeps a header's UTF-8 as surrogates."""
     return text.encode(errors="surrogateescape").decode()
@@ -83,7 +89,7 @@ class Handler:
         print("client", session.host_name, "encrypted" if session.ssl else "plain")
         if reply := refusal("no", address):
             return reply
-        envelope.mail_from = address
+        envelope.mail_from = address  # type: ignore[assignment]  # aiosmtpd declares it None
         envelope.mail_options.extend(options)
         return "250 OK"
 
@@ -99,8 +105,7 @@ class Handler:
         if reply := refusal("late", envelope.rcpt_tos[0]):
             return reply
         if envelope.rcpt_tos != ["void@example.com"]:
-            with open("mail.jsonl", "a", encoding="utf-8") as file:
-                print(json.dumps(describe(envelope)), file=file)
+            keep(envelope)
         return "250 Queued"
 
     async def handle_NOOP(self, *_: object) -> str:

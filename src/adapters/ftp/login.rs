@@ -1,0 +1,230 @@
+//! From a URL to a control connection that is secured, logged in and in binary mode.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use rustls::ClientConfig;
+use rustls::client::Resumption;
+use secrecy::{ExposeSecret, SecretString};
+use suppaftp::tokio::{AsyncRustlsFtpStream as Client, AsyncRustlsStream, AsyncTlsConnector};
+use suppaftp::{Encoding, FtpError, FtpResult, Utf8Encoding};
+use tokio::net::TcpStream;
+
+use super::control::{self, Control, Reply};
+use super::data::Passive;
+use super::params::Params;
+use super::remote::Remote;
+use crate::adapters::files::Fault;
+use crate::adapters::site::{printable, wrong};
+use crate::adapters::{dial, tls};
+use crate::{Error, ErrorKind, Result};
+
+pub(super) async fn open(params: &Params, password: Option<&str>) -> Result<Remote> {
+    let (user, password) = match params.login.with(password) {
+        ("" | "anonymous", "") => ("anonymous", "anonymous@"),
+        ("", _) => return Err(wrong("there is a password, but the URL names no user")),
+        login => login,
+    };
+    if [user, password]
+        .iter()
+        .any(|text| text.contains(['\r', '\n', '\0']))
+    {
+        return Err(wrong(
+            "FTP cannot carry a user or a password with a line break or a NUL",
+        ));
+    }
+    let mut config = match &params.tls {
+        Some(tls) => Some(tls.client_config().await?),
+        None => None,
+    };
+    if let Some(config) = &mut config {
+        config.resumption = Resumption::in_memory_sessions(32);
+    }
+    let socket = dial::tcp(&params.host, params.port).await?;
+    let server = socket
+        .peer_addr()
+        .map_err(|error| dial::unreachable(&params.host, error))?;
+    let mut client = greet(params, socket, config.clone()).await?;
+    log_in(&mut client, user, password).await?;
+
+    let greeting = client
+        .get_welcome_msg()
+        .and_then(|text| text.lines().next()?.get(4..));
+    let mut remote = Remote {
+        banner: printable(greeting.unwrap_or("").trim()),
+        control: Control::new(client),
+        passive: Passive::new(server, config.map(|config| (config, params.host.clone()))),
+        root: String::new(),
+        has_facts: false,
+    };
+    match prepare(&mut remote, params).await {
+        Ok(()) => Ok(remote),
+        Err(fault) if fault.is_fatal() => Err(Error::new(ErrorKind::Connection, fault.to_string())),
+        Err(fault) => Err(wrong(fault.to_string())),
+    }
+}
+
+async fn greet(params: &Params, socket: TcpStream, config: Option<ClientConfig>) -> Result<Client> {
+    let failure = Arc::new(OnceLock::new());
+    let connector = config.map(|config| Connector {
+        config,
+        failure: failure.clone(),
+    });
+    let explain = |step, error| {
+        failure
+            .get()
+            .cloned()
+            .unwrap_or_else(|| failed(step, error, ErrorKind::Connection))
+    };
+    match connector {
+        Some(connector) if params.implicit => {
+            let client =
+                Client::connect_secure_implicit_with_stream(socket, connector, &params.host).await;
+            client.map_err(|error| explain("the greeting", error))
+        }
+        connector => {
+            let client = Client::connect_with_stream(socket).await;
+            let client = client.map_err(|error| explain("the greeting", error))?;
+            let Some(connector) = connector else {
+                return Ok(client);
+            };
+            let secured = client.into_secure(connector, &params.host).await;
+            secured.map_err(|error| {
+                failure
+                    .get()
+                    .cloned()
+                    .unwrap_or_else(|| failed("TLS", error, ErrorKind::Settings))
+            })
+        }
+    }
+}
+
+async fn log_in(client: &mut Client, user: &str, password: &str) -> Result<()> {
+    client
+        .set_encoding(Unmasking(format!("PASS {password}\r\n").into()))
+        .await;
+    let outcome = client.login(user, MASK).await;
+    client.set_encoding(Utf8Encoding).await;
+    outcome.map_err(|error| failed("the login", error, ErrorKind::Authentication))
+}
+
+async fn prepare(remote: &mut Remote, params: &Params) -> Result<(), Fault> {
+    let control = &mut remote.control;
+    // After explicit TLS the driver has sent these.
+    if params.implicit {
+        insist(control, "PBSZ 0", "protect data connections").await?;
+        insist(control, "PROT P", "protect data connections").await?;
+    }
+    let features = control.ask("FEAT").await?.text.to_ascii_uppercase();
+    let offers = |name| {
+        features
+            .lines()
+            .any(|line| line.split_whitespace().next() == Some(name))
+    };
+    if offers("UTF8") {
+        control.ask("OPTS UTF8 ON").await?;
+    }
+    insist(control, "TYPE I", "transfer in binary").await?;
+    if !params.root.is_empty() {
+        let command = match params.root.starts_with('/') {
+            true => format!("CWD {}", params.root),
+            false => format!("CWD ./{}", params.root),
+        };
+        insist(control, &command, "enter the URL's folder").await?;
+    }
+    let reply = insist(control, "PWD", "name its folder").await?;
+    let root = quoted(&reply.text).filter(|root| !root.is_empty());
+    remote.root =
+        root.ok_or_else(|| Fault::Refused(format!("the server named no folder: {reply}")))?;
+    remote.has_facts = offers("MLST");
+    Ok(())
+}
+
+async fn insist(control: &mut Control, command: &str, purpose: &str) -> Result<Reply, Fault> {
+    let reply = control.ask(command).await?;
+    let cause = format!("the server will not {purpose}: {reply}");
+    match reply.code {
+        ..300 => Ok(reply),
+        400..500 => Err(Fault::Down(cause)),
+        _ => Err(Fault::Refused(cause)),
+    }
+}
+
+/// The first string in quotes, where a quote is written twice (RFC 959, appendix II).
+fn quoted(text: &str) -> Option<String> {
+    let (mut found, mut rest) = (String::new(), text.split_once('"')?.1);
+    loop {
+        let (part, after) = rest.split_once('"')?;
+        found.push_str(part);
+        match after.strip_prefix('"') {
+            Some(more) => (found, rest) = (found + "\"", more),
+            None => return Some(found),
+        }
+    }
+}
+
+/// `permanent` is the kind of a refusal that is not for now.
+fn failed(step: &str, error: FtpError, permanent: ErrorKind) -> Error {
+    let refused_certificate = match &error {
+        FtpError::UnexpectedResponse(response) => {
+            let reply = Reply::from(response.clone());
+            let is_temporary = reply.code / 100 == 4 && reply.code != 430;
+            let kind = if is_temporary {
+                ErrorKind::Connection
+            } else {
+                permanent
+            };
+            return Error::new(kind, format!("the server refused {step}: {reply}"));
+        }
+        FtpError::ConnectionError(error) => tls::refusal(error),
+        _ => None,
+    };
+    let message = format!(
+        "the connection failed during {step}: {}",
+        control::cause(&error)
+    );
+    Error::new(
+        refused_certificate.unwrap_or(ErrorKind::Connection),
+        message,
+    )
+    .with_source(error)
+}
+
+/// The driver keeps only the text of a failed handshake, so the error is put aside.
+#[derive(Debug)]
+struct Connector {
+    config: ClientConfig,
+    failure: Arc<OnceLock<Error>>,
+}
+
+#[async_trait::async_trait]
+impl AsyncTlsConnector for Connector {
+    type Stream = AsyncRustlsStream;
+
+    async fn connect(&self, host: &str, socket: TcpStream) -> FtpResult<AsyncRustlsStream> {
+        let secured = tls::handshake(self.config.clone(), host, socket).await;
+        let keep = |error| FtpError::SecureError(self.failure.get_or_init(|| error).to_string());
+        secured.map(Into::into).map_err(keep)
+    }
+}
+
+const MASK: &str = "***";
+
+/// The driver logs each command at the trace level, before it encodes it. So it is given a mask
+/// for the password, and this line goes out in its place.
+#[derive(Debug)]
+struct Unmasking(SecretString);
+
+impl Encoding for Unmasking {
+    fn decode(&self, bytes: &[u8]) -> String {
+        Utf8Encoding.decode(bytes)
+    }
+
+    fn encode(&self, line: &str) -> io::Result<Vec<u8>> {
+        Utf8Encoding.encode(if line.starts_with("PASS ") {
+            self.0.expose_secret()
+        } else {
+            line
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! A folder on an FTP server, with or without TLS.
+//!
+//! A get reads a file or lists a folder, and a put writes a file under a temporary name and renames
+//! it.
+//!
+//! ```no_run
+//! use tollgate::{Broker, Request, Resource, ftp::Ftp, secret};
+//!
+//! # async fn example() -> Result<(), tollgate::BoxError> {
+//! let partner = Resource::new("ftpes://shop@ftp.example.com/orders")
+//!     .password(secret::env("PARTNER_PASSWORD"));
+//! let broker = Broker::builder().adapter(Ftp::default()).resource("partner", partner).start().await?;
+//!
+//! broker.put("partner", Request::new("2026/may.csv").body("id\n7\n")).await?;
+//! let listing = broker.get("partner", "2026").await?.records().await?;
+//! # Ok(()) }
+//! ```
+
+mod control;
+mod data;
+mod listing;
+mod login;
+mod params;
+mod remote;
+
+use std::fmt;
+
+pub use self::params::Params;
+use self::remote::Remote;
+use super::files::{Files, HasSession, Session};
+use crate::adapter::{Address, Catalog, Condition, ConnectContext, Get, Parameter, Put, Transact};
+use crate::{Adapter, BoxError, Error, ErrorKind, Result};
+
+/// The adapter for `ftp://`, `ftpes://` and `ftps://` URLs.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Ftp {}
+
+/// A control connection that is logged in, as a lease holds it.
+pub struct Connection {
+    session: Session<Remote>,
+    /// A holder has sent a command of its own. FTP has no way to undo what that may have set.
+    altered: bool,
+}
+
+impl Connection {
+    /// The server's absolute path of the folder that the URL names.
+    pub fn root(&self) -> &str {
+        &self.session.store.root
+    }
+
+    /// Sends one command that needs no data connection, such as `SITE CHMOD 640 /in/a.csv`, and
+    /// gives the reply with its code. A reply of 400 or more is an error. The connection is closed
+    /// when it is returned.
+    ///
+    /// # Cancel safety
+    ///
+    /// The command may have run. Its reply goes to nobody else.
+    pub async fn command(&mut self, line: &str) -> Result<String> {
+        self.altered = true;
+        let reply = self.session.store.control.run(line).await;
+        Ok(reply
+            .map_err(|fault| fault.decisive("run the command"))?
+            .text)
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Connection").field(&self.root()).finish()
+    }
+}
+
+impl HasSession for Connection {
+    type Store = Remote;
+
+    fn session(&mut self) -> &mut Session<Remote> {
+        &mut self.session
+    }
+}
+
+impl Adapter for Ftp {
+    const NAME: &'static str = "ftp";
+    const SCHEMES: &'static [&'static str] = &["ftp", "ftpes", "ftps"];
+    const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
+
+    type Params = Params;
+    type Connection = Connection;
+
+    fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
+        Ok(Params::parse(address)?)
+    }
+
+    async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {
+        let remote = login::open(context.params(), context.password()).await?;
+        Ok(Connection {
+            session: Session::new(remote, context.params().rules.clone()),
+            altered: false,
+        })
+    }
+
+    async fn ping(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        let reply = connection.session.store.control.run("NOOP").await;
+        reply.map_err(|fault| Error::new(ErrorKind::Connection, fault.to_string()))?;
+        Ok(())
+    }
+
+    async fn disconnect(&self, mut connection: Connection) {
+        let _ = connection.session.roll_back().await;
+        connection.session.store.control.close().await;
+    }
+
+    async fn reset(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        let remote = &mut connection.session.store;
+        // A dropped handshake may have used up the session ticket that the next transfer needs.
+        if connection.altered || (remote.passive.is_secured() && remote.control.is_transferring()) {
+            let message = "only a new connection is as good as new";
+            return Err(Error::new(ErrorKind::Unsupported, message).into());
+        }
+        let caught_up = remote.control.catch_up().await;
+        caught_up.map_err(|fault| fault.harmless("finish the last request"))?;
+        Ok(connection.session.roll_back().await?)
+    }
+
+    async fn execute(&self, connection: &mut Connection, statement: &str) -> Result<(), BoxError> {
+        Ok(connection.command(statement).await.map(drop)?)
+    }
+
+    fn mark_clean(&self, connection: &mut Connection) {
+        connection.altered = false;
+    }
+
+    fn inspect(&self, connection: &mut Connection) -> Condition {
+        match connection.session.store.control.condition() {
+            Condition::Clean if connection.altered || !connection.session.is_clean() => {
+                Condition::Dirty
+            }
+            condition => condition,
+        }
+    }
+
+    async fn server_version(
+        &self,
+        connection: &mut Connection,
+    ) -> Result<Option<String>, BoxError> {
+        Ok(Some(connection.session.store.banner.clone()).filter(|banner| !banner.is_empty()))
+    }
+
+    fn as_get(&self) -> Option<&dyn Get<Connection>> {
+        Some(&Files)
+    }
+
+    fn as_put(&self) -> Option<&dyn Put<Connection>> {
+        Some(&Files)
+    }
+
+    fn as_transact(&self, _: &Params) -> Option<&dyn Transact<Connection>> {
+        Some(&Files)
+    }
+
+    fn as_catalog(&self) -> Option<&dyn Catalog<Connection>> {
+        Some(&Files)
+    }
+}

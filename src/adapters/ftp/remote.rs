@@ -1,0 +1,246 @@
+//! The operations on files, as FTP commands.
+
+use futures_util::future::join;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+
+use super::control::{Control, Reply, harmless};
+use super::data::{self, Data, Passive};
+use super::listing;
+use crate::adapter::ReplyWriter;
+use crate::adapters::files::{CHUNK, Entry, Fault, FilePath, Kind, Stat, Store, Upload};
+
+/// The longest line of a listing, in bytes.
+const LONGEST_LINE: usize = 8 * 1024;
+
+/// A folder on a server. Every command has an absolute path, so none depends on the working folder,
+/// and no name can pass for an option or for `~`.
+pub(crate) struct Remote {
+    pub(super) control: Control,
+    pub(super) passive: Passive,
+    pub(super) root: String,
+    /// The server has MLST and MLSD.
+    pub(super) has_facts: bool,
+    /// The first line of its greeting.
+    pub(super) banner: String,
+}
+
+impl Remote {
+    fn command(&self, verb: &str, path: &FilePath) -> Result<String, Fault> {
+        match path.as_str() {
+            "" => Ok(format!("{verb} {}", self.root)),
+            path if path.contains(['\r', '\n']) => Err(Fault::Refused(
+                "FTP cannot carry a name with a line break".to_owned(),
+            )),
+            path => Ok(format!("{verb} {}/{path}", self.root.trim_end_matches('/'))),
+        }
+    }
+
+    async fn ask(&mut self, verb: &str, path: &FilePath) -> Result<Reply, Fault> {
+        self.control.ask(&self.command(verb, path)?).await
+    }
+
+    /// For a server without MLST, and for a link, which these commands follow.
+    async fn stat_by_parts(&mut self, path: &FilePath) -> Result<Stat, Fault> {
+        let size = self.ask("SIZE", path).await?;
+        if size.code != 213 {
+            return match self.ask("CWD", path).await?.code {
+                ..300 => Ok(Stat::of(Kind::Folder)),
+                _ => Err(absence(size)),
+            };
+        }
+        let time = self.ask("MDTM", path).await?;
+        Ok(Stat {
+            size: size.value().trim().parse().ok(),
+            modified: listing::time(time.value().trim()),
+            ..Stat::of(Kind::File)
+        })
+    }
+
+    async fn open_listing(&mut self, path: &FilePath) -> Result<Data, Fault> {
+        if self.has_facts {
+            let command = self.command("MLSD", path)?;
+            return self.passive.open(&mut self.control, &command).await;
+        }
+        // LIST would take a path for a pattern.
+        self.ask("CWD", path).await?.accepted()?;
+        match self.passive.open(&mut self.control, "LIST -a").await {
+            Err(Fault::Refused(_)) => self.passive.open(&mut self.control, "LIST").await,
+            outcome => outcome,
+        }
+    }
+
+    /// Fails unless the file has changed since it was `announced` with more than has come.
+    async fn check_shortfall(
+        &mut self,
+        path: &FilePath,
+        announced: Stat,
+        received: u64,
+        ended_well: bool,
+    ) -> Result<(), Fault> {
+        match announced.size.filter(|size| received < *size) {
+            Some(size) if !ended_well || self.stat(path).await? == announced => Err(Fault::Down(
+                format!("the data ended after {received} of {size} bytes"),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Store for Remote {
+    async fn read(&mut self, path: &FilePath, reply: &ReplyWriter) -> Result<Stat, Fault> {
+        let command = self.command("RETR", path)?;
+        let address = self.passive.listen(&mut self.control).await?;
+        // The look shares its round trip with the connect.
+        let (socket, looked) = join(data::connect(address), self.stat(path)).await;
+        // A server may send a file that it will not describe.
+        let stat = match looked.clone() {
+            Ok(stat) if stat.kind == Kind::File => stat,
+            Ok(stat) => return Ok(stat),
+            Err(fault) if fault.is_fatal() => return Err(fault),
+            _ => Stat::of(Kind::File),
+        };
+        let mut data = match self
+            .passive
+            .begin(&mut self.control, &command, socket?)
+            .await
+        {
+            Err(Fault::Refused(_)) if matches!(looked, Err(Fault::Missing)) => {
+                return Err(Fault::Missing);
+            }
+            outcome => outcome?,
+        };
+        stat.announce(reply);
+        let mut received = 0;
+        let read = loop {
+            let expected = stat.size.and_then(|size| size.checked_sub(received));
+            let room = expected.map_or(CHUNK, |left| left.clamp(1024, CHUNK as u64) as usize);
+            let mut piece = Vec::with_capacity(room);
+            match data.read_buf(&mut piece).await {
+                Ok(length @ 1..) => received += length as u64,
+                end => break end.map(drop),
+            }
+            // A scope may hold many pieces, and counts only their lengths.
+            piece.shrink_to_fit();
+            reply.send(piece).await;
+        };
+        let ended_well = data::end_download(&mut self.control, data, read).await?;
+        self.check_shortfall(path, stat, received, ended_well)
+            .await?;
+        Ok(stat)
+    }
+
+    async fn write(&mut self, path: &FilePath, upload: &mut Upload<'_>) -> Result<(), Fault> {
+        // Refused now, and not by the rename after the whole transfer.
+        self.command("RNTO", upload.destination)?;
+        let command = self.command("STOR", path)?;
+        let mut data = self.passive.open(&mut self.control, &command).await?;
+        let written = loop {
+            match upload.next().await {
+                Ok(Some(piece)) => {
+                    if let Err(error) = data.write_all(&piece).await {
+                        break Err(error);
+                    }
+                }
+                Ok(None) => break Ok(()),
+                Err(fault) => {
+                    let _ = data::end_upload(&mut self.control, data, Ok(())).await;
+                    return Err(fault);
+                }
+            }
+        };
+        data::end_upload(&mut self.control, data, written).await
+    }
+
+    async fn list(&mut self, path: &FilePath, _probe: bool) -> Result<Vec<Entry>, Fault> {
+        let mut data = BufReader::new(self.open_listing(path).await?);
+        let parse = if self.has_facts {
+            listing::from_facts
+        } else {
+            listing::from_columns
+        };
+        let (mut entries, mut line) = (Vec::new(), Vec::new());
+        // The reply of a listing that is given up on is left to the next command.
+        let read = loop {
+            line.clear();
+            let mut bounded = (&mut data).take(LONGEST_LINE as u64);
+            match bounded.read_until(b'\n', &mut line).await {
+                Ok(LONGEST_LINE) => {
+                    return Err(Fault::Refused(
+                        "the listing has a line of 8 KiB or more".to_owned(),
+                    ));
+                }
+                Ok(1..) => {}
+                end => break end.map(drop),
+            }
+            let text = line.strip_suffix(b"\n").unwrap_or(&line);
+            let text = text.strip_suffix(b"\r").unwrap_or(text);
+            if let Some(entry) = parse(text).filter(|_| !text.is_empty()) {
+                entry.add_to(&mut entries)?;
+            }
+        };
+        data::end_download(&mut self.control, data.into_inner(), read).await?;
+        for entry in entries
+            .iter_mut()
+            .filter(|entry| entry.stat.kind == Kind::Link)
+        {
+            let Ok(name) = str::from_utf8(&entry.name) else {
+                continue;
+            };
+            match self.stat(&path.join(name)).await {
+                Ok(stat) => entry.stat = stat,
+                Err(fault) if fault.is_fatal() => return Err(fault),
+                Err(_) => {}
+            }
+        }
+        Ok(entries)
+    }
+
+    async fn stat(&mut self, path: &FilePath) -> Result<Stat, Fault> {
+        if self.has_facts {
+            let reply = self.ask("MLST", path).await?;
+            if reply.code >= 400 {
+                return Err(absence(reply));
+            }
+            let line = reply.text.lines().nth(1).unwrap_or("");
+            let stat = listing::stat(line.split_whitespace().next().unwrap_or(""));
+            if stat.kind != Kind::Link {
+                return Ok(stat);
+            }
+        }
+        self.stat_by_parts(path).await
+    }
+
+    async fn rename(&mut self, from: &FilePath, to: &FilePath, replace: bool) -> Result<(), Fault> {
+        let command = self.command("RNTO", to)?;
+        // FTP has no rename that spares a name which is taken.
+        if !replace {
+            match self.stat(to).await {
+                Ok(_) => return Err(Fault::Exists),
+                Err(Fault::Missing) => {}
+                Err(fault) => return Err(harmless(fault)),
+            }
+        }
+        self.ask("RNFR", from).await.map_err(harmless)?.accepted()?;
+        self.control.run(&command).await.map(drop)
+    }
+
+    async fn remove(&mut self, path: &FilePath) -> Result<(), Fault> {
+        self.ask("DELE", path).await?.accepted().map(drop)
+    }
+
+    async fn make_folder(&mut self, path: &FilePath) -> Result<(), Fault> {
+        self.ask("MKD", path).await?.accepted().map(drop)
+    }
+}
+
+/// Why a look found nothing. 550 stands for a missing file and for a forbidden one alike.
+fn absence(reply: Reply) -> Fault {
+    let text = reply.text.to_ascii_lowercase();
+    let forbids = ["denied", "permi", "privilege", "outside"]
+        .iter()
+        .any(|word| text.contains(word));
+    match reply.code {
+        550 if !forbids => Fault::Missing,
+        _ => reply.accepted().err().unwrap_or(Fault::Missing),
+    }
+}

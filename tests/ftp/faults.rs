@@ -1,0 +1,118 @@
+//! Refusals, cut links and cancelled requests.
+
+use tollgate::{ErrorKind, Outcome};
+use tollgate_test_support::eventually;
+
+use crate::files::{fails, noise, put, refused};
+use crate::rig;
+
+#[tokio::test]
+async fn a_552_after_or_within_the_data_fails_the_put_with_that_reply() {
+    let (after, within) = (["--quota=1000"], ["--quota=1000", "--hang-up"]);
+    for (scheme, arguments, size) in [
+        ("ftp", &after[..], 2000),
+        ("ftpes", &after, 2000),
+        ("ftp", &within, 16 << 20),
+    ] {
+        let rig = rig(scheme, arguments).await;
+        rig.put("a", "old").await.unwrap();
+        refused(rig.put("a", vec![7; size]).await, "552 Quota exceeded");
+        assert_eq!(rig.get("a").await.unwrap(), b"old");
+        assert_eq!(rig.files(), ["a"]);
+        assert_eq!(rig.site.relay.accepted(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_ends_short_of_its_size_fails_the_get() {
+    let rig = rig("ftp", &["--overstate"]).await;
+    rig.write("a", "12345");
+    fails(
+        rig.get("a").await,
+        ErrorKind::Connection,
+        "after 5 of 50 bytes",
+    );
+}
+
+#[tokio::test]
+async fn a_line_break_in_a_name_sends_no_command() {
+    let rig = rig("ftp", &[]).await;
+    rig.write("a", "x");
+    for name in ["b\r\nDELE a", "b\nDELE a", "b\rDELE a", "b\r\nDELE a\r\n/c"] {
+        refused(rig.get(name).await, "line break");
+        refused(rig.put(name, "x").await, "line break");
+        refused(rig.broker.schema("files", name).await, "line break");
+    }
+    assert_eq!(rig.files(), ["a"]);
+    assert_eq!(rig.site.count("STOR") + rig.site.count("RETR"), 0);
+}
+
+#[tokio::test]
+async fn a_reply_lost_after_the_rename_is_an_unknown_outcome() {
+    let rig = rig("ftp", &[]).await;
+    rig.site.relay.cut_after("RNTO");
+    let error = fails(
+        rig.put("a", "new").await,
+        ErrorKind::OutcomeUnknown,
+        "write `a`",
+    );
+    assert!(!error.is_retry_safe());
+    assert_eq!((rig.read("a").as_str(), rig.site.count("STOR")), ("new", 1));
+
+    let mut scope = rig.broker.scope();
+    scope.put("files", put("b", "new")).await.unwrap();
+    rig.site.relay.cut_after("RNTO");
+    let error = fails(scope.commit().await, ErrorKind::OutcomeUnknown, "write `b`");
+    assert_eq!(error.outcomes(), [("files".into(), Outcome::Unknown)]);
+}
+
+#[tokio::test]
+async fn a_cut_before_the_rename_keeps_the_old_file_and_says_so() {
+    let rig = rig("ftp", &[]).await;
+    rig.write("a", "old");
+    rig.site.relay.cut_after("RNFR");
+    let error = fails(
+        rig.put("a", "new").await,
+        ErrorKind::Connection,
+        "cannot write `a`",
+    );
+    assert!(error.is_retry_safe());
+    assert_eq!(rig.read("a"), "old");
+    assert_eq!(rig.list(".").await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_cut_before_any_data_is_repeated_unseen() {
+    let rig = rig("ftp", &[]).await;
+    rig.site.relay.cut_after("EPSV");
+    rig.put("a", "new").await.unwrap();
+    rig.site.relay.cut_after("RETR");
+    assert_eq!(rig.get("a").await.unwrap(), b"new");
+    assert_eq!(rig.site.relay.accepted(), 3);
+}
+
+#[tokio::test]
+async fn a_request_dropped_at_any_command_leaves_no_file_and_keeps_the_connection() {
+    let rig = rig("ftp", &[]).await;
+    let relay = &rig.site.relay;
+    rig.write("a", noise(8 << 20));
+    rig.write("b", "mine");
+    for command in ["EPSV", "STOR", "RNFR", "MLST", "RETR", "MLSD"] {
+        relay.hold_after(command);
+        let work = async {
+            match command {
+                "MLST" | "RETR" => drop(rig.get("a").await),
+                "MLSD" => drop(rig.list(".").await),
+                _ => drop(rig.put("c", "x").await),
+            }
+        };
+        tokio::select! {
+            () = work => panic!("it ended without a reply to {command}"),
+            () = relay.marker_seen() => relay.release(),
+        }
+        eventually("nothing is left", async || rig.files() == ["a", "b"]).await;
+        assert_eq!(rig.get("b").await.unwrap(), b"mine", "{command}");
+        assert_eq!(rig.files(), ["a", "b"]);
+    }
+    assert_eq!(relay.accepted(), 1);
+}
