@@ -33,6 +33,8 @@ pub use adapters::deadpool;
 pub use adapters::file;
 #[cfg(feature = "ftp")]
 pub use adapters::ftp;
+#[cfg(feature = "http")]
+pub use adapters::http;
 #[cfg(feature = "postgres")]
 pub use adapters::postgres;
 #[cfg(feature = "redis")]
@@ -43,6 +45,8 @@ pub use adapters::sftp;
 pub use adapters::smtp;
 #[cfg(feature = "sqlite")]
 pub use adapters::sqlite;
+#[cfg(feature = "tcp")]
+pub use adapters::tcp;
 pub use config::open;
 /// The version of the `metrics` facade that Tollgate records through. A recorder installed with
 /// another minor version sees nothing.

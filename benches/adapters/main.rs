@@ -27,6 +27,8 @@ macro_rules! scenarios {
 mod file;
 #[cfg(feature = "ftp")]
 mod ftp;
+#[cfg(feature = "http")]
+mod http;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "redis")]
@@ -37,9 +39,13 @@ mod sftp;
 mod smtp;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+#[cfg(feature = "tcp")]
+mod tcp;
 
 scenarios! {
     "file" file,
+    "http" http,
+    "tcp" tcp,
     "postgres" postgres,
     "redis" redis,
     "sftp" sftp,

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 
@@ -50,10 +50,11 @@ pub(crate) async fn open(
     Ok(Box::new(tls::handshake(config, name, socket.await?).await?))
 }
 
-/// Ends our half and waits for the server to end its own.
+/// Ends our half and waits for the server to end its own. A server that goes on with a long reply
+/// is cut off.
 pub(crate) async fn close(mut transport: Box<dyn Transport>) {
     if transport.shutdown().await.is_ok() {
-        let _ = tokio::io::copy(&mut transport, &mut tokio::io::sink()).await;
+        let _ = tokio::io::copy(&mut transport.take(1 << 20), &mut tokio::io::sink()).await;
     }
 }
 

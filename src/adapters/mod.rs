@@ -9,7 +9,10 @@ pub mod deadpool;
 #[cfg(any(feature = "postgres", feature = "redis"))]
 mod demotion;
 #[cfg(any(feature = "ftp", feature = "redis", feature = "smtp"))]
+#[cfg(any(feature = "http", feature = "redis", feature = "tcp"))]
 mod dial;
+#[cfg(any(feature = "http", feature = "tcp"))]
+mod endpoint;
 #[cfg(feature = "file")]
 pub mod file;
 #[cfg(any(feature = "file", feature = "sftp"))]
@@ -17,6 +20,8 @@ pub mod file;
 mod files;
 #[cfg(feature = "ftp")]
 pub mod ftp;
+#[cfg(feature = "http")]
+pub mod http;
 #[cfg(all(test, any(feature = "postgres", feature = "redis", feature = "sqlite")))]
 mod parameters;
 #[cfg(feature = "postgres")]
@@ -41,5 +46,14 @@ pub mod sqlite;
     feature = "postgres",
     feature = "redis",
     feature = "smtp"
+#[cfg(feature = "tcp")]
+pub mod tcp;
+#[cfg(any(feature = "http", feature = "tcp"))]
+mod text;
+#[cfg(any(
+    feature = "http",
+    feature = "postgres",
+    feature = "redis",
+    feature = "tcp"
 ))]
 mod tls;

@@ -77,6 +77,8 @@ built_in! {
     "smtp" => crate::smtp::Smtp,
     "sqlite" => crate::sqlite::Sqlite,
     "redis" => crate::redis::Redis,
+    "http" => crate::http::Http,
+    "tcp" => crate::tcp::Tcp,
 }
 
 /// A later type outranks an earlier one, as in the broker.

@@ -8,6 +8,11 @@ pub mod process;
 pub mod redis;
 pub mod sftp;
 pub mod smtp;
+pub mod nginx;
+pub mod postgres;
+pub mod process;
+pub mod redis;
+pub mod tcp;
 
 mod authority;
 mod crowd;

@@ -1,0 +1,188 @@
+//! One connection with its credentials.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{CONTENT_LENGTH, SERVER, TRANSFER_ENCODING};
+use http::response::Parts;
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
+use hyper::body::Incoming;
+
+use super::link::Link;
+use super::params::{Params, Site};
+use super::reply::Reading;
+use super::upload::Upload;
+use super::{call, headers, path, status};
+use crate::adapter::ConnectContext;
+use crate::adapters::text::{bad_request, excerpt};
+use crate::{Error, ErrorKind, Result};
+
+/// How much of a failure's body is read, and for how long, in order to keep the connection.
+const FAILURE_BODY: (usize, Duration) = (64 * 1024, Duration::from_secs(1));
+
+/// What a lease of an HTTP resource derefs to.
+pub struct Connection {
+    pub(super) link: Link,
+    pub(super) site: Arc<Site>,
+    /// What goes with every request.
+    headers: HeaderMap,
+    /// The secret as the server gets it, to blank in case the server quotes it.
+    token: Option<HeaderValue>,
+    /// The password was the resource's own, so a new connection may have a newer one.
+    rotates: bool,
+    /// The head of the last ping's reply, as far as it names the server.
+    pinged: Option<Option<String>>,
+}
+
+impl Connection {
+    /// Sends a request and reads all of its reply, whatever the status.
+    ///
+    /// The URI is a path under the resource's base path. It and the headers are checked as those
+    /// of a get are, and the resource's headers and credentials are added. The reply's body may
+    /// have `max_reply` bytes. No timeout applies.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future leaves the connection unusable, and it is closed when the lease ends.
+    pub async fn send(
+        &mut self,
+        request: Request<impl Into<Vec<u8>>>,
+    ) -> Result<Response<Vec<u8>>> {
+        let (head, body) = request.into_parts();
+        call::check_method(&head.method)?;
+        call::check_count(head.headers.len())?;
+        (head.headers.keys().try_for_each(headers::allow)).map_err(bad_request)?;
+        let uri = path::resolve(&self.site.base, &head.uri.to_string(), &[])?;
+        let upload = Upload::new(body.into().into(), None);
+        let request = self.request(&head.method, uri, head.headers, upload);
+        let (reply, body) = self.link.send(request, None).await?.into_parts();
+        let mut reading = Reading::new(self, &head.method, reply.status, body, None);
+        let body = reading.all().await?;
+        self.note(reply.status);
+        Ok(Response::from_parts(reply, body))
+    }
+
+    pub(super) async fn open(context: &ConnectContext<'_, Params>) -> Result<Self> {
+        let site = context.params().0.clone();
+        let credentials = match context.password() {
+            Some(password) => Some(site.credentials_for(password)?),
+            None => site.credentials.clone(),
+        };
+        let mut headers = HeaderMap::new();
+        for (name, value) in site.headers.iter().chain(&credentials) {
+            headers.insert(name, value.clone());
+        }
+        Ok(Self {
+            link: Link::new(site.endpoint.dial().await?).await?,
+            site,
+            headers,
+            token: credentials.map(|(_, value)| value),
+            rotates: context.password().is_some(),
+            pinged: None,
+        })
+    }
+
+    /// `own` headers replace the resource's of the same names.
+    pub(super) fn request(
+        &self,
+        method: &Method,
+        uri: Uri,
+        own: HeaderMap,
+        upload: Upload,
+    ) -> Request<Upload> {
+        let mut headers = self.headers.clone();
+        headers.extend(own);
+        match upload.whole().map(|body| body.len()) {
+            Some(0) if method.is_safe() => None,
+            Some(length) => headers.insert(CONTENT_LENGTH, length.into()),
+            None => headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked")),
+        };
+        let mut request = Request::new(upload);
+        *request.method_mut() = method.clone();
+        *request.uri_mut() = uri;
+        *request.headers_mut() = headers;
+        request
+    }
+
+    pub(super) async fn ping(&mut self) -> Result<()> {
+        let uri = match &self.site.ping {
+            Some(uri) => uri.clone(),
+            None => path::resolve(&self.site.base, "", &[])?,
+        };
+        let request = self.request(&Method::HEAD, uri, HeaderMap::new(), Upload::default());
+        let (head, _) = self.link.send(request, None).await?.into_parts();
+        self.link.finish(None).await?;
+        let server = head.headers.get(SERVER).and_then(|name| name.to_str().ok());
+        self.pinged = Some(server.map(excerpt));
+        let is_well = match self.site.ping {
+            Some(_) => head.status.is_success(),
+            None => status::is_alive(head.status),
+        };
+        if is_well {
+            return Ok(());
+        }
+        let failure = status::failure(&head, &Method::HEAD, "");
+        let (kind, hint) = match failure.kind() {
+            ErrorKind::Authentication => (
+                ErrorKind::Authentication,
+                "; check the password, or name another path with `ping` in the URL",
+            ),
+            _ => (ErrorKind::Connection, ""),
+        };
+        Err(Error::new(
+            kind,
+            format!("the ping failed: {failure}{hint}"),
+        ))
+    }
+
+    /// The `Server` header of the reply to a ping.
+    pub(super) async fn server(&mut self) -> Result<Option<String>> {
+        if self.pinged.is_none() {
+            self.ping().await?;
+        }
+        Ok(self.pinged.clone().flatten())
+    }
+
+    /// The error for a status that is a failure. The status is the news, so a body that is long,
+    /// slow or lost costs only the connection.
+    pub(super) async fn failure(
+        &mut self,
+        method: &Method,
+        head: Parts,
+        mut body: Incoming,
+    ) -> Error {
+        let ((most, patience), link, mut start) = (FAILURE_BODY, &mut self.link, Vec::new());
+        let read = async {
+            while start.len() <= most {
+                match link.next(&mut body, None).await {
+                    Ok(Some(piece)) => start.extend_from_slice(&piece),
+                    Ok(None) if link.upload_outcome().is_some() => {
+                        return drop(link.finish(None).await);
+                    }
+                    _ => return,
+                }
+            }
+        };
+        let _ = tokio::time::timeout(patience, read).await;
+        self.note(head.status);
+        let mut start = String::from_utf8_lossy(&start);
+        let token = self.token.as_ref().and_then(|token| token.to_str().ok());
+        if let Some(secret) = token.and_then(|token| token.split_whitespace().last()) {
+            start = start.replace(secret, "***").into();
+        }
+        status::failure(&head, method, &start)
+    }
+
+    pub(super) fn note(&mut self, status: StatusCode) {
+        if status == StatusCode::UNAUTHORIZED && self.rotates {
+            self.link.retire();
+        }
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connection").finish_non_exhaustive()
+    }
+}

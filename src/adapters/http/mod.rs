@@ -1,0 +1,97 @@
+//! HTTP/1.1, with or without TLS.
+//!
+//! A get is a `GET` of a path under the URL's own, and a put is a `POST`. A lease sends the
+//! requests of the [`http`] crate.
+//!
+//! ```no_run
+//! use tollgate::http::Http;
+//! use tollgate::{Broker, Record, Request, Resource};
+//!
+//! # async fn example() -> Result<(), tollgate::BoxError> {
+//! let broker = Broker::builder()
+//!     .adapter(Http::default())
+//!     .resource("shop", Resource::new("https://shop.internal/api").max(16))
+//!     .start()
+//!     .await?;
+//!
+//! let bolt = Record::new().with("name", "bolt");
+//! broker.put("shop", Request::new("items").body(bolt)).await?;
+//! let found = broker.get("shop", Request::new("items/{}").arg("bolt")).await?;
+//! let records = found.records().await?;
+//!
+//! let mut lease = broker.pool::<Http>("shop").await?.lease().await?;
+//! let response = lease.send(http::Request::delete("/items/bolt").body("")?).await?;
+//! assert!(response.status().is_success());
+//! # Ok(()) }
+//! ```
+
+mod call;
+mod connection;
+mod exchange;
+mod headers;
+mod link;
+mod params;
+mod path;
+mod reply;
+mod status;
+mod upload;
+
+pub use connection::Connection;
+pub use params::Params;
+
+use crate::adapter::{Address, Condition, ConnectContext, Get, Parameter, Put};
+use crate::{Adapter, BoxError};
+
+/// The adapter for `http://` and `https://` URLs.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Http {}
+
+impl Adapter for Http {
+    const NAME: &'static str = "http";
+    const SCHEMES: &'static [&'static str] = &["http", "https"];
+    const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
+
+    type Params = Params;
+    type Connection = Connection;
+
+    fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
+        Ok(Params::parse(address)?)
+    }
+
+    async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {
+        Ok(Connection::open(context).await?)
+    }
+
+    async fn ping(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        Ok(connection.ping().await?)
+    }
+
+    async fn disconnect(&self, connection: Connection) {
+        connection.link.close().await;
+    }
+
+    /// HTTP keeps no state on a connection, and has no way to cancel a request but to close it.
+    async fn reset(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        Ok(connection.link.ensure_idle()?)
+    }
+
+    fn inspect(&self, connection: &mut Connection) -> Condition {
+        connection.link.condition()
+    }
+
+    async fn server_version(
+        &self,
+        connection: &mut Connection,
+    ) -> Result<Option<String>, BoxError> {
+        Ok(connection.server().await?)
+    }
+
+    fn as_get(&self) -> Option<&dyn Get<Connection>> {
+        Some(self)
+    }
+
+    fn as_put(&self) -> Option<&dyn Put<Connection>> {
+        Some(self)
+    }
+}

@@ -1,0 +1,63 @@
+//! Which statuses are failures, and of what kind.
+
+use http::header::{LOCATION, RETRY_AFTER};
+use http::response::Parts;
+use http::{Method, StatusCode};
+
+use crate::adapters::text::excerpt;
+use crate::{Error, ErrorKind};
+
+/// 304 is what a conditional request hopes for, and 303 says that a write is done.
+pub(super) fn is_success(status: StatusCode, method: &Method) -> bool {
+    status.is_success()
+        || status == StatusCode::NOT_MODIFIED
+        || (status == StatusCode::SEE_OTHER && !method.is_safe())
+}
+
+/// Whether a ping of a path that nobody chose has found a server at work.
+pub(super) fn is_alive(status: StatusCode) -> bool {
+    !matches!(status.as_u16(), 401 | 407 | 408 | 421 | 502..=504)
+}
+
+/// `body` is the start of the reply's.
+pub(super) fn failure(head: &Parts, method: &Method, body: &str) -> Error {
+    let (is_read, repeatable) = (method.is_safe(), method.is_idempotent());
+    let (kind, retry_safe) = match head.status.as_u16() {
+        401 | 407 => (ErrorKind::Authentication, true),
+        408 | 421 => (ErrorKind::Connection, true),
+        429 => (ErrorKind::Overloaded, true),
+        // A gateway also says this of a request that it has passed on.
+        503 => (ErrorKind::Overloaded, repeatable),
+        // Forms answer a write that is done with this.
+        302 => (ErrorKind::Request, repeatable),
+        300..=499 | 501 | 505 => (ErrorKind::Request, true),
+        502 | 504 if is_read => (ErrorKind::Connection, true),
+        _ if is_read => (ErrorKind::Request, true),
+        _ => (ErrorKind::OutcomeUnknown, repeatable),
+    };
+    let header = |name| head.headers.get(name)?.to_str().ok();
+    let mut message = format!("the server answered {}", line(head.status));
+    if let Some(location) = header(LOCATION).filter(|_| head.status.is_redirection()) {
+        // Its query may hold a signature or a token.
+        let place = excerpt(location.split(['?', '#']).next().unwrap_or(""));
+        message += &format!(" (to {place}; redirects are not followed)");
+    } else if let Some(after) = header(RETRY_AFTER) {
+        message += &format!(" (Retry-After: {})", excerpt(after));
+    }
+    if kind == ErrorKind::OutcomeUnknown {
+        message += &format!(", so the outcome of the {method} is unknown");
+    }
+    let body = excerpt(body);
+    if !body.is_empty() {
+        message += &format!(": {body}");
+    }
+    Error::new(kind, message).with_retry_safe(retry_safe)
+}
+
+/// Such as `404 Not Found`.
+pub(super) fn line(status: StatusCode) -> String {
+    match status.canonical_reason() {
+        Some(reason) => format!("{} {reason}", status.as_str()),
+        None => status.as_str().to_owned(),
+    }
+}

@@ -1,0 +1,164 @@
+//! One connection, and the rule that nobody gets the reply to another's message.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::params::{NO_LOGIN, Params, Ping};
+use super::wire::{Watcher, Wire};
+use crate::adapter::{Condition, ConnectContext};
+use crate::adapters::endpoint::bad_setting;
+use crate::adapters::text::excerpt;
+use crate::{Error, ErrorKind, Result};
+
+/// What a lease of a `tcp` resource derefs to. Its methods have no timeout.
+///
+/// # Cancel safety
+///
+/// A connection that is returned with a message half sent, or with a reply unread, is closed.
+pub struct Connection {
+    pub(super) wire: Wire,
+    put_reply: Option<bool>,
+    ping: Option<Ping>,
+    /// It has carried a message that the server may yet answer, or never.
+    is_in_doubt: bool,
+    pool: Arc<Usage>,
+}
+
+/// What one pool's connections know together.
+#[derive(Default)]
+struct Usage {
+    /// Until somebody reads a reply, a stray one can mislead nobody.
+    reads_replies: AtomicBool,
+}
+
+impl Connection {
+    /// Sends a message and reads one in reply, as a get does.
+    pub async fn request(&mut self, message: &[u8]) -> Result<Vec<u8>> {
+        self.exchange(message, None).await
+    }
+
+    /// Reads the next message, such as a further line of a reply.
+    pub async fn receive(&mut self) -> Result<Vec<u8>> {
+        self.expect_replies()?;
+        self.wire.receive(None).await
+    }
+
+    /// Sends a message, as a put does. With `put_reply=true` it also reads the reply and gives it.
+    pub async fn send(&mut self, message: &[u8]) -> Result<Option<Vec<u8>>> {
+        if self.puts_are_answered() {
+            return self.request(message).await.map(Some);
+        }
+        self.wire.ensure_idle()?;
+        self.wire.queue_one(message, 0)?;
+        self.flush_one_way(None).await.map(|()| None)
+    }
+
+    pub(super) async fn open(context: &ConnectContext<'_, Params>) -> Result<Self> {
+        if context.password().is_some() {
+            return Err(bad_setting(NO_LOGIN));
+        }
+        let params = context.params();
+        let mut wire = Wire::new(params.endpoint.dial().await?, params.framing.clone());
+        for _ in 0..params.greeting {
+            let greeting = wire.receive(None).await;
+            greeting.map_err(|error| harmless("no greeting came", error))?;
+        }
+        let pool = context.factory::<Usage>();
+        pool.reads_replies.fetch_or(params.ping.is_some(), Relaxed);
+        Ok(Self {
+            wire,
+            put_reply: params.put_reply,
+            ping: params.ping.clone(),
+            is_in_doubt: false,
+            pool,
+        })
+    }
+
+    pub(super) fn condition(&mut self) -> Condition {
+        match self.is_in_doubt && self.pool.reads_replies.load(Relaxed) {
+            true => Condition::Broken,
+            false => self.wire.condition(),
+        }
+    }
+
+    pub(super) fn puts_are_answered(&self) -> bool {
+        self.put_reply == Some(true)
+    }
+
+    pub(super) async fn exchange(
+        &mut self,
+        message: &[u8],
+        watcher: Watcher<'_>,
+    ) -> Result<Vec<u8>> {
+        self.expect_replies()?;
+        self.wire.ensure_idle()?;
+        self.wire.queue_one(message, 1)?;
+        self.wire.receive(watcher).await
+    }
+
+    pub(super) async fn flush_one_way(&mut self, watcher: Watcher<'_>) -> Result<()> {
+        self.is_in_doubt |= self.put_reply.is_none();
+        self.wire.flush(watcher).await
+    }
+
+    /// Runs a line of `on_connect`, which is answered unless puts are known not to be.
+    pub(super) async fn execute(&mut self, message: &[u8]) -> Result<()> {
+        self.wire.ensure_idle()?;
+        let is_answered = self.put_reply != Some(false);
+        self.wire.queue_one(message, is_answered.into())?;
+        let outcome = match is_answered {
+            true => self.wire.receive(None).await.map(drop),
+            false => self.wire.flush(None).await,
+        };
+        outcome.map_err(|error| harmless("it was not answered", error))
+    }
+
+    pub(super) async fn ping(&mut self) -> Result<()> {
+        let Some(ping) = self.ping.clone() else {
+            // The runtime gets its turn to learn what the system knows of the socket.
+            tokio::task::yield_now().await;
+            return self.wire.ensure_idle();
+        };
+        let reply = self.exchange(&ping.message, None).await;
+        let reply = reply.map_err(|error| harmless("the ping was not answered", error))?;
+        if reply.starts_with(&ping.reply_start) {
+            return Ok(());
+        }
+        let reply = excerpt(&String::from_utf8_lossy(&reply));
+        let message = format!("the ping was answered with `{reply}`, and not as `pong` says");
+        Err(Error::new(ErrorKind::Connection, message))
+    }
+
+    /// From now on the pool closes each connection that is in doubt.
+    fn expect_replies(&mut self) -> Result<()> {
+        if !self.pool.reads_replies.load(Relaxed) {
+            self.pool.reads_replies.store(true, Relaxed);
+        }
+        match self.is_in_doubt {
+            true => Err(Error::new(
+                ErrorKind::Connection,
+                "a reply to an earlier put may yet arrive on this connection; say with \
+                 `put_reply` in the URL whether the server answers puts",
+            )),
+            false => Ok(()),
+        }
+    }
+}
+
+/// A failure of the connection, where the outcome of the message matters to nobody.
+fn harmless(what: &str, error: Error) -> Error {
+    let kind = match error.kind() {
+        ErrorKind::OutcomeUnknown => ErrorKind::Connection,
+        kind => kind,
+    };
+    let text = error.to_string();
+    let cause = text.strip_suffix(super::wire::UNKNOWN).unwrap_or(&text);
+    Error::new(kind, format!("{what}: {cause}"))
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connection").finish_non_exhaustive()
+    }
+}

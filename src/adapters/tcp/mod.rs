@@ -1,0 +1,87 @@
+//! Messages over TCP or TLS, framed by a delimiter or by a length.
+//!
+//! A get sends a message and reads one in reply. A put sends messages.
+//!
+//! ```no_run
+//! use tollgate::tcp::Tcp;
+//! use tollgate::{Broker, Request, Resource};
+//!
+//! # async fn example() -> Result<(), tollgate::BoxError> {
+//! let broker = Broker::builder()
+//!     .adapter(Tcp::default())
+//!     .resource("scale", Resource::new("tcp://scale.internal:4001?delimiter=crlf"))
+//!     .resource("graphite", Resource::new("tls://graphite.internal:2003"))
+//!     .start()
+//!     .await?;
+//!
+//! let weight = broker.get("scale", "WEIGHT").await?.bytes().await?;
+//! broker.put("graphite", Request::new("scale.weight {} -1").arg(weight)).await?;
+//!
+//! let mut lease = broker.pool::<Tcp>("scale").await?.lease().await?;
+//! let first_line = lease.request(b"STATUS").await?;
+//! let second_line = lease.receive().await?;
+//! # Ok(()) }
+//! ```
+
+mod connection;
+mod exchange;
+mod framing;
+mod params;
+mod wire;
+
+pub use connection::Connection;
+pub use params::Params;
+
+use crate::adapter::{Address, Condition, ConnectContext, Get, Parameter, Put};
+use crate::{Adapter, BoxError};
+
+/// The adapter for `tcp://` and `tls://` URLs.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Tcp {}
+
+impl Adapter for Tcp {
+    const NAME: &'static str = "tcp";
+    const SCHEMES: &'static [&'static str] = &["tcp", "tls"];
+    const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
+
+    type Params = Params;
+    type Connection = Connection;
+
+    fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
+        Ok(Params::parse(address.url())?)
+    }
+
+    async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {
+        Ok(Connection::open(context).await?)
+    }
+
+    async fn ping(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        Ok(connection.ping().await?)
+    }
+
+    async fn disconnect(&self, connection: Connection) {
+        connection.wire.close().await;
+    }
+
+    /// Nothing is known of the protocol, so a connection that is out of step cannot be mended.
+    async fn reset(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        Ok(connection.wire.ensure_idle()?)
+    }
+
+    async fn execute(&self, connection: &mut Connection, statement: &str) -> Result<(), BoxError> {
+        Ok(connection.execute(statement.as_bytes()).await?)
+    }
+
+    fn inspect(&self, connection: &mut Connection) -> Condition {
+        connection.condition()
+    }
+
+    fn as_get(&self) -> Option<&dyn Get<Connection>> {
+        Some(self)
+    }
+
+    fn as_put(&self) -> Option<&dyn Put<Connection>> {
+        Some(self)
+    }
+}

@@ -1,0 +1,220 @@
+//! Frames out and in, on the caller's own task. All progress is kept here and none in a future,
+//! so a future that is dropped leaves a wire that knows it is out of step.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::BytesMut;
+use tokio::io::{AsyncReadExt, AsyncWrite};
+use tokio::task::coop::unconstrained;
+
+use super::framing::Framing;
+use crate::adapter::{Condition, ReplyWriter};
+use crate::adapters::dial::{self, Transport};
+use crate::adapters::tls;
+use crate::{Error, ErrorKind, Result};
+
+/// What each buffer keeps between requests.
+const SMALL: usize = 4 * 1024;
+
+/// What ends the text of an error whose outcome is unknown.
+pub(super) const UNKNOWN: &str = "; the outcome is unknown";
+
+const UNASKED: &str = "the server sent something that nobody asked for";
+
+/// Whom to tell that bytes have moved, so that a slow transfer is not taken for a stall.
+pub(super) type Watcher<'a> = Option<&'a ReplyWriter>;
+
+pub(super) struct Wire {
+    transport: Box<dyn Transport>,
+    pub(super) framing: Framing,
+    input: BytesMut,
+    searched: usize,
+    /// Empty once all of it is written and flushed.
+    output: Vec<u8>,
+    written: usize,
+    /// How many frames the server has yet to send.
+    owed: usize,
+    /// Why it can carry nothing more.
+    fault: Option<Error>,
+}
+
+impl Wire {
+    pub(super) fn new(transport: Box<dyn Transport>, framing: Framing) -> Self {
+        Self {
+            transport,
+            framing,
+            input: BytesMut::new(),
+            searched: 0,
+            output: Vec::new(),
+            written: 0,
+            owed: 0,
+            fault: None,
+        }
+    }
+
+    pub(super) fn condition(&mut self) -> Condition {
+        let is_busy = self.owed > 0 || !self.output.is_empty();
+        if !is_busy && self.fault.is_none() && (!self.input.is_empty() || self.transport.has_news())
+        {
+            self.read_news();
+        }
+        match self.fault {
+            Some(_) => Condition::Broken,
+            None if is_busy => Condition::Dirty,
+            None => Condition::Clean,
+        }
+    }
+
+    #[cold]
+    fn read_news(&mut self) {
+        let read = pin!(unconstrained(poll_fn(|cx| self.poll_read(cx))))
+            .poll(&mut Context::from_waker(Waker::noop()));
+        if !self.input.is_empty() {
+            self.break_off(UNASKED);
+        } else if let Poll::Ready(Err(error)) = read {
+            self.fault = Some(failure(ErrorKind::Connection, "", error));
+        }
+    }
+
+    /// Fails unless the next frame to arrive can only be the answer to the next one sent.
+    pub(super) fn ensure_idle(&mut self) -> Result<()> {
+        if self.condition() == Condition::Dirty {
+            self.break_off("an earlier request on the connection is unfinished");
+        }
+        self.fault.clone().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn break_off(&mut self, cause: &str) {
+        (self.fault).get_or_insert_with(|| Error::new(ErrorKind::Connection, cause));
+    }
+
+    /// Adds whole frames to what is to be sent, and has that many `replies` expected.
+    pub(super) fn queue(&mut self, frames: &mut Vec<u8>, replies: usize) {
+        self.output.append(frames);
+        self.owed += replies;
+    }
+
+    /// Like [`queue`](Self::queue), for one message.
+    pub(super) fn queue_one(&mut self, message: &[u8], replies: usize) -> Result<()> {
+        self.framing.encode(message, &mut self.output)?;
+        self.owed += replies;
+        Ok(())
+    }
+
+    /// Sends what is queued. What arrives meanwhile is dropped, or a server that waits for us to
+    /// read would wait for ever.
+    pub(super) async fn flush(&mut self, watcher: Watcher<'_>) -> Result<()> {
+        let flushed = poll_fn(|cx| {
+            while self.poll_write(cx, watcher)?.is_pending() {
+                ready!(self.poll_read(cx))?;
+                self.input.clear();
+                self.searched = 0;
+                self.break_off(UNASKED);
+            }
+            Poll::Ready(Ok(()))
+        });
+        flushed.await.map_err(|error| self.lost(error))
+    }
+
+    /// Sends what is queued, and reads the next frame.
+    pub(super) async fn receive(&mut self, watcher: Watcher<'_>) -> Result<Vec<u8>> {
+        self.fault.clone().map_or(Ok(()), Err)?;
+        self.owed = self.owed.max(1);
+        let message = poll_fn(|cx| self.poll_receive(cx, watcher)).await?;
+        self.owed -= 1;
+        if self.input.is_empty() && message.len() > SMALL {
+            self.input = BytesMut::new();
+        }
+        Ok(message)
+    }
+
+    pub(super) async fn close(self) {
+        dial::close(self.transport).await;
+    }
+
+    fn poll_receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        watcher: Watcher<'_>,
+    ) -> Poll<Result<Vec<u8>>> {
+        loop {
+            let written = self.poll_write(cx, watcher);
+            // The last reply is not taken while some of the request is left.
+            if self.owed > 1 || written.is_ready() {
+                let decoded = self.framing.decode(&mut self.input, &mut self.searched);
+                let decoded = decoded.inspect_err(|_| self.break_off("a reply was too large"));
+                if let Some(message) = decoded? {
+                    return Poll::Ready(Ok(message));
+                }
+            } else if self.input.len() > self.framing.largest + SMALL {
+                return Poll::Pending;
+            }
+            // After a failed write there may still be the server's reason to read.
+            match (written, self.poll_read(cx)) {
+                (_, Poll::Ready(Err(error))) | (Poll::Ready(Err(error)), Poll::Pending) => {
+                    return Poll::Ready(Err(self.lost(error)));
+                }
+                (_, Poll::Pending) => return Poll::Pending,
+                (_, Poll::Ready(Ok(()))) => watcher.inspect(|watcher| watcher.progress()),
+            };
+        }
+    }
+
+    fn poll_write(&mut self, cx: &mut Context<'_>, watcher: Watcher<'_>) -> Poll<io::Result<()>> {
+        if self.output.is_empty() {
+            return Poll::Ready(Ok(()));
+        }
+        while self.written < self.output.len() {
+            let rest = &self.output[self.written..];
+            match ready!(Pin::new(&mut self.transport).poll_write(cx, rest))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                length => self.written += length,
+            }
+            watcher.inspect(|watcher| watcher.progress());
+        }
+        ready!(Pin::new(&mut self.transport).poll_flush(cx))?;
+        self.written = 0;
+        self.output.clear();
+        self.output.shrink_to(SMALL);
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.input.reserve(SMALL);
+        let read = ready!(pin!(self.transport.read_buf(&mut self.input)).poll(cx));
+        Poll::Ready(match read {
+            // TLS reports a close without its farewell as an error, in words that help nobody.
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
+            Ok(1..) => Ok(()),
+            _ => Err(io::Error::new(
+                io::ErrorKind::UnexpectedEof,
+                "the server closed it",
+            )),
+        })
+    }
+
+    /// Nothing says that a message is harmless, so one that may have arrived has an unknown outcome.
+    fn lost(&mut self, error: io::Error) -> Error {
+        self.break_off("the connection has already failed");
+        let remark = match self.input.is_empty() {
+            true => "",
+            false => " in the middle of a reply (is the framing right?)",
+        };
+        failure(
+            ErrorKind::OutcomeUnknown,
+            &format!("{remark}{UNKNOWN}"),
+            error,
+        )
+    }
+}
+
+fn failure(kind: ErrorKind, remark: &str, error: io::Error) -> Error {
+    match tls::refusal(&error) {
+        Some(kind) => Error::new(kind, format!("the TLS handshake failed: {error}")),
+        None => Error::new(kind, format!("the connection failed: {error}{remark}")),
+    }
+    .with_source(error)
+}
