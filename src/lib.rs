@@ -29,6 +29,8 @@ pub mod secret;
 pub use adapters::bb8;
 #[cfg(feature = "deadpool")]
 pub use adapters::deadpool;
+#[cfg(feature = "amqp")]
+pub use adapters::amqp;
 #[cfg(feature = "file")]
 pub use adapters::file;
 #[cfg(feature = "ftp")]

@@ -10,6 +10,11 @@ pub mod deadpool;
 mod demotion;
 #[cfg(any(feature = "ftp", feature = "redis", feature = "smtp"))]
 #[cfg(any(feature = "http", feature = "redis", feature = "tcp"))]
+#[cfg(feature = "amqp")]
+pub mod amqp;
+#[cfg(any(feature = "postgres", feature = "redis"))]
+mod demotion;
+#[cfg(any(feature = "amqp", feature = "redis"))]
 mod dial;
 #[cfg(any(feature = "http", feature = "tcp"))]
 mod endpoint;
@@ -56,4 +61,5 @@ mod text;
     feature = "redis",
     feature = "tcp"
 ))]
+#[cfg(any(feature = "amqp", feature = "postgres", feature = "redis"))]
 mod tls;

@@ -70,6 +70,7 @@ macro_rules! built_in {
 }
 
 built_in! {
+    "amqp" => crate::amqp::Amqp,
     "postgres" => crate::postgres::Postgres,
     "file" => crate::file::File,
     "sftp" => crate::sftp::Sftp,

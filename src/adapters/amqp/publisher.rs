@@ -1,0 +1,211 @@
+//! The channel of the puts: publishing with confirms, and saying what became of the messages.
+
+use futures_util::StreamExt;
+use futures_util::future::{OptionFuture, join};
+use futures_util::stream::FuturesOrdered;
+use lapin::options::{BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::types::FieldTable;
+use lapin::{Channel, Confirmation, ExchangeKind};
+
+use super::connection::{close, is_open};
+use super::failure::{
+    NOT_FOUND, RESOURCE_LOCKED, cause, code, is_refusal, refused, without_effect,
+};
+use super::outbox::{Outgoing, Route};
+use crate::{Error, ErrorKind, Result};
+
+/// The most messages that wait for their confirms at once.
+const WINDOW: usize = 1000;
+
+/// The bytes that they may have. The driver keeps a copy of each until it is written.
+const WINDOW_BYTES: usize = 8 << 20;
+
+#[derive(Default)]
+pub(super) struct Publisher {
+    channel: Option<Channel>,
+    /// Confirms may be outstanding, and the driver would pin a late return on the next message.
+    unfinished: bool,
+}
+
+impl Publisher {
+    pub(super) async fn channel(&mut self, client: &lapin::Connection) -> Result<&Channel> {
+        let channel = match self.channel.take().filter(is_open) {
+            Some(channel) => channel,
+            None => {
+                let channel = client.create_channel().await.map_err(without_effect)?;
+                let selected = channel.confirm_select(Default::default()).await;
+                selected.map(|()| channel).map_err(without_effect)?
+            }
+        };
+        Ok(self.channel.insert(channel))
+    }
+
+    /// Ends a put that was left unfinished.
+    pub(super) async fn abandon(&mut self) -> Result<()> {
+        match std::mem::take(&mut self.unfinished) {
+            true => close(self.channel.take()).await,
+            false => Ok(()),
+        }
+    }
+
+    /// Fails unless the route's queue or exchange exists.
+    pub(super) async fn check(&mut self, client: &lapin::Connection, route: &Route) -> Result<()> {
+        let (channel, none) = (self.channel(client).await?, FieldTable::default());
+        let found = if route.is_queue() {
+            let options = QueueDeclareOptions {
+                passive: true,
+                ..QueueDeclareOptions::default()
+            };
+            (channel
+                .queue_declare(route.key.clone(), options, none)
+                .await)
+                .map(drop)
+        } else {
+            let options = ExchangeDeclareOptions {
+                passive: true,
+                ..ExchangeDeclareOptions::default()
+            };
+            let (name, ignored) = (route.exchange.clone(), ExchangeKind::Direct);
+            channel.exchange_declare(name, ignored, options, none).await
+        };
+        match found {
+            // Another connection's exclusive queue, as for a reply, takes messages all the same.
+            Err(error) if code(&error) == Some(RESOURCE_LOCKED) => Ok(()),
+            Err(error) if code(&error) == Some(NOT_FOUND) => {
+                let message = format!("the put is unroutable: {}", cause(&error));
+                Err(refused(message).with_source(error))
+            }
+            found => found.map_err(without_effect),
+        }
+    }
+
+    /// Publishes in order, and stops at the first failure that it hears of.
+    pub(super) async fn publish(
+        &mut self,
+        client: &lapin::Connection,
+        messages: &[Outgoing],
+        progress: impl Fn(),
+    ) -> Result<()> {
+        if messages.is_empty() {
+            return Ok(());
+        }
+        let channel = self.channel(client).await?.clone();
+        self.unfinished = true;
+        let (mut under_way, mut bytes) = (FuturesOrdered::new(), 0);
+        let mut tally = Tally::default();
+        let mut unsent = messages.iter().enumerate();
+        loop {
+            while tally.failure.is_none() && under_way.len() < WINDOW && bytes < WINDOW_BYTES {
+                let Some((index, message)) = unsent.next() else {
+                    break;
+                };
+                bytes += message.body.len();
+                let probe = index == 0 && messages.len() > 1;
+                under_way.push_back(send(&channel, message, probe));
+            }
+            let Some((message, fate)) = under_way.next().await else {
+                break;
+            };
+            bytes -= message.body.len();
+            tally.add(&message.route, fate, messages.len() == 1);
+            progress();
+        }
+        self.unfinished = false;
+        tally.outcome(messages.len())
+    }
+}
+
+enum Fate {
+    Confirmed(Box<Confirmation>),
+    /// The server closed the channel over the first message, and read none after it.
+    TurnedAway(lapin::Error),
+    Unconfirmed(lapin::Error),
+}
+
+/// A closed channel fails every message that is not confirmed yet, the stored ones too. The
+/// answer to a `probe`, sent right behind the first message, tells whether there can be any.
+async fn send<'a>(channel: &Channel, message: &'a Outgoing, probe: bool) -> (&'a Outgoing, Fate) {
+    let options = BasicPublishOptions {
+        mandatory: true,
+        immediate: false,
+    };
+    let (exchange, key) = (message.route.exchange.clone(), message.route.key.clone());
+    let properties = (*message.properties).clone();
+    let confirm = async {
+        let publish = channel.basic_publish(exchange, key, options, &message.body, properties);
+        publish.await?.await
+    };
+    let probe = OptionFuture::from(probe.then(|| channel.basic_qos(0, Default::default())));
+    let fate = match join(confirm, probe).await {
+        (Ok(confirmation), _) => Fate::Confirmed(Box::new(confirmation)),
+        (Err(error), Some(Err(_))) if is_refusal(&error) => Fate::TurnedAway(error),
+        (Err(error), _) => Fate::Unconfirmed(error),
+    };
+    (message, fate)
+}
+
+#[derive(Default)]
+struct Tally {
+    stored: usize,
+    /// Those that may be stored.
+    doubtful: usize,
+    turned_away: bool,
+    /// The first.
+    failure: Option<(String, Option<lapin::Error>)>,
+}
+
+impl Tally {
+    fn add(&mut self, route: &Route, fate: Fate, is_alone: bool) {
+        let Route { exchange, key } = route;
+        let failure = match fate {
+            Fate::Confirmed(confirmation) => match (*confirmation, route.is_queue()) {
+                (Confirmation::Ack(None), _) => return self.stored += 1,
+                (Confirmation::Ack(Some(returned)), _) => (unroutable(&returned), None),
+                (_, true) => (
+                    format!("the queue `{key}` refused a message; it may be full"),
+                    None,
+                ),
+                (_, false) => {
+                    // The exchange's other queues may have taken it.
+                    self.doubtful += 1;
+                    let cause = format!("a queue behind `{exchange}` refused a message");
+                    (cause + "; it may be full", None)
+                }
+            },
+            Fate::TurnedAway(error) => {
+                self.turned_away = true;
+                (cause(&error), Some(error))
+            }
+            Fate::Unconfirmed(error) => {
+                self.turned_away |= is_alone && is_refusal(&error);
+                self.doubtful += 1;
+                (cause(&error), Some(error))
+            }
+        };
+        self.failure.get_or_insert(failure);
+    }
+
+    fn outcome(self, all: usize) -> Result<()> {
+        let Some((cause, source)) = self.failure else {
+            return Ok(());
+        };
+        let (stored, doubtful) = (self.stored, self.doubtful);
+        let error = if self.turned_away || stored + doubtful == 0 {
+            refused(cause)
+        } else {
+            let counts = format!("of {all} messages, {stored} are stored and {doubtful} may be");
+            Error::new(ErrorKind::OutcomeUnknown, format!("{cause} ({counts})"))
+        };
+        Err(source.into_iter().fold(error, Error::with_source))
+    }
+}
+
+/// The route comes from the return itself, which the driver gives to whichever confirm is next.
+fn unroutable(returned: &lapin::message::BasicReturnMessage) -> String {
+    match (returned.exchange.as_str(), &returned.routing_key) {
+        ("", queue) => format!("the put is unroutable: there is no queue `{queue}`"),
+        (exchange, key) => format!(
+            "the put is unroutable: the exchange `{exchange}` has no queue for the key `{key}`"
+        ),
+    }
+}
