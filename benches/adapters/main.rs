@@ -29,6 +29,8 @@ mod file;
 mod ftp;
 #[cfg(feature = "http")]
 mod http;
+#[cfg(feature = "amqp")]
+mod amqp;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "redis")]
@@ -46,6 +48,7 @@ scenarios! {
     "file" file,
     "http" http,
     "tcp" tcp,
+    "amqp" amqp,
     "postgres" postgres,
     "redis" redis,
     "sftp" sftp,

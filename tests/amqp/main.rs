@@ -1,5 +1,6 @@
 //! The AMQP adapter against one real RabbitMQ. Each test has queues of its own.
 
+mod conformance;
 mod connecting;
 mod faults;
 mod gets;
@@ -50,7 +51,7 @@ impl Rig {
             broker,
             relay,
             queue: String::new(),
-            other: other_client().await,
+            other: other_client(&SERVER.url()).await,
         };
         rig.queue = rig.declare(&[]).await;
         rig
@@ -179,8 +180,8 @@ async fn broker(resource: Resource) -> Broker {
     builder.resource("mq", resource).start().await.unwrap()
 }
 
-async fn other_client() -> Channel {
-    let client = lapin::Connection::connect(&SERVER.url(), Default::default()).await;
+async fn other_client(url: &str) -> Channel {
+    let client = lapin::Connection::connect(url, Default::default()).await;
     let channel = client.unwrap().create_channel().await.unwrap();
     channel.confirm_select(Default::default()).await.unwrap();
     channel

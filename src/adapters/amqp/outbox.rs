@@ -145,6 +145,9 @@ impl Outbox {
                 "a message's metadata takes {size} bytes, and must fit one frame of {most}"
             )));
         }
+        if let Some(last) = (self.messages.last()).filter(|last| *last.properties == properties) {
+            return Ok(last.properties.clone());
+        }
         self.count(size_of::<BasicProperties>() + size)?;
         Ok(Arc::new(properties))
     }
