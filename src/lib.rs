@@ -25,18 +25,20 @@ pub mod conformance;
 pub mod prometheus;
 pub mod secret;
 
+#[cfg(feature = "amqp")]
+pub use adapters::amqp;
 #[cfg(feature = "bb8")]
 pub use adapters::bb8;
 #[cfg(feature = "deadpool")]
 pub use adapters::deadpool;
-#[cfg(feature = "amqp")]
-pub use adapters::amqp;
 #[cfg(feature = "file")]
 pub use adapters::file;
 #[cfg(feature = "ftp")]
 pub use adapters::ftp;
 #[cfg(feature = "http")]
 pub use adapters::http;
+#[cfg(feature = "mysql")]
+pub use adapters::mysql;
 #[cfg(feature = "postgres")]
 pub use adapters::postgres;
 #[cfg(feature = "redis")]

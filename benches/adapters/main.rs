@@ -23,14 +23,16 @@ macro_rules! scenarios {
     };
 }
 
+#[cfg(feature = "amqp")]
+mod amqp;
 #[cfg(feature = "file")]
 mod file;
 #[cfg(feature = "ftp")]
 mod ftp;
 #[cfg(feature = "http")]
 mod http;
-#[cfg(feature = "amqp")]
-mod amqp;
+#[cfg(feature = "mysql")]
+mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "redis")]
@@ -45,18 +47,17 @@ mod sqlite;
 mod tcp;
 
 scenarios! {
-    "file" file,
-    "http" http,
-    "tcp" tcp,
     "amqp" amqp,
+    "file" file,
+    "ftp" ftp,
+    "http" http,
+    "mysql" mysql,
     "postgres" postgres,
     "redis" redis,
     "sftp" sftp,
-    "ftp" ftp,
-    "postgres" postgres,
-    "redis" redis,
     "smtp" smtp,
     "sqlite" sqlite,
+    "tcp" tcp,
 }
 
 // On one thread no wake-up of another pads the driver's time, which would flatter the ratio.

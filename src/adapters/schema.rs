@@ -22,6 +22,7 @@ impl Form {
     }
 
     /// [`Value::Bool`].
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
     pub(crate) fn boolean() -> Self {
         Self::of(&["boolean"])
     }

@@ -71,14 +71,15 @@ macro_rules! built_in {
 
 built_in! {
     "amqp" => crate::amqp::Amqp,
-    "postgres" => crate::postgres::Postgres,
     "file" => crate::file::File,
-    "sftp" => crate::sftp::Sftp,
     "ftp" => crate::ftp::Ftp,
+    "http" => crate::http::Http,
+    "mysql" => crate::mysql::MySql,
+    "postgres" => crate::postgres::Postgres,
+    "redis" => crate::redis::Redis,
+    "sftp" => crate::sftp::Sftp,
     "smtp" => crate::smtp::Smtp,
     "sqlite" => crate::sqlite::Sqlite,
-    "redis" => crate::redis::Redis,
-    "http" => crate::http::Http,
     "tcp" => crate::tcp::Tcp,
 }
 

@@ -97,12 +97,3 @@ pub(super) fn of_connect(error: DriverError) -> Error {
     };
     worded(kind, "", error)
 }
-
-/// A hint to follow the error about an unknown name; empty when none of `known` is close.
-pub(super) fn did_you_mean<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
-    let alike = known.map(|one| (strsim::jaro_winkler(name, one), one));
-    let nearest = alike
-        .filter(|(likeness, _)| *likeness > 0.8)
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    nearest.map_or_else(String::new, |(_, one)| format!("; did you mean `{one}`?"))
-}

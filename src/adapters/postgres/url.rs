@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
-use super::failure::did_you_mean;
 use super::params::{Binding, DEFAULT_PORT, Params, SslMode, Wanted, wrong};
+use crate::adapters::sql::convert::did_you_mean;
 use crate::{Error, Result};
 
 pub(super) fn parse(url: &str) -> Result<Params> {

@@ -2,17 +2,15 @@
 //!
 //! Everything here listens on loopback only, and panics with the cause when it cannot do its job.
 
-pub mod ftp;
 pub mod amqp;
+pub mod ftp;
+pub mod mysql;
+pub mod nginx;
 pub mod postgres;
 pub mod process;
 pub mod redis;
 pub mod sftp;
 pub mod smtp;
-pub mod nginx;
-pub mod postgres;
-pub mod process;
-pub mod redis;
 pub mod tcp;
 
 mod authority;

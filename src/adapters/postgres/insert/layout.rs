@@ -9,8 +9,8 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{Column, Statement};
 
 use super::generated::Generated;
-use crate::adapters::postgres::failure::did_you_mean;
 use crate::adapters::postgres::value::holds_money;
+use crate::adapters::sql::convert::did_you_mean;
 use crate::adapters::sql::{Table, check_fields, quoted_list, refused, upsert_clause};
 use crate::{Columns, Result};
 

@@ -8,7 +8,8 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::BytesMut;
 use tokio_postgres::types::{Field, Format, IsNull, Kind, ToSql, Type, to_sql_checked};
 
-use super::{Fault, base, deeper, json, literal, time};
+use super::{Fault, base, deeper, json, literal};
+use crate::adapters::sql::convert;
 use crate::{Record, Value};
 
 /// A value that is ready to be sent.
@@ -114,7 +115,7 @@ pub(super) fn to_text<'a>(
     let is_json = matches!(*ty, Type::JSON | Type::JSONB);
     Ok(match value {
         Value::Text(text) => from_text(text, ty, depth)?,
-        _ if is_json => json::write(value)?.into(),
+        _ if is_json => convert::json(value)?.into(),
         Value::Bool(truth) => if *truth { "true" } else { "false" }.into(),
         Value::Int(number) => number.to_string().into(),
         Value::Float(number) => literal::float(*number).into(),
@@ -152,7 +153,7 @@ fn from_text<'a>(text: &'a str, ty: &Type, depth: usize) -> Result<Cow<'a, str>,
             Value::Bytes(bytes.map_err(|_| "text for `bytea` must be base64, or hex after `\\x`")?)
         }
         _ if matches!(*ty, Type::DATE | Type::TIMESTAMP | Type::TIMESTAMPTZ) => {
-            return time::year_first(checked(text)?);
+            return convert::year_first(checked(text)?);
         }
         _ => return Ok(checked(text)?.into()),
     };

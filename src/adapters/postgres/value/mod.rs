@@ -17,20 +17,11 @@ pub(super) use self::decode::{Decoder, check_decodable};
 pub(super) use self::encode::Argument;
 pub(super) use self::form::form;
 use super::Connection;
+use crate::adapters::sql::convert::deeper;
 use crate::adapters::sql::refused;
 
 /// What is wrong with a value. The caller says which value.
 pub(super) type Fault = crate::BoxError;
-
-/// How deep lists and records may nest in one value.
-const DEEPEST: usize = 64;
-
-fn deeper(depth: usize) -> Result<usize, Fault> {
-    match depth < DEEPEST {
-        true => Ok(depth + 1),
-        false => Err(format!("the value is nested more than {DEEPEST} deep").into()),
-    }
-}
 
 /// The bytes of a column of any type.
 pub(super) struct Raw<'a>(pub(super) Option<&'a [u8]>);

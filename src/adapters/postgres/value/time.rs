@@ -3,10 +3,6 @@
 //!
 //! The server's years reach 5,874,897, which is beyond what the calendar crates hold.
 
-use std::borrow::Cow;
-
-use super::Fault;
-
 const SECOND: u64 = 1_000_000;
 const DAY: i64 = 86_400 * SECOND as i64;
 
@@ -107,33 +103,4 @@ pub(super) fn interval(months: i32, days: i32, micros: i64, can_be_infinite: boo
         }
     }
     text
-}
-
-/// Rewrites a date such as `31/12/2024` or `12/31/2024` to begin with its year. The server would
-/// go by its `DateStyle`, and so read `03/04/2024` without a word as one of two days.
-pub(super) fn year_first(text: &str) -> Result<Cow<'_, str>, Fault> {
-    let trimmed = text.trim_start();
-    let (date, rest) = trimmed.split_at(trimmed.find([' ', 'T']).unwrap_or(trimmed.len()));
-    let mut parts = date.split(['/', '.', '-']);
-    let mut small = || {
-        parts
-            .next()
-            .filter(|part| part.len() <= 2)?
-            .parse::<u8>()
-            .ok()
-    };
-    let (Some(first), Some(second), Some(year), None) =
-        (small(), small(), parts.next(), parts.next())
-    else {
-        return Ok(text.into());
-    };
-    let (month, day) = (first.min(second), first.max(second));
-    if year.len() < 4 || (day <= 12 && month != day) {
-        let message = format!(
-            "the date `{}` can be read in more than one way; write it as YYYY-MM-DD",
-            date.escape_debug()
-        );
-        return Err(message.into());
-    }
-    Ok(format!("{year}-{month:02}-{day:02}{rest}").into())
 }

@@ -1,10 +1,10 @@
 //! The SQL that SQLite and PostgreSQL read alike. Users' names reach a statement only through
 //! [`Quoted`], so they stay names.
 
-use std::collections::HashSet;
 use std::fmt::{self, Display};
 
-use crate::{Error, ErrorKind, Result};
+use super::refused;
+use crate::Result;
 
 /// Displays a name as a quoted identifier.
 pub(crate) struct Quoted<'a>(pub(crate) &'a str);
@@ -142,41 +142,6 @@ pub(crate) fn upsert_clause(fields: &[String], key: &[String]) -> String {
         true => format!(" ON CONFLICT ({key}) DO NOTHING"),
         false => format!(" ON CONFLICT ({key}) DO UPDATE SET {}", updates.join(", ")),
     }
-}
-
-/// Checks that the fields of record `number`, counted from 1, can name columns, each once, and
-/// that they include the whole key.
-pub(crate) fn check_fields(number: u64, fields: &[String], key: &[String]) -> Result<()> {
-    let wrong = |name: &str, fault: &str| {
-        let name = name.escape_debug();
-        Err(refused(format!("record {number}: `{name}` {fault}")))
-    };
-    let mut seen = HashSet::with_capacity(fields.len());
-    for field in fields {
-        if field.is_empty() || field.contains('\0') {
-            return wrong(field, "cannot be the name of a column");
-        }
-        if !seen.insert(field) {
-            return wrong(field, "is given twice");
-        }
-    }
-    match key.iter().find(|column| !seen.contains(column)) {
-        Some(column) => wrong(column, "is part of the key, but the record lacks it"),
-        None => Ok(()),
-    }
-}
-
-/// Metadata would be dropped without a word.
-pub(crate) fn refuse_metadata(request: &crate::Request) -> Result<()> {
-    match request.metadata().is_empty() {
-        true => Ok(()),
-        false => Err(refused("a SQL request takes no metadata")),
-    }
-}
-
-/// An error that is the request's own fault.
-pub(crate) fn refused(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Request, message)
 }
 
 #[cfg(test)]

@@ -1,0 +1,130 @@
+//! Opening a connection.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
+
+use super::params::{Encryption, Endpoint, Params};
+use super::{Connection, failure};
+use crate::Result;
+use crate::adapter::ConnectContext;
+use crate::adapters::demotion::Standing;
+use crate::adapters::tls::{Tls, Verify};
+
+/// The most that the protocol allows. The server's own limit is kept where requests are made.
+const LARGEST_PACKET: usize = 1 << 30;
+
+/// When a pool's server last turned out to offer no TLS. The driver finds that out only by giving
+/// up a handshake, which the server logs and counts against the client's host.
+#[derive(Default)]
+struct Unencrypted(Mutex<Option<(Endpoint, Instant)>>);
+
+impl Unencrypted {
+    const REMEMBERED_FOR: Duration = Duration::from_secs(600);
+
+    fn holds_for(&self, endpoint: &Endpoint) -> bool {
+        let found = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        (found.as_ref())
+            .is_some_and(|(of, at)| of == endpoint && at.elapsed() < Self::REMEMBERED_FOR)
+    }
+
+    fn set(&self, endpoint: Option<&Endpoint>) {
+        let found = endpoint.map(|endpoint| (endpoint.clone(), Instant::now()));
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = found;
+    }
+}
+
+pub(super) async fn connect(context: &ConnectContext<'_, Params>) -> Result<Connection> {
+    let (params, standing) = (context.params(), Standing::new(context));
+    let plain = options(params, context.password().or(params.password.as_deref()));
+    let failed = |error| failure::of_connect(params, error);
+    let unencrypted = context.factory::<Unencrypted>();
+    if params.encryption == Encryption::Never {
+        return Connection::new(Conn::new(plain).await.map_err(failed)?, standing).await;
+    }
+    if !unencrypted.holds_for(&params.endpoint) {
+        match Conn::new(plain.clone().ssl_opts(tls_options(params).await?)).await {
+            Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
+                if params.encryption == Encryption::IfOffered =>
+            {
+                unencrypted.set(Some(&params.endpoint));
+            }
+            opened => return Connection::new(opened.map_err(failed)?, standing).await,
+        }
+    }
+    // It may have come to insist on TLS.
+    let opened = Conn::new(plain)
+        .await
+        .inspect_err(|_| unencrypted.set(None));
+    Connection::new(opened.map_err(failed)?, standing).await
+}
+
+/// No handler for `LOCAL INFILE` is given, so a server can read no file of the client's.
+fn options(params: &Params, password: Option<&str>) -> OptsBuilder {
+    let options = OptsBuilder::default()
+        .user(Some(&params.user))
+        .pass(password)
+        .db_name(params.database.as_ref())
+        .prefer_socket(false)
+        .tcp_nodelay(true)
+        .client_found_rows(true)
+        .enable_cleartext_plugin(params.cleartext_plugin)
+        .stmt_cache_size(params.statement_cache)
+        // With these two, the driver spends no round trip on asking for them.
+        .max_allowed_packet(Some(LARGEST_PACKET))
+        .wait_timeout(Some(0));
+    match &params.endpoint {
+        Endpoint::Tcp(host, port) => options.ip_or_hostname(host).tcp_port(*port),
+        Endpoint::Socket(path) => options.socket(Some(path)),
+    }
+}
+
+async fn tls_options(params: &Params) -> Result<SslOpts> {
+    // The driver takes no provider. It would install this one itself, or panic if another is
+    // compiled in too.
+    if rustls::crypto::CryptoProvider::get_default().is_none() {
+        #[allow(deprecated)]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+    }
+    let tls = &params.tls;
+    if tls.ca_file.is_some() || tls.identity.is_some() {
+        // The driver reads the files again, but its errors name none of them.
+        let verify = tls.ca_file.as_ref().map_or(Verify::None, |_| tls.verify);
+        let files = Tls {
+            verify,
+            ..tls.clone()
+        };
+        files.client_config().await?;
+    }
+    let roots: Vec<_> = match (tls.verify, &tls.ca_file) {
+        (Verify::None, _) => Vec::new(),
+        (_, Some(path)) => vec![path.clone().into()],
+        (_, None) => (system_roots().await.iter())
+            .map(|root| root.as_slice().into())
+            .collect(),
+    };
+    let identity = (tls.identity.clone())
+        .map(|files| ClientIdentity::new(files.certificate.into(), files.key.into()));
+    Ok(SslOpts::default()
+        // The driver fails without any root, even if the server turns out to offer no TLS.
+        .with_disable_built_in_roots(!roots.is_empty())
+        .with_root_certs(roots)
+        .with_danger_accept_invalid_certs(tls.verify == Verify::None)
+        .with_danger_tls_hostname_override(params.server_name.clone())
+        .with_client_identity(identity))
+}
+
+/// Those that rustls can read, since the driver fails at the first that it cannot.
+async fn system_roots() -> &'static [Vec<u8>] {
+    static ROOTS: OnceCell<Vec<Vec<u8>>> = OnceCell::const_new();
+    let load = || {
+        let found = rustls_native_certs::load_native_certs().certs.into_iter();
+        let usable = found.filter(|root| rustls::RootCertStore::empty().add(root.clone()).is_ok());
+        usable.map(|root| root.to_vec()).collect()
+    };
+    let load = async || tokio::task::spawn_blocking(load).await.unwrap_or_default();
+    ROOTS.get_or_init(load).await
+}

@@ -1,0 +1,138 @@
+//! Sorting the driver's errors into the engine's kinds, and wording them.
+
+use std::error::Error as _;
+use std::{io, iter};
+
+use mysql_async::{DriverError, Error as Failure, IoError, ServerError};
+
+use super::params::Params;
+use crate::adapters::tls;
+use crate::{Error, ErrorKind};
+
+pub(super) const DEADLOCK: u16 = 1213;
+
+pub(super) fn bad_setting(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Settings, message)
+}
+
+/// Whether the server has closed the connection, or said that it is about to: at shutdown, for a
+/// fault of the network, for `KILL` or for idleness.
+pub(super) fn ends_session(error: &Failure) -> bool {
+    match error {
+        Failure::Server(report) => {
+            matches!(
+                report.code,
+                1053 | 1152 | 1154..=1161 | 1927 | 2006 | 2013 | 3169 | 4031
+            )
+        }
+        Failure::Io(_) => true,
+        _ => false,
+    }
+}
+
+/// Whether the server turned a request down and stays ready for the next.
+pub(super) fn is_refusal(error: &Failure) -> bool {
+    matches!(error, Failure::Server(_)) && !ends_session(error)
+}
+
+/// Whether the whole server takes no writes. A read-only transaction or session has another code.
+pub(super) fn is_read_only(code: u16, words: &str) -> bool {
+    // The first is for any option that prevents a statement, and names it in every language.
+    (code == 1290 && words.contains("read-only")) || code == 1836
+}
+
+/// Whether the user lacks a privilege on a database, a table or a column.
+pub(super) fn is_denied(code: u16) -> bool {
+    matches!(code, 1044 | 1142 | 1143)
+}
+
+/// What the server said, among an error's causes.
+pub(super) fn report(error: &Error) -> Option<&ServerError> {
+    iter::successors(error.source(), |&cause| cause.source()).find_map(|cause| cause.downcast_ref())
+}
+
+pub(super) fn code(error: &Error) -> Option<u16> {
+    report(error).map(|report| report.code)
+}
+
+/// `error` in other words, which may include its own.
+pub(super) fn reworded(error: Error, message: String) -> Error {
+    let reworded = Error::new(error.kind(), message).with_retry_safe(error.is_retry_safe());
+    reworded.with_source(error)
+}
+
+fn describe(error: &Failure) -> String {
+    match error {
+        Failure::Server(ServerError {
+            code,
+            message,
+            state,
+        }) => format!("{message} (error {code}, SQLSTATE {state})"),
+        Failure::Io(IoError::Io(error)) => error.to_string(),
+        Failure::Io(IoError::Tls(error)) => error.to_string(),
+        Failure::Driver(error) => error.to_string(),
+        _ => error.to_string(),
+    }
+}
+
+pub(super) fn of_request(lost: ErrorKind, error: Failure) -> Error {
+    let cause = describe(&error);
+    let (kind, message) = match &error {
+        _ if is_refusal(&error) => (ErrorKind::Request, cause),
+        Failure::Driver(DriverError::LocalInfile(_)) => (
+            ErrorKind::Request,
+            "LOAD DATA LOCAL is off, since it lets a server read any file; put records".to_owned(),
+        ),
+        Failure::Driver(DriverError::Params(_) | DriverError::MixedParams) => (
+            ErrorKind::Request,
+            "arguments go by position, so write `?` in place of `:name`".to_owned(),
+        ),
+        _ if lost == ErrorKind::OutcomeUnknown => (
+            lost,
+            format!("the reply was lost, so the outcome is unknown: {cause}"),
+        ),
+        _ => (lost, format!("the connection failed: {cause}")),
+    };
+    Error::new(kind, message).with_source(error)
+}
+
+pub(super) fn of_connect(params: &Params, error: Failure) -> Error {
+    use ErrorKind::{Authentication, Connection, Settings};
+    let (kind, hint) = match &error {
+        Failure::Server(report) => match report.code {
+            // The password, the database's grants, the host, the plugin, or the account's state.
+            1044 | 1045 | 1130 | 1251 | 1698 | 1820 | 1862 | 3118 | 3955 | 4150 | 4151 => {
+                (Authentication, "")
+            }
+            // No such database, or TLS is required.
+            1049 | 1102 | 3159 => (Settings, ""),
+            _ => (Connection, ""),
+        },
+        Failure::Io(IoError::Io(error)) => of_handshake(error),
+        Failure::Io(IoError::Tls(_)) => (Settings, ""),
+        Failure::Driver(DriverError::NoClientSslFlagFromServer) => {
+            let endpoint = &params.endpoint;
+            return bad_setting(format!("{endpoint} offers no TLS, and the URL requires it"));
+        }
+        Failure::Driver(DriverError::CleartextPluginDisabled) => {
+            (Authentication, "; set `enable-cleartext-plugin=true`")
+        }
+        Failure::Driver(
+            DriverError::UnknownAuthPlugin { .. } | DriverError::MysqlOldPasswordDisabled,
+        ) => (Authentication, ""),
+        _ => (Connection, ""),
+    };
+    let (endpoint, cause) = (&params.endpoint, describe(&error));
+    Error::new(kind, format!("cannot connect to {endpoint}: {cause}{hint}")).with_source(error)
+}
+
+fn of_handshake(error: &io::Error) -> (ErrorKind, &'static str) {
+    match tls::refusal(error) {
+        Some(ErrorKind::Settings) => (
+            ErrorKind::Settings,
+            "; name its authority with `ssl-ca` and any other name that it has with \
+             `ssl-server-name`, or encrypt without a check with `ssl-mode=REQUIRED`",
+        ),
+        kind => (kind.unwrap_or(ErrorKind::Connection), ""),
+    }
+}

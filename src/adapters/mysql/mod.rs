@@ -1,0 +1,185 @@
+//! MySQL and MariaDB, through [`mysql_async`].
+//!
+//! ```no_run
+//! use tollgate::mysql::MySql;
+//! use tollgate::mysql::mysql_async::prelude::Queryable;
+//! use tollgate::{Broker, Request, Resource};
+//!
+//! # async fn example() -> Result<(), tollgate::BoxError> {
+//! let broker = Broker::builder()
+//!     .adapter(MySql::default())
+//!     .resource("orders", Resource::new("mysql://app@db.internal/orders"))
+//!     .start()
+//!     .await?;
+//!
+//! let request = Request::new("select * from item where id = ?").arg(7);
+//! let items = broker.get("orders", request).await?.records().await?;
+//!
+//! let mut connection = broker.pool::<MySql>("orders").await?.lease().await?;
+//! let count: Option<u64> = connection.exec_first("select count(*) from item", ()).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Through a lease, the adapter sees an open transaction, an unread result and an unanswered
+//! request. After changing the session in another way, call
+//! [`Lease::mark_dirty`](crate::Lease::mark_dirty).
+
+mod catalog;
+mod close;
+mod connect;
+mod connection;
+mod effect;
+mod failure;
+mod insert;
+mod name;
+mod params;
+mod statement;
+mod table;
+mod transact;
+mod url;
+mod value;
+
+pub use connection::Connection;
+/// The driver, in the version that a [`Connection`] derefs to.
+pub use mysql_async;
+pub use params::Params;
+
+use super::sql::refused;
+use crate::adapter::{
+    Address, BoxFuture, Catalog, Condition, ConnectContext, Get, Parameter, Put, ReplyWriter,
+    Transact, Versions,
+};
+use crate::{Adapter, BoxError, ErrorKind, Request};
+
+/// The adapter for `mysql://` and `mariadb://` URLs.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct MySql;
+
+impl Adapter for MySql {
+    const NAME: &'static str = "mysql";
+    const SCHEMES: &'static [&'static str] = &["mysql", "mariadb"];
+    const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
+    const VERSIONS: &'static [Versions] = &[
+        Versions::new("MySQL", "8.0", "9"),
+        Versions::new("MariaDB", "10.6", "11"),
+    ];
+
+    type Params = Params;
+    type Connection = Connection;
+
+    fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
+        Ok(url::parse(
+            address.url(),
+            address.option("statement_cache"),
+        )?)
+    }
+
+    async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {
+        Ok(connect::connect(context).await?)
+    }
+
+    async fn ping(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        Ok(connection.refresh().await?)
+    }
+
+    async fn disconnect(&self, connection: Connection) {
+        close::close(connection).await;
+    }
+
+    async fn reset(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        Ok(connection.reset().await?)
+    }
+
+    async fn execute(&self, connection: &mut Connection, statement: &str) -> Result<(), BoxError> {
+        Ok(connection.configure(statement).await?)
+    }
+
+    fn mark_clean(&self, connection: &mut Connection) {
+        connection.mark_clean();
+    }
+
+    #[inline]
+    fn inspect(&self, connection: &mut Connection) -> Condition {
+        connection.condition()
+    }
+
+    fn session_id(&self, connection: &Connection) -> Option<String> {
+        Some(connection.id().to_string())
+    }
+
+    fn classify(&self, error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {
+        failure::is_refusal(error.downcast_ref()?).then_some(ErrorKind::Request)
+    }
+
+    async fn server_version(
+        &self,
+        connection: &mut Connection,
+    ) -> Result<Option<String>, BoxError> {
+        let version = &connection.server.version;
+        Ok(Some(match version.split_once("-MariaDB") {
+            Some((number, _)) => format!("MariaDB {number}"),
+            None => format!("MySQL {version}"),
+        }))
+    }
+
+    fn as_get(&self) -> Option<&dyn Get<Connection>> {
+        Some(self)
+    }
+
+    fn as_put(&self) -> Option<&dyn Put<Connection>> {
+        Some(self)
+    }
+
+    fn as_transact(&self, _: &Params) -> Option<&dyn Transact<Connection>> {
+        Some(self)
+    }
+
+    fn as_catalog(&self) -> Option<&dyn Catalog<Connection>> {
+        Some(self)
+    }
+}
+
+impl Get<Connection> for MySql {
+    fn get<'a>(
+        &'a self,
+        connection: &'a mut Connection,
+        request: &'a mut Request,
+        reply: &'a ReplyWriter,
+    ) -> BoxFuture<'a, Result<(), BoxError>> {
+        Box::pin(async move {
+            match statement::run(connection, request, reply).await {
+                Ok(_) => Ok(()),
+                Err(error) => Err(Box::pin(connection.explain(error)).await.into()),
+            }
+        })
+    }
+}
+
+impl Put<Connection> for MySql {
+    fn put<'a>(
+        &'a self,
+        connection: &'a mut Connection,
+        request: &'a mut Request,
+        reply: &'a ReplyWriter,
+    ) -> BoxFuture<'a, Result<(), BoxError>> {
+        Box::pin(async move {
+            let outcome = if request.has_body() {
+                Box::pin(insert::run(connection, request, reply)).await
+            } else if request.key_columns().is_empty() {
+                let rows = statement::run(connection, request, reply).await;
+                if let (Ok(_), Some(id)) = (&rows, connection.last_insert_id()) {
+                    reply.set_meta("last_insert_id", id.to_string());
+                }
+                rows
+            } else {
+                return Err(refused("a key is for a put of records, and this put has none").into());
+            };
+            match outcome {
+                Ok(rows) => reply.set_rows_affected(rows),
+                Err(error) => return Err(Box::pin(connection.explain(error)).await.into()),
+            }
+            Ok(())
+        })
+    }
+}

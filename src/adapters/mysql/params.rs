@@ -1,0 +1,99 @@
+//! What a URL says.
+
+use std::fmt;
+
+use crate::adapter::ParameterKind::{Boolean, Choice, Integer, LocalPath, Text};
+use crate::adapter::{Parameter, Place};
+use crate::adapters::tls::Tls;
+
+/// A parsed `mysql://` or `mariadb://` URL.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Params {
+    pub(super) endpoint: Endpoint,
+    pub(super) user: String,
+    pub(super) password: Option<String>,
+    pub(super) database: Option<String>,
+    pub(super) encryption: Encryption,
+    pub(super) tls: Tls,
+    pub(super) server_name: Option<String>,
+    pub(super) cleartext_plugin: bool,
+    pub(super) statement_cache: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Endpoint {
+    Tcp(String, u16),
+    Socket(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Encryption {
+    Never,
+    IfOffered,
+    Always,
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(host, port) if host.contains(':') => write!(f, "[{host}]:{port}"),
+            Self::Tcp(host, port) => write!(f, "{host}:{port}"),
+            Self::Socket(path) => f.write_str(path),
+        }
+    }
+}
+
+impl fmt::Debug for Params {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Params")
+            .field("endpoint", &self.endpoint)
+            .field("user", &self.user)
+            .field("database", &self.database)
+            .field("encryption", &self.encryption)
+            .finish_non_exhaustive()
+    }
+}
+
+pub(super) const SSL_MODES: &[&str] = &[
+    "DISABLED",
+    "PREFERRED",
+    "REQUIRED",
+    "VERIFY_CA",
+    "VERIFY_IDENTITY",
+];
+
+pub(super) const PARAMETERS: &[Parameter] = &[
+    Parameter::new("user", Place::User, Text).about("The account to log in as."),
+    Parameter::new("password", Place::Password, Text)
+        .secret()
+        .about("The account's password."),
+    Parameter::new("host", Place::Host, Text)
+        .default("localhost")
+        .about("The server's name or address."),
+    Parameter::new("port", Place::Port, Integer)
+        .default("3306")
+        .about("The server's port."),
+    Parameter::new("database", Place::Path, Text)
+        .about("The database that names without one are looked up in."),
+    Parameter::new("socket", Place::Query, LocalPath)
+        .about("A Unix socket to connect to in place of the host."),
+    Parameter::new("ssl-mode", Place::Query, Choice(SSL_MODES)).about(
+        "Whether to encrypt and verify; left out, TLS is used where it is offered, and verified.",
+    ),
+    Parameter::new("ssl-ca", Place::Query, LocalPath)
+        .about("A PEM file of the authorities to trust in place of the system's."),
+    Parameter::new("ssl-cert", Place::Query, LocalPath).about("A client certificate, in PEM."),
+    Parameter::new("ssl-key", Place::Query, LocalPath)
+        .about("The client certificate's unencrypted key, in PEM."),
+    Parameter::new("ssl-server-name", Place::Query, Text)
+        .about("The name that the server's certificate must have, if that is not the host."),
+    Parameter::new("enable-cleartext-plugin", Place::Query, Boolean)
+        .default("false")
+        .about("Lets the server ask for the password as it is, as PAM and token logins do."),
+    Parameter::new("charset", Place::Query, Choice(&["utf8mb4"]))
+        .default("utf8mb4")
+        .about("The connection's character set, which is always this one."),
+    Parameter::new("statement_cache", Place::Setting, Integer)
+        .default("64")
+        .about("How many prepared statements each connection keeps."),
+];

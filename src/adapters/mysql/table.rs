@@ -1,0 +1,199 @@
+//! What the server says about a table.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use mysql_async::Row;
+use mysql_async::prelude::Queryable;
+
+use super::name::{Literal, Name};
+use super::value::{Kind, text};
+use super::{Connection, failure};
+use crate::adapters::sql::convert::did_you_mean;
+use crate::adapters::sql::refused;
+use crate::{ErrorKind, Result};
+
+pub(super) struct Column {
+    pub(super) name: String,
+    /// As it would be declared: `decimal(10,2) unsigned`.
+    pub(super) declared: String,
+    pub(super) kind: Kind,
+    pub(super) nullable: bool,
+    /// The words of `SHOW COLUMNS`, such as `auto_increment`, in upper case.
+    extra: String,
+}
+
+impl Column {
+    /// From a row of `SHOW COLUMNS`.
+    pub(super) fn new(row: &Row) -> Self {
+        let declared = text(row, 1);
+        Self {
+            name: text(row, 0),
+            kind: Kind::of(&declared),
+            declared,
+            nullable: text(row, 2) == "YES",
+            extra: text(row, 5).to_ascii_uppercase(),
+        }
+    }
+
+    /// `DEFAULT_GENERATED` is only a default that is an expression.
+    pub(super) fn is_generated(&self) -> bool {
+        (self.extra.split([' ', ','])).any(|word| word == "GENERATED")
+    }
+
+    pub(super) fn is_invisible(&self) -> bool {
+        self.extra.contains("INVISIBLE")
+    }
+}
+
+/// A table that is fit for a put of records.
+pub(super) struct Table {
+    pub(super) name: Name,
+    columns: Vec<Column>,
+    /// The columns to upsert on, by their own names.
+    pub(super) key: Vec<String>,
+}
+
+/// The tables of a connection's last puts. Describing one costs the server several inserts' time.
+#[derive(Default)]
+pub(super) struct Recent(Vec<Described>);
+
+struct Described {
+    table: Arc<Table>,
+    key: Vec<String>,
+    /// The columns of `SELECT *` just before.
+    shape: Arc<[mysql_async::Column]>,
+    at: Instant,
+}
+
+/// A description is used again while the table's shape is the same, and for this long, since the
+/// shape shows neither the engine nor every index.
+const TRUSTED_FOR: Duration = Duration::from_secs(1);
+const MOST_RECENT: usize = 16;
+
+/// `None` for a user who may not read the table.
+async fn shape(
+    connection: &mut Connection,
+    name: &Name,
+) -> Result<Option<Arc<[mysql_async::Column]>>> {
+    let look = async {
+        let statement = connection
+            .prepare(&format!("SELECT * FROM {name} LIMIT 0"))
+            .await?;
+        let result = connection.conn.exec_iter(statement, ()).await?;
+        let columns = result.columns();
+        result.drop_result().await.map(|()| columns)
+    };
+    match look.await {
+        Err(mysql_async::Error::Server(report)) if failure::is_denied(report.code) => Ok(None),
+        shape => shape.map_err(|error| connection.failure(ErrorKind::Connection, error)),
+    }
+}
+
+impl Table {
+    pub(super) async fn of(
+        connection: &mut Connection,
+        name: Name,
+        key: &[String],
+    ) -> Result<Arc<Self>> {
+        let (shape, at) = (shape(connection, &name).await?, Instant::now());
+        let recent = &mut connection.tables.0;
+        recent.retain(|one| at - one.at < TRUSTED_FOR);
+        let is_same = |one: &&Described| {
+            one.table.name == name && one.key == key && Some(&one.shape) == shape.as_ref()
+        };
+        if let Some(described) = recent.iter().find(is_same) {
+            return Ok(described.table.clone());
+        }
+        let table = Arc::new(Self::read(connection, name, key).await?);
+        let recent = &mut connection.tables.0;
+        let hides = |column: &Column| column.is_generated() || column.is_invisible();
+        if let Some(shape) = shape
+            && recent.len() < MOST_RECENT
+            && !table.columns.iter().any(hides)
+        {
+            let (table, key) = (table.clone(), key.to_vec());
+            recent.push(Described {
+                table,
+                key,
+                shape,
+                at,
+            });
+        }
+        Ok(table)
+    }
+
+    async fn read(connection: &mut Connection, name: Name, key: &[String]) -> Result<Self> {
+        let database = (name.database.as_deref())
+            .map_or_else(|| "DATABASE()".to_owned(), |name| Literal(name).to_string());
+        let mut sql = format!(
+            "SHOW COLUMNS FROM {name}; \
+             SELECT engine FROM information_schema.tables \
+             WHERE table_schema = {database} AND table_name = {} AND engine IN \
+             (SELECT engine FROM information_schema.engines WHERE transactions = 'NO')",
+            Literal(&name.table),
+        );
+        if !key.is_empty() {
+            let _ = write!(sql, "; SHOW INDEX FROM {name}");
+        }
+        let mut sets = connection.sets(&sql).await?.into_iter();
+        let [columns, unfit_engine, indexes] = [(); 3].map(|()| sets.next().unwrap_or_default());
+        if let Some(engine) = unfit_engine.first() {
+            return Err(refused(format!(
+                "{name} is a {} table, which cannot roll back, so a put of records could not be \
+                 all or nothing; put an INSERT statement",
+                text(engine, 0)
+            )));
+        }
+        let mut table = Self {
+            name,
+            columns: columns.iter().map(Column::new).collect(),
+            key: Vec::new(),
+        };
+        let own_name = |name: &String| match table.column(name) {
+            Ok(column) => Ok(column.name.clone()),
+            Err(fault) => Err(refused(format!("the key: {fault}"))),
+        };
+        table.key = key.iter().map(own_name).collect::<Result<_>>()?;
+        table.check_key(&indexes)?;
+        Ok(table)
+    }
+
+    /// Without an index, an upsert would only ever insert.
+    fn check_key(&self, indexes: &[Row]) -> Result<()> {
+        let mut unique = BTreeMap::<_, BTreeSet<_>>::new();
+        for part in indexes.iter().filter(|part| text(part, 1) == "0") {
+            unique
+                .entry(text(part, 2))
+                .or_default()
+                .insert(text(part, 4));
+        }
+        let key: BTreeSet<_> = self.key.iter().cloned().collect();
+        if key.is_empty() || unique.values().any(|columns| *columns == key) {
+            return Ok(());
+        }
+        let (name, key) = (&self.name, self.key.join(", "));
+        Err(refused(format!(
+            "the key: {name} has no unique index on exactly ({key})"
+        )))
+    }
+
+    /// Names of columns differ in more than letter case.
+    pub(super) fn column(&self, name: &str) -> Result<&Column, String> {
+        let exact = self.columns.iter().find(|column| column.name == name);
+        let alike = || {
+            let folded = name.to_lowercase();
+            (self.columns.iter()).find(|column| column.name.to_lowercase() == folded)
+        };
+        exact.or_else(alike).ok_or_else(|| {
+            let hint = did_you_mean(name, self.columns.iter().map(|column| &*column.name));
+            format!(
+                "{} has no column `{}`{hint}",
+                self.name,
+                name.escape_debug()
+            )
+        })
+    }
+}

@@ -1,0 +1,193 @@
+//! A scope's transaction.
+//!
+//! The server can end one by itself, by a rollback after a deadlock or by a commit before DDL, and
+//! then takes `COMMIT` and `ROLLBACK` without a word. So each begins with a savepoint, which lasts
+//! exactly as long as it does, and is released just ahead of either.
+
+use mysql_async::prelude::Queryable;
+
+use super::failure::{self, DEADLOCK};
+use super::{Connection, MySql};
+use crate::adapter::{BoxFuture, Transact};
+use crate::adapters::sql::refused;
+use crate::{BoxError, Error, ErrorKind, Result};
+
+const NO_SUCH_SAVEPOINT: u16 = 1305;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Scope {
+    None,
+    Open,
+    /// By the server, all of it.
+    RolledBack,
+    /// Some of its work may be committed.
+    InDoubt,
+}
+
+impl Scope {
+    /// Notes whether the transaction `goes_on` after a statement that cannot commit was refused.
+    pub(super) fn after_refusal(&mut self, error: Error, goes_on: bool) -> Error {
+        if *self != Self::Open || goes_on {
+            return error;
+        }
+        *self = Self::RolledBack;
+        let message = format!("{error}; the server has rolled the whole transaction back");
+        failure::reworded(error, message)
+    }
+}
+
+fn in_doubt(kind: ErrorKind) -> Error {
+    let message = "the scope's transaction was ended from inside, as DDL or a COMMIT in a \
+        procedure or through the driver does, so its work up to then may be committed";
+    Error::new(kind, message).with_retry_safe(false)
+}
+
+impl Connection {
+    /// Catches up with what the holder of the driver has done.
+    async fn follow_scope(&mut self) -> Result<()> {
+        let is_quiet = self.is_usable() && !self.has_unread_result();
+        if self.scope != Scope::Open || (is_quiet && self.in_transaction()) {
+            return Ok(());
+        }
+        let error = match is_quiet {
+            true => self.last_error().await?,
+            false => None,
+        };
+        self.refresh().await?;
+        self.scope = match error {
+            _ if self.in_transaction() => Scope::Open,
+            Some((DEADLOCK, _)) => Scope::RolledBack,
+            _ => Scope::InDoubt,
+        };
+        Ok(())
+    }
+
+    /// Fails unless the scope's transaction goes on. A further statement would commit at once.
+    pub(super) async fn check_scope(&mut self) -> Result<()> {
+        self.follow_scope().await?;
+        match self.scope {
+            Scope::None | Scope::Open => Ok(()),
+            Scope::RolledBack => Err(refused(
+                "the server has rolled the transaction back, after a deadlock or a like conflict",
+            )),
+            Scope::InDoubt => Err(in_doubt(ErrorKind::Request)),
+        }
+    }
+
+    /// Lifts the doubt about a statement that runs others, if the transaction has outlasted it.
+    pub(super) async fn check_scope_after(&mut self, outcome: &Result<u64>) -> Result<()> {
+        if outcome.is_err() {
+            self.refresh().await?;
+        }
+        match outcome {
+            _ if self.in_transaction() => self.scope = Scope::Open,
+            Ok(_) => return Err(in_doubt(ErrorKind::Request)),
+            Err(error) => {
+                let message = format!(
+                    "{error}; the scope's transaction has ended, and the procedure may have \
+                     committed it before that"
+                );
+                return Err(failure::reworded(error.clone(), message).with_retry_safe(false));
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs statements that end in `COMMIT`.
+    pub(super) async fn commit(&mut self, sql: &str) -> Result<()> {
+        let Err(error) = self.conn.query_drop(sql).await else {
+            return Ok(());
+        };
+        let error = self.failure(ErrorKind::OutcomeUnknown, error);
+        Err(match failure::report(&error) {
+            // A cluster finds conflicts only now.
+            Some(report) if matches!(report.code, DEADLOCK | 3101 | NO_SUCH_SAVEPOINT) => error,
+            Some(report) if failure::is_read_only(report.code, &report.message) => error,
+            _ if error.kind() == ErrorKind::OutcomeUnknown => error,
+            _ => {
+                let message = format!("the commit failed, and its outcome is unknown: {error}");
+                Error::new(ErrorKind::OutcomeUnknown, message).with_source(error)
+            }
+        })
+    }
+
+    async fn commit_scope(&mut self) -> Result<()> {
+        let mut outcome = self.check_scope().await;
+        if outcome.is_ok() {
+            outcome = self.commit("RELEASE SAVEPOINT tollgate; COMMIT").await;
+        }
+        self.conclude(outcome)
+    }
+
+    async fn roll_back_scope(&mut self) -> Result<()> {
+        self.follow_scope().await?;
+        let sql = match self.scope {
+            Scope::Open => "RELEASE SAVEPOINT tollgate; ROLLBACK",
+            _ => "ROLLBACK",
+        };
+        let outcome = self.sets(sql).await.map(drop);
+        // The one warning that a rollback has.
+        if outcome.is_ok() && self.scope == Scope::Open && self.get_warnings() > 0 {
+            self.scope = Scope::InDoubt;
+            let message = "the scope changed a table whose engine cannot roll back, such as \
+                MyISAM, and that change stays";
+            return Err(Error::new(ErrorKind::OutcomeUnknown, message));
+        }
+        self.conclude(outcome)
+    }
+
+    fn conclude(&mut self, outcome: Result<()>) -> Result<()> {
+        if outcome.as_ref().err().and_then(failure::code) == Some(NO_SUCH_SAVEPOINT) {
+            self.scope = Scope::InDoubt;
+        }
+        if self.scope == Scope::InDoubt {
+            return Err(in_doubt(ErrorKind::OutcomeUnknown));
+        }
+        outcome.map_err(|error| self.explain_read_only(error))?;
+        self.scope = Scope::None;
+        Ok(())
+    }
+
+    async fn within_scope(&mut self, sql: &str) -> Result<()> {
+        self.check_scope().await?;
+        match self.sets(sql).await {
+            Err(error) if failure::code(&error) == Some(NO_SUCH_SAVEPOINT) => {
+                self.conclude(Err(error))
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+}
+
+type Step<'a> = BoxFuture<'a, Result<(), BoxError>>;
+
+impl Transact<Connection> for MySql {
+    fn begin<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {
+        Box::pin(async move {
+            (connection.sets("START TRANSACTION; SAVEPOINT tollgate")).await?;
+            connection.scope = Scope::Open;
+            Ok(())
+        })
+    }
+
+    fn commit<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {
+        Box::pin(async move { Ok(connection.commit_scope().await?) })
+    }
+
+    fn rollback<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {
+        Box::pin(async move { Ok(connection.roll_back_scope().await?) })
+    }
+
+    fn is_in_doubt(&self, connection: &Connection) -> bool {
+        connection.scope == Scope::InDoubt
+    }
+
+    fn mark<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {
+        Box::pin(async move { Ok(connection.within_scope("SAVEPOINT tollgate_mark").await?) })
+    }
+
+    fn undo<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {
+        let undo = connection.within_scope("ROLLBACK TO SAVEPOINT tollgate_mark");
+        Box::pin(async move { Ok(undo.await?) })
+    }
+}

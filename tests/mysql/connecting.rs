@@ -1,0 +1,187 @@
+//! URLs, logins, TLS and closing.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use tollgate::conformance::Kit;
+use tollgate::mysql::MySql;
+use tollgate::{Broker, ErrorKind, Item, Record, Request, Secret, Value};
+use tollgate_test_support::Authority;
+use tollgate_test_support::mysql::{MySqlServer, PASSWORD, is_mariadb};
+
+use crate::fixture::*;
+
+#[tokio::test]
+async fn the_adapter_passes_the_conformance_kit() {
+    let server = RefCell::new(MySqlServer::start());
+    let url = server.borrow().url();
+    let connect = async || {
+        let socket = server.borrow().socket();
+        let mut witness = witness(&socket).await;
+        ask(&mut witness, "use shop").await;
+        witness
+    };
+    let witness = tokio::sync::Mutex::new(connect().await);
+    let sql = async |sql: &str| ask(&mut *witness.lock().await, sql).await;
+    sql("create table item (id bigint)").await;
+    let over_tcp = "select count(*) from information_schema.processlist where host like '127.%'";
+    Kit::new(MySql::default(), patient(&url))
+        .get(
+            async |n| Request::new("select cast(? as signed) n").arg(n),
+            |n, reply| reply == [Item::Record(Record::new().with("n", n))],
+        )
+        .put(
+            // Records with other fields take a second statement, and so a transaction.
+            async |n| Request::new("item").body(vec![Record::new().with("id", n), Record::new()]),
+            async |n| sql(&format!("select count(*) from item where id = {n}")).await == "1",
+        )
+        .dirty(
+            async |connection| {
+                ask(connection, "set @a = 1").await;
+                Ok(())
+            },
+            async |connection| Ok(ask(connection, "select @a").await == "NULL"),
+        )
+        .restart(async || {
+            server.borrow_mut().restart();
+            *witness.lock().await = connect().await;
+        })
+        .connections(async || sql(over_tcp).await.parse().unwrap())
+        .wrong_password(patient(url.replace(PASSWORD, "wrong-word")), "wrong-word")
+        .run()
+        .await
+        .unwrap();
+}
+
+#[tokio::test]
+async fn a_bad_url_names_its_fault_and_shows_no_secret() {
+    let broker = Broker::builder().adapter(MySql::default()).start().await;
+    let broker = broker.unwrap();
+    for (end, words) in [
+        ("/a?ssl-mod=REQUIRED", "did you mean `ssl-mode`?"),
+        ("/a?password=x&s3cret-marker", "the options are user,"),
+        ("/a?ssl-mode=s3cret-marker", "one of DISABLED, PREFERRED"),
+        ("/a?sslMode=required&ssl_mode=disabled", "`ssl-mode` twice"),
+        ("/a?ssl-key=k.pem", "needs `ssl-cert`"),
+        ("/a?ssl-ca=", "needs a value"),
+        ("/a?charset=latin1", "only be utf8mb4"),
+        ("/a?enable-cleartext-plugin=true", "REQUIRED or stricter"),
+        ("/%ff", "not UTF-8"),
+        ("0000/a", "from 1 to 65535"),
+        (",127.0.0.1/a", "names one host"),
+    ] {
+        let url = format!("mysql://app:{PASSWORD}@127.0.0.1:10{end}");
+        let error = broker.get(&url, "select 1").await.unwrap_err();
+        assert_says(&error, ErrorKind::Settings, words);
+        assert!(!format!("{error} {error:?}").contains(PASSWORD), "{end}");
+    }
+}
+
+#[tokio::test]
+async fn a_server_is_reached_however_the_url_is_written() {
+    let database = Database::with("").await;
+    let (name, socket) = (&database.name, database.server.socket());
+    let (socket, port) = (socket.to_str().unwrap(), database.server.port());
+    let encoded = socket.replace('/', "%2F");
+    for url in [
+        database.url().replace("mysql:", "mariadb:") + "?charset=utf8mb4&sslMode=preferred",
+        format!("mysql://127.0.0.1:{port}/{name}?user={name}&password={PASSWORD}"),
+        format!("mysql://{name}:{PASSWORD}@/{name}?socket={socket}"),
+        format!("mysql://{name}:{PASSWORD}@{encoded}/{name}"),
+    ] {
+        let db = Db::open(patient(url)).await;
+        assert_eq!(db.value("select database()").await, name.into());
+    }
+}
+
+#[tokio::test]
+async fn a_secret_outranks_the_url_and_a_refusal_has_its_kind() {
+    let database = Database::with("").await;
+    let wrong = database.url().replace(PASSWORD, "wrong");
+    let error = refusal(&wrong).await;
+    assert_says(&error, ErrorKind::Authentication, "Access denied");
+    let error = refusal(database.server.url().replace("/shop", "/nowhere")).await;
+    assert_says(&error, ErrorKind::Settings, "Unknown database");
+
+    let db = Db::open(patient(wrong).password(Secret::fixed(PASSWORD))).await;
+    let lease = db.pool.lease().await.unwrap();
+    assert!(!format!("{lease:?} {:?}", *lease).contains(PASSWORD));
+}
+
+#[tokio::test]
+async fn a_check_gives_the_product_and_its_version() {
+    let database = Database::with("").await;
+    let checked = database.open().await.broker.check("db").await.unwrap();
+    let product = if is_mariadb() { "MariaDB" } else { "MySQL" };
+    let version = database
+        .sql("select substring_index(version(), '-', 1)")
+        .await;
+    let expected = format!("{product} {version}");
+    assert!(checked.server_version.unwrap().starts_with(&expected));
+}
+
+#[tokio::test]
+async fn a_connection_counts_until_the_server_has_closed_it() {
+    let database = Database::with("").await;
+    let relay = tollgate_test_support::Relay::start(database.server.port()).await;
+    let db = Db::open(database.resource_at(relay.port()).pooled(false)).await;
+    for _ in 0..30 {
+        db.get("select 1").await.unwrap();
+    }
+    assert_eq!((relay.accepted(), relay.peak()), (30, 1));
+}
+
+#[tokio::test]
+async fn a_server_without_tls_is_asked_for_it_once_and_refused_where_it_is_required() {
+    let database = Database::with("").await;
+    let relay = tollgate_test_support::Relay::start(database.server.port()).await;
+    let db = Db::open(patient(database.url_at(relay.port())).pooled(false)).await;
+    for _ in 0..3 {
+        db.get("select 1").await.unwrap();
+    }
+    assert_eq!(relay.accepted(), 4);
+    let error = refusal(database.url() + "?ssl-mode=REQUIRED").await;
+    assert_says(&error, ErrorKind::Settings, "offers no TLS");
+}
+
+#[tokio::test]
+async fn tls_is_verified_unless_the_url_says_otherwise() {
+    let (authority, other) = (Authority::new(), Authority::new());
+    let server = MySqlServer::start_with_tls(&authority, &authority.server(&["db.test"]));
+    let database = Database::on(Arc::new(server), "").await;
+    let url = |options: &str| format!("{}?{options}", database.url());
+    let [ca, wrong_ca] = [&authority, &other].map(|one| one.certificate().display());
+    let trusting = format!("ssl-ca={ca}&ssl-server-name=db.test");
+    let is_encrypted = async |options: &str| {
+        let db = Db::open(patient(url(options))).await;
+        db.row("show session status like 'Ssl_cipher'").await[1] != Value::from("")
+    };
+    assert!(!is_encrypted("ssl-mode=DISABLED").await);
+    for options in [
+        "ssl-mode=PREFERRED",
+        "ssl-mode=REQUIRED",
+        &trusting,
+        &format!("ssl-mode=VERIFY_CA&{trusting}"),
+        &format!("ssl-mode=VERIFY_IDENTITY&{trusting}"),
+    ] {
+        assert!(is_encrypted(options).await, "{options}");
+    }
+    for (options, words) in [
+        (String::new(), "name its authority with `ssl-ca`"),
+        ("ssl-mode=VERIFY_IDENTITY".into(), "UnknownIssuer"),
+        (format!("ssl-ca={ca}"), "not valid for name"),
+        (format!("ssl-mode=PREFERRED&ssl-ca={wrong_ca}"), "Issuer"),
+        (format!("ssl-mode=REQUIRED&ssl-ca={wrong_ca}"), "Issuer"),
+        (format!("ssl-ca={ca}.gone"), "cannot use the CA file"),
+    ] {
+        assert_says(&refusal(url(&options)).await, ErrorKind::Settings, words);
+    }
+
+    let name = &database.name;
+    (database.sql(&format!("alter user {name} require x509"))).await;
+    let error = refusal(url(&trusting)).await;
+    assert_says(&error, ErrorKind::Authentication, "Access denied");
+    let client = authority.client(name);
+    let (certificate, key) = (client.certificate.display(), client.key.display());
+    assert!(is_encrypted(&format!("{trusting}&ssl-cert={certificate}&ssl-key={key}")).await);
+}

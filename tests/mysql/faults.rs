@@ -1,0 +1,181 @@
+//! Lost links, cancelled callers and servers that change.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tollgate::mysql::mysql_async::prelude::Queryable;
+use tollgate::{ErrorKind, Outcome, Record, Request, Value};
+use tollgate_test_support::eventually;
+use tollgate_test_support::mysql::MySqlServer;
+
+use crate::fixture::*;
+
+#[tokio::test]
+async fn a_write_whose_reply_is_cut_ran_once_and_its_outcome_is_unknown() {
+    let database = Database::with("create table item (id int, name text)").await;
+    let (relay, db) = database.relayed().await;
+    let statement = Request::new("insert item values (1, ?)").arg("marked");
+    let record = Record::new().with("id", 2).with("name", "marked");
+    for (marker, request, rows) in [
+        ("marked", statement, "1"),
+        ("marked", Request::new("item").body(record), "2"),
+        ("COMMIT", items(0..600), "602"),
+    ] {
+        relay.cut_after(marker);
+        let error = db.put(request).await.unwrap_err();
+        assert_says(&error, ErrorKind::OutcomeUnknown, "outcome is unknown");
+        assert_eq!(database.sql("select count(*) from item").await, rows);
+    }
+}
+
+#[tokio::test]
+async fn a_cut_before_the_commit_stores_nothing_and_one_after_it_is_unknown() {
+    let database = Database::with(ITEM).await;
+    let (relay, db) = database.relayed().await;
+    relay.cut_after("START TRANSACTION");
+    let error = db.put(items(0..600)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Connection, "{error}");
+
+    let mut scope = db.broker.scope();
+    scope.put("db", insert(1)).await.unwrap();
+    relay.hold_after("COMMIT");
+    let cut = async {
+        eventually("it is committed", async || database.ids().await == "1").await;
+        relay.cut();
+    };
+    let error = tokio::join!(scope.commit(), cut).0.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::OutcomeUnknown, "{error}");
+    assert_eq!(error.outcomes(), [("db".into(), Outcome::Unknown)]);
+}
+
+#[tokio::test]
+async fn a_scope_cancelled_as_it_begins_leaves_no_transaction() {
+    let database = Database::with(ITEM).await;
+    let (relay, db) = database.relayed().await;
+    relay.hold_after("START TRANSACTION");
+    let mut scope = db.broker.scope();
+    tokio::select! {
+        _ = scope.put("db", insert(1)) => panic!("the reply is held"),
+        () = relay.marker_seen() => relay.release(),
+    }
+    db.put(insert(2)).await.unwrap();
+    assert_eq!(database.ids().await, "2");
+    assert_eq!(database.sessions("true").await, 1);
+}
+
+#[tokio::test]
+async fn an_abandoned_request_is_ended_on_the_server_before_the_next_is_served() {
+    let database = Database::with("").await;
+    let db = database.open().await;
+    let sleep = "select sleep(600)";
+    for through_lease in [false, true] {
+        let request = async {
+            match through_lease {
+                true => drop(db.pool.lease().await.unwrap().query_drop(sleep).await),
+                false => drop(db.get(sleep).await),
+            }
+        };
+        tokio::select! {
+            () = request => panic!("it sleeps"),
+            () = database.until_sessions(SLEEPING, 1) => {}
+        }
+        assert_eq!(db.value("select 5").await, Value::Int(5));
+        assert_eq!(database.sessions(SLEEPING).await, 0);
+    }
+}
+
+#[tokio::test]
+async fn a_session_that_the_server_has_ended_is_replaced_before_a_write() {
+    let database = Database::with(ITEM).await;
+    let resource = database.resource().ping_after(Duration::from_millis(100));
+    let db = Db::open(resource.on_connect(["set wait_timeout = 1"])).await;
+    db.pool.ready().await.unwrap();
+    database.until_sessions("true", 0).await;
+    db.put(insert(1)).await.unwrap();
+    assert_eq!(database.ids().await, "1");
+}
+
+#[tokio::test]
+async fn a_killed_query_is_a_refusal_and_a_killed_session_is_not() {
+    let database = Database::with(&format!("{ITEM} begin; insert item (id) value (1)")).await;
+    let db = database.open().await;
+    let session = db.session().await.as_i64().unwrap();
+    for (what, kind) in [
+        ("query", ErrorKind::Request),
+        ("connection", ErrorKind::OutcomeUnknown),
+    ] {
+        let kill = async {
+            database.until_sessions("state = 'update'", 1).await;
+            database.sql(&format!("kill {what} {session}")).await;
+        };
+        let error = tokio::join!(db.put(insert(1)), kill).0.unwrap_err();
+        assert_eq!(error.kind(), kind, "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_read_only_transaction_is_no_reason_to_leave_the_server() {
+    let database = Database::with(ITEM).await;
+    let read_only = "set session transaction read only";
+    let db = Db::open(database.resource().on_connect([read_only])).await;
+    let session = db.session().await;
+    assert_refused(db.put(insert(1)).await, "READ ONLY transaction");
+    assert_eq!(db.session().await, session);
+}
+
+/// The tests with a second server share it, since it is slow to start.
+#[tokio::test]
+async fn after_a_failover_the_old_server_is_left_and_no_session_of_the_new_is_killed() {
+    let new = Database::with(ITEM).await;
+    let old = Database::on(Arc::new(MySqlServer::start()), "").await;
+    let name = &new.name;
+    let password = tollgate_test_support::mysql::PASSWORD;
+    let twin = format!(
+        "create database {name}; use {name}; create user {name} identified by '{password}';
+         grant all on {name}.* to {name}; {ITEM} set global read_only = 1"
+    );
+    old.sql(&twin).await;
+    let fail_over = async || {
+        let (relay, db) = new.relayed().await;
+        relay.redirect(old.server.port());
+        db.pool.ready().await.unwrap();
+        relay.redirect(new.server.port());
+        (relay, db)
+    };
+
+    let (_relay, db) = fail_over().await;
+    db.put(insert(1)).await.unwrap();
+
+    let (_relay, db) = fail_over().await;
+    let mut scope = db.broker.scope();
+    scope.put("db", insert(2)).await.unwrap();
+    scope.commit().await.unwrap();
+
+    let (_relay, db) = fail_over().await;
+    let mut lease = db.pool.lease().await.unwrap();
+    let write = "insert item (id) values (3)";
+    lease.query_drop(write).await.unwrap_err();
+    drop(lease);
+    ask(&mut db.pool.lease().await.unwrap(), write).await;
+
+    let (_relay, db) = fail_over().await;
+    db.put(items([4])).await.unwrap();
+    assert_eq!(new.ids().await, "1 2 3 4");
+
+    let stays = Db::open(new.resource_at(old.server.port())).await;
+    let error = stays.put(insert(5)).await.unwrap_err();
+    assert!(error.to_string().contains("the server is read-only"));
+    assert_eq!(stays.get("select * from item").await.unwrap(), []);
+
+    // The id of an abandoned request means nothing to the server that the address now leads to.
+    let (relay, db) = fail_over().await;
+    relay.hold_after("sleep");
+    tokio::select! {
+        _ = db.get("select sleep(1)") => panic!("the reply is held"),
+        () = relay.marker_seen() => {}
+    }
+    relay.cut_after("KILL");
+    db.put(insert(6)).await.unwrap();
+    let killed = futures_util::FutureExt::now_or_never(relay.marker_seen());
+    assert_eq!((relay.accepted(), killed), (3, None));
+}

@@ -1,0 +1,11 @@
+//! The `mysql` adapter against a real server.
+
+mod catalog;
+mod connecting;
+mod faults;
+mod fixture;
+mod records;
+mod scopes;
+mod state;
+mod statements;
+mod values;
