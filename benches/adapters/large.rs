@@ -25,6 +25,11 @@ pub async fn run(options: &Options) {
         let url = format!("file:{}", folder.path().display());
         through(tollgate::file::File::default(), url, options).await;
     }
+    #[cfg(feature = "ftp")]
+    if options.wants("ftp") {
+        let server = tollgate_test_support::ftp::FtpServer::start(&[]);
+        through(tollgate::ftp::Ftp::default(), server.url(), options).await;
+    }
     #[cfg(feature = "sftp")]
     if options.wants("sftp") {
         let server = tollgate_test_support::sftp::SftpServer::start();

@@ -4,7 +4,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod harness;
-#[cfg(any(feature = "file", feature = "sftp"))]
+#[cfg(any(feature = "file", feature = "ftp", feature = "sftp"))]
 mod large;
 
 use harness::Bench;
@@ -67,6 +67,6 @@ async fn main() {
     common::record_metrics();
     Bench::print_heading(&options);
     run(&options).await;
-    #[cfg(any(feature = "file", feature = "sftp"))]
+    #[cfg(any(feature = "file", feature = "ftp", feature = "sftp"))]
     large::run(&options).await;
 }

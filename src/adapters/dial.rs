@@ -1,13 +1,58 @@
 //! A socket to a host, with or without TLS.
 
-use std::io;
-
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 
-use super::tls::{self, Tls};
-use crate::{Error, ErrorKind, Result};
+use super::bad_setting;
+use super::site::{Endpoint, Options, option};
+use super::tls::{self, Identity, Tls, Verify};
+use crate::Result;
+use crate::adapter::Parameter;
+use crate::adapter::ParameterKind::{Boolean, LocalPath};
+
+pub(crate) const CACERT: Parameter = option("cacert", LocalPath)
+    .about("A PEM file of the authorities to trust in place of the system's.");
+pub(crate) const CERT: Parameter =
+    option("cert", LocalPath).about("A PEM file with a client certificate.");
+pub(crate) const KEY: Parameter = option("key", LocalPath)
+    .about("The client certificate's unencrypted key, if that is in a file of its own.");
+pub(crate) const INSECURE: Parameter = option("insecure", Boolean)
+    .default("false")
+    .about("Accepts any certificate from the server.");
+
+/// What the TLS options, by curl's names, say of a link that is `secured`. Any other must have none.
+pub(crate) fn security(options: &mut Options, secured: bool) -> Result<Option<Tls>> {
+    if !secured {
+        let names = [CACERT.name, CERT.name, KEY.name, INSECURE.name];
+        return options.refuse(&names, NOT_SECURED).map(|()| None);
+    }
+    Ok(Some(Tls {
+        verify: match options.flag(INSECURE.name)? {
+            Some(true) => Verify::None,
+            _ => Verify::ChainAndName,
+        },
+        ca_file: options.text(CACERT.name)?.map(Into::into),
+        identity: identity(options, CERT.name, KEY.name)?,
+    }))
+}
+
+/// For [`Options::refuse`].
+pub(crate) const NOT_SECURED: &str = "TLS, which this URL does not use";
+
+/// The client certificate that the options of these two names give.
+pub(crate) fn identity(options: &mut Options, cert: &str, key: &str) -> Result<Option<Identity>> {
+    match (options.text(cert)?, options.text(key)?) {
+        (None, None) => Ok(None),
+        (None, Some(_)) => Err(bad_setting(format!(
+            "the URL has a `{key}` but no `{cert}`"
+        ))),
+        (Some(certificate), key) => Ok(Some(Identity {
+            key: key.as_ref().unwrap_or(&certificate).into(),
+            certificate: certificate.into(),
+        })),
+    }
+}
 
 /// An open socket.
 pub(crate) trait Transport: AsyncRead + AsyncWrite + Send + Sync + Unpin {
@@ -29,11 +74,9 @@ impl Transport for TlsStream<TcpStream> {
     }
 }
 
-/// Connects with `TCP_NODELAY`. `host` is a name, or an IP address without brackets.
-pub(crate) async fn tcp(host: &str, port: u16) -> Result<TcpStream> {
-    let socket = TcpStream::connect((host, port)).await;
-    let socket = socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket));
-    socket.map_err(|error| unreachable(&format!("{host} port {port}"), error))
+/// Connects, and shakes hands if there is `tls`.
+pub(crate) async fn to(endpoint: &Endpoint, tls: Option<&Tls>) -> Result<Box<dyn Transport>> {
+    open(endpoint.connect(), tls, &endpoint.host).await
 }
 
 /// Awaits `socket`, and shakes hands with the server called `name` if there is `tls`. The files
@@ -56,8 +99,4 @@ pub(crate) async fn close(mut transport: Box<dyn Transport>) {
     if transport.shutdown().await.is_ok() {
         let _ = tokio::io::copy(&mut transport.take(1 << 20), &mut tokio::io::sink()).await;
     }
-}
-
-pub(crate) fn unreachable(place: &str, error: io::Error) -> Error {
-    Error::new(ErrorKind::Connection, format!("{place}: {error}")).with_source(error)
 }

@@ -1,5 +1,14 @@
 //! The built-in resource types. None imports another; what they share sits beside them.
 
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(
+        dead_code,
+        unused_imports,
+        reason = "each adapter uses a part of what they share"
+    )
+)]
+
 #[cfg(feature = "amqp")]
 pub mod amqp;
 #[cfg(feature = "bb8")]
@@ -33,19 +42,24 @@ mod bridge;
 mod demotion;
 #[cfg(feature = "_dial")]
 mod dial;
-#[cfg(any(feature = "http", feature = "tcp"))]
-mod endpoint;
 #[cfg(any(feature = "file", feature = "ftp", feature = "sftp"))]
 mod files;
 #[cfg(all(test, any(feature = "postgres", feature = "redis", feature = "sqlite")))]
 mod parameters;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 mod schema;
-#[cfg(any(feature = "ftp", feature = "smtp"))]
+#[cfg(feature = "_site")]
 mod site;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 mod sql;
-#[cfg(any(feature = "http", feature = "tcp"))]
+#[cfg(feature = "_dial")]
 mod text;
 #[cfg(feature = "_tls")]
 mod tls;
+
+use crate::{Error, ErrorKind};
+
+/// An error about a URL or a setting.
+fn bad_setting(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Settings, message)
+}

@@ -63,3 +63,9 @@ pub(crate) fn excerpt(text: &str) -> String {
     let start: String = line.by_ref().take(EXCERPT).collect();
     start + line.next().map_or("", |_| "...")
 }
+
+/// The start of somebody else's text, spaced as it is but fit for one line of a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    let blank = |c: char| if c.is_control() { ' ' } else { c };
+    text.chars().take(500).map(blank).collect()
+}

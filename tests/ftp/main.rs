@@ -16,6 +16,7 @@ use tollgate_test_support::{Authority, Relay};
 
 use crate::files::{Rig, broker};
 
+/// A server with its folder.
 pub struct Site {
     server: FtpServer,
     /// Carries the control connections. Data connections go straight to the server.

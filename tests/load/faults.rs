@@ -9,11 +9,11 @@ use tollgate_test_support::{Authority, eventually};
 use crate::command::{Ended, Load, load, number};
 
 /// A short fault, with time on both sides of it.
-const TIMES: &str = "--duration 3s --fault-for 500ms --concurrency 4 --max 2 --hold 5ms --json";
+pub const TIMES: &str = "--duration 3s --fault-for 500ms --concurrency 4 --max 2 --hold 5ms --json";
 
 /// The run and its fault, which has left nothing behind.
 #[track_caller]
-fn survived(ended: &Ended) -> (Value, Value) {
+pub fn survived(ended: &Ended) -> (Value, Value) {
     let [run] = ended.exits(0).runs();
     let fault = run["fault"].clone();
     assert_eq!(fault["connections_leaked"], 0, "{run}");

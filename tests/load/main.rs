@@ -10,5 +10,6 @@ mod report;
 mod servers;
 mod spread;
 mod sweep;
+mod types;
 mod under_way;
 mod usage;

@@ -10,8 +10,8 @@ async fn the_catalog_gives_each_table_and_view_its_status() {
     let database = Database::with(&format!(
         "{ITEM} create table `Order Lines` (a int); create table gone (a int);
          create view fine as select 1; create view stale as select a from gone; drop table gone"
-    ));
-    let database = database.await;
+    ))
+    .await;
     let name = &database.name;
     let grants = format!(
         "revoke all on {name}.* from {name}; grant insert on {name}.* to {name};

@@ -145,8 +145,8 @@ async fn a_commit_from_inside_is_reported_as_neither_success_nor_rollback() {
         "{ITEM} create procedure ddl() drop table if exists nothing;
          create procedure failing() drop table nothing;
          create procedure again() begin commit; start transaction; end"
-    ));
-    let database = database.await;
+    ))
+    .await;
     let db = database.open().await;
     let ways = ["ddl", "failing", "again", "driver"].into_iter();
     for (way, end) in ways.flat_map(|way| [(way, "commit"), (way, "failure")]) {

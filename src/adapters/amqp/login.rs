@@ -4,7 +4,6 @@ use lapin::ConnectionProperties;
 use lapin::protocol::{AMQPClass, connection, parse_class};
 use lapin::types::AMQPValue;
 use lapin::uri::{AMQPUri, SASLMechanism};
-use secrecy::ExposeSecret;
 
 use super::Params;
 use super::failure::{ACCESS_REFUSED, NOT_ALLOWED, cause, code};
@@ -17,9 +16,9 @@ pub(super) async fn log_in(
     context: &ConnectContext<'_, Params>,
 ) -> Result<(Link, lapin::Connection)> {
     let params = context.params();
-    let password = (context.password()).unwrap_or(params.password.0.expose_secret());
+    let (user, password) = params.login.with(context.password());
     let mut uri = AMQPUri::default();
-    uri.authority.userinfo.username.clone_from(&params.user);
+    uri.authority.userinfo.username = user.to_owned();
     uri.authority.userinfo.password = password.to_owned();
     uri.vhost.clone_from(&params.vhost);
     uri.query.heartbeat = params.heartbeat;
@@ -29,7 +28,7 @@ pub(super) async fn log_in(
     let name = params.connection_name.as_str().into();
     let properties = ConnectionProperties::default().with_connection_name(name);
 
-    let socket = dial::tcp(&params.host, params.port);
+    let socket = params.endpoint.connect();
     let transport = dial::open(socket, params.tls.as_ref(), &params.tls_name).await?;
     match Link::open(transport, uri, properties).await {
         (link, Ok(client)) => Ok((link, client)),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use percent_encoding::percent_decode_str;
 
 use crate::adapter::{Address, Parameter, ParameterKind, Place};
+use crate::adapters::bad_setting;
 use crate::adapters::files::{AFTER, MOVE_TO, OVERWRITE, Rules};
 use crate::{Error, ErrorKind, Result};
 
@@ -32,7 +33,7 @@ impl Params {
         let sync = address.option("sync").unwrap_or("true").to_lowercase();
         Ok(Self {
             root: root(address.url())?,
-            sync: (sync.parse()).map_err(|_| wrong("`sync` must be true or false"))?,
+            sync: (sync.parse()).map_err(|_| bad_setting("`sync` must be true or false"))?,
             rules: Rules::parse(address)?,
         })
     }
@@ -41,7 +42,7 @@ impl Params {
 fn root(url: &str) -> Result<PathBuf> {
     let rest = url.split_once(':').map_or("", |(_, rest)| rest);
     if rest.contains(['?', '#']) {
-        return Err(wrong(
+        return Err(bad_setting(
             "a `file:` URL has no options; give them as settings, and write `?` and `#` in the \
              path as %3F and %23",
         ));
@@ -57,22 +58,18 @@ fn root(url: &str) -> Result<PathBuf> {
         .and_then(|first| first.rsplit_once('@')))
     .is_some_and(|(before, _)| before.contains(':'));
     if has_password || !(host.is_empty() || host.eq_ignore_ascii_case("localhost")) {
-        return Err(wrong(
+        return Err(bad_setting(
             "a `file:` URL has no host, user or password; write `file:relative` or \
              `file:///absolute`",
         ));
     }
     let path = (percent_decode_str(path).decode_utf8().ok())
         .filter(|path| !path.contains('\0'))
-        .ok_or_else(|| wrong("the path must be UTF-8 without NUL; write `%` as %25"))?;
+        .ok_or_else(|| bad_setting("the path must be UTF-8 without NUL; write `%` as %25"))?;
     if path.is_empty() {
-        return Err(wrong(
+        return Err(bad_setting(
             "the URL names no folder; write `file:.` for the working directory",
         ));
     }
     std::path::absolute(&*path).map_err(|error| Error::from_source(ErrorKind::Settings, error))
-}
-
-fn wrong(message: &str) -> Error {
-    Error::new(ErrorKind::Settings, message)
 }

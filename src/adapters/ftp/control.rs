@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 
 use crate::adapter::{BoxFuture, Condition};
 use crate::adapters::files::Fault;
-use crate::adapters::site::printable;
+use crate::adapters::text::printable;
 
 pub(super) struct Control {
     line: Line,

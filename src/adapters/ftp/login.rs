@@ -14,22 +14,27 @@ use super::control::{self, Control, Reply};
 use super::data::Passive;
 use super::params::Params;
 use super::remote::Remote;
+use crate::adapters::bad_setting;
 use crate::adapters::files::Fault;
-use crate::adapters::site::{printable, wrong};
-use crate::adapters::{dial, tls};
+use crate::adapters::text::printable;
+use crate::adapters::tls;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) async fn open(params: &Params, password: Option<&str>) -> Result<Remote> {
     let (user, password) = match params.login.with(password) {
         ("" | "anonymous", "") => ("anonymous", "anonymous@"),
-        ("", _) => return Err(wrong("there is a password, but the URL names no user")),
+        ("", _) => {
+            return Err(bad_setting(
+                "there is a password, but the URL names no user",
+            ));
+        }
         login => login,
     };
     if [user, password]
         .iter()
         .any(|text| text.contains(['\r', '\n', '\0']))
     {
-        return Err(wrong(
+        return Err(bad_setting(
             "FTP cannot carry a user or a password with a line break or a NUL",
         ));
     }
@@ -40,10 +45,9 @@ pub(super) async fn open(params: &Params, password: Option<&str>) -> Result<Remo
     if let Some(config) = &mut config {
         config.resumption = Resumption::in_memory_sessions(32);
     }
-    let socket = dial::tcp(&params.host, params.port).await?;
-    let server = socket
-        .peer_addr()
-        .map_err(|error| dial::unreachable(&params.host, error))?;
+    let endpoint = &params.endpoint;
+    let socket = endpoint.connect().await?;
+    let server = (socket.peer_addr()).map_err(|error| endpoint.unreachable(error))?;
     let mut client = greet(params, socket, config.clone()).await?;
     log_in(&mut client, user, password).await?;
 
@@ -53,14 +57,14 @@ pub(super) async fn open(params: &Params, password: Option<&str>) -> Result<Remo
     let mut remote = Remote {
         banner: printable(greeting.unwrap_or("").trim()),
         control: Control::new(client),
-        passive: Passive::new(server, config.map(|config| (config, params.host.clone()))),
+        passive: Passive::new(server, config.map(|config| (config, endpoint.host.clone()))),
         root: String::new(),
         has_facts: false,
     };
     match prepare(&mut remote, params).await {
         Ok(()) => Ok(remote),
         Err(fault) if fault.is_fatal() => Err(Error::new(ErrorKind::Connection, fault.to_string())),
-        Err(fault) => Err(wrong(fault.to_string())),
+        Err(fault) => Err(bad_setting(fault.to_string())),
     }
 }
 
@@ -78,8 +82,12 @@ async fn greet(params: &Params, socket: TcpStream, config: Option<ClientConfig>)
     };
     match connector {
         Some(connector) if params.implicit => {
-            let client =
-                Client::connect_secure_implicit_with_stream(socket, connector, &params.host).await;
+            let client = Client::connect_secure_implicit_with_stream(
+                socket,
+                connector,
+                &params.endpoint.host,
+            )
+            .await;
             client.map_err(|error| explain("the greeting", error))
         }
         connector => {
@@ -88,7 +96,7 @@ async fn greet(params: &Params, socket: TcpStream, config: Option<ClientConfig>)
             let Some(connector) = connector else {
                 return Ok(client);
             };
-            let secured = client.into_secure(connector, &params.host).await;
+            let secured = client.into_secure(connector, &params.endpoint.host).await;
             secured.map_err(|error| {
                 failure
                     .get()

@@ -15,6 +15,7 @@ use super::reply::Reading;
 use super::upload::Upload;
 use super::{call, headers, path, status};
 use crate::adapter::ConnectContext;
+use crate::adapters::dial;
 use crate::adapters::text::{bad_request, excerpt};
 use crate::{Error, ErrorKind, Result};
 
@@ -74,7 +75,7 @@ impl Connection {
             headers.insert(name, value.clone());
         }
         Ok(Self {
-            link: Link::new(site.endpoint.dial().await?).await?,
+            link: Link::new(dial::to(&site.endpoint, site.tls.as_ref()).await?).await?,
             site,
             headers,
             token: credentials.map(|(_, value)| value),

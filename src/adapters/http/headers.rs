@@ -3,7 +3,7 @@
 use http::{HeaderName, HeaderValue};
 
 use crate::Result;
-use crate::adapters::endpoint::bad_setting;
+use crate::adapters::bad_setting;
 
 /// These say where a request goes, where it ends, or what becomes of its connection.
 const OURS: &[&str] = &[

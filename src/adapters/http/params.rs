@@ -14,7 +14,9 @@ use super::{headers, path};
 use crate::Result;
 use crate::adapter::ParameterKind::{Choice, Integer, Text};
 use crate::adapter::{Address, Parameter, Place};
-use crate::adapters::endpoint::{self, Endpoint, Options, bad_setting, option};
+use crate::adapters::site::{self, Endpoint, Options, option};
+use crate::adapters::tls::Tls;
+use crate::adapters::{bad_setting, dial};
 
 const MAX_REPLY: usize = 16 << 20;
 
@@ -23,7 +25,7 @@ pub(super) const PARAMETERS: &[Parameter] = &[
     Parameter::new("password", Place::Password, Text)
         .secret()
         .about("The user's password, or a token."),
-    endpoint::HOST,
+    site::HOST,
     Parameter::new("port", Place::Port, Integer)
         .about("The server's port, if it is not 80 for http or 443 for https."),
     Parameter::new("path", Place::Path, Text)
@@ -36,10 +38,11 @@ pub(super) const PARAMETERS: &[Parameter] = &[
     option("max_reply", Integer)
         .default("16777216")
         .about("The most bytes of a reply that are held in memory."),
-    endpoint::CACERT,
-    endpoint::CERT,
-    endpoint::KEY,
-    endpoint::INSECURE,
+    site::CONNECT_TO,
+    dial::CACERT,
+    dial::CERT,
+    dial::KEY,
+    dial::INSECURE,
     Parameter::new("headers", Place::Setting, Text)
         .secret()
         .about("Headers for every request, a `Name: value` on each line."),
@@ -52,6 +55,7 @@ pub struct Params(pub(super) Arc<Site>);
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Site {
     pub(super) endpoint: Endpoint,
+    pub(super) tls: Option<Tls>,
     /// Percent-encoded, and with its leading slash.
     pub(super) base: String,
     /// A later one replaces an earlier one of its name.
@@ -73,9 +77,10 @@ enum Scheme {
 
 impl Params {
     pub(super) fn parse(address: &Address<'_>) -> Result<Self> {
-        let url = endpoint::parse(address.url())?;
         let advice = "; a query for the server goes with the path of the request";
-        let mut options = Options::new(&url, PARAMETERS, advice)?;
+        let mut site = site::Site::parse(address.url(), PARAMETERS, advice)?;
+        let endpoint = site.endpoint(None)?;
+        let site::Site { url, mut options } = site;
         let base = url.path().to_owned();
         let ping = options.text("ping")?;
         let ping = ping.map(|ping| path::resolve(&base, &ping, &[]));
@@ -92,7 +97,8 @@ impl Params {
         let password: Vec<_> = percent_decode_str(url.password().unwrap_or("")).collect();
         let credentials = has_credentials(&url).then(|| scheme.header(&password));
         Ok(Self(Arc::new(Site {
-            endpoint: Endpoint::new(&url, "https", &mut options)?,
+            endpoint,
+            tls: dial::security(&mut options, url.scheme() == "https")?,
             max_reply: (options.number("max_reply", 1..=1 << 30)?).unwrap_or(MAX_REPLY),
             credentials: credentials.transpose()?,
             base,

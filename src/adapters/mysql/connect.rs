@@ -77,7 +77,10 @@ fn options(params: &Params, password: Option<&str>) -> OptsBuilder {
         .max_allowed_packet(Some(LARGEST_PACKET))
         .wait_timeout(Some(0));
     match &params.endpoint {
-        Endpoint::Tcp(host, port) => options.ip_or_hostname(host).tcp_port(*port),
+        Endpoint::Tcp(server) => options
+            .ip_or_hostname(&server.host)
+            .resolved_ips(server.tunnel.map(|tunnel| [tunnel.ip()]))
+            .tcp_port(server.tunnel.map_or(server.port, |tunnel| tunnel.port())),
         Endpoint::Socket(path) => options.socket(Some(path)),
     }
 }

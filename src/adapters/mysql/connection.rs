@@ -9,11 +9,12 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{ChangeUserOpts, Conn, QueryResult, Row, TextProtocol};
 use tokio::time::timeout;
 
-use super::failure::{self, bad_setting};
+use super::failure;
 use super::table::Recent;
 use super::transact::Scope;
 use super::value::{Zone, text};
 use crate::adapter::Condition;
+use crate::adapters::bad_setting;
 use crate::adapters::demotion::Standing;
 use crate::{Error, ErrorKind, Result};
 

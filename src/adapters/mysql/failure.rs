@@ -6,14 +6,11 @@ use std::{io, iter};
 use mysql_async::{DriverError, Error as Failure, IoError, ServerError};
 
 use super::params::Params;
+use crate::adapters::bad_setting;
 use crate::adapters::tls;
 use crate::{Error, ErrorKind};
 
 pub(super) const DEADLOCK: u16 = 1213;
-
-pub(super) fn bad_setting(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Settings, message)
-}
 
 /// Whether the server has closed the connection, or said that it is about to: at shutdown, for a
 /// fault of the network, for `KILL` or for idleness.

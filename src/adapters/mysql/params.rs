@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::adapter::ParameterKind::{Boolean, Choice, Integer, LocalPath, Text};
 use crate::adapter::{Parameter, Place};
+use crate::adapters::site;
 use crate::adapters::tls::Tls;
 
 /// A parsed `mysql://` or `mariadb://` URL.
@@ -22,7 +23,7 @@ pub struct Params {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Endpoint {
-    Tcp(String, u16),
+    Tcp(site::Endpoint),
     Socket(String),
 }
 
@@ -36,8 +37,7 @@ pub(super) enum Encryption {
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Tcp(host, port) if host.contains(':') => write!(f, "[{host}]:{port}"),
-            Self::Tcp(host, port) => write!(f, "{host}:{port}"),
+            Self::Tcp(endpoint) => endpoint.fmt(f),
             Self::Socket(path) => f.write_str(path),
         }
     }
@@ -77,6 +77,7 @@ pub(super) const PARAMETERS: &[Parameter] = &[
         .about("The database that names without one are looked up in."),
     Parameter::new("socket", Place::Query, LocalPath)
         .about("A Unix socket to connect to in place of the host."),
+    site::CONNECT_TO,
     Parameter::new("ssl-mode", Place::Query, Choice(SSL_MODES)).about(
         "Whether to encrypt and verify; left out, TLS is used where it is offered, and verified.",
     ),

@@ -15,9 +15,10 @@ use super::failure;
 use super::hosts::{Turn, turns};
 use super::link::Link;
 use super::link::socket::{Encryption, Route, Socket, lost};
-use super::params::{Binding, Params, SslMode, Wanted, wrong};
+use super::params::{Binding, Params, SslMode, Wanted};
 use super::read_only::says;
 use crate::adapter::ConnectContext;
+use crate::adapters::bad_setting;
 use crate::adapters::demotion::Standing;
 use crate::{Error, ErrorKind, Result};
 
@@ -36,7 +37,7 @@ pub(super) async fn connect(context: &ConnectContext<'_, Params>) -> Result<Conn
         standing: Standing::new(context),
     };
     connector
-        .first(turn.ok_or_else(|| wrong("the URL has no such host"))?)
+        .first(turn.ok_or_else(|| bad_setting("the URL has no such host"))?)
         .await
 }
 

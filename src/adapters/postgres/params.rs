@@ -8,8 +8,9 @@ use std::time::Duration;
 use tokio_postgres::Config;
 use tokio_postgres::config as driver;
 
+use crate::Result;
+use crate::adapters::bad_setting;
 use crate::adapters::tls::{Identity, Tls, Verify};
-use crate::{Error, ErrorKind, Result};
 
 pub(super) const DEFAULT_PORT: u16 = 5432;
 
@@ -152,10 +153,12 @@ impl Params {
         let (count, ports) = (names.max(addresses).max(1), self.ports.len());
         if names > 0 && addresses > 0 && names != addresses {
             let message = format!("there are {addresses} of `hostaddr` for {names} hosts");
-            return Err(wrong(message));
+            return Err(bad_setting(message));
         }
         if ports > 1 && ports != count {
-            return Err(wrong(format!("there are {ports} ports for {count} hosts")));
+            return Err(bad_setting(format!(
+                "there are {ports} ports for {count} hosts"
+            )));
         }
         let mut hosts = Vec::new();
         for index in 0..count {
@@ -184,10 +187,14 @@ impl Params {
         let verify = match (mode, ca_file) {
             (SslMode::VerifyFull, _) => Verify::ChainAndName,
             // Anyone can get a certificate that the system's roots vouch for.
-            _ if system => return Err(wrong("`sslrootcert=system` needs `sslmode=verify-full`")),
+            _ if system => {
+                return Err(bad_setting(
+                    "`sslrootcert=system` needs `sslmode=verify-full`",
+                ));
+            }
             (_, Some(_)) => Verify::Chain,
             (SslMode::VerifyCa, None) => {
-                return Err(wrong(
+                return Err(bad_setting(
                     "`sslmode=verify-ca` needs a CA file in `sslrootcert`",
                 ));
             }
@@ -195,11 +202,13 @@ impl Params {
         };
         if self.direct_tls && mode < SslMode::Require {
             let message = "`sslnegotiation=direct` needs `sslmode=require` or stronger";
-            return Err(wrong(message));
+            return Err(bad_setting(message));
         }
         let identity = match (&self.sslcert, &self.sslkey) {
             (None, None) => None,
-            (None, Some(_)) => return Err(wrong("`sslkey` needs its certificate in `sslcert`")),
+            (None, Some(_)) => {
+                return Err(bad_setting("`sslkey` needs its certificate in `sslcert`"));
+            }
             (Some(certificate), key) => Some(Identity {
                 certificate: certificate.into(),
                 key: key.as_ref().unwrap_or(certificate).into(),
@@ -272,8 +281,4 @@ impl fmt::Debug for Params {
             .field("dbname", &self.dbname)
             .finish_non_exhaustive()
     }
-}
-
-pub(crate) fn wrong(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Settings, message)
 }

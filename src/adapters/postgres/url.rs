@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
-use super::params::{Binding, DEFAULT_PORT, Params, SslMode, Wanted, wrong};
+use super::params::{Binding, DEFAULT_PORT, Params, SslMode, Wanted};
+use crate::adapters::bad_setting;
 use crate::adapters::sql::convert::did_you_mean;
 use crate::{Error, Result};
 
 pub(super) fn parse(url: &str) -> Result<Params> {
     let rest = url.split_once(':').map_or("", |(_, rest)| rest);
     let rest = (rest.strip_prefix("//"))
-        .ok_or_else(|| wrong("a PostgreSQL URL begins with `postgres://`"))?;
+        .ok_or_else(|| bad_setting("a PostgreSQL URL begins with `postgres://`"))?;
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (authority, dbname) = rest.split_once('/').unwrap_or((rest, ""));
     let (credentials, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
@@ -31,7 +32,7 @@ pub(super) fn parse(url: &str) -> Result<Params> {
     let mut showable = true;
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         let (name, value) = (pair.split_once('=')).ok_or_else(|| {
-            wrong("a parameter of the URL lacks its `=`; write `&` in a value as %26")
+            bad_setting("a parameter of the URL lacks its `=`; write `&` in a value as %26")
         })?;
         let name = percent_decode_str(name).decode_utf8_lossy();
         if !params.set_encoded(&name, value)? {
@@ -49,16 +50,18 @@ fn host_and_port(text: &str) -> Result<(&str, &str)> {
     let split = (bracketed.strip_suffix(']').map(|host| (host, "")))
         .or_else(|| bracketed.split_once("]:"))
         .filter(|(host, _)| !host.is_empty());
-    split.ok_or_else(|| wrong("an IPv6 host is written as `[::1]` or `[::1]:5432`"))
+    split.ok_or_else(|| bad_setting("an IPv6 host is written as `[::1]` or `[::1]:5432`"))
 }
 
 pub(super) fn unknown(name: &str, showable: bool) -> Error {
     if !showable {
-        return wrong("an unknown parameter follows the password; write `&` in a password as %26");
+        return bad_setting(
+            "an unknown parameter follows the password; write `&` in a password as %26",
+        );
     }
     let known = super::parameters::ALL.iter().map(|one| one.name);
     let (name, hint) = (name.escape_debug(), did_you_mean(name, known));
-    wrong(format!("unknown parameter `{name}`{hint}"))
+    bad_setting(format!("unknown parameter `{name}`{hint}"))
 }
 
 impl Params {
@@ -68,7 +71,7 @@ impl Params {
             !digits.is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
         });
         if malformed {
-            return Err(wrong("the URL holds a raw `%`; write it as %25"));
+            return Err(bad_setting("the URL holds a raw `%`; write it as %25"));
         }
         let decoded = percent_decode_str(value);
         if name == "password" {
@@ -78,14 +81,14 @@ impl Params {
         let value = decoded.decode_utf8();
         self.set(
             name,
-            &value.map_err(|_| wrong("the URL is not UTF-8 once it is decoded"))?,
+            &value.map_err(|_| bad_setting("the URL is not UTF-8 once it is decoded"))?,
         )
     }
 
     /// `false` if there is no parameter of this name.
     pub(super) fn set(&mut self, name: &str, value: &str) -> Result<bool> {
         if value.contains('\0') {
-            return Err(wrong("a parameter holds a zero byte"));
+            return Err(bad_setting("a parameter holds a zero byte"));
         }
         let given = Given { name, value };
         let text = Some(value.to_owned()).filter(|_| !value.is_empty());
@@ -167,7 +170,7 @@ impl Params {
             | "krbsrvname"
             | "gsslib"
             | "gssdelegation" => {
-                return Err(wrong(format!("libpq's `{name}` is not supported")));
+                return Err(bad_setting(format!("libpq's `{name}` is not supported")));
             }
             _ => return Ok(false),
         }
@@ -199,14 +202,14 @@ fn canonical_host(host: &str) -> String {
 
 fn address(text: &str) -> Result<Option<IpAddr>> {
     let address = (!text.is_empty()).then(|| text.parse()).transpose();
-    address.map_err(|_| wrong("`hostaddr` must be an IP address"))
+    address.map_err(|_| bad_setting("`hostaddr` must be an IP address"))
 }
 
 fn port(text: &str) -> Result<u16> {
     match text.parse() {
         Ok(port @ 1..) => Ok(port),
         _ if text.is_empty() => Ok(DEFAULT_PORT),
-        _ => Err(wrong("a port must be a number from 1 to 65535")),
+        _ => Err(bad_setting("a port must be a number from 1 to 65535")),
     }
 }
 
@@ -220,7 +223,7 @@ impl Given<'_> {
         let found = (choices.iter()).find(|(word, _)| word.eq_ignore_ascii_case(self.value));
         found.map(|(_, choice)| *choice).ok_or_else(|| {
             let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
-            wrong(format!(
+            bad_setting(format!(
                 "`{}` must be one of: {}",
                 self.name,
                 words.join(", ")
@@ -240,7 +243,7 @@ impl Given<'_> {
     fn positive(&self) -> Result<Option<u32>> {
         let number = self.value.trim().parse::<i32>();
         let number =
-            number.map_err(|_| wrong(format!("`{}` must be a whole number", self.name)))?;
+            number.map_err(|_| bad_setting(format!("`{}` must be a whole number", self.name)))?;
         Ok((number > 0).then_some(number.unsigned_abs()))
     }
 

@@ -5,10 +5,6 @@ use redis::{RedisError, ServerError};
 use super::tree::{DEEPEST, Unread};
 use crate::{Error, ErrorKind};
 
-pub(super) fn bad_setting(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Settings, message)
-}
-
 pub(super) fn bad_request(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Request, message)
 }

@@ -8,7 +8,7 @@ use redis::io::tcp::TcpSettings;
 use redis::{ConnectionAddr, ConnectionInfo};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::error::bad_setting;
+use crate::adapters::bad_setting;
 use crate::adapters::tls::{Tls, Verify};
 use crate::{Error, Result};
 

@@ -8,8 +8,9 @@ use redis::io::tcp::socket2::SockRef;
 use tokio::net::TcpStream;
 
 use super::params::Server;
-use crate::Result;
-use crate::adapters::dial::{self, Transport, unreachable};
+use crate::adapters::dial::{self, Transport};
+use crate::adapters::site::Endpoint;
+use crate::{Error, ErrorKind, Result};
 
 #[cfg(unix)]
 impl Transport for tokio::net::UnixStream {
@@ -29,9 +30,14 @@ pub(super) async fn open(server: &Server) -> Result<Box<dyn Transport>> {
             tuning,
         } => {
             let socket = async {
-                let socket = dial::tcp(host, *port).await?;
+                let endpoint = Endpoint {
+                    host: host.clone(),
+                    port: *port,
+                    tunnel: None,
+                };
+                let socket = endpoint.connect().await?;
                 let tuned = tune(&socket, &tuning.0).map(|()| socket);
-                tuned.map_err(|error| unreachable(&format!("{host} port {port}"), error))
+                tuned.map_err(|error| endpoint.unreachable(error))
             };
             match tls {
                 Some(secured) => dial::open(socket, Some(&secured.tls), &secured.name).await,
@@ -63,4 +69,8 @@ async fn unix(path: &Path) -> Result<Box<dyn Transport>> {
 #[cfg(not(unix))]
 async fn unix(_: &Path) -> Result<Box<dyn Transport>> {
     Err(super::error::bad_setting("this system has no Unix sockets"))
+}
+
+fn unreachable(place: &str, error: io::Error) -> Error {
+    Error::new(ErrorKind::Connection, format!("{place}: {error}")).with_source(error)
 }

@@ -7,9 +7,9 @@ use std::net::Ipv6Addr;
 use percent_encoding::percent_decode_str;
 use url::Host;
 
-use super::error::bad_setting;
 use super::params::{Credentials, Params, Secured, Server, Tuning};
 use crate::Result;
+use crate::adapters::bad_setting;
 use crate::adapters::tls::{Identity, Tls, Verify};
 
 /// Each option's name, followed by the names that other clients have for it.

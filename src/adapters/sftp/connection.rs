@@ -4,11 +4,12 @@ use std::fmt;
 
 use russh_sftp::client::SftpSession;
 
+use super::Params;
 use super::link::Link;
 use super::remote::Remote;
 use super::wire::Wire;
-use super::{Params, wrong};
 use crate::adapter::Condition;
+use crate::adapters::bad_setting;
 use crate::adapters::files::{Fault, HasSession, Session};
 use crate::{Error, ErrorKind, Result};
 
@@ -35,7 +36,7 @@ impl Connection {
                 }
                 _ => "",
             };
-            wrong(format!("cannot use the folder {root}: {fault}{hint}"))
+            bad_setting(format!("cannot use the folder {root}: {fault}{hint}"))
         })?;
         Ok(Self {
             link,

@@ -8,9 +8,10 @@ use russh::keys::PublicKeyOrCertificate;
 use russh::{ChannelMsg, ChannelStream, Disconnect, Names};
 use tokio::net::TcpStream;
 
+use super::Params;
 use super::login::Credentials;
 use super::trust::Expected;
-use super::{Params, wrong};
+use crate::adapters::bad_setting;
 use crate::{BoxError, Error, ErrorKind, Result};
 
 pub(super) struct Link {
@@ -82,7 +83,6 @@ impl Link {
             expected,
             software: software.clone(),
         };
-        let Params { host, port, .. } = params;
         let failed = |error: BoxError| match error.downcast::<Error>() {
             Ok(ours) => *ours,
             Err(error) => {
@@ -90,10 +90,10 @@ impl Link {
                     Some(russh::Error::NoCommonAlgo { .. }) => ErrorKind::Settings,
                     _ => ErrorKind::Connection,
                 };
-                Error::new(kind, format!("{host} port {port}: {error}")).with_source(error)
+                Error::new(kind, format!("{}: {error}", params.endpoint)).with_source(error)
             }
         };
-        let (stream, socket) = dial(host, *port).await.map_err(failed)?;
+        let (stream, socket) = dial(params).await.map_err(failed)?;
         let ssh = client::connect_stream(Arc::new(config), stream, doorman).await;
         let mut ssh = ssh.map_err(failed)?;
         credentials.present(&mut ssh).await?;
@@ -111,7 +111,7 @@ impl Link {
         loop {
             match channel.wait().await {
                 Some(ChannelMsg::Success) => return Ok(channel.into_stream()),
-                Some(ChannelMsg::Failure) => return Err(wrong("the server offers no SFTP")),
+                Some(ChannelMsg::Failure) => return Err(bad_setting("the server offers no SFTP")),
                 Some(ChannelMsg::WindowAdjusted { .. } | ChannelMsg::ExtendedData { .. }) => {}
                 _ => return Err(lost(russh::Error::HUP)),
             }
@@ -132,9 +132,8 @@ impl Link {
     }
 }
 
-async fn dial(host: &str, port: u16) -> Result<(TcpStream, Socket), BoxError> {
-    let stream = TcpStream::connect((host, port)).await?.into_std()?;
-    stream.set_nodelay(true)?;
+async fn dial(params: &Params) -> Result<(TcpStream, Socket), BoxError> {
+    let stream = params.endpoint.connect().await?.into_std()?;
     Ok((TcpStream::from_std(stream.try_clone()?)?, Socket(stream)))
 }
 

@@ -6,8 +6,9 @@ use russh::client::{AuthResult, Handle, KeyboardInteractiveAuthResponse as Dialo
 use russh::keys::{self, HashAlg, PrivateKey, PrivateKeyWithHashAlg, decode_secret_key};
 use russh::{MethodKind, MethodSet};
 
+use super::Params;
 use super::link::{Doorman, lost};
-use super::{Params, wrong};
+use crate::adapters::bad_setting;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Credentials {
@@ -19,9 +20,11 @@ pub(super) struct Credentials {
 impl Credentials {
     /// It reads and decrypts the key, so it blocks.
     pub(super) fn load(params: &Params, password: Option<String>) -> Result<Self> {
-        let mut password = password.or_else(|| params.password.clone());
+        let (user, password) = params.login.with(password.as_deref());
+        let mut password = Some(password.to_owned()).filter(|password| !password.is_empty());
         let key = params.key.as_ref().map(|file| {
-            let unusable = |cause| wrong(format!("cannot use the key {}: {cause}", file.display()));
+            let unusable =
+                |cause| bad_setting(format!("cannot use the key {}: {cause}", file.display()));
             let text =
                 std::fs::read_to_string(file).map_err(|error| unusable(error.to_string()))?;
             let locked = match decode_secret_key(&text, None) {
@@ -44,10 +47,10 @@ impl Credentials {
         });
         let key = key.transpose()?;
         if key.is_none() && password.is_none() {
-            return Err(wrong("SFTP needs a password, or a `key` in the URL"));
+            return Err(bad_setting("SFTP needs a password, or a `key` in the URL"));
         }
         Ok(Self {
-            user: params.user.clone(),
+            user: user.to_owned(),
             key,
             password,
         })

@@ -42,7 +42,7 @@ pub use self::connection::Connection;
 pub use self::params::Params;
 use super::files::Files;
 use crate::adapter::{Address, Catalog, Condition, ConnectContext, Get, Parameter, Put, Transact};
-use crate::{Adapter, BoxError, Error, ErrorKind};
+use crate::{Adapter, BoxError};
 
 /// The adapter for `sftp://` URLs.
 #[derive(Clone, Debug, Default)]
@@ -99,8 +99,4 @@ impl Adapter for Sftp {
     fn as_catalog(&self) -> Option<&dyn Catalog<Connection>> {
         Some(&Files)
     }
-}
-
-fn wrong(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Settings, message)
 }

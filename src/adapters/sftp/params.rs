@@ -1,25 +1,23 @@
-//! URLs as `curl` writes them. No error quotes any part of one, since a stray delimiter can move a
-//! piece of the password anywhere.
+//! URLs as `curl` writes them.
 
 use std::fmt;
 use std::path::PathBuf;
 
-use percent_encoding::percent_decode_str;
 use russh::keys::ssh_key::Fingerprint;
-use url::{Host, Url};
 
-use super::wrong;
 use crate::Result;
 use crate::adapter::ParameterKind::{Integer, LocalPath, Text};
 use crate::adapter::{Address, Parameter, Place};
+use crate::adapters::bad_setting;
 use crate::adapters::files::{AFTER, MOVE_TO, OVERWRITE, Rules};
+use crate::adapters::site::{self, Endpoint, Login, Site};
 
 pub(super) const PARAMETERS: &[Parameter] = &[
     Parameter::new("user", Place::User, Text).about("The account to log in to."),
     Parameter::new("password", Place::Password, Text)
         .secret()
         .about("The account's password or, for an encrypted `key` alone, its passphrase."),
-    Parameter::new("host", Place::Host, Text).about("The server's name or address."),
+    site::HOST,
     Parameter::new("port", Place::Port, Integer)
         .default("22")
         .about("The server's port."),
@@ -34,6 +32,7 @@ pub(super) const PARAMETERS: &[Parameter] = &[
         .about("The file with the server's key, in place of the user's and the system's."),
     Parameter::new("fingerprint", Place::Query, Text)
         .about("The SHA256 fingerprints, between commas, of which the server's key must have one."),
+    site::CONNECT_TO,
     OVERWRITE,
     AFTER,
     MOVE_TO,
@@ -42,11 +41,8 @@ pub(super) const PARAMETERS: &[Parameter] = &[
 /// A parsed `sftp://` URL, with the resource's settings.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Params {
-    /// In lower case, without brackets.
-    pub(super) host: String,
-    pub(super) port: u16,
-    pub(super) user: String,
-    pub(super) password: Option<String>,
+    pub(super) endpoint: Endpoint,
+    pub(super) login: Login,
     pub(super) key: Option<PathBuf>,
     pub(super) passphrase: Option<String>,
     pub(super) trust: Trust,
@@ -66,41 +62,32 @@ pub(super) enum Trust {
 
 impl Params {
     pub(super) fn parse(address: &Address<'_>) -> Result<Self> {
-        let url = Url::parse(address.url());
-        let url = url.map_err(|error| wrong(format!("the URL is malformed: {error}")))?;
-        let host = match url.host() {
-            Some(Host::Ipv6(address)) => address.to_string(),
-            Some(host) => decode(&host.to_string())?.to_lowercase(),
-            None => return Err(wrong("the URL must begin `sftp://user@host`")),
-        };
-        if url.username().is_empty() {
-            return Err(wrong("the URL needs a user, as in `sftp://user@host`"));
+        let mut site = Site::parse(address.url(), PARAMETERS, "")?;
+        if site.url.username().is_empty() {
+            return Err(bad_setting(
+                "the URL needs a user, as in `sftp://user@host`",
+            ));
         }
-        if url.fragment().is_some() {
-            return Err(wrong("an SFTP URL has no fragment; write `#` as %23"));
-        }
-        let [key, passphrase, known_hosts, fingerprint] = options(url.query().unwrap_or(""))?;
+        let options = &mut site.options;
+        let (key, passphrase) = (options.text("key")?, options.text("passphrase")?);
         if passphrase.is_some() && key.is_none() {
-            return Err(wrong("the URL has a `passphrase` but no `key`"));
+            return Err(bad_setting("the URL has a `passphrase` but no `key`"));
         }
-        let trust = match (known_hosts, fingerprint) {
+        let trust = match (options.text("known_hosts")?, options.text("fingerprint")?) {
             (None, None) => Trust::UsualFiles,
             (Some(file), None) => Trust::File(local(&file)),
             (None, Some(list)) => {
                 Trust::Fingerprints(list.split(',').map(pin).collect::<Result<_>>()?)
             }
-            _ => return Err(wrong("give `known_hosts` or `fingerprint`, not both")),
+            _ => return Err(bad_setting("give `known_hosts` or `fingerprint`, not both")),
         };
-        let password = decode(url.password().unwrap_or(""))?;
         Ok(Self {
-            host,
-            port: url.port().unwrap_or(22),
-            user: decode(url.username())?,
-            password: Some(password).filter(|password| !password.is_empty()),
+            endpoint: site.endpoint(Some(22))?,
+            login: site.login()?,
             key: key.as_deref().map(local),
             passphrase,
             trust,
-            root: root(&decode(url.path())?),
+            root: root(&site::decode(site.url.path())?),
             rules: Rules::parse(address)?,
         })
     }
@@ -109,33 +96,10 @@ impl Params {
 /// Shows no credentials.
 impl fmt::Debug for Params {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("Params").field("host", &self.host))
-            .field("port", &self.port)
+        (f.debug_struct("Params").field("endpoint", &self.endpoint))
             .field("root", &self.root)
             .finish_non_exhaustive()
     }
-}
-
-/// A `+` stands for itself: fingerprints have them.
-fn options(query: &str) -> Result<[Option<String>; 4]> {
-    const NAMES: [&str; 4] = ["key", "passphrase", "known_hosts", "fingerprint"];
-    let mut values = [const { None }; 4];
-    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-        let name = name.to_lowercase();
-        let Some(index) = NAMES.iter().position(|known| *known == name) else {
-            let is_near = |known: &&str| strsim::damerau_levenshtein(&name, known) <= 2;
-            let hint = match NAMES.into_iter().find(is_near) {
-                Some(nearest) => format!("did you mean `{nearest}`?"),
-                None => format!("the options are {}", NAMES.join(", ")),
-            };
-            return Err(wrong(format!("the URL has an unknown option; {hint}")));
-        };
-        if value.is_empty() || values[index].replace(decode(value)?).is_some() {
-            return Err(wrong(format!("the URL must give `{name}` one value")));
-        }
-    }
-    Ok(values)
 }
 
 fn pin(text: &str) -> Result<String> {
@@ -143,7 +107,7 @@ fn pin(text: &str) -> Result<String> {
     let text = digest.map(|(hash, digest)| format!("{}:{digest}", hash.to_uppercase()));
     match text.map(|text| text.parse::<Fingerprint>()) {
         Some(Ok(fingerprint)) if fingerprint.is_sha256() => Ok(fingerprint.to_string()),
-        _ => Err(wrong(
+        _ => Err(bad_setting(
             "a `fingerprint` is `SHA256:` and 43 characters, as `ssh-keygen -l` prints it",
         )),
     }
@@ -165,10 +129,4 @@ fn local(path: &str) -> PathBuf {
         (Some(rest), Some(home)) => home.join(rest),
         _ => path.into(),
     }
-}
-
-fn decode(text: &str) -> Result<String> {
-    let text = percent_decode_str(text).decode_utf8().ok();
-    let text = text.filter(|text| !text.contains('\0')).map(Into::into);
-    text.ok_or_else(|| wrong("the URL must be UTF-8 without NUL; write a plain `%` as %25"))
 }

@@ -7,8 +7,8 @@ use russh::keys::known_hosts::known_host_keys_path;
 use russh::keys::{Algorithm, HashAlg, PublicKey, parse_public_key_base64};
 
 use super::params::{Params, Trust};
-use super::wrong;
 use crate::Result;
+use crate::adapters::bad_setting;
 
 /// What is known of one server's keys. It is read anew for each connect.
 pub(super) struct Expected {
@@ -25,9 +25,9 @@ impl Expected {
     /// It reads files, so it blocks.
     pub(super) fn load(params: &Params) -> Result<Self> {
         let mut expected = Self {
-            host: match params.port {
-                22 => params.host.clone(),
-                port => format!("[{}]:{port}", params.host),
+            host: match params.endpoint.port {
+                22 => params.endpoint.host.clone(),
+                port => format!("[{}]:{port}", params.endpoint.host),
             },
             file: None,
             fingerprints: Vec::new(),
@@ -49,7 +49,7 @@ impl Expected {
 
     fn read(&mut self, params: &Params, file: &Path, is_named: bool) -> Result<()> {
         self.file = Some(file.to_owned());
-        let unreadable = |cause| wrong(format!("cannot read {}: {cause}", file.display()));
+        let unreadable = |cause| bad_setting(format!("cannot read {}: {cause}", file.display()));
         let text = match std::fs::read_to_string(file) {
             Err(error) if !is_named && error.kind() == io::ErrorKind::NotFound => return Ok(()),
             text => text.map_err(|error| unreadable(error.to_string()))?,
@@ -61,7 +61,7 @@ impl Expected {
                 self.revoked.extend(key.as_ref().map(fingerprint));
             }
         }
-        let keys = known_host_keys_path(&params.host, params.port, file);
+        let keys = known_host_keys_path(&params.endpoint.host, params.endpoint.port, file);
         for (_, key) in keys.map_err(|error| unreadable(error.to_string()))? {
             self.fingerprints.push(fingerprint(&key));
             self.algorithms.push(key.algorithm());
@@ -79,7 +79,7 @@ impl Expected {
         let (host, print) = (&self.host, fingerprint(key));
         let offer = format!("{host} offered the {} key {print}", key.algorithm());
         if self.revoked.contains(&print) {
-            return Err(wrong(format!("{offer}, which is revoked")));
+            return Err(bad_setting(format!("{offer}, which is revoked")));
         }
         if self.fingerprints.contains(&print) {
             return Ok(());
@@ -95,7 +95,7 @@ impl Expected {
             }
             _ => String::new(),
         };
-        Err(wrong(format!(
+        Err(bad_setting(format!(
             "{offer}, {problem}\n  if its owner confirms that key, put `fingerprint={print}` in \
              the URL{remedy}"
         )))

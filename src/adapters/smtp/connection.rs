@@ -17,7 +17,7 @@ use super::mailbox::{self, Envelope};
 use super::params::Params;
 use crate::adapter::Condition;
 use crate::adapters::dial;
-use crate::adapters::site::printable;
+use crate::adapters::text::printable;
 use crate::{Error, ErrorKind, Result};
 
 /// How much of a message is written between two signs of progress.

@@ -7,7 +7,7 @@ use mail_builder::mime::MimePart;
 
 use super::failure::bad_request;
 use super::heading::Fields;
-use crate::adapters::site::printable;
+use crate::adapters::text::printable;
 use crate::{Body, Item, Record, Result, Value};
 
 /// The most bytes in the text, the HTML and the attachments together, before they are encoded.

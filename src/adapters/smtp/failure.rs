@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use lettre::transport::smtp::Error as DriverError;
 
-use crate::adapters::site::printable;
+use crate::adapters::text::printable;
 use crate::adapters::tls;
 use crate::{Error, ErrorKind};
 

@@ -11,8 +11,9 @@ use lettre::transport::smtp::extension::{ClientId, Extension};
 use super::failure::{Refusal, lost};
 use super::params::{Params, Security};
 use super::wire::Wire;
+use crate::adapters::bad_setting;
 use crate::adapters::dial::{self, Transport};
-use crate::adapters::site::{printable, wrong};
+use crate::adapters::text::printable;
 
 use crate::adapters::tls::{self, Tls};
 use crate::{Error, ErrorKind, Result};
@@ -32,15 +33,21 @@ impl Session {
         let (user, password) = params.login.with(password);
         match (user, password) {
             ("", "") => {}
-            ("", _) => return Err(wrong("there is a password, but the URL names no user")),
-            (_, "") => return Err(wrong("the URL names a user, but there is no password")),
+            ("", _) => {
+                return Err(bad_setting(
+                    "there is a password, but the URL names no user",
+                ));
+            }
+            (_, "") => {
+                return Err(bad_setting(
+                    "the URL names a user, but there is no password",
+                ));
+            }
             _ => {}
         }
-        let host = &params.host;
-        let socket = dial::tcp(host, params.port).await?;
-        let local = socket
-            .local_addr()
-            .map_err(|error| dial::unreachable(host, error))?;
+        let (endpoint, host) = (&params.endpoint, &params.endpoint.host);
+        let socket = endpoint.connect().await?;
+        let local = (socket.local_addr()).map_err(|error| endpoint.unreachable(error))?;
         let name = params.client_id().unwrap_or(match local.ip() {
             IpAddr::V4(address) => ClientId::Ipv4(address),
             IpAddr::V6(address) => ClientId::Ipv6(address),
@@ -55,7 +62,7 @@ impl Session {
             if session.offers(Extension::StartTls) {
                 session = session.secure(tls, host, &name).await?;
             } else if *required || !user.is_empty() {
-                return Err(wrong(
+                return Err(bad_setting(
                     "the server does not offer STARTTLS; to send everything unencrypted, passwords \
                      too, add `tls=off` to the URL",
                 ));

@@ -15,7 +15,7 @@ use mail_builder::headers::text::Text;
 use super::failure::bad_request;
 use super::mailbox::{self, Envelope, Mailbox};
 use crate::Result;
-use crate::adapters::site::printable;
+use crate::adapters::text::printable;
 
 /// The most bytes in the recipients and the headers together.
 const LARGEST: usize = 256 * 1024;

@@ -7,7 +7,7 @@ use url::Host;
 
 use super::failure::bad_request;
 use crate::Result;
-use crate::adapters::site::printable;
+use crate::adapters::text::printable;
 
 const MOST_RECIPIENTS: usize = 1000;
 

@@ -8,15 +8,16 @@ use super::heading::{self, Fields};
 use crate::Result;
 use crate::adapter::ParameterKind::{Choice, Integer, Text};
 use crate::adapter::{Address, Parameter, Place};
-use crate::adapters::site::{self, Login, Site, wrong};
+use crate::adapters::site::{self, Endpoint, Login, Site};
 use crate::adapters::tls::Tls;
+use crate::adapters::{bad_setting, dial};
 
 pub(super) const PARAMETERS: &[Parameter] = &[
     Parameter::new("user", Place::User, Text).about("Who logs in. Without a user, nobody does."),
     Parameter::new("password", Place::Password, Text)
         .secret()
         .about("The user's password, or the access token for XOAUTH2."),
-    Parameter::new("host", Place::Host, Text).about("The mail server."),
+    site::HOST,
     Parameter::new("port", Place::Port, Integer)
         .about("By default 587; 465 for `smtps://`, and 25 with `tls=off`."),
     Parameter::new("client_name", Place::Path, Text)
@@ -30,10 +31,11 @@ pub(super) const PARAMETERS: &[Parameter] = &[
     .about("Whether `smtp://` insists on STARTTLS, uses it where offered, or goes without."),
     Parameter::new("auth", Place::Query, Choice(&["plain", "login", "xoauth2"]))
         .about("How to log in; by default PLAIN where it is offered, and otherwise LOGIN."),
-    site::CACERT,
-    site::CERT,
-    site::KEY,
-    site::INSECURE,
+    site::CONNECT_TO,
+    dial::CACERT,
+    dial::CERT,
+    dial::KEY,
+    dial::INSECURE,
     Parameter::new("from", Place::Setting, Text).about("The sender, unless a put names one."),
     Parameter::new("subject", Place::Setting, Text).about("The subject, unless a put gives one."),
     Parameter::new("reply_to", Place::Setting, Text).about("Where answers go."),
@@ -49,8 +51,7 @@ pub(super) const PARAMETERS: &[Parameter] = &[
 /// A parsed SMTP URL with the resource's default headers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Params {
-    pub(super) host: String,
-    pub(super) port: u16,
+    pub(super) endpoint: Endpoint,
     pub(super) security: Security,
     pub(super) login: Login,
     pub(super) mechanisms: &'static [Mechanism],
@@ -67,37 +68,40 @@ pub(super) enum Security {
 
 impl Params {
     pub(super) fn parse(address: &Address<'_>) -> Result<Self> {
-        let site = Site::parse(address.url(), PARAMETERS)?;
-        let (implicit, mode) = (
-            site.scheme == "smtps",
-            site.option("tls").unwrap_or("required"),
-        );
+        let mut site = Site::parse(address.url(), PARAMETERS, "")?;
+        let implicit = site.url.scheme() == "smtps";
+        let modes = ["required", "opportunistic", "off"].map(|mode| (mode, mode));
+        let mode = site.options.choice("tls", &modes)?.unwrap_or("required");
         if implicit && mode != "required" {
-            return Err(wrong("`smtps://` always uses TLS; `tls` is for `smtp://`"));
+            return Err(bad_setting(
+                "`smtps://` always uses TLS; `tls` is for `smtp://`",
+            ));
         }
         let required = mode == "required";
-        let (security, port) = match site.tls(mode != "off")? {
+        let (security, port) = match dial::security(&mut site.options, mode != "off")? {
             None => (Security::Off, 25),
             Some(tls) if implicit => (Security::Implicit(tls), 465),
             Some(tls) => (Security::StartTls { tls, required }, 587),
         };
-        let client_name = match site.path.trim_end_matches('/') {
+        let client_name = match site.path()?.trim_end_matches('/') {
             "" => None,
             name => Some(Host::parse(name).map_err(|_| {
-                wrong("the URL's path is the name to greet the server with, and is no host name")
+                bad_setting(
+                    "the URL's path is the name to greet the server with, and is no host name",
+                )
             })?),
         };
+        let mechanisms: [(_, &[_]); 3] = [
+            ("plain", &[Mechanism::Plain]),
+            ("login", &[Mechanism::Login]),
+            ("xoauth2", &[Mechanism::Xoauth2]),
+        ];
         Ok(Self {
-            port: site.port.unwrap_or(port),
-            mechanisms: match site.option("auth") {
-                Some("plain") => &[Mechanism::Plain],
-                Some("login") => &[Mechanism::Login],
-                Some("xoauth2") => &[Mechanism::Xoauth2],
-                _ => &[Mechanism::Plain, Mechanism::Login],
-            },
-            defaults: defaults(address).map_err(|error| wrong(error.to_string()))?,
-            host: site.host,
-            login: site.login,
+            endpoint: site.endpoint(Some(port))?,
+            mechanisms: (site.options.choice("auth", &mechanisms)?)
+                .unwrap_or(&[Mechanism::Plain, Mechanism::Login]),
+            defaults: defaults(address).map_err(|error| bad_setting(error.to_string()))?,
+            login: site.login()?,
             security,
             client_name,
         })
@@ -120,11 +124,12 @@ fn defaults(address: &Address<'_>) -> Result<Fields> {
     let lines = address.option("headers").unwrap_or("").lines();
     for line in lines.filter(|line| !line.trim().is_empty()) {
         let pair = line.trim().split_once(':');
-        pairs.push(pair.ok_or_else(|| wrong("each line of `headers` must be `Name: value`"))?);
+        pairs
+            .push(pair.ok_or_else(|| bad_setting("each line of `headers` must be `Name: value`"))?);
     }
     let fields = heading::fields(pairs)?;
     if fields.get("message-id").is_some() {
-        return Err(wrong(
+        return Err(bad_setting(
             "a `Message-ID` belongs to one message, not in `headers`",
         ));
     }

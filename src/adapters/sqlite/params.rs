@@ -4,8 +4,9 @@ use std::path::{Component, Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
+use crate::Result;
 use crate::adapter::{Parameter, ParameterKind, Place};
-use crate::{Error, ErrorKind, Result};
+use crate::adapters::bad_setting;
 
 const MEMORY: &str = ":memory:";
 
@@ -79,11 +80,13 @@ impl Params {
     pub(super) fn parse(url: &str) -> Result<Self> {
         let rest = url.split_once(':').map_or("", |(_, rest)| rest);
         if rest.contains('#') {
-            return Err(wrong("a SQLite URL has no fragment; write `#` as %23"));
+            return Err(bad_setting(
+                "a SQLite URL has no fragment; write `#` as %23",
+            ));
         }
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
         if has_credentials(place) {
-            return Err(wrong(
+            return Err(bad_setting(
                 "a SQLite URL has no user, password or host; write `sqlite:relative.db` or \
                  `sqlite:///absolute.db`, and an `@` in the path as %40",
             ));
@@ -91,18 +94,18 @@ impl Params {
         let place = place.strip_prefix("//").unwrap_or(place);
         let path = (percent_decode_str(place).decode_utf8().ok())
             .filter(|path| !path.contains('\0'))
-            .ok_or_else(|| wrong("the path must be UTF-8 without NUL; write `%` as %25"))?;
+            .ok_or_else(|| bad_setting("the path must be UTF-8 without NUL; write `%` as %25"))?;
         let memory = |name: &str| Self {
             path: name.into(),
             mode: Mode::Memory,
         };
         match (path.trim_start_matches('/'), mode(query)?) {
-            (MEMORY, Some(Mode::ReadOnly)) => Err(wrong(
+            (MEMORY, Some(Mode::ReadOnly)) => Err(bad_setting(
                 "a database in memory starts empty, so it cannot be read-only",
             )),
             (MEMORY, _) => Ok(memory("")),
             (name, Some(Mode::Memory)) => Ok(memory(name)),
-            ("", _) => Err(wrong(
+            ("", _) => Err(bad_setting(
                 "the URL names no file; write `sqlite:data.db`, or `sqlite::memory:`",
             )),
             (_, mode) => Ok(Self::file(&*path).with_mode(mode.unwrap_or(Mode::ReadWrite))),
@@ -128,18 +131,18 @@ fn mode(query: &str) -> Result<Option<Mode>> {
             Some(("mode", "rw")) => Mode::ReadWrite,
             Some(("mode", "rwc")) => Mode::Create,
             Some(("mode", "memory")) => Mode::Memory,
-            Some(("mode", _)) => return Err(wrong("`mode` must be ro, rw, rwc or memory")),
+            Some(("mode", _)) => return Err(bad_setting("`mode` must be ro, rw, rwc or memory")),
             // Other pools need it to share a database in memory, which ours always does.
             Some(("cache", "shared" | "private")) => continue,
             _ => {
-                return Err(wrong(
+                return Err(bad_setting(
                     "a SQLite URL takes no parameter but `mode`; set pragmas with `on_connect`, \
                      and write a `?` in the path as %3F",
                 ));
             }
         };
         if found.replace(mode).is_some_and(|earlier| earlier != mode) {
-            return Err(wrong("the URL gives two different values for `mode`"));
+            return Err(bad_setting("the URL gives two different values for `mode`"));
         }
     }
     Ok(found)
@@ -162,10 +165,6 @@ fn anchored(path: &Path) -> PathBuf {
     }
     whole.extend(parts);
     whole
-}
-
-fn wrong(message: &str) -> Error {
-    Error::new(ErrorKind::Settings, message)
 }
 
 #[cfg(test)]

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::params::{NO_LOGIN, Params, Ping};
 use super::wire::{Watcher, Wire};
 use crate::adapter::{Condition, ConnectContext};
-use crate::adapters::endpoint::bad_setting;
 use crate::adapters::text::excerpt;
+use crate::adapters::{bad_setting, dial};
 use crate::{Error, ErrorKind, Result};
 
 /// What a lease of a `tcp` resource derefs to. Its methods have no timeout.
@@ -59,7 +59,10 @@ impl Connection {
             return Err(bad_setting(NO_LOGIN));
         }
         let params = context.params();
-        let mut wire = Wire::new(params.endpoint.dial().await?, params.framing.clone());
+        let mut wire = Wire::new(
+            dial::to(&params.endpoint, params.tls.as_ref()).await?,
+            params.framing.clone(),
+        );
         for _ in 0..params.greeting {
             let greeting = wire.receive(None).await;
             greeting.map_err(|error| harmless("no greeting came", error))?;

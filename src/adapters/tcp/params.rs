@@ -6,13 +6,15 @@ use super::framing::{Boundary, Framing};
 use crate::Result;
 use crate::adapter::ParameterKind::{Boolean, Choice, Integer, Text};
 use crate::adapter::{Parameter, Place};
-use crate::adapters::endpoint::{self, Endpoint, Options, bad_setting, option};
+use crate::adapters::site::{self, Endpoint, Options, option};
+use crate::adapters::tls::Tls;
+use crate::adapters::{bad_setting, dial};
 
 const MAX_FRAME: usize = 1 << 20;
 const LONGEST_DELIMITER: usize = 16;
 
 pub(super) const PARAMETERS: &[Parameter] = &[
-    endpoint::HOST,
+    site::HOST,
     Parameter::new("port", Place::Port, Integer).about("The server's port."),
     option("framing", Choice(&["line", "length"]))
         .default("line")
@@ -35,16 +37,18 @@ pub(super) const PARAMETERS: &[Parameter] = &[
         .about("How many messages the server sends as soon as a connection is open."),
     option("ping", Text).about("A harmless message that the server answers."),
     option("pong", Text).about("What the answer to the ping must begin with."),
-    endpoint::CACERT,
-    endpoint::CERT,
-    endpoint::KEY,
-    endpoint::INSECURE,
+    site::CONNECT_TO,
+    dial::CACERT,
+    dial::CERT,
+    dial::KEY,
+    dial::INSECURE,
 ];
 
 /// A parsed `tcp://` or `tls://` URL.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Params {
     pub(super) endpoint: Endpoint,
+    pub(super) tls: Option<Tls>,
     pub(super) framing: Framing,
     /// `None` if the URL does not say.
     pub(super) put_reply: Option<bool>,
@@ -63,14 +67,15 @@ pub(super) const NO_LOGIN: &str =
 
 impl Params {
     pub(super) fn parse(url: &str) -> Result<Self> {
-        let url = endpoint::parse(url)?;
+        let mut site = site::Site::parse(url, PARAMETERS, "")?;
+        let endpoint = site.endpoint(None)?;
+        let site::Site { url, mut options } = site;
         if !url.username().is_empty() || url.password().is_some() {
             return Err(bad_setting(NO_LOGIN));
         }
         if !matches!(url.path(), "" | "/") {
             return Err(bad_setting("the URL of the type `tcp` has no path"));
         }
-        let mut options = Options::new(&url, PARAMETERS, "")?;
         let framing = framing(&mut options)?;
         let ping = options.bytes("ping").map(|message| Ping {
             message,
@@ -82,8 +87,9 @@ impl Params {
             framed.map_err(|error| bad_setting(format!("`ping`: {error}")))?;
         }
         Ok(Self {
-            endpoint: Endpoint::new(&url, "tls", &mut options)?,
-            put_reply: options.choice("put_reply", &[("true", true), ("false", false)])?,
+            endpoint,
+            tls: dial::security(&mut options, url.scheme() == "tls")?,
+            put_reply: options.flag("put_reply")?,
             greeting: options.number("greeting", 0..=100)?.unwrap_or(0),
             framing,
             ping,

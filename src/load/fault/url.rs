@@ -2,8 +2,11 @@
 //!
 //! The URLs here have passed their adapter's checks. No error quotes one.
 
+use std::net::SocketAddr;
+
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use tollgate::Adapter;
+use tollgate::ftp::Ftp;
 use tollgate::postgres::Postgres;
 use tollgate::redis::Redis;
 
@@ -22,10 +25,51 @@ pub(super) fn divert(
         _ if scheme.ends_with("unix") => Err(UNIX_SOCKET.into()),
         _ if Postgres::SCHEMES.contains(&scheme) => postgres(scheme, rest, listen),
         _ if Redis::SCHEMES.contains(&scheme) => redis(scheme, rest, listen),
-        _ => Err(format!(
-            "`{scheme}` has no TCP address; give a PostgreSQL or Redis target"
-        )),
+        _ if Ftp::SCHEMES.contains(&scheme) => {
+            Err("FTP's data connections would go past it".into())
+        }
+        _ => tunnel(scheme, rest, listen),
     }
+}
+
+/// For the types that take `connect_to`.
+fn tunnel(
+    scheme: &str,
+    rest: &str,
+    mut listen: impl FnMut(&str, u16) -> Result<u16, String>,
+) -> Result<String, String> {
+    let (place, query) = split(rest, '?');
+    let bare = |word| decode(word).replace(['-', '_'], "").to_ascii_lowercase();
+    let (tunnels, others): (Vec<_>, Vec<_>) =
+        (query.split('&')).partition(|pair| bare(split(pair, '=').0) == "connectto");
+    let has = |start| others.iter().any(|pair| bare(pair).starts_with(start));
+    let usual = match scheme {
+        "amqp" => 5672,
+        "amqps" => 5671,
+        "http" => 80,
+        "https" => 443,
+        "mariadb" | "mysql" => 3306,
+        "sftp" => 22,
+        "smtp" if has("tls=off") => 25,
+        "smtp" => 587,
+        "smtps" => 465,
+        // Their URLs always have a port.
+        "tcp" | "tls" => 0,
+        _ => return Err(format!("`{scheme}` has no TCP address")),
+    };
+    let authority = split(place.strip_prefix("//").unwrap_or(place), '/').0;
+    let (host, written_port) = host_and_port(authority.rsplit('@').next().unwrap_or(""));
+    let first = tunnels.first().map(|pair| decode(split(pair, '=').1));
+    let port = match (first.and_then(|text| text.parse::<SocketAddr>().ok()), host) {
+        (Some(tunnel), _) => listen(&tunnel.ip().to_string(), tunnel.port())?,
+        _ if has("socket=") || decode(host).starts_with('/') => return Err(UNIX_SOCKET.into()),
+        (None, "") => listen("localhost", port(written_port, usual)?)?,
+        (None, host) => listen(&ascii(host), port(written_port, usual)?)?,
+    };
+    let others = others.join("&");
+    Ok(format!(
+        "{scheme}:{place}?{others}&connect_to={LOOPBACK}:{port}"
+    ))
 }
 
 /// `hostaddr` says where to connect and leaves the name to `host`. A later parameter outranks an
@@ -80,7 +124,7 @@ fn redis(
     let (host, written_port) = host_and_port(address);
     let host = match host {
         "" => LOOPBACK.to_string(),
-        host => url::Host::parse(host).map_or_else(|_| host.to_owned(), |host| host.to_string()),
+        host => ascii(host),
     };
     let port = listen(&host, port(written_port, 6379)?)?;
     let mut pairs = query.split('&').map(|pair| split(pair, '='));
@@ -92,6 +136,10 @@ fn redis(
     Ok(format!(
         "{scheme}://{credentials}{LOOPBACK}:{port}/{path}?{query}{name}#{fragment}"
     ))
+}
+
+fn ascii(host: &str) -> String {
+    url::Host::parse(host).map_or_else(|_| host.to_owned(), |host| host.to_string())
 }
 
 fn host_and_port(text: &str) -> (&str, &str) {
@@ -150,6 +198,12 @@ mod tests {
             ("valkey://:p@:7/2", "127.0.0.1 7"),
             ("redis://p@[::1]?db=1", "::1 6379"),
             ("rediss://Cache:7#insecure", "cache 7"),
+            ("amqps://", "localhost 5671"),
+            ("https://u:p@[::1]/a?ping=/b", "::1 443"),
+            ("mysql://app@DB:7/x", "db 7"),
+            ("smtp://mail?TLS=Off", "mail 25"),
+            ("smtp://mail", "mail 587"),
+            ("sftp://me@a:1/in?connect_to=127.0.0.2:2", "127.0.0.2 2"),
         ] {
             assert_eq!(diverted(url).unwrap().1, servers, "{url}");
         }
@@ -174,6 +228,10 @@ mod tests {
                 "rediss://db?SNI=other#insecure",
                 "rediss://127.0.0.1:1/?SNI=other#insecure",
             ),
+            (
+                "https://a/b?connect-to=[::1]:7&ping=/c",
+                "https://a/b?ping=/c&connect_to=127.0.0.1:1",
+            ),
         ] {
             assert_eq!(diverted(url).unwrap().0, expected);
         }
@@ -186,6 +244,8 @@ mod tests {
             "postgres://%2Ftmp/x",
             "postgres://a/x?host=b,/tmp",
             "redis+unix:///run/redis.sock",
+            "mysql://app@/x?socket=/run/mysqld.sock",
+            "mysql://app@%2Frun%2Fmysqld.sock/x",
         ] {
             assert_eq!(diverted(url).unwrap_err(), UNIX_SOCKET, "{url}");
         }

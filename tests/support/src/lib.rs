@@ -15,10 +15,12 @@ pub mod tcp;
 
 mod authority;
 mod crowd;
+mod gallery;
 mod relay;
 mod wait;
 
 pub use authority::{Authority, Identity};
 pub use crowd::Crowd;
+pub use gallery::Gallery;
 pub use relay::Relay;
 pub use wait::{PATIENCE, eventually};

@@ -11,7 +11,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, lookup_host};
 
 use super::binding::server_end_point;
-use crate::adapters::postgres::params::{Host, Params, Tcp, wrong};
+use crate::adapters::bad_setting;
+use crate::adapters::postgres::params::{Host, Params, Tcp};
 use crate::adapters::tls::{self, Tls, Verify};
 use crate::{Error, ErrorKind, Result};
 
@@ -104,7 +105,7 @@ impl Route {
                 Ok(Box::new(stream.map_err(lost)?))
             }
             #[cfg(not(unix))]
-            Place::Unix(_) => Err(wrong("this system has no Unix sockets")),
+            Place::Unix(_) => Err(bad_setting("this system has no Unix sockets")),
         }
     }
 
@@ -113,9 +114,9 @@ impl Route {
             encryption != Encryption::Off && (self.direct || offers_tls(&mut stream).await?);
         if !encrypted {
             return match encryption {
-                Encryption::Required => {
-                    Err(wrong("the server offers no TLS, which `sslmode` requires"))
-                }
+                Encryption::Required => Err(bad_setting(
+                    "the server offers no TLS, which `sslmode` requires",
+                )),
                 _ => Ok(Socket {
                     stream,
                     encrypted,

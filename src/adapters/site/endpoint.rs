@@ -1,0 +1,72 @@
+//! A server's name, and where its socket is opened.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use tokio::net::TcpStream;
+use url::Host;
+
+use super::options::{Options, option};
+use crate::adapter::ParameterKind::Text;
+use crate::adapter::{Parameter, Place};
+use crate::adapters::bad_setting;
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) const HOST: Parameter =
+    Parameter::new("host", Place::Host, Text).about("The server's name or address.");
+pub(crate) const CONNECT_TO: Parameter = option("connect_to", Text).about(
+    "The IP address and port of a tunnel to the server, which must still prove the URL's name.",
+);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Endpoint {
+    /// A name in lower case, or an IP address at its shortest and without brackets.
+    pub(crate) host: String,
+    pub(crate) port: u16,
+    pub(crate) tunnel: Option<SocketAddr>,
+}
+
+impl Endpoint {
+    /// `host` is as a URL writes it.
+    pub(crate) fn new(host: &str, port: Option<u16>, options: &mut Options) -> Result<Self> {
+        if host.contains([',', ';']) {
+            return Err(bad_setting(
+                "a URL names one host; give the others as the resource's `fallbacks`",
+            ));
+        }
+        let host = match Host::parse(host) {
+            _ if host.is_empty() => return Err(bad_setting("the URL names no host")),
+            Ok(Host::Ipv6(address)) => address.to_string(),
+            Ok(host) => host.to_string(),
+            Err(error) => return Err(bad_setting(format!("the host is malformed: {error}"))),
+        };
+        let port = port.filter(|port| *port != 0);
+        let port = port.ok_or_else(|| bad_setting("the URL needs a port from 1 to 65535"))?;
+        let tunnel = options.text(CONNECT_TO.name)?.map(|text| text.parse());
+        let tunnel = tunnel.transpose().map_err(|_| {
+            bad_setting("`connect_to` must be an IP address and a port, as in 127.0.0.1:9000")
+        })?;
+        Ok(Self { host, port, tunnel })
+    }
+
+    /// Connects with `TCP_NODELAY`.
+    pub(crate) async fn connect(&self) -> Result<TcpStream> {
+        let socket = match self.tunnel {
+            Some(tunnel) => TcpStream::connect(tunnel).await,
+            None => TcpStream::connect((&*self.host, self.port)).await,
+        };
+        let socket = socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket));
+        socket.map_err(|error| self.unreachable(error))
+    }
+
+    pub(crate) fn unreachable(&self, error: std::io::Error) -> Error {
+        Error::new(ErrorKind::Connection, format!("{self}: {error}")).with_source(error)
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} port {}", self.host, self.port)?;
+        (self.tunnel).map_or(Ok(()), |tunnel| write!(f, ", through {tunnel}"))
+    }
+}
