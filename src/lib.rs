@@ -1,5 +1,5 @@
-//! A connection broker for Tokio programs: supervised pools for databases and caches, inside
-//! shared limits, that say exactly what is wrong when they cannot serve.
+//! A connection broker for Tokio programs: supervised pools for databases, queues, files and
+//! services, inside shared limits, that say exactly what is wrong when they cannot serve.
 //!
 //! | to | start at |
 //! | --- | --- |
@@ -7,15 +7,16 @@
 //! | build one from a settings file | [`open`] |
 //! | use the driver's own client | [`Broker::pool`] and [`Pool::lease`] |
 //! | read and write without a driver | [`Broker::get`], [`Broker::put`] and [`Request`] |
+//! | make one unit of work of several gets and puts | [`Broker::scope`] |
 //! | change it while it runs | [`Broker::update`] |
 //! | see what it does | [`Broker::stats`], [`Broker::events`] and the feature `prometheus` |
 //! | keep a bb8 or deadpool manager | the features `bb8` and `deadpool` |
 //! | put tower layers around it | the feature `tower` |
 //! | add a resource type | [`Adapter`], and the feature `conformance` to test it |
 //!
-//! The features `postgres`, `redis` and `sqlite` each add a module with that adapter and an
-//! example. The default feature, `cli`, builds the `tollgate` command with all of them, so an
-//! embedder turns it off.
+//! The features `amqp`, `file`, `ftp`, `http`, `mysql`, `postgres`, `redis`, `sftp`, `smtp`, `sqlite`
+//! and `tcp` each add a module with that adapter and an example. The default feature, `cli`, builds
+//! the `tollgate` command with all of them, so an embedder turns it off.
 
 mod adapters;
 pub mod config;

@@ -153,7 +153,7 @@ fn the_manual_has_every_key_and_its_examples_are_valid() {
             .to_string();
         let (_, keys) = error.split_once("the keys are ").unwrap();
         for key in keys.split(", ") {
-            let spellings = [format!("| `{key}`"), format!("| `[{key}")];
+            let spellings = [format!("| `{key}`"), format!("`, `{key}`"), format!("| `[{key}")];
             assert!(spellings.iter().any(|row| MANUAL.contains(row)), "{key}");
         }
     }
@@ -173,7 +173,7 @@ async fn each_default_in_the_manual_can_be_written_out() {
         Some(format!("{key} = {}\n", rest.split_once('`')?.0))
     });
     let pairs: Vec<_> = pairs.collect();
-    assert_eq!(pairs.len(), 20);
+    assert_eq!(pairs.len(), 21);
     let broker = open(&format!("[defaults]\n{}", pairs.concat())).await;
     broker.unwrap().ping("probe:").await.unwrap();
 }

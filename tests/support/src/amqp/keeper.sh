@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Runs the RabbitMQ start script $0 and an epmd, with everything in $HOME, until a line or the end
 # of its input. The end means that the test process is gone, so the folder is removed here.
 
