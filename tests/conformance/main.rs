@@ -104,11 +104,11 @@ async fn a_check_that_lacks_its_input_fails_by_name() {
 
 #[tokio::test]
 async fn a_waiver_needs_a_reason_and_covers_only_its_check() {
-    let server = Server::default();
-    let waiving = |check, reason| {
-        kit(Fault::TakesAnyPassword, &server)
-            .waive(check, reason)
-            .run()
+    // Each run counts from 1, and would find the last run's puts on a shared server.
+    let waiving = async |check, reason| {
+        let server = Server::default();
+        let kit = kit(Fault::TakesAnyPassword, &server);
+        kit.waive(check, reason).run().await
     };
     waiving(Check::WrongPassword, "it has none").await.unwrap();
     let failures = waiving(Check::WrongPassword, " ").await.unwrap_err();
