@@ -158,7 +158,7 @@ async fn the_urls_path_is_the_root() {
 async fn a_wrong_url_is_refused_with_its_cause() {
     for (url, cause) in [
         ("ftp://127.0.0.1/a%0D%0ADELE%20b", "line break"),
-        ("ftp://127.0.0.1?cacert=a", "is for TLS"),
+        ("ftp://127.0.0.1?cacert=a", "`cacert` is only for TLS"),
         ("ftpes://127.0.0.1?insecur", "did you mean `insecure`?"),
         (
             "ftp://127.0.0.1?overwrite=false",

@@ -8,21 +8,24 @@ use tollgate_test_support::Relay;
 use tollgate_test_support::sftp::SftpServer;
 
 use crate::kit::{assert_tidy, kit};
-use crate::passwords::Front;
 
 #[tokio::test]
 async fn the_adapter_conforms() {
     let server = RefCell::new(SftpServer::start());
     let relay = Relay::start(server.borrow().port()).await;
     let (root, url) = (server.borrow().root(), server.borrow().url(relay.port()));
-    let front = Front::start(russh::MethodKind::Password).await;
+    let pin = server.borrow().fingerprint("ed25519");
+    let wrong = format!(
+        "sftp://app:not-it@127.0.0.1:{}?fingerprint={pin}",
+        relay.port()
+    );
     let kit = kit(&root, Resource::new(url))
         .dirty(
             async |on: &mut Connection| Ok(on.client().await?.close().await?),
             async |on: &mut Connection| Ok(on.client().await?.metadata(".").await.is_ok()),
         )
         .connections(async || relay.open())
-        .wrong_password(Resource::new(front.url("me:not-it")), "not-it")
+        .wrong_password(Resource::new(wrong), "not-it")
         .restart(async || {
             server.borrow_mut().restart();
             relay.cut();

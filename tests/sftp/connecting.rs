@@ -55,11 +55,11 @@ async fn a_wrong_url_is_refused_with_the_cause_and_without_its_secrets() {
     for (rest, words) in [
         ("127.0.0.1:1/in", "needs a user"),
         ("me:marker@127.0.0.1:99999", "invalid port"),
-        ("me:marker@127.0.0.1:1/a#b", "no fragment"),
+        ("me:marker@127.0.0.1:1/a#b", "raw `#`"),
         ("me:marker%ff@127.0.0.1:1", "UTF-8"),
-        ("me@127.0.0.1:1?knownhosts=a", "mean `known_hosts`?"),
+        ("me@127.0.0.1:1?known_host=a", "mean `known_hosts`?"),
         ("me@127.0.0.1:1?password=marker", "the options are key,"),
-        ("me@127.0.0.1:1?key=a&key=b", "`key` one value"),
+        ("me@127.0.0.1:1?key=a&key=b", "`key` twice"),
         ("me@127.0.0.1:1?passphrase=marker", "no `key`"),
         ("me@127.0.0.1:1?fingerprint=MD5:aa:bb", "`SHA256:` and 43"),
         ("me@127.0.0.1:1?fingerprint=a&known_hosts=b", "not both"),
@@ -100,9 +100,9 @@ async fn an_encrypted_key_takes_its_passphrase_from_the_url_or_the_password() {
 async fn credentials_that_cannot_work_fail_at_once_with_the_cause() {
     let server = SftpServer::start();
     server.make_key("stranger", &["-t", "ed25519", "-N", ""]);
-    let refusal = format!("the key of `{}` (it takes: publickey)", server.user());
+    let refusal = "the key of `app` (it takes: publickey, password)";
     for (key, kind, words) in [
-        ("stranger", ErrorKind::Authentication, &*refusal),
+        ("stranger", ErrorKind::Authentication, refusal),
         ("missing", ErrorKind::Settings, "missing: No such file"),
         ("id.pub", ErrorKind::Settings, "no private key"),
     ] {
@@ -111,8 +111,17 @@ async fn credentials_that_cannot_work_fail_at_once_with_the_cause() {
     let pin = format!("fingerprint={}", server.fingerprint("ed25519"));
     let without = ping(with_query(&server, &pin)).await;
     fails(without, ErrorKind::Settings, "needs a password, or a `key`");
-    let password = ping(with_query(&server, &pin).password(Secret::fixed("word?"))).await;
-    fails(password, ErrorKind::Authentication, "(it takes: publickey)");
+}
+
+#[tokio::test]
+async fn the_right_password_logs_in_and_a_wrong_one_does_not() {
+    let server = SftpServer::start();
+    let pin = format!("fingerprint={}", server.fingerprint("ed25519"));
+    let with = |password| with_query(&server, &pin).password(Secret::fixed(password));
+    ping(with("right-word")).await.unwrap();
+    assert!(server.log().contains("Accepted password for app"));
+    let wrong = ping(with("wrong-word")).await;
+    fails(wrong, ErrorKind::Authentication, "the password of `app`");
 }
 
 #[tokio::test]

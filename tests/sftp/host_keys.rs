@@ -75,6 +75,23 @@ async fn any_one_known_key_is_enough() {
     ping_with(&server, &pins).await.unwrap();
 }
 
+#[tokio::test]
+async fn through_a_tunnel_the_key_is_looked_up_under_the_urls_host_and_port() {
+    let server = SftpServer::start();
+    let (key, file, port) = (server.file("id"), server.file("known_hosts"), server.port());
+    let url = format!(
+        "sftp://app@localhost:1?connect_to=127.0.0.1:{port}&key={}&known_hosts={}",
+        key.display(),
+        file.display()
+    );
+    fs::write(&file, line(&server, "ed25519")).unwrap();
+    let unknown = ping(Resource::new(&url)).await;
+    fails(unknown, ErrorKind::Settings, "[localhost]:1 offered");
+    let known = format!("[localhost]:1 {}", server.public_key("ed25519"));
+    fs::write(&file, known).unwrap();
+    ping(Resource::new(url)).await.unwrap();
+}
+
 /// It runs itself again, since only a new process can have another home folder.
 #[tokio::test]
 async fn the_default_is_the_users_known_hosts_which_may_be_hashed() {
@@ -83,11 +100,11 @@ async fn the_default_is_the_users_known_hosts_which_may_be_hashed() {
         return println!("outcome: {:?}", ping(Resource::new(url)).await);
     }
     let server = SftpServer::start();
-    let (user, port) = (server.user(), server.port());
+    let port = server.port();
     let mut again = Command::new(env::current_exe().unwrap());
     again.args(["--nocapture", "the_default_is_the_users_known_hosts"]);
     again.env("HOME", server.file(""));
-    again.env(URL, format!("sftp://{user}@127.0.0.1:{port}?key=~/id"));
+    again.env(URL, format!("sftp://app@127.0.0.1:{port}?key=~/id"));
     let file = server.file(".ssh/known_hosts");
     let printed = run(&mut again);
     let remedy = format!("add this line to {}", file.display());

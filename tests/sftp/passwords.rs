@@ -1,5 +1,5 @@
-//! `sshd` checks a password against a system account, and a test may not make one. So here the SSH
-//! server is `russh`'s, in this process, with OpenSSH's `sftp-server` behind it.
+//! `sshd` prompts for a password only through the system's PAM, and does not tell which passwords
+//! it has heard. So here the SSH server is `russh`'s, with OpenSSH's `sftp-server` behind it.
 
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
@@ -21,7 +21,7 @@ use crate::ping;
 const PASSWORD: &str = "p@ss wörd";
 
 /// A server that takes `method` from the user `me`.
-pub struct Front {
+struct Front {
     port: u16,
     /// Every password that it was sent.
     heard: Arc<Mutex<Vec<String>>>,
@@ -36,7 +36,7 @@ struct Visit {
 }
 
 impl Front {
-    pub async fn start(method: MethodKind) -> Self {
+    async fn start(method: MethodKind) -> Self {
         let behind = SftpServer::start();
         let mut config = Config::default();
         config.keys = vec![load_secret_key(behind.file("ed25519"), None).unwrap()];
@@ -63,7 +63,7 @@ impl Front {
         front
     }
 
-    pub fn url(&self, login: &str) -> String {
+    fn url(&self, login: &str) -> String {
         let (root, pin) = (self.behind.root(), self.behind.fingerprint("ed25519"));
         let (port, root) = (self.port, root.display());
         format!("sftp://{login}@127.0.0.1:{port}{root}?fingerprint={pin}")

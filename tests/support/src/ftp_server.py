@@ -5,6 +5,7 @@ connection must resume a session.
 """
 
 import argparse
+import contextlib
 import logging
 import re
 import socket
@@ -51,14 +52,12 @@ class Data(DataBase):  # type: ignore[misc]
         if not library.SSL_session_reused(self.socket._ssl):
             self.verdict = "522 Session reuse required."
 
-    def handle_read(self) -> None:
-        super().handle_read()
+    def handle_read_event(self) -> None:
+        super().handle_read_event()
         if options.quota is not None and self.tot_bytes_received > options.quota:
             self.verdict = "552 Quota exceeded."
             if options.hang_up:
                 self.close()
-
-    handle_read_event = DataBase.handle_read_event if options.certificate else handle_read
 
     def close(self) -> None:
         if self.verdict:
@@ -72,6 +71,8 @@ class Control(ControlBase):  # type: ignore[misc]
     dtp_handler = Data
     banner = "pyftpdlib ready."
     auth_failed_timeout = 0
+    # A name that is not UTF-8 goes out as its bytes, and not as question marks.
+    unicode_errors = "surrogateescape"
     certfile, keyfile = options.certificate, options.key
     tls_control_required = tls_data_required = bool(options.certificate)
     masquerade_address = DECOY if options.misdirect else None
@@ -86,6 +87,12 @@ class Control(ControlBase):  # type: ignore[misc]
         if options.implicit:
             super().handle()
 
+    def _do_ssl_shutdown(self) -> None:
+        # pyftpdlib would wait for the client's notice, and spin for good if the client has gone.
+        with contextlib.suppress(SSL.Error):
+            self.socket.shutdown()
+        FTPHandler.close(self)
+
     def pre_process_command(self, line: str, command: str, argument: str) -> None:
         print("command", command)
         super().pre_process_command(line, command, argument)
@@ -95,8 +102,9 @@ class Control(ControlBase):  # type: ignore[misc]
             data = re.sub(r"size=(\d+)", r"size=\g<1>0", data)
         if options.misdirect and data.startswith("227"):
             # The wrong address is this server's too, and refuses whoever goes there.
+            high, low = map(int, re.findall(r"\d+", data)[-2:])
             self.decoy = socket.socket()
-            self.decoy.bind((DECOY, self._dtp_acceptor.socket.getsockname()[1]))
+            self.decoy.bind((DECOY, high * 256 + low))
         super().push(data)
 
 

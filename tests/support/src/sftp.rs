@@ -1,18 +1,22 @@
 //! A throw-away OpenSSH server.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::process::{Folder, NotReady, Process, on_free_port, program, run};
 
-/// An `sshd` on a free loopback port that serves only SFTP, stopped on drop.
+/// From `openssl passwd -6 -salt tollgate right-word`.
+const PASSWORD_HASH: &str = "$6$tollgate$c0W9gsPjR5E8K0rUxehkk4jGK1fO4LP6TZnUV61YqKFIvFC79XwrKLhsAoiwyI0.SQtCwSdPQtc3Ftek2p2Ij.";
+
+/// An `sshd` on a free loopback port that serves only SFTP, stopped on drop. It has the host keys
+/// `ed25519` and `ecdsa`, and the user `app`, with the key `id` and the password `right-word`.
 ///
-/// It runs without privileges, so only its own user can log in, and only with a key. It has the
-/// host keys `ed25519` and `ecdsa`.
+/// It runs without privileges. Through `nss_wrapper` it takes its users from a file of its own, so
+/// it depends on no account of the system's: `sshd` refuses a locked one, as `nobody` is.
 pub struct SftpServer {
     process: Option<Process>,
     port: u16,
-    user: String,
     folder: Folder,
 }
 
@@ -28,7 +32,6 @@ impl SftpServer {
         let mut server = Self {
             process: None,
             port: 0,
-            user: run(folder.command("id").arg("-un")).trim().to_owned(),
             folder,
         };
         run(server.folder.command("mkdir").args(["-p", "home/files"]));
@@ -39,11 +42,16 @@ impl SftpServer {
         let config = format!(
             "ListenAddress 127.0.0.1\nPidFile none\nHostKey {at}/ed25519\nHostKey {at}/ecdsa\n\
              AuthorizedKeysFile {at}/authorized_keys\nStrictModes no\nUsePAM no\n\
-             PasswordAuthentication no\nKbdInteractiveAuthentication no\nDisableForwarding yes\n\
+             KbdInteractiveAuthentication no\nDisableForwarding yes\n\
              MaxStartups 200\nSubsystem sftp internal-sftp\n\
              ForceCommand internal-sftp -d {at}/home {options}\n"
         );
         server.folder.write("sshd_config", config);
+        let owner = server.root().metadata().expect("the root's owner");
+        let (user, group) = (owner.uid(), owner.gid());
+        let account = format!("app:{PASSWORD_HASH}:{user}:{group}::{at}/home:/bin/sh\n");
+        server.folder.write("passwd", account);
+        server.folder.write("group", format!("app:x:{group}:\n"));
         on_free_port(|port| {
             server.port = port;
             server.launch()
@@ -54,11 +62,6 @@ impl SftpServer {
     /// The port on `127.0.0.1`.
     pub fn port(&self) -> u16 {
         self.port
-    }
-
-    /// The account that can log in.
-    pub fn user(&self) -> &str {
-        &self.user
     }
 
     /// An empty folder to work in: `files`, in the login folder.
@@ -74,8 +77,8 @@ impl SftpServer {
     /// The URL of [`root`](Self::root) through `port`, with the key and the server's fingerprint.
     pub fn url(&self, port: u16) -> String {
         let (key, fingerprint) = (self.file("id"), self.fingerprint("ed25519"));
-        let (user, key) = (&self.user, key.display());
-        format!("sftp://{user}@127.0.0.1:{port}/~/files?key={key}&fingerprint={fingerprint}")
+        let key = key.display();
+        format!("sftp://app@127.0.0.1:{port}/~/files?key={key}&fingerprint={fingerprint}")
     }
 
     /// Makes the key `name` with these options of `ssh-keygen`.
@@ -122,8 +125,13 @@ impl SftpServer {
         let mut command = self.folder.command(program("sshd"));
         command.args(["-D", "-e", "-p", &self.port.to_string(), "-f"]);
         command.arg(self.file("sshd_config"));
+        command.env("LD_PRELOAD", "libnss_wrapper.so");
+        command.env("NSS_WRAPPER_PASSWD", self.file("passwd"));
+        command.env("NSS_WRAPPER_GROUP", self.file("group"));
         let process = Process::spawn(&mut command, &self.file("sshd.log"));
         self.process = Some(process.wait_until(|log| log.contains("Server listening"))?);
+        let advice = "`libnss-wrapper` is not installed; run `scripts/test` to install it";
+        assert!(!self.log().contains("cannot be preloaded"), "{advice}");
         Ok(())
     }
 }
