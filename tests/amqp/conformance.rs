@@ -53,10 +53,10 @@ async fn the_adapter_conforms() {
         )
         .dirty(
             async |client| Ok(client.channel().await?.tx_select().await?),
-            // The server refuses confirms on a channel that has transactions.
-            async |client| {
-                let selected = client.channel().await?.confirm_select(Default::default());
-                Ok(selected.await.is_ok())
+            // The server refuses a rollback on a channel that has no transactions.
+            async |client| match client.channel().await?.tx_rollback().await {
+                Err(error) if error.to_string().contains("not transactional") => Ok(true),
+                outcome => Ok(outcome.map(|()| false)?),
             },
         )
         .restart(async || {

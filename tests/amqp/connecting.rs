@@ -86,7 +86,7 @@ async fn a_bad_url_is_refused_with_its_cause_and_without_its_password() {
         ("?heartbeat=1&heartbeat=2", "twice"),
         ("?cacertfile=ca.pem", "begin it with `amqps://`"),
         ("?auth_mechanism=external", "needs `amqps://`"),
-        ("?auth_mechanism=marker", "`plain` or `external`"),
+        ("?auth_mechanism=marker", "one of plain, external"),
         ("/%ff", "not UTF-8"),
         (&format!("/{}", "v".repeat(256)), "longer than 255"),
         ("marker", "port"),

@@ -43,7 +43,7 @@ async fn a_small_body_has_a_length_and_a_large_stream_is_chunked() {
     }
     let reply = site.put(store("file").body(vec![7_u8; 3_000_000])).await;
     assert_eq!(meta(&reply.unwrap(), "x-length"), Some("3000000"));
-    assert_eq!(site.pool.lease().await.unwrap().number(), 1);
+    site.assert_connection_kept().await;
 }
 
 #[tokio::test]

@@ -30,7 +30,7 @@ async fn a_wrong_url_or_setting_names_its_cause_and_shows_no_secret() {
             "",
             "a query for the server",
         ),
-        (format!("http://{host}?cacert=a"), "", "begins `https://`"),
+        (format!("http://{host}?cacert=a"), "", "only for TLS"),
         (format!("https://{host}?key=marker"), "", "no `cert`"),
         (
             format!("http://{host}?auth=marker"),
@@ -163,7 +163,7 @@ async fn tls_is_verified_by_default() {
     let large = "x".repeat(2_000_000);
     site.put(store("file").body(&large[..])).await.unwrap();
     assert!(site.text("file").await == large);
-    assert_eq!(site.pool.lease().await.unwrap().number(), 1);
+    site.assert_connection_kept().await;
 
     let client = authority.client("app");
     let (cert, key) = (client.certificate.display(), client.key.display());

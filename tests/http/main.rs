@@ -58,6 +58,11 @@ impl Site {
         let reply = self.get(request).await.unwrap();
         reply.try_collect().await.unwrap()
     }
+
+    async fn assert_connection_kept(&self) {
+        let _lease = self.pool.lease().await.unwrap();
+        assert_eq!(self.pool.stats().opened, 1);
+    }
 }
 
 /// A server whose replies say what it saw of each request, in headers that begin `x-`.

@@ -64,7 +64,7 @@ async fn a_path_cannot_name_a_host_or_leave_the_base_path() {
         refused(site.put(path).await, ErrorKind::Request, words);
     }
     assert_eq!(server.requests(), [""; 0]);
-    assert_eq!(site.pool.lease().await.unwrap().number(), 1);
+    site.assert_connection_kept().await;
 }
 
 #[tokio::test]

@@ -40,11 +40,9 @@ async fn the_adapter_conforms() {
                 Ok(())
             },
             async |_| {
-                let commands = server.borrow().commands();
-                let last = commands
-                    .iter()
-                    .rfind(|one| matches!(one.as_str(), "MAIL" | "RSET" | "AUTH PLAIN"));
-                Ok(last.is_some_and(|one| one != "MAIL"))
+                let log = server.borrow().log();
+                let last = log.lines().rfind(|line| line.starts_with("envelope "));
+                Ok(last == Some("envelope none"))
             },
         )
         .restart(async || server.borrow_mut().restart())

@@ -177,7 +177,7 @@ async fn a_server_that_turns_us_away_or_speaks_no_smtp_is_quoted() {
 async fn a_wrong_url_is_refused_with_its_cause_and_without_its_password() {
     for (url, cause) in [
         ("smtp://app:marker@", "malformed"),
-        ("smtp:127.0.0.1", "must name one host"),
+        ("smtp:127.0.0.1", "must begin `smtp://` and a host"),
         ("smtp://app:marker@127.0.0.1:70000", "port"),
         (
             "smtp://app:marker@127.0.0.1?cacrt=a",
@@ -193,8 +193,8 @@ async fn a_wrong_url_is_refused_with_its_cause_and_without_its_password() {
             "required, opportunistic, off",
         ),
         ("smtp://127.0.0.1?tls=off&tls=required", "twice"),
-        ("smtp://127.0.0.1?tls=off&cacert=a", "is for TLS"),
-        ("smtp://127.0.0.1?key=a", "needs a `cert`"),
+        ("smtp://127.0.0.1?tls=off&cacert=a", "only for TLS"),
+        ("smtp://127.0.0.1?key=a", "no `cert`"),
         ("smtps://127.0.0.1?tls=off", "always uses TLS"),
         ("smtp://127.0.0.1/a%0D%0AQUIT", "no host name"),
     ] {

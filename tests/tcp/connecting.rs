@@ -59,7 +59,7 @@ async fn a_wrong_url_names_its_cause_and_shows_no_secret() {
             "127.0.0.1:1?ping=marker%0A",
             "`ping`: the message holds a line break",
         ),
-        ("127.0.0.1:1?cacert=marker", "begins `tls://`"),
+        ("127.0.0.1:1?cacert=marker", "only for TLS"),
     ] {
         let added = broker
             .add("line", Resource::new(format!("tcp://{rest}")))

@@ -91,7 +91,8 @@ async fn text_cannot_become_a_second_message() {
             words,
         );
         assert!(error.is_retry_safe());
-        assert_eq!(line.pool.lease().await.unwrap().number(), 1);
+        drop(line.pool.lease().await.unwrap());
+        assert_eq!(line.pool.stats().opened, 1);
         line.close().await;
         assert_eq!(received.recv().await.unwrap(), b"");
     }
@@ -156,7 +157,8 @@ async fn a_slow_body_is_not_held_back_until_its_end() {
         let (tell, mut lines) = (tell.clone(), peer.lines());
         async move {
             while let Some(line) = lines.next_line().await? {
-                tell.send(line).map_err(std::io::Error::other)?;
+                // The body listens only for the first.
+                let _ = tell.send(line);
                 lines.get_mut().write_all(b"ok\n").await?;
             }
             Ok(())

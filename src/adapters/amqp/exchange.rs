@@ -1,9 +1,10 @@
 //! Gets, puts and the transactions around them.
 
-use super::failure::{queue_name, refused};
+use super::failure::queue_name;
 use super::outbox::{Outbox, Route};
 use super::{Amqp, Connection, meta};
 use crate::adapter::{BoxFuture, Get, Put, ReplyWriter, Transact};
+use crate::adapters::text::bad_request;
 use crate::{BoxError, Request, Result};
 
 type Done<'a> = BoxFuture<'a, Result<(), BoxError>>;
@@ -25,7 +26,7 @@ impl Get<Connection> for Amqp {
 
 async fn get(connection: &mut Connection, request: &Request, reply: &ReplyWriter) -> Result<()> {
     if !request.arguments().is_empty() || !request.metadata().is_empty() {
-        return Err(refused(
+        return Err(bad_request(
             "a get takes the name of a queue, and no argument or metadata",
         ));
     }
@@ -60,7 +61,7 @@ async fn put(
     reply: &ReplyWriter,
 ) -> Result<()> {
     if !request.key_columns().is_empty() {
-        return Err(refused(
+        return Err(bad_request(
             "a queue has no rows to replace, so it takes no key",
         ));
     }
@@ -74,7 +75,7 @@ async fn put(
         None => _ = publisher.channel(client).await?,
     }
     let body = request.take_body();
-    let body = body.ok_or_else(|| refused("a put needs a body: the messages to publish"))?;
+    let body = body.ok_or_else(|| bad_request("a put needs a body: the messages to publish"))?;
     let count = match &mut connection.transaction {
         Some(outbox) => outbox.add(route, body, request).await?,
         None => {
@@ -97,7 +98,7 @@ impl Transact<Connection> for Amqp {
     fn commit<'a>(&'a self, connection: &'a mut Connection) -> Done<'a> {
         Box::pin(async move {
             let Some(outbox) = &mut connection.transaction else {
-                return Err(refused("there is no transaction to commit").into());
+                return Err(bad_request("there is no transaction to commit").into());
             };
             let messages = std::mem::take(&mut outbox.messages);
             let publisher = &mut connection.publisher;

@@ -4,6 +4,7 @@ use std::io;
 
 use lapin::types::ShortString;
 
+use crate::adapters::text::bad_request;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) const ACCESS_REFUSED: u16 = 403;
@@ -48,22 +49,18 @@ pub(super) fn without_effect(error: lapin::Error) -> Error {
     Error::new(kind, cause(&error)).with_source(error)
 }
 
-pub(super) fn refused(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Request, message)
-}
-
 /// `text` as one of the protocol's names and properties. `role` says which.
 pub(super) fn short(role: &str, text: &str) -> Result<ShortString> {
     ShortString::try_new(text).map_err(|_| {
         let length = text.len();
-        refused(format!("{role} has {length} bytes, and AMQP allows 255"))
+        bad_request(format!("{role} has {length} bytes, and AMQP allows 255"))
     })
 }
 
 /// To the server, an empty name is that of the queue that was declared last.
 pub(super) fn queue_name(text: &str) -> Result<ShortString> {
     match text {
-        "" => Err(refused("the queue's name is empty")),
+        "" => Err(bad_request("the queue's name is empty")),
         _ => short("the queue's name", text),
     }
 }

@@ -8,7 +8,8 @@ use lapin::message::Delivery;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use serde_json::{Value as Json, json};
 
-use super::failure::{refused, short};
+use super::failure::short;
+use crate::adapters::text::bad_request;
 use crate::{Message, Result};
 
 type Meta = BTreeMap<String, String>;
@@ -117,7 +118,7 @@ fn to_json(value: &AMQPValue) -> Json {
 /// Refuses a request's metadata where it looks like a way to route a message.
 pub(super) fn check(request: &Meta) -> Result<()> {
     match DELIVERY.iter().find(|name| request.contains_key(**name)) {
-        Some(name) => Err(refused(format!(
+        Some(name) => Err(bad_request(format!(
             "`{name}` cannot be set as metadata; to publish to an exchange, name it in place of \
              the queue and give the routing key as the argument"
         ))),
@@ -134,7 +135,7 @@ pub(super) fn properties(own: &Meta, request: &Meta) -> Result<(BasicProperties,
     let (mut headers, mut size) = (BTreeMap::new(), 32);
     for (name, value) in own.chain(request) {
         size += name.len() + value.len() + 6;
-        let must_be = |what: &str| refused(format!("the metadata `{name}` must be {what}"));
+        let must_be = |what: &str| bad_request(format!("the metadata `{name}` must be {what}"));
         properties = match (name.as_str(), TEXTS.iter().find(|text| text.0 == name)) {
             ("persistent", _) => match value.to_ascii_lowercase().parse() {
                 Ok(true) => properties,

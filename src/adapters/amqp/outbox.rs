@@ -10,8 +10,9 @@ use std::sync::Arc;
 use lapin::BasicProperties;
 use lapin::types::ShortString;
 
-use super::failure::{queue_name, refused, short};
+use super::failure::{queue_name, short};
 use super::meta;
+use crate::adapters::text::bad_request;
 use crate::{Body, Item, Request, Result, Value};
 
 /// Where a put goes. A queue is the routing key at the exchange without a name.
@@ -27,7 +28,7 @@ impl Route {
             [] => ("", queue_name(request.what())?),
             [Value::Text(key)] => (request.what(), short("the routing key", key)?),
             _ => {
-                return Err(refused(
+                return Err(bad_request(
                     "a put to a queue takes no argument, and one to an exchange takes one: the \
                      routing key, as text",
                 ));
@@ -141,7 +142,7 @@ impl Outbox {
         let (properties, size) = meta::properties(own, request)?;
         if size > self.frame_max {
             let most = self.frame_max;
-            return Err(refused(format!(
+            return Err(bad_request(format!(
                 "a message's metadata takes {size} bytes, and must fit one frame of {most}"
             )));
         }
@@ -155,7 +156,7 @@ impl Outbox {
     fn count(&mut self, bytes: usize) -> Result<()> {
         self.bytes += bytes;
         if self.bytes as u64 > u64::from(self.limit_mib) << 20 {
-            return Err(refused(format!(
+            return Err(bad_request(format!(
                 "more than {} MiB would be waiting to be published; put or commit in smaller \
                  parts, or raise `buffer_mib`",
                 self.limit_mib

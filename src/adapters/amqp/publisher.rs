@@ -8,10 +8,9 @@ use lapin::types::FieldTable;
 use lapin::{Channel, Confirmation, ExchangeKind};
 
 use super::connection::{close, is_open};
-use super::failure::{
-    NOT_FOUND, RESOURCE_LOCKED, cause, code, is_refusal, refused, without_effect,
-};
+use super::failure::{NOT_FOUND, RESOURCE_LOCKED, cause, code, is_refusal, without_effect};
 use super::outbox::{Outgoing, Route};
+use crate::adapters::text::bad_request;
 use crate::{Error, ErrorKind, Result};
 
 /// The most messages that wait for their confirms at once.
@@ -73,7 +72,7 @@ impl Publisher {
             Err(error) if code(&error) == Some(RESOURCE_LOCKED) => Ok(()),
             Err(error) if code(&error) == Some(NOT_FOUND) => {
                 let message = format!("the put is unroutable: {}", cause(&error));
-                Err(refused(message).with_source(error))
+                Err(bad_request(message).with_source(error))
             }
             found => found.map_err(without_effect),
         }
@@ -191,7 +190,7 @@ impl Tally {
         };
         let (stored, doubtful) = (self.stored, self.doubtful);
         let error = if self.turned_away || stored + doubtful == 0 {
-            refused(cause)
+            bad_request(cause)
         } else {
             let counts = format!("of {all} messages, {stored} are stored and {doubtful} may be");
             Error::new(ErrorKind::OutcomeUnknown, format!("{cause} ({counts})"))

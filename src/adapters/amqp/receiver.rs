@@ -14,9 +14,10 @@ use lapin::{Channel, Consumer};
 use tokio::time::{Instant, timeout_at};
 
 use super::connection::{close, is_open};
-use super::failure::{cause, refused, without_effect};
+use super::failure::{cause, without_effect};
 use super::meta;
 use crate::adapter::ReplyWriter;
+use crate::adapters::text::bad_request;
 use crate::{Error, ErrorKind, Request, Result};
 
 /// The most gets that are under way at once.
@@ -141,7 +142,7 @@ impl Receiver {
         });
         let first = match timeout_at(deadline, next).await {
             Ok(Some(delivery)) => Some(delivery.map_err(without_effect)?),
-            Ok(None) => return Err(refused(ENDED)),
+            Ok(None) => return Err(bad_request(ENDED)),
             Err(_) => None,
         };
         let cancelled = channel.basic_cancel(consumer.tag(), Default::default());

@@ -10,14 +10,14 @@ use lettre::transport::smtp::extension::{Extension, MailBodyParameter, MailParam
 use lettre::transport::smtp::response::Response;
 
 use super::content::with_crlf;
-use super::failure::{Refusal, bad_request, lost};
+use super::failure::{Refusal, lost};
 use super::greeting::Session;
 use super::heading::Fields;
 use super::mailbox::{self, Envelope};
 use super::params::Params;
 use crate::adapter::Condition;
 use crate::adapters::dial;
-use crate::adapters::text::printable;
+use crate::adapters::text::{bad_request, printable};
 use crate::{Error, ErrorKind, Result};
 
 /// How much of a message is written between two signs of progress.

@@ -5,9 +5,8 @@ use mail_builder::MessageBuilder;
 use mail_builder::headers::raw::Raw;
 use mail_builder::mime::MimePart;
 
-use super::failure::bad_request;
 use super::heading::Fields;
-use crate::adapters::text::printable;
+use crate::adapters::text::{bad_request, printable};
 use crate::{Body, Item, Record, Result, Value};
 
 /// The most bytes in the text, the HTML and the attachments together, before they are encoded.

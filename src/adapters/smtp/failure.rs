@@ -99,7 +99,3 @@ pub(super) fn lost(kind: ErrorKind, when: &str, error: DriverError) -> Error {
     let message = format!("the connection failed {when}: {cause}");
     Error::new(refused.unwrap_or(kind), message).with_source(error)
 }
-
-pub(super) fn bad_request(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Request, message)
-}

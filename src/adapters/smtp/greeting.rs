@@ -14,7 +14,6 @@ use super::wire::Wire;
 use crate::adapters::bad_setting;
 use crate::adapters::dial::{self, Transport};
 use crate::adapters::text::printable;
-
 use crate::adapters::tls::{self, Tls};
 use crate::{Error, ErrorKind, Result};
 

@@ -12,10 +12,9 @@ use mail_builder::headers::message_id::generate_message_id_header;
 use mail_builder::headers::raw::Raw;
 use mail_builder::headers::text::Text;
 
-use super::failure::bad_request;
 use super::mailbox::{self, Envelope, Mailbox};
 use crate::Result;
-use crate::adapters::text::printable;
+use crate::adapters::text::{bad_request, printable};
 
 /// The most bytes in the recipients and the headers together.
 const LARGEST: usize = 256 * 1024;

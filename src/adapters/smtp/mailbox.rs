@@ -5,9 +5,8 @@ use std::collections::HashSet;
 use lettre::Address;
 use url::Host;
 
-use super::failure::bad_request;
 use crate::Result;
-use crate::adapters::text::printable;
+use crate::adapters::text::{bad_request, printable};
 
 const MOST_RECIPIENTS: usize = 1000;
 

@@ -36,9 +36,9 @@ pub use failure::Refusal;
 pub use params::Params;
 
 use self::content::Shape;
-use self::failure::bad_request;
 use self::heading::Heading;
 use crate::adapter::{Address, BoxFuture, Condition, ConnectContext, Parameter, Put, ReplyWriter};
+use crate::adapters::text::bad_request;
 use crate::{Adapter, BoxError, Request};
 
 /// The adapter for `smtp://` and `smtps://` URLs.

@@ -45,6 +45,7 @@ pub(super) const PARAMETERS: &[Parameter] = &[
     Parameter::new("return_path", Place::Setting, Text)
         .about("Where bounces go; by default to the sender."),
     Parameter::new("headers", Place::Setting, Text)
+        .secret()
         .about("Further headers, one `Name: value` on each line."),
 ];
 

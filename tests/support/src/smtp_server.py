@@ -62,7 +62,7 @@ def repair(text: str) -> str:
 
 
 class Handler:
-    """Logs the commands, and keeps the mail in a file."""
+    """Logs the commands and whether they leave an envelope, and keeps the mail in a file."""
 
     def __init__(self, login: str | None) -> None:
         self.login = login
@@ -91,6 +91,7 @@ class Handler:
             return reply
         envelope.mail_from = address  # type: ignore[assignment]  # aiosmtpd declares it None
         envelope.mail_options.extend(options)
+        print("envelope begun")
         return "250 OK"
 
     async def handle_RCPT(
@@ -102,6 +103,7 @@ class Handler:
         return "250 OK"
 
     async def handle_DATA(self, _server: SMTP, _session: Session, envelope: Envelope) -> str:
+        print("envelope none")
         if reply := refusal("late", envelope.rcpt_tos[0]):
             return reply
         if envelope.rcpt_tos != ["void@example.com"]:
@@ -114,6 +116,7 @@ class Handler:
 
     async def handle_RSET(self, *_: object) -> str:
         print("command RSET")
+        print("envelope none")
         return "250 OK"
 
     async def handle_QUIT(self, *_: object) -> str:
@@ -133,6 +136,7 @@ async def serve(options: argparse.Namespace) -> None:
     handler = Handler(options.login)
 
     def session() -> SMTP:
+        print("envelope none")
         return SMTP(
             handler,
             hostname="mail.test",
