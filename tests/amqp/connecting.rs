@@ -81,7 +81,9 @@ async fn a_bad_url_is_refused_with_its_cause_and_without_its_password() {
     for (rest, words) in [
         ("?heartbeet=5", "did you mean `heartbeat`?"),
         ("?password=marker", "the options are"),
-        ("?connection_timeout=5", "settings of the resource"),
+        ("?socket_timeout=5", "settings of the resource"),
+        ("?frame_max=4095", "0 or at least 4096"),
+        ("?channel_max=2", "0 or at least 3"),
         ("?heartbeat=marker", "from 0 to 65535"),
         ("?heartbeat=1&heartbeat=2", "twice"),
         ("?cacertfile=ca.pem", "begin it with `amqps://`"),
@@ -108,6 +110,36 @@ async fn the_frame_size_of_the_url_holds() {
     assert_error(&error, ErrorKind::Request, "one frame of 8192");
     rig.put(rig.request().body(&*large)).await;
     assert!(bodies(&rig.get(rig.request()).await) == [large]);
+}
+
+#[tokio::test]
+async fn a_limit_of_zero_is_none_and_three_channels_are_enough() {
+    let zeros = "?heartbeat=0&frame_max=0&channel_max=0&connection_timeout=0";
+    for query in [zeros, "?channel_max=3"] {
+        let rig = Rig::with(|url| Resource::new(url + query)).await;
+        rig.assert_connection_kept().await;
+        rig.pool.lease().await.unwrap().channel().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn the_connection_timeout_of_the_url_ends_a_connect() {
+    let rig = Rig::with(|url| Resource::new(url + "?connection_timeout=200")).await;
+    rig.relay.mute_next();
+    let error = rig.pool.ready().await.unwrap_err();
+    assert_error(
+        &error,
+        ErrorKind::Connection,
+        "`connection_timeout` of 200ms",
+    );
+}
+
+#[tokio::test]
+async fn through_a_tunnel_the_certificate_must_still_name_the_host() {
+    let query = format!("{}&connect_to=127.0.0.1:{}", trust(), SERVER.tls_port());
+    let url = |host| format!("amqps://{host}:{}?{query}", SERVER.port());
+    connect(Resource::new(url("localhost"))).await.unwrap();
+    assert_refused(&url("127.0.0.1"), ErrorKind::Settings, "not valid for name").await;
 }
 
 #[tokio::test]

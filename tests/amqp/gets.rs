@@ -106,6 +106,33 @@ async fn messages_that_cross_the_end_of_a_wait_come_once_each() {
 }
 
 #[tokio::test]
+async fn a_message_that_a_quorum_queue_sends_after_a_wait_is_not_stranded() {
+    let mut rig = Rig::new().await;
+    rig.queue = rig.declare(&[("x-queue-type", text("quorum"))]).await;
+    for round in 0..120 {
+        let request = rig.request().wait_for_first(Duration::from_millis(6));
+        let publish = async {
+            tokio::time::sleep(Duration::from_millis(round % 10)).await;
+            rig.publish(&["late"]).await;
+        };
+        if tokio::join!(rig.get(request), publish).0.is_empty() {
+            let is_free = async || rig.take(&rig.queue).await.is_some();
+            eventually("another client can take it", is_free).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_get_from_a_stream_is_the_requests_fault_and_is_not_repeated() {
+    let rig = Rig::new().await;
+    let stream = rig.declare(&[("x-queue-type", text("stream"))]).await;
+    let error = rig.failed_get(stream).await;
+    assert_error(&error, ErrorKind::Request, "not supported by stream");
+    assert_eq!(rig.relay.accepted(), 1);
+    assert_eq!(rig.get(rig.request()).await, []);
+}
+
+#[tokio::test]
 async fn a_cancelled_wait_leaves_no_consumer() {
     let rig = Rig::new().await;
     tokio::select! {

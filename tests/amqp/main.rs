@@ -2,6 +2,8 @@
 
 mod conformance;
 mod connecting;
+#[cfg(all(feature = "file", feature = "http"))]
+mod destinations;
 mod faults;
 mod gets;
 mod leases;
@@ -177,6 +179,10 @@ async fn broker(resource: Resource) -> Broker {
     let builder = Broker::builder().adapter(Amqp::default());
     #[cfg(feature = "sqlite")]
     let builder = builder.adapter(tollgate::sqlite::Sqlite::default());
+    #[cfg(all(feature = "file", feature = "http"))]
+    let builder = builder
+        .adapter(tollgate::file::File::default())
+        .adapter(tollgate::http::Http::default());
     builder.resource("mq", resource).start().await.unwrap()
 }
 

@@ -71,6 +71,7 @@ async fn records_and_messages_go_as_json() {
         ),
         (vec![record(1)], Some("array"), r#"[{"id":1}]"#, json),
         (vec![], Some("array"), "[]", json),
+        (vec![], Some("lines"), "", lines),
         (
             vec![record(1), record(2)],
             Some("lines"),

@@ -148,6 +148,20 @@ async fn a_refused_password_is_read_again() {
 }
 
 #[tokio::test]
+async fn through_a_tunnel_the_certificate_and_the_host_header_are_those_of_the_url() {
+    let authority = Authority::new();
+    let server = Nginx::builder().tls(&authority, &authority.server(&["shop.test"]));
+    let echo = "location / { return 200 '$ssl_server_name $http_host'; }";
+    let server = server.config(echo).start();
+    let (port, ca) = (server.tls_port(), authority.certificate().display());
+    let url = format!("https://shop.test:8443?cacert={ca}&connect_to=127.0.0.1:{port}");
+    assert_eq!(
+        Site::at(url).await.text("").await,
+        "shop.test shop.test:8443"
+    );
+}
+
+#[tokio::test]
 async fn tls_is_verified_by_default() {
     let authority = Authority::new();
     let identity = authority.server(&["127.0.0.1"]);

@@ -86,7 +86,9 @@ async fn a_connection_that_the_server_says_it_closes_is_not_reused() {
         connections.push(meta(&reply, "x-connection").unwrap().to_owned());
     }
     connections.dedup();
-    assert_eq!((connections.len(), server.requests().len()), (3, 9));
+    assert_eq!(connections.len(), 3);
+    eventually("all are closed", async || server.connections() == 0).await;
+    assert_eq!(server.requests().len(), 9);
 }
 
 #[tokio::test]

@@ -102,6 +102,8 @@ async fn a_requests_headers_outrank_those_of_the_settings() {
     let request = Request::new("").meta("ACCEPT", "*/*");
     assert_eq!(site.text(request).await, format!("{host}|*/*|a:b"));
     assert_eq!(site.text("").await, format!("{host}|text/csv|a:b"));
+    let request = Request::new("").meta("x-team", "Zoë");
+    assert_eq!(site.text(request).await, format!("{host}|text/csv|Zoë"));
 }
 
 #[tokio::test]

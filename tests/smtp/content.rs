@@ -144,6 +144,15 @@ async fn a_queued_message_is_the_parts_if_it_is_a_json_object_and_otherwise_the_
 }
 
 #[tokio::test]
+async fn each_of_several_queued_messages_begins_a_line() {
+    let post = Post::new().await;
+    let batch = ["12", "3\n", "4"].map(|text| tollgate::Item::from(Message::new(text)));
+    let request = with(batch.to_vec()).meta("attachment", "batch.txt");
+    let mail = post.send(request).await;
+    assert_eq!(mail.parts.last().unwrap().text(), "12\n3\n4");
+}
+
+#[tokio::test]
 async fn metadata_makes_a_body_html_or_an_attachment() {
     let post = Post::new().await;
     let html = with("\u{feff}<p>hi</p>")

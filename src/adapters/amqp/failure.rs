@@ -11,6 +11,7 @@ pub(super) const ACCESS_REFUSED: u16 = 403;
 pub(super) const NOT_FOUND: u16 = 404;
 pub(super) const RESOURCE_LOCKED: u16 = 405;
 pub(super) const NOT_ALLOWED: u16 = 530;
+const NOT_IMPLEMENTED: u16 = 540;
 
 /// The code with which the server closed a channel or the connection.
 pub(super) fn code(error: &lapin::Error) -> Option<u16> {
@@ -42,7 +43,9 @@ pub(super) fn cause(error: &lapin::Error) -> String {
 /// For a method that leaves nothing behind when its connection fails. A get is one: the server
 /// takes back whatever has not been acknowledged.
 pub(super) fn without_effect(error: lapin::Error) -> Error {
-    let kind = match is_refusal(&error) {
+    // This costs the whole connection, but another would be told the same.
+    let is_impossible = code(&error) == Some(NOT_IMPLEMENTED);
+    let kind = match is_impossible || is_refusal(&error) {
         true => ErrorKind::Request,
         false => ErrorKind::Connection,
     };

@@ -1,9 +1,12 @@
 //! From an open socket to a connection, and why that failed.
 
+use std::time::Duration;
+
 use lapin::ConnectionProperties;
 use lapin::protocol::{AMQPClass, connection, parse_class};
 use lapin::types::AMQPValue;
 use lapin::uri::{AMQPUri, SASLMechanism};
+use tokio::time::timeout;
 
 use super::Params;
 use super::failure::{ACCESS_REFUSED, NOT_ALLOWED, cause, code};
@@ -28,12 +31,19 @@ pub(super) async fn log_in(
     let name = params.connection_name.as_str().into();
     let properties = ConnectionProperties::default().with_connection_name(name);
 
-    let socket = params.endpoint.connect();
-    let transport = dial::open(socket, params.tls.as_ref(), &params.tls_name).await?;
-    match Link::open(transport, uri, properties).await {
-        (link, Ok(client)) => Ok((link, client)),
-        (link, Err(error)) => Err(failed(error, link.greeting())),
-    }
+    let handshake = async {
+        let socket = params.endpoint.connect();
+        let transport = dial::open(socket, params.tls.as_ref(), &params.tls_name).await?;
+        match Link::open(transport, uri, properties).await {
+            (link, Ok(client)) => Ok((link, client)),
+            (link, Err(error)) => Err(failed(error, link.greeting())),
+        }
+    };
+    let patience = params.connection_timeout.unwrap_or(Duration::MAX);
+    timeout(patience, handshake).await.map_err(|_| {
+        let message = format!("no login within the URL's `connection_timeout` of {patience:?}");
+        Error::new(ErrorKind::Connection, message)
+    })?
 }
 
 fn failed(error: lapin::Error, greeting: &[u8]) -> Error {

@@ -1,11 +1,22 @@
 //! URLs as RabbitMQ's clients write them.
 
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
+
 use crate::Result;
 use crate::adapter::ParameterKind::{Choice, Integer, LocalPath, Text};
 use crate::adapter::{Address, Parameter, Place};
 use crate::adapters::site::{self, Endpoint, Login, Options, Site};
 use crate::adapters::tls::{Tls, Verify};
 use crate::adapters::{bad_setting, dial};
+
+/// The protocol allows no lower `frame_max`.
+const SMALLEST_FRAME: u32 = 4096;
+
+/// How many channels a connection may need at once.
+const CHANNELS: u16 = 3;
 
 pub(super) const PARAMETERS: &[Parameter] = &[
     Parameter::new("user", Place::User, Text)
@@ -29,6 +40,8 @@ pub(super) const PARAMETERS: &[Parameter] = &[
         .about("The largest frame in bytes, if it is to be smaller than the server's."),
     Parameter::new("channel_max", Place::Query, Integer)
         .about("The most channels on a connection, if they are to be fewer than the server's."),
+    Parameter::new("connection_timeout", Place::Query, Integer)
+        .about("Milliseconds that a connect may take, if fewer than `connect_timeout` allows."),
     Parameter::new(
         "auth_mechanism",
         Place::Query,
@@ -72,6 +85,7 @@ pub struct Params {
     pub(super) heartbeat: Option<u16>,
     pub(super) frame_max: Option<u32>,
     pub(super) channel_max: Option<u16>,
+    pub(super) connection_timeout: Option<Duration>,
     pub(super) connection_name: String,
     pub(super) buffer_mib: u16,
 }
@@ -113,13 +127,30 @@ impl Params {
             by_certificate: by_certificate == Some(true),
             tls,
             heartbeat: options.number("heartbeat", 0..=u16::MAX)?,
-            frame_max: options.number("frame_max", 0..=u32::MAX)?,
-            channel_max: options.number("channel_max", 0..=u16::MAX)?,
+            frame_max: ceiling(options, "frame_max", SMALLEST_FRAME..=u32::MAX)?,
+            channel_max: ceiling(options, "channel_max", CHANNELS..=u16::MAX)?,
+            connection_timeout: ceiling(options, "connection_timeout", 1..=u32::MAX)?
+                .map(|millis| Duration::from_millis(millis.into())),
             connection_name: (options.text("connection_name")?).unwrap_or("tollgate".into()),
             buffer_mib: (buffer_mib.ok().filter(|mib| *mib > 0)).ok_or_else(|| {
                 bad_setting("`buffer_mib` must be a whole number from 1 to 65535")
             })?,
         })
+    }
+}
+
+/// An option for which 0 sets no limit of ours.
+fn ceiling<T>(options: &mut Options, name: &str, of: RangeInclusive<T>) -> Result<Option<T>>
+where
+    T: Copy + Default + Display + FromStr + PartialOrd,
+{
+    let (none, least) = (T::default(), *of.start());
+    match options.number(name, none..=*of.end())? {
+        Some(number) if number == none => Ok(None),
+        Some(number) if number < least => Err(bad_setting(format!(
+            "`{name}` must be 0 or at least {least}"
+        ))),
+        number => Ok(number),
     }
 }
 

@@ -40,7 +40,7 @@ pub(super) fn allow(name: &HeaderName) -> Result<(), String> {
 
 pub(super) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
     let name = self::name(name)?;
-    let mut value = HeaderValue::from_str(value)
+    let mut value = HeaderValue::from_bytes(value.as_bytes())
         .map_err(|_| format!("the header `{name}` holds a line break or a control character"))?;
     value.set_sensitive(true);
     Ok((name, value))

@@ -19,6 +19,7 @@ const SMALL: usize = 256 * 1024;
 const PIECE: usize = 64 * 1024;
 
 const JSON: &str = "application/json";
+const LINES: &str = "application/x-ndjson";
 const BYTES: &str = "application/octet-stream";
 
 type Pieces = BoxStream<'static, Result<Vec<u8>>>;
@@ -141,7 +142,8 @@ async fn encode(mut body: Body, joining: Option<Joining>) -> Result<(Pieces, Str
     let Some(first) = body.next().await.transpose()? else {
         return match joining {
             Some(Joining::Array) => one(b"[]".to_vec(), JSON),
-            _ => one(Vec::new(), BYTES),
+            Some(Joining::Lines) => one(Vec::new(), LINES),
+            None => one(Vec::new(), BYTES),
         };
     };
     let (first, second) = match (first, body.next().await.transpose()?, joining) {
@@ -161,7 +163,7 @@ async fn encode(mut body: Body, joining: Option<Joining>) -> Result<(Pieces, Str
         _ if is_bytes => (items.map(|item| bytes(item?)).boxed(), BYTES),
         Some(Joining::Lines) => {
             let lines = items.map(|item| Ok([json(item?)?, vec![b'\n']].concat()));
-            (lines.boxed(), "application/x-ndjson")
+            (lines.boxed(), LINES)
         }
         _ => {
             let members = items.enumerate().map(|(index, item)| {

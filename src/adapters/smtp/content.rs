@@ -81,6 +81,10 @@ impl Shape {
                         ))),
                     };
                 }
+                // Unlike pieces of bytes, messages must not run into each other.
+                if matches!(item, Item::Message(_)) && !is_first && !bytes.ends_with(b"\n") {
+                    bytes.push(b'\n');
+                }
                 let piece = item.into_bytes()?;
                 within_limit(bytes.len() + piece.len())?;
                 bytes.extend(piece);

@@ -113,7 +113,8 @@ impl Nginx {
         count.unwrap_or_else(|| panic!("no count in {status:?}")) - 1
     }
 
-    /// The first line of each request that the server has finished with.
+    /// The first line of each request that the server has finished with. It may not finish with
+    /// the last one of a connection until the client has closed that.
     pub fn requests(&self) -> Vec<String> {
         // The server has one thread, so it has logged its earlier replies when it gives this one.
         self.status();
