@@ -62,12 +62,13 @@ async fn a_bad_url_names_its_fault_and_shows_no_secret() {
         ("/a?password=x&s3cret-marker", "the options are user,"),
         ("/a?ssl-mode=s3cret-marker", "one of DISABLED, PREFERRED"),
         ("/a?sslMode=required&ssl_mode=disabled", "`ssl-mode` twice"),
-        ("/a?ssl-key=k.pem", "needs `ssl-cert`"),
+        ("/a?ssl-key=k.pem", "but no `ssl-cert`"),
         ("/a?ssl-ca=", "needs a value"),
         ("/a?charset=latin1", "only be utf8mb4"),
         ("/a?enable-cleartext-plugin=true", "REQUIRED or stricter"),
         ("/%ff", "not UTF-8"),
         ("0000/a", "from 1 to 65535"),
+        ("/a?connect_to=localhost", "`connect_to`"),
         (",127.0.0.1/a", "names one host"),
     ] {
         let url = format!("mysql://app:{PASSWORD}@127.0.0.1:10{end}");
@@ -176,6 +177,16 @@ async fn tls_is_verified_unless_the_url_says_otherwise() {
     ] {
         assert_says(&refusal(url(&options)).await, ErrorKind::Settings, words);
     }
+
+    let port = database.server.port();
+    let tunnelled = |host: &str| {
+        let url = url(&format!("ssl-ca={ca}&connect_to=127.0.0.1:{port}"));
+        url.replace(&format!("@127.0.0.1:{port}"), &format!("@{host}"))
+    };
+    let db = Db::open(patient(tunnelled("db.test"))).await;
+    db.pool.ready().await.unwrap();
+    let error = refusal(tunnelled("other.test")).await;
+    assert_says(&error, ErrorKind::Settings, "not valid for name");
 
     let name = &database.name;
     (database.sql(&format!("alter user {name} require x509"))).await;

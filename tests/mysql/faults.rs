@@ -32,8 +32,14 @@ async fn a_write_whose_reply_is_cut_ran_once_and_its_outcome_is_unknown() {
 async fn a_cut_before_the_commit_stores_nothing_and_one_after_it_is_unknown() {
     let database = Database::with(ITEM).await;
     let (relay, db) = database.relayed().await;
-    relay.cut_after("START TRANSACTION");
-    let error = db.put(items(0..600)).await.unwrap_err();
+    relay.cut_after("marked");
+    let record = |id| {
+        Record::new()
+            .with("id", id)
+            .with("name", if id == 599 { "marked" } else { "" })
+    };
+    let put = Request::new("item").body(Vec::from_iter((0..600).map(record)));
+    let error = db.put(put).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Connection, "{error}");
 
     let mut scope = db.broker.scope();
@@ -161,6 +167,17 @@ async fn after_a_failover_the_old_server_is_left_and_no_session_of_the_new_is_ki
     let (_relay, db) = fail_over().await;
     db.put(items([4])).await.unwrap();
     assert_eq!(new.ids().await, "1 2 3 4");
+
+    for knows_table in [false, true] {
+        let (_relay, db) = fail_over().await;
+        let ids = if knows_table { 10..11 } else { 11..1200 };
+        if knows_table {
+            db.put(items([])).await.unwrap();
+        }
+        db.put(items(ids)).await.unwrap();
+    }
+    let count = "select count(*) from item where id >= 10";
+    assert_eq!(new.sql(count).await, "1190");
 
     let stays = Db::open(new.resource_at(old.server.port())).await;
     let error = stays.put(insert(5)).await.unwrap_err();

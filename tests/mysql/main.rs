@@ -6,6 +6,7 @@ mod faults;
 mod fixture;
 mod records;
 mod scopes;
+mod small_puts;
 mod state;
 mod statements;
 mod values;

@@ -117,19 +117,6 @@ async fn an_upsert_changes_only_the_row_with_its_key() {
 }
 
 #[tokio::test]
-async fn a_put_follows_a_change_of_its_table_at_once() {
-    let database = Database::with("create table t (a text)").await;
-    let db = database.open().await;
-    let put = || Request::new("t").body(Record::new().with("a", "aGk="));
-    for _ in 0..3 {
-        db.put(put()).await.unwrap();
-    }
-    (database.sql("delete from t; alter table t modify a blob")).await;
-    db.put(put()).await.unwrap();
-    assert_eq!(database.sql("select a from t").await, "hi");
-}
-
-#[tokio::test]
 async fn a_user_who_may_only_insert_can_put_records() {
     let database = Database::with(ITEM).await;
     let name = &database.name;

@@ -3,6 +3,7 @@
 use tollgate::mysql::mysql_async::TxOpts;
 use tollgate::mysql::mysql_async::prelude::Queryable;
 use tollgate::{ErrorKind, Reset, Value};
+use tollgate_test_support::mysql::is_mariadb;
 
 use crate::fixture::*;
 
@@ -100,4 +101,24 @@ async fn on_connect_may_not_turn_autocommit_off() {
     let db = Db::open(database.resource().on_connect(["set autocommit = 0"])).await;
     let error = db.pool.ready().await.unwrap_err();
     assert_says(&error, ErrorKind::Settings, "autocommit off");
+}
+
+#[tokio::test]
+async fn a_reset_returns_to_the_accounts_default_role() {
+    let database = Database::with("").await;
+    let name = &database.name;
+    let to = if is_mariadb() { "for" } else { "to" };
+    let roles = format!(
+        "create role a{name}, b{name}; grant a{name} to {name}; grant b{name} to {name};
+         set default role a{name} {to} {name}"
+    );
+    database.sql(&roles).await;
+    let db = database.open().await;
+    let state = "select current_role(), connection_id()";
+    let clean = db.row(state).await;
+    assert!(clean[0].as_str().unwrap().contains(&format!("a{name}")));
+    for change in [format!("set role b{name}"), "use information_schema".into()] {
+        db.put(change).await.unwrap();
+        assert_eq!(db.row(state).await, clean);
+    }
 }

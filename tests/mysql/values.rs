@@ -102,6 +102,20 @@ async fn every_type_is_exact_and_goes_back_unchanged_as_a_value_as_json_and_as_a
     let put = Request::new("t").body(vec![record, printed, cells]);
     assert_eq!(db.put(put).await.unwrap(), 3);
 
+    // Small puts take another way, in which one field carries a check of the table.
+    database
+        .sql("create table one like t; alter table one add id int")
+        .await;
+    for (n, (ty, _, value)) in cases.iter().enumerate() {
+        let column = format!("c{n}");
+        let record = Record::new()
+            .with(&*column, value.clone())
+            .with("id", n as i64);
+        db.put(Request::new("one").body(record)).await.unwrap();
+        let find = format!("select {column} from one where id = {n}");
+        assert_eq!(db.value(find).await, *value, "{ty}");
+    }
+
     let rows = db.get("select * from t").await.unwrap();
     assert_eq!(rows.len(), 4);
     for (n, row) in rows.iter().enumerate() {

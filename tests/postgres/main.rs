@@ -16,6 +16,7 @@ mod read_only;
 mod records;
 mod scope_faults;
 mod scopes;
+mod small_puts;
 mod state;
 mod statements;
 mod tls;

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use futures_util::future::try_join_all;
 use tollgate::postgres::tokio_postgres::error::SqlState;
-use tollgate::{ErrorKind, Record, Request, Resource};
+use tollgate::{ErrorKind, Outcome, Record, Request, Resource};
 use tollgate_test_support::postgres::{PgBouncer, PostgresServer, url_at};
 use tollgate_test_support::{Relay, eventually};
 
@@ -56,6 +56,10 @@ async fn when_the_server_turns_read_only_writes_follow_its_address_to_the_promot
     let url = url_at(relay.port());
     let [put, get, records, lease] = [(); 4].map(|()| filled(patient(&url)));
     let (put, get, records, lease) = tokio::join!(put, get, records, lease);
+    // Each connection then knows the table.
+    try_join_all((0..3).map(|_| records.put(Request::new("item").body(Vec::<Record>::new()))))
+        .await
+        .unwrap();
     turn_read_only(&old).await;
     new.promote();
     relay.redirect(new.port());
@@ -227,6 +231,7 @@ async fn a_scope_leaves_a_standby_and_goes_on_only_if_it_had_done_nothing_there(
         scope.get("db", "table item").await.unwrap();
         let error = scope.put("db", INSERT).await.unwrap_err();
         assert_says(&error, ErrorKind::Connection, "the server is read-only");
+        assert_eq!(error.outcomes(), [("db".into(), Outcome::RolledBack)]);
         drop(scope);
         let in_recovery = db.value("select pg_is_in_recovery()").await;
         assert_eq!(in_recovery, false.into());

@@ -96,3 +96,21 @@ async fn with_reset_always_what_a_scope_committed_to_its_session_is_gone() {
         format!("{} 7MB", database.role).into()
     );
 }
+
+#[tokio::test]
+async fn eight_scopes_that_lock_a_counter_take_turns() {
+    let database = Database::with("create table c (n int); insert into c values (0)").await;
+    let db = Db::open(database.resource().max(8)).await;
+    let raise = async |_| {
+        let mut scope = db.broker.scope();
+        let read = scope.get("db", "select n from c for update").await?;
+        let (n,): (i64,) = read.rows().await?[0];
+        let write = tollgate::Request::new("update c set n = $1").arg(n + 1);
+        scope.put("db", write).await?;
+        scope.commit().await
+    };
+    futures_util::future::try_join_all((0..8).map(raise))
+        .await
+        .unwrap();
+    assert_eq!(database.sql("table c").await, "8");
+}

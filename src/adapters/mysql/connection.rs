@@ -213,7 +213,8 @@ impl Connection {
         if !cleared.map_err(|error| self.failure(ErrorKind::Connection, error))?
             || self.set_up().await?.database_and_role != self.server.database_and_role
         {
-            // Only a new login undoes `USE` and `SET ROLE`.
+            // Only a new login undoes `USE`. On MariaDB, not even that undoes `SET ROLE`.
+            self.sets("SET ROLE NONE").await?;
             let login = self.conn.change_user(ChangeUserOpts::new()).await;
             login.map_err(|error| self.failure(ErrorKind::Connection, error))?;
             self.server = self.set_up().await?;

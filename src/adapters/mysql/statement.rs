@@ -8,7 +8,7 @@ use super::effect::{Effect, OnTransaction};
 use super::transact::Scope;
 use super::value::{self, Zone};
 use crate::adapter::ReplyWriter;
-use crate::adapters::sql::refused;
+use crate::adapters::sql::{refuse_metadata, refused};
 use crate::{Columns, ErrorKind, Record, Request, Result};
 
 const CANNOT_BE_PREPARED: u16 = 1295;
@@ -138,12 +138,7 @@ impl Connection {
 
     /// Checks what every get and put needs, and gives the session's time zone.
     pub(super) async fn admit(&mut self, request: &Request) -> Result<Zone> {
-        if let Some(name) = request.metadata().keys().next() {
-            let name = name.escape_debug();
-            return Err(refused(format!(
-                "this type takes no metadata, and `{name}` is given"
-            )));
-        }
+        refuse_metadata(request)?;
         if self.scope != Scope::None {
             Box::pin(self.check_scope()).await?;
         } else if !self.commits_at_once() || !self.is_usable() {

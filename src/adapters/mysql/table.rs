@@ -58,10 +58,10 @@ pub(super) struct Table {
 
 /// The tables of a connection's last puts. Describing one costs the server several inserts' time.
 #[derive(Default)]
-pub(super) struct Recent(Vec<Described>);
+pub(super) struct Recent(Vec<Arc<Described>>);
 
-struct Described {
-    table: Arc<Table>,
+pub(super) struct Described {
+    pub(super) table: Arc<Table>,
     key: Vec<String>,
     /// The columns of `SELECT *` just before.
     shape: Arc<[mysql_async::Column]>,
@@ -72,6 +72,31 @@ struct Described {
 /// shape shows neither the engine nor every index.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
 const MOST_RECENT: usize = 16;
+
+impl Described {
+    fn is_of(&self, name: &Name, key: &[String]) -> bool {
+        self.table.name == *name && self.key == key
+    }
+
+    pub(super) fn is_fresh(&self) -> bool {
+        self.at.elapsed() < TRUSTED_FOR
+    }
+
+    /// Asks whether the table's shape is still this one.
+    pub(super) async fn holds(&self, connection: &mut Connection) -> Result<bool> {
+        Ok(shape(connection, &self.table.name).await?.as_ref() == Some(&self.shape))
+    }
+}
+
+impl Recent {
+    pub(super) fn find(&self, name: &Name, key: &[String]) -> Option<Arc<Described>> {
+        self.0.iter().find(|one| one.is_of(name, key)).cloned()
+    }
+
+    pub(super) fn forget(&mut self, name: &Name, key: &[String]) {
+        self.0.retain(|one| !one.is_of(name, key));
+    }
+}
 
 /// `None` for a user who may not read the table.
 async fn shape(
@@ -99,28 +124,27 @@ impl Table {
         key: &[String],
     ) -> Result<Arc<Self>> {
         let (shape, at) = (shape(connection, &name).await?, Instant::now());
-        let recent = &mut connection.tables.0;
-        recent.retain(|one| at - one.at < TRUSTED_FOR);
-        let is_same = |one: &&Described| {
-            one.table.name == name && one.key == key && Some(&one.shape) == shape.as_ref()
-        };
-        if let Some(described) = recent.iter().find(is_same) {
-            return Ok(described.table.clone());
+        if let Some(known) = connection.tables.find(&name, key)
+            && known.is_fresh()
+            && Some(&known.shape) == shape.as_ref()
+        {
+            return Ok(known.table.clone());
         }
+        connection.tables.forget(&name, key);
         let table = Arc::new(Self::read(connection, name, key).await?);
-        let recent = &mut connection.tables.0;
         let hides = |column: &Column| column.is_generated() || column.is_invisible();
         if let Some(shape) = shape
-            && recent.len() < MOST_RECENT
             && !table.columns.iter().any(hides)
         {
-            let (table, key) = (table.clone(), key.to_vec());
-            recent.push(Described {
+            let (recent, table, key) = (&mut connection.tables.0, table.clone(), key.to_vec());
+            let described = Described {
                 table,
                 key,
                 shape,
                 at,
-            });
+            };
+            recent.insert(0, Arc::new(described));
+            recent.truncate(MOST_RECENT);
         }
         Ok(table)
     }

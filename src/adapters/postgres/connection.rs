@@ -9,6 +9,7 @@ use tokio_postgres::{Client, Error, SimpleQueryMessage, Statement};
 
 use super::cache::{Cache, Generation};
 use super::failure::{describe, is_refusal, worded};
+use super::insert::Known;
 use super::link::Link;
 use super::params::Wanted;
 use super::scope::Point;
@@ -24,6 +25,7 @@ pub struct Connection {
     client: Client,
     pub(super) link: Link,
     pub(super) cache: Cache,
+    pub(super) tables: Known,
     /// A get or put may have changed the session.
     pub(super) changed: bool,
     /// `Some` from the beginning of a scope's transaction until the scope ends it.
@@ -47,6 +49,7 @@ impl Connection {
             client,
             link,
             cache: Cache::new(params.statement_cache, params.pooler, generation),
+            tables: Known::default(),
             changed: false,
             scope: None,
             version,

@@ -24,6 +24,12 @@ pub(super) fn is_refusal(error: &DriverError) -> bool {
     })
 }
 
+/// Whether a change of the schema could be why a statement was refused.
+pub(super) fn may_be_stale(error: &DriverError) -> bool {
+    let class = error.code().and_then(|code| code.code().get(..2));
+    is_refusal(error) && matches!(class, Some("0A" | "22" | "42" | "XX"))
+}
+
 /// The SQLSTATE among an error's causes.
 pub(super) fn code(error: &Error) -> Option<&SqlState> {
     let mut causes = iter::successors(error.source(), |&cause| cause.source());

@@ -50,11 +50,12 @@ impl Connection {
     }
 
     /// Has the server take queries again after a failed statement. Without a mark, that ends the
-    /// transaction, which could no longer commit.
+    /// transaction, which could no longer commit. Another takes its place, or the next query would
+    /// commit by itself and so leave the scope's outcome in doubt.
     pub(super) async fn recover(&mut self) -> Result<()> {
         match self.scope {
             Some(Point { marked: false, .. }) => {
-                let ended = self.batch_execute("ROLLBACK").await;
+                let ended = self.batch_execute("ROLLBACK; BEGIN").await;
                 ended.map_err(|error| self.failure(error))
             }
             _ => self.retreat().await,

@@ -37,10 +37,7 @@ impl Setback {
     fn may_be_stale(&self) -> bool {
         match self {
             Self::Unfit(_) => true,
-            Self::Driver(error) => {
-                let class = error.code().and_then(|code| code.code().get(..2));
-                is_refusal(error) && matches!(class, Some("0A" | "22" | "42" | "XX"))
-            }
+            Self::Driver(error) => failure::may_be_stale(error),
         }
     }
 }
@@ -162,7 +159,11 @@ async fn start(
     started.map_err(Setback::Driver)
 }
 
-fn not_started(connection: &Connection, error: tokio_postgres::Error, sent: bool) -> Error {
+pub(super) fn not_started(
+    connection: &Connection,
+    error: tokio_postgres::Error,
+    sent: bool,
+) -> Error {
     let code = error.code().map_or("", SqlState::code);
     // The server has lost the statement, or ended the session, in place of accepting the request.
     if !sent || code == "26000" || code.starts_with("57P") {

@@ -2,6 +2,8 @@
 
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 pub(crate) mod convert;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+pub(crate) mod rewind;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod standard;
 

@@ -30,6 +30,9 @@ struct State {
     accepted: usize,
     open: usize,
     peak: usize,
+    round_trips: usize,
+    /// The latest traffic was a client's.
+    asked: bool,
     delay: Duration,
     stalled: bool,
     mute_next: bool,
@@ -98,6 +101,11 @@ impl Relay {
     /// The most connections that were open at once.
     pub fn peak(&self) -> usize {
         self.state.borrow().peak
+    }
+
+    /// How often a server has spoken after a client. It is exact for one connection at a time.
+    pub fn round_trips(&self) -> usize {
+        self.state.borrow().round_trips
     }
 
     /// From now on, holds each piece of traffic back this long, in both directions.
@@ -232,6 +240,7 @@ impl Link {
         while let length @ 1.. = from.read(&mut chunk).await? {
             if self.passes().await {
                 self.look_for_marker(&mut recent, &chunk[..length]);
+                self.note_turn(true);
                 to.write_all(&chunk[..length]).await?;
             }
         }
@@ -251,6 +260,7 @@ impl Link {
             self.until(|state| state.fate(self.id) != Some(Fate::Hold))
                 .await;
             if self.passes().await {
+                self.note_turn(false);
                 to.write_all(&chunk[..length]).await?;
             }
         }
@@ -266,6 +276,14 @@ impl Link {
         }
         self.until(|state| !state.stalled).await;
         self.id >= self.state.borrow().swallow_below
+    }
+
+    fn note_turn(&self, asks: bool) {
+        self.state.send_if_modified(|state| {
+            state.round_trips += usize::from(state.asked && !asks);
+            state.asked = asks;
+            false
+        });
     }
 
     /// `recent` keeps the end of earlier chunks, since a marker may straddle two.

@@ -57,7 +57,7 @@ pub(crate) fn field(value: Value, kind: Kind, zone: Zone) -> Result<Sent, String
         (Value::Float(number), Float) if (number as f32).abs() == f32::MAX => {
             Sent::Float(number as f32)
         }
-        (Value::Text(text), Float) => match text.trim().parse::<f32>() {
+        (Value::Text(text) | Value::Decimal(text), Float) => match text.trim().parse::<f32>() {
             Ok(number) if number.abs() == f32::MAX => Sent::Float(number),
             _ => text.into(),
         },

@@ -5,25 +5,23 @@ use tokio_postgres::{Client, Error};
 
 use crate::adapters::sql::Table;
 
-#[derive(Default)]
 pub(super) struct Generated {
     /// Computed from other columns, so they take no value.
     pub(super) computed: Vec<String>,
     /// `GENERATED ALWAYS AS IDENTITY`: an insert can override them, but no update can.
     pub(super) identities: Vec<String>,
+    /// It is a table without rules, and no other type hides its row type, as `line` would.
+    pub(super) can_return_its_type: bool,
 }
 
 impl Generated {
     pub(super) async fn of(client: &Client, table: &Table) -> Result<Self, Error> {
-        const COLUMNS: &str = "SELECT attname, attidentity = 'a' FROM pg_catalog.pg_attribute \
-            WHERE attrelid = $1::pg_catalog.regclass AND (attidentity = 'a' OR attgenerated <> '')";
-        let (table, mut generated) = (table.to_string(), Self::default());
-        for row in client.query_typed(COLUMNS, &[(&table, Type::TEXT)]).await? {
-            match row.try_get(1)? {
-                true => generated.identities.push(row.try_get(0)?),
-                false => generated.computed.push(row.try_get(0)?),
-            }
-        }
-        Ok(generated)
+        let (sql, table) = (include_str!("generated.sql"), table.to_string());
+        let row = client.query_typed_one(sql, &[(&table, Type::TEXT)]).await?;
+        Ok(Self {
+            computed: row.try_get(0)?,
+            identities: row.try_get(1)?,
+            can_return_its_type: row.try_get(2)?,
+        })
     }
 }

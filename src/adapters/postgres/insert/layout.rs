@@ -28,6 +28,8 @@ pub(super) struct Layout {
     /// The name and the type of each field that is sent.
     pub(super) names: Vec<String>,
     pub(super) types: Vec<Type>,
+    /// It depends on nothing but the names and types of the columns.
+    pub(super) is_plain: bool,
     /// How many records a full batch has.
     pub(super) capacity: usize,
     /// The insert of one record, and that of a full batch.
@@ -70,32 +72,42 @@ impl Layout {
     }
 }
 
-pub(super) struct Layouts<'a> {
-    table: &'a Table,
-    columns: &'a [Column],
-    generated: Generated,
+/// The name and type of each column of a table.
+pub(super) type Described = Arc<[(String, Type)]>;
+
+pub(super) struct Layouts {
+    pub(super) table: Table,
+    pub(super) columns: Described,
+    pub(super) generated: Generated,
     key: Vec<String>,
     known: LruCache<Columns, Arc<Layout>>,
 }
 
-impl<'a> Layouts<'a> {
+impl Layouts {
     pub(super) fn new(
-        table: &'a Table,
-        columns: &'a [Column],
+        table: Table,
+        columns: &[Column],
         generated: Generated,
         key: &[String],
     ) -> Result<Self> {
-        let name = |name: &String| match find(table, columns, name) {
-            Ok(column) => Ok(column.name().to_owned()),
+        let own = |column: &Column| (column.name().to_owned(), column.type_().clone());
+        let columns: Described = columns.iter().map(own).collect();
+        let name = |name: &String| match find(&table, &columns, name) {
+            Ok((name, _)) => Ok(name.clone()),
             Err(fault) => Err(refused(format!("the key: {fault}"))),
         };
         Ok(Self {
+            key: key.iter().map(name).collect::<Result<_>>()?,
             table,
             columns,
             generated,
-            key: key.iter().map(name).collect::<Result<_>>()?,
             known: LruCache::new(MOST_LAYOUTS),
         })
+    }
+
+    /// Drops the layouts, and so their statements on the server.
+    pub(super) fn clear(&mut self) {
+        self.known.clear();
     }
 
     /// The layout of record `number`, and whether it was made just now.
@@ -106,23 +118,28 @@ impl<'a> Layouts<'a> {
         let (mut given, mut sent) = (Vec::new(), Vec::new());
         let (mut names, mut targets, mut types) = (Vec::new(), Vec::new(), Vec::new());
         for field in fields.names() {
-            let column = find(self.table, self.columns, field);
+            let column = find(&self.table, &self.columns, field);
             let column = column.map_err(|fault| refused(format!("record {number}: {fault}")))?;
-            let name = column.name().to_owned();
+            let (name, ty) = column.clone();
             let is_sent = !self.generated.computed.contains(&name);
             if is_sent {
                 names.push(field.clone());
                 targets.push(name.clone());
-                types.push(column.type_().clone());
+                types.push(ty);
             }
             sent.push(is_sent);
             given.push(name);
         }
         check_fields(number, &given, &self.key)?;
+        let is_kept = |name: &String| {
+            let is_updated = !self.key.is_empty() && !self.key.contains(name);
+            is_updated && self.generated.identities.contains(name)
+        };
         let mut updated = targets.clone();
-        updated.retain(|name| !self.generated.identities.contains(name));
+        updated.retain(|name| !is_kept(name));
+        let is_plain = updated.len() == given.len() && !types.iter().any(holds_money);
         let (targets, upsert) = (quoted_list(&targets), upsert_clause(&updated, &self.key));
-        let table = self.table;
+        let table = &self.table;
         let (head, tail) = match names.is_empty() {
             true => (format!("INSERT INTO {table} DEFAULT VALUES"), upsert),
             false => (
@@ -140,6 +157,7 @@ impl<'a> Layouts<'a> {
             sent,
             names,
             types,
+            is_plain,
             capacity,
             inserts: Default::default(),
             head,
@@ -151,22 +169,23 @@ impl<'a> Layouts<'a> {
 }
 
 /// The column of this name, or else the only one that differs from it in letter case alone.
-fn find<'a>(table: &Table, columns: &'a [Column], name: &str) -> Result<&'a Column, String> {
-    if let Some(column) = columns.iter().find(|column| column.name() == name) {
+fn find<'a>(
+    table: &Table,
+    columns: &'a Described,
+    name: &str,
+) -> Result<&'a (String, Type), String> {
+    if let Some(column) = columns.iter().find(|(own, _)| own == name) {
         return Ok(column);
     }
     let (folded, shown) = (name.to_lowercase(), name.escape_debug());
-    let mut alike = (columns.iter()).filter(|column| column.name().to_lowercase() == folded);
+    let mut alike = (columns.iter()).filter(|(own, _)| own.to_lowercase() == folded);
     match (alike.next(), alike.next()) {
         (Some(column), None) => Ok(column),
-        (Some(one), Some(other)) => {
-            let (one, other) = (one.name(), other.name());
-            Err(format!(
-                "`{shown}` could be the column `{one}` or `{other}`"
-            ))
-        }
+        (Some((one, _)), Some((other, _))) => Err(format!(
+            "`{shown}` could be the column `{one}` or `{other}`"
+        )),
         (None, _) => {
-            let hint = did_you_mean(name, columns.iter().map(Column::name));
+            let hint = did_you_mean(name, columns.iter().map(|(own, _)| &**own));
             Err(format!("{table} has no column `{shown}`{hint}"))
         }
     }

@@ -3,13 +3,14 @@
 mod generated;
 mod layout;
 mod pipeline;
+mod shortcut;
 
 use futures_util::future::join3;
-use tokio_postgres::Statement;
 
 use self::generated::Generated;
 use self::layout::Layouts;
 use self::pipeline::{Batch, Pipeline};
+pub(super) use self::shortcut::Known;
 use super::Connection;
 use super::read_only::says;
 use super::value::check_money;
@@ -23,10 +24,21 @@ pub(super) async fn run(
     request: &mut Request,
     reply: &ReplyWriter,
 ) -> Result<u64> {
-    let table = Table::parse(request.what())?;
     if !request.arguments().is_empty() {
         return Err(refused("a put of records takes no arguments"));
     }
+    match shortcut::run(connection, request).await? {
+        Some(rows) => Ok(rows),
+        None => Box::pin(in_transaction(connection, request, reply)).await,
+    }
+}
+
+async fn in_transaction(
+    connection: &mut Connection,
+    request: &mut Request,
+    reply: &ReplyWriter,
+) -> Result<u64> {
+    let table = Table::parse(request.what())?;
     connection.check_scope().await?;
     let is_alone = connection.scope.is_none();
     let opening = match is_alone {
@@ -50,7 +62,11 @@ pub(super) async fn run(
         if says(&begun, "on") && connection.finds_read_only_server().await? {
             return Err(connection.standing.error("it takes no records", true));
         }
-        send(connection, &table, &described, generated, request, reply).await
+        let key = request.key_columns();
+        let mut layouts = Layouts::new(table, described.columns(), generated, key)?;
+        let rows = send(connection, &mut layouts, request, reply).await?;
+        connection.tables.remember(request, layouts);
+        Ok(rows)
     };
     match outcome.await {
         Ok(rows) if is_alone => connection.commit().await.map(|()| rows),
@@ -69,16 +85,13 @@ pub(super) async fn run(
 
 async fn send(
     connection: &Connection,
-    table: &Table,
-    described: &Statement,
-    generated: Generated,
+    layouts: &mut Layouts,
     request: &mut Request,
     reply: &ReplyWriter,
 ) -> Result<u64> {
     let Some(mut body) = request.take_body() else {
         return Ok(0);
     };
-    let mut layouts = Layouts::new(table, described.columns(), generated, request.key_columns())?;
     let mut pipeline = Pipeline::new(connection, reply);
     let mut batch: Option<Batch> = None;
     for number in 1.. {

@@ -26,8 +26,8 @@ pub(super) struct Batch {
     pub(super) layout: Arc<Layout>,
     /// The number of the first, counted from 1.
     first: u64,
-    records: usize,
-    arguments: Vec<Argument<'static>>,
+    pub(super) records: usize,
+    pub(super) arguments: Vec<Argument<'static>>,
     bytes: usize,
 }
 
@@ -80,7 +80,7 @@ impl Batch {
         outcome.map_err(|error| self.failure(connection, error))
     }
 
-    fn failure(&self, connection: &Connection, error: tokio_postgres::Error) -> Error {
+    pub(super) fn failure(&self, connection: &Connection, error: tokio_postgres::Error) -> Error {
         if !is_refusal(&error) {
             return connection.failure(error);
         }
