@@ -5,7 +5,7 @@ use std::fs;
 use tollgate::{ErrorKind, OnFailure, Outcome, Request, Scope};
 use tollgate_test_support::eventually;
 
-use super::{Rig, fails, put, refused};
+use super::{Rig, fails, noise, put, refused};
 
 async fn read(scope: &mut Scope, request: impl Into<Request>) -> Vec<u8> {
     let reply = scope.get("files", request).await.unwrap();
@@ -121,6 +121,18 @@ async fn only_the_commit_of_a_scope_consumes_and_only_if_asked() {
     scope.commit().await.unwrap();
     assert_eq!(rig.files(), [""; 0]);
     assert!(rig.path("in").is_dir());
+}
+
+#[tokio::test]
+async fn a_reply_that_is_unread_at_the_commit_still_has_the_consumed_file() {
+    let rig = Rig::with(&[("after", "delete")]).await;
+    let contents = noise(3 << 20);
+    rig.write("a", &contents);
+    let mut scope = rig.broker.scope();
+    let reply = scope.get("files", "a").await.unwrap();
+    scope.commit().await.unwrap();
+    assert_eq!(rig.files(), [""; 0]);
+    assert!(reply.bytes().await.unwrap() == contents);
 }
 
 #[tokio::test]

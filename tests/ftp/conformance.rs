@@ -1,13 +1,11 @@
 //! The conformance kit.
 
 use std::cell::RefCell;
-use std::fs;
 
-use tollgate::conformance::Kit;
-use tollgate::ftp::Ftp;
-use tollgate::{Item, Request, Resource};
+use tollgate::Resource;
 
 use crate::Site;
+use crate::kit::{assert_tidy, kit};
 
 async fn conforms(scheme: &'static str) {
     let site = Site::new(scheme, &[]).await;
@@ -15,18 +13,7 @@ async fn conforms(scheme: &'static str) {
     let wrong = Resource::new(site.url("app:wrong-word@", ""));
     let server = RefCell::new(site.server);
 
-    Kit::new(Ftp::default(), right)
-        .get(
-            async |n| {
-                fs::write(root.join(format!("get-{n}")), n.to_string()).unwrap();
-                Request::new(format!("get-{n}"))
-            },
-            |n, reply| reply == [Item::Bytes(n.to_string().into())],
-        )
-        .put(
-            async |n| Request::new(format!("put-{n}")).body("here"),
-            async |n| fs::read(root.join(format!("put-{n}"))).is_ok_and(|bytes| bytes == b"here"),
-        )
+    kit(&root, right)
         .dirty(
             async |connection| Ok(connection.command("TYPE A").await.map(drop)?),
             async |connection| Ok(connection.command("STAT").await?.contains("TYPE: Binary")),
@@ -37,14 +24,7 @@ async fn conforms(scheme: &'static str) {
         .run()
         .await
         .unwrap();
-
-    let names = fs::read_dir(root)
-        .unwrap()
-        .map(|entry| entry.unwrap().file_name());
-    let left: Vec<_> = names
-        .filter(|name| name.as_encoded_bytes().starts_with(b"."))
-        .collect();
-    assert!(left.is_empty(), "temporary files stay: {left:?}");
+    assert_tidy(&root);
 }
 
 #[tokio::test]

@@ -98,6 +98,14 @@ async fn a_link_is_listed_as_what_it_leads_to() {
 }
 
 #[tokio::test]
+async fn a_folder_that_the_server_could_not_open_is_not_an_empty_one() {
+    let rig = rig("ftp", &["--unlistable"]).await;
+    refused(rig.get(".").await, "failed to open directory");
+    refused(rig.broker.catalog("files").await, "cannot list `.`");
+    assert_eq!(rig.site.relay.accepted(), 1);
+}
+
+#[tokio::test]
 async fn pasv_stands_in_for_epsv_and_the_host_in_its_reply_is_ignored() {
     let rig = rig("ftp", &["--without=EPSV", "--misdirect"]).await;
     rig.put("a", "x").await.unwrap();

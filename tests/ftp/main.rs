@@ -6,6 +6,8 @@ mod dialects;
 mod faults;
 #[path = "../files/mod.rs"]
 mod files;
+#[path = "../files/kit.rs"]
+mod kit;
 
 use std::path::Path;
 

@@ -175,6 +175,14 @@ async fn the_resources_password_outranks_the_urls_and_follows_a_refused_key() {
 }
 
 #[tokio::test]
+async fn a_server_that_takes_only_keys_hears_no_password() {
+    let front = Front::start(MethodKind::PublicKey).await;
+    let refused = ping(Resource::new(front.url("me:secret-word"))).await;
+    fails(refused, ErrorKind::Authentication, "(it takes: publickey)");
+    assert_eq!(*front.heard.lock().unwrap(), [""; 0]);
+}
+
+#[tokio::test]
 async fn an_untrusted_server_hears_no_password_and_no_server_a_passphrase() {
     let front = Front::start(MethodKind::Password).await;
     let [right, other] = ["ed25519", "id"].map(|key| front.behind.fingerprint(key));

@@ -90,8 +90,7 @@ impl<S: Store> Session<S> {
         match self.store.stat(path).await {
             Ok(now) if now == *was => {}
             Ok(_) | Err(Fault::Missing) => return Ok(false),
-            Err(Fault::Lost(cause)) => return Err(Fault::Down(cause)),
-            Err(fault) => return Err(fault),
+            Err(fault) => return Err(fault.not_begun()),
         }
         let outcome = match after {
             After::Delete => self.store.remove(path).await,
@@ -136,7 +135,7 @@ impl<S: Store> Session<S> {
     /// would not help with any other.
     pub(super) async fn discard(&mut self, temporary: &FilePath) -> Result<(), Fault> {
         match self.store.remove(temporary).await {
-            Err(Fault::Down(cause) | Fault::Lost(cause)) => Err(Fault::Down(cause)),
+            Err(fault) if fault.is_fatal() => Err(fault.not_begun()),
             Err(Fault::Refused(cause)) => {
                 tracing::debug!(%temporary, cause, "a temporary file was not removed");
                 Ok(())

@@ -73,6 +73,14 @@ impl Fault {
         matches!(self, Self::Down(_) | Self::Lost(_))
     }
 
+    /// For a step that comes before the one which takes effect.
+    pub(crate) fn not_begun(self) -> Self {
+        match self {
+            Self::Lost(cause) => Self::Down(cause),
+            fault => fault,
+        }
+    }
+
     /// The error of an operation that changes nothing which others see. `doing` completes
     /// "cannot", as in "read `a.csv`".
     pub(crate) fn harmless(self, doing: &str) -> Error {

@@ -115,7 +115,7 @@ impl Control {
                 "FTP cannot carry a line break or a NUL".to_owned(),
             ));
         }
-        self.catch_up().await.map_err(harmless)?;
+        self.catch_up().await.map_err(Fault::not_begun)?;
         self.start(Some(command.to_owned()))
     }
 
@@ -173,14 +173,6 @@ fn has_spoken(client: &Client) -> bool {
     })
 }
 
-/// For a step that comes before the one which takes effect.
-pub(super) fn harmless(fault: Fault) -> Fault {
-    match fault {
-        Fault::Lost(cause) => Fault::Down(cause),
-        fault => fault,
-    }
-}
-
 pub(super) fn cause(error: &FtpError) -> String {
     match error {
         FtpError::ConnectionError(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
@@ -201,6 +193,10 @@ pub(super) struct Reply {
 impl Reply {
     pub(super) fn accepted(self) -> Result<Self, Fault> {
         match self.code {
+            // vsftpd sends an empty listing, and tells of its failure only in words.
+            226 if self.text.contains("(but failed to open directory)") => {
+                Err(Fault::Refused(format!("the server refused it: {self}")))
+            }
             ..400 => Ok(self),
             // The data connection failed, or its TLS session was not taken.
             425 | 426 | 522 => Err(Fault::Down(format!("the transfer failed: {self}"))),

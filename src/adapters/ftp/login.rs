@@ -74,35 +74,22 @@ async fn greet(params: &Params, socket: TcpStream, config: Option<ClientConfig>)
         config,
         failure: failure.clone(),
     });
-    let explain = |step, error| {
-        failure
-            .get()
-            .cloned()
-            .unwrap_or_else(|| failed(step, error, ErrorKind::Connection))
+    let explain = |step, error, permanent| match failure.get() {
+        Some(handshake) => Error::clone(handshake),
+        None => failed(step, error, permanent),
     };
+    let ungreeted = |error| explain("the greeting", error, ErrorKind::Connection);
+    let host = &params.endpoint.host;
     match connector {
+        None => Client::connect_with_stream(socket).await.map_err(ungreeted),
         Some(connector) if params.implicit => {
-            let client = Client::connect_secure_implicit_with_stream(
-                socket,
-                connector,
-                &params.endpoint.host,
-            )
-            .await;
-            client.map_err(|error| explain("the greeting", error))
+            let client = Client::connect_secure_implicit_with_stream(socket, connector, host);
+            client.await.map_err(ungreeted)
         }
-        connector => {
+        Some(connector) => {
             let client = Client::connect_with_stream(socket).await;
-            let client = client.map_err(|error| explain("the greeting", error))?;
-            let Some(connector) = connector else {
-                return Ok(client);
-            };
-            let secured = client.into_secure(connector, &params.endpoint.host).await;
-            secured.map_err(|error| {
-                failure
-                    .get()
-                    .cloned()
-                    .unwrap_or_else(|| failed("TLS", error, ErrorKind::Settings))
-            })
+            let secured = client.map_err(ungreeted)?.into_secure(connector, host);
+            (secured.await).map_err(|error| explain("TLS", error, ErrorKind::Settings))
         }
     }
 }

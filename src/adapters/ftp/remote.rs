@@ -3,7 +3,7 @@
 use futures_util::future::join;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
-use super::control::{Control, Reply, harmless};
+use super::control::{Control, Reply};
 use super::data::{self, Data, Passive};
 use super::listing;
 use crate::adapter::ReplyWriter;
@@ -217,10 +217,13 @@ impl Store for Remote {
             match self.stat(to).await {
                 Ok(_) => return Err(Fault::Exists),
                 Err(Fault::Missing) => {}
-                Err(fault) => return Err(harmless(fault)),
+                Err(fault) => return Err(fault.not_begun()),
             }
         }
-        self.ask("RNFR", from).await.map_err(harmless)?.accepted()?;
+        self.ask("RNFR", from)
+            .await
+            .map_err(Fault::not_begun)?
+            .accepted()?;
         self.control.run(&command).await.map(drop)
     }
 

@@ -1,7 +1,8 @@
 //! The packets of SFTP version 3 (draft-ietf-secsh-filexfer-02).
 //!
-//! `russh-sftp` reads handles and names as UTF-8, and so spoils those that are not: a binary handle
-//! becomes useless, and two names may become one.
+//! `russh-sftp` serves only the client that a lease lends. It reads handles and names as UTF-8, and
+//! replaces the bytes that are not. Handles are binary (OpenSSH's are integers), so it spoils some,
+//! and a name that is not UTF-8 cannot be told from one that is.
 
 use std::time::{Duration, SystemTime};
 

@@ -128,8 +128,8 @@ impl Store for Remote {
         self.wire.check()?;
         // Only a temporary file stays in its folder, and its write has checked that.
         if from.parent() != to.parent() {
-            self.confine_parent(from).await.map_err(not_begun)?;
-            self.confine_parent(to).await.map_err(not_begun)?;
+            self.confine_parent(from).await.map_err(Fault::not_begun)?;
+            self.confine_parent(to).await.map_err(Fault::not_begun)?;
         }
         match replace {
             true => self.rename_over(from, to).await,
@@ -138,7 +138,7 @@ impl Store for Remote {
     }
 
     async fn remove(&mut self, path: &FilePath) -> Result<(), Fault> {
-        self.confine_parent(path).await.map_err(not_begun)?;
+        self.confine_parent(path).await.map_err(Fault::not_begun)?;
         let removed = self.wire.ask_about(Op::Remove, &self.full(path));
         self.wire.done(removed).await
     }
@@ -153,12 +153,4 @@ impl Store for Remote {
 
 pub(super) fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
     [folder.strip_suffix(b"/").unwrap_or(folder), b"/", name].concat()
-}
-
-/// For a link that fails in the look before a change.
-pub(super) fn not_begun(fault: Fault) -> Fault {
-    match fault {
-        Fault::Lost(cause) => Fault::Down(cause),
-        fault => fault,
-    }
 }

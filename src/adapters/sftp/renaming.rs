@@ -1,7 +1,7 @@
 //! Renaming, with or without replacing.
 
 use super::packet::{Field, Op};
-use super::remote::{Remote, not_begun};
+use super::remote::Remote;
 use crate::adapters::files::{Fault, FilePath, Kind, Store};
 
 const RENAME_OVER: &[u8] = b"posix-rename@openssh.com";
@@ -28,7 +28,7 @@ impl Remote {
         from: &FilePath,
         to: &FilePath,
     ) -> Result<(), Fault> {
-        if self.holder(to).await.map_err(not_begun)?.is_some() {
+        if self.holder(to).await.map_err(Fault::not_begun)?.is_some() {
             return Err(Fault::Exists);
         }
         match self.plain_rename(from, to).await {
@@ -56,7 +56,7 @@ impl Remote {
             Err(refusal @ Fault::Refused(_)) => refusal,
             outcome => return outcome,
         };
-        if let None | Some(Kind::Folder) = self.holder(to).await.map_err(not_begun)? {
+        if let None | Some(Kind::Folder) = self.holder(to).await.map_err(Fault::not_begun)? {
             return Err(refusal);
         }
         let aside = to.stamped();

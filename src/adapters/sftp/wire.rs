@@ -1,6 +1,7 @@
 //! Requests and their replies on one channel, any number at a time.
 //!
-//! All state is in the struct, so that a caller may be dropped at any await.
+//! All state is in the struct, so that a caller may be dropped at any await. `russh-sftp` forgets a
+//! request that is dropped: a reset could neither wait for its end nor close the file that it opens.
 
 use std::collections::HashMap;
 use std::future::poll_fn;

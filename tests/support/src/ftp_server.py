@@ -33,6 +33,7 @@ parser.add_argument("--quota", type=int, help="answer 552 to an upload of more b
 parser.add_argument("--hang-up", action="store_true", help="as soon as the quota is passed")
 parser.add_argument("--overstate", action="store_true", help="add a digit to sizes in MLST")
 parser.add_argument("--misdirect", action="store_true", help="name a wrong host after PASV")
+parser.add_argument("--unlistable", action="store_true", help="fail a listing as vsftpd does")
 options = parser.parse_args()
 
 DECOY = "127.0.0.2"
@@ -100,6 +101,8 @@ class Control(ControlBase):  # type: ignore[misc]
     def push(self, data: str) -> None:
         if options.overstate:
             data = re.sub(r"size=(\d+)", r"size=\g<1>0", data)
+        if options.unlistable and data.startswith("226"):
+            data = "226 Transfer done (but failed to open directory).\r\n"
         if options.misdirect and data.startswith("227"):
             # The wrong address is this server's too, and refuses whoever goes there.
             high, low = map(int, re.findall(r"\d+", data)[-2:])
