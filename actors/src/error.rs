@@ -124,7 +124,8 @@ impl Error {
     }
 
     /// Whether sending the request again cannot make it take effect twice. It does not say
-    /// whether the retry would succeed.
+    /// whether the retry would succeed. For a failure that ends a [`Scope`](crate::Scope), it
+    /// answers for all of that scope's work.
     pub fn is_retry_safe(&self) -> bool {
         self.0.retry_safe
     }

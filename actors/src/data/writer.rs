@@ -39,6 +39,8 @@ pub(crate) struct Written {
     pub(crate) paused: bool,
     /// The caller has the reply, so the request can no longer be repeated unseen.
     pub(crate) handed_over: bool,
+    /// The adapter has been told that the caller has taken every item.
+    pub(crate) drained: bool,
     /// A scope is reading on, without waiting for the caller.
     hoarding: bool,
     pub(crate) weight: usize,
@@ -84,6 +86,7 @@ impl ReplyWriter {
             written.progressed = true;
         }
         self.resumed().await;
+        self.written().drained = true;
     }
 
     async fn resumed(&self) {

@@ -59,8 +59,8 @@ pub(crate) trait AnyHeld: Any + Send {
     /// A step that fails gives the connection up, which rolls its transaction back.
     fn step(&mut self, step: Step) -> BoxFuture<'_, Result<()>>;
     fn is_in_transaction(&self) -> bool;
-    /// Whether a part of the latest transaction may have been committed behind its back.
-    fn is_in_doubt(&self) -> bool;
+    /// Whether a part of a transaction may have been committed behind its back since the last call.
+    fn take_doubt(&mut self) -> bool;
 }
 
 pub(crate) struct Held<A: Adapter> {
@@ -157,7 +157,6 @@ impl<A: Adapter> Held<A> {
         if (step, self.state) == (Step::Undo, State::Working) {
             return Ok(());
         }
-        self.in_doubt &= step != Step::Begin;
         self.note_doubt();
         let Some(lease) = &mut self.lease else {
             let message = "the connection was lost, and the transaction with it";
@@ -189,7 +188,10 @@ impl<A: Adapter> Held<A> {
             (_, Step::Acknowledge | Step::Rollback) => self.note_session(),
             _ => {}
         }
-        outcome
+        match step {
+            Step::Commit | Step::Acknowledge => outcome,
+            _ => outcome.map_err(lost_with_connection),
+        }
     }
 
     fn note_doubt(&mut self) {
@@ -217,6 +219,17 @@ impl<A: Adapter> Held<A> {
     }
 }
 
+/// A lost reply leaves nothing in doubt when what it answers could only last through a commit.
+fn lost_with_connection(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::OutcomeUnknown => {
+            let error = error.context("the transaction ended with its connection");
+            error.with_kind(ErrorKind::Connection).with_retry_safe(true)
+        }
+        _ => error,
+    }
+}
+
 impl<A: Adapter> AnyHeld for Held<A> {
     fn take(&mut self, site: Site, terms: Terms) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move { self.take(site, &terms).await })
@@ -232,15 +245,10 @@ impl<A: Adapter> AnyHeld for Held<A> {
         let mut exchange = Exchange::new(self.pool.clone(), op, site, request, writer);
         Box::pin(async move {
             let outcome = self.run(site, &mut exchange).await;
-            exchange.conclude(outcome.map_err(|error| match (error.kind(), self.regime) {
-                (ErrorKind::OutcomeUnknown, Regime::Together | Regime::Marked)
-                    if !self.in_doubt =>
-                {
-                    let error = error.context("the transaction ended with its connection");
-                    error.with_kind(ErrorKind::Connection).with_retry_safe(true)
-                }
-                _ => error,
-            }))
+            exchange.conclude(match self.regime == Regime::Alone || self.in_doubt {
+                true => outcome,
+                false => outcome.map_err(lost_with_connection),
+            })
         })
     }
 
@@ -252,8 +260,9 @@ impl<A: Adapter> AnyHeld for Held<A> {
         matches!(self.state, State::Begun | State::Working | State::Refused)
     }
 
-    fn is_in_doubt(&self) -> bool {
-        self.in_doubt
+    fn take_doubt(&mut self) -> bool {
+        self.note_doubt();
+        std::mem::take(&mut self.in_doubt)
     }
 }
 

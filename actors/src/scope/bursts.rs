@@ -1,10 +1,10 @@
 //! A get that is read some items at a time.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::member::Work;
 use super::open::Open;
 use crate::pool::acquire::Site;
 use crate::tally::Op;
@@ -19,6 +19,8 @@ const POLL: Duration = Duration::from_millis(100);
 /// other target gets the request once, and its reply of records is handed out in parts.
 #[must_use]
 pub struct Bursts {
+    /// Tells it from other bursts of the same resource.
+    id: u64,
     target: String,
     request: Request,
     left: u64,
@@ -35,7 +37,9 @@ enum Source {
 impl Bursts {
     /// Bursts of up to `size` items, and at least one.
     pub fn new(target: impl Into<String>, request: impl Into<Request>, size: usize) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
         Self {
+            id: NEXT.fetch_add(1, Relaxed),
             target: target.into(),
             request: request.into().batch(size),
             left: u64::MAX,
@@ -87,7 +91,11 @@ impl Open {
             }
         } else {
             let mut source = match std::mem::replace(&mut bursts.source, Source::Exhausted) {
-                Source::Unasked => self.ask(site, index, bursts).await?,
+                Source::Unasked => {
+                    let source = self.ask(site, index, bursts).await?;
+                    self.members[index].work.unread.push(bursts.id);
+                    source
+                }
                 other => other,
             };
             while items.len() < size {
@@ -97,7 +105,9 @@ impl Open {
                 items.push(item);
                 source = read_ahead(reply).await?;
             }
-            self.members[index].work.unread = matches!(source, Source::Reading(..));
+            if matches!(source, Source::Exhausted) {
+                (self.members[index].work.unread).retain(|id| *id != bursts.id);
+            }
             bursts.source = source;
         }
         bursts.left -= items.len().min(size) as u64;
@@ -119,7 +129,7 @@ impl Open {
             // A transaction's lock or snapshot would keep out the very rows that it waits for.
             if untouched {
                 self.members[index].roll_back().await?;
-                self.members[index].work = Work::default();
+                self.members[index].forget();
             }
             sleep_until(deadline.min(Instant::now() + POLL)).await;
         }

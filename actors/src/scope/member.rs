@@ -16,6 +16,8 @@ pub(super) struct Member {
     pub(super) targets: Vec<Box<str>>,
     pub(super) regime: Regime,
     pub(super) work: Work,
+    /// Earlier work was committed, or may have been.
+    has_settled: bool,
     seat: Seat,
 }
 
@@ -31,10 +33,12 @@ pub(super) struct Work {
     pub(super) since: Option<u64>,
     pub(super) read: bool,
     pub(super) wrote: bool,
-    /// Bursts have not yet handed out all that a get has read.
-    pub(super) unread: bool,
-    /// A burst of that get was not delivered, so the get must never be committed.
+    /// The ids of the bursts that have not yet handed out all that their gets have read.
+    pub(super) unread: Vec<u64>,
+    /// A burst of such a get was not delivered, so the get must never be committed.
     pub(super) spoiled: bool,
+    /// A part of it may have been committed behind the scope's back.
+    in_doubt: bool,
     /// Known once the work is committed, or in doubt. Work without one is rolled back.
     pub(super) outcome: Option<Outcome>,
 }
@@ -46,7 +50,7 @@ impl Work {
 
     /// Whether it is the source of bursts, and must be left out when the others are settled.
     pub(super) fn is_pending(&self) -> bool {
-        (self.unread || self.spoiled) && !self.wrote
+        (!self.unread.is_empty() || self.spoiled) && !self.wrote
     }
 }
 
@@ -57,6 +61,7 @@ impl Member {
             targets: vec![target.into()],
             regime,
             work: Work::default(),
+            has_settled: false,
             seat: Seat::Empty,
         }
     }
@@ -68,6 +73,16 @@ impl Member {
     /// Whether its gets are consumed by the acknowledgement rather than by the commit.
     pub(super) fn acknowledges(&self) -> bool {
         self.route.pool().acknowledges()
+    }
+
+    pub(super) fn may_have_taken_effect(&self) -> bool {
+        self.has_settled || self.work.outcome.is_some()
+    }
+
+    /// Starts afresh, once the work is committed or rolled back.
+    pub(super) fn forget(&mut self) {
+        self.has_settled = self.may_have_taken_effect();
+        self.work = Work::default();
     }
 
     /// The connection, once [`finish`](Self::finish) has freed it.
@@ -83,10 +98,12 @@ impl Member {
 
     /// Starts a request, once [`finish`](Self::finish) has freed the connection.
     pub(super) fn start(&mut self, op: Op, site: Site, request: Request) -> Reply {
-        let held = match std::mem::replace(&mut self.seat, Seat::Empty) {
+        let mut held = match std::mem::replace(&mut self.seat, Seat::Empty) {
             Seat::Free(held) => held,
             _ => self.route.pool().clone().hold(self.regime),
         };
+        // A request that is given up takes the connection along.
+        self.work.in_doubt |= held.take_doubt();
         let (underway, reply) = Underway::new(held, op, site, request);
         self.seat = Seat::Busy(op, underway);
         reply
@@ -151,16 +168,23 @@ impl Member {
 
     /// Rolls back what is open. A request that is still running is given up with its connection.
     pub(super) async fn roll_back(&mut self) -> Result<()> {
-        if self.is_streaming() {
+        if let Seat::Busy(_, underway) = &self.seat
+            && !underway.has_ended()
+        {
+            // Without a transaction, a queue's get takes effect when its reply has been drained.
+            match self.regime == Regime::Alone && self.route.pool().is_queue() {
+                true if underway.is_drained() => self.work.outcome = Some(Outcome::Unknown),
+                true => {}
+                false => self.did(Op::Get),
+            }
             self.seat = Seat::Empty;
-            self.did(Op::Get);
         }
         let _ = self.finish().await;
         let outcome = match self.held().is_in_transaction() {
             true => self.step(Step::Rollback).await,
             false => Ok(()),
         };
-        if self.held().is_in_doubt() {
+        if self.held().take_doubt() || self.work.in_doubt {
             self.work.outcome.get_or_insert(Outcome::Unknown);
         }
         outcome

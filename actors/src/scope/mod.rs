@@ -14,6 +14,7 @@ use std::panic::Location;
 
 pub use self::bursts::Bursts;
 pub use self::choices::{OnFailure, Outcome, Settle, TransactionLevel};
+use self::member::Member;
 use self::open::{Open, Rules};
 use crate::pool::acquire::Site;
 use crate::pool::held::Held;
@@ -26,8 +27,8 @@ use crate::{Adapter, Broker, Error, ErrorKind, Item, Reply, Request, Result};
 /// transaction where the resource [has them](TransactionLevel). Dropping it rolls back.
 ///
 /// This is not two-phase commit: the resources commit one after another, so a failure can leave
-/// some committed and others not. The writes go first, so that a failure repeats data and never
-/// loses it.
+/// some committed and others not. The resources that were only written to go first, so that a
+/// failure repeats their data rather than losing it.
 ///
 /// ```
 /// # use tollgate_actors::{Broker, Request, Result};
@@ -41,8 +42,8 @@ use crate::{Adapter, Broker, Error, ErrorKind, Item, Reply, Request, Result};
 ///
 /// # Cancel safety
 ///
-/// Dropping the future of any method before it is done rolls the scope back and ends it. In a
-/// commit, what is committed by then stays.
+/// Dropping the future of any method before it is done, even one that was never polled, rolls the
+/// scope back and ends it. In a commit, what is committed by then stays.
 #[must_use = "dropping a scope rolls it back"]
 pub struct Scope {
     /// A call takes it out and puts it back, so that one which is dropped takes it along.
@@ -52,6 +53,7 @@ pub struct Scope {
 enum State {
     Open(Box<Open>),
     Interrupted,
+    /// With the answer to every later call.
     Failed(Error),
 }
 
@@ -77,13 +79,16 @@ impl Scope {
     }
 
     fn with(mut self, change: impl FnOnce(&mut Rules)) -> Self {
-        match &mut self.state {
-            State::Open(open) if open.members.is_empty() => change(&mut open.rules),
-            State::Open(_) => {
-                let message = "its rules must be set before it uses a resource";
-                self.state = State::Failed(Error::new(ErrorKind::Request, message));
+        match self.claim() {
+            Ok(mut open) if open.members.is_empty() => {
+                change(&mut open.rules);
+                self.state = State::Open(open);
             }
-            _ => {}
+            Ok(open) => {
+                let message = "its rules must be set before it uses a resource";
+                self.end(&open, Error::new(ErrorKind::Request, message));
+            }
+            Err(_) => {}
         }
         self
     }
@@ -96,10 +101,10 @@ impl Scope {
         &mut self,
         targets: impl IntoIterator<Item = T>,
     ) -> impl Future<Output = Result<()>> + Send + '_ {
-        let site = Location::caller();
+        let (site, open) = (Location::caller(), self.claim());
         let targets: Vec<_> = targets.into_iter().map(Into::into).collect();
         async move {
-            let mut open = self.enter().await?;
+            let mut open = self.enter(open?).await?;
             let outcome = open.reserve(site, &targets).await;
             self.leave(open, outcome).await
         }
@@ -147,9 +152,9 @@ impl Scope {
         &mut self,
         bursts: &mut Bursts,
     ) -> impl Future<Output = Result<Option<Vec<Item>>>> + Send {
-        let site = Location::caller();
+        let (site, open) = (Location::caller(), self.claim());
         async move {
-            let mut open = self.enter().await?;
+            let mut open = self.enter(open?).await?;
             if open.rules.settle == Settle::Burst {
                 open = self.settle_now(open).await?;
             }
@@ -166,9 +171,9 @@ impl Scope {
         &'a mut self,
         target: &str,
     ) -> impl Future<Output = Result<&'a mut A::Connection>> + Send {
-        let site = Location::caller();
+        let (site, open) = (Location::caller(), self.claim());
         async move {
-            let mut open = self.enter().await?;
+            let mut open = self.enter(open?).await?;
             let outcome = async {
                 let index = open.member(target).await?;
                 open.members[index].route.of_type::<A>()?;
@@ -191,8 +196,14 @@ impl Scope {
     /// [`Error::outcomes`] says for each resource whether its work is committed, rolled back or
     /// unknown. If any is unknown, the kind is [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
     pub async fn commit(mut self) -> Result<()> {
-        let open = self.enter().await?;
-        let mut open = self.settle_now(open).await?;
+        let open = self.claim()?;
+        let open = self.enter(open).await?;
+        let settled = self.settle_now(open).await;
+        let mut open = settled.map_err(|error| match self.claim() {
+            // It has kept what succeeded, and would have gone on after any other call.
+            Ok(open) => self.end(&open, error),
+            Err(_) => error,
+        })?;
         // Bursts that were not read to their end.
         let _ = open.roll_back().await;
         Ok(())
@@ -213,53 +224,52 @@ impl Scope {
         }
     }
 
-    async fn exchange(
+    fn exchange(
         &mut self,
         op: Op,
         site: Site,
         target: &str,
         request: Request,
-    ) -> Result<Reply> {
-        let mut open = self.enter().await?;
-        let reply = open.exchange(op, site, target, request).await;
-        self.leave(open, reply).await
+    ) -> impl Future<Output = Result<Reply>> + Send {
+        let open = self.claim();
+        async move {
+            let mut open = self.enter(open?).await?;
+            let reply = open.exchange(op, site, target, request).await;
+            self.leave(open, reply).await
+        }
     }
 
     async fn settle_now(&mut self, mut open: Box<Open>) -> Result<Box<Open>> {
         if let Err(error) = open.finish().await {
             return Err(self.fail(open, error).await);
         }
-        let outcome = open.commit().await;
-        outcome.inspect_err(|error| self.state = State::Failed(error.clone()))?;
+        match open.commit().await {
+            Ok(()) => Ok(open),
+            Err(error) => Err(self.end(&open, error)),
+        }
+    }
+
+    /// A call does this before its first poll. A put that lost a `select!` without being polled
+    /// would otherwise leave a scope whose commit acknowledges a read that was written nowhere.
+    fn claim(&mut self) -> Result<Box<Open>> {
+        if let State::Failed(error) = &self.state {
+            return Err(error.clone());
+        }
+        let State::Open(open) = std::mem::replace(&mut self.state, State::Interrupted) else {
+            let message = "one of the scope's calls was cancelled, which rolled back whatever had \
+                           not been committed by then";
+            return Err(Error::new(ErrorKind::Request, message).with_retry_safe(false));
+        };
         Ok(open)
     }
 
-    async fn enter(&mut self) -> Result<Box<Open>> {
-        match std::mem::replace(&mut self.state, State::Interrupted) {
-            State::Open(mut open) => match open.catch_up().await {
-                Ok(()) => Ok(open),
-                Err(error) => match Box::pin(open.fail(error)).await {
-                    (_, true) => Ok(open),
-                    (error, false) => {
-                        self.state = State::Failed(error.clone());
-                        Err(error)
-                    }
-                },
+    async fn enter(&mut self, mut open: Box<Open>) -> Result<Box<Open>> {
+        match open.catch_up().await {
+            Ok(()) => Ok(open),
+            Err(error) => match Box::pin(open.fail(error)).await {
+                (_, true) => Ok(open),
+                (error, false) => Err(self.end(&open, error)),
             },
-            State::Interrupted => {
-                let message = "the scope was rolled back, because one of its calls was cancelled";
-                Err(Error::new(ErrorKind::Request, message).with_retry_safe(false))
-            }
-            State::Failed(error) => {
-                self.state = State::Failed(error.clone());
-                let undone = |(_, outcome): &(_, Outcome)| *outcome == Outcome::RolledBack;
-                let all_undone = error.outcomes().iter().all(undone);
-                let context = match all_undone {
-                    true => "the scope was rolled back after an earlier failure",
-                    false => "the scope ended after an earlier failure",
-                };
-                Err(error.context(context).with_retry_safe(all_undone))
-            }
         }
     }
 
@@ -275,12 +285,25 @@ impl Scope {
 
     async fn fail(&mut self, mut open: Box<Open>, error: Error) -> Error {
         // Boxed, or every call would carry room for it.
-        let (error, goes_on) = Box::pin(open.fail(error)).await;
-        self.state = match goes_on {
-            true => State::Open(open),
-            false => State::Failed(error.clone()),
+        match Box::pin(open.fail(error)).await {
+            (error, true) => {
+                self.state = State::Open(open);
+                error
+            }
+            (error, false) => self.end(&open, error),
+        }
+    }
+
+    /// All that can be retried now is the whole scope, so that is what the error answers for.
+    fn end(&mut self, open: &Open, error: Error) -> Error {
+        let undone = !open.members.iter().any(Member::may_have_taken_effect);
+        let context = match undone {
+            true => "the scope was rolled back after an earlier failure",
+            false => "the scope ended after an earlier failure",
         };
-        error
+        self.state = State::Failed(error.clone().context(context).with_retry_safe(undone));
+        let retry_safe = undone && error.is_retry_safe();
+        error.with_retry_safe(retry_safe)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::member::{Member, Work};
+use super::member::Member;
 use super::{OnFailure, Outcome, Settle, TransactionLevel, settling};
 use crate::pool::acquire::{Site, Terms};
 use crate::pool::held::Regime;
@@ -75,7 +75,7 @@ impl Open {
         self.members[index].finish().await?;
         if self.members[index].work.spoiled {
             self.members[index].roll_back().await?;
-            self.members[index].work = Work::default();
+            self.members[index].forget();
         }
         if self.rules.settle == Settle::Request {
             settling::forget(&mut self.due());
@@ -131,12 +131,22 @@ impl Open {
     /// Commits what [`finish`](Self::finish) has finished.
     pub(super) async fn commit(&mut self) -> Result<()> {
         let on_failure = self.rules.on_failure;
-        settling::commit(&mut self.due(), on_failure).await
+        let due = &mut self.due();
+        let Err(error) = settling::commit(due, on_failure).await else {
+            let _ = settling::roll_back(due).await;
+            settling::forget(due);
+            return Ok(());
+        };
+        let members = &mut self.all();
+        let _ = settling::roll_back(members).await;
+        // The outcomes say whether it is safe, whatever the adapter made of its own part.
+        let error = error.context("the commit failed").with_retry_safe(true);
+        Err(settling::report(error, members))
     }
 
     pub(super) async fn roll_back(&mut self) -> Result<()> {
         let members = &mut self.all();
-        settling::roll_back(members).await?;
+        let outcome = settling::roll_back(members).await;
         let in_doubt = |member: &&mut Member| member.work.outcome == Some(Outcome::Unknown);
         match members.iter().any(in_doubt) {
             true => {
@@ -144,7 +154,7 @@ impl Open {
                 let error = Error::new(ErrorKind::OutcomeUnknown, message);
                 Err(settling::report(error, members))
             }
-            false => Ok(()),
+            false => outcome,
         }
     }
 

@@ -60,14 +60,6 @@ pub(super) async fn commit(members: &mut [&mut Member], on_failure: OnFailure) -
             }
         }
     }
-    let _ = roll_back(members).await;
-    let outcome = outcome.map_err(|error| {
-        let error = report(error.context("the commit failed"), members);
-        let untouched = |(_, outcome): &(_, Outcome)| *outcome == Outcome::RolledBack;
-        let retry_safe = error.outcomes().iter().all(untouched);
-        error.with_retry_safe(retry_safe)
-    });
-    forget(members);
     outcome
 }
 
@@ -98,7 +90,7 @@ pub(super) async fn roll_back(members: &mut [&mut Member]) -> Result<()> {
 
 pub(super) fn forget(members: &mut [&mut Member]) {
     for member in members {
-        member.work = Work::default();
+        member.forget();
     }
 }
 

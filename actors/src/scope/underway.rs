@@ -74,6 +74,10 @@ impl Underway {
         lock(&self.shared).ended.is_some()
     }
 
+    pub(super) fn is_drained(&self) -> bool {
+        self.writer.written().drained
+    }
+
     /// Runs the request to its end, whether its reply is being read or not.
     pub(super) async fn finish(self) -> Ended {
         let work = lock(&self.shared).work.take();

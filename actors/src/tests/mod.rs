@@ -10,6 +10,7 @@ mod connecting;
 mod events;
 mod expiry;
 mod explaining;
+mod inspecting;
 mod interleavings;
 mod leasing;
 mod metrics;

@@ -11,7 +11,8 @@ use tokio::time::{sleep, timeout};
 
 use super::fake::{Act, Call, Fake};
 use super::rig::*;
-use crate::{ErrorKind, Request, Resource, Secret};
+use super::scopes::{self, store::FAULTS};
+use crate::{ErrorKind, OnFailure, Request, Resource, Secret};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn a_connection_has_at_most_one_holder() {
@@ -260,6 +261,37 @@ async fn a_request_that_may_have_reached_the_server_is_never_repeated() {
         rig.server.books().statements,
         ["write", "read", "harmless", "harmless"]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_source_is_acknowledged_only_after_the_destination_holds_the_data() {
+    let calls = ["a begin", "a put", "a commit"];
+    let faults = (calls.iter()).flat_map(|call| FAULTS.map(|fault| Some((call, fault))));
+    for fault in faults.chain([None]) {
+        for (source, on_failure) in [
+            ("jobs", OnFailure::RollBack),
+            ("jobs", OnFailure::Keep),
+            ("b", OnFailure::RollBack),
+            ("b", OnFailure::Keep),
+        ] {
+            let (world, broker) = scopes::start().await;
+            world.add("b", 1..=3);
+            // Twice, since a lost begin is repeated.
+            for (call, fault) in [fault; 2].into_iter().flatten() {
+                world.fault(call, fault);
+            }
+            let mut scope = broker.scope().on_failure(on_failure);
+            let taken = scope.get(source, Request::new("take").batch(3)).await;
+            let _ = (scope.put("a", Request::new("item").body(taken.unwrap()))).await;
+            let _ = scope.commit().await;
+            scopes::assert_all_returned(&broker).await;
+            let left = world.items(source);
+            match fault {
+                Some(_) => assert_eq!(left, [1, 2, 3], "{source} {on_failure:?} {fault:?}"),
+                None => assert_eq!((left, world.items("a")), (vec![], vec![1, 2, 3])),
+            }
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]

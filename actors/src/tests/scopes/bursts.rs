@@ -112,6 +112,18 @@ async fn rows_past_the_total_are_never_consumed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_end_of_other_bursts_does_not_consume_rows_that_were_never_handed_out() {
+    let (world, broker) = start().await;
+    world.add("b", 1..=5);
+    let (mut scope, mut taking) = (broker.scope(), Bursts::new("b", "take", 2).total(2));
+    assert_eq!(pump(&mut scope, &mut taking).await, [2]);
+    let mut others = Bursts::new("b", "read", 2);
+    assert_eq!(scope.next_burst(&mut others).await.unwrap(), None);
+    scope.commit().await.unwrap();
+    assert_eq!(world.items("b"), [1, 2, 3, 4, 5]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn keeping_goes_on_after_a_refused_burst_and_consumes_none_of_its_query() {
     for size in SIZES {
         let (world, broker) = start().await;

@@ -2,7 +2,7 @@
 
 use tokio::time::timeout;
 
-use super::store::{Fault, Table};
+use super::store::Fault;
 use super::*;
 use crate::Outcome::{Committed, RolledBack, Unknown};
 use crate::tests::rig::{MINUTE, SECOND, timed};
@@ -26,7 +26,7 @@ fn state(world: &World) -> [Vec<i64>; 3] {
 const UNTOUCHED: [&[i64]; 3] = [&[1, 2, 3], &[], &[]];
 
 #[tokio::test(start_paused = true)]
-async fn a_source_is_acknowledged_only_after_the_destinations_hold_the_data() {
+async fn the_destinations_commit_in_reverse_order_of_use_and_then_the_source_is_acknowledged() {
     let (world, broker) = start().await;
     let scope = moving(broker.scope()).await;
     assert_eq!(world.items("a"), NONE);
@@ -85,6 +85,41 @@ async fn a_cancelled_call_rolls_back_at_once_and_the_commit_says_so() {
     let error = scope.commit().await.unwrap_err();
     assert!(error.to_string().contains("was cancelled"), "{error}");
     assert_eq!(state(&world), UNTOUCHED);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_put_that_is_dropped_before_its_first_poll_keeps_the_read_from_being_acknowledged() {
+    let (world, broker) = start().await;
+    let mut scope = broker.scope();
+    let job = scope.get("jobs", "next").await.unwrap();
+    drop(scope.put("a", Request::new("item").body(job)));
+    let error = scope.commit().await.unwrap_err();
+    assert!(error.to_string().contains("was cancelled"), "{error}");
+    assert_all_returned(&broker).await;
+    assert_eq!(state(&world), UNTOUCHED);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_lets_an_open_scope_commit_and_refuses_it_another_resource() {
+    for needs_more in [false, true] {
+        let (world, broker) = start().await;
+        let mut scope = moving(broker.scope()).await;
+        let work = async {
+            settle().await;
+            if needs_more {
+                scope.put("plain", rows([1])).await?;
+            }
+            scope.commit().await
+        };
+        let (stopped, outcome) = tokio::join!(broker.shutdown(MINUTE), work);
+        stopped.unwrap();
+        let expected = match needs_more {
+            true => (Err(ErrorKind::Stopped), UNTOUCHED),
+            false => (Ok(()), [&[2, 3][..], &[1], &[1]]),
+        };
+        assert_eq!(outcome.map_err(|error| error.kind()), expected.0);
+        assert_eq!(state(&world), expected.1);
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -153,35 +188,6 @@ async fn a_lost_acknowledgement_leaves_the_writes_and_repeats_the_read() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_put_whose_reply_is_lost_is_rolled_back_in_a_transaction_and_unknown_outside_one() {
-    for (target, kind, outcome) in [
-        ("a", ErrorKind::Connection, RolledBack),
-        ("plain", ErrorKind::OutcomeUnknown, Unknown),
-    ] {
-        let (world, broker) = start().await;
-        world.fault(&format!("{target} put"), Fault::CutAfter);
-        let error = broker.scope().put(target, rows([1])).await.unwrap_err();
-        assert_eq!(
-            (error.kind(), outcomes(&error)),
-            (kind, vec![(target, outcome)])
-        );
-        assert_eq!(world.calls(&["put"]).len(), 1);
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn what_a_resource_without_transactions_did_is_not_called_rolled_back() {
-    let (world, broker) = start().await;
-    let mut scope = broker.scope();
-    scope.put("plain", rows([1])).await.unwrap();
-    scope.put("a", rows([-1])).await.unwrap_err();
-    let error = scope.commit().await.unwrap_err();
-    assert_eq!(outcomes(&error), [("plain", Committed), ("a", RolledBack)]);
-    assert!(!error.is_retry_safe());
-    assert_eq!(world.items("plain"), [1]);
-}
-
-#[tokio::test(start_paused = true)]
 async fn keeping_commits_what_succeeded_without_any_of_the_failed_put_and_goes_on() {
     let (world, broker) = start().await;
     let mut scope = moving(broker.scope().on_failure(OnFailure::Keep)).await;
@@ -234,19 +240,4 @@ async fn keeping_undoes_nothing_for_a_request_that_was_never_sent() {
     scope.put("a", rows([2])).await.unwrap();
     scope.get("a", rows([3])).await.unwrap_err();
     assert_eq!(world.items("a"), [1, 2]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_transaction_that_was_committed_behind_the_scopes_back_is_not_called_rolled_back() {
-    let (_, broker) = start().await;
-    for by_failure in [true, false] {
-        let mut scope = broker.scope();
-        scope.connection::<Table>("a").await.unwrap().in_doubt = true;
-        let error = match by_failure {
-            true => scope.put("b", rows([-1])).await.unwrap_err(),
-            false => scope.rollback().await.unwrap_err(),
-        };
-        assert_eq!(error.kind(), ErrorKind::OutcomeUnknown);
-        assert_eq!(outcomes(&error)[0], ("a", Unknown));
-    }
 }

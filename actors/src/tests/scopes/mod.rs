@@ -3,7 +3,8 @@
 mod bursts;
 mod ending;
 mod model;
-mod store;
+mod reporting;
+pub(super) mod store;
 mod using;
 
 use self::store::{Store, World};
@@ -13,7 +14,7 @@ use crate::{Broker, BrokerBuilder, Error, Item, Outcome, Record, Request, Resour
 const NONE: [i64; 0] = [];
 
 /// Every pool has one connection, and `jobs` holds 1, 2 and 3.
-async fn start() -> (World, Broker) {
+pub(super) async fn start() -> (World, Broker) {
     start_with(|builder| builder.defaults(Settings::new().max(1))).await
 }
 
@@ -48,7 +49,7 @@ fn outcomes(error: &Error) -> Vec<(&str, Outcome)> {
 }
 
 /// Lets resets finish, and checks that no connection is still out.
-async fn assert_all_returned(broker: &Broker) {
+pub(super) async fn assert_all_returned(broker: &Broker) {
     settle().await;
     for pool in broker.stats().types.iter().flat_map(|one| &one.pools) {
         assert_eq!(pool.leased, 0, "{}", pool.name);

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
 
-use super::store::Fault;
+use super::store::FAULTS;
 use super::*;
 use crate::{Bursts, OnFailure, Result, Scope, Settle};
 
@@ -19,12 +19,6 @@ const CALLS: [&str; 9] = [
     "commit",
     "acknowledge",
     "rollback",
-];
-const FAULTS: [Fault; 4] = [
-    Fault::Refuse,
-    Fault::CutBefore,
-    Fault::CutAfter,
-    Fault::Hang,
 ];
 
 /// Ignores every failure, as a careless caller would. With `logs`, it writes to its source too.
@@ -72,13 +66,13 @@ async fn no_fault_or_cancellation_loses_an_item_or_a_connection() {
             let until_cancelled = poll_fn(|cx| match polls.checked_sub(1) {
                 Some(left) => {
                     polls = left;
-                    work.as_mut().poll(cx).map(|outcome| Some(outcome.is_ok()))
+                    work.as_mut().poll(cx).map(Some)
                 }
                 None => Poll::Ready(None),
             });
             until_cancelled.await
         };
-        ends.insert(end);
+        ends.insert(end.as_ref().map(Result::is_ok));
 
         assert_all_returned(&broker).await;
         let kept: BTreeSet<_> = [world.items(source), world.items("a")]
@@ -87,6 +81,16 @@ async fn no_fault_or_cancellation_loses_an_item_or_a_connection() {
             .collect();
         let lost = (0..count).find(|id| !kept.contains(id));
         assert_eq!(lost, None, "seed {seed}: {:?}", world.calls(&[""]));
+        if let Some(Err(error)) = end
+            && error.is_retry_safe()
+        {
+            let state = (world.items(source), world.items("a"));
+            assert_eq!(
+                state,
+                ((0..count).collect(), vec![]),
+                "seed {seed}: {error}"
+            );
+        }
         world.books().faults.clear();
         let mut scope = broker.scope();
         scope.reserve([source, "a"]).await.unwrap();

@@ -15,13 +15,20 @@ use crate::{Adapter, BoxError, Error, ErrorKind, Message, Record, Request};
 type Done<'a> = BoxFuture<'a, Result<(), BoxError>>;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Fault {
+pub(crate) enum Fault {
     Refuse,
     CutBefore,
     /// The call takes effect, and its answer is lost.
     CutAfter,
     Hang,
 }
+
+pub(crate) const FAULTS: [Fault; 4] = [
+    Fault::Refuse,
+    Fault::CutBefore,
+    Fault::CutAfter,
+    Fault::Hang,
+];
 
 #[derive(Default)]
 pub(super) struct Books {
@@ -35,25 +42,25 @@ pub(super) struct Books {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct World(Arc<Mutex<Books>>);
+pub(crate) struct World(Arc<Mutex<Books>>);
 
 impl World {
     pub(super) fn books(&self) -> MutexGuard<'_, Books> {
         lock(&self.0)
     }
 
-    pub(super) fn add(&self, host: &str, items: impl IntoIterator<Item = i64>) {
+    pub(crate) fn add(&self, host: &str, items: impl IntoIterator<Item = i64>) {
         let mut books = self.books();
         let held = books.items.entry(host.into()).or_default();
         held.extend(items);
         held.sort_unstable();
     }
 
-    pub(super) fn items(&self, host: &str) -> Vec<i64> {
+    pub(crate) fn items(&self, host: &str) -> Vec<i64> {
         self.books().items.get(host).cloned().unwrap_or_default()
     }
 
-    pub(super) fn fault(&self, call: &str, fault: Fault) {
+    pub(crate) fn fault(&self, call: &str, fault: Fault) {
         self.books().faults.push((call.into(), fault));
     }
 
