@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use tollgate::adapter::Operation;
 use tollgate::{Broker, Item};
 
 use super::output::{self, Messages, note};
@@ -52,7 +53,11 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
 impl Args {
     async fn get(&self, broker: &Broker) -> Result<(), Failure> {
         let target = &self.call.target;
-        let name = types::of(broker, target).await?.name;
+        let found = types::of(broker, target).await?;
+        let name = found.name;
+        if !found.operations.contains(&Operation::Get) {
+            return Err(Failure::usage(format!("the type `{name}` has no get")));
+        }
         let is_queue = Keeps::of(name) == Keeps::Messages;
         if !is_queue && (self.batch.is_some() || self.wait.is_some()) {
             return Err(Failure::usage(format!(

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::folder::{DB, Folder};
+use crate::folder::{DB, Folder, Ran, TOLLGATE};
 
 /// With the table `item`, and the view `old` of a table that is gone.
 fn shop() -> Folder {
@@ -92,6 +92,20 @@ fn a_failure_leaves_an_older_file_as_it_was_and_no_other_behind() {
         ran.failed(2, cause);
         assert_eq!(folder.read("a.json"), "older");
         assert_eq!(folder.names(), ["a.json", "folder.xml", "shop.db"]);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn the_file_that_stdout_is_appended_to_is_not_replaced() {
+    let folder = shop();
+    folder.write("log", "older");
+    for out in ["/dev/stdout", "-"] {
+        let line = format!("\"$0\" catalog sqlite:shop.db --format json --out {out} >> log");
+        let ran = Ran::of(folder.program("sh").args(["-c", &line, TOLLGATE]));
+        ran.failed(2, "own output");
+        assert_eq!(folder.read("log"), "older");
+        assert_eq!(folder.names(), ["log", "shop.db"]);
     }
 }
 

@@ -70,3 +70,15 @@ fn control_characters_in_an_error_stay_text() {
     ran.failed(1, r"\u{1b}[2J");
     assert!(!ran.stderr.contains('\x1b'));
 }
+
+#[test]
+fn what_a_type_cannot_do_is_refused_without_connecting() {
+    let folder = Folder::new();
+    let mail = folder.run(&["get", "smtp://127.0.0.1:1", "inbox"]);
+    mail.failed(2, "the type `smtp` has no get");
+    for option in ["--batch=2", "--wait=1s"] {
+        let ran = folder.run(&["get", DB, "select 1", option]);
+        ran.failed(2, "are for a queue");
+    }
+    assert_eq!(folder.names(), [""; 0]);
+}

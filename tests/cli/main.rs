@@ -7,6 +7,8 @@ mod folder;
 mod get;
 mod json;
 mod put;
+#[cfg(target_os = "linux")]
+mod queue;
 mod servers;
 #[cfg(target_os = "linux")]
 mod terminal;

@@ -190,6 +190,7 @@ impl<A: Adapter> Held<A> {
         }
         match step {
             Step::Commit | Step::Acknowledge => outcome,
+            _ if self.in_doubt => outcome,
             _ => outcome.map_err(lost_with_connection),
         }
     }

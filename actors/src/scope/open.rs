@@ -151,7 +151,8 @@ impl Open {
         match members.iter().any(in_doubt) {
             true => {
                 let message = "a part of the work may have been committed before the rollback";
-                let error = Error::new(ErrorKind::OutcomeUnknown, message);
+                let error = (outcome.err())
+                    .unwrap_or_else(|| Error::new(ErrorKind::OutcomeUnknown, message));
                 Err(settling::report(error, members))
             }
             false => outcome,

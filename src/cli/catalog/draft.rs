@@ -1,6 +1,6 @@
 //! A file that appears whole or not at all.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -21,6 +21,11 @@ impl Draft {
 
     fn create(path: &Path) -> io::Result<Self> {
         let old = path.metadata().ok();
+        if path == Path::new("-") || old.as_ref().is_some_and(is_own_output) {
+            return Err(io::Error::other(
+                "it is this command's own output; name a file of its own",
+            ));
+        }
         // The rename would put a file in the place of a device, or of a link.
         if old.as_ref().is_some_and(|old| !old.is_file()) {
             return Err(io::Error::other("it is not a regular file"));
@@ -61,6 +66,27 @@ impl Draft {
             ))),
         }
     }
+}
+
+/// `/dev/stdout` can lead to a log that the shell appends to, which the rename would replace.
+#[cfg(unix)]
+fn is_own_output(file: &Metadata) -> bool {
+    use std::os::fd::AsFd;
+    use std::os::unix::fs::MetadataExt;
+
+    [io::stdout().as_fd(), io::stderr().as_fd()]
+        .iter()
+        .filter_map(|stream| {
+            File::from(stream.try_clone_to_owned().ok()?)
+                .metadata()
+                .ok()
+        })
+        .any(|stream| (stream.dev(), stream.ino()) == (file.dev(), file.ino()))
+}
+
+#[cfg(not(unix))]
+fn is_own_output(_: &Metadata) -> bool {
+    false
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> String {
