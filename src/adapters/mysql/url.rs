@@ -60,7 +60,9 @@ pub(super) fn parse(url: &str, statement_cache: Option<&str>) -> Result<Params> 
 
 fn endpoint(address: &str, options: &mut Options) -> Result<Endpoint> {
     let (host, port) = match address.rsplit_once(':') {
-        Some((host, port)) if !port.ends_with(']') => (host, port.parse().ok()),
+        Some((host, port)) if !port.ends_with(']') && !address.contains(',') => {
+            (host, port.parse().ok())
+        }
         _ => (address, Some(3306)),
     };
     Ok(match decode(host)? {
