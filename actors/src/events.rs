@@ -13,6 +13,7 @@ use tokio::sync::broadcast::{self, error::RecvError};
 use tokio::sync::watch;
 
 use crate::Holder;
+use crate::telemetry::{self, Happening};
 
 /// How many events a reader may be behind before it misses some.
 const BACKLOG: usize = 1024;
@@ -119,7 +120,10 @@ impl Emitter {
             };
             let event = match received {
                 Ok(event) => Arc::unwrap_or_clone(event),
-                Err(RecvError::Lagged(count)) => event("", EventKind::Missed { count }),
+                Err(RecvError::Lagged(count)) => {
+                    telemetry::count(Happening::EventMissed, count);
+                    event("", EventKind::Missed { count })
+                }
                 Err(RecvError::Closed) => return None,
             };
             Some((event, (events, ended)))

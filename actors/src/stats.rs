@@ -92,6 +92,8 @@ pub struct PoolStats {
     pub opened: u64,
     /// Connects that failed.
     pub connect_errors: u64,
+    /// Connects that reached a host other than the first.
+    pub fallback_connects: u64,
     /// Connections closed, by reason.
     pub closed: BTreeMap<&'static str, u64>,
     /// Callers who got no connection, by reason.

@@ -117,6 +117,7 @@ impl<L: Label> Counters<L> {
 pub(crate) struct Tally {
     pub(crate) opened: AtomicU64,
     pub(crate) connect_errors: AtomicU64,
+    pub(crate) fallbacks: AtomicU64,
     pub(crate) closed: Counters<CloseReason>,
     pub(crate) refused: Counters<Refusal>,
     pub(crate) pings: Counters<Outcome>,

@@ -13,6 +13,7 @@ use super::blueprint::Blueprint;
 use super::shared::Shared;
 use crate::adapter::BoxFuture;
 use crate::guard::{catching, within};
+use crate::telemetry::{self, Happening};
 use crate::{BoxError, Error, ErrorKind, Resource, Result};
 
 pub(super) type Resolve =
@@ -59,6 +60,12 @@ impl Resolutions {
                 let outcome = catching(resolve(&shared, &name)).await;
                 let outcome = outcome
                     .unwrap_or_else(|panic| Err(panic.to_error("resolver").at(&(*name).into())));
+                let happening = match outcome.as_ref().map_err(Error::kind) {
+                    Ok(_) => Happening::Resolved,
+                    Err(ErrorKind::UnknownTarget) => Happening::Unknown,
+                    Err(_) => Happening::ResolverFailed,
+                };
+                telemetry::count(happening, 1);
                 let _ = sender.send((name, outcome));
                 bell.wake();
             });

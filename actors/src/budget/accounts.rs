@@ -1,13 +1,11 @@
 //! Who holds a budget's permits, and who is next for a free one.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use slab::Slab;
 use tokio::time::Instant;
 
-/// What a probe is taken to last at least: it may cost a healthy member a reconnect.
-const SHORTEST_PROBE: Duration = Duration::from_millis(100);
+use super::probes::{Failures, Probes};
 
 /// One member's figures. `C` is how to reach it.
 pub(super) struct Account<C> {
@@ -23,8 +21,6 @@ pub(super) struct Account<C> {
     pub(super) turn: u64,
     /// When it got that turn.
     pub(super) since: Instant,
-    /// When it may next ask for a permit, while its connects fail.
-    probe_at: Option<Instant>,
     pub(super) contact: Option<C>,
 }
 
@@ -46,8 +42,7 @@ pub(super) struct Accounts<C> {
     holders: BTreeSet<usize>,
     floors: Floors,
     turns: u64,
-    /// The first time that no failing member has booked.
-    next_probe: Option<Instant>,
+    probes: Probes,
     changed: bool,
 }
 
@@ -88,7 +83,7 @@ impl<C: Clone> Accounts<C> {
             holders: BTreeSet::new(),
             floors: Floors::default(),
             turns: 0,
-            next_probe: None,
+            probes: Probes::default(),
             changed: true,
         }
     }
@@ -108,6 +103,10 @@ impl<C: Clone> Accounts<C> {
     /// The members that wait for permits, the neediest first.
     pub(super) fn needy(&self) -> impl ExactSizeIterator<Item = usize> {
         self.needy.iter().map(|(.., id)| *id)
+    }
+
+    pub(super) fn probes(&self) -> &Probes {
+        &self.probes
     }
 
     pub(super) fn holders(&self) -> impl Iterator<Item = usize> {
@@ -134,7 +133,6 @@ impl<C: Clone> Accounts<C> {
             want: 0,
             turn: 0,
             since: now,
-            probe_at: None,
             contact: None,
         }))
     }
@@ -158,11 +156,19 @@ impl<C: Clone> Accounts<C> {
     }
 
     /// Says how many of `want` permits the member may take now, and notes the rest.
-    pub(super) fn ask(&mut self, id: usize, want: usize, contact: &C, now: Instant) -> usize {
-        let account = &mut self.accounts[id];
+    pub(super) fn ask(
+        &mut self,
+        id: usize,
+        want: usize,
+        failures: Option<Failures>,
+        contact: &C,
+        now: Instant,
+    ) -> usize {
         if want > 0 {
-            account.contact = Some(contact.clone());
+            self.accounts[id].contact = Some(contact.clone());
         }
+        let want = self.take_turns(id, want, failures, now);
+        let account = &self.accounts[id];
         if (account.want, account.granted) == (want, 0) {
             return 0;
         }
@@ -180,27 +186,31 @@ impl<C: Clone> Accounts<C> {
         std::mem::take(&mut self.accounts[id].granted)
     }
 
-    /// Until when a member whose last connect failed after `took` must wait with the next. In a
-    /// budget that is half full, such members take turns on a tenth of it.
-    pub(super) fn probe_turn(
+    /// How much of `want` a member may ask for now, if it is one that has to wait for a turn.
+    fn take_turns(
         &mut self,
         id: usize,
-        took: Duration,
+        want: usize,
+        failures: Option<Failures>,
         now: Instant,
-    ) -> Option<Instant> {
+    ) -> usize {
         let account = &mut self.accounts[id];
-        if 2 * self.used < self.max || account.want + account.granted > 0 {
-            return None;
+        let is_empty = account.permits == account.granted;
+        match failures.filter(|_| account.floor == Some(0)) {
+            None => self.changed |= self.probes.leave(id, true),
+            Some(_) if !is_empty => {}
+            Some(_) if want == 0 => self.changed |= self.probes.leave(id, false),
+            Some(_) if self.probes.has(id) => {}
+            Some(failures) => {
+                (account.since, self.changed) = (now, true);
+                self.probes.join(id, failures);
+            }
         }
-        let at = *account.probe_at.get_or_insert_with(|| {
-            let at = self.next_probe.map_or(now, |next| next.max(now));
-            self.next_probe = Some(at + took.max(SHORTEST_PROBE) / (self.max as u32 / 10).max(1));
-            at
-        });
-        (at > now).then_some(at)
+        if self.probes.is_queued(id) { 0 } else { want }
     }
 
     pub(super) fn withdraw(&mut self, id: usize) {
+        self.probes.leave(id, false);
         self.edit(id, None, |account| {
             account.permits -= std::mem::take(&mut account.granted);
             account.want = 0;
@@ -208,22 +218,29 @@ impl<C: Clone> Accounts<C> {
     }
 
     pub(super) fn release(&mut self, id: usize, now: Instant) {
+        self.probes.leave(id, false);
         self.edit(id, Some(now), |account| account.permits -= 1);
     }
 
     /// Gives the free permits to the neediest, and has them told.
     pub(super) fn grant(&mut self, now: Instant, mut tell: impl FnMut(&C)) {
-        while self.used < self.max
-            && let Some(&(.., id)) = self.needy.first()
-        {
-            self.grant_one(id, now);
-            self.accounts[id].contact.iter().for_each(&mut tell);
+        loop {
+            while self.used < self.max
+                && let Some(&(.., id)) = self.needy.first()
+            {
+                self.grant_one(id, now);
+                self.accounts[id].contact.iter().for_each(&mut tell);
+            }
+            let free = self.max.saturating_sub(self.used);
+            let Some(id) = self.probes.admit(self.max, free, now) else {
+                return;
+            };
+            self.edit(id, Some(now), |account| account.want = 1);
         }
     }
 
     fn grant_one(&mut self, id: usize, now: Instant) {
         self.edit(id, Some(now), |account| {
-            account.probe_at = None;
             account.want -= 1;
             account.granted += 1;
             account.permits += 1;

@@ -145,11 +145,17 @@ impl Budget {
         if let Some(call) = lock(&self.call).upgrade() {
             call.wanted.store(0, SeqCst);
         }
-        let stats = self.stats();
-        lock(&self.publisher).publish_budget(&stats, now);
-        if stats.waiting_pools == 0 && stats.used <= stats.max {
-            return None;
-        }
+        // Time alone may have brought a failing member's turn.
+        self.change(|_, _| ());
+        lock(&self.publisher).publish_budget(&self.stats(), now);
+        let next_turn = {
+            let accounts = lock(&self.accounts);
+            let next_turn = accounts.probes().due(accounts.max());
+            if accounts.needy().len() == 0 && accounts.used() <= accounts.max() {
+                return next_turn;
+            }
+            next_turn
+        };
 
         // The shelves come before the accounts. A close that ends in between is then counted
         // twice rather than not at all, so no connection is closed for nothing.
@@ -207,6 +213,6 @@ impl Budget {
                 .for_each(|pool| pool.lend(keep, call.clone()));
         }
         // A warm return tells nobody, so idle connections are looked for again.
-        earliest([decision.again, Some(now + TICK)])
+        earliest([decision.again, next_turn, Some(now + TICK)])
     }
 }

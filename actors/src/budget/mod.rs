@@ -7,20 +7,22 @@
 
 mod accounts;
 mod balance;
+mod probes;
 mod sharing;
 
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
-use std::time::Duration;
+
+use tokio::time::Instant;
 
 use self::accounts::Accounts;
 pub(crate) use self::balance::{Budgets, Call};
+pub(crate) use self::probes::Failures;
 pub(crate) use self::sharing::{Idle, Stock, tenure};
 use crate::pool::any::AnyPool;
 use crate::sync::lock;
 use crate::telemetry::Publisher;
 use crate::{BudgetStats, Error, ErrorKind, Result};
-use tokio::time::Instant;
 
 pub(crate) struct Budget {
     pub(crate) name: Arc<str>,
@@ -56,7 +58,7 @@ impl Budget {
             name: self.name.to_string(),
             max: accounts.max(),
             used: accounts.used(),
-            waiting_pools: accounts.needy().len(),
+            waiting_pools: accounts.needy().len() + accounts.probes().queued(),
         }
     }
 
@@ -91,21 +93,28 @@ pub(crate) struct Member {
 impl Member {
     /// Gives up to `want` permits. The member waits for the rest until it asks again, and its
     /// bell rings when there are some.
-    pub(crate) fn ask(self: &Arc<Self>, want: usize, contact: &Contact) -> Vec<Permit> {
-        let count = (self.budget).change(|accounts, now| accounts.ask(self.id, want, contact, now));
+    pub(crate) fn ask(
+        self: &Arc<Self>,
+        want: usize,
+        failures: Option<Failures>,
+        contact: &Contact,
+    ) -> Vec<Permit> {
+        let ask =
+            |accounts: &mut Accounts<_>, now| accounts.ask(self.id, want, failures, contact, now);
+        let count = self.budget.change(ask);
         (0..count).map(|_| Permit(self.clone())).collect()
     }
 
-    /// Until when it must wait with its next connect, if its last failed after `took`.
-    pub(crate) fn probe_turn(&self, took: Duration, now: Instant) -> Option<Instant> {
-        lock(&self.budget.accounts).probe_turn(self.id, took, now)
+    /// Whether it waits for a turn among the members whose connects fail.
+    pub(crate) fn awaits_turn(&self) -> bool {
+        lock(&self.budget.accounts).probes().is_queued(self.id)
     }
 
     /// Since when it has waited for a permit in vain.
     pub(crate) fn blocked_since(&self) -> Option<Instant> {
         let accounts = lock(&self.budget.accounts);
         let account = accounts.account(self.id);
-        (account.want > 0).then_some(account.since)
+        (account.want > 0 || accounts.probes().is_queued(self.id)).then_some(account.since)
     }
 
     /// Whether [`set_floor`](Self::set_floor) would succeed now.

@@ -68,6 +68,7 @@ impl<A: Adapter> ConnectionActor<A> {
             let Err(error) =
                 within(limit, "connect", self.connect(job, plan, host, is_proof)).await
             else {
+                (self.pool.tally.fallbacks).fetch_add((host > 0).into(), Relaxed);
                 return Ok(());
             };
             // A host that accepts a connection and then drops it would otherwise hide the others.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::backoff::Backoff;
+use crate::budget::Failures;
 use crate::shelf::Counts;
 
 /// The longest pause between connects while callers want one, and otherwise.
@@ -25,7 +26,7 @@ pub(crate) struct Breaker {
     /// When the first of the present failures began, and when the last ended.
     failing: Option<(Instant, Instant)>,
     /// How long the last of them took.
-    pub(super) took: Duration,
+    took: Duration,
     /// When a caller last waited for a connect that failed.
     awaited: Option<Instant>,
     /// Somebody has asked for the pool's health since the last failure, and is owed a connect.
@@ -58,6 +59,13 @@ pub(crate) enum Connects {
 impl Breaker {
     pub(crate) fn is_failing(&self) -> bool {
         self.failing.is_some()
+    }
+
+    pub(crate) fn failures(&self) -> Option<Failures> {
+        self.is_failing().then(|| Failures {
+            took: self.took,
+            repeated: self.backoff.rounds() > 1,
+        })
     }
 
     pub(crate) fn has_tripped(&self) -> bool {

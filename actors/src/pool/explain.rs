@@ -67,9 +67,12 @@ impl<A: Adapter> PoolCore<A> {
                     waiting_pools,
                     ..
                 } = member.budget.stats();
-                format!(
-                    "the budget `{name}` ({used} of {max} in use, pools waiting: {waiting_pools})"
-                )
+                let figures = format!("{used} of {max} in use, pools waiting: {waiting_pools}");
+                let turns = match member.awaits_turn() {
+                    true => ", in which pools whose connects fail take turns",
+                    false => "",
+                };
+                format!("the budget `{name}` ({figures}){turns}")
             }
             None if lock(&self.troubles).breaker.is_failing() => {
                 "the breaker, which lets one connect out at a time while they fail".to_owned()
@@ -174,6 +177,7 @@ impl<A: Adapter> PoolCore<A> {
             leases: counts.leases,
             opened: tally.opened.load(Relaxed),
             connect_errors: tally.connect_errors.load(Relaxed),
+            fallback_connects: tally.fallbacks.load(Relaxed),
             closed: tally.closed.to_map(),
             refused: tally.refused.to_map(),
             pings: tally.pings.to_map(),

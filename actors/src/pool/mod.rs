@@ -149,15 +149,13 @@ impl<A: Adapter> PoolActor<A> {
     /// Sends away the waiters who are not to go on waiting: under overload, and for a budget.
     fn relieve(&mut self, now: Instant) {
         let pool = &self.pool;
-        if self.overload.look(&pool.shelf.counts(now), now) {
+        let member = lock(&pool.live).now.member.clone();
+        let blocked_since = member.and_then(|member| member.blocked_since());
+        if (self.overload).look(&pool.shelf.counts(now), blocked_since.is_some(), now) {
             tracing::warn!(parent: None, pool = &*pool.name, "overloaded; shedding callers");
             pool.shelf.start_shedding(&pool.shed_error(), now);
         }
-        let member = lock(&pool.live).now.member.clone();
-        if member
-            .and_then(|member| member.blocked_since())
-            .is_some_and(|since| since + TICK <= now)
-        {
+        if blocked_since.is_some_and(|since| since + TICK <= now) {
             let busy = Error::new(ErrorKind::Overloaded, BUSY);
             pool.shelf
                 .fail(&busy, |waiter| waiter.patience == Patience::NotForReturns);

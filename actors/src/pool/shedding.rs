@@ -13,14 +13,16 @@ use crate::shelf::{Backlog, Counts};
 pub(super) struct Watch(Option<(Instant, usize, Backlog)>);
 
 impl Watch {
-    /// Looks at the queue, once each tick, and says whether to begin shedding.
-    pub(super) fn look(&mut self, counts: &Counts, now: Instant) -> bool {
+    /// Looks at the queue, once each tick, and says whether to begin shedding. A pool is
+    /// `confined` while its budget refuses it more connections.
+    pub(super) fn look(&mut self, counts: &Counts, confined: bool, now: Instant) -> bool {
         let limits = &counts.limits;
         // A pool that is suspended or still growing has not shown what it can serve.
         let young = counts
             .backlog
             .is_some_and(|backlog| now < backlog.began + 2 * counts.connect_time);
-        let growing = counts.common.opening > 0 && (young || counts.peak < limits.common_max());
+        let has_room = counts.peak < limits.common_max() && !confined;
+        let growing = counts.common.opening > 0 && (young || has_room);
         let judged = !counts.shedding && !counts.suspended && !growing;
         let late = refuse(limits, counts.oldest_wait, now).is_some();
         let Some(backlog) = counts.backlog.filter(|_| judged && late) else {

@@ -1,7 +1,6 @@
 //! Carrying out the sizing decision: slots and permits for new connections.
 
 use std::iter::repeat_n;
-use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -11,43 +10,37 @@ use super::core::PoolCore;
 use super::live::{Generation, Live};
 use super::sizing::{self, Decision};
 use crate::Adapter;
-use crate::budget::{Contact, Member, Permit};
+use crate::budget::{Contact, Failures, Permit};
 use crate::shelf::{Counts, Tier};
 use crate::sync::lock;
 
 impl<A: Adapter> Generation<A> {
     /// Leave to open up to `want` connections: a permit for each, if there is a budget.
-    fn leave_to_open(&self, want: usize, contact: &Contact) -> Vec<Option<Permit>> {
+    fn leave_to_open(
+        &self,
+        want: usize,
+        failures: Option<Failures>,
+        contact: &Contact,
+    ) -> Vec<Option<Permit>> {
         match &self.member {
-            Some(member) => member.ask(want, contact).into_iter().map(Some).collect(),
+            Some(member) => member
+                .ask(want, failures, contact)
+                .into_iter()
+                .map(Some)
+                .collect(),
             None => (0..want).map(|_| None).collect(),
         }
     }
 }
 
 /// A connect that hangs keeps its permit until `connect_timeout`. So a pool that has not shown that
-/// its server answers opens one connection at a time, and one whose connects fail takes turns.
-fn spare_the_budget(
-    decision: &mut Decision,
-    member: &Member,
-    breaker: &Breaker,
-    counts: &Counts,
-    now: Instant,
-) {
-    let (limits, wanted) = (&counts.limits, decision.open);
-    if counts.established() == 0 {
-        let most = (limits.floor() - limits.reserved).max(1);
-        decision.open = wanted.min(most.saturating_sub(counts.common.opening));
+/// its server answers opens one connection at a time beyond its minimum.
+fn spare_the_budget(decision: &mut Decision, counts: &Counts) {
+    let most = (counts.limits.floor() - counts.limits.reserved).max(1);
+    let most = most.saturating_sub(counts.common.opening);
+    if counts.established() == 0 && decision.open > most {
+        (decision.open, decision.held_back) = (most, true);
     }
-    if breaker.is_failing()
-        && decision.open + decision.open_reserve > 0
-        && let Some(at) = member.probe_turn(breaker.took, now)
-    {
-        // The budget may empty before then.
-        (decision.open, decision.open_reserve) = (0, 0);
-        decision.retry_at = Some(at.min(now + Duration::from_secs(1)));
-    }
-    decision.held_back |= decision.open < wanted;
 }
 
 impl<A: Adapter> PoolCore<A> {
@@ -62,8 +55,8 @@ impl<A: Adapter> PoolCore<A> {
     ) -> Supply {
         let breaker = self.consult_breaker(counts, now);
         let mut decision = sizing::decide(counts, &breaker, now);
-        if let Some(member) = &live.now.member {
-            spare_the_budget(&mut decision, member, &breaker, counts, now);
+        if live.now.member.is_some() {
+            spare_the_budget(&mut decision, counts);
         }
         self.shelf.ping_stale(Tier::Common, decision.ping);
         self.shelf.ping_stale(Tier::Reserve, decision.ping_reserve);
@@ -74,8 +67,14 @@ impl<A: Adapter> PoolCore<A> {
                 .is_none_or(|(index, number)| !self.shelf.holds(index, number))
         {
             // Nothing else opens meanwhile, or it would take the room that was made for this.
+            if !update.next.shares_budget_with(&live.now) {
+                live.now.member.iter().for_each(|member| member.withdraw());
+            }
             let has_room = counts.occupied() < counts.limits.max;
-            let leave = update.next.leave_to_open(has_room.into(), contact).pop();
+            let leave = update
+                .next
+                .leave_to_open(has_room.into(), None, contact)
+                .pop();
             update.proof = leave.and_then(|permit| self.shelf.assign(Tier::Common, permit, now));
             let one_of_ours_helps = !has_room || update.next.shares_budget_with(&live.now);
             self.shelf
@@ -85,7 +84,7 @@ impl<A: Adapter> PoolCore<A> {
         }
 
         let want = decision.open_reserve + decision.open;
-        let leaves = live.now.leave_to_open(want, contact);
+        let leaves = live.now.leave_to_open(want, breaker.failures(), contact);
         self.shelf
             .hold_back(decision.held_back || leaves.len() < want);
         let tiers = repeat_n(Tier::Reserve, decision.open_reserve)

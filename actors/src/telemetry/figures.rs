@@ -29,10 +29,13 @@ metrics! {
     CONNECTIONS: Gauge "tollgate_connections" "Connections, by state.";
     MIN: Gauge "tollgate_connections_min" "The fewest connections that the pool keeps.";
     MAX: Gauge "tollgate_connections_max" "The most connections that the pool may have.";
+    RESERVED: Gauge "tollgate_connections_reserved" "Connections kept for high priority.";
     WAITING: Gauge "tollgate_waiting" "Callers who are waiting for a connection.";
+    WAITING_HIGH: Gauge "tollgate_waiting_high" "The waiting callers of high priority.";
     LEASES: Counter "tollgate_leases_total" "Leases handed out, with those of gets and puts.";
     OPENED: Counter "tollgate_connections_opened_total" "Connections opened.";
     CONNECT_ERRORS: Counter "tollgate_connect_errors_total" "Connects that failed.";
+    FALLBACKS: Counter "tollgate_fallback_connects_total" "Connects to a host other than the first.";
     CLOSED: Counter "tollgate_connections_closed_total" "Connections closed, by reason.";
     REFUSED: Counter "tollgate_refused_total" "Callers who got no connection, by reason.";
     PINGS: Counter "tollgate_pings_total" "Pings, by result.";
@@ -45,6 +48,8 @@ metrics! {
     BUDGET_USED: Gauge "tollgate_budget_connections" "Connections that count against the budget.";
     BUDGET_MAX: Gauge "tollgate_budget_connections_max" "The budget's limit.";
     BUDGET_WAITING: Gauge "tollgate_budget_waiting_pools" "Pools that wait for the budget.";
+    RESOLUTIONS: Counter "tollgate_resolutions_total" "Calls of a resolver, by result.";
+    MISSED: Counter "tollgate_events_missed_total" "Events that a slow reader lost.";
 }
 
 /// The histograms, in the order of [`HISTOGRAMS`].
@@ -79,7 +84,7 @@ pub(super) struct Figure {
 
 /// All of a pool's figures, always in the same order.
 pub(super) fn of_pool(counts: &Counts, tally: &Tally) -> Vec<Figure> {
-    let mut all = Vec::with_capacity(56);
+    let mut all = Vec::with_capacity(59);
     let mut add = |metric, labels, value| {
         all.push(Figure {
             metric,
@@ -90,12 +95,15 @@ pub(super) fn of_pool(counts: &Counts, tally: &Tally) -> Vec<Figure> {
     for (metric, value) in [
         (MIN, counts.limits.min as u64),
         (MAX, counts.limits.max as u64),
+        (RESERVED, counts.limits.reserved as u64),
         (WAITING, counts.waiting as u64),
+        (WAITING_HIGH, counts.waiting_high as u64),
         (BREAKER, counts.breaker_open.into()),
         (SUSPENDED, counts.suspended.into()),
         (LEAKS, tally.leaks.load(Relaxed)),
         (LEASES, counts.leases),
         (OPENED, tally.opened.load(Relaxed)),
+        (FALLBACKS, tally.fallbacks.load(Relaxed)),
         (CONNECT_ERRORS, tally.connect_errors.load(Relaxed)),
     ] {
         add(metric, [None, None], value);
@@ -135,4 +143,26 @@ pub(super) fn of_budget(stats: &BudgetStats) -> Vec<Figure> {
         value: value as u64,
     };
     values.map(figure).into()
+}
+
+/// What is counted for the whole process, in the order of [`of_process`].
+#[derive(Clone, Copy)]
+pub(crate) enum Happening {
+    Resolved,
+    Unknown,
+    ResolverFailed,
+    EventMissed,
+}
+
+/// The figures that belong to no pool or budget, at zero.
+pub(super) fn of_process() -> Vec<Figure> {
+    let figure = |(metric, label)| Figure {
+        metric,
+        labels: [label, None],
+        value: 0,
+    };
+    let results = ["ok", "unknown", "error"].map(|result| (RESOLUTIONS, Some(("result", result))));
+    (results.into_iter().chain([(MISSED, None)]))
+        .map(figure)
+        .collect()
 }

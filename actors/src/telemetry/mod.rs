@@ -7,14 +7,14 @@
 mod figures;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use metrics::{Key, Label as MetricLabel, Level, Metadata, Recorder};
 use tokio::time::Instant;
 
-pub(crate) use self::figures::Timing;
 use self::figures::{Figure, HISTOGRAMS, Kind, METRICS, Metric};
+pub(crate) use self::figures::{Happening, Timing};
 use crate::BudgetStats;
 use crate::shelf::Counts;
 use crate::sync::lock;
@@ -31,12 +31,24 @@ static SERIES: Mutex<BTreeMap<String, Vec<Arc<Series>>>> = Mutex::new(BTreeMap::
 
 static BUDGETS: Mutex<BTreeMap<String, Arc<Series>>> = Mutex::new(BTreeMap::new());
 
-/// The metrics of one `type` and `pool` label, or of one `budget` label.
+static PROCESS: LazyLock<Series> = LazyLock::new(|| {
+    let series = Series::plain(Vec::new());
+    lock(&series.totals).figures = figures::of_process();
+    series
+});
+
+pub(crate) fn count(happening: Happening, times: u64) {
+    let mut totals = lock(&PROCESS.totals);
+    totals.figures[happening as usize].value += times;
+    metrics::with_recorder(|recorder| PROCESS.emit_all(recorder, &totals));
+}
+
+/// The metrics of one `type` and `pool` label, of one `budget` label, or of the process.
 pub(crate) struct Series {
     type_name: &'static str,
     label: Arc<str>,
     labels: Vec<MetricLabel>,
-    /// None for a budget.
+    /// Only pools have any.
     histograms: Vec<Key>,
     totals: Mutex<Totals>,
 }
@@ -80,14 +92,18 @@ impl Series {
         series
     }
 
-    pub(crate) fn of_budget(name: &str) -> Arc<Self> {
-        let series = || Self {
+    fn plain(labels: Vec<MetricLabel>) -> Self {
+        Self {
             type_name: "",
-            label: name.into(),
-            labels: vec![MetricLabel::new("budget", name.to_owned())],
+            label: "".into(),
+            labels,
             histograms: Vec::new(),
             totals: Mutex::default(),
-        };
+        }
+    }
+
+    pub(crate) fn of_budget(name: &str) -> Arc<Self> {
+        let series = || Self::plain(vec![MetricLabel::new("budget", name.to_owned())]);
         lock(&BUDGETS)
             .entry(name.to_owned())
             .or_insert_with(|| Arc::new(series()))
@@ -213,7 +229,7 @@ impl Drop for Publisher {
 pub fn republish_metrics() {
     let mut all: Vec<_> = lock(&SERIES).values().flatten().cloned().collect();
     all.extend(lock(&BUDGETS).values().cloned());
-    for series in all {
+    for series in all.iter().map(Arc::as_ref).chain([&*PROCESS]) {
         metrics::with_recorder(|recorder| series.emit_all(recorder, &lock(&series.totals)));
     }
 }

@@ -7,10 +7,10 @@ use super::rig::*;
 use crate::{Broker, ErrorKind, Lease, Pool, Resource, Settings};
 
 /// The pools `p0`, `p1` and so on, each to the host of its name, in the budget `all`.
-struct Shared {
-    server: Fake,
-    broker: Broker,
-    pools: Vec<Pool<Fake>>,
+pub(super) struct Shared {
+    pub(super) server: Fake,
+    pub(super) broker: Broker,
+    pub(super) pools: Vec<Pool<Fake>>,
 }
 
 fn member(index: usize) -> Resource {
@@ -18,7 +18,7 @@ fn member(index: usize) -> Resource {
 }
 
 impl Shared {
-    async fn start(max: usize, mins: &[usize]) -> Self {
+    pub(super) async fn start(max: usize, mins: &[usize]) -> Self {
         let server = Fake::default();
         server.always(Call::Connect, Act::Take(5 * MS));
         let defaults = Settings::new().budget("all").max(50);
@@ -36,7 +36,7 @@ impl Shared {
         }
     }
 
-    async fn leases(&self, pool: usize, count: usize) -> Vec<Lease<Fake>> {
+    pub(super) async fn leases(&self, pool: usize, count: usize) -> Vec<Lease<Fake>> {
         let leases = (0..count).map(|_| self.pools[pool].lease());
         futures_util::future::try_join_all(leases).await.unwrap()
     }
@@ -311,34 +311,6 @@ async fn a_lowered_budget_does_not_wait_for_a_member_that_sits_on_its_leases() {
     shared.broker.set_budget("all", 9).await.unwrap();
     let _newcomer = shared.leases(2, 1).await;
     assert_eq!(shared.shares(), [7, 1, 1]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn members_whose_servers_are_down_leave_the_budget_to_the_others() {
-    for (act, count) in [
-        (Act::Hang, 1),
-        (Act::Hang, 50),
-        (Act::Fail(ErrorKind::Connection), 20),
-    ] {
-        let shared = Shared::start(10, &[0]).await;
-        shared.server.books().faulty_host = Some("bad");
-        shared.server.always(Call::Connect, act);
-        let mut demands = Vec::new();
-        for name in (0..count).map(|index| format!("bad{index}")) {
-            shared
-                .broker
-                .add(&name, Resource::new("fake://bad"))
-                .await
-                .unwrap();
-            let pool = shared.broker.pool(&name).await.unwrap();
-            demands.push(Demand::on(&pool, 50 / count, SECOND));
-        }
-        sleep(70 * SECOND).await;
-        let healthy = Demand::on(&shared.pools[0], 20, 10 * MS);
-        sleep(2 * SECOND).await;
-        assert!(healthy.take_served() > 600, "{act:?}");
-        assert!(shared.pools[0].stats().closed["budget"] <= 21, "{act:?}");
-    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -37,6 +37,7 @@ pub(super) enum Act {
 pub(super) struct Books {
     next: BTreeMap<Call, VecDeque<Act>>,
     always: BTreeMap<Call, Act>,
+    next_at: BTreeMap<String, Act>,
     /// If set, the script holds for this host only.
     pub(super) faulty_host: Option<&'static str>,
     /// Every call, as it began.
@@ -92,6 +93,11 @@ impl Fake {
         self.books().next.entry(call).or_default().push_back(act);
     }
 
+    /// Scripts the answer to this host's next call, ahead of the rest of the script.
+    pub(super) fn next_at(&self, host: &str, act: Act) {
+        self.books().next_at.insert(host.to_owned(), act);
+    }
+
     /// Scripts the answer for when no single one is left.
     pub(super) fn always(&self, call: Call, act: Act) {
         self.books().always.insert(call, act);
@@ -135,6 +141,7 @@ impl Fake {
             let scripted = books.faulty_host.is_none_or(|faulty| faulty == host);
             let next = books.next.get_mut(&call).filter(|_| scripted);
             let next = next.and_then(VecDeque::pop_front);
+            let next = books.next_at.remove(host).or(next);
             next.or(books.always.get(&call).copied().filter(|_| scripted))
         };
         match act.unwrap_or(Act::Succeed) {

@@ -5,7 +5,7 @@ use tokio::time::sleep;
 
 use super::fake::{Act, Call, Fake};
 use super::rig::*;
-use crate::ErrorKind;
+use crate::{ErrorKind, Priority, Resource};
 
 fn recorder() -> PrometheusRecorder {
     PrometheusBuilder::new()
@@ -181,4 +181,64 @@ async fn budgets_breakers_leaks_and_changes_have_their_metrics() {
         let line = format!("tollgate_budget_{name}{{budget=\"metered\"}} 1\n");
         assert!(recorder.handle().render().contains(&line), "{line}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn fallbacks_and_the_highest_priority_have_their_figures() {
+    let recorder = recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let resource = Resource::new("fake://down,up").max(2).reserved(1);
+    let server = Fake::default();
+    server.next_at("down", Act::Fail(ErrorKind::Connection));
+    let rig = Rig::on(server, resource.metrics_label("high")).await;
+    let high = || rig.pool.lease().priority(Priority::High).into_future();
+    let _held = tokio::try_join!(high(), high()).unwrap();
+    let _waiter = rig.waiter().await;
+    tokio::time::timeout(SECOND, async {
+        tokio::join!(high(), async {
+            sleep(SECOND / 2).await;
+            for (name, expected) in [
+                ("fallback_connects_total", 1.0),
+                ("connections_reserved", 1.0),
+                ("waiting", 2.0),
+                ("waiting_high", 1.0),
+            ] {
+                assert_eq!(value(&recorder, name, "high", ""), expected, "{name}");
+            }
+        })
+    })
+    .await
+    .unwrap_err();
+}
+
+#[tokio::test(start_paused = true)]
+async fn resolutions_and_missed_events_are_counted() {
+    let recorder = recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let builder = builder(&Fake::default()).resolver(async |name: String| match &*name {
+        "ok" => Ok(Some(db().pooled(false))),
+        "unknown" => Ok(None),
+        _ => Err("the directory is down".into()),
+    });
+    let broker = builder.start().await.unwrap();
+    // Other tests add to these too.
+    let total = |series: &str| -> u64 {
+        crate::republish_metrics();
+        let scrape = recorder.handle().render();
+        let line = scrape.lines().find_map(|line| line.strip_prefix(series));
+        line.unwrap().trim().parse().unwrap()
+    };
+    for name in ["ok", "unknown", "error"] {
+        let series = format!("tollgate_resolutions_total{{result=\"{name}\"}}");
+        let before = total(&series);
+        assert_eq!(broker.ready(name).await.is_ok(), name == "ok");
+        assert!(total(&series) > before, "{name}");
+    }
+
+    let (mut events, before) = (broker.events(), total("tollgate_events_missed_total"));
+    for _ in 0..600 {
+        broker.ready("ok").await.unwrap();
+    }
+    events.next().await;
+    assert!(total("tollgate_events_missed_total") >= before + 1199 - 1024);
 }

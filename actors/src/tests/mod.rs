@@ -17,6 +17,7 @@ mod metrics;
 mod model;
 mod outages;
 mod overload;
+mod probes;
 mod promises;
 mod requests;
 mod routing;

@@ -163,3 +163,20 @@ async fn a_pool_that_is_always_reconnecting_sheds_too() {
     let waits = offer(&rig, &[(2, 2000)]).await;
     assert!(waits.iter().flatten().all(|wait| *wait < 500 * MS));
 }
+
+#[tokio::test(start_paused = true)]
+async fn so_does_one_that_its_budget_keeps_below_its_max() {
+    let server = Fake::default();
+    server.always(Call::Connect, Act::Take(7 * MS));
+    let resource = db().shed_after(20 * MS).pooled(false).max(50).budget("all");
+    let builder = builder(&server).budget("all", 10).resource("db", resource);
+    let broker = builder.start().await.unwrap();
+    let pool = broker.pool("db").await.unwrap();
+    let rig = Rig {
+        server,
+        broker,
+        pool,
+    };
+    let waits = offer(&rig, &[(2, 2000)]).await;
+    assert!(waits.iter().flatten().all(|wait| *wait < 500 * MS));
+}

@@ -8,17 +8,22 @@ mod tenant;
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures_util::future::join_all;
 use tokio::task::{JoinHandle, yield_now};
 use tokio::time::{Instant, sleep};
 
-use self::tenant::{Tenant, resource};
+use self::tenant::{Tenant, occupied, resource};
 use super::fake::{Act, Call, Fake};
 use super::rig::*;
-use crate::{Broker, ErrorKind, Health, Priority};
+use crate::{Broker, ErrorKind, EventKind, Events, Health, Priority, Resource, Settings};
 
 const STEPS: usize = 200;
 /// How long a supervisor and then a pool actor may be away after a crash.
 const LONGEST_ABSENCE: Duration = Duration::from_millis(2100);
+/// That absence, and a hanging connect to each of two hosts.
+const LONGEST_RECOVERY: Duration = Duration::from_millis(4200);
+/// Targets that have a pool only while they are used: resolved names, and direct URLs.
+const PASSERS: [&str; 4] = ["x1", "x2", "fake://x3", "fake://x4"];
 
 /// A count that may be above its limit only because that was lowered, and may then only fall.
 #[derive(Default)]
@@ -42,9 +47,12 @@ struct World {
     rng: Rng,
     server: Fake,
     broker: Broker,
-    /// All in one budget.
     tenants: Vec<(Tenant, Bound)>,
-    budget: Bound,
+    /// One or two, in the order of their names. Every pool is in one of them.
+    budgets: &'static [&'static str],
+    bounds: [Bound; 2],
+    /// Gives the connections that the events said were opened, and closed.
+    reader: JoinHandle<[usize; 2]>,
     /// Whether the server may close a connection at any moment.
     cuts: bool,
     /// Gets, puts and updates.
@@ -61,25 +69,40 @@ impl World {
             Call::Connect,
             Act::Take(rng.choice([0, 0, 2, 30]).unwrap() * MS),
         );
-        let broker = builder(&server)
-            .budget("all", rng.usize(1..9))
-            .start()
-            .await
-            .unwrap();
+        let budgets = &["all", "other"][..rng.usize(1..=2)];
+        let defaults = Settings::new().budget("all").idle_timeout(SECOND);
+        let defaults = defaults.request_timeout(SECOND);
+        let builder = builder(&server)
+            .defaults(defaults.connect_timeout(SECOND).ping_timeout(SECOND))
+            .resolver(async |name: String| {
+                sleep(5 * MS).await;
+                let known = PASSERS.contains(&&*name);
+                Ok(known.then(|| Resource::new(format!("fake://{name}"))))
+            });
+        let add = |builder: crate::BrokerBuilder, name| builder.budget(name, rng.usize(1..9));
+        let broker = budgets.iter().copied().fold(builder, add);
+        let broker = broker.start().await.unwrap();
+        let reader = tokio::spawn(count_events(broker.events()));
         let (mut tenants, cuts) = (Vec::new(), rng.bool());
         for name in ["a", "b", "c"].into_iter().take(rng.usize(1..=3)) {
-            if broker.add(name, resource(name, &mut rng)).await.is_ok() {
+            if broker
+                .add(name, resource(name, budgets, &mut rng))
+                .await
+                .is_ok()
+            {
                 let tenant = Tenant::new(name, broker.pool(name).await.unwrap(), !cuts);
                 tenants.push((tenant, Bound::default()));
             }
         }
-        let (budget, tasks) = Default::default();
+        let (bounds, tasks) = Default::default();
         Self {
             rng,
             server,
             broker,
             tenants,
-            budget,
+            budgets,
+            bounds,
+            reader,
             cuts,
             tasks,
             last_kill: None,
@@ -88,6 +111,7 @@ impl World {
     }
 
     async fn step(&mut self) {
+        let budgets = self.budgets;
         let Self { rng, broker, .. } = self;
         let Some((tenant, _)) = rng.choice(&mut self.tenants) else {
             return;
@@ -98,6 +122,7 @@ impl World {
             100..180 => tenant.give_back(rng),
             180..195 => drop(take_any(rng, &mut tenant.callers)),
             195..220 => {
+                let name = PASSERS.get(rng.usize(0..12)).map_or(name, |passer| *passer);
                 let what = rng.choice(["read", "read", "1500 rows"]).unwrap();
                 self.tasks.push(tokio::spawn(async move {
                     let error = owned
@@ -113,7 +138,7 @@ impl World {
                 .for_each(JoinHandle::abort),
             228..232 => tenant.pool.reset(),
             232..240 => {
-                let resource = resource(name, rng);
+                let resource = resource(name, budgets, rng);
                 self.tasks.push(tokio::spawn(async move {
                     drop(owned.update(name, resource).await)
                 }));
@@ -122,8 +147,11 @@ impl World {
             245..248 => drop(broker.suspend(name).await),
             248..256 => drop(broker.resume(name).await),
             256..258 => drop(broker.remove(name).await),
-            258..266 => drop(broker.add(name, resource(name, rng)).await),
-            266..270 => drop(broker.set_budget("all", rng.usize(1..9)).await),
+            258..266 => drop(broker.add(name, resource(name, budgets, rng)).await),
+            266..270 => {
+                let budget = *rng.choice(budgets).unwrap();
+                drop(broker.set_budget(budget, rng.usize(1..9)).await);
+            }
             270..300 => self.script_fault(),
             300..305 => self.kill(),
             305..313 if self.cuts => {
@@ -203,19 +231,26 @@ impl World {
             bound.check(count, stats.max);
             all += count;
         }
-        let (budget, mut books) = (&self.broker.stats().budgets[0], self.server.books());
-        assert!(all <= budget.used, "a connection without a permit");
-        let most = budget.max.max(self.budget.limit).max(self.budget.count);
+        let (stats, mut books) = (self.broker.stats(), self.server.books());
+        all += (books.open.values())
+            .filter(|host| host.starts_with('x'))
+            .count();
+        let (mut used, mut most) = (0, 0);
+        for (budget, bound) in stats.budgets.iter().zip(&mut self.bounds) {
+            used += budget.used;
+            most += budget.max.max(bound.limit).max(bound.count);
+            bound.check(budget.used, budget.max);
+        }
+        assert!(all <= used, "a connection without a permit");
         assert!(
             std::mem::take(&mut books.peak) <= most,
-            "the server saw more than the budget"
+            "the server saw more than the budgets"
         );
-        self.budget.check(budget.used, budget.max);
         assert_eq!(books.lost, 0, "a connection had no disconnect");
     }
 
-    /// Once the faults end, nobody starves, every slot and permit can still be used, and
-    /// everything closes.
+    /// Once the faults end, every pool soon serves again and regains its `min`, nobody starves,
+    /// every slot and permit can still be used, and everything closes.
     async fn wind_up(mut self) -> usize {
         self.server.heal();
         self.server.books().read_only.clear();
@@ -224,6 +259,8 @@ impl World {
             tenant.leases.clear();
             let _ = self.broker.resume(tenant.name).await;
         }
+        let tenants = self.tenants.iter();
+        join_all(tenants.map(|(tenant, _)| tenant.recovers_within(LONGEST_RECOVERY))).await;
         for task in self.tasks.drain(..).chain(self.shutdown.take()) {
             task.await.unwrap();
         }
@@ -232,14 +269,19 @@ impl World {
         let pools: Vec<_> = pools
             .filter(|pool| !matches!(pool.health(), Health::Stopped(_)))
             .collect();
+        for stats in pools.iter().map(|pool| pool.stats()) {
+            assert!(occupied(&stats) >= stats.min, "below `min`: {stats:?}");
+        }
         let turns = pools.iter().map(|pool| async {
             for _ in 0..10 {
                 let _lease = pool.lease().priority(Priority::High).await.unwrap();
                 sleep(10 * MS).await;
             }
         });
-        futures_util::future::join_all(turns).await;
-        let _ = self.broker.set_budget("all", 12).await;
+        join_all(turns).await;
+        for budget in self.budgets {
+            let _ = self.broker.set_budget(budget, 12).await;
+        }
         let mut all = Vec::new();
         for pool in pools
             .into_iter()
@@ -251,9 +293,21 @@ impl World {
         drop(all);
         self.broker.shutdown(MINUTE).await.unwrap();
         self.server.assert_wound_up();
-        assert_eq!(self.broker.stats().budgets[0].used, 0);
+        let budgets = self.broker.stats().budgets;
+        assert!(budgets.iter().all(|budget| budget.used == 0));
+        let opened = self.server.books().opened;
+        assert_eq!(self.reader.await.unwrap(), [opened; 2], "events");
         self.tenants.iter().map(|(tenant, _)| tenant.served).sum()
     }
+}
+
+async fn count_events(mut events: Events) -> [usize; 2] {
+    let mut counts = [0; 2];
+    while let Some(event) = events.next().await {
+        counts[0] += usize::from(matches!(event.kind, EventKind::Opened { .. }));
+        counts[1] += usize::from(matches!(event.kind, EventKind::Closed { .. }));
+    }
+    counts
 }
 
 fn take_any<T>(rng: &mut Rng, items: &mut Vec<T>) -> Option<T> {

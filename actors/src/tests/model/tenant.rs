@@ -2,18 +2,21 @@
 
 use std::collections::HashSet;
 use std::task::Poll;
+use std::time::Duration;
 
 use fastrand::Rng;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::super::fake::Fake;
 use super::super::rig::*;
 use super::caller::{Caller, WAIT_TIMEOUT};
 use super::take_any;
-use crate::{ErrorKind, Lease, Pool, PoolStats, Priority, Reset, Resource};
+use crate::{ErrorKind, Lease, Pool, PoolStats, Priority, Reset, Resource, Secret};
 
 /// The largest `max`.
 pub(super) const MOST: usize = 4;
+
+const TOKEN: &str = "short-lived-token";
 
 pub(super) struct Tenant {
     pub(super) name: &'static str,
@@ -28,8 +31,8 @@ pub(super) struct Tenant {
     pub(super) updates: u64,
 }
 
-/// Random settings. Both hosts begin with the tenant's name.
-pub(super) fn resource(name: &str, rng: &mut Rng) -> Resource {
+/// Random settings, in one of `budgets`. Both hosts begin with the tenant's name.
+pub(super) fn resource(name: &str, budgets: &[&str], rng: &mut Rng) -> Resource {
     let max = rng.usize(1..=MOST);
     let sometimes = |rng: &mut Rng, most| {
         if rng.u8(0..3) == 0 {
@@ -43,7 +46,15 @@ pub(super) fn resource(name: &str, rng: &mut Rng) -> Resource {
     } else {
         format!("{name}2,{name}1")
     };
-    (Resource::new(format!("fake://{hosts}")).max(max))
+    let resource = Resource::new(format!("fake://{hosts}"));
+    let resource = match rng.bool() {
+        true => resource.password(Secret::from_fn(async || {
+            sleep(MS).await;
+            Ok(TOKEN.to_owned())
+        })),
+        false => resource,
+    };
+    (resource.max(max))
         .min(sometimes(rng, max))
         .reserved(sometimes(rng, max - 1))
         .pooled(rng.u8(0..8) > 0)
@@ -58,7 +69,7 @@ pub(super) fn resource(name: &str, rng: &mut Rng) -> Resource {
         .shed_after(rng.bool().then_some(50 * MS))
         .breaker_after(rng.bool().then_some(100 * MS))
         .leak_after(SECOND)
-        .budget("all")
+        .budget(*rng.choice(budgets).unwrap())
         .on_connect(["set up"])
         .wait_timeout(WAIT_TIMEOUT)
         .max_waiting(8)
@@ -143,7 +154,7 @@ impl Tenant {
                     ErrorKind::Connection => error.to_string().contains("the breaker refuses"),
                     kind => kind != ErrorKind::Internal,
                 };
-                assert!(is_due, "{error:?}");
+                assert!(is_due && !format!("{error:?}").contains(TOKEN), "{error:?}");
                 Some(false)
             }
         }
@@ -179,6 +190,18 @@ impl Tenant {
             !self.callers.iter().any(overdue),
             "a wait outlasts its deadline"
         );
+    }
+
+    /// Fails unless a caller is served, or the pool stops, within `limit`.
+    pub(super) async fn recovers_within(&self, limit: Duration) {
+        let began = Instant::now();
+        while let Err(error) = self.pool.lease().priority(Priority::High).await {
+            if matches!(self.pool.health(), crate::Health::Stopped(_)) {
+                return;
+            }
+            assert!(began.elapsed() < limit, "no recovery: {error}");
+            sleep(10 * MS).await;
+        }
     }
 
     /// What must hold at every moment. Gives the number of its connections.

@@ -1,0 +1,113 @@
+//! The turns of members that have no connection, and whose connects fail.
+//!
+//! Such a connect may hang on to its permit, or have a healthy member's connection closed for
+//! nothing. So these members get half of what is free, and a tenth of the budget if that is more.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// A failure that takes this long is slow. A quicker one is charged as much.
+const SLOW: Duration = Duration::from_millis(100);
+
+/// How a member's connects have been failing.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Failures {
+    /// How long the latest took.
+    pub(crate) took: Duration,
+    pub(crate) repeated: bool,
+}
+
+/// Those who have failed only once come first, and then the earlier ticket.
+type Place = (bool, u64, usize);
+
+#[derive(Default)]
+struct Lane {
+    line: BTreeSet<Place>,
+    /// How many have their turn now.
+    out: usize,
+    /// The earliest next turn, unless permits are free.
+    next: Option<Instant>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// Becomes `Out` in [`Probes::admit`].
+    Queued(Place),
+    Out,
+}
+
+#[derive(Default)]
+pub(super) struct Probes {
+    /// For quick failures and for slow ones, so that a refusal never waits behind a mute server.
+    lanes: [Lane; 2],
+    /// With the index of each one's lane.
+    members: HashMap<usize, (usize, State)>,
+    tickets: u64,
+}
+
+fn tenth(max: usize) -> usize {
+    (max / 10).max(1)
+}
+
+impl Probes {
+    pub(super) fn queued(&self) -> usize {
+        self.lanes.iter().map(|lane| lane.line.len()).sum()
+    }
+
+    pub(super) fn is_queued(&self, id: usize) -> bool {
+        matches!(self.members.get(&id), Some((_, State::Queued(_))))
+    }
+
+    pub(super) fn has(&self, id: usize) -> bool {
+        self.members.contains_key(&id)
+    }
+
+    pub(super) fn join(&mut self, id: usize, failures: Failures) {
+        self.tickets += 1;
+        let lane = usize::from(failures.took >= SLOW);
+        let place = (failures.repeated, self.tickets, id);
+        self.lanes[lane].line.insert(place);
+        self.members.insert(id, (lane, State::Queued(place)));
+    }
+
+    /// Says whether the member was here. After a connect that `worked` the next turn comes at
+    /// once, so that the members of a server that is back follow each other quickly.
+    pub(super) fn leave(&mut self, id: usize, worked: bool) -> bool {
+        let Some((lane, state)) = self.members.remove(&id) else {
+            return false;
+        };
+        let lane = &mut self.lanes[lane];
+        match state {
+            State::Queued(place) => drop(lane.line.remove(&place)),
+            State::Out => {
+                lane.out -= 1;
+                lane.next = lane.next.filter(|_| !worked);
+            }
+        }
+        true
+    }
+
+    /// A member whose turn has come, in a budget of `max` with `free` permits.
+    pub(super) fn admit(&mut self, max: usize, free: usize, now: Instant) -> Option<usize> {
+        let is_open = |lane: &Lane| {
+            lane.out < free || (lane.out < tenth(max) && lane.next.is_none_or(|next| next <= now))
+        };
+        let (index, lane) = (self.lanes.iter_mut().enumerate())
+            .find(|(_, lane)| !lane.line.is_empty() && is_open(lane))?;
+        let (.., id) = lane.line.pop_first()?;
+        lane.out += 1;
+        lane.next = Some(now + SLOW / tenth(max) as u32);
+        self.members.insert(id, (index, State::Out));
+        Some(id)
+    }
+
+    /// When time alone gives somebody a turn.
+    pub(super) fn due(&self, max: usize) -> Option<Instant> {
+        (self.lanes.iter())
+            .filter(|lane| !lane.line.is_empty() && lane.out < tenth(max))
+            .filter_map(|lane| lane.next)
+            .min()
+    }
+}
