@@ -42,6 +42,8 @@ pub(super) struct Drive {
     callers: JoinSet<()>,
     window: Option<Window>,
     timeline: Option<Timeline>,
+    /// A sample of many pools takes long, so the next waits: sampling gets a tenth of the time.
+    rested: Instant,
 }
 
 struct Shared {
@@ -94,6 +96,7 @@ impl Drive {
             callers,
             window,
             timeline,
+            rested: began,
         })
     }
 
@@ -103,13 +106,15 @@ impl Drive {
 
     /// When the timeline wants its next [`sample`](Self::sample).
     pub(super) fn next_sample(&self) -> Option<Instant> {
-        Some(self.shared.began + self.timeline.as_ref()?.next())
+        Some((self.shared.began + self.timeline.as_ref()?.next()).max(self.rested))
     }
 
     pub(super) fn sample(&mut self, target: &Started) {
         if let Some(timeline) = &mut self.timeline {
             let Shared { began, meter, .. } = &*self.shared;
-            timeline.add(began.elapsed(), meter.take_recent(), target.gauges());
+            let now = Instant::now();
+            timeline.add(now - *began, meter.take_recent(), target.gauges());
+            self.rested = now + 10 * now.elapsed();
         }
     }
 

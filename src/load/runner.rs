@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join};
+use tokio::task::JoinSet;
 
 use super::drive::{Drive, Length, Load};
 use super::fault::Relay;
@@ -114,11 +115,7 @@ impl Runner {
         let mut progress = Progress::new(title, load.length);
         let mut drive = Drive::start(started, &self.work, load)?;
         let fault = started.relay.as_ref().zip(drive.window());
-        let inject = async {
-            if let Some((relay, window)) = fault {
-                relay.inject(window).await;
-            }
-        };
+        let mut injection = fault.map_or_else(JoinSet::new, |(relay, window)| relay.inject(window));
         let watch = async {
             loop {
                 let redraw = Instant::now() + REDRAW;
@@ -136,7 +133,9 @@ impl Runner {
                 progress.show(drive.meter());
             }
         };
-        self.unless_interrupted(join(inject, watch)).await;
+        self.unless_interrupted(join(injection.join_next(), watch))
+            .await;
+        injection.shutdown().await;
         let measured = drive.stop(started).await;
         started.relay.iter().for_each(Relay::lift);
         Ok(measured)

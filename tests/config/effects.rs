@@ -153,7 +153,11 @@ fn the_manual_has_every_key_and_its_examples_are_valid() {
             .to_string();
         let (_, keys) = error.split_once("the keys are ").unwrap();
         for key in keys.split(", ") {
-            let spellings = [format!("| `{key}`"), format!("`, `{key}`"), format!("| `[{key}")];
+            let spellings = [
+                format!("| `{key}`"),
+                format!("`, `{key}`"),
+                format!("| `[{key}"),
+            ];
             assert!(spellings.iter().any(|row| MANUAL.contains(row)), "{key}");
         }
     }

@@ -15,6 +15,7 @@ pub const SQLITE: &str = "sqlite:test.db?mode=rwc";
 /// The command's working folder, which is also where it puts temporary files.
 pub struct Load {
     folder: TempDir,
+    variables: Vec<(&'static str, &'static str)>,
 }
 
 /// `tollgate load` with `words` as they are, and then `flags` split at spaces.
@@ -25,7 +26,17 @@ pub async fn load(words: &[&str], flags: &str) -> Ended {
 impl Load {
     pub fn new() -> Self {
         let folder = TempDir::with_prefix("a folder?#%").unwrap();
-        Self { folder }
+        let variables = Vec::new();
+        Self { folder, variables }
+    }
+
+    /// Has the command look names up in the file `hosts` of its folder.
+    pub fn with_own_hosts(mut self) -> Self {
+        self.variables = vec![
+            ("LD_PRELOAD", "libnss_wrapper.so"),
+            ("NSS_WRAPPER_HOSTS", "hosts"),
+        ];
+        self
     }
 
     pub fn file(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
@@ -45,6 +56,7 @@ impl Load {
             .current_dir(self.folder())
             .env_clear()
             .env("TMPDIR", self.folder())
+            .envs(self.variables.clone())
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -78,6 +90,12 @@ impl Running {
                 None => seen += &line,
             }
         }
+    }
+
+    /// Waits for a line on stderr that has this text.
+    pub async fn mentions(&mut self, text: &str) {
+        let found = async { while !self.line("").await.contains(text) {} };
+        (timeout(PATIENCE, found).await).unwrap_or_else(|_| panic!("no `{text}`"));
     }
 
     pub async fn ctrl_c(self) -> Ended {

@@ -5,6 +5,8 @@ mod command;
 mod faults;
 mod gates;
 mod html;
+#[cfg(target_os = "linux")]
+mod names;
 mod pace;
 mod report;
 mod servers;

@@ -50,11 +50,12 @@ async fn an_even_spread_gives_resources_of_any_type_the_same_share() {
 }
 
 #[tokio::test]
-async fn among_many_resources_a_share_has_more_decimals() {
+async fn among_many_resources_a_share_has_more_decimals_and_the_table_is_cut_short() {
     let resources = (0..160).map(|n| format!("[resources.t{n}]\nurl = 'sqlite::memory:'\n"));
     let load = Load::new().file("a.toml", resources.collect::<String>());
     let ended = load.run(&[], "--config a.toml --requests 160").await;
-    assert_eq!(ended.exits(0).stdout.matches(" 0.62% ").count(), 160);
+    assert_eq!(ended.exits(0).stdout.matches(" 0.62% ").count(), 25);
+    ended.prints("and 135 more, which --json and --html list");
 }
 
 #[tokio::test]

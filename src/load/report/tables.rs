@@ -1,5 +1,6 @@
 //! The report's tables, for a terminal and a page alike.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::Report;
@@ -137,12 +138,17 @@ pub(super) fn histogram(runs: &[Run]) -> Option<Table> {
     Some(table)
 }
 
-/// `None` for a lone resource.
-pub(super) fn resources(run: &Run) -> Option<Table> {
+/// `None` for a lone resource. Of more than `most_rows`, those with the most errors are shown, and
+/// then those with the most requests.
+pub(super) fn resources(run: &Run, most_rows: usize) -> Option<Table> {
     let most = largest(run.shares().map(|one| one.share));
     // Among a thousand, most shares are below a tenth of a percent.
     let decimals = run.pools.each.len().max(10).ilog10() as usize;
-    let rows = run.shares().map(|one| {
+    let mut shares: Vec<_> = run.shares().collect();
+    if shares.len() > most_rows {
+        shares.sort_by_key(|one| Reverse((one.ended.errors, one.ended.requests())));
+    }
+    let rows = shares.iter().take(most_rows).map(|one| {
         vec![
             one.pool.name.clone().into(),
             Cell::with_bar(percent(one.share, decimals), one.share, most),

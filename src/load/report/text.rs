@@ -8,6 +8,7 @@ use super::{DEBUG_BUILD, Report};
 use crate::cli::printable;
 
 const COLUMNS: usize = 80;
+const MOST_RESOURCES: usize = 25;
 const GAP: &str = "  ";
 
 /// The bounds on a full bar, in characters.
@@ -34,12 +35,16 @@ pub(in crate::load) fn write(out: &mut impl Write, report: &Report<'_>) -> io::R
         let parts = Vec::from_iter(
             tables::phases(run)
                 .into_iter()
-                .chain(tables::resources(run)),
+                .chain(tables::resources(run, MOST_RESOURCES)),
         );
         if report.runs.len() > 1 && !parts.is_empty() {
             writeln!(out, "\nIn the {} run", run.mode.title())?;
         }
         parts.iter().try_for_each(|part| table(out, part))?;
+        if let more @ 1.. = run.pools.each.len().saturating_sub(MOST_RESOURCES) {
+            let more = count(more as u64);
+            writeln!(out, "and {more} more, which --json and --html list")?;
+        }
     }
     errors(out, report)?;
     if let Some(conclusion) = report.conclusion() {

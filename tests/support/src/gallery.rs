@@ -75,7 +75,10 @@ impl Gallery {
                 format!("ftpes://app:right-word@localhost:{ftp}?cacert={ca}"),
             ),
             ("http", format!("https://localhost:{http}?cacert={ca}")),
-            ("mysql", mysql.replace("ssl-mode=DISABLED", &format!("ssl-ca={ca}"))),
+            (
+                "mysql",
+                mysql.replace("ssl-mode=DISABLED", &format!("ssl-ca={ca}")),
+            ),
             (
                 "postgres",
                 format!("{postgres}?sslmode=verify-full&sslrootcert={ca}"),

@@ -97,12 +97,16 @@ impl Relay {
         Ok(port)
     }
 
-    /// Begins the fault on time, and ends it on time.
-    pub(in crate::load) async fn inject(&self, window: Window) {
-        sleep_until(window.from.into()).await;
-        self.shared.stage.send_replace(Stage::During);
-        sleep_until(window.until.into()).await;
-        self.lift();
+    /// Begins the fault on time, and ends it on time, whatever the caller is busy with. Dropping
+    /// the result calls that off.
+    pub(in crate::load) fn inject(&self, window: Window) -> JoinSet<()> {
+        let shared = self.shared.clone();
+        JoinSet::from_iter([async move {
+            sleep_until(window.from.into()).await;
+            shared.stage.send_replace(Stage::During);
+            sleep_until(window.until.into()).await;
+            shared.stage.send_replace(Stage::After);
+        }])
     }
 
     /// Ends the fault, if it is under way.

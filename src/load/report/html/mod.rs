@@ -46,7 +46,7 @@ fn page(report: &Report<'_>) -> Markup {
                     details open[report.detailed().iter().any(|one| one.mode == run.mode)] {
                         summary { h2 { "The " (run.mode.title()) " run" } }
                         (over_time(report, run))
-                        @for part in tables::phases(run).iter().chain(&tables::resources(run)) {
+                        @for part in tables::phases(run).iter().chain(&tables::resources(run, usize::MAX)) {
                             (table(part))
                         }
                         (errors(run))
