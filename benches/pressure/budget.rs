@@ -62,8 +62,18 @@ fn plain_lru(mut uses: Vec<Use>, budget: usize) -> f64 {
     1.0 - f64::from(opened) / uses.len() as f64
 }
 
-/// 64 callers, each of whose requests goes to pool `n` with a chance that falls as `1 / n`.
+/// With fewer callers than the budget has connections, some are always idle.
 pub fn zipf() -> Vec<Row> {
+    zipf_of(64)
+}
+
+/// With more, pools without a connection must wait their turn.
+pub fn zipf_crowded() -> Vec<Row> {
+    zipf_of(500)
+}
+
+/// Callers, each of whose requests goes to pool `n` with a chance that falls as `1 / n`.
+fn zipf_of(callers: u64) -> Vec<Row> {
     let server = Server::new(CONNECT);
     let (uses, waits) = common::runtime().block_on(async {
         let pools = Arc::new(members(&server, 1000, 100).await);
@@ -83,26 +93,36 @@ pub fn zipf() -> Vec<Row> {
                     let served = began.elapsed();
                     sleep(2 * MS).await;
                     let held = began.elapsed() - served;
-                    log.push((Use { at, pool, held }, lease.is_ok().then_some(served - at)));
+                    log.push((Use { at, pool, held }, served - at));
+                    lease.unwrap();
                 }
                 log
             }
         };
-        let logs = (0..64).map(caller).collect::<JoinSet<_>>().join_all().await;
+        let logs = (0..callers)
+            .map(caller)
+            .collect::<JoinSet<_>>()
+            .join_all()
+            .await;
         logs.into_iter().flatten().collect::<(Vec<_>, Vec<_>)>()
     });
-    let refused = waits.iter().filter(|wait| wait.is_none()).count() as f64;
-    let longest = waits.iter().flatten().max().unwrap().div_duration_f64(MS);
+    let longest = waits.iter().max().unwrap().div_duration_f64(MS);
     let reuse = 1.0 - server.opened() / uses.len() as f64;
-    let values = vec![("tollgate", reuse), ("plain LRU", plain_lru(uses, 100))];
+    // Plain LRU has no rule for a budget whose connections are all in use.
+    let lru = (callers <= 100).then(|| ("plain LRU", plain_lru(uses, 100)));
+    let values = [("tollgate", reuse)].into_iter().chain(lru).collect();
     vec![
         Row::ours(
             "most connections at the server",
             server.peak(),
             Target::AtMost(100.0),
         ),
-        Row::ours("most callers never served", refused, Target::AtMost(0.0)),
-        Row::ours("longest wait, ms", longest, Target::None),
+        // A pool that starved would wait until the others stop, after 5 s.
+        Row::ours(
+            "most ms that a caller waited",
+            longest,
+            Target::AtMost(2500.0),
+        ),
         Row {
             figure: "reuse ratio",
             values,

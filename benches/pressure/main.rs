@@ -12,6 +12,7 @@ mod overload;
 mod server;
 
 use std::alloc::System;
+use std::process::ExitCode;
 
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
@@ -45,13 +46,26 @@ impl Row {
         }
     }
 
+    /// `None` without a target.
+    fn is_met(&self) -> Option<bool> {
+        match (self.target, self.values[0].1) {
+            (Target::AtMost(bound), ours) => Some(ours <= bound),
+            (Target::AtLeast(bound), ours) => Some(ours >= bound),
+            (Target::None, _) => None,
+        }
+    }
+
     fn verdict(&self) -> String {
-        let (words, bound, met) = match (self.target, self.values[0].1) {
-            (Target::AtMost(bound), ours) => ("at most", bound, ours <= bound),
-            (Target::AtLeast(bound), ours) => ("at least", bound, ours >= bound),
-            (Target::None, _) => return String::new(),
+        let met = if self.is_met() == Some(true) {
+            "met"
+        } else {
+            "missed"
         };
-        format!("{words} {bound}, {}", if met { "met" } else { "missed" })
+        match self.target {
+            Target::AtMost(bound) => format!("at most {bound}, {met}"),
+            Target::AtLeast(bound) => format!("at least {bound}, {met}"),
+            Target::None => String::new(),
+        }
     }
 }
 
@@ -63,10 +77,11 @@ fn short(value: f64) -> String {
 
 type Scenario = fn() -> Vec<Row>;
 
-const SCENARIOS: [(&str, Scenario); 8] = [
+const SCENARIOS: [(&str, Scenario); 9] = [
     ("spike", growth::spike),
     ("ramp", growth::ramp),
     ("zipf", budget::zipf),
+    ("zipf-crowded", budget::zipf_crowded),
     ("fairness", budget::fairness),
     ("shedding", overload::shedding),
     ("restart", outage::restart),
@@ -74,7 +89,8 @@ const SCENARIOS: [(&str, Scenario); 8] = [
     ("many-pools", many::pools),
 ];
 
-fn main() {
+/// Fails if a target is missed.
+fn main() -> ExitCode {
     let options = Options::parse(&SCENARIOS.map(|(name, _)| name), 3);
     common::record_metrics();
     if !options.json {
@@ -84,6 +100,7 @@ fn main() {
             " --- |".repeat(5)
         );
     }
+    let mut missed = false;
     for (name, scenario) in SCENARIOS
         .into_iter()
         .filter(|(name, _)| options.wants(name))
@@ -101,12 +118,13 @@ fn main() {
                     false => common::Spread::of(all).median,
                 };
             }
-            let figure = row.figure;
+            let (figure, mut met) = (row.figure, row.is_met());
+            missed |= met == Some(false);
             if options.json {
                 for (pool, value) in row.values {
                     println!(
                         "{}",
-                        serde_json::json!({"scenario": name, "figure": figure, "pool": pool, "value": value})
+                        serde_json::json!({"scenario": name, "figure": figure, "pool": pool, "value": value, "met": met.take()})
                     );
                 }
                 continue;
@@ -121,4 +139,5 @@ fn main() {
             );
         }
     }
+    ExitCode::from(u8::from(missed))
 }

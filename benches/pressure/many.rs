@@ -10,17 +10,20 @@ use tollgate::{Broker, Settings};
 use crate::server::{MS, SECOND, Server, resource};
 use crate::{HEAP, Row, Target, common};
 
+/// The default.
+const PING_EVERY: Duration = Duration::from_secs(60);
+
 struct Cost {
-    /// On the heap, before the pools have connections.
+    /// On the heap, when each pool has been used and its connection has closed again.
     bytes: f64,
     /// Until every pool has served one lease.
     start: Duration,
-    /// The share of one core, with one idle connection in each pool.
+    /// The share of one core over a whole `ping_every`, with one idle connection in each pool.
     idle: f64,
     stop: Duration,
 }
 
-async fn cost(count: usize) -> Cost {
+async fn cost(count: usize, idle_for: Duration) -> Cost {
     let names: Vec<_> = (0..count).map(|index| index.to_string()).collect();
     let (region, began) = (Region::new(HEAP), Instant::now());
     let builder = Broker::builder().adapter(Server::new(Duration::ZERO));
@@ -29,21 +32,24 @@ async fn cost(count: usize) -> Cost {
         .iter()
         .fold(builder, |builder, name| builder.resource(name, resource()));
     let broker = builder.start().await.unwrap();
-    // The supervisor starts the pools' actors in order, and this waits for the last.
-    broker.ready(&names[count - 1]).await.unwrap();
-    let mut start = began.elapsed();
-    sleep(500 * MS).await;
-    let change = region.change();
-
-    let began = Instant::now();
-    for name in &names {
-        broker.ready(name).await.unwrap();
-    }
-    start += began.elapsed();
+    let use_each = async || {
+        for name in &names {
+            broker.ready(name).await.unwrap();
+        }
+    };
+    use_each().await;
+    let start = began.elapsed();
     sleep(SECOND).await;
     let (cpu, began) = (ProcessTime::now(), Instant::now());
-    sleep(3 * SECOND).await;
+    sleep(idle_for).await;
     let idle = cpu.elapsed().div_duration_f64(began.elapsed());
+
+    for name in &names {
+        broker.reset(name).await.unwrap();
+    }
+    sleep(SECOND).await;
+    let change = region.change();
+    use_each().await;
 
     let began = Instant::now();
     broker.shutdown(60 * SECOND).await.unwrap();
@@ -57,7 +63,8 @@ async fn cost(count: usize) -> Cost {
 }
 
 pub fn pools() -> Vec<Row> {
-    let [few, many] = [1000, 10_000].map(|count| common::runtime().block_on(cost(count)));
+    let [few, many] = [(1000, MS), (10_000, PING_EVERY)]
+        .map(|(count, idle_for)| common::runtime().block_on(cost(count, idle_for)));
     vec![
         Row::ours(
             "KiB for each of 10,000",

@@ -1,5 +1,6 @@
 //! A real PostgreSQL that restarts, and one whose password and address change.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -55,21 +56,29 @@ impl Pool {
 type Log = Arc<Mutex<Vec<(Instant, bool)>>>;
 
 /// Callers who each pause for 100 ms between requests.
-fn callers(pool: &Pool, count: usize) -> (JoinSet<()>, Log) {
-    let log = Log::default();
-    let caller = |(pool, log): (Pool, Log)| async move {
-        loop {
-            sleep(fastrand::u32(50..150) * MS).await;
-            let worked = pool.run("select 1").await.is_some();
-            log.lock().unwrap().push((Instant::now(), worked));
+struct Callers(JoinSet<()>, Arc<AtomicBool>);
+
+impl Callers {
+    /// Lets each finish its request, so that one which is stuck is logged when it fails.
+    async fn stop(self) {
+        self.1.store(true, Relaxed);
+        self.0.join_all().await;
+    }
+}
+
+fn callers(pool: &Pool, count: usize) -> (Callers, Log) {
+    let (log, stop) = <(Log, Arc<AtomicBool>)>::default();
+    let caller = |_| {
+        let (pool, log, stop) = (pool.clone(), log.clone(), stop.clone());
+        async move {
+            while !stop.load(Relaxed) {
+                sleep(fastrand::u32(50..150) * MS).await;
+                let worked = pool.run("select 1").await.is_some();
+                log.lock().unwrap().push((Instant::now(), worked));
+            }
         }
     };
-    (
-        std::iter::repeat_n((pool.clone(), log.clone()), count)
-            .map(caller)
-            .collect(),
-        log,
-    )
+    (Callers((0..count).map(caller).collect(), stop), log)
 }
 
 fn failures(log: &Log) -> f64 {
@@ -89,7 +98,7 @@ async fn outage(name: &str, length: Duration) -> [f64; 4] {
         "tollgate" => broker(&url_at(relay.port())).await.1,
         _ => Pool::deadpool(&url_at(relay.port())),
     };
-    let (mut callers, log) = callers(&pool, 1000);
+    let (callers, log) = callers(&pool, 1000);
     sleep(SECOND).await;
 
     block_in_place(|| server.stop());
@@ -99,7 +108,7 @@ async fn outage(name: &str, length: Duration) -> [f64; 4] {
     block_in_place(|| server.restart());
     let back = Instant::now();
     sleep(2 * SECOND).await;
-    callers.shutdown().await;
+    callers.stop().await;
 
     let served = log
         .lock()
@@ -145,13 +154,15 @@ pub fn restart() -> Vec<Row> {
             "most slots lost after 8 s",
         ],
     ];
-    let targets = [
-        Target::AtMost(1000.0),
-        Target::None,
-        Target::None,
-        Target::AtMost(0.0),
-    ];
-    let rows = |(length, figures): (_, [_; 4])| {
+    let rows = |(length, figures): (Duration, [_; 4])| {
+        // One for each slot, and then ten a second.
+        let attempts = SIZE as f64 + 10.0 * length.as_secs_f64();
+        let targets = [
+            Target::AtMost(1000.0),
+            Target::AtMost(attempts),
+            Target::None,
+            Target::AtMost(0.0),
+        ];
         let results = ["tollgate", "deadpool"]
             .map(|name| (name, common::runtime().block_on(outage(name, length))));
         (0..4).map(move |index| Row {
@@ -172,7 +183,7 @@ pub fn live_change() -> Vec<Row> {
     let (old, new) = (PostgresServer::start(), PostgresServer::start());
     common::runtime().block_on(async {
         let (broker, pool) = broker(&old.url()).await;
-        let (mut callers, log) = callers(&pool, 1000);
+        let (callers, log) = callers(&pool, 1000);
         sleep(SECOND).await;
         block_in_place(|| old.sql(&format!("alter role {USER} password 'rotated'")));
         for url in [old.url().replace(PASSWORD, "rotated"), new.url()] {
@@ -182,7 +193,7 @@ pub fn live_change() -> Vec<Row> {
                 .unwrap();
             sleep(SECOND).await;
         }
-        callers.shutdown().await;
+        callers.stop().await;
         let requests = log.lock().unwrap().len() as f64;
         vec![
             Row::ours("requests", requests, Target::None),

@@ -12,6 +12,10 @@ const SIZE: usize = 16;
 const HOLD: Duration = Duration::from_millis(10);
 const RUN: Duration = Duration::from_secs(5);
 
+/// What a pool without shedding can do about overload. It refuses a burst too.
+const HASTY: &str = "deadpool with a 20 ms timeout";
+const NAMES: [&str; 5] = ["tollgate", "without shedding", "deadpool", "bb8", HASTY];
+
 /// Leases a second, with every connection always in use. Timers run late, so it is measured.
 async fn capacity(pool: &Pool) -> f64 {
     let began = Instant::now();
@@ -60,13 +64,14 @@ async fn overload(pool: Pool) -> (f64, f64) {
 }
 
 pub fn shedding() -> Vec<Row> {
-    let results = ["tollgate", "without shedding", "deadpool", "bb8"].map(|name| {
+    let results = NAMES.map(|name| {
         let figures = common::runtime().block_on(async {
             let server = Server::new(Duration::ZERO);
             overload(match name {
                 "tollgate" => {
                     Pool::tollgate(&server, resource().max(SIZE).shed_after(20 * MS)).await
                 }
+                HASTY => Pool::new("deadpool", &server, SIZE, 20 * MS).await,
                 _ => Pool::open(name, &server, 0, SIZE).await,
             })
             .await

@@ -128,12 +128,21 @@ impl Pool {
 
     /// A pool of the crate `name`, with `idle` connections open.
     pub async fn open(name: &str, server: &Server, idle: usize, max: usize) -> Self {
-        let pool = match name {
+        let pool = Self::new(name, server, max, WAIT_TIMEOUT).await;
+        let mut held = Vec::new();
+        for _ in 0..idle {
+            held.push(pool.take().await);
+        }
+        pool
+    }
+
+    pub async fn new(name: &str, server: &Server, max: usize, wait: Duration) -> Self {
+        match name {
             "deadpool" => {
                 let builder = deadpool::managed::Pool::builder(server.clone()).max_size(max);
                 let builder = builder
                     .runtime(deadpool::Runtime::Tokio1)
-                    .wait_timeout(Some(WAIT_TIMEOUT));
+                    .wait_timeout(Some(wait));
                 Self::Deadpool(builder.build().unwrap())
             }
             "bb8" => {
@@ -142,19 +151,14 @@ impl Pool {
                     .test_on_check_out(false);
                 Self::Bb8(
                     builder
-                        .connection_timeout(WAIT_TIMEOUT)
+                        .connection_timeout(wait)
                         .build(server.clone())
                         .await
                         .unwrap(),
                 )
             }
-            _ => Self::tollgate(server, resource().max(max)).await,
-        };
-        let mut held = Vec::new();
-        for _ in 0..idle {
-            held.push(pool.take().await);
+            _ => Self::tollgate(server, resource().max(max).wait_timeout(wait)).await,
         }
-        pool
     }
 
     pub async fn tollgate(server: &Server, resource: Resource) -> Self {
