@@ -94,7 +94,7 @@ fn zipf_of(callers: u64) -> Vec<Row> {
                     sleep(2 * MS).await;
                     let held = began.elapsed() - served;
                     log.push((Use { at, pool, held }, served - at));
-                    lease.unwrap();
+                    drop(lease.unwrap());
                 }
                 log
             }
