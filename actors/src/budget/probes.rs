@@ -19,12 +19,14 @@ pub(crate) struct Failures {
     pub(crate) repeated: bool,
 }
 
-/// Those who have failed only once come first, and then the earlier ticket.
+/// Whether it has failed more than once, its ticket and its id.
 type Place = (bool, u64, usize);
 
 #[derive(Default)]
 struct Lane {
     line: BTreeSet<Place>,
+    /// Those who have failed only once get every other turn, and the rest the turns between.
+    veterans_turn: bool,
     /// How many have their turn now.
     out: usize,
     /// The earliest next turn, unless permits are free.
@@ -40,7 +42,7 @@ enum State {
 
 #[derive(Default)]
 pub(super) struct Probes {
-    /// For quick failures and for slow ones, so that a refusal never waits behind a mute server.
+    /// For quick failures and for slow ones, so that refusals do not wait behind servers known to be mute.
     lanes: [Lane; 2],
     /// With the index of each one's lane.
     members: HashMap<usize, (usize, State)>,
@@ -96,7 +98,10 @@ impl Probes {
         };
         let (index, lane) = (self.lanes.iter_mut().enumerate())
             .find(|(_, lane)| !lane.line.is_empty() && is_open(lane))?;
-        let (.., id) = lane.line.pop_first()?;
+        let mut due = lane.line.range((lane.veterans_turn, 0, 0)..);
+        let place @ (repeated, _, id) = *due.next().or(lane.line.first())?;
+        lane.line.remove(&place);
+        lane.veterans_turn = !repeated;
         lane.out += 1;
         lane.next = Some(now + SLOW / tenth(max) as u32);
         self.members.insert(id, (index, State::Out));

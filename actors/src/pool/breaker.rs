@@ -31,6 +31,9 @@ pub(crate) struct Breaker {
     awaited: Option<Instant>,
     /// Somebody has asked for the pool's health since the last failure, and is owed a connect.
     recheck: bool,
+    /// It has had to queue in its budget for the next connect. It keeps that place even if its
+    /// callers give up, or it would go to the back for each new one.
+    pub(super) queued: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -81,7 +84,7 @@ impl Breaker {
     /// password, shows that the server is up, and is not worth repeating unasked.
     pub(crate) fn fail(&mut self, counts: &Counts, lasting: bool, began: Instant, now: Instant) {
         self.backoff.fail(began, now);
-        (self.recheck, self.took) = (false, now - began);
+        (self.recheck, self.queued, self.took) = (false, false, now - began);
         if counts.waiting > 0 {
             self.awaited = Some(now);
         }
@@ -110,13 +113,13 @@ impl Breaker {
 
     /// `awaited` says that a caller is waiting for a connect.
     pub(crate) fn connects(&self, awaited: bool) -> Connects {
-        let urgent = awaited || self.state == State::Open;
+        let urgent = awaited || self.queued || self.state == State::Open;
         let cap = if urgent {
             URGENT_RETRY
         } else {
             LEISURELY_RETRY
         };
-        let owed = self.recheck || self.has_tripped();
+        let owed = self.recheck || self.queued || self.has_tripped();
         (self.backoff.retry_at(cap)).map_or(Connects::AsNeeded, |due| Connects::Probe { due, owed })
     }
 

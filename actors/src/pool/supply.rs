@@ -85,6 +85,10 @@ impl<A: Adapter> PoolCore<A> {
 
         let want = decision.open_reserve + decision.open;
         let leaves = live.now.leave_to_open(want, breaker.failures(), contact);
+        if breaker.is_failing() && leaves.len() < want && counts.occupied() == 0 {
+            let breaker = &mut lock(&self.troubles).breaker;
+            breaker.queued = breaker.is_failing();
+        }
         self.shelf
             .hold_back(decision.held_back || leaves.len() < want);
         let tiers = repeat_n(Tier::Reserve, decision.open_reserve)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::budgets::Shared;
 use super::fake::{Act, Call, Fake};
@@ -99,4 +99,34 @@ async fn a_member_that_waits_for_its_turn_is_counted_and_says_so() {
     let cause = "the budget `all` (10 of 10 in use, pools waiting: 4), in which pools whose \
                  connects fail take turns";
     assert!(error.ends_with(cause), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_keeps_its_place_when_its_callers_give_up_and_among_ever_new_failures() {
+    let shared = Shared::start(10, &[0]).await;
+    let _healthy = Demand::on(&shared.pools[0], 20, 10 * MS);
+    let _mute = failing(&shared, Act::Hang, 10).await;
+    let resource = |host| Resource::new(format!("fake://{host}")).connect_timeout(SECOND);
+    let hasty = resource("twice").wait_timeout(300 * MS);
+    shared.broker.add("twice", hasty).await.unwrap();
+    let pool = shared.broker.pool::<Fake>("twice").await.unwrap();
+    for failures in 1..=2 {
+        shared.server.next_at("twice", Act::Hang);
+        let failed = async {
+            while pool.stats().connect_errors < failures {
+                pool.lease().await.unwrap_err();
+            }
+        };
+        timeout(MINUTE, failed).await.unwrap();
+    }
+
+    let mut newcomers = Vec::new();
+    while pool.lease().await.is_err() {
+        assert!(newcomers.len() < 40, "it starves");
+        let name = format!("new{}", newcomers.len());
+        shared.broker.add(&name, resource("bad")).await.unwrap();
+        let newcomer = shared.broker.pool(&name).await.unwrap();
+        newcomers.push(Demand::on(&newcomer, 1, SECOND));
+        sleep(500 * MS).await;
+    }
 }
