@@ -50,6 +50,7 @@ async fn without_mlst_files_are_still_described_spared_and_consumed() {
     assert_eq!(reply.metadata()["size"], "3");
     assert!(reply.metadata()["modified"].ends_with('Z'));
     refused(rig.get("gone").await, "no such file");
+    refused(rig.get("outside/permits denied").await, "no such file");
     let sparing = put("a", "new").meta("overwrite", "false");
     refused(
         rig.broker.put("files", sparing).await,

@@ -24,6 +24,19 @@ async fn a_552_after_or_within_the_data_fails_the_put_with_that_reply() {
 }
 
 #[tokio::test]
+async fn an_upload_that_the_server_takes_for_whole_but_is_not_fails_the_put() {
+    let rig = rig("ftp", &["--keep=1000"]).await;
+    rig.put("a", "old").await.unwrap();
+    let cut = rig.put("a", vec![7; 2000]).await;
+    fails(cut, ErrorKind::Connection, "only 1000 of 2000 bytes");
+    assert_eq!(rig.get("a").await.unwrap(), b"old");
+    eventually("the temporary file's removal", async || {
+        rig.files() == ["a"]
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_file_that_ends_short_of_its_size_fails_the_get() {
     let rig = rig("ftp", &["--overstate"]).await;
     rig.write("a", "12345");

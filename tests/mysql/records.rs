@@ -71,7 +71,9 @@ async fn records_may_differ_in_their_fields_and_names_stay_names() {
 
 #[tokio::test]
 async fn a_put_that_cannot_be_done_names_the_cause() {
-    let schema = format!("{ITEM} create table old (id int) engine = MyISAM");
+    let schema = format!(
+        "{ITEM} create table old (id int) engine = MyISAM; create view seen as select * from old"
+    );
     let database = Database::with(&schema).await;
     let db = database.open().await;
     let one = || Record::new().with("id", 1);
@@ -80,6 +82,7 @@ async fn a_put_that_cannot_be_done_names_the_cause() {
         (Request::new("item; --").body(one()), "a table's name"),
         (Request::new("nowhere").body(one()), "doesn't exist"),
         (Request::new("old").body(one()), "MyISAM table"),
+        (Request::new("seen").body(one()), "is a view"),
         (Request::new("item").body("text"), "bytes, not records"),
         (item(one()).arg(1), "no arguments"),
         (item(one().with("nmae", "a")), "did you mean `name`?"),

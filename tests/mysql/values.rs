@@ -165,6 +165,7 @@ async fn fields_are_converted_by_their_columns_or_refused_with_the_cause() {
         ("d", "".into(), Value::Null),
         ("n", " TRUE".into(), 1.into()),
         ("e", 1.into(), "1".into()),
+        ("e", 1.0.into(), "1".into()),
     ];
     for (column, given, stored) in taken {
         db.put(put(column, given)).await.unwrap();

@@ -45,7 +45,7 @@ impl Remote {
         if size.code != 213 {
             return match self.ask("CWD", path).await?.code {
                 ..300 => Ok(Stat::of(Kind::Folder)),
-                _ => Err(absence(size)),
+                _ => Err(self.absence(size, path)),
             };
         }
         let time = self.ask("MDTM", path).await?;
@@ -54,6 +54,20 @@ impl Remote {
             modified: listing::time(time.value().trim()),
             ..Stat::of(Kind::File)
         })
+    }
+
+    /// Why a look found nothing. 550 stands for a missing file and for a forbidden one alike.
+    fn absence(&self, reply: Reply, path: &FilePath) -> Fault {
+        // A reply may repeat the path, whose words are not the server's.
+        let asked = self.command("", path).unwrap_or_default();
+        let text = reply.text.replace(asked.trim(), "").to_ascii_lowercase();
+        let forbids = ["denied", "permi", "privilege", "outside"]
+            .iter()
+            .any(|word| text.contains(word));
+        match reply.code {
+            550 if !forbids => Fault::Missing,
+            _ => reply.accepted().err().unwrap_or(Fault::Missing),
+        }
     }
 
     async fn open_listing(&mut self, path: &FilePath) -> Result<Data, Fault> {
@@ -134,9 +148,11 @@ impl Store for Remote {
         self.command("RNTO", upload.destination)?;
         let command = self.command("STOR", path)?;
         let mut data = self.passive.open(&mut self.control, &command).await?;
+        let mut sent = 0;
         let written = loop {
             match upload.next().await {
                 Ok(Some(piece)) => {
+                    sent += piece.len() as u64;
                     if let Err(error) = data.write_all(&piece).await {
                         break Err(error);
                     }
@@ -148,7 +164,15 @@ impl Store for Remote {
                 }
             }
         };
-        data::end_upload(&mut self.control, data, written).await
+        data::end_upload(&mut self.control, data, written).await?;
+        // A server takes any close of the data connection for the end of the file.
+        let size = self.ask("SIZE", path).await?;
+        match size.value().trim().parse::<u64>() {
+            Ok(stored) if size.code == 213 && stored < sent => Err(Fault::Down(format!(
+                "the server got only {stored} of {sent} bytes"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     async fn list(&mut self, path: &FilePath, _probe: bool) -> Result<Vec<Entry>, Fault> {
@@ -199,7 +223,7 @@ impl Store for Remote {
         if self.has_facts {
             let reply = self.ask("MLST", path).await?;
             if reply.code >= 400 {
-                return Err(absence(reply));
+                return Err(self.absence(reply, path));
             }
             let line = reply.text.lines().nth(1).unwrap_or("");
             let stat = listing::stat(line.split_whitespace().next().unwrap_or(""));
@@ -233,17 +257,5 @@ impl Store for Remote {
 
     async fn make_folder(&mut self, path: &FilePath) -> Result<(), Fault> {
         self.ask("MKD", path).await?.accepted().map(drop)
-    }
-}
-
-/// Why a look found nothing. 550 stands for a missing file and for a forbidden one alike.
-fn absence(reply: Reply) -> Fault {
-    let text = reply.text.to_ascii_lowercase();
-    let forbids = ["denied", "permi", "privilege", "outside"]
-        .iter()
-        .any(|word| text.contains(word));
-    match reply.code {
-        550 if !forbids => Fault::Missing,
-        _ => reply.accepted().err().unwrap_or(Fault::Missing),
     }
 }

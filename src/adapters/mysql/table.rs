@@ -154,9 +154,9 @@ impl Table {
             .map_or_else(|| "DATABASE()".to_owned(), |name| Literal(name).to_string());
         let mut sql = format!(
             "SHOW COLUMNS FROM {name}; \
-             SELECT engine FROM information_schema.tables \
-             WHERE table_schema = {database} AND table_name = {} AND engine IN \
-             (SELECT engine FROM information_schema.engines WHERE transactions = 'NO')",
+             SELECT IFNULL(engine, '') FROM information_schema.tables \
+             WHERE table_schema = {database} AND table_name = {} AND (table_type = 'VIEW' OR engine IN \
+             (SELECT engine FROM information_schema.engines WHERE transactions = 'NO'))",
             Literal(&name.table),
         );
         if !key.is_empty() {
@@ -164,11 +164,14 @@ impl Table {
         }
         let mut sets = connection.sets(&sql).await?.into_iter();
         let [columns, unfit_engine, indexes] = [(); 3].map(|()| sets.next().unwrap_or_default());
-        if let Some(engine) = unfit_engine.first() {
+        if let Some(engine) = unfit_engine.first().map(|row| text(row, 0)) {
+            let cause = match &*engine {
+                "" => "a view, whose table may be unable to".to_owned(),
+                engine => format!("a {engine} table, which cannot"),
+            };
             return Err(refused(format!(
-                "{name} is a {} table, which cannot roll back, so a put of records could not be \
-                 all or nothing; put an INSERT statement",
-                text(engine, 0)
+                "{name} is {cause} roll back, so a put of records could not be all or nothing; put \
+                 an INSERT statement"
             )));
         }
         let mut table = Self {

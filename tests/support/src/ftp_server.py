@@ -31,6 +31,7 @@ parser.add_argument("--implicit", action="store_true", help="begin with TLS inst
 parser.add_argument("--without", default="", help="commands that it does not know, with commas")
 parser.add_argument("--quota", type=int, help="answer 552 to an upload of more bytes")
 parser.add_argument("--hang-up", action="store_true", help="as soon as the quota is passed")
+parser.add_argument("--keep", type=int, help="keep only so many bytes of an upload, silently")
 parser.add_argument("--overstate", action="store_true", help="add a digit to sizes in MLST")
 parser.add_argument("--misdirect", action="store_true", help="name a wrong host after PASV")
 parser.add_argument("--unlistable", action="store_true", help="fail a listing as vsftpd does")
@@ -61,6 +62,8 @@ class Data(DataBase):  # type: ignore[misc]
                 self.close()
 
     def close(self) -> None:
+        if options.keep is not None and self.receive and not self.file_obj.closed:
+            self.file_obj.truncate(min(options.keep, self.tot_bytes_received))
         if self.verdict:
             self._resp = (self.verdict, logging.debug)
         super().close()

@@ -70,6 +70,9 @@ pub(crate) fn field(value: Value, kind: Kind, zone: Zone) -> Result<Sent, String
         }
         // As a number, it would be an enum's position or a set's bits.
         (Value::Int(number), Kind::Text | Kind::Token) => number.to_string().into(),
+        (Value::Float(number), Kind::Text | Kind::Token) if number.is_finite() => {
+            number.to_string().into()
+        }
         (Value::Decimal(text), Kind::Text | Kind::Token) => text.into(),
         (Value::Bool(truth), Kind::Text | Kind::Token) => truth.to_string().into(),
         (Value::List(_) | Value::Record(_), Integer | Bit | Float | Double | Decimal | Binary) => {
