@@ -42,6 +42,8 @@ mod tests;
 pub use adapter::Adapter;
 pub use broker::builder::BrokerBuilder;
 pub use broker::handle::Broker;
+#[doc(hidden)]
+pub use broker::lifecycle;
 #[cfg(feature = "tower")]
 pub use broker::service::Call;
 pub use data::body::Body;
@@ -60,6 +62,7 @@ pub use resource::{Resource, Secret};
 pub use scope::{Bursts, OnFailure, Outcome, Scope, Settle, TransactionLevel};
 pub use settings::{Reset, Settings};
 pub use stats::{
-    BudgetStats, Checked, ConnectionStats, Health, Holder, PoolStats, Stats, TypeStats,
+    BudgetStats, Checked, ClosedConnection, ConnectionStats, Health, Holder, PoolStats, Stats,
+    TypeStats,
 };
 pub use telemetry::republish_metrics;

@@ -10,6 +10,7 @@ use secrecy::SecretString;
 
 use crate::adapter::BoxFuture;
 use crate::broker::blueprint::AnyAdapter;
+use crate::lifecycle::Factory;
 use crate::settings::setters;
 use crate::{Adapter, BoxError, Settings};
 
@@ -29,6 +30,7 @@ pub struct Resource {
     pub(crate) password: Option<Secret>,
     /// A [`Hook`] of the resource's adapter.
     pub(crate) hook: Option<Arc<dyn Any + Send + Sync>>,
+    pub(crate) factory: Option<Factory>,
 }
 
 #[derive(Clone)]
@@ -77,6 +79,7 @@ impl Resource {
             settings: Settings::new(),
             password: None,
             hook: None,
+            factory: None,
         }
     }
 

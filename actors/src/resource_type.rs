@@ -15,7 +15,7 @@ use crate::{ErrorKind, Result, Settings};
 pub(crate) struct ResourceType {
     pub(crate) adapter: Arc<dyn AnyAdapter>,
     /// The type's layer over the broker's defaults.
-    pub(crate) settings: Settings,
+    pub(crate) settings: Mutex<Settings>,
     pub(crate) roster: Mutex<Roster>,
     started: watch::Sender<Option<Result<()>>>,
     /// The last connection is closed and no pool will come, so the adapter may shut down.
@@ -48,7 +48,7 @@ impl ResourceType {
     pub(crate) fn new(adapter: Arc<dyn AnyAdapter>, settings: Settings) -> Self {
         Self {
             adapter,
-            settings,
+            settings: Mutex::new(settings),
             roster: Mutex::default(),
             started: watch::Sender::new(None),
             released: watch::Sender::new(false),
@@ -92,7 +92,7 @@ impl ResourceType {
     /// The adapter's whole life. It is one task beside the actors, so no restart can repeat or
     /// skip a step of it.
     pub(crate) async fn run_adapter(self: Arc<Self>) {
-        let limit = self.settings.connect_limit();
+        let limit = lock(&self.settings).connect_limit();
         let name = self.adapter.name();
         let guarded = async |what, work| {
             let outcome = catching(within(limit, what, work)).await;

@@ -114,6 +114,21 @@ pub struct PoolStats {
     pub last_connect_error: Option<String>,
     /// Each connection.
     pub connections: Vec<ConnectionStats>,
+    /// The five that were closed last, the newest first.
+    pub last_closed: Vec<ClosedConnection>,
+}
+
+/// A connection that has been closed.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ClosedConnection {
+    /// The number that it had.
+    pub number: u64,
+    /// The `reason` label of `tollgate_connections_closed_total`.
+    pub reason: &'static str,
+    /// The time since then.
+    #[serde(serialize_with = "seconds")]
+    pub ago: Duration,
 }
 
 /// One connection.
@@ -129,6 +144,8 @@ pub struct ConnectionStats {
     /// The time since its connect began.
     #[serde(serialize_with = "seconds")]
     pub age: Duration,
+    /// How many leases it has served.
+    pub uses: u64,
     /// Who holds it, if it is leased.
     pub holder: Option<Holder>,
 }

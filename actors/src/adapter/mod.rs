@@ -88,6 +88,36 @@ pub trait Adapter: Send + Sync + Sized + 'static {
         async {}
     }
 
+    /// Runs when a registry enables a resource, before its first connect. If it fails, the resource
+    /// stays disabled. It is not called for a resource that is given to the broker directly.
+    fn enable(
+        &self,
+        resource: &ResourceContext<'_, Self::Params>,
+    ) -> impl Future<Output = Result<(), BoxError>> + Send {
+        let _ = resource;
+        async { Ok(()) }
+    }
+
+    /// Runs after [`enable`](Self::enable), once the pool is filled and callers can reach it. If it
+    /// fails, the resource is disabled again.
+    fn started(
+        &self,
+        resource: &ResourceContext<'_, Self::Params>,
+    ) -> impl Future<Output = Result<(), BoxError>> + Send {
+        let _ = resource;
+        async { Ok(()) }
+    }
+
+    /// Runs once for each [`enable`](Self::enable) that succeeded, when the pool has drained. The
+    /// resource may have another name or other params by then. A failure is logged.
+    fn disable(
+        &self,
+        resource: &ResourceContext<'_, Self::Params>,
+    ) -> impl Future<Output = Result<(), BoxError>> + Send {
+        let _ = resource;
+        async { Ok(()) }
+    }
+
     /// Closes a connection, in whatever state it is. The connection counts against `max` until
     /// this returns, so it should wait for the server to close its end.
     fn disconnect(&self, connection: Self::Connection) -> impl Future<Output = ()> + Send {
@@ -279,7 +309,42 @@ impl<'a, P> ConnectContext<'a, P> {
     /// The adapter's own state for this pool, made on first use. It is dropped with the pool, or
     /// when an update changes the params.
     pub fn factory<F: Default + Send + Sync + 'static>(&self) -> Arc<F> {
-        let mut made = lock(&self.factories.0);
+        self.factories.get()
+    }
+}
+
+/// What [`Adapter::enable`], [`Adapter::started`] and [`Adapter::disable`] are given.
+pub struct ResourceContext<'a, P> {
+    pub(crate) name: &'a str,
+    pub(crate) params: &'a P,
+    pub(crate) factories: &'a Factories,
+}
+
+impl<'a, P> ResourceContext<'a, P> {
+    /// The resource's name.
+    pub fn name(&self) -> &'a str {
+        self.name
+    }
+
+    /// The params of its first URL.
+    pub fn params(&self) -> &'a P {
+        self.params
+    }
+
+    /// What [`ConnectContext::factory`] gives for that URL. A registry keeps it while the resource
+    /// is disabled, and when it is renamed.
+    pub fn factory<F: Default + Send + Sync + 'static>(&self) -> Arc<F> {
+        self.factories.get()
+    }
+}
+
+/// One pool's factories, at most one of each Rust type.
+#[derive(Default)]
+pub(crate) struct Factories(Mutex<Vec<Arc<dyn Any + Send + Sync>>>);
+
+impl Factories {
+    fn get<F: Default + Send + Sync + 'static>(&self) -> Arc<F> {
+        let mut made = lock(&self.0);
         let found = made.iter().find_map(|one| one.clone().downcast().ok());
         found.unwrap_or_else(|| {
             let factory = Arc::new(F::default());
@@ -288,10 +353,6 @@ impl<'a, P> ConnectContext<'a, P> {
         })
     }
 }
-
-/// One pool's factories, at most one of each Rust type.
-#[derive(Default)]
-pub(crate) struct Factories(Mutex<Vec<Arc<dyn Any + Send + Sync>>>);
 
 /// Turns an adapter's error into ours. `fallback` is the kind of one that it does not classify.
 pub(crate) fn convert<A: Adapter>(adapter: &A, error: BoxError, fallback: ErrorKind) -> Error {

@@ -1,6 +1,7 @@
 //! From a resource to a pool. The adapter's `parse` runs here, in the caller.
 
 use std::any::{Any, TypeId};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
@@ -10,15 +11,19 @@ use crate::adapter::{Address, BoxFuture, Description, convert, description};
 use crate::budget::{Budget, Budgets};
 use crate::error::did_you_mean;
 use crate::events::Emitter;
+use crate::limits::Limits;
 use crate::pool::any::AnyPool;
 use crate::pool::core::PoolCore;
 use crate::pool::hosts::Hosts;
-use crate::pool::plan::Plan;
+use crate::pool::plan::{Callback, Plan};
 use crate::resource::Origin;
 use crate::resource_type::ResourceType;
+use crate::sync::lock;
 use crate::target::{NAME_RULE, Url, is_name};
 use crate::telemetry::{DIRECT, Series};
-use crate::{Adapter, Error, ErrorKind, Resource, Result, Settings};
+use crate::{
+    Adapter, BrokerBuilder, Error, ErrorKind, Resource, Result, Settings, TransactionLevel,
+};
 
 /// What a broker has to make pools from.
 pub(crate) struct Workshop {
@@ -64,17 +69,35 @@ pub(crate) struct Blueprint {
     pub(crate) name: Arc<str>,
     pub(crate) key: ParamsKey,
     pub(crate) resource_type: Arc<ResourceType>,
+    pub(crate) limits: Limits,
+    pub(crate) budget: Option<String>,
     plan: Box<dyn AnyPlan>,
 }
 
 trait AnyPlan: Any + Send + Sync {
     fn into_pool(self: Box<Self>, events: Emitter) -> Result<Arc<dyn AnyPool>>;
+    fn call_back(&self, callback: Callback) -> BoxFuture<'_, Result<()>>;
+    fn transaction_level(&self) -> TransactionLevel;
 }
 
 impl<A: Adapter> AnyPlan for Plan<A> {
     fn into_pool(self: Box<Self>, events: Emitter) -> Result<Arc<dyn AnyPool>> {
         Ok(Arc::new(PoolCore::new(*self, events)?))
     }
+
+    fn call_back(&self, callback: Callback) -> BoxFuture<'_, Result<()>> {
+        Box::pin(self.call_back(callback))
+    }
+
+    fn transaction_level(&self) -> TransactionLevel {
+        self.transaction_level()
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Purpose<'a> {
+    Pool(Option<&'a str>),
+    Sketch(Option<&'a BrokerBuilder>),
 }
 
 impl Workshop {
@@ -91,7 +114,21 @@ impl Workshop {
     }
 
     /// Checks a resource, or with no `name` a direct URL.
-    pub(crate) fn draw(&self, name: Option<&str>, mut resource: Resource) -> Result<Blueprint> {
+    pub(crate) fn draw(&self, name: Option<&str>, resource: Resource) -> Result<Blueprint> {
+        self.draw_for(Purpose::Pool(name), resource)
+    }
+
+    /// Checks a resource, under the layers of `builder` if there is one. The result joins no
+    /// budget and takes up no metrics label, so no pool may be built from it.
+    pub(crate) fn sketch(
+        &self,
+        resource: Resource,
+        builder: Option<&BrokerBuilder>,
+    ) -> Result<Blueprint> {
+        self.draw_for(Purpose::Sketch(builder), resource)
+    }
+
+    fn draw_for(&self, purpose: Purpose<'_>, mut resource: Resource) -> Result<Blueprint> {
         let (origin, fallbacks) = (resource.origin.clone(), resource.fallbacks.clone());
         let (mut urls, resource_type) = match &origin {
             Origin::Url(text) => {
@@ -115,20 +152,27 @@ impl Workshop {
             urls.push(url);
         }
         check_options(&resource.settings, &resource_type.adapter.options())?;
-        resource.settings = resource.settings.over(&resource_type.settings);
+        resource.settings = resource.settings.over(&match purpose {
+            Purpose::Sketch(Some(builder)) => builder.layer(resource_type.adapter.name()),
+            _ => lock(&resource_type.settings).clone(),
+        });
         let label = resource.settings.metrics_label.as_deref();
         if label.is_some_and(|label| !is_name(label)) {
             return Err(settings_error(format!(
                 "`metrics_label` must be {NAME_RULE}"
             )));
         }
+        let (name, label, budget) = match purpose {
+            Purpose::Pool(name) => (name, label.or(name), self.budget(&resource.settings)?),
+            Purpose::Sketch(_) => (None, None, None),
+        };
         let shown = || urls.first().map(Url::display).unwrap_or_default();
         resource_type.adapter.draw(Draft {
             name: name.map_or_else(|| shown().into(), Arc::from),
-            label: label.or(name).unwrap_or(DIRECT).to_owned(),
+            label: label.unwrap_or(DIRECT).to_owned(),
             most_labels: self.most_labels,
             resource_type,
-            budget: self.budget(&resource.settings)?,
+            budget,
             urls: &urls,
             resource,
         })
@@ -154,6 +198,15 @@ impl Workshop {
 }
 
 impl Blueprint {
+    pub(crate) async fn call_back(&self, callback: Callback) -> Result<()> {
+        self.plan.call_back(callback).await
+    }
+
+    pub(crate) fn transaction_level(&self) -> Result<TransactionLevel> {
+        catch_unwind(AssertUnwindSafe(|| self.plan.transaction_level()))
+            .map_err(|_| Error::new(ErrorKind::Internal, "the adapter panicked"))
+    }
+
     /// The settings, for a pool of type `A` that exists already.
     pub(crate) fn into_plan<A: Adapter>(self) -> Result<Plan<A>> {
         let plan = (self.plan as Box<dyn Any>).downcast().map_err(|_| {
@@ -305,7 +358,11 @@ impl<A: Adapter> AnyAdapter for Arc<A> {
             ));
         }
         let hook = resource.hook.map(Arc::downcast).transpose();
+        let keys = all.iter().cloned().map(ParamsKey::new::<A>);
+        let factories = resource.factory.map(|factory| factory.serve(keys));
         Ok(Blueprint {
+            limits,
+            budget: resource.settings.budget.flatten(),
             name: name.clone(),
             key: ParamsKey::new::<A>(all[0].clone()),
             resource_type: draft.resource_type.clone(),
@@ -316,6 +373,7 @@ impl<A: Adapter> AnyAdapter for Arc<A> {
                 hosts: Hosts::new(
                     all.iter()
                         .map(|params| (params.clone(), self.hosts(params))),
+                    factories,
                 ),
                 limits,
                 budget: draft.budget,

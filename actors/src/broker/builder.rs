@@ -140,11 +140,12 @@ impl BrokerBuilder {
         let wrong =
             |place: &str, error: Error| error.with_kind(ErrorKind::Settings).at(&place.into());
         let options: Vec<_> = self.adapters.iter().flat_map(|a| a.options()).collect();
-        let types: Vec<_> = (self.adapters.into_iter())
+        let types: Vec<_> = (self.adapters.iter())
             .map(|adapter| {
-                let own = self.type_defaults.get(adapter.name()).cloned();
-                let settings = own.unwrap_or_default().over(&self.defaults);
-                Arc::new(ResourceType::new(adapter, settings))
+                Arc::new(ResourceType::new(
+                    adapter.clone(),
+                    self.layer(adapter.name()),
+                ))
             })
             .collect();
         let workshop = Workshop {
@@ -186,6 +187,7 @@ impl BrokerBuilder {
             workshop,
             resolver: self.resolve.map(|resolve| Resolver { resolve, limit }),
             routes,
+            withheld: Default::default(),
             most_direct_pools: self.max_direct_pools,
             most_resolved_pools: self.max_resolved_pools,
             admissions: Arc::new(Semaphore::new(MOST_SENT)),
@@ -197,6 +199,12 @@ impl BrokerBuilder {
         keeper::keep(shared.clone(), spawned.task);
         let actor = spawned.actor;
         Ok(Broker(Arc::new(Handle { shared, actor })))
+    }
+
+    /// A type's layer over the defaults.
+    pub(super) fn layer(&self, type_name: &str) -> Settings {
+        let own = self.type_defaults.get(type_name).cloned();
+        own.unwrap_or_default().over(&self.defaults)
     }
 }
 

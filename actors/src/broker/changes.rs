@@ -1,6 +1,7 @@
 //! Changing a broker while requests run.
 
-use super::Message;
+use super::directory::Directory;
+use super::{Asker, Message};
 use crate::target::{NAME_RULE, is_name};
 use crate::{Broker, Error, ErrorKind, Resource, Result};
 
@@ -13,7 +14,7 @@ impl Broker {
     /// resource's minimum does not fit its budget.
     pub async fn add(&self, name: &str, resource: Resource) -> Result<()> {
         let blueprint = self.0.shared.workshop.draw_named(name, resource)?;
-        self.ask(|asker| Message::Add(blueprint, asker)).await
+        self.tend(|directory| directory.add(blueprint)).await
     }
 
     /// Replaces a resource's URL, password and settings, all together.
@@ -54,7 +55,10 @@ impl Broker {
             let message = format!("only a resource can be removed, and its name is {NAME_RULE}");
             return Err(Error::new(ErrorKind::UnknownTarget, message));
         }
-        self.ask(|asker| Message::Remove(name.into(), asker)).await
+        let (name, message) = (name.to_owned(), "the resource has been removed");
+        let error = Error::new(ErrorKind::UnknownTarget, message);
+        let removed = self.tend(move |directory| directory.withdraw(&name, &error));
+        removed.await.map(drop)
     }
 
     /// Changes a pool's `min` and `max`, and keeps its connections. Above a lowered `max`, idle
@@ -90,5 +94,15 @@ impl Broker {
         let shared = &self.0.shared;
         shared.closed.get().cloned().map_or(Ok(()), Err)?;
         shared.workshop.budgets.set(name, max)
+    }
+
+    /// Has the broker actor change its directory.
+    pub(super) async fn tend<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Directory) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let message =
+            |asker: Asker<T>| Message::Tend(Box::new(|directory| asker.answer(change(directory))));
+        self.ask(message).await
     }
 }

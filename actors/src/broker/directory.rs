@@ -18,7 +18,7 @@ use crate::actor::earliest;
 use crate::tally::CloseReason;
 use crate::{Error, ErrorKind, Result};
 
-pub(super) struct Directory {
+pub(crate) struct Directory {
     shared: Arc<Shared>,
     direct: TransientPools<ParamsKey>,
     resolved: TransientPools<Box<str>>,
@@ -26,9 +26,19 @@ pub(super) struct Directory {
     removed: Removed,
 }
 
-/// Removed resources whose handles may still be in use, by name and type.
+/// Pools without a published name whose handles may still be in use, by name and type.
 #[derive(Default)]
 struct Removed(HashMap<(Arc<str>, TypeId), OldRoute>);
+
+fn key_of(route: &Route) -> (Arc<str>, TypeId) {
+    let pool: &dyn Any = &**route.pool();
+    (route.pool().name().clone(), pool.type_id())
+}
+
+fn taken(name: &str) -> Error {
+    let message = format!("a resource is already named `{name}`");
+    Error::new(ErrorKind::Settings, message)
+}
 
 impl Removed {
     fn insert(&mut self, route: &Route) {
@@ -36,9 +46,7 @@ impl Removed {
             self.0.retain(|_, old| old.strong_count() > 0);
             self.0.reserve(self.0.len());
         }
-        let pool: &dyn Any = &**route.pool();
-        let key = (route.pool().name().clone(), pool.type_id());
-        self.0.insert(key, Arc::downgrade(&route.0));
+        self.0.insert(key_of(route), Arc::downgrade(&route.0));
     }
 
     /// The pool for a named resource: its old one, if that still has a handle.
@@ -50,6 +58,9 @@ impl Removed {
         let Some(route) = self.0.get(&key).and_then(OldRoute::upgrade).map(Route) else {
             return shared.workshop.build(blueprint).map(Route::new);
         };
+        if route.pool().is_open() {
+            return Err(taken(&key.0));
+        }
         route
             .pool()
             .clone()
@@ -99,26 +110,85 @@ impl Directory {
     }
 
     pub(super) fn add(&mut self, blueprint: Blueprint) -> Result<()> {
-        let name = Box::<str>::from(&*blueprint.name);
-        if self.named(&name).is_some() {
-            let message = format!("a resource is already named `{name}`");
-            return Err(Error::new(ErrorKind::Settings, message));
+        let route = self.stage(blueprint)?;
+        self.publish(route)
+    }
+
+    /// A pool that no name will lead to.
+    pub(super) fn build(&mut self, blueprint: Blueprint) -> Result<Route> {
+        self.while_open(|this| this.shared.workshop.build(blueprint).map(Route::new))
+    }
+
+    /// The pool for a name, which does not lead to it yet.
+    pub(super) fn stage(&mut self, blueprint: Blueprint) -> Result<Route> {
+        if self.named(&blueprint.name).is_some() {
+            return Err(taken(&blueprint.name));
         }
         let route = self.while_open(|this| this.removed.reopen(&this.shared, blueprint))?;
+        self.removed.insert(&route);
+        Ok(route)
+    }
+
+    pub(super) fn publish(&mut self, route: Route) -> Result<()> {
+        let name = route.pool().name().clone();
+        if self.named(&name).is_some() {
+            return Err(taken(&name));
+        }
+        self.removed.0.remove(&key_of(&route));
         tracing::info!(parent: None, pool = &*name, "added");
-        self.shared.routes.insert(name, route);
+        self.shared.routes.insert((*name).into(), route);
         Ok(())
     }
 
-    pub(super) fn remove(&mut self, name: &str) -> Result<()> {
+    /// Frees a name and closes its pool, whose handles then give `error`.
+    pub(super) fn withdraw(&mut self, name: &str, error: &Error) -> Result<Route> {
         let published = self.shared.routes.remove(name).map(|(_, route)| route);
         let route = self.resolved.remove(name).or(published);
         let route = route.ok_or_else(|| self.shared.unknown(name))?;
-        let error = Error::new(ErrorKind::UnknownTarget, "the resource has been removed");
-        route.pool().close(&error, CloseReason::Removed);
-        self.removed.insert(&route);
-        tracing::info!(parent: None, pool = name, "removed");
-        Ok(())
+        self.retire(&route, error);
+        Ok(route)
+    }
+
+    fn retire(&mut self, route: &Route, error: &Error) {
+        route.pool().close(error, CloseReason::Removed);
+        self.removed.insert(route);
+        tracing::info!(parent: None, pool = &**route.pool().name(), "removed");
+    }
+
+    /// Gives each name another resource or none. Gives the pools that this has closed.
+    pub(super) fn reassign(
+        &mut self,
+        names: Vec<(String, Option<Blueprint>)>,
+    ) -> Result<Vec<Route>> {
+        self.shared.closed.get().cloned().map_or(Ok(()), Err)?;
+        // The minimums only change places, but would not fit a tight budget twice.
+        for route in names
+            .iter()
+            .filter_map(|(name, _)| self.shared.routes.get(&**name))
+        {
+            route.pool().give_up_floor();
+        }
+        let (mut closed, message) = (Vec::new(), "the resource has another name now");
+        let error = Error::new(ErrorKind::UnknownTarget, message);
+        for (name, blueprint) in names {
+            match (self.named(&name), blueprint) {
+                (_, None) => closed.push(self.withdraw(&name, &error)?),
+                (None, Some(blueprint)) => self.add(blueprint)?,
+                (Some(old), Some(new))
+                    if key_of(&old).1 == new.resource_type.adapter.pool_type() =>
+                {
+                    old.pool().clone().revive(new)?;
+                }
+                (Some(old), Some(new)) => {
+                    let route = self.while_open(|this| this.removed.reopen(&this.shared, new))?;
+                    // First, so that the name leads somewhere at every moment.
+                    self.shared.routes.insert(name.into(), route);
+                    self.retire(&old, &error);
+                    closed.push(old);
+                }
+            }
+        }
+        Ok(closed)
     }
 
     /// Answers those whose name has been resolved and closes unused pools. Says when to do so next.

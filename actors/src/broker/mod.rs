@@ -4,6 +4,7 @@
 pub(crate) mod blueprint;
 pub(crate) mod builder;
 pub(crate) mod handle;
+pub mod lifecycle;
 pub(crate) mod routes;
 #[cfg(feature = "tower")]
 pub(crate) mod service;
@@ -38,8 +39,8 @@ use crate::tally::ActorKind;
 
 pub(crate) enum Message {
     Route(Destination, Caller),
-    Add(Blueprint, Asker<()>),
-    Remove(Box<str>, Asker<()>),
+    /// A change of names, which answers its own asker.
+    Tend(Box<dyn FnOnce(&mut Directory) + Send>),
     Close,
 }
 
@@ -122,8 +123,7 @@ impl Role for BrokerActor {
             Message::Route(destination, caller) => {
                 self.directory.route(destination, caller, &self.bell)
             }
-            Message::Add(blueprint, asker) => asker.answer(self.directory.add(blueprint)),
-            Message::Remove(name, asker) => asker.answer(self.directory.remove(&name)),
+            Message::Tend(change) => change(&mut self.directory),
             Message::Close => self.shared.close("the broker has been shut down"),
         }
     }

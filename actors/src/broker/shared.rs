@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use dashmap::DashMap;
 use tokio::sync::{Semaphore, watch};
 
 use super::blueprint::Workshop;
@@ -17,6 +18,8 @@ pub(crate) struct Shared {
     pub(crate) workshop: Workshop,
     pub(crate) resolver: Option<Resolver>,
     pub(crate) routes: Routes,
+    /// Why these names, which a registry knows, have no pool.
+    pub(crate) withheld: DashMap<Box<str>, Error>,
     pub(crate) most_direct_pools: usize,
     pub(crate) most_resolved_pools: usize,
     /// One permit for each message in the mailbox or sent request under way.
@@ -39,6 +42,9 @@ impl Shared {
     }
 
     pub(crate) fn unknown(&self, name: &str) -> Error {
+        if let Some(refusal) = self.withheld.get(name) {
+            return refusal.clone();
+        }
         // With a resolver the other names are tenants, which are none of this caller's business.
         let keys = self.routes.iter().take_while(|_| self.resolver.is_none());
         let names: Vec<_> = keys

@@ -68,7 +68,7 @@ impl Budgets {
                 bell: self.bell.clone().into(),
                 call: Mutex::default(),
                 turn: Default::default(),
-                publisher: Mutex::new(Publisher::new(Series::of_budget(name))),
+                publisher: Mutex::new(Publisher::new(Series::of_budget(name, None))),
             })
         });
         let set = budget.change(|accounts, _| accounts.set_max(max));

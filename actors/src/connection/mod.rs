@@ -20,7 +20,7 @@ use crate::lease::Pooled;
 use crate::pool::core::PoolCore;
 use crate::shelf::{self, Check, Chore, Tended};
 use crate::tally::{CloseReason, Label, Outcome};
-use crate::{Adapter, Error, EventKind};
+use crate::{Adapter, Error};
 
 type Job<'a, A> = shelf::Job<'a, Pooled<A>>;
 
@@ -87,14 +87,7 @@ impl<A: Adapter> ConnectionActor<A> {
             _ => {}
         }
         let (plan, pool, connection) = (pooled.plan.clone(), &*self.pool.name, self.number);
-        self.pool.tally.closed.add(reason);
-        self.pool.events.emit(
-            pool,
-            EventKind::Closed {
-                connection,
-                reason: reason.as_str(),
-            },
-        );
+        self.pool.closing(connection, reason);
         let error = pooled.fault.as_ref().map(Error::message);
         macro_rules! log {
             ($level:ident) => {

@@ -14,6 +14,7 @@ use super::held::{AnyHeld, Held, Regime};
 use crate::adapter::{BoxFuture, CatalogItem, Get, Transact};
 use crate::broker::blueprint::Blueprint;
 use crate::budget::{Budget, Call, MemberKey, Stock};
+use crate::sync::lock;
 use crate::tally::{ActorKind, CloseReason, Op};
 use crate::{
     Adapter, Checked, Error, PoolStats, Record, Reply, Request, Result, TransactionLevel, actor,
@@ -28,6 +29,7 @@ pub(crate) trait AnyPool: Any + Send + Sync {
     fn ping(&self, site: Site, hold: Duration) -> BoxFuture<'_, Result<()>>;
     fn ready(&self, site: Site) -> BoxFuture<'_, Result<()>>;
     fn check(&self, site: Site) -> BoxFuture<'_, Result<Checked>>;
+    fn fill(&self, site: Site) -> BoxFuture<'_, Result<()>>;
     fn reset(&self);
     fn catalog(&self, site: Site) -> BoxFuture<'_, Result<Vec<CatalogItem>>>;
     fn schema<'a>(&'a self, site: Site, name: &'a str) -> BoxFuture<'a, Result<Record>>;
@@ -46,6 +48,7 @@ pub(crate) trait AnyPool: Any + Send + Sync {
     fn suspend(&self, suspended: bool) -> Result<()>;
 
     fn stock(&self, member: MemberKey, now: Instant) -> Stock;
+    fn give_up_floor(&self);
     fn give_up(&self, index: u32) -> bool;
     fn lend(&self, keep: usize, call: Arc<Call>);
 
@@ -60,6 +63,8 @@ pub(crate) trait AnyPool: Any + Send + Sync {
     fn close(&self, error: &Error, reason: CloseReason);
     fn fail_waiters(&self, error: &Error);
     fn outstanding(&self) -> Option<String>;
+    fn is_open(&self) -> bool;
+    fn reached(&self, stage: Stage) -> BoxFuture<'_, ()>;
     /// Whether it is closed and its last connection is gone.
     fn is_finished(&self) -> bool;
 }
@@ -95,6 +100,10 @@ impl<A: Adapter> AnyPool for PoolCore<A> {
 
     fn check(&self, site: Site) -> BoxFuture<'_, Result<Checked>> {
         Box::pin(self.check(site))
+    }
+
+    fn fill(&self, site: Site) -> BoxFuture<'_, Result<()>> {
+        Box::pin(self.fill(site))
     }
 
     fn reset(&self) {
@@ -156,6 +165,10 @@ impl<A: Adapter> AnyPool for PoolCore<A> {
         self.shelf.stock(member, now)
     }
 
+    fn give_up_floor(&self) {
+        (lock(&self.live).now.member.iter()).for_each(|member| member.leave());
+    }
+
     fn give_up(&self, index: u32) -> bool {
         self.shelf.give_up(index)
     }
@@ -193,6 +206,15 @@ impl<A: Adapter> AnyPool for PoolCore<A> {
 
     fn outstanding(&self) -> Option<String> {
         self.outstanding()
+    }
+
+    fn is_open(&self) -> bool {
+        self.shelf.closed().is_none()
+    }
+
+    fn reached(&self, stage: Stage) -> BoxFuture<'_, ()> {
+        let mut stages = self.stage.subscribe();
+        Box::pin(async move { drop(stages.wait_for(|now| *now >= stage).await) })
     }
 
     fn is_finished(&self) -> bool {

@@ -1,5 +1,6 @@
 //! The part of a pool that outlives its actor.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
@@ -17,6 +18,8 @@ use crate::sync::lock;
 use crate::tally::{ActorKind, CloseReason, Label, Tally};
 use crate::telemetry::Publisher;
 use crate::{Adapter, Error, ErrorKind, EventKind, Result};
+
+const CLOSES_KEPT: usize = 5;
 
 /// Locks are taken in this order: `live`, `troubles`, the shelf's, a budget's.
 pub(crate) struct PoolCore<A: Adapter> {
@@ -37,7 +40,7 @@ pub(crate) struct PoolCore<A: Adapter> {
     pub(crate) stage: watch::Sender<Stage>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {
     /// Becomes `Drained` once the shelf is closed and nobody waits.
     Serving,
@@ -54,11 +57,15 @@ pub(crate) struct Troubles {
     pub(crate) last_connect_error: Option<(Error, Instant)>,
     /// Indexed by [`ActorKind`], each with its latest crash.
     pub(crate) restarts: [(Restarts, String); 3],
+    /// The latest closes, the newest first, each with its connection's number.
+    pub(crate) closes: VecDeque<(u64, CloseReason, Instant)>,
 }
 
 impl<A: Adapter> PoolCore<A> {
     /// Fails if the pool's minimum does not fit its budget.
     pub(crate) fn new(plan: Plan<A>, events: Emitter) -> Result<Self> {
+        let mut publisher = Publisher::new(plan.series.clone());
+        publisher.relabel(&plan.series, plan.budget_name());
         Ok(Self {
             shelf: Shelf::new(plan.limits, Instant::now()),
             name: plan.name.clone(),
@@ -67,7 +74,7 @@ impl<A: Adapter> PoolCore<A> {
             events,
             updating: Default::default(),
             troubles: Mutex::default(),
-            publisher: Mutex::new(Publisher::new(plan.series.clone())),
+            publisher: Mutex::new(publisher),
             seat: Arc::default(),
             stage: watch::Sender::new(Stage::Serving),
             live: Mutex::new(Live {
@@ -155,6 +162,18 @@ impl<A: Adapter> PoolCore<A> {
             self.shelf.retire_all(CloseReason::Demoted, None);
             self.call_off_retired();
         }
+    }
+
+    /// Counts and reports a close.
+    pub(crate) fn closing(&self, connection: u64, reason: CloseReason) {
+        self.tally.closed.add(reason);
+        {
+            let closes = &mut lock(&self.troubles).closes;
+            closes.truncate(CLOSES_KEPT - 1);
+            closes.push_front((connection, reason, Instant::now()));
+        }
+        let reason = reason.as_str();
+        (self.events).emit(&self.name, EventKind::Closed { connection, reason });
     }
 
     /// Counts and reports a crash, and says when to restart the actor.

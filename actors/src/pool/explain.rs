@@ -12,8 +12,10 @@ use crate::guard::Span;
 use crate::limits::Limits;
 use crate::shelf::Counts;
 use crate::sync::lock;
-use crate::tally::{Label, Op};
-use crate::{Adapter, BudgetStats, ConnectionStats, Error, ErrorKind, Health, PoolStats};
+use crate::tally::{CloseReason, Label, Op};
+use crate::{
+    Adapter, BudgetStats, ClosedConnection, ConnectionStats, Error, ErrorKind, Health, PoolStats,
+};
 
 /// How many holders an error about a wait names.
 const LONGEST_HOLDERS: usize = 3;
@@ -157,7 +159,15 @@ impl<A: Adapter> PoolCore<A> {
     pub(crate) fn stats(&self) -> PoolStats {
         let (plan, now) = (self.plan(), Instant::now());
         let (tally, counts) = (&self.tally, self.shelf.counts(now));
-        let last_connect_error = lock(&self.troubles).last_connect_error.clone();
+        let (last_connect_error, closes) = {
+            let troubles = lock(&self.troubles);
+            (troubles.last_connect_error.clone(), troubles.closes.clone())
+        };
+        let closed = |(number, reason, at): (u64, CloseReason, Instant)| ClosedConnection {
+            number,
+            reason: reason.as_str(),
+            ago: now.saturating_duration_since(at),
+        };
         PoolStats {
             name: plan.name.to_string(),
             metrics_label: plan.series.label().to_owned(),
@@ -188,6 +198,7 @@ impl<A: Adapter> PoolCore<A> {
             updates: tally.updates.to_map(),
             last_connect_error: last_connect_error.map(|(error, _)| error.to_string()),
             connections: self.shelf.connections(now),
+            last_closed: closes.into_iter().map(closed).collect(),
         }
     }
 }

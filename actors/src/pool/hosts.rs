@@ -24,6 +24,8 @@ pub(crate) struct Hosts<P> {
     hosts: Vec<Host<P>>,
     /// One for each host.
     standings: Mutex<Vec<Standing>>,
+    /// Whether the factories came with the resource, and not with the pool.
+    brought_factories: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -34,11 +36,15 @@ struct Standing {
 }
 
 impl<P: Eq> Hosts<P> {
-    /// From each URL's params, with the number of hosts in it.
-    pub(crate) fn new(urls: impl IntoIterator<Item = (Arc<P>, usize)>) -> Self {
-        let mut hosts = Vec::new();
+    /// From each URL's params with the number of hosts in it, and each URL's factories if any.
+    pub(crate) fn new(
+        urls: impl IntoIterator<Item = (Arc<P>, usize)>,
+        factories: Option<Vec<Arc<Factories>>>,
+    ) -> Self {
+        let (mut hosts, brought_factories) = (Vec::new(), factories.is_some());
+        let mut brought = factories.into_iter().flatten();
         for (params, count) in urls {
-            let factories = Arc::<Factories>::default();
+            let factories = brought.next().unwrap_or_default();
             hosts.extend((0..count.max(1)).map(|nth| Host {
                 params: params.clone(),
                 nth,
@@ -46,11 +52,18 @@ impl<P: Eq> Hosts<P> {
             }));
         }
         let standings = Mutex::new(vec![Standing::default(); hosts.len()]);
-        Self { hosts, standings }
+        Self {
+            hosts,
+            standings,
+            brought_factories,
+        }
     }
 
     /// Keeps the adapter's state for the URLs that an update leaves as they were.
     pub(crate) fn inherit(&mut self, older: &Self) {
+        if self.brought_factories {
+            return;
+        }
         for host in &mut self.hosts {
             if let Some(same) = older.hosts.iter().find(|old| old.params == host.params) {
                 host.factories = same.factories.clone();

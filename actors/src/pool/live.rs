@@ -169,7 +169,7 @@ impl<A: Adapter> PoolCore<A> {
             old.leave();
             old.withdraw();
         }
-        lock(&self.publisher).relabel(&next.plan.series);
+        lock(&self.publisher).relabel(&next.plan.series, next.plan.budget_name());
         live.now = next;
         self.clear_breaker();
         self.shelf.retire_all(CloseReason::Changed, proof);

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::hosts::Hosts;
-use crate::adapter::{ConnectContext, Transact, convert};
+use crate::adapter::{ConnectContext, ResourceContext, Transact, convert};
 use crate::budget::Budget;
-use crate::guard::within;
+use crate::guard::{catching, within};
 use crate::limits::Limits;
 use crate::resource::Hook;
 use crate::resource_type::Started;
@@ -31,7 +31,19 @@ pub(crate) struct Plan<A: Adapter> {
     pub(crate) series: Arc<Series>,
 }
 
+/// The adapter's method of that name.
+#[derive(Clone, Copy)]
+pub(crate) enum Callback {
+    Enable,
+    Started,
+    Disable,
+}
+
 impl<A: Adapter> Plan<A> {
+    pub(crate) fn budget_name(&self) -> Option<&str> {
+        self.budget.as_ref().map(|budget| &*budget.name)
+    }
+
     /// Turns an adapter's error into one that is fit to show.
     pub(crate) fn error(&self, error: BoxError, fallback: ErrorKind) -> Error {
         let error = convert(&*self.adapter, error, fallback);
@@ -82,6 +94,26 @@ impl<A: Adapter> Plan<A> {
             let password = context.password().filter(|word| !self.name.contains(word));
             self.connection_error(error).without(password)
         })
+    }
+
+    pub(crate) async fn call_back(&self, callback: Callback) -> Result<()> {
+        let (adapter, host) = (&self.adapter, self.hosts.get(0));
+        let context = ResourceContext {
+            name: &self.name,
+            params: &*host.params,
+            factories: &host.factories,
+        };
+        let call = async {
+            self.started.wait().await?;
+            let outcome = match callback {
+                Callback::Enable => adapter.enable(&context).await,
+                Callback::Started => adapter.started(&context).await,
+                Callback::Disable => adapter.disable(&context).await,
+            };
+            outcome.map_err(|error| self.error(error, ErrorKind::Settings))
+        };
+        let outcome = catching(within(self.limits.connect_timeout, "callback", call)).await;
+        outcome.unwrap_or_else(|panic| Err(panic.to_error("callback")))
     }
 
     /// Runs `on_connect` and the hook. A statement that the server refuses is a wrong setting.

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use futures_util::future::try_join_all;
+use tokio::time::{Instant, sleep};
 
 use super::acquire::{Acquire, Patience, Site, Terms};
 use super::core::PoolCore;
@@ -41,6 +42,17 @@ impl<A: Adapter> PoolCore<A> {
 
     pub(crate) async fn ready(&self, site: Site) -> Result<()> {
         self.ping(site, probing()).await.map(drop)
+    }
+
+    /// Proves as many connections as the pool keeps, and at least one. Without pooling, that one
+    /// has closed when this returns.
+    pub(crate) async fn fill(&self, site: Site) -> Result<()> {
+        let limits = self.shelf.limits();
+        try_join_all((0..limits.floor().max(1)).map(|_| self.ping(site, probing()))).await?;
+        while !limits.pooled && self.shelf.counts(Instant::now()).closing() > 0 {
+            sleep(Duration::from_millis(1)).await;
+        }
+        Ok(())
     }
 
     pub(crate) async fn check(&self, site: Site) -> Result<Checked> {

@@ -9,6 +9,7 @@ mod settling;
 mod underway;
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::fmt;
 use std::panic::Location;
 
@@ -76,6 +77,12 @@ impl Scope {
     /// Refuses, as [`Unsupported`](ErrorKind::Unsupported), any resource without transactions.
     pub fn require_transactions(self) -> Self {
         self.with(|rules| rules.needs_transactions = true)
+    }
+
+    /// Names its connections where timeouts and statistics list who holds them, unless a request
+    /// has a label of its own.
+    pub fn label(self, label: impl Into<Cow<'static, str>>) -> Self {
+        self.with(|rules| rules.label = Some(label.into()))
     }
 
     fn with(mut self, change: impl FnOnce(&mut Rules)) -> Self {

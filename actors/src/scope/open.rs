@@ -1,5 +1,6 @@
 //! A scope that is still open: its members, and what a request or a failure does to them.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::member::Member;
@@ -9,11 +10,23 @@ use crate::pool::held::Regime;
 use crate::tally::Op;
 use crate::{Broker, Error, ErrorKind, Reply, Request, Result};
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug, Default)]
 pub(super) struct Rules {
     pub(super) settle: Settle,
     pub(super) on_failure: OnFailure,
     pub(super) needs_transactions: bool,
+    pub(super) label: Option<Cow<'static, str>>,
+}
+
+impl Rules {
+    /// For a connection that no request asks for.
+    pub(super) fn terms(&self) -> Terms {
+        let label = self.label.clone();
+        Terms {
+            label,
+            ..Terms::default()
+        }
+    }
 }
 
 pub(super) struct Open {
@@ -91,8 +104,9 @@ impl Open {
         op: Op,
         site: Site,
         target: &str,
-        request: Request,
+        mut request: Request,
     ) -> Result<Reply> {
+        request.terms.label = request.terms.label.or_else(|| self.rules.label.clone());
         tokio::task::coop::consume_budget().await;
         let member = self.turn_to(target).await?;
         let reply = member.start(op, site, request).start().await;
@@ -104,8 +118,9 @@ impl Open {
 
     /// Leases the target's connection for the caller to use as it likes.
     pub(super) async fn take(&mut self, site: Site, target: &str) -> Result<()> {
+        let terms = self.rules.terms();
         let member = self.turn_to(target).await?;
-        let taken = member.held().take(site, Terms::default()).await;
+        let taken = member.held().take(site, terms).await;
         taken.map_err(|error| error.at(member.name()))?;
         member.did(Op::Get);
         member.did(Op::Put);

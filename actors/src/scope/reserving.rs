@@ -12,7 +12,7 @@ use super::member::Member;
 use super::open::Open;
 use crate::budget::Budget;
 use crate::guard::Span;
-use crate::pool::acquire::{Site, Terms};
+use crate::pool::acquire::Site;
 use crate::{Error, ErrorKind, Result};
 
 impl Open {
@@ -42,7 +42,7 @@ impl Open {
                 None => None,
             };
             for (_, member) in group {
-                let taken = member.held().take(site, Terms::default()).await;
+                let taken = member.held().take(site, self.rules.terms()).await;
                 taken.map_err(|error| error.at(member.name()))?;
             }
         }

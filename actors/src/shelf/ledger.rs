@@ -98,6 +98,8 @@ pub(super) struct Line<T> {
     pub(super) leaked: u64,
     /// The connection's number; 0 while vacant.
     pub(super) number: u64,
+    /// The slot's `leases` before this connection.
+    pub(super) earlier_leases: u64,
     pub(super) born: Instant,
     /// A time no earlier than the last claim or return that an actor has noticed.
     pub(super) used: Instant,
@@ -121,6 +123,7 @@ impl<T> Line<T> {
             opened: now,
             leaked: 0,
             number,
+            earlier_leases: 0,
             born: now,
             used: now,
             checking_since: now,

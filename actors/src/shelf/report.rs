@@ -161,6 +161,10 @@ impl<T> Shelf<T> {
             session: line.session.clone(),
             state,
             age: now.saturating_duration_since(line.born),
+            uses: slot
+                .leases
+                .load(Relaxed)
+                .saturating_sub(line.earlier_leases),
             holder: site.map(|site| Holder {
                 site: format!("{}:{}", site.file(), site.line()),
                 label: lock(&slot.label).as_deref().map(str::to_owned),

@@ -74,6 +74,7 @@ impl<T> Shelf<T> {
         let number = NUMBERS.fetch_add(1, Relaxed);
         *ledger.line(index) = Line {
             permit,
+            earlier_leases: self.rack.slot(index).leases.load(Relaxed),
             ..Line::new(number, now)
         };
         ledger.set_state(index, tier, State::Assigned);

@@ -46,6 +46,7 @@ metrics! {
     LEAKS: Counter "tollgate_leaks_total" "Leases that were held for longer than leak_after.";
     UPDATES: Counter "tollgate_updates_total" "Proofs of new settings, by result.";
     BUDGET_USED: Gauge "tollgate_budget_connections" "Connections that count against the budget.";
+    BUDGET_HELD: Gauge "tollgate_budget_held" "The connections that a pool holds of its budget.";
     BUDGET_MAX: Gauge "tollgate_budget_connections_max" "The budget's limit.";
     BUDGET_WAITING: Gauge "tollgate_budget_waiting_pools" "Pools that wait for the budget.";
     RESOLUTIONS: Counter "tollgate_resolutions_total" "Calls of a resolver, by result.";
@@ -143,6 +144,15 @@ pub(super) fn of_budget(stats: &BudgetStats) -> Vec<Figure> {
         value: value as u64,
     };
     values.map(figure).into()
+}
+
+/// A pool's one figure under its budget's label.
+pub(super) fn of_member(counts: &Counts) -> Figure {
+    Figure {
+        metric: BUDGET_HELD,
+        labels: [None; 2],
+        value: counts.occupied() as u64,
+    }
 }
 
 /// What is counted for the whole process, in the order of [`of_process`].

@@ -29,7 +29,8 @@ const METADATA: Metadata<'_> = Metadata::new("tollgate", Level::INFO, None);
 
 static SERIES: Mutex<BTreeMap<String, Vec<Arc<Series>>>> = Mutex::new(BTreeMap::new());
 
-static BUDGETS: Mutex<BTreeMap<String, Arc<Series>>> = Mutex::new(BTreeMap::new());
+/// Those with a `budget` label, by all their labels.
+static BUDGETS: Mutex<BTreeMap<Vec<MetricLabel>, Arc<Series>>> = Mutex::new(BTreeMap::new());
 
 static PROCESS: LazyLock<Series> = LazyLock::new(|| {
     let series = Series::plain(Vec::new());
@@ -102,12 +103,13 @@ impl Series {
         }
     }
 
-    pub(crate) fn of_budget(name: &str) -> Arc<Self> {
-        let series = || Self::plain(vec![MetricLabel::new("budget", name.to_owned())]);
-        lock(&BUDGETS)
-            .entry(name.to_owned())
-            .or_insert_with(|| Arc::new(series()))
-            .clone()
+    /// That of a budget, or of its members that share the series `pools`.
+    pub(crate) fn of_budget(name: &str, pools: Option<&Self>) -> Arc<Self> {
+        let mut labels = vec![MetricLabel::new("budget", name.to_owned())];
+        labels.extend(pools.iter().flat_map(|pools| &pools.labels).cloned());
+        let mut all = lock(&BUDGETS);
+        let series = all.entry(labels);
+        (series.or_insert_with_key(|labels| Arc::new(Self::plain(labels.clone())))).clone()
     }
 
     pub(crate) fn label(&self) -> &str {
@@ -154,16 +156,24 @@ pub(crate) struct Publisher {
     series: Arc<Series>,
     /// What the pool has added to each of the series' figures.
     shares: Vec<u64>,
+    /// For a pool in a budget.
+    member: Option<Box<Publisher>>,
 }
 
 impl Publisher {
     pub(crate) fn new(series: Arc<Series>) -> Self {
-        let shares = Vec::new();
-        Self { series, shares }
+        let (shares, member) = Default::default();
+        Self {
+            series,
+            shares,
+            member,
+        }
     }
 
     /// Goes on under another label. What the pool has counted so far stays with the old one.
-    pub(crate) fn relabel(&mut self, series: &Arc<Series>) {
+    pub(crate) fn relabel(&mut self, series: &Arc<Series>, budget: Option<&str>) {
+        let member = budget.map(|name| Series::of_budget(name, Some(series)));
+        self.member = member.map(|series| Box::new(Self::new(series)));
         if !Arc::ptr_eq(series, &self.series) {
             self.withdraw();
             self.series = series.clone();
@@ -172,6 +182,9 @@ impl Publisher {
 
     pub(crate) fn publish_pool(&mut self, counts: &Counts, tally: &Tally, now: Instant) {
         self.publish(&figures::of_pool(counts, tally), now);
+        if let Some(member) = &mut self.member {
+            member.publish(&[figures::of_member(counts)], now);
+        }
     }
 
     pub(crate) fn publish_budget(&mut self, stats: &BudgetStats, now: Instant) {
@@ -199,6 +212,7 @@ impl Publisher {
 
     /// Takes the pool out of the gauges. What it added to the counters stays.
     pub(crate) fn withdraw(&mut self) {
+        self.member.iter_mut().for_each(|member| member.withdraw());
         let series = self.series.clone();
         self.update(&mut lock(&series.totals), |_, kind| {
             (kind == Kind::Gauge).then_some(0)

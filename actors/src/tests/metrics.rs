@@ -242,3 +242,28 @@ async fn resolutions_and_missed_events_are_counted() {
     events.next().await;
     assert!(total("tollgate_events_missed_total") >= before + 1199 - 1024);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_shows_what_it_holds_of_the_budget_that_it_is_in() {
+    let recorder = recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let member = |budget| db().min(2).budget(budget).metrics_label("holder");
+    let builder = builder(&Fake::default())
+        .budget("first", 5)
+        .budget("second", 5);
+    let broker = builder
+        .resource("db", member("first"))
+        .start()
+        .await
+        .unwrap();
+    let holds = |budget: &str, count: usize| {
+        let labels = format!(r#"budget="{budget}",type="fake",pool="holder""#);
+        let line = format!("tollgate_budget_held{{{labels}}} {count}\n");
+        recorder.handle().render().contains(&line)
+    };
+    sleep(SECOND).await;
+    assert!(holds("first", 2));
+    broker.update("db", member("second")).await.unwrap();
+    sleep(SECOND).await;
+    assert!(holds("first", 0) && holds("second", 2));
+}
