@@ -9,6 +9,7 @@
 //! | read and write without a driver | [`Broker::get`], [`Broker::put`] and [`Request`] |
 //! | make one unit of work of several gets and puts | [`Broker::scope`] |
 //! | change it while it runs | [`Broker::update`] |
+//! | keep named resources in a store | the feature `registry` |
 //! | see what it does | [`Broker::stats`], [`Broker::events`] and the feature `prometheus` |
 //! | keep a bb8 or deadpool manager | the features `bb8` and `deadpool` |
 //! | put tower layers around it | the feature `tower` |
@@ -24,7 +25,12 @@ pub mod config;
 pub mod conformance;
 #[cfg(feature = "prometheus")]
 pub mod prometheus;
+#[cfg(feature = "registry")]
+pub mod registry;
 pub mod secret;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod server;
 
 #[cfg(feature = "amqp")]
 pub use adapters::amqp;

@@ -99,9 +99,8 @@ impl Serve {
         // Bound first, because a recorder cannot be taken back.
         let listener = TcpListener::bind(&self.address).await.map_err(unbound)?;
         let address = listener.local_addr().map_err(unbound)?;
-        static RECORDER: OnceLock<Result<PrometheusHandle>> = OnceLock::new();
         let pages = Pages {
-            recorder: RECORDER.get_or_init(install).clone()?,
+            recorder: recorder()?,
             broker: self.broker,
         };
         let task = tokio::spawn(accept(listener, Arc::new(Mutex::new(pages))));
@@ -136,6 +135,12 @@ impl Server {
         self.task.abort();
         let _ = self.task.await;
     }
+}
+
+/// The process's recorder, which the first call installs.
+pub(crate) fn recorder() -> Result<PrometheusHandle> {
+    static RECORDER: OnceLock<Result<PrometheusHandle>> = OnceLock::new();
+    RECORDER.get_or_init(install).clone()
 }
 
 fn install() -> Result<PrometheusHandle> {

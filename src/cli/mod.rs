@@ -7,7 +7,9 @@ mod get;
 mod input;
 mod output;
 mod put;
+mod remote;
 mod schema;
+mod serve;
 mod settings;
 pub mod target;
 mod types;
@@ -63,6 +65,18 @@ enum Command {
     #[command(after_help = check::EXAMPLES)]
     Check(check::Args),
 
+    /// Keep named resources, and share their pools over HTTP, with a console and /metrics
+    #[command(after_help = serve::EXAMPLES)]
+    Serve(serve::Args),
+
+    /// Manage and use the resources of a running server
+    #[command(after_help = remote::resource::EXAMPLES)]
+    Resource(remote::Remote<remote::resource::Command>),
+
+    /// Manage the tokens of a running server, and read its audit log
+    #[command(after_help = remote::access::EXAMPLES)]
+    Token(remote::Remote<remote::access::Command>),
+
     /// List what a target offers, such as its tables or folders, with the status of each
     #[command(after_help = catalog::EXAMPLES)]
     Catalog(catalog::Args),
@@ -82,7 +96,8 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| usage::without_secrets(error).exit());
-    start_logging(cli.verbose);
+    let is_server = matches!(cli.command, Command::Serve(_));
+    start_logging(cli.verbose, if is_server { "tollgate=info" } else { "off" });
     let outcome = match tokio::runtime::Runtime::new() {
         Ok(runtime) => {
             let outcome = runtime.block_on(run(cli));
@@ -104,6 +119,9 @@ async fn run(cli: Cli) -> Result<ExitCode, Failure> {
         Command::Get(args) => get::run(args, &cli.settings).await?,
         Command::Put(args) => put::run(args, &cli.settings).await?,
         Command::Check(args) => return check::run(args, &cli.settings).await,
+        Command::Serve(args) => serve::run(args, &cli.settings).await?,
+        Command::Resource(args) => args.run(remote::resource::run).await?,
+        Command::Token(args) => args.run(remote::access::run).await?,
         Command::Catalog(args) => catalog::run(args, &cli.settings).await?,
         Command::Schema(args) => return schema::run(args, &cli.settings).await,
         Command::Types(args) => types::run(args).await?,
@@ -119,10 +137,10 @@ fn print_completions(shell: clap_complete::Shell) -> Result<(), Failure> {
     (io::stdout().write_all(&script)).or_else(output::unless_closed)
 }
 
-fn start_logging(verbose: u8) {
+fn start_logging(verbose: u8, usual: &str) {
     // Only our own events: a driver's debug log may show the statements' arguments.
     let filter = match verbose {
-        0 => EnvFilter::builder().parse_lossy(std::env::var("RUST_LOG").unwrap_or("off".into())),
+        0 => EnvFilter::builder().parse_lossy(std::env::var("RUST_LOG").unwrap_or(usual.into())),
         1 => EnvFilter::new("warn,tollgate=debug"),
         _ => EnvFilter::new("warn,tollgate=trace"),
     };

@@ -40,6 +40,25 @@ impl Call {
         let request = Request::new(self.what.clone()).args(&self.arg);
         (self.meta.iter()).fold(request, |request, (name, value)| request.meta(name, value))
     }
+
+    /// As a server's API takes it in a body.
+    pub fn json(&self) -> serde_json::Value {
+        let meta = std::collections::BTreeMap::from_iter(self.meta.iter().cloned());
+        serde_json::json!({"what": self.what, "args": self.arg, "meta": meta})
+    }
+
+    /// As a server's API takes it in a query.
+    pub fn query(&self) -> impl Iterator<Item = (&str, String)> {
+        let meta = self
+            .meta
+            .iter()
+            .map(|(name, value)| ("meta", format!("{name}={value}")));
+        let args = self.arg.iter().map(|arg| ("arg", arg.clone()));
+        [("what", self.what.clone())]
+            .into_iter()
+            .chain(args)
+            .chain(meta)
+    }
 }
 
 /// Runs `work` with a broker for `target` alone.

@@ -7,7 +7,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::{Error, ErrorKind};
 
-pub(super) const NAME_RULE: &str = "1 to 64 of A-Z a-z 0-9 _ . -";
+pub(crate) const NAME_RULE: &str = "1 to 64 of A-Z a-z 0-9 _ . -";
 
 /// What is wrong, and on which line.
 pub(super) struct Fault {
@@ -158,7 +158,7 @@ pub(super) fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> O
         .map(|(_, nearest)| nearest)
 }
 
-pub(super) fn is_name(text: &str) -> bool {
+pub(crate) fn is_name(text: &str) -> bool {
     let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '-');
     (1..=64).contains(&text.len()) && text.chars().all(allowed)
 }

@@ -22,6 +22,8 @@ mod entry;
 mod layer;
 mod reader;
 mod resource;
+#[cfg(feature = "registry")]
+pub(crate) mod tables;
 mod types;
 
 use std::collections::HashMap;
@@ -63,6 +65,9 @@ pub async fn open(path: impl AsRef<Path>) -> Result<Broker> {
 #[derive(Clone, Default)]
 pub struct Config {
     path: Option<PathBuf>,
+    /// What it was read from, and where a relative `password_file` starts.
+    #[cfg(feature = "registry")]
+    source: (secrecy::SecretString, PathBuf),
     types: Types,
     max_direct_pools: Option<usize>,
     max_metrics_labels: Option<usize>,
@@ -94,9 +99,10 @@ impl Config {
         Reader::new().parse(text)
     }
 
-    /// The resources' names, in the order of the file.
+    /// The resources' names, in the order of the file. Those with `enabled = false` are left out.
     pub fn resource_names(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.resources.iter().map(|one| one.name.as_str())
+        let enabled = self.resources.iter().filter(|one| one.enabled);
+        Vec::from_iter(enabled.map(|one| one.name.as_str())).into_iter()
     }
 
     /// One resource with its own settings. Its `url_env` is read now, and no other's.
@@ -146,14 +152,14 @@ impl Config {
         builder.defaults(self.defaults.settings.clone())
     }
 
-    /// [`base_builder`](Self::base_builder) with every resource.
+    /// [`base_builder`](Self::base_builder) with every resource that is enabled.
     ///
     /// # Errors
     ///
     /// As for [`resource`](Self::resource).
     pub fn builder(&self) -> Result<BrokerBuilder> {
-        (self.resources.iter()).try_fold(self.base_builder(), |builder, declared| {
-            Ok(builder.resource(&declared.name, self.resource(&declared.name)?))
+        (self.resource_names()).try_fold(self.base_builder(), |builder, name| {
+            Ok(builder.resource(name, self.resource(name)?))
         })
     }
 

@@ -34,7 +34,7 @@ const LARGEST_FILE_MIB: u64 = 16;
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Reader {
-    types: Types,
+    pub(super) types: Types,
 }
 
 impl Reader {
@@ -87,6 +87,8 @@ impl Reader {
         }
         let mut config = Config {
             types: self.types,
+            #[cfg(feature = "registry")]
+            source: (text.into(), folder.to_owned()),
             ..Config::default()
         };
         for entry in &entries {

@@ -9,18 +9,22 @@ use super::layer::{Allowed, Layer};
 use super::types::Types;
 use crate::{Resource, Secret, secret};
 
-const OWN_KEYS: &[&str] = &[
+pub(super) const OWN_KEYS: &[&str] = &[
     "url",
     "url_env",
     "fallbacks",
     "password_env",
     "password_file",
+    "enabled",
+    "owner",
+    "shared_with",
 ];
 
 /// A resource as the file has it. No variable has been read for it yet.
 #[derive(Clone)]
 pub(super) struct Declared {
     pub(super) name: String,
+    pub(super) enabled: bool,
     pub(super) layer: Layer,
     pub(super) url_line: usize,
     pub(super) fallbacks_line: Option<usize>,
@@ -83,8 +87,11 @@ impl Declared {
             None => None,
         };
         let fallbacks = entries.iter().find(|entry| entry.key == "fallbacks");
+        let enabled = entries.iter().find(|entry| entry.key == "enabled");
+        entries.iter().try_for_each(check_users)?;
         Ok(Self {
             name: name.to_owned(),
+            enabled: enabled.map_or(Ok(true), Entry::flag)?,
             layer,
             url_line: url.line,
             url: match url.key {
@@ -130,6 +137,19 @@ impl Declared {
                 Ok(url.into())
             }
         }
+    }
+}
+
+/// Only a registry has a use for these keys.
+fn check_users(entry: &Entry<'_>) -> Result<(), Fault> {
+    let users = match entry.key {
+        "owner" => vec![entry.text()?],
+        "shared_with" => entry.texts()?,
+        _ => return Ok(()),
+    };
+    match users.into_iter().all(is_name) {
+        true => Ok(()),
+        false => Err(entry.fault(format!("`{}`: a user's name is {NAME_RULE}", entry.key))),
     }
 }
 

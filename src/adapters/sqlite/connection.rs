@@ -107,6 +107,11 @@ impl Connection {
         self.scope_turn = None;
     }
 
+    /// `on_connect` has run, and alone may do what a confined connection may not.
+    pub(super) fn mark_clean(&self) {
+        self.control.mark_clean(self.params.confined);
+    }
+
     /// SQLite has no statement that clears a connection's state.
     pub(super) async fn reopen(&mut self) -> Result<()> {
         self.close().await;

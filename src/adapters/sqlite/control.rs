@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::{InterruptHandle, ffi};
 
+use super::confinement;
 use crate::adapter::Condition;
 use crate::adapters::sql::refused;
 
@@ -44,6 +45,7 @@ pub(super) struct Control {
     open: AtomicBool,
     /// Whether the connection's state has changed since it was marked clean.
     changed: AtomicBool,
+    confined: AtomicBool,
 }
 
 /// Whether the connection is in a scope's transaction.
@@ -80,12 +82,16 @@ impl Control {
             cancelled: AtomicBool::new(false),
             open: AtomicBool::new(false),
             changed: AtomicBool::new(false),
+            confined: AtomicBool::new(false),
         });
         let [progress, commit, rollback, watcher] = [(); 4].map(|()| control.clone());
         driver.progress_handler(STEPS, Some(move || progress.cancelled.load(SeqCst)))?;
         driver.commit_hook(Some(move || commit.refuses_commit()))?;
         driver.rollback_hook(Some(move || rollback.lose_scope()))?;
         driver.authorizer(Some(move |context: AuthContext<'_>| {
+            if watcher.confined.load(SeqCst) && confinement::forbids(&context.action) {
+                return Authorization::Deny;
+            }
             watcher.watch(&context);
             Authorization::Allow
         }))?;
@@ -164,7 +170,8 @@ impl Control {
         }
     }
 
-    pub(super) fn mark_clean(&self) {
+    pub(super) fn mark_clean(&self, confined: bool) {
+        self.confined.store(confined, SeqCst);
         self.changed.store(false, SeqCst);
     }
 

@@ -48,6 +48,9 @@ pub(super) fn convert_in(context: &str, error: rusqlite::Error) -> Error {
             "{context}{error}; check for `mode=ro` in the URL, and the permissions of the file \
              and its folder"
         ),
+        Some(failure) if failure.code == ErrorCode::AuthorizationForStatementDenied => {
+            format!("{context}{error}{}", super::confinement::REFUSAL)
+        }
         _ => format!("{context}{error}"),
     };
     Error::new(kind(&error), message).with_source(error)

@@ -24,6 +24,7 @@
 
 mod catalog;
 mod column;
+mod confinement;
 mod connection;
 mod control;
 mod database;
@@ -66,7 +67,7 @@ impl Adapter for Sqlite {
     type Connection = Connection;
 
     fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
-        Ok(Params::parse(address.url())?)
+        Ok(Params::parse(address.url())?.confined(address.option("confined"))?)
     }
 
     async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {
@@ -92,7 +93,7 @@ impl Adapter for Sqlite {
     }
 
     fn mark_clean(&self, connection: &mut Connection) {
-        connection.control.mark_clean();
+        connection.mark_clean();
     }
 
     #[inline]

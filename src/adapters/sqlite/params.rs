@@ -26,6 +26,9 @@ pub(super) const PARAMETERS: &[Parameter] = &[
         ParameterKind::Choice(&["shared", "private"]),
     )
     .about("Changes nothing: a pool's connections always share a database in memory."),
+    Parameter::new("confined", Place::Setting, ParameterKind::Boolean)
+        .default("false")
+        .about("Whether SQL is kept from other files, and from the path of its own."),
 ];
 
 /// A database and the way to open it. Use it in place of a URL for a path that the program
@@ -43,6 +46,7 @@ pub struct Params {
     /// Absolute for a file. For a database in memory it only tells one pool from another.
     pub(super) path: PathBuf,
     pub(super) mode: Mode,
+    pub(super) confined: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,6 +64,7 @@ impl Params {
         Self {
             path: anchored(path.as_ref()),
             mode: Mode::ReadWrite,
+            confined: false,
         }
     }
 
@@ -75,6 +80,13 @@ impl Params {
 
     fn with_mode(self, mode: Mode) -> Self {
         Self { mode, ..self }
+    }
+
+    /// Applies the setting `confined`.
+    pub(super) fn confined(self, setting: Option<&str>) -> Result<Self> {
+        let confined = setting.map_or(Ok(false), str::parse);
+        let confined = confined.map_err(|_| bad_setting("`confined` must be true or false"))?;
+        Ok(Self { confined, ..self })
     }
 
     pub(super) fn parse(url: &str) -> Result<Self> {
@@ -98,6 +110,7 @@ impl Params {
         let memory = |name: &str| Self {
             path: name.into(),
             mode: Mode::Memory,
+            confined: false,
         };
         match (path.trim_start_matches('/'), mode(query)?) {
             (MEMORY, Some(Mode::ReadOnly)) => Err(bad_setting(
@@ -174,8 +187,13 @@ mod tests {
 
     #[test]
     fn the_parameters_are_those_that_a_url_takes() {
-        assert_parsed(PARAMETERS, include_str!("params.rs"), |name, value| {
-            Params::parse(&format!("sqlite:a.db?{name}={value}"))
-        });
+        assert_parsed(
+            PARAMETERS,
+            include_str!("params.rs"),
+            |name, value| match name {
+                "confined" => Params::parse("sqlite:a.db")?.confined(Some(value)),
+                _ => Params::parse(&format!("sqlite:a.db?{name}={value}")),
+            },
+        );
     }
 }

@@ -1,0 +1,80 @@
+//! `tollgate token`.
+
+use serde_json::json;
+use tollgate::Value;
+
+use super::{Client, print, records};
+use crate::cli::{Failure, note, output};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  tollgate token create ann --label 'billing service'
+  tollgate token list
+  tollgate token revoke 2
+  tollgate token audit";
+
+#[derive(clap::Subcommand, Debug)]
+pub enum Command {
+    /// List the tokens that are not revoked
+    List,
+    /// Create a token and print it, this once
+    Create {
+        user: String,
+        /// Make it an admin's
+        #[arg(long)]
+        admin: bool,
+        /// What it is for
+        #[arg(long, default_value = "")]
+        label: String,
+    },
+    /// Revoke a token, by the id that `list` gives
+    Revoke { id: i64 },
+    /// Show who changed what, the newest first
+    Audit {
+        /// How many lines, up to 1000
+        #[arg(long, default_value = "100")]
+        limit: u32,
+        /// Only the lines before the one with this id
+        #[arg(long, value_name = "ID")]
+        before: Option<i64>,
+    },
+}
+
+pub async fn run(command: Command, client: Client<'_>) -> Result<(), Failure> {
+    match command {
+        Command::List => {
+            print(records(
+                &client.json("GET", "v1/tokens".into(), None).await?,
+                "tokens",
+            ))
+            .await
+        }
+        Command::Create { user, admin, label } => {
+            let body =
+                json!({"user": user, "role": if admin { "admin" } else { "user" }, "label": label});
+            let created = client.json("POST", "v1/tokens".into(), Some(body)).await?;
+            let token = created
+                .get("token")
+                .and_then(Value::as_str)
+                .unwrap_or_default();
+            output::print(futures_util::stream::iter([Ok(format!("{token}\n")
+                .into_bytes()
+                .into())]))
+            .await
+        }
+        Command::Revoke { id } => {
+            client
+                .call("DELETE", format!("v1/tokens/{id}"), None)
+                .await?;
+            note(format_args!("token {id} is revoked"));
+            Ok(())
+        }
+        Command::Audit { limit, before } => {
+            let path = format!(
+                "v1/audit?limit={limit}&before={}",
+                before.unwrap_or(i64::MAX)
+            );
+            print(records(&client.json("GET", path, None).await?, "changes")).await
+        }
+    }
+}

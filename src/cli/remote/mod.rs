@@ -1,0 +1,151 @@
+//! The commands that call a running server, which they do through the `http` adapter.
+
+pub mod access;
+pub mod resource;
+
+use std::time::Duration;
+
+use futures_util::stream;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use tollgate::config::Config;
+use tollgate::{Body, Broker, Item, Record, Reply, Request, Resource, Secret, Value};
+
+use super::{Failure, output, target};
+
+const SERVER: &str = "server";
+
+/// The statuses that come with a problem.
+const FAILURES: &str = "400,401,403,404,405,408,409,413,422,429,500,502,503,504";
+
+#[derive(clap::Args, Debug)]
+pub struct Remote<C: clap::Subcommand> {
+    /// The server, with options as for any http resource, such as ?cacert=FILE. The token is taken
+    /// from TOLLGATE_TOKEN, or else from TOLLGATE_ADMIN_TOKEN
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        env = "TOLLGATE_SERVER",
+        hide_env_values = true
+    )]
+    #[arg(default_value = "http://127.0.0.1:7070")]
+    server: String,
+
+    #[command(subcommand)]
+    command: C,
+}
+
+impl<C: clap::Subcommand> Remote<C> {
+    pub async fn run(
+        self,
+        run: impl AsyncFnOnce(C, Client<'_>) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let names = ["TOLLGATE_TOKEN", "TOLLGATE_ADMIN_TOKEN"].into_iter();
+        let token = names
+            .filter_map(|name| std::env::var(name).ok())
+            .find(|token| !token.is_empty());
+        let token =
+            token.ok_or_else(|| Failure::usage("put your token in the variable TOLLGATE_TOKEN"))?;
+        let url = match self.server.split_once("://") {
+            None => format!("http://{}", self.server),
+            Some(("http" | "https", _)) => self.server,
+            Some(_) => return Err(Failure::usage("--server takes an http:// or https:// URL")),
+        };
+        // The server has deadlines of its own, and tells more about them.
+        let server = Resource::new(url)
+            .password(Secret::fixed(token.trim()))
+            .request_timeout(Duration::from_secs(3600));
+        let config = Config::default();
+        let work = async |broker: &Broker| {
+            let hint = "is `tollgate serve` running there? --server names another";
+            broker
+                .ready(SERVER)
+                .await
+                .map_err(|error| Failure::from(error).and(hint))?;
+            run(self.command, Client(broker)).await
+        };
+        target::with_broker(
+            &config,
+            config.base_builder().resource(SERVER, server),
+            work,
+        )
+        .await
+    }
+}
+
+pub struct Client<'a>(&'a Broker);
+
+/// A name as one part of a path, or a value of a query.
+fn escaped(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
+impl Client<'_> {
+    /// The reply, which is bytes, of a call that succeeded.
+    async fn call(&self, method: &str, path: String, body: Option<Body>) -> Result<Reply, Failure> {
+        let request = Request::new(path)
+            .meta("reply", "bytes")
+            .meta("allow_status", FAILURES);
+        let reply = match (method, body) {
+            ("GET", _) => self.0.get(SERVER, request).await,
+            (_, Some(body)) => {
+                self.0
+                    .put(SERVER, request.meta("method", method).body(body))
+                    .await
+            }
+            (_, None) => self.0.put(SERVER, request.meta("method", method)).await,
+        }?;
+        let status = reply.metadata().get("status").cloned().unwrap_or_default();
+        if status.starts_with('2') {
+            return Ok(reply);
+        }
+        let problem = document(reply).await.unwrap_or_default();
+        let detail = problem.get("detail").and_then(Value::as_str);
+        let detail = detail.map_or_else(
+            || format!("the server answered with status {status}"),
+            str::to_owned,
+        );
+        Err(match &*status {
+            "400" | "401" | "404" => Failure::usage(detail),
+            _ => Failure::failed(detail),
+        })
+    }
+
+    async fn json(
+        &self,
+        method: &str,
+        path: String,
+        body: Option<serde_json::Value>,
+    ) -> Result<Record, Failure> {
+        document(
+            self.call(method, path, body.map(|body| body.to_string().into()))
+                .await?,
+        )
+        .await
+    }
+}
+
+async fn document(reply: Reply) -> Result<Record, Failure> {
+    match Value::from_json(&String::from_utf8_lossy(&reply.bytes().await?)) {
+        Ok(Value::Record(record)) => Ok(record),
+        _ => Err(Failure::failed(
+            "the answer is no JSON object; is that a Tollgate server?",
+        )),
+    }
+}
+
+/// The objects of the list under `key`.
+fn records(document: &Record, key: &str) -> Vec<Record> {
+    let Some(Value::List(values)) = document.get(key) else {
+        return Vec::new();
+    };
+    let record = |value: &Value| match value {
+        Value::Record(record) => Some(record.clone()),
+        _ => None,
+    };
+    values.iter().filter_map(record).collect()
+}
+
+async fn print(records: impl IntoIterator<Item = Record>) -> Result<(), Failure> {
+    output::print(stream::iter(records.into_iter().map(Item::from).map(Ok))).await
+}

@@ -1,0 +1,313 @@
+//! `tollgate resource`.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use futures_util::TryStreamExt;
+use serde_json::{Map, Value as Json, json};
+use tollgate::{Record, Reply, Value};
+
+use super::{Client, document, escaped, print, records};
+use crate::cli::input::{Format, Input};
+use crate::cli::target::Call;
+use crate::cli::types::Keeps;
+use crate::cli::{Failure, note, output, usage};
+
+pub const EXAMPLES: &str = "\
+A setting is KEY=VALUE, with a key of the settings file. An empty value puts it back to its default.
+
+Examples:
+  tollgate resource add orders postgres://app@db/orders max=16 --password-stdin --enable
+  tollgate resource change orders idle_timeout=5m 'shared_with=[\"ann\"]'
+  tollgate resource get orders 'select * from item where id = $1' --arg 7
+  tollgate resource swap orders orders-new
+  tollgate resource export > resources.toml";
+
+#[derive(clap::Subcommand, Debug)]
+pub enum Command {
+    /// List the resources that you manage or may use
+    List,
+    /// Show one resource, without its secrets
+    Show { name: String },
+    /// Register a resource
+    Add {
+        name: String,
+        /// Its URL, or url_env=VARIABLE
+        url: String,
+        #[command(flatten)]
+        keys: Keys,
+        /// Enable it too
+        #[arg(long)]
+        enable: bool,
+    },
+    /// Change its URL, password or settings
+    Change {
+        name: String,
+        #[command(flatten)]
+        keys: Keys,
+    },
+    /// Drain it and forget it
+    #[command(alias = "remove")]
+    Delete { name: String },
+    /// Fill its pool and let callers reach it
+    Enable { name: String },
+    /// Refuse new callers and close its connections
+    Disable { name: String },
+    /// Replace its connections
+    Reset { name: String },
+    /// Have its callers wait
+    Suspend { name: String },
+    /// End a suspension
+    Resume { name: String },
+    /// Connect and ping, with these changes if any, and save nothing
+    Test {
+        name: String,
+        #[command(flatten)]
+        keys: Keys,
+    },
+    /// Give it another name
+    Rename { name: String, to: String },
+    /// Exchange the names of two resources, with no failed request
+    Swap { name: String, with: String },
+    /// Read from it
+    Get(Call),
+    /// Write to it
+    Put {
+        #[command(flatten)]
+        call: Call,
+        /// The file with the records or bytes to send, or - for stdin
+        #[arg(long, value_name = "FILE", value_parser = usage::file())]
+        from: Option<PathBuf>,
+        /// How to read --from [default: as for `tollgate put`]
+        #[arg(long, requires = "from", ignore_case = true)]
+        format: Option<Format>,
+        /// Upsert on these columns
+        #[arg(long, requires = "from", value_name = "COLUMNS", value_delimiter = ',')]
+        key: Vec<String>,
+    },
+    /// Print the registered resources as TOML, without their secrets
+    Export,
+    /// Add the resources of an export; names that are taken are skipped
+    Import {
+        /// The file, or - for stdin
+        #[arg(value_parser = usage::file())]
+        file: PathBuf,
+    },
+}
+
+#[derive(clap::Args, Debug)]
+pub struct Keys {
+    #[arg(value_name = "KEY=VALUE")]
+    settings: Vec<String>,
+
+    /// Read the password from stdin, which keeps it out of the list of processes
+    #[arg(long)]
+    password_stdin: bool,
+}
+
+/// The keys whose values are text even where they look like a number or a flag.
+const TEXTS: &[&str] = &["password", "owner", "metrics_label", "subject", "headers"];
+
+impl Keys {
+    fn json(&self) -> Result<Map<String, Json>, Failure> {
+        let mut keys = Map::new();
+        for setting in &self.settings {
+            let (key, value) = setting
+                .split_once('=')
+                .ok_or_else(|| Failure::usage("write each setting as KEY=VALUE"))?;
+            let typed = serde_json::from_str(value)
+                .ok()
+                .filter(|_| !TEXTS.contains(&key));
+            keys.insert(
+                key.into(),
+                if value.is_empty() {
+                    Json::Null
+                } else {
+                    typed.unwrap_or(value.into())
+                },
+            );
+        }
+        if self.password_stdin {
+            let mut line = String::new();
+            let read = io::stdin().read_line(&mut line);
+            read.map_err(|error| Failure::usage(format!("cannot read the password: {error}")))?;
+            keys.insert(
+                "password".into(),
+                line.trim_end_matches(['\r', '\n']).into(),
+            );
+        }
+        Ok(keys)
+    }
+}
+
+fn path(name: &str, action: &str) -> Result<String, Failure> {
+    match name.contains(':') {
+        true => Err(Failure::usage(
+            "a server takes the name of a resource, never a URL",
+        )),
+        false => Ok(format!("v1/resources/{}{action}", escaped(name))),
+    }
+}
+
+pub async fn run(command: Command, client: Client<'_>) -> Result<(), Failure> {
+    let (method, path, body) = match command {
+        Command::List => {
+            let all = records(
+                &client.json("GET", "v1/resources".into(), None).await?,
+                "resources",
+            );
+            return print(all.into_iter().map(summary)).await;
+        }
+        Command::Show { name } => {
+            let resource = client.json("GET", path(&name, "")?, None).await?;
+            return output::print(futures_util::stream::iter([Ok(
+                output::json(&resource)?.into()
+            )]))
+            .await;
+        }
+        Command::Delete { name } => {
+            client.call("DELETE", path(&name, "")?, None).await?;
+            note(format_args!("{name} is deleted"));
+            return Ok(());
+        }
+        Command::Test { name, keys } => {
+            return print([client
+                .json("POST", path(&name, "/test")?, Some(keys.json()?.into()))
+                .await?])
+            .await;
+        }
+        Command::Get(call) => {
+            let body = Some(call.json().to_string().into());
+            return show(
+                client
+                    .call("POST", path(&call.target, "/get")?, body)
+                    .await?,
+            )
+            .await;
+        }
+        Command::Put {
+            call,
+            from,
+            format,
+            key,
+        } => return put(&client, call, from, format, key).await,
+        Command::Export => {
+            return output::print(client.call("GET", "v1/export".into(), None).await?).await;
+        }
+        Command::Import { file } => {
+            let (body, _) = Input::open(file).await?.into_body(Format::Bytes).await?;
+            return print([
+                document(client.call("POST", "v1/import".into(), Some(body)).await?).await?,
+            ])
+            .await;
+        }
+        Command::Add {
+            name,
+            url,
+            keys,
+            enable,
+        } => {
+            let (key, value) = url
+                .strip_prefix("url_env=")
+                .map_or(("url", &*url), |name| ("url_env", name));
+            let mut keys = keys.json()?;
+            keys.extend([("name".into(), name.into()), (key.into(), value.into())]);
+            keys.extend(enable.then(|| ("enabled".into(), true.into())));
+            ("POST", "v1/resources".into(), Some(keys.into()))
+        }
+        Command::Change { name, keys } => ("PATCH", path(&name, "")?, Some(keys.json()?.into())),
+        Command::Enable { name } => ("POST", path(&name, "/enable")?, None),
+        Command::Disable { name } => ("POST", path(&name, "/disable")?, None),
+        Command::Reset { name } => ("POST", path(&name, "/reset")?, None),
+        Command::Suspend { name } => ("POST", path(&name, "/suspend")?, None),
+        Command::Resume { name } => ("POST", path(&name, "/resume")?, None),
+        Command::Rename { name, to } => ("POST", path(&name, "/rename")?, Some(json!({"to": to}))),
+        Command::Swap { name, with } => {
+            ("POST", path(&name, "/swap")?, Some(json!({"with": with})))
+        }
+    };
+    print([summary(client.json(method, path, body).await?)]).await
+}
+
+/// All of it for a program, and for a person what fits a line.
+fn summary(resource: Record) -> Record {
+    if !io::stdout().is_terminal() {
+        return resource;
+    }
+    let text = |key| resource.get(key).and_then(Value::as_str).unwrap_or("");
+    ["name", "type", "state", "health", "owner", "url", "cause"]
+        .into_iter()
+        .map(|key| (key, text(key)))
+        .collect()
+}
+
+async fn put(
+    client: &Client<'_>,
+    call: Call,
+    from: Option<PathBuf>,
+    format: Option<Format>,
+    key: Vec<String>,
+) -> Result<(), Failure> {
+    let (mut route, mut json) = (path(&call.target, "/put")?, call.json());
+    let Some(from) = from else {
+        return show(
+            client
+                .call("POST", route, Some(json.to_string().into()))
+                .await?,
+        )
+        .await;
+    };
+    let input = Input::open(from).await?;
+    let resource = client.json("GET", path(&call.target, "")?, None).await?;
+    let format = match (
+        format,
+        Keeps::of(resource.get("type").and_then(Value::as_str).unwrap_or("")),
+    ) {
+        (Some(format), _) => format,
+        (None, Keeps::Bytes) => Format::Bytes,
+        (None, _) => input.format_by_name()?,
+    };
+    let (mut body, places) = input.into_body(format).await?;
+    if matches!(format, Format::Bytes) {
+        if !key.is_empty() {
+            return Err(Failure::usage("--key is for records"));
+        }
+        let pairs = call
+            .query()
+            .map(|(name, value)| format!("{name}={}", escaped(&value)));
+        route = format!("{route}?{}", Vec::from_iter(pairs).join("&"));
+        return show(client.call("POST", route, Some(body)).await?).await;
+    }
+    let mut lines = Vec::new();
+    while let Some(item) = body.try_next().await? {
+        lines.push(item.into_record()?.to_json()?);
+    }
+    json["key"] = key.into();
+    // Joined as text, so that no number passes through a float.
+    let text = format!(
+        r#"{{"records":[{}],{}"#,
+        lines.join(","),
+        &json.to_string()[1..]
+    );
+    let reply = client.call("POST", route, Some(text.into())).await;
+    show(reply.map_err(|failure| Failure::failed(places.locate(&failure.to_string())))?).await
+}
+
+async fn show(reply: Reply) -> Result<(), Failure> {
+    if reply
+        .metadata()
+        .get("content-type")
+        .is_none_or(|kind| kind != "application/json")
+    {
+        return output::print(reply).await;
+    }
+    let answer = document(reply).await?;
+    print(records(&answer, "records")).await?;
+    if let Some(rows) = answer.get("rows_affected").and_then(Value::as_i64) {
+        note(format_args!(
+            "{} affected",
+            output::rows(rows.unsigned_abs())
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,194 @@
+//! `tollgate serve`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use secrecy::ExposeSecret;
+use tollgate::registry::Registry;
+use tollgate::server::{AllowedHost, Options, Server};
+
+use super::{Failure, Settings, note, usage};
+
+pub const EXAMPLES: &str = "\
+The first admin token is TOLLGATE_ADMIN_TOKEN, or else is made and printed once.
+SIGHUP reads the settings file again. SIGTERM or Ctrl-C drains, and a second one does not wait.
+
+Examples:
+  tollgate serve
+  tollgate serve --listen 0.0.0.0:7070 --tls-cert cert.pem --tls-key key.pem
+  tollgate serve --data /var/lib/tollgate --allow-host '*.db.internal:5432'";
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// Where the API and the console listen; port 0 picks a free one
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7070")]
+    listen: String,
+
+    /// The folder of the store
+    #[arg(long, value_name = "DIR", default_value = "tollgate-data", value_parser = usage::file())]
+    data: PathBuf,
+
+    /// The key that the store is encrypted with, made at the first start; keep it out of DIR
+    /// [default: ~/.config/tollgate/key]
+    #[arg(long, value_name = "FILE", env = "TOLLGATE_KEY_FILE", value_parser = usage::file())]
+    key_file: Option<PathBuf>,
+
+    /// A host that the resources of users may lead to: a name, *.name, an address or a network,
+    /// each with an optional :PORT; repeat for more [default: none]
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    allow_host: Vec<AllowedHost>,
+
+    /// Serve HTTPS with this certificate chain, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key", value_parser = usage::file())]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert", value_parser = usage::file())]
+    tls_key: Option<PathBuf>,
+
+    /// Serve /metrics at this address, and not beside the API
+    #[arg(long, value_name = "HOST:PORT")]
+    metrics_listen: Option<String>,
+
+    /// Make /metrics need a token
+    #[arg(long)]
+    metrics_token: bool,
+
+    /// How long a client may stay silent, take over a request, or leave a reply unread
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
+    client_timeout: Duration,
+
+    /// How long calls and scopes get to end after SIGTERM
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
+    drain_timeout: Duration,
+}
+
+fn time(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(86_400);
+    let time = humantime::parse_duration(&text.to_lowercase()).ok();
+    (time.filter(|time| allowed.contains(time))).ok_or("it takes 1ms to 24h, with its unit")
+}
+
+fn usual_key_file() -> Result<PathBuf, Failure> {
+    let configured = std::env::var_os("XDG_CONFIG_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    let folder = configured.or_else(|| Some(std::env::home_dir()?.join(".config")));
+    let folder = folder
+        .ok_or_else(|| Failure::usage("there is no home folder for the key; give --key-file"))?;
+    Ok(folder.join("tollgate").join("key"))
+}
+
+pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
+    let mut signals = Signals::new()
+        .map_err(|error| Failure::failed(format!("cannot catch signals: {error}")))?;
+    // Each client takes a file, and many systems begin with 1,024.
+    let _ = rlimit::increase_nofile_limit(65_536);
+    let key_file = args.key_file.map_or_else(usual_key_file, Ok)?;
+    let mut registry = Registry::builder(&args.data, &key_file);
+    if let Some(file) = settings.file() {
+        registry = registry.settings_file(file);
+    }
+    let scheme = if args.tls_cert.is_some() {
+        "https"
+    } else {
+        "http"
+    };
+    let admin_token = std::env::var_os("TOLLGATE_ADMIN_TOKEN").filter(|token| !token.is_empty());
+    let options = Options {
+        listen: args.listen,
+        metrics_listen: args.metrics_listen,
+        metrics_token: args.metrics_token,
+        tls: args.tls_cert.zip(args.tls_key),
+        allowed_hosts: args.allow_host,
+        client_timeout: args.client_timeout,
+        admin_token: admin_token.map(|token| token.to_string_lossy().into_owned().into()),
+    };
+    let (server, first_token) = Server::start(options, registry).await?;
+
+    note(format_args!(
+        "store: {}, with its key in {}; back up both, apart",
+        args.data.display(),
+        key_file.display()
+    ));
+    if let Some(token) = first_token {
+        note(format_args!(
+            "admin token, shown only this once: {}",
+            token.expose_secret()
+        ));
+    }
+    if scheme == "http" && !server.address().ip().is_loopback() {
+        note("warning: without --tls-cert, tokens and data cross the network unencrypted");
+    }
+    if let Some(address) = server.metrics_address() {
+        note(format_args!("metrics at {scheme}://{address}/metrics"));
+    }
+    note(format_args!("listening on {scheme}://{}", server.address()));
+
+    while signals.next().await == Signal::Reload {
+        let reload = server.reload();
+        tokio::spawn(async {
+            match reload.await {
+                Ok(()) => note("reloaded the settings"),
+                Err(error) => note(format_args!("error: reloading: {error}")),
+            }
+        });
+    }
+    note("draining");
+    let second = async { while signals.next().await == Signal::Reload {} };
+    tokio::select! {
+        () = second => Err(Failure::interrupted()),
+        cut = server.drain(args.drain_timeout) => match cut? {
+            0 => Ok(()),
+            cut => Err(Failure::failed(format!("calls or scopes that --drain-timeout cut short: {cut}"))),
+        },
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum Signal {
+    #[cfg_attr(not(unix), allow(dead_code, reason = "only Unix has SIGHUP"))]
+    Reload,
+    Stop,
+}
+
+/// SIGHUP, SIGTERM and SIGINT, each caught from the start.
+#[cfg(unix)]
+struct Signals([tokio::signal::unix::Signal; 3]);
+
+#[cfg(unix)]
+impl Signals {
+    fn new() -> std::io::Result<Self> {
+        use tokio::signal::unix::{SignalKind as Kind, signal};
+
+        Ok(Self([
+            signal(Kind::hangup())?,
+            signal(Kind::terminate())?,
+            signal(Kind::interrupt())?,
+        ]))
+    }
+
+    async fn next(&mut self) -> Signal {
+        let [hangup, terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = hangup.recv() => Signal::Reload,
+            _ = terminate.recv() => Signal::Stop,
+            _ = interrupt.recv() => Signal::Stop,
+        }
+    }
+}
+
+#[cfg(not(unix))]
+struct Signals;
+
+#[cfg(not(unix))]
+impl Signals {
+    fn new() -> std::io::Result<Self> {
+        Ok(Self)
+    }
+
+    async fn next(&mut self) -> Signal {
+        let _ = tokio::signal::ctrl_c().await;
+        Signal::Stop
+    }
+}

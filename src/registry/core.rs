@@ -1,0 +1,276 @@
+//! The names, who may change each, and whose turn it is.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::sync::{Mutex as Turn, OwnedMutexGuard, watch};
+use tokio::time::{Instant, timeout};
+
+use super::entry::{Access, Entry, Origin, Phase};
+use super::file::SettingsFile;
+use super::store::Store;
+use crate::config::Reader;
+use crate::config::tables::{NAME_RULE, is_name};
+use crate::lifecycle::Steward;
+use crate::{Broker, Error, ErrorKind, Result};
+
+const MOST_RESOURCES: usize = 10_000;
+const MOST_OF_A_USER: usize = 100;
+
+/// Who asks.
+#[derive(Clone, Debug)]
+pub(crate) struct Actor {
+    pub(crate) user: Arc<str>,
+    pub(crate) admin: bool,
+}
+
+impl Actor {
+    /// The program that embeds the registry. No user can have this name.
+    pub(crate) fn program() -> Self {
+        let (user, admin) = ("(program)".into(), true);
+        Self { user, admin }
+    }
+}
+
+/// Why a change was not made.
+pub(crate) enum Fault {
+    /// Also for a resource that the actor may not know of.
+    Unknown(String),
+    Forbidden(String),
+    /// It does not suit the present state.
+    Conflict(String),
+    Failed(Error),
+}
+
+pub(crate) type Outcome<T> = std::result::Result<T, Fault>;
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Unknown(message) => Self::new(ErrorKind::UnknownTarget, message),
+            Fault::Forbidden(message) | Fault::Conflict(message) => wrong(message),
+            Fault::Failed(error) => error,
+        }
+    }
+}
+
+pub(super) fn wrong(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Settings, message)
+}
+
+pub(super) fn stopped() -> Error {
+    Error::new(ErrorKind::Stopped, "the registry has been shut down")
+}
+
+pub(crate) struct Core {
+    pub(crate) steward: Steward,
+    pub(crate) store: Store,
+    pub(super) reader: Reader,
+    pub(super) file: Turn<SettingsFile>,
+    /// The settings that hold a secret, of every type.
+    pub(super) secret_keys: Arc<[&'static str]>,
+    entries: RwLock<BTreeMap<String, Arc<Entry>>>,
+    /// A change holds the turn of each name that it touches, so a slow server delays no other name.
+    turns: Mutex<BTreeMap<String, Weak<Turn<()>>>>,
+    closing: watch::Sender<bool>,
+}
+
+impl Core {
+    pub(super) fn new(broker: Broker, reader: Reader, store: Store, file: SettingsFile) -> Self {
+        let parameters = broker.types().into_iter().flat_map(|one| one.parameters);
+        Self {
+            secret_keys: (parameters.filter(|one| one.secret).map(|one| one.name)).collect(),
+            steward: Steward(broker),
+            store,
+            reader,
+            file: Turn::new(file),
+            entries: RwLock::default(),
+            turns: Mutex::default(),
+            closing: watch::Sender::new(false),
+        }
+    }
+
+    pub(crate) fn broker(&self) -> &Broker {
+        &self.steward.0
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Entry>> {
+        let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
+        entries.values().cloned().collect()
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<Arc<Entry>> {
+        let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
+        entries.get(name).cloned()
+    }
+
+    /// A resource that `actor` may at least use.
+    pub(crate) fn visible(&self, actor: &Actor, name: &str) -> Outcome<(Arc<Entry>, Access)> {
+        let found = self
+            .get(name)
+            .and_then(|entry| Some((entry.access(actor)?, entry)));
+        let (access, entry) = found.ok_or_else(|| {
+            Fault::Unknown(match is_name(name) {
+                true => format!("no resource is named `{name}`"),
+                // Not quoted: it may be a URL.
+                false => format!("a target is the name of a resource, which is {NAME_RULE}"),
+            })
+        })?;
+        Ok((entry, access))
+    }
+
+    pub(crate) fn managed(&self, actor: &Actor, name: &str) -> Outcome<Arc<Entry>> {
+        match self.visible(actor, name)? {
+            (entry, Access::Manage) => Ok(entry),
+            (_, Access::Use) => Err(Fault::Forbidden(format!(
+                "`{name}` is shared with you, and only its owner or an admin manages it"
+            ))),
+        }
+    }
+
+    pub(super) fn changeable(&self, actor: &Actor, name: &str) -> Outcome<Arc<Entry>> {
+        let entry = self.managed(actor, name)?;
+        match entry.origin {
+            Origin::Store => Ok(entry),
+            Origin::File => Err(Fault::Conflict(format!(
+                "`{name}` comes from the settings file; change it there, and reload"
+            ))),
+        }
+    }
+
+    pub(super) fn check_vacant(&self, name: &str) -> Outcome<()> {
+        check_name(name)?;
+        match self.get(name) {
+            Some(_) => Err(Fault::Conflict(format!(
+                "a resource is already named `{name}`"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn check_room(&self, actor: &Actor, more: usize) -> Outcome<()> {
+        let all = self.all();
+        let own = all.iter().filter(|entry| entry.is_owned_by(actor)).count();
+        let refuse = |who, most| Err(Fault::Conflict(format!("{who} at most {most} resources")));
+        match () {
+            () if all.len() + more > MOST_RESOURCES => refuse("a registry holds", MOST_RESOURCES),
+            () if !actor.admin && own + more > MOST_OF_A_USER => {
+                refuse("a user owns", MOST_OF_A_USER)
+            }
+            () => Ok(()),
+        }
+    }
+
+    /// Makes `entry` the one of its name. The caller has that name's turn.
+    pub(super) fn publish(&self, entry: Entry) -> Arc<Entry> {
+        let entry = Arc::new(entry);
+        self.steward.explain(&entry.name, entry.refusal());
+        let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
+        entries.insert(entry.name.clone(), entry.clone());
+        entry
+    }
+
+    pub(super) fn forget(&self, name: &str) {
+        self.steward.explain(name, None);
+        let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
+        entries.remove(name);
+    }
+
+    /// Waits for these names' turns, always in one order.
+    pub(crate) async fn turns(&self, mut names: Vec<String>) -> Vec<OwnedMutexGuard<()>> {
+        names.sort_unstable();
+        names.dedup();
+        let mut held = Vec::new();
+        for name in names {
+            let turn = {
+                let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
+                if turns.len() > 2 * MOST_RESOURCES {
+                    turns.retain(|_, turn| turn.strong_count() > 0);
+                }
+                let known = turns.entry(name).or_default();
+                let turn = known.upgrade().unwrap_or_default();
+                *known = Arc::downgrade(&turn);
+                turn
+            };
+            held.push(turn.lock_owned().await);
+        }
+        held
+    }
+
+    /// Runs a change in its names' turn, and in a task of its own so that nothing cuts it short.
+    pub(super) async fn in_turn<T, F>(
+        self: &Arc<Self>,
+        actor: &Actor,
+        names: Vec<String>,
+        change: impl FnOnce(Arc<Self>, Actor) -> F + Send + 'static,
+    ) -> Outcome<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Outcome<T>> + Send,
+    {
+        let (core, actor) = (self.clone(), actor.clone());
+        let task = tokio::spawn(async move {
+            let _turns = core.turns(names).await;
+            core.check_open()?;
+            change(core, actor).await
+        });
+        let lost = |_| Error::new(ErrorKind::Internal, "the change was cut short");
+        task.await.map_err(lost)?
+    }
+
+    pub(super) fn check_open(&self) -> Result<()> {
+        if *self.closing.borrow() {
+            Err(stopped())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Takes an entry through the steps of enabling, unless a shutdown comes first.
+    pub(super) async fn enable(&self, entry: &Entry) -> Result<Phase> {
+        let closed = async {
+            let _ = self.closing.subscribe().wait_for(|closing| *closing).await;
+            stopped()
+        };
+        let level = self.steward.enable(&entry.name, entry.resource()?, closed);
+        level.await.map(Phase::Serving)
+    }
+
+    pub(super) async fn shutdown(&self, deadline: Duration) -> Result<()> {
+        self.closing.send_replace(true);
+        let began = Instant::now();
+        let left = || deadline.saturating_sub(began.elapsed());
+        let drain = async |entry: Arc<Entry>| {
+            if let Ok(_turn) = timeout(left(), self.turns(vec![entry.name.clone()])).await
+                && let Some(entry) = self.get(&entry.name)
+            {
+                self.drain(&entry, left()).await;
+            }
+        };
+        join_all(self.all().into_iter().map(drain)).await;
+        let outcome = self
+            .broker()
+            .shutdown(left().max(Duration::from_millis(100)))
+            .await;
+        self.store.close().await;
+        outcome
+    }
+}
+
+/// A path in a URL could not hold a name of dots alone.
+pub(super) fn check_name(name: &str) -> Result<()> {
+    match is_name(name) && !matches!(name, "." | "..") {
+        true => Ok(()),
+        false => Err(wrong(format!(
+            "the name of a resource must be {NAME_RULE}, and not dots alone"
+        ))),
+    }
+}

@@ -1,0 +1,239 @@
+//! One resource of a registry, at one moment.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use secrecy::{ExposeSecret, SecretString};
+use serde::Serialize;
+
+use super::Definition;
+use super::core::{Actor, Core, check_name, wrong};
+use crate::adapter::Operation;
+use crate::lifecycle::{Factory, Judged};
+use crate::{BrokerBuilder, Error, ErrorKind, Reset, Resource, Result, Secret, TransactionLevel};
+
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub(crate) name: String,
+    /// Stays with the resource through changes and new names.
+    pub(crate) id: u64,
+    pub(crate) origin: Origin,
+    pub(crate) definition: Definition,
+    pub(crate) phase: Phase,
+    /// The error of a stored definition that does not work here.
+    pub(crate) compiled: Result<Arc<Compiled>>,
+    pub(super) factory: Factory,
+    pub(super) secret_keys: Arc<[&'static str]>,
+    /// The defaults have changed since its pool took its settings.
+    pub(super) stale: bool,
+}
+
+pub(crate) struct Compiled {
+    pub(crate) judged: Judged,
+    /// With that of a `url_env`.
+    pub(crate) urls: Vec<SecretString>,
+    pub(super) resource: Resource,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Store,
+    File,
+}
+
+#[derive(Clone)]
+pub(crate) enum Phase {
+    Disabled,
+    /// Becomes `Serving` when a try of this `round` works.
+    Starting {
+        round: u64,
+        cause: Option<Error>,
+    },
+    Serving(TransactionLevel),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// Gets and puts, without a sight of its definition.
+    Use,
+    Manage,
+}
+
+/// Whether callers can reach a resource.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum State {
+    /// They cannot.
+    Disabled,
+    /// It is to be enabled, and that is tried until it works.
+    Starting,
+    /// They can.
+    Enabled,
+}
+
+/// What a [`Registry`](super::Registry) says of one resource.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Listing {
+    /// Its name.
+    pub name: String,
+    /// Its adapter's name, unless its stored definition no longer works.
+    #[serde(rename = "type")]
+    pub type_name: Option<&'static str>,
+    /// Whether callers can reach it.
+    pub state: State,
+    /// Why it has not started yet.
+    pub cause: Option<String>,
+    /// Whether it comes from the settings file.
+    pub read_only: bool,
+    /// Known while it is enabled.
+    pub transaction_level: Option<TransactionLevel>,
+    /// What callers can do with it now.
+    pub operations: Vec<Operation>,
+    /// Whether a password is stored, or a file or variable is named for one.
+    pub has_password: bool,
+    /// Its keys, without the secrets.
+    #[serde(flatten)]
+    pub definition: Definition,
+}
+
+pub(super) fn next_number() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+impl Entry {
+    pub(crate) fn access(&self, actor: &Actor) -> Option<Access> {
+        if actor.admin || self.is_owned_by(actor) {
+            return Some(Access::Manage);
+        }
+        let mut users = self.definition.texts("shared_with");
+        users
+            .any(|user| *user == *actor.user)
+            .then_some(Access::Use)
+    }
+
+    pub(super) fn is_owned_by(&self, actor: &Actor) -> bool {
+        self.definition.text("owner") == Some(&actor.user)
+    }
+
+    pub(super) fn is_serving(&self) -> bool {
+        matches!(self.phase, Phase::Serving(_))
+    }
+
+    pub(super) fn resource(&self) -> Result<Resource> {
+        Ok(self.compiled.clone()?.resource.clone())
+    }
+
+    /// What its callers are told, unless it serves.
+    pub(crate) fn refusal(&self) -> Option<Error> {
+        Some(match &self.phase {
+            Phase::Serving(_) => return None,
+            Phase::Disabled => Error::new(ErrorKind::UnknownTarget, "the resource is disabled"),
+            Phase::Starting { cause, .. } => {
+                let cause = cause
+                    .as_ref()
+                    .map(|cause| format!("; the last try gave: {cause}"));
+                let message = format!("the resource is starting{}", cause.unwrap_or_default());
+                Error::new(ErrorKind::Connection, message)
+            }
+        })
+    }
+
+    pub(crate) fn listing(&self) -> Listing {
+        let (state, cause, transaction_level) = match &self.phase {
+            Phase::Disabled => (State::Disabled, self.compiled.as_ref().err(), None),
+            Phase::Starting { cause, .. } => (State::Starting, cause.as_ref(), None),
+            Phase::Serving(level) => (State::Enabled, None, Some(*level)),
+        };
+        let kind = self.compiled.as_ref().ok().map(|one| &one.judged.kind);
+        let operations = kind
+            .filter(|_| self.is_serving())
+            .map(|kind| kind.operations.clone());
+        Listing {
+            name: self.name.clone(),
+            type_name: kind.map(|kind| kind.name),
+            state,
+            cause: cause.map(Error::to_string),
+            read_only: self.origin == Origin::File,
+            transaction_level,
+            operations: operations.unwrap_or_default(),
+            has_password: self.definition.has_password(),
+            definition: self.definition.without_secrets(&self.secret_keys),
+        }
+    }
+}
+
+impl Core {
+    /// Checks a definition. The result is disabled, and succeeds `older` if there is one.
+    pub(super) fn compile(
+        &self,
+        name: &str,
+        definition: Definition,
+        origin: Origin,
+        older: Option<&Entry>,
+    ) -> Result<Entry> {
+        self.compile_under(None, name, definition, origin, older)
+    }
+
+    /// With the layers of `builder` in the place of the broker's.
+    pub(super) fn compile_under(
+        &self,
+        builder: Option<&BrokerBuilder>,
+        name: &str,
+        definition: Definition,
+        origin: Origin,
+        older: Option<&Entry>,
+    ) -> Result<Entry> {
+        check_name(name)?;
+        let (table, password) = definition.table()?;
+        let (mut resource, urls) = self.reader.resource(name, table)?;
+        if let Some(password) = password {
+            resource = resource.password(Secret::fixed(password));
+        }
+        let is_shared = definition.is_shared();
+        if is_shared {
+            resource = resource.reset(Reset::Always);
+        }
+        let is_sqlite = (urls[0].expose_secret().trim().get(..7))
+            .is_some_and(|scheme| scheme.eq_ignore_ascii_case("sqlite:"));
+        if is_sqlite && (is_shared || !definition.has("confined")) {
+            resource = resource.option("confined", "true");
+        }
+        let factory = older.map(|older| older.factory.clone()).unwrap_or_default();
+        let factory = factory.lend(&mut resource);
+        let judged = self.steward.judge(resource.clone(), builder);
+        let judged = judged.map_err(|error| wrong(format!("{name}: {error}")))?;
+        Ok(Entry {
+            name: name.to_owned(),
+            id: older.map_or_else(next_number, |older| older.id),
+            origin,
+            definition,
+            phase: Phase::Disabled,
+            compiled: Ok(Arc::new(Compiled {
+                judged,
+                urls,
+                resource,
+            })),
+            factory,
+            secret_keys: self.secret_keys.clone(),
+            stale: false,
+        })
+    }
+
+    /// A stored resource that can be listed, mended and deleted, but not enabled.
+    pub(super) fn unfit(&self, name: String, definition: Definition, fault: Error) -> Entry {
+        Entry {
+            name,
+            id: next_number(),
+            origin: Origin::Store,
+            definition,
+            phase: Phase::Disabled,
+            compiled: Err(fault),
+            factory: Factory::default(),
+            secret_keys: self.secret_keys.clone(),
+            stale: false,
+        }
+    }
+}

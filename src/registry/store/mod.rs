@@ -1,0 +1,238 @@
+//! The SQLite file that holds the definitions, the tokens and the audit log.
+
+pub(crate) mod key;
+
+use std::fmt::Display;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
+
+use rusqlite::{Connection, OptionalExtension};
+
+use self::key::Key;
+use super::Definition;
+use super::core::{Actor, stopped, wrong};
+use crate::{BoxError, Error, ErrorKind, Result};
+
+/// The step to each version of the format, which `user_version` holds.
+const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
+
+/// Has a store's first bytes say what it is.
+const APPLICATION_ID: i32 = i32::from_be_bytes(*b"Toll");
+
+pub(crate) struct Store {
+    pub(crate) key: Arc<Key>,
+    /// With the lock that keeps other processes out. `None` once closed.
+    open: Arc<Mutex<Option<(Connection, File)>>>,
+}
+
+/// One line of the audit log. It names keys, and never holds their values.
+pub(crate) struct Note {
+    user: Arc<str>,
+    action: &'static str,
+    subject: String,
+    detail: String,
+}
+
+impl Note {
+    pub(crate) fn new(actor: &Actor, action: &'static str, subject: &str) -> Self {
+        let (user, subject, detail) = (actor.user.clone(), subject.to_owned(), String::new());
+        Self {
+            user,
+            action,
+            subject,
+            detail,
+        }
+    }
+
+    pub(crate) fn keys(self, keys: impl IntoIterator<Item = impl Display>) -> Self {
+        let detail = Vec::from_iter(keys.into_iter().map(|key| key.to_string())).join(", ");
+        Self { detail, ..self }
+    }
+}
+
+pub(crate) fn now() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
+}
+
+type Stored = Vec<(String, Definition)>;
+
+impl Store {
+    pub(super) async fn open(folder: PathBuf, key_file: PathBuf) -> Result<(Self, Stored)> {
+        let open = move || {
+            Self::open_now(&folder, &key_file).map_err(|cause| {
+                wrong(format!(
+                    "cannot open the store in {}: {cause}",
+                    folder.display()
+                ))
+            })
+        };
+        tokio::task::spawn_blocking(open).await.map_err(failed)?
+    }
+
+    fn open_now(folder: &Path, key_file: &Path) -> Result<(Self, Stored), BoxError> {
+        private_folder(folder)?;
+        let lock = File::create(folder.join("lock"))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::other("another Tollgate has it open"),
+            TryLockError::Error(error) => error,
+        })?;
+        let mut connection = Connection::open(std::path::absolute(folder.join("registry.db"))?)?;
+        let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
+        let (version, application) = (pragma("user_version")?, pragma("application_id")?);
+        if version != 0 && application != APPLICATION_ID {
+            return Err("registry.db is another program's".into());
+        }
+        let steps = usize::try_from(version)
+            .ok()
+            .and_then(|done| MIGRATIONS.get(done..));
+        let newest = MIGRATIONS.len();
+        let steps = steps.ok_or_else(|| {
+            format!("its format is version {version}, and this Tollgate reads up to version {newest}; upgrade it")
+        })?;
+        let about_key = |error| format!("its key {}: {error}", key_file.display());
+        if version == 0 && !key_file.exists() {
+            Key::create(key_file).map_err(about_key)?;
+        }
+        let key = Key::read(key_file).map_err(about_key)?;
+
+        // Without a write-ahead log, a copy of the one file is a whole backup.
+        connection.execute_batch("pragma synchronous = extra; pragma secure_delete = on")?;
+        let transaction = connection.transaction()?;
+        if !steps.is_empty() {
+            steps
+                .iter()
+                .try_for_each(|step| transaction.execute_batch(step))?;
+            transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+            transaction.pragma_update(None, "user_version", newest as i32)?;
+        }
+        let check = key.digest("key check");
+        match transaction
+            .query_one("select key_check from store", [], |row| {
+                row.get::<_, Vec<u8>>(0)
+            })
+            .optional()?
+        {
+            None => drop(transaction.execute("insert into store values (?)", [check])?),
+            Some(stored) if stored == check => {}
+            Some(_) => {
+                return Err(about_key(io::Error::other("the store was made with another")).into());
+            }
+        }
+        let stored = definitions(&transaction, &key)?;
+        transaction.commit()?;
+        let (key, open) = (
+            Arc::new(key),
+            Arc::new(Mutex::new(Some((connection, lock)))),
+        );
+        Ok((Self { key, open }, stored))
+    }
+
+    /// Runs `work` off the async workers.
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> Result<T, BoxError> + Send + 'static,
+    ) -> Result<T> {
+        let open = self.open.clone();
+        let run = move || match &mut *open.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some((connection, _)) => work(connection).map_err(failed),
+            None => Err(stopped()),
+        };
+        tokio::task::spawn_blocking(run).await.map_err(failed)?
+    }
+
+    /// Commits `work` together with its line of the audit log.
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        note: Note,
+        work: impl FnOnce(&Connection) -> Result<T, BoxError> + Send + 'static,
+    ) -> Result<T> {
+        self.read(move |connection| {
+            let transaction = connection.transaction()?;
+            let outcome = work(&transaction)?;
+            let Note {
+                user,
+                action,
+                subject,
+                detail,
+            } = note;
+            transaction.execute(
+                "insert into audit (time, user, action, subject, detail) values (?, ?, ?, ?, ?)",
+                (now(), &*user, action, &subject, &detail),
+            )?;
+            transaction.commit()?;
+            tracing::info!(parent: None, user = &*user, subject, detail, "{action}");
+            Ok(outcome)
+        })
+        .await
+    }
+
+    /// Gives each name this definition, or none.
+    pub(super) async fn save(
+        &self,
+        note: Note,
+        rows: Vec<(String, Option<Definition>)>,
+    ) -> Result<()> {
+        let key = self.key.clone();
+        self.write(note, move |connection| {
+            for (name, definition) in rows {
+                connection.execute("delete from resource where name = ?", [&name])?;
+                if let Some(definition) = definition {
+                    let sealed = key.seal(&name, serde_json::to_vec(&definition)?)?;
+                    connection.execute("insert into resource values (?, ?)", (name, sealed))?;
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Lets another process open it.
+    pub(super) async fn close(&self) {
+        let open = self.open.clone();
+        let close = move || drop(open.lock().unwrap_or_else(PoisonError::into_inner).take());
+        let _ = tokio::task::spawn_blocking(close).await;
+    }
+}
+
+fn definitions(connection: &Connection, key: &Key) -> Result<Stored, BoxError> {
+    let mut select = connection.prepare("select name, definition from resource")?;
+    let rows = select.query_map([], |row| <(String, Vec<u8>)>::try_from(row))?;
+    let opened = rows.map(|row| {
+        let (name, mut sealed) = row?;
+        let definition = key
+            .open(&name, &mut sealed)
+            .and_then(|json| serde_json::from_slice(json).ok());
+        let damaged = || {
+            format!(
+                "the definition of `{}` is damaged; restore a backup",
+                name.escape_debug()
+            )
+        };
+        let definition = definition.ok_or_else(damaged)?;
+        Ok((name, definition))
+    });
+    opened.collect()
+}
+
+fn failed(cause: impl Display) -> Error {
+    Error::new(ErrorKind::Internal, format!("the store failed: {cause}"))
+}
+
+fn private_folder(folder: &Path) -> io::Result<()> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder)
+}
+
+/// Makes a new name in it last. Only Unix can, or needs to.
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    if cfg!(unix) {
+        File::open(folder)?.sync_all()
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,65 @@
+//! What the routes share.
+
+use std::sync::Arc;
+
+use metrics_exporter_prometheus::PrometheusHandle;
+use tokio_util::task::TaskTracker;
+
+use super::Options;
+use super::latency::Latencies;
+use super::scopes::Scopes;
+use super::tokens::Tokens;
+use crate::Result;
+use crate::adapter::Description;
+use crate::registry::Registry;
+use crate::registry::core::Core;
+
+pub(super) struct App {
+    pub(super) options: Options,
+    pub(super) registry: Registry,
+    pub(super) types: Vec<Description>,
+    pub(super) tokens: Tokens,
+    pub(super) scopes: Arc<Scopes>,
+    pub(super) latencies: Latencies,
+    /// A scrape of thousands of series takes a while, so there is one at a time.
+    pub(super) recorder: Arc<tokio::sync::Mutex<PrometheusHandle>>,
+    /// Counts the calls under way and the open scopes. Closed once the server drains.
+    pub(super) work: TaskTracker,
+}
+
+pub(super) type Shared = axum::extract::State<Arc<App>>;
+
+impl App {
+    pub(super) async fn new(
+        options: Options,
+        recorder: PrometheusHandle,
+        registry: Registry,
+    ) -> Result<Self> {
+        metrics::describe_gauge!("tollgate_resources", "The registry's resources, by state.");
+        metrics::describe_gauge!(
+            "tollgate_api_scopes",
+            "Scopes that are open through the API."
+        );
+        metrics::describe_gauge!(
+            "tollgate_reload_failed",
+            "1 if the latest reload had a fault."
+        );
+        metrics::gauge!("tollgate_reload_failed").set(0.0);
+        let mut types = registry.broker().types();
+        types.sort_by_key(|one| one.name);
+        Ok(Self {
+            options,
+            types,
+            tokens: Tokens::load(registry.0.clone()).await?,
+            registry,
+            scopes: Arc::default(),
+            latencies: Latencies::default(),
+            recorder: Arc::new(recorder.into()),
+            work: TaskTracker::new(),
+        })
+    }
+
+    pub(super) fn core(&self) -> &Arc<Core> {
+        &self.registry.0
+    }
+}

@@ -1,0 +1,233 @@
+//! What a call sends, within its limits.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::FromRequest;
+use axum::http::StatusCode;
+use futures_util::{StreamExt, stream};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use tokio::time::timeout;
+use utoipa::ToSchema;
+
+use super::app::App;
+use super::problem::{Answer, Problem};
+use crate::{BoxError, Priority, Record, Request, Value};
+
+/// In MiB: of a get or put, and of any other call.
+pub(super) const LARGEST_REQUEST: usize = 16;
+pub(super) const LARGEST_SETTINGS: usize = 4;
+
+/// A whole body, which has the client's timeout to arrive.
+pub(super) async fn whole(app: &App, body: Body, mib: usize) -> Answer<String> {
+    let too_large = || {
+        let detail = format!("the body is larger than {mib} MiB");
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail)
+    };
+    if body.size_hint().lower() > (mib << 20) as u64 {
+        return Err(too_large());
+    }
+    let read = async {
+        let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+        while let Some(chunk) = chunks.next().await {
+            bytes.extend_from_slice(&chunk.map_err(|_| Problem::bad("the body is cut short"))?);
+            if bytes.len() > mib << 20 {
+                return Err(too_large());
+            }
+        }
+        String::from_utf8(bytes).map_err(|_| Problem::bad("the body is not UTF-8"))
+    };
+    let slow = |_| {
+        Problem::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "timeout",
+            "the body did not arrive in time",
+        )
+    };
+    timeout(app.options.client_timeout, read)
+        .await
+        .map_err(slow)?
+}
+
+/// No body counts as `{}`. The parser's own words are not passed on where they quote a value.
+fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Answer<T> {
+    let text = text.trim_start_matches('\u{feff}');
+    let text = if text.trim().is_empty() { "{}" } else { text };
+    if !text.trim_start().starts_with('{') {
+        return Err(Problem::bad("the body must be a JSON object"));
+    }
+    serde_json::from_str(text).map_err(|error| {
+        let cause = error.to_string();
+        let cause = match cause
+            .rsplit_once(", expected ")
+            .filter(|_| cause.starts_with("invalid "))
+        {
+            Some((_, expected)) => format!("expected {expected}"),
+            None => cause,
+        };
+        Problem::bad(format!(
+            "the body is not the JSON that this call takes: {cause}"
+        ))
+    })
+}
+
+/// A JSON object, whatever its `Content-Type` says.
+pub(super) struct Json<T>(pub(super) T);
+
+impl<T: DeserializeOwned> FromRequest<Arc<App>> for Json<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: axum::extract::Request, app: &Arc<App>) -> Answer<Self> {
+        parse(&whole(app, request.into_body(), LARGEST_SETTINGS).await?).map(Self)
+    }
+}
+
+pub(super) fn duration(key: &str, text: &str, longest: Duration) -> Answer<Duration> {
+    let time = humantime::parse_duration(&text.to_lowercase())
+        .ok()
+        .filter(|time| *time <= longest);
+    let longest = humantime::format_duration(longest);
+    time.ok_or_else(|| {
+        Problem::bad(format!(
+            "`{key}` must be a duration such as \"5s\", of at most {longest}"
+        ))
+    })
+}
+
+/// A get or a put.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Call<'a> {
+    /// In the resource's own language: a query, a table, a command, a path or a queue.
+    what: String,
+    /// Always sent as data. Numbers keep every digit.
+    #[serde(borrow)]
+    #[schema(value_type = Option<Vec<serde_json::Value>>)]
+    args: Option<&'a RawValue>,
+    /// What a put sends, as objects.
+    #[serde(borrow)]
+    #[schema(value_type = Option<Vec<Object>>)]
+    records: Option<&'a RawValue>,
+    /// What a put sends, as text.
+    body: Option<String>,
+    /// The columns that make a put of records an upsert.
+    #[serde(default)]
+    key: Vec<String>,
+    /// Such as the headers of a mail, a message or an HTTP request.
+    #[serde(default)]
+    meta: BTreeMap<String, String>,
+    /// The most messages that a get takes from a queue.
+    batch: Option<u16>,
+    /// How long a get waits for a queue's first message, such as `5s`.
+    wait: Option<String>,
+    /// How long to wait for a connection, in the place of the resource's `wait_timeout`.
+    wait_timeout: Option<String>,
+    priority: Option<Urgency>,
+    /// Whether it may be repeated once if its connection fails.
+    #[serde(default)]
+    idempotent: bool,
+}
+
+/// The queue to wait in. `high` is for those who manage the resource.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum Urgency {
+    High,
+    Normal,
+    Low,
+}
+
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
+/// With `what` in the query, the body is the bytes to send. Otherwise it is a [`Call`].
+pub(super) async fn request(
+    app: &App,
+    query: Option<&str>,
+    body: Body,
+    manages: bool,
+) -> Answer<Request> {
+    if let Some(query) = query.filter(|query| !query.is_empty()) {
+        return of_query(query, body, app.options.client_timeout);
+    }
+    let text = whole(app, body, LARGEST_REQUEST).await?;
+    let call: Call<'_> = parse(&text)?;
+    let mut request = Request::new(call.what)
+        .args(list("args", call.args)?)
+        .key(call.key);
+    request =
+        (call.meta.into_iter()).fold(request, |request, (name, value)| request.meta(name, value));
+    request = match (call.records, call.body) {
+        (Some(_), Some(_)) => return Err(Problem::bad("give `records` or `body`, not both")),
+        (records @ Some(_), None) => request.body(records_of(list("records", records)?)?),
+        (None, Some(text)) => request.body(text),
+        (None, None) => request,
+    };
+    if let Some(wait) = call.wait {
+        request = request.wait_for_first(duration("wait", &wait, LONGEST_WAIT)?);
+    }
+    if let Some(limit) = call.wait_timeout {
+        request = request.wait_timeout(duration("wait_timeout", &limit, LONGEST_WAIT)?);
+    }
+    if call.idempotent {
+        request = request.idempotent();
+    }
+    Ok(request
+        .batch(call.batch.unwrap_or(1).into())
+        .priority(match call.priority {
+            Some(Urgency::High) if manages => Priority::High,
+            Some(Urgency::High) => {
+                return Err(Problem::forbidden(
+                    "high priority is for the owner and for admins",
+                ));
+            }
+            Some(Urgency::Low) => Priority::Low,
+            Some(Urgency::Normal) | None => Priority::Normal,
+        }))
+}
+
+fn list(key: &str, raw: Option<&RawValue>) -> Answer<Vec<Value>> {
+    match raw.map(|raw| Value::from_json(raw.get())) {
+        None => Ok(Vec::new()),
+        Some(Ok(Value::List(values))) => Ok(values),
+        Some(Ok(_)) => Err(Problem::bad(format!("`{key}` must be a list"))),
+        Some(Err(error)) => Err(Problem::bad(format!("`{key}`: {error}"))),
+    }
+}
+
+fn records_of(values: Vec<Value>) -> Answer<Vec<Record>> {
+    let record = |(nth, value)| match value {
+        Value::Record(record) => Ok(record),
+        _ => Err(Problem::bad(format!("record {nth} is not an object"))),
+    };
+    (1..).zip(values).map(record).collect()
+}
+
+fn of_query(query: &str, body: Body, patience: Duration) -> Answer<Request> {
+    let pairs: Vec<_> = form_urlencoded::parse(query.as_bytes())
+        .into_owned()
+        .collect();
+    let wrong = || {
+        Problem::bad("the query takes `what` once, and any number of `arg` and `meta=NAME=VALUE`")
+    };
+    let (what, others): (Vec<_>, Vec<_>) = pairs.into_iter().partition(|(key, _)| key == "what");
+    let [(_, what)] = <[_; 1]>::try_from(what).map_err(|_| wrong())?;
+    let mut request = Request::new(what);
+    for (key, value) in others {
+        request = match (&*key, value.split_once('=')) {
+            ("arg", _) => request.arg(value),
+            ("meta", Some((name, value))) => request.meta(name, value),
+            _ => return Err(wrong()),
+        };
+    }
+    let chunks = stream::try_unfold(body.into_data_stream(), move |mut chunks| async move {
+        let chunk = timeout(patience, chunks.next())
+            .await
+            .map_err(|_| "the body did not arrive in time")?;
+        Ok::<_, BoxError>(chunk.transpose()?.map(|chunk| (Vec::from(chunk), chunks)))
+    });
+    Ok(request.body(crate::Body::from_stream(chunks)))
+}

@@ -1,0 +1,193 @@
+//! Sockets: accepting them, TLS, and the limits on clients.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{sleep, timeout};
+use tokio_io_timeout::TimeoutWriter;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tower_service::Service;
+
+use crate::{Error, ErrorKind, Result};
+
+/// Further clients wait in the system's backlog.
+const MOST_CLIENTS: usize = 20_000;
+const BACKLOG: u32 = 4096;
+const LONGEST_HEAD: usize = 64 * 1024;
+
+/// The pause after a failed accept, such as one at the open-file limit.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// How long the last replies get to leave.
+const FLUSH: Duration = Duration::from_secs(1);
+
+fn wrong(message: String) -> Error {
+    Error::new(ErrorKind::Settings, message)
+}
+
+pub(super) async fn bind(address: &str) -> Result<TcpListener> {
+    // Not quoted: it may be a URL in the wrong place.
+    if address.contains(['/', '@']) {
+        return Err(wrong(
+            "an address to listen on is HOST:PORT, such as 127.0.0.1:7070".into(),
+        ));
+    }
+    let bind = async {
+        let found = tokio::net::lookup_host(address).await?.next();
+        let found = found.ok_or(std::io::ErrorKind::AddrNotAvailable)?;
+        let socket = if found.is_ipv4() {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
+        socket.set_reuseaddr(cfg!(unix))?;
+        socket.bind(found)?;
+        socket.listen(BACKLOG)
+    };
+    bind.await
+        .map_err(|error| wrong(format!("cannot listen on {address}: {error}")))
+}
+
+pub(super) fn tls(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
+    let unusable = |path: &Path, error: &dyn Display| {
+        wrong(format!("cannot use {} for TLS: {error}", path.display()))
+    };
+    let certificates = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect);
+    let certificates = certificates.map_err(|error| unusable(chain, &error))?;
+    let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, &error))?;
+    #[allow(
+        deprecated,
+        reason = "as for the adapters, it builds with a C compiler alone"
+    )]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let config = (ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions())
+    .and_then(|builder| {
+        builder
+            .with_no_client_auth()
+            .with_single_cert(certificates, secret)
+    });
+    Ok(Arc::new(config.map_err(|error| unusable(chain, &error))?).into())
+}
+
+pub(super) struct Listener {
+    pub(super) address: SocketAddr,
+    stop: CancellationToken,
+    task: JoinHandle<()>,
+}
+
+#[derive(Clone)]
+struct Attendant {
+    router: Router,
+    tls: Option<TlsAcceptor>,
+    patience: Duration,
+    stop: CancellationToken,
+}
+
+impl Listener {
+    pub(super) fn start(
+        socket: TcpListener,
+        router: Router,
+        tls: Option<TlsAcceptor>,
+        patience: Duration,
+    ) -> Result<Self> {
+        let address = socket
+            .local_addr()
+            .map_err(|error| Error::from_source(ErrorKind::Internal, error))?;
+        let stop = CancellationToken::new();
+        let attendant = Attendant {
+            router,
+            tls,
+            patience,
+            stop: stop.clone(),
+        };
+        let task = tokio::spawn(attendant.accept(socket));
+        Ok(Self {
+            address,
+            stop,
+            task,
+        })
+    }
+
+    /// Cuts off whoever is still being served after a second.
+    pub(super) async fn stop(self) {
+        self.stop.cancel();
+        let _ = self.task.await;
+    }
+}
+
+impl Attendant {
+    async fn accept(self, socket: TcpListener) {
+        let mut clients = JoinSet::new();
+        loop {
+            tokio::select! {
+                () = self.stop.cancelled() => break,
+                Some(_) = clients.join_next() => {}
+                accepted = socket.accept(), if clients.len() < MOST_CLIENTS => match accepted {
+                    Ok((stream, _)) => {
+                        // A token of its own, so that clients share no lock.
+                        let stop = self.stop.child_token();
+                        clients.spawn(Self { stop, ..self.clone() }.greet(stream));
+                    }
+                    Err(error) => {
+                        tracing::warn!(parent: None, %error, "cannot accept a client");
+                        sleep(ACCEPT_RETRY).await;
+                    }
+                },
+            }
+        }
+        drop(socket);
+        let _ = timeout(FLUSH, async {
+            while clients.join_next().await.is_some() {}
+        })
+        .await;
+        clients.shutdown().await;
+    }
+
+    async fn greet(self, stream: TcpStream) {
+        let _ = stream.set_nodelay(true);
+        let mut stream = TimeoutWriter::new(stream);
+        stream.set_timeout(Some(self.patience));
+        let stream = Box::pin(stream);
+        let Some(tls) = &self.tls else {
+            return self.attend(stream).await;
+        };
+        if let Ok(Ok(stream)) = timeout(self.patience, Box::pin(tls.accept(stream))).await {
+            Box::pin(self.attend(stream)).await;
+        }
+    }
+
+    async fn attend(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let service = service_fn(|request| self.router.clone().call(request));
+        let mut builder = http1::Builder::new();
+        builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(self.patience)
+            .max_buf_size(LONGEST_HEAD);
+        let mut connection =
+            std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+        if self
+            .stop
+            .run_until_cancelled(connection.as_mut())
+            .await
+            .is_none()
+        {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! `tollgate serve`: the HTTP API and the console over a registry. It serves the command, and is no
+//! part of the stable interface; its routes are.
+
+mod app;
+mod caller;
+mod console;
+mod input;
+mod latency;
+mod listen;
+mod openapi;
+mod policy;
+mod problem;
+mod reply;
+mod routes;
+mod scopes;
+mod tokens;
+mod veil;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use secrecy::SecretString;
+use tokio::time::{Instant, timeout_at};
+
+use self::app::App;
+use self::listen::Listener;
+pub use self::policy::AllowedHost;
+use crate::Result;
+use crate::registry::RegistryBuilder;
+
+/// How a server is to run.
+pub struct Options {
+    /// `HOST:PORT`.
+    pub listen: String,
+    /// Where `/metrics` is served, if not beside the API.
+    pub metrics_listen: Option<String>,
+    /// Whether `/metrics` needs a token.
+    pub metrics_token: bool,
+    /// The PEM files of the certificate and of its key.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    /// Where the resources of users may lead.
+    pub allowed_hosts: Vec<AllowedHost>,
+    /// How long a client may keep the server waiting.
+    pub client_timeout: Duration,
+    /// The admin token from the environment.
+    pub admin_token: Option<SecretString>,
+}
+
+/// A server that is listening.
+pub struct Server {
+    app: Arc<App>,
+    api: Listener,
+    metrics: Option<Listener>,
+}
+
+impl Server {
+    /// Also gives the first admin token, if it had to make one.
+    pub async fn start(
+        options: Options,
+        registry: RegistryBuilder,
+    ) -> Result<(Self, Option<SecretString>)> {
+        // First what fails most often, so that a wrong flag leaves no store behind.
+        let tls = options
+            .tls
+            .as_ref()
+            .map(|(chain, key)| listen::tls(chain, key))
+            .transpose()?;
+        let api = listen::bind(&options.listen).await?;
+        let metrics = match &options.metrics_listen {
+            Some(address) => Some(listen::bind(address).await?),
+            None => None,
+        };
+        let app = Arc::new(
+            App::new(
+                options,
+                crate::prometheus::recorder()?,
+                registry.start().await?,
+            )
+            .await?,
+        );
+        let first_token = app
+            .tokens
+            .provide_admin(app.options.admin_token.as_ref())
+            .await?;
+        let patience = app.options.client_timeout;
+        let listen = |socket, router| Listener::start(socket, router, tls.clone(), patience);
+        let server = Self {
+            api: listen(api, routes::api(&app))?,
+            metrics: metrics
+                .map(|socket| listen(socket, routes::metrics(&app)))
+                .transpose()?,
+            app,
+        };
+        Ok((server, first_token))
+    }
+
+    /// That of the API and the console.
+    pub fn address(&self) -> SocketAddr {
+        self.api.address
+    }
+
+    /// That of `/metrics`, if it has one of its own.
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.metrics.as_ref().map(|listener| listener.address)
+    }
+
+    /// Reads the settings file again.
+    pub fn reload(&self) -> impl Future<Output = Result<()>> + use<> {
+        let registry = self.app.registry.clone();
+        async move {
+            let outcome = registry.reload().await;
+            let failed = f64::from(u8::from(outcome.is_err()));
+            metrics::gauge!("tollgate_reload_failed").set(failed);
+            outcome
+        }
+    }
+
+    /// Refuses new work, gives the calls under way and the open scopes `patience` to end, and
+    /// closes the connections. Says how many calls and scopes it had to cut short.
+    pub async fn drain(self, patience: Duration) -> Result<usize> {
+        const CLOSING: Duration = Duration::from_secs(5);
+        let work = &self.app.work;
+        work.close();
+        let _ = timeout_at(Instant::now() + patience, work.wait()).await;
+        let cut = work.len();
+        self.api.stop().await;
+        self.app.scopes.end_all();
+        self.app.registry.shutdown(CLOSING).await.map(|()| cut)
+    }
+}

@@ -1,0 +1,141 @@
+//! Errors as problem details (RFC 9457).
+
+use std::collections::BTreeMap;
+
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::registry::core::Fault;
+use crate::{Error, ErrorKind, Outcome};
+
+pub(super) const MEDIA_TYPE: &str = "application/problem+json";
+
+/// Why a call failed.
+#[derive(Debug, Serialize, ToSchema)]
+pub(super) struct Problem {
+    /// The status's usual words.
+    title: &'static str,
+    status: u16,
+    /// The cause, for a person.
+    pub(super) detail: String,
+    /// The cause, for a program.
+    kind: &'static str,
+    /// Whether the same call again cannot take effect twice.
+    retry_safe: bool,
+    /// For a scope, what became of each resource's work: `committed`, `rolled_back` or `unknown`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, String>, required = false)]
+    outcomes: BTreeMap<String, Outcome>,
+}
+
+pub(super) type Answer<T> = Result<T, Problem>;
+
+impl Problem {
+    pub(super) fn new(status: StatusCode, kind: &'static str, detail: impl Into<String>) -> Self {
+        Self {
+            title: status.canonical_reason().unwrap_or(""),
+            status: status.as_u16(),
+            detail: detail.into(),
+            kind,
+            retry_safe: true,
+            outcomes: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn bad(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "request", detail)
+    }
+
+    pub(super) fn forbidden(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "forbidden", detail)
+    }
+
+    pub(super) fn not_found(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "not_found", detail)
+    }
+
+    pub(super) fn conflict(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::CONFLICT, "conflict", detail)
+    }
+
+    pub(super) fn draining() -> Self {
+        Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "stopped",
+            "the server is shutting down",
+        )
+    }
+
+    /// The failure of a get, a put or a scope.
+    pub(super) fn of_request(error: &Error) -> Self {
+        let status = match error.kind() {
+            ErrorKind::Request | ErrorKind::Unsupported => StatusCode::UNPROCESSABLE_ENTITY,
+            ErrorKind::UnknownTarget => StatusCode::NOT_FOUND,
+            ErrorKind::Timeout if !error.is_retry_safe() => StatusCode::GATEWAY_TIMEOUT,
+            ErrorKind::Timeout
+            | ErrorKind::Overloaded
+            | ErrorKind::Connection
+            | ErrorKind::Stopped => StatusCode::SERVICE_UNAVAILABLE,
+            ErrorKind::Authentication | ErrorKind::Settings | ErrorKind::OutcomeUnknown => {
+                StatusCode::BAD_GATEWAY
+            }
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::with_status(status, error)
+    }
+
+    fn with_status(status: StatusCode, error: &Error) -> Self {
+        Self {
+            retry_safe: error.is_retry_safe(),
+            outcomes: error.outcomes().iter().cloned().collect(),
+            ..Self::new(status, error.kind().as_str(), error.to_string())
+        }
+    }
+}
+
+/// The failure of a change or a test. A server that does not answer is then a fact about the
+/// definition that was given, and no fault of this one.
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let status = match error.kind() {
+            ErrorKind::Settings => StatusCode::BAD_REQUEST,
+            ErrorKind::Stopped | ErrorKind::Internal => return Self::of_request(&error),
+            _ => StatusCode::UNPROCESSABLE_ENTITY,
+        };
+        Self::with_status(status, &error)
+    }
+}
+
+impl From<Fault> for Problem {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Unknown(detail) => Self::new(StatusCode::NOT_FOUND, "unknown_target", detail),
+            Fault::Forbidden(detail) => Self::forbidden(detail),
+            Fault::Conflict(detail) => Self::conflict(detail),
+            Fault::Failed(error) => error.into(),
+        }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let hint = match status {
+            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
+                Some((RETRY_AFTER, "1"))
+            }
+            _ => None,
+        };
+        let mut response = (status, axum::Json(self)).into_response();
+        for (name, value) in hint.into_iter().chain([(CONTENT_TYPE, MEDIA_TYPE)]) {
+            response
+                .headers_mut()
+                .insert(name, HeaderValue::from_static(value));
+        }
+        response
+    }
+}

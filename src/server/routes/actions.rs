@@ -1,0 +1,116 @@
+//! What can be done to a resource beside changing its definition.
+
+use axum::extract::{Path, State};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::resources::{Resource, view};
+use crate::registry::Definition;
+use crate::registry::changes::Nudge;
+use crate::server::app::Shared;
+use crate::server::caller::Caller;
+use crate::server::input::Json;
+use crate::server::problem::Answer;
+use crate::server::{openapi, policy};
+
+type Changed = Answer<axum::Json<Resource>>;
+
+/// Routes that take no body, each with the registry's method and that method's last argument.
+macro_rules! plain {
+    ($(#[doc = $doc:tt] $name:ident $path:tt => $method:ident($argument:expr);)+) => {$(
+        #[doc = $doc]
+        #[utoipa::path(post, path = $path, params(("name" = String, Path)), responses((status = OK, body = Resource)))]
+        pub(super) async fn $name(caller: Caller, State(app): Shared, Path(name): Path<String>) -> Changed {
+            let entry = app.core().$method(&caller.actor, &name, $argument).await?;
+            Ok(view(&app, &caller.actor, &entry))
+        }
+    )+};
+}
+
+plain! {
+    /// Fills its pool and lets callers reach it. A failure names its step.
+    enable "/v1/resources/{name}/enable" => switch(true);
+    /// Refuses new callers, and answers when its connections have closed.
+    disable "/v1/resources/{name}/disable" => switch(false);
+    /// Closes its idle connections now, and the others as they return.
+    reset "/v1/resources/{name}/reset" => nudge(Nudge::Reset);
+    /// Has its callers wait, each until its own deadline.
+    suspend "/v1/resources/{name}/suspend" => nudge(Nudge::Suspend);
+    /// Ends a suspension.
+    resume "/v1/resources/{name}/resume" => nudge(Nudge::Resume);
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Rename {
+    /// The new name.
+    #[serde(alias = "name")]
+    to: String,
+}
+
+/// Gives it another name.
+#[utoipa::path(post, path = "/v1/resources/{name}/rename", params(("name" = String, Path)), request_body = Rename, responses((status = OK, body = Resource)))]
+pub(super) async fn rename(
+    caller: Caller,
+    State(app): Shared,
+    Path(name): Path<String>,
+    Json(body): Json<Rename>,
+) -> Changed {
+    let entry = app.core().rename(&caller.actor, &name, &body.to).await?;
+    Ok(view(&app, &caller.actor, &entry))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Swap {
+    /// The other resource.
+    with: String,
+}
+
+/// Exchanges its name with another resource's, with no failed request. It answers with the one that
+/// has this name afterwards.
+#[utoipa::path(post, path = "/v1/resources/{name}/swap", params(("name" = String, Path)), request_body = Swap, responses((status = OK, body = Resource)))]
+pub(super) async fn swap(
+    caller: Caller,
+    State(app): Shared,
+    Path(name): Path<String>,
+    Json(body): Json<Swap>,
+) -> Changed {
+    let entry = app.core().swap(&caller.actor, &name, &body.with).await?;
+    Ok(view(&app, &caller.actor, &entry))
+}
+
+/// `type`, `server_version`, a `warning` about that, `transactions`, and the `ping` in seconds.
+#[derive(Serialize, ToSchema)]
+#[schema(value_type = Object)]
+pub(super) struct Checked(crate::Checked);
+
+/// Connects and pings on a connection of its own, with the given change if there is one. Nothing is
+/// saved.
+#[utoipa::path(post, path = "/v1/resources/{name}/test", params(("name" = String, Path)), request_body = Option<openapi::Definition>, responses((status = OK, body = Checked)))]
+pub(super) async fn test(
+    caller: Caller,
+    State(app): Shared,
+    Path(name): Path<String>,
+    Json(change): Json<Definition>,
+) -> Answer<axum::Json<Checked>> {
+    let old = app.core().managed(&caller.actor, &name)?;
+    policy::check(&app, &caller.actor, &change, Some(&old))?;
+    Ok(axum::Json(Checked(
+        app.core().test(&caller.actor, &name, &change).await?,
+    )))
+}
+
+/// Connects and pings with a definition that is not registered.
+#[utoipa::path(post, path = "/v1/test", request_body = openapi::Definition, responses((status = OK, body = Checked)))]
+pub(super) async fn test_new(
+    caller: Caller,
+    State(app): Shared,
+    Json(mut definition): Json<Definition>,
+) -> Answer<axum::Json<Checked>> {
+    definition.0.remove("name");
+    policy::check(&app, &caller.actor, &definition, None)?;
+    Ok(axum::Json(Checked(
+        app.core().test_new(&caller.actor, &definition).await?,
+    )))
+}

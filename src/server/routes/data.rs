@@ -1,0 +1,137 @@
+//! Gets and puts.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::body::Body;
+use axum::extract::{Path, RawQuery, State};
+use axum::http::StatusCode;
+use axum::response::Response;
+use utoipa::{IntoParams, ToSchema};
+
+use crate::Request;
+use crate::registry::core::Actor;
+use crate::registry::entry::{Access, Entry, Phase};
+use crate::server::app::{App, Shared};
+use crate::server::caller::Caller;
+use crate::server::input::{self, Call};
+use crate::server::problem::{Answer, Problem};
+use crate::server::reply::{self, Errand, Records};
+use crate::server::veil::Veil;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Op {
+    Get,
+    Put,
+}
+
+/// The query of a put whose body is bytes.
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+#[expect(dead_code, reason = "it describes what `input::request` reads")]
+pub(super) struct InQuery {
+    /// Makes the body the bytes to send, of any size.
+    what: Option<String>,
+    arg: Option<Vec<String>>,
+    /// Each as `NAME=VALUE`.
+    meta: Option<Vec<String>>,
+}
+
+/// Bytes as they are. In a reply, the header `Tollgate-Meta` has their metadata in the form of a query.
+#[derive(ToSchema)]
+#[schema(value_type = String, format = Binary)]
+#[expect(dead_code, reason = "it describes a stream")]
+pub(super) struct Bytes(Vec<u8>);
+
+impl Errand for Caller {
+    fn done(self) {}
+}
+
+/// A resource that serves and that `actor` may use. `veil` then covers it.
+pub(super) async fn usable(
+    app: &App,
+    actor: &Actor,
+    name: &str,
+    veil: &mut Veil,
+) -> Answer<Arc<Entry>> {
+    let (mut entry, mut access) = app.core().visible(actor, name)?;
+    if let Phase::Starting { cause: None, .. } = entry.phase {
+        Box::pin(app.core().first_try(name)).await;
+        (entry, access) = app.core().visible(actor, name)?;
+    }
+    veil.over(&entry, access);
+    match (&entry.phase, entry.refusal()) {
+        (Phase::Disabled, _) => Err(Problem::new(
+            StatusCode::CONFLICT,
+            "disabled",
+            format!("`{name}` is disabled"),
+        )),
+        (_, Some(starting)) => Err(veil.problem(&starting)),
+        (_, None) => Ok(entry),
+    }
+}
+
+/// Reads a call. Access is checked before, so that a stranger's body is not read, and must be
+/// checked again afterwards, since a slow body leaves time for the name to change hands.
+pub(super) async fn read(
+    app: &App,
+    actor: &Actor,
+    name: &str,
+    op: Op,
+    query: Option<String>,
+    body: Body,
+) -> Answer<Request> {
+    let (_, access) = app.core().visible(actor, name)?;
+    if op == Op::Get && query.as_ref().is_some_and(|query| !query.is_empty()) {
+        return Err(Problem::bad("a get takes a JSON body, and no query"));
+    }
+    let request = input::request(app, query.as_deref(), body, access == Access::Manage).await?;
+    Ok(request.label(actor.user.to_string()))
+}
+
+async fn exchange(
+    app: &App,
+    caller: Caller,
+    name: &str,
+    op: Op,
+    query: Option<String>,
+    body: Body,
+) -> Answer<Response> {
+    let request = read(app, &caller.actor, name, op, query, body).await?;
+    let (mut veil, began, broker) = (Veil::default(), Instant::now(), app.registry.broker());
+    let entry = usable(app, &caller.actor, name, &mut veil).await?;
+    let reply = match op {
+        Op::Get => broker.get(name, request).await,
+        Op::Put => broker.put(name, request).await,
+    };
+    app.latencies.record(app.core(), entry.id, began.elapsed());
+    reply::respond(reply.map_err(|error| veil.problem(&error))?, veil, caller).await
+}
+
+/// Reads from a resource. A queue's messages are acknowledged as they are sent, so take them in a
+/// scope if none may be lost.
+#[utoipa::path(post, path = "/v1/resources/{name}/get", params(("name" = String, Path)), request_body = Call,
+    responses((status = OK, content((Records = "application/json"), (Bytes = "application/octet-stream")))))]
+pub(super) async fn get(
+    caller: Caller,
+    State(app): Shared,
+    Path(name): Path<String>,
+    RawQuery(query): RawQuery,
+    body: Body,
+) -> Answer<Response> {
+    exchange(&app, caller, &name, Op::Get, query, body).await
+}
+
+/// Writes to a resource.
+#[utoipa::path(post, path = "/v1/resources/{name}/put", params(("name" = String, Path), InQuery),
+    request_body(content((Call = "application/json"), (Bytes = "application/octet-stream"))),
+    responses((status = OK, content((Records = "application/json"), (Bytes = "application/octet-stream")))))]
+pub(super) async fn put(
+    caller: Caller,
+    State(app): Shared,
+    Path(name): Path<String>,
+    RawQuery(query): RawQuery,
+    body: Body,
+) -> Answer<Response> {
+    exchange(&app, caller, &name, Op::Put, query, body).await
+}

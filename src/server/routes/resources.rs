@@ -1,0 +1,189 @@
+//! Listing, registering, changing and deleting resources.
+
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::http::header::{CONTENT_TYPE, LOCATION};
+use axum::response::IntoResponse;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::Health;
+use crate::registry::core::Actor;
+use crate::registry::entry::{Access, Entry};
+use crate::registry::{Definition, Listing};
+use crate::server::app::{App, Shared};
+use crate::server::caller::Caller;
+use crate::server::input::{self, Json};
+use crate::server::problem::{Answer, Problem};
+use crate::server::{openapi, policy};
+
+/// A resource, with `name`, `type`, `state` (`disabled`, `starting` or `enabled`), `operations` and
+/// `transaction_level`. One who manages it also sees its definition without the secrets,
+/// `has_password`, `read_only` and the `cause` of a delayed start.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Resource {
+    /// `manage`, or `use` for one that is shared with the caller.
+    access: &'static str,
+    /// `healthy`, `degraded`, `down` or `suspended`, while it is enabled.
+    health: Option<&'static str>,
+    #[serde(flatten)]
+    #[schema(value_type = Object)]
+    listing: Listing,
+}
+
+pub(super) fn view(app: &App, actor: &Actor, entry: &Entry) -> axum::Json<Resource> {
+    let (mut listing, manages) = (entry.listing(), entry.access(actor) == Some(Access::Manage));
+    if !manages {
+        listing
+            .definition
+            .0
+            .retain(|key, _| key == "owner" || key == "enabled");
+        (listing.cause, listing.has_password, listing.read_only) = (None, false, true);
+    }
+    let health = app
+        .core()
+        .steward
+        .stats(&entry.name)
+        .map(|stats| match stats.health {
+            Health::Healthy => "healthy",
+            Health::Degraded(_) => "degraded",
+            Health::Suspended => "suspended",
+            _ => "down",
+        });
+    let access = if manages { "manage" } else { "use" };
+    axum::Json(Resource {
+        access,
+        health,
+        listing,
+    })
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Resources {
+    resources: Vec<Resource>,
+}
+
+/// The resources that the caller manages or may use, in the order of their names.
+#[utoipa::path(get, path = "/v1/resources", responses((status = OK, body = Resources)))]
+pub(super) async fn list(caller: Caller, State(app): Shared) -> axum::Json<Resources> {
+    let visible = app
+        .core()
+        .all()
+        .into_iter()
+        .filter(|entry| entry.access(&caller.actor).is_some());
+    let resources = visible
+        .map(|entry| view(&app, &caller.actor, &entry).0)
+        .collect();
+    axum::Json(Resources { resources })
+}
+
+/// A definition and its name.
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes a map")]
+pub(super) struct NewResource {
+    #[schema(pattern = "^[A-Za-z0-9_.-]{1,64}$")]
+    name: String,
+    #[serde(flatten)]
+    definition: openapi::Definition,
+}
+
+/// Registers a resource, which is disabled unless `enabled` is true. If enabling it fails, it is not
+/// registered.
+#[utoipa::path(post, path = "/v1/resources", request_body = NewResource, responses((status = CREATED, body = Resource)))]
+pub(super) async fn register(
+    caller: Caller,
+    State(app): Shared,
+    Json(mut definition): Json<Definition>,
+) -> Answer<impl IntoResponse> {
+    let Some(serde_json::Value::String(name)) = definition.0.remove("name") else {
+        return Err(Problem::bad("a resource needs a `name`, as text"));
+    };
+    policy::check(&app, &caller.actor, &definition, None)?;
+    let entry = app
+        .core()
+        .register(&caller.actor, &name, definition)
+        .await?;
+    let location = [(LOCATION, format!("/v1/resources/{name}"))];
+    Ok((
+        StatusCode::CREATED,
+        location,
+        view(&app, &caller.actor, &entry),
+    ))
+}
+
+/// One resource.
+#[utoipa::path(get, path = "/v1/resources/{name}", params(("name" = String, Path)), responses((status = OK, body = Resource)))]
+pub(super) async fn show(
+    caller: Caller,
+    State(app): Shared,
+    Path(name): Path<String>,
+) -> Answer<axum::Json<Resource>> {
+    let (entry, _) = app.core().visible(&caller.actor, &name)?;
+    Ok(view(&app, &caller.actor, &entry))
+}
+
+/// Changes the keys that are given. An enabled resource proves them with one connection first.
+/// Another host needs the password again.
+#[utoipa::path(patch, path = "/v1/resources/{name}", params(("name" = String, Path)), request_body = openapi::Definition, responses((status = OK, body = Resource)))]
+pub(super) async fn change(
+    caller: Caller,
+    State(app): Shared,
+    Path(name): Path<String>,
+    Json(change): Json<Definition>,
+) -> Answer<axum::Json<Resource>> {
+    let old = app.core().managed(&caller.actor, &name)?;
+    if change.has("name") {
+        return Err(Problem::bad("`name` is changed by a rename"));
+    }
+    policy::check(&app, &caller.actor, &change, Some(&old))?;
+    let entry = app.core().change(&caller.actor, &name, change).await?;
+    Ok(view(&app, &caller.actor, &entry))
+}
+
+/// Drains a resource and forgets it.
+#[utoipa::path(delete, path = "/v1/resources/{name}", params(("name" = String, Path)), responses((status = NO_CONTENT)))]
+pub(super) async fn delete(
+    caller: Caller,
+    State(app): Shared,
+    Path(name): Path<String>,
+) -> Answer<StatusCode> {
+    app.core().delete(&caller.actor, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// The registered resources that the caller manages, as TOML and without their secrets.
+#[utoipa::path(get, path = "/v1/export", responses((status = OK, body = String, content_type = "application/toml")))]
+pub(super) async fn export(caller: Caller, State(app): Shared) -> Answer<impl IntoResponse> {
+    Ok((
+        [(CONTENT_TYPE, "application/toml")],
+        app.core().export(&caller.actor)?,
+    ))
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Imported {
+    added: Vec<String>,
+    /// Their names were taken.
+    skipped: Vec<String>,
+}
+
+/// Adds the resources of an export, all or none. Those that are enabled start in the background.
+#[utoipa::path(post, path = "/v1/import", request_body(content = String, content_type = "text/plain"), responses((status = OK, body = Imported)))]
+pub(super) async fn import(
+    caller: Caller,
+    State(app): Shared,
+    body: Body,
+) -> Answer<axum::Json<Imported>> {
+    let definitions =
+        Definition::of_export(&input::whole(&app, body, input::LARGEST_SETTINGS).await?)?;
+    for (name, definition) in &definitions {
+        policy::check(&app, &caller.actor, definition, None).map_err(|mut problem| {
+            problem.detail = format!("{name}: {}", problem.detail);
+            problem
+        })?;
+    }
+    let crate::registry::Imported { added, skipped } =
+        app.core().import(&caller.actor, definitions).await?;
+    Ok(axum::Json(Imported { added, skipped }))
+}

@@ -1,0 +1,172 @@
+//! Scopes.
+
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use axum::extract::{Path, RawQuery, State};
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::data::{self, Bytes, InQuery, Op};
+use crate::server::app::{App, Shared};
+use crate::server::caller::{Caller, Finishing};
+use crate::server::input::{self, Call, Json};
+use crate::server::problem::{Answer, Problem};
+use crate::server::reply::{self, Errand, Records};
+use crate::server::scopes::Held;
+use crate::{Error, ErrorKind};
+
+const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(600);
+const MOST_RESERVED: usize = 64;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewScope {
+    /// It is rolled back after this long without a call. Default `30s`, and at most `10m`.
+    timeout: Option<String>,
+    /// Takes their connections now, in an order that no other scope can block. It may then use no
+    /// other resource.
+    #[serde(default)]
+    resources: Vec<String>,
+    /// Refuses any resource that has no transactions.
+    #[serde(default)]
+    require_transactions: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Scope {
+    id: String,
+    timeout: String,
+}
+
+/// Opens a scope: gets and puts that keep their connections until one commit or rollback. It is
+/// rolled back and ends if one of them fails, or if the client goes away during one.
+#[utoipa::path(post, path = "/v1/scopes", request_body = Option<NewScope>, responses((status = CREATED, body = Scope)))]
+pub(super) async fn open(
+    caller: Caller,
+    State(app): Shared,
+    Json(rules): Json<NewScope>,
+) -> Answer<(StatusCode, axum::Json<Scope>)> {
+    let timeout = (rules.timeout).map_or(Ok(USUAL_TIMEOUT), |text| {
+        input::duration("timeout", &text, LONGEST_TIMEOUT)
+    })?;
+    if timeout < Duration::from_millis(100) || rules.resources.len() > MOST_RESERVED {
+        let detail = format!(
+            "a scope has a `timeout` of at least 100ms, and at most {MOST_RESERVED} `resources`"
+        );
+        return Err(Problem::bad(detail));
+    }
+    let (actor, mut scope) = (caller.actor.clone(), app.registry.broker().scope());
+    scope = scope.label(actor.user.to_string());
+    if rules.require_transactions {
+        scope = scope.require_transactions();
+    }
+    let mut turn = app.scopes.open(caller, scope, timeout)?;
+    let Held { scope, veil } = &mut turn.held;
+    for name in &rules.resources {
+        data::usable(&app, &actor, name, veil).await?;
+    }
+    if !rules.resources.is_empty() {
+        scope
+            .reserve(rules.resources)
+            .await
+            .map_err(|error| veil.problem(&error))?;
+    }
+    let (id, timeout) = (
+        turn.id().to_owned(),
+        humantime::format_duration(timeout).to_string(),
+    );
+    turn.done();
+    Ok((StatusCode::CREATED, axum::Json(Scope { id, timeout })))
+}
+
+async fn exchange(
+    app: &App,
+    caller: Caller,
+    (id, name): (String, String),
+    op: Op,
+    query: Option<String>,
+    body: Body,
+) -> Answer<Response> {
+    let mut turn = app.scopes.take(&caller.actor, id)?;
+    let Held { scope, veil } = &mut turn.held;
+    let ready = async {
+        let request = data::read(app, &caller.actor, &name, op, query, body).await?;
+        Answer::Ok((
+            request,
+            data::usable(app, &caller.actor, &name, veil).await?,
+        ))
+    };
+    // Any failure ends the scope, so that a caller who overlooks one cannot commit a part.
+    let (request, entry) = ready.await?;
+    let began = Instant::now();
+    let reply = match op {
+        Op::Get => scope.get(&name, request).await,
+        Op::Put => scope.put(&name, request).await,
+    };
+    app.latencies.record(app.core(), entry.id, began.elapsed());
+    let (reply, veil) = (reply.map_err(|error| veil.problem(&error))?, veil.clone());
+    reply::respond(reply, veil, turn).await
+}
+
+/// Reads from a resource in a scope. A message or a file is consumed at the commit.
+#[utoipa::path(post, path = "/v1/scopes/{id}/resources/{name}/get", params(("id" = String, Path), ("name" = String, Path)), request_body = Call,
+    responses((status = OK, content((Records = "application/json"), (Bytes = "application/octet-stream")))))]
+pub(super) async fn get_in_scope(
+    Finishing(caller): Finishing,
+    State(app): Shared,
+    Path(path): Path<(String, String)>,
+    RawQuery(query): RawQuery,
+    body: Body,
+) -> Answer<Response> {
+    exchange(&app, caller, path, Op::Get, query, body).await
+}
+
+/// Writes to a resource in a scope.
+#[utoipa::path(post, path = "/v1/scopes/{id}/resources/{name}/put", params(("id" = String, Path), ("name" = String, Path), InQuery),
+    request_body(content((Call = "application/json"), (Bytes = "application/octet-stream"))),
+    responses((status = OK, content((Records = "application/json"), (Bytes = "application/octet-stream")))))]
+pub(super) async fn put_in_scope(
+    Finishing(caller): Finishing,
+    State(app): Shared,
+    Path(path): Path<(String, String)>,
+    RawQuery(query): RawQuery,
+    body: Body,
+) -> Answer<Response> {
+    exchange(&app, caller, path, Op::Put, query, body).await
+}
+
+/// Commits the puts and then acknowledges the gets. A failure has each resource's outcome.
+#[utoipa::path(post, path = "/v1/scopes/{id}/commit", params(("id" = String, Path)), responses((status = NO_CONTENT)))]
+pub(super) async fn commit(
+    Finishing(caller): Finishing,
+    State(app): Shared,
+    Path(id): Path<String>,
+) -> Answer<StatusCode> {
+    let Held { scope, veil } = app.scopes.take(&caller.actor, id)?.end();
+    // In a task, so that a client who goes away does not stop it between two resources.
+    let committed = app.work.spawn(scope.commit()).await;
+    let committed =
+        committed.unwrap_or_else(|lost| Err(Error::from_source(ErrorKind::Internal, lost)));
+    committed
+        .map(|()| StatusCode::NO_CONTENT)
+        .map_err(|error| veil.problem(&error))
+}
+
+/// Undoes the puts and gives the reads back.
+#[utoipa::path(post, path = "/v1/scopes/{id}/rollback", params(("id" = String, Path)), responses((status = NO_CONTENT)))]
+pub(super) async fn rollback(
+    Finishing(caller): Finishing,
+    State(app): Shared,
+    Path(id): Path<String>,
+) -> Answer<StatusCode> {
+    let Held { scope, veil } = app.scopes.take(&caller.actor, id)?.end();
+    scope
+        .rollback()
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
+        .map_err(|error| veil.problem(&error))
+}

@@ -1,0 +1,91 @@
+//! Keeping a resource's address from those it is only shared with.
+
+use percent_encoding::percent_decode_str;
+use secrecy::ExposeSecret;
+
+use super::problem::Problem;
+use crate::registry::address::Address;
+use crate::registry::entry::{Access, Entry};
+use crate::{Error, ErrorKind};
+
+/// What one caller may not see of the resources that it uses. The default hides nothing.
+#[derive(Clone, Default)]
+pub(super) struct Veil(Option<Vec<String>>);
+
+impl Veil {
+    pub(super) fn over(&mut self, entry: &Entry, access: Access) {
+        if access == Access::Manage {
+            return;
+        }
+        let words = self.0.get_or_insert_default();
+        for url in entry.compiled.iter().flat_map(|compiled| &compiled.urls) {
+            let address = Address::split(url.expose_secret(), true);
+            let hosts = address.hosts.split(',').flat_map(|host| {
+                let name = host
+                    .rsplit_once(':')
+                    .filter(|(_, port)| !port.contains(']'));
+                [
+                    host,
+                    name.map_or(host, |(name, _)| name).trim_matches(['[', ']']),
+                ]
+            });
+            // A server's path is a database or a folder, which its errors may rightly name.
+            let path = Some(address.path).filter(|_| address.hosts.is_empty());
+            let found = hosts.chain(path).filter(|word| word.len() > 1);
+            words.extend(found.map(|word| {
+                percent_decode_str(word)
+                    .decode_utf8_lossy()
+                    .to_ascii_lowercase()
+            }));
+        }
+        words.sort_by(|one, other| (other.len(), other).cmp(&(one.len(), one)));
+        words.dedup();
+    }
+
+    /// Blanks each address that stands in `text` as a word of its own.
+    pub(super) fn text(&self, text: &str) -> String {
+        let mut text = text.to_owned();
+        for word in self.0.iter().flatten() {
+            let lower = text.to_ascii_lowercase();
+            let is_letter = |c: char| c.is_alphanumeric() || c == '_';
+            for (at, _) in lower.rmatch_indices(word.as_str()) {
+                let end = at + word.len();
+                if !lower[..at].ends_with(is_letter) && !lower[end..].starts_with(is_letter) {
+                    text.replace_range(at..end, "***");
+                }
+            }
+        }
+        text
+    }
+
+    /// Only the refusal of the caller's own request keeps its words. Any other error may hold a
+    /// resolved address, a login or another user's name, in forms that cannot all be foreseen.
+    pub(super) fn problem(&self, error: &Error) -> Problem {
+        let mut problem = Problem::of_request(error);
+        let cause = match error.kind() {
+            // The broker's words could suggest another user's resource.
+            ErrorKind::UnknownTarget => "the resource has just been disabled, renamed or deleted",
+            _ if self.0.is_none() => return problem,
+            ErrorKind::Request | ErrorKind::Unsupported => {
+                problem.detail = self.text(&problem.detail);
+                return problem;
+            }
+            ErrorKind::Timeout => "no connection came free, or its server did not answer in time",
+            ErrorKind::Overloaded => "the resource is overloaded",
+            ErrorKind::Connection => "the resource's server cannot be reached",
+            ErrorKind::Authentication => "the resource's server refuses its credentials",
+            ErrorKind::OutcomeUnknown => {
+                "the request may have taken effect, and its reply was lost"
+            }
+            ErrorKind::Stopped => "the server is shutting down",
+            _ => "the resource does not work as it is set up",
+        };
+        let more = if self.0.is_some() {
+            "; its owner can see more"
+        } else {
+            ""
+        };
+        problem.detail = format!("{cause}{more}");
+        problem
+    }
+}

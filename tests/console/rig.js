@@ -1,0 +1,97 @@
+// A server and a browser for one test.
+
+import assert from "node:assert/strict";
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtemp, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { fileURLToPath } from "node:url";
+
+import { chromium } from "playwright-core";
+
+export const ADMIN = "the-admin-token";
+
+const TARGET =
+  process.env.CARGO_TARGET_DIR ?? fileURLToPath(new URL("../../target", import.meta.url));
+
+/** @param {import("playwright-core").Page} page @param {string} name */
+export const shoot = (page, name) =>
+  page.screenshot({ path: join(TARGET, "screenshots", `${name}.png`), fullPage: true });
+
+/** @param {import("node:test").TestContext} t @param {string} settings */
+async function serve(t, settings) {
+  const folder = await mkdtemp(join(tmpdir(), "tollgate-"));
+  await writeFile(join(folder, "tollgate.toml"), settings);
+  const server = spawn(join(TARGET, "debug/tollgate"), ["serve", "--listen", "127.0.0.1:0"], {
+    cwd: folder,
+    env: { HOME: folder, TOLLGATE_ADMIN_TOKEN: ADMIN },
+  });
+  const ended = once(server, "exit");
+  t.after(async () => {
+    server.kill("SIGKILL");
+    await ended;
+    await rm(folder, { recursive: true });
+  });
+  let log = "";
+  for await (const line of createInterface(server.stderr)) {
+    log += `${line}\n`;
+    if (!line.startsWith("listening on ")) continue;
+    server.stderr.resume();
+    return line.slice("listening on ".length);
+  }
+  throw new Error(`the server did not start:\n${log}`);
+}
+
+/**
+ * The page asks for a token. The test fails if it fetches from elsewhere, throws or breaks its
+ * security policy.
+ * @param {import("node:test").TestContext} t
+ * @param {string} settings
+ */
+export async function open(t, settings) {
+  const origin = await serve(t, settings);
+  const executablePath =
+    process.env.CHROMIUM ?? execFileSync("sh", ["-c", "command -v chromium"]).toString().trim();
+  // No name resolves, so the browser's own services reach nothing either.
+  const args = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
+  const browser = await chromium.launch({ executablePath, args });
+  const page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
+  /** @type {string[]} */
+  const faults = [];
+  page.on("pageerror", (error) => faults.push(error.message));
+  page.on("request", (request) => request.url().includes(origin) || faults.push(request.url()));
+  page.on(
+    "console",
+    (message) => /Policy|Trusted/.test(message.text()) && faults.push(message.text()),
+  );
+  t.after(async () => {
+    await browser.close();
+    assert.deepEqual(faults, []);
+  });
+  await page.goto(origin);
+  await page.locator("#token:focus").waitFor();
+
+  /** @param {string} method @param {string} path @param {object} [body] @returns {Promise<any>} */
+  async function call(method, path, body) {
+    const headers = { Authorization: `Bearer ${ADMIN}` };
+    const response = await fetch(`${origin}/${path}`, {
+      method,
+      headers,
+      body: JSON.stringify(body),
+    });
+    const text = await response.text();
+    assert.ok(response.ok, text);
+    return text && JSON.parse(text);
+  }
+
+  /** @param {string} token @param {string} link */
+  async function signIn(token, link) {
+    await page.getByLabel("Token").fill(token);
+    await page.getByRole("button", { name: "Sign in" }).click();
+    await page.getByRole("link", { name: link }).click();
+    await page.getByRole("heading", { name: link }).waitFor();
+  }
+  return { page, call, signIn };
+}

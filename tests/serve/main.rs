@@ -1,0 +1,12 @@
+//! `tollgate serve`, as the real binary against real servers.
+
+#![cfg(unix)]
+
+mod command;
+mod data;
+mod limits;
+mod process;
+mod roles;
+mod scopes;
+mod server;
+mod users;
