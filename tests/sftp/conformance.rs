@@ -11,10 +11,11 @@ use crate::kit::{assert_tidy, kit};
 
 #[tokio::test]
 async fn the_adapter_conforms() {
-    let server = RefCell::new(SftpServer::start());
-    let relay = Relay::start(server.borrow().port()).await;
-    let (root, url) = (server.borrow().root(), server.borrow().url(relay.port()));
-    let pin = server.borrow().fingerprint("ed25519");
+    let server = SftpServer::start();
+    let relay = Relay::start(server.port()).await;
+    let (root, url) = (server.root(), server.url(relay.port()));
+    let pin = server.fingerprint("ed25519");
+    let server = RefCell::new(server);
     let wrong = format!(
         "sftp://app:not-it@127.0.0.1:{}?fingerprint={pin}",
         relay.port()

@@ -69,7 +69,6 @@ pub(crate) struct Blueprint {
     pub(crate) name: Arc<str>,
     pub(crate) key: ParamsKey,
     pub(crate) resource_type: Arc<ResourceType>,
-    pub(crate) limits: Limits,
     pub(crate) budget: Option<String>,
     plan: Box<dyn AnyPlan>,
 }
@@ -78,6 +77,7 @@ trait AnyPlan: Any + Send + Sync {
     fn into_pool(self: Box<Self>, events: Emitter) -> Result<Arc<dyn AnyPool>>;
     fn call_back(&self, callback: Callback) -> BoxFuture<'_, Result<()>>;
     fn transaction_level(&self) -> TransactionLevel;
+    fn limits(&self) -> Limits;
 }
 
 impl<A: Adapter> AnyPlan for Plan<A> {
@@ -87,6 +87,10 @@ impl<A: Adapter> AnyPlan for Plan<A> {
 
     fn call_back(&self, callback: Callback) -> BoxFuture<'_, Result<()>> {
         Box::pin(self.call_back(callback))
+    }
+
+    fn limits(&self) -> Limits {
+        self.limits
     }
 
     fn transaction_level(&self) -> TransactionLevel {
@@ -198,6 +202,10 @@ impl Workshop {
 }
 
 impl Blueprint {
+    pub(crate) fn limits(&self) -> Limits {
+        self.plan.limits()
+    }
+
     pub(crate) async fn call_back(&self, callback: Callback) -> Result<()> {
         self.plan.call_back(callback).await
     }
@@ -361,7 +369,6 @@ impl<A: Adapter> AnyAdapter for Arc<A> {
         let keys = all.iter().cloned().map(ParamsKey::new::<A>);
         let factories = resource.factory.map(|factory| factory.serve(keys));
         Ok(Blueprint {
-            limits,
             budget: resource.settings.budget.flatten(),
             name: name.clone(),
             key: ParamsKey::new::<A>(all[0].clone()),

@@ -79,7 +79,7 @@ impl Steward {
         let workshop = &self.0.0.shared.workshop;
         let blueprint = workshop.sketch(resource, builder);
         let blueprint = blueprint.map_err(|error| error.with_kind(ErrorKind::Settings))?;
-        let limits = blueprint.limits;
+        let limits = blueprint.limits();
         if let (Some(name), None) = (&blueprint.budget, builder) {
             workshop.budgets.get(name)?;
         }

@@ -66,8 +66,8 @@ impl World {
 
     /// The calls so far with one of these names.
     pub(super) fn calls(&self, names: &[&str]) -> Vec<String> {
-        let named = |call: &String| names.iter().any(|name| call.ends_with(name));
-        self.books().calls.iter().cloned().filter(named).collect()
+        let named = |call: &&String| names.iter().any(|name| call.ends_with(name));
+        self.books().calls.iter().filter(named).cloned().collect()
     }
 }
 
