@@ -26,6 +26,11 @@ pub(crate) struct Address<'a> {
     fragment: &'a str,
 }
 
+fn takes_lone_secret(scheme: &str) -> bool {
+    let lower = scheme.to_ascii_lowercase();
+    LONE_SECRETS.iter().any(|one| lower.starts_with(one))
+}
+
 fn key_of(pair: &str) -> String {
     let key = percent_decode_str(pair.split('=').next().unwrap_or(""));
     key.decode_utf8_lossy()
@@ -55,10 +60,8 @@ impl<'a> Address<'a> {
         let (rest, fragment) = rest.split_at(rest.rfind('#').unwrap_or(rest.len()));
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
         let query: Vec<_> = query.split('&').filter(|pair| !pair.is_empty()).collect();
-        let lower = scheme.to_ascii_lowercase();
-        let lone_is_secret = LONE_SECRETS.iter().any(|one| lower.starts_with(one))
-            && !apart
-            && !query.iter().any(|pair| is_secret(pair));
+        let lone_is_secret =
+            takes_lone_secret(scheme) && !apart && !query.iter().any(|pair| is_secret(pair));
         let (user, password) = match userinfo.map(|both| (both, both.split_once(':'))) {
             None => (None, None),
             Some((_, Some((user, password)))) => (Some(user), Some(password)),
@@ -93,13 +96,21 @@ impl<'a> Address<'a> {
         format!("{scheme} {hosts} {socket} {:?}", Vec::from_iter(ways))
     }
 
+    /// Whether the one word before its `@` is taken for a password.
+    pub(super) fn has_lone_secret(&self) -> bool {
+        self.user.is_none() && self.password.is_some_and(|word| !word.is_empty())
+    }
+
     pub(super) fn has_password(&self) -> bool {
         self.password.is_some_and(|word| !word.is_empty())
             || (self.query.iter()).any(|pair| is_secret(pair) && !is_passphrase(pair))
     }
 
     pub(super) fn without_password(mut self) -> Self {
-        self.password = None;
+        // The colon of `redis://ann:@host` keeps the user from being read as a password.
+        let needs_colon =
+            takes_lone_secret(self.scheme) && self.user.is_some_and(|user| !user.is_empty());
+        self.password = needs_colon.then_some("");
         self.query
             .retain(|pair| !is_secret(pair) || is_passphrase(pair));
         self
@@ -118,7 +129,10 @@ impl<'a> Address<'a> {
             self.query.iter().any(|pair| is_passphrase(pair)),
         );
         if !has_password {
-            self.password = older.password;
+            self.password = older
+                .password
+                .filter(|word| !word.is_empty())
+                .or(self.password);
         }
         let lacks = |pair: &&str| match is_passphrase(pair) {
             true => !has_passphrase,
@@ -173,7 +187,8 @@ mod tests {
                 "rediss://:s3cret@cache#insecure",
                 "rediss://@cache#insecure",
             ),
-            ("redis://ann@cache?pass=s", "redis://ann@cache"),
+            ("redis://ann:s3cret@cache", "redis://ann:@cache"),
+            ("redis://ann:@cache?pass=s", "redis://ann:@cache"),
             ("https://s3cret@api/v1", "https://api/v1"),
             (
                 "sftp://ann:s@host/in?key=/k&passphrase=t",

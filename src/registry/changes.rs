@@ -126,7 +126,12 @@ impl Core {
     ) -> Result<Arc<Entry>> {
         let (name, serving) = (new.name.clone(), old.filter(|old| old.is_serving()));
         new.phase = match (serving, new.definition.is_enabled()) {
-            (Some(old), true) => self.update(old, &new).await?,
+            (Some(old), true) => {
+                // Only a reload insists on new defaults, so that they hold up no other change.
+                let renewed = self.update(old, &new, old.stale && note.is_none()).await?;
+                new.stale = old.stale && !renewed;
+                Phase::Serving(self.broker().transaction_level(&name).await?)
+            }
             (None, true) if start == Start::Now => self.enable(&new).await?,
             _ => Phase::Disabled,
         };
@@ -154,19 +159,22 @@ impl Core {
         Ok(entry)
     }
 
-    async fn update(&self, old: &Entry, new: &Entry) -> Result<Phase> {
+    /// Says whether the pool has taken all its settings anew.
+    async fn update(&self, old: &Entry, new: &Entry, insist: bool) -> Result<bool> {
         let (broker, name) = (self.broker(), &*old.name);
         let mut keys = new.definition.differences(&old.definition);
         keys.retain(|key| !NOT_THE_POOLS.contains(key));
         // Access is taken away without a proof, so that a server that is down cannot prevent it.
-        let is_anew = old.stale || (new.definition.is_shared() && !old.definition.is_shared());
-        if is_anew || keys.iter().any(|key| !matches!(*key, "min" | "max")) {
+        let is_anew = insist
+            || (new.definition.is_shared() && !old.definition.is_shared())
+            || keys.iter().any(|key| !matches!(*key, "min" | "max"));
+        if is_anew {
             broker.update(name, new.resource()?).await?;
         } else if !keys.is_empty() {
             let (min, max) = new.compiled.clone()?.judged.size;
             broker.resize(name, min, max).await?;
         }
-        Ok(Phase::Serving(broker.transaction_level(name).await?))
+        Ok(is_anew)
     }
 
     /// Takes down the pool of an entry that serves.
@@ -232,8 +240,20 @@ impl Core {
     ) -> Outcome<Checked> {
         let old = self.managed(actor, name)?;
         let definition = old.definition.changed(change, &self.secret_keys)?;
-        self.try_out(&self.compile(name, definition, old.origin, None)?)
+        match self
+            .try_out(&self.compile(name, definition, old.origin, None)?)
             .await
+        {
+            // The minimums fill its budget, so no further pool fits. Its own has a connection.
+            Err(Fault::Failed(error))
+                if old.is_serving()
+                    && change.0.is_empty()
+                    && error.to_string().contains("` is too small") =>
+            {
+                Ok(self.broker().check(name).await?)
+            }
+            outcome => outcome,
+        }
     }
 
     /// Connects with a definition that is not registered.
@@ -246,7 +266,7 @@ impl Core {
             .await
     }
 
-    async fn try_out(&self, entry: &Entry) -> Outcome<Checked> {
+    pub(super) async fn try_out(&self, entry: &Entry) -> Outcome<Checked> {
         let mut checked = self.steward.try_out(entry.resource()?).await?;
         checked.name.clone_from(&entry.name);
         Ok(checked)

@@ -1,10 +1,11 @@
 //! The names, who may change each, and whose turn it is.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{Either, join_all, select};
 use tokio::sync::{Mutex as Turn, OwnedMutexGuard, watch};
 use tokio::time::{Instant, timeout};
 
@@ -75,6 +76,8 @@ pub(crate) struct Core {
     pub(crate) store: Store,
     pub(super) reader: Reader,
     pub(super) file: Turn<SettingsFile>,
+    /// Those of the settings file.
+    pub(super) budgets: watch::Sender<BTreeMap<String, usize>>,
     /// The settings that hold a secret, of every type.
     pub(super) secret_keys: Arc<[&'static str]>,
     entries: RwLock<BTreeMap<String, Arc<Entry>>>,
@@ -91,6 +94,7 @@ impl Core {
             steward: Steward(broker),
             store,
             reader,
+            budgets: watch::Sender::new(file.tables.budgets.clone()),
             file: Turn::new(file),
             entries: RwLock::default(),
             turns: Mutex::default(),
@@ -205,6 +209,16 @@ impl Core {
         held
     }
 
+    /// Does not wait for the connect of a resource that is starting.
+    pub(super) async fn turns_to_change(&self, names: Vec<String>) -> Vec<OwnedMutexGuard<()>> {
+        for entry in names.iter().filter_map(|name| self.get(name)) {
+            if let Phase::Starting { make_way, .. } = &entry.phase {
+                make_way.notify_waiters();
+            }
+        }
+        self.turns(names).await
+    }
+
     /// Runs a change in its names' turn, and in a task of its own so that nothing cuts it short.
     pub(super) async fn in_turn<T, F>(
         self: &Arc<Self>,
@@ -218,7 +232,7 @@ impl Core {
     {
         let (core, actor) = (self.clone(), actor.clone());
         let task = tokio::spawn(async move {
-            let _turns = core.turns(names).await;
+            let _turns = core.turns_to_change(names).await;
             core.check_open()?;
             change(core, actor).await
         });
@@ -234,13 +248,26 @@ impl Core {
         }
     }
 
-    /// Takes an entry through the steps of enabling, unless a shutdown comes first.
+    /// Takes an entry through the steps of enabling, unless a shutdown comes first or, for one
+    /// that is starting, a change.
     pub(super) async fn enable(&self, entry: &Entry) -> Result<Phase> {
         let closed = async {
             let _ = self.closing.subscribe().wait_for(|closing| *closing).await;
             stopped()
         };
-        let level = self.steward.enable(&entry.name, entry.resource()?, closed);
+        let give_up = async {
+            let Phase::Starting { make_way, .. } = &entry.phase else {
+                return closed.await;
+            };
+            match select(pin!(closed), pin!(make_way.notified())).await {
+                Either::Left((error, _)) => error,
+                Either::Right(_) => Error::new(
+                    ErrorKind::Connection,
+                    "a change came before its server answered",
+                ),
+            }
+        };
+        let level = self.steward.enable(&entry.name, entry.resource()?, give_up);
         level.await.map(Phase::Serving)
     }
 

@@ -142,12 +142,16 @@ impl Definition {
     pub(super) fn changed(&self, change: &Self, secret_keys: &[&str]) -> Result<Self> {
         let gives = |keys: &[&str]| keys.iter().any(|key| change.text(key).is_some());
         let replaces_password = gives(PASSWORD_KEYS) || change.has("password");
-        // `redis://ann@host`, as `redis://ann:word@host` is shown, does not make `ann` a password.
-        let split = |url| {
-            let user = Address::split(url, true).user;
-            let is_known = user.is_some() && self.addresses().any(|old| old.user == user);
-            Address::split(url, is_known || change.has_password_apart())
-        };
+        let split = |url| Address::split(url, change.has_password_apart());
+        let has_user = |old: Address<'_>| old.user.is_some_and(|user| !user.is_empty());
+        if change.urls().any(|url| split(url).has_lone_secret())
+            && (self.has_password_apart() || self.addresses().any(has_user))
+        {
+            return Err(wrong(
+                "the word before the URL's `@` could be a user or a password; write `USER:@` or \
+                 `:PASSWORD@`",
+            ));
+        }
         let in_url = change
             .text("url")
             .is_some_and(|url| split(url).has_password());

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
+use tokio::sync::Notify;
 
 use super::Definition;
 use super::core::{Actor, Core, check_name, wrong};
@@ -47,6 +48,8 @@ pub(crate) enum Phase {
     /// Becomes `Serving` when a try of this `round` works.
     Starting {
         round: u64,
+        /// Has a try given up, for a change that waits.
+        make_way: Arc<Notify>,
         cause: Option<Error>,
     },
     Serving(TransactionLevel),
@@ -122,6 +125,10 @@ impl Entry {
         matches!(self.phase, Phase::Serving(_))
     }
 
+    pub(crate) fn type_name(&self) -> Option<&'static str> {
+        Some(self.compiled.as_ref().ok()?.judged.kind.name)
+    }
+
     pub(super) fn resource(&self) -> Result<Resource> {
         Ok(self.compiled.clone()?.resource.clone())
     }
@@ -153,7 +160,7 @@ impl Entry {
             .map(|kind| kind.operations.clone());
         Listing {
             name: self.name.clone(),
-            type_name: kind.map(|kind| kind.name),
+            type_name: self.type_name(),
             state,
             cause: cause.map(Error::to_string),
             read_only: self.origin == Origin::File,
@@ -187,8 +194,12 @@ impl Core {
         older: Option<&Entry>,
     ) -> Result<Entry> {
         check_name(name)?;
-        let (table, password) = definition.table()?;
-        let (mut resource, urls) = self.reader.resource(name, table)?;
+        let named = |error: Error| match error.to_string() {
+            text if text.starts_with(&format!("{name}: ")) => error,
+            text => wrong(format!("{name}: {text}")),
+        };
+        let (table, password) = definition.table().map_err(named)?;
+        let (mut resource, urls) = self.reader.resource(name, table).map_err(named)?;
         if let Some(password) = password {
             resource = resource.password(Secret::fixed(password));
         }
@@ -204,7 +215,15 @@ impl Core {
         let factory = older.map(|older| older.factory.clone()).unwrap_or_default();
         let factory = factory.lend(&mut resource);
         let judged = self.steward.judge(resource.clone(), builder);
-        let judged = judged.map_err(|error| wrong(format!("{name}: {error}")))?;
+        let judged = judged.map_err(named)?;
+        // The broker keeps a budget that a reload has dropped, but a restart would not.
+        if let (Some((budget, _)), None) = (&judged.budget, builder)
+            && !self.budgets.borrow().contains_key(budget)
+        {
+            return Err(wrong(format!(
+                "{name}: no budget is named `{budget}` any more"
+            )));
+        }
         Ok(Entry {
             name: name.to_owned(),
             id: older.map_or_else(next_number, |older| older.id),

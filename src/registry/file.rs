@@ -14,12 +14,12 @@ use super::entry::{Entry, Origin};
 use super::store::Note;
 use crate::config::Config;
 use crate::config::tables::Tables;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 pub(super) struct SettingsFile {
     path: Option<PathBuf>,
     /// As they are in force.
-    tables: Tables,
+    pub(super) tables: Tables,
 }
 
 impl SettingsFile {
@@ -91,6 +91,7 @@ impl Core {
                 .await?;
             let new_layers = tables.layers != file.tables.layers;
             core.steward.adopt_layers(&config.base_builder());
+            core.budgets.send_replace(tables.budgets.clone());
             file.tables = tables;
             let faults = core.apply(&file.tables.budgets, entries, new_layers).await;
             let lines = faults.iter().map(|fault| format!("\n  {fault}"));
@@ -131,14 +132,27 @@ impl Core {
         join_all(gone.into_iter().map(|one| self.unlist(&one.name))).await;
         let stored = stored.into_iter().map(|one| (one.name.clone(), None));
         let listed = entries.into_iter().map(|one| (one.name.clone(), Some(one)));
-        let refresh = |(name, entry)| self.refresh(name, entry, new_layers);
-        let mut outcomes = join_all(listed.chain(stored).map(refresh)).await;
+        let mut work: Vec<_> = listed.chain(stored).collect();
+        let refresh = |(name, entry): &(String, Option<Entry>)| {
+            self.refresh(name.clone(), entry.clone(), new_layers)
+        };
+        let mut outcomes = join_all(work.iter().map(refresh)).await;
+        // A minimum that grows may have had to wait for one that shrinks.
+        let is_misfit = |outcome: &Result<()>| {
+            outcome
+                .as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::Settings)
+        };
+        let mut misfits = outcomes.iter().map(is_misfit);
+        work.retain(|_| misfits.next() == Some(true));
+        outcomes.retain(|outcome| !is_misfit(outcome));
+        outcomes.extend(join_all(work.iter().map(refresh)).await);
         outcomes.extend(set_budgets().await);
         outcomes.into_iter().filter_map(Result::err).collect()
     }
 
     async fn unlist(&self, name: &str) {
-        let _turn = self.turns(vec![name.to_owned()]).await;
+        let _turn = self.turns_to_change(vec![name.to_owned()]).await;
         if let Some(old) = self.get(name) {
             self.forget(name);
             self.drain(&old, Duration::MAX).await;
@@ -152,7 +166,7 @@ impl Core {
         listed: Option<Entry>,
         new_layers: bool,
     ) -> Result<()> {
-        let _turn = self.turns(vec![name.clone()]).await;
+        let _turn = self.turns_to_change(vec![name.clone()]).await;
         let mut old = self.get(&name);
         if let Some(entry) = old.as_deref().filter(|old| new_layers && old.is_serving()) {
             // Remembered, so that the next reload tries again if this one fails.
@@ -176,8 +190,13 @@ impl Core {
             }
             (_, None) => return Ok(()),
         };
-        let type_of = |entry: &Entry| entry.listing().type_name;
-        if let Some(other) = old.take_if(|old| type_of(old) != type_of(&new)) {
+        let is_other_type =
+            |old: &mut Arc<Entry>| old.is_serving() && old.type_name() != new.type_name();
+        if let Some(other) = old.take_if(is_other_type) {
+            if new.definition.is_enabled() {
+                let tried = self.try_out(&new).await.map_err(Error::from);
+                tried.map_err(|error| Error::new(error.kind(), format!("{name}: {error}")))?;
+            }
             self.drain(&other, Duration::MAX).await;
         }
         self.put_in_force(old.as_deref(), new, Start::Eventually, None)

@@ -6,6 +6,7 @@ use super::core::{Actor, Core, Fault, Outcome};
 use super::entry::Entry;
 use super::store::Note;
 use crate::Health;
+use crate::lifecycle::Closed;
 
 impl Core {
     pub(crate) async fn rename(
@@ -33,21 +34,19 @@ impl Core {
                 core.store
                     .save(Note::new(&actor, "rename", &name).keys([&to]), rows)
                     .await?;
-                core.forget(&name);
-                let moved = async {
-                    if old.is_serving() {
-                        let health = core.steward.stats(&name).map(|stats| stats.health);
-                        let names = vec![(&*name, None), (&*to, Some(new.resource()?))];
-                        core.steward.reassign(names).await?;
-                        if health == Some(Health::Suspended) {
-                            core.broker().suspend(&to).await?;
-                        }
+                let mut closed = Closed::default();
+                if old.is_serving() {
+                    let was_suspended = core.is_suspended(&name);
+                    let names = vec![(&*name, None), (&*to, Some(new.resource()?))];
+                    closed = core.steward.reassign(names).await?;
+                    if was_suspended {
+                        core.broker().suspend(&to).await?;
                     }
-                    Outcome::Ok(())
-                };
-                let moved = moved.await;
+                }
                 let entry = core.settle(new);
-                moved.map(|()| entry)
+                core.forget(&name);
+                closed.drained().await;
+                Ok(entry)
             },
         )
         .await
@@ -68,7 +67,11 @@ impl Core {
                 core.changeable(&actor, name)?,
                 core.changeable(&actor, with)?,
             );
-            check_swap(&one, &other)?;
+            check_swap(
+                &one,
+                &other,
+                core.is_suspended(name) || core.is_suspended(with),
+            )?;
             let renamed = |from: &Entry, to: &Entry| {
                 let mut definition = from.definition.clone();
                 definition.0.remove("shared_with");
@@ -95,16 +98,21 @@ impl Core {
                         .reassign(vec![(name, ours), (with, theirs)])
                         .await
                 }
-                false => Ok(()),
+                false => Ok(Closed::default()),
             };
             let [entry, _] = new.map(|entry| core.settle(entry));
-            Ok(moved.map(|()| entry)?)
+            moved?.drained().await;
+            Ok(entry)
         })
         .await
     }
+
+    fn is_suspended(&self, name: &str) -> bool {
+        (self.steward.stats(name)).is_some_and(|stats| stats.health == Health::Suspended)
+    }
 }
 
-fn check_swap(one: &Entry, other: &Entry) -> Outcome<()> {
+fn check_swap(one: &Entry, other: &Entry, is_suspended: bool) -> Outcome<()> {
     let (name, with) = (&one.name, &other.name);
     let message = if name == with {
         "a swap takes two resources".to_owned()
@@ -119,6 +127,8 @@ fn check_swap(one: &Entry, other: &Entry) -> Outcome<()> {
         format!(
             "`{serving}` serves and `{idle}` does not, so its callers would fail; enable `{idle}` first"
         )
+    } else if is_suspended && one.type_name() != other.type_name() {
+        format!("`{name}` and `{with}` have different types, so waiters cannot move; resume first")
     } else {
         return Ok(());
     };

@@ -18,7 +18,11 @@ impl Core {
             return self.publish(entry);
         }
         let round = next_number();
-        entry.phase = Phase::Starting { round, cause: None };
+        entry.phase = Phase::Starting {
+            round,
+            make_way: Arc::default(),
+            cause: None,
+        };
         let entry = self.publish(entry);
         tokio::spawn(keep_trying(Arc::downgrade(self), entry.name.clone(), round));
         entry
@@ -41,8 +45,12 @@ impl Core {
         let Some(mut entry) = self.get(name).as_deref().cloned() else {
             return false;
         };
-        let earlier = match &entry.phase {
-            Phase::Starting { round: ours, cause } if *ours == round => cause.clone(),
+        let (make_way, earlier) = match entry.phase.clone() {
+            Phase::Starting {
+                round: ours,
+                make_way,
+                cause,
+            } if ours == round => (make_way, cause),
             _ => return false,
         };
         if self.check_open().is_err() {
@@ -64,7 +72,11 @@ impl Core {
                     tracing::warn!(parent: None, pool = name, %error, "not started; trying again");
                 }
                 let cause = Some(error);
-                Phase::Starting { round, cause }
+                Phase::Starting {
+                    round,
+                    make_way,
+                    cause,
+                }
             }
         };
         entry.stale = false;

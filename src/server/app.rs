@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use metrics_exporter_prometheus::PrometheusHandle;
+use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 use super::Options;
@@ -21,6 +22,8 @@ pub(super) struct App {
     pub(super) tokens: Tokens,
     pub(super) scopes: Arc<Scopes>,
     pub(super) latencies: Latencies,
+    /// For the bodies of the calls under way.
+    pub(super) room: Semaphore,
     /// A scrape of thousands of series takes a while, so there is one at a time.
     pub(super) recorder: Arc<tokio::sync::Mutex<PrometheusHandle>>,
     /// Counts the calls under way and the open scopes. Closed once the server drains.
@@ -53,6 +56,7 @@ impl App {
             tokens: Tokens::load(registry.0.clone()).await?,
             registry,
             scopes: Arc::default(),
+            room: Semaphore::new(super::input::ROOM_FOR_BODIES),
             latencies: Latencies::default(),
             recorder: Arc::new(recorder.into()),
             work: TaskTracker::new(),

@@ -11,6 +11,7 @@ use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
+use tokio::sync::SemaphorePermit;
 use tokio::time::timeout;
 use utoipa::ToSchema;
 
@@ -22,35 +23,79 @@ use crate::{BoxError, Priority, Record, Request, Value};
 pub(super) const LARGEST_REQUEST: usize = 16;
 pub(super) const LARGEST_SETTINGS: usize = 4;
 
+/// A parsed value takes far more memory than its text: up to about this many bytes.
+const VALUE_BYTES: usize = 300;
+const MOST_VALUES: usize = 500_000;
+
+/// In KiB, what all bodies together may take, as text and once they are parsed.
+pub(super) const ROOM_FOR_BODIES: usize = 1 << 20;
+
+pub(super) const TOO_SLOW: &str = "the body did not arrive in time";
+
+/// One body's part of the [`ROOM_FOR_BODIES`].
+#[derive(Default)]
+pub(super) struct Share<'a>(Option<SemaphorePermit<'a>>);
+
+impl<'a> Share<'a> {
+    fn grow(&mut self, app: &'a App, bytes: usize) -> Answer<()> {
+        let more = app
+            .room
+            .try_acquire_many(bytes.div_ceil(1024) as u32)
+            .map_err(|_| {
+                let detail = "the calls under way have used up the memory for bodies";
+                Problem::new(StatusCode::SERVICE_UNAVAILABLE, "overloaded", detail)
+            })?;
+        match &mut self.0 {
+            Some(held) => held.merge(more),
+            none => *none = Some(more),
+        }
+        Ok(())
+    }
+}
+
+/// About how many values a JSON text holds, without parsing it.
+fn values_in(text: &[u8]) -> usize {
+    let (mut count, mut in_string, mut bytes) = (0, false, text.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => drop(bytes.next()),
+            b',' | b'[' | b'{' if !in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
 /// A whole body, which has the client's timeout to arrive.
-pub(super) async fn whole(app: &App, body: Body, mib: usize) -> Answer<String> {
+pub(super) async fn whole(app: &App, body: Body, mib: usize) -> Answer<(String, Share<'_>)> {
     let too_large = || {
-        let detail = format!("the body is larger than {mib} MiB");
+        let detail = format!("the body has more than {mib} MiB, or more than {MOST_VALUES} values");
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail)
     };
     if body.size_hint().lower() > (mib << 20) as u64 {
         return Err(too_large());
     }
     let read = async {
-        let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+        let (mut chunks, mut bytes, mut share) =
+            (body.into_data_stream(), Vec::new(), Share::default());
         while let Some(chunk) = chunks.next().await {
-            bytes.extend_from_slice(&chunk.map_err(|_| Problem::bad("the body is cut short"))?);
-            if bytes.len() > mib << 20 {
+            let chunk = chunk.map_err(|_| Problem::bad("the body is cut short"))?;
+            if bytes.len() + chunk.len() > mib << 20 {
                 return Err(too_large());
             }
+            share.grow(app, 2 * chunk.len())?;
+            bytes.extend_from_slice(&chunk);
         }
-        String::from_utf8(bytes).map_err(|_| Problem::bad("the body is not UTF-8"))
+        match values_in(&bytes) {
+            count @ ..=MOST_VALUES => share.grow(app, count * VALUE_BYTES)?,
+            _ => return Err(too_large()),
+        }
+        let text = String::from_utf8(bytes).map_err(|_| Problem::bad("the body is not UTF-8"))?;
+        Ok((text, share))
     };
-    let slow = |_| {
-        Problem::new(
-            StatusCode::REQUEST_TIMEOUT,
-            "timeout",
-            "the body did not arrive in time",
-        )
-    };
-    timeout(app.options.client_timeout, read)
-        .await
-        .map_err(slow)?
+    let slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout", TOO_SLOW);
+    (timeout(app.options.client_timeout, read).await).map_err(slow)?
 }
 
 /// No body counts as `{}`. The parser's own words are not passed on where they quote a value.
@@ -82,7 +127,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for Json<T> {
     type Rejection = Problem;
 
     async fn from_request(request: axum::extract::Request, app: &Arc<App>) -> Answer<Self> {
-        parse(&whole(app, request.into_body(), LARGEST_SETTINGS).await?).map(Self)
+        parse(&whole(app, request.into_body(), LARGEST_SETTINGS).await?.0).map(Self)
     }
 }
 
@@ -144,16 +189,19 @@ enum Urgency {
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 /// With `what` in the query, the body is the bytes to send. Otherwise it is a [`Call`].
-pub(super) async fn request(
-    app: &App,
+pub(super) async fn request<'a>(
+    app: &'a App,
     query: Option<&str>,
     body: Body,
     manages: bool,
-) -> Answer<Request> {
+) -> Answer<(Request, Share<'a>)> {
     if let Some(query) = query.filter(|query| !query.is_empty()) {
-        return of_query(query, body, app.options.client_timeout);
+        return Ok((
+            of_query(query, body, app.options.client_timeout)?,
+            Share::default(),
+        ));
     }
-    let text = whole(app, body, LARGEST_REQUEST).await?;
+    let (text, share) = whole(app, body, LARGEST_REQUEST).await?;
     let call: Call<'_> = parse(&text)?;
     let mut request = Request::new(call.what)
         .args(list("args", call.args)?)
@@ -175,18 +223,22 @@ pub(super) async fn request(
     if call.idempotent {
         request = request.idempotent();
     }
-    Ok(request
-        .batch(call.batch.unwrap_or(1).into())
-        .priority(match call.priority {
-            Some(Urgency::High) if manages => Priority::High,
-            Some(Urgency::High) => {
-                return Err(Problem::forbidden(
-                    "high priority is for the owner and for admins",
-                ));
-            }
-            Some(Urgency::Low) => Priority::Low,
-            Some(Urgency::Normal) | None => Priority::Normal,
-        }))
+    let priority = match call.priority {
+        Some(Urgency::High) if manages => Priority::High,
+        Some(Urgency::High) => {
+            return Err(Problem::forbidden(
+                "high priority is for the owner and for admins",
+            ));
+        }
+        Some(Urgency::Low) => Priority::Low,
+        Some(Urgency::Normal) | None => Priority::Normal,
+    };
+    Ok((
+        request
+            .batch(call.batch.unwrap_or(1).into())
+            .priority(priority),
+        share,
+    ))
 }
 
 fn list(key: &str, raw: Option<&RawValue>) -> Answer<Vec<Value>> {
@@ -226,7 +278,7 @@ fn of_query(query: &str, body: Body, patience: Duration) -> Answer<Request> {
     let chunks = stream::try_unfold(body.into_data_stream(), move |mut chunks| async move {
         let chunk = timeout(patience, chunks.next())
             .await
-            .map_err(|_| "the body did not arrive in time")?;
+            .map_err(|_| TOO_SLOW)?;
         Ok::<_, BoxError>(chunk.transpose()?.map(|chunk| (Vec::from(chunk), chunks)))
     });
     Ok(request.body(crate::Body::from_stream(chunks)))

@@ -8,6 +8,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::input::TOO_SLOW;
 use crate::registry::core::Fault;
 use crate::{Error, ErrorKind, Outcome};
 
@@ -71,6 +72,13 @@ impl Problem {
 
     /// The failure of a get, a put or a scope.
     pub(super) fn of_request(error: &Error) -> Self {
+        if error.kind() == ErrorKind::Request && error.to_string().contains(TOO_SLOW) {
+            let kind = ErrorKind::Timeout.as_str();
+            return Self {
+                kind,
+                ..Self::with_status(StatusCode::REQUEST_TIMEOUT, error)
+            };
+        }
         let status = match error.kind() {
             ErrorKind::Request | ErrorKind::Unsupported => StatusCode::UNPROCESSABLE_ENTITY,
             ErrorKind::UnknownTarget => StatusCode::NOT_FOUND,
@@ -85,6 +93,24 @@ impl Problem {
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::with_status(status, error)
+    }
+
+    /// For a failure that has ended a scope, and so answers for all of its work.
+    pub(super) fn ending(self, outcomes: BTreeMap<String, Outcome>) -> Self {
+        let retry_safe =
+            self.retry_safe && outcomes.values().all(|one| *one == Outcome::RolledBack);
+        Self {
+            retry_safe,
+            outcomes,
+            ..self
+        }
+    }
+
+    pub(super) fn unsafe_to_retry(self) -> Self {
+        Self {
+            retry_safe: false,
+            ..self
+        }
     }
 
     fn with_status(status: StatusCode, error: &Error) -> Self {

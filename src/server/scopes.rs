@@ -1,6 +1,6 @@
 //! The scopes that are open through the API.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use super::reply::Errand;
 use super::veil::Veil;
 use crate::registry::core::Actor;
 use crate::registry::store::key::random;
-use crate::{Error, ErrorKind, Scope};
+use crate::{Error, ErrorKind, Outcome, Scope};
 
 const MOST_SCOPES: usize = 2000;
 const MOST_OF_A_USER: usize = 200;
@@ -40,6 +40,8 @@ pub(super) struct Held {
     pub(super) scope: Scope,
     /// Over every resource that it has used.
     pub(super) veil: Veil,
+    /// What a rollback would leave of its work on each.
+    pub(super) outcomes: BTreeMap<String, Outcome>,
 }
 
 /// One call's use of a scope. Dropping it rolls the scope back and forgets it.
@@ -135,8 +137,15 @@ impl Scopes {
             _timer: timer.drop_guard(),
         };
         slots.insert(id.clone(), slot);
-        let veil = Veil::default();
-        Ok(self.turn(id, Held { scope, veil }))
+        let (veil, outcomes) = Default::default();
+        Ok(self.turn(
+            id,
+            Held {
+                scope,
+                veil,
+                outcomes,
+            },
+        ))
     }
 
     /// Not even an admin can use another user's scope.
@@ -147,9 +156,12 @@ impl Scopes {
             .filter(|slot| slot.opener.actor.user == actor.user);
         let unknown = "you have no such scope: it has ended, or it has expired and was rolled back";
         let held = slot.ok_or_else(|| Problem::not_found(unknown))?.held.take();
-        let held = held.ok_or_else(|| {
-            Problem::conflict("a scope takes one call at a time, and one is under way")
-        })?;
+        let Some(held) = held else {
+            // The call under way then finds no place to leave the scope in, which rolls it back.
+            slots.remove(&id);
+            let detail = "a scope takes one call at a time; this one is rolled back when the call under way ends";
+            return Err(Problem::conflict(detail).unsafe_to_retry());
+        };
         Ok(self.turn(id, held))
     }
 

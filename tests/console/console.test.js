@@ -98,6 +98,10 @@ test("every action of the registry works, and a stored password is kept unseen",
   await page.keyboard.press("Escape");
   await press(page, "Change pg");
   assert.equal(await field(page, "port").inputValue(), "1");
+  await field(page, "host").clear();
+  await field(page, "host").pressSequentially("[::1]");
+  assert.equal(await field(page, "URL").inputValue(), "postgres://app@[::1]:1/shop");
+  await field(page, "host").fill("127.0.0.1");
   await field(page, "port").fill("2");
   await press(page, "Save");
   await told(page, "give `password` again");

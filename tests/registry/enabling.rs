@@ -171,6 +171,10 @@ async fn at_the_start_an_unreachable_resource_is_tried_again_and_holds_nothing_u
 
     witness.fail("");
     eventually("its start", async || states()[2] == State::Enabled).await;
+    timeout(SECONDS, registry.delete("a_mute"))
+        .await
+        .unwrap()
+        .unwrap();
     registry.broker().ping("w").await.unwrap();
 }
 

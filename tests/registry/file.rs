@@ -6,6 +6,7 @@ use tollgate::registry::{Definition, Registry, State};
 use tollgate_test_support::eventually;
 
 use crate::place::*;
+use crate::witness::Witness;
 
 const FIRST: &str = "
 [budgets.all]
@@ -147,4 +148,71 @@ async fn a_file_with_any_fault_changes_nothing() {
         start(&place).await,
         "both in the settings file and in the store",
     );
+}
+
+#[tokio::test]
+async fn a_reload_moves_minimums_proves_a_new_type_and_holds_up_no_other_change() {
+    let (place, witness) = (Place::new(), Witness::default());
+    let file = |a, z| {
+        let member = |name, min| {
+            format!("[resources.{name}]\nurl = 'witness:a'\nbudget = 'all'\nmin = {min}\n")
+        };
+        format!(
+            "[budgets.all]\nmax = 4\n{}{}",
+            member("a", a),
+            member("z", z)
+        )
+    };
+    fs::write(place.path("a.toml"), file(1, 3) + "[budgets.gone]\nmax = 1").unwrap();
+    let builder = place.builder().adapter(witness.clone());
+    let registry = builder
+        .settings_file(place.path("a.toml"))
+        .start()
+        .await
+        .unwrap();
+    eventually("the start", async || {
+        registry
+            .list()
+            .iter()
+            .all(|one| one.state == State::Enabled)
+    })
+    .await;
+    registry.test("a").await.unwrap();
+    reload(&place, &registry, &file(3, 1)).await.unwrap();
+    assert_eq!(registry.broker().stats().pool("a").unwrap().min, 3);
+    let stored = Definition::new("witness:b").set("shared_with", ["ann", "bob"]);
+    refused(
+        registry
+            .register("s", stored.clone().set("budget", "gone"))
+            .await,
+        "any more",
+    );
+    registry
+        .register("s", stored.set("enabled", true))
+        .await
+        .unwrap();
+
+    let other = |url| format!("{}[resources.t]\nurl = '{url}'", file(3, 1));
+    reload(&place, &registry, &other("witness:t"))
+        .await
+        .unwrap();
+    eventually("t", async || registry.broker().ping("t").await.is_ok()).await;
+    refused(
+        reload(&place, &registry, &other("sqlite:///no/such.db")).await,
+        "t: ",
+    );
+    registry.broker().ping("t").await.unwrap();
+
+    witness.fail("connect");
+    refused(
+        reload(&place, &registry, &(file(3, 1) + "[defaults]\nmax = 5")).await,
+        "s: ",
+    );
+    registry
+        .change("s", Definition::default().set("shared_with", ["ann"]))
+        .await
+        .unwrap();
+    witness.fail("");
+    registry.reload().await.unwrap();
+    assert_eq!(registry.broker().stats().pool("s").unwrap().max, 5);
 }

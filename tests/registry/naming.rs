@@ -8,6 +8,7 @@ use tokio::task::JoinSet;
 use tollgate::Pool;
 use tollgate::registry::Definition;
 use tollgate::sqlite::Sqlite;
+use tollgate_test_support::eventually;
 
 use crate::place::*;
 use crate::witness::Witness;
@@ -119,6 +120,9 @@ async fn a_swap_crosses_types_and_fits_a_full_budget() {
     registry.enable("w").await.unwrap();
 
     registry.swap("db", "big").await.unwrap();
+    registry.broker().suspend("db").await.unwrap();
+    refused(registry.swap("db", "w").await, "resume first");
+    registry.broker().resume("db").await.unwrap();
     registry.swap("db", "w").await.unwrap();
     registry.rename("w", "moved").await.unwrap();
     assert_eq!(word(&registry, "moved").await.unwrap(), "green");
@@ -126,5 +130,31 @@ async fn a_swap_crosses_types_and_fits_a_full_budget() {
     assert_eq!(
         registry.broker().check("db").await.unwrap().type_name,
         "witness"
+    );
+}
+
+#[tokio::test]
+async fn the_new_name_serves_while_the_old_ones_waiters_drain() {
+    let place = Place::new();
+    let registry = place.start().await;
+    add_word(&registry, "db", "blue").await;
+    registry
+        .change("db", Definition::default().set("max", 1))
+        .await
+        .unwrap();
+    let pool = registry.broker().pool::<Sqlite>("db").await.unwrap();
+    let held = pool.lease().await.unwrap();
+    let rename = async {
+        eventually("a waiter", async || pool.stats().waiting == 1).await;
+        registry.rename("db", "new").await.unwrap();
+    };
+    let meanwhile = async {
+        eventually("the new name", async || registry.get("new").is_some()).await;
+        assert_eq!(word(&registry, "new").await.unwrap(), "blue");
+        drop(held);
+    };
+    assert_eq!(
+        tokio::join!(word_of(&pool), rename, meanwhile).0.unwrap(),
+        "blue"
     );
 }

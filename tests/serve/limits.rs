@@ -82,6 +82,13 @@ async fn bad_input_names_its_cause() {
         .change("db", json!({"max": 0}))
         .await
         .fails(400, "settings", "`max`");
+    let many = format!(r#"{{"what": "a", "args": [{}0]}}"#, "0,".repeat(500_000));
+    admin
+        .send("POST", GET, many)
+        .await
+        .fails(413, "too_large", "500000 values");
+    let text = json!({"what": "select length(?)", "args": ["\",".repeat(600_000)]});
+    admin.post(GET, text).await.is(200);
     assert!(
         until_closed(admin.begin(GET, (16 << 20) + 1, "").await)
             .await
@@ -97,12 +104,17 @@ async fn a_slow_client_is_cut_off_and_gives_its_connection_back() {
     let mut mute = TcpStream::connect(&server.address).await.unwrap();
     mute.write_all(b"GET /healthz HT").await.unwrap();
     let half = admin.begin(GET, 100, "{").await;
+    admin.add("files", "file:.", json!({})).await;
+    let upload = admin
+        .begin("/v1/resources/files/put?what=a", 100, "a")
+        .await;
 
     let endless = r#"{"what": "with recursive n(a) as (select 1 union all select a from n) select hex(zeroblob(9999)) from n"}"#;
     let _unread = admin.begin(GET, endless.len(), endless).await;
     eventually("the lease", async || admin.pool().await["leases"] == 2).await;
     admin.ask("db/get", "select 1").await.is(200);
     until_closed(mute).await;
+    assert!(until_closed(upload).await.starts_with("HTTP/1.1 408"));
     assert!(until_closed(half).await.starts_with("HTTP/1.1 408"));
 }
 

@@ -80,6 +80,7 @@ async fn a_scope_commits_or_else_is_rolled_back_however_it_ends() {
     commit(&path)
         .await
         .fails(409, "conflict", "one call at a time");
+    commit(&path).await.is(404);
     drop(caller);
     assert_eq!(rows().await, 0);
 
@@ -131,4 +132,25 @@ async fn the_python_example_runs() {
         printed,
         "refused: request\n[{'name': 'bolt', 'stock': 7}, {'name': 'nut', 'stock': 13}]\n"
     );
+}
+
+#[tokio::test]
+async fn a_call_that_never_reaches_the_scope_says_what_its_end_has_left() {
+    let server = Server::start("").await;
+    let admin = server.admin();
+    admin.add("db", "sqlite::memory:", json!({})).await;
+    admin.ask("db/put", "create table t (a)").await.is(200);
+    for (transactions, outcome) in [(true, "rolled_back"), (false, "committed")] {
+        admin
+            .change("db", json!({"transactions": transactions}))
+            .await
+            .is(200);
+        let path = with_a_row(&admin, json!({})).await;
+        let answer = admin
+            .post(&format!("{path}/resources/none/get"), json!({"what": "a"}))
+            .await;
+        let problem = answer.fails(404, "unknown_target", "`none`");
+        assert_eq!(problem["retry_safe"], transactions);
+        assert_eq!(problem["outcomes"], json!({"db": outcome}));
+    }
 }

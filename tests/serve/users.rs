@@ -283,3 +283,48 @@ async fn another_sites_page_is_refused_even_with_a_token() {
         assert!(!answer.headers.contains_key("access-control-allow-origin"));
     }
 }
+
+#[tokio::test]
+async fn a_shared_redis_keeps_its_password_and_its_user_through_an_export() {
+    let redis = RedisServer::builder()
+        .password("s3cret")
+        .user("app", "w0rd", "~* +@all")
+        .start();
+    let (server, port) = (Server::start("").await, redis.port());
+    let (admin, bob) = (server.admin(), server.user("bob").await);
+    let url = |login: &str| format!("redis://{login}@127.0.0.1:{port}");
+    admin
+        .add("r", &url("app:w0rd"), json!({"shared_with": ["bob"]}))
+        .await;
+    for what in [
+        "CONFIG GET requirepass",
+        " acl list",
+        r#""\x63lient" info"#,
+        "con'fig' get *",
+        "",
+    ] {
+        let call = json!({"what": what, "args": ["config"]});
+        bob.post("/v1/resources/r/get", call)
+            .await
+            .fails(403, "forbidden", "for its owner");
+    }
+    bob.ask("r/put", "set config 1").await.is(200);
+
+    let export = admin.get("/v1/export").await.body;
+    admin.send("DELETE", "/v1/resources/r", "").await.is(204);
+    admin.send("POST", "/v1/import", export).await.is(200);
+    let mended = admin
+        .change("r", json!({"password": "w0rd", "enabled": true}))
+        .await;
+    assert_eq!(mended.is(200)["url"], url("app:"));
+    assert_eq!(admin.ask("r/get", "acl whoami").await.text(), "app");
+    admin.change("r", json!({"url": url("other")})).await.fails(
+        400,
+        "settings",
+        "a user or a password",
+    );
+    admin
+        .change("r", json!({"url": url("app:") + "/1"}))
+        .await
+        .is(200);
+}

@@ -63,6 +63,21 @@ pub struct Judged {
 /// A handle on a broker, for its registry.
 pub struct Steward(pub Broker);
 
+/// Pools that have lost their names, and may still have waiters.
+#[derive(Default)]
+pub struct Closed(Vec<Route>);
+
+impl Closed {
+    /// Resolves when they have none. Until then, a resource that took such a name could get them.
+    pub async fn drained(self) {
+        let drained = self.0.iter().map(|route| {
+            let pool = route.pool();
+            timeout(pool.wait_timeout(), pool.reached(Stage::Drained))
+        });
+        join_all(drained).await;
+    }
+}
+
 /// Closes a pool that was never published.
 struct Staged(Option<Route>);
 
@@ -196,20 +211,14 @@ impl Steward {
     }
 
     /// Gives each name another resource or none, in one step and without a proof. Handles and
-    /// waiters stay with their names. It returns once a freed name has no waiter left.
-    pub async fn reassign(&self, names: Vec<(&str, Option<Resource>)>) -> Result<()> {
+    /// waiters stay with their names. Gives the pools that this has closed.
+    pub async fn reassign(&self, names: Vec<(&str, Option<Resource>)>) -> Result<Closed> {
         let draw = |(name, resource): (&str, Option<Resource>)| {
             let blueprint = resource.map(|resource| self.draw(name, resource));
             Ok((name.to_owned(), blueprint.transpose()?))
         };
         let names = names.into_iter().map(draw).collect::<Result<_>>()?;
-        let closed = self.0.tend(|directory| directory.reassign(names)).await?;
-        let drained = closed.iter().map(|route| {
-            let pool = route.pool();
-            timeout(pool.wait_timeout(), pool.reached(Stage::Drained))
-        });
-        join_all(drained).await;
-        Ok(())
+        (self.0.tend(|directory| directory.reassign(names)).await).map(Closed)
     }
 
     fn draw(&self, name: &str, resource: Resource) -> Result<Blueprint> {

@@ -66,6 +66,8 @@ class TypeFields {
   constructor(type, address, old, isAdmin) {
     this.type = type;
     this.address = address;
+    // Kept while the fields are edited, since a half-typed host would be split wrongly.
+    this.edited = this.url();
     /** @type {Setting[]} */
     this.settings = [];
     /** @type {Map<Parameter, Control>} */
@@ -92,7 +94,7 @@ class TypeFields {
         this.parts.set(parameter, control);
       }
       if (!secret) {
-        control.oninput = () => (address.value = `${this.url().set(parameter, control.value)}`);
+        control.oninput = () => (address.value = `${this.edited.set(parameter, control.value)}`);
       }
       (place === "query" ? options : main).push(field(name, control, about));
     }
@@ -111,6 +113,7 @@ class TypeFields {
   }
 
   follow() {
+    this.edited = this.url();
     for (const [parameter, control] of this.parts) {
       if (!parameter.secret) control.value = this.url().get(parameter);
     }

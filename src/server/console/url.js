@@ -34,6 +34,7 @@ export class Url {
     this.scheme = scheme ?? "";
     this.user = user ?? "";
     this.password = password ?? "";
+    this.userIsSet = Boolean(password);
     this.host = isLocal ? "" : (host ?? "");
     this.port = port ?? "";
     this.path = isLocal ? (host ?? "") + (path ?? "") : (path ?? "").slice(1);
@@ -43,8 +44,8 @@ export class Url {
 
   /** @param {Parameter} parameter */
   get({ place, name }) {
-    if (place === "user" || place === "path") return decode(this[place]);
-    if (place === "host" || place === "port") return this[place];
+    if (place === "user" || place === "host" || place === "path") return decode(this[place]);
+    if (place === "port") return this.port;
     const pair = this.query.find((one) => one.startsWith(`${name}=`));
     return decode(pair?.slice(name.length + 1) ?? "");
   }
@@ -55,8 +56,9 @@ export class Url {
    */
   set({ place, name }, value) {
     const escaped = encodeURIComponent(value);
-    if (place === "user") this.user = escaped;
-    else if (place === "host" || place === "port") this[place] = value.trim();
+    if (place === "user") [this.user, this.userIsSet] = [escaped, true];
+    else if (place === "host") this.host = value.trim().replaceAll("/", "%2F");
+    else if (place === "port") this.port = value.trim();
     else if (place === "path" && name === "vhost") this.path = escaped;
     else if (place === "path") this.path = escaped.replaceAll("%2F", "/").replaceAll("%3A", ":");
     else {
@@ -71,7 +73,10 @@ export class Url {
     if (this.isLocal) {
       return `${this.scheme}:${this.path.startsWith("/") ? "//" : ""}${this.path}${tail}`;
     }
-    const login = this.user || this.password ? `${this.user}${this.password}@` : "";
+    // For these types, a word before the `@` without a colon would be a password.
+    const colon = this.user && /^(redis|valkey|unix|http)/i.test(this.scheme) && this.userIsSet;
+    const password = this.password.length > 1 ? this.password : colon ? ":" : "";
+    const login = this.user || password ? `${this.user}${password}@` : "";
     const place = this.host + (this.port && `:${this.port}`) + (this.path && `/${this.path}`);
     return `${this.scheme}://${login}${place}${tail}`;
   }

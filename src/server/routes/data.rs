@@ -14,10 +14,10 @@ use crate::registry::core::Actor;
 use crate::registry::entry::{Access, Entry, Phase};
 use crate::server::app::{App, Shared};
 use crate::server::caller::Caller;
-use crate::server::input::{self, Call};
+use crate::server::input::{self, Call, Share};
 use crate::server::problem::{Answer, Problem};
 use crate::server::reply::{self, Errand, Records};
-use crate::server::veil::Veil;
+use crate::server::veil::{self, Veil};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Op {
@@ -73,20 +73,24 @@ pub(super) async fn usable(
 
 /// Reads a call. Access is checked before, so that a stranger's body is not read, and must be
 /// checked again afterwards, since a slow body leaves time for the name to change hands.
-pub(super) async fn read(
-    app: &App,
+pub(super) async fn read<'a>(
+    app: &'a App,
     actor: &Actor,
     name: &str,
     op: Op,
     query: Option<String>,
     body: Body,
-) -> Answer<Request> {
-    let (_, access) = app.core().visible(actor, name)?;
+) -> Answer<(Request, Share<'a>)> {
+    let (entry, access) = app.core().visible(actor, name)?;
     if op == Op::Get && query.as_ref().is_some_and(|query| !query.is_empty()) {
         return Err(Problem::bad("a get takes a JSON body, and no query"));
     }
-    let request = input::request(app, query.as_deref(), body, access == Access::Manage).await?;
-    Ok(request.label(actor.user.to_string()))
+    let manages = access == Access::Manage;
+    let (request, share) = input::request(app, query.as_deref(), body, manages).await?;
+    if !manages {
+        veil::check_request(&entry, &request)?;
+    }
+    Ok((request.label(actor.user.to_string()), share))
 }
 
 async fn exchange(
@@ -97,7 +101,7 @@ async fn exchange(
     query: Option<String>,
     body: Body,
 ) -> Answer<Response> {
-    let request = read(app, &caller.actor, name, op, query, body).await?;
+    let (request, _share) = read(app, &caller.actor, name, op, query, body).await?;
     let (mut veil, began, broker) = (Veil::default(), Instant::now(), app.registry.broker());
     let entry = usable(app, &caller.actor, name, &mut veil).await?;
     let reply = match op {

@@ -176,7 +176,7 @@ pub(super) async fn import(
     body: Body,
 ) -> Answer<axum::Json<Imported>> {
     let definitions =
-        Definition::of_export(&input::whole(&app, body, input::LARGEST_SETTINGS).await?)?;
+        Definition::of_export(&input::whole(&app, body, input::LARGEST_SETTINGS).await?.0)?;
     for (name, definition) in &definitions {
         policy::check(&app, &caller.actor, definition, None).map_err(|mut problem| {
             problem.detail = format!("{name}: {}", problem.detail);

@@ -10,13 +10,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::data::{self, Bytes, InQuery, Op};
+use crate::registry::entry::Phase;
 use crate::server::app::{App, Shared};
 use crate::server::caller::{Caller, Finishing};
 use crate::server::input::{self, Call, Json};
 use crate::server::problem::{Answer, Problem};
 use crate::server::reply::{self, Errand, Records};
 use crate::server::scopes::Held;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Outcome, TransactionLevel};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(600);
@@ -65,7 +66,7 @@ pub(super) async fn open(
         scope = scope.require_transactions();
     }
     let mut turn = app.scopes.open(caller, scope, timeout)?;
-    let Held { scope, veil } = &mut turn.held;
+    let Held { scope, veil, .. } = &mut turn.held;
     for name in &rules.resources {
         data::usable(&app, &actor, name, veil).await?;
     }
@@ -92,7 +93,11 @@ async fn exchange(
     body: Body,
 ) -> Answer<Response> {
     let mut turn = app.scopes.take(&caller.actor, id)?;
-    let Held { scope, veil } = &mut turn.held;
+    let Held {
+        scope,
+        veil,
+        outcomes,
+    } = &mut turn.held;
     let ready = async {
         let request = data::read(app, &caller.actor, &name, op, query, body).await?;
         Answer::Ok((
@@ -101,7 +106,15 @@ async fn exchange(
         ))
     };
     // Any failure ends the scope, so that a caller who overlooks one cannot commit a part.
-    let (request, entry) = ready.await?;
+    let ((request, _share), entry) = match ready.await {
+        Ok(ready) => ready,
+        Err(problem) => return Err(give_up(turn.end(), problem).await),
+    };
+    let outcome = match entry.phase {
+        Phase::Serving(TransactionLevel::Local) => Outcome::RolledBack,
+        _ => Outcome::Committed,
+    };
+    outcomes.insert(name.clone(), outcome);
     let began = Instant::now();
     let reply = match op {
         Op::Get => scope.get(&name, request).await,
@@ -110,6 +123,19 @@ async fn exchange(
     app.latencies.record(app.core(), entry.id, began.elapsed());
     let (reply, veil) = (reply.map_err(|error| veil.problem(&error))?, veil.clone());
     reply::respond(reply, veil, turn).await
+}
+
+/// Rolls a scope back for a call that never reached it.
+async fn give_up(held: Held, problem: Problem) -> Problem {
+    let Held {
+        scope,
+        mut outcomes,
+        ..
+    } = held;
+    if let Err(error) = scope.rollback().await {
+        outcomes.extend(error.outcomes().iter().cloned());
+    }
+    problem.ending(outcomes)
 }
 
 /// Reads from a resource in a scope. A message or a file is consumed at the commit.
@@ -146,7 +172,7 @@ pub(super) async fn commit(
     State(app): Shared,
     Path(id): Path<String>,
 ) -> Answer<StatusCode> {
-    let Held { scope, veil } = app.scopes.take(&caller.actor, id)?.end();
+    let Held { scope, veil, .. } = app.scopes.take(&caller.actor, id)?.end();
     // In a task, so that a client who goes away does not stop it between two resources.
     let committed = app.work.spawn(scope.commit()).await;
     let committed =
@@ -163,7 +189,7 @@ pub(super) async fn rollback(
     State(app): Shared,
     Path(id): Path<String>,
 ) -> Answer<StatusCode> {
-    let Held { scope, veil } = app.scopes.take(&caller.actor, id)?.end();
+    let Held { scope, veil, .. } = app.scopes.take(&caller.actor, id)?.end();
     scope
         .rollback()
         .await

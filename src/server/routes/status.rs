@@ -101,7 +101,7 @@ pub(super) async fn stats(
             .filter(|entry| entry.access(&actor) == Some(Access::Manage));
         let pools = managed.filter_map(|entry| {
             Some(Pool {
-                type_name: entry.compiled.as_ref().ok()?.judged.kind.name,
+                type_name: entry.type_name()?,
                 latencies: app.latencies.of(entry.id),
                 stats: core.steward.stats(&entry.name)?,
             })
