@@ -117,6 +117,11 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
             token.expose_secret()
         ));
     }
+    if let (Ok(key), Ok(data)) = (key_file.canonicalize(), args.data.canonicalize())
+        && key.starts_with(data)
+    {
+        note("warning: the key is in the store's folder, so a copy of that gives the secrets away");
+    }
     if scheme == "http" && !server.address().ip().is_loopback() {
         note("warning: without --tls-cert, tokens and data cross the network unencrypted");
     }

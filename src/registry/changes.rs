@@ -7,7 +7,7 @@ use super::Definition;
 use super::core::{Actor, Core, Fault, Outcome};
 use super::entry::{Entry, Origin, Phase};
 use super::store::Note;
-use crate::{Checked, Result};
+use crate::{Checked, Error, ErrorKind, Result};
 
 /// The keys that mean nothing to a pool, but for whether it is shared at all.
 const NOT_THE_POOLS: &[&str] = &["enabled", "owner", "shared_with"];
@@ -246,9 +246,7 @@ impl Core {
         {
             // The minimums fill its budget, so no further pool fits. Its own has a connection.
             Err(Fault::Failed(error))
-                if old.is_serving()
-                    && change.0.is_empty()
-                    && error.to_string().contains("` is too small") =>
+                if old.is_serving() && change.0.is_empty() && finds_no_room(&error) =>
             {
                 Ok(self.broker().check(name).await?)
             }
@@ -271,6 +269,11 @@ impl Core {
         checked.name.clone_from(&entry.name);
         Ok(checked)
     }
+}
+
+/// Whether a trial was refused because the minimums of a budget's members fill it.
+pub(super) fn finds_no_room(error: &Error) -> bool {
+    error.kind() == ErrorKind::Settings && error.to_string().contains("` is too small")
 }
 
 fn check_owner(actor: &Actor, entry: Entry) -> Outcome<Entry> {

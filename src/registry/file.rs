@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::Definition;
-use super::changes::Start;
+use super::changes::{Start, finds_no_room};
 use super::core::{Actor, Core, Outcome, wrong};
 use super::entry::{Entry, Origin};
 use super::store::Note;
@@ -166,6 +166,12 @@ impl Core {
         listed: Option<Entry>,
         new_layers: bool,
     ) -> Result<()> {
+        let is_same = |old: Arc<Entry>| {
+            !old.stale && (listed.as_ref()).is_none_or(|new| new.definition == old.definition)
+        };
+        if !new_layers && self.get(&name).is_some_and(is_same) {
+            return Ok(());
+        }
         let _turn = self.turns_to_change(vec![name.clone()]).await;
         let mut old = self.get(&name);
         if let Some(entry) = old.as_deref().filter(|old| new_layers && old.is_serving()) {
@@ -193,9 +199,11 @@ impl Core {
         let is_other_type =
             |old: &mut Arc<Entry>| old.is_serving() && old.type_name() != new.type_name();
         if let Some(other) = old.take_if(is_other_type) {
-            if new.definition.is_enabled() {
-                let tried = self.try_out(&new).await.map_err(Error::from);
-                tried.map_err(|error| Error::new(error.kind(), format!("{name}: {error}")))?;
+            if new.definition.is_enabled()
+                && let Err(error) = self.try_out(&new).await.map_err(Error::from)
+                && !finds_no_room(&error)
+            {
+                return Err(Error::new(error.kind(), format!("{name}: {error}")));
             }
             self.drain(&other, Duration::MAX).await;
         }

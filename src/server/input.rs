@@ -30,7 +30,17 @@ const MOST_VALUES: usize = 500_000;
 /// In KiB, what all bodies together may take, as text and once they are parsed.
 pub(super) const ROOM_FOR_BODIES: usize = 1 << 20;
 
-pub(super) const TOO_SLOW: &str = "the body did not arrive in time";
+/// The client's fault, where it fails a put from within its body.
+#[derive(Debug)]
+pub(super) struct TooSlow;
+
+impl std::fmt::Display for TooSlow {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the body did not arrive in time")
+    }
+}
+
+impl std::error::Error for TooSlow {}
 
 /// One body's part of the [`ROOM_FOR_BODIES`].
 #[derive(Default)]
@@ -94,7 +104,7 @@ pub(super) async fn whole(app: &App, body: Body, mib: usize) -> Answer<(String, 
         let text = String::from_utf8(bytes).map_err(|_| Problem::bad("the body is not UTF-8"))?;
         Ok((text, share))
     };
-    let slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout", TOO_SLOW);
+    let slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout", TooSlow.to_string());
     (timeout(app.options.client_timeout, read).await).map_err(slow)?
 }
 
@@ -278,7 +288,7 @@ fn of_query(query: &str, body: Body, patience: Duration) -> Answer<Request> {
     let chunks = stream::try_unfold(body.into_data_stream(), move |mut chunks| async move {
         let chunk = timeout(patience, chunks.next())
             .await
-            .map_err(|_| TOO_SLOW)?;
+            .map_err(|_| TooSlow)?;
         Ok::<_, BoxError>(chunk.transpose()?.map(|chunk| (Vec::from(chunk), chunks)))
     });
     Ok(request.body(crate::Body::from_stream(chunks)))

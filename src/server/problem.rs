@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::input::TOO_SLOW;
+use super::input::TooSlow;
 use crate::registry::core::Fault;
 use crate::{Error, ErrorKind, Outcome};
 
@@ -72,7 +72,7 @@ impl Problem {
 
     /// The failure of a get, a put or a scope.
     pub(super) fn of_request(error: &Error) -> Self {
-        if error.kind() == ErrorKind::Request && error.to_string().contains(TOO_SLOW) {
+        if std::error::Error::source(error).is_some_and(|cause| cause.is::<TooSlow>()) {
             let kind = ErrorKind::Timeout.as_str();
             return Self {
                 kind,

@@ -77,7 +77,7 @@ fn a_catalog_and_a_type_are_tables_and_a_schema_is_laid_out() {
     let described = run(&folder, &["types", "sqlite"]);
     for part in [
         "lease get put catalog",
-        "mode       query  rw       ro|rw|rwc|memory",
+        "mode       query    rw       ro|rw|rwc|memory",
     ] {
         assert!(described.contains(part), "{described}");
     }

@@ -24,12 +24,13 @@ async fn a_name_is_resolved_again_at_each_connect() {
             true => url_at(relay.port()).replace("127.0.0.1", "localhost"),
             false => format!("{scheme}://localhost:{}", relay.port()),
         };
-        let settings =
-            format!("[resources.db]\nurl = '{url}'\npooled = false\nwait_timeout = '200ms'");
+        let settings = format!(
+            "[resources.db]\nurl = '{url}'\nmax_lifetime = '100ms'\nwait_timeout = '200ms'"
+        );
         let load = (Load::new().with_own_hosts())
             .file("a.toml", settings)
             .file("hosts", "127.0.0.1 localhost\n");
-        let flags = "--config a.toml --duration 1m --concurrency 1 --json -v";
+        let flags = "--config a.toml --duration 1m --concurrency 1 --rate 50 --json -v";
         let mut running = load.start(&["db"], flags);
         eventually("connects", async || relay.accepted() >= 3).await;
 

@@ -92,6 +92,10 @@ impl Store {
         let steps = steps.ok_or_else(|| {
             format!("its format is version {version}, and this Tollgate reads up to version {newest}; upgrade it")
         })?;
+        if version == 0 {
+            let folder = folder.display();
+            tracing::warn!(parent: None, %folder, "no store is here yet; starting an empty one");
+        }
         let about_key = |error| format!("its key {}: {error}", key_file.display());
         if version == 0 && !key_file.exists() {
             Key::create(key_file).map_err(about_key)?;
