@@ -103,7 +103,7 @@ impl Reader {
 }
 
 /// Names what a web page or a word processor leaves in a line, since it looks right to the eye.
-fn pasting_hint(line: &str) -> &'static str {
+pub(crate) fn pasting_hint(line: &str) -> &'static str {
     match line {
         _ if line.starts_with("```") => "; remove the code fence",
         _ if line.contains(['\u{a0}', '\u{202f}']) => "; the line has a no-break space",

@@ -9,6 +9,7 @@ use toml::{Table, Value};
 
 use super::entry::Lines;
 pub(crate) use super::entry::{NAME_RULE, is_name};
+pub(crate) use super::reader::pasting_hint;
 use super::resource::Declared;
 use super::{Config, Reader};
 use crate::{Error, ErrorKind, Resource, Result};

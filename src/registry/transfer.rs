@@ -9,6 +9,7 @@ use super::Definition;
 use super::core::{Actor, Core, Outcome, check_name, wrong};
 use super::entry::{Access, Origin};
 use super::store::Note;
+use crate::config::tables::pasting_hint;
 use crate::{Error, ErrorKind, Result};
 
 /// That of the settings file, whose form this is.
@@ -37,9 +38,22 @@ impl Definition {
         let fault = |error: toml::de::Error| {
             let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
             let line = before.iter().filter(|byte| **byte == b'\n').count() + 1;
-            wrong(format!("line {line}: not valid TOML: {}", error.message()))
+            let hint = pasting_hint(text.lines().nth(line - 1).unwrap_or(""));
+            wrong(format!(
+                "line {line}: not valid TOML: {}{hint}",
+                error.message()
+            ))
         };
         let root: toml::Table = text.parse().map_err(fault)?;
+        if root.is_empty() {
+            return Err(wrong("the import is empty"));
+        }
+        if root
+            .get("version")
+            .is_some_and(|version| !version.is_integer())
+        {
+            return Err(wrong("`version` must be a whole number, without quotes"));
+        }
         if let Some(newer) = root.get("version").and_then(toml::Value::as_integer)
             && newer > VERSION.into()
         {

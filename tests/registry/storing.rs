@@ -200,7 +200,14 @@ async fn an_export_is_imported_whole_or_not_at_all_and_is_a_settings_file() {
     ] {
         refused(copy.import(&format!("{export}\n{tail}")).await, words);
     }
-    refused(copy.import("version = 2").await, "version 2");
+    for (text, words) in [
+        ("version = 2", "version 2"),
+        ("version = '1'", "without quotes"),
+        ("```toml\nversion = 1", "code fence"),
+        ("\n", "is empty"),
+    ] {
+        refused(copy.import(text).await, words);
+    }
     assert!(copy.list().is_empty());
 
     let as_windows_saves_it = format!("\u{feff}{}", export.replace("]\n", "]\r\n"));

@@ -139,7 +139,7 @@ impl Params {
     ///
     /// # Errors
     ///
-    /// [`Settings`](ErrorKind::Settings) for an unknown name or a wrong value.
+    /// [`Settings`](crate::ErrorKind::Settings) for an unknown name or a wrong value.
     pub fn with(mut self, name: &str, value: &str) -> Result<Self> {
         match self.set(name, value)? {
             true => Ok(self),
