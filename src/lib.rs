@@ -23,6 +23,8 @@ mod adapters;
 pub mod config;
 #[cfg(feature = "conformance")]
 pub mod conformance;
+#[cfg(feature = "flow")]
+pub mod flow;
 #[cfg(feature = "prometheus")]
 pub mod prometheus;
 #[cfg(feature = "registry")]

@@ -1,0 +1,1 @@
+//! Records as bytes: CSV, JSON and JSON Lines.
