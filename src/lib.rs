@@ -23,6 +23,8 @@ mod adapters;
 pub mod config;
 #[cfg(feature = "conformance")]
 pub mod conformance;
+#[cfg(any(feature = "flow", feature = "mysql", feature = "postgres"))]
+mod exact_json;
 #[cfg(feature = "flow")]
 pub mod flow;
 #[cfg(feature = "prometheus")]

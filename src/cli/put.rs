@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tollgate::{Broker, Error, ErrorKind, Reply};
 
-use super::input::{Format, Input};
+use super::input::{Input, Reading};
 use super::output::{self, note};
 use super::target::{self, Call};
 use super::types::{self, Keeps};
@@ -23,6 +23,7 @@ WHAT is:
 Examples:
   tollgate put 'sqlite:shop.db?mode=rwc' 'create table item (id integer primary key, name text)'
   tollgate put sqlite:shop.db item --from items.csv --key id
+  tollgate put orders item --from export.csv --decimal , --date-format DD.MM.YYYY
   tollgate put orders 'delete from item where id = $1' --arg 7
   tollgate get orders 'select * from item' | tollgate put sqlite:shop.db item --from -
   tollgate put redis://localhost SET --arg logo --from logo.png
@@ -33,20 +34,18 @@ Examples:
 #[derive(clap::Args, Debug)]
 pub struct Args {
     #[command(flatten)]
-    call: Call,
+    pub call: Call,
 
     /// The file with the records or bytes to send, or - for stdin
     #[arg(long, value_name = "FILE", value_parser = usage::file())]
-    from: Option<PathBuf>,
-
-    /// How to read --from [default: for a table or a queue by the extension, and jsonl
-    /// without one; for any other type, bytes]
-    #[arg(long, requires = "from", ignore_case = true)]
-    format: Option<Format>,
+    pub from: Option<PathBuf>,
 
     /// Upsert: update the row that has the record's values in these columns, if there is one
     #[arg(long, requires = "from", value_name = "COLUMNS", value_delimiter = ',')]
-    key: Vec<String>,
+    pub key: Vec<String>,
+
+    #[command(flatten)]
+    pub reading: Reading,
 }
 
 pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
@@ -87,11 +86,7 @@ impl Args {
                 }
             });
         };
-        let format = match self.format {
-            Some(format) => format,
-            None if keeps == Keeps::Bytes => Format::Bytes,
-            None => input.format_by_name()?,
-        };
+        let format = self.reading.format(&input, keeps)?;
         let (body, places) = input.into_body(format).await?;
         let outcome = broker.put(target, request.body(body)).await;
         outcome.map_err(|error| match refused(&error) {

@@ -76,8 +76,7 @@ fn a_bad_line_is_named_with_its_cause() {
         ),
         (b"{}\n{\"note\":\"\xe9\"}", "line 2: the text is not UTF-8"),
         (b"// parts\n{}", "JSON has no comments"),
-        (b"id,note\n1,a\n", "add --format csv"),
-        (b"{\n  \"id\": 1\n}\n", "add --format json"),
+        (b"id,note\n1,a\n", "set --format to csv"),
     ] {
         folder.put("a.jsonl", file).failed(1, cause);
     }

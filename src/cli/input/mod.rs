@@ -1,31 +1,25 @@
 //! The body of a put, read from a file or stdin while the put runs.
 
-mod csv;
-mod feed;
-mod json;
-mod scanner;
+mod places;
+mod reading;
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::thread;
 
-use tollgate::Body;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use tokio::sync::mpsc;
+use tollgate::flow::format::{Format, Rows};
+use tollgate::{Body, Error, ErrorKind, Record};
 
-pub use self::feed::Places;
-use self::scanner::{Fault, Scanner};
+pub use self::places::Places;
+pub use self::reading::Reading;
+use self::reading::with_flags;
 use super::Failure;
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum Format {
-    /// A header, then a record a row; separated by commas, semicolons, tabs or bars
-    Csv,
-    /// An array of objects, or objects one after another
-    Json,
-    /// An object a line, as `get` prints them
-    Jsonl,
-    /// The bytes as they are
-    Bytes,
-}
+const ONE_READ: usize = 64 * 1024;
 
 /// An open file or stdin.
 pub struct Input {
@@ -49,37 +43,49 @@ impl Input {
         })
     }
 
-    /// The format of records that the name stands for. Stdin and names without an extension, such
-    /// as a shell's `<(...)`, stand for what `get` prints.
-    pub fn format_by_name(&self) -> Result<Format, Failure> {
-        let Some(extension) = self.path.as_deref().and_then(Path::extension) else {
-            return Ok(Format::Jsonl);
+    /// Records, or without a format the bytes as they are. It waits for the first item: until then
+    /// the put would only hold its transaction open and use up its `request_timeout`.
+    pub async fn into_body(self, format: Option<Format>) -> Result<(Body, Places), Failure> {
+        let places = Places::new(self.name());
+        let chunks = self.into_chunks();
+        let chunks = chunks.map_err(|e| Failure::failed(format!("cannot start reading: {e}")))?;
+        let body = match format {
+            Some(format) => Body::from_stream(records(format.read(chunks), places.clone())),
+            None => Body::from_stream(chunks),
         };
-        match extension.to_ascii_lowercase().to_str() {
-            Some("csv" | "tsv") => Ok(Format::Csv),
-            Some("json") => Ok(Format::Json),
-            Some("jsonl" | "ndjson") => Ok(Format::Jsonl),
-            _ => Err(Failure::usage(format!(
-                "cannot tell the format of {} from its name; add --format csv, json, jsonl or bytes",
-                self.name()
-            ))),
-        }
+        let mut items = body.peekable();
+        Pin::new(&mut items).peek().await;
+        Ok((Body::from_stream(items), places))
     }
 
-    /// Starts reading, and waits for the first item: until then the put would only hold its
-    /// transaction open and use up its `request_timeout`.
-    pub async fn into_body(self, format: Format) -> Result<(Body, Places), Failure> {
-        let name = self.name();
-        feed::start(name, move |outbox| {
-            let scanner = &mut Scanner::new(self.reader, outbox);
-            match format {
-                Format::Csv => csv::read(scanner),
-                Format::Json => json::read_document(scanner),
-                Format::Jsonl => json::read_lines(scanner),
-                Format::Bytes => read_bytes(scanner),
+    /// An empty input gives one empty chunk: it is a value of no bytes, not a body of no records.
+    ///
+    /// The thread is not Tokio's, which would wait at the end for a read of stdin to return.
+    fn into_chunks(mut self) -> io::Result<impl Stream<Item = Result<Vec<u8>, Error>> + use<>> {
+        let (sender, mut receiver) = mpsc::channel(1);
+        thread::Builder::new().spawn(move || {
+            let mut is_first = true;
+            loop {
+                let mut chunk = vec![0; ONE_READ];
+                let (chunk, is_last) = match self.reader.read(&mut chunk) {
+                    Ok(0) if !is_first => return,
+                    Ok(count) => {
+                        chunk.truncate(count);
+                        (Ok(chunk), count == 0)
+                    }
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                    Err(error) => {
+                        let cause = format!("cannot read {}: {error}", self.name());
+                        (Err(Error::new(ErrorKind::Request, cause)), true)
+                    }
+                };
+                if sender.blocking_send(chunk).is_err() || is_last {
+                    return;
+                }
+                is_first = false;
             }
-        })
-        .await
+        })?;
+        Ok(stream::poll_fn(move |cx| receiver.poll_recv(cx)))
     }
 
     fn name(&self) -> String {
@@ -95,15 +101,21 @@ async fn open_file(path: &Path) -> io::Result<File> {
     }
 }
 
-/// An empty input gives one empty piece: it is a value of no bytes, not a body of no records.
-fn read_bytes(scanner: &mut Scanner<'_>) -> Result<(), Fault> {
-    loop {
-        scanner.begin_record();
-        let piece = scanner.peek()?.to_vec();
-        scanner.take(piece.len())?;
-        scanner.emit(piece);
-        if scanner.peek()?.is_empty() {
-            return Ok(());
-        }
-    }
+/// Any bad row is an error, which ends the put.
+fn records(rows: Rows, places: Places) -> impl Stream<Item = Result<Record, Error>> {
+    let batches = stream::try_unfold((rows, places), async |(mut rows, places)| {
+        let Some(batch) = rows.next().await? else {
+            return Ok::<_, Error>(None);
+        };
+        places.extend(batch.iter().flatten().map(|row| row.line));
+        let named = places.clone();
+        let records = batch.into_iter().map(move |row| {
+            row.map(|row| row.record).map_err(|fault| {
+                let cause = format!("{}: {}", named.of_line(fault.line), with_flags(fault.cause));
+                Error::new(ErrorKind::Request, cause)
+            })
+        });
+        Ok(Some((stream::iter(records), (rows, places))))
+    });
+    batches.try_flatten()
 }

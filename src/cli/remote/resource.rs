@@ -8,10 +8,10 @@ use serde_json::{Map, Value as Json, json};
 use tollgate::{Record, Reply, Value};
 
 use super::{Client, document, escaped, print, records};
-use crate::cli::input::{Format, Input};
+use crate::cli::input::Input;
 use crate::cli::target::Call;
 use crate::cli::types::Keeps;
-use crate::cli::{Failure, note, output, usage};
+use crate::cli::{Failure, note, output, put, usage};
 
 pub const EXAMPLES: &str = "\
 A setting is KEY=VALUE, with a key of the settings file. An empty value puts it back to its default.
@@ -72,19 +72,7 @@ pub enum Command {
     /// Read from it
     Get(Call),
     /// Write to it
-    Put {
-        #[command(flatten)]
-        call: Call,
-        /// The file with the records or bytes to send, or - for stdin
-        #[arg(long, value_name = "FILE", value_parser = usage::file())]
-        from: Option<PathBuf>,
-        /// How to read --from [default: as for `tollgate put`]
-        #[arg(long, requires = "from", ignore_case = true)]
-        format: Option<Format>,
-        /// Upsert on these columns
-        #[arg(long, requires = "from", value_name = "COLUMNS", value_delimiter = ',')]
-        key: Vec<String>,
-    },
+    Put(put::Args),
     /// Print the registered resources as TOML, without their secrets
     Export,
     /// Add the resources of an export; names that are taken are skipped
@@ -185,17 +173,12 @@ pub async fn run(command: Command, client: Client<'_>) -> Result<(), Failure> {
             )
             .await;
         }
-        Command::Put {
-            call,
-            from,
-            format,
-            key,
-        } => return put(&client, call, from, format, key).await,
+        Command::Put(args) => return put(&client, args).await,
         Command::Export => {
             return output::print(client.call("GET", "v1/export".into(), None).await?).await;
         }
         Command::Import { file } => {
-            let (body, _) = Input::open(file).await?.into_body(Format::Bytes).await?;
+            let (body, _) = Input::open(file).await?.into_body(None).await?;
             return print([
                 document(client.call("POST", "v1/import".into(), Some(body)).await?).await?,
             ])
@@ -241,13 +224,13 @@ fn summary(resource: Record) -> Record {
         .collect()
 }
 
-async fn put(
-    client: &Client<'_>,
-    call: Call,
-    from: Option<PathBuf>,
-    format: Option<Format>,
-    key: Vec<String>,
-) -> Result<(), Failure> {
+async fn put(client: &Client<'_>, args: put::Args) -> Result<(), Failure> {
+    let put::Args {
+        call,
+        from,
+        key,
+        reading,
+    } = args;
     let (mut route, mut json) = (path(&call.target, "/put")?, call.json());
     let Some(from) = from else {
         return show(
@@ -259,16 +242,11 @@ async fn put(
     };
     let input = Input::open(from).await?;
     let resource = client.json("GET", path(&call.target, "")?, None).await?;
-    let format = match (
-        format,
-        Keeps::of(resource.get("type").and_then(Value::as_str).unwrap_or("")),
-    ) {
-        (Some(format), _) => format,
-        (None, Keeps::Bytes) => Format::Bytes,
-        (None, _) => input.format_by_name()?,
-    };
+    let keeps = Keeps::of(resource.get("type").and_then(Value::as_str).unwrap_or(""));
+    let format = reading.format(&input, keeps)?;
+    let is_bytes = format.is_none();
     let (mut body, places) = input.into_body(format).await?;
-    if matches!(format, Format::Bytes) {
+    if is_bytes {
         if !key.is_empty() {
             return Err(Failure::usage("--key is for records"));
         }
@@ -282,7 +260,7 @@ async fn put(
     while let Some(item) = body.try_next().await? {
         lines.push(item.into_record()?.to_json()?);
     }
-    json["key"] = key.into();
+    json["key"] = key.iter().map(|name| name.trim()).collect();
     // Joined as text, so that no number passes through a float.
     let text = format!(
         r#"{{"records":[{}],{}"#,

@@ -1,0 +1,18 @@
+//! CSV as spreadsheets save it.
+
+mod cell;
+mod date;
+mod header;
+mod number;
+mod opening;
+mod options;
+mod read;
+mod split;
+mod write;
+
+pub(super) use self::options::Options;
+pub(super) use self::read::Reader;
+pub(super) use self::write::write;
+
+/// The delimiters that are recognised without being named.
+const USUAL_DELIMITERS: [char; 4] = [',', ';', '\t', '|'];

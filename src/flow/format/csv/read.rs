@@ -1,0 +1,114 @@
+//! Records from a header and its rows.
+
+use std::sync::Arc;
+
+use super::header::{BAD_QUOTE, Header};
+use super::opening::Opening;
+use super::options::{Names, Options};
+use super::split::{Cell, Splitter};
+use crate::flow::format::parser::Found;
+use crate::flow::format::text::{LINE_ENDS, Text};
+use crate::flow::format::{Fault, Row};
+
+pub(crate) struct Reader {
+    options: Arc<Options>,
+    stage: Stage,
+}
+
+enum Stage {
+    Opening(Opening),
+    Rows(Box<Table>),
+}
+
+struct Table {
+    splitter: Splitter,
+    /// `None` before the first row.
+    header: Option<Header>,
+}
+
+impl Reader {
+    pub(crate) fn new(options: Arc<Options>) -> Self {
+        let stage = Stage::Opening(Opening::new(&options));
+        Self { options, stage }
+    }
+
+    pub(crate) fn next(&mut self, text: &mut Text) -> Found {
+        loop {
+            match &mut self.stage {
+                Stage::Rows(table) => return table.next(text, &self.options),
+                Stage::Opening(opening) => {
+                    let Some(delimiter) = opening.pass(text, &self.options)? else {
+                        return Ok(None);
+                    };
+                    let (splitter, header) = (Splitter::new(delimiter), None);
+                    self.stage = Stage::Rows(Box::new(Table { splitter, header }));
+                }
+            }
+        }
+    }
+}
+
+impl Table {
+    fn next(&mut self, text: &mut Text, options: &Options) -> Found {
+        while text.skip(|byte| self.splitter.is_idle(byte)).is_some() {
+            let line = text.line();
+            let row = self.splitter.row(text.rest(), text.is_whole());
+            let Some(row) = row.map_err(|cause| Fault::last(line, cause))? else {
+                return Ok(None);
+            };
+            let found = self.read(row, line, options);
+            text.take(row.len());
+            if !matches!(found, Ok(None)) {
+                return found;
+            }
+        }
+        let cause = match options.names {
+            _ if self.header.is_some() || !text.is_whole() => return Ok(None),
+            Names::Numbered | Names::Given(_) => return Ok(None),
+            Names::OnLine(line) if line > 1 => {
+                format!("the input ends before line {line}, where `header` puts the column names")
+            }
+            _ => "the input is empty; CSV begins with a row of column names".to_owned(),
+        };
+        Err(Fault::last(1, cause))
+    }
+
+    /// `None` for a row that is no record.
+    fn read(&mut self, row: &str, line: u64, options: &Options) -> Found {
+        let (cells, delimiter) = (self.splitter.cells(row), self.splitter.delimiter());
+        let is_empty = cells.clone().all(Cell::is_empty);
+        let header = match (&mut self.header, &options.names) {
+            (Some(header), _) => header,
+            (None, Names::Found | Names::OnLine(_)) => {
+                let header = (!is_empty).then(|| Header::of_row(cells, row, line, delimiter));
+                self.header = (header.transpose()).map_err(|cause| Fault::last(line, cause))?;
+                return Ok(None);
+            }
+            (unset, Names::Numbered) => {
+                let names = (1..=cells.len()).map(|place| format!("column{place}"));
+                unset.insert(Header::of_names(names.collect(), delimiter))
+            }
+            (unset, Names::Given(names)) => {
+                unset.insert(Header::of_names(names.clone(), delimiter))
+            }
+        };
+        let has_text = || header.quotes_tell(cells.clone()) && cells.clone().any(Cell::is_quoted);
+        if is_empty && !has_text() {
+            return Ok(None);
+        }
+        let size = row.len();
+        match header.record(cells.clone(), line, options) {
+            Ok(record) => Ok(Some(Row { record, line, size })),
+            Err(_) if cells.clone().any(swallows_rows) => Err(Fault::last(line, BAD_QUOTE)),
+            Err(cause) => {
+                let text = Some(header.with_row(row.trim_end_matches(LINE_ENDS), options));
+                Err(Fault { line, cause, text })
+            }
+        }
+    }
+}
+
+/// After a stray quote that reaches into other lines, nothing says where the next row begins.
+fn swallows_rows(cell: Cell<'_>) -> bool {
+    cell.0.trim_end().contains(LINE_ENDS) && cell.text().is_none()
+}
