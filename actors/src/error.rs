@@ -18,7 +18,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// A deadline passed: the wait for a connection, a get that made no progress, or a shutdown.
     Timeout,
-    /// A limit refused the caller at once, such as `max_waiting`, or the caller was shed.
+    /// A limit refused the caller at once, such as `max_waiting`, or the caller was shed. Or the
+    /// server turned the request down for a reason that may pass and is not the request's fault,
+    /// such as a deadlock, a full disk or being read-only.
     Overloaded,
     /// The server could not be reached, or the connection failed before the request took effect.
     Connection,

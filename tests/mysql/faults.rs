@@ -107,7 +107,7 @@ async fn a_killed_query_is_a_refusal_and_a_killed_session_is_not() {
     let db = database.open().await;
     let session = db.session().await.as_i64().unwrap();
     for (what, kind) in [
-        ("query", ErrorKind::Request),
+        ("query", ErrorKind::Overloaded),
         ("connection", ErrorKind::OutcomeUnknown),
     ] {
         let kill = async {
@@ -117,6 +117,26 @@ async fn a_killed_query_is_a_refusal_and_a_killed_session_is_not() {
         let error = tokio::join!(db.put(insert(1)), kill).0.unwrap_err();
         assert_eq!(error.kind(), kind, "{error}");
     }
+}
+
+#[tokio::test]
+async fn a_lock_timeout_and_a_full_table_are_not_the_records_fault() {
+    let small = "set max_heap_table_size = 16384; create table small (id int) engine = memory";
+    let database = Database::with(&format!("{ITEM} {small}")).await;
+    let hasty = ["set innodb_lock_wait_timeout = 1"];
+    let db = Db::open(database.resource().on_connect(hasty)).await;
+    let session = db.session().await;
+    database.sql("begin; insert item (id) values (1)").await;
+    for request in [insert(1), items([1]), items(1..1200)] {
+        let error = db.put(request).await.unwrap_err();
+        assert_says(&error, ErrorKind::Overloaded, "Lock wait timeout");
+        assert!(error.is_retry_safe());
+    }
+    database.sql("commit").await;
+    assert_refused(db.put(items([1])).await, "Duplicate entry");
+    let error = db.put("insert small select seq from seq_1_to_100000").await;
+    assert_says(&error.unwrap_err(), ErrorKind::Overloaded, "is full");
+    assert_eq!(db.session().await, session);
 }
 
 #[tokio::test]
@@ -182,6 +202,7 @@ async fn after_a_failover_the_old_server_is_left_and_no_session_of_the_new_is_ki
     let stays = Db::open(new.resource_at(old.server.port())).await;
     let error = stays.put(insert(5)).await.unwrap_err();
     assert!(error.to_string().contains("the server is read-only"));
+    assert_ne!(error.kind(), ErrorKind::Request);
     assert_eq!(stays.get("select * from item").await.unwrap(), []);
 
     // The id of an abandoned request means nothing to the server that the address now leads to.

@@ -86,7 +86,7 @@ async fn deadlock(rule: OnFailure, lose: impl AsyncFnOnce(Scope) -> Error) {
     (database.sql(&format!("begin; insert item values {rows}"))).await;
     let winner = database.sql("select id from item where id = 1 for update; rollback");
     let (_, error) = tokio::join!(winner, lose(scope));
-    assert_eq!(error.kind(), ErrorKind::Request, "{error}");
+    assert_eq!(error.kind(), ErrorKind::Overloaded, "{error}");
     assert!(error.to_string().to_lowercase().contains("deadlock"));
     assert!(error.is_retry_safe(), "{error}");
     assert_outcome(&error, Outcome::RolledBack);
@@ -99,7 +99,7 @@ async fn a_deadlock_is_reported_as_a_rollback_of_everything() {
         for request in [insert(2), items((2..3).chain(5000..5600))] {
             deadlock(rule, async |mut scope| {
                 let error = scope.put("db", request).await.unwrap_err();
-                assert_says(&error, ErrorKind::Request, "whole transaction back");
+                assert_says(&error, ErrorKind::Overloaded, "whole transaction back");
                 scope.commit().await.unwrap_err();
                 error
             })

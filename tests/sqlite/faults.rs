@@ -148,7 +148,7 @@ async fn a_full_database_refuses_the_put_and_keeps_what_it_had() {
     db.put("create table t as select 1 as n").await;
     let records = vec![tollgate::Record::new().with("n", vec![0_u8; 4000]); 100];
     let outcome = db.try_put(Request::new("t").body(records)).await;
-    assert_fails(outcome, ErrorKind::Request, "database or disk is full");
+    assert_fails(outcome, ErrorKind::Overloaded, "database or disk is full");
     assert_eq!(db.seen("select count(*) from t"), 1);
 }
 

@@ -126,7 +126,8 @@ async fn a_lock_that_outlasts_the_busy_timeout_is_never_an_unknown_outcome() {
     outsider
         .execute_batch("commit; begin; select * from item")
         .unwrap();
-    let error = assert_refused(begun(&db).await.commit().await, "stayed locked");
+    let commit = begun(&db).await.commit().await;
+    let error = assert_fails(commit, ErrorKind::Overloaded, "stayed locked");
     assert_eq!(error.outcomes(), [("db".into(), RolledBack)]);
     outsider.execute_batch("commit").unwrap();
     assert_eq!(db.seen(IDS), 0);

@@ -95,8 +95,11 @@ impl<A: Adapter> PoolCore<A> {
 
 /// Whether the exchange is over, and its connection as good as before.
 pub(super) fn is_refusal(error: &Error) -> bool {
-    use ErrorKind::{Authentication, Request, Unsupported};
-    matches!(error.kind(), Request | Authentication | Unsupported)
+    use ErrorKind::{Authentication, Overloaded, Request, Unsupported};
+    matches!(
+        error.kind(),
+        Request | Overloaded | Authentication | Unsupported
+    )
 }
 
 /// Whether the connection failed.

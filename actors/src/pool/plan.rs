@@ -122,6 +122,7 @@ impl<A: Adapter> Plan<A> {
             let error = self.connection_error(error).context(what);
             match error.kind() {
                 ErrorKind::Request => error.with_kind(ErrorKind::Settings),
+                ErrorKind::Overloaded => error.with_kind(ErrorKind::Connection),
                 _ => error,
             }
         };

@@ -150,8 +150,11 @@ impl Member {
     pub(super) async fn step(&mut self, step: Step) -> Result<()> {
         let outcome = self.held().step(step).await;
         let in_doubt = |error: &Error| {
-            use ErrorKind::{Authentication, Connection, Request};
-            !matches!(error.kind(), Request | Authentication | Connection)
+            use ErrorKind::{Authentication, Connection, Overloaded, Request};
+            !matches!(
+                error.kind(),
+                Request | Overloaded | Authentication | Connection
+            )
         };
         let decides = match step {
             Step::Commit => true,

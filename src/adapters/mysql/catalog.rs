@@ -7,7 +7,7 @@ use super::{Connection, MySql, failure};
 use crate::adapter::{BoxFuture, Catalog, CatalogItem, ItemStatus};
 use crate::adapters::schema::{self, Form};
 use crate::adapters::sql::refused;
-use crate::{BoxError, ErrorKind, Record, Result};
+use crate::{BoxError, Record, Result};
 
 /// Those of the session's database, or without one those of all but the server's own.
 const ITEMS: &str = "SELECT IF(DATABASE() IS NULL, table_schema, ''), table_name, table_type \
@@ -52,7 +52,7 @@ async fn items(connection: &mut Connection) -> Result<Vec<CatalogItem>> {
         let look = format!("SELECT * FROM {name} LIMIT 0");
         items.push(match connection.sets(&look).await {
             Ok(_) => item,
-            Err(error) if error.kind() != ErrorKind::Request => return Err(error),
+            Err(error) if !failure::was_refused(&error) => return Err(error),
             Err(error) if failure::code(&error).is_some_and(failure::is_denied) => {
                 item.with_status(ItemStatus::Denied, error.to_string())
             }

@@ -224,7 +224,7 @@ impl Connection {
 
     /// Finds out what a failed request has left behind, and adds that to its error.
     pub(super) async fn explain(&mut self, error: Error) -> Error {
-        if error.kind() != ErrorKind::Request {
+        if !failure::was_refused(&error) {
             return error;
         }
         // An error carries no status.

@@ -32,6 +32,29 @@ pub(super) fn is_refusal(error: &Failure) -> bool {
     matches!(error, Failure::Server(_)) && !ends_session(error)
 }
 
+/// Tells the state that the server is in from the request's own fault.
+pub(super) fn kind_of_refusal(error: &Failure) -> ErrorKind {
+    let Failure::Server(report) = error else {
+        return ErrorKind::Request;
+    };
+    match report.code {
+        // A conflict with another transaction, or a lock that one holds.
+        1020 | 1205 | DEADLOCK | 3101 | 3572
+        // It cannot write, as to a full disk.
+        | 3 | 1021 | 1026 | 1030 | 1114
+        // It is out of memory, locks, threads or transactions, or the user of a quota.
+        | 5 | 1037 | 1041 | 1135 | 1206 | 1226 | 1637
+        // The statement was killed or ran out of time, or a cluster's node is not ready.
+        | 1317 | 1969 | 3024 | 1047 => ErrorKind::Overloaded,
+        _ => ErrorKind::Request,
+    }
+}
+
+/// Whether a request was turned down, by the server or before it was sent.
+pub(super) fn was_refused(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Request | ErrorKind::Overloaded)
+}
+
 /// Whether the whole server takes no writes. A read-only transaction or session has another code.
 pub(super) fn is_read_only(code: u16, words: &str) -> bool {
     // The first is for any option that prevents a statement, and names it in every language.
@@ -75,7 +98,7 @@ fn describe(error: &Failure) -> String {
 pub(super) fn of_request(lost: ErrorKind, error: Failure) -> Error {
     let cause = describe(&error);
     let (kind, message) = match &error {
-        _ if is_refusal(&error) => (ErrorKind::Request, cause),
+        _ if is_refusal(&error) => (kind_of_refusal(&error), cause),
         Failure::Driver(DriverError::LocalInfile(_)) => (
             ErrorKind::Request,
             "LOAD DATA LOCAL is off, since it lets a server read any file; put records".to_owned(),

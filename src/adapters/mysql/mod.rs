@@ -109,7 +109,8 @@ impl Adapter for MySql {
     }
 
     fn classify(&self, error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {
-        failure::is_refusal(error.downcast_ref()?).then_some(ErrorKind::Request)
+        let error = error.downcast_ref()?;
+        failure::is_refusal(error).then(|| failure::kind_of_refusal(error))
     }
 
     async fn server_version(

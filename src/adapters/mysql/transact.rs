@@ -9,7 +9,6 @@ use mysql_async::prelude::Queryable;
 use super::failure::{self, DEADLOCK};
 use super::{Connection, MySql};
 use crate::adapter::{BoxFuture, Transact};
-use crate::adapters::sql::refused;
 use crate::{BoxError, Error, ErrorKind, Result};
 
 const NO_SUCH_SAVEPOINT: u16 = 1305;
@@ -67,7 +66,8 @@ impl Connection {
         self.follow_scope().await?;
         match self.scope {
             Scope::None | Scope::Open => Ok(()),
-            Scope::RolledBack => Err(refused(
+            Scope::RolledBack => Err(Error::new(
+                ErrorKind::Overloaded,
                 "the server has rolled the transaction back, after a deadlock or a like conflict",
             )),
             Scope::InDoubt => Err(in_doubt(ErrorKind::Request)),

@@ -16,6 +16,9 @@ pub(super) fn kind(error: &rusqlite::Error) -> ErrorKind {
     };
     match failure.code {
         ErrorCode::DatabaseBusy => ErrorKind::Timeout,
+        ErrorCode::DiskFull | ErrorCode::OutOfMemory | ErrorCode::DatabaseLocked => {
+            ErrorKind::Overloaded
+        }
         ErrorCode::ReadOnly if has_moved(failure) => ErrorKind::Connection,
         ErrorCode::DatabaseCorrupt
         | ErrorCode::NotADatabase

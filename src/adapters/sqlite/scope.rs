@@ -8,8 +8,7 @@ use super::connection::Connection;
 use super::control::Scoped;
 use super::error::{LOCKED, convert};
 use crate::adapter::{BoxFuture, Transact};
-use crate::adapters::sql::refused;
-use crate::{BoxError, ErrorKind, Result};
+use crate::{BoxError, Error, ErrorKind, Result};
 
 type Step<'a> = BoxFuture<'a, Result<(), BoxError>>;
 
@@ -28,7 +27,7 @@ fn commit(driver: &rusqlite::Connection) -> Result<()> {
     let committed = driver.execute_batch("COMMIT").map_err(convert);
     committed.map_err(|error| match error.kind() {
         // A timeout would leave the outcome in doubt, and this one is certain.
-        ErrorKind::Timeout => refused(LOCKED).with_source(error),
+        ErrorKind::Timeout => Error::new(ErrorKind::Overloaded, LOCKED).with_source(error),
         _ => error,
     })
 }
