@@ -92,7 +92,7 @@ impl Standing {
     pub(crate) fn error(&self, words: &str, undone: bool) -> Error {
         let kind = match self.demoted && undone {
             true => ErrorKind::Connection,
-            false => ErrorKind::Request,
+            false => ErrorKind::Overloaded,
         };
         Error::new(kind, format!("the server is read-only: {words}")).with_retry_safe(undone)
     }

@@ -4,6 +4,7 @@ mod fixture;
 
 #[cfg(feature = "redis")]
 mod budget;
+mod bulk;
 mod cache;
 mod catalog;
 mod changes;
@@ -11,6 +12,7 @@ mod conformance;
 mod connecting;
 mod faults;
 mod outages;
+mod passing;
 mod pooler;
 mod read_only;
 mod records;

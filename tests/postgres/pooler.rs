@@ -55,9 +55,13 @@ async fn gets_puts_and_leases_need_no_state_on_the_server() {
             };
             let records: Vec<_> = (n * 1000..n * 1000 + 310).map(item).collect();
             assert_eq!(
-                db.put(Request::new("item").body(records)).await.unwrap(),
+                db.put(Request::new("item").body(records.clone()))
+                    .await
+                    .unwrap(),
                 310
             );
+            let again = Request::new("item").body(records).key(["id"]);
+            assert_eq!(db.put(again).await.unwrap(), 310);
             let find = Request::new("select * from item where id = $1").arg(n * 1000);
             assert_eq!(db.get(find).await.unwrap(), [item(n * 1000)]);
             db.get("select 1 / 0").await.unwrap_err();

@@ -129,7 +129,7 @@ async fn a_server_that_simply_is_read_only_says_so_and_is_rarely_reconnected_to(
                 "{error}"
             );
             assert!(error.is_retry_safe());
-            plain += u64::from(error.kind() == ErrorKind::Request);
+            plain += u64::from(error.kind() == ErrorKind::Overloaded);
         }
         let client = db.pool.lease().await.unwrap();
         client.execute(INSERT, &[]).await.unwrap_err();
@@ -210,7 +210,7 @@ async fn a_procedure_that_may_have_committed_is_not_repeated_on_the_next_host() 
     let db = Db::open(patient(both(&standby, &primary))).await;
     let block = format!("do $$ begin commit; {INSERT}; end $$");
     let error = db.put(block.clone()).await.unwrap_err();
-    assert_says(&error, ErrorKind::Request, "the server is read-only");
+    assert_says(&error, ErrorKind::Overloaded, "the server is read-only");
     assert!(!error.is_retry_safe());
     db.put(block).await.unwrap();
     assert_eq!(primary.sql("table item"), "statement");

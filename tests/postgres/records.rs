@@ -72,11 +72,7 @@ async fn one_bad_record_is_named_and_nothing_is_stored() {
             with_id("seven".into()),
             "record 777, column `id`: invalid input syntax",
         ),
-        (
-            777,
-            item(3, "again"),
-            "one of records 701 to 800: duplicate key",
-        ),
+        (777, item(3, "again"), "record 777: duplicate key"),
         (1005, item(3, "again"), "record 1005: duplicate key"),
         (
             2,
@@ -109,7 +105,7 @@ async fn one_bad_record_is_named_and_nothing_is_stored() {
 async fn a_body_that_fails_or_a_put_that_is_dropped_stores_nothing() {
     let database = Database::with(ITEM).await;
     let db = database.open().await;
-    let records = || stream::iter(1..=500).map(|id| Ok(item(id, "x")));
+    let records = || stream::iter(1..=25_000).map(|id| Ok(item(id, "x")));
 
     let failing = records().chain(stream::iter([Err("the disk is gone")]));
     let error = db

@@ -42,23 +42,25 @@ fn cell(value: &Value) -> Value {
 }
 
 /// Reads `expression`, and checks that the server takes the value back unchanged: as it is and as
-/// printed, in a record and as an argument.
+/// printed, in a record, in enough of them for a `COPY` and as an argument.
 async fn round_trip(database: &Database, db: &Db, ty: &str, expression: &str) -> Value {
     let expression = format!("({expression})::{ty}");
     let value = db.value(format!("select {expression}")).await;
     let table = format!("drop table if exists sample; create table sample (v {ty})");
     database.sql(&table).await;
     for given in [value.clone(), cell(&value)] {
-        let as_record = Request::new("sample").body(Record::new().with("v", given.clone()));
+        let record = Record::new().with("v", given.clone());
+        let as_record = Request::new("sample").body(record.clone());
+        let as_many = Request::new("sample").body(vec![record; 100]);
         let as_argument = Request::new(format!("insert into sample values ($1::{ty})")).arg(given);
-        for request in [as_record, as_argument] {
+        for request in [as_record, as_many, as_argument] {
             let put = db.put(request).await;
             put.unwrap_or_else(|error| panic!("{expression} as {value:?}: {error}"));
         }
     }
     let original = database.sql(&format!("select {expression}")).await;
     let stored = database.sql("table sample").await;
-    assert_eq!(stored, [&*original; 4].join("\n"), "{ty} as {value:?}");
+    assert_eq!(stored, [&*original; 204].join("\n"), "{ty} as {value:?}");
     value
 }
 

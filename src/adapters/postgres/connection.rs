@@ -8,7 +8,7 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error, SimpleQueryMessage, Statement};
 
 use super::cache::{Cache, Generation};
-use super::failure::{describe, is_refusal, worded};
+use super::failure::{describe, is_refusal, refusal};
 use super::insert::Known;
 use super::link::Link;
 use super::params::Wanted;
@@ -110,7 +110,7 @@ impl Connection {
     /// The error of a request that has taken no effect, whatever became of it.
     pub(super) fn failure(&self, error: Error) -> crate::Error {
         match is_refusal(&error) {
-            true => worded(ErrorKind::Request, "", error),
+            true => refusal("", error),
             false => self.lost(ErrorKind::Connection, error),
         }
     }

@@ -24,6 +24,30 @@ pub(super) fn is_refusal(error: &DriverError) -> bool {
     })
 }
 
+/// Whether the cause is the state that the server is in, and not the request.
+pub(super) fn is_passing(error: &DriverError) -> bool {
+    error.code().is_some_and(|code| match code.code() {
+        // A conflict with another transaction, or a lock or an object that one holds.
+        "40000" | "40001" | "40P01" | "55006" | "55P03" | "72000" => true,
+        // Its disk, or its link to a foreign server.
+        "58000" | "58030" | "08000" | "08001" | "08003" | "08006" => true,
+        // It is out of room or memory, or the statement was cancelled or ran out of time.
+        code => code.starts_with("53") || code.starts_with("57"),
+    })
+}
+
+pub(super) fn kind_of_refusal(error: &DriverError) -> ErrorKind {
+    match is_passing(error) {
+        true => ErrorKind::Overloaded,
+        false => ErrorKind::Request,
+    }
+}
+
+/// The error of a request that the server turned down.
+pub(super) fn refusal(prefix: &str, error: DriverError) -> Error {
+    worded(kind_of_refusal(&error), prefix, error)
+}
+
 /// Whether a change of the schema could be why a statement was refused.
 pub(super) fn may_be_stale(error: &DriverError) -> bool {
     let class = error.code().and_then(|code| code.code().get(..2));

@@ -141,7 +141,7 @@ impl Adapter for Postgres {
 
     fn classify(&self, error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {
         let error = error.downcast_ref::<tokio_postgres::Error>()?;
-        failure::is_refusal(error).then_some(ErrorKind::Request)
+        failure::is_refusal(error).then(|| failure::kind_of_refusal(error))
     }
 
     async fn server_version(

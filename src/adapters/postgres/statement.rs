@@ -11,7 +11,7 @@ use tokio_postgres::{Column, Row, RowStream};
 use super::Connection;
 use super::cache::Prepared;
 use super::effect::{Effect, begins_with, controls_a_transaction};
-use super::failure::{self, is_refusal, worded};
+use super::failure::{self, is_refusal, refusal};
 use super::value::{self, Argument, Decoder, Raw};
 use crate::adapter::ReplyWriter;
 use crate::adapters::sql::refused;
@@ -173,7 +173,7 @@ pub(super) fn not_started(
         return connection.lost(ErrorKind::OutcomeUnknown, error);
     }
     let argument = failure::parameter(&error).map(|index| format!("argument ${}: ", index + 1));
-    worded(ErrorKind::Request, &argument.unwrap_or_default(), error)
+    refusal(&argument.unwrap_or_default(), error)
 }
 
 async fn relay(
@@ -226,7 +226,7 @@ fn interrupted(connection: &Connection, error: tokio_postgres::Error, sql: &str)
     if is_refusal(&error) {
         // These may have committed part of their work.
         let undone = !begins_with(sql, &["call", "do"]);
-        return worded(ErrorKind::Request, "", error).with_retry_safe(undone);
+        return refusal("", error).with_retry_safe(undone);
     }
     let out_of_turn = !error.is_closed() && error.code().is_none();
     if out_of_turn && begins_with(sql, &["copy"]) {

@@ -8,13 +8,14 @@ use hashlink::LruCache;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Column, Statement};
 
-use super::generated::Generated;
-use crate::adapters::postgres::value::holds_money;
+use super::copy::Copy;
+use super::facts::Facts;
+use crate::adapters::postgres::value::{holds_interval, holds_money};
 use crate::adapters::sql::convert::did_you_mean;
 use crate::adapters::sql::{Table, check_fields, quoted_list, refused, upsert_clause};
 use crate::{Columns, Result};
 
-/// The most records in one statement, and the most parameters.
+/// The most records in one insert, and the most parameters.
 const MOST_RECORDS: usize = 100;
 const MOST_PARAMETERS: usize = i16::MAX as usize;
 
@@ -30,10 +31,14 @@ pub(super) struct Layout {
     pub(super) types: Vec<Type>,
     /// It depends on nothing but the names and types of the columns.
     pub(super) is_plain: bool,
-    /// How many records a full batch has.
+    /// If the put has a key, where its fields are among those that are sent.
+    pub(super) key: Option<Vec<usize>>,
+    /// How many records a full insert has.
     pub(super) capacity: usize,
-    /// The insert of one record, and that of a full batch.
+    /// The insert of one record, and a full one.
     pub(super) inserts: [Insert; 2],
+    /// If that would do just what the inserts do.
+    pub(super) copy: Option<Arc<Copy>>,
     /// The statement's text before and after its values.
     head: String,
     tail: String,
@@ -78,7 +83,9 @@ pub(super) type Described = Arc<[(String, Type)]>;
 pub(super) struct Layouts {
     pub(super) table: Table,
     pub(super) columns: Described,
-    pub(super) generated: Generated,
+    pub(super) facts: Facts,
+    /// Columns such as `interval year`, for which `COPY` reads `1` as a year and an insert does not.
+    intervals: Vec<String>,
     key: Vec<String>,
     known: LruCache<Columns, Arc<Layout>>,
 }
@@ -87,10 +94,13 @@ impl Layouts {
     pub(super) fn new(
         table: Table,
         columns: &[Column],
-        generated: Generated,
+        facts: Facts,
         key: &[String],
     ) -> Result<Self> {
         let own = |column: &Column| (column.name().to_owned(), column.type_().clone());
+        let has_fields = |one: &&Column| one.type_modifier() >= 0 && holds_interval(one.type_());
+        let intervals = columns.iter().filter(has_fields);
+        let intervals = intervals.map(|column| column.name().to_owned()).collect();
         let columns: Described = columns.iter().map(own).collect();
         let name = |name: &String| match find(&table, &columns, name) {
             Ok((name, _)) => Ok(name.clone()),
@@ -100,12 +110,13 @@ impl Layouts {
             key: key.iter().map(name).collect::<Result<_>>()?,
             table,
             columns,
-            generated,
+            facts,
+            intervals,
             known: LruCache::new(MOST_LAYOUTS),
         })
     }
 
-    /// Drops the layouts, and so their statements on the server.
+    /// Drops the layouts, so that only the cache keeps their statements.
     pub(super) fn clear(&mut self) {
         self.known.clear();
     }
@@ -121,7 +132,7 @@ impl Layouts {
             let column = find(&self.table, &self.columns, field);
             let column = column.map_err(|fault| refused(format!("record {number}: {fault}")))?;
             let (name, ty) = column.clone();
-            let is_sent = !self.generated.computed.contains(&name);
+            let is_sent = !self.facts.computed.contains(&name);
             if is_sent {
                 names.push(field.clone());
                 targets.push(name.clone());
@@ -133,38 +144,49 @@ impl Layouts {
         check_fields(number, &given, &self.key)?;
         let is_kept = |name: &String| {
             let is_updated = !self.key.is_empty() && !self.key.contains(name);
-            is_updated && self.generated.identities.contains(name)
+            is_updated && self.facts.identities.contains(name)
         };
         let mut updated = targets.clone();
         updated.retain(|name| !is_kept(name));
         let is_plain = updated.len() == given.len() && !types.iter().any(holds_money);
-        let (targets, upsert) = (quoted_list(&targets), upsert_clause(&updated, &self.key));
+        let (list, upsert) = (quoted_list(&targets), upsert_clause(&updated, &self.key));
         let table = &self.table;
         let (head, tail) = match names.is_empty() {
             true => (format!("INSERT INTO {table} DEFAULT VALUES"), upsert),
             false => (
-                format!("INSERT INTO {table} ({targets}) OVERRIDING SYSTEM VALUE VALUES "),
+                format!("INSERT INTO {table} ({list}) OVERRIDING SYSTEM VALUE VALUES "),
                 format!("){upsert}"),
             ),
         };
-        // One statement cannot update a row twice, and only the server knows which keys are equal.
-        let capacity = match self.key.is_empty() && !names.is_empty() {
+        let capacity = match self.facts.takes_many && !names.is_empty() {
             true => MOST_RECORDS.min(MOST_PARAMETERS / names.len()),
             false => 1,
         };
+        let in_key = (0..targets.len()).filter(|&field| self.key.contains(&targets[field]));
+        let key = (!self.key.is_empty()).then(|| in_key.collect());
+        let copies = capacity > 1 && key.is_none() && self.can_copy(&targets);
         let layout = Arc::new(Layout {
             fields: fields.clone(),
             sent,
             names,
             types,
             is_plain,
+            key,
             capacity,
             inserts: Default::default(),
+            copy: copies.then(|| Arc::new(Copy::new(table, targets))),
             head,
             tail,
         });
         self.known.insert(fields.clone(), layout.clone());
         Ok((layout, true))
+    }
+
+    fn can_copy(&self, columns: &[String]) -> bool {
+        let facts = &self.facts;
+        (facts.allows_copy && !facts.is_read_only)
+            && facts.domains.iter().all(|name| columns.contains(name))
+            && !self.intervals.iter().any(|name| columns.contains(name))
     }
 }
 

@@ -1,18 +1,20 @@
-//! A put of records: inserts in one transaction, its own or a scope's, sent without waiting for each answer.
+//! A put of records: batches of them in one transaction, its own or a scope's.
 
-mod generated;
+mod batch;
+mod copy;
+mod facts;
 mod layout;
 mod pipeline;
 mod shortcut;
 
-use futures_util::future::join3;
+use futures_util::future::join4;
 
-use self::generated::Generated;
+use self::batch::Batch;
+use self::facts::Facts;
 use self::layout::Layouts;
-use self::pipeline::{Batch, Pipeline};
+use self::pipeline::Pipeline;
 pub(super) use self::shortcut::Known;
 use super::Connection;
-use super::read_only::says;
 use super::value::check_money;
 use crate::adapter::ReplyWriter;
 use crate::adapters::sql::{Table, refused};
@@ -41,29 +43,33 @@ async fn in_transaction(
     let table = Table::parse(request.what())?;
     connection.check_scope().await?;
     let is_alone = connection.scope.is_none();
-    let opening = match is_alone {
-        true => "BEGIN; SHOW transaction_read_only",
-        false => "SHOW transaction_read_only",
-    };
     connection.cache.refresh(connection);
-    // Preparing this locks the table's definition until the commit. So, unlike a cached
-    // statement's, the types that values are converted by cannot be out of date.
+    let begun = async {
+        match is_alone {
+            true => connection.batch_execute("BEGIN").await,
+            false => Ok(()),
+        }
+    };
+    // Parsing an insert takes its lock until the commit, and needs no privilege. So, unlike a
+    // cached statement's, the types that values are converted by cannot be out of date.
+    let locking = format!("INSERT INTO {table} DEFAULT VALUES");
     let everything = format!("SELECT * FROM {table}");
-    let (begun, described, generated) = join3(
-        connection.simple_query(opening),
+    let (begun, locked, described, facts) = join4(
+        begun,
+        connection.prepare(&locking),
         connection.prepare(&everything),
-        Generated::of(connection, &table),
+        Facts::of(connection, &table, !request.key_columns().is_empty()),
     )
     .await;
     let outcome = async {
-        let all = begun.and_then(|begun| Ok((begun, described?, generated?)));
-        let (begun, described, generated) = all.map_err(|error| connection.failure(error))?;
+        let all = begun.and(locked).and_then(|_| Ok((described?, facts?)));
+        let (described, facts) = all.map_err(|error| connection.failure(error))?;
         // Found out before the body is taken, after which the put could not be repeated elsewhere.
-        if says(&begun, "on") && connection.finds_read_only_server().await? {
+        if facts.is_read_only && connection.finds_read_only_server().await? {
             return Err(connection.standing.error("it takes no records", true));
         }
         let key = request.key_columns();
-        let mut layouts = Layouts::new(table, described.columns(), generated, key)?;
+        let mut layouts = Layouts::new(table, described.columns(), facts, key)?;
         let rows = send(connection, &mut layouts, request, reply).await?;
         connection.tables.remember(request, layouts);
         Ok(rows)
@@ -117,7 +123,7 @@ async fn send(
                 batch.insert(Batch::new(layout, number))
             }
         };
-        batch.push(number, record)?;
+        batch.push(record)?;
     }
     if let Some(last) = batch {
         pipeline.send(last).await?;

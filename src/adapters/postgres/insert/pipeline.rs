@@ -1,108 +1,25 @@
-//! Inserts on their way to the server, bounded in number and in size.
+//! Batches on their way to the server, each by the fastest statements that give the same result
+//! as one insert for each record. What is unanswered is bounded in number and in size.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
+use tokio_postgres::Statement;
 use tokio_postgres::types::ToSql;
 
-use super::layout::Layout;
+use super::batch::{Batch, MOST_BYTES};
+use super::copy::Copy;
 use crate::adapter::{BoxFuture, ReplyWriter};
 use crate::adapters::postgres::Connection;
-use crate::adapters::postgres::failure::{self, is_refusal, worded};
 use crate::adapters::postgres::value::Argument;
-use crate::adapters::sql::refused;
-use crate::{Error, ErrorKind, Record, Result};
+use crate::{ErrorKind, Result};
 
-/// The most statements that are unanswered, and about the most bytes in them or in one batch.
 const MOST_UNANSWERED: usize = 64;
-const MOST_BYTES: usize = 1 << 20;
-
-/// Consecutive records of one layout.
-pub(super) struct Batch {
-    pub(super) layout: Arc<Layout>,
-    /// The number of the first, counted from 1.
-    first: u64,
-    pub(super) records: usize,
-    pub(super) arguments: Vec<Argument<'static>>,
-    bytes: usize,
-}
-
-impl Batch {
-    pub(super) fn new(layout: Arc<Layout>, first: u64) -> Self {
-        Self {
-            layout,
-            first,
-            records: 0,
-            arguments: Vec::new(),
-            bytes: 0,
-        }
-    }
-
-    pub(super) fn is_full(&self) -> bool {
-        self.records == self.layout.capacity || self.bytes >= MOST_BYTES
-    }
-
-    pub(super) fn push(&mut self, number: u64, record: Record) -> Result<()> {
-        let Layout {
-            sent, names, types, ..
-        } = &*self.layout;
-        let values = record.into_values().into_iter().zip(sent);
-        let values = values.filter_map(|(value, sent)| sent.then_some(value));
-        for ((name, value), ty) in names.iter().zip(values).zip(types) {
-            let argument = Argument::of_field(value, ty);
-            let argument =
-                argument.map_err(|fault| refused(format!("{}{fault}", at(number, name))))?;
-            self.bytes += argument.size();
-            self.arguments.push(argument);
-        }
-        self.records += 1;
-        Ok(())
-    }
-
-    /// Runs the whole batch as one statement.
-    async fn execute(self, connection: &Connection) -> Result<u64> {
-        let outcome = match self.layout.inserts[usize::from(self.records > 1)]
-            .prepared
-            .get()
-        {
-            Some(statement) => connection.execute_raw(statement, &self.arguments).await,
-            None => {
-                let (sql, types) = self.layout.statement(self.records);
-                let arguments = self.arguments.iter().map(|one| one as &(dyn ToSql + Sync));
-                let arguments: Vec<_> = arguments.zip(types).collect();
-                connection.execute_typed(&sql, &arguments).await
-            }
-        };
-        outcome.map_err(|error| self.failure(connection, error))
-    }
-
-    pub(super) fn failure(&self, connection: &Connection, error: tokio_postgres::Error) -> Error {
-        if !is_refusal(&error) {
-            return connection.failure(error);
-        }
-        let (names, first) = (&self.layout.names, self.first);
-        let place = match failure::parameter(&error).filter(|index| *index < self.arguments.len()) {
-            Some(index) => at(
-                first + (index / names.len()) as u64,
-                &names[index % names.len()],
-            ),
-            None if self.records == 1 => format!("record {first}: "),
-            None => format!(
-                "one of records {first} to {}: ",
-                first + self.records as u64 - 1
-            ),
-        };
-        worded(ErrorKind::Request, &place, error)
-    }
-}
-
-fn at(number: u64, field: &str) -> String {
-    format!("record {number}, column `{}`: ", field.escape_debug())
-}
 
 pub(super) struct Pipeline<'a> {
     connection: &'a Connection,
@@ -124,41 +41,127 @@ impl<'a> Pipeline<'a> {
         }
     }
 
-    /// A batch that is not full goes record by record, so a layout needs only two statements.
     pub(super) async fn send(&mut self, batch: Batch) -> Result<()> {
-        if batch.records == batch.layout.capacity {
-            return self.start(batch).await;
+        let (layout, batch) = (batch.layout.clone(), Arc::new(batch));
+        match &layout.copy {
+            _ if layout.capacity == 1 || batch.records < layout.capacity => {
+                self.insert_each(&batch, batch.all()).await
+            }
+            Some(copy) => self.copy(copy, batch).await,
+            None if layout.key.is_some() => self.upsert(&batch).await,
+            None => self.insert_runs(&batch).await,
         }
-        let mut arguments = batch.arguments.into_iter();
-        for first in (batch.first..).take(batch.records) {
-            let arguments: Vec<_> = arguments.by_ref().take(batch.layout.types.len()).collect();
-            let single = Batch {
-                records: 1,
-                bytes: arguments.iter().map(Argument::size).sum(),
-                arguments,
-                ..Batch::new(batch.layout.clone(), first)
-            };
-            self.start(single).await?;
+    }
+
+    async fn copy(&mut self, copy: &Arc<Copy>, batch: Arc<Batch>) -> Result<()> {
+        self.drain().await?;
+        let (connection, copy) = (self.connection, copy.clone());
+        let answer = copy.start(connection, &batch).await?;
+        let answer = answer.map_err(move |error| copy.failure(connection, &batch, error));
+        // It takes all the room, so nothing is sent behind it.
+        self.start(answer.boxed(), MOST_BYTES).await
+    }
+
+    /// Only the server knows that `1` and `01` are one key, and says so by refusing the statement.
+    /// After any refusal the records go one by one, which also finds the one that is at fault.
+    async fn upsert(&mut self, batch: &Arc<Batch>) -> Result<()> {
+        let rows = self.drain().await?;
+        let together = async {
+            self.command("SAVEPOINT tollgate_put").await?;
+            self.insert_runs(batch).await?;
+            self.command("RELEASE tollgate_put").await?;
+            self.drain().await
+        };
+        match together.await {
+            Err(error) if error.kind() == ErrorKind::Request => {
+                self.unanswered.clear();
+                (self.bytes, self.rows) = (0, rows);
+                let undo = "ROLLBACK TO tollgate_put; RELEASE tollgate_put";
+                let undone = self.connection.batch_execute(undo).await;
+                undone.map_err(|error| self.connection.failure(error))?;
+                self.insert_each(batch, batch.all()).await
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+
+    async fn command(&mut self, sql: &'static str) -> Result<()> {
+        let connection = self.connection;
+        let answer = connection.execute_typed(sql, &[]);
+        (self.start(answer.map_err(|error| connection.failure(error)).boxed(), 0)).await
+    }
+
+    /// A run that is not full goes record by record, so a layout needs only two inserts.
+    async fn insert_runs(&mut self, batch: &Arc<Batch>) -> Result<()> {
+        let mut run = batch.run_from(0);
+        while !run.is_empty() {
+            match run.len() == batch.layout.capacity {
+                true => self.insert(batch, run.clone()).await?,
+                false => self.insert_each(batch, run.clone()).await?,
+            }
+            run = batch.run_from(run.end);
         }
         Ok(())
     }
 
-    async fn start(&mut self, batch: Batch) -> Result<()> {
-        let connection = self.connection;
-        let insert = &batch.layout.inserts[usize::from(batch.records > 1)];
-        if insert.used.swap(true, Relaxed) && insert.prepared.get().is_none() {
-            // The driver hands answers out in order, and an earlier failure is the one to report.
-            self.drain().await?;
-            let (sql, types) = batch.layout.statement(batch.records);
-            let statement = connection.prepare_typed(&sql, &types).await;
-            let statement = statement.map_err(|error| batch.failure(connection, error))?;
-            insert.prepared.get_or_init(|| statement);
+    async fn insert_each(&mut self, batch: &Arc<Batch>, records: Range<usize>) -> Result<()> {
+        for record in records {
+            self.insert(batch, record..record + 1).await?;
         }
+        Ok(())
+    }
+
+    async fn insert(&mut self, batch: &Arc<Batch>, records: Range<usize>) -> Result<()> {
+        let (connection, batch) = (self.connection, batch.clone());
+        let statement = self.prepared(&batch, &records).await?;
+        let bytes = batch.arguments(&records).iter().map(Argument::size).sum();
+        let answer = async move {
+            let arguments = batch.arguments(&records);
+            let outcome = match statement {
+                Some(statement) => connection.execute_raw(&statement, arguments).await,
+                None => {
+                    let (sql, types) = batch.layout.statement(records.len());
+                    let arguments = arguments.iter().map(|one| one as &(dyn ToSql + Sync));
+                    let arguments: Vec<_> = arguments.zip(types).collect();
+                    connection.execute_typed(&sql, &arguments).await
+                }
+            };
+            outcome.map_err(|error| batch.failure(connection, &records, error))
+        };
+        self.start(answer.boxed(), bytes).await
+    }
+
+    /// The insert of that many records, if the connection has it or the put needs it a second time.
+    /// It is cached by its parameters' present types and has no result, so it cannot be out of date.
+    async fn prepared(
+        &mut self,
+        batch: &Batch,
+        records: &Range<usize>,
+    ) -> Result<Option<Statement>> {
+        let connection = self.connection;
+        let insert = &batch.layout.inserts[usize::from(records.len() > 1)];
+        if let Some(statement) = insert.prepared.get() {
+            return Ok(Some(statement.clone()));
+        }
+        let (sql, types) = batch.layout.statement(records.len());
+        let prepared = match connection.cache.find(connection, &sql, &types) {
+            Some(prepared) => prepared,
+            None if !insert.used.swap(true, Relaxed) => return Ok(None),
+            None => {
+                // The driver hands answers out in order, and an earlier failure is the one to report.
+                self.drain().await?;
+                let prepared = connection.cache.prepare(connection, &sql, &types).await;
+                prepared.map_err(|error| batch.failure(connection, records, error))?
+            }
+        };
+        let statement = insert.prepared.get_or_init(|| prepared.statement.clone());
+        Ok(Some(statement.clone()))
+    }
+
+    async fn start(&mut self, mut answer: BoxFuture<'a, Result<u64>>, bytes: usize) -> Result<()> {
         while self.unanswered.len() >= MOST_UNANSWERED || self.bytes >= MOST_BYTES {
             self.take_answer().await?;
         }
-        let bytes = batch.bytes;
-        let mut answer = batch.execute(connection).boxed();
         // The first poll is what sends it.
         if let Poll::Ready(early) = poll_fn(|cx| Poll::Ready(answer.poll_unpin(cx))).await {
             answer = std::future::ready(early).boxed();

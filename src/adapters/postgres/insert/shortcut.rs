@@ -9,8 +9,8 @@ use std::pin::pin;
 use futures_util::TryStreamExt;
 use hashlink::LruCache;
 
+use super::batch::Batch;
 use super::layout::{Described, Layouts};
-use super::pipeline::Batch;
 use crate::adapters::postgres::Connection;
 use crate::adapters::postgres::failure::{is_refusal, may_be_stale};
 use crate::adapters::postgres::statement::not_started;
@@ -30,7 +30,7 @@ impl Default for Known {
 
 impl Known {
     pub(super) fn remember(&mut self, request: &Request, mut layouts: Layouts) {
-        if layouts.generated.can_return_its_type {
+        if layouts.facts.can_return_its_type {
             layouts.clear();
             let key = request.key_columns().to_vec();
             self.0.insert(request.what().to_owned(), (key, layouts));
@@ -68,10 +68,13 @@ pub(super) async fn run(connection: &mut Connection, request: &mut Request) -> R
 fn gather(layouts: &mut Layouts, body: &mut Rewindable) -> Option<Batch> {
     let mut next = body.at_hand()?;
     let (layout, _) = layouts.of(1, next.as_ref()?.columns()).ok()?;
+    // Equal keys need a transaction, in which to try again.
+    let most = layout.key.as_ref().map_or(layout.capacity, |_| 1);
     let mut batch = layout.is_plain.then(|| Batch::new(layout, 1))?;
     while let Some(record) = next {
-        (!batch.is_full() && batch.layout.fields == *record.columns()).then_some(())?;
-        batch.push(1, record).ok()?;
+        let has_room = batch.records < most && !batch.is_full();
+        (has_room && batch.layout.fields == *record.columns()).then_some(())?;
+        batch.push(record).ok()?;
         next = body.at_hand()?;
     }
     Some(batch)
@@ -100,18 +103,19 @@ async fn insert(
         return stale();
     }
     let executions = connection.link.executions();
-    let mut rows = pin!(
-        match connection.query_raw(&statement, &batch.arguments).await {
-            Ok(rows) => rows,
-            Err(error) if may_be_stale(&error) => return stale(),
-            Err(error) => {
-                let sent = connection.link.executions() != executions;
-                return Err(not_started(connection, error, sent));
-            }
+    let mut rows = pin!(match connection
+        .query_raw(&statement, batch.arguments(&batch.all()))
+        .await
+    {
+        Ok(rows) => rows,
+        Err(error) if may_be_stale(&error) => return stale(),
+        Err(error) => {
+            let sent = connection.link.executions() != executions;
+            return Err(not_started(connection, error, sent));
         }
-    );
+    });
     let failed = |error| match is_refusal(&error) {
-        true => batch.failure(connection, error),
+        true => batch.failure(connection, &batch.all(), error),
         false => connection.lost(ErrorKind::OutcomeUnknown, error),
     };
     while rows.try_next().await.map_err(failed)?.is_some() {}

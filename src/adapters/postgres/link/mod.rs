@@ -263,6 +263,11 @@ impl Link {
         lock(&self.pump.wire).session.executions
     }
 
+    /// Fails every request from now on.
+    pub(super) fn end(&self) {
+        self.pump.end();
+    }
+
     /// Why the driver ended, if it has.
     pub(super) fn cause_of_end(&self) -> Option<String> {
         match &*lock(&self.pump.driver) {

@@ -35,11 +35,15 @@ impl<'a> Argument<'a> {
             Value::Null => Self::Null,
             Value::Text(text) if text.is_empty() && !can_be_empty(ty) => Self::Null,
             Value::Bytes(bytes) if *base(ty) == Type::BYTEA => Self::Binary(bytes.into()),
+            Value::Text(text) => match from_text(&text, base(ty), 0)? {
+                Cow::Borrowed(same) if same.len() == text.len() => Self::Text(text.into()),
+                other => Self::Text(other.into_owned().into()),
+            },
             _ => Self::Text(to_text(&value, ty, 0)?.into_owned().into()),
         })
     }
 
-    fn bytes(&self) -> Option<&[u8]> {
+    pub(crate) fn bytes(&self) -> Option<&[u8]> {
         match self {
             Self::Null => None,
             Self::Text(text) => Some(text.as_bytes()),

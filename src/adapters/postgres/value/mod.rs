@@ -65,6 +65,10 @@ pub(super) fn holds_money(ty: &Type) -> bool {
     find_leaf(ty, &|ty| *ty == Type::MONEY).is_some()
 }
 
+pub(super) fn holds_interval(ty: &Type) -> bool {
+    find_leaf(ty, &|ty| *ty == Type::INTERVAL).is_some()
+}
+
 /// `money` is a count of units that `lc_monetary` defines, and is read by that locale's rules.
 /// Refuses it unless those are hundredths after a point, as the conversions here take them to be.
 pub(super) async fn check_money(

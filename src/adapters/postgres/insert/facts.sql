@@ -1,0 +1,31 @@
+-- The fields of `Facts`, for the table $1. $2 says that the put has a key, and so may update.
+WITH RECURSIVE family (member) AS (
+    SELECT $1::pg_catalog.regclass::pg_catalog.oid
+    UNION ALL
+    SELECT inhrelid FROM pg_catalog.pg_inherits JOIN family ON inhparent = member
+), fired AS (
+    -- The bits of `tgtype` are 1 for each row, 2 before, 4 insert and 16 update.
+    SELECT tgisinternal, tginitdeferred OR tgtype & 3 = 3 AS ignores_statements
+    FROM pg_catalog.pg_trigger
+    WHERE tgrelid = ANY (ARRAY(TABLE family))
+        AND tgenabled <> 'D'
+        AND tgtype & CASE WHEN $2 THEN 20 ELSE 4 END <> 0
+        -- A foreign key to or from another table does not see this one's other rows.
+        AND NOT (tgisinternal AND tgconstrrelid <> 0 AND tgconstrrelid <> ALL (ARRAY(TABLE family)))
+)
+SELECT
+    ARRAY(SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attgenerated <> ''),
+    ARRAY(SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attidentity = 'a'),
+    ARRAY(
+        SELECT attname FROM pg_catalog.pg_attribute
+        WHERE attrelid = c.oid AND attnum > 0 AND NOT atthasdef
+            AND (SELECT typtype = 'd' FROM pg_catalog.pg_type t WHERE t.oid = atttypid)
+    ),
+    is_table AND (reltype = pg_catalog.to_regtype($1)) IS TRUE,
+    is_table AND NOT EXISTS (SELECT FROM fired WHERE NOT ignores_statements),
+    NOT EXISTS (SELECT FROM fired WHERE NOT tgisinternal)
+        AND NOT pg_catalog.row_security_active(c.oid)
+        AND pg_catalog.has_table_privilege(c.oid, 'INSERT'),
+    pg_catalog.current_setting('transaction_read_only') = 'on'
+FROM pg_catalog.pg_class c, LATERAL (SELECT relkind IN ('r', 'p') AND NOT relhasrules) _ (is_table)
+WHERE c.oid = $1::pg_catalog.regclass
