@@ -173,7 +173,9 @@ async fn what_refuses_one_record_refuses_many() {
         database.sql(&plain).await;
         let db = database.open().await;
         let backend = db.backend().await;
-        assert_eq!(db.put(put(items(0..first))).await.unwrap(), first as u64);
+        let fine = db.put(put(items(0..first))).await.ok();
+        // Even a put of no records needs the privilege.
+        assert_eq!(fine, (schema != ITEM).then_some(first as u64));
         for count in [1, 300] {
             let error = db.put(put(items(first..first + count))).await;
             assert_says(&error.unwrap_err(), ErrorKind::Request, words);

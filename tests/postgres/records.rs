@@ -209,6 +209,7 @@ async fn a_put_that_makes_no_sense_says_why() {
             "a table's name",
         ),
         (Request::new("item").body("bytes"), "this body is bytes"),
+        (put([]).key(["name"]), "no unique or exclusion constraint"),
         (put([item(1, "x")]).arg(1), "takes no arguments"),
     ] {
         assert_says(

@@ -182,6 +182,12 @@ impl Layouts {
         Ok((layout, true))
     }
 
+    /// Stores nothing, and fails as any record would without the privilege or the key's index.
+    pub(super) fn trial(&self) -> String {
+        let (table, upsert) = (&self.table, upsert_clause(&self.key, &self.key));
+        format!("EXPLAIN INSERT INTO {table} DEFAULT VALUES{upsert}")
+    }
+
     fn can_copy(&self, columns: &[String]) -> bool {
         let facts = &self.facts;
         (facts.allows_copy && !facts.is_read_only)

@@ -125,8 +125,12 @@ async fn send(
         };
         batch.push(record)?;
     }
-    if let Some(last) = batch {
-        pipeline.send(last).await?;
+    match batch {
+        Some(last) => pipeline.send(last).await?,
+        None => {
+            let planned = connection.batch_execute(&layouts.trial()).await;
+            planned.map_err(|error| connection.failure(error))?;
+        }
     }
     pipeline.drain().await
 }
