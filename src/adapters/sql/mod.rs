@@ -13,6 +13,9 @@ use std::collections::HashSet;
 pub(crate) use self::standard::*;
 use crate::{Error, ErrorKind, Result};
 
+pub(crate) const NOT_A_NUMBER: &str = "expected a number, written like 1234 or -1234.5; for a CSV \
+    file, set `decimal` if it has commas in numbers, or set `null` if this text means no value";
+
 /// Checks that the fields of record `number`, counted from 1, can name columns, each once, and
 /// that they include the whole key.
 pub(crate) fn check_fields(number: u64, fields: &[String], key: &[String]) -> Result<()> {

@@ -13,6 +13,7 @@ use serde_json::value::RawValue;
 use super::column::{Affinity, Column, Meaning};
 use super::number::{self, Number};
 use crate::Value;
+use crate::adapters::sql::NOT_A_NUMBER;
 
 /// About how much crosses between a connection's thread and its holder at a time.
 pub(super) const BATCH_BYTES: usize = 64 * 1024;
@@ -137,7 +138,7 @@ fn parsed<'a>(text: &'a str, column: &Column) -> Stored<'a> {
         _ if bare.is_empty() => Ok(Cell::Null),
         Meaning::Integer | Meaning::Float | Meaning::Decimal => number
             .or_else(|| number::special(bare).map(Cell::Real).map(Ok))
-            .unwrap_or(Err("expected a number, written like 1234 or -1234.5")),
+            .unwrap_or(Err(NOT_A_NUMBER)),
         Meaning::Bool => match bare.to_ascii_lowercase().as_str() {
             "true" | "t" | "yes" | "y" | "on" => Ok(Cell::Integer(1)),
             "false" | "f" | "no" | "n" | "off" => Ok(Cell::Integer(0)),
@@ -146,7 +147,7 @@ fn parsed<'a>(text: &'a str, column: &Column) -> Stored<'a> {
         Meaning::Time if is_time(bare) => Ok(Cell::Text(bare.into())),
         Meaning::Time => number.unwrap_or(Err(
             "expected a date or time that SQLite can read, written like 2024-12-31, 23:59:00 or \
-             2024-12-31T23:59:00Z",
+             2024-12-31T23:59:00Z; for a CSV file with other dates, set `date_format`",
         )),
     }
 }
@@ -178,7 +179,13 @@ fn is_time(text: &str) -> bool {
         };
         text.len() >= pattern.len() && pattern.bytes().zip(text.bytes()).all(fits)
     };
-    fits("9999-99-99") || fits("99:99") || matches!(text, "infinity" | "-infinity")
+    // What follows a time of day could be a date in any order.
+    let is_clock = fits("99:99")
+        && !text
+            .split(' ')
+            .skip(1)
+            .any(|word| word.starts_with(char::is_numeric));
+    fits("9999-99-99") || is_clock || matches!(text, "infinity" | "-infinity")
 }
 
 /// A list or record as JSON, at this depth. Its decimals are numbers, as they were in the

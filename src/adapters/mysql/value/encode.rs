@@ -7,7 +7,7 @@ use mysql_async::{Column, Value as Sent};
 
 use super::{Kind, Zone, time};
 use crate::Value;
-use crate::adapters::sql::convert::{json, year_first};
+use crate::adapters::sql::convert::{check_number, json, year_first};
 
 /// At most how many bytes a value takes in a request, with its type and length.
 pub(crate) fn size(value: &Sent) -> usize {
@@ -32,6 +32,9 @@ pub(crate) fn argument(value: &Value, parameter: &Column, zone: Zone) -> Result<
 /// The field of a record, for a column of this kind.
 pub(crate) fn field(value: Value, kind: Kind, zone: Zone) -> Result<Sent, String> {
     use Kind::{Binary, Bit, Date, DateTime, Decimal, Double, Float, Geometry, Integer, Json};
+    if let (Value::Text(text), Integer | Float | Double | Decimal) = (&value, kind) {
+        check_number(text)?;
+    }
     Ok(match (value, kind) {
         (Value::Null, _) => Sent::NULL,
         // As an empty cell gives it.

@@ -9,7 +9,7 @@ use bytes::BytesMut;
 use tokio_postgres::types::{Field, Format, IsNull, Kind, ToSql, Type, to_sql_checked};
 
 use super::{Fault, base, deeper, json, literal};
-use crate::adapters::sql::convert;
+use crate::adapters::sql::{NOT_A_NUMBER, convert};
 use crate::{Record, Value};
 
 /// A value that is ready to be sent.
@@ -159,9 +159,21 @@ fn from_text<'a>(text: &'a str, ty: &Type, depth: usize) -> Result<Cow<'a, str>,
         _ if matches!(*ty, Type::DATE | Type::TIMESTAMP | Type::TIMESTAMPTZ) => {
             return convert::year_first(checked(text)?);
         }
-        _ => return Ok(checked(text)?.into()),
+        _ => return Ok(checked(as_number(text, ty)?)?.into()),
     };
     Ok(to_text(&printed, ty, depth)?.into_owned().into())
+}
+
+fn as_number<'a>(text: &'a str, ty: &Type) -> Result<&'a str, Fault> {
+    match *ty {
+        Type::INT2 | Type::INT4 | Type::INT8 | Type::FLOAT4 | Type::FLOAT8 | Type::NUMERIC => {
+            convert::check_number(text)?;
+        }
+        // The server passes over every comma, so that 1,5 would be 15.
+        Type::MONEY if text.rfind(',') > text.rfind('.') => return Err(NOT_A_NUMBER.into()),
+        _ => {}
+    }
+    Ok(text)
 }
 
 fn checked(text: &str) -> Result<&str, Fault> {
