@@ -1,4 +1,7 @@
-use crate::folder::Folder;
+use tollgate_test_support::mysql::MySqlServer;
+use tollgate_test_support::postgres::PostgresServer;
+
+use crate::folder::{DB, Folder};
 
 const TABLE: &str = "id integer, name text, note text";
 
@@ -24,6 +27,7 @@ fn a_file_as_people_save_it_gives_the_rows_of_a_clean_one() {
         clean.replace("id,name", "ID,Name"),
         format!("\u{feff}{clean}"),
         format!("\n,,\n{clean}"),
+        format!("\"\",\"\"\n{clean}"),
         format!("Parts\n\n{clean}"),
         format!("Parts,,\nMay,,\n{clean}"),
         format!("sep=:\r\n{}", separated(":")),
@@ -100,4 +104,83 @@ fn a_file_that_cannot_be_read_one_way_names_the_line_and_the_cause() {
         folder.put("items.csv", file).failed(1, cause);
     }
     assert_eq!(folder.items(), "");
+}
+
+#[test]
+fn the_flags_settle_what_a_file_leaves_open() {
+    let folder = Folder::with_table("id integer, name text, price real, day date");
+    folder.write("a.csv", b"1:Gr\xf6\xdfe:1.234,5:3.4.26\r\n2:NA:NA:NA\r\n");
+    let put = |flags: &str| {
+        let put = ["put", DB, "item", "--from", "a.csv"].into_iter();
+        folder.run(&put.chain(flags.split_whitespace()).collect::<Vec<_>>())
+    };
+    let mut flags = String::from("--header id,name,price,day --delimiter :");
+    for (flag, value) in [
+        ("--encoding", "latin1"),
+        ("--decimal", ","),
+        ("--date-format", "DD.MM.YY"),
+        ("--null", "NA"),
+    ] {
+        put(&flags).failed(1, &format!("set {flag}"));
+        flags += &format!(" {flag} {value}");
+    }
+    put(&flags).done();
+    let rows = "{\"id\":1,\"name\":\"Größe\",\"price\":1234.5,\"day\":\"2026-04-03\"}\n\
+                {\"id\":2,\"name\":null,\"price\":null,\"day\":null}\n";
+    assert_eq!(folder.items(), rows);
+    put("--decimal x").failed(2, "--decimal must be");
+    put("--format json --null NA").failed(2, "--null applies only to CSV");
+    put("--format bytes --null NA").failed(2, "--null is for records");
+}
+
+/// Asserts that a local spelling is stored only with its flag.
+fn assert_spellings_need_their_flags(url: &str, price: &str) {
+    let folder = Folder::new();
+    let create = format!("create table item (id int, price {price}, day date)");
+    folder.run(&["put", url, &create]).done();
+    let put = |row: &str, flags: &[&str]| {
+        folder.write("a.csv", format!(" ID ;Price;DAY\n{row}\n"));
+        folder.run(&[&["put", url, "item", "--from", "a.csv"], flags].concat())
+    };
+    for (row, advice) in [
+        ("1;1,5;", "set --decimal"),
+        ("1;1,234;", "set --decimal"),
+        ("1;1.234;", "set --decimal"),
+        ("1;1.234,5;", "set --decimal"),
+        ("1 234;1;", "set --decimal"),
+        ("N/A;1;", "set --null"),
+        ("1;1;03/04/2026", "set --date-format"),
+        ("1;1;3.4.26", "set --date-format"),
+        ("1;1;03 04 2026", "set --date-format"),
+        ("1;1;Fri 03/04/2026", "set --date-format"),
+        ("1;1;14:00 03-04-2026", "set --date-format"),
+    ] {
+        let ran = put(row, &[]);
+        ran.failed(1, "a.csv, line 2");
+        ran.failed(1, advice);
+    }
+    let flags = ["--decimal", ",", "--date-format", "DD/MM/YYYY"];
+    put("1.000;1.234,5;03/04/2026", &flags).done();
+    let stored = "select id from item where price = '1234.5' and day = '2026-04-03'";
+    assert_eq!(folder.run(&["get", url, stored]).done(), "{\"id\":1000}\n");
+    folder.run(&["put", url, "drop table item"]).done();
+}
+
+#[test]
+fn sqlite_guesses_no_number_or_date() {
+    assert_spellings_need_their_flags(DB, "real");
+}
+
+#[test]
+fn postgres_guesses_no_number_or_date() {
+    let server = PostgresServer::start();
+    for price in ["numeric", "money"] {
+        assert_spellings_need_their_flags(&server.url(), price);
+    }
+}
+
+#[test]
+fn mysql_guesses_no_number_or_date() {
+    let server = MySqlServer::start();
+    assert_spellings_need_their_flags(&server.url(), "decimal(8,2)");
 }

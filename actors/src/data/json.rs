@@ -36,10 +36,8 @@ impl JsonError {
         self.line
     }
 
-    /// The error of `serde_json` in a user's words, less its place. It serves the command line,
-    /// and is no part of the stable interface.
-    #[doc(hidden)]
-    pub fn cause_of(error: &impl fmt::Display) -> String {
+    /// The error of `serde_json` in a user's words, less its place.
+    fn cause_of(error: &impl fmt::Display) -> String {
         let text = error.to_string();
         let (cause, _place) = text.rsplit_once(" at line ").unwrap_or((&text, ""));
         let hint = match cause {

@@ -5,6 +5,8 @@ mod encoding;
 mod json;
 mod parser;
 mod rows;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::path::Path;

@@ -18,11 +18,6 @@ pub(super) fn is_null(text: &str, options: &Options) -> bool {
     text.is_empty() || options.null.as_deref() == Some(text)
 }
 
-/// Spreadsheets use semicolons where they write a thousand as `1.000`.
-pub(super) fn is_in_doubt(text: &str, delimiter: u8, options: &Options) -> bool {
-    delimiter == b';' && options.decimal.is_none() && number::reads_two_ways(text)
-}
-
 pub(super) fn read(text: Cow<'_, str>, options: &Options) -> Result<Value, String> {
     Ok(match text.strip_prefix(GUARD) {
         Some(guarded) if needs_guard(guarded, options) => guarded.into(),

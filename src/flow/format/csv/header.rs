@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
+use super::opening::{self, Dialect};
 use super::options::Options;
 use super::split::{Cell, needs_quotes};
-use super::{cell, opening, write};
+use super::{cell, number, write};
 use crate::{Columns, Record, Value};
 
 pub(super) const BAD_QUOTE: &str =
@@ -16,7 +17,7 @@ pub(super) struct Header {
     line: Option<u64>,
     /// As a row, without a line end.
     text: String,
-    delimiter: u8,
+    dialect: Dialect,
     columns: Columns,
     /// For each cell up to the last name, whether it has one. Spreadsheets save empty columns.
     named: Vec<bool>,
@@ -29,7 +30,7 @@ impl Header {
         mut cells: impl Iterator<Item = Cell<'a>> + Clone,
         row: &str,
         line: u64,
-        delimiter: u8,
+        dialect: Dialect,
     ) -> Result<Self, String> {
         let texts: Option<Vec<Cow<'_, str>>> = cells.clone().map(Cell::text).collect();
         let texts = texts.ok_or(BAD_QUOTE)?;
@@ -43,19 +44,21 @@ impl Header {
         Ok(Self {
             line: Some(line),
             text: row.to_owned(),
-            delimiter,
+            dialect,
             all_quoted: cells.all(Cell::is_quoted)
-                && !texts.iter().all(|text| needs_quotes(text, delimiter)),
+                && !texts
+                    .iter()
+                    .all(|text| needs_quotes(text, dialect.delimiter)),
             columns: names.collect(),
             named,
         })
     }
 
-    pub(super) fn of_names(columns: Columns, delimiter: u8) -> Self {
+    pub(super) fn of_names(columns: Columns, dialect: Dialect) -> Self {
         Self {
             line: None,
-            text: write::header(columns.names(), delimiter),
-            delimiter,
+            text: write::header(columns.names(), dialect.delimiter),
+            dialect,
             named: vec![true; columns.names().len()],
             columns,
             all_quoted: false,
@@ -92,10 +95,12 @@ impl Header {
             let value = match cell.is_quoted() {
                 true if quotes_tell => cell::read(text, options),
                 _ if cell::is_null(&text, options) => Ok(Value::Null),
-                false if cell::is_in_doubt(&text, self.delimiter, options) => Err(format!(
-                    "the point in `{text}` may set off thousands; set `decimal` to \",\" if it \
+                false if self.dialect.doubts_points && number::reads_two_ways(&text) => {
+                    Err(format!(
+                        "the point in `{text}` may set off thousands; set `decimal` to \",\" if it \
                      does, and otherwise to \".\""
-                )),
+                    ))
+                }
                 _ => cell::read(text, options),
             };
             values.push(value.map_err(|cause| {
@@ -113,7 +118,7 @@ impl Header {
 
     /// A document of just this row.
     pub(super) fn with_row(&self, row: &str, options: &Options) -> String {
-        let named = opening::separator_line(&self.text, self.delimiter, options);
+        let named = opening::separator_line(&self.text, self.dialect.delimiter, options);
         format!("{}{}\n{row}\n", named.unwrap_or_default(), self.text)
     }
 

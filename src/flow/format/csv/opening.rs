@@ -11,6 +11,35 @@ use crate::flow::format::text::{LINE_ENDS, Text, is_line_end};
 pub(super) const LINES: usize = 20;
 const BYTES: usize = 64 * 1024;
 
+/// How a file writes its rows.
+#[derive(Clone, Copy)]
+pub(super) struct Dialect {
+    pub(super) delimiter: u8,
+    /// Whether `1.234` could be a whole number. Spreadsheets use semicolons where it is.
+    pub(super) doubts_points: bool,
+}
+
+impl Dialect {
+    /// Of a file that begins with these lines, where one such as `1.5` would settle the doubt.
+    pub(super) fn of(lines: &[&str], delimiter: u8, options: &Options) -> Self {
+        let all = || {
+            lines
+                .iter()
+                .flat_map(|line| cells(line, char::from(delimiter)))
+        };
+        let has = |mark, other| {
+            all().any(|cell| {
+                number::read(cell, mark).is_some() && number::read(cell, other).is_none()
+            })
+        };
+        let is_open = delimiter == b';' && options.decimal.is_none();
+        Self {
+            delimiter,
+            doubts_points: is_open && (!has('.', ',') || has(',', '.')),
+        }
+    }
+}
+
 pub(super) struct Opening {
     /// By the option, or else by a `sep=` line.
     named: Option<u8>,
@@ -22,9 +51,13 @@ impl Opening {
         Self { named }
     }
 
-    /// Takes what stands above the first row, and gives the delimiter. `None` until enough text
+    /// Takes what stands above the first row, and tells how the rows are written. `None` until enough text
     /// has come.
-    pub(super) fn pass(&mut self, text: &mut Text, options: &Options) -> Result<Option<u8>, Fault> {
+    pub(super) fn pass(
+        &mut self,
+        text: &mut Text,
+        options: &Options,
+    ) -> Result<Option<Dialect>, Fault> {
         let window = self.skip_to_a_row(text, options);
         let Some(window) = window.and_then(|()| text.peek_lines(LINES, BYTES)) else {
             return Ok(None);
@@ -51,8 +84,9 @@ impl Opening {
                 .iter()
                 .all(|line| is_title(line, delimiter, follows_a_gap))
             {
+                let dialect = Dialect::of(&lines, delimiter as u8, options);
                 text.take(start);
-                return Ok(Some(delimiter as u8));
+                return Ok(Some(dialect));
             }
             let cause = format!(
                 "this row has fewer columns than those below; if a title or notes stand above the \
@@ -62,9 +96,8 @@ impl Opening {
             return Err(Fault::last(here, cause));
         }
         let delimiter = self.named.map_or_else(|| guess(&lines, options), Ok);
-        delimiter
-            .map(Some)
-            .map_err(|cause| Fault::last(here, cause))
+        let delimiter = delimiter.map_err(|cause| Fault::last(here, cause))?;
+        Ok(Some(Dialect::of(&lines, delimiter, options)))
     }
 
     fn skip_to_a_row(&mut self, text: &mut Text, options: &Options) -> Option<()> {
@@ -93,7 +126,8 @@ impl Opening {
             let widest = above.iter().map(|line| width(line, delimiter)).max()?;
             let is_wider = |line: &&str| width(line, delimiter) > widest;
             let is_name = |cell: &str| cell.is_empty() || cell.contains(char::is_alphabetic);
-            let is_header = is_wider(&line)
+            let is_header = widest > 0
+                && is_wider(&line)
                 && cells(line, delimiter).all(is_name)
                 && below.iter().copied().filter(is_wider).count() * 2 > below.len();
             is_header.then_some((index, delimiter))
@@ -169,7 +203,13 @@ fn width(line: &str, delimiter: char) -> usize {
 }
 
 fn cells(line: &str, delimiter: char) -> impl Iterator<Item = &str> {
-    outside_quotes(line, [delimiter]).map(|cell| cell.trim_matches([' ', '\t', '"']))
+    outside_quotes(line, [delimiter]).map(|cell| {
+        let cell = cell.trim_matches([' ', '\t']);
+        let inner = cell
+            .strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'));
+        inner.unwrap_or(cell)
+    })
 }
 
 fn outside_quotes(text: &str, breaks: impl AsRef<[char]>) -> impl Iterator<Item = &str> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::header::{BAD_QUOTE, Header};
-use super::opening::Opening;
+use super::opening::{Dialect, Opening};
 use super::options::{Names, Options};
 use super::split::{Cell, Splitter};
 use crate::flow::format::parser::Found;
@@ -21,6 +21,7 @@ enum Stage {
 }
 
 struct Table {
+    dialect: Dialect,
     splitter: Splitter,
     /// `None` before the first row.
     header: Option<Header>,
@@ -37,11 +38,15 @@ impl Reader {
             match &mut self.stage {
                 Stage::Rows(table) => return table.next(text, &self.options),
                 Stage::Opening(opening) => {
-                    let Some(delimiter) = opening.pass(text, &self.options)? else {
+                    let Some(dialect) = opening.pass(text, &self.options)? else {
                         return Ok(None);
                     };
-                    let (splitter, header) = (Splitter::new(delimiter), None);
-                    self.stage = Stage::Rows(Box::new(Table { splitter, header }));
+                    let (splitter, header) = (Splitter::new(dialect.delimiter), None);
+                    self.stage = Stage::Rows(Box::new(Table {
+                        dialect,
+                        splitter,
+                        header,
+                    }));
                 }
             }
         }
@@ -75,22 +80,20 @@ impl Table {
 
     /// `None` for a row that is no record.
     fn read(&mut self, row: &str, line: u64, options: &Options) -> Found {
-        let (cells, delimiter) = (self.splitter.cells(row), self.splitter.delimiter());
+        let (cells, dialect) = (self.splitter.cells(row), self.dialect);
         let is_empty = cells.clone().all(Cell::is_empty);
         let header = match (&mut self.header, &options.names) {
             (Some(header), _) => header,
             (None, Names::Found | Names::OnLine(_)) => {
-                let header = (!is_empty).then(|| Header::of_row(cells, row, line, delimiter));
+                let header = (!is_empty).then(|| Header::of_row(cells, row, line, dialect));
                 self.header = (header.transpose()).map_err(|cause| Fault::last(line, cause))?;
                 return Ok(None);
             }
             (unset, Names::Numbered) => {
                 let names = (1..=cells.len()).map(|place| format!("column{place}"));
-                unset.insert(Header::of_names(names.collect(), delimiter))
+                unset.insert(Header::of_names(names.collect(), dialect))
             }
-            (unset, Names::Given(names)) => {
-                unset.insert(Header::of_names(names.clone(), delimiter))
-            }
+            (unset, Names::Given(names)) => unset.insert(Header::of_names(names.clone(), dialect)),
         };
         let has_text = || header.quotes_tell(cells.clone()) && cells.clone().any(Cell::is_quoted);
         if is_empty && !has_text() {

@@ -90,10 +90,6 @@ impl Splitter {
         }
     }
 
-    pub(super) fn delimiter(&self) -> u8 {
-        self.delimiter
-    }
-
     /// Whether a row cannot begin with this byte.
     pub(super) fn is_idle(&self, byte: u8) -> bool {
         self.is_padding(byte) || is_line_end(byte)

@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::header::check_names;
+use super::opening::Dialect;
 use super::options::{Names, Options};
 use super::split::needs_quotes;
 use super::{cell, number};
@@ -17,6 +18,7 @@ pub(crate) fn write<'a>(
     records: impl Iterator<Item = &'a Record> + Clone,
 ) -> Result<String, String> {
     let (delimiter, mut csv) = (options.written_delimiter(), String::new());
+    let dialect = Dialect::of(&[], delimiter, options);
     let layout = Layout::of(records.clone(), options)?;
     if matches!(options.names, Names::Found | Names::OnLine(_)) && !layout.names.is_empty() {
         csv = header(&layout.names, delimiter) + "\n";
@@ -33,7 +35,7 @@ pub(crate) fn write<'a>(
         }
         for (index, value) in row.iter().enumerate() {
             csv.extend((index > 0).then_some(char::from(delimiter)));
-            push_value(&mut csv, value, options)?;
+            push_value(&mut csv, value, dialect, options)?;
         }
         csv.push('\n');
     }
@@ -97,7 +99,12 @@ impl<'a> Layout<'a> {
     }
 }
 
-fn push_value(csv: &mut String, value: &Value, options: &Options) -> Result<(), String> {
+fn push_value(
+    csv: &mut String,
+    value: &Value,
+    dialect: Dialect,
+    options: &Options,
+) -> Result<(), String> {
     let plain: Cow<'_, str> = match value {
         Value::Null => {
             csv.push_str(options.null.as_deref().unwrap_or_default());
@@ -111,7 +118,7 @@ fn push_value(csv: &mut String, value: &Value, options: &Options) -> Result<(), 
             json.trim_matches('"').to_owned().into()
         }
     };
-    let delimiter = options.written_delimiter();
+    let delimiter = dialect.delimiter;
     let (text, quoted) = match value {
         Value::Decimal(_) | Value::Float(_)
             if options.decimal == Some(',') && number::is_plain(&plain) =>
@@ -128,7 +135,8 @@ fn push_value(csv: &mut String, value: &Value, options: &Options) -> Result<(), 
             (text, quoted)
         }
     };
-    let is_misread = cell::is_null(&text, options) || cell::is_in_doubt(&text, delimiter, options);
+    let is_misread =
+        cell::is_null(&text, options) || (dialect.doubts_points && number::reads_two_ways(&text));
     push(csv, &text, quoted || is_misread);
     Ok(())
 }
