@@ -21,8 +21,17 @@ pub(super) struct Batch {
     /// The number of the first, counted from 1.
     first: u64,
     pub(super) records: usize,
-    arguments: Vec<Argument<'static>>,
-    pub(super) bytes: usize,
+    /// Every value, end to end. A record's own memory is freed while it is still in the cache.
+    pub(super) data: Vec<u8>,
+    /// Where each value ends in `data`, and what it is.
+    cells: Vec<(usize, Form)>,
+}
+
+#[derive(Clone, Copy)]
+enum Form {
+    Null,
+    Text,
+    Binary,
 }
 
 impl Batch {
@@ -31,28 +40,33 @@ impl Batch {
             layout,
             first,
             records: 0,
-            arguments: Vec::new(),
-            bytes: 0,
+            data: Vec::new(),
+            cells: Vec::new(),
         }
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.records == MOST_RECORDS || self.bytes >= MOST_BYTES
+        self.records == MOST_RECORDS || self.size(&self.all()) >= MOST_BYTES
     }
 
-    pub(super) fn push(&mut self, record: Record) -> Result<()> {
+    pub(super) fn push(&mut self, record: &Record) -> Result<()> {
         let Layout {
             sent, names, types, ..
         } = &*self.layout;
         let number = self.first + self.records as u64;
-        let values = record.into_values().into_iter().zip(sent);
+        let values = record.values().iter().zip(sent);
         let values = values.filter_map(|(value, sent)| sent.then_some(value));
         for ((name, value), ty) in names.iter().zip(values).zip(types) {
             let argument = Argument::of_field(value, ty);
             let argument =
                 argument.map_err(|fault| refused(format!("{}{fault}", at(number, name))))?;
-            self.bytes += argument.size();
-            self.arguments.push(argument);
+            (self.data).extend_from_slice(argument.bytes().unwrap_or_default());
+            let form = match argument {
+                Argument::Null => Form::Null,
+                Argument::Text(_) => Form::Text,
+                Argument::Binary(_) => Form::Binary,
+            };
+            self.cells.push((self.data.len(), form));
         }
         self.records += 1;
         Ok(())
@@ -62,9 +76,34 @@ impl Batch {
         0..self.records
     }
 
-    pub(super) fn arguments(&self, records: &Range<usize>) -> &[Argument<'static>] {
+    fn cells_of(&self, records: &Range<usize>) -> Range<usize> {
         let width = self.layout.types.len();
-        &self.arguments[records.start * width..records.end * width]
+        records.start * width..records.end * width
+    }
+
+    fn start_of(&self, cell: usize) -> usize {
+        cell.checked_sub(1).map_or(0, |last| self.cells[last].0)
+    }
+
+    /// How much memory these records take.
+    pub(super) fn size(&self, records: &Range<usize>) -> usize {
+        let cells = self.cells_of(records);
+        self.start_of(cells.end) - self.start_of(cells.start) + size_of_val(&self.cells[cells])
+    }
+
+    pub(super) fn argument(&self, cell: usize) -> Argument<'_> {
+        let (end, form) = self.cells[cell];
+        let bytes = &self.data[self.start_of(cell)..end];
+        match form {
+            Form::Null => Argument::Null,
+            Form::Text => Argument::Text(bytes.into()),
+            Form::Binary => Argument::Binary(bytes),
+        }
+    }
+
+    pub(super) fn arguments(&self, records: &Range<usize>) -> Vec<Argument<'_>> {
+        let cells = self.cells_of(records);
+        cells.map(|cell| self.argument(cell)).collect()
     }
 
     /// The records from `start` on that fit one insert. Since that cannot update a row twice, they
@@ -76,10 +115,9 @@ impl Batch {
         };
         let mut seen = HashSet::with_capacity(run.len());
         let is_repeat = |&record: &usize| {
-            let (values, mut hasher) =
-                (self.arguments(&(record..record + 1)), DefaultHasher::new());
-            for &field in key {
-                values[field].bytes().hash(&mut hasher);
+            let (first, mut hasher) = (record * self.layout.types.len(), DefaultHasher::new());
+            for field in key {
+                self.argument(first + field).bytes().hash(&mut hasher);
             }
             !seen.insert(hasher.finish())
         };

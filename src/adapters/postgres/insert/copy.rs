@@ -103,13 +103,21 @@ async fn settle(connection: &Connection, error: Error) -> Error {
     error
 }
 
+fn is_special(byte: &u8) -> bool {
+    matches!(byte, b'\\' | b'\t' | b'\n' | b'\r')
+}
+
 fn lines(batch: &Batch) -> Bytes {
-    let mut out = Vec::with_capacity(batch.bytes);
-    for record in (batch.arguments(&batch.all())).chunks(batch.layout.types.len()) {
-        for argument in record {
-            match argument {
+    let mut out = Vec::with_capacity(batch.size(&batch.all()));
+    // Unlike `any`, this looks at many bytes at once.
+    let is_plain = (batch.data.iter()).fold(true, |is_plain, byte| is_plain & !is_special(byte));
+    let width = batch.layout.types.len();
+    for record in batch.all() {
+        for cell in record * width..(record + 1) * width {
+            match batch.argument(cell) {
                 Argument::Null => out.extend(b"\\N"),
-                Argument::Text(text) => push_escaped(&mut out, text.as_bytes()),
+                Argument::Text(text) if is_plain => out.extend_from_slice(&text),
+                Argument::Text(text) => push_escaped(&mut out, &text),
                 Argument::Binary(bytes) => {
                     let digit = |half: u8| b"0123456789abcdef"[usize::from(half)];
                     out.extend(b"\\\\x");
@@ -125,7 +133,6 @@ fn lines(batch: &Batch) -> Bytes {
 }
 
 fn push_escaped(out: &mut Vec<u8>, mut text: &[u8]) {
-    let is_special = |byte: &u8| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r');
     while let Some(at) = text.iter().position(is_special) {
         out.extend(&text[..at]);
         out.extend(match text[at] {

@@ -123,7 +123,7 @@ async fn send(
                 batch.insert(Batch::new(layout, number))
             }
         };
-        batch.push(record)?;
+        batch.push(&record)?;
     }
     match batch {
         Some(last) => pipeline.send(last).await?,

@@ -16,7 +16,6 @@ use super::batch::{Batch, MOST_BYTES};
 use super::copy::Copy;
 use crate::adapter::{BoxFuture, ReplyWriter};
 use crate::adapters::postgres::Connection;
-use crate::adapters::postgres::value::Argument;
 use crate::{ErrorKind, Result};
 
 const MOST_UNANSWERED: usize = 64;
@@ -114,7 +113,7 @@ impl<'a> Pipeline<'a> {
     async fn insert(&mut self, batch: &Arc<Batch>, records: Range<usize>) -> Result<()> {
         let (connection, batch) = (self.connection, batch.clone());
         let statement = self.prepared(&batch, &records).await?;
-        let bytes = batch.arguments(&records).iter().map(Argument::size).sum();
+        let bytes = batch.size(&records);
         let answer = async move {
             let arguments = batch.arguments(&records);
             let outcome = match statement {

@@ -74,7 +74,7 @@ fn gather(layouts: &mut Layouts, body: &mut Rewindable) -> Option<Batch> {
     while let Some(record) = next {
         let has_room = batch.records < most && !batch.is_full();
         (has_room && batch.layout.fields == *record.columns()).then_some(())?;
-        batch.push(record).ok()?;
+        batch.push(&record).ok()?;
         next = body.at_hand()?;
     }
     Some(batch)

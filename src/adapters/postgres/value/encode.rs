@@ -15,45 +15,37 @@ use crate::{Record, Value};
 /// A value that is ready to be sent.
 pub(crate) enum Argument<'a> {
     Null,
-    Text(Cow<'a, str>),
-    Binary(Cow<'a, [u8]>),
+    Text(Cow<'a, [u8]>),
+    Binary(&'a [u8]),
 }
 
 impl<'a> Argument<'a> {
     pub(crate) fn new(value: &'a Value, ty: &Type) -> Result<Self, Fault> {
         Ok(match value {
             Value::Null => Self::Null,
-            Value::Bytes(bytes) if *base(ty) == Type::BYTEA => Self::Binary(bytes.into()),
-            _ => Self::Text(to_text(value, ty, 0)?),
+            Value::Bytes(bytes) if *base(ty) == Type::BYTEA => Self::Binary(bytes),
+            _ => Self::Text(match to_text(value, ty, 0)? {
+                Cow::Borrowed(text) => text.as_bytes().into(),
+                Cow::Owned(text) => text.into_bytes().into(),
+            }),
         })
     }
 
     /// The field of a record. Empty text, as an empty cell gives it, is null for a type that has
     /// no such value.
-    pub(crate) fn of_field(value: Value, ty: &Type) -> Result<Self, Fault> {
-        Ok(match value {
-            Value::Null => Self::Null,
-            Value::Text(text) if text.is_empty() && !can_be_empty(ty) => Self::Null,
-            Value::Bytes(bytes) if *base(ty) == Type::BYTEA => Self::Binary(bytes.into()),
-            Value::Text(text) => match from_text(&text, base(ty), 0)? {
-                Cow::Borrowed(same) if same.len() == text.len() => Self::Text(text.into()),
-                other => Self::Text(other.into_owned().into()),
-            },
-            _ => Self::Text(to_text(&value, ty, 0)?.into_owned().into()),
-        })
+    pub(crate) fn of_field(value: &'a Value, ty: &Type) -> Result<Self, Fault> {
+        match value {
+            Value::Text(text) if text.is_empty() && !can_be_empty(ty) => Ok(Self::Null),
+            _ => Self::new(value, ty),
+        }
     }
 
     pub(crate) fn bytes(&self) -> Option<&[u8]> {
         match self {
             Self::Null => None,
-            Self::Text(text) => Some(text.as_bytes()),
+            Self::Text(text) => Some(text),
             Self::Binary(bytes) => Some(bytes),
         }
-    }
-
-    /// About how much memory this takes.
-    pub(crate) fn size(&self) -> usize {
-        size_of::<Self>() + self.bytes().map_or(0, <[u8]>::len)
     }
 }
 
@@ -147,11 +139,11 @@ pub(super) fn to_text<'a>(
 
 /// Text is the type's own literal, or the JSON that a get's value is printed as.
 fn from_text<'a>(text: &'a str, ty: &Type, depth: usize) -> Result<Cow<'a, str>, Fault> {
-    let printed = match (ty.kind(), text.trim_start().as_bytes()) {
-        (Kind::Array(_), [b'[', ..]) if text.trim_end().ends_with(']') => {
+    let printed = match ty.kind() {
+        Kind::Array(_) if text.trim_start().starts_with('[') && text.trim_end().ends_with(']') => {
             json::read(text, ty, depth)?
         }
-        (Kind::Composite(_), [b'{', ..]) => json::read(text, ty, depth)?,
+        Kind::Composite(_) if text.trim_start().starts_with('{') => json::read(text, ty, depth)?,
         _ if *ty == Type::BYTEA && !text.starts_with("\\x") => {
             let bytes = BASE64_STANDARD.decode(text);
             Value::Bytes(bytes.map_err(|_| "text for `bytea` must be base64, or hex after `\\x`")?)
