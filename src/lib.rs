@@ -8,6 +8,7 @@
 //! | use the driver's own client | [`Broker::pool`] and [`Pool::lease`] |
 //! | read and write without a driver | [`Broker::get`], [`Broker::put`] and [`Request`] |
 //! | make one unit of work of several gets and puts | [`Broker::scope`] |
+//! | move data from one resource to another, losing none | the feature `flow` |
 //! | change it while it runs | [`Broker::update`] |
 //! | keep named resources in a store | the feature `registry` |
 //! | see what it does | [`Broker::stats`], [`Broker::events`] and the feature `prometheus` |

@@ -25,6 +25,7 @@ pub struct Args {
 
 pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     let config = settings.read()?;
+    tollgate::flow::Flow::all(&config)?;
     let targets: Vec<_> = match (&args.target, settings.file()) {
         (Some(target), _) => vec![target.as_str()],
         (None, Some(file)) if config.resource_names().len() == 0 => {

@@ -8,9 +8,11 @@ mod input;
 mod output;
 mod put;
 mod remote;
+mod run;
 mod schema;
 mod serve;
 mod settings;
+mod signals;
 pub mod target;
 mod types;
 pub mod usage;
@@ -77,6 +79,10 @@ enum Command {
     #[command(after_help = remote::access::EXAMPLES)]
     Token(remote::Remote<remote::access::Command>),
 
+    /// Run the flows of the settings file
+    #[command(after_help = run::EXAMPLES)]
+    Run(run::Args),
+
     /// List what a target offers, such as its tables or folders, with the status of each
     #[command(after_help = catalog::EXAMPLES)]
     Catalog(catalog::Args),
@@ -122,6 +128,7 @@ async fn run(cli: Cli) -> Result<ExitCode, Failure> {
         Command::Serve(args) => serve::run(args, &cli.settings).await?,
         Command::Resource(args) => args.run(remote::resource::run).await?,
         Command::Token(args) => args.run(remote::access::run).await?,
+        Command::Run(args) => return run::run(args, &cli.settings).await,
         Command::Catalog(args) => catalog::run(args, &cli.settings).await?,
         Command::Schema(args) => return schema::run(args, &cli.settings).await,
         Command::Types(args) => types::run(args).await?,

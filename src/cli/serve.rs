@@ -7,6 +7,7 @@ use secrecy::ExposeSecret;
 use tollgate::registry::Registry;
 use tollgate::server::{AllowedHost, Options, Server};
 
+use super::signals::{Signal, Signals};
 use super::{Failure, Settings, note, usage};
 
 pub const EXAMPLES: &str = "\
@@ -24,8 +25,8 @@ pub struct Args {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7070")]
     listen: String,
 
-    /// The folder of the store
-    #[arg(long, value_name = "DIR", default_value = "tollgate-data", value_parser = usage::file())]
+    /// The folder of the store, and of the places that flows keep
+    #[arg(long, value_name = "DIR", default_value = usage::DATA_FOLDER, value_parser = usage::file())]
     data: PathBuf,
 
     /// The key that the store is encrypted with, made at the first start; keep it out of DIR
@@ -147,53 +148,5 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
             0 => Ok(()),
             cut => Err(Failure::failed(format!("calls or scopes that --drain-timeout cut short: {cut}"))),
         },
-    }
-}
-
-#[derive(PartialEq, Eq)]
-enum Signal {
-    #[cfg_attr(not(unix), allow(dead_code, reason = "only Unix has SIGHUP"))]
-    Reload,
-    Stop,
-}
-
-/// SIGHUP, SIGTERM and SIGINT, each caught from the start.
-#[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 3]);
-
-#[cfg(unix)]
-impl Signals {
-    fn new() -> std::io::Result<Self> {
-        use tokio::signal::unix::{SignalKind as Kind, signal};
-
-        Ok(Self([
-            signal(Kind::hangup())?,
-            signal(Kind::terminate())?,
-            signal(Kind::interrupt())?,
-        ]))
-    }
-
-    async fn next(&mut self) -> Signal {
-        let [hangup, terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = hangup.recv() => Signal::Reload,
-            _ = terminate.recv() => Signal::Stop,
-            _ = interrupt.recv() => Signal::Stop,
-        }
-    }
-}
-
-#[cfg(not(unix))]
-struct Signals;
-
-#[cfg(not(unix))]
-impl Signals {
-    fn new() -> std::io::Result<Self> {
-        Ok(Self)
-    }
-
-    async fn next(&mut self) -> Signal {
-        let _ = tokio::signal::ctrl_c().await;
-        Signal::Stop
     }
 }

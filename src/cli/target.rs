@@ -132,10 +132,14 @@ pub async fn with_broker<T>(
         Some(failure) = sigterm() => Err(failure),
         outcome = work(&broker) => outcome,
     };
+    close(&broker).await;
+    outcome
+}
+
+pub async fn close(broker: &Broker) {
     if let Err(error) = broker.shutdown(CLOSING).await {
         tracing::warn!(%error, "a connection did not close in time");
     }
-    outcome
 }
 
 /// Waits for SIGTERM, or gives `None` at once if it cannot be caught.

@@ -50,14 +50,11 @@ pub async fn all() -> Result<Vec<Description>, Failure> {
     Ok(types)
 }
 
-/// The type of a broker's only target. It needs no connection.
+/// It needs no connection.
 pub async fn of(broker: &Broker, target: &str) -> Result<Description, Failure> {
-    // A URL has no pool until something is asked about it.
-    broker.transaction_level(target).await?;
-    let mut stats = broker.stats().types.into_iter();
-    let used = stats.find(|one| !one.pools.is_empty()).map(|one| one.name);
-    let found = (broker.types().into_iter()).find(|one| Some(one.name) == used);
-    found.ok_or_else(|| Failure::failed("the target's pool has gone"))
+    let (name, _) = tollgate::lifecycle::type_of(broker, target).await?;
+    let found = (broker.types().into_iter()).find(|one| one.name == name);
+    found.ok_or_else(|| Failure::failed("the target's type has gone"))
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {

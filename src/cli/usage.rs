@@ -7,6 +7,9 @@ use clap::error::{ContextKind, ContextValue};
 
 use super::printable;
 
+/// The same for `serve` and `run`, so that a flow has one place under both.
+pub const DATA_FOLDER: &str = "tollgate-data";
+
 /// A file's name. Later errors show it, so a URL that was given in its place must end here.
 pub fn file() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| match path.to_string_lossy().contains("://") {

@@ -10,13 +10,13 @@ use crate::{Error, ErrorKind};
 pub(crate) const NAME_RULE: &str = "1 to 64 of A-Z a-z 0-9 _ . -";
 
 /// What is wrong, and on which line.
-pub(super) struct Fault {
-    pub(super) line: usize,
-    pub(super) message: String,
+pub(crate) struct Fault {
+    pub(crate) line: usize,
+    pub(crate) message: String,
 }
 
 impl Fault {
-    pub(super) fn in_file(self, path: Option<&Path>) -> Error {
+    pub(crate) fn in_file(self, path: Option<&Path>) -> Error {
         let Self { line, message } = self;
         let message = match path {
             Some(path) => format!("{}, line {line}: {message}", path.display()),
@@ -27,19 +27,19 @@ impl Fault {
 }
 
 /// Where the lines of a text end.
-pub(super) struct Lines(Vec<usize>);
+pub(crate) struct Lines(Vec<usize>);
 
 impl Lines {
-    pub(super) fn of(text: &str) -> Self {
+    pub(crate) fn of(text: &str) -> Self {
         Self(text.match_indices('\n').map(|(at, _)| at).collect())
     }
 
-    pub(super) fn number(&self, offset: usize) -> usize {
+    pub(crate) fn number(&self, offset: usize) -> usize {
         self.0.partition_point(|end| *end < offset) + 1
     }
 
     /// A table's entries in the order of the file, so that the first fault is the one reported.
-    pub(super) fn entries<'a>(&'a self, table: &'a DeTable<'a>) -> Vec<Entry<'a>> {
+    pub(crate) fn entries<'a>(&'a self, table: &'a DeTable<'a>) -> Vec<Entry<'a>> {
         let mut pairs: Vec<_> = table.iter().collect();
         pairs.sort_by_key(|(key, _)| key.span().start);
         let entries = pairs.into_iter().map(|(key, value)| Entry {
@@ -52,24 +52,24 @@ impl Lines {
     }
 }
 
-pub(super) struct Entry<'a> {
-    pub(super) key: &'a str,
-    pub(super) line: usize,
+pub(crate) struct Entry<'a> {
+    pub(crate) key: &'a str,
+    pub(crate) line: usize,
     value: &'a DeValue<'a>,
     lines: &'a Lines,
 }
 
 impl<'a> Entry<'a> {
-    pub(super) fn fault(&self, message: impl Into<String>) -> Fault {
+    pub(crate) fn fault(&self, message: impl Into<String>) -> Fault {
         let (line, message) = (self.line, message.into());
         Fault { line, message }
     }
 
-    pub(super) fn must_be(&self, wanted: &str) -> Fault {
+    pub(crate) fn must_be(&self, wanted: &str) -> Fault {
         self.fault(format!("{} must be {wanted}", quoted(self.key)))
     }
 
-    pub(super) fn table(&self) -> Result<Vec<Self>, Fault> {
+    pub(crate) fn table(&self) -> Result<Vec<Self>, Fault> {
         let table = self.value.as_table().ok_or_else(|| match self.value {
             DeValue::Array(_) => self.must_be("a table, with single brackets around its heading"),
             _ => self.must_be("a table"),
@@ -77,28 +77,28 @@ impl<'a> Entry<'a> {
         Ok(self.lines.entries(table))
     }
 
-    pub(super) fn text(&self) -> Result<&'a str, Fault> {
+    pub(crate) fn text(&self) -> Result<&'a str, Fault> {
         (self.value.as_str()).ok_or_else(|| self.must_be("text in quotes"))
     }
 
-    pub(super) fn texts(&self) -> Result<Vec<&'a str>, Fault> {
+    pub(crate) fn texts(&self) -> Result<Vec<&'a str>, Fault> {
         let list = self.value.as_array();
         list.and_then(|list| list.iter().map(|one| one.get_ref().as_str()).collect())
             .ok_or_else(|| self.must_be(r#"a list of texts, such as ["first", "second"]"#))
     }
 
-    pub(super) fn flag(&self) -> Result<bool, Fault> {
+    pub(crate) fn flag(&self) -> Result<bool, Fault> {
         (self.value.as_bool()).ok_or_else(|| self.must_be("true or false, without quotes"))
     }
 
-    pub(super) fn count(&self) -> Result<usize, Fault> {
+    pub(crate) fn count(&self) -> Result<usize, Fault> {
         (self.value.as_integer())
             .and_then(|number| usize::from_str_radix(number.as_str(), number.radix()).ok())
             .ok_or_else(|| self.must_be("a whole number that is not negative, without quotes"))
     }
 
     /// Adapters take their options as text.
-    pub(super) fn option(&self) -> Result<String, Fault> {
+    pub(crate) fn option(&self) -> Result<String, Fault> {
         match self.value {
             DeValue::String(text) => Ok(text.to_string()),
             DeValue::Boolean(flag) => Ok(flag.to_string()),
@@ -107,7 +107,7 @@ impl<'a> Entry<'a> {
         }
     }
 
-    pub(super) fn duration(&self) -> Result<Duration, Fault> {
+    pub(crate) fn duration(&self) -> Result<Duration, Fault> {
         self.time("")?.ok_or_else(|| {
             let key = self.key;
             let cause = match key {
@@ -118,7 +118,7 @@ impl<'a> Entry<'a> {
         })
     }
 
-    pub(super) fn duration_or_off(&self) -> Result<Option<Duration>, Fault> {
+    pub(crate) fn duration_or_off(&self) -> Result<Option<Duration>, Fault> {
         self.time(r#", or "off""#)
     }
 
@@ -137,7 +137,7 @@ impl<'a> Entry<'a> {
 }
 
 /// The fault of a key that `place` does not have.
-pub(super) fn unknown_key(key: &str, line: usize, place: &str, known: &[&str]) -> Fault {
+pub(crate) fn unknown_key(key: &str, line: usize, place: &str, known: &[&str]) -> Fault {
     let hint = match nearest(key, known.iter().copied()) {
         Some(nearest) => format!("did you mean `{nearest}`?"),
         None => format!("the keys are {}", known.join(", ")),
@@ -146,7 +146,7 @@ pub(super) fn unknown_key(key: &str, line: usize, place: &str, known: &[&str]) -
     Fault { line, message }
 }
 
-pub(super) fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     if !is_name(name) {
         return None;
     }
@@ -164,7 +164,7 @@ pub(crate) fn is_name(text: &str) -> bool {
 }
 
 /// A key for a message. What is not a plain name may be a URL in the wrong place.
-pub(super) fn quoted(key: &str) -> String {
+pub(crate) fn quoted(key: &str) -> String {
     match is_name(key) {
         true => format!("`{key}`"),
         false => "(not shown)".to_owned(),

@@ -18,7 +18,9 @@
 //! ```
 
 mod budget;
-mod entry;
+pub(crate) mod entry;
+#[cfg(feature = "flow")]
+mod flows;
 mod layer;
 mod reader;
 mod resource;
@@ -77,6 +79,9 @@ pub struct Config {
     resources: Vec<Declared>,
     /// Where each name is in `resources`.
     places: HashMap<String, usize>,
+    /// The whole file, if it has `[flows]`. Those are read by the module that runs them.
+    #[cfg(feature = "flow")]
+    flows: Option<secrecy::SecretString>,
 }
 
 impl Config {

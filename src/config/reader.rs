@@ -87,6 +87,8 @@ impl Reader {
         }
         let mut config = Config {
             types: self.types,
+            #[cfg(feature = "flow")]
+            flows: (entries.iter().any(|entry| entry.key == "flows")).then(|| text.into()),
             #[cfg(feature = "registry")]
             source: (text.into(), folder.to_owned()),
             ..Config::default()
@@ -158,6 +160,7 @@ impl Config {
                     self.resources.push(declared);
                 }
             }
+            "flows" => drop(section.table()?),
             "budget" if section.table().is_ok() => {
                 return Err(unknown_key(
                     "budget",
@@ -179,6 +182,7 @@ impl Config {
                     "defaults",
                     "types",
                     "resources",
+                    "flows",
                 ];
                 return Err(unknown_key(key, section.line, "at the top level", &known));
             }

@@ -1,3 +1,63 @@
-//! Flows: loops that move data from a source, optionally through a step, to a destination.
+//! Flows: loops that move data from a source, optionally through a step, to a destination, and
+//! acknowledge the source only after the destination has committed. `docs/flows.md` is the manual.
+//!
+//! ```
+//! use tollgate::flow::{After, Destination, Flow, Output, Parcel, Source};
+//! use tollgate::{Broker, Result};
+//!
+//! async fn import(broker: &Broker) -> Result<u64> {
+//!     let from = Source::new("inbox", "*.csv").after(After::Delete);
+//!     let flow = Flow::new("import", from, Destination::new("orders", "item").key(["id"]))
+//!         .failed(Destination::new("spool", "rejected/"));
+//!     let running = flow.start(broker, |parcel: Parcel| async move {
+//!         let record = parcel.record().cloned().unwrap_or_default();
+//!         Ok(Output::from(parcel.with_record(record.with("channel", "mail"))))
+//!     });
+//!     Ok(running.wait().await?.counts.delivered)
+//! }
+//! ```
 
+mod batch;
+mod definition;
+mod delivery;
+mod ends;
+mod failure;
 pub mod format;
+mod kind;
+mod parcel;
+mod patience;
+mod place;
+mod plan;
+mod running;
+mod settings;
+mod sieve;
+mod sink;
+mod source;
+mod status;
+mod step;
+mod worker;
+
+pub use self::definition::Flow;
+pub use self::ends::{After, Destination, Source};
+pub use self::parcel::Parcel;
+pub use self::running::Running;
+pub use self::status::{Counts, State, Status};
+pub use self::step::{Decision, Next, Output, Put, Quiet, Step};
+use crate::{Error, ErrorKind};
+
+/// An error about a flow's settings.
+fn wrong(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Settings, message)
+}
+
+/// An error that is the fault of the data.
+fn refused(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Request, message)
+}
+
+/// The same kind of error, with words before it.
+fn about(subject: impl std::fmt::Display, error: Error) -> Error {
+    Error::new(error.kind(), format!("{subject}: {error}"))
+        .with_retry_safe(error.is_retry_safe())
+        .with_source(error)
+}

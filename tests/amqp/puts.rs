@@ -142,7 +142,7 @@ async fn a_full_queue_refuses_a_put_and_one_that_fills_midway_says_how_much_it_t
     assert_error(&error, ErrorKind::OutcomeUnknown, words);
     assert!(!error.is_retry_safe());
     let error = rig.failed_put(rig.request().body("more")).await;
-    assert_error(&error, ErrorKind::Request, "it may be full");
+    assert_error(&error, ErrorKind::Overloaded, "it may be full");
     assert_eq!(rig.left().await, ["0", "1"]);
 }
 

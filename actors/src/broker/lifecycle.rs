@@ -21,6 +21,12 @@ use crate::{
     TransactionLevel,
 };
 
+/// The name of a target's type, and whether it is a queue. It serves `tollgate::flow`.
+pub async fn type_of(broker: &Broker, target: &str) -> Result<(&'static str, bool)> {
+    let route = broker.route(target).await?;
+    Ok((route.pool().type_name(), route.pool().is_queue()))
+}
+
 /// An adapter's state for one resource. It outlives that resource's pools, and follows it to
 /// another name.
 #[derive(Clone, Default)]

@@ -149,6 +149,8 @@ struct Tally {
     /// Those that may be stored.
     doubtful: usize,
     turned_away: bool,
+    /// Whether a queue has refused a message, which it may take later.
+    is_full: bool,
     /// The first.
     failure: Option<(String, Option<lapin::Error>)>,
 }
@@ -160,10 +162,13 @@ impl Tally {
             Fate::Confirmed(confirmation) => match (*confirmation, route.is_queue()) {
                 (Confirmation::Ack(None), _) => return self.stored += 1,
                 (Confirmation::Ack(Some(returned)), _) => (unroutable(&returned), None),
-                (_, true) => (
-                    format!("the queue `{key}` refused a message; it may be full"),
-                    None,
-                ),
+                (_, true) => {
+                    self.is_full = true;
+                    (
+                        format!("the queue `{key}` refused a message; it may be full"),
+                        None,
+                    )
+                }
                 (_, false) => {
                     // The exchange's other queues may have taken it.
                     self.doubtful += 1;
@@ -189,7 +194,9 @@ impl Tally {
             return Ok(());
         };
         let (stored, doubtful) = (self.stored, self.doubtful);
-        let error = if self.turned_away || stored + doubtful == 0 {
+        let error = if self.is_full && stored + doubtful == 0 {
+            Error::new(ErrorKind::Overloaded, cause)
+        } else if self.turned_away || stored + doubtful == 0 {
             bad_request(cause)
         } else {
             let counts = format!("of {all} messages, {stored} are stored and {doubtful} may be");

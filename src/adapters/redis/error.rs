@@ -39,6 +39,8 @@ pub(super) fn code_kind(code: &str, details: Option<&str>) -> ErrorKind {
         // The server runs nothing for now, and a new connection waits until it does.
         ("LOADING" | "BUSY" | "MASTERDOWN", _) => ErrorKind::Connection,
         ("ERR", text) if text.starts_with("max number of clients") => ErrorKind::Connection,
+        // It takes no writes until it has memory, a disk or replicas again.
+        ("OOM" | "MISCONF" | "NOREPLICAS", _) => ErrorKind::Overloaded,
         _ => ErrorKind::Request,
     }
 }

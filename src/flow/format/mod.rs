@@ -64,7 +64,18 @@ pub struct Fault {
     pub text: Option<String>,
 }
 
+const BLANK: &str = "the input is empty";
+
 impl Fault {
+    fn blank(hint: &str) -> Self {
+        Self::last(1, format!("{BLANK}; {hint}"))
+    }
+
+    /// Whether the input holds nothing at all.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.text.is_none() && self.cause.starts_with(BLANK)
+    }
+
     fn last(line: u64, cause: impl Into<String>) -> Self {
         let (cause, text) = (cause.into(), None);
         Self { line, cause, text }

@@ -73,7 +73,7 @@ impl Table {
             Names::OnLine(line) if line > 1 => {
                 format!("the input ends before line {line}, where `header` puts the column names")
             }
-            _ => "the input is empty; CSV begins with a row of column names".to_owned(),
+            _ => return Err(Fault::blank("CSV begins with a row of column names")),
         };
         Err(Fault::last(1, cause))
     }

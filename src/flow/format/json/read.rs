@@ -80,10 +80,7 @@ impl Reader {
         match self.expect {
             _ if !text.is_whole() => Ok(None),
             Expect::FirstLine | Expect::Line | Expect::Object | Expect::Nothing => Ok(None),
-            Expect::Document => Err(Fault::last(
-                1,
-                "the input is empty; JSON without records is []",
-            )),
+            Expect::Document => Err(Fault::blank("JSON without records is []")),
             _ => Err(self.invalid("it ends before the array's `]`")),
         }
     }

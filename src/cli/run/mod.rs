@@ -1,0 +1,174 @@
+//! `tollgate run`.
+
+mod preview;
+mod progress;
+mod summary;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use futures_util::future::select_all;
+use tollgate::flow::{Flow, Running};
+use tollgate::{Broker, config::Config};
+
+use self::progress::Progress;
+use self::summary::Summary;
+use super::signals::{Signal, Signals};
+use super::{Failure, Settings, printable, target, usage};
+
+pub const EXAMPLES: &str = "\
+Ctrl-C or SIGTERM finishes the batch, and a second one does not wait. Neither loses a record.
+The exit status is 1 if a record failed or a flow was stopped by an error.
+
+Examples:
+  tollgate run
+  tollgate run import --dry-run
+  tollgate run import export --expect-data --json
+  tollgate run import --replay";
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// The NAME of a [flows.NAME] in the settings [default: all of them]
+    #[arg(value_name = "FLOW")]
+    flows: Vec<String>,
+
+    /// Show the first records of each flow, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Read each flow's `failed` in place of its source
+    #[arg(long)]
+    replay: bool,
+
+    /// Exit with 1 if nothing was read
+    #[arg(long)]
+    expect_data: bool,
+
+    /// Print the counts as JSON
+    #[arg(long)]
+    json: bool,
+
+    /// The folder in which flows keep their places
+    #[arg(long, value_name = "DIR", default_value = usage::DATA_FOLDER, value_parser = usage::file())]
+    data: PathBuf,
+}
+
+/// A flow, once it has had its turn to start.
+struct Lane {
+    flow: Flow,
+    running: Option<Running>,
+}
+
+impl Lane {
+    fn is_over(&self) -> bool {
+        (self.running.as_ref()).is_some_and(|one| one.status().state.is_over())
+    }
+
+    /// A flow that would find its source empty and end waits for one that may fill it.
+    fn waits_for(&self, earlier: &Self) -> bool {
+        self.flow.exits_if_empty()
+            && earlier.flow.exits_if_empty()
+            && earlier.flow.resources().contains(&self.flow.resources()[0])
+            && !earlier.is_over()
+    }
+}
+
+pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
+    let config = settings.read()?;
+    let flows = chosen(&args, settings, &config)?;
+    let mut names: Vec<_> = flows.iter().flat_map(Flow::resources).collect();
+    names.sort_unstable();
+    names.dedup();
+    let mut builder = config.base_builder();
+    for name in names {
+        builder = builder.resource(name, config.resource(name)?.settings(target::frugal()));
+    }
+    if args.dry_run {
+        let show = async |broker: &Broker| preview::show(broker, &flows, args.expect_data).await;
+        return target::with_broker(&config, builder, show).await;
+    }
+    let signals = Signals::new()
+        .map_err(|error| Failure::failed(format!("cannot catch signals: {error}")))?;
+    let broker = builder
+        .start()
+        .await
+        .map_err(|error| config.locate(error))?;
+    let summary = drive(&broker, flows, signals).await;
+    target::close(&broker).await;
+    summary?.report(&args)
+}
+
+fn chosen(args: &Args, settings: &Settings, config: &Config) -> Result<Vec<Flow>, Failure> {
+    let mut flows = Flow::all(config)?;
+    if flows.is_empty() {
+        return Err(Failure::usage(match settings.file() {
+            Some(file) => format!("nothing to run: {} has no [flows.NAME]", file.display()),
+            None => "nothing to run: there is no tollgate.toml here; give --config FILE".to_owned(),
+        }));
+    }
+    let position = |flow: &Flow| args.flows.iter().position(|name| name == flow.name());
+    let known = Vec::from_iter(flows.iter().map(Flow::name));
+    if let Some(name) = args.flows.iter().find(|one| !known.contains(&one.as_str())) {
+        let name = if name.contains(':') {
+            "so".to_owned()
+        } else {
+            format!("`{}`", printable(name))
+        };
+        let known = known.join(", ");
+        return Err(Failure::usage(format!(
+            "no flow is named {name}; the flows are {known}"
+        )));
+    }
+    flows.retain(|flow| args.flows.is_empty() || position(flow).is_some());
+    flows.sort_by_key(position);
+    let prepared = |flow: Flow| match args.replay {
+        true => flow.data(&args.data).replay(),
+        false => flow.data(&args.data),
+    };
+    Ok(flows.into_iter().map(prepared).collect())
+}
+
+/// Runs the flows to their ends.
+async fn drive(
+    broker: &Broker,
+    flows: Vec<Flow>,
+    mut signals: Signals,
+) -> Result<Summary, Failure> {
+    let lane = |flow| Lane {
+        flow,
+        running: None,
+    };
+    let mut lanes: Vec<_> = flows.into_iter().map(lane).collect();
+    let (began, mut is_stopping) = (Instant::now(), false);
+    let mut progress = Progress::new(&lanes);
+    let mut redraw = tokio::time::interval(progress::REDRAW);
+    loop {
+        for at in 0..lanes.len() {
+            let is_held = lanes[..at].iter().any(|one| lanes[at].waits_for(one));
+            if lanes[at].running.is_none() && !is_held && !is_stopping {
+                lanes[at].running = Some(lanes[at].flow.clone().start(broker, ()));
+            }
+        }
+        let live = lanes.iter().filter(|lane| !lane.is_over());
+        let live: Vec<_> = live.filter_map(|lane| lane.running.clone()).collect();
+        if live.is_empty() && (is_stopping || lanes.iter().all(Lane::is_over)) {
+            return Ok(Summary::new(&lanes, began.elapsed(), is_stopping));
+        }
+        if live.is_empty() {
+            continue;
+        }
+        tokio::select! {
+            _ = select_all(live.iter().map(|one| Box::pin(one.wait()))) => {}
+            _ = redraw.tick() => progress.show(&lanes),
+            // A hang-up too: the terminal has gone.
+            Signal::Stop | Signal::Reload = signals.next() => {
+                if std::mem::replace(&mut is_stopping, true) {
+                    return Err(Failure::interrupted().and("the sources keep what is unfinished"));
+                }
+                progress.note("finishing the batch; once more does not wait");
+                live.iter().for_each(Running::stop);
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What `tollgate run` ends with.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use serde_json::json;
+use tollgate::flow::{Counts, Status};
+
+use super::{Args, Lane};
+use crate::cli::{Failure, note, unless_closed};
+
+pub(super) struct Summary {
+    /// Those that have started.
+    flows: Vec<(String, Status)>,
+    took: Duration,
+    was_stopped: bool,
+}
+
+pub(super) fn counts(counts: Counts) -> String {
+    let Counts {
+        read,
+        delivered,
+        failed,
+        dropped,
+        ..
+    } = counts;
+    let text = format!("{read} read, {delivered} delivered, {failed} failed");
+    match dropped {
+        0 => text,
+        _ => format!("{text}, {dropped} dropped"),
+    }
+}
+
+impl Summary {
+    pub(super) fn new(lanes: &[Lane], took: Duration, was_stopped: bool) -> Self {
+        let ended =
+            |lane: &Lane| Some((lane.flow.name().to_owned(), lane.running.as_ref()?.status()));
+        let flows = lanes.iter().filter_map(ended).collect();
+        Self {
+            flows,
+            took,
+            was_stopped,
+        }
+    }
+
+    fn total(&self) -> Counts {
+        let mut total = Counts::default();
+        for (_, Status { counts, .. }) in &self.flows {
+            total.read += counts.read;
+            total.delivered += counts.delivered;
+            total.failed += counts.failed;
+            total.dropped += counts.dropped;
+        }
+        total
+    }
+
+    fn json(&self) -> String {
+        let flow = |(name, status): &(String, Status)| {
+            let mut flow = json!(status.counts);
+            flow["name"] = json!(name);
+            flow["state"] = json!(status.state.as_str());
+            flow["error"] = json!(status.error.as_ref().map(ToString::to_string));
+            flow["failures"] = json!(status.failures);
+            flow
+        };
+        let mut all = json!(self.total());
+        all["seconds"] = json!(self.took.as_millis() as f64 / 1000.0);
+        all["stopped"] = json!(self.was_stopped);
+        all["flows"] = self.flows.iter().map(flow).collect();
+        format!("{all}\n")
+    }
+
+    fn text(&self) -> String {
+        let line =
+            |(name, status): &(String, Status)| format!("{name}: {}\n", counts(status.counts));
+        self.flows.iter().map(line).collect()
+    }
+
+    pub(super) fn report(&self, args: &Args) -> Result<ExitCode, Failure> {
+        let mut status = u8::from(self.total().failed > 0);
+        for (name, flow) in &self.flows {
+            for failure in &flow.failures {
+                note(format_args!("{name}: failed: {failure}"));
+            }
+            if !flow.failures.is_empty() {
+                note(format_args!(
+                    "{name}: each failed record is in `failed`; `tollgate run {name} --replay` \
+                     tries them again"
+                ));
+            }
+            if let Some(failure) = flow.error.clone().map(Failure::from) {
+                failure.report();
+                status = status.max(failure.status());
+            }
+        }
+        let summary = if args.json { self.json() } else { self.text() };
+        (io::stdout().write_all(summary.as_bytes())).or_else(unless_closed)?;
+        if args.expect_data && self.total().read == 0 && status == 0 {
+            return Err(nothing_came());
+        }
+        Ok(status.into())
+    }
+}
+
+pub(super) fn nothing_came() -> Failure {
+    Failure::failed("nothing came, and --expect-data is set")
+}

@@ -1,0 +1,34 @@
+//! The `[flows.NAME]` tables, handed to the module that knows their keys.
+
+use secrecy::ExposeSecret;
+use toml::de::DeTable;
+
+use super::Config;
+use super::entry::{Entry, Fault, Lines, is_name};
+use crate::Result;
+
+impl Config {
+    pub(crate) fn read_flows<T>(
+        &self,
+        read: impl Fn(&Entry<'_>) -> Result<T, Fault>,
+    ) -> Result<Vec<T>> {
+        let text = self.flows.as_ref().map_or("", ExposeSecret::expose_secret);
+        // It has been parsed before, so there is no error to recover from.
+        let (lines, (root, _)) = (Lines::of(text), DeTable::parse_recoverable(text));
+        let sections = lines.entries(root.get_ref());
+        let tables = sections
+            .iter()
+            .find(|one| one.key == "flows")
+            .map_or(Ok(Vec::new()), Entry::table);
+        (tables.and_then(|tables| tables.iter().map(read).collect()))
+            .map_err(|fault| fault.in_file(self.path.as_deref()))
+    }
+
+    pub(crate) fn check_declared(&self, resource: &str) -> Result<(), String> {
+        match self.declared(resource) {
+            Some(_) => Ok(()),
+            None if is_name(resource) => Err(self.no_resource(resource).to_string()),
+            None => Err("`resource` must be the NAME of a [resources.NAME], not a URL".to_owned()),
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! A batch while it fills: what a source gives, turned into parcels.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::failure::{Entry, Failure};
+use super::format::{Fault, Format, Row};
+use super::parcel::{CONTENT_TYPE, Data, Label, Meta, Stage};
+use super::plan::Plan;
+use super::{Flow, Parcel, about, refused};
+use crate::{Record, Reply, Result, Value};
+
+/// The most of one file or reply that is held in memory, for a step or a service.
+pub(super) const LARGEST_PARCEL: usize = 64 << 20;
+
+/// How many to ask for while nothing is known of their size.
+const FIRST_HELPING: usize = 16;
+
+pub(super) struct Batch<'a> {
+    pub(super) parcels: Vec<Parcel>,
+    /// What could not be read.
+    pub(super) failures: Vec<Failure>,
+    /// A file that is too large to hold, alone in its batch.
+    pub(super) large: Option<(Reply, Arc<Label>)>,
+    pub(super) flow: &'a Flow,
+    pub(super) plan: &'a Plan,
+    most: usize,
+    bytes: usize,
+    opened: Option<Instant>,
+}
+
+impl<'a> Batch<'a> {
+    pub(super) fn new(flow: &'a Flow, plan: &'a Plan, most: usize) -> Self {
+        Self {
+            parcels: Vec::new(),
+            failures: Vec::new(),
+            large: None,
+            flow,
+            plan,
+            most,
+            bytes: 0,
+            opened: None,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.parcels.len() + self.failures.len() + usize::from(self.large.is_some())
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.len() >= self.most || self.bytes >= self.flow.batch_bytes
+    }
+
+    /// When it closes, once it holds something.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        Some(self.opened? + self.flow.batch_time)
+    }
+
+    /// How many items to ask the source for. Their size is known only when they have come, so it
+    /// goes by those so far.
+    pub(super) fn room(&self) -> usize {
+        let by_size = match self.bytes.checked_div(self.len()) {
+            Some(mean) => self.flow.batch_bytes.saturating_sub(self.bytes) / mean.max(1),
+            None => FIRST_HELPING,
+        };
+        by_size.min(self.most.saturating_sub(self.len())).max(1)
+    }
+
+    fn weigh(&mut self, bytes: usize) {
+        self.bytes += bytes;
+        self.opened.get_or_insert_with(Instant::now);
+    }
+
+    pub(super) fn add_bytes(&mut self, bytes: Vec<u8>, label: &Arc<Label>) {
+        self.weigh(bytes.len());
+        self.parcels.push(Parcel::of(Data::Bytes(bytes), label, 0));
+    }
+
+    pub(super) fn add_record(&mut self, record: Record, label: &Arc<Label>) -> Result<()> {
+        self.weigh(record.values().iter().map(weight).sum());
+        self.take(Parcel::of(Data::Record(record), label, 0))
+    }
+
+    /// A message is read whole, or fails whole.
+    pub(super) fn add_message(&mut self, body: Vec<u8>, origin: String, meta: Meta) -> Result<()> {
+        let format = self.plan.format_of_message(meta.get(CONTENT_TYPE));
+        let label = Label::new(origin, meta);
+        let Some(format) = format else {
+            self.add_bytes(body, &label);
+            return Ok(());
+        };
+        self.weigh(body.len());
+        match records(format.decode(&body)) {
+            Ok(records) => (records.into_iter())
+                .try_for_each(|one| self.take(Parcel::of(Data::Record(one), &label, 0))),
+            Err(cause) => self.unreadable(Parcel::of(Data::Bytes(body), &label, 0), &format, cause),
+        }
+    }
+
+    /// # Errors
+    ///
+    /// The rest of the file cannot be read.
+    pub(super) fn add_row(
+        &mut self,
+        row: Result<Row, Fault>,
+        label: &Arc<Label>,
+        format: &Format,
+    ) -> Result<()> {
+        match row {
+            Ok(Row { record, line, size }) => {
+                self.weigh(size);
+                self.take(Parcel::of(Data::Record(record), label, line))
+            }
+            Err(Fault { line, cause, text }) => {
+                let text =
+                    text.ok_or_else(|| refused(format!("{}, line {line}: {cause}", label.origin)))?;
+                self.weigh(text.len());
+                let parcel = Parcel::of(Data::Bytes(text.into()), label, line);
+                self.unreadable(parcel, format, cause)
+            }
+        }
+    }
+
+    fn unreadable(&mut self, parcel: Parcel, format: &Format, cause: String) -> Result<()> {
+        if self.flow.is_replay {
+            return Err(about(parcel.origin(), refused(cause)));
+        }
+        self.fail(parcel, format, cause);
+        Ok(())
+    }
+
+    fn fail(&mut self, parcel: Parcel, format: &Format, cause: String) {
+        self.failures.push(Failure {
+            format: Some(format.extension()),
+            ..Failure::new(parcel, Stage::Read, cause)
+        });
+    }
+
+    fn take(&mut self, parcel: Parcel) -> Result<()> {
+        match parcel.record().filter(|_| self.flow.is_replay) {
+            Some(entry) => (self.revive(entry)).map_err(|error| about(parcel.origin(), error)),
+            None => {
+                self.parcels.push(parcel);
+                Ok(())
+            }
+        }
+    }
+
+    /// Takes the parcel out of an entry of the failure store.
+    fn revive(&mut self, entry: &Record) -> Result<()> {
+        let Entry {
+            flow,
+            parcel,
+            format,
+        } = Entry::read(entry)?;
+        if flow != self.flow.name {
+            return Err(refused(format!(
+                "this entry is of the flow `{}`; give each flow a `failed` of its own",
+                flow.escape_debug()
+            )));
+        }
+        let format = self.flow.from.reading.format().or(format.as_ref());
+        let (Stage::Read, Some(bytes), Some(format)) = (parcel.stage, parcel.bytes(), format)
+        else {
+            self.parcels.push(parcel);
+            return Ok(());
+        };
+        let decoded = match str::from_utf8(bytes) {
+            Ok(text) => records(format.decode_kept(text)),
+            Err(_) => records(format.decode(bytes)),
+        };
+        match decoded {
+            Ok(records) => {
+                let parcel = |one| Parcel::of(Data::Record(one), &parcel.label, 0);
+                self.parcels.extend(records.into_iter().map(parcel));
+            }
+            Err(cause) => self.fail(parcel, format, cause),
+        }
+        Ok(())
+    }
+}
+
+/// All of a message's records, which must be at least one.
+fn records(rows: impl Iterator<Item = Result<Row, Fault>>) -> Result<Vec<Record>, String> {
+    let rows = rows.map(|row| row.map(|row| row.record));
+    match rows.collect::<Result<Vec<_>, _>>() {
+        Ok(records) if records.is_empty() => Err("the message holds no record".to_owned()),
+        Ok(records) => Ok(records),
+        Err(Fault {
+            line: 0 | 1, cause, ..
+        }) => Err(cause),
+        Err(Fault { line, cause, .. }) => Err(format!("line {line}: {cause}")),
+    }
+}
+
+fn weight(value: &Value) -> usize {
+    match value {
+        Value::Bytes(bytes) => bytes.len(),
+        Value::List(values) => values.iter().map(weight).sum(),
+        Value::Record(record) => record.values().iter().map(weight).sum(),
+        other => other.as_str().map_or(size_of::<u64>(), str::len),
+    }
+}

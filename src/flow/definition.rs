@@ -1,0 +1,231 @@
+//! What a flow is to do.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::{Destination, Parcel, Running, Source, Status, Step, about, settings, worker, wrong};
+use crate::config::Config;
+use crate::config::entry::{NAME_RULE, is_name};
+use crate::{Broker, Result};
+
+const LARGEST_BATCH: usize = 1_000_000;
+const LARGEST_BATCH_BYTES: usize = 1 << 30;
+const LONGEST: Duration = Duration::from_secs(366 * 86_400);
+
+/// A flow's settings. It does nothing until it is [started](Self::start).
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct Flow {
+    pub(super) name: String,
+    pub(super) from: Source,
+    pub(super) through: Option<Destination>,
+    pub(super) to: Destination,
+    pub(super) failed: Option<Destination>,
+    pub(super) batch: usize,
+    pub(super) batch_bytes: usize,
+    pub(super) batch_time: Duration,
+    pub(super) attempts: u32,
+    pub(super) outage_timeout: Option<Duration>,
+    /// Unset, it is true, but false under a server.
+    pub(crate) exit_if_empty: Option<bool>,
+    pub(super) wait: Duration,
+    pub(super) max_empty_polls: u64,
+    pub(super) quiet_after: u64,
+    pub(super) data: Option<PathBuf>,
+    pub(super) is_replay: bool,
+}
+
+impl Flow {
+    /// A flow with the default settings.
+    pub fn new(name: impl Into<String>, from: Source, to: Destination) -> Self {
+        Self {
+            name: name.into(),
+            from,
+            through: None,
+            to,
+            failed: None,
+            batch: 1000,
+            batch_bytes: 8 << 20,
+            batch_time: Duration::from_millis(100),
+            attempts: 5,
+            outage_timeout: None,
+            exit_if_empty: None,
+            wait: Duration::from_secs(1),
+            max_empty_polls: 0,
+            quiet_after: 0,
+            data: None,
+            is_replay: false,
+        }
+    }
+
+    /// Each `[flows.NAME]` of a settings file, in its order.
+    ///
+    /// # Errors
+    ///
+    /// [`Settings`](crate::ErrorKind::Settings), with the file and the line.
+    pub fn all(config: &Config) -> Result<Vec<Self>> {
+        config.read_flows(|table| settings::read(table, config))
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The names of the resources that it uses, each once, the source's first.
+    pub fn resources(&self) -> Vec<&str> {
+        let mut names = vec![self.from.resource.as_str()];
+        for end in self.through.iter().chain([&self.to]).chain(&self.failed) {
+            if !names.contains(&end.resource.as_str()) {
+                names.push(&end.resource);
+            }
+        }
+        names
+    }
+
+    /// Whether it ends when its source is empty.
+    pub fn exits_if_empty(&self) -> bool {
+        self.exit_if_empty.unwrap_or(true) || self.is_replay
+    }
+
+    /// Sends each parcel to a service after the step, and goes on with the reply.
+    pub fn through(mut self, service: Destination) -> Self {
+        self.through = Some(service);
+        self
+    }
+
+    /// Where a refused record goes, with the reason and its origin. Without one it stops the flow.
+    pub fn failed(mut self, store: Destination) -> Self {
+        self.failed = Some(store);
+        self
+    }
+
+    /// Closes a batch at this many records. Default 1,000.
+    pub fn batch(mut self, records: usize) -> Self {
+        self.batch = records;
+        self
+    }
+
+    /// Closes a batch at about this many bytes. Default 8 MiB.
+    pub fn batch_bytes(mut self, bytes: usize) -> Self {
+        self.batch_bytes = bytes;
+        self
+    }
+
+    /// Closes a batch this long after its first record. Default 100 ms.
+    pub fn batch_time(mut self, time: Duration) -> Self {
+        self.batch_time = time;
+        self
+    }
+
+    /// How often a record may fail without a refusal, at a resource that answers pings, before it
+    /// counts as refused; and how often in a row the step may roll a batch back. Default 5.
+    pub fn attempts(mut self, attempts: u32) -> Self {
+        self.attempts = attempts;
+        self
+    }
+
+    /// Stops the flow when an outage lasts this long. By default it waits for ever.
+    pub fn outage_timeout(mut self, time: Duration) -> Self {
+        self.outage_timeout = Some(time);
+        self
+    }
+
+    /// Whether the flow ends when its source is empty, or polls it. Default true.
+    pub fn exit_if_empty(mut self, exit: bool) -> Self {
+        self.exit_if_empty = Some(exit);
+        self
+    }
+
+    /// The time between polls of an empty source. Default 1 s.
+    pub fn wait(mut self, time: Duration) -> Self {
+        self.wait = time;
+        self
+    }
+
+    /// Ends the flow after this many empty polls in a row. Default 0, which is never.
+    pub fn max_empty_polls(mut self, polls: u64) -> Self {
+        self.max_empty_polls = polls;
+        self
+    }
+
+    /// Calls [`Step::quiet`] after every so many empty polls in a row. Default 0, which is never.
+    pub fn quiet_after(mut self, polls: u64) -> Self {
+        self.quiet_after = polls;
+        self
+    }
+
+    /// The folder under which the flow keeps its place: a cursor, the files that it has kept, and
+    /// how far it is in a file. A cursor and [`After::Keep`](super::After::Keep) need one.
+    pub fn data(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.data = Some(folder.into());
+        self
+    }
+
+    /// Makes it read its own failure store in place of its source. Each record goes on from where
+    /// it failed, and leaves the store once it is delivered.
+    pub fn replay(mut self) -> Self {
+        self.is_replay = true;
+        self
+    }
+
+    /// Starts it on a task of its own. `()` is the step that passes everything on.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn start(self, broker: &Broker, step: impl Step) -> Running {
+        Running::start(self, broker.clone(), step)
+    }
+
+    /// Runs it without a step until it ends. Dropping the future stops it after its batch.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Running::wait`].
+    pub async fn run(self, broker: &Broker) -> Result<Status> {
+        self.start(broker, ()).wait().await
+    }
+
+    /// Up to `most` of the parcels that it would take next, or why one cannot be read. Nothing is
+    /// put, sent through or acknowledged. Without `through`, they have the destination's fields.
+    ///
+    /// # Errors
+    ///
+    /// The settings are wrong, or the source cannot be read.
+    pub async fn preview(&self, broker: &Broker, most: usize) -> Result<Vec<Result<Parcel>>> {
+        (worker::preview(self, broker, most).await).map_err(|error| about(&self.name, error))
+    }
+
+    /// Checks what needs no resource. The error gives the key at fault, and what it must be.
+    pub(super) fn check(&self) -> Result<(), (&'static str, String)> {
+        let must = |holds: bool, key: &'static str, be: &str| match holds {
+            true => Ok(()),
+            false => Err((key, format!("`{key}` must be {be}"))),
+        };
+        // A name becomes that of a file, and a URL in a resource's place would show in errors.
+        if !is_name(&self.name) || !self.resources().into_iter().all(is_name) {
+            let rule = format!("the names of a flow and of its resources must be {NAME_RULE}");
+            return Err(("", rule));
+        }
+        let fits = (1..=LARGEST_BATCH).contains(&self.batch);
+        must(fits, "batch", "1 to 1000000")?;
+        let fits = (1..=LARGEST_BATCH_BYTES).contains(&self.batch_bytes);
+        must(fits, "batch_bytes", "1 to 1073741824 (1 GiB)")?;
+        must(self.batch_time <= LONGEST, "batch_time", "at most a year")?;
+        let fits = self.from.settle.is_none_or(|time| time <= LONGEST);
+        must(fits, "from", "given a `settle` of at most a year")?;
+        must(self.attempts > 0, "attempts", "at least 1")?;
+        let fits = !self.wait.is_zero() && self.wait <= LONGEST;
+        must(fits, "wait", "above zero, and at most a year")?;
+        must(
+            self.max_empty_polls == 0 || self.quiet_after < self.max_empty_polls,
+            "quiet_after",
+            "below `max_empty_polls`, or the flow would end before it is ever quiet",
+        )
+    }
+
+    pub(super) fn checked(&self) -> Result<()> {
+        self.check().map_err(|(_, message)| wrong(message))
+    }
+}

@@ -1,0 +1,358 @@
+//! One batch's way through the step and the service to the destination and the failure store.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::batch::Batch;
+use super::failure::Failure;
+use super::parcel::{Label, Stage};
+use super::patience::{Halt, may_pass};
+use super::running::guarded;
+use super::sieve::{Sieve, Verdict};
+use super::sink::Sink;
+use super::worker::Worker;
+use super::{Counts, Decision, Next, Output, Parcel, Put, Step, about, refused};
+use crate::{Error, ErrorKind, Reply, Result, Scope};
+
+pub(super) enum Delivered {
+    /// Each record is at the destination or in the failure store.
+    Yes,
+    /// By the step's decision.
+    RolledBack,
+    /// An outage broke a stream off, which must be read again.
+    Interrupted,
+}
+
+pub(super) struct Delivery<'w, 'a, S> {
+    worker: &'w mut Worker<'a, S>,
+    counts: Counts,
+    failures: Vec<Failure>,
+    /// Whether the step has agreed to commit.
+    is_approved: bool,
+    /// Whether the failure store has answered a ping.
+    has_store: bool,
+}
+
+impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
+    pub(super) async fn run(
+        worker: &'w mut Worker<'a, S>,
+        mut batch: Batch<'_>,
+    ) -> Result<Delivered, Halt> {
+        let mut delivery = Self {
+            worker,
+            counts: Counts {
+                read: batch.len() as u64,
+                ..Counts::default()
+            },
+            failures: Vec::new(),
+            is_approved: batch.len() == 0,
+            has_store: false,
+        };
+        let outcome = match batch.large.take() {
+            Some((file, label)) => delivery.stream(file, &label).await,
+            None => delivery.deliver(batch.parcels, batch.failures).await,
+        };
+        let has_failed = matches!(outcome, Err(Halt::Failed(_)));
+        if matches!(outcome, Ok(Delivered::Yes)) || has_failed || delivery.counts.delivered > 0 {
+            delivery.worker.board.count(delivery.counts);
+        }
+        outcome
+    }
+
+    async fn deliver(
+        &mut self,
+        mut parcels: Vec<Parcel>,
+        unreadable: Vec<Failure>,
+    ) -> Result<Delivered, Halt> {
+        let plan = self.worker.plan;
+        for failure in unreadable {
+            self.fail(failure).await?;
+        }
+        if Worker::<S>::has_step() {
+            parcels = self.transform(parcels, Stage::Step, None).await?;
+        }
+        if let Some(service) = &plan.through {
+            parcels = self
+                .transform(parcels, Stage::Through, Some(service))
+                .await?;
+        }
+        if !self.put(&parcels).await? || !self.approve(0).await {
+            return Ok(Delivered::RolledBack);
+        }
+        if let (Some(store), [first, ..]) = (&plan.failed, &self.failures[..]) {
+            self.counts.failed += self.failures.len() as u64;
+            let stored = store
+                .keep(self.worker.broker, &self.worker.flow.name, &self.failures)
+                .await;
+            stored.map_err(|error| kept(first, &unstored(error)))?;
+            self.worker.board.stored(&self.failures);
+        }
+        Ok(Delivered::Yes)
+    }
+
+    /// Passes each parcel through `service`, or else the step.
+    async fn transform(
+        &mut self,
+        parcels: Vec<Parcel>,
+        stage: Stage,
+        service: Option<&Sink>,
+    ) -> Result<Vec<Parcel>, Halt> {
+        let singly = (0..parcels.len()).map(|at| at..at + 1);
+        let mut sieve = Sieve::new(singly, self.worker.flow.attempts);
+        let mut outputs = vec![Vec::new(); parcels.len()];
+        while let Some(Range { start: at, .. }) = sieve.next() {
+            let parcel = &parcels[at];
+            let outcome = match service {
+                _ if parcel.stage > stage => Ok(Output::from(parcel.clone())),
+                Some(service) => service.ask(self.worker.broker, parcel).await,
+                None => guarded(async { self.worker.step.process(parcel.clone()).await }).await,
+            };
+            match outcome {
+                Ok(output) => {
+                    sieve.pass();
+                    self.worker.patience.clear();
+                    self.obey(output.next);
+                    self.counts.dropped += u64::from(output.parcels.is_empty());
+                    outputs[at] = output.parcels;
+                }
+                Err(error) => {
+                    self.judge(&mut sieve, &parcels, stage, service, error)
+                        .await?
+                }
+            }
+        }
+        Ok(outputs.into_iter().flatten().collect())
+    }
+
+    /// Gives false if the step has had the batch rolled back.
+    async fn put(&mut self, parcels: &[Parcel]) -> Result<bool, Halt> {
+        let to = &self.worker.plan.to;
+        let mut sieve = Sieve::new(to.groups(parcels.len()), self.worker.flow.attempts);
+        let mut is_probed = false;
+        while let Some(range) = sieve.next() {
+            let group = &parcels[range];
+            let mut scope = self.scope();
+            let put = to.put(&mut scope, group).await;
+            let error = match self.commit(scope, group, put).await {
+                Ok(true) => {
+                    sieve.pass();
+                    continue;
+                }
+                Ok(false) => return Ok(false),
+                Err(error) => error,
+            };
+            if error.kind() == ErrorKind::Request && !is_probed {
+                // A table or a queue that is not there is no fault of the records.
+                match to.probe(self.scope(), group).await {
+                    Err(error) if !may_pass(&error) => return Err(error.into()),
+                    probed => is_probed = probed.is_ok(),
+                }
+                // Nothing of a batch that cannot be settled should land, to land again later.
+                if to.is_transactional
+                    && let Err(why) = self.reach_store().await
+                {
+                    let (at, error) = self.first_refused(group, error).await;
+                    return Err(
+                        self.stop_at(&Failure::new(group[at].clone(), Stage::To, error), &why)
+                    );
+                }
+            }
+            self.judge(&mut sieve, parcels, Stage::To, Some(to), error)
+                .await?;
+        }
+        Ok(true)
+    }
+
+    async fn stream(&mut self, file: Reply, label: &Arc<Label>) -> Result<Delivered, Halt> {
+        let to = &self.worker.plan.to;
+        let mut scope = self.scope();
+        let put = to
+            .put_stream(&mut scope, &Parcel::unread(label), file)
+            .await;
+        match self.commit(scope, &[], put).await {
+            Ok(true) if self.approve(0).await => Ok(Delivered::Yes),
+            Ok(_) => Ok(Delivered::RolledBack),
+            Err(error) if may_pass(&error) => {
+                let Worker {
+                    tap,
+                    patience,
+                    broker,
+                    streams_broken,
+                    flow,
+                    ..
+                } = self.worker;
+                tap.give_back().await;
+                if patience.until_up(broker, &to.end.resource).await? {
+                    *streams_broken += u32::from(error.kind() != ErrorKind::Overloaded);
+                    if *streams_broken >= flow.attempts {
+                        return Err(about(&label.origin, error).into());
+                    }
+                    patience.back_off(error).await?;
+                }
+                Ok(Delivered::Interrupted)
+            }
+            Err(error) => {
+                self.counts.failed += 1;
+                let subject = format!("{}, which is too large for `failed`", label.origin);
+                Err(about(subject, error).into())
+            }
+        }
+    }
+
+    fn scope(&self) -> Scope {
+        let label = format!("flow {}", self.worker.flow.name);
+        self.worker.broker.scope().label(label)
+    }
+
+    /// Commits a put that has succeeded. Gives false if the step has had it rolled back.
+    async fn commit(&mut self, scope: Scope, parcels: &[Parcel], put: Result<()>) -> Result<bool> {
+        self.tell(parcels, put).await?;
+        let count = parcels.len().max(1) as u64;
+        if self.worker.plan.to.is_transactional && !self.approve(count).await {
+            // A rollback that is not confirmed closes the connection, which rolls back too.
+            let _ = scope.rollback().await;
+            return Ok(false);
+        }
+        if let Err(error) = scope.commit().await {
+            self.tell(parcels, Err(error)).await?;
+        }
+        self.counts.delivered += count;
+        self.worker.patience.clear();
+        Ok(true)
+    }
+
+    async fn tell(&mut self, parcels: &[Parcel], outcome: Result<()>) -> Result<()> {
+        let error = outcome.as_ref().err();
+        let next = self.worker.step.after_put(Put { parcels, error }).await;
+        self.obey(next);
+        outcome
+    }
+
+    fn obey(&mut self, next: Next) {
+        if next == Next::Stop {
+            self.worker.next = next;
+        }
+    }
+
+    /// Asks the step, unless it has agreed already. `uncommitted` parcels wait for the answer.
+    async fn approve(&mut self, uncommitted: u64) -> bool {
+        if !self.is_approved {
+            let mut counts = self.counts;
+            counts.delivered += uncommitted;
+            counts.failed += self.failures.len() as u64;
+            match self.worker.step.before_commit(counts).await {
+                Decision::Commit => self.is_approved = true,
+                Decision::RollBack => {}
+                Decision::RollBackAndStop => self.obey(Next::Stop),
+            }
+        }
+        self.is_approved
+    }
+
+    /// Acts on the failure of the sieve's group at `sink`, or else in the step.
+    async fn judge(
+        &mut self,
+        sieve: &mut Sieve,
+        parcels: &[Parcel],
+        stage: Stage,
+        sink: Option<&Sink>,
+        error: Error,
+    ) -> Result<(), Halt> {
+        let Worker {
+            tap,
+            patience,
+            broker,
+            ..
+        } = self.worker;
+        if may_pass(&error) {
+            tap.loosen().await;
+        }
+        let verdict = match (error.kind(), sink) {
+            (ErrorKind::Request, _) | (ErrorKind::Internal, None) => sieve.refuse(),
+            _ if !may_pass(&error) => return Err(error.into()),
+            (_, Some(sink)) if !patience.until_up(broker, &sink.end.resource).await? => {
+                Verdict::Next
+            }
+            (ErrorKind::Overloaded, _) | (ErrorKind::Connection | ErrorKind::Timeout, None) => {
+                Verdict::Pause
+            }
+            _ => sieve.strike(),
+        };
+        match verdict {
+            Verdict::Next => Ok(()),
+            Verdict::Pause => patience.back_off(error).await,
+            Verdict::Blame(at) => {
+                self.fail(Failure::new(parcels[at].clone(), stage, error))
+                    .await
+            }
+            Verdict::Hopeless => Err(about("every record of the batch fails", error).into()),
+        }
+    }
+
+    /// Finds the first parcel of a refused group that is at fault, and commits nothing.
+    async fn first_refused(&mut self, group: &[Parcel], mut error: Error) -> (usize, Error) {
+        let (mut passes, mut fails) = (0, group.len());
+        while fails - passes > 1 {
+            let middle = passes + (fails - passes) / 2;
+            let mut scope = self.scope();
+            match self.worker.plan.to.put(&mut scope, &group[..middle]).await {
+                Ok(()) => passes = middle,
+                Err(found) if found.kind() == ErrorKind::Request => {
+                    (fails, error) = (middle, found)
+                }
+                Err(_) => return (passes, about("this record or a later one", error)),
+            }
+            let _ = scope.rollback().await;
+        }
+        // A refusal that comes only with the commit would otherwise be laid on the last parcel.
+        let mut scope = self.scope();
+        if fails > 1
+            && self
+                .worker
+                .plan
+                .to
+                .put(&mut scope, &group[..fails])
+                .await
+                .is_ok()
+        {
+            let _ = scope.rollback().await;
+            return (0, about("this record or a later one of its batch", error));
+        }
+        (passes, error)
+    }
+
+    /// The error says why the failure store cannot take anything.
+    async fn reach_store(&mut self) -> Result<(), String> {
+        match &self.worker.plan.failed {
+            Some(_) if self.has_store => {}
+            Some(store) => {
+                let reached = self.worker.broker.ready(&store.end.resource).await;
+                reached.map_err(unstored)?;
+                self.has_store = true;
+            }
+            None if self.worker.flow.is_replay => return Err("the replay ends here".to_owned()),
+            None => return Err("with `failed` the flow would go on".to_owned()),
+        }
+        Ok(())
+    }
+
+    /// Notes a failure for the store, or stops the flow if there is none to take it.
+    async fn fail(&mut self, failure: Failure) -> Result<(), Halt> {
+        (self.reach_store().await).map_err(|why| self.stop_at(&failure, &why))?;
+        self.failures.push(failure);
+        Ok(())
+    }
+
+    fn stop_at(&mut self, failure: &Failure, why: &str) -> Halt {
+        self.counts.failed += 1;
+        kept(failure, why).into()
+    }
+}
+
+fn unstored(error: Error) -> String {
+    format!("`failed` cannot take it: {error}")
+}
+
+fn kept(failure: &Failure, why: &str) -> Error {
+    refused(format!("{failure}\n  the source keeps it; {why}"))
+}

@@ -1,0 +1,130 @@
+//! What a flow moves.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::refused;
+use crate::{Record, Result};
+
+pub(super) type Meta = BTreeMap<String, String>;
+
+/// The metadata that names the file which a parcel came from.
+pub(super) const FILE_NAME: &str = "file_name";
+
+/// The metadata that gives the media type of bytes.
+pub(super) const CONTENT_TYPE: &str = "content_type";
+
+/// One record, or the bytes of one file or message, with its metadata and its origin.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Parcel {
+    pub(super) data: Data,
+    pub(super) label: Arc<Label>,
+    /// In its file, from 1; otherwise 0.
+    pub(super) line: u64,
+    /// The first stage that it has still to pass. Only a replay begins past the step.
+    pub(super) stage: Stage,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Data {
+    Record(Record),
+    Bytes(Vec<u8>),
+}
+
+/// What the parcels of one file or message share.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Label {
+    pub(super) origin: String,
+    pub(super) meta: Meta,
+}
+
+impl Label {
+    pub(super) fn new(origin: String, meta: Meta) -> Arc<Self> {
+        Arc::new(Self { origin, meta })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stage {
+    Read,
+    Step,
+    Through,
+    To,
+}
+
+impl Parcel {
+    /// A parcel without an origin, for testing a step.
+    pub fn new(record: Record) -> Self {
+        let label = Label::new(String::new(), Meta::new());
+        Self::of(Data::Record(record), &label, 0)
+    }
+
+    pub(super) fn of(data: Data, label: &Arc<Label>, line: u64) -> Self {
+        Self {
+            data,
+            label: label.clone(),
+            line,
+            stage: Stage::Step,
+        }
+    }
+
+    /// Stands for a file that is too large to hold.
+    pub(super) fn unread(label: &Arc<Label>) -> Self {
+        Self::of(Data::Bytes(Vec::new()), label, 0)
+    }
+
+    /// Its record, unless it holds bytes.
+    pub fn record(&self) -> Option<&Record> {
+        match &self.data {
+            Data::Record(record) => Some(record),
+            Data::Bytes(_) => None,
+        }
+    }
+
+    /// Its bytes, unless it holds a record.
+    pub fn bytes(&self) -> Option<&[u8]> {
+        match &self.data {
+            Data::Record(_) => None,
+            Data::Bytes(bytes) => Some(bytes),
+        }
+    }
+
+    /// A message's properties and headers, a file's `file_name`, or a stream entry's `entry_id`.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.label.meta
+    }
+
+    /// Where it came from, such as `inbox/may.csv, line 7`.
+    pub fn origin(&self) -> String {
+        match self.line {
+            0 => self.label.origin.clone(),
+            line => format!("{}, line {line}", self.label.origin),
+        }
+    }
+
+    /// The same parcel, holding this record.
+    #[must_use]
+    pub fn with_record(mut self, record: Record) -> Self {
+        self.data = Data::Record(record);
+        self
+    }
+
+    /// The same parcel, holding these bytes.
+    #[must_use]
+    pub fn with_bytes(mut self, bytes: impl Into<Vec<u8>>) -> Self {
+        self.data = Data::Bytes(bytes.into());
+        self
+    }
+
+    /// The same parcel with this metadata as well.
+    #[must_use]
+    pub fn with_meta(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        (Arc::make_mut(&mut self.label).meta).insert(name.into(), value.into());
+        self
+    }
+
+    pub(super) fn need_record(&self) -> Result<&Record> {
+        let cause = "these are bytes, where records are needed; give the source a `format`";
+        self.record().ok_or_else(|| refused(cause))
+    }
+}

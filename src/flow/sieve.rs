@@ -1,0 +1,199 @@
+//! Which parcels of a batch to try next, so that those at fault are found and the others pass.
+//!
+//! A refused group is halved until one parcel is left. A failure that is no refusal, at a resource
+//! that answers pings, is a *strike*: it may be the parcel's fault or the resource's. A parcel that
+//! has used up its attempts is set aside, and blamed only if it fails again after another has
+//! passed, or if there is no other to compare it with.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+/// The strikes after which a group of several is halved.
+const STRIKES_OF_A_GROUP: u32 = 2;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// Go on at once.
+    Next,
+    /// Go on after a pause.
+    Pause,
+    /// The parcel at this place is at fault.
+    Blame(usize),
+    /// Several parcels fail and none passes, so nothing tells whose fault it is.
+    Hopeless,
+}
+
+pub(super) struct Sieve {
+    pending: VecDeque<Group>,
+    attempts: u32,
+    /// How many groups have passed.
+    passed: usize,
+}
+
+struct Group {
+    range: Range<usize>,
+    strikes: u32,
+    /// How many groups had passed when it first failed, alone or as part of a larger one.
+    passed_before: Option<usize>,
+    is_aside: bool,
+}
+
+impl Sieve {
+    pub(super) fn new(groups: impl IntoIterator<Item = Range<usize>>, attempts: u32) -> Self {
+        let groups = groups.into_iter().map(|range| Group {
+            range,
+            strikes: 0,
+            passed_before: None,
+            is_aside: false,
+        });
+        Self {
+            pending: groups.filter(|group| !group.range.is_empty()).collect(),
+            attempts,
+            passed: 0,
+        }
+    }
+
+    /// The group to try. It stays the same until one of the methods below is called.
+    pub(super) fn next(&self) -> Option<Range<usize>> {
+        Some(self.pending.front()?.range.clone())
+    }
+
+    pub(super) fn pass(&mut self) {
+        self.pending.pop_front();
+        self.passed += 1;
+    }
+
+    pub(super) fn refuse(&mut self) -> Verdict {
+        match self.pending.pop_front() {
+            Some(group) if group.range.len() == 1 => Verdict::Blame(group.range.start),
+            Some(group) => self.halve(group),
+            None => Verdict::Next,
+        }
+    }
+
+    pub(super) fn strike(&mut self) -> Verdict {
+        let Some(mut group) = self.pending.pop_front() else {
+            return Verdict::Next;
+        };
+        group.strikes += 1;
+        let others_passed = self.passed > *group.passed_before.get_or_insert(self.passed);
+        let is_single = group.range.len() == 1;
+        let most = if is_single {
+            self.attempts
+        } else {
+            STRIKES_OF_A_GROUP
+        };
+        if group.strikes < most {
+            self.pending.push_front(group);
+            Verdict::Pause
+        } else if !is_single {
+            group.strikes = STRIKES_OF_A_GROUP - 1;
+            self.halve(group)
+        } else if others_passed || (self.pending.is_empty() && !group.is_aside) {
+            Verdict::Blame(group.range.start)
+        } else if group.is_aside {
+            // Parcels that passed before it say little of the resource now, but there is no more.
+            match self.passed {
+                0 => Verdict::Hopeless,
+                _ => Verdict::Blame(group.range.start),
+            }
+        } else {
+            group.is_aside = true;
+            self.pending.push_back(group);
+            Verdict::Next
+        }
+    }
+
+    fn halve(&mut self, group: Group) -> Verdict {
+        let Range { start, end } = group.range;
+        let middle = start + (end - start) / 2;
+        for range in [middle..end, start..middle] {
+            self.pending.push_front(Group { range, ..group });
+        }
+        Verdict::Next
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Those that passed in order, those blamed, and the tries; or `None` if it was hopeless.
+    type Sifted = Option<(Vec<usize>, Vec<usize>, usize)>;
+
+    fn sift(
+        mut sieve: Sieve,
+        mut fails: impl FnMut(Range<usize>) -> bool,
+        how: fn(&mut Sieve) -> Verdict,
+    ) -> Sifted {
+        let (mut passed, mut blamed, mut tries) = (Vec::new(), Vec::new(), 0);
+        while let Some(range) = sieve.next() {
+            tries += 1;
+            if !fails(range.clone()) {
+                passed.extend(range);
+                sieve.pass();
+                continue;
+            }
+            match how(&mut sieve) {
+                Verdict::Blame(at) => blamed.push(at),
+                Verdict::Hopeless => return None,
+                Verdict::Next | Verdict::Pause => {}
+            }
+        }
+        Some((passed, blamed, tries))
+    }
+
+    fn whole(count: usize) -> Sieve {
+        Sieve::new(Some(0..count), 5)
+    }
+
+    fn singly(count: usize) -> Sieve {
+        Sieve::new((0..count).map(|at| at..at + 1), 5)
+    }
+
+    #[test]
+    fn exactly_the_bad_parcels_are_blamed_and_the_others_pass_once_in_order() {
+        let mut random = fastrand::Rng::with_seed(6);
+        for _ in 0..300 {
+            let count = random.usize(2..80);
+            let good = random.usize(0..count);
+            let is_bad = |at: &usize| *at != good && random.u8(0..6) == 0;
+            let (bad, rest): (Vec<_>, Vec<_>) = (0..count).partition(is_bad);
+            let fails = |range: Range<usize>| bad.iter().any(|at| range.contains(at));
+            for how in [Sieve::refuse, Sieve::strike] {
+                for sieve in [whole(count), singly(count)] {
+                    let (passed, mut blamed, _) = sift(sieve, fails, how).unwrap();
+                    blamed.sort_unstable();
+                    assert_eq!((&passed, &blamed), (&rest, &bad));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn one_refused_parcel_of_a_thousand_costs_two_tries_for_each_halving() {
+        let sifted = sift(whole(1024), |range| range.contains(&700), Sieve::refuse);
+        assert_eq!(sifted.unwrap().2, 21);
+    }
+
+    #[test]
+    fn a_resource_that_fails_everything_for_a_while_gets_no_parcel_blamed() {
+        for failures in 1..=50 {
+            let mut tries = 0;
+            let fails = |_| {
+                tries += 1;
+                tries <= failures
+            };
+            let (passed, blamed, _) = sift(singly(10), fails, Sieve::strike).unwrap();
+            assert_eq!((passed.len(), blamed.len()), (10, 0), "{failures}");
+        }
+    }
+
+    #[test]
+    fn a_parcel_alone_is_blamed_after_its_attempts_and_several_that_all_fail_are_hopeless() {
+        let alone = sift(singly(1), |_| true, Sieve::strike);
+        assert_eq!(alone, Some((vec![], vec![0], 5)));
+        assert_eq!(sift(singly(3), |_| true, Sieve::strike), None);
+        assert_eq!(sift(whole(8), |_| true, Sieve::strike), None);
+    }
+}

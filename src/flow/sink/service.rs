@@ -1,0 +1,87 @@
+//! `through`: one request for each parcel, whose reply goes on in its place.
+
+use super::Sink;
+use crate::flow::batch::LARGEST_PARCEL;
+use crate::flow::kind::Kind;
+use crate::flow::parcel::{CONTENT_TYPE, Data};
+use crate::flow::plan::by_media_type;
+use crate::flow::{Output, Parcel, refused};
+use crate::{Broker, Item, Record, Result};
+
+const MOST_RECORDS: usize = 100_000;
+
+impl Sink {
+    pub(in crate::flow) async fn ask(&self, broker: &Broker, parcel: &Parcel) -> Result<Output> {
+        let resource = &self.end.resource;
+        let method = self.end.meta.get("method");
+        let is_get = match self.kind {
+            Kind::Sql(_) | Kind::Redis => true,
+            Kind::Tcp => !self.args.is_empty(),
+            _ => method.is_some_and(|method| method.eq_ignore_ascii_case("get")),
+        };
+        let mut reply = match is_get {
+            true => broker.get(resource, self.address(parcel)?).await?,
+            false => {
+                broker
+                    .put(resource, self.request(std::slice::from_ref(parcel))?)
+                    .await?
+            }
+        };
+        let (mut records, mut bytes) = (Vec::new(), Vec::new());
+        while let Some(item) = reply.next().await.transpose()? {
+            match item {
+                Item::Record(record) => records.push(record),
+                // Each line of a reply comes as a message, without its line break.
+                Item::Message(line) if !bytes.is_empty() => {
+                    bytes.extend([&b"\n"[..], &line.body].concat())
+                }
+                other => bytes.extend(other.into_bytes()?),
+            }
+            if bytes.len() > LARGEST_PARCEL || records.len() > MOST_RECORDS {
+                return Err(refused(format!(
+                    "{resource}: the reply is too large to hold"
+                )));
+            }
+        }
+        let media_type = reply.metadata().get("content-type");
+        if !bytes.is_empty() && parcel.record().is_none() {
+            let mut answer = parcel.clone().with_bytes(bytes);
+            if let Some(media_type) = media_type {
+                answer = answer.with_meta(CONTENT_TYPE, media_type);
+            }
+            return Ok(answer.into());
+        }
+        if bytes.is_empty() && records.is_empty() {
+            return match self.end.merge {
+                true => Ok(parcel.clone().into()),
+                // To drop the record unasked would lose it.
+                false => Err(refused(format!("{resource}: the reply is empty"))),
+            };
+        }
+        let rows = (!bytes.is_empty()).then(|| by_media_type(media_type).decode(&bytes));
+        for row in rows.into_iter().flatten() {
+            let unreadable =
+                |cause| refused(format!("{resource}: the reply is no record: {cause}"));
+            records.push(row.map_err(|fault| unreadable(fault.cause))?.record);
+        }
+        let answer = |record: Record| Parcel {
+            data: Data::Record(match parcel.record().filter(|_| self.end.merge) {
+                Some(asked) => merged(asked, record),
+                None => record,
+            }),
+            label: parcel.label.clone(),
+            ..*parcel
+        };
+        Ok(records.into_iter().map(answer).collect())
+    }
+}
+
+fn merged(asked: &Record, answer: Record) -> Record {
+    let own = asked
+        .iter()
+        .map(|(name, value)| (name, answer.get(name).unwrap_or(value)));
+    let added = answer.iter().filter(|(name, _)| asked.get(name).is_none());
+    own.chain(added)
+        .map(|(name, value)| (name, value.clone()))
+        .collect()
+}

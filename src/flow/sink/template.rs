@@ -1,0 +1,106 @@
+//! An argument or a value of metadata, in which `{name}` stands for a field.
+
+use super::shape::field;
+use crate::flow::{Parcel, refused};
+use crate::{Result, Value};
+
+pub(super) struct Template(Vec<Part>);
+
+enum Part {
+    Text(String),
+    Field(String),
+}
+
+impl Template {
+    /// Braces around anything but a plain name stand for themselves, and so does `{{name}}` for
+    /// `{name}`.
+    pub(super) fn parse(mut text: &str) -> Self {
+        let is_plain = |c: char| c.is_alphanumeric() || " _-.".contains(c);
+        let mut parts = Vec::new();
+        while let Some((before, after)) = text.split_once('{') {
+            let doubled = after
+                .strip_prefix('{')
+                .and_then(|rest| rest.split_once("}}"));
+            let single = after.split_once('}');
+            let is_name = |(name, _): &(&str, &str)| !name.is_empty() && name.chars().all(is_plain);
+            let (part, rest) = match (doubled.filter(is_name), single.filter(is_name)) {
+                (Some((name, rest)), _) => (Part::Text(format!("{{{name}}}")), rest),
+                (_, Some((name, rest))) => (Part::Field(name.to_owned()), rest),
+                _ => (Part::Text("{".to_owned()), after),
+            };
+            parts.extend((!before.is_empty()).then(|| Part::Text(before.to_owned())));
+            parts.push(part);
+            text = rest;
+        }
+        parts.extend((!text.is_empty()).then(|| Part::Text(text.to_owned())));
+        Self(parts)
+    }
+
+    pub(super) fn fields(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|part| match part {
+            Part::Field(name) => Some(name.as_str()),
+            Part::Text(_) => None,
+        })
+    }
+
+    /// A field that stands alone keeps its type.
+    pub(super) fn value(&self, parcel: &Parcel) -> Result<Value> {
+        match &self.0[..] {
+            [Part::Field(name)] => find(name, parcel),
+            _ => self.text(parcel).map(Value::Text),
+        }
+    }
+
+    pub(super) fn text(&self, parcel: &Parcel) -> Result<String> {
+        let text = |part: &Part| match part {
+            Part::Text(text) => Ok(text.clone()),
+            Part::Field(name) => Ok(as_text(&find(name, parcel)?)),
+        };
+        self.0.iter().map(text).collect()
+    }
+}
+
+fn find(name: &str, parcel: &Parcel) -> Result<Value> {
+    let own = parcel
+        .record()
+        .and_then(|record| Some(record.values()[field(record.columns(), name)?].clone()));
+    (own.or_else(|| parcel.metadata().get(name).map(Value::from)))
+        .ok_or_else(|| refused(format!("it has no field or metadata `{name}`")))
+}
+
+/// Text as it is, null as nothing, and anything else as JSON has it.
+pub(super) fn as_text(value: &Value) -> String {
+    match (value, value.as_str()) {
+        (_, Some(text)) => text.to_owned(),
+        (Value::Null, _) => String::new(),
+        (Value::Bytes(_), _) => serde_json::to_string(value)
+            .unwrap_or_default()
+            .replace('"', ""),
+        _ => serde_json::to_string(value).unwrap_or_default(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Record;
+
+    #[test]
+    fn only_a_plain_name_in_single_braces_is_filled_in_and_what_fills_it_stays_text() {
+        let record = Record::new().with("Id", 7).with("name", "{id}");
+        let parcel = Parcel::new(record).with_meta("file_name", "a.csv");
+        let filled = |text| Template::parse(text).value(&parcel).unwrap();
+        assert_eq!(filled("{id}"), Value::Int(7));
+        for (text, wanted) in [
+            ("user:{id}/{name}", "user:7/{id}"),
+            ("{file_name}", "a.csv"),
+            ("{{id}}:{id}", "{id}:7"),
+            (r#"{"id": {id}} {} {"#, r#"{"id": 7} {} {"#),
+            ("", ""),
+        ] {
+            assert_eq!(filled(text), Value::from(wanted));
+        }
+        let error = Template::parse("{nope}").value(&parcel).unwrap_err();
+        assert_eq!(error.to_string(), "it has no field or metadata `nope`");
+    }
+}

@@ -1,0 +1,339 @@
+//! A folder, read one file at a time. A file's scope stays open until its last batch is delivered,
+//! and its commit deletes or moves the file.
+
+use std::collections::{HashSet, VecDeque};
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use futures_util::future::OptionFuture;
+use glob::{MatchOptions, Pattern};
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::feed::{Feed, whole};
+use super::inbox::{Inbox, Version, folders, is_same_folder, split_pattern};
+use super::progress::Progress;
+use super::{Base, Purpose, Supply, Tap, need_data_folder, release};
+use crate::flow::batch::Batch;
+use crate::flow::parcel::{FILE_NAME, Label, Meta};
+use crate::flow::place::{Access, Place};
+use crate::flow::{After, refused, wrong};
+use crate::{Error, ErrorKind, Record, Request, Result, Scope, Value};
+
+const MATCHING: MatchOptions = MatchOptions {
+    case_sensitive: false,
+    require_literal_separator: true,
+    require_literal_leading_dot: true,
+};
+
+pub(super) struct Folder {
+    base: Base,
+    after: After,
+    /// Empty, or with `/` at its end.
+    folder: String,
+    pattern: Pattern,
+    listing: Listing,
+    inbox: Inbox,
+    ready: VecDeque<(String, Version)>,
+    place: Place<Mark>,
+    current: Option<Current>,
+    /// The last file whose get or acknowledgement was refused. That may mean that it has gone or
+    /// changed, so it stops the flow only if the next listing has it as it was.
+    suspect: Option<(String, Version, Error)>,
+}
+
+#[derive(PartialEq, Eq)]
+enum Listing {
+    Repeated,
+    /// For a replay, which must not meet its own new failures.
+    Once,
+    Over,
+}
+
+/// What is delivered of one file.
+#[derive(Default, Serialize, Deserialize)]
+struct Mark {
+    progress: Progress,
+    /// For a file that is kept: what it was when it was delivered to its end.
+    whole: Option<Version>,
+}
+
+struct Current {
+    name: String,
+    version: Version,
+    scope: Option<Scope>,
+    /// `None` once all of it is in a batch.
+    feed: Option<Feed>,
+    progress: Progress,
+}
+
+impl Folder {
+    pub(super) async fn open(base: Base, access: &Access, is_replay: bool) -> Result<Self> {
+        base.takes_only("a folder", &["after", "settle"])?;
+        let from = &base.from;
+        let after = from.after.clone().ok_or_else(|| {
+            wrong(r#"`from` is a folder, so it needs `after`: "delete", "move" or "keep""#)
+        })?;
+        let (folder, pattern) = split_pattern(&from.what);
+        match &after {
+            After::Keep => need_data_folder(access, r#"`after = "keep"`"#)?,
+            After::Move(to) if is_same_folder(to, folder) => {
+                return Err(wrong("`move_to` is the folder that `from` reads"));
+            }
+            _ => {}
+        }
+        if folder.contains('*') {
+            return Err(wrong("only the last part of `what` can be a pattern"));
+        }
+        let pattern = Pattern::new(pattern)
+            .map_err(|error| wrong(format!("`what` is no valid pattern: {}", error.msg)))?;
+        let settle = from.settle.unwrap_or(Duration::from_secs(1));
+        Ok(Self {
+            after,
+            folder: folder.to_owned() + if folder.is_empty() { "" } else { "/" },
+            pattern,
+            listing: if is_replay {
+                Listing::Once
+            } else {
+                Listing::Repeated
+            },
+            inbox: Inbox::new(settle, base.type_name == "file"),
+            ready: VecDeque::new(),
+            place: Place::open(access, format!("folder {} {folder}", from.resource)).await?,
+            current: None,
+            suspect: None,
+            base,
+        })
+    }
+
+    /// Finds the files that are ready, and says when to look again if there are none.
+    async fn list(&mut self) -> Result<Option<Instant>> {
+        // A failure store's folder is made by its first entry.
+        if self.listing == Listing::Once && !exists(&self.base, &self.folder).await? {
+            return Ok(None);
+        }
+        let entries = entries(&self.base, &self.folder).await?;
+        let (mut names, mut files) = (HashSet::new(), Vec::new());
+        for entry in &entries {
+            let text = |field| entry.get(field).and_then(Value::as_str);
+            let name = text("name").unwrap_or_default();
+            names.insert(name);
+            match text("kind") {
+                Some("folder") if name == self.pattern.as_str() => {
+                    return Err(wrong(format!(
+                        "`what` is a folder; write `{name}/` for its files"
+                    )));
+                }
+                _ if !self.pattern.matches_with(name, MATCHING) => continue,
+                Some("misnamed") => {
+                    let cause = "its name is not UTF-8, so it cannot be read; rename it";
+                    return Err(refused(format!("{}: {cause}", self.origin(name))));
+                }
+                Some("file") => {}
+                _ => continue,
+            }
+            let version = Version {
+                size: (entry.get("size").and_then(Value::as_i64)).map_or(0, i64::cast_unsigned),
+                modified: text("modified").map(str::to_owned),
+            };
+            let kept = self.place.get(name).and_then(|mark| mark.whole.as_ref());
+            if kept != Some(&version) {
+                files.push((name.to_owned(), version));
+            }
+        }
+        if let Some((name, version, error)) = self.suspect.take()
+            && files.contains(&(name, version))
+        {
+            return Err(error);
+        }
+        self.place.retain(|name| names.contains(name)).await?;
+        let (ready, next) = self.inbox.sort(files, (Instant::now(), SystemTime::now()));
+        self.ready = ready.into();
+        if self.listing == Listing::Once {
+            self.listing = Listing::Over;
+        }
+        Ok(next)
+    }
+
+    fn origin(&self, name: &str) -> String {
+        format!("{}/{}{name}", self.base.from.resource, self.folder)
+    }
+
+    /// Opens the first of the ready files, and passes over what is delivered of it.
+    async fn begin(&mut self, name: String, version: Version, batch: &mut Batch<'_>) -> Result<()> {
+        let request = Request::new(format!("{}{name}", self.folder));
+        let request = match &self.after {
+            After::Delete => request.meta("after", "delete"),
+            After::Move(folder) => request.meta("after", "move").meta("move_to", folder),
+            After::Keep => request.meta("after", "keep"),
+        };
+        let mut scope = self.base.scope();
+        let reply = match scope.get(&self.base.from.resource, request).await {
+            Err(error) if error.kind() == ErrorKind::Request => {
+                self.suspect = Some((name, version, error));
+                self.look_again();
+                return Ok(());
+            }
+            reply => reply?,
+        };
+        let size = reply
+            .metadata()
+            .get("size")
+            .and_then(|size| size.parse().ok());
+        if size.is_some_and(|size: u64| size != version.size) {
+            // It is being written again, and must settle anew.
+            self.look_again();
+            return Ok(());
+        }
+        let meta = Meta::from([(FILE_NAME.to_owned(), name.clone())]);
+        let label = Label::new(self.origin(&name), meta);
+        let (mut feed, mut progress) = (None, Progress::default());
+        let is_large = version.size > batch.flow.batch_bytes as u64;
+        match (batch.plan.format_of_file(&name)?, self.base.purpose) {
+            (Some(format), _) => {
+                let rows = feed.insert(Feed::new(format, label, reply));
+                progress = self
+                    .place
+                    .get(&name)
+                    .map(|mark| mark.progress)
+                    .unwrap_or_default();
+                if !progress.pass_over(rows).await? {
+                    // Another file under the same name, or the same with its rows changed.
+                    drop(feed);
+                    release(&mut Some(scope)).await;
+                    return self.place.set(&name, Mark::default()).await;
+                }
+            }
+            (None, Purpose::Deliver { streams: true } | Purpose::Preview) if is_large => {
+                batch.large = Some((reply, label));
+            }
+            (None, _) => batch.add_bytes(whole(reply, &label.origin).await?, &label),
+        }
+        let scope = Some(scope);
+        self.current = Some(Current {
+            name,
+            version,
+            scope,
+            feed,
+            progress,
+        });
+        Ok(())
+    }
+
+    fn look_again(&mut self) {
+        self.ready.clear();
+        if self.listing == Listing::Over {
+            self.listing = Listing::Once;
+        }
+    }
+}
+
+async fn entries(base: &Base, folder: &str) -> Result<Vec<Record>> {
+    let reply = base.broker.get(&base.from.resource, format!("{folder}."));
+    reply.await?.records().await
+}
+
+async fn exists(base: &Base, folder: &str) -> Result<bool> {
+    let mut path = String::new();
+    for name in Vec::from_iter(folders(folder)) {
+        let is_it = |entry: &Record| entry.get("name").and_then(Value::as_str) == Some(name);
+        if !entries(base, &path).await?.iter().any(is_it) {
+            return Ok(false);
+        }
+        path.extend([name, "/"]);
+    }
+    Ok(true)
+}
+
+#[async_trait]
+impl Tap for Folder {
+    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Supply> {
+        let Some(Current { feed, progress, .. }) = &mut self.current else {
+            let mut next = None;
+            if self.ready.is_empty() && self.listing != Listing::Over {
+                next = self.list().await?;
+            }
+            let Some((name, version)) = self.ready.front().cloned() else {
+                return Ok(next.map_or(Supply::Empty, Supply::NotBefore));
+            };
+            self.begin(name, version, batch).await?;
+            let is_whole = self.current.as_ref().is_some_and(|one| one.feed.is_none());
+            return Ok(if is_whole {
+                Supply::Closed
+            } else {
+                Supply::More
+            });
+        };
+        if let Some(rows) = feed
+            && rows.refill().await?
+        {
+            rows.pour(batch, |row| progress.add(row))?;
+            return Ok(Supply::More);
+        }
+        *feed = None;
+        Ok(Supply::Closed)
+    }
+
+    async fn acknowledge(&mut self) -> Result<()> {
+        let Some(current) = self.current.take_if(|one| one.feed.is_none()) else {
+            let Some(Current { name, progress, .. }) = &self.current else {
+                return Ok(());
+            };
+            return self
+                .place
+                .set(
+                    name,
+                    Mark {
+                        progress: *progress,
+                        whole: None,
+                    },
+                )
+                .await;
+        };
+        let Current {
+            name,
+            version,
+            scope,
+            progress,
+            ..
+        } = current;
+        self.ready.pop_front();
+        self.inbox.forget(&name);
+        let whole = Some(version.clone());
+        if self.after == After::Keep || self.base.purpose == Purpose::Preview {
+            release(&mut { scope }).await;
+            return self.place.set(&name, Mark { progress, whole }).await;
+        }
+        // First, so that a crash cannot leave the mark to a later file of the same name.
+        self.place.remove(&name).await?;
+        let Some(Err(error)) = OptionFuture::from(scope.map(Scope::commit)).await else {
+            return Ok(());
+        };
+        // It is still there, and only what has been added to it is to be read.
+        self.place
+            .set(
+                &name,
+                Mark {
+                    progress,
+                    whole: None,
+                },
+            )
+            .await?;
+        if error.kind() != ErrorKind::Request {
+            return Err(error);
+        }
+        self.suspect = Some((name, version, error));
+        self.look_again();
+        Ok(())
+    }
+
+    async fn give_back(&mut self) {
+        if let Some(Current {
+            mut scope, feed, ..
+        }) = self.current.take()
+        {
+            drop(feed);
+            release(&mut scope).await;
+        }
+    }
+}

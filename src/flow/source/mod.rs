@@ -1,0 +1,167 @@
+//! The sources, each with its own way of keeping its place.
+
+mod feed;
+mod folder;
+mod inbox;
+mod plain;
+mod progress;
+mod queue;
+mod redis;
+mod table;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+pub(super) use self::inbox::{is_same_folder, split_pattern};
+use super::batch::Batch;
+use super::kind::{Dialect, Kind};
+use super::place::Access;
+use super::plan::Plan;
+use super::{Flow, Source, wrong};
+use crate::{Broker, Result, Scope};
+
+/// An open source. After a fetch that fails, the next call is `give_back`.
+#[async_trait]
+pub(super) trait Tap: Send {
+    /// Adds to the batch.
+    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Supply>;
+
+    /// Makes sure that what was fetched does not come again.
+    async fn acknowledge(&mut self) -> Result<()>;
+
+    /// Makes sure that what was fetched comes again.
+    async fn give_back(&mut self);
+
+    /// Frees what must not be held through a long outage. The batch can still be acknowledged.
+    async fn loosen(&mut self) {}
+
+    /// Whether it keeps a connection from a fetch until the acknowledgement.
+    fn holds_connection(&self) -> bool {
+        true
+    }
+}
+
+/// What a source says after a fetch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Supply {
+    /// There may be more.
+    More,
+    /// There is no more for now.
+    Empty,
+    /// The batch ends here, as a file does, and must be acknowledged even if it is empty.
+    Closed,
+    /// There may be more at this time.
+    NotBefore(Instant),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// `streams` says whether a large file may pass unseen.
+    Deliver { streams: bool },
+    /// Nothing may change, whatever is acknowledged.
+    Preview,
+}
+
+/// What each source begins with.
+struct Base {
+    broker: Broker,
+    flow: String,
+    from: Source,
+    purpose: Purpose,
+    type_name: &'static str,
+}
+
+impl Base {
+    fn scope(&self) -> Scope {
+        self.broker.scope().label(format!("flow {}", self.flow))
+    }
+
+    /// Refuses the settings that this kind of source, called `it`, would pass over.
+    fn takes_only(&self, it: &str, allowed: &[&str]) -> Result<()> {
+        let from = &self.from;
+        let given = [
+            ("args", !from.args.is_empty()),
+            ("meta", !from.meta.is_empty()),
+            ("after", from.after.is_some()),
+            ("settle", from.settle.is_some()),
+            ("cursor", !from.cursor.is_empty()),
+            ("key", from.key.is_some()),
+            ("group", from.group.is_some()),
+            ("consumer", from.consumer.is_some()),
+        ];
+        match (given.iter()).find(|(key, is_given)| *is_given && !allowed.contains(key)) {
+            Some((key, _)) => Err(wrong(format!("`from` is {it}, which takes no `{key}`"))),
+            None => Ok(()),
+        }
+    }
+}
+
+pub(super) async fn open(
+    flow: &Flow,
+    plan: &Plan,
+    broker: &Broker,
+    purpose: Purpose,
+) -> Result<Box<dyn Tap>> {
+    let from = &plan.from;
+    let (kind, type_name) = Kind::of(broker, &from.resource).await?;
+    // A replay has a place of its own, so that it can run beside its flow.
+    let name = flow.name.clone() + if flow.is_replay { "+replay" } else { "" };
+    let access = match (&flow.data, purpose) {
+        (None, _) => Access::None,
+        (Some(data), Purpose::Preview) => Access::Read(Access::path(data, &name)),
+        (Some(data), Purpose::Deliver { .. }) => Access::Write(Access::path(data, &name)),
+    };
+    let base = Base {
+        broker: broker.clone(),
+        flow: flow.name.clone(),
+        from: from.clone(),
+        purpose,
+        type_name,
+    };
+    let tap: Box<dyn Tap> = match kind {
+        Kind::Folder => Box::new(folder::Folder::open(base, &access, flow.is_replay).await?),
+        Kind::Queue => Box::new(queue::Queue::open(base)?),
+        Kind::Sql(dialect) if from.after.is_some() || !from.cursor.is_empty() => {
+            table::open(base, dialect, &access).await?
+        }
+        Kind::Redis if from.args.is_empty() && !from.what.trim().contains(' ') => {
+            Box::new(redis::Key::open(base)?)
+        }
+        Kind::Sql(Dialect::Sqlite) if plan.writes_to_source() => {
+            return Err(wrong(
+                "a query that is still being read keeps SQLite from writing; give `from` a `cursor`",
+            ));
+        }
+        _ => Box::new(plain::Plain::open(base)?),
+    };
+    if tap.holds_connection() && plan.writes_to_source() && has_one_connection(broker, from) {
+        return Err(wrong(format!(
+            "`{}` needs a `max` of at least 2, since the flow holds one connection to read while \
+             it writes with another",
+            from.resource
+        )));
+    }
+    Ok(tap)
+}
+
+fn has_one_connection(broker: &Broker, from: &Source) -> bool {
+    let mut pools = broker.stats().types.into_iter().flat_map(|one| one.pools);
+    pools.any(|pool| pool.name == from.resource && pool.max == 1)
+}
+
+/// Rolls a source's scope back. If that is not confirmed its connection is closed, which gives
+/// everything back too.
+async fn release(scope: &mut Option<Scope>) {
+    if let Some(scope) = scope.take() {
+        let _ = scope.rollback().await;
+    }
+}
+
+fn need_data_folder(access: &Access, setting: &str) -> Result<()> {
+    match access {
+        Access::None => Err(wrong(format!(
+            "{setting} needs a folder to keep its place in; give the flow one with `Flow::data`"
+        ))),
+        Access::Read(_) | Access::Write(_) => Ok(()),
+    }
+}

@@ -1,0 +1,140 @@
+//! Any get. It keeps no place: each poll repeats it, and reads all of its reply.
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, stream};
+use tokio::time::{Instant, timeout_at};
+
+use super::feed::{Feed, whole};
+use super::{Base, Purpose, Supply, Tap, release};
+use crate::flow::batch::Batch;
+use crate::flow::parcel::{CONTENT_TYPE, Label, Meta};
+use crate::{Item, Reply, Request, Result, Scope};
+
+pub(super) struct Plain {
+    base: Base,
+    scope: Option<Scope>,
+    state: State,
+}
+
+enum State {
+    Unasked,
+    /// With the number of items so far.
+    Items(Box<Reply>, u64),
+    Rows(Box<Feed>),
+    Drained,
+}
+
+impl Plain {
+    pub(super) fn open(base: Base) -> Result<Self> {
+        let it = format!("a get of `{}` that keeps no place", base.type_name);
+        base.takes_only(&it, &["args", "meta"])?;
+        Ok(Self {
+            base,
+            scope: None,
+            state: State::Unasked,
+        })
+    }
+
+    async fn ask(&mut self) -> Result<Reply> {
+        let from = &self.base.from;
+        let request = Request::new(from.what.clone()).args(&from.args);
+        let request = (from.meta.iter()).fold(request, |all, (name, value)| all.meta(name, value));
+        let scope = self.scope.insert(self.base.scope());
+        scope.get(&from.resource, request).await
+    }
+
+    /// Takes a reply that has turned out to be bytes.
+    async fn take_bytes(&mut self, first: Item, batch: &mut Batch<'_>) -> Result<Supply> {
+        let State::Items(reply, _) = std::mem::replace(&mut self.state, State::Drained) else {
+            return Ok(Supply::Closed);
+        };
+        let label = Label::new(self.base.from.resource.clone(), media_type(&reply));
+        let items = stream::iter([Ok(first)]).chain(reply);
+        match batch.plan.format_of_message(label.meta.get(CONTENT_TYPE)) {
+            Some(format) => {
+                self.state = State::Rows(Box::new(Feed::new(format, label, items)));
+                Ok(Supply::More)
+            }
+            None => {
+                batch.add_bytes(whole(items, &label.origin).await?, &label);
+                Ok(Supply::Closed)
+            }
+        }
+    }
+}
+
+/// The one header that travels on. Others, such as cookies, are for the caller alone.
+fn media_type(reply: &Reply) -> Meta {
+    let found = reply.metadata().get("content-type").cloned();
+    Meta::from_iter(found.map(|value| (CONTENT_TYPE.to_owned(), value)))
+}
+
+/// `None` if the batch's time is up first.
+async fn in_time<T>(deadline: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
+    match deadline {
+        Some(deadline) => timeout_at(deadline, work).await.ok(),
+        None => Some(work.await),
+    }
+}
+
+#[async_trait]
+impl Tap for Plain {
+    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Supply> {
+        match &mut self.state {
+            State::Unasked => self.state = State::Items(Box::new(self.ask().await?), 0),
+            State::Drained => {
+                self.state = State::Unasked;
+                return Ok(Supply::Empty);
+            }
+            State::Items(reply, count) => {
+                let Some(next) = in_time(batch.deadline(), Reply::next(reply)).await else {
+                    return Ok(Supply::More);
+                };
+                *count += 1;
+                let origin = format!("{}, item {count}", self.base.from.resource);
+                match next.transpose()? {
+                    Some(Item::Record(record)) => {
+                        batch.add_record(record, &Label::new(origin, Meta::new()))?;
+                    }
+                    // The whole answer of a service, which may be a long list or an empty one.
+                    Some(Item::Message(message)) if reply.metadata().contains_key("status") => {
+                        if batch.plan.format_of_message(None).is_some() {
+                            return self.take_bytes(message.into(), batch).await;
+                        }
+                        batch.add_message(message.body, origin, media_type(reply))?;
+                    }
+                    Some(Item::Message(message)) => {
+                        batch.add_message(message.body, origin, message.meta)?;
+                    }
+                    Some(bytes) => return self.take_bytes(bytes, batch).await,
+                    None => self.state = State::Drained,
+                }
+            }
+            State::Rows(feed) => {
+                match in_time(batch.deadline(), feed.refill()).await.transpose()? {
+                    Some(false) => self.state = State::Drained,
+                    _ => feed.pour(batch, |_| {})?,
+                }
+            }
+        }
+        Ok(match self.state {
+            State::Drained => Supply::Closed,
+            _ => Supply::More,
+        })
+    }
+
+    async fn acknowledge(&mut self) -> Result<()> {
+        if self.base.purpose == Purpose::Preview {
+            return Ok(());
+        }
+        match self.scope.take_if(|_| matches!(self.state, State::Drained)) {
+            Some(scope) => scope.commit().await,
+            None => Ok(()),
+        }
+    }
+
+    async fn give_back(&mut self) {
+        self.state = State::Unasked;
+        release(&mut self.scope).await;
+    }
+}

@@ -1,0 +1,51 @@
+//! How many of a file's rows are delivered, with a digest that tells whether a file still begins
+//! with them. It is stored, so the digest must never change.
+
+use serde::{Deserialize, Serialize};
+
+use super::feed::Feed;
+use crate::flow::format::{Fault, Row};
+use crate::{Result, Value};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Progress {
+    rows: u64,
+    digest: u64,
+}
+
+impl Progress {
+    pub(super) fn add(&mut self, row: &Result<Row, Fault>) {
+        self.rows += 1;
+        match row {
+            Ok(row) => row
+                .record
+                .values()
+                .iter()
+                .for_each(|one| self.mix_value(one)),
+            Err(fault) => self.mix(fault.text.as_deref().unwrap_or_default().as_bytes()),
+        }
+    }
+
+    fn mix_value(&mut self, value: &Value) {
+        match value.as_str() {
+            Some(text) => self.mix(text.as_bytes()),
+            None if value.is_null() => self.mix(&[0xff]),
+            None => self.mix(&serde_json::to_vec(value).unwrap_or_default()),
+        }
+    }
+
+    fn mix(&mut self, bytes: &[u8]) {
+        self.digest = xxhash_rust::xxh3::xxh3_64_with_seed(bytes, self.digest);
+    }
+
+    /// Reads as many rows as are delivered, and gives whether they are the same.
+    pub(super) async fn pass_over(self, feed: &mut Feed) -> Result<bool> {
+        let mut found = Self::default();
+        while found.rows < self.rows && feed.refill().await? {
+            if let Some(row) = feed.next() {
+                found.add(&row);
+            }
+        }
+        Ok(found == self)
+    }
+}

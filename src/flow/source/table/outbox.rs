@@ -1,0 +1,123 @@
+//! A table whose rows are claimed with locks, and deleted once they are delivered.
+
+use async_trait::async_trait;
+
+use super::Ordered;
+use crate::flow::batch::Batch;
+use crate::flow::kind::Dialect;
+use crate::flow::source::{Base, Purpose, Supply, Tap, release};
+use crate::flow::wrong;
+use crate::{Request, Result, Scope, Value};
+
+const ROWS_OF_ONE_DELETE: usize = 1000;
+
+pub(super) struct Outbox {
+    base: Base,
+    ordered: Ordered,
+    /// It holds the locks.
+    scope: Option<Scope>,
+    /// The keys of the batch, in order.
+    claimed: Vec<Value>,
+}
+
+impl Outbox {
+    pub(super) fn open(base: Base, dialect: Dialect) -> Result<Self> {
+        base.takes_only("an outbox", &["after", "key"])?;
+        let key = base.from.key.clone().unwrap_or_else(|| "id".to_owned());
+        let ordered = Ordered::new(&base, dialect, vec![key]);
+        if ordered.is_query {
+            return Err(wrong(
+                r#"with `after = "delete"`, `what` must be a table's name"#,
+            ));
+        }
+        Ok(Self {
+            base,
+            ordered,
+            scope: None,
+            claimed: Vec::new(),
+        })
+    }
+
+    /// SQLite has no locks on rows, and a transaction would keep the application from writing.
+    fn locks(&self) -> bool {
+        self.ordered.dialect != Dialect::Sqlite && self.base.purpose != Purpose::Preview
+    }
+}
+
+#[async_trait]
+impl Tap for Outbox {
+    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Supply> {
+        let locking = if self.locks() {
+            " for update skip locked"
+        } else {
+            ""
+        };
+        let ending = format!("limit {}{locking}", batch.room());
+        let after = self.claimed.last().map(std::slice::from_ref);
+        let request = self.ordered.select(">", after, &ending);
+        let resource = &self.base.from.resource;
+        let reply = if self.locks() {
+            let scope = self.scope.get_or_insert_with(|| self.base.scope());
+            scope.get(resource, request).await?
+        } else {
+            self.base.broker.get(resource, request).await?
+        };
+        let rows = self.ordered.rows(reply.records().await?);
+        let supply = if rows.is_empty() {
+            Supply::Empty
+        } else {
+            Supply::More
+        };
+        for row in rows {
+            self.claimed.extend(self.ordered.add(row, batch)?);
+        }
+        Ok(supply)
+    }
+
+    async fn acknowledge(&mut self) -> Result<()> {
+        let Ordered {
+            relation, columns, ..
+        } = &self.ordered;
+        let (key, claimed) = (&columns[0], std::mem::take(&mut self.claimed));
+        let was_locked = self.scope.is_some();
+        let mut scope = self.scope.take().unwrap_or_else(|| self.base.scope());
+        let mut deleted = 0;
+        for keys in claimed.chunks(ROWS_OF_ONE_DELETE) {
+            let (key, list) = (
+                self.ordered.quoted(key),
+                self.ordered.parameters(keys.len()),
+            );
+            let delete = Request::new(format!("delete from {relation} where {key} in ({list})"));
+            let reply = scope
+                .put(&self.base.from.resource, delete.args(keys.to_vec()))
+                .await?;
+            deleted += reply.rows_affected().unwrap_or(0);
+        }
+        let claimed = claimed.len() as u64;
+        if deleted > claimed {
+            return Err(wrong(format!(
+                "`{key}` is not unique, so deleting by it would lose rows; set `key` to a column \
+                 that is"
+            )));
+        }
+        if deleted == 0 && (was_locked || !self.locks()) {
+            return Err(wrong(format!(
+                "deleting the delivered rows by `{key}` removes none"
+            )));
+        }
+        scope.commit().await
+    }
+
+    async fn give_back(&mut self) {
+        self.claimed.clear();
+        release(&mut self.scope).await;
+    }
+
+    async fn loosen(&mut self) {
+        release(&mut self.scope).await;
+    }
+
+    fn holds_connection(&self) -> bool {
+        self.locks()
+    }
+}

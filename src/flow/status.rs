@@ -1,0 +1,156 @@
+//! How a flow is doing, for its handle and for the metrics.
+
+use std::fmt;
+use std::time::Duration;
+
+use metrics::{counter, gauge, histogram};
+use tokio::sync::watch;
+
+use super::failure::Failure;
+use crate::Error;
+
+const LATEST_FAILURES: usize = 10;
+
+/// How many records went which way. A file or a message that moves as bytes is one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Taken from the source. One that the source gives again after a crash counts again.
+    pub read: u64,
+    /// Committed at the destination.
+    pub delivered: u64,
+    /// Refused or unreadable: in the failure store, or the one that stopped the flow.
+    pub failed: u64,
+    /// Those for which the step or the service gave nothing.
+    pub dropped: u64,
+}
+
+/// What a flow is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum State {
+    /// It starts, or moves data.
+    Running,
+    /// It polls an empty source.
+    Idle,
+    /// It waits out an outage.
+    Waiting,
+    /// It has ended as it should.
+    Finished,
+    /// An error has stopped it.
+    Failed,
+}
+
+impl State {
+    /// Its name in metrics and in JSON.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Idle => "idle",
+            Self::Waiting => "waiting",
+            Self::Finished => "finished",
+            Self::Failed => "failed",
+        }
+    }
+
+    /// Whether the flow has ended, and its step is shut down.
+    pub fn is_over(self) -> bool {
+        matches!(self, Self::Finished | Self::Failed)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// A flow's state and counts, as of its last batch.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// What it is doing.
+    pub state: State,
+    /// Since its start.
+    pub counts: Counts,
+    /// Why it waits, or what stopped it.
+    pub error: Option<Error>,
+    /// The origin and the reason of the last ten records that went to the failure store.
+    pub failures: Vec<String>,
+}
+
+/// Where the worker posts its status.
+pub(super) struct Board {
+    flow: String,
+    status: watch::Sender<Status>,
+}
+
+impl Board {
+    pub(super) fn new(flow: &str) -> (Self, watch::Receiver<Status>) {
+        let (status, reader) = watch::channel(Status {
+            state: State::Running,
+            counts: Counts::default(),
+            error: None,
+            failures: Vec::new(),
+        });
+        let flow = flow.to_owned();
+        let board = Self { flow, status };
+        board.publish(State::Running);
+        board.count(Counts::default());
+        (board, reader)
+    }
+
+    pub(super) fn state(&self, state: State, error: Option<Error>) {
+        if self.status.borrow().state != state {
+            self.publish(state);
+            match (state, &error) {
+                (State::Waiting, Some(error)) => tracing::warn!(flow = self.flow, %error, "waits"),
+                (_, Some(error)) => tracing::error!(flow = self.flow, %error, "stopped"),
+                (_, None) => tracing::debug!(flow = self.flow, "{state}"),
+            }
+        }
+        (self.status).send_modify(|status| (status.state, status.error) = (state, error));
+    }
+
+    fn publish(&self, now: State) {
+        use State::{Failed, Finished, Idle, Running, Waiting};
+
+        for state in [Running, Idle, Waiting, Finished, Failed] {
+            gauge!("tollgate_flow_state", "flow" => self.flow.clone(), "state" => state.as_str())
+                .set(u8::from(state == now));
+        }
+    }
+
+    pub(super) fn count(&self, more: Counts) {
+        self.status.send_modify(|Status { counts, .. }| {
+            for (result, total, more) in [
+                ("read", &mut counts.read, more.read),
+                ("delivered", &mut counts.delivered, more.delivered),
+                ("failed", &mut counts.failed, more.failed),
+                ("dropped", &mut counts.dropped, more.dropped),
+            ] {
+                *total += more;
+                let flow = self.flow.clone();
+                counter!("tollgate_flow_records_total", "flow" => flow, "result" => result)
+                    .increment(more);
+            }
+        });
+    }
+
+    pub(super) fn time(&self, batch: Duration) {
+        histogram!("tollgate_flow_batch_seconds", "flow" => self.flow.clone()).record(batch);
+    }
+
+    pub(super) fn stored(&self, failures: &[Failure]) {
+        let latest = &failures[failures.len().saturating_sub(LATEST_FAILURES)..];
+        self.status.send_modify(|Status { failures, .. }| {
+            failures.extend(latest.iter().map(Failure::to_string));
+            failures.drain(..failures.len().saturating_sub(LATEST_FAILURES));
+        });
+        tracing::warn!(
+            flow = self.flow,
+            records = failures.len(),
+            "went to `failed`"
+        );
+    }
+}

@@ -1,0 +1,225 @@
+//! The loop: fill a batch, deliver it, acknowledge it.
+
+use std::any::TypeId;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::batch::Batch;
+use super::delivery::{Delivered, Delivery};
+use super::patience::{Halt, Patience, may_pass};
+use super::plan::Plan;
+use super::source::{self, Purpose, Supply, Tap};
+use super::status::Board;
+use super::{Flow, Next, Parcel, Quiet, State, Step, about, refused};
+use crate::{Broker, Result};
+
+/// How often an empty source is asked again while a batch is open.
+const TOPPING_UP: Duration = Duration::from_millis(25);
+
+pub(super) struct Worker<'a, S> {
+    pub(super) flow: &'a Flow,
+    pub(super) plan: &'a Plan,
+    pub(super) broker: &'a Broker,
+    pub(super) board: &'a Board,
+    pub(super) step: &'a mut S,
+    pub(super) patience: Patience<'a>,
+    pub(super) tap: Box<dyn Tap>,
+    /// What the step has asked for.
+    pub(super) next: Next,
+    /// How many batches in a row the step has rolled back.
+    rollbacks: u32,
+    /// How often in a row a stream has broken off while its destination answered pings.
+    pub(super) streams_broken: u32,
+}
+
+impl<'a, S: Step> Worker<'a, S> {
+    pub(super) async fn run(
+        flow: &Flow,
+        broker: &Broker,
+        step: &mut S,
+        board: &Board,
+        patience: Patience<'_>,
+    ) -> Result<()> {
+        let plan = Plan::new(flow, broker).await?;
+        let streams = plan.streams() && !Self::has_step();
+        let tap = source::open(flow, &plan, broker, Purpose::Deliver { streams }).await?;
+        let mut worker = Worker {
+            flow,
+            plan: &plan,
+            broker,
+            board,
+            step,
+            patience,
+            tap,
+            next: Next::Continue,
+            rollbacks: 0,
+            streams_broken: 0,
+        };
+        let outcome = worker.work().await;
+        worker.tap.give_back().await;
+        match outcome {
+            Ok(()) | Err(Halt::Asked) => Ok(()),
+            Err(Halt::Failed(error)) => Err(error),
+        }
+    }
+
+    pub(super) fn has_step() -> bool {
+        TypeId::of::<S>() != TypeId::of::<()>()
+    }
+
+    async fn work(&mut self) -> Result<(), Halt> {
+        let (flow, plan) = (self.flow, self.plan);
+        // So that nothing is taken and held only to find the way closed.
+        let ends = plan.through.iter().chain([&plan.to]).map(|sink| &sink.end);
+        let names: Vec<_> = ends.map(|end| &end.resource).collect();
+        for name in [&plan.from.resource].into_iter().chain(names) {
+            self.patience.until_up(self.broker, name).await?;
+        }
+        self.patience.clear();
+        let mut empty_polls = 0;
+        while self.next == Next::Continue && !self.patience.is_stopped() {
+            if let Some(batch) = self.fill().await? {
+                empty_polls = 0;
+                self.settle(batch).await?;
+                continue;
+            }
+            empty_polls += 1;
+            if flow.exits_if_empty() || empty_polls == flow.max_empty_polls {
+                break;
+            }
+            self.idle(empty_polls).await?;
+        }
+        Ok(())
+    }
+
+    async fn idle(&mut self, empty_polls: u64) -> Result<(), Halt> {
+        self.patience.clear();
+        self.board.state(State::Idle, None);
+        self.patience.unless_stopped(sleep(self.flow.wait)).await?;
+        if empty_polls.is_multiple_of(self.flow.quiet_after) {
+            let (flow, broker) = (self.flow, self.broker);
+            self.next = self
+                .step
+                .quiet(Quiet {
+                    flow,
+                    broker,
+                    empty_polls,
+                })
+                .await;
+        }
+        Ok(())
+    }
+
+    /// The next batch, or `None` if the source is empty.
+    async fn fill(&mut self) -> Result<Option<Batch<'a>>, Halt> {
+        let fresh = |worker: &Self| Batch::new(worker.flow, worker.plan, worker.flow.batch);
+        let mut batch = fresh(self);
+        loop {
+            let supply = match self.tap.fetch(&mut batch).await {
+                Ok(supply) => supply,
+                Err(error) if may_pass(&error) => {
+                    batch = fresh(self);
+                    self.tap.give_back().await;
+                    let source = &self.plan.from.resource;
+                    if self.patience.until_up(self.broker, source).await? {
+                        self.patience.back_off(error).await?;
+                    }
+                    continue;
+                }
+                Err(error) => return Err(error.into()),
+            };
+            let is_due = batch.deadline().is_some_and(|at| at <= Instant::now());
+            if supply == Supply::Closed || batch.is_full() || is_due {
+                return Ok(Some(batch));
+            }
+            match (supply, batch.deadline()) {
+                (Supply::Empty, Some(_)) if self.flow.exits_if_empty() => {
+                    return Ok(Some(batch));
+                }
+                (Supply::Empty, Some(deadline)) => {
+                    let pause = sleep_until(deadline.min(Instant::now() + TOPPING_UP));
+                    if self.patience.unless_stopped(pause).await.is_err() {
+                        return Ok(Some(batch));
+                    }
+                }
+                (Supply::Empty, None) => {
+                    self.tap.give_back().await;
+                    return Ok(None);
+                }
+                (Supply::NotBefore(at), _) => self.patience.unless_stopped(sleep_until(at)).await?,
+                (Supply::More | Supply::Closed, _) => {}
+            }
+        }
+    }
+
+    async fn settle(&mut self, batch: Batch<'a>) -> Result<(), Halt> {
+        let began = Instant::now();
+        self.board.state(State::Running, None);
+        match Delivery::run(self, batch).await? {
+            Delivered::Yes => (self.rollbacks, self.streams_broken) = (0, 0),
+            Delivered::Interrupted => {
+                self.tap.give_back().await;
+                return Ok(());
+            }
+            Delivered::RolledBack => {
+                self.tap.give_back().await;
+                self.rollbacks += 1;
+                if self.rollbacks >= self.flow.attempts && self.next == Next::Continue {
+                    let times = self.rollbacks;
+                    let cause =
+                        format!("the step has rolled its batch back {times} times in a row");
+                    return Err(refused(cause).into());
+                }
+                return Ok(());
+            }
+        }
+        match self.tap.acknowledge().await {
+            Ok(()) => self.board.time(began.elapsed()),
+            Err(error) => {
+                let subject = "the batch is delivered but not acknowledged, so it will come again";
+                let error = about(subject, error);
+                if !may_pass(&error) {
+                    return Err(error.into());
+                }
+                self.tap.give_back().await;
+                self.patience.back_off(error).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) async fn preview(
+    flow: &Flow,
+    broker: &Broker,
+    most: usize,
+) -> Result<Vec<Result<Parcel>>> {
+    let plan = Plan::new(flow, broker).await?;
+    let mut tap = source::open(flow, &plan, broker, Purpose::Preview).await?;
+    broker.ready(&plan.from.resource).await?;
+    let mut batch = Batch::new(flow, &plan, most);
+    while !batch.is_full() {
+        match tap.fetch(&mut batch).await? {
+            Supply::More => {}
+            Supply::Closed if batch.len() == 0 => tap.acknowledge().await?,
+            Supply::NotBefore(at) => sleep_until(at).await,
+            Supply::Empty | Supply::Closed => break,
+        }
+    }
+    let shaped = |parcel: Parcel| match (&plan.through, parcel.record()) {
+        (None, Some(record)) => match plan.to.shape(record) {
+            Ok(record) => Ok(parcel.with_record(record)),
+            Err(error) => Err(about(parcel.origin(), error)),
+        },
+        _ => Ok(parcel),
+    };
+    let large = (batch.large.take()).map(|(_, label)| Ok(Parcel::unread(&label)));
+    tap.give_back().await;
+    let failures = batch
+        .failures
+        .iter()
+        .map(|one| Err(refused(one.to_string())));
+    let parcels = batch.parcels.into_iter().take(most).map(shaped);
+    Ok(parcels.chain(large).chain(failures).collect())
+}

@@ -1,0 +1,168 @@
+//! Folders as sources.
+
+use std::fs;
+use std::io::Write;
+use std::time::Duration;
+
+use tollgate::flow::State;
+use tollgate_test_support::ftp::FtpServer;
+use tollgate_test_support::sftp::SftpServer;
+
+use crate::rig::{FROM, Rig, TO, csv, ids, until, until_delivered};
+
+const KEEPING: &str = r#"from = { resource = "inbox", what = "*.csv", after = "keep" }"#;
+
+#[test]
+fn files_that_match_go_in_name_order_and_are_deleted() {
+    let rig = Rig::new();
+    for (name, id) in [
+        ("b.csv", 3),
+        ("A.CSV", 1),
+        ("a.csv", 2),
+        (".a.csv", 8),
+        ("c.txt", 9),
+    ] {
+        rig.drop_in(name, csv([id], &[]));
+    }
+    rig.drop_in("empty.csv", "");
+    rig.drop_in("heading.csv", "id,price\n");
+    rig.write("inbox/folder.csv/a.csv", csv([7], &[]));
+    rig.flow(&[FROM, TO]).counts(&[], [3, 3, 0]).done();
+    assert_eq!(rig.ids(), [1, 2, 3]);
+    assert_eq!(rig.files("inbox"), [".a.csv", "c.txt"]);
+
+    rig.drop_in("a.csv", csv([2], &[]));
+    rig.counts(&[], [1, 1, 0]).done();
+}
+
+#[test]
+fn a_kept_file_is_not_read_again_unless_it_grows_or_is_replaced() {
+    let rig = Rig::new();
+    rig.flow(&[KEEPING, TO, "batch = 2"]);
+    for (contents, new) in [
+        (1..=4, 4),
+        (1..=4, 0),
+        (1..=5, 1),
+        (6..=11, 6),
+        (12..=12, 1),
+    ] {
+        rig.drop_in("a.csv", csv(contents, &[]));
+        rig.counts(&[], [new, new, 0]).done();
+        rig.counts(&[], [0, 0, 0]).done();
+    }
+    assert_eq!((rig.ids(), rig.files("inbox").len()), (ids(1..=12), 1));
+}
+
+#[test]
+fn with_a_key_a_repeat_changes_nothing_and_the_last_duplicate_wins() {
+    let rig = Rig::new();
+    rig.sql("create unique index by_id on item (id)");
+    rig.flow(&[FROM, &TO.replace(" }", r#", key = ["id"] }"#)]);
+    for _ in 0..2 {
+        rig.drop_in("a.csv", "id,price\n1,1\n2,2\n1,3\n");
+        rig.counts(&[], [3, 3, 0]).done();
+        assert_eq!(
+            rig.items(),
+            "{\"id\":1,\"price\":3}\n{\"id\":2,\"price\":2}\n"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_is_still_being_written_is_not_taken() {
+    let rig = Rig::new();
+    let from = FROM.replace(" }", r#", settle = "1h" }"#);
+    let (broker, flow) = rig.flow(&[&from, TO]).open().await;
+    let mut file = fs::File::create(rig.path("inbox/a.csv")).unwrap();
+    file.write_all(b"id,price\n1,").unwrap();
+    let hour = Duration::from_secs(3600);
+    // Nearly settled, so that the flow looks again soon.
+    file.set_modified(std::time::SystemTime::now() - hour + Duration::from_secs(2))
+        .unwrap();
+    let running = flow
+        .exit_if_empty(false)
+        .wait(Duration::from_millis(10))
+        .start(&broker, ());
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    file.write_all(b"5\n2,5\n").unwrap();
+    until(&running, State::Idle).await;
+    assert_eq!(
+        (running.status().counts.read, rig.files("inbox").len()),
+        (0, 1)
+    );
+    file.set_modified(std::time::SystemTime::now() - 2 * hour)
+        .unwrap();
+    until_delivered(&running, 2).await;
+    assert_eq!(rig.ids(), [1, 2]);
+}
+
+#[test]
+fn ftp_and_sftp_folders_are_sources() {
+    let (ftp, sftp) = (FtpServer::start(&[]), SftpServer::start());
+    for (url, root) in [
+        (ftp.url(), ftp.root().to_owned()),
+        (sftp.url(sftp.port()), sftp.root()),
+    ] {
+        let rig = Rig::new().with("far", &url);
+        // By the server, which runs as another user.
+        rig.flow(&[FROM, TO])
+            .feed(&["put", "far", "in/a.csv", "--from", "-"], "x")
+            .done();
+        let arrive =
+            |name: &str, ids| fs::write(root.join("in").join(name), csv(ids, &[])).unwrap();
+        let from = |after: &str| {
+            format!(r#"from = {{ resource = "far", what = "in/", settle = "50ms", {after} }}"#)
+        };
+        arrive("b.csv", 4..=5);
+        arrive("a.csv", 1..=3);
+        rig.flow(&[
+            &from(r#"after = "move", move_to = "done""#),
+            TO,
+            "batch = 2",
+        ]);
+        rig.counts(&[], [5, 5, 0]).done();
+        assert_eq!(fs::read_dir(root.join("done")).unwrap().count(), 2);
+        arrive("c.csv", 6..=6);
+        rig.flow(&[&from(r#"after = "delete""#), TO])
+            .counts(&[], [1, 1, 0])
+            .done();
+        arrive("d.csv", 7..=7);
+        rig.flow(&[&from(r#"after = "keep""#), TO])
+            .counts(&[], [1, 1, 0])
+            .done();
+        rig.counts(&[], [0, 0, 0]).done();
+        assert_eq!(rig.ids(), ids(1..=7));
+        assert_eq!(fs::read_dir(root.join("in")).unwrap().count(), 1);
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_moved_stops_the_flow_and_is_not_delivered_twice() {
+    let rig = Rig::new();
+    rig.drop_in("a.csv", csv(1..=3, &[]));
+    rig.drop_in("done", "in the way");
+    rig.flow(&[
+        &FROM.replace(r#""delete""#, r#""move", move_to = "done""#),
+        TO,
+    ]);
+    rig.go().failed(1, "cannot move `a.csv`");
+    fs::remove_file(rig.path("inbox/done")).unwrap();
+    rig.counts(&[], [0, 0, 0]).done();
+    assert_eq!((rig.ids(), rig.files("inbox/done").len()), (ids(1..=3), 1));
+}
+
+#[tokio::test]
+async fn a_flow_with_a_place_runs_once_at_a_time_and_leaves_a_newer_place_alone() {
+    let rig = Rig::new();
+    let (broker, flow) = rig.flow(&[KEEPING, TO]).open().await;
+    let running = flow.exit_if_empty(false).start(&broker, ());
+    until(&running, State::Idle).await;
+    rig.go().failed(1, "import.db: the flow is running already");
+    rig.run(&["run", "--dry-run"]).done();
+    running.stop();
+    running.wait().await.unwrap();
+    let place = "sqlite:tollgate-data/flows/import.db";
+    rig.run(&["put", place, "pragma user_version = 2"]).done();
+    rig.go()
+        .failed(1, "it is version 2, and this Tollgate reads up to 1");
+}

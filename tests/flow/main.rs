@@ -1,0 +1,18 @@
+//! Flows, through the library and the real binary, against real servers.
+
+#[path = "../cli/folder.rs"]
+#[allow(dead_code, reason = "the other commands' tests use the rest")]
+mod folder;
+
+mod command;
+mod destinations;
+mod failures;
+mod folders;
+mod guide;
+mod queues;
+mod redis;
+mod rig;
+mod services;
+mod settings;
+mod steps;
+mod tables;

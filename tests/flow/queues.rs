@@ -1,0 +1,189 @@
+//! RabbitMQ. It is slow to start, so each test has several steps.
+
+use std::time::Duration;
+
+use lapin::options::QueueDeclareOptions;
+use tollgate::amqp::Amqp;
+use tollgate::{Broker, Record, Request};
+use tollgate_test_support::amqp::AmqpServer;
+use tollgate_test_support::eventually;
+use tollgate_test_support::postgres::PostgresServer;
+
+use crate::folder::Ran;
+use crate::rig::{FAILED, FROM, Rig, TO, csv, ids};
+
+fn queue(end: &str, name: &str) -> String {
+    format!(r#"{end} = {{ resource = "mq", what = "{name}" }}"#)
+}
+
+async fn declare(rig: &Rig, names: &[&str]) -> Broker {
+    let (broker, _) = rig.flow(&[FROM, TO]).open().await;
+    let pool = broker.pool::<Amqp>("mq").await.unwrap();
+    for name in names {
+        pool.lease()
+            .await
+            .unwrap()
+            .declare_queue(name)
+            .await
+            .unwrap();
+    }
+    broker
+}
+
+async fn depth(broker: &Broker, name: &str) -> u32 {
+    let pool = broker.pool::<Amqp>("mq").await.unwrap();
+    let mut lease = pool.lease().await.unwrap();
+    let passive = QueueDeclareOptions {
+        passive: true,
+        ..Default::default()
+    };
+    let channel = lease.channel().await.unwrap();
+    let found = channel.queue_declare(name.into(), passive, Default::default());
+    found.await.unwrap().message_count()
+}
+
+#[tokio::test]
+async fn one_run_acquires_processes_and_delivers() {
+    let server = AmqpServer::start();
+    let rig = Rig::new().with("mq", &server.url());
+    let broker = declare(&rig, &["raw", "ready", "bad"]).await;
+    rig.drop_in("a.csv", csv(1..=30, &[9]));
+    let from_csv = FROM.replace(" }", r#", format = "csv" }"#);
+    rig.flow(&[&from_csv, &queue("to", "nowhere"), FAILED])
+        .go()
+        .failed(1, "nowhere");
+    assert!(rig.rejected().is_empty());
+
+    let ran = rig
+        .flow(&[&from_csv, &queue("to", "raw")].map(String::as_str))
+        .counts(&[], [30, 30, 0]);
+    ran.done();
+    broker
+        .put(
+            "mq",
+            Request::new("raw").body("junk").meta("message_id", "m-1"),
+        )
+        .await
+        .unwrap();
+    rig.drop_in("b.csv", csv(31..=32, &[]));
+    rig.flow(&[
+        &from_csv,
+        &queue("to", "raw"),
+        "[flows.process]",
+        &queue("from", "raw"),
+        &queue("to", "ready"),
+        "[flows.deliver]",
+        &queue("from", "ready"),
+        TO,
+        &queue("failed", "bad"),
+    ]);
+    assert_eq!(
+        rig.run(&["run", "process", "--dry-run"])
+            .done()
+            .lines()
+            .count(),
+        10
+    );
+    let ran = rig.go();
+    ran.failed(1, "deliver: failed: mq/ready, message `m-1`: ");
+    assert_eq!(
+        ran.text(),
+        "import: 2 read, 2 delivered, 0 failed\nprocess: 33 read, 33 delivered, 0 failed\n\
+         deliver: 33 read, 31 delivered, 2 failed\n"
+    );
+    assert_eq!(rig.ids(), ids((1..=32).filter(|id| *id != 9)));
+    for (name, left) in [("raw", 0), ("ready", 0), ("bad", 2)] {
+        assert_eq!(depth(&broker, name).await, left, "{name}");
+    }
+
+    // With no `failed`, the queue keeps the message.
+    broker
+        .put("mq", Request::new("ready").body("junk"))
+        .await
+        .unwrap();
+    rig.flow(&[&queue("from", "ready"), TO])
+        .go()
+        .failed(1, "the source keeps it");
+    assert_eq!(depth(&broker, "ready").await, 1);
+
+    // A header cannot choose the folder.
+    let sly = Request::new("raw")
+        .body("x")
+        .meta("file_name", "rejected/a.jsonl");
+    broker.put("mq", sly).await.unwrap();
+    broker
+        .put(
+            "mq",
+            Request::new("raw").body("y").meta("file_name", "b.txt"),
+        )
+        .await
+        .unwrap();
+    rig.flow(&[
+        &queue("from", "raw"),
+        r#"to = { resource = "spool", what = "." }"#,
+        FAILED,
+    ]);
+    rig.counts(&[], [2, 1, 1]).failed(1, "must be a name alone");
+    assert_eq!(rig.contents("spool"), "y");
+}
+
+#[tokio::test]
+async fn no_record_is_lost_and_none_is_there_twice_through_twenty_kills_and_both_servers_restarts()
+{
+    const RECORDS: i64 = 100_000;
+    let (mut queues, mut database) = (AmqpServer::start(), PostgresServer::start());
+    database.sql("create table item (id int primary key, price int not null)");
+    let rig = Rig::new()
+        .with("mq", &queues.url())
+        .with("db", &database.url());
+    let broker = declare(&rig, &["jobs"]).await;
+    for first in (1..=RECORDS).step_by(10_000) {
+        let record = |id: i64| Record::new().with("id", id).with("price", id % 97);
+        let records = Vec::from_iter((first..first + 10_000).map(record));
+        broker
+            .put("mq", Request::new("jobs").body(records))
+            .await
+            .unwrap();
+    }
+    let to = r#"to = { resource = "db", what = "item", key = ["id"] }"#;
+    rig.flow(&[&queue("from", "jobs"), to, FAILED, "batch = 500"]);
+    let landed = async || {
+        let count = Request::new("select count(*) from item").idempotent();
+        let rows = async { broker.get("db", count).await?.records().await };
+        rows.await
+            .map_or(0, |rows| rows[0].values()[0].as_i64().unwrap())
+    };
+    let goes_on = async || {
+        let before = landed().await;
+        eventually("the flow goes on", async || landed().await > before).await;
+    };
+
+    let mut random = fastrand::Rng::with_seed(6);
+    for round in 0..20 {
+        let mut process = rig.command(&["run"]).spawn().unwrap();
+        goes_on().await;
+        match round {
+            5 => queues.restart(),
+            12 => database.restart(),
+            _ => {}
+        }
+        if [5, 12].contains(&round) {
+            goes_on().await;
+        }
+        tokio::time::sleep(Duration::from_millis(random.u64(0..60))).await;
+        process.kill().unwrap();
+        let ran = Ran::after(process);
+        assert_eq!(
+            ran.status, None,
+            "it ended before it was killed: {}",
+            ran.stderr
+        );
+    }
+    assert!(landed().await < RECORDS);
+    rig.go().done();
+
+    let check =
+        "select count(*), min(id), max(id), count(*) filter (where price <> id % 97) from item";
+    assert_eq!(database.sql(check).trim(), "100000|1|100000|0");
+    assert_eq!((depth(&broker, "jobs").await, rig.rejected().len()), (0, 0));
+}

@@ -1,0 +1,184 @@
+//! SQL as a source: cursors and outboxes.
+
+use tollgate::flow::{Output, Parcel, State};
+use tollgate_test_support::mysql::MySqlServer;
+use tollgate_test_support::postgres::PostgresServer;
+use tollgate_test_support::redis::RedisServer;
+
+use crate::rig::{Rig, TO, ids, until};
+
+const OUTBOX: &str = r#"from = { resource = "db", what = "event", after = "delete" }"#;
+
+fn cursor(what: &str, columns: &str) -> String {
+    format!(r#"from = {{ resource = "db", what = "{what}", cursor = {columns} }}"#)
+}
+
+fn sql(rig: &Rig, statement: &str) {
+    rig.run(&["put", "db", statement]).done();
+}
+
+/// Runs `check` with the resource `db` on each SQL type, and the name of its type of times.
+fn on_each_type(check: impl Fn(&Rig, &str)) {
+    let (postgres, mysql) = (PostgresServer::start(), MySqlServer::start());
+    for (url, time) in [
+        ("sqlite:events.db?mode=rwc".to_owned(), "datetime"),
+        (postgres.url(), "timestamptz"),
+        (mysql.url(), "datetime(6)"),
+    ] {
+        let rig = Rig::new().with("db", &url);
+        rig.flow(&[OUTBOX, TO]);
+        check(&rig, time);
+    }
+}
+
+#[test]
+fn a_cursor_goes_on_where_it_stopped_even_among_rows_that_tie() {
+    on_each_type(|rig, time| {
+        sql(
+            rig,
+            &format!("create table event (id bigint, at {time}, tag varchar(9))"),
+        );
+        let add = |id: i64, micros: u32| {
+            let at = format!("2026-05-01 09:30:00.{micros:06}");
+            sql(
+                rig,
+                &format!("insert into event values ({id}, '{at}', 't{micros}')"),
+            );
+        };
+        let far = 1 << 60;
+        for (id, micros) in [(1, 1), (2, 2), (3, 2), (4, 2), (far, 3)] {
+            add(id, micros);
+        }
+        let to = TO.replace(" }", r#", fields = ["id"] }"#);
+        let sources = [
+            cursor("event", r#""id""#),
+            cursor("event", r#""at""#),
+            cursor("event", r#""tag""#),
+            cursor("select * from event where id > 0; ", r#"["at", "id"]"#),
+        ];
+        let expect = |wanted: &[i64]| {
+            for from in &sources {
+                let count = wanted.len() as u64;
+                rig.flow(&[from, &to, "batch = 2"])
+                    .counts(&[], [count, count, 0])
+                    .done();
+                let mut got = rig.ids();
+                got.sort_unstable();
+                assert_eq!(got, wanted, "{time} {from}");
+                rig.take_items();
+            }
+        };
+        expect(&[1, 2, 3, 4, far]);
+        add(far + 1, 4);
+        expect(&[far + 1]);
+    });
+}
+
+#[test]
+fn an_outbox_s_rows_are_deleted_once_delivered_and_never_by_a_key_that_is_not_unique() {
+    on_each_type(|rig, _| {
+        sql(rig, "create table event (id int, price int)");
+        sql(
+            rig,
+            "insert into event values (3, 1), (1, 1), (2, 1), (4, -1), (5, 1)",
+        );
+        let left = || {
+            rig.run(&["get", "db", "select id from event"])
+                .done()
+                .lines()
+                .count()
+        };
+        rig.run(&["run", "--dry-run"]).done();
+        rig.flow(&[OUTBOX, TO, "batch = 3"])
+            .go()
+            .failed(1, "db/event, id = 4: orders: ");
+        assert_eq!((rig.ids(), left()), (ids(1..=3), 2));
+        sql(rig, "update event set price = 1");
+        rig.flow(&[
+            &OUTBOX.replace(" }", r#", key = "price" }"#),
+            TO,
+            "batch = 1",
+        ]);
+        rig.go().failed(2, "`price` is not unique");
+        assert_eq!(left(), 2);
+        rig.flow(&[OUTBOX, TO]).counts(&[], [2, 2, 0]).done();
+        assert_eq!(left(), 0);
+    });
+}
+
+#[tokio::test]
+async fn a_row_committed_late_is_delivered_from_an_outbox_and_missed_by_a_cursor_as_documented() {
+    let server = PostgresServer::start();
+    for (from, wanted) in [
+        (OUTBOX.to_owned(), &[2, 1][..]),
+        (cursor("event", r#""id""#), &[2]),
+    ] {
+        server.sql("drop table if exists event; create table event (id int)");
+        let rig = Rig::new().with("db", &server.url());
+        let (broker, flow) = rig.flow(&[&from, TO]).open().await;
+        let mut late = broker.scope();
+        late.put("db", "insert into event values (1)")
+            .await
+            .unwrap();
+        server.sql("insert into event values (2)");
+        flow.clone().run(&broker).await.unwrap();
+        late.commit().await.unwrap();
+        flow.run(&broker).await.unwrap();
+        assert_eq!(rig.ids(), wanted);
+    }
+}
+
+#[tokio::test]
+async fn flows_share_an_outbox_and_deliver_each_row_once() {
+    let server = PostgresServer::start();
+    server.sql("create table event as select generate_series(1, 600) as id");
+    let rig = Rig::new().with("db", &server.url());
+    let (broker, flow) = rig.flow(&[OUTBOX, TO, "batch = 20"]).open().await;
+    // Neither goes on with its first batch until the other has claimed one too.
+    let both = std::sync::Arc::new(tokio::sync::Barrier::new(2));
+    let start = || {
+        let mut meeting = Some(both.clone());
+        flow.clone().start(&broker, move |parcel: Parcel| {
+            let meeting = meeting.take();
+            async move {
+                if let Some(both) = meeting {
+                    both.wait().await;
+                }
+                Ok(Output::from(parcel))
+            }
+        })
+    };
+    for running in [start(), start()] {
+        assert!(running.wait().await.unwrap().counts.delivered >= 20);
+    }
+    let mut got = rig.ids();
+    got.sort_unstable();
+    assert_eq!(got, ids(1..=600));
+}
+
+#[tokio::test]
+async fn an_outbox_holds_no_transaction_through_an_outage() {
+    let (server, mut cache) = (PostgresServer::start(), RedisServer::start());
+    server.sql("create table event (id int)");
+    let rig = Rig::new()
+        .with("db", &server.url())
+        .with("cache", &cache.url());
+    let to = r#"to = { resource = "cache", what = "RPUSH out" }"#;
+    let (broker, flow) = rig.flow(&[OUTBOX, to, "wait = '10ms'"]).open().await;
+    let running = flow.exit_if_empty(false).start(&broker, ());
+    until(&running, State::Idle).await;
+    cache.stop();
+    server.sql("insert into event values (1)");
+    until(&running, State::Waiting).await;
+    assert_eq!(
+        server.sql("select id from event for update nowait").trim(),
+        "1"
+    );
+    cache.restart();
+    until(&running, State::Idle).await;
+    assert_eq!(
+        cache.cli(&["LRANGE", "out", "0", "-1"]).trim(),
+        r#"{"id":1}"#
+    );
+    assert_eq!(server.sql("select count(*) from event").trim(), "0");
+}
