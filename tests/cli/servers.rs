@@ -44,15 +44,7 @@ fn postgres_converts_csv_and_arguments_and_refuses_a_file_whole() {
         .collect();
     folder.write("a.csv", format!("id,price\n{}{late}", "\n".repeat(5000)));
     let batched = folder.run(&["put", &url, "item", "--from", "a.csv"]);
-    batched.failed(1, "a.csv, one of lines ");
-    let words = batched
-        .stderr
-        .split("one of lines ")
-        .nth(1)
-        .unwrap()
-        .split([' ', ':']);
-    let lines: Vec<u32> = words.take(3).filter_map(|word| word.parse().ok()).collect();
-    assert!((lines[0]..=lines[1]).contains(&5492), "{}", batched.stderr);
+    batched.failed(1, "a.csv, line 5492: ");
     assert_eq!(
         server.sql("table item order by 1"),
         "1|1.50|2024-01-31\n2|2.50|"
