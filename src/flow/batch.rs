@@ -79,7 +79,7 @@ impl<'a> Batch<'a> {
 
     pub(super) fn add_record(&mut self, record: Record, label: &Arc<Label>) -> Result<()> {
         self.weigh(record.values().iter().map(weight).sum());
-        self.take(Parcel::of(Data::Record(record), label, 0))
+        self.take(Parcel::of(Data::Record(record.into()), label, 0))
     }
 
     /// A message is read whole, or fails whole.
@@ -93,7 +93,7 @@ impl<'a> Batch<'a> {
         self.weigh(body.len());
         match records(format.decode(&body)) {
             Ok(records) => (records.into_iter())
-                .try_for_each(|one| self.take(Parcel::of(Data::Record(one), &label, 0))),
+                .try_for_each(|one| self.take(Parcel::of(Data::Record(Arc::new(one)), &label, 0))),
             Err(cause) => self.unreadable(Parcel::of(Data::Bytes(body), &label, 0), &format, cause),
         }
     }
@@ -110,7 +110,7 @@ impl<'a> Batch<'a> {
         match row {
             Ok(Row { record, line, size }) => {
                 self.weigh(size);
-                self.take(Parcel::of(Data::Record(record), label, line))
+                self.take(Parcel::of(Data::Record(record.into()), label, line))
             }
             Err(Fault { line, cause, text }) => {
                 let text =
@@ -172,7 +172,7 @@ impl<'a> Batch<'a> {
         };
         match decoded {
             Ok(records) => {
-                let parcel = |one| Parcel::of(Data::Record(one), &parcel.label, 0);
+                let parcel = |one| Parcel::of(Data::Record(Arc::new(one)), &parcel.label, 0);
                 self.parcels.extend(records.into_iter().map(parcel));
             }
             Err(cause) => self.fail(parcel, format, cause),

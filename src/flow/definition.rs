@@ -44,7 +44,7 @@ impl Flow {
             through: None,
             to,
             failed: None,
-            batch: 1000,
+            batch: 5000,
             batch_bytes: 8 << 20,
             batch_time: Duration::from_millis(100),
             attempts: 5,
@@ -100,7 +100,7 @@ impl Flow {
         self
     }
 
-    /// Closes a batch at this many records. Default 1,000.
+    /// Closes a batch at this many records. Default 5,000.
     pub fn batch(mut self, records: usize) -> Self {
         self.batch = records;
         self

@@ -14,6 +14,9 @@ use super::worker::Worker;
 use super::{Counts, Decision, Next, Output, Parcel, Put, Step, about, refused};
 use crate::{Error, ErrorKind, Reply, Result, Scope};
 
+/// Freeing this many parcels takes long enough for the destination not to wait for it.
+const FREED_ASIDE: usize = 1000;
+
 pub(super) enum Delivered {
     /// Each record is at the destination or in the failure store.
     Yes,
@@ -86,6 +89,9 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
                 .await;
             stored.map_err(|error| kept(first, &unstored(error)))?;
             self.worker.board.stored(&self.failures);
+        }
+        if parcels.len() >= FREED_ASIDE {
+            tokio::task::spawn_blocking(|| drop(parcels));
         }
         Ok(Delivered::Yes)
     }

@@ -61,7 +61,7 @@ impl Failure {
             entry = entry.with("format", format);
         }
         entry = match data {
-            Data::Record(record) => entry.with("record", record.clone()),
+            Data::Record(record) => entry.with("record", Record::clone(record)),
             Data::Bytes(bytes) => match str::from_utf8(bytes) {
                 Ok(text) => entry.with("text", text),
                 Err(_) => entry.with("base64", BASE64_STANDARD.encode(bytes)),
@@ -108,7 +108,7 @@ impl Entry {
         }
         let stage = STAGES.iter().find(|one| Some(one.1) == text("stage"));
         let data = match (entry.get("record"), text("text"), text("base64")) {
-            (Some(Value::Record(record)), ..) => Data::Record(record.clone()),
+            (Some(Value::Record(record)), ..) => Data::Record(record.clone().into()),
             (_, Some(text), _) => Data::Bytes(text.into()),
             (.., Some(encoded)) => Data::Bytes(
                 (BASE64_STANDARD.decode(encoded))

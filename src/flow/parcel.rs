@@ -27,7 +27,8 @@ pub struct Parcel {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Data {
-    Record(Record),
+    /// Shared with a put under way, which copies one record at a time.
+    Record(Arc<Record>),
     Bytes(Vec<u8>),
 }
 
@@ -56,7 +57,7 @@ impl Parcel {
     /// A parcel without an origin, for testing a step.
     pub fn new(record: Record) -> Self {
         let label = Label::new(String::new(), Meta::new());
-        Self::of(Data::Record(record), &label, 0)
+        Self::of(Data::Record(record.into()), &label, 0)
     }
 
     pub(super) fn of(data: Data, label: &Arc<Label>, line: u64) -> Self {
@@ -105,7 +106,7 @@ impl Parcel {
     /// The same parcel, holding this record.
     #[must_use]
     pub fn with_record(mut self, record: Record) -> Self {
-        self.data = Data::Record(record);
+        self.data = Data::Record(record.into());
         self
     }
 
@@ -123,8 +124,11 @@ impl Parcel {
         self
     }
 
-    pub(super) fn need_record(&self) -> Result<&Record> {
+    pub(super) fn need_record(&self) -> Result<&Arc<Record>> {
         let cause = "these are bytes, where records are needed; give the source a `format`";
-        self.record().ok_or_else(|| refused(cause))
+        match &self.data {
+            Data::Record(record) => Ok(record),
+            Data::Bytes(_) => Err(refused(cause)),
+        }
     }
 }

@@ -219,7 +219,7 @@ async fn a_bad_record_is_named_wherever_it_lies() {
         (
             item(0, "y"),
             None,
-            "one of records 10001 to 13000: insert or update",
+            "one of records 5001 to 13000: insert or update",
         ),
         (
             item("z", "x"),

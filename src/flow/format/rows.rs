@@ -11,7 +11,7 @@ use super::{Fault, Row};
 use crate::{Error, ErrorKind, Result};
 
 /// With the size of a batch, this bounds the memory.
-const BATCHES_AHEAD: usize = 2;
+const BATCHES_AHEAD: usize = 4;
 const BATCH_ROWS: usize = 2048;
 const BATCH_BYTES: usize = 256 * 1024;
 

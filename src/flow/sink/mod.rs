@@ -8,7 +8,7 @@ mod template;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, stream};
 
 use self::naming::Naming;
 pub(super) use self::naming::unique_name;
@@ -300,6 +300,9 @@ impl Sink {
         };
         let has_no_fields = self.end.fields.as_ref().is_some_and(Vec::is_empty);
         Ok(match (self.kind, &first.data) {
+            (Kind::Sql(_), _) if self.is_table() && !self.end.is_shaped() => {
+                request.body(copies(parcels)?)
+            }
             (Kind::Sql(_), _) if self.is_table() => request.body(records()?),
             (Kind::Sql(_), _) => request,
             _ if has_no_fields => request,
@@ -344,6 +347,14 @@ impl Sink {
         }
         Ok(message)
     }
+}
+
+/// Each copy is made as the adapter takes it, and so reuses the memory of the last.
+fn copies(parcels: &[Parcel]) -> Result<Body> {
+    let shared = parcels.iter().map(|one| one.need_record().cloned());
+    let shared = shared.collect::<Result<Vec<_>>>()?.into_iter();
+    let copies = shared.map(|record| Result::<_>::Ok(Arc::unwrap_or_clone(record)));
+    Ok(Body::from_stream(stream::iter(copies)))
 }
 
 /// Reads a reply that nobody needs, which dropping would take for a cancellation.

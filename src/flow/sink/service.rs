@@ -1,5 +1,7 @@
 //! `through`: one request for each parcel, whose reply goes on in its place.
 
+use std::sync::Arc;
+
 use super::Sink;
 use crate::flow::batch::LARGEST_PARCEL;
 use crate::flow::kind::Kind;
@@ -65,10 +67,10 @@ impl Sink {
             records.push(row.map_err(|fault| unreadable(fault.cause))?.record);
         }
         let answer = |record: Record| Parcel {
-            data: Data::Record(match parcel.record().filter(|_| self.end.merge) {
+            data: Data::Record(Arc::new(match parcel.record().filter(|_| self.end.merge) {
                 Some(asked) => merged(asked, record),
                 None => record,
-            }),
+            })),
             label: parcel.label.clone(),
             ..*parcel
         };

@@ -14,7 +14,10 @@ use crate::{Error, Record, Result};
 
 /// About the most bytes in a batch, and the most records.
 pub(super) const MOST_BYTES: usize = 1 << 20;
-const MOST_RECORDS: usize = 10_000;
+const MOST_RECORDS: u64 = 10_000;
+
+/// A put's batches grow from this size, so that the server works while the rest is converted.
+const FIRST_RECORDS: u64 = 1000;
 
 pub(super) struct Batch {
     pub(super) layout: Arc<Layout>,
@@ -46,7 +49,8 @@ impl Batch {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.records == MOST_RECORDS || self.size(&self.all()) >= MOST_BYTES
+        let most = (4 * (self.first - 1)).clamp(FIRST_RECORDS, MOST_RECORDS);
+        self.records as u64 == most || self.size(&self.all()) >= MOST_BYTES
     }
 
     pub(super) fn push(&mut self, record: &Record) -> Result<()> {

@@ -32,12 +32,12 @@ impl Copy {
         }
     }
 
-    /// Hands the batch to the driver, and gives the answer to come. No other request may be
+    /// Hands the [`lines`] to the driver, and gives the answer to come. No other request may be
     /// unanswered until that has.
     pub(super) async fn start<'a>(
         &self,
         connection: &'a Connection,
-        batch: &Batch,
+        lines: Bytes,
     ) -> Result<BoxFuture<'a, Result<u64, Error>>> {
         let cache = &connection.cache;
         let prepared = match cache.find(connection, &self.sql, &[]) {
@@ -45,7 +45,6 @@ impl Copy {
             None => cache.prepare(connection, &self.sql, &[]).await,
         };
         let prepared = prepared.map_err(|error| connection.failure(error))?;
-        let lines = lines(batch);
         let sink: CopyInSink<Bytes> = match connection.copy_in(&prepared.statement).await {
             Ok(sink) => sink,
             Err(error) => return Err(connection.failure(settle(connection, error).await)),
@@ -107,7 +106,7 @@ fn is_special(byte: &u8) -> bool {
     matches!(byte, b'\\' | b'\t' | b'\n' | b'\r')
 }
 
-fn lines(batch: &Batch) -> Bytes {
+pub(super) fn lines(batch: &Batch) -> Bytes {
     let mut out = Vec::with_capacity(batch.size(&batch.all()));
     // Unlike `any`, this looks at many bytes at once.
     let is_plain = (batch.data.iter()).fold(true, |is_plain, byte| is_plain & !is_special(byte));

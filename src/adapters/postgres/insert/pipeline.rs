@@ -13,7 +13,7 @@ use tokio_postgres::Statement;
 use tokio_postgres::types::ToSql;
 
 use super::batch::{Batch, MOST_BYTES};
-use super::copy::Copy;
+use super::copy::{Copy, lines};
 use crate::adapter::{BoxFuture, ReplyWriter};
 use crate::adapters::postgres::Connection;
 use crate::{ErrorKind, Result};
@@ -53,12 +53,16 @@ impl<'a> Pipeline<'a> {
     }
 
     async fn copy(&mut self, copy: &Arc<Copy>, batch: Arc<Batch>) -> Result<()> {
+        let lines = lines(&batch);
         self.drain().await?;
         let (connection, copy) = (self.connection, copy.clone());
-        let answer = copy.start(connection, &batch).await?;
+        let answer = copy.start(connection, lines).await?;
         let answer = answer.map_err(move |error| copy.failure(connection, &batch, error));
         // It takes all the room, so nothing is sent behind it.
-        self.start(answer.boxed(), MOST_BYTES).await
+        self.start(answer.boxed(), MOST_BYTES).await?;
+        // The driver's task may not get a turn while this one converts the next batch.
+        connection.link.catch_up();
+        Ok(())
     }
 
     /// Only the server knows that `1` and `01` are one key, and says so by refusing the statement.

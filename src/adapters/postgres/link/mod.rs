@@ -211,9 +211,9 @@ impl Link {
         }
     }
 
-    /// The caller's task may have spent its budget, which would pass for a full socket.
+    /// Polls the driver now. The caller's task may have spent its budget, which would pass for a full socket.
     #[inline(never)]
-    fn catch_up(&self) -> Condition {
+    pub(super) fn catch_up(&self) -> Condition {
         let turn = unconstrained(async { self.pump.turn() }).now_or_never();
         turn.flatten().unwrap_or(Condition::Broken)
     }
