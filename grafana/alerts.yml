@@ -170,3 +170,29 @@ groups:
           remedy: >-
             Find the clients that neither commit nor roll back, and have them end their scopes or
             ask for a shorter timeout.
+
+      - alert: TollgateFlowStopped
+        expr: tollgate_flow_state{state="failed"} > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "An error has stopped the flow {{ $labels.flow }}."
+          remedy: The console and the log have the cause. Mend it and send SIGHUP.
+
+      - alert: TollgateFlowWaiting
+        expr: tollgate_flow_state{state="waiting"} > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The flow {{ $labels.flow }} is waiting out a long outage."
+          remedy: The console and the log name the resource. The flow goes on once that is back.
+
+      - alert: TollgateFlowRecordsFailing
+        expr: increase(tollgate_flow_records_total{result="failed"}[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Records of the flow {{ $labels.flow }} have failed."
+          remedy: Read the reasons in its failure store, and replay it with tollgate run --replay.

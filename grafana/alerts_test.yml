@@ -422,3 +422,75 @@ tests:
       - alertname: TollgateScopesNearLimit
         eval_time: 10m
         exp_alerts: []
+
+  - name: TollgateFlowStopped fires when that is so
+    interval: 1m
+    input_series:
+      - series: tollgate_flow_state{flow="import", state="failed"}
+        values: 1x20
+    alert_rule_test:
+      - alertname: TollgateFlowStopped
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, flow: import, state: failed}
+            exp_annotations:
+              summary: An error has stopped the flow import.
+              remedy: The console and the log have the cause. Mend it and send SIGHUP.
+
+  - name: TollgateFlowStopped is quiet when that was brief or long ago
+    interval: 1m
+    input_series:
+      - series: tollgate_flow_state{flow="import", state="failed"}
+        values: 0 1 0x18
+    alert_rule_test:
+      - alertname: TollgateFlowStopped
+        eval_time: 20m
+        exp_alerts: []
+
+  - name: TollgateFlowWaiting fires when that is so
+    interval: 1m
+    input_series:
+      - series: tollgate_flow_state{flow="import", state="waiting"}
+        values: 1x20
+    alert_rule_test:
+      - alertname: TollgateFlowWaiting
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, flow: import, state: waiting}
+            exp_annotations:
+              summary: The flow import is waiting out a long outage.
+              remedy: The console and the log name the resource. The flow goes on once that is back.
+
+  - name: TollgateFlowWaiting is quiet when that was brief or long ago
+    interval: 1m
+    input_series:
+      - series: tollgate_flow_state{flow="import", state="waiting"}
+        values: 0x14 1x5
+    alert_rule_test:
+      - alertname: TollgateFlowWaiting
+        eval_time: 20m
+        exp_alerts: []
+
+  - name: TollgateFlowRecordsFailing fires when that is so
+    interval: 1m
+    input_series:
+      - series: tollgate_flow_records_total{flow="import", result="failed"}
+        values: 0x15 1x4
+    alert_rule_test:
+      - alertname: TollgateFlowRecordsFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, flow: import, result: failed}
+            exp_annotations:
+              summary: Records of the flow import have failed.
+              remedy: Read the reasons in its failure store, and replay it with tollgate run --replay.
+
+  - name: TollgateFlowRecordsFailing is quiet when that was brief or long ago
+    interval: 1m
+    input_series:
+      - series: tollgate_flow_records_total{flow="import", result="failed"}
+        values: 0 1x19
+    alert_rule_test:
+      - alertname: TollgateFlowRecordsFailing
+        eval_time: 20m
+        exp_alerts: []

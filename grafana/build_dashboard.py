@@ -337,6 +337,61 @@ def restarts() -> list[Panel]:
     ]
 
 
+def flows() -> list[Panel]:
+    def per_second(counter: str, by: str, only: str = "") -> str:
+        return f"sum by ({by}) (rate(tollgate_flow_{counter}{{{JOBS}{only}}}[$__rate_interval]))"
+
+    def records(result: str) -> str:
+        return per_second("records_total", "flow", f', result="{result}"')
+
+    def in_state(state: str) -> str:
+        return f'sum(tollgate_flow_state{{{JOBS}, state="{state}"}})'
+
+    states = f"sum by (flow, state) (tollgate_flow_state{{{JOBS}}})"
+    batches = per_second("batch_seconds_bucket", "flow, le")
+    return [
+        alarms(
+            "Flows held up",
+            "Flows that an error has stopped, and flows that wait out an outage.",
+            {"Stopped": in_state("failed"), "Waiting": in_state("waiting")},
+        ),
+        lines(
+            "Records delivered",
+            "Records, files or messages a second that each flow's destination committed.",
+            units.CountsPerSecond,
+            {"{{flow}}": records("delivered")},
+        ),
+        events(
+            lines(
+                "Records failed",
+                "Records a second that were refused or could not be read.",
+                units.CountsPerSecond,
+                {"{{flow}}": f"{records('failed')} > 0"},
+            )
+        ),
+        stacked(
+            lines(
+                "Flows by state",
+                "What each flow was doing at the moment of the scrape.",
+                units.Short,
+                {"{{flow}}: {{state}}": f"{states} > 0"},
+            )
+        ).decimals(0),
+        lines(
+            "Time of a batch",
+            "The 99th percentile of the time from a batch's close to its acknowledgement.",
+            units.Seconds,
+            {"{{flow}}": f"histogram_quantile(0.99, {batches})"},
+        ),
+        lines(
+            "Restarts by flow",
+            "Restarts a second of flows that an error had stopped.",
+            units.CountsPerSecond,
+            {"{{flow}}": per_second("restarts_total", "flow")},
+        ),
+    ]
+
+
 def variable(label: str, among: str) -> dashboard.QueryVariable:
     return (
         dashboard.QueryVariable(label)
@@ -357,7 +412,7 @@ def build() -> str:
     board = (
         dashboard.Dashboard("Tollgate")
         .uid("tollgate")
-        .description("The pools and budgets of tollgate serve, or of a program that embeds it.")
+        .description("The pools, budgets and flows of tollgate serve, or of an embedder.")
         .tags(["tollgate"])
         .time("now-1h", "now")
         .refresh("30s")
@@ -376,6 +431,7 @@ def build() -> str:
         "Is a server down?": outages(),
         "Who holds the budget?": budgets(),
         "Are actors restarting?": restarts(),
+        "Are flows delivering?": flows(),
     }
     # Links name a panel by its id, so a new panel must not renumber the other rows.
     for row, (question, panels) in enumerate(rows.items(), start=1):

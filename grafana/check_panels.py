@@ -40,6 +40,20 @@ max = 2
 budget = "main"
 max = 2
 transactions = false
+
+[budgets.flows]
+max = 3
+
+[resources.inbox]
+url = "file:."
+budget = "flows"
+max = 3
+
+[flows.import]
+from = { resource = "inbox", what = "*.jsonl", after = "delete", settle = "0s" }
+to = { resource = "inbox", what = "out/", fields = ["id"] }
+failed = { resource = "inbox", what = "rejected/" }
+wait = "50ms"
 """
 
 # Many queries return zeros from a broker at rest, so these show that it was not.
@@ -89,6 +103,9 @@ class Broker:
         """`orders` takes the whole budget, so `reports` first waits in vain and then is served."""
         scopes = [self.post("scopes", resources=["orders"])["id"] for _ in range(2)]
         self.report()
+        # The flow delivers the first of these, and refuses the second.
+        name = f"{secrets.token_hex(8)}.jsonl"
+        self.post("resources/inbox/put", what=name, records=[{"id": 1}, {"name": "x"}])
         for scope in scopes:
             self.post(f"scopes/{scope}/commit")
         for _ in range(5):
@@ -219,7 +236,7 @@ def serving(command: list[str], log: Path, banner: str, **env: str) -> Iterator[
 
 def start_broker(stack: ExitStack, folder: Path, binary: str) -> Broker:
     settings, token = folder / "tollgate.toml", secrets.token_hex(32)
-    settings.write_text(SETTINGS, encoding="utf-8")
+    settings.write_text(SETTINGS.replace("file:.", f"file:{folder}"), encoding="utf-8")
     command = [
         binary,
         "serve",

@@ -38,6 +38,8 @@ pub mod tcp;
 
 #[cfg(any(feature = "bb8", feature = "deadpool"))]
 mod bridge;
+#[cfg(any(feature = "amqp", feature = "flow", feature = "http"))]
+pub(crate) mod clues;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "redis"))]
 mod demotion;
 #[cfg(feature = "_dial")]

@@ -59,7 +59,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
     client_timeout: Duration,
 
-    /// How long calls and scopes get to end after SIGTERM
+    /// How long calls, scopes and flows get to end after SIGTERM
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
     drain_timeout: Duration,
 }
@@ -97,6 +97,8 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
     };
     let admin_token = std::env::var_os("TOLLGATE_ADMIN_TOKEN").filter(|token| !token.is_empty());
     let options = Options {
+        settings: settings.file().map(Into::into),
+        data: args.data.clone(),
         listen: args.listen,
         metrics_listen: args.metrics_listen,
         metrics_token: args.metrics_token,
@@ -146,7 +148,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
         () = second => Err(Failure::interrupted()),
         cut = server.drain(args.drain_timeout) => match cut? {
             0 => Ok(()),
-            cut => Err(Failure::failed(format!("calls or scopes that --drain-timeout cut short: {cut}"))),
+            cut => Err(Failure::failed(format!("calls, scopes or flows that --drain-timeout cut short: {cut}"))),
         },
     }
 }

@@ -92,8 +92,9 @@ impl<'a> Batch<'a> {
         };
         self.weigh(body.len());
         match records(format.decode(&body)) {
-            Ok(records) => (records.into_iter())
-                .try_for_each(|one| self.take(Parcel::of(Data::Record(Arc::new(one)), &label, 0))),
+            Ok(records) => {
+                (records.into_iter()).try_for_each(|one| self.take(row_of(&format, one, &label, 0)))
+            }
             Err(cause) => self.unreadable(Parcel::of(Data::Bytes(body), &label, 0), &format, cause),
         }
     }
@@ -110,7 +111,7 @@ impl<'a> Batch<'a> {
         match row {
             Ok(Row { record, line, size }) => {
                 self.weigh(size);
-                self.take(Parcel::of(Data::Record(record.into()), label, line))
+                self.take(row_of(format, record, label, line))
             }
             Err(Fault { line, cause, text }) => {
                 let text =
@@ -163,7 +164,15 @@ impl<'a> Batch<'a> {
         let format = self.flow.from.reading.format().or(format.as_ref());
         let (Stage::Read, Some(bytes), Some(format)) = (parcel.stage, parcel.bytes(), format)
         else {
-            self.parcels.push(parcel);
+            let again = (format.zip(parcel.record()))
+                .and_then(|(format, row)| Some((format, format.read_again(row, parcel.unset)?)));
+            self.parcels.push(match again {
+                Some((format, row)) => Parcel {
+                    stage: parcel.stage,
+                    ..row_of(format, row, &parcel.label, 0)
+                },
+                None => parcel,
+            });
             return Ok(());
         };
         let decoded = match str::from_utf8(bytes) {
@@ -172,13 +181,19 @@ impl<'a> Batch<'a> {
         };
         match decoded {
             Ok(records) => {
-                let parcel = |one| Parcel::of(Data::Record(Arc::new(one)), &parcel.label, 0);
+                let parcel = |one| row_of(format, one, &parcel.label, 0);
                 self.parcels.extend(records.into_iter().map(parcel));
             }
             Err(cause) => self.fail(parcel, format, cause),
         }
         Ok(())
     }
+}
+
+fn row_of(format: &Format, record: Record, label: &Arc<Label>, line: u64) -> Parcel {
+    let mut parcel = Parcel::of(Data::Record(record.into()), label, line);
+    parcel.unset = format.unset();
+    parcel
 }
 
 /// All of a message's records, which must be at least one.

@@ -21,12 +21,12 @@ pub struct Flow {
     pub(super) through: Option<Destination>,
     pub(super) to: Destination,
     pub(super) failed: Option<Destination>,
-    pub(super) batch: usize,
+    pub(super) batch: Option<usize>,
     pub(super) batch_bytes: usize,
     pub(super) batch_time: Duration,
     pub(super) attempts: u32,
     pub(super) outage_timeout: Option<Duration>,
-    /// Unset, it is true, but false under a server.
+    /// A server makes it false where it is unset.
     pub(crate) exit_if_empty: Option<bool>,
     pub(super) wait: Duration,
     pub(super) max_empty_polls: u64,
@@ -44,7 +44,7 @@ impl Flow {
             through: None,
             to,
             failed: None,
-            batch: 5000,
+            batch: None,
             batch_bytes: 8 << 20,
             batch_time: Duration::from_millis(100),
             attempts: 5,
@@ -83,9 +83,29 @@ impl Flow {
         names
     }
 
+    /// Whether it has a failure store.
+    pub fn keeps_failures(&self) -> bool {
+        self.failed.is_some()
+    }
+
+    /// Whether `other` reads where this flow delivers, as far as their settings show. It serves
+    /// `tollgate run`, and is no part of the stable interface.
+    #[doc(hidden)]
+    pub fn feeds(&self, other: &Self) -> bool {
+        let (to, from) = (&self.to, &other.from);
+        let words = |what: &str| {
+            let words = what.split(|c: char| c.is_whitespace() || "/;".contains(c));
+            Vec::from_iter(words.filter(|word| !word.is_empty()).map(str::to_owned))
+        };
+        let (written, read) = (words(&to.what), words(&from.what));
+        // An exchange's queues are known only to its server.
+        to.resource == from.resource
+            && (!to.args.is_empty() || written.iter().any(|word| read.contains(word)))
+    }
+
     /// Whether it ends when its source is empty.
     pub fn exits_if_empty(&self) -> bool {
-        self.exit_if_empty.unwrap_or(true) || self.is_replay
+        self.exit_if_empty.unwrap_or(self.max_empty_polls == 0) || self.is_replay
     }
 
     /// Sends each parcel to a service after the step, and goes on with the reply.
@@ -100,9 +120,10 @@ impl Flow {
         self
     }
 
-    /// Closes a batch at this many records. Default 5,000.
+    /// Closes a batch at this many records. Default 5,000, or 100 where each record is a request
+    /// of its own.
     pub fn batch(mut self, records: usize) -> Self {
-        self.batch = records;
+        self.batch = Some(records);
         self
     }
 
@@ -131,7 +152,8 @@ impl Flow {
         self
     }
 
-    /// Whether the flow ends when its source is empty, or polls it. Default true.
+    /// Whether the flow ends when its source is empty, or polls it. By default it ends, unless it
+    /// has a [`max_empty_polls`](Self::max_empty_polls).
     pub fn exit_if_empty(mut self, exit: bool) -> Self {
         self.exit_if_empty = Some(exit);
         self
@@ -208,7 +230,9 @@ impl Flow {
             let rule = format!("the names of a flow and of its resources must be {NAME_RULE}");
             return Err(("", rule));
         }
-        let fits = (1..=LARGEST_BATCH).contains(&self.batch);
+        let fits = self
+            .batch
+            .is_none_or(|most| (1..=LARGEST_BATCH).contains(&most));
         must(fits, "batch", "1 to 1000000")?;
         let fits = (1..=LARGEST_BATCH_BYTES).contains(&self.batch_bytes);
         must(fits, "batch_bytes", "1 to 1073741824 (1 GiB)")?;

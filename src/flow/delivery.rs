@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::batch::Batch;
+use super::diagnosis::Diagnosis;
 use super::failure::Failure;
 use super::parcel::{Label, Stage};
 use super::patience::{Halt, may_pass};
@@ -12,7 +13,8 @@ use super::sieve::{Sieve, Verdict};
 use super::sink::Sink;
 use super::worker::Worker;
 use super::{Counts, Decision, Next, Output, Parcel, Put, Step, about, refused};
-use crate::{Error, ErrorKind, Reply, Result, Scope};
+use crate::adapters::clues;
+use crate::{Error, ErrorKind, Record, Reply, Result, Scope};
 
 /// Freeing this many parcels takes long enough for the destination not to wait for it.
 const FREED_ASIDE: usize = 1000;
@@ -32,8 +34,10 @@ pub(super) struct Delivery<'w, 'a, S> {
     failures: Vec<Failure>,
     /// Whether the step has agreed to commit.
     is_approved: bool,
-    /// Whether the failure store has answered a ping.
+    /// Whether the failure store has shown that it takes entries.
     has_store: bool,
+    /// The group whose last try was followed by an outage.
+    felled: Option<Range<usize>>,
 }
 
 impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
@@ -50,6 +54,7 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
             failures: Vec::new(),
             is_approved: batch.len() == 0,
             has_store: false,
+            felled: None,
         };
         let outcome = match batch.large.take() {
             Some((file, label)) => delivery.stream(file, &label).await,
@@ -71,7 +76,7 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
         for failure in unreadable {
             self.fail(failure).await?;
         }
-        if Worker::<S>::has_step() {
+        if S::PROCESSES {
             parcels = self.transform(parcels, Stage::Step, None).await?;
         }
         if let Some(service) = &plan.through {
@@ -147,7 +152,12 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
                 Ok(false) => return Ok(false),
                 Err(error) => error,
             };
-            if error.kind() == ErrorKind::Request && !is_probed {
+            if let stored @ [_, ..] = clues::stored(&error) {
+                self.counts.delivered += stored.len() as u64;
+                sieve.pass_part(stored);
+                continue;
+            }
+            if Diagnosis::of(&error, true) == Diagnosis::Refused && !is_probed {
                 // A table or a queue that is not there is no fault of the records.
                 match to.probe(self.scope(), group).await {
                     Err(error) if !may_pass(&error) => return Err(error.into()),
@@ -178,7 +188,7 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
         match self.commit(scope, &[], put).await {
             Ok(true) if self.approve(0).await => Ok(Delivered::Yes),
             Ok(_) => Ok(Delivered::RolledBack),
-            Err(error) if may_pass(&error) => {
+            Err(error) if Diagnosis::of(&error, true).may_pass() => {
                 let Worker {
                     tap,
                     patience,
@@ -189,7 +199,7 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
                 } = self.worker;
                 tap.give_back().await;
                 if patience.until_up(broker, &to.end.resource).await? {
-                    *streams_broken += u32::from(error.kind() != ErrorKind::Overloaded);
+                    *streams_broken += u32::from(Diagnosis::of(&error, true) == Diagnosis::Unclear);
                     if *streams_broken >= flow.attempts {
                         return Err(about(&label.origin, error).into());
                     }
@@ -270,19 +280,25 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
             broker,
             ..
         } = self.worker;
-        if may_pass(&error) {
-            tap.loosen().await;
-        }
-        let verdict = match (error.kind(), sink) {
-            (ErrorKind::Request, _) | (ErrorKind::Internal, None) => sieve.refuse(),
-            _ if !may_pass(&error) => return Err(error.into()),
-            (_, Some(sink)) if !patience.until_up(broker, &sink.end.resource).await? => {
-                Verdict::Next
+        let verdict = match Diagnosis::of(&error, sink.is_some()) {
+            Diagnosis::Fatal => return Err(error.into()),
+            Diagnosis::Refused => sieve.refuse(),
+            passing => {
+                tap.loosen().await;
+                let is_up = match sink {
+                    Some(sink) => patience.until_up(broker, &sink.end.resource).await?,
+                    None => true,
+                };
+                // A record that takes its server down each time is no outage.
+                let felled = sieve.next().filter(|_| !is_up);
+                let is_repeat = felled.is_some() && self.felled == felled;
+                self.felled = felled;
+                match passing {
+                    Diagnosis::Unclear if is_up || is_repeat => sieve.strike(),
+                    _ if is_up => Verdict::Pause,
+                    _ => Verdict::Next,
+                }
             }
-            (ErrorKind::Overloaded, _) | (ErrorKind::Connection | ErrorKind::Timeout, None) => {
-                Verdict::Pause
-            }
-            _ => sieve.strike(),
         };
         match verdict {
             Verdict::Next => Ok(()),
@@ -291,7 +307,14 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
                 self.fail(Failure::new(parcels[at].clone(), stage, error))
                     .await
             }
-            Verdict::Hopeless => Err(about("every record of the batch fails", error).into()),
+            Verdict::Hopeless(at) => {
+                let subject = format!(
+                    "{} and the records after it all fail, so none is blamed (with `batch = 1` \
+                     each would be)",
+                    parcels[at].origin()
+                );
+                Err(about(subject, error).into())
+            }
         }
     }
 
@@ -334,6 +357,8 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
             Some(store) => {
                 let reached = self.worker.broker.ready(&store.end.resource).await;
                 reached.map_err(unstored)?;
+                let probe = [Parcel::new(Record::new())];
+                store.probe(self.scope(), &probe).await.map_err(unstored)?;
                 self.has_store = true;
             }
             None if self.worker.flow.is_replay => return Err("the replay ends here".to_owned()),

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::format::Format;
+use super::format::{Format, Unset};
 use super::parcel::{Data, Label, Meta, Stage};
 use super::sink::unique_name;
 use super::{Parcel, refused};
@@ -59,6 +59,10 @@ impl Failure {
             .with("reason", &self.reason);
         if let Some(format) = self.format {
             entry = entry.with("format", format);
+        }
+        let unset = Vec::from_iter(self.parcel.unset.names().map(Value::from));
+        if !unset.is_empty() {
+            entry = entry.with("unset", unset);
         }
         entry = match data {
             Data::Record(record) => entry.with("record", Record::clone(record)),
@@ -128,6 +132,9 @@ impl Entry {
             flow: text("flow").ok_or_else(|| lacks("flow"))?.to_owned(),
             parcel: Parcel {
                 stage: stage.ok_or_else(|| lacks("stage"))?.0,
+                unset: Unset::of_names(
+                    |name| matches!(entry.get("unset"), Some(Value::List(all)) if all.contains(&name.into())),
+                ),
                 ..Parcel::of(data, &label, 0)
             },
             format: text("format").and_then(|name| Format::of_file(&format!("a.{name}"))),

@@ -10,8 +10,7 @@
 //!     let flow = Flow::new("import", from, Destination::new("orders", "item").key(["id"]))
 //!         .failed(Destination::new("spool", "rejected/"));
 //!     let running = flow.start(broker, |parcel: Parcel| async move {
-//!         let record = parcel.record().cloned().unwrap_or_default();
-//!         Ok(Output::from(parcel.with_record(record.with("channel", "mail"))))
+//!         Ok(Output::from(parcel.map_record(|record| record.with("channel", "mail"))))
 //!     });
 //!     Ok(running.wait().await?.counts.delivered)
 //! }
@@ -20,6 +19,7 @@
 mod batch;
 mod definition;
 mod delivery;
+mod diagnosis;
 mod ends;
 mod failure;
 pub mod format;
@@ -41,7 +41,9 @@ pub use self::definition::Flow;
 pub use self::ends::{After, Destination, Source};
 pub use self::parcel::Parcel;
 pub use self::running::Running;
-pub use self::status::{Counts, State, Status};
+#[cfg(feature = "cli")]
+pub(crate) use self::status::publish_state;
+pub use self::status::{Counts, Failed, State, Status};
 pub use self::step::{Decision, Next, Output, Put, Quiet, Step};
 use crate::{Error, ErrorKind};
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::format::Unset;
 use super::refused;
 use crate::{Record, Result};
 
@@ -23,6 +24,8 @@ pub struct Parcel {
     pub(super) line: u64,
     /// The first stage that it has still to pass. Only a replay begins past the step.
     pub(super) stage: Stage,
+    /// For a row of CSV that is as it was read.
+    pub(super) unset: Unset,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -66,6 +69,7 @@ impl Parcel {
             label: label.clone(),
             line,
             stage: Stage::Step,
+            unset: Unset::default(),
         }
     }
 
@@ -106,8 +110,20 @@ impl Parcel {
     /// The same parcel, holding this record.
     #[must_use]
     pub fn with_record(mut self, record: Record) -> Self {
-        self.data = Data::Record(record.into());
+        (self.data, self.unset) = (Data::Record(record.into()), Unset::default());
         self
+    }
+
+    /// The same parcel, with its record changed. One that holds bytes stays as it is.
+    #[must_use]
+    pub fn map_record(mut self, change: impl FnOnce(Record) -> Record) -> Self {
+        match &mut self.data {
+            Data::Record(record) => {
+                let changed = change(std::mem::take(Arc::make_mut(record)));
+                self.with_record(changed)
+            }
+            Data::Bytes(_) => self,
+        }
     }
 
     /// The same parcel, holding these bytes.
@@ -121,6 +137,13 @@ impl Parcel {
     #[must_use]
     pub fn with_meta(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         (Arc::make_mut(&mut self.label).meta).insert(name.into(), value.into());
+        self
+    }
+
+    /// The same parcel without this metadata.
+    #[must_use]
+    pub fn without_meta(mut self, name: &str) -> Self {
+        Arc::make_mut(&mut self.label).meta.remove(name);
         self
     }
 

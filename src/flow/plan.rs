@@ -7,7 +7,14 @@ use super::sink::{Role, Sink};
 use super::{After, Flow, Source, refused, wrong};
 use crate::{Broker, Result};
 
+/// Enough for the commits of a bulk load to cost little.
+const BATCH: usize = 5000;
+
+/// Where each record takes a round trip: a stop waits for the batch, and a crash repeats it.
+const BATCH_OF_CALLS: usize = 100;
+
 pub(super) struct Plan {
+    pub(super) batch: usize,
     /// The flow's own, or in a replay its failure store.
     pub(super) from: Source,
     pub(super) through: Option<Sink>,
@@ -42,7 +49,9 @@ impl Plan {
             // Only a folder is listed once. Any other store would give a new entry again at once.
             failed = Some(store).filter(|store| store.kind == Kind::Folder);
         }
+        let is_bulk = through.is_none() && to.joins();
         Ok(Self {
+            batch: (flow.batch).unwrap_or(if is_bulk { BATCH } else { BATCH_OF_CALLS }),
             needs_records: to.needs_records() || through.as_ref().is_some_and(Sink::needs_records),
             from,
             through,

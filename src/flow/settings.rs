@@ -59,7 +59,7 @@ pub(super) fn read(table: &Entry<'_>, config: &Config) -> Result<Flow, Fault> {
         match entry.key {
             "through" => flow.through = Some(End::read(entry, THROUGH, config)?.destination()?),
             "failed" => flow.failed = Some(End::read(entry, &[], config)?.destination()?),
-            "batch" => flow.batch = entry.count()?,
+            "batch" => flow.batch = Some(entry.count()?),
             "batch_bytes" => flow.batch_bytes = entry.count()?,
             "batch_time" => flow.batch_time = entry.duration()?,
             "attempts" => flow.attempts = entry.count()?.try_into().unwrap_or(u32::MAX),

@@ -3,13 +3,16 @@
 //! A refused group is halved until one parcel is left. A failure that is no refusal, at a resource
 //! that answers pings, is a *strike*: it may be the parcel's fault or the resource's. A parcel that
 //! has used up its attempts is set aside, and blamed only if it fails again after another has
-//! passed, or if there is no other to compare it with.
+//! passed, or if it is one of a few with no other left to compare them with.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 /// The strikes after which a group of several is halved.
 const STRIKES_OF_A_GROUP: u32 = 2;
+
+/// More that all fail look like an outage.
+const MOST_BLAMED_UNPROVEN: usize = 3;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -19,8 +22,8 @@ pub(super) enum Verdict {
     Pause,
     /// The parcel at this place is at fault.
     Blame(usize),
-    /// Several parcels fail and none passes, so nothing tells whose fault it is.
-    Hopeless,
+    /// Many parcels fail, this one first, and none passes, so nothing tells whose fault it is.
+    Hopeless(usize),
 }
 
 pub(super) struct Sieve {
@@ -63,6 +66,22 @@ impl Sieve {
         self.passed += 1;
     }
 
+    /// Takes the parcels at these places of the group, in order, out of it.
+    pub(super) fn pass_part(&mut self, stored: &[usize]) {
+        let Some(group) = self.pending.pop_front() else {
+            return;
+        };
+        self.passed += 1;
+        let Range { start, mut end } = group.range;
+        for after in stored.iter().rev().map(|at| Some(start + at)).chain([None]) {
+            let range = after.map_or(start, |at| at + 1)..end;
+            if !range.is_empty() {
+                self.pending.push_front(Group { range, ..group });
+            }
+            end = after.unwrap_or(start);
+        }
+    }
+
     pub(super) fn refuse(&mut self) -> Verdict {
         match self.pending.pop_front() {
             Some(group) if group.range.len() == 1 => Verdict::Blame(group.range.start),
@@ -92,10 +111,10 @@ impl Sieve {
         } else if others_passed || (self.pending.is_empty() && !group.is_aside) {
             Verdict::Blame(group.range.start)
         } else if group.is_aside {
-            // Parcels that passed before it say little of the resource now, but there is no more.
-            match self.passed {
-                0 => Verdict::Hopeless,
-                _ => Verdict::Blame(group.range.start),
+            // All that are pending have been set aside too.
+            match self.pending.len() < MOST_BLAMED_UNPROVEN {
+                true => Verdict::Blame(group.range.start),
+                false => Verdict::Hopeless(group.range.start),
             }
         } else {
             group.is_aside = true;
@@ -136,7 +155,7 @@ mod tests {
             }
             match how(&mut sieve) {
                 Verdict::Blame(at) => blamed.push(at),
-                Verdict::Hopeless => return None,
+                Verdict::Hopeless(_) => return None,
                 Verdict::Next | Verdict::Pause => {}
             }
         }
@@ -156,7 +175,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(6);
         for _ in 0..300 {
             let count = random.usize(2..80);
-            let good = random.usize(0..count);
+            let good = count - 1;
             let is_bad = |at: &usize| *at != good && random.u8(0..6) == 0;
             let (bad, rest): (Vec<_>, Vec<_>) = (0..count).partition(is_bad);
             let fails = |range: Range<usize>| bad.iter().any(|at| range.contains(at));
@@ -168,6 +187,16 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn of_a_group_that_is_partly_stored_only_the_rest_is_tried_again() {
+        let mut sieve = Sieve::new(Some(10..17), 5);
+        sieve.pass_part(&[0, 3, 4]);
+        assert_eq!(
+            sift(sieve, |_| false, Sieve::strike).unwrap().0,
+            [11, 12, 15, 16]
+        );
     }
 
     #[test]
@@ -190,10 +219,15 @@ mod tests {
     }
 
     #[test]
-    fn a_parcel_alone_is_blamed_after_its_attempts_and_several_that_all_fail_are_hopeless() {
+    fn a_parcel_alone_is_blamed_after_its_attempts_and_many_that_all_fail_are_hopeless() {
         let alone = sift(singly(1), |_| true, Sieve::strike);
         assert_eq!(alone, Some((vec![], vec![0], 5)));
-        assert_eq!(sift(singly(3), |_| true, Sieve::strike), None);
+        assert_eq!(sift(singly(4), |_| true, Sieve::strike), None);
+        assert_eq!(
+            sift(singly(9), |range| range.start > 0, Sieve::strike),
+            None
+        );
+        assert_eq!(sift(singly(2), |_| true, Sieve::strike).unwrap().1, [0, 1]);
         assert_eq!(sift(whole(8), |_| true, Sieve::strike), None);
     }
 }

@@ -25,6 +25,19 @@ pub struct Counts {
     pub dropped: u64,
 }
 
+impl std::ops::Add for Counts {
+    type Output = Self;
+
+    fn add(self, more: Self) -> Self {
+        Self {
+            read: self.read + more.read,
+            delivered: self.delivered + more.delivered,
+            failed: self.failed + more.failed,
+            dropped: self.dropped + more.dropped,
+        }
+    }
+}
+
 /// What a flow is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -75,8 +88,26 @@ pub struct Status {
     pub counts: Counts,
     /// Why it waits, or what stopped it.
     pub error: Option<Error>,
-    /// The origin and the reason of the last ten records that went to the failure store.
-    pub failures: Vec<String>,
+    /// The last ten records that went to the failure store.
+    pub failures: Vec<Failed>,
+    /// How many batches are acknowledged.
+    pub(crate) settled: u64,
+}
+
+/// A record that went to the failure store.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Failed {
+    /// As [`Parcel::origin`](super::Parcel::origin) gives it.
+    pub origin: String,
+    /// Why it was refused, or could not be read.
+    pub reason: String,
+}
+
+impl fmt::Display for Failed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.origin, self.reason)
+    }
 }
 
 /// Where the worker posts its status.
@@ -92,17 +123,18 @@ impl Board {
             counts: Counts::default(),
             error: None,
             failures: Vec::new(),
+            settled: 0,
         });
         let flow = flow.to_owned();
         let board = Self { flow, status };
-        board.publish(State::Running);
+        publish_state(&board.flow, Some(State::Running));
         board.count(Counts::default());
         (board, reader)
     }
 
     pub(super) fn state(&self, state: State, error: Option<Error>) {
         if self.status.borrow().state != state {
-            self.publish(state);
+            publish_state(&self.flow, Some(state));
             match (state, &error) {
                 (State::Waiting, Some(error)) => tracing::warn!(flow = self.flow, %error, "waits"),
                 (_, Some(error)) => tracing::error!(flow = self.flow, %error, "stopped"),
@@ -112,39 +144,33 @@ impl Board {
         (self.status).send_modify(|status| (status.state, status.error) = (state, error));
     }
 
-    fn publish(&self, now: State) {
-        use State::{Failed, Finished, Idle, Running, Waiting};
-
-        for state in [Running, Idle, Waiting, Finished, Failed] {
-            gauge!("tollgate_flow_state", "flow" => self.flow.clone(), "state" => state.as_str())
-                .set(u8::from(state == now));
-        }
+    pub(super) fn settled(&self, batch: Duration) {
+        self.status.send_modify(|status| status.settled += 1);
+        histogram!("tollgate_flow_batch_seconds", "flow" => self.flow.clone()).record(batch);
     }
 
     pub(super) fn count(&self, more: Counts) {
-        self.status.send_modify(|Status { counts, .. }| {
-            for (result, total, more) in [
-                ("read", &mut counts.read, more.read),
-                ("delivered", &mut counts.delivered, more.delivered),
-                ("failed", &mut counts.failed, more.failed),
-                ("dropped", &mut counts.dropped, more.dropped),
-            ] {
-                *total += more;
-                let flow = self.flow.clone();
-                counter!("tollgate_flow_records_total", "flow" => flow, "result" => result)
-                    .increment(more);
-            }
-        });
-    }
-
-    pub(super) fn time(&self, batch: Duration) {
-        histogram!("tollgate_flow_batch_seconds", "flow" => self.flow.clone()).record(batch);
+        for (result, more) in [
+            ("read", more.read),
+            ("delivered", more.delivered),
+            ("failed", more.failed),
+            ("dropped", more.dropped),
+        ] {
+            let flow = self.flow.clone();
+            counter!("tollgate_flow_records_total", "flow" => flow, "result" => result)
+                .increment(more);
+        }
+        self.status
+            .send_modify(|status| status.counts = status.counts + more);
     }
 
     pub(super) fn stored(&self, failures: &[Failure]) {
         let latest = &failures[failures.len().saturating_sub(LATEST_FAILURES)..];
         self.status.send_modify(|Status { failures, .. }| {
-            failures.extend(latest.iter().map(Failure::to_string));
+            failures.extend(latest.iter().map(|one| Failed {
+                origin: one.parcel.origin(),
+                reason: one.reason.clone(),
+            }));
             failures.drain(..failures.len().saturating_sub(LATEST_FAILURES));
         });
         tracing::warn!(
@@ -152,5 +178,15 @@ impl Board {
             records = failures.len(),
             "went to `failed`"
         );
+    }
+}
+
+/// `None` for a flow that is gone.
+pub(crate) fn publish_state(flow: &str, now: Option<State>) {
+    use State::{Failed, Finished, Idle, Running, Waiting};
+
+    for state in [Running, Idle, Waiting, Finished, Failed] {
+        gauge!("tollgate_flow_state", "flow" => flow.to_owned(), "state" => state.as_str())
+            .set(u8::from(Some(state) == now));
     }
 }

@@ -25,6 +25,10 @@ use crate::{Broker, Error, Result};
 /// ```
 #[allow(unused_variables, reason = "the defaults name what they are given")]
 pub trait Step: Send + 'static {
+    /// Whether [`process`](Self::process) is called. A step that only watches sets it to false, so
+    /// that files of any size can stream past it.
+    const PROCESSES: bool = true;
+
     /// Runs once, before anything is read. An error ends the flow.
     fn start(&mut self, broker: &Broker) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
@@ -73,7 +77,9 @@ pub trait Step: Send + 'static {
     }
 }
 
-impl Step for () {}
+impl Step for () {
+    const PROCESSES: bool = false;
+}
 
 impl<F, T> Step for F
 where

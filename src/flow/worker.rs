@@ -1,6 +1,5 @@
 //! The loop: fill a batch, deliver it, acknowledge it.
 
-use std::any::TypeId;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
@@ -42,7 +41,7 @@ impl<'a, S: Step> Worker<'a, S> {
         patience: Patience<'_>,
     ) -> Result<()> {
         let plan = Plan::new(flow, broker).await?;
-        let streams = plan.streams() && !Self::has_step();
+        let streams = plan.streams() && !S::PROCESSES;
         let tap = source::open(flow, &plan, broker, Purpose::Deliver { streams }).await?;
         let mut worker = Worker {
             flow,
@@ -62,10 +61,6 @@ impl<'a, S: Step> Worker<'a, S> {
             Ok(()) | Err(Halt::Asked) => Ok(()),
             Err(Halt::Failed(error)) => Err(error),
         }
-    }
-
-    pub(super) fn has_step() -> bool {
-        TypeId::of::<S>() != TypeId::of::<()>()
     }
 
     async fn work(&mut self) -> Result<(), Halt> {
@@ -113,7 +108,7 @@ impl<'a, S: Step> Worker<'a, S> {
 
     /// The next batch, or `None` if the source is empty.
     async fn fill(&mut self) -> Result<Option<Batch<'a>>, Halt> {
-        let fresh = |worker: &Self| Batch::new(worker.flow, worker.plan, worker.flow.batch);
+        let fresh = |worker: &Self| Batch::new(worker.flow, worker.plan, worker.plan.batch);
         let mut batch = fresh(self);
         loop {
             let supply = match self.tap.fetch(&mut batch).await {
@@ -175,7 +170,7 @@ impl<'a, S: Step> Worker<'a, S> {
             }
         }
         match self.tap.acknowledge().await {
-            Ok(()) => self.board.time(began.elapsed()),
+            Ok(()) => self.board.settled(began.elapsed()),
             Err(error) => {
                 let subject = "the batch is delivered but not acknowledged, so it will come again";
                 let error = about(subject, error);

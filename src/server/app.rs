@@ -7,6 +7,7 @@ use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 use super::Options;
+use super::flows::Flows;
 use super::latency::Latencies;
 use super::scopes::Scopes;
 use super::tokens::Tokens;
@@ -21,12 +22,13 @@ pub(super) struct App {
     pub(super) types: Vec<Description>,
     pub(super) tokens: Tokens,
     pub(super) scopes: Arc<Scopes>,
+    pub(super) flows: Flows,
     pub(super) latencies: Latencies,
     /// For the bodies of the calls under way.
     pub(super) room: Semaphore,
     /// A scrape of thousands of series takes a while, so there is one at a time.
     pub(super) recorder: Arc<tokio::sync::Mutex<PrometheusHandle>>,
-    /// Counts the calls under way and the open scopes. Closed once the server drains.
+    /// Counts the calls under way, the open scopes and the flows. Closed once the server drains.
     pub(super) work: TaskTracker,
 }
 
@@ -50,7 +52,13 @@ impl App {
         metrics::gauge!("tollgate_reload_failed").set(0.0);
         let mut types = registry.broker().types();
         types.sort_by_key(|one| one.name);
+        let work = TaskTracker::new();
         Ok(Self {
+            flows: Flows::new(
+                registry.broker().clone(),
+                options.data.clone(),
+                work.clone(),
+            ),
             options,
             types,
             tokens: Tokens::load(registry.0.clone()).await?,
@@ -59,7 +67,7 @@ impl App {
             room: Semaphore::new(super::input::ROOM_FOR_BODIES),
             latencies: Latencies::default(),
             recorder: Arc::new(recorder.into()),
-            work: TaskTracker::new(),
+            work,
         })
     }
 

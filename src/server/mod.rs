@@ -4,6 +4,7 @@
 mod app;
 mod caller;
 mod console;
+mod flows;
 mod input;
 mod latency;
 mod listen;
@@ -32,6 +33,10 @@ use crate::registry::RegistryBuilder;
 
 /// How a server is to run.
 pub struct Options {
+    /// The settings file, which has the flows.
+    pub settings: Option<PathBuf>,
+    /// The folder in which flows keep their places.
+    pub data: PathBuf,
     /// `HOST:PORT`.
     pub listen: String,
     /// Where `/metrics` is served, if not beside the API.
@@ -67,6 +72,7 @@ impl Server {
             .as_ref()
             .map(|(chain, key)| listen::tls(chain, key))
             .transpose()?;
+        let flows = flows::read(options.settings.as_deref())?;
         let api = listen::bind(&options.listen).await?;
         let metrics = match &options.metrics_listen {
             Some(address) => Some(listen::bind(address).await?),
@@ -93,6 +99,7 @@ impl Server {
                 .transpose()?,
             app,
         };
+        server.app.flows.apply(async { Ok(flows) }).await?;
         Ok((server, first_token))
     }
 
@@ -108,21 +115,26 @@ impl Server {
 
     /// Reads the settings file again.
     pub fn reload(&self) -> impl Future<Output = Result<()>> + use<> {
-        let registry = self.app.registry.clone();
+        let app = self.app.clone();
         async move {
-            let outcome = registry.reload().await;
+            let outcome = app.flows.apply(async {
+                let flows = flows::read(app.options.settings.as_deref())?;
+                app.registry.reload().await.map(|()| flows)
+            });
+            let outcome = outcome.await;
             let failed = f64::from(u8::from(outcome.is_err()));
             metrics::gauge!("tollgate_reload_failed").set(failed);
             outcome
         }
     }
 
-    /// Refuses new work, gives the calls under way and the open scopes `patience` to end, and
-    /// closes the connections. Says how many calls and scopes it had to cut short.
+    /// Refuses new work, gives the calls under way, the open scopes and the flows `patience` to
+    /// end, and closes the connections. Says how many of those it had to cut short.
     pub async fn drain(self, patience: Duration) -> Result<usize> {
         const CLOSING: Duration = Duration::from_secs(5);
         let work = &self.app.work;
         work.close();
+        self.app.flows.stop();
         let _ = timeout_at(Instant::now() + patience, work.wait()).await;
         let cut = work.len();
         self.api.stop().await;

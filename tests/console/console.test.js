@@ -242,3 +242,30 @@ test("the overview follows the load, in light and dark", async (t) => {
   await page.getByLabel("Resource", { exact: true }).selectOption("inbox");
   await page.locator("summary", { hasText: "orders" }).waitFor({ state: "detached" });
 });
+
+test("the page of flows shows their counts, and their failures as text", async (t) => {
+  const settings = `
+[resources.here]
+url = "file:."
+[resources.orders]
+url = "sqlite:orders.db?mode=rwc"
+on_connect = ["create table if not exists item (id integer check (id > 0))"]
+[flows.import]
+from = { resource = "here", what = "*.csv", after = "delete", settle = "0s" }
+to = { resource = "orders", what = "item" }
+failed = { resource = "here", what = "rejected/" }
+wait = "50ms"
+[flows.stuck]
+from = { resource = "here", what = "missing/", after = "delete" }
+to = { resource = "orders", what = "item" }
+`;
+  const { page, signIn } = await open(t, settings);
+  await signIn(ADMIN, "Flows");
+  const put = `${new URL(page.url()).origin}/v1/resources/here/put?what=<i>may.csv`;
+  const headers = { Authorization: `Bearer ${ADMIN}` };
+  assert.ok((await fetch(put, { method: "POST", headers, body: "id\n1\n-2\n3\n" })).ok);
+  await page.getByRole("row", { name: /import .*idle here, orders 3 2 1 0/ }).waitFor();
+  await page.getByRole("row", { name: /stuck .*failed .*missing/ }).waitFor();
+  await page.getByRole("cell", { name: "here/<i>may.csv, line 3" }).waitFor();
+  await shoot(page, "flows");
+});

@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::json;
 use tollgate::flow::State;
+use tollgate_test_support::mysql::MySqlServer;
 use tollgate_test_support::postgres::PostgresServer;
 use tollgate_test_support::redis::RedisServer;
 
@@ -186,11 +187,31 @@ fn a_file_that_cannot_be_read_stays_and_the_error_names_the_setting() {
 
 #[test]
 fn a_destination_that_can_take_nothing_stops_the_flow_and_fails_no_record() {
-    let (_server, rig) = postgres();
+    let (server, rig) = postgres();
+    let (mysql, cache) = (MySqlServer::start(), RedisServer::start());
+    let frozen = format!("sqlite:{}?mode=ro", rig.path("shop.db").display());
+    let rig = (rig.with("frozen", &frozen).with("my", &mysql.url())).with("cache", &cache.url());
+    let rig = rig.with(
+        "reader",
+        &format!(
+            "{}'\non_connect = ['set default_transaction_read_only = on'] #",
+            server.url()
+        ),
+    );
+    let statement = |resource: &str, parameter: &str| {
+        let what = format!("insert into itme values ({parameter})");
+        format!("to = {{ resource = '{resource}', what = '{what}', args = ['{{id}}'] }}")
+    };
     rig.drop_in("a.csv", csv(1..=3, &[]));
     rig.write("spool/file", "");
     for (to, cause) in [
         (TO.replace("item", "itme"), "itme"),
+        (TO.replace("orders", "frozen"), "readonly"),
+        (TO.replace("orders", "reader"), "read-only"),
+        (TO.replace("orders", "cache"), "unknown command"),
+        (statement("orders", "$1"), "itme"),
+        (statement("server", "$1"), "itme"),
+        (statement("my", "?"), "itme"),
         (TO_SERVER.replace("item", "itme"), "itme"),
         (
             r#"to = { resource = "spool", what = "file/" }"#.to_owned(),
@@ -240,4 +261,37 @@ fn an_entry_of_version_1_is_replayed_and_one_of_a_later_version_is_left() {
     rig.write(name, entry);
     rig.counts(&["--replay"], [1, 1, 0]).done();
     assert_eq!(rig.ids(), [2]);
+}
+
+#[test]
+fn a_failure_store_that_can_take_nothing_lets_none_of_the_batch_land() {
+    let rig = Rig::new();
+    rig.drop_in("a.csv", csv(1..=3, &[2]));
+    rig.flow(&[
+        FROM,
+        TO,
+        r#"failed = { resource = "orders", what = "nowhere" }"#,
+    ]);
+    rig.counts(&[], [3, 0, 1])
+        .failed(1, "`failed` cannot take it: orders: ");
+    assert!(rig.ids().is_empty());
+}
+
+#[test]
+fn a_replay_applies_an_option_that_was_set_on_the_error_s_advice_and_applies_it_once() {
+    let rig = Rig::new();
+    rig.sql("create table stock (id integer, kilos real check (kilos < 10))");
+    rig.drop_in("a.csv", "id;kilos\n1;1,5\n2;12,345\n");
+    let to = TO.replace("item", "stock");
+    rig.flow(&[FROM, &to, FAILED])
+        .counts(&[], [2, 0, 2])
+        .failed(1, "`decimal`");
+    rig.flow(&[&FROM.replace(" }", r#", decimal = "," }"#), &to, FAILED]);
+    rig.counts(&["--replay"], [2, 1, 1]).failed(1, "line 3");
+    rig.counts(&["--replay"], [1, 0, 1]).failed(1, "line 3");
+    assert_eq!(rig.rejected()[0]["record"]["kilos"], "12.345");
+    let stock = rig
+        .run(&["get", "orders", "select kilos from stock"])
+        .done();
+    assert_eq!(stock, "{\"kilos\":1.5}\n");
 }

@@ -46,7 +46,7 @@ async fn depth(broker: &Broker, name: &str) -> u32 {
 async fn one_run_acquires_processes_and_delivers() {
     let server = AmqpServer::start();
     let rig = Rig::new().with("mq", &server.url());
-    let broker = declare(&rig, &["raw", "ready", "bad"]).await;
+    let broker = declare(&rig, &["raw", "ready", "bad", "routed"]).await;
     rig.drop_in("a.csv", csv(1..=30, &[9]));
     let from_csv = FROM.replace(" }", r#", format = "csv" }"#);
     rig.flow(&[&from_csv, &queue("to", "nowhere"), FAILED])
@@ -69,13 +69,13 @@ async fn one_run_acquires_processes_and_delivers() {
     rig.flow(&[
         &from_csv,
         &queue("to", "raw"),
-        "[flows.process]",
-        &queue("from", "raw"),
-        &queue("to", "ready"),
         "[flows.deliver]",
         &queue("from", "ready"),
         TO,
         &queue("failed", "bad"),
+        "[flows.process]",
+        &queue("from", "raw"),
+        &queue("to", "ready"),
     ]);
     assert_eq!(
         rig.run(&["run", "process", "--dry-run"])
@@ -95,6 +95,37 @@ async fn one_run_acquires_processes_and_delivers() {
     for (name, left) in [("raw", 0), ("ready", 0), ("bad", 2)] {
         assert_eq!(depth(&broker, name).await, left, "{name}");
     }
+
+    // Of a commit that is partly stored, only the rest is published again.
+    let key = |id| if id == 40 { "nowhere" } else { "routed" };
+    let rows = String::from_iter((1..=100).map(|id| format!("{id},{}\n", key(id))));
+    rig.drop_in("c.csv", format!("id,key\n{rows}"));
+    let routed = r#"to = { resource = "mq", what = "", args = ["{key}"] }"#;
+    let nowhere = routed.replace(r#""""#, r#""no.such""#);
+    rig.flow(&[FROM, &nowhere, FAILED])
+        .go()
+        .failed(1, "no.such");
+    let mut lease = broker
+        .pool::<Amqp>("mq")
+        .await
+        .unwrap()
+        .lease()
+        .await
+        .unwrap();
+    let (name, channel) = (|text: &str| text.into(), lease.channel().await.unwrap());
+    let bound = channel.queue_bind(
+        name("routed"),
+        name("amq.direct"),
+        name("routed"),
+        Default::default(),
+        Default::default(),
+    );
+    bound.await.unwrap();
+    let routed = routed.replace(r#""""#, r#""amq.direct""#);
+    rig.flow(&[FROM, &routed, FAILED])
+        .counts(&[], [100, 99, 1])
+        .failed(1, "c.csv, line 41");
+    assert_eq!(depth(&broker, "routed").await, 99);
 
     // With no `failed`, the queue keeps the message.
     broker

@@ -62,6 +62,10 @@ async fn shop() -> (Arc<Shop>, Rig) {
             "/items.csv",
             get(async || ([("content-type", "text/csv")], csv(4..=5, &[]))),
         )
+        .route(
+            "/flaky",
+            get(async |State(shop): State<Arc<Shop>>| quote(State(shop), Json(json!({}))).await),
+        )
         .with_state(shop.clone());
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -158,10 +162,13 @@ async fn a_record_that_always_fails_cannot_loop_for_ever() {
     );
     assert_eq!(calls, ["500", "500", "1", "2", "500", "500", "500"]);
 
-    rig.drop_in("c.csv", csv([500, 501], &[]));
-    let error = run(&rig, &lines).await.unwrap_err().to_string();
+    rig.drop_in("c.csv", csv([500, 501, 500, 501], &[]));
+    let error = run(&rig, &[&from, TO_WEB, FAILED, "attempts = 1"])
+        .await
+        .unwrap_err()
+        .to_string();
     assert!(
-        error.starts_with("import: every record of the batch fails: web: "),
+        error.starts_with("import: inbox/c.csv, line 2 and the records after it all fail"),
         "{error}"
     );
     assert_eq!((rig.files("inbox").len(), rig.rejected().len()), (1, 2));
@@ -169,6 +176,13 @@ async fn a_record_that_always_fails_cannot_loop_for_ever() {
 
 #[tokio::test]
 async fn a_service_that_fails_everything_for_a_while_has_no_record_blamed() {
+    let from = FROM.replace(" }", r#", format = "csv" }"#);
+    let (shop_of_posts, rig) = shop().await;
+    shop_of_posts.unwell[0].store(3, SeqCst);
+    rig.drop_in("a.csv", csv([1], &[]));
+    let posted = run(&rig, &[&from, TO_WEB, FAILED, "attempts = 1"]).await;
+    assert_eq!(posted.unwrap(), [1, 1, 0, 0]);
+
     for (unwell, count) in [(0, 1), (1, 3)] {
         let (shop, rig) = shop().await;
         shop.unwell[unwell].store(3, SeqCst);
@@ -206,4 +220,22 @@ async fn any_get_is_a_source() {
         [2, 2, 0, 0]
     );
     assert_eq!(rig.contents("spool/out"), "{\"id\":4}\n{\"id\":5}\n");
+}
+
+#[tokio::test]
+async fn a_look_up_that_meets_a_500_is_tried_again_and_a_wrong_method_stops_the_flow() {
+    let (shop, rig) = shop().await;
+    rig.drop_in("a.csv", csv([1], &[]));
+    let error = run(
+        &rig,
+        &[FROM, &THROUGH.replace("quote", "flaky"), TO, FAILED],
+    )
+    .await;
+    assert!(error.unwrap_err().to_string().contains("405"));
+    shop.unwell[1].store(2, SeqCst);
+    let through = r#"through = { resource = "web", what = "/flaky", meta = { method = "GET" } }"#;
+    assert_eq!(
+        run(&rig, &[FROM, through, TO, FAILED]).await.unwrap(),
+        [1, 1, 0, 0]
+    );
 }

@@ -78,7 +78,7 @@ fn a_setting_that_does_not_fit_the_resource_s_type_is_refused() {
     let table = r#"from = { resource = "orders", what = "select * from item" }"#;
     let folder =
         |name: &str, what: &str| format!(r#"to = {{ resource = "{name}", what = "{what}" }}"#);
-    let cases: [(&[&str], &str); 9] = [
+    let cases: [(&[&str], &str); 10] = [
         (
             &[&FROM.replace(r#", after = "delete""#, ""), TO],
             "`from` is a folder, so it needs `after`",
@@ -110,6 +110,10 @@ fn a_setting_that_does_not_fit_the_resource_s_type_is_refused() {
         (
             &[&with(table, "after = 'delete'"), TO],
             "`what` must be a table's name",
+        ),
+        (
+            &[&table.replace("select * from ", ""), TO],
+            "`from` is a table, so it needs `cursor`",
         ),
         (&[table, TO], "give `from` a `cursor`"),
     ];

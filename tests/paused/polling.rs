@@ -123,11 +123,7 @@ async fn setup() -> (Memory, Broker, Flow) {
         Source::new("queue", "in"),
         Destination::new("queue", "out"),
     );
-    (
-        memory,
-        broker.start().await.unwrap(),
-        flow.exit_if_empty(false).wait(5 * SECOND),
-    )
+    (memory, broker.start().await.unwrap(), flow.wait(5 * SECOND))
 }
 
 #[tokio::test(start_paused = true)]
@@ -138,7 +134,9 @@ async fn a_wait_of_five_seconds_with_quiet_after_two_calls_every_ten_until_the_c
         ..Clock::new()
     };
     assert_eq!(
-        clock.run(&broker, flow.quiet_after(2)).await,
+        clock
+            .run(&broker, flow.exit_if_empty(false).quiet_after(2))
+            .await,
         [(10, 2), (20, 4), (30, 6)]
     );
 }

@@ -4,6 +4,7 @@
 
 mod command;
 mod data;
+mod flows;
 mod limits;
 mod process;
 mod roles;

@@ -81,6 +81,7 @@ const ROUTES: &[(&str, &str, [u16; 6])] = &[
     ("GET /v1/tokens", "", admins(200)),
     ("POST /v1/tokens", r#"{"user": "NEW"}"#, admins(201)),
     ("DELETE /v1/tokens/{id}", "", admins(204)),
+    ("GET /v1/flows", "", admins(200)),
     ("GET /v1/audit", "", admins(200)),
 ];
 

@@ -10,6 +10,7 @@ use lapin::{Channel, Confirmation, ExchangeKind};
 use super::connection::{close, is_open};
 use super::failure::{NOT_FOUND, RESOURCE_LOCKED, cause, code, is_refusal, without_effect};
 use super::outbox::{Outgoing, Route};
+use crate::adapters::clues::PartlyStored;
 use crate::adapters::text::bad_request;
 use crate::{Error, ErrorKind, Result};
 
@@ -145,7 +146,10 @@ async fn send<'a>(channel: &Channel, message: &'a Outgoing, probe: bool) -> (&'a
 
 #[derive(Default)]
 struct Tally {
-    stored: usize,
+    /// How many have had an answer.
+    answered: usize,
+    /// The places of those that are stored.
+    stored: Vec<usize>,
     /// Those that may be stored.
     doubtful: usize,
     turned_away: bool,
@@ -158,9 +162,10 @@ struct Tally {
 impl Tally {
     fn add(&mut self, route: &Route, fate: Fate, is_alone: bool) {
         let Route { exchange, key } = route;
+        self.answered += 1;
         let failure = match fate {
             Fate::Confirmed(confirmation) => match (*confirmation, route.is_queue()) {
-                (Confirmation::Ack(None), _) => return self.stored += 1,
+                (Confirmation::Ack(None), _) => return self.stored.push(self.answered - 1),
                 (Confirmation::Ack(Some(returned)), _) => (unroutable(&returned), None),
                 (_, true) => {
                     self.is_full = true;
@@ -193,7 +198,7 @@ impl Tally {
         let Some((cause, source)) = self.failure else {
             return Ok(());
         };
-        let (stored, doubtful) = (self.stored, self.doubtful);
+        let (stored, doubtful) = (self.stored.len(), self.doubtful);
         let error = if self.is_full && stored + doubtful == 0 {
             Error::new(ErrorKind::Overloaded, cause)
         } else if self.turned_away || stored + doubtful == 0 {
@@ -202,7 +207,11 @@ impl Tally {
             let counts = format!("of {all} messages, {stored} are stored and {doubtful} may be");
             Error::new(ErrorKind::OutcomeUnknown, format!("{cause} ({counts})"))
         };
-        Err(source.into_iter().fold(error, Error::with_source))
+        Err(match source {
+            _ if stored > 0 => error.with_source(PartlyStored(self.stored)),
+            Some(source) => error.with_source(source),
+            None => error,
+        })
     }
 }
 

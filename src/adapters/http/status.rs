@@ -4,6 +4,7 @@ use http::header::{LOCATION, RETRY_AFTER};
 use http::response::Parts;
 use http::{Method, StatusCode};
 
+use crate::adapters::clues::HttpStatus;
 use crate::adapters::text::excerpt;
 use crate::{Error, ErrorKind};
 
@@ -51,7 +52,8 @@ pub(super) fn failure(head: &Parts, method: &Method, body: &str) -> Error {
     if !body.is_empty() {
         message += &format!(": {body}");
     }
-    Error::new(kind, message).with_retry_safe(retry_safe)
+    (Error::new(kind, message).with_retry_safe(retry_safe))
+        .with_source(HttpStatus(head.status.as_u16()))
 }
 
 /// Such as `404 Not Found`.

@@ -46,7 +46,7 @@ pub struct Args {
     expect_data: bool,
 
     /// Print the counts as JSON
-    #[arg(long)]
+    #[arg(long, conflicts_with = "dry_run")]
     json: bool,
 
     /// The folder in which flows keep their places
@@ -69,7 +69,7 @@ impl Lane {
     fn waits_for(&self, earlier: &Self) -> bool {
         self.flow.exits_if_empty()
             && earlier.flow.exits_if_empty()
-            && earlier.flow.resources().contains(&self.flow.resources()[0])
+            && earlier.flow.feeds(&self.flow)
             && !earlier.is_over()
     }
 }
@@ -121,12 +121,24 @@ fn chosen(args: &Args, settings: &Settings, config: &Config) -> Result<Vec<Flow>
         )));
     }
     flows.retain(|flow| args.flows.is_empty() || position(flow).is_some());
+    if args.replay && args.flows.is_empty() && flows.iter().any(Flow::keeps_failures) {
+        flows.retain(Flow::keeps_failures);
+    }
     flows.sort_by_key(position);
     let prepared = |flow: Flow| match args.replay {
         true => flow.data(&args.data).replay(),
         false => flow.data(&args.data),
     };
-    Ok(flows.into_iter().map(prepared).collect())
+    Ok(feeders_first(flows).map(prepared).collect())
+}
+
+/// In a circle, the order is the given one.
+fn feeders_first(mut flows: Vec<Flow>) -> impl Iterator<Item = Flow> {
+    std::iter::from_fn(move || {
+        let is_fed = |flow: &Flow| flows.iter().any(|other| other != flow && other.feeds(flow));
+        let next = flows.iter().position(|flow| !is_fed(flow)).unwrap_or(0);
+        (!flows.is_empty()).then(|| flows.remove(next))
+    })
 }
 
 /// Runs the flows to their ends.

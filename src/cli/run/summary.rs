@@ -45,14 +45,7 @@ impl Summary {
     }
 
     fn total(&self) -> Counts {
-        let mut total = Counts::default();
-        for (_, Status { counts, .. }) in &self.flows {
-            total.read += counts.read;
-            total.delivered += counts.delivered;
-            total.failed += counts.failed;
-            total.dropped += counts.dropped;
-        }
-        total
+        (self.flows.iter()).fold(Counts::default(), |total, one| total + one.1.counts)
     }
 
     fn json(&self) -> String {

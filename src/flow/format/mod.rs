@@ -14,9 +14,10 @@ use std::sync::Arc;
 
 use futures_util::Stream;
 
+#[doc(hidden)]
+pub(crate) use self::csv::Unset;
 use self::encoding::Encoding;
 use self::parser::Parser;
-#[doc(hidden)]
 pub use self::rows::Rows;
 use crate::{Error, ErrorKind, Record, Result};
 
@@ -151,6 +152,30 @@ impl Format {
         };
         let wrong = |cause| Error::new(ErrorKind::Settings, format!("`{name}` {cause}"));
         outcome.map(|()| self).map_err(wrong)
+    }
+
+    pub(crate) fn unset(&self) -> Unset {
+        match &self.syntax {
+            Syntax::Csv(options) => options.unset(),
+            Syntax::Json | Syntax::JsonLines => Unset::default(),
+        }
+    }
+
+    /// A row that was read with options `unset`, as it would have been read with this format's.
+    /// `None` if that makes no difference, or it could not be read then.
+    pub(crate) fn read_again(&self, row: &Record, unset: Unset) -> Option<Record> {
+        let Syntax::Csv(options) = &self.syntax else {
+            return None;
+        };
+        let syntax = Syntax::Csv(Arc::new(options.set_since(unset)?));
+        let text = String::from_utf8(Self::csv().encode_one(row).ok()?).ok()?;
+        let again = Self {
+            syntax,
+            ..Self::csv()
+        }
+        .decode_kept(&text)
+        .next()?;
+        Some(again.ok()?.record)
     }
 
     pub(crate) fn extension(&self) -> &'static str {

@@ -176,7 +176,7 @@ impl Sink {
     }
 
     /// Whether several parcels can share a request.
-    fn joins(&self) -> bool {
+    pub(super) fn joins(&self) -> bool {
         self.fields().next().is_none()
             && match self.kind {
                 Kind::Sql(_) => self.is_table(),
@@ -231,17 +231,18 @@ impl Sink {
             Data::Record(record) => record.to_json().map_or(0, |json| json.len() + 1),
             Data::Bytes(bytes) => bytes.len(),
         };
+        let nothing = Vec::<Record>::new();
         let request = match self.kind {
             // As large as they are, to find a full disk.
             Kind::Folder => {
                 Request::new(self.naming.fresh("bin"))
                     .body(vec![0_u8; refused.iter().map(size).sum()])
             }
-            _ if !self.joins() => return Ok(()),
-            Kind::Sql(_) | Kind::Queue => {
-                let request = self.address(&Parcel::new(Record::new()))?;
-                request.body(Vec::<Record>::new())
-            }
+            Kind::Sql(_) if self.is_table() => self.address(&refused[0])?.body(nothing),
+            Kind::Queue => match refused.iter().find_map(|one| self.address(one).ok()) {
+                Some(request) => request.body(nothing),
+                None => return Ok(()),
+            },
             _ => return Ok(()),
         };
         scope.put(&self.end.resource, request).await?;

@@ -72,6 +72,7 @@ impl Sink {
                 None => record,
             })),
             label: parcel.label.clone(),
+            unset: Default::default(),
             ..*parcel
         };
         Ok(records.into_iter().map(answer).collect())

@@ -54,7 +54,7 @@ enum Listing {
 #[derive(Default, Serialize, Deserialize)]
 struct Mark {
     progress: Progress,
-    /// For a file that is kept: what it was when it was delivered to its end.
+    /// What it was when it was delivered to its end.
     whole: Option<Version>,
 }
 
@@ -137,7 +137,7 @@ impl Folder {
                 modified: text("modified").map(str::to_owned),
             };
             let kept = self.place.get(name).and_then(|mark| mark.whole.as_ref());
-            if kept != Some(&version) {
+            if !self.keeps() || kept != Some(&version) {
                 files.push((name.to_owned(), version));
             }
         }
@@ -153,6 +153,19 @@ impl Folder {
             self.listing = Listing::Over;
         }
         Ok(next)
+    }
+
+    fn keeps(&self) -> bool {
+        self.after == After::Keep || self.base.purpose == Purpose::Preview
+    }
+
+    /// What is delivered of a file. One that was to be deleted or moved and is not the same now is
+    /// another file, however it begins.
+    fn progress(&self, name: &str, version: &Version) -> Progress {
+        let is_it = |mark: &&Mark| {
+            self.after == After::Keep || mark.whole.as_ref().is_none_or(|was| was == version)
+        };
+        (self.place.get(name).filter(is_it)).map_or_else(Progress::default, |mark| mark.progress)
     }
 
     fn origin(&self, name: &str) -> String {
@@ -192,11 +205,7 @@ impl Folder {
         match (batch.plan.format_of_file(&name)?, self.base.purpose) {
             (Some(format), _) => {
                 let rows = feed.insert(Feed::new(format, label, reply));
-                progress = self
-                    .place
-                    .get(&name)
-                    .map(|mark| mark.progress)
-                    .unwrap_or_default();
+                progress = self.progress(&name, &version);
                 if !progress.pass_over(rows).await? {
                     // Another file under the same name, or the same with its rows changed.
                     drop(feed);
@@ -300,25 +309,14 @@ impl Tap for Folder {
         self.ready.pop_front();
         self.inbox.forget(&name);
         let whole = Some(version.clone());
-        if self.after == After::Keep || self.base.purpose == Purpose::Preview {
+        self.place.set(&name, Mark { progress, whole }).await?;
+        if self.keeps() {
             release(&mut { scope }).await;
-            return self.place.set(&name, Mark { progress, whole }).await;
-        }
-        // First, so that a crash cannot leave the mark to a later file of the same name.
-        self.place.remove(&name).await?;
-        let Some(Err(error)) = OptionFuture::from(scope.map(Scope::commit)).await else {
             return Ok(());
+        }
+        let Some(Err(error)) = OptionFuture::from(scope.map(Scope::commit)).await else {
+            return self.place.remove(&name).await;
         };
-        // It is still there, and only what has been added to it is to be read.
-        self.place
-            .set(
-                &name,
-                Mark {
-                    progress,
-                    whole: None,
-                },
-            )
-            .await?;
         if error.kind() != ErrorKind::Request {
             return Err(error);
         }

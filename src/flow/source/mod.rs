@@ -127,6 +127,11 @@ pub(super) async fn open(
         Kind::Redis if from.args.is_empty() && !from.what.trim().contains(' ') => {
             Box::new(redis::Key::open(base)?)
         }
+        Kind::Sql(_) if !from.what.trim().contains(char::is_whitespace) => {
+            return Err(wrong(
+                r#"`from` is a table, so it needs `cursor`, or `after = "delete"` for an outbox"#,
+            ));
+        }
         Kind::Sql(Dialect::Sqlite) if plan.writes_to_source() => {
             return Err(wrong(
                 "a query that is still being read keeps SQLite from writing; give `from` a `cursor`",

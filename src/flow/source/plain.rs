@@ -8,12 +8,17 @@ use super::feed::{Feed, whole};
 use super::{Base, Purpose, Supply, Tap, release};
 use crate::flow::batch::Batch;
 use crate::flow::parcel::{CONTENT_TYPE, Label, Meta};
+use crate::flow::refused;
 use crate::{Item, Reply, Request, Result, Scope};
 
 pub(super) struct Plain {
     base: Base,
     scope: Option<Scope>,
     state: State,
+    /// Whether a part of this reply is acknowledged.
+    is_partly_done: bool,
+    /// How often the get has begun again after that.
+    restarts: u32,
 }
 
 enum State {
@@ -32,6 +37,8 @@ impl Plain {
             base,
             scope: None,
             state: State::Unasked,
+            is_partly_done: false,
+            restarts: 0,
         })
     }
 
@@ -81,8 +88,15 @@ async fn in_time<T>(deadline: Option<Instant>, work: impl Future<Output = T>) ->
 impl Tap for Plain {
     async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Supply> {
         match &mut self.state {
+            State::Unasked if self.restarts >= batch.flow.attempts => {
+                return Err(refused(format!(
+                    "the reply of `{}` has broken off {} times, and each get repeats its records",
+                    self.base.from.resource, self.restarts
+                )));
+            }
             State::Unasked => self.state = State::Items(Box::new(self.ask().await?), 0),
             State::Drained => {
+                self.restarts = 0;
                 self.state = State::Unasked;
                 return Ok(Supply::Empty);
             }
@@ -127,13 +141,15 @@ impl Tap for Plain {
         if self.base.purpose == Purpose::Preview {
             return Ok(());
         }
-        match self.scope.take_if(|_| matches!(self.state, State::Drained)) {
+        self.is_partly_done = !matches!(self.state, State::Drained);
+        match self.scope.take_if(|_| !self.is_partly_done) {
             Some(scope) => scope.commit().await,
             None => Ok(()),
         }
     }
 
     async fn give_back(&mut self) {
+        self.restarts += u32::from(std::mem::take(&mut self.is_partly_done));
         self.state = State::Unasked;
         release(&mut self.scope).await;
     }

@@ -136,9 +136,13 @@ export function span(seconds) {
 /** @param {number} value */
 export const count = (value) => Math.round(value).toLocaleString("en");
 
-/** @param {string} state A resource's or a pool's, in its colour. */
+/** @param {string} state That of a resource, a pool or a flow, in its colour. */
 export function status(state) {
-  const tones = { healthy: "good", down: "bad", disabled: "quiet" };
-  const tone = Object.entries(tones).find(([name]) => name === state)?.[1] ?? "warn";
+  const tones = {
+    good: ["healthy", "running", "idle"],
+    bad: ["down", "failed"],
+    quiet: ["disabled", "finished"],
+  };
+  const tone = Object.entries(tones).find(([, states]) => states.includes(state))?.[0] ?? "warn";
   return h("span", { class: tone }, `●\u00a0${state}`);
 }

@@ -4,10 +4,11 @@ import { audit, tokens } from "./access.js";
 import { Problem, call, causeOf, token } from "./api.js";
 import { ask } from "./dialog.js";
 import { find, h, update } from "./dom.js";
+import { flows } from "./flows.js";
 import { overview } from "./overview.js";
 import { resources } from "./resources.js";
 
-const PAGES = Object.entries({ overview, resources, tokens, audit });
+const PAGES = Object.entries({ overview, resources, flows, tokens, audit });
 const REFRESH_MS = 1000;
 const NEWS_MS = 6000;
 

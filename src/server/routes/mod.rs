@@ -36,6 +36,7 @@ pub(super) fn api(app: &Arc<App>) -> Router {
         .routes(routes!(status::readyz))
         .routes(routes!(status::stats))
         .routes(routes!(status::types))
+        .routes(routes!(status::flows))
         .routes(routes!(resources::list, resources::register))
         .routes(routes!(
             resources::show,

@@ -12,7 +12,8 @@ use crate::adapter::Description;
 use crate::prometheus::BUCKETS;
 use crate::registry::entry::{Access, Phase};
 use crate::server::app::Shared;
-use crate::server::caller::{Caller, identify};
+use crate::server::caller::{Admin, Caller, identify};
+use crate::server::flows::Shown;
 use crate::server::problem::{Answer, Problem};
 use crate::{BudgetStats, Error, ErrorKind, PoolStats};
 
@@ -134,4 +135,16 @@ pub(super) async fn types(_: Caller, State(app): Shared) -> Json<Types> {
     Json(Types {
         types: app.types.clone(),
     })
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Flows {
+    flows: Vec<Shown>,
+}
+
+/// The flows of the settings file. For admins.
+#[utoipa::path(get, path = "/v1/flows", responses((status = OK, body = Flows)))]
+pub(super) async fn flows(_: Admin, State(app): Shared) -> Json<Flows> {
+    let flows = app.flows.list();
+    Json(Flows { flows })
 }

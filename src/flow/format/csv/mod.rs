@@ -8,7 +8,10 @@ mod opening;
 mod options;
 mod read;
 mod split;
+mod unset;
 mod write;
+
+pub(crate) use self::unset::Unset;
 
 pub(super) use self::options::Options;
 pub(super) use self::read::Reader;

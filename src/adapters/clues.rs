@@ -1,0 +1,99 @@
+//! What an error's source tells a flow beyond the error's kind.
+
+#![cfg_attr(not(feature = "flow"), allow(dead_code, reason = "only flows ask"))]
+
+use std::error::Error as StdError;
+use std::fmt;
+
+use crate::Error;
+
+/// Whose fault a failed request is, where its kind would mislead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Blame {
+    /// The server's, for the time being.
+    Outage,
+    /// The server's or the data's.
+    Unclear,
+    /// No data would do: the table, the statement, the path or a permission is wrong.
+    Setup,
+}
+
+/// The source of an error that an HTTP status caused.
+#[derive(Debug)]
+pub(crate) struct HttpStatus(pub(crate) u16);
+
+impl fmt::Display for HttpStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.0)
+    }
+}
+
+impl StdError for HttpStatus {}
+
+/// The source of an error about messages of which some are stored: their places, in order.
+pub(crate) struct PartlyStored(pub(crate) Vec<usize>);
+
+/// Without the numbers, of which one could look like a password and have this source dropped.
+impl fmt::Debug for PartlyStored {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("are stored")
+    }
+}
+
+impl fmt::Display for PartlyStored {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl StdError for PartlyStored {}
+
+fn source<T: StdError + 'static>(error: &Error) -> Option<&T> {
+    std::iter::successors(error.source(), |&one| one.source()).find_map(|one| one.downcast_ref())
+}
+
+pub(crate) fn stored(error: &Error) -> &[usize] {
+    source::<PartlyStored>(error).map_or(&[], |stored| &stored.0)
+}
+
+pub(crate) fn blame(error: &Error) -> Option<Blame> {
+    match source::<HttpStatus>(error) {
+        Some(HttpStatus(502..=504)) => Some(Blame::Outage),
+        Some(HttpStatus(300..=399 | 405 | 501 | 505)) => Some(Blame::Setup),
+        Some(HttpStatus(500..)) => Some(Blame::Unclear),
+        _ => is_setup(error).then_some(Blame::Setup),
+    }
+}
+
+#[allow(unused_variables, reason = "a build may have none of these drivers")]
+fn is_setup(error: &Error) -> bool {
+    #[cfg(feature = "postgres")]
+    if let Some(refusal) = source::<tokio_postgres::error::DbError>(error) {
+        return match refusal.code().code() {
+            // Syntax, no such table, no such schema, read-only.
+            "42601" | "42P01" | "3F000" | "25006" => refusal.where_().is_none(),
+            // A policy for rows refuses with the code of a missing privilege.
+            "42501" => refusal.routine() != Some("ExecWithCheckOptions"),
+            _ => false,
+        };
+    }
+    #[cfg(feature = "mysql")]
+    if let Some(mysql_async::Error::Server(refusal)) = source(error) {
+        // No access to the database or the table, syntax, no such table, read-only.
+        return matches!(refusal.code, 1044 | 1142 | 1064 | 1146 | 1792);
+    }
+    #[cfg(feature = "sqlite")]
+    if let Some(refusal) = source::<rusqlite::Error>(error) {
+        // All faults of a statement share one code.
+        let text = refusal.to_string();
+        return refusal.sqlite_error_code() == Some(rusqlite::ErrorCode::ReadOnly)
+            || text.starts_with("no such table")
+            || (text.starts_with("near ") && text.contains("syntax error"));
+    }
+    #[cfg(feature = "redis")]
+    if let Some(refusal) = source::<redis::RedisError>(error) {
+        return refusal.code() == Some("READONLY")
+            || (refusal.detail()).is_some_and(|text| text.starts_with("unknown command"));
+    }
+    false
+}

@@ -1,0 +1,268 @@
+//! The flows of the settings file, each restarted when an error stops it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join_all};
+use serde::Serialize;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use utoipa::ToSchema;
+
+use crate::config::Config;
+use crate::flow::{Counts, Flow, Running, State, Status, publish_state};
+use crate::{Broker, Error, Result};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+
+/// After this many runs in a row that settled no batch, the flow is left stopped. Each may have
+/// repeated the records before the one that stops it.
+const MOST_FRUITLESS_RUNS: u32 = 5;
+
+pub(super) struct Flows {
+    broker: Broker,
+    data: PathBuf,
+    work: TaskTracker,
+    stop: CancellationToken,
+    /// Held through a reload, so that a flow has ended before its successor starts.
+    lanes: tokio::sync::Mutex<Vec<Lane>>,
+    records: Mutex<BTreeMap<String, Arc<Record>>>,
+}
+
+struct Lane {
+    flow: Flow,
+    stop: CancellationToken,
+    task: JoinHandle<()>,
+}
+
+/// What is known of one flow, across its restarts.
+#[derive(Default)]
+struct Record(Mutex<History>);
+
+#[derive(Default)]
+struct History {
+    resources: Vec<String>,
+    now: Now,
+    /// Of the runs that have ended.
+    counts: Counts,
+    failures: Vec<Failure>,
+    restarts: u64,
+}
+
+enum Now {
+    Running(Running),
+    Between(State, Option<Error>),
+}
+
+impl Default for Now {
+    fn default() -> Self {
+        Self::Between(State::Waiting, None)
+    }
+}
+
+/// A flow, with its counts since the server started.
+#[derive(Serialize, ToSchema)]
+#[schema(as = Flow)]
+pub(super) struct Shown {
+    name: String,
+    /// `running`, `idle`, `waiting`, `finished` or `failed`.
+    state: &'static str,
+    /// Those that it uses, the source's first.
+    resources: Vec<String>,
+    read: u64,
+    delivered: u64,
+    failed: u64,
+    dropped: u64,
+    restarts: u64,
+    /// Why it waits, or what stopped it.
+    error: Option<String>,
+    /// The last records that went to its failure store.
+    failures: Vec<Failure>,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+#[schema(as = FlowFailure)]
+struct Failure {
+    origin: String,
+    reason: String,
+}
+
+pub(super) fn read(settings: Option<&Path>) -> Result<Vec<Flow>> {
+    settings.map_or(Ok(Vec::new()), |path| Flow::all(&Config::read(path)?))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Flows {
+    pub(super) fn new(broker: Broker, data: PathBuf, work: TaskTracker) -> Self {
+        Self {
+            broker,
+            data,
+            work,
+            stop: CancellationToken::new(),
+            lanes: Default::default(),
+            records: Mutex::default(),
+        }
+    }
+
+    /// Runs what `wanted` gives. A flow that runs with the same settings is left alone.
+    pub(super) async fn apply(
+        &self,
+        wanted: impl Future<Output = Result<Vec<Flow>>>,
+    ) -> Result<()> {
+        let mut lanes = self.lanes.lock().await;
+        let mut wanted = wanted.await?;
+        let is_over = |lane: &mut Lane| lane.task.is_finished() || !wanted.contains(&lane.flow);
+        let ending = lanes.extract_if(.., is_over).map(|lane| {
+            lane.stop.cancel();
+            lane.task
+        });
+        join_all(Vec::from_iter(ending)).await;
+        let mut records = lock(&self.records);
+        for (gone, _) in
+            records.extract_if(.., |name, _| wanted.iter().all(|one| one.name() != name))
+        {
+            publish_state(&gone, None);
+        }
+        wanted.retain(|flow| lanes.iter().all(|lane| lane.flow != *flow));
+        for flow in wanted {
+            let record = records.entry(flow.name().to_owned()).or_default().clone();
+            lock(&record.0).resources = flow.resources().into_iter().map(Into::into).collect();
+            let (stop, mut served) = (self.stop.child_token(), flow.clone().data(&self.data));
+            served.exit_if_empty.get_or_insert(false);
+            let supervisor = Supervisor {
+                flow: served,
+                broker: self.broker.clone(),
+                record,
+                stop: stop.clone(),
+            };
+            let task = self.work.spawn(supervisor.run());
+            lanes.push(Lane { flow, stop, task });
+        }
+        Ok(())
+    }
+
+    /// Has each finish its batch. They count as the server's work until they have.
+    pub(super) fn stop(&self) {
+        self.stop.cancel();
+    }
+
+    pub(super) fn list(&self) -> Vec<Shown> {
+        let records = lock(&self.records);
+        (records
+            .iter()
+            .map(|(name, record)| lock(&record.0).show(name)))
+        .collect()
+    }
+}
+
+impl History {
+    /// The counts and the last failures, with those of `status`.
+    fn with(&self, status: &Status) -> (Counts, Vec<Failure>) {
+        let failures = status.failures.iter().map(|one| Failure {
+            origin: one.origin.clone(),
+            reason: one.reason.clone(),
+        });
+        let failures = match status.failures.is_empty() {
+            true => self.failures.clone(),
+            false => failures.collect(),
+        };
+        (self.counts + status.counts, failures)
+    }
+
+    fn show(&self, name: &str) -> Shown {
+        let (state, error, (counts, failures)) = match &self.now {
+            Now::Running(running) => {
+                let status = running.status();
+                (status.state, status.error.clone(), self.with(&status))
+            }
+            Now::Between(state, error) => {
+                (*state, error.clone(), (self.counts, self.failures.clone()))
+            }
+        };
+        Shown {
+            name: name.to_owned(),
+            state: state.as_str(),
+            resources: self.resources.clone(),
+            read: counts.read,
+            delivered: counts.delivered,
+            failed: counts.failed,
+            dropped: counts.dropped,
+            restarts: self.restarts,
+            error: error.as_ref().map(Error::to_string),
+            failures,
+        }
+    }
+}
+
+struct Supervisor {
+    flow: Flow,
+    broker: Broker,
+    record: Arc<Record>,
+    stop: CancellationToken,
+}
+
+impl Supervisor {
+    async fn run(self) {
+        let name = self.flow.name().to_owned();
+        let restarts = metrics::counter!("tollgate_flow_restarts_total", "flow" => name);
+        restarts.increment(0);
+        let mut fruitless = 0;
+        while self
+            .stop
+            .run_until_cancelled(self.until_all_are_up())
+            .await
+            .is_some()
+        {
+            let status = self.run_once().await;
+            fruitless = if status.settled > 0 { 1 } else { fruitless + 1 };
+            if status.state != State::Failed {
+                return;
+            }
+            if fruitless == MOST_FRUITLESS_RUNS {
+                let flow = self.flow.name();
+                return tracing::error!(flow, "keeps failing, so it stays stopped until SIGHUP");
+            }
+            let pause = sleep(FIRST_PAUSE * (1 << (fruitless - 1)));
+            if self.stop.run_until_cancelled(pause).await.is_none() {
+                return;
+            }
+            lock(&self.record.0).restarts += 1;
+            restarts.increment(1);
+        }
+    }
+
+    /// The failure store too, so that its outage uses up no run.
+    async fn until_all_are_up(&self) {
+        let names = self.flow.resources();
+        while let Err(error) = try_join_all(names.iter().map(|one| self.broker.ready(one))).await {
+            lock(&self.record.0).now = Now::Between(State::Waiting, Some(error));
+            publish_state(self.flow.name(), Some(State::Waiting));
+            sleep(FIRST_PAUSE).await;
+        }
+    }
+
+    async fn run_once(&self) -> Status {
+        let running = self.flow.clone().start(&self.broker, ());
+        lock(&self.record.0).now = Now::Running(running.clone());
+        if self
+            .stop
+            .run_until_cancelled(running.wait())
+            .await
+            .is_none()
+        {
+            running.stop();
+            let _ = running.wait().await;
+        }
+        let (status, mut history) = (running.status(), lock(&self.record.0));
+        (history.counts, history.failures) = history.with(&status);
+        history.now = Now::Between(status.state, status.error.clone());
+        status
+    }
+}

@@ -1,0 +1,173 @@
+//! Flows under the server.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tollgate_test_support::eventually;
+use tollgate_test_support::redis::RedisServer;
+
+use crate::server::{Server, serve};
+
+const RESOURCES: &str = "
+[resources.inbox]
+url = 'file:inbox'
+[resources.orders]
+url = 'sqlite:shop.db?mode=rwc'
+on_connect = ['create table if not exists item (id integer check (id > 0))']
+";
+
+const IMPORT: &str = "
+[flows.import]
+from = { resource = 'inbox', what = '*.csv', after = 'delete', settle = '0s' }
+to = { resource = 'orders', what = 'item' }
+wait = '10ms'
+";
+
+async fn start(more: &str) -> Server {
+    let folder = TempDir::new().unwrap();
+    fs::create_dir(folder.path().join("inbox")).unwrap();
+    fs::write(
+        folder.path().join("tollgate.toml"),
+        [RESOURCES, more].concat(),
+    )
+    .unwrap();
+    Server::run(serve(&folder, ""), folder).await
+}
+
+fn arrive(server: &Server, contents: &str) {
+    fs::write(server.path("arriving"), contents).unwrap();
+    fs::rename(server.path("arriving"), server.path("inbox/a.csv")).unwrap();
+}
+
+/// Waits until the first flow has these fields, and gives it.
+async fn until(server: &Server, wanted: Value) -> Value {
+    let mut flow = Value::Null;
+    eventually(&wanted.to_string(), async || {
+        flow = server.admin().get("/v1/flows").await.is(200)["flows"][0].take();
+        (wanted.as_object().unwrap().iter()).all(|(name, value)| flow[name] == *value)
+    })
+    .await;
+    flow
+}
+
+async fn has_metric(server: &Server, line: &str) {
+    let metrics = server.admin().get("/metrics").await;
+    assert!(
+        metrics.text().lines().any(|one| one == line),
+        "{line}\n{}",
+        metrics.text()
+    );
+}
+
+#[tokio::test]
+async fn a_flow_keeps_polling_shows_in_the_api_and_the_metrics_and_ends_with_a_drain() {
+    let server = start(&format!(
+        "{IMPORT}failed = {{ resource = 'inbox', what = 'bad/' }}"
+    ))
+    .await;
+    until(&server, json!({"name": "import", "state": "idle"})).await;
+    arrive(&server, "id\n1\n-2\n3\n");
+    let flow = until(
+        &server,
+        json!({"read": 3, "delivered": 2, "failed": 1, "state": "idle"}),
+    )
+    .await;
+    assert_eq!(flow["failures"][0]["origin"], "inbox/a.csv, line 3");
+    has_metric(
+        &server,
+        r#"tollgate_flow_records_total{flow="import",result="delivered"} 2"#,
+    )
+    .await;
+    has_metric(
+        &server,
+        r#"tollgate_flow_state{flow="import",state="idle"} 1"#,
+    )
+    .await;
+    has_metric(
+        &server,
+        r#"tollgate_flow_batch_seconds_count{flow="import"} 1"#,
+    )
+    .await;
+    server.signal("TERM").await;
+    assert_eq!(server.end().await.0, Some(0));
+}
+
+#[tokio::test]
+async fn a_flow_that_fails_is_restarted_but_not_for_ever_and_again_after_sighup() {
+    let server = start(IMPORT).await;
+    arrive(&server, "id\n-1\n");
+    let flow = until(
+        &server,
+        json!({"state": "failed", "restarts": 4, "failed": 5}),
+    )
+    .await;
+    assert!(
+        flow["error"]
+            .as_str()
+            .unwrap()
+            .contains("inbox/a.csv, line 2"),
+        "{flow}"
+    );
+    eventually("it is given up", async || {
+        server.log().contains("until SIGHUP")
+    })
+    .await;
+    has_metric(&server, r#"tollgate_flow_restarts_total{flow="import"} 4"#).await;
+    has_metric(
+        &server,
+        r#"tollgate_flow_state{flow="import",state="failed"} 1"#,
+    )
+    .await;
+    arrive(&server, "id\n1\n");
+    server.signal("HUP").await;
+    until(
+        &server,
+        json!({"state": "idle", "delivered": 1, "error": null}),
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_flow_waits_for_a_resource_that_is_down_at_the_start() {
+    let mut cache = RedisServer::start();
+    cache.stop();
+    let flow = IMPORT.replace("'orders', what = 'item'", "'cache', what = 'RPUSH out'");
+    let server = start(&format!(
+        "[resources.cache]\nurl = '{}'\n{flow}",
+        cache.url()
+    ))
+    .await;
+    arrive(&server, "x");
+    until(&server, json!({"state": "waiting", "read": 0})).await;
+    cache.restart();
+    until(&server, json!({"delivered": 1, "restarts": 0})).await;
+}
+
+#[tokio::test]
+async fn sighup_adds_changes_and_removes_flows_and_a_bad_one_changes_nothing() {
+    let server = start("").await;
+    let reload = async |flows: &str| {
+        fs::write(server.path("tollgate.toml"), [RESOURCES, flows].concat()).unwrap();
+        server.signal("HUP").await;
+    };
+    reload(IMPORT).await;
+    until(&server, json!({"state": "idle"})).await;
+
+    reload(&format!("{IMPORT}batch = 0")).await;
+    server
+        .logged("error: reloading: tollgate.toml, line 12: `batch` must be")
+        .await;
+    arrive(&server, "id\n1\n");
+    until(&server, json!({"delivered": 1})).await;
+
+    reload(&format!("{IMPORT}exit_if_empty = true")).await;
+    until(&server, json!({"state": "finished", "delivered": 1})).await;
+    reload("").await;
+    until(&server, json!({"name": null})).await;
+    has_metric(
+        &server,
+        r#"tollgate_flow_state{flow="import",state="finished"} 0"#,
+    )
+    .await;
+}
