@@ -61,39 +61,50 @@ pub(crate) fn blame(error: &Error) -> Option<Blame> {
         Some(HttpStatus(502..=504)) => Some(Blame::Outage),
         Some(HttpStatus(300..=399 | 405 | 501 | 505)) => Some(Blame::Setup),
         Some(HttpStatus(500..)) => Some(Blame::Unclear),
-        _ => is_setup(error).then_some(Blame::Setup),
+        _ => by_driver(error),
     }
 }
 
 #[allow(unused_variables, reason = "a build may have none of these drivers")]
-fn is_setup(error: &Error) -> bool {
+fn by_driver(error: &Error) -> Option<Blame> {
     #[cfg(feature = "postgres")]
     if let Some(refusal) = source::<tokio_postgres::error::DbError>(error) {
         return match refusal.code().code() {
             // Syntax, no such table, no such schema, read-only.
-            "42601" | "42P01" | "3F000" | "25006" => refusal.where_().is_none(),
+            "42601" | "42P01" | "3F000" | "25006" if refusal.where_().is_none() => {
+                Some(Blame::Setup)
+            }
             // A policy for rows refuses with the code of a missing privilege.
-            "42501" => refusal.routine() != Some("ExecWithCheckOptions"),
-            _ => false,
+            "42501" if refusal.routine() != Some("ExecWithCheckOptions") => Some(Blame::Setup),
+            // The statement's time ran out, which a smaller batch may mend.
+            "57014" => Some(Blame::Unclear),
+            _ => None,
         };
     }
     #[cfg(feature = "mysql")]
     if let Some(mysql_async::Error::Server(refusal)) = source(error) {
-        // No access to the database or the table, syntax, no such table, read-only.
-        return matches!(refusal.code, 1044 | 1142 | 1064 | 1146 | 1792);
+        return match refusal.code {
+            // No access to the database or the table, syntax, no such table, read-only.
+            1044 | 1142 | 1064 | 1146 | 1792 => Some(Blame::Setup),
+            // The statement's time ran out, in MariaDB and in MySQL.
+            1969 | 3024 => Some(Blame::Unclear),
+            _ => None,
+        };
     }
     #[cfg(feature = "sqlite")]
     if let Some(refusal) = source::<rusqlite::Error>(error) {
         // All faults of a statement share one code.
         let text = refusal.to_string();
-        return refusal.sqlite_error_code() == Some(rusqlite::ErrorCode::ReadOnly)
+        let is_setup = refusal.sqlite_error_code() == Some(rusqlite::ErrorCode::ReadOnly)
             || text.starts_with("no such table")
             || (text.starts_with("near ") && text.contains("syntax error"));
+        return is_setup.then_some(Blame::Setup);
     }
     #[cfg(feature = "redis")]
     if let Some(refusal) = source::<redis::RedisError>(error) {
-        return refusal.code() == Some("READONLY")
+        let is_setup = refusal.code() == Some("READONLY")
             || (refusal.detail()).is_some_and(|text| text.starts_with("unknown command"));
+        return is_setup.then_some(Blame::Setup);
     }
-    false
+    None
 }

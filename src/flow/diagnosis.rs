@@ -19,8 +19,9 @@ impl Diagnosis {
     /// `is_of_resource` is false for the step's errors, whose kind is the step's own word.
     pub(super) fn of(error: &Error, is_of_resource: bool) -> Self {
         match (blame(error).filter(|_| is_of_resource), error.kind()) {
+            (Some(Blame::Unclear), _) => Self::Unclear,
             (Some(Blame::Outage), _) | (_, ErrorKind::Overloaded) => Self::Outage,
-            (Some(Blame::Unclear), _) | (_, ErrorKind::OutcomeUnknown) => Self::Unclear,
+            (_, ErrorKind::OutcomeUnknown) => Self::Unclear,
             (_, ErrorKind::Connection | ErrorKind::Timeout) if is_of_resource => Self::Unclear,
             (_, ErrorKind::Connection | ErrorKind::Timeout) => Self::Outage,
             (None, ErrorKind::Request) => Self::Refused,

@@ -289,9 +289,23 @@ fn a_replay_applies_an_option_that_was_set_on_the_error_s_advice_and_applies_it_
     rig.flow(&[&FROM.replace(" }", r#", decimal = "," }"#), &to, FAILED]);
     rig.counts(&["--replay"], [2, 1, 1]).failed(1, "line 3");
     rig.counts(&["--replay"], [1, 0, 1]).failed(1, "line 3");
-    assert_eq!(rig.rejected()[0]["record"]["kilos"], "12.345");
+    assert_eq!(rig.rejected()[0]["record"]["kilos"], 12.345);
     let stock = rig
         .run(&["get", "orders", "select kilos from stock"])
         .done();
     assert_eq!(stock, "{\"kilos\":1.5}\n");
+}
+
+#[test]
+fn a_record_that_always_outlasts_the_statement_timeout_goes_to_failed() {
+    let (server, rig) = postgres();
+    server.sql(
+        "alter table item add check (id <> 2 or pg_sleep(60) is not null);
+         alter database shop set statement_timeout = '500ms'",
+    );
+    rig.drop_in("a.csv", csv(1..=3, &[]));
+    let ran = rig
+        .flow(&[FROM, TO_SERVER, FAILED, "attempts = 2"])
+        .counts(&[], [3, 2, 1]);
+    ran.failed(1, "a.csv, line 3: server: ");
 }

@@ -112,7 +112,7 @@ fn a_setting_that_does_not_fit_the_resource_s_type_is_refused() {
             "`what` must be a table's name",
         ),
         (
-            &[&table.replace("select * from ", ""), TO],
+            &[&table.replace("select * from item", "event"), TO],
             "`from` is a table, so it needs `cursor`",
         ),
         (&[table, TO], "give `from` a `cursor`"),

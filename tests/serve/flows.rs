@@ -44,7 +44,7 @@ fn arrive(server: &Server, contents: &str) {
 async fn until(server: &Server, wanted: Value) -> Value {
     let mut flow = Value::Null;
     eventually(&wanted.to_string(), async || {
-        flow = server.admin().get("/v1/flows").await.is(200)["flows"][0].take();
+        flow = server.admin().get("/v1/flows").await.is(200)["flows"][0].clone();
         (wanted.as_object().unwrap().iter()).all(|(name, value)| flow[name] == *value)
     })
     .await;
