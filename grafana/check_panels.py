@@ -48,6 +48,7 @@ max = 3
 url = "file:."
 budget = "flows"
 max = 3
+transactions = true
 
 [flows.import]
 from = { resource = "inbox", what = "*.jsonl", after = "delete", settle = "0s" }
@@ -103,6 +104,7 @@ class Broker:
         """`orders` takes the whole budget, so `reports` first waits in vain and then is served."""
         scopes = [self.post("scopes", resources=["orders"])["id"] for _ in range(2)]
         self.report()
+        self.post("resources/inbox/reset")
         # The flow delivers the first of these, and refuses the second.
         name = f"{secrets.token_hex(8)}.jsonl"
         self.post("resources/inbox/put", what=name, records=[{"id": 1}, {"name": "x"}])

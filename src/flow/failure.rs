@@ -41,7 +41,7 @@ impl Failure {
     pub(super) fn new(parcel: Parcel, stage: Stage, reason: impl fmt::Display) -> Self {
         Self {
             parcel: Parcel { stage, ..parcel },
-            reason: reason.to_string(),
+            reason: without_numbering(&reason.to_string()),
             format: None,
         }
     }
@@ -85,6 +85,21 @@ impl Failure {
             .with("reason", plain(&self.reason))
             .with(ENTRY, self.entry(flow).to_json()?))
     }
+}
+
+/// Leaves out what a put says of the record's place in it and of its own rollback. The origin and
+/// the stage say more.
+fn without_numbering(reason: &str) -> String {
+    let is_outcome = |line: &&str| line.starts_with("  ") && line.ends_with(": rolled back");
+    let reason = Vec::from_iter(reason.lines().filter(|line| !is_outcome(line))).join("\n");
+    let numbered = reason.split_once(": record ").and_then(|(resource, rest)| {
+        let (number, cause) = rest.split_once(": ")?;
+        number
+            .parse::<u64>()
+            .ok()
+            .map(|_| format!("{resource}: {cause}"))
+    });
+    numbered.unwrap_or(reason)
 }
 
 /// An entry, read back.

@@ -184,3 +184,13 @@ fn mysql_guesses_no_number_or_date() {
     let server = MySqlServer::start();
     assert_spellings_need_their_flags(&server.url(), "decimal(8,2)");
 }
+
+#[test]
+fn a_spreadsheet_s_count_of_days_is_not_stored_as_a_date() {
+    let folder = Folder::with_table("day date");
+    folder
+        .put("a.csv", "day\n46085\n")
+        .failed(1, "a spreadsheet's count of days");
+    folder.put("a.csv", "day\n1772582400\n").done();
+    assert_eq!(folder.items(), "{\"day\":1772582400}\n");
+}

@@ -239,7 +239,8 @@ fn a_table_keeps_failures_and_gives_them_back() {
         TO,
         r#"failed = { resource = "orders", what = "bad" }"#,
     ]);
-    rig.counts(&[], [4, 2, 2]).failed(1, "line 3");
+    let reason = "inbox/a.csv, line 3: orders: CHECK constraint failed: price > 0\nimport: failed";
+    rig.counts(&[], [4, 2, 2]).failed(1, reason);
     rig.sql(r#"update bad set entry = replace(entry, '"-1"', '"1"')"#);
     rig.counts(&["--replay"], [2, 2, 0]).done();
     rig.counts(&["--replay"], [0, 0, 0]).done();

@@ -2,6 +2,7 @@
 
 use tollgate::config::Config;
 use tollgate::flow::{After, Destination, Flow, Source};
+use tollgate_test_support::process::free_port;
 
 use crate::rig::{FROM, Rig, TO, csv};
 
@@ -151,5 +152,20 @@ async fn a_flow_built_in_code_equals_the_file_s_and_is_checked_too() {
     ] {
         let error = flow.run(&broker).await.unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_source_whose_transactions_are_off_is_refused_since_it_could_lose_data() {
+    for (url, more) in [
+        ("file:inbox", ", after = 'delete'"),
+        ("sqlite:shop.db", ", after = 'delete'"),
+        (&format!("amqp://127.0.0.1:{}", free_port()), ""),
+    ] {
+        let rig = Rig::new().with("bare", &format!("{url}'\ntransactions = false #"));
+        let from = format!("from = {{ resource = 'bare', what = 'item'{more} }}");
+        rig.flow(&[&from, TO])
+            .go()
+            .failed(2, "set its `transactions` to true");
     }
 }

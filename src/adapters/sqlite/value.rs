@@ -123,6 +123,9 @@ pub(super) fn typed<'a>(value: &'a Value, column: &Column) -> Stored<'a> {
     }
 }
 
+/// About 1954 to 2119. As Julian days these are in antiquity, and as Unix times all on one day.
+const SPREADSHEET_DAYS: std::ops::Range<f64> = 20_000.0..80_000.0;
+
 /// Text for a column that turns whatever reads as a number into one.
 fn parsed<'a>(text: &'a str, column: &Column) -> Stored<'a> {
     let bare = text.trim();
@@ -145,6 +148,16 @@ fn parsed<'a>(text: &'a str, column: &Column) -> Stored<'a> {
             _ => number.unwrap_or(Err("expected true or false")),
         },
         Meaning::Time if is_time(bare) => Ok(Cell::Text(bare.into())),
+        Meaning::Time
+            if bare
+                .parse()
+                .is_ok_and(|days| SPREADSHEET_DAYS.contains(&days)) =>
+        {
+            Err(
+                "this looks like a spreadsheet's count of days, which SQLite would take for another \
+             date; format the column as dates and save it again",
+            )
+        }
         Meaning::Time => number.unwrap_or(Err(
             "expected a date or time that SQLite can read, written like 2024-12-31, 23:59:00 or \
              2024-12-31T23:59:00Z; for a CSV file with other dates, set `date_format`",

@@ -233,6 +233,8 @@ impl Sink {
         };
         let nothing = Vec::<Record>::new();
         let request = match self.kind {
+            // It could not be taken back.
+            Kind::Folder if !self.is_transactional => return Ok(()),
             // As large as they are, to find a full disk.
             Kind::Folder => {
                 Request::new(self.naming.fresh("bin"))

@@ -18,7 +18,7 @@ use super::kind::{Dialect, Kind};
 use super::place::Access;
 use super::plan::Plan;
 use super::{Flow, Source, wrong};
-use crate::{Broker, Result, Scope};
+use crate::{Broker, Result, Scope, TransactionLevel};
 
 /// An open source. After a fetch that fails, the next call is `give_back`.
 #[async_trait]
@@ -104,6 +104,17 @@ pub(super) async fn open(
 ) -> Result<Box<dyn Tap>> {
     let from = &plan.from;
     let (kind, type_name) = Kind::of(broker, &from.resource).await?;
+    // Outside a transaction, a get would consume what is not delivered yet.
+    let needs_transactions = type_name == "amqp"
+        || (from.after.is_some() && matches!(kind, Kind::Folder | Kind::Sql(_)));
+    if needs_transactions
+        && broker.transaction_level(&from.resource).await? == TransactionLevel::None
+    {
+        return Err(wrong(format!(
+            "`{}` cannot hold what is read until it is delivered; set its `transactions` to true",
+            from.resource
+        )));
+    }
     // A replay has a place of its own, so that it can run beside its flow.
     let name = flow.name.clone() + if flow.is_replay { "+replay" } else { "" };
     let access = match (&flow.data, purpose) {
