@@ -70,8 +70,10 @@ fn by_driver(error: &Error) -> Option<Blame> {
     #[cfg(feature = "postgres")]
     if let Some(refusal) = source::<tokio_postgres::error::DbError>(error) {
         return match refusal.code().code() {
-            // Syntax, no such table, no such schema, read-only.
-            "42601" | "42P01" | "3F000" | "25006" if refusal.where_().is_none() => {
+            // Syntax or no such function, in the statement and not in a value.
+            "42601" | "42883" if refusal.position().is_some() => Some(Blame::Setup),
+            // No index for the key, no such table, no such schema, read-only.
+            "42P10" | "42P01" | "3F000" | "25006" if refusal.where_().is_none() => {
                 Some(Blame::Setup)
             }
             // A policy for rows refuses with the code of a missing privilege.
@@ -103,7 +105,9 @@ fn by_driver(error: &Error) -> Option<Blame> {
     #[cfg(feature = "redis")]
     if let Some(refusal) = source::<redis::RedisError>(error) {
         let is_setup = refusal.code() == Some("READONLY")
-            || (refusal.detail()).is_some_and(|text| text.starts_with("unknown command"));
+            || (refusal.detail()).is_some_and(|text| {
+                text.starts_with("unknown command") || text.contains("no permissions to run the")
+            });
         return is_setup.then_some(Blame::Setup);
     }
     None

@@ -90,7 +90,7 @@ pub struct Status {
     pub error: Option<Error>,
     /// The last ten records that went to the failure store.
     pub failures: Vec<Failed>,
-    /// How many batches are acknowledged.
+    /// How many batches have moved the source on for good.
     pub(crate) settled: u64,
 }
 
@@ -144,8 +144,9 @@ impl Board {
         (self.status).send_modify(|status| (status.state, status.error) = (state, error));
     }
 
-    pub(super) fn settled(&self, batch: Duration) {
-        self.status.send_modify(|status| status.settled += 1);
+    pub(super) fn settled(&self, batch: Duration, has_moved_on: bool) {
+        self.status
+            .send_modify(|status| status.settled += u64::from(has_moved_on));
         histogram!("tollgate_flow_batch_seconds", "flow" => self.flow.clone()).record(batch);
     }
 

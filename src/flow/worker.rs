@@ -28,6 +28,8 @@ pub(super) struct Worker<'a, S> {
     pub(super) next: Next,
     /// How many batches in a row the step has rolled back.
     rollbacks: u32,
+    /// How many acknowledgements in a row have failed.
+    unacknowledged: u32,
     /// How often in a row a stream has broken off while its destination answered pings.
     pub(super) streams_broken: u32,
 }
@@ -53,6 +55,7 @@ impl<'a, S: Step> Worker<'a, S> {
             tap,
             next: Next::Continue,
             rollbacks: 0,
+            unacknowledged: 0,
             streams_broken: 0,
         };
         let outcome = worker.work().await;
@@ -170,13 +173,22 @@ impl<'a, S: Step> Worker<'a, S> {
             }
         }
         match self.tap.acknowledge().await {
-            Ok(()) => self.board.settled(began.elapsed()),
+            Ok(()) => {
+                self.unacknowledged = 0;
+                self.board.settled(began.elapsed(), self.tap.has_moved_on());
+            }
+            Err(error) if may_pass(&error) && self.unacknowledged >= self.flow.attempts => {
+                let subject = "batch after batch is delivered but not acknowledged; a smaller \
+                               `batch` may fit the source's time limit";
+                return Err(about(subject, error).into());
+            }
             Err(error) => {
-                let subject = "the batch is delivered but not acknowledged, so it will come again";
+                let subject = "the batch is delivered but not acknowledged";
                 let error = about(subject, error);
                 if !may_pass(&error) {
                     return Err(error.into());
                 }
+                self.unacknowledged += 1;
                 self.tap.give_back().await;
                 self.patience.back_off(error).await?;
             }

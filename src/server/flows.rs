@@ -111,41 +111,55 @@ impl Flows {
         }
     }
 
-    /// Runs what `wanted` gives. A flow that runs with the same settings is left alone.
-    pub(super) async fn apply(
+    /// Runs `wanted` in place of the present flows, after `change`. No batch is open during that,
+    /// since one that was read from one server must not be acknowledged at another.
+    pub(super) async fn replace(
         &self,
-        wanted: impl Future<Output = Result<Vec<Flow>>>,
+        wanted: impl FnOnce() -> Result<Vec<Flow>>,
+        change: impl Future<Output = Result<()>>,
     ) -> Result<()> {
         let mut lanes = self.lanes.lock().await;
-        let mut wanted = wanted.await?;
-        let is_over = |lane: &mut Lane| lane.task.is_finished() || !wanted.contains(&lane.flow);
-        let ending = lanes.extract_if(.., is_over).map(|lane| {
-            lane.stop.cancel();
-            lane.task
-        });
-        join_all(Vec::from_iter(ending)).await;
-        let mut records = lock(&self.records);
-        for (gone, _) in
-            records.extract_if(.., |name, _| wanted.iter().all(|one| one.name() != name))
-        {
-            publish_state(&gone, None);
+        let wanted = wanted()?;
+        let live = lanes.drain(..).filter(|lane| !lane.task.is_finished());
+        let (paused, tasks): (Vec<_>, Vec<_>) = live
+            .map(|lane| {
+                lane.stop.cancel();
+                (lane.flow, lane.task)
+            })
+            .unzip();
+        join_all(tasks).await;
+        let outcome = change.await;
+        if outcome.is_ok() {
+            self.forget_all_but(&wanted);
         }
-        wanted.retain(|flow| lanes.iter().all(|lane| lane.flow != *flow));
-        for flow in wanted {
-            let record = records.entry(flow.name().to_owned()).or_default().clone();
-            lock(&record.0).resources = flow.resources().into_iter().map(Into::into).collect();
-            let (stop, mut served) = (self.stop.child_token(), flow.clone().data(&self.data));
-            served.exit_if_empty.get_or_insert(false);
-            let supervisor = Supervisor {
-                flow: served,
-                broker: self.broker.clone(),
-                record,
-                stop: stop.clone(),
-            };
-            let task = self.work.spawn(supervisor.run());
-            lanes.push(Lane { flow, stop, task });
+        let flows = if outcome.is_ok() { wanted } else { paused };
+        lanes.extend(flows.into_iter().map(|flow| self.start(flow)));
+        outcome
+    }
+
+    fn forget_all_but(&self, flows: &[Flow]) {
+        let is_gone = |name: &String, _: &mut _| flows.iter().all(|one| one.name() != name);
+        for (name, _) in lock(&self.records).extract_if(.., is_gone) {
+            publish_state(&name, None);
         }
-        Ok(())
+    }
+
+    fn start(&self, flow: Flow) -> Lane {
+        let record = lock(&self.records)
+            .entry(flow.name().to_owned())
+            .or_default()
+            .clone();
+        lock(&record.0).resources = flow.resources().into_iter().map(Into::into).collect();
+        let (stop, mut served) = (self.stop.child_token(), flow.clone().data(&self.data));
+        served.exit_if_empty.get_or_insert(false);
+        let supervisor = Supervisor {
+            flow: served,
+            broker: self.broker.clone(),
+            record,
+            stop: stop.clone(),
+        };
+        let task = self.work.spawn(supervisor.run());
+        Lane { flow, stop, task }
     }
 
     /// Has each finish its batch. They count as the server's work until they have.

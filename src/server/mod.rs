@@ -99,7 +99,7 @@ impl Server {
                 .transpose()?,
             app,
         };
-        server.app.flows.apply(async { Ok(flows) }).await?;
+        (server.app.flows.replace(|| Ok(flows), async { Ok(()) })).await?;
         Ok((server, first_token))
     }
 
@@ -117,11 +117,8 @@ impl Server {
     pub fn reload(&self) -> impl Future<Output = Result<()>> + use<> {
         let app = self.app.clone();
         async move {
-            let outcome = app.flows.apply(async {
-                let flows = flows::read(app.options.settings.as_deref())?;
-                app.registry.reload().await.map(|()| flows)
-            });
-            let outcome = outcome.await;
+            let flows = || flows::read(app.options.settings.as_deref());
+            let outcome = app.flows.replace(flows, app.registry.reload()).await;
             let failed = f64::from(u8::from(outcome.is_err()));
             metrics::gauge!("tollgate_reload_failed").set(failed);
             outcome

@@ -268,14 +268,13 @@ fn an_entry_of_version_1_is_replayed_and_one_of_a_later_version_is_left() {
 fn a_failure_store_that_can_take_nothing_lets_none_of_the_batch_land() {
     let rig = Rig::new();
     rig.drop_in("a.csv", csv(1..=3, &[2]));
-    rig.flow(&[
-        FROM,
-        TO,
-        r#"failed = { resource = "orders", what = "nowhere" }"#,
-    ]);
-    rig.counts(&[], [3, 0, 1])
-        .failed(1, "`failed` cannot take it: orders: ");
-    assert!(rig.ids().is_empty());
+    rig.sql("create table narrow (id text)");
+    for table in ["nowhere", "narrow"] {
+        let failed = format!("failed = {{ resource = 'orders', what = '{table}' }}");
+        let ran = rig.flow(&[FROM, TO, &failed]).counts(&[], [3, 0, 1]);
+        ran.failed(1, "`failed` cannot take it: orders: ");
+        assert!(rig.ids().is_empty());
+    }
 }
 
 #[test]

@@ -151,6 +151,27 @@ fn a_file_that_cannot_be_moved_stops_the_flow_and_is_not_delivered_twice() {
     assert_eq!((rig.ids(), rig.files("inbox/done").len()), (ids(1..=3), 1));
 }
 
+#[test]
+fn nor_are_the_bytes_of_such_a_file() {
+    let rig = Rig::new();
+    rig.drop_in("a.csv", "x");
+    rig.drop_in("done", "in the way");
+    let from = FROM.replace(r#""delete""#, r#""move", move_to = "done""#);
+    rig.flow(&[
+        &from,
+        r#"to = { resource = "spool", what = "out/each.bin" }"#,
+    ]);
+    for _ in 0..2 {
+        rig.go().failed(1, "cannot move `a.csv`");
+    }
+    fs::remove_file(rig.path("inbox/done")).unwrap();
+    rig.counts(&[], [0, 0, 0]).done();
+    assert_eq!(
+        (&*rig.contents("spool/out"), rig.files("inbox").len()),
+        ("x", 0)
+    );
+}
+
 #[tokio::test]
 async fn a_flow_with_a_place_runs_once_at_a_time_and_leaves_a_newer_place_alone() {
     let rig = Rig::new();

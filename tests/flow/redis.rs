@@ -139,3 +139,10 @@ async fn a_server_without_memory_is_an_outage() {
     assert_eq!(running.wait().await.unwrap().counts.failed, 0);
     assert_eq!(server.cli(&["GET", "price:2"]).trim(), "5");
 }
+
+#[test]
+fn a_list_is_drained_from_a_server_without_memory() {
+    let (server, rig) = filled("RPUSH jobs");
+    server.cli(&["CONFIG", "SET", "maxmemory", "1"]);
+    rig.counts(&[], [40, 40, 0]).done();
+}

@@ -182,3 +182,18 @@ async fn an_outbox_holds_no_transaction_through_an_outage() {
     );
     assert_eq!(server.sql("select count(*) from event").trim(), "0");
 }
+
+#[test]
+fn an_acknowledgement_that_always_fails_does_not_repeat_the_batch_for_ever() {
+    let server = PostgresServer::start();
+    server.sql(
+        "create table event as select 1 as id;
+         create function busy() returns trigger language plpgsql as
+             $$ begin raise sqlstate '55P03'; end $$;
+         create trigger busy before delete on event execute function busy()",
+    );
+    let rig = Rig::new().with("db", &server.url());
+    let ran = rig.flow(&[OUTBOX, TO, "attempts = 2"]).go();
+    ran.failed(1, "batch after batch is delivered but not acknowledged");
+    assert_eq!(rig.ids(), [1, 1, 1]);
+}

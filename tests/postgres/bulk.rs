@@ -118,6 +118,36 @@ async fn rules_triggers_views_and_partitions_see_no_difference() {
 }
 
 #[tokio::test]
+async fn a_default_or_a_check_that_reads_the_table_sees_each_earlier_record() {
+    let count = |volatility: &str| {
+        format!(
+            "create function so_far() returns bigint {volatility} language plpgsql as
+             $$ begin return (select count(*) from item); end $$; {ITEM}"
+        )
+    };
+    for schema in [
+        format!(
+            "{}; alter table item add n bigint default so_far()",
+            count("stable")
+        ),
+        format!(
+            "{}; alter table item add n bigint default so_far()",
+            count("volatile")
+        ),
+        format!(
+            "{}; alter table item add check (so_far() = id)",
+            count("volatile")
+        ),
+    ] {
+        for key in [&[][..], &["id"]] {
+            let look = "select count(*) from item; table item order by id";
+            let stored = like_one_by_one(&schema, items(0..130), key, look).await;
+            assert!(stored.starts_with("130\n"), "{stored}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn columns_are_filled_and_rounded_as_by_an_insert() {
     let schema = "create domain code as text default 'none';
         create table item (n int generated always as identity, id int generated always as identity,

@@ -171,3 +171,32 @@ async fn sighup_adds_changes_and_removes_flows_and_a_bad_one_changes_nothing() {
     )
     .await;
 }
+
+#[tokio::test]
+async fn a_batch_is_acknowledged_where_it_was_read_though_a_reload_moves_the_source() {
+    let cache = RedisServer::start();
+    let settings = |name: &str| {
+        format!(
+            "[resources.db]
+            url = 'sqlite:{name}.db?mode=rwc'
+            on_connect = [\"create table if not exists event as select 1 as id, '{name}' as db\"]
+            [resources.cache]
+            url = '{}'
+            [flows.send]
+            from = {{ resource = 'db', what = 'event', after = 'delete' }}
+            to = {{ resource = 'cache', what = 'RPUSH out', args = ['{{db}}'], fields = [] }}",
+            cache.url()
+        )
+    };
+    cache.cli(&["CLIENT", "PAUSE", "50000", "WRITE"]);
+    let server = start(&settings("old")).await;
+    let is_held = async || cache.info("blocked_clients").as_deref() == Some("1");
+    eventually("the put is under way", is_held).await;
+    fs::write(server.path("tollgate.toml"), settings("new")).unwrap();
+    server.signal("HUP").await;
+    // Time for a reload that did not wait to take effect.
+    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    cache.cli(&["CLIENT", "UNPAUSE"]);
+    until(&server, json!({"delivered": 2})).await;
+    assert_eq!(cache.cli(&["LRANGE", "out", "0", "-1"]).trim(), "old\nnew");
+}

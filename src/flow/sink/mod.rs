@@ -1,6 +1,7 @@
-//! A resource that a flow writes to, and the requests that its type takes.
+//! A resource that a flow writes to.
 
 mod naming;
+mod request;
 mod service;
 mod shape;
 mod template;
@@ -8,21 +9,19 @@ mod template;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use futures_util::{TryStreamExt, stream};
+use futures_util::TryStreamExt;
 
 use self::naming::Naming;
 pub(super) use self::naming::unique_name;
 use self::shape::Shaper;
-use self::template::{Template, as_text};
+use self::template::Template;
 use super::failure::Failure;
 use super::format::Format;
 use super::kind::Kind;
-use super::parcel::{CONTENT_TYPE, Data, FILE_NAME};
+use super::parcel::{Data, FILE_NAME, Stage};
 use super::source::{is_same_folder, split_pattern};
 use super::{Destination, Parcel, Source, wrong};
-use crate::{
-    Body, Broker, Item, Message, Record, Reply, Request, Result, Scope, TransactionLevel, Value,
-};
+use crate::{Body, Broker, Record, Reply, Request, Result, Scope, TransactionLevel};
 
 pub(super) enum Role {
     Through,
@@ -240,6 +239,11 @@ impl Sink {
                 Request::new(self.naming.fresh("bin"))
                     .body(vec![0_u8; refused.iter().map(size).sum()])
             }
+            // A whole row, to find a missing column.
+            Kind::Sql(_) if self.is_transactional && matches!(self.role, Role::Failed(_)) => {
+                let failure = Failure::new(refused[0].clone(), Stage::To, "");
+                self.request(&[Parcel::new(failure.row("")?)])?
+            }
             Kind::Sql(_) if self.is_table() => self.address(&refused[0])?.body(nothing),
             Kind::Queue => match refused.iter().find_map(|one| self.address(one).ok()) {
                 Some(request) => request.body(nothing),
@@ -268,96 +272,6 @@ impl Sink {
         self.put(&mut scope, &entries).await?;
         scope.commit().await
     }
-
-    /// A request without its body.
-    fn address(&self, parcel: &Parcel) -> Result<Request> {
-        let what = match (self.kind, &parcel.data) {
-            (Kind::Folder, Data::Bytes(_)) => self.naming.of_bytes(parcel)?,
-            (Kind::Folder, Data::Record(_)) => self.naming.fresh(self.file_format().extension()),
-            _ => self.end.what.clone(),
-        };
-        let mut request = Request::new(what).key(&self.end.key);
-        for arg in &self.args {
-            request = request.arg(arg.value(parcel)?);
-        }
-        for (name, value) in &self.meta {
-            request = request.meta(name, value.text(parcel)?);
-        }
-        Ok(request)
-    }
-
-    fn file_format(&self) -> Format {
-        self.format.clone().unwrap_or_else(Format::json_lines)
-    }
-
-    /// One request for parcels that can share it, of which there is at least one.
-    fn request(&self, parcels: &[Parcel]) -> Result<Request> {
-        let first = &parcels[0];
-        let request = self.address(first)?;
-        let mut shaper = Shaper::new(&self.end);
-        let mut records = || -> Result<Vec<Record>> {
-            parcels
-                .iter()
-                .map(|one| shaper.shape(one.need_record()?))
-                .collect()
-        };
-        let has_no_fields = self.end.fields.as_ref().is_some_and(Vec::is_empty);
-        Ok(match (self.kind, &first.data) {
-            (Kind::Sql(_), _) if self.is_table() && !self.end.is_shaped() => {
-                request.body(copies(parcels)?)
-            }
-            (Kind::Sql(_), _) if self.is_table() => request.body(records()?),
-            (Kind::Sql(_), _) => request,
-            _ if has_no_fields => request,
-            (Kind::Redis, Data::Record(_)) if self.takes_pairs() => {
-                let record = shaper.shape(first.need_record()?)?;
-                record
-                    .iter()
-                    .fold(request, |request, (name, value)| match value {
-                        Value::Bytes(_) => request.arg(name).arg(value.clone()),
-                        _ => request.arg(name).arg(as_text(value)),
-                    })
-            }
-            (Kind::Folder, Data::Record(_)) => {
-                request.body(self.file_format().encode(records()?.iter())?)
-            }
-            (Kind::Folder | Kind::Redis, _) => request.body(self.message(first, &mut shaper)?.body),
-            _ => {
-                let item = |parcel: &Parcel| match (&parcel.data, &self.format) {
-                    (Data::Record(record), None) if self.kind != Kind::Queue => {
-                        shaper.shape(record).map(Item::Record)
-                    }
-                    _ => self.message(parcel, &mut shaper).map(Item::Message),
-                };
-                request.body(parcels.iter().map(item).collect::<Result<Vec<_>>>()?)
-            }
-        })
-    }
-
-    fn message(&self, parcel: &Parcel, shaper: &mut Shaper<'_>) -> Result<Message> {
-        let mut message = Message::default();
-        message.meta = parcel.metadata().clone();
-        match &parcel.data {
-            Data::Bytes(bytes) if !self.end.is_shaped() => message.body.clone_from(bytes),
-            _ => {
-                let format = self.format.clone().unwrap_or_else(Format::json);
-                message.body = format.encode_one(&shaper.shape(parcel.need_record()?)?)?;
-                (message.meta).insert(CONTENT_TYPE.to_owned(), format.content_type().to_owned());
-                message.meta.remove("content_encoding");
-                // Many records come from one file, and a folder would write each over the last.
-                message.meta.remove(FILE_NAME);
-            }
-        }
-        Ok(message)
-    }
-}
-
-/// Each copy is made as the adapter takes it, and so reuses the memory of the last.
-fn copies(parcels: &[Parcel]) -> Result<Body> {
-    let shared = parcels.iter().map(|one| one.need_record().cloned());
-    let shared = shared.collect::<Result<Vec<_>>>()?.into_iter();
-    let copies = shared.map(|record| Result::<_>::Ok(Arc::unwrap_or_clone(record)));
-    Ok(Body::from_stream(stream::iter(copies)))
 }
 
 /// Reads a reply that nobody needs, which dropping would take for a cancellation.

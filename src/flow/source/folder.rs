@@ -5,7 +5,6 @@ use std::collections::{HashSet, VecDeque};
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use futures_util::future::OptionFuture;
 use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -37,7 +36,7 @@ pub(super) struct Folder {
     ready: VecDeque<(String, Version)>,
     place: Place<Mark>,
     current: Option<Current>,
-    /// The last file whose get or acknowledgement was refused. That may mean that it has gone or
+    /// The last file whose get was refused. That may mean that it has gone or
     /// changed, so it stops the flow only if the next listing has it as it was.
     suspect: Option<(String, Version, Error)>,
 }
@@ -136,8 +135,7 @@ impl Folder {
                 size: (entry.get("size").and_then(Value::as_i64)).map_or(0, i64::cast_unsigned),
                 modified: text("modified").map(str::to_owned),
             };
-            let kept = self.place.get(name).and_then(|mark| mark.whole.as_ref());
-            if !self.keeps() || kept != Some(&version) {
+            if !(self.keeps() && self.is_delivered(name, &version)) {
                 files.push((name.to_owned(), version));
             }
         }
@@ -153,6 +151,10 @@ impl Folder {
             self.listing = Listing::Over;
         }
         Ok(next)
+    }
+
+    fn is_delivered(&self, name: &str, version: &Version) -> bool {
+        (self.place.get(name)).is_some_and(|mark| mark.whole.as_ref() == Some(version))
     }
 
     fn keeps(&self) -> bool {
@@ -213,6 +215,8 @@ impl Folder {
                     return self.place.set(&name, Mark::default()).await;
                 }
             }
+            // Only its deletion or its move is left to do.
+            (None, _) if self.is_delivered(&name, &version) => {}
             (None, Purpose::Deliver { streams: true } | Purpose::Preview) if is_large => {
                 batch.large = Some((reply, label));
             }
@@ -314,15 +318,10 @@ impl Tap for Folder {
             release(&mut { scope }).await;
             return Ok(());
         }
-        let Some(Err(error)) = OptionFuture::from(scope.map(Scope::commit)).await else {
-            return self.place.remove(&name).await;
-        };
-        if error.kind() != ErrorKind::Request {
-            return Err(error);
+        if let Some(scope) = scope {
+            scope.commit().await?;
         }
-        self.suspect = Some((name, version, error));
-        self.look_again();
-        Ok(())
+        self.place.remove(&name).await
     }
 
     async fn give_back(&mut self) {

@@ -15,8 +15,12 @@ if ARGV[3] == 'preview' then
   return with_digests(redis.call('LRANGE', list, first, first + wanted - 1))
 end
 
+-- This changes nothing. But after one write a script may go on at a server that is out of memory,
+-- which only taking items will free.
+redis.call('LTRIM', held, 0, -1)
+
 for _ = redis.call('LLEN', held) + 1, have + wanted do
-  -- The push comes first: it can fail for want of memory, and the pop cannot.
+  -- The push comes first: were it refused after the pop, the item would be lost.
   local item = redis.call('LINDEX', list, 0)
   if not item then break end
   redis.call('RPUSH', held, item)

@@ -35,6 +35,11 @@ pub(super) trait Tap: Send {
     /// Frees what must not be held through a long outage. The batch can still be acknowledged.
     async fn loosen(&mut self) {}
 
+    /// Whether a new run would begin past what was just acknowledged.
+    fn has_moved_on(&self) -> bool {
+        true
+    }
+
     /// Whether it keeps a connection from a fetch until the acknowledgement.
     fn holds_connection(&self) -> bool {
         true

@@ -148,6 +148,10 @@ impl Tap for Plain {
         }
     }
 
+    fn has_moved_on(&self) -> bool {
+        !self.is_partly_done
+    }
+
     async fn give_back(&mut self) {
         self.restarts += u32::from(std::mem::take(&mut self.is_partly_done));
         self.state = State::Unasked;

@@ -1,20 +1,23 @@
 //! One batch's way through the step and the service to the destination and the failure store.
 
+mod judging;
+
 use std::ops::Range;
 use std::sync::Arc;
 
+use self::judging::{kept, unstored};
 use super::batch::Batch;
 use super::diagnosis::Diagnosis;
 use super::failure::Failure;
 use super::parcel::{Label, Stage};
 use super::patience::{Halt, may_pass};
 use super::running::guarded;
-use super::sieve::{Sieve, Verdict};
+use super::sieve::Sieve;
 use super::sink::Sink;
 use super::worker::Worker;
-use super::{Counts, Decision, Next, Output, Parcel, Put, Step, about, refused};
+use super::{Counts, Decision, Next, Output, Parcel, Put, Step, about};
 use crate::adapters::clues;
-use crate::{Error, ErrorKind, Record, Reply, Result, Scope};
+use crate::{Reply, Result, Scope};
 
 /// Freeing this many parcels takes long enough for the destination not to wait for it.
 const FREED_ASIDE: usize = 1000;
@@ -264,126 +267,4 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
         }
         self.is_approved
     }
-
-    /// Acts on the failure of the sieve's group at `sink`, or else in the step.
-    async fn judge(
-        &mut self,
-        sieve: &mut Sieve,
-        parcels: &[Parcel],
-        stage: Stage,
-        sink: Option<&Sink>,
-        error: Error,
-    ) -> Result<(), Halt> {
-        let Worker {
-            tap,
-            patience,
-            broker,
-            ..
-        } = self.worker;
-        let verdict = match Diagnosis::of(&error, sink.is_some()) {
-            Diagnosis::Fatal => return Err(error.into()),
-            Diagnosis::Refused => sieve.refuse(),
-            passing => {
-                tap.loosen().await;
-                let is_up = match sink {
-                    Some(sink) => patience.until_up(broker, &sink.end.resource).await?,
-                    None => true,
-                };
-                // A record that takes its server down each time is no outage.
-                let felled = sieve.next().filter(|_| !is_up);
-                let is_repeat = felled.is_some() && self.felled == felled;
-                self.felled = felled;
-                match passing {
-                    Diagnosis::Unclear if is_up || is_repeat => sieve.strike(),
-                    _ if is_up => Verdict::Pause,
-                    _ => Verdict::Next,
-                }
-            }
-        };
-        match verdict {
-            Verdict::Next => Ok(()),
-            Verdict::Pause => patience.back_off(error).await,
-            Verdict::Blame(at) => {
-                self.fail(Failure::new(parcels[at].clone(), stage, error))
-                    .await
-            }
-            Verdict::Hopeless(at) => {
-                let subject = format!(
-                    "{} and the records after it all fail, so none is blamed (with `batch = 1` \
-                     each would be)",
-                    parcels[at].origin()
-                );
-                Err(about(subject, error).into())
-            }
-        }
-    }
-
-    /// Finds the first parcel of a refused group that is at fault, and commits nothing.
-    async fn first_refused(&mut self, group: &[Parcel], mut error: Error) -> (usize, Error) {
-        let (mut passes, mut fails) = (0, group.len());
-        while fails - passes > 1 {
-            let middle = passes + (fails - passes) / 2;
-            let mut scope = self.scope();
-            match self.worker.plan.to.put(&mut scope, &group[..middle]).await {
-                Ok(()) => passes = middle,
-                Err(found) if found.kind() == ErrorKind::Request => {
-                    (fails, error) = (middle, found)
-                }
-                Err(_) => return (passes, about("this record or a later one", error)),
-            }
-            let _ = scope.rollback().await;
-        }
-        // A refusal that comes only with the commit would otherwise be laid on the last parcel.
-        let mut scope = self.scope();
-        if fails > 1
-            && self
-                .worker
-                .plan
-                .to
-                .put(&mut scope, &group[..fails])
-                .await
-                .is_ok()
-        {
-            let _ = scope.rollback().await;
-            return (0, about("this record or a later one of its batch", error));
-        }
-        (passes, error)
-    }
-
-    /// The error says why the failure store cannot take anything.
-    async fn reach_store(&mut self) -> Result<(), String> {
-        match &self.worker.plan.failed {
-            Some(_) if self.has_store => {}
-            Some(store) => {
-                let reached = self.worker.broker.ready(&store.end.resource).await;
-                reached.map_err(unstored)?;
-                let probe = [Parcel::new(Record::new())];
-                store.probe(self.scope(), &probe).await.map_err(unstored)?;
-                self.has_store = true;
-            }
-            None if self.worker.flow.is_replay => return Err("the replay ends here".to_owned()),
-            None => return Err("with `failed` the flow would go on".to_owned()),
-        }
-        Ok(())
-    }
-
-    /// Notes a failure for the store, or stops the flow if there is none to take it.
-    async fn fail(&mut self, failure: Failure) -> Result<(), Halt> {
-        (self.reach_store().await).map_err(|why| self.stop_at(&failure, &why))?;
-        self.failures.push(failure);
-        Ok(())
-    }
-
-    fn stop_at(&mut self, failure: &Failure, why: &str) -> Halt {
-        self.counts.failed += 1;
-        kept(failure, why).into()
-    }
-}
-
-fn unstored(error: Error) -> String {
-    format!("`failed` cannot take it: {error}")
-}
-
-fn kept(failure: &Failure, why: &str) -> Error {
-    refused(format!("{failure}\n  the source keeps it; {why}"))
 }

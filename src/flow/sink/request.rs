@@ -1,0 +1,106 @@
+//! Parcels as the request that a resource's type takes.
+
+use std::sync::Arc;
+
+use futures_util::stream;
+
+use super::Sink;
+use super::shape::Shaper;
+use super::template::as_text;
+use crate::flow::Parcel;
+use crate::flow::format::Format;
+use crate::flow::kind::Kind;
+use crate::flow::parcel::{CONTENT_TYPE, Data, FILE_NAME};
+use crate::{Body, Item, Message, Record, Request, Result, Value};
+
+impl Sink {
+    /// A request without its body.
+    pub(super) fn address(&self, parcel: &Parcel) -> Result<Request> {
+        let what = match (self.kind, &parcel.data) {
+            (Kind::Folder, Data::Bytes(_)) => self.naming.of_bytes(parcel)?,
+            (Kind::Folder, Data::Record(_)) => self.naming.fresh(self.file_format().extension()),
+            _ => self.end.what.clone(),
+        };
+        let mut request = Request::new(what).key(&self.end.key);
+        for arg in &self.args {
+            request = request.arg(arg.value(parcel)?);
+        }
+        for (name, value) in &self.meta {
+            request = request.meta(name, value.text(parcel)?);
+        }
+        Ok(request)
+    }
+
+    fn file_format(&self) -> Format {
+        self.format.clone().unwrap_or_else(Format::json_lines)
+    }
+
+    /// One request for parcels that can share it, of which there is at least one.
+    pub(super) fn request(&self, parcels: &[Parcel]) -> Result<Request> {
+        let first = &parcels[0];
+        let request = self.address(first)?;
+        let mut shaper = Shaper::new(&self.end);
+        let mut records = || -> Result<Vec<Record>> {
+            parcels
+                .iter()
+                .map(|one| shaper.shape(one.need_record()?))
+                .collect()
+        };
+        let has_no_fields = self.end.fields.as_ref().is_some_and(Vec::is_empty);
+        Ok(match (self.kind, &first.data) {
+            (Kind::Sql(_), _) if self.is_table() && !self.end.is_shaped() => {
+                request.body(copies(parcels)?)
+            }
+            (Kind::Sql(_), _) if self.is_table() => request.body(records()?),
+            (Kind::Sql(_), _) => request,
+            _ if has_no_fields => request,
+            (Kind::Redis, Data::Record(_)) if self.takes_pairs() => {
+                let record = shaper.shape(first.need_record()?)?;
+                record
+                    .iter()
+                    .fold(request, |request, (name, value)| match value {
+                        Value::Bytes(_) => request.arg(name).arg(value.clone()),
+                        _ => request.arg(name).arg(as_text(value)),
+                    })
+            }
+            (Kind::Folder, Data::Record(_)) => {
+                request.body(self.file_format().encode(records()?.iter())?)
+            }
+            (Kind::Folder | Kind::Redis, _) => request.body(self.message(first, &mut shaper)?.body),
+            _ => {
+                let item = |parcel: &Parcel| match (&parcel.data, &self.format) {
+                    (Data::Record(record), None) if self.kind != Kind::Queue => {
+                        shaper.shape(record).map(Item::Record)
+                    }
+                    _ => self.message(parcel, &mut shaper).map(Item::Message),
+                };
+                request.body(parcels.iter().map(item).collect::<Result<Vec<_>>>()?)
+            }
+        })
+    }
+
+    fn message(&self, parcel: &Parcel, shaper: &mut Shaper<'_>) -> Result<Message> {
+        let mut message = Message::default();
+        message.meta = parcel.metadata().clone();
+        match &parcel.data {
+            Data::Bytes(bytes) if !self.end.is_shaped() => message.body.clone_from(bytes),
+            _ => {
+                let format = self.format.clone().unwrap_or_else(Format::json);
+                message.body = format.encode_one(&shaper.shape(parcel.need_record()?)?)?;
+                (message.meta).insert(CONTENT_TYPE.to_owned(), format.content_type().to_owned());
+                message.meta.remove("content_encoding");
+                // Many records come from one file, and a folder would write each over the last.
+                message.meta.remove(FILE_NAME);
+            }
+        }
+        Ok(message)
+    }
+}
+
+/// Each copy is made as the adapter takes it, and so reuses the memory of the last.
+fn copies(parcels: &[Parcel]) -> Result<Body> {
+    let shared = parcels.iter().map(|one| one.need_record().cloned());
+    let shared = shared.collect::<Result<Vec<_>>>()?.into_iter();
+    let copies = shared.map(|record| Result::<_>::Ok(Arc::unwrap_or_clone(record)));
+    Ok(Body::from_stream(stream::iter(copies)))
+}
