@@ -104,7 +104,7 @@ async fn a_replica_that_is_listed_first_is_left_but_a_script_is_not_repeated() {
     let cache = Cache::new(Resource::new(replica.url()).fallback(primary.url())).await;
     let script = || Request::new("EVAL").arg(WRITING_SCRIPT).arg(0);
     let error = cache.failed_put(script()).await;
-    assert_error(&error, ErrorKind::Request, "the server is read-only");
+    assert_error(&error, ErrorKind::Overloaded, "the server is read-only");
     assert!(!error.is_retry_safe());
     cache.put(script()).await;
     assert_eq!(primary.cli(&["GET", "n"]), "1");
@@ -123,7 +123,7 @@ async fn a_server_that_simply_is_read_only_says_so_and_is_rarely_reconnected_to(
             error.to_string().starts_with(said) && error.is_retry_safe(),
             "{error}"
         );
-        plain += u64::from(error.kind() == ErrorKind::Request);
+        plain += u64::from(error.kind() == ErrorKind::Overloaded);
         let mut lease = cache.pool.lease().await.unwrap();
         lease.incr::<_, _, i64>("n", 1).await.unwrap_err();
     }
