@@ -1,5 +1,7 @@
 //! The signals that a long-running command answers.
 
+use super::Failure;
+
 #[derive(PartialEq, Eq)]
 pub enum Signal {
     #[cfg_attr(not(unix), allow(dead_code, reason = "only Unix has SIGHUP"))]
@@ -13,13 +15,16 @@ pub struct Signals([tokio::signal::unix::Signal; 3]);
 
 #[cfg(unix)]
 impl Signals {
-    pub fn new() -> std::io::Result<Self> {
+    pub fn new() -> Result<Self, Failure> {
         use tokio::signal::unix::{SignalKind as Kind, signal};
 
+        let catch = |kind| {
+            signal(kind).map_err(|error| Failure::failed(format!("cannot catch signals: {error}")))
+        };
         Ok(Self([
-            signal(Kind::hangup())?,
-            signal(Kind::terminate())?,
-            signal(Kind::interrupt())?,
+            catch(Kind::hangup())?,
+            catch(Kind::terminate())?,
+            catch(Kind::interrupt())?,
         ]))
     }
 
@@ -38,7 +43,7 @@ pub struct Signals;
 
 #[cfg(not(unix))]
 impl Signals {
-    pub fn new() -> std::io::Result<Self> {
+    pub fn new() -> Result<Self, Failure> {
         Ok(Self)
     }
 

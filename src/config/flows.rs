@@ -12,7 +12,8 @@ impl Config {
         &self,
         read: impl Fn(&Entry<'_>) -> Result<T, Fault>,
     ) -> Result<Vec<T>> {
-        let text = self.flows.as_ref().map_or("", ExposeSecret::expose_secret);
+        let (text, _) = &self.source;
+        let text = text.expose_secret();
         // It has been parsed before, so there is no error to recover from.
         let (lines, (root, _)) = (Lines::of(text), DeTable::parse_recoverable(text));
         let sections = lines.entries(root.get_ref());

@@ -68,7 +68,7 @@ pub async fn open(path: impl AsRef<Path>) -> Result<Broker> {
 pub struct Config {
     path: Option<PathBuf>,
     /// What it was read from, and where a relative `password_file` starts.
-    #[cfg(feature = "registry")]
+    #[cfg(any(feature = "flow", feature = "registry"))]
     source: (secrecy::SecretString, PathBuf),
     types: Types,
     max_direct_pools: Option<usize>,
@@ -79,9 +79,6 @@ pub struct Config {
     resources: Vec<Declared>,
     /// Where each name is in `resources`.
     places: HashMap<String, usize>,
-    /// The whole file, if it has `[flows]`. Those are read by the module that runs them.
-    #[cfg(feature = "flow")]
-    flows: Option<secrecy::SecretString>,
 }
 
 impl Config {

@@ -87,9 +87,7 @@ impl Reader {
         }
         let mut config = Config {
             types: self.types,
-            #[cfg(feature = "flow")]
-            flows: (entries.iter().any(|entry| entry.key == "flows")).then(|| text.into()),
-            #[cfg(feature = "registry")]
+            #[cfg(any(feature = "flow", feature = "registry"))]
             source: (text.into(), folder.to_owned()),
             ..Config::default()
         };

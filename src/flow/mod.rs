@@ -45,7 +45,12 @@ pub use self::running::Running;
 pub(crate) use self::status::publish_state;
 pub use self::status::{Counts, Failed, State, Status};
 pub use self::step::{Decision, Next, Output, Put, Quiet, Step};
-use crate::{Error, ErrorKind};
+use crate::{Broker, Error, ErrorKind, Scope};
+
+/// A scope that names its flow wherever the holders of connections are listed.
+fn scope_of(broker: &Broker, flow: &str) -> Scope {
+    broker.scope().label(format!("flow {flow}"))
+}
 
 /// An error about a flow's settings.
 fn wrong(message: impl Into<String>) -> Error {

@@ -30,7 +30,7 @@ pub(super) struct Flows {
     stop: CancellationToken,
     /// Held through a reload, so that a flow has ended before its successor starts.
     lanes: tokio::sync::Mutex<Vec<Lane>>,
-    records: Mutex<BTreeMap<String, Arc<Record>>>,
+    histories: Mutex<BTreeMap<String, Arc<Mutex<History>>>>,
 }
 
 struct Lane {
@@ -40,9 +40,6 @@ struct Lane {
 }
 
 /// What is known of one flow, across its restarts.
-#[derive(Default)]
-struct Record(Mutex<History>);
-
 #[derive(Default)]
 struct History {
     resources: Vec<String>,
@@ -107,7 +104,7 @@ impl Flows {
             work,
             stop: CancellationToken::new(),
             lanes: Default::default(),
-            records: Mutex::default(),
+            histories: Mutex::default(),
         }
     }
 
@@ -139,23 +136,23 @@ impl Flows {
 
     fn forget_all_but(&self, flows: &[Flow]) {
         let is_gone = |name: &String, _: &mut _| flows.iter().all(|one| one.name() != name);
-        for (name, _) in lock(&self.records).extract_if(.., is_gone) {
+        for (name, _) in lock(&self.histories).extract_if(.., is_gone) {
             publish_state(&name, None);
         }
     }
 
     fn start(&self, flow: Flow) -> Lane {
-        let record = lock(&self.records)
+        let history = lock(&self.histories)
             .entry(flow.name().to_owned())
             .or_default()
             .clone();
-        lock(&record.0).resources = flow.resources().into_iter().map(Into::into).collect();
+        lock(&history).resources = flow.resources().into_iter().map(Into::into).collect();
         let (stop, mut served) = (self.stop.child_token(), flow.clone().data(&self.data));
         served.exit_if_empty.get_or_insert(false);
         let supervisor = Supervisor {
             flow: served,
             broker: self.broker.clone(),
-            record,
+            history,
             stop: stop.clone(),
         };
         let task = self.work.spawn(supervisor.run());
@@ -168,10 +165,10 @@ impl Flows {
     }
 
     pub(super) fn list(&self) -> Vec<Shown> {
-        let records = lock(&self.records);
-        (records
+        let histories = lock(&self.histories);
+        (histories
             .iter()
-            .map(|(name, record)| lock(&record.0).show(name)))
+            .map(|(name, history)| lock(history).show(name)))
         .collect()
     }
 }
@@ -218,7 +215,7 @@ impl History {
 struct Supervisor {
     flow: Flow,
     broker: Broker,
-    record: Arc<Record>,
+    history: Arc<Mutex<History>>,
     stop: CancellationToken,
 }
 
@@ -247,7 +244,7 @@ impl Supervisor {
             if self.stop.run_until_cancelled(pause).await.is_none() {
                 return;
             }
-            lock(&self.record.0).restarts += 1;
+            lock(&self.history).restarts += 1;
             restarts.increment(1);
         }
     }
@@ -256,7 +253,7 @@ impl Supervisor {
     async fn until_all_are_up(&self) {
         let names = self.flow.resources();
         while let Err(error) = try_join_all(names.iter().map(|one| self.broker.ready(one))).await {
-            lock(&self.record.0).now = Now::Between(State::Waiting, Some(error));
+            lock(&self.history).now = Now::Between(State::Waiting, Some(error));
             publish_state(self.flow.name(), Some(State::Waiting));
             sleep(FIRST_PAUSE).await;
         }
@@ -264,7 +261,7 @@ impl Supervisor {
 
     async fn run_once(&self) -> Status {
         let running = self.flow.clone().start(&self.broker, ());
-        lock(&self.record.0).now = Now::Running(running.clone());
+        lock(&self.history).now = Now::Running(running.clone());
         if self
             .stop
             .run_until_cancelled(running.wait())
@@ -274,7 +271,7 @@ impl Supervisor {
             running.stop();
             let _ = running.wait().await;
         }
-        let (status, mut history) = (running.status(), lock(&self.record.0));
+        let (status, mut history) = (running.status(), lock(&self.history));
         (history.counts, history.failures) = history.with(&status);
         history.now = Now::Between(status.state, status.error.clone());
         status

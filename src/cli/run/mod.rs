@@ -88,8 +88,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
         let show = async |broker: &Broker| preview::show(broker, &flows, args.expect_data).await;
         return target::with_broker(&config, builder, show).await;
     }
-    let signals = Signals::new()
-        .map_err(|error| Failure::failed(format!("cannot catch signals: {error}")))?;
+    let signals = Signals::new()?;
     let broker = builder
         .start()
         .await

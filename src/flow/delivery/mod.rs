@@ -15,7 +15,7 @@ use super::running::guarded;
 use super::sieve::Sieve;
 use super::sink::Sink;
 use super::worker::Worker;
-use super::{Counts, Decision, Next, Output, Parcel, Put, Step, about};
+use super::{Counts, Decision, Next, Output, Parcel, Put, Step, about, scope_of};
 use crate::adapters::clues;
 use crate::{Reply, Result, Scope};
 
@@ -219,8 +219,7 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
     }
 
     fn scope(&self) -> Scope {
-        let label = format!("flow {}", self.worker.flow.name);
-        self.worker.broker.scope().label(label)
+        scope_of(self.worker.broker, &self.worker.flow.name)
     }
 
     /// Commits a put that has succeeded. Gives false if the step has had it rolled back.

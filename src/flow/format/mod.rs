@@ -14,10 +14,10 @@ use std::sync::Arc;
 
 use futures_util::Stream;
 
-#[doc(hidden)]
 pub(crate) use self::csv::Unset;
 use self::encoding::Encoding;
 use self::parser::Parser;
+#[doc(hidden)]
 pub use self::rows::Rows;
 use crate::{Error, ErrorKind, Record, Result};
 

@@ -20,7 +20,7 @@ use super::format::Format;
 use super::kind::Kind;
 use super::parcel::{Data, FILE_NAME, Stage};
 use super::source::{is_same_folder, split_pattern};
-use super::{Destination, Parcel, Source, wrong};
+use super::{Destination, Parcel, Source, scope_of, wrong};
 use crate::{Body, Broker, Record, Reply, Request, Result, Scope, TransactionLevel};
 
 pub(super) enum Role {
@@ -268,7 +268,7 @@ impl Sink {
             _ => Ok(Parcel::new(failure.entry(flow))),
         };
         let entries = failures.iter().map(entry).collect::<Result<Vec<_>>>()?;
-        let mut scope = broker.scope().label(format!("flow {flow}"));
+        let mut scope = scope_of(broker, flow);
         self.put(&mut scope, &entries).await?;
         scope.commit().await
     }

@@ -17,7 +17,7 @@ use super::batch::Batch;
 use super::kind::{Dialect, Kind};
 use super::place::Access;
 use super::plan::Plan;
-use super::{Flow, Source, wrong};
+use super::{Flow, Source, scope_of, wrong};
 use crate::{Broker, Result, Scope, TransactionLevel};
 
 /// An open source. After a fetch that fails, the next call is `give_back`.
@@ -78,7 +78,7 @@ struct Base {
 
 impl Base {
     fn scope(&self) -> Scope {
-        self.broker.scope().label(format!("flow {}", self.flow))
+        scope_of(&self.broker, &self.flow)
     }
 
     /// Refuses the settings that this kind of source, called `it`, would pass over.
