@@ -34,11 +34,15 @@ pub(crate) struct Pooled<A: Adapter> {
     /// When the present lease began, if it is timed.
     pub(crate) timed_from: Option<Instant>,
     labelled: bool,
+    /// A get or put has run on it since it was last settled.
+    pub(crate) served_request: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fate {
     Reuse,
+    /// A reset that the adapter may send ahead of the next request, since nothing is unfinished.
+    Clear,
     Reset,
     Close(CloseReason),
 }
@@ -52,8 +56,8 @@ impl<A: Adapter> Pooled<A> {
     ) -> Self {
         let baseline = match (plan.limits.pooled, plan.limits.reset) {
             (false, _) => Fate::Close(CloseReason::Unpooled),
-            (true, Reset::Always) => Fate::Reset,
-            (true, Reset::Dirty) => Fate::Reuse,
+            (true, Reset::Always) => Fate::Clear,
+            (true, Reset::Auto | Reset::Dirty) => Fate::Reuse,
         };
         Self {
             connection,
@@ -66,6 +70,7 @@ impl<A: Adapter> Pooled<A> {
             fault: None,
             timed_from: None,
             labelled: false,
+            served_request: false,
         }
     }
 
@@ -75,8 +80,24 @@ impl<A: Adapter> Pooled<A> {
         catch_unwind(look).unwrap_or(Condition::Broken)
     }
 
+    /// The condition of a connection that has no holder, which is never `Used`.
+    #[inline]
+    pub(crate) fn inspect_idle(&mut self) -> Condition {
+        match self.inspect() {
+            Condition::Used if self.plan.limits.reset == Reset::Dirty => Condition::Clean,
+            Condition::Used => Condition::Dirty,
+            condition => condition,
+        }
+    }
+
+    /// Whether the adapter has taken the reset over. A hook can only run after one that is awaited.
+    fn reset_ahead(&mut self) -> bool {
+        let hand_over = AssertUnwindSafe(|| self.plan.adapter.reset_ahead(&mut self.connection));
+        self.plan.hook.is_none() && catch_unwind(hand_over).unwrap_or(false)
+    }
+
     pub(crate) fn mark_dirty(&mut self) {
-        if self.fate == Fate::Reuse {
+        if matches!(self.fate, Fate::Reuse | Fate::Clear) {
             self.fate = Fate::Reset;
         }
     }
@@ -107,7 +128,7 @@ impl<A: Adapter> Lease<A> {
     /// when the caller began to wait, if it had to.
     #[inline]
     pub(crate) fn accept(mut claim: Claim<Pooled<A>>, since: Option<Instant>) -> Option<Self> {
-        match claim.item_mut().inspect() {
+        match claim.item_mut().inspect_idle() {
             Condition::Clean => {}
             unfit => {
                 Self::turn_down(claim, unfit);
@@ -155,8 +176,8 @@ impl<A: Adapter> Lease<A> {
         self.claim.as_ref().map_or(0, |claim| claim.item().number)
     }
 
-    /// Has the connection reset before anyone else gets it. Use this after changing server-side
-    /// state in a way that the adapter cannot see.
+    /// Has the connection reset before anyone else gets it, whatever the adapter and the `reset`
+    /// setting say.
     pub fn mark_dirty(&mut self) {
         self.pooled().mark_dirty();
     }
@@ -188,14 +209,18 @@ impl<A: Adapter> Lease<A> {
         if condition == Condition::Dirty || std::thread::panicking() {
             pooled.mark_dirty();
         }
-        match (
-            std::mem::replace(&mut pooled.fate, pooled.baseline),
-            condition,
-        ) {
+        let is_trusted =
+            !std::mem::take(&mut pooled.served_request) && pooled.plan.limits.reset == Reset::Dirty;
+        let fate = match std::mem::replace(&mut pooled.fate, pooled.baseline) {
+            Fate::Reuse if condition == Condition::Used && !is_trusted => Fate::Clear,
+            fate => fate,
+        };
+        match (fate, condition) {
             (_, Condition::Demoted) => claim.close(CloseReason::Demoted),
             (Fate::Close(reason), _) => claim.close(reason),
             (_, Condition::Broken) => claim.close(CloseReason::Broken),
-            (Fate::Reset, _) => claim.reset(),
+            (Fate::Clear, _) if pooled.reset_ahead() => claim.release(),
+            (Fate::Clear | Fate::Reset, _) => claim.reset(),
             (Fate::Reuse, _) => claim.release(),
         }
     }

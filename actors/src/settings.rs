@@ -12,7 +12,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reset {
-    /// When it is known to be dirty.
+    /// At every return, unless the adapter has proof that nothing was left behind.
+    Auto,
+    /// As `Auto`, except that what the holder of a lease did to the session stays for the next
+    /// caller, unless the adapter sees it or the holder calls
+    /// [`mark_dirty`](crate::Lease::mark_dirty).
     Dirty,
     /// At every return.
     Always,
@@ -81,7 +85,7 @@ macro_rules! setters {
             /// `false` has a scope begin no transaction here, though the type has them. Default
             /// `true`.
             transactions: bool;
-            /// When server-side state is cleared. Default [`Reset::Dirty`](crate::Reset::Dirty).
+            /// When server-side state is cleared. Default [`Reset::Auto`](crate::Reset::Auto).
             reset: $crate::Reset;
         }
         setters! {
@@ -216,7 +220,7 @@ impl Settings {
             breaker_after: self.breaker_after.unwrap_or(Some(seconds(5))),
             leak_after: self.leak_after.flatten(),
             transactions: self.transactions.unwrap_or(true),
-            reset: self.reset.unwrap_or(Reset::Dirty),
+            reset: self.reset.unwrap_or(Reset::Auto),
         };
         limits.checked()
     }

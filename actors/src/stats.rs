@@ -251,7 +251,7 @@ pub struct Checked {
     pub type_name: &'static str,
     /// The server's name and version, where the adapter can tell.
     pub server_version: Option<String>,
-    /// Why that version may not work, if it is outside those that the adapter supports.
+    /// What may not work as expected, such as a version that the adapter does not support.
     pub warning: Option<String>,
     /// Whether a scope's work on it can be rolled back.
     pub transaction_level: crate::TransactionLevel,

@@ -40,9 +40,10 @@ const SETTERS: &[(&str, Setter)] = setters! {
 
 fn reset(entry: &Entry<'_>) -> Result<Reset, Fault> {
     match entry.text().map(str::to_lowercase).as_deref() {
+        Ok("auto") => Ok(Reset::Auto),
         Ok("dirty") => Ok(Reset::Dirty),
         Ok("always") => Ok(Reset::Always),
-        _ => Err(entry.must_be(r#""dirty" or "always""#)),
+        _ => Err(entry.must_be(r#""auto", "always" or "dirty""#)),
     }
 }
 

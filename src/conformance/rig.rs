@@ -65,7 +65,7 @@ impl<'k, 'a, A: Adapter> Rig<'k, 'a, A> {
     pub(super) async fn open(&self, name: &str, resource: &Resource) -> Seen<Pool<Watched<A>>> {
         let patience = self.kit.patience;
         let resource = (resource.clone().pooled(true).min(0).max(1).reserved(0))
-            .reset(Reset::Dirty)
+            .reset(Reset::Auto)
             .wait_timeout(patience)
             .request_timeout(patience)
             .connect_timeout(2 * patience)

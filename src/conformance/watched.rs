@@ -8,7 +8,8 @@ use std::task::Poll;
 use tokio::sync::watch;
 
 use crate::adapter::{
-    Address, BoxFuture, Condition, ConnectContext, Get, Parameter, Put, ReplyWriter, Transact,
+    Address, BoxFuture, Condition, ConnectContext, Get, Parameter, Put, ReplyWriter, Session,
+    Transact,
 };
 use crate::{Adapter, BoxError, Error, ErrorKind, Request};
 
@@ -160,6 +161,18 @@ impl<A: Adapter> Adapter for Watched<A> {
         });
         self.log.send_modify(|log| log.reset = Some(noted));
         outcome
+    }
+
+    fn reset_ahead(&self, connection: &mut A::Connection) -> bool {
+        self.adapter.reset_ahead(connection)
+    }
+
+    fn session(&self, connection: &mut A::Connection) -> Option<Session> {
+        self.adapter.session(connection)
+    }
+
+    async fn end_session(&self, control: &mut A::Connection, key: &str) -> Result<bool, BoxError> {
+        self.adapter.end_session(control, key).await
     }
 
     async fn execute(

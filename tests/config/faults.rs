@@ -57,7 +57,7 @@ async fn a_wrong_value_is_told_what_it_must_be() {
         ("~wait_timeout = 5", 3, "a duration with its unit"),
         ("~wait_timeout = '5'", 3, "a duration with its unit"),
         ("~wait_timeout = 'off'", 3, "every wait has a deadline"),
-        ("~reset = 'never'", 3, r#""dirty" or "always""#),
+        ("~reset = 'never'", 3, r#""auto", "always" or "dirty""#),
         ("~on_connect = 'one'", 3, "a list of texts"),
         ("~metrics_label = 'a b'", 3, "1 to 64 of"),
         ("~url_env = 'A'", 3, "not both"),

@@ -19,7 +19,7 @@ pub use self::description::{Description, Operation, Parameter, ParameterKind, Pl
 pub use self::transact::Transact;
 pub use crate::data::writer::ReplyWriter;
 use crate::sync::lock;
-use crate::{BoxError, Error, ErrorKind, Request};
+use crate::{BoxError, Error, ErrorKind, Request, Reset};
 
 /// A boxed future, as [`Get`], [`Put`] and hooks return them.
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
@@ -125,6 +125,27 @@ pub trait Adapter: Send + Sync + Sized + 'static {
         async { drop(connection) }
     }
 
+    /// The server's side of a connection that is about to be closed, if
+    /// [`end_session`](Self::end_session) can end it.
+    fn session(&self, connection: &mut Self::Connection) -> Option<Session> {
+        let _ = connection;
+        None
+    }
+
+    /// Has the server end the [session](Self::session) with this `key`, and says whether it is gone.
+    /// The broker asks until it is, and meanwhile counts it against `max`.
+    ///
+    /// `control` is a new connection to the same host, on which `on_connect` has not run. Another
+    /// session may have the same id by now, on a server that has restarted: it must be left alone.
+    fn end_session(
+        &self,
+        control: &mut Self::Connection,
+        key: &str,
+    ) -> impl Future<Output = Result<bool, BoxError>> + Send {
+        let _ = (control, key);
+        async { Err(Error::new(ErrorKind::Unsupported, "this type ends no sessions").into()) }
+    }
+
     /// Makes a connection as good as new: ends whatever request was left unfinished and clears
     /// all server-side state. If this fails, as the default does, the connection is closed.
     fn reset(
@@ -133,6 +154,17 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     ) -> impl Future<Output = Result<(), BoxError>> + Send {
         let _ = connection;
         async { Err(Error::new(ErrorKind::Unsupported, "this type has no reset").into()) }
+    }
+
+    /// Takes over the reset of a returned connection that is [`Used`](Condition::Used), or under
+    /// [`Reset::Always`] also `Clean`, without waiting. It is not called if the resource has a hook.
+    ///
+    /// `true` promises that the next holder's requests run in a clean session, with `on_connect` in
+    /// force, or not at all; and that the session is cleared within a second if nobody comes.
+    /// After `false`, the broker calls [`reset`](Self::reset).
+    fn reset_ahead(&self, connection: &mut Self::Connection) -> bool {
+        let _ = connection;
+        false
     }
 
     /// Runs one of the `on_connect` statements.
@@ -161,6 +193,12 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     /// The server's own id for a new connection, such as PostgreSQL's process id. Timeouts and
     /// statistics give it, so that the holder can be found on the server.
     fn session_id(&self, connection: &Self::Connection) -> Option<String> {
+        let _ = connection;
+        None
+    }
+
+    /// What [`Broker::check`](crate::Broker::check) should warn of for this connection.
+    fn warning(&self, connection: &Self::Connection) -> Option<String> {
         let _ = connection;
         None
     }
@@ -253,13 +291,38 @@ pub trait Put<C>: Send + Sync {
 pub enum Condition {
     /// Fit for the next caller.
     Clean,
-    /// It must be reset first.
+    /// Its requests are over, but nothing proves that they left the session as they found it. It is
+    /// reset, unless the holder of a lease used it under [`Reset::Dirty`].
+    Used,
+    /// It must be reset first, whatever the settings.
     Dirty,
     /// It must be closed.
     Broken,
     /// Its server has turned out to take no writes. The pool retires all its connections, and
     /// tries that host last from now on.
     Demoted,
+}
+
+/// What [`Adapter::session`] knows of the server's side of a connection.
+#[derive(Clone, Debug)]
+pub struct Session {
+    pub(crate) key: String,
+    pub(crate) in_doubt: bool,
+}
+
+impl Session {
+    /// A session that is over when [`Adapter::disconnect`] returns. It is ended only if that takes
+    /// long. `key` tells it from every other session that its server has had or will have.
+    pub fn idle(key: impl Into<String>) -> Self {
+        let (key, in_doubt) = (key.into(), false);
+        Self { key, in_doubt }
+    }
+
+    /// A session that may outlive its socket, because a request is running or the link has failed.
+    pub fn abandoned(key: impl Into<String>) -> Self {
+        let (key, in_doubt) = (key.into(), true);
+        Self { key, in_doubt }
+    }
 }
 
 /// What [`Adapter::parse`] is given.
@@ -293,6 +356,7 @@ pub struct ConnectContext<'a, P> {
     pub(crate) params: &'a P,
     pub(crate) host: usize,
     pub(crate) password: Option<&'a SecretString>,
+    pub(crate) reset: Reset,
     pub(crate) factories: &'a Factories,
 }
 
@@ -312,6 +376,11 @@ impl<'a, P> ConnectContext<'a, P> {
     /// place of one in the URL.
     pub fn password(&self) -> Option<&'a str> {
         self.password.map(ExposeSecret::expose_secret)
+    }
+
+    /// The pool's `reset` setting.
+    pub fn reset(&self) -> Reset {
+        self.reset
     }
 
     /// The adapter's own state for this pool, made on first use. It is dropped with the pool, or

@@ -71,6 +71,7 @@ impl Budgets {
                 bell: self.bell.clone().into(),
                 call: Mutex::default(),
                 turn: Default::default(),
+                control: Default::default(),
                 publisher: Mutex::new(Publisher::new(Series::of_budget(name, None))),
             })
         });

@@ -33,6 +33,8 @@ pub(crate) struct Budget {
     accounts: Mutex<Accounts<Contact>>,
     /// Held by the scope that is reserving several of its connections.
     pub(crate) turn: tokio::sync::Mutex<()>,
+    /// Held by the member that has a control connection open.
+    pub(crate) control: tokio::sync::Mutex<()>,
     /// Has the broker actor balance its budgets.
     bell: Waker,
     /// The latest call for returning connections.

@@ -3,6 +3,7 @@
 //! The connection lives in its slot, so this actor has nothing to lose in a crash. It is the only
 //! actor that awaits an adapter.
 
+pub(crate) mod closing;
 pub(crate) mod expiry;
 
 mod opening;
@@ -12,15 +13,15 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use ractor::ActorCell;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
+use crate::Adapter;
 use crate::actor::{Next, Role};
 use crate::adapter::Condition;
 use crate::lease::Pooled;
 use crate::pool::core::PoolCore;
 use crate::shelf::{self, Check, Chore, Tended};
-use crate::tally::{CloseReason, Label, Outcome};
-use crate::{Adapter, Error};
+use crate::tally::{CloseReason, Outcome};
 
 type Job<'a, A> = shelf::Job<'a, Pooled<A>>;
 
@@ -69,39 +70,11 @@ impl<A: Adapter> ConnectionActor<A> {
             self.pool.tally.pings.add(Outcome::of(&outcome));
         }
         pooled.fault = outcome.err();
-        match pooled.inspect() {
+        match pooled.inspect_idle() {
             Condition::Demoted => job.close(CloseReason::Demoted),
             Condition::Clean if pooled.fault.is_none() => job.serve(),
             // What a ping or a reset left unfit would only come back here, over and over.
             _ => job.close(reason),
-        }
-    }
-
-    async fn close(&self, mut job: Job<'_, A>, reason: CloseReason) {
-        let Some(pooled) = job.take() else {
-            return;
-        };
-        match reason {
-            CloseReason::Broken | CloseReason::PingFailed => self.pool.shelf.doubt(Instant::now()),
-            CloseReason::Demoted => self.pool.leave_host(&pooled),
-            _ => {}
-        }
-        let (plan, pool, connection) = (pooled.plan.clone(), &*self.pool.name, self.number);
-        self.pool.closing(connection, reason);
-        let error = pooled.fault.as_ref().map(Error::message);
-        macro_rules! log {
-            ($level:ident) => {
-                tracing::$level!(parent: None, pool, connection, reason = reason.as_str(), error, "closed")
-            };
-        }
-        match reason {
-            CloseReason::Unpooled | CloseReason::Budget => log!(debug),
-            CloseReason::Broken | CloseReason::PingFailed => log!(warn),
-            _ => log!(info),
-        }
-        let disconnect = plan.adapter.disconnect(pooled.connection);
-        if timeout(plan.limits.ping_timeout, disconnect).await.is_err() {
-            tracing::warn!(parent: None, pool, connection, "the server did not confirm the close");
         }
     }
 }

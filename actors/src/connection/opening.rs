@@ -119,7 +119,7 @@ impl<A: Adapter> ConnectionActor<A> {
         }
         match condition {
             Condition::Clean => Ok(()),
-            Condition::Dirty => Err(Error::new(
+            Condition::Used | Condition::Dirty => Err(Error::new(
                 ErrorKind::Settings,
                 "`on_connect` or the hook left a transaction open or a request unfinished",
             )),

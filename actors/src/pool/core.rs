@@ -11,6 +11,7 @@ use super::breaker::Breaker;
 use super::live::{Generation, Live};
 use super::plan::Plan;
 use crate::backoff::Restarts;
+use crate::connection::closing::Control;
 use crate::events::Emitter;
 use crate::lease::Pooled;
 use crate::shelf::Shelf;
@@ -33,6 +34,7 @@ pub(crate) struct PoolCore<A: Adapter> {
     pub(super) live: Mutex<Live<A>>,
     /// Updates take turns here.
     pub(super) updating: tokio::sync::Mutex<()>,
+    pub(crate) control: Control,
     pub(crate) troubles: Mutex<Troubles>,
     pub(crate) publisher: Mutex<Publisher>,
     /// Held by the pool actor. A kill takes effect a moment later, so a successor waits here.
@@ -73,6 +75,7 @@ impl<A: Adapter> PoolCore<A> {
             tally: Tally::default(),
             events,
             updating: Default::default(),
+            control: Control::default(),
             troubles: Mutex::default(),
             publisher: Mutex::new(publisher),
             seat: Arc::default(),

@@ -186,6 +186,7 @@ impl<A: Adapter> Exchange<A> {
     pub(super) async fn attempt(&mut self, lease: &mut Lease<A>) -> Result<()> {
         let (op, writer, pooled) = (self.op, &*self.writer, lease.pooled());
         pooled.mark_dirty();
+        pooled.served_request = true;
         let plan = &*pooled.plan;
         let (adapter, connection, request) =
             (&plan.adapter, &mut pooled.connection, &mut self.request);

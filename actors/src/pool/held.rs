@@ -207,7 +207,7 @@ impl<A: Adapter> Held<A> {
     fn note_session(&mut self) {
         let condition = self.lease.as_mut().map(|lease| lease.pooled().inspect());
         self.state = match condition {
-            Some(Condition::Dirty) => State::Session,
+            Some(Condition::Used | Condition::Dirty) => State::Session,
             _ => State::Nothing,
         };
     }

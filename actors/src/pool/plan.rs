@@ -88,6 +88,7 @@ impl<A: Adapter> Plan<A> {
             params: &*host.params,
             host: host.nth,
             password: password.as_ref(),
+            reset: self.limits.reset,
             factories: &host.factories,
         };
         self.adapter.connect(&context).await.map_err(|error| {

@@ -68,10 +68,13 @@ impl<A: Adapter> PoolCore<A> {
         let version = plan.briefly("version request", version).await;
         let server_version = version.map_err(|error| error.at(&plan.name))?;
         let transaction_level = plan.transaction_level();
-        pooled.mark_finished();
         let warn = |server: &String| version_warning(A::VERSIONS, server);
+        let warnings = (server_version.as_ref().and_then(warn).into_iter())
+            .chain(plan.adapter.warning(&pooled.connection));
+        let warning = warnings.reduce(|first, second| format!("{first}; {second}"));
+        pooled.mark_finished();
         Ok(Checked {
-            warning: server_version.as_ref().and_then(warn),
+            warning,
             transaction_level,
             name: self.name.to_string(),
             type_name: A::NAME,

@@ -1,7 +1,6 @@
 //! Opening a connection: to each address of a host in turn, with TLS or without as `sslmode` says.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -10,16 +9,14 @@ use tokio_postgres::config::ChannelBinding;
 use tokio_postgres::error::SqlState;
 
 use super::Connection;
-use super::cache::Generation;
+use super::connection::Setup;
 use super::failure;
 use super::hosts::{Turn, turns};
-use super::link::Link;
 use super::link::socket::{Encryption, Route, Socket, lost};
 use super::params::{Binding, Params, SslMode, Wanted};
 use super::read_only::says;
 use crate::adapter::ConnectContext;
 use crate::adapters::bad_setting;
-use crate::adapters::demotion::Standing;
 use crate::{Error, ErrorKind, Result};
 
 /// How long one address may take while others remain, unless the URL says. Without it, a mute
@@ -33,8 +30,7 @@ pub(super) async fn connect(context: &ConnectContext<'_, Params>) -> Result<Conn
         params,
         config: config(params, context.password()),
         mode: params.security()?.0,
-        generation: context.factory(),
-        standing: Standing::new(context),
+        setup: Setup::new(context),
     };
     connector
         .first(turn.ok_or_else(|| bad_setting("the URL has no such host"))?)
@@ -71,8 +67,7 @@ struct Connector<'a> {
     params: &'a Params,
     config: Config,
     mode: SslMode,
-    generation: Arc<Generation>,
-    standing: Standing,
+    setup: Setup<'a>,
 }
 
 impl Connector<'_> {
@@ -178,23 +173,7 @@ impl Connector<'_> {
     }
 
     async fn start(&self, route: &Route, socket: Socket) -> Result<Connection> {
-        let (params, generation) = (self.params, self.generation.clone());
-        let started = Link::start(
-            &self.config,
-            route,
-            socket,
-            params.pooler,
-            generation.clone(),
-        );
-        let (client, link, version) = started.await.map_err(failure::of_connect)?;
-        Ok(Connection::new(
-            client,
-            link,
-            version,
-            params,
-            generation,
-            self.standing.clone(),
-        ))
+        Connection::start(&self.config, route, socket, &self.setup).await
     }
 }
 

@@ -5,17 +5,19 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use tokio_postgres::types::Type;
-use tokio_postgres::{Client, Error, SimpleQueryMessage, Statement};
+use tokio_postgres::{Client, Config, Error, SimpleQueryMessage, Statement};
 
 use super::cache::{Cache, Generation};
-use super::failure::{describe, is_refusal, refusal};
+use super::failure::{describe, is_refusal, of_connect, refusal};
 use super::insert::Known;
 use super::link::Link;
-use super::params::Wanted;
+use super::link::socket::{Route, Socket};
+use super::params::{Pooling, Wanted};
 use super::scope::Point;
 use super::transaction::Shared;
 use super::{CancelToken, Params, Transaction, TransactionBuilder};
 use crate::ErrorKind;
+use crate::adapter::ConnectContext;
 use crate::adapters::demotion::Standing;
 use crate::adapters::sql::Quoted;
 
@@ -36,29 +38,49 @@ pub struct Connection {
     pub(super) wants_writes: bool,
 }
 
-impl Connection {
-    pub(super) fn new(
-        client: Client,
-        link: Link,
-        version: Option<String>,
-        params: &Params,
-        generation: Arc<Generation>,
-        standing: Standing,
-    ) -> Self {
+/// What a new connection takes from its pool.
+pub(super) struct Setup<'a> {
+    params: &'a Params,
+    generation: Arc<Generation>,
+    standing: Standing,
+}
+
+impl<'a> Setup<'a> {
+    pub(super) fn new(context: &ConnectContext<'a, Params>) -> Self {
         Self {
+            params: context.params(),
+            generation: context.factory(),
+            standing: Standing::new(context),
+        }
+    }
+}
+
+impl Connection {
+    /// Logs in over `socket`.
+    pub(super) async fn start(
+        config: &Config,
+        route: &Route,
+        socket: Socket,
+        setup: &Setup<'_>,
+    ) -> crate::Result<Self> {
+        let (params, generation) = (setup.params, setup.generation.clone());
+        let pooler = params.pooler == Some(Pooling::Transaction);
+        let started = Link::start(config, route, socket, pooler, generation.clone());
+        let (client, link, version) = started.await.map_err(of_connect)?;
+        Ok(Self {
             client,
             link,
-            cache: Cache::new(params.statement_cache, params.pooler, generation),
+            cache: Cache::new(params.statement_cache, pooler, generation),
             tables: Known::default(),
             changed: false,
             scope: None,
             version,
-            standing,
+            standing: setup.standing.clone(),
             wants_writes: matches!(
                 params.wanted,
                 Wanted::Any | Wanted::ReadWrite | Wanted::Primary
             ),
-        }
+        })
     }
 
     /// Like [`Client::prepare`], but from this connection's cache where it can.

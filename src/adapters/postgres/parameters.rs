@@ -83,10 +83,10 @@ pub(super) const ALL: &[Parameter] = &[
     Parameter::new(
         "pooler",
         Place::Setting,
-        Choice(&["session", "transaction"]),
+        Choice(&["auto", "session", "transaction"]),
     )
-    .default("session")
-    .about("`transaction` behind a pooler that shares sessions, such as PgBouncer."),
+    .default("auto")
+    .about("The mode of a pooler such as PgBouncer; `auto` takes any proxy to share sessions."),
     Parameter::new("statement_cache", Place::Setting, Integer)
         .default("256")
         .about("How many prepared statements each connection keeps."),

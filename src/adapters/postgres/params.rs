@@ -57,7 +57,8 @@ pub struct Params {
     pub(super) tcp: Tcp,
     pub(super) wanted: Wanted,
     pub(super) shuffle: bool,
-    pub(super) pooler: bool,
+    /// `None` leaves it to what the server turns out to be.
+    pub(super) pooler: Option<Pooling>,
     pub(super) statement_cache: usize,
 }
 
@@ -76,6 +77,13 @@ pub(super) enum Binding {
     Disable,
     Prefer,
     Require,
+}
+
+/// For how long a server's session belongs to one connection.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Pooling {
+    Session,
+    Transaction,
 }
 
 /// The `target_session_attrs`.
@@ -130,7 +138,7 @@ impl Params {
             tcp: Tcp::default(),
             wanted: Wanted::Any,
             shuffle: false,
-            pooler: false,
+            pooler: None,
             statement_cache: 256,
         }
     }

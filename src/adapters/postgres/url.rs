@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
-use super::params::{Binding, DEFAULT_PORT, Params, SslMode, Wanted};
+use super::params::{Binding, DEFAULT_PORT, Params, Pooling, SslMode, Wanted};
 use crate::adapters::bad_setting;
 use crate::adapters::sql::convert::did_you_mean;
 use crate::{Error, Result};
@@ -150,7 +150,13 @@ impl Params {
                 ])?;
             }
             "load_balance_hosts" => self.shuffle = given.switch("disable", "random")?,
-            "pooler" => self.pooler = given.switch("session", "transaction")?,
+            "pooler" => {
+                self.pooler = given.one_of(&[
+                    ("auto", None),
+                    ("session", Some(Pooling::Session)),
+                    ("transaction", Some(Pooling::Transaction)),
+                ])?;
+            }
             "statement_cache" => self.statement_cache = given.positive()?.unwrap_or(0) as usize,
             // These are taken where they ask for no more than happens anyway.
             "client_encoding" => given.among(&["utf8", "utf-8", "auto"])?,

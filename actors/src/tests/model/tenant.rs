@@ -59,7 +59,7 @@ pub(super) fn resource(name: &str, budgets: &[&str], rng: &mut Rng) -> Resource 
         .reserved(sometimes(rng, max - 1))
         .pooled(rng.u8(0..8) > 0)
         .reset(
-            rng.choice([Reset::Dirty, Reset::Dirty, Reset::Always])
+            rng.choice([Reset::Auto, Reset::Dirty, Reset::Always])
                 .unwrap(),
         )
         .ping_after(
