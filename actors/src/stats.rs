@@ -255,6 +255,10 @@ pub struct Checked {
     pub warning: Option<String>,
     /// Whether a scope's work on it can be rolled back.
     pub transaction_level: crate::TransactionLevel,
+    /// Whether the link is encrypted; `None` if there is no link, or the adapter cannot tell.
+    pub encrypted: Option<bool>,
+    /// Whether the server's certificate or host key was verified; `None` where `encrypted` is.
+    pub verified: Option<bool>,
     /// How long one ping took.
     #[serde(serialize_with = "seconds")]
     pub ping: Duration,

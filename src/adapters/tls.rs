@@ -17,6 +17,7 @@ use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use crate::adapter::Encryption;
 use crate::{Error, ErrorKind, Result};
 
 /// How to secure a connection. The default verifies chain and name against the system's roots.
@@ -48,6 +49,17 @@ pub(crate) struct Identity {
 }
 
 impl Tls {
+    /// For [`Adapter::encryption`](crate::Adapter::encryption): what a link has that was opened
+    /// with `tls`, or without any.
+    pub(crate) fn encryption(tls: Option<&Self>) -> Encryption {
+        match tls.map(|tls| (tls.verify, &tls.ca_file)) {
+            None => Encryption::Off,
+            // Anyone can get a certificate that the system's roots vouch for.
+            Some((Verify::None, _) | (Verify::Chain, None)) => Encryption::Unverified,
+            Some(_) => Encryption::Verified,
+        }
+    }
+
     /// Reads the files as they are now, so call it for each connect and a rotation is picked up.
     pub(crate) async fn client_config(&self) -> Result<ClientConfig> {
         let provider = Arc::new(provider());

@@ -122,6 +122,8 @@ fn row(checked: Checked) -> Item {
         .with("type", checked.type_name)
         .with("version", checked.server_version)
         .with("transactions", checked.transaction_level.to_string())
+        .with("encrypted", checked.encrypted)
+        .with("verified", checked.verified)
         .with("ping_ms", checked.ping.as_micros() as f64 / 1000.0);
     record.into()
 }

@@ -69,6 +69,7 @@ fn check_tells_a_sound_postgres_from_a_wrong_password_and_a_stopped_server() {
 
     let row = Ran::of(check.env("ORDERS_PASSWORD", PASSWORD)).done();
     assert!(row.starts_with(r#"{"name":"orders","type":"postgres","version":"PostgreSQL "#));
+    assert!(row.contains(r#""encrypted":false,"verified":false"#));
     let direct = folder.run(&["check", "-vv", &server.url()]);
     assert!(!(direct.done() + &direct.stderr).contains(PASSWORD));
 

@@ -58,6 +58,9 @@ async fn each_sslmode_encrypts_and_verifies_as_libpq_does() {
         let url = url(&server, user, host, &format!("sslmode={mode}&{roots}"));
         let db = Db::open(patient(&url)).await;
         assert_eq!(db.value(ENCRYPTED).await, encrypted.into(), "{url}");
+        let checked = db.broker.check("db").await.unwrap();
+        assert_eq!(checked.encrypted, Some(encrypted), "{url}");
+        assert_eq!(checked.verified, Some(!roots.is_empty()), "{url}");
     }
     for (host, mode, roots, cause) in [
         ("other.test", "verify-full", &*ours, "not valid for name"),

@@ -203,6 +203,17 @@ pub trait Adapter: Send + Sync + Sized + 'static {
         None
     }
 
+    /// How this connection's link is protected, for [`Broker::check`](crate::Broker::check).
+    /// `None` if there is no link, or the adapter cannot tell.
+    fn encryption(
+        &self,
+        params: &Self::Params,
+        connection: &Self::Connection,
+    ) -> Option<Encryption> {
+        let _ = (params, connection);
+        None
+    }
+
     /// The kind of one of the driver's errors. Without an answer, a failed connect counts as
     /// [`Connection`](ErrorKind::Connection) and a failed get or put as
     /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
@@ -301,6 +312,18 @@ pub enum Condition {
     /// Its server has turned out to take no writes. The pool retires all its connections, and
     /// tries that host last from now on.
     Demoted,
+}
+
+/// What [`Adapter::encryption`] says of a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Encryption {
+    /// Plain text.
+    Off,
+    /// Encrypted, but nothing has shown who is at the other end.
+    Unverified,
+    /// Encrypted, to a server whose certificate or host key has been verified.
+    Verified,
 }
 
 /// What [`Adapter::session`] knows of the server's side of a connection.

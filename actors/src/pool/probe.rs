@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::acquire::{Acquire, Patience, Site, Terms};
 use super::core::PoolCore;
+use crate::adapter::Encryption;
 use crate::adapter::description::version_warning;
 use crate::guard::catching;
 use crate::tally::Outcome;
@@ -72,8 +73,12 @@ impl<A: Adapter> PoolCore<A> {
         let warnings = (server_version.as_ref().and_then(warn).into_iter())
             .chain(plan.adapter.warning(&pooled.connection));
         let warning = warnings.reduce(|first, second| format!("{first}; {second}"));
+        let params = &plan.hosts.get(pooled.host).params;
+        let encryption = plan.adapter.encryption(params, &pooled.connection);
         pooled.mark_finished();
         Ok(Checked {
+            encrypted: encryption.map(|link| link != Encryption::Off),
+            verified: encryption.map(|link| link == Encryption::Verified),
             warning,
             transaction_level,
             name: self.name.to_string(),

@@ -57,7 +57,7 @@ pub use transaction::{Transaction, TransactionBuilder};
 use self::effect::Effect;
 use super::sql::{refuse_metadata, refused};
 use crate::adapter::{
-    Address, BoxFuture, Catalog, Condition, ConnectContext, Get, Parameter, Place, Put,
+    Address, BoxFuture, Catalog, Condition, ConnectContext, Encryption, Get, Parameter, Place, Put,
     ReplyWriter, Transact, Versions,
 };
 use crate::{Adapter, BoxError, Error, ErrorKind, Request};
@@ -139,6 +139,10 @@ impl Adapter for Postgres {
     fn session_id(&self, connection: &Connection) -> Option<String> {
         // A pooler makes the number up, and has no one process for a client.
         (!connection.cache.pooler).then(|| connection.link.process().to_string())
+    }
+
+    fn encryption(&self, _: &Params, connection: &Connection) -> Option<Encryption> {
+        Some(connection.link.encryption())
     }
 
     fn classify(&self, error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {

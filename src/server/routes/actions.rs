@@ -80,7 +80,8 @@ pub(super) async fn swap(
     Ok(view(&app, &caller.actor, &entry))
 }
 
-/// `type`, `server_version`, a `warning` about that, `transaction_level`, and the `ping` in seconds.
+/// `type`, `server_version`, a `warning` about that, `transaction_level`, whether the link is
+/// `encrypted` and the server `verified`, and the `ping` in seconds.
 #[derive(Serialize, ToSchema)]
 #[schema(value_type = Object)]
 pub(super) struct Checked(crate::Checked);

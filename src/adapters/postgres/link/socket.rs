@@ -10,11 +10,12 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, lookup_host};
 
+use super::Link;
 use super::binding::server_end_point;
 use crate::adapters::bad_setting;
 use crate::adapters::postgres::params::{Host, Params, Tcp};
 use crate::adapters::tls::{self, Tls, Verify};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, adapter};
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -150,6 +151,13 @@ impl Route {
             stream: Box::new(stream),
             encrypted,
         })
+    }
+}
+
+impl Link {
+    pub(crate) fn encryption(&self) -> adapter::Encryption {
+        let backend = &self.token.0;
+        Tls::encryption((backend.encryption != Encryption::Off).then_some(&backend.route.tls))
     }
 }
 
