@@ -9,6 +9,7 @@ use hashlink::{DefaultHashBuilder, LruCache};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error, Statement};
 
+use super::clean::Namespace;
 use super::link::lock;
 use super::statement::Shape;
 
@@ -35,12 +36,13 @@ pub(super) struct Cache {
     entries: Mutex<Entries>,
     hasher: DefaultHashBuilder,
     pub(super) generation: Arc<Generation>,
+    pub(super) namespace: Arc<Namespace>,
     /// The server keeps no statement, so it cannot notice that one is out of date.
     pub(super) pooler: bool,
 }
 
 struct Entries {
-    /// By the hash of query and types, so that a look-up builds no key. A collision is a miss.
+    /// By the hash of query, types and namespace, so that a look-up builds no key. A collision is a miss.
     statements: LruCache<u64, Arc<Prepared>>,
     generation: u64,
 }
@@ -55,8 +57,13 @@ impl Cache {
             entries: Mutex::new(entries),
             hasher: DefaultHashBuilder::default(),
             generation,
+            namespace: Arc::default(),
             pooler,
         }
+    }
+
+    fn key(&self, query: &str, types: &[Type]) -> u64 {
+        self.hasher.hash_one((query, types, self.namespace.get()))
     }
 
     /// The entries, rid of what an earlier generation knew.
@@ -91,14 +98,14 @@ impl Cache {
         types: &[Type],
         copy: impl FnOnce(&Arc<Prepared>) -> T,
     ) -> Option<T> {
-        let key = self.hasher.hash_one((query, types));
+        let key = self.key(query, types);
         let mut entries = self.entries(client);
         let found = entries.statements.get(&key)?;
         (*found.query == *query && *found.types == *types).then(|| copy(found))
     }
 
     pub(super) fn forget(&self, query: &str, types: &[Type]) {
-        let key = self.hasher.hash_one((query, types));
+        let key = self.key(query, types);
         lock(&self.entries).statements.remove(&key);
     }
 
@@ -119,7 +126,7 @@ impl Cache {
         query: &str,
         types: &[Type],
     ) -> Result<Arc<Prepared>, Error> {
-        let generation = self.entries(client).generation;
+        let (key, generation) = (self.key(query, types), self.entries(client).generation);
         let prepared = Arc::new(Prepared {
             statement: client.prepare_typed(query, types).await?,
             query: query.into(),
@@ -129,7 +136,6 @@ impl Cache {
         // A newer generation is left to the next look-up, since this statement needs its types.
         let mut entries = lock(&self.entries);
         if entries.generation == generation {
-            let key = self.hasher.hash_one((query, types));
             entries.statements.insert(key, prepared.clone());
         }
         Ok(prepared)

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Config, Error, SimpleQueryMessage, Statement};
 
+use super::backend::Backend;
 use super::cache::{Cache, Generation};
+use super::clean::{AWAITED_RESET, Cleaner, Provers, SetUp};
 use super::failure::{describe, is_refusal, of_connect, refusal};
 use super::insert::Known;
 use super::link::Link;
@@ -16,10 +18,10 @@ use super::params::{Pooling, Wanted};
 use super::scope::Point;
 use super::transaction::Shared;
 use super::{CancelToken, Params, Transaction, TransactionBuilder};
-use crate::ErrorKind;
 use crate::adapter::ConnectContext;
 use crate::adapters::demotion::Standing;
-use crate::adapters::sql::Quoted;
+use crate::adapters::sql::{Quoted, refused};
+use crate::{ErrorKind, Reset};
 
 /// A connection to PostgreSQL. It derefs to the driver's [`Client`], and adds a cache of
 /// prepared statements.
@@ -28,8 +30,11 @@ pub struct Connection {
     pub(super) link: Link,
     pub(super) cache: Cache,
     pub(super) tables: Known,
-    /// A get or put may have changed the session.
-    pub(super) changed: bool,
+    pub(super) backend: Backend,
+    /// What `on_connect` has run, until the connect is complete.
+    pub(super) set_up: Option<SetUp>,
+    /// A ping or a reset is under way, or was given up.
+    pub(super) is_checking: bool,
     /// `Some` from the beginning of a scope's transaction until the scope ends it.
     pub(super) scope: Option<Point>,
     pub(super) version: Option<String>,
@@ -42,7 +47,9 @@ pub struct Connection {
 pub(super) struct Setup<'a> {
     params: &'a Params,
     generation: Arc<Generation>,
+    provers: Arc<Provers>,
     standing: Standing,
+    reset: Reset,
 }
 
 impl<'a> Setup<'a> {
@@ -50,7 +57,9 @@ impl<'a> Setup<'a> {
         Self {
             params: context.params(),
             generation: context.factory(),
+            provers: context.factory(),
             standing: Standing::new(context),
+            reset: context.reset(),
         }
     }
 }
@@ -64,15 +73,32 @@ impl Connection {
         setup: &Setup<'_>,
     ) -> crate::Result<Self> {
         let (params, generation) = (setup.params, setup.generation.clone());
-        let pooler = params.pooler == Some(Pooling::Transaction);
-        let started = Link::start(config, route, socket, pooler, generation.clone());
+        let started = Link::start(config, route, socket, generation.clone());
         let (client, link, version) = started.await.map_err(of_connect)?;
+        let backend = match params.pooler {
+            Some(Pooling::Transaction) => Backend::Proxied,
+            _ => (Backend::of(&client, link.process()).await).map_err(of_connect)?,
+        };
+        let is_shared =
+            matches!(backend, Backend::Proxied) && params.pooler != Some(Pooling::Session);
+        let cache = Cache::new(params.statement_cache, is_shared, generation.clone());
+        match is_shared {
+            true => link.share_session(),
+            false => link.own_session(Cleaner::new(
+                setup.provers.of(route.to_string()),
+                generation,
+                cache.namespace.clone(),
+                setup.reset == Reset::Always,
+            )),
+        }
         Ok(Self {
             client,
             link,
-            cache: Cache::new(params.statement_cache, pooler, generation),
+            cache,
             tables: Known::default(),
-            changed: false,
+            backend,
+            set_up: Some(SetUp::default()),
+            is_checking: false,
             scope: None,
             version,
             standing: setup.standing.clone(),
@@ -139,6 +165,15 @@ impl Connection {
 
     /// The error of a request whose connection failed under it.
     pub(super) fn lost(&self, kind: ErrorKind, error: Error) -> crate::Error {
+        if let Some(size) = self.link.oversized_message() {
+            let message = format!(
+                "the server sent a row or message of {} MiB, and the limit for a get or put is {} \
+                 MiB; read it in parts or through a lease. The statement may have taken effect",
+                size.div_ceil(1 << 20),
+                super::LARGEST_MESSAGE >> 20,
+            );
+            return refused(message).with_retry_safe(false);
+        }
         let cause = error.is_closed().then(|| self.link.cause_of_end());
         let cause = cause.flatten().unwrap_or_else(|| describe(&error));
         let message = match kind {
@@ -164,23 +199,38 @@ impl Connection {
         if self.link.has_refused_write() {
             self.finds_read_only_server().await?;
         }
-        self.clear().await.map_err(|error| self.failure(error))
-    }
-
-    async fn clear(&self) -> Result<(), Error> {
         // Behind a pooler the session is not ours: clearing it would reach someone else's.
-        if self.cache.pooler {
-            return self.check_connection().await;
-        }
-        for message in self.simple_query(include_str!("reset.sql")).await? {
-            if let SimpleQueryMessage::Row(row) = message
-                && let Some(name) = row.try_get(0)?
-            {
-                let deallocate = format!("DEALLOCATE {}", Quoted(name));
-                self.batch_execute(&deallocate).await?;
-            }
+        let Some(has_changed_dates) = self.link.cleaner(Cleaner::has_changed_dates) else {
+            return (self.check_connection().await).map_err(|error| self.failure(error));
+        };
+        let kept = self.clear(has_changed_dates).await;
+        // The driver has statements of its own for looking up types, and cannot be told they are gone.
+        if Some(kept.map_err(|error| self.failure(error))?) < self.link.cleaner(Cleaner::prepared) {
+            let message = "its holder has deallocated statements that the driver had prepared";
+            return Err(crate::Error::new(ErrorKind::Connection, message));
         }
         Ok(())
+    }
+
+    /// Gives the number of prepared statements that remain.
+    async fn clear(&self, discards_plans: bool) -> Result<usize, Error> {
+        let plans = if discards_plans { "DISCARD PLANS" } else { "" };
+        let seed = fastrand::f64();
+        let sql = format!("{AWAITED_RESET} SELECT FROM pg_catalog.setseed({seed}); {plans}");
+        let mut kept = 0;
+        for message in self.simple_query(&sql).await? {
+            if let SimpleQueryMessage::Row(row) = message
+                && !row.is_empty()
+            {
+                match row.try_get(0)? {
+                    Some(name) => {
+                        (self.batch_execute(&format!("DEALLOCATE {}", Quoted(name)))).await?
+                    }
+                    None => kept = row.try_get(1)?.and_then(|n| n.parse().ok()).unwrap_or(0),
+                }
+            }
+        }
+        Ok(kept)
     }
 
     pub(super) async fn close(self) {

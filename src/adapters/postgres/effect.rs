@@ -1,16 +1,7 @@
-//! What a statement's text shows of its effect on the session.
+//! What a statement's text shows of its effects. It is only ever a reason to refuse or to doubt.
 
 use super::tokens::tokens;
 use crate::adapters::sql::leading_keyword;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Effect {
-    None,
-    /// It may leave state behind. A wrong guess costs a reset and nothing else.
-    Possible,
-    /// Its whole purpose is state that outlives the transaction.
-    Certain,
-}
 
 /// The functions that take a lock for the session.
 const LOCKS: &[&str] = &[
@@ -20,37 +11,25 @@ const LOCKS: &[&str] = &[
     "pg_try_advisory_lock_shared",
 ];
 
-impl Effect {
-    /// The greatest effect among the statements of `sql`.
-    pub(super) fn of(sql: &str) -> Self {
-        let sql = sql.to_ascii_lowercase();
-        let tokens: Vec<_> = tokens(&sql).collect();
-        let least = match shows_a_sign(&sql) {
-            true => Self::Possible,
-            false => Self::None,
-        };
-        let statements = tokens.split(|token| *token == ";");
-        statements.map(Self::of_one).fold(least, Self::max)
-    }
-
-    fn of_one(tokens: &[&str]) -> Self {
+/// Whether a statement of `sql` has no other purpose than state that outlives its transaction.
+pub(super) fn changes_the_session(sql: &str) -> bool {
+    let sql = sql.to_ascii_lowercase();
+    let tokens: Vec<_> = tokens(&sql).collect();
+    tokens.split(|token| *token == ";").any(|tokens| {
         let words: [_; 4] = std::array::from_fn(|at| tokens.get(at).copied().unwrap_or(""));
         match words {
             ["set", "local" | "transaction" | "constraints", ..]
-            | ["prepare", "transaction", ..] => Self::None,
+            | ["prepare", "transaction", ..] => false,
             [
                 "set" | "reset" | "listen" | "prepare" | "declare" | "load",
                 ..,
             ]
             | ["create", "temp" | "temporary", ..]
             | ["create", "local" | "global", "temp" | "temporary", _]
-            | ["create", "or", "replace", "temp" | "temporary"] => Self::Certain,
-            _ if makes_a_lasting_call(tokens) => Self::Certain,
-            // These undo what `on_connect` did, or run statements of their own.
-            ["discard" | "deallocate" | "unlisten" | "do", ..] => Self::Possible,
-            _ => Self::None,
+            | ["create", "or", "replace", "temp" | "temporary"] => true,
+            _ => makes_a_lasting_call(tokens),
         }
-    }
+    })
 }
 
 /// Whether it takes a lock for the session, or calls a `set_config` that is not plainly local.
@@ -66,18 +45,6 @@ fn makes_a_lasting_call(tokens: &[&str]) -> bool {
             calls.pop() == Some("set_config") && !matches!(last, "true" | "'true'" | "'t'" | "'on'")
         }
         _ => false,
-    })
-}
-
-/// Looks into quoted text too, which may be run as a statement.
-fn shows_a_sign(sql: &str) -> bool {
-    let words = sql.split(|c: char| !c.is_alphanumeric() && c != '_');
-    let mut previous = "";
-    words.filter(|word| !word.is_empty()).any(|word| {
-        let follows_into = std::mem::replace(&mut previous, word) == "into";
-        LOCKS.contains(&word)
-            || matches!(word, "set_config" | "pg_temp")
-            || (follows_into && matches!(word, "temp" | "temporary"))
     })
 }
 

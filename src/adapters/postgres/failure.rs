@@ -78,8 +78,9 @@ pub(super) fn describe(error: &DriverError) -> String {
 
 fn describe_report(error: &DbError) -> String {
     let mut text = format!("{} (SQLSTATE {})", error.message(), error.code().code());
-    let pooler = (error.message().starts_with("prepared statement \"s"))
-        .then_some("behind a pooler such as PgBouncer, set `pooler = \"transaction\"`");
+    let pooler = (error.message().starts_with("prepared statement \"s")).then_some(
+        "behind a pooler such as PgBouncer, leave `pooler` unset or set it to \"transaction\"",
+    );
     for (label, part) in [
         ("detail", error.detail()),
         ("hint", error.hint().or(pooler)),

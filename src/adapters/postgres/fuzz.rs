@@ -2,7 +2,8 @@
 
 use tokio_postgres::types::Type;
 
-use super::effect::{Effect, commits_in_steps, controls_a_transaction};
+use super::clean::Reach;
+use super::effect::{changes_the_session, commits_in_steps, controls_a_transaction};
 use super::link::fuzz::{pooler, wire};
 use super::tokens::tokens;
 use super::value::{Argument, Decoder};
@@ -49,7 +50,8 @@ pub(crate) const PARSERS: &[Parser] = &[
 fn sql(input: &[u8]) {
     let sql = String::from_utf8_lossy(input);
     let _ = (
-        Effect::of(&sql),
+        Reach::of(&sql),
+        changes_the_session(&sql),
         controls_a_transaction(&sql),
         commits_in_steps(&sql),
     );

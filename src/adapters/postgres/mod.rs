@@ -20,12 +20,12 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Through a lease, the adapter sees an open transaction and an unanswered request, and has the
-//! connection reset for either. After changing the session in another way, call
-//! [`Lease::mark_dirty`](crate::Lease::mark_dirty).
+//! What a holder does to its session is gone before the next one's first request runs.
 
+mod backend;
 mod cache;
 mod catalog;
+mod clean;
 mod connect;
 mod connection;
 mod effect;
@@ -54,13 +54,17 @@ pub use params::Params;
 pub use tokio_postgres;
 pub use transaction::{Transaction, TransactionBuilder};
 
-use self::effect::Effect;
+use self::backend::Backend;
+use self::effect::changes_the_session;
 use super::sql::{refuse_metadata, refused};
 use crate::adapter::{
     Address, BoxFuture, Catalog, Condition, ConnectContext, Encryption, Get, Parameter, Place, Put,
-    ReplyWriter, Transact, Versions,
+    ReplyWriter, Session, Transact, Versions,
 };
 use crate::{Adapter, BoxError, Error, ErrorKind, Request};
+
+/// The most that one row, error or notice of a get or put may take on the wire.
+const LARGEST_MESSAGE: usize = 64 << 20;
 
 /// The adapter for `postgres://` and `postgresql://` URLs.
 #[derive(Clone, Debug, Default)]
@@ -98,7 +102,9 @@ impl Adapter for Postgres {
     }
 
     async fn ping(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        connection.is_checking = true;
         let answer = connection.check_connection().await;
+        connection.is_checking = false;
         Ok(answer.map_err(|error| connection.failure(error))?)
     }
 
@@ -106,39 +112,66 @@ impl Adapter for Postgres {
         connection.close().await;
     }
 
+    fn session(&self, connection: &mut Connection) -> Option<Session> {
+        connection.session()
+    }
+
+    async fn end_session(&self, control: &mut Connection, key: &str) -> Result<bool, BoxError> {
+        let answer = control.end_session(key).await;
+        Ok(answer.map_err(|error| control.failure(error))?)
+    }
+
     async fn reset(&self, connection: &mut Connection) -> Result<(), BoxError> {
-        Ok(connection.reset().await?)
+        connection.is_checking = true;
+        let outcome = connection.reset().await;
+        connection.is_checking = false;
+        Ok(outcome?)
+    }
+
+    #[inline]
+    fn reset_ahead(&self, connection: &mut Connection) -> bool {
+        connection.link.reset_ahead()
     }
 
     async fn execute(&self, connection: &mut Connection, statement: &str) -> Result<(), BoxError> {
-        if connection.cache.pooler && Effect::of(statement) == Effect::Certain {
-            let message = "it changes the session, which with `pooler = \"transaction\"` is \
-                shared with other clients; put a setting on the role, with ALTER ROLE ... SET";
+        if connection.cache.pooler && changes_the_session(statement) {
+            let message = "it changes the session, which behind a transaction pooler is shared \
+                with other clients; put a setting on the role, with ALTER ROLE ... SET, or set \
+                `pooler = \"session\"` if the pooler is in that mode";
             return Err(Error::new(ErrorKind::Settings, message).into());
         }
-        match connection.batch_execute(statement).await {
-            Ok(()) => Ok(()),
-            Err(error) => Err(connection.explain(connection.failure(error)).await.into()),
+        let before = connection.link.completions();
+        if let Err(error) = connection.batch_execute(statement).await {
+            return Err(connection.explain(connection.failure(error)).await.into());
         }
+        if let Some(set_up) = &mut connection.set_up {
+            set_up.add(statement, connection.link.completions() - before);
+        }
+        Ok(())
     }
 
     fn mark_clean(&self, connection: &mut Connection) {
-        connection.changed = false;
-        connection.link.forget_refused_write();
+        connection.link.mark_clean(connection.set_up.take());
     }
 
     #[inline]
     fn inspect(&self, connection: &mut Connection) -> Condition {
         match connection.link.condition() {
             _ if connection.standing.is_demoted() => Condition::Demoted,
-            Condition::Clean if connection.changed => Condition::Dirty,
             condition => condition,
         }
     }
 
     fn session_id(&self, connection: &Connection) -> Option<String> {
-        // A pooler makes the number up, and has no one process for a client.
-        (!connection.cache.pooler).then(|| connection.link.process().to_string())
+        matches!(connection.backend, Backend::Own { .. })
+            .then(|| connection.link.process().to_string())
+    }
+
+    fn warning(&self, connection: &Connection) -> Option<String> {
+        let warning = "behind a pooler in transaction mode, sessions are the pooler's: it decides \
+            whether what a lease or a function leaves in one reaches other clients. If the pooler \
+            is in session mode, set `pooler = \"session\"`";
+        connection.cache.pooler.then(|| warning.to_owned())
     }
 
     fn encryption(&self, _: &Params, connection: &Connection) -> Option<Encryption> {
@@ -184,7 +217,10 @@ impl Get<Connection> for Postgres {
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async move {
             refuse_metadata(request)?;
-            match statement::run(connection, request, reply).await {
+            connection.link.limit_messages(LARGEST_MESSAGE);
+            let outcome = statement::run(connection, request, reply).await;
+            connection.link.limit_messages(usize::MAX);
+            match outcome {
                 Ok(_) => Ok(()),
                 Err(error) => Err(Box::pin(connection.explain(error)).await.into()),
             }
@@ -201,13 +237,15 @@ impl Put<Connection> for Postgres {
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async move {
             refuse_metadata(request)?;
-            let outcome = if request.has_body() {
-                Box::pin(insert::run(connection, request, reply)).await
-            } else if request.key_columns().is_empty() {
-                statement::run(connection, request, reply).await
-            } else {
+            if !request.has_body() && !request.key_columns().is_empty() {
                 return Err(refused("a key is for a put of records, and this put has none").into());
+            }
+            connection.link.limit_messages(LARGEST_MESSAGE);
+            let outcome = match request.has_body() {
+                true => Box::pin(insert::run(connection, request, reply)).await,
+                false => statement::run(connection, request, reply).await,
             };
+            connection.link.limit_messages(usize::MAX);
             match outcome {
                 Ok(rows) => reply.set_rows_affected(rows),
                 Err(error) => return Err(Box::pin(connection.explain(error)).await.into()),

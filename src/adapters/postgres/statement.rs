@@ -10,7 +10,7 @@ use tokio_postgres::{Column, Row, RowStream};
 
 use super::Connection;
 use super::cache::Prepared;
-use super::effect::{Effect, begins_with, commits_in_steps, controls_a_transaction};
+use super::effect::{begins_with, changes_the_session, commits_in_steps, controls_a_transaction};
 use super::failure::{self, is_refusal, refusal};
 use super::value::{self, Argument, Decoder, Raw};
 use crate::adapter::ReplyWriter;
@@ -20,7 +20,6 @@ use crate::{Columns, Error, ErrorKind, Record, Request, Result};
 /// What gets and puts know of a prepared statement whose columns they can decode.
 pub(super) struct Shape {
     columns: Columns,
-    effect: Effect,
     decoder: Decoder,
 }
 
@@ -65,7 +64,6 @@ pub(super) async fn run(
                 Err(error) => return Err(error),
             },
         };
-        connection.changed |= shape.effect != Effect::None && !connection.cache.pooler;
         // The server refuses a prepared statement whose columns have changed, and that would cost
         // a scope its work. A savepoint against it would cost every scope a subtransaction.
         let risky = was_cached && !can_retreat && !shape.columns.names().is_empty();
@@ -108,12 +106,12 @@ async fn examine(connection: &Connection, prepared: &Prepared, sql: &str) -> Res
              (`Broker::scope`), which does that itself",
         ));
     }
-    let effect = Effect::of(sql);
-    if effect == Effect::Certain && connection.cache.pooler {
+    if connection.cache.pooler && changes_the_session(sql) {
         return Err(refused(
             "this statement changes the session, which behind a transaction pooler is shared \
              with other clients; use a scope, with SET LOCAL for a setting or \
-             pg_advisory_xact_lock for a lock",
+             pg_advisory_xact_lock for a lock, or set `pooler = \"session\"` if the \
+             pooler is in that mode",
         ));
     }
     let (columns, parameters) = (prepared.statement.columns(), prepared.statement.params());
@@ -125,7 +123,6 @@ async fn examine(connection: &Connection, prepared: &Prepared, sql: &str) -> Res
     value::check_money(connection, named_types.collect()).await?;
     Ok(Shape {
         columns: columns.iter().map(Column::name).collect(),
-        effect,
         decoder: Decoder::for_version(connection.version.as_deref()),
     })
 }

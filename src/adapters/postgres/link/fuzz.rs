@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use super::frame::Splitter;
 pub(crate) use super::pooler::fuzz::pooler;
 use super::session::Session;
-use super::wire::Splitter;
 use crate::fuzz::pieces;
 
 fn messages<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Vec<(u8, Vec<u8>)> {
-    let (mut splitter, mut found) = (Splitter::after(&[]), Vec::new());
+    let (mut splitter, mut found) = (Splitter::default(), Vec::new());
     for piece in pieces {
         splitter.feed(piece, |tag, head| found.push((tag, head.to_vec())));
     }

@@ -6,24 +6,28 @@
 
 mod binding;
 pub(super) mod cancel;
+pub(super) mod frame;
 #[cfg(feature = "_fuzz")]
 pub(super) mod fuzz;
 mod pooler;
-mod session;
+pub(super) mod session;
 pub(super) mod socket;
 mod wire;
 
 use std::future::poll_fn;
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::pin::Pin;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::task::AtomicWaker;
 use tokio::io::{self, AsyncWriteExt};
 use tokio::task::AbortHandle;
 use tokio::task::coop::unconstrained;
+use tokio::time::{Sleep, sleep};
 use tokio_postgres::config::{SslMode, SslNegotiation};
 use tokio_postgres::{AsyncMessage, Client, Config};
 
@@ -34,6 +38,7 @@ use self::session::Session;
 use self::socket::{Encryption, Route, Socket};
 use self::wire::{Negotiated, Tap, Wire};
 use super::cache::Generation;
+use super::clean::{Cleaner, SetUp};
 use super::failure::describe;
 use crate::adapter::Condition;
 
@@ -44,6 +49,12 @@ const READS_PER_POLL: usize = 32;
 const WOKEN: u8 = 1;
 /// The driver is being polled, or its last poll did not leave the connection clean.
 const IN_DOUBT: u8 = 2;
+/// Its last poll left the connection [`Used`](Condition::Used). Written only under the wire's lock.
+const USED: u8 = 4;
+
+/// How often a session that is owed a reset is looked at, and so about the longest that an idle one
+/// keeps a lock.
+const TICK: Duration = Duration::from_millis(100);
 
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -59,6 +70,8 @@ pub(super) struct Link {
 /// The driver's waker. It is apart from the [`Pump`], since the driver keeps it.
 struct Bell {
     flags: AtomicU8,
+    /// The task is to look at the cleaner after a [`TICK`]. Written only under the wire's lock.
+    ticks: AtomicBool,
     task: AtomicWaker,
 }
 
@@ -110,11 +123,31 @@ impl Pump {
                 }
             }
         }
-        let condition = lock(&self.wire).condition();
-        if condition == Condition::Clean {
-            self.bell.flags.fetch_and(!IN_DOUBT, Release);
-        }
+        let wire = lock(&self.wire);
+        let condition = wire.condition();
+        match condition {
+            Condition::Clean => self.bell.flags.fetch_xor(IN_DOUBT, Release),
+            Condition::Used => self.bell.flags.fetch_xor(IN_DOUBT | USED, Release),
+            _ => 0,
+        };
         Some(condition)
+    }
+
+    /// Keeps `timer` running for as long as the cleaner has a reset to send, which the next turn does.
+    fn tick(&self, timer: &mut Option<Pin<Box<Sleep>>>, cx: &mut Context<'_>) {
+        while self.bell.ticks.load(Relaxed) {
+            let running = timer.get_or_insert_with(|| Box::pin(sleep(TICK)));
+            if running.as_mut().poll(cx).is_pending() {
+                return;
+            }
+            *timer = None;
+            let wire = &mut *lock(&self.wire);
+            let goes_on = wire.cleaner.as_mut().is_some_and(|cleaner| {
+                cleaner.tick(&wire.session, &mut wire.unsent);
+                cleaner.awaits_tick()
+            });
+            self.bell.ticks.store(goes_on, Relaxed);
+        }
     }
 
     fn end(&self) {
@@ -141,7 +174,6 @@ impl Link {
         config: &Config,
         route: &Route,
         socket: Socket,
-        pooler: bool,
         generation: Arc<Generation>,
     ) -> Result<(Client, Self, Option<String>), tokio_postgres::Error> {
         let wire = Wire::new(socket.stream, Session::new(generation));
@@ -160,14 +192,7 @@ impl Link {
             .and_then(|text| text.split(' ').next());
         let version = version.map(str::to_owned);
 
-        let key = {
-            let mut wire = lock(&wire);
-            if pooler {
-                wire.stream =
-                    (wire.stream.take()).map(|stream| Box::new(Unnamer::new(stream)) as _);
-            }
-            wire.session.key
-        };
+        let key = lock(&wire).session.key;
         let token = CancelToken(Arc::new(Backend {
             route: route.clone(),
             encryption: match socket.encrypted {
@@ -178,6 +203,7 @@ impl Link {
         }));
         let bell = Arc::new(Bell {
             flags: AtomicU8::new(IN_DOUBT),
+            ticks: AtomicBool::new(false),
             task: AtomicWaker::new(),
         });
         let pump = Arc::new(Pump {
@@ -186,10 +212,11 @@ impl Link {
             bell: bell.clone(),
             waker: bell.clone().into(),
         });
-        let crank = Crank(pump.clone());
+        let (crank, mut timer) = (Crank(pump.clone()), None);
         let task = tokio::spawn(poll_fn(move |cx| {
             let Crank(pump) = &crank;
             pump.bell.task.register(cx.waker());
+            pump.tick(&mut timer, cx);
             pump.turn().map_or(Poll::Ready(()), |_| Poll::Pending)
         }));
         let task = task.abort_handle();
@@ -205,12 +232,84 @@ impl Link {
         ))
     }
 
+    /// From now on, expects nothing to outlive a transaction on the server.
+    pub(super) fn share_session(&self) {
+        let stream = &mut lock(&self.pump.wire).stream;
+        *stream = (stream.take()).map(|stream| Box::new(Unnamer::new(stream)) as _);
+    }
+
+    pub(super) fn own_session(&self, cleaner: Cleaner) {
+        lock(&self.pump.wire).cleaner = Some(cleaner);
+    }
+
     #[inline]
     pub(super) fn condition(&self) -> Condition {
         match self.bell.flags.load(Acquire) {
             0 => Condition::Clean,
+            USED => Condition::Used,
             _ => self.catch_up(),
         }
+    }
+
+    /// See [`Adapter::reset_ahead`](crate::Adapter::reset_ahead).
+    pub(super) fn reset_ahead(&self) -> bool {
+        let wakes = {
+            let wire = &mut *lock(&self.pump.wire);
+            let Some(cleaner) = &mut wire.cleaner else {
+                return true;
+            };
+            if !cleaner.release(&wire.session, &mut wire.unsent) {
+                return false;
+            }
+            self.bell.flags.fetch_and(!USED, Release);
+            let starts = cleaner.awaits_tick() && !self.bell.ticks.load(Relaxed);
+            if starts {
+                self.bell.ticks.store(true, Relaxed);
+            }
+            starts || !wire.unsent.is_empty()
+        };
+        if wakes {
+            self.bell.task.wake();
+        }
+        true
+    }
+
+    pub(super) fn mark_clean(&self, set_up: Option<SetUp>) {
+        let wire = &mut *lock(&self.pump.wire);
+        (wire.session.refused_write, wire.largest_message) = (false, usize::MAX);
+        if let Some(cleaner) = &mut wire.cleaner {
+            cleaner.mark_clean(set_up, &wire.names);
+        }
+        self.bell.flags.fetch_and(!USED, Release);
+    }
+
+    /// Reads from the cleaner, if the session is the connection's own.
+    pub(super) fn cleaner<T>(&self, read: impl FnOnce(&Cleaner) -> T) -> Option<T> {
+        lock(&self.pump.wire).cleaner.as_ref().map(read)
+    }
+
+    /// A larger message from the server ends the connection.
+    pub(super) fn limit_messages(&self, size: usize) {
+        lock(&self.pump.wire).largest_message = size;
+    }
+
+    /// The size of a message that has done so.
+    pub(super) fn oversized_message(&self) -> Option<usize> {
+        lock(&self.pump.wire).oversized
+    }
+
+    /// How many statements have succeeded.
+    pub(super) fn completions(&self) -> u64 {
+        lock(&self.pump.wire).session.completions
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        matches!(*lock(&self.pump.driver), Driver::Ended(_))
+    }
+
+    /// Whether the server has said that it ends the session.
+    pub(super) fn has_said_goodbye(&self) -> bool {
+        lock(&self.pump.wire).session.is_over
     }
 
     /// Polls the driver now. The caller's task may have spent its budget, which would pass for a full socket.

@@ -4,15 +4,18 @@ use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::Arc;
 
+use super::frame::{field, is_fatal};
 use crate::adapter::Condition;
 use crate::adapters::postgres::cache::Generation;
 
 /// The tag that stands for the start-up message, which has none.
 pub(super) const STARTUP: u8 = 0;
 
-pub(super) struct Session {
+pub(crate) struct Session {
     /// The requests whose ReadyForQuery has not come, oldest first.
     unanswered: VecDeque<Request>,
+    /// How many requests have had their ReadyForQuery.
+    pub(crate) answered: u64,
     /// What the messages since the last Sync add up to.
     unsynced: Request,
     copy: CopyIn,
@@ -24,7 +27,11 @@ pub(super) struct Session {
     /// A write was refused as read-only, and nobody has yet asked the server why.
     pub(super) refused_write: bool,
     /// How many requests that can take effect have been sent.
-    pub(super) executions: u64,
+    pub(crate) executions: u64,
+    /// How many statements have succeeded.
+    pub(super) completions: u64,
+    /// The server has said that it ends the session.
+    pub(super) is_over: bool,
     pub(super) key: (i32, i32),
     generation: Arc<Generation>,
 }
@@ -77,9 +84,17 @@ impl Session {
             broken: false,
             refused_write: false,
             executions: 0,
+            answered: 0,
+            completions: 0,
+            is_over: false,
             key: (0, 0),
             generation,
         }
+    }
+
+    /// How many whole requests have been sent, which is the number of the next.
+    pub(crate) fn requests(&self) -> u64 {
+        self.answered + self.unanswered.len() as u64
     }
 
     /// Notes a message to the server. `head` is the beginning of its body.
@@ -121,10 +136,12 @@ impl Session {
     /// Notes a message from the server.
     pub(super) fn received(&mut self, tag: u8, head: &[u8]) {
         self.follow_transaction(tag, head);
+        self.completions += u64::from(tag == b'C');
         match (tag, head) {
             (b'Z', status) => {
                 self.broken |= self.unanswered.pop_front().is_none() || self.copy == CopyIn::Open;
                 self.in_transaction = status != b"I";
+                self.answered += 1;
             }
             (b'2', _) => {
                 if let Some(request @ Request::Bind) = self.unanswered.front_mut() {
@@ -160,18 +177,12 @@ impl Session {
     }
 
     fn failed(&mut self, fields: &[u8]) {
-        let field = |name| {
-            let mut fields = fields.split(|&byte| byte == 0);
-            fields.find_map(|field| field.strip_prefix(&[name]))
-        };
-        if matches!(
-            field(b'V').or_else(|| field(b'S')),
-            Some(b"FATAL" | b"PANIC")
-        ) {
-            self.broken = true;
+        if is_fatal(fields) {
+            (self.broken, self.is_over) = (true, true);
         }
-        self.refused_write |= field(b'C') == Some(b"25006");
-        match (self.unanswered.front_mut().map(take), field(b'C')) {
+        let code = field(fields, b'C');
+        self.refused_write |= code == Some(b"25006");
+        match (self.unanswered.front_mut().map(take), code) {
             (Some(Request::Commit), _) => self.in_transaction = false,
             (Some(Request::Bind), Some(b"26000")) => self.lose_statements(),
             // The result's columns have changed, or the parameters' types no longer fit.

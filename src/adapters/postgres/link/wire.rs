@@ -1,36 +1,44 @@
-//! The stream that the driver is given. It lies inside TLS, passes every byte on as it is, and
-//! tells the [`Session`] of each message.
+//! The stream that the driver is given. It lies inside TLS, tells the [`Session`] of each message,
+//! and lets the [`Cleaner`] put its own among them.
 
 use std::future::{Ready, ready};
 use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
+use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 
+use super::frame::{self, HEADER, Names, Splitter, split_message};
 use super::lock;
 use super::session::{STARTUP, Session};
 use super::socket::Stream;
 use crate::adapter::Condition;
+use crate::adapters::postgres::clean::Cleaner;
 
-/// A tag and a length.
-pub(super) const HEADER: usize = 5;
-
-/// Enough of a body for a command's tag, or an error's severity and code.
-const HEAD: usize = 59;
-
-/// The tag of a message whose body is neither kept nor passed on.
-const PASSWORD: u8 = b'p';
+/// About the most that one write takes from the driver, and the most room that is kept for it.
+const WRITE_SIZE: usize = 16 * 1024;
 
 pub(super) struct Wire {
     /// `None` once the connection is being closed.
     pub(super) stream: Option<Stream>,
     pub(super) session: Session,
-    outgoing: Splitter,
+    /// `None` during the start-up, and behind a pooler that shares sessions.
+    pub(super) cleaner: Option<Cleaner>,
+    pub(super) names: Names,
+    /// Whole messages that the socket has yet to take.
+    pub(super) unsent: BytesMut,
+    /// What was read while the cleaner expected answers, and has not been dealt out.
+    unsorted: BytesMut,
+    /// Follows what goes to the driver.
     incoming: Splitter,
-    /// The driver has bytes that the socket has not taken.
+    /// The driver holds each message whole in memory. A larger one than this ends the connection.
+    pub(super) largest_message: usize,
+    /// The size of the message that did so.
+    pub(super) oversized: Option<usize>,
+    /// The socket has not taken all that it was given.
     pub(super) backlog: bool,
     /// The driver has read all there is. If not, it waits for someone to take a result.
     caught_up: bool,
@@ -38,13 +46,23 @@ pub(super) struct Wire {
     pub(super) reads_left: usize,
 }
 
+fn open(stream: &mut Option<Stream>) -> io::Result<Pin<&mut Stream>> {
+    let stream = stream.as_mut().map(Pin::new);
+    stream.ok_or_else(|| io::ErrorKind::NotConnected.into())
+}
+
 impl Wire {
     pub(super) fn new(stream: Stream, session: Session) -> Self {
         Self {
             stream: Some(stream),
             session,
-            outgoing: Splitter::after(&[STARTUP]),
-            incoming: Splitter::after(&[]),
+            cleaner: None,
+            names: Names::new(),
+            unsent: BytesMut::new(),
+            unsorted: BytesMut::new(),
+            incoming: Splitter::default(),
+            largest_message: usize::MAX,
+            oversized: None,
             backlog: false,
             caught_up: true,
             reads_left: usize::MAX,
@@ -52,78 +70,126 @@ impl Wire {
     }
 
     pub(super) fn condition(&self) -> Condition {
-        match self.session.condition() {
-            Condition::Clean if self.backlog || !self.caught_up => Condition::Dirty,
-            condition => condition,
+        let usage = (self.cleaner.as_ref()).map_or(Condition::Clean, Cleaner::condition);
+        match (self.session.condition(), usage) {
+            (_, Condition::Broken) => Condition::Broken,
+            (Condition::Clean, _) if self.backlog || !self.caught_up => Condition::Dirty,
+            (Condition::Clean, usage) => usage,
+            (condition, _) => condition,
         }
     }
 
-    fn stream(&mut self) -> io::Result<Pin<&mut Stream>> {
-        let stream = self.stream.as_mut().map(Pin::new);
-        stream.ok_or_else(|| io::ErrorKind::NotConnected.into())
-    }
-}
-
-/// Finds the messages in one direction, wherever the reads or writes happen to end.
-pub(super) struct Splitter {
-    /// The header and head of the present message, as far as they have come.
-    kept: [u8; HEADER + HEAD],
-    /// How much of the present message has come.
-    seen: usize,
-}
-
-impl Splitter {
-    pub(super) fn after(start: &[u8]) -> Self {
-        let mut kept = [0; HEADER + HEAD];
-        kept[..start.len()].copy_from_slice(start);
-        let seen = start.len();
-        Self { kept, seen }
+    /// Notes bytes that go to the driver.
+    fn pass(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.incoming.feed(bytes, |tag, head| {
+            if let Some(cleaner) = &mut self.cleaner {
+                cleaner.passed(&self.session, tag, head);
+            }
+            self.session.received(tag, head);
+        });
+        if self.incoming.size() > self.largest_message {
+            self.oversized = Some(self.incoming.size());
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        Ok(())
     }
 
-    /// Calls `found` with the tag and head of each message that ends in `bytes`.
-    pub(super) fn feed(&mut self, mut bytes: &[u8], mut found: impl FnMut(u8, &[u8])) {
-        while !bytes.is_empty() {
-            // Most messages come whole, and need no copy.
-            if self.seen == 0
-                && let Some((whole, rest)) = size(bytes).and_then(|n| bytes.split_at_checked(n))
-            {
-                found(whole[0], head(whole));
-                bytes = rest;
-                continue;
+    /// Deals what is unsorted out to the cleaner and the driver, as far as that goes.
+    fn sort(&mut self, buffer: &mut ReadBuf<'_>) -> io::Result<()> {
+        while !self.unsorted.is_empty() && buffer.remaining() > 0 {
+            let mut length = self.unsorted.len().min(buffer.remaining());
+            if let Some(cleaner) = self.cleaner.as_mut().filter(|one| one.expects_any()) {
+                if self.incoming.is_between_messages() && cleaner.is_next(&self.session) {
+                    let Some((whole, _)) = split_message(&self.unsorted) else {
+                        break;
+                    };
+                    let (tag, body) = (whole[0], &whole[HEADER..]);
+                    // The driver's requests are to learn why their connection ends.
+                    if tag != b'E' || !frame::is_fatal(body) {
+                        cleaner.incoming((tag, body), &mut self.session, &mut self.unsent)?;
+                        self.unsorted.advance(whole.len());
+                        continue;
+                    }
+                }
+                length = length.min(self.incoming.missing());
             }
-            let (part, rest) = bytes.split_at((self.size() - self.seen).min(bytes.len()));
-            let room = match self.seen >= HEADER && self.kept[0] == PASSWORD {
-                true => &mut [],
-                false => self.kept.get_mut(self.seen..).unwrap_or_default(),
-            };
-            let length = room.len().min(part.len());
-            room[..length].copy_from_slice(&part[..length]);
-            (self.seen, bytes) = (self.seen + part.len(), rest);
-            if self.seen == self.size() {
-                let kept = &self.kept[..self.seen.min(HEADER + HEAD)];
-                found(kept[0], head(kept));
-                self.seen = 0;
+            let before = buffer.filled().len();
+            buffer.put_slice(&self.unsorted[..length]);
+            self.unsorted.advance(length);
+            self.pass(&buffer.filled()[before..])?;
+        }
+        frame::release(&mut self.unsorted);
+        Ok(())
+    }
+
+    fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        self.caught_up = false;
+        loop {
+            self.sort(buffer)?;
+            if buffer.filled().len() > before {
+                return Poll::Ready(Ok(()));
             }
+            if self.reads_left == 0 {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            self.reads_left -= 1;
+            let outcome = open(&mut self.stream)?.poll_read(cx, buffer);
+            self.caught_up = outcome.is_pending();
+            ready!(outcome)?;
+            let read = &buffer.filled()[before..];
+            if read.is_empty() || !self.cleaner.as_ref().is_some_and(Cleaner::expects_any) {
+                return Poll::Ready(self.pass(read));
+            }
+            self.unsorted.extend_from_slice(read);
+            buffer.set_filled(before);
         }
     }
 
-    /// The size of the present message, as far as is known.
-    fn size(&self) -> usize {
-        size(&self.kept[..self.seen.min(HEADER)]).unwrap_or(HEADER)
+    /// Takes some of the driver's messages, which it only ever offers whole.
+    fn accept(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.session.requests() == 0 {
+            self.session.sent(STARTUP, &[]);
+            self.unsent.extend_from_slice(bytes);
+            return Ok(bytes.len());
+        }
+        let mut taken = 0;
+        while taken < bytes.len().min(WRITE_SIZE) {
+            let (whole, _) = split_message(&bytes[taken..]).ok_or(io::ErrorKind::InvalidInput)?;
+            let (tag, body) = (whole[0], &whole[HEADER..]);
+            let write = |out: &mut BytesMut| self.names.put(out, tag, body);
+            match &mut self.cleaner {
+                Some(cleaner) => {
+                    cleaner.outgoing((tag, body), &self.session, &mut self.unsent, write)
+                }
+                None => write(&mut self.unsent),
+            }
+            self.session.sent(tag, frame::head(whole));
+            taken += whole.len();
+        }
+        Ok(taken)
     }
-}
 
-fn head(message: &[u8]) -> &[u8] {
-    match message[0] {
-        PASSWORD => &[],
-        _ => &message[HEADER..message.len().min(HEADER + HEAD)],
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let is_large = self.unsent.capacity() > WRITE_SIZE;
+        while !self.unsent.is_empty() {
+            self.backlog = true;
+            match ready!(open(&mut self.stream)?.poll_write(cx, &self.unsent))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                all if all == self.unsent.len() && !is_large => self.unsent.clear(),
+                written => self.unsent.advance(written),
+            }
+        }
+        if is_large {
+            frame::release(&mut self.unsent);
+        }
+        Poll::Ready(Ok(()))
     }
-}
-
-/// The whole size of the message that `bytes` begin with, if its header is there.
-pub(super) fn size(bytes: &[u8]) -> Option<usize> {
-    let length = u32::from_be_bytes(*bytes.get(1..)?.first_chunk()?);
-    Some((length as usize).saturating_add(1).max(HEADER))
 }
 
 /// The driver's end of a [`Wire`].
@@ -138,21 +204,11 @@ impl AsyncRead for Tap {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let wire = &mut *lock(&self.wire);
-        if wire.reads_left == 0 {
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
-        }
-        wire.reads_left -= 1;
-        let before = buffer.filled().len();
-        let outcome = wire.stream()?.poll_read(cx, buffer);
-        wire.caught_up = outcome.is_pending();
-        let received = |tag, head: &[u8]| wire.session.received(tag, head);
-        wire.incoming.feed(&buffer.filled()[before..], received);
-        outcome
+        lock(&self.wire).poll_read(cx, buffer)
     }
 }
 
+/// The driver flushes at every poll, which also sends what the cleaner has written meanwhile.
 impl AsyncWrite for Tap {
     fn poll_write(
         self: Pin<&mut Self>,
@@ -160,22 +216,23 @@ impl AsyncWrite for Tap {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let wire = &mut *lock(&self.wire);
+        ready!(wire.poll_send(cx))?;
         wire.backlog = true;
-        let written = std::task::ready!(wire.stream()?.poll_write(cx, bytes))?;
-        let sent = |tag, head: &[u8]| wire.session.sent(tag, head);
-        wire.outgoing.feed(&bytes[..written], sent);
-        Poll::Ready(Ok(written))
+        Poll::Ready(wire.accept(bytes))
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let wire = &mut *lock(&self.wire);
-        let outcome = wire.stream()?.poll_flush(cx);
+        ready!(wire.poll_send(cx))?;
+        let outcome = open(&mut wire.stream)?.poll_flush(cx);
         wire.backlog = outcome.is_pending();
         outcome
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        lock(&self.wire).stream()?.poll_shutdown(cx)
+        let wire = &mut *lock(&self.wire);
+        ready!(wire.poll_send(cx))?;
+        open(&mut wire.stream)?.poll_shutdown(cx)
     }
 }
 
@@ -197,43 +254,5 @@ impl TlsConnect<Tap> for Negotiated {
 
     fn connect(self, tap: Tap) -> Self::Future {
         ready(Ok(tap))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn messages_are_found_wherever_the_reads_end() {
-        let long = [b'x'; 300];
-        let messages: [(u8, &[u8]); 4] = [(b'2', b""), (b'D', &long), (b'S', b""), (b'Z', b"T")];
-        let mut bytes = Vec::new();
-        for (tag, body) in messages {
-            bytes.push(tag);
-            bytes.extend((body.len() as u32 + 4).to_be_bytes());
-            bytes.extend(body);
-        }
-        let expected = messages.map(|(tag, body)| (tag, body[..body.len().min(HEAD)].to_vec()));
-        for step in 1..=bytes.len() {
-            let (mut splitter, mut found) = (Splitter::after(&[]), Vec::new());
-            for piece in bytes.chunks(step) {
-                splitter.feed(piece, |tag, head| found.push((tag, head.to_vec())));
-            }
-            assert_eq!(found, expected, "in pieces of {step}");
-        }
-    }
-
-    #[test]
-    fn a_password_is_never_kept_or_passed_on() {
-        let bytes = b"Q\0\0\0\x0bbefore\0p\0\0\0\x0bsecret\0";
-        for step in 1..=bytes.len() {
-            let (mut splitter, mut heads) = (Splitter::after(&[]), Vec::new());
-            for piece in bytes.chunks(step) {
-                splitter.feed(piece, |_, head| heads.push(head.to_vec()));
-            }
-            assert_eq!(heads, [&b"before\0"[..], b""], "in pieces of {step}");
-            assert!(!splitter.kept.windows(6).any(|word| word == b"secret"));
-        }
     }
 }

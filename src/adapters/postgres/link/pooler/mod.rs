@@ -12,12 +12,12 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use self::rewriter::Rewriter;
+use super::frame::{next_message, release};
 use super::socket::Stream;
-use super::wire::{HEADER, size};
 
 /// About the most bytes of requests that wait here for an earlier answer.
 const MOST_HELD: usize = 64 * 1024;
@@ -28,20 +28,6 @@ pub(super) struct Unnamer {
     /// What has come from each side and is not yet rewritten.
     from_driver: BytesMut,
     from_server: BytesMut,
-}
-
-/// Takes the first message out of `buffer`, if all of it is there.
-fn next_message(buffer: &mut BytesMut) -> Option<(u8, Bytes)> {
-    let size = size(buffer).filter(|size| *size <= buffer.len())?;
-    let message = buffer.split_to(size).freeze();
-    Some((message[0], message.slice(HEADER..)))
-}
-
-/// Gives the memory of an empty buffer back, so that an idle connection holds none.
-fn release(buffer: &mut BytesMut) {
-    if buffer.is_empty() {
-        *buffer = BytesMut::new();
-    }
 }
 
 impl Unnamer {

@@ -3,7 +3,9 @@
 use std::collections::{HashMap, VecDeque};
 use std::mem::take;
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
+
+use crate::adapters::postgres::link::frame::{self, put};
 
 /// The driver would decode the rows by the old columns, so it gets this error first.
 const CHANGED: &[u8] = b"SERROR\0VERROR\0C0A000\0\
@@ -152,16 +154,7 @@ fn columns(description: Bytes) -> Vec<u8> {
     columns
 }
 
-/// What stands before the first zero byte, and after it.
 fn split_name(bytes: &Bytes) -> (Bytes, Bytes) {
-    match bytes.iter().position(|&byte| byte == 0) {
-        Some(end) => (bytes.slice(..end), bytes.slice(end + 1..)),
-        None => (bytes.clone(), Bytes::new()),
-    }
-}
-
-fn put(out: &mut BytesMut, tag: u8, parts: &[&[u8]]) {
-    out.put_u8(tag);
-    out.put_u32(parts.iter().map(|part| part.len() as u32).sum::<u32>() + 4);
-    parts.iter().for_each(|part| out.put_slice(part));
+    let (name, rest) = frame::split_name(bytes);
+    (bytes.slice_ref(name), bytes.slice_ref(rest))
 }

@@ -1,0 +1,337 @@
+//! When a reset goes among the driver's messages, and what becomes of its answers.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use tokio::time::Instant;
+
+use super::proof::{Check, Prover};
+use super::script::{self, AWAITED_RESET, Reset, Script, SetUp};
+use super::usage::{Namespace, Usage};
+use crate::adapter::Condition;
+use crate::adapters::postgres::cache::Generation;
+use crate::adapters::postgres::link::frame::{Names, field, first_column, put};
+use crate::adapters::postgres::link::session::Session;
+
+/// How long a session may go without a reset after the first return that a proof spared one. That
+/// clears whatever ran under a proof that a migration had outdated.
+const TRUST: Duration = Duration::from_millis(300);
+
+pub(crate) struct Cleaner {
+    usage: Usage,
+    /// `None` until the set-up is complete, and for good if that cannot be repeated.
+    script: Option<Script>,
+    /// `reset = "always"`.
+    takes_no_proof: bool,
+    debt: Debt,
+    /// The answers that are not the driver's, each with the number of the driver's request whose
+    /// answer it comes before.
+    expected: VecDeque<(u64, Answer)>,
+    /// `Some` while the first of `expected` is a reset's.
+    unconfirmed: Option<Box<Unconfirmed>>,
+    /// The driver has sent a part of a request.
+    in_request: bool,
+}
+
+/// What earlier holders have left in the session.
+#[derive(Clone, Copy)]
+enum Debt {
+    Nothing,
+    /// Nothing, by proofs that are trusted until then.
+    Spared(Instant),
+    Owed {
+        discards_plans: bool,
+    },
+}
+
+enum Answer {
+    Reset,
+    /// All up to the ReadyForQuery of a reset that has its own Sync.
+    Rest(Option<Check>),
+    Receipt,
+}
+
+struct Unconfirmed {
+    reset: Reset,
+    /// All that has followed the reset, to be sent again if the server skips it.
+    behind: BytesMut,
+    /// How many Syncs are in that.
+    syncs: usize,
+    /// The session's count before it.
+    executions: u64,
+    stage: Stage,
+    is_second_try: bool,
+}
+
+enum Stage {
+    /// Becomes `Committed`, or on a failure `Skipping`.
+    Sent,
+    /// The receipt's answer ends it.
+    Committed,
+    /// So many more ReadyForQuery answer what was skipped. Becomes `Clearing`.
+    Skipping(usize),
+    /// An awaited reset is under way. With the messages that close the statements it names.
+    /// Becomes `Sent`.
+    Clearing(BytesMut),
+}
+
+impl Cleaner {
+    pub(crate) fn new(
+        prover: Arc<Prover>,
+        generation: Arc<Generation>,
+        namespace: Arc<Namespace>,
+        takes_no_proof: bool,
+    ) -> Self {
+        Self {
+            usage: Usage::new(prover, generation, namespace),
+            script: None,
+            takes_no_proof,
+            debt: Debt::Nothing,
+            expected: VecDeque::new(),
+            unconfirmed: None,
+            in_request: false,
+        }
+    }
+
+    pub(crate) fn condition(&self) -> Condition {
+        self.usage.condition()
+    }
+
+    /// How many named statements the server should have.
+    pub(crate) fn prepared(&self) -> usize {
+        self.usage.prepared() + self.script.as_ref().map_or(0, Script::prepared)
+    }
+
+    pub(crate) fn has_changed_dates(&self) -> bool {
+        self.usage.trace.has_changed_dates
+    }
+
+    /// Takes the session to be clean. `set_up` comes with the first call.
+    pub(crate) fn mark_clean(&mut self, set_up: Option<SetUp>, names: &Names) {
+        if let Some(set_up) = set_up {
+            self.script = Script::new(set_up, names, !self.takes_no_proof);
+        }
+        self.usage.forget();
+        self.debt = Debt::Nothing;
+    }
+
+    /// Takes the connection back from its holder, unless its reset must be awaited.
+    pub(crate) fn release(&mut self, session: &Session, out: &mut BytesMut) -> bool {
+        let (Usage { trace, prover, .. }, now) = (&self.usage, Instant::now());
+        if !trace.is_used {
+            return true;
+        }
+        if self.script.is_none() || self.unconfirmed.is_some() || !prover.trusts_resets(now) {
+            return false;
+        }
+        let (is_proven, check) = match &*trace.queries {
+            _ if trace.is_unknown || self.takes_no_proof => (false, None),
+            [] => (true, None),
+            queries => prover.judge(queries, now),
+        };
+        self.debt = match self.debt {
+            _ if !is_proven => Debt::Owed {
+                discards_plans: trace.has_changed_dates,
+            },
+            Debt::Nothing if !trace.queries.is_empty() => Debt::Spared(now + TRUST),
+            debt => debt,
+        };
+        self.usage.forget();
+        if check.is_some() && !self.in_request {
+            self.reset_alone(check, session, out);
+        }
+        true
+    }
+
+    /// Whether time alone may make a reset due. While a holder uses the session, its return does.
+    pub(crate) fn awaits_tick(&self) -> bool {
+        !matches!(self.debt, Debt::Nothing) && !self.usage.trace.is_used
+    }
+
+    /// Whether a reset must come next. No holder has begun to use the session then.
+    fn is_due(&self) -> bool {
+        let is_free = !self.usage.trace.is_used && !self.in_request && self.unconfirmed.is_none();
+        is_free
+            && match self.debt {
+                Debt::Nothing => false,
+                Debt::Spared(until) => until <= Instant::now(),
+                Debt::Owed { .. } => true,
+            }
+    }
+
+    /// Sends a reset that is due and has had no request to go with.
+    pub(crate) fn tick(&mut self, session: &Session, out: &mut BytesMut) {
+        if self.is_due() {
+            self.reset_alone(None, session, out);
+        }
+    }
+
+    fn reset_alone(&mut self, check: Option<Check>, session: &Session, out: &mut BytesMut) {
+        self.reset(session, out);
+        self.send(true, out, |out| {
+            check.iter().for_each(|check| script::check(check, out));
+            put(out, b'S', &[]);
+        });
+        (self.expected).push_back((session.requests(), Answer::Rest(check)));
+    }
+
+    fn reset(&mut self, session: &Session, out: &mut BytesMut) {
+        let Some(script) = &mut self.script else {
+            return;
+        };
+        let debt = std::mem::replace(&mut self.debt, Debt::Nothing);
+        let reset = Reset {
+            statements: self.usage.prepared(),
+            discards_plans: matches!(debt, Debt::Owed { discards_plans } if discards_plans),
+        };
+        script.advance();
+        script.reset(reset, out);
+        self.expected.push_back((session.requests(), Answer::Reset));
+        self.unconfirmed = Some(Box::new(Unconfirmed {
+            reset,
+            behind: BytesMut::new(),
+            syncs: 0,
+            executions: session.executions,
+            stage: Stage::Sent,
+            is_second_try: false,
+        }));
+    }
+
+    /// Passes on a message of the driver's, which `write` writes, behind whatever must precede it.
+    pub(crate) fn outgoing(
+        &mut self,
+        (tag, body): (u8, &[u8]),
+        session: &Session,
+        out: &mut BytesMut,
+        write: impl FnOnce(&mut BytesMut),
+    ) {
+        let begins_request = !self.in_request && !matches!(tag, b'd' | b'c' | b'f' | b'X');
+        if begins_request && self.unconfirmed.is_some() {
+            let mut question = BytesMut::new();
+            (self.script.iter()).for_each(|script| script.ask_for_receipt(&mut question));
+            self.send(false, out, |out| out.extend_from_slice(&question));
+            self.expected
+                .push_back((session.requests(), Answer::Receipt));
+        } else if begins_request && self.is_due() {
+            self.reset(session, out);
+        }
+        self.in_request = !matches!(tag, b'S' | b'Q');
+        self.usage.sent(session.requests(), tag, body);
+        self.send(tag == b'S', out, write);
+    }
+
+    fn send(&mut self, syncs: bool, out: &mut BytesMut, write: impl FnOnce(&mut BytesMut)) {
+        let start = out.len();
+        write(out);
+        if let Some(unconfirmed) = &mut self.unconfirmed {
+            unconfirmed.behind.extend_from_slice(&out[start..]);
+            unconfirmed.syncs += usize::from(syncs);
+            if matches!(unconfirmed.stage, Stage::Skipping(_) | Stage::Clearing(_)) {
+                out.truncate(start);
+            }
+        }
+    }
+
+    /// Notes the beginning of a message that goes to the driver.
+    pub(crate) fn passed(&mut self, session: &Session, tag: u8, head: &[u8]) {
+        self.usage.received(session.answered, tag, head);
+    }
+
+    pub(crate) fn expects_any(&self) -> bool {
+        !self.expected.is_empty()
+    }
+
+    /// Whether the server's next message is for [`incoming`](Self::incoming).
+    pub(crate) fn is_next(&self, session: &Session) -> bool {
+        (self.expected.front()).is_some_and(|(before, _)| *before <= session.answered)
+    }
+
+    /// Takes a message that answers one of its own. After an error the connection is of no use.
+    pub(crate) fn incoming(
+        &mut self,
+        (tag, body): (u8, &[u8]),
+        session: &mut Session,
+        out: &mut BytesMut,
+    ) -> io::Result<()> {
+        let Some((_, answer)) = self.expected.front_mut() else {
+            return Ok(());
+        };
+        let is_over = match (answer, tag) {
+            (Answer::Reset, _) => self.follow_reset((tag, body), session, out)?,
+            (Answer::Receipt, b'E') => return Err(failure(body)),
+            (Answer::Receipt, _) => tag == b'n',
+            (Answer::Rest(Some(check)), b'D' | b'E') => {
+                match tag {
+                    b'D' => first_column(body)
+                        .into_iter()
+                        .for_each(|row| check.refute(row)),
+                    _ => check.fail(),
+                }
+                false
+            }
+            (Answer::Rest(_), _) => tag == b'Z',
+        };
+        if is_over && let Some((_, Answer::Rest(Some(check)))) = self.expected.pop_front() {
+            check.conclude();
+        }
+        Ok(())
+    }
+
+    /// Says whether the reset has succeeded. One that fails has run nothing behind it, so the session
+    /// is cleared step by step, and then all is sent once more.
+    fn follow_reset(
+        &mut self,
+        (tag, body): (u8, &[u8]),
+        session: &mut Session,
+        out: &mut BytesMut,
+    ) -> io::Result<bool> {
+        let (Some(this), Some(script)) = (&mut self.unconfirmed, &mut self.script) else {
+            return Ok(true);
+        };
+        match (&mut this.stage, tag) {
+            (Stage::Sent, b'C') if body == b"COMMIT\0" => this.stage = Stage::Committed,
+            (Stage::Committed, b'1') => {
+                (script.is_prepared, self.unconfirmed) = (true, None);
+                return Ok(true);
+            }
+            (Stage::Sent | Stage::Committed, b'E') if !this.is_second_try => {
+                put(out, b'S', &[]);
+                this.stage = Stage::Skipping(this.syncs + 1);
+            }
+            (Stage::Sent | Stage::Committed | Stage::Clearing(_), b'E') => {
+                session.executions = this.executions;
+                self.usage.prover.distrust_resets();
+                return Err(failure(body));
+            }
+            (Stage::Skipping(1), b'Z') => {
+                let rollback: &[u8] = if body == b"I" { b"" } else { b"ROLLBACK;" };
+                put(out, b'Q', &[rollback, AWAITED_RESET.as_bytes(), b"\0"]);
+                this.stage = Stage::Clearing(BytesMut::new());
+            }
+            (Stage::Skipping(left), b'Z') => *left -= 1,
+            (Stage::Clearing(closes), b'D') => {
+                if let Some(name) = first_column(body) {
+                    script::close(closes, &[name, b"\0"].concat());
+                }
+            }
+            (Stage::Clearing(closes), b'Z') => {
+                out.extend_from_slice(closes);
+                script.is_prepared = false;
+                script.reset(this.reset, out);
+                out.extend_from_slice(&this.behind);
+                (this.stage, this.is_second_try) = (Stage::Sent, true);
+            }
+            _ => {}
+        }
+        Ok(false)
+    }
+}
+
+fn failure(fields: &[u8]) -> io::Error {
+    let cause = String::from_utf8_lossy(field(fields, b'M').unwrap_or_default());
+    tracing::warn!(parent: None, %cause, "a session could not be reset");
+    io::Error::other(format!("the session could not be reset: {cause}"))
+}

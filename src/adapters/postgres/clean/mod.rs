@@ -1,0 +1,46 @@
+//! Keeping one caller's session from the next, at no round trip.
+//!
+//! | part | says |
+//! | --- | --- |
+//! | [`usage`] | what the present holder has run, as the driver's messages show |
+//! | [`reach`] | from a statement's text, which names it could reach anything through |
+//! | [`proof`] | from the server's catalog, whether those names are harmless |
+//! | [`script`] | the messages of a reset |
+//! | [`cleaner`] | when they go among the driver's, and what becomes of their answers |
+//!
+//! None of this does I/O: the link passes each message through the [`Cleaner`].
+
+mod cleaner;
+mod proof;
+mod reach;
+mod script;
+mod usage;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+
+pub(super) use self::cleaner::Cleaner;
+use self::proof::Prover;
+#[cfg(feature = "_fuzz")]
+pub(super) use self::reach::Reach;
+pub(super) use self::script::{AWAITED_RESET, SetUp};
+pub(super) use self::usage::Namespace;
+use super::link::lock;
+
+/// A pool's provers, one for each address, since two servers need not have one schema.
+#[derive(Default)]
+pub(super) struct Provers(Mutex<HashMap<String, Weak<Prover>>>);
+
+impl Provers {
+    pub(super) fn of(&self, address: String) -> Arc<Prover> {
+        let mut all = lock(&self.0);
+        all.get(&address)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                let prover = Arc::new(Prover::new());
+                all.retain(|_, prover| prover.strong_count() > 0);
+                all.insert(address, Arc::downgrade(&prover));
+                prover
+            })
+    }
+}

@@ -1,0 +1,231 @@
+//! Proof from the server's catalog that a query leaves nothing in its session.
+//!
+//! One check covers all the queries that a pool is running, and holds for [`LIFE`]. It costs the
+//! server as much as a hundred resets, so only a busy pool makes one.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::reach::Reach;
+use crate::adapters::postgres::link::lock;
+
+/// From when a check is sent. With the time for which a connection may go on without a reset, it
+/// must stay below the second in which a migration is noticed.
+const LIFE: Duration = Duration::from_millis(400);
+const RENEWAL: Duration = Duration::from_millis(250);
+/// How long a query that has failed its check goes without another.
+const RETRIAL: Duration = Duration::from_secs(5);
+/// How long resets are awaited after one that was sent ahead has cost a caller its connection.
+const DISTRUST: Duration = Duration::from_secs(60);
+
+/// How many resets a check must be likely to save.
+const WORTHWHILE: u32 = 128;
+/// A query that has run only once since the last check may never run again.
+const REPEATED: u32 = 2;
+const MOST_QUERIES: usize = 1024;
+
+/// Nanoseconds on a prover's clock, which fit an atomic.
+type Stamp = u64;
+
+pub(crate) struct Prover {
+    origin: Instant,
+    /// The returns since `counting_since` that a proof has served or could have.
+    demand: AtomicU32,
+    next_check: AtomicU64,
+    distrust_until: AtomicU64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By their text. One stays for as long as a connection holds it.
+    queries: HashMap<Box<str>, Arc<Query>>,
+    counting_since: Stamp,
+    /// How many times the proofs have been revoked.
+    revocations: u64,
+}
+
+pub(super) struct Query {
+    names: Vec<String>,
+    /// All of its text that could be part of an operator.
+    signs: String,
+    uses: AtomicU32,
+    proven_until: AtomicU64,
+    refuted_until: AtomicU64,
+}
+
+/// What running a statement means for its session.
+#[derive(Clone)]
+pub(super) enum Risk {
+    None,
+    UnlessProven(Arc<Query>),
+    Unknown,
+}
+
+/// A check that is under way.
+pub(super) struct Check {
+    prover: Arc<Prover>,
+    sent: Stamp,
+    revocations: u64,
+    /// Those that no row of the answer has refuted.
+    queries: Vec<Arc<Query>>,
+}
+
+fn nanos(time: Duration) -> Stamp {
+    time.as_nanos() as Stamp
+}
+
+impl Prover {
+    pub(super) fn new() -> Self {
+        Self {
+            origin: Instant::now(),
+            demand: AtomicU32::new(0),
+            next_check: AtomicU64::new(0),
+            distrust_until: AtomicU64::new(0),
+            state: Mutex::default(),
+        }
+    }
+
+    fn stamp(&self, at: Instant) -> Stamp {
+        nanos(at.saturating_duration_since(self.origin))
+    }
+
+    pub(super) fn risk_of(&self, sql: &str) -> Risk {
+        if let Some(known) = lock(&self.state).queries.get(sql) {
+            return Risk::UnlessProven(known.clone());
+        }
+        let names = match Reach::of(sql) {
+            Reach::Transaction => return Risk::None,
+            Reach::Anything => return Risk::Unknown,
+            Reach::Names(names) => names,
+        };
+        let queries = &mut lock(&self.state).queries;
+        if queries.len() >= MOST_QUERIES {
+            queries.retain(|_, one| Arc::strong_count(one) > 1 || one.is_repeated());
+        }
+        if queries.len() >= MOST_QUERIES {
+            return Risk::Unknown;
+        }
+        let query = queries.entry(sql.into()).or_insert_with(|| {
+            Arc::new(Query {
+                names,
+                signs: sql.replace(|c: char| c.is_ascii_alphanumeric(), " "),
+                uses: AtomicU32::new(0),
+                proven_until: AtomicU64::new(0),
+                refuted_until: AtomicU64::new(0),
+            })
+        });
+        Risk::UnlessProven(query.clone())
+    }
+
+    /// Whether the queries that one holder has run are all proven, and a check to send if one is due.
+    pub(super) fn judge(
+        self: &Arc<Self>,
+        ran: &[Arc<Query>],
+        now: Instant,
+    ) -> (bool, Option<Check>) {
+        let now = self.stamp(now);
+        if ran.iter().any(|one| one.refuted_until.load(Relaxed) > now) {
+            return (false, None);
+        }
+        let mut is_repeated = true;
+        for query in ran.iter().filter(|query| !query.is_repeated()) {
+            query.uses.fetch_add(1, Relaxed);
+            is_repeated = false;
+        }
+        let is_due = is_repeated
+            && self.demand.fetch_add(1, Relaxed) >= WORTHWHILE
+            && self.next_check.load(Relaxed) <= now;
+        let is_proven = ran.iter().all(|one| one.proven_until.load(Relaxed) > now);
+        (is_proven, is_due.then(|| self.check(now)).flatten())
+    }
+
+    #[cold]
+    fn check(self: &Arc<Self>, now: Stamp) -> Option<Check> {
+        let mut state = lock(&self.state);
+        if self.demand.swap(0, Relaxed) < WORTHWHILE
+            || now > std::mem::replace(&mut state.counting_since, now) + nanos(LIFE)
+        {
+            return None;
+        }
+        self.next_check.store(now + nanos(RENEWAL), Relaxed);
+        let wanted = |query: &&Arc<Query>| query.uses.swap(0, Relaxed) >= REPEATED;
+        Some(Check {
+            prover: self.clone(),
+            sent: now,
+            revocations: state.revocations,
+            queries: state.queries.values().filter(wanted).cloned().collect(),
+        })
+    }
+
+    /// Ends every proof, and those that checks under way would give.
+    pub(super) fn revoke(&self) {
+        let mut state = lock(&self.state);
+        state.revocations += 1;
+        (state.queries.values()).for_each(|query| query.proven_until.store(0, Relaxed));
+    }
+
+    pub(super) fn distrust_resets(&self) {
+        let until = self.stamp(Instant::now() + DISTRUST);
+        self.distrust_until.store(until, Relaxed);
+    }
+
+    pub(super) fn trusts_resets(&self, now: Instant) -> bool {
+        self.distrust_until.load(Relaxed) <= self.stamp(now)
+    }
+}
+
+impl Query {
+    fn is_repeated(&self) -> bool {
+        self.uses.load(Relaxed) >= REPEATED
+    }
+}
+
+impl Check {
+    pub(super) const SQL: &str = include_str!("check.sql");
+
+    /// The argument of [`SQL`](Self::SQL). No name holds a `"`.
+    pub(super) fn names(&self) -> String {
+        let names = self.queries.iter().flat_map(|query| &query.names);
+        Vec::from_iter(BTreeSet::from_iter(names.map(String::as_str))).join("\"")
+    }
+
+    /// Takes a row of the answer.
+    pub(super) fn refute(&mut self, row: &[u8]) {
+        let row = String::from_utf8_lossy(row);
+        let (kind, name) = row.split_at_checked(1).unwrap_or_default();
+        // The server cuts a long name short.
+        let is_named = |ours: &String| ours == name || (name.len() >= 63 && ours.starts_with(name));
+        self.refute_if(|query| match kind {
+            "w" => query.names.iter().any(is_named),
+            _ => query.signs.contains(name),
+        });
+    }
+
+    /// The server has refused the check.
+    pub(super) fn fail(&mut self) {
+        self.refute_if(|_| true);
+    }
+
+    fn refute_if(&mut self, is_refuted: impl Fn(&Query) -> bool) {
+        for query in self.queries.extract_if(.., |query| is_refuted(query)) {
+            query.proven_until.store(0, Relaxed);
+            (query.refuted_until).store(self.sent + nanos(RETRIAL), Relaxed);
+        }
+    }
+
+    /// The whole answer has come.
+    pub(super) fn conclude(self) {
+        let state = lock(&self.prover.state);
+        if state.revocations == self.revocations {
+            for query in &self.queries {
+                (query.proven_until).fetch_max(self.sent + nanos(LIFE), Relaxed);
+            }
+        }
+    }
+}

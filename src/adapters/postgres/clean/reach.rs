@@ -1,0 +1,139 @@
+//! What a statement's text could reach, erring towards too much.
+//!
+//! Nothing here tells code from quoted text or comments, since settings change how the server reads
+//! those. Every run of letters counts as a name, and every `;` as the end of a statement.
+
+use crate::adapters::postgres::tokens::tokens;
+
+/// Longer statements are not worth a proof.
+const LONGEST: usize = 4096;
+
+/// Any of these could make a query write, or make a table.
+const WRITES: &[&str] = &["insert", "update", "delete", "merge", "into"];
+
+/// The statements that only begin, end or look at a transaction.
+const CONTROLS: &[&str] = &[
+    "begin",
+    "start",
+    "commit",
+    "end",
+    "rollback",
+    "abort",
+    "savepoint",
+    "release",
+    "show",
+];
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// By the grammar alone, nothing that outlives its transaction.
+    Transaction,
+    /// It only reads, and all that it reaches has one of these names, is an operator that it
+    /// spells, or is open to every query.
+    Names(Vec<String>),
+    Anything,
+}
+
+impl Reach {
+    pub(crate) fn of(sql: &str) -> Self {
+        // The server folds other letters by its locale, and `U&"..."` spells a name in escapes.
+        if sql.len() > LONGEST || !sql.is_ascii() || sql.contains("\"\"") || sql.contains("&\"") {
+            return Self::Anything;
+        }
+        let lower = sql.to_ascii_lowercase();
+        let mut reads = false;
+        for statement in lower
+            .split(';')
+            .filter(|text| !text.trim_ascii().is_empty())
+        {
+            let mut words = tokens(statement).filter(|token| *token != "(");
+            match (words.next().unwrap_or(""), words.next().unwrap_or("")) {
+                ("select" | "with" | "values" | "table", _) => reads = true,
+                // No rollback takes back the seed of `random()`.
+                ("set", "local" | "transaction") if !lower.contains("seed") => {}
+                (first, _) if CONTROLS.contains(&first) => {}
+                _ => return Self::Anything,
+            }
+        }
+        if !reads {
+            return Self::Transaction;
+        }
+        let mut names = Vec::new();
+        for word in words(&lower) {
+            let number = word.strip_prefix('$').unwrap_or(word);
+            if !number.is_empty() && number.bytes().all(|byte| byte.is_ascii_digit()) {
+                continue;
+            }
+            // The server may find a word's start inside `1into` or `$$a$$into`.
+            if word.contains('$') || word.as_bytes()[0].is_ascii_digit() || WRITES.contains(&word) {
+                return Self::Anything;
+            }
+            names.push(word);
+        }
+        let between_quotes = sql
+            .split('"')
+            .skip(1)
+            .take(sql.matches('"').count().max(1) - 1);
+        names.extend(between_quotes);
+        names.sort_unstable();
+        names.dedup();
+        Self::Names(names.into_iter().map(str::to_owned).collect())
+    }
+}
+
+fn words(sql: &str) -> impl Iterator<Item = &str> {
+    sql.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '$')
+        .filter(|word| !word.is_empty())
+}
+
+/// Whether it plainly changes which table a name stands for.
+pub(super) fn changes_names(sql: &str) -> bool {
+    let has = |wanted: &[&str]| {
+        words(sql).any(|word| wanted.iter().any(|one| one.eq_ignore_ascii_case(word)))
+    };
+    let first = tokens(sql).next().unwrap_or("").to_ascii_lowercase();
+    match &*first {
+        "insert" | "update" | "delete" => false,
+        _ => {
+            (has(&["search_path", "schema"]) && has(&["set", "reset", "set_config"]))
+                || (has(&["temp", "temporary", "pg_temp"]) && has(&["create", "into"]))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_that_the_server_could_read_is_listed() {
+        let sql = r#"/* " */ (SELECT t.Fn, "My Fn"($1) FROM t LIMIT 10)"#;
+        let Reach::Names(names) = Reach::of(sql) else {
+            panic!("it only reads");
+        };
+        for name in ["fn", "My Fn", "t"] {
+            assert!(names.iter().any(|one| one == name), "{name}: {names:?}");
+        }
+    }
+
+    #[test]
+    fn no_spelling_hides_a_statement_or_a_write() {
+        for sql in [
+            "select 1; set a.b = 1",
+            "/* ; select */ set a.b = 1",
+            "-- ; select\nlisten news",
+            r"select '\'; listen news; --'",
+            "select 1into temp t",
+            "select $$ a$$into temp t",
+            "with gone as (delete from t returning *) select 1",
+            r#"select U&"\0066"()"#,
+            r#"select "a""b"()"#,
+            "begin; set local seed = 0.5",
+            "set session characteristics as transaction read only",
+        ] {
+            assert_eq!(Reach::of(sql), Reach::Anything, "{sql}");
+        }
+        let scope = "BEGIN; SET LOCAL tollgate.scope = on";
+        assert_eq!(Reach::of(scope), Reach::Transaction);
+    }
+}

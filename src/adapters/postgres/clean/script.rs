@@ -1,0 +1,175 @@
+//! The messages of a reset that goes ahead of a request.
+//!
+//! It is a transaction of its own, in the extended protocol and without a Sync. So if it fails, the
+//! server skips the request behind it, and that request's failure cannot undo it. Its last message
+//! prepares an empty statement, the *receipt*. A request that is sent after a Sync, before the
+//! reset's answer has come, first asks for the receipt's description, and so fails without it.
+
+use bytes::BytesMut;
+
+use super::proof::Check;
+use crate::adapters::postgres::link::frame::{Names, put};
+use crate::adapters::postgres::tokens::tokens;
+
+/// A whole reset as a simple query, without `on_connect` and a new seed.
+pub(crate) const AWAITED_RESET: &str = include_str!("reset.sql");
+
+/// `RESET ALL` comes first, to be rid of a holder's `statement_timeout`.
+const STEPS: [&str; 10] = [
+    "BEGIN ISOLATION LEVEL READ COMMITTED",
+    "RESET ALL",
+    "SET SESSION AUTHORIZATION DEFAULT",
+    "RESET ROLE",
+    "CLOSE ALL",
+    "UNLISTEN *",
+    "DISCARD TEMP",
+    "DISCARD SEQUENCES",
+    include_str!("finish.sql"),
+    "COMMIT",
+];
+const FINISH: usize = 8;
+const COMMIT: usize = 9;
+
+/// Lasts until the check's Sync.
+const CHECK_SETTINGS: &str = "SELECT FROM pg_catalog.set_config('jit', 'off', true) a, \
+    pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true) b";
+
+/// The statements of `on_connect`, as long as a reset can repeat them all.
+pub(crate) struct SetUp(Option<Vec<String>>);
+
+impl Default for SetUp {
+    fn default() -> Self {
+        Self(Some(Vec::new()))
+    }
+}
+
+impl SetUp {
+    /// Adds an entry of `on_connect`, in which the server has found `count` statements.
+    pub(crate) fn add(&mut self, sql: &str, count: u64) {
+        let offset = |token: &str| token.as_ptr() as usize - sql.as_ptr() as usize;
+        let tokens = Vec::from_iter(tokens(sql));
+        let statements = tokens.split(|token| *token == ";");
+        let repeatable = statements.filter_map(|tokens| {
+            let (first, last) = (tokens.first()?, tokens.last()?);
+            let word = |nth| tokens.get(nth).map(|word: &&str| word.to_ascii_lowercase());
+            let fits = match (word(0)?.as_str(), word(1).as_deref()) {
+                ("set", Some("local" | "transaction" | "constraints")) => false,
+                (first, _) => matches!(first, "set" | "reset" | "select" | "listen"),
+            };
+            Some(fits.then(|| sql[offset(first)..offset(last) + last.len()].to_owned()))
+        });
+        match (&mut self.0, repeatable.collect::<Option<Vec<_>>>()) {
+            (Some(all), Some(more)) if more.len() as u64 == count => all.extend(more),
+            _ => self.0 = None,
+        }
+    }
+}
+
+/// What differs from one reset to the next.
+#[derive(Clone, Copy)]
+pub(super) struct Reset {
+    /// How many statements the driver has prepared.
+    pub(super) statements: usize,
+    /// Has the server read its cached statements again.
+    pub(super) discards_plans: bool,
+}
+
+pub(super) struct Script {
+    set_up: Vec<String>,
+    /// The names of the [`STEPS`], each with its zero byte. They are empty if the steps are parsed
+    /// every time, so that no SQL can replace them.
+    steps: Vec<Vec<u8>>,
+    /// Whether the server has the named steps, and a receipt.
+    pub(super) is_prepared: bool,
+    /// The names of the last reset's receipt and of the present one's.
+    receipts: [Vec<u8>; 2],
+}
+
+impl Script {
+    /// `None` if the set-up cannot be repeated ahead of a request.
+    pub(super) fn new(set_up: SetUp, names: &Names, keeps_steps: bool) -> Option<Self> {
+        let step = |nth| match keeps_steps {
+            true => names.own(&format!("reset{nth}")),
+            false => vec![0],
+        };
+        Some(Self {
+            set_up: set_up.0?,
+            steps: (0..STEPS.len()).map(step).collect(),
+            is_prepared: false,
+            receipts: ["even", "odd"].map(|name| names.own(name)),
+        })
+    }
+
+    fn named_steps(&self) -> usize {
+        self.steps.iter().filter(|name| name.len() > 1).count()
+    }
+
+    /// How many prepared statements of its own it has on the server.
+    pub(super) fn prepared(&self) -> usize {
+        usize::from(self.is_prepared) * (self.named_steps() + 1)
+    }
+
+    /// Goes on to the next reset, for which the last one's receipt does not stand.
+    pub(super) fn advance(&mut self) {
+        self.receipts.reverse();
+    }
+
+    pub(super) fn reset(&self, reset: Reset, out: &mut BytesMut) {
+        self.receipts.iter().for_each(|name| close(out, name));
+        if !self.is_prepared {
+            let named = (self.steps.iter().zip(STEPS)).filter(|(name, _)| name.len() > 1);
+            for (name, sql) in named {
+                close(out, name);
+                parse(out, name, sql);
+            }
+        }
+        let step = |out: &mut BytesMut, nth: usize, arguments: &[&str]| match &*self.steps[nth] {
+            [0] => run(out, STEPS[nth], arguments),
+            name => execute(out, name, arguments),
+        };
+        (0..FINISH).for_each(|nth| step(out, nth, &[]));
+        let expected = (reset.statements + self.named_steps()).to_string();
+        step(out, FINISH, &[&fastrand::f64().to_string(), &expected]);
+        if reset.discards_plans {
+            run(out, "DISCARD PLANS", &[]);
+        }
+        self.set_up.iter().for_each(|sql| run(out, sql, &[]));
+        step(out, COMMIT, &[]);
+        parse(out, &self.receipts[1], "");
+    }
+
+    pub(super) fn ask_for_receipt(&self, out: &mut BytesMut) {
+        put(out, b'D', &[b"S", &self.receipts[1]]);
+    }
+}
+
+pub(super) fn check(check: &Check, out: &mut BytesMut) {
+    run(out, CHECK_SETTINGS, &[]);
+    run(out, Check::SQL, &[&check.names()]);
+}
+
+/// `name` ends in its zero byte, here and below.
+pub(super) fn close(out: &mut BytesMut, name: &[u8]) {
+    put(out, b'C', &[b"S", name]);
+}
+
+fn parse(out: &mut BytesMut, name: &[u8], sql: &str) {
+    put(out, b'P', &[name, sql.as_bytes(), b"\0\0\0"]);
+}
+
+fn run(out: &mut BytesMut, sql: &str, arguments: &[&str]) {
+    parse(out, b"\0", sql);
+    execute(out, b"\0", arguments);
+}
+
+/// Arguments and results are text.
+fn execute(out: &mut BytesMut, name: &[u8], arguments: &[&str]) {
+    let mut values = Vec::new();
+    for argument in arguments {
+        values.extend((argument.len() as u32).to_be_bytes());
+        values.extend(argument.as_bytes());
+    }
+    let count = (arguments.len() as u16).to_be_bytes();
+    put(out, b'B', &[b"\0", name, b"\0\0", &count, &values, b"\0\0"]);
+    put(out, b'E', &[&[0; 5]]);
+}
