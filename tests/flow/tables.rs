@@ -1,11 +1,15 @@
 //! SQL as a source: cursors and outboxes.
 
+use std::time::Duration;
+
+use tollgate::Resource;
 use tollgate::flow::{Output, Parcel, State};
 use tollgate_test_support::mysql::MySqlServer;
-use tollgate_test_support::postgres::PostgresServer;
+use tollgate_test_support::postgres::{PostgresServer, url_at};
 use tollgate_test_support::redis::RedisServer;
+use tollgate_test_support::{Relay, eventually};
 
-use crate::rig::{Rig, TO, ids, until};
+use crate::rig::{Rig, TO, ids, until, until_delivered};
 
 const OUTBOX: &str = r#"from = { resource = "db", what = "event", after = "delete" }"#;
 
@@ -196,4 +200,47 @@ fn an_acknowledgement_that_always_fails_does_not_repeat_the_batch_for_ever() {
     let ran = rig.flow(&[OUTBOX, TO, "attempts = 2"]).go();
     ran.failed(1, "batch after batch is delivered but not acknowledged");
     assert_eq!(rig.ids(), [1, 1, 1]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_outbox_whose_link_is_swallowed_in_a_batch_delivers_every_row_in_order() {
+    let server = PostgresServer::start();
+    server.sql("create table event as select generate_series(1, 50) as id");
+    let relay = std::sync::Arc::new(Relay::start(server.port()).await);
+    let db = Resource::new(url_at(relay.port()))
+        .request_timeout(Duration::from_secs(1))
+        .ping_timeout(Duration::from_secs(1));
+    let rig = Rig::new().with("db", &server.url());
+    let (broker, flow) = rig.flow(&[OUTBOX, TO, "batch = 10"]).open().await;
+    broker.update("db", db).await.unwrap();
+    let mut swallowing = Some(relay.clone());
+    let running = flow.start(&broker, move |parcel: Parcel| {
+        if let Some(relay) = swallowing.take() {
+            relay.swallow();
+        }
+        async move { Ok(Output::from(parcel)) }
+    });
+    running.wait().await.unwrap();
+    // The batch whose acknowledgement was lost comes again, before any other.
+    assert_eq!(rig.ids(), ids((1..=10).chain(1..=50)));
+    assert_eq!(server.sql("select count(*) from event"), "0");
+}
+
+#[tokio::test]
+async fn a_flow_does_not_end_while_rows_of_its_outbox_are_locked_by_another() {
+    let server = PostgresServer::start();
+    server.sql("create table event as select generate_series(1, 3) as id");
+    let rig = Rig::new().with("db", &server.url());
+    let (broker, flow) = rig.flow(&[OUTBOX, TO]).open().await;
+    let mut other = broker.scope();
+    let lock = "select id from event where id = 1 for update";
+    other.put("db", lock).await.unwrap();
+    let running = flow.start(&broker, ());
+    until_delivered(&running, 2).await;
+    let gets = || broker.stats().pool("db").unwrap().gets["ok"];
+    let before = gets();
+    eventually("it has looked again", async || gets() > before + 3).await;
+    other.rollback().await.unwrap();
+    running.wait().await.unwrap();
+    assert_eq!(rig.ids(), [2, 3, 1]);
 }

@@ -8,9 +8,10 @@ use tollgate::{Record, Request, Value};
 
 use crate::fixture::{Database, Db, SLEEPING};
 
-/// The server's list of the session's statements, oldest first.
+/// The server's list of the driver's statements, oldest first.
 async fn prepared(connection: &Connection) -> Vec<String> {
-    let list = "select statement from pg_prepared_statements order by prepare_time";
+    let list = "select statement from pg_prepared_statements where name like 's%' \
+        order by prepare_time";
     let rows = connection.query_typed(list, &[]).await.unwrap();
     rows.iter().map(|row| row.get(0)).collect()
 }

@@ -2,18 +2,21 @@
 
 mod fixture;
 
+mod abandoned;
 #[cfg(feature = "redis")]
 mod budget;
 mod bulk;
 mod cache;
 mod catalog;
 mod changes;
+mod clean;
 mod conformance;
 mod connecting;
 mod faults;
 mod outages;
 mod passing;
 mod pooler;
+mod proofs;
 mod read_only;
 mod records;
 mod scope_faults;

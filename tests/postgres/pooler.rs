@@ -6,6 +6,7 @@ use std::pin::pin;
 use futures_util::future::join_all;
 use futures_util::{FutureExt, SinkExt};
 use tokio::time::timeout;
+use tollgate::postgres::tokio_postgres::{self, NoTls};
 use tollgate::{ErrorKind, Record, Request, Reset, Resource};
 use tollgate_test_support::postgres::{PASSWORD, PgBouncer};
 use tollgate_test_support::{PATIENCE, eventually};
@@ -15,7 +16,7 @@ use crate::fixture::{Database, Db, assert_says, patient, refusal};
 /// Starts a PgBouncer whose three server connections are open, and find this test's schema.
 async fn pooler(database: &Database) -> (PgBouncer, Resource) {
     let bouncer = PgBouncer::start(&database.server, 3);
-    let resource = patient(bouncer.url()).option("pooler", "transaction");
+    let resource = patient(bouncer.url());
     let db = Db::open(resource.clone().max(3)).await;
     let mut leases = Vec::new();
     for _ in 0..3 {
@@ -180,15 +181,54 @@ async fn a_reset_ends_the_transaction_and_leaves_the_shared_session_alone() {
 }
 
 #[tokio::test]
-async fn a_missing_option_or_wrong_password_is_explained() {
+async fn no_setting_makes_one_clients_statement_run_for_anothers() {
+    let database = Database::with("create table item (id int); insert into item values (0)").await;
+    let (bouncer, resource) = pooler(&database).await;
+    let role = &database.role;
+    for mode in ["auto", "transaction", "session"] {
+        let db = Db::open(resource.clone().option("pooler", mode)).await;
+        let lease = db.pool.lease().await.unwrap();
+        let select = lease.prepare("select 1").await.unwrap();
+        // Another process, whose driver has come to the same number, meets every session.
+        let driver_name = format!("{select:?}");
+        let driver_name = driver_name.split('"').nth(1).unwrap();
+        let (other, io) = tokio_postgres::connect(&bouncer.url(), NoTls)
+            .await
+            .unwrap();
+        tokio::spawn(io);
+        for _ in 0..3 {
+            let update = format!("prepare {driver_name} as update {role}.item set id = 1");
+            other.batch_execute(&update).await.unwrap();
+        }
+        for _ in 0..3 {
+            match lease.query_one(&select, &[]).await {
+                Ok(row) => assert_eq!(row.get::<_, i32>(0), 1),
+                Err(error) => assert_eq!(mode, "session", "{error:?}"),
+            }
+        }
+        assert_eq!(database.sql("table item").await, "0", "{mode}");
+    }
+}
+
+#[tokio::test]
+async fn a_check_says_whose_the_session_is() {
+    let database = Database::new().await;
+    let (_bouncer, resource) = pooler(&database).await;
+    let behind = Db::open(resource).await.broker.check("db").await.unwrap();
+    assert!(
+        behind
+            .warning
+            .unwrap()
+            .contains("sessions are the pooler's")
+    );
+    let direct = database.open().await.broker.check("db").await.unwrap();
+    assert_eq!(direct.warning, None);
+}
+
+#[tokio::test]
+async fn a_wrong_password_is_explained() {
     let database = Database::new().await;
     let (bouncer, _) = pooler(&database).await;
-    let error = Db::open(patient(bouncer.url())).await.get("select 1").await;
-    assert_says(
-        &error.unwrap_err(),
-        ErrorKind::Connection,
-        "set `pooler = \"transaction\"`",
-    );
     let error = refusal(bouncer.url().replace(PASSWORD, "marker")).await;
     assert_eq!(error.kind(), ErrorKind::Authentication, "{error}");
 }

@@ -1,33 +1,25 @@
-//! What one holder leaves behind never reaches the next, and ordinary use costs no reset.
+//! What one holder leaves unfinished never reaches the next, and ordinary use keeps no caller waiting.
 
 use std::io::Cursor;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::{FutureExt, SinkExt};
-use tollgate::{ErrorKind, Record, Request, Reset, Value};
+use tollgate::{ErrorKind, Record, Request, Value};
 
 use crate::fixture::{Database, Db, SLEEPING, assert_says};
 
-/// `on_connect` runs after each connect and each reset, so this counts them.
-const COUNTER: &str = "create sequence setups; create table item (id int primary key)";
+const ITEM: &str = "create table item (id int primary key)";
 
-async fn counting(database: &Database) -> Db {
-    Db::open(database.resource().on_connect(["select nextval('setups')"])).await
-}
-
-async fn setups(db: &Db) -> i64 {
-    db.value("select last_value from setups")
-        .await
-        .as_i64()
-        .unwrap()
-}
-
-async fn ordinary_use_costs_no_reset() {
-    let database = Database::with(&format!("{COUNTER}; insert into item values (0)")).await;
-    let db = counting(&database).await;
+async fn ordinary_use_returns_a_connection_ready() {
+    let database = Database::with(&format!("{ITEM}; insert into item values (0)")).await;
+    let db = Db::open(database.resource().ping_after(None)).await;
+    db.pool.ready().await.unwrap();
     for id in 1..=50_i32 {
-        let lease = async || db.pool.lease().await.unwrap();
+        let lease = async || {
+            assert_eq!(db.pool.stats().idle, 1);
+            db.pool.lease().await.unwrap()
+        };
         // The statement is closed as the lease ends, or, kept alive by its rows, after that.
         lease().await.execute("select 1", &[]).await.unwrap();
         let rows = lease().await.query("select 1", &[]).await.unwrap();
@@ -72,7 +64,6 @@ async fn ordinary_use_costs_no_reset() {
         db.put(record()).await.unwrap();
         db.put(record()).await.unwrap_err();
     }
-    assert_eq!(setups(&db).await, 1);
     assert_eq!(
         database.sql("select min(id), count(*) from item").await,
         "0|51"
@@ -80,18 +71,18 @@ async fn ordinary_use_costs_no_reset() {
 }
 
 #[tokio::test]
-async fn ordinary_use_costs_no_reset_on_one_thread() {
-    ordinary_use_costs_no_reset().await;
+async fn ordinary_use_returns_a_connection_ready_on_one_thread() {
+    ordinary_use_returns_a_connection_ready().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn ordinary_use_costs_no_reset_on_many_threads() {
-    ordinary_use_costs_no_reset().await;
+async fn ordinary_use_returns_a_connection_ready_on_many_threads() {
+    ordinary_use_returns_a_connection_ready().await;
 }
 
 #[tokio::test]
 async fn a_transaction_left_open_is_rolled_back() {
-    let database = Database::with(COUNTER).await;
+    let database = Database::with(ITEM).await;
     let db = database.open().await;
     let backend = db.backend().await;
     for (id, left) in (1..).zip([
@@ -110,7 +101,7 @@ async fn a_transaction_left_open_is_rolled_back() {
 
 #[tokio::test]
 async fn a_begin_that_the_driver_has_not_yet_written_is_seen() {
-    let database = Database::with(COUNTER).await;
+    let database = Database::with(ITEM).await;
     let db = database.open().await;
     // On this one thread the driver's task cannot run between the request and the return.
     let lease = db.pool.lease().await.unwrap();
@@ -128,7 +119,7 @@ async fn a_begin_that_the_driver_has_not_yet_written_is_seen() {
 
 #[tokio::test]
 async fn a_begin_that_is_cancelled_on_the_wire_leaves_no_transaction() {
-    let database = Database::with(COUNTER).await;
+    let database = Database::with(ITEM).await;
     let (relay, resource) = database.relayed().await;
     let db = Db::open(resource).await;
     let lease = db.pool.lease().await.unwrap();
@@ -144,60 +135,6 @@ async fn a_begin_that_is_cancelled_on_the_wire_leaves_no_transaction() {
     put.unwrap();
     assert_eq!(database.sql("table item").await, "1");
     assert_eq!(database.sessions("state like 'idle in%'").await, 0);
-}
-
-/// Everything that a session can keep.
-const STATE: &str = "select current_user::text, session_user::text, current_setting('work_mem'), \
-    current_setting('lock_timeout'), to_regclass('pg_temp.scratch') is null, \
-    (select count(*) from pg_listening_channels()), (select count(*) from pg_cursors where name <> ''), \
-    (select count(*) from pg_prepared_statements where from_sql), pg_backend_pid(), \
-    (select count(*) from pg_locks where locktype = 'advisory' and pid = pg_backend_pid())";
-
-const CHANGES: &[&str] = &[
-    "set work_mem = '77MB'",
-    "/* a /* nested */ comment */ SET SESSION work_mem TO '77MB'",
-    "reset lock_timeout",
-    "select pg_catalog.set_config('work_mem', '77MB', false)",
-    "do $$ begin set work_mem = '77MB'; end $$",
-    "create temporary table scratch ()",
-    "select 1 into temp scratch",
-    "listen news",
-    "declare pages cursor with hold for select 1",
-    "prepare \"My Plan\" as select 1",
-    "select pg_advisory_lock(pg_backend_pid())",
-    "set role pg_monitor",
-    "set session authorization pg_monitor",
-];
-
-#[tokio::test]
-async fn a_get_or_put_that_changes_the_session_has_it_reset() {
-    let database = Database::new().await;
-    let db = Db::open(database.resource().on_connect(["set lock_timeout = '7s'"])).await;
-    let fresh = db.get(STATE).await.unwrap();
-    assert_eq!(fresh[0].values()[3], "7s".into());
-    for change in CHANGES {
-        db.get(*change).await.unwrap();
-        assert_eq!(db.get(STATE).await.unwrap(), fresh, "{change}");
-    }
-}
-
-#[tokio::test]
-async fn reset_always_clears_what_a_lease_did_and_applies_on_connect_again() {
-    let database = Database::new().await;
-    let resource = database.resource().on_connect(["set lock_timeout = '7s'"]);
-    let db = Db::open(resource.reset(Reset::Always)).await;
-    let fresh = db.get(STATE).await.unwrap();
-    assert_eq!(fresh[0].values()[3], "7s".into());
-    for change in CHANGES {
-        db.pool
-            .lease()
-            .await
-            .unwrap()
-            .batch_execute(change)
-            .await
-            .unwrap();
-        assert_eq!(db.get(STATE).await.unwrap(), fresh, "{change}");
-    }
 }
 
 #[tokio::test]
@@ -258,8 +195,8 @@ async fn a_disconnect_cancels_the_query_and_waits_for_the_server() {
 
 #[tokio::test]
 async fn a_copy_through_a_lease_is_followed_to_its_end() {
-    let database = Database::with(COUNTER).await;
-    let db = counting(&database).await;
+    let database = Database::with(ITEM).await;
+    let db = database.open().await;
     for (line, finish) in [("1\n", true), ("2\n", false)] {
         let lease = db.pool.lease().await.unwrap();
         {
@@ -272,7 +209,7 @@ async fn a_copy_through_a_lease_is_followed_to_its_end() {
         drop(lease);
         assert_eq!(db.value("table item").await, Value::Int(1));
         if finish {
-            assert_eq!(setups(&db).await, 1);
+            assert_eq!(db.pool.stats().opened, 1);
         }
     }
     let lease = db.pool.lease().await.unwrap();

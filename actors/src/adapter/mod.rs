@@ -346,6 +346,11 @@ impl Session {
         let (key, in_doubt) = (key.into(), true);
         Self { key, in_doubt }
     }
+
+    /// What [`Adapter::end_session`] is given.
+    pub fn key(&self) -> &str {
+        &self.key
+    }
 }
 
 /// What [`Adapter::parse`] is given.

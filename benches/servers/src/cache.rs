@@ -59,7 +59,7 @@ impl Way for Cache {
     const NAMES: &[&str] = &["lease", "get", "deadpool", "bb8"];
 
     async fn all(url: &str) -> Vec<Self> {
-        let broker = broker(Redis::default(), url).await;
+        let broker = broker(Redis::default(), tollgate::Resource::new(url)).await;
         let manager = deadpool_redis::Manager::new_with_config(url, untimed()).unwrap();
         let deadpool = deadpool_redis::Pool::builder(manager)
             .max_size(SIZE)

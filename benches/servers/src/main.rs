@@ -2,9 +2,11 @@
 //! `docs/benchmarks.md` has the method and the results.
 
 mod cache;
+mod clean;
 #[path = "../../common/mod.rs"]
 mod common;
 mod database;
+mod delay;
 
 use std::time::{Duration, Instant};
 
@@ -31,8 +33,8 @@ trait Way: Clone + Send + Sync + 'static {
 }
 
 /// With the resources `lease` and `get`, in a budget that has room for both.
-async fn broker(adapter: impl Adapter, url: &str) -> Broker {
-    let resource = Resource::new(url).max(SIZE).budget("all");
+async fn broker(adapter: impl Adapter, resource: Resource) -> Broker {
+    let resource = resource.max(SIZE).budget("all");
     let builder = Broker::builder().adapter(adapter).budget("all", 2 * SIZE);
     let builder = builder
         .resource("lease", resource.clone())
@@ -114,10 +116,17 @@ fn compare<W: Way>(options: &Options, server: &str, url: &str) {
 }
 
 fn main() {
-    let options = Options::parse(&["postgres", "redis"], 21);
+    let options = Options::parse(&["clean", "postgres", "redis"], 21);
     common::record_metrics();
-    if options.wants("postgres") {
-        compare::<database::Database>(&options, "PostgreSQL", &PostgresServer::start().url());
+    if options.wants("clean") || options.wants("postgres") {
+        let server = PostgresServer::start();
+        server.sql(database::SCHEMA);
+        if options.wants("clean") {
+            clean::compare(&options, server.port());
+        }
+        if options.wants("postgres") {
+            compare::<database::Database>(&options, "PostgreSQL", &server.url());
+        }
     }
     if options.wants("redis") {
         let server = RedisServer::start();

@@ -27,6 +27,8 @@ const STEPS: [&str; 10] = [
     include_str!("finish.sql"),
     "COMMIT",
 ];
+/// The query. `$1` is a new seed. No statement can deallocate on a condition, so this one fails if SQL
+/// has prepared any statement, or has left fewer than `$2`.
 const FINISH: usize = 8;
 const COMMIT: usize = 9;
 

@@ -1,6 +1,9 @@
 //! A table whose rows are claimed with locks, and deleted once they are delivered.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
+use tokio::time::Instant;
 
 use super::Ordered;
 use crate::flow::batch::Batch;
@@ -11,6 +14,9 @@ use crate::{Request, Result, Scope, Value};
 
 const ROWS_OF_ONE_DELETE: usize = 1000;
 
+/// How soon to look again when every row is locked.
+const WHILE_LOCKED: Duration = Duration::from_millis(250);
+
 pub(super) struct Outbox {
     base: Base,
     ordered: Ordered,
@@ -18,6 +24,9 @@ pub(super) struct Outbox {
     scope: Option<Scope>,
     /// The keys of the batch, in order.
     claimed: Vec<Value>,
+    /// The last claim has not been committed. If its link was lost, its session holds the first rows
+    /// until the pool has ended it, and to skip them would deliver them out of order.
+    may_hold_locks: bool,
 }
 
 impl Outbox {
@@ -39,6 +48,7 @@ impl Outbox {
             ordered,
             scope: None,
             claimed: Vec::new(),
+            may_hold_locks: false,
         })
     }
 
@@ -46,15 +56,27 @@ impl Outbox {
     fn locks(&self) -> bool {
         self.ordered.dialect != Dialect::Sqlite && self.base.purpose != Purpose::Preview
     }
+
+    /// Rows that others have locked are not delivered yet, and their holder may never deliver them.
+    async fn when_none_is_free(&mut self) -> Result<Supply> {
+        release(&mut self.scope).await;
+        let first = self.ordered.select(">", None, "limit 1");
+        let reply = self.base.broker.get(&self.base.from.resource, first);
+        Ok(match reply.await?.records().await?.is_empty() {
+            true => Supply::Empty,
+            false => Supply::NotBefore(Instant::now() + WHILE_LOCKED),
+        })
+    }
 }
 
 #[async_trait]
 impl Tap for Outbox {
     async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Supply> {
-        let locking = if self.locks() {
-            " for update skip locked"
-        } else {
-            ""
+        // It stays set if this fails.
+        let locking = match std::mem::replace(&mut self.may_hold_locks, true) {
+            _ if !self.locks() => "",
+            true if self.claimed.is_empty() => " for update",
+            _ => " for update skip locked",
         };
         let ending = format!("limit {}{locking}", batch.room());
         let after = self.claimed.last().map(std::slice::from_ref);
@@ -67,10 +89,11 @@ impl Tap for Outbox {
             self.base.broker.get(resource, request).await?
         };
         let rows = self.ordered.rows(reply.records().await?);
-        let supply = if rows.is_empty() {
-            Supply::Empty
-        } else {
-            Supply::More
+        self.may_hold_locks = !rows.is_empty() || !self.claimed.is_empty();
+        let supply = match rows.is_empty() {
+            true if self.locks() && self.claimed.is_empty() => self.when_none_is_free().await?,
+            true => Supply::Empty,
+            false => Supply::More,
         };
         for row in rows {
             self.claimed.extend(self.ordered.add(row, batch)?);
@@ -109,7 +132,9 @@ impl Tap for Outbox {
                 "deleting the delivered rows by `{key}` removes none"
             )));
         }
-        scope.commit().await
+        scope.commit().await?;
+        self.may_hold_locks = false;
+        Ok(())
     }
 
     async fn give_back(&mut self) {
