@@ -35,6 +35,9 @@ pub mod flow;
 #[doc(hidden)]
 pub mod fuzz;
 #[cfg(feature = "prometheus")]
+mod linger;
+mod open_files;
+#[cfg(feature = "prometheus")]
 pub mod prometheus;
 #[cfg(feature = "registry")]
 pub mod registry;
@@ -80,8 +83,9 @@ pub use tollgate_actors::{
     Adapter, Body, BoxError, Broker, BrokerBuilder, BudgetStats, Bursts, Checked, ClosedConnection,
     Columns, ConnectionState, ConnectionStats, Error, ErrorKind, Event, EventKind, Events, Health,
     Holder, Item, JsonError, Lease, LeaseFuture, Message, OnFailure, Outcome, PeerStats, Pool,
-    PoolStats, Priority, Record, Reply, Request, Reset, Resource, Result, Scope, Secret, Settings,
-    Settle, ShareStats, Stats, TransactionLevel, TypeStats, Value, adapter, republish_metrics,
+    PoolStats, Priority, Record, RecordSize, RecordTooLarge, Reply, Request, Reset, Resource,
+    Result, Scope, Secret, Settings, Settle, ShareStats, Stats, TransactionLevel, TypeStats, Value,
+    adapter, republish_metrics,
 };
 
 /// Runs the README's example as a test.

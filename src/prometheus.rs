@@ -27,7 +27,8 @@ use tokio::sync::Mutex;
 use tokio::task::{AbortHandle, JoinHandle, JoinSet};
 
 use crate::adapter::BoxFuture;
-use crate::{Broker, Error, ErrorKind, Result};
+use crate::linger::linger;
+use crate::{Broker, Error, ErrorKind, Result, open_files};
 
 /// The upper bounds, in seconds, of the buckets of Tollgate's histograms: a microsecond to a
 /// minute. Give them to your own recorder for the names that begin with `tollgate_`; without
@@ -52,7 +53,8 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 ///
 /// The first call installs the process's global recorder. It may come before or after a broker
 /// starts, and every server shows the metrics of all brokers. There is no TLS or authentication.
-/// A client gets ten seconds, and a 65th client displaces the oldest.
+/// A client gets ten seconds and 16 KiB for its request's head, and a 65th client displaces the
+/// oldest.
 ///
 /// # Errors
 ///
@@ -94,7 +96,7 @@ impl Serve {
         }
         let unbound = |error: std::io::Error| {
             let message = format!("cannot serve metrics at `{}`: {error}", self.address);
-            Error::new(ErrorKind::Settings, message).with_source(error)
+            Error::new(open_files::kind_of(&error), message).with_source(error)
         };
         // Bound first, because a recorder cannot be taken back.
         let listener = TcpListener::bind(&self.address).await.map_err(unbound)?;
@@ -190,7 +192,7 @@ async fn accept(listener: TcpListener, pages: Arc<Mutex<Pages>>) {
     }
 }
 
-async fn attend(stream: TcpStream, pages: Arc<Mutex<Pages>>) {
+async fn attend(mut stream: TcpStream, pages: Arc<Mutex<Pages>>) {
     let answer = service_fn(|request| {
         let pages = pages.clone();
         async move {
@@ -201,12 +203,16 @@ async fn attend(stream: TcpStream, pages: Arc<Mutex<Pages>>) {
             Ok::<_, Infallible>(response.unwrap_or_else(failure))
         }
     });
-    let connection = http1::Builder::new()
-        .keep_alive(false)
-        .half_close(true)
-        .max_buf_size(LONGEST_HEAD)
-        .serve_connection(TokioIo::new(stream), answer);
-    let _ = tokio::time::timeout(CLIENT_TIMEOUT, connection).await;
+    let conversation = async {
+        let connection = http1::Builder::new()
+            .keep_alive(false)
+            .half_close(true)
+            .max_header_size(LONGEST_HEAD)
+            .max_buf_size(LONGEST_HEAD)
+            .serve_connection(TokioIo::new(&mut stream), answer);
+        linger(connection.await, stream).await;
+    };
+    let _ = tokio::time::timeout(CLIENT_TIMEOUT, conversation).await;
 }
 
 struct Pages {

@@ -12,7 +12,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::{Error, ErrorKind, Result, Secret};
+use crate::{Error, ErrorKind, Result, Secret, open_files};
 
 const LARGEST_FILE_MIB: u64 = 1;
 
@@ -28,7 +28,7 @@ pub fn env(name: impl Into<String>) -> Secret {
 /// directory.
 ///
 /// While the file cannot be read or is larger than 1 MiB, connects fail as
-/// [`Settings`](ErrorKind::Settings), naming it.
+/// [`Settings`](ErrorKind::Settings), naming it. While too many files are open, they are retried.
 pub fn file(path: impl Into<PathBuf>) -> Secret {
     let path = path.into();
     Secret::from_fn(move || {
@@ -40,7 +40,7 @@ pub fn file(path: impl Into<PathBuf>) -> Secret {
             });
             let text = read.await?.map_err(|error| {
                 let message = format!("cannot read {}: {error}", path.display());
-                Error::new(ErrorKind::Settings, message).with_source(error)
+                Error::new(open_files::kind_of(&error), message).with_source(error)
             })?;
             Ok(chomp(text))
         }

@@ -59,6 +59,7 @@ pub use data::json::JsonError;
 pub use data::record::{Columns, Record};
 pub use data::reply::Reply;
 pub use data::request::Request;
+pub use data::size::{RecordSize, RecordTooLarge};
 pub use data::value::Value;
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use events::{Event, EventKind, Events};

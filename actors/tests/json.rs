@@ -35,3 +35,24 @@ fn a_message_that_holds_no_record_is_refused_with_the_cause() {
         assert!(error.to_string().contains(cause), "{error}");
     }
 }
+
+#[test]
+fn the_members_of_an_array_are_read_one_at_a_time() {
+    let each = |text| Value::each_from_json(text)?.collect::<Result<Vec<_>, _>>();
+    let members = each(" [1 ,\n\"],\",[2],{\"a\":null}, -0.5 ] ").unwrap();
+    let whole = Value::from_json(r#"[1,"],",[2],{"a":null},-0.5]"#).unwrap();
+    assert_eq!(Value::List(members), whole);
+    assert_eq!(each("[ ]").unwrap(), []);
+    assert_eq!(each("7").unwrap(), [Value::Int(7)]);
+    assert!(each("[1,]").is_err());
+    assert_eq!(each("[1,\n{\"a\":1,\"a\":2}]").unwrap_err().line(), 2);
+}
+
+#[test]
+fn the_limit_on_size_is_for_a_whole_value_or_for_each_member() {
+    let text = format!("[{}0]", "{},".repeat(600_000));
+    let error = Value::from_json(&text).unwrap_err().to_string();
+    assert_eq!(error, "the record is larger than 64 MiB once it is decoded");
+    let each = Value::each_from_json(&text).unwrap();
+    assert_eq!(each.filter(Result::is_ok).count(), 600_001);
+}

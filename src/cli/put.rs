@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use futures_util::TryStreamExt;
 use tollgate::{Broker, Error, ErrorKind, Reply};
 
 use super::input::{Input, Reading};
@@ -55,16 +56,29 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
     };
     let work = async |broker: &Broker| {
         let mut reply = args.put(broker, input).await?;
-        let printed = output::print(&mut reply).await;
+        let printed = print_to_the_end(&mut reply).await;
         if reply.metadata().contains_key("nil") {
             note("(nil)");
         }
         if let Some(rows) = reply.rows_affected() {
             note(format_args!("{} affected", output::rows(rows)));
         }
-        printed.map_err(|failure| failure.and("the put itself was done"))
+        printed
     };
     target::using(settings, &args.call.target, work).await
+}
+
+/// A large reply comes while its put still runs. So it is read on when it can no longer be printed,
+/// since to drop it would cancel the put.
+async fn print_to_the_end(reply: &mut Reply) -> Result<(), Failure> {
+    let mut failure = None;
+    let items = (&mut *reply).inspect_err(|error| failure = Some(error.clone()));
+    let printed = output::print(items).await;
+    if let Some(error) = failure {
+        return Err(error.into());
+    }
+    while reply.next().await.transpose()?.is_some() {}
+    printed.map_err(|failure| failure.and("the put itself was done"))
 }
 
 /// Whether `what` is one word, and none of those that a put refuses as a statement.
@@ -78,6 +92,7 @@ impl Args {
     async fn put(&self, broker: &Broker, input: Option<Input>) -> Result<Reply, Failure> {
         let Call { target, what, .. } = &self.call;
         let request = self.call.request().key(self.key.iter().map(|k| k.trim()));
+        let request = request.stream_reply();
         let keeps = Keeps::of(types::of(broker, target).await?.name);
         broker.ready(target).await?;
         let refused = |error: &Error| error.kind() == ErrorKind::Request && error.is_retry_safe();

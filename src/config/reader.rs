@@ -12,7 +12,7 @@ use super::layer::{Allowed, Layer, pool_keys};
 use super::resource::Declared;
 use super::types::{Type, Types};
 use crate::secret::read_text;
-use crate::{Adapter, Error, ErrorKind, Result};
+use crate::{Adapter, Error, Result};
 
 /// The newest `version` of the file that this build reads.
 const VERSION: usize = 1;
@@ -54,7 +54,7 @@ impl Reader {
         let path = path.as_ref();
         let unreadable = |error: io::Error| {
             let message = format!("cannot read the settings {}: {error}", path.display());
-            Error::new(ErrorKind::Settings, message).with_source(error)
+            Error::new(crate::open_files::kind_of(&error), message).with_source(error)
         };
         let text = read_text(path, LARGEST_FILE_MIB).map_err(unreadable)?;
         // Absolute, so that the password files are still found if the program changes directory.

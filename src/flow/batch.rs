@@ -9,10 +9,10 @@ use super::format::{Fault, Format, Row};
 use super::parcel::{CONTENT_TYPE, Data, Label, Meta, Stage};
 use super::plan::Plan;
 use super::{Flow, Parcel, about, refused};
-use crate::{Record, Reply, Result, Value};
+use crate::{Record, RecordSize, Reply, Result};
 
 /// The most of one file or reply that is held in memory, for a step or a service.
-pub(super) const LARGEST_PARCEL: usize = 64 << 20;
+pub(super) const LARGEST_PARCEL: usize = RecordSize::LIMIT;
 
 /// How many to ask for while nothing is known of their size.
 const FIRST_HELPING: usize = 16;
@@ -52,6 +52,20 @@ impl<'a> Batch<'a> {
         self.len() >= self.most || self.bytes >= self.flow.batch_bytes
     }
 
+    /// About how much memory it takes.
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The most bytes that a source may hold of one reply, whatever the size of its items.
+    pub(super) fn ceiling(&self) -> usize {
+        self.flow.batch_bytes + LARGEST_PARCEL
+    }
+
+    pub(super) fn clear(&mut self) {
+        *self = Self::new(self.flow, self.plan, self.most);
+    }
+
     /// When it closes, once it holds something.
     pub(super) fn deadline(&self) -> Option<Instant> {
         Some(self.opened? + self.flow.batch_time)
@@ -78,7 +92,7 @@ impl<'a> Batch<'a> {
     }
 
     pub(super) fn add_record(&mut self, record: Record, label: &Arc<Label>) -> Result<()> {
-        self.weigh(record.values().iter().map(weight).sum());
+        self.weigh(record.size());
         self.take(Parcel::of(Data::Record(record.into()), label, 0))
     }
 
@@ -90,12 +104,15 @@ impl<'a> Batch<'a> {
             self.add_bytes(body, &label);
             return Ok(());
         };
-        self.weigh(body.len());
         match records(format.decode(&body)) {
             Ok(records) => {
+                self.weigh(records.iter().map(Record::size).sum());
                 (records.into_iter()).try_for_each(|one| self.take(row_of(&format, one, &label, 0)))
             }
-            Err(cause) => self.unreadable(Parcel::of(Data::Bytes(body), &label, 0), &format, cause),
+            Err(cause) => {
+                self.weigh(body.len());
+                self.unreadable(Parcel::of(Data::Bytes(body), &label, 0), &format, cause)
+            }
         }
     }
 
@@ -109,8 +126,8 @@ impl<'a> Batch<'a> {
         format: &Format,
     ) -> Result<()> {
         match row {
-            Ok(Row { record, line, size }) => {
-                self.weigh(size);
+            Ok(Row { record, line, .. }) => {
+                self.weigh(record.size());
                 self.take(row_of(format, record, label, line))
             }
             Err(Fault { line, cause, text }) => {
@@ -181,6 +198,7 @@ impl<'a> Batch<'a> {
         };
         match decoded {
             Ok(records) => {
+                self.weigh(records.iter().map(Record::size).sum());
                 let parcel = |one| row_of(format, one, &parcel.label, 0);
                 self.parcels.extend(records.into_iter().map(parcel));
             }
@@ -198,22 +216,23 @@ fn row_of(format: &Format, record: Record, label: &Arc<Label>, line: u64) -> Par
 
 /// All of a message's records, which must be at least one.
 fn records(rows: impl Iterator<Item = Result<Row, Fault>>) -> Result<Vec<Record>, String> {
-    let rows = rows.map(|row| row.map(|row| row.record));
-    match rows.collect::<Result<Vec<_>, _>>() {
-        Ok(records) if records.is_empty() => Err("the message holds no record".to_owned()),
-        Ok(records) => Ok(records),
-        Err(Fault {
-            line: 0 | 1, cause, ..
-        }) => Err(cause),
-        Err(Fault { line, cause, .. }) => Err(format!("line {line}: {cause}")),
+    let (mut records, mut size) = (Vec::new(), 0);
+    for row in rows {
+        let Row { record, .. } = row.map_err(|Fault { line, cause, .. }| match line {
+            0 | 1 => cause,
+            _ => format!("line {line}: {cause}"),
+        })?;
+        size += size_of::<Parcel>() + record.size();
+        if size > LARGEST_PARCEL {
+            let mib = LARGEST_PARCEL >> 20;
+            return Err(format!(
+                "the message is larger than {mib} MiB once it is decoded"
+            ));
+        }
+        records.push(record);
     }
-}
-
-fn weight(value: &Value) -> usize {
-    match value {
-        Value::Bytes(bytes) => bytes.len(),
-        Value::List(values) => values.iter().map(weight).sum(),
-        Value::Record(record) => record.values().iter().map(weight).sum(),
-        other => other.as_str().map_or(size_of::<u64>(), str::len),
+    match records.is_empty() {
+        true => Err("the message holds no record".to_owned()),
+        false => Ok(records),
     }
 }

@@ -129,7 +129,7 @@ impl Flow {
         self
     }
 
-    /// Closes a batch at about this many bytes. Default 8 MiB.
+    /// Closes a batch at about this many bytes of memory. Default 8 MiB.
     pub fn batch_bytes(mut self, bytes: usize) -> Self {
         self.batch_bytes = bytes;
         self

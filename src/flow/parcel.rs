@@ -140,6 +140,14 @@ impl Parcel {
         self
     }
 
+    /// About how many bytes of memory its data takes.
+    pub(super) fn size(&self) -> usize {
+        match &self.data {
+            Data::Record(record) => record.size(),
+            Data::Bytes(bytes) => bytes.len(),
+        }
+    }
+
     pub(super) fn need_record(&self) -> Result<&Arc<Record>> {
         let cause = "these are bytes, where records are needed; give the source a `format`";
         match &self.data {

@@ -22,9 +22,25 @@ use super::app::App;
 use super::problem::{Answer, Problem};
 use crate::{BoxError, Priority, Record, Request, Value};
 
-/// In MiB: of a get or put, and of any other call.
-pub(super) const LARGEST_REQUEST: usize = 16;
-pub(super) const LARGEST_SETTINGS: usize = 4;
+/// The most JSON that a get or put may have.
+pub const LARGEST_CALL_MIB: usize = 16;
+
+/// What a body may be.
+pub(super) struct Limit {
+    mib: usize,
+    /// Counts its values, before it is parsed.
+    count: fn(&[u8]) -> usize,
+}
+
+/// That of a get or put, and that of any other call.
+const LARGEST_REQUEST: Limit = Limit {
+    mib: LARGEST_CALL_MIB,
+    count: values_in,
+};
+pub(super) const LARGEST_SETTINGS: Limit = Limit {
+    mib: 4,
+    count: values_in_settings,
+};
 
 /// A parsed value takes far more memory than its text: up to about this many bytes.
 const VALUE_BYTES: usize = 300;
@@ -80,8 +96,20 @@ fn values_in(text: &[u8]) -> usize {
     count
 }
 
+/// The same for settings, in JSON or TOML. Their parsers give each table the memory of several
+/// values, and in TOML a single dot begins one.
+fn values_in_settings(text: &[u8]) -> usize {
+    let count = |byte: &u8| match byte {
+        b'.' | b'[' | b'{' => 5,
+        b',' | b'=' => 1,
+        _ => 0,
+    };
+    text.iter().map(count).sum()
+}
+
 /// A whole body, which has the client's timeout to arrive.
-pub(super) async fn whole(app: &App, body: Body, mib: usize) -> Answer<(String, Share<'_>)> {
+pub(super) async fn whole(app: &App, body: Body, limit: Limit) -> Answer<(String, Share<'_>)> {
+    let Limit { mib, count } = limit;
     let too_large = || {
         let detail = format!("the body has more than {mib} MiB, or more than {MOST_VALUES} values");
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail)
@@ -100,7 +128,7 @@ pub(super) async fn whole(app: &App, body: Body, mib: usize) -> Answer<(String, 
             share.grow(app, 2 * chunk.len())?;
             bytes.extend_from_slice(&chunk);
         }
-        match values_in(&bytes) {
+        match count(&bytes) {
             count @ ..=MOST_VALUES => share.grow(app, count * VALUE_BYTES)?,
             _ => return Err(too_large()),
         }
@@ -216,7 +244,9 @@ pub(super) async fn request<'a>(
     }
     let (text, share) = whole(app, body, LARGEST_REQUEST).await?;
     let call: Call<'_> = parse(&text)?;
+    // Not so for a put of bytes, whose client may read nothing until it has sent them all.
     let mut request = Request::new(call.what)
+        .stream_reply()
         .args(list("args", call.args)?)
         .key(call.key);
     request =
@@ -255,11 +285,12 @@ pub(super) async fn request<'a>(
 }
 
 fn list(key: &str, raw: Option<&RawValue>) -> Answer<Vec<Value>> {
-    match raw.map(|raw| Value::from_json(raw.get())) {
+    match raw.map(RawValue::get) {
         None => Ok(Vec::new()),
-        Some(Ok(Value::List(values))) => Ok(values),
-        Some(Ok(_)) => Err(Problem::bad(format!("`{key}` must be a list"))),
-        Some(Err(error)) => Err(Problem::bad(format!("`{key}`: {error}"))),
+        Some(list) if list.starts_with('[') => (Value::each_from_json(list))
+            .and_then(Iterator::collect)
+            .map_err(|error| Problem::bad(format!("`{key}`: {error}"))),
+        Some(_) => Err(Problem::bad(format!("`{key}` must be a list"))),
     }
 }
 

@@ -23,12 +23,15 @@ use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
 use crate::adapters::tls::provider;
-use crate::{Error, ErrorKind, Result};
+use crate::linger::linger;
+use crate::secret::read_text;
+use crate::{Error, ErrorKind, Result, open_files};
 
 /// Further clients wait in the system's backlog.
 const MOST_CLIENTS: usize = 20_000;
 const BACKLOG: u32 = 4096;
 const LONGEST_HEAD: usize = 64 * 1024;
+const LARGEST_PEM_MIB: u64 = 4;
 
 /// The pause after a failed accept, such as one at the open-file limit.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -59,17 +62,29 @@ pub(super) async fn bind(address: &str) -> Result<TcpListener> {
         socket.bind(found)?;
         socket.listen(BACKLOG)
     };
-    bind.await
-        .map_err(|error| wrong(format!("cannot listen on {address}: {error}")))
+    bind.await.map_err(|error: std::io::Error| {
+        let message = format!("cannot listen on {address}: {error}");
+        Error::new(open_files::kind_of(&error), message)
+    })
 }
 
 pub(super) fn tls(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
     let unusable = |path: &Path, error: &dyn Display| {
         wrong(format!("cannot use {} for TLS: {error}", path.display()))
     };
-    let certificates = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect);
+    let read = |path: &Path| {
+        read_text(path, LARGEST_PEM_MIB).map_err(|error| {
+            Error::new(
+                open_files::kind_of(&error),
+                unusable(path, &error).to_string(),
+            )
+        })
+    };
+    let certificates: Result<_, _> =
+        CertificateDer::pem_slice_iter(read(chain)?.as_bytes()).collect();
     let certificates = certificates.map_err(|error| unusable(chain, &error))?;
-    let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, &error))?;
+    let secret = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes());
+    let secret = secret.map_err(|error| unusable(key, &error))?;
     let config = (ServerConfig::builder_with_provider(Arc::new(provider()))
         .with_safe_default_protocol_versions())
     .and_then(|builder| {
@@ -128,19 +143,22 @@ impl Listener {
 
 impl Attendant {
     async fn accept(self, socket: TcpListener) {
-        let mut clients = JoinSet::new();
+        let (mut clients, mut is_failing) = (JoinSet::new(), false);
         loop {
             tokio::select! {
                 () = self.stop.cancelled() => break,
                 Some(_) = clients.join_next() => {}
                 accepted = socket.accept(), if clients.len() < MOST_CLIENTS => match accepted {
                     Ok((stream, _)) => {
+                        is_failing = false;
                         // A token of its own, so that clients share no lock.
                         let stop = self.stop.child_token();
                         clients.spawn(Self { stop, ..self.clone() }.greet(stream));
                     }
                     Err(error) => {
-                        tracing::warn!(parent: None, %error, "cannot accept a client");
+                        if !std::mem::replace(&mut is_failing, true) {
+                            tracing::warn!(parent: None, %error, "cannot accept a client");
+                        }
                         sleep(ACCEPT_RETRY).await;
                     }
                 },
@@ -167,23 +185,32 @@ impl Attendant {
         }
     }
 
-    async fn attend(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+    async fn attend(&self, mut stream: impl AsyncRead + AsyncWrite + Unpin) {
+        if let Some(ended) = self.converse(&mut stream).await {
+            let linger = timeout(self.patience, linger(ended, stream));
+            self.stop.run_until_cancelled(linger).await;
+        }
+    }
+
+    /// `None` if the server has stopped.
+    async fn converse(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+    ) -> Option<hyper::Result<()>> {
         let service = service_fn(|request| self.router.clone().call(request));
         let mut builder = http1::Builder::new();
         builder
             .timer(TokioTimer::new())
             .header_read_timeout(self.patience)
+            .max_header_size(LONGEST_HEAD)
             .max_buf_size(LONGEST_HEAD);
         let mut connection =
             std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
-        if self
-            .stop
-            .run_until_cancelled(connection.as_mut())
-            .await
-            .is_none()
-        {
+        let ended = self.stop.run_until_cancelled(connection.as_mut()).await;
+        if ended.is_none() {
             connection.as_mut().graceful_shutdown();
             let _ = connection.await;
         }
+        ended
     }
 }

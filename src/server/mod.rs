@@ -26,6 +26,7 @@ use secrecy::SecretString;
 use tokio::time::{Instant, timeout_at};
 
 use self::app::App;
+pub use self::input::LARGEST_CALL_MIB;
 #[cfg(feature = "_fuzz")]
 pub(crate) use self::input::fuzz;
 use self::listen::Listener;

@@ -128,7 +128,9 @@ impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let status = match error.kind() {
             ErrorKind::Settings => StatusCode::BAD_REQUEST,
-            ErrorKind::Stopped | ErrorKind::Internal => return Self::of_request(&error),
+            ErrorKind::Stopped | ErrorKind::Internal | ErrorKind::Overloaded => {
+                return Self::of_request(&error);
+            }
             _ => StatusCode::UNPROCESSABLE_ENTITY,
         };
         Self::with_status(status, &error)

@@ -66,6 +66,16 @@ impl Folder {
         command
     }
 
+    /// The command, with this many MiB of memory.
+    pub fn capped(&self, mib: usize, args: &[&str]) -> Command {
+        let mut command = self.program("sh");
+        let script = format!(r#"ulimit -d {} && exec "$0" "$@""#, mib << 10);
+        command.args(["-c", &script, TOLLGATE]).args(args);
+        // Each thread's stack counts.
+        command.env("TOKIO_WORKER_THREADS", "2");
+        command
+    }
+
     pub fn run(&self, args: &[&str]) -> Ran {
         Ran::of(&mut self.command(args))
     }

@@ -6,6 +6,8 @@ mod csv;
 mod folder;
 mod get;
 mod json;
+#[cfg(target_os = "linux")]
+mod memory;
 mod put;
 #[cfg(target_os = "linux")]
 mod queue;

@@ -82,3 +82,10 @@ fn a_catalog_and_a_type_are_tables_and_a_schema_is_laid_out() {
         assert!(described.contains(part), "{described}");
     }
 }
+
+#[test]
+fn a_long_line_is_shown_in_parts_that_cut_no_character() {
+    let (folder, line) = (Folder::new(), "a螺".repeat(100_000));
+    folder.write("long", format!("{line}\r\nend"));
+    assert!(run(&folder, &["get", "file:.", "long"]) == line + "\nend\n");
+}

@@ -9,6 +9,8 @@ mod destinations;
 mod failures;
 mod folders;
 mod guide;
+#[cfg(target_os = "linux")]
+mod memory;
 mod queues;
 mod redis;
 mod rig;

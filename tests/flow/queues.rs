@@ -1,9 +1,11 @@
 //! RabbitMQ. It is slow to start, so each test has several steps.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use lapin::options::QueueDeclareOptions;
 use tollgate::amqp::Amqp;
+use tollgate::flow::{Next, Put, Step};
 use tollgate::{Broker, Record, Request};
 use tollgate_test_support::amqp::AmqpServer;
 use tollgate_test_support::eventually;
@@ -40,6 +42,18 @@ async fn depth(broker: &Broker, name: &str) -> u32 {
     let channel = lease.channel().await.unwrap();
     let found = channel.queue_declare(name.into(), passive, Default::default());
     found.await.unwrap().message_count()
+}
+
+/// Notes the first byte of each message, batch by batch.
+#[derive(Clone, Default)]
+struct Batches(Arc<Mutex<Vec<Vec<u8>>>>);
+
+impl Step for Batches {
+    async fn after_put(&mut self, put: Put<'_>) -> Next {
+        let firsts = put.parcels.iter().map(|one| one.bytes().unwrap()[0]);
+        self.0.lock().unwrap().push(firsts.collect());
+        Next::Continue
+    }
 }
 
 #[tokio::test]
@@ -156,6 +170,22 @@ async fn one_run_acquires_processes_and_delivers() {
     ]);
     rig.counts(&[], [2, 1, 1]).failed(1, "must be a name alone");
     assert_eq!(rig.contents("spool"), "y");
+
+    // Messages that turn large are given back and taken a few at a time.
+    let message = |id: u8| vec![id; if id < 20 { 1 } else { 3 << 20 }];
+    for id in 0..50 {
+        let put = broker.put("mq", Request::new("raw").body(message(id)));
+        put.await.unwrap();
+    }
+    let to = r#"to = { resource = "spool", what = "large/" }"#;
+    rig.flow(&[&queue("from", "raw"), to, r#"batch_time = "1m""#]);
+    let noted = Batches::default();
+    let (other, flow) = rig.open().await;
+    flow.start(&other, noted.clone()).wait().await.unwrap();
+    let batches = noted.0.lock().unwrap().clone();
+    assert!(batches.len() > 1, "{batches:?}");
+    assert_eq!(batches.concat(), Vec::from_iter(0..50));
+    assert_eq!(depth(&broker, "raw").await, 0);
 }
 
 #[tokio::test]

@@ -95,3 +95,16 @@ async fn a_wrong_path_or_method_is_told_the_right_one() {
     let (head, _) = fetch(server.address(), "POST /metrics").await;
     assert!(head.starts_with("HTTP/1.1 405") && head.contains("allow: GET, HEAD"));
 }
+
+#[tokio::test]
+async fn a_head_that_is_too_long_is_told_so() {
+    let server = serve("127.0.0.1:0").await.unwrap();
+    for length in [17_000, 100_000, 20 << 20] {
+        let mut client = TcpStream::connect(server.address()).await.unwrap();
+        let head = format!("GET /metrics HTTP/1.1\r\na: {}\r\n\r\n", "a".repeat(length));
+        client.write_all(head.as_bytes()).await.unwrap();
+        let mut answer = String::new();
+        client.read_to_string(&mut answer).await.unwrap();
+        assert!(answer.starts_with("HTTP/1.1 431"), "{answer}");
+    }
+}

@@ -1,12 +1,15 @@
 //! Bad input, and clients that are slow or greedy.
 
 use serde_json::json;
+use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::process::Command;
 use tokio::time::timeout;
+use tollgate_test_support::postgres::{PASSWORD, PostgresServer, url_at};
 use tollgate_test_support::{PATIENCE, eventually};
 
-use crate::server::Server;
+use crate::server::{ADMIN, Server, serve};
 
 const GET: &str = "/v1/resources/db/get";
 
@@ -137,4 +140,195 @@ async fn a_user_has_a_limited_number_of_scopes() {
     .await
     .is(204);
     ann.post("/v1/scopes", rules).await.is(201);
+}
+
+/// A server under the limits that this line of shell sets.
+async fn limited(limits: &str) -> Server {
+    let folder = TempDir::new().unwrap();
+    let plain = serve(&folder, "").into_std();
+    let mut command = Command::new("sh");
+    (command.args(["-c", &format!(r#"{limits} && exec "$0" "$@""#)]))
+        .arg(plain.get_program())
+        .args(plain.get_args())
+        .env_clear()
+        .envs(
+            plain
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        )
+        .env("TOKIO_WORKER_THREADS", "2")
+        .current_dir(&folder)
+        .kill_on_drop(true);
+    Server::run(command, folder).await
+}
+
+#[tokio::test]
+async fn a_client_that_sends_everything_before_it_reads_sees_its_refusal() {
+    let server = Server::start("").await;
+    let (admin, body) = (server.admin(), " ".repeat(17 << 20));
+    admin.add("db", "sqlite::memory:", json!({})).await;
+    admin.add("files", "file:.", json!({})).await;
+    for (client, path, status) in [
+        (&admin, GET, 413),
+        (&server.client("wrong"), GET, 401),
+        (&server.user("ann").await, "/v1/tokens", 403),
+        (&admin, "/v1/resources/none/put", 404),
+        (&admin, "/v1/resources/files/put?what=../a", 422),
+    ] {
+        let answer = until_closed(client.begin(path, body.len(), &body).await).await;
+        assert!(
+            answer.starts_with(&format!("HTTP/1.1 {status}")),
+            "{answer}"
+        );
+    }
+    for (length, status) in [
+        (65_000, 200),
+        (66_000, 431),
+        (100_000, 431),
+        (20 << 20, 431),
+    ] {
+        let mut stream = TcpStream::connect(&server.address).await.unwrap();
+        let filler = "a".repeat(length);
+        let head = format!("GET /healthz HTTP/1.1\r\nconnection: close\r\na: {filler}\r\n\r\n");
+        stream.write_all(head.as_bytes()).await.unwrap();
+        let answer = until_closed(stream).await;
+        assert!(
+            answer.starts_with(&format!("HTTP/1.1 {status}")),
+            "{answer}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_refused_client_that_keeps_sending_is_cut_off() {
+    let server = Server::start("--client-timeout 1s").await;
+    let mut stream = server.client("wrong").begin(GET, 1 << 40, "").await;
+    eventually("the cut", async || stream.write_all(b"a").await.is_err()).await;
+}
+
+#[tokio::test]
+async fn no_reply_or_body_takes_more_memory_than_there_is() {
+    let postgres = PostgresServer::start();
+    let server = limited("ulimit -d 400000").await;
+    let admin = server.admin();
+    admin.add("db", &postgres.url(), json!({})).await;
+    postgres.sql("create table item (id int)");
+    let open = async || {
+        let scope = admin.post("/v1/scopes", json!({})).await.is(201);
+        format!("/v1/scopes/{}", scope["id"].as_str().unwrap())
+    };
+
+    let rows = "insert into item select generate_series(1, 3) returning repeat('x', 1000000)";
+    let scope = open().await;
+    for base in ["/v1", &scope] {
+        let put = format!("{base}/resources/db/put");
+        let answer = admin.post(&put, json!({"what": rows})).await.is(200);
+        assert_eq!(answer["records"].as_array().unwrap().len(), 3);
+        assert_eq!(answer["rows_affected"], 3);
+    }
+    admin
+        .post(&format!("{scope}/commit"), json!({}))
+        .await
+        .is(204);
+
+    let endless = r#"{"what": "select repeat('x', 1000), generate_series(1, 2000000000)"}"#;
+    for base in ["/v1", &open().await] {
+        let put = format!("{base}/resources/db/put");
+        let (mut stream, mut begun) = (
+            admin.begin(&put, endless.len(), endless).await,
+            vec![0; 2 << 20],
+        );
+        stream.read_exact(&mut begun).await.unwrap();
+        assert!(begun.starts_with(b"HTTP/1.1 200"));
+    }
+
+    let array = "array_fill(null::int, array[12000000])";
+    let get = admin.ask("db/get", &format!("select {array}")).await;
+    get.fails(422, "request", "larger than 64 MiB");
+    let insert = json!({"what": format!("insert into item values (1) returning {array}")});
+    let put = admin.post("/v1/resources/db/put", insert.clone()).await;
+    assert_eq!(
+        put.fails(422, "request", "the put succeeded")["retry_safe"],
+        false
+    );
+    let put = admin
+        .post(&(open().await + "/resources/db/put"), insert)
+        .await;
+    put.fails(422, "request", "the scope is rolled back");
+    assert_eq!(postgres.sql("select count(*) from item"), "7");
+
+    let keys = (0..20_000).map(|n| format!("a{n}{} = 1\n", ".a".repeat(70)));
+    let import = admin
+        .send("POST", "/v1/import", String::from_iter(keys))
+        .await;
+    import.fails(413, "too_large", "500000 values");
+}
+
+#[tokio::test]
+async fn a_store_that_is_full_refuses_changes_for_the_time_being_and_says_so() {
+    let server = limited("trap '' XFSZ && ulimit -f 200").await;
+    let (admin, long) = (server.admin(), "select 1".to_owned() + &" ".repeat(30_000));
+    let mut stored = 0;
+    let refused = loop {
+        let name = format!("db{stored}");
+        let definition = json!({"name": name, "url": "sqlite::memory:", "on_connect": [long]});
+        match admin.post("/v1/resources", definition).await {
+            answer if answer.status == 201 && stored < 20 => stored += 1,
+            answer => break answer,
+        }
+    };
+    let problem = refused.fails(503, "overloaded", "its disk may be full");
+    assert_eq!(problem["retry_safe"], true);
+    eventually("the log", async || {
+        server.log().contains("the store failed")
+    })
+    .await;
+    admin
+        .get(&format!("/v1/resources/db{stored}"))
+        .await
+        .is(404);
+    admin.get("/v1/resources/db0").await.is(200);
+}
+
+#[tokio::test]
+async fn a_shortage_of_open_files_is_no_wrong_setting_and_passes() {
+    let postgres = PostgresServer::start();
+    let server = limited("ulimit -n 48").await;
+    let (admin, file) = (server.admin(), server.path("password"));
+    std::fs::write(&file, PASSWORD).unwrap();
+    let url = url_at(postgres.port());
+    let db = json!({"name": "db", "url": url, "password_file": file, "connect_timeout": "1s", "wait_timeout": "300ms"});
+    admin.post("/v1/resources", db).await.is(201);
+
+    let mut calls = Vec::new();
+    for path in ["/v1/resources/db/test", "/v1/tokens"] {
+        let mut stream = TcpStream::connect(&server.address).await.unwrap();
+        let head = format!("POST {path} HTTP/1.1\r\nauthorization: Bearer {ADMIN}\r\n");
+        stream.write_all(head.as_bytes()).await.unwrap();
+        calls.push(stream);
+    }
+    let mut crowd = Vec::new();
+    for _ in 0..60 {
+        crowd.push(TcpStream::connect(&server.address).await.unwrap());
+    }
+    eventually("the shortage", async || {
+        server.log().contains("cannot accept")
+    })
+    .await;
+    for (stream, body) in calls.iter_mut().zip(["{}", r#"{"user": "ann"}"#]) {
+        let rest = format!("content-length: {}\r\n\r\n{body}", body.len());
+        stream.write_all(rest.as_bytes()).await.unwrap();
+        let mut answer = String::new();
+        while !answer.ends_with('}') {
+            answer.push(stream.read_u8().await.unwrap().into());
+        }
+        assert!(answer.contains("Too many open files"), "{answer}");
+        assert!(
+            answer.contains(r#""kind":"#) && !answer.contains("settings"),
+            "{answer}"
+        );
+    }
+    drop(crowd);
+    admin.post("/v1/resources/db/test", json!({})).await.is(200);
+    server.user("ann").await;
 }

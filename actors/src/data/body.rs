@@ -17,7 +17,7 @@ pub struct Body {
     /// The mutex is never locked: it makes a request `Sync` whatever stream it carries.
     items: Mutex<BoxStream<'static, Result<Item>>>,
     /// Hears of each item, which restarts the `request_timeout`.
-    pub(crate) watcher: Option<Arc<ReplyWriter>>,
+    pub(super) watcher: Option<Arc<ReplyWriter>>,
 }
 
 impl Body {

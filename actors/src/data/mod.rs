@@ -7,5 +7,6 @@ pub(crate) mod record;
 pub(crate) mod reply;
 pub(crate) mod request;
 mod serde;
+pub(crate) mod size;
 pub(crate) mod value;
 pub(crate) mod writer;

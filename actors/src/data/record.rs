@@ -14,6 +14,16 @@ impl Columns {
     pub fn names(&self) -> &[String] {
         &self.0
     }
+
+    /// Keeps no spare room, which many small records would multiply.
+    pub(super) fn exactly(mut names: Vec<String>) -> Self {
+        names.shrink_to_fit();
+        Self(Arc::new(names))
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
 }
 
 impl<S: Into<String>> FromIterator<S> for Columns {

@@ -17,8 +17,10 @@ use crate::{Error, ErrorKind, Item, Record, Result};
 /// A get reads up to 64 KiB ahead. So a small reply is complete, and its connection is back in
 /// the pool, by the time the get returns. A larger one holds its lease until it is drained, and
 /// dropping it early has the connection reset. So does the reply of a queue outside a scope, whose
-/// messages are acknowledged when it has been read to its end. The reply to a put is always
-/// complete.
+/// messages are acknowledged when it has been read to its end.
+///
+/// A put has ended by the time it returns, and keeps up to 64 MiB of its reply. Reading a larger
+/// one fails, though the put has succeeded.
 pub struct Reply {
     /// The mutex is never locked: it makes a reply `Sync` whatever its adapter's future holds.
     source: Mutex<Source>,
@@ -83,6 +85,11 @@ impl Reply {
             self.meta.append(&mut written.meta);
         }
         self.rows_affected = written.rows_affected;
+        if let Source::Ended(error @ None) =
+            self.source.get_mut().unwrap_or_else(|e| e.into_inner())
+        {
+            *error = written.omission.take();
+        }
         (written.weight, written.paused, written.handed_over) = (0, false, true);
     }
 

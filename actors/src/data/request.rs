@@ -28,6 +28,7 @@ pub struct Request {
     pub(crate) idempotent: bool,
     pub(crate) terms: Terms,
     pub(crate) hold: Duration,
+    pub(super) streams: bool,
 }
 
 impl Request {
@@ -44,6 +45,7 @@ impl Request {
             idempotent: false,
             terms: Terms::default(),
             hold: Duration::ZERO,
+            streams: false,
         }
     }
 
@@ -120,6 +122,15 @@ impl Request {
     #[doc(hidden)]
     pub fn hold(mut self, time: Duration) -> Self {
         self.hold = time;
+        self
+    }
+
+    /// Has a put hand over a reply of more than 1 MiB while it still runs, so that only the end of
+    /// that reply tells its outcome. It serves the command and the API, which read every reply to
+    /// its end, and is no part of the stable interface.
+    #[doc(hidden)]
+    pub fn stream_reply(mut self) -> Self {
+        self.streams = true;
         self
     }
 

@@ -50,18 +50,6 @@ impl Value {
             _ => None,
         }
     }
-
-    /// About how many bytes this holds, for bounding buffers.
-    pub(crate) fn weight(&self) -> usize {
-        size_of::<Self>()
-            + match self {
-                Self::Null | Self::Bool(_) | Self::Int(_) | Self::Float(_) => 0,
-                Self::Decimal(text) | Self::Text(text) | Self::Time(text) => text.len(),
-                Self::Bytes(bytes) => bytes.len(),
-                Self::List(values) => values.iter().map(Self::weight).sum(),
-                Self::Record(record) => record.values().iter().map(Self::weight).sum(),
-            }
-    }
 }
 
 macro_rules! value_from {

@@ -6,17 +6,23 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::future::poll_fn;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Poll;
 
 use crate::sync::lock;
-use crate::{Item, Value};
+use crate::{Error, ErrorKind, Item, Request, Result};
 
 /// How many bytes a get reads ahead of its caller. A smaller reply gives its connection back
 /// before the caller sees it.
 const READ_AHEAD: usize = 64 * 1024;
 
-/// How many bytes of an unread reply a scope keeps in memory to get its connection back.
+/// The same for a put whose reply streams. It is more, so that few puts wait for their callers
+/// while they hold locks.
+const PUT_AHEAD: usize = 1 << 20;
+
+/// How many bytes of an unread reply are kept in memory: by a put, which ends before its caller
+/// reads, and by a scope that needs its connection back.
 pub(crate) const HOARD: usize = 64 << 20;
 
 /// Where an adapter writes the reply to a get or put.
@@ -25,8 +31,9 @@ pub(crate) const HOARD: usize = 64 << 20;
 /// combinator that polls only what has been woken, such as `FuturesUnordered`.
 pub struct ReplyWriter {
     written: Mutex<Written>,
-    /// A put has no limit: it is finished before its caller hears of it.
-    limit: usize,
+    is_get: bool,
+    /// Whether a put waits for its caller, as a get does.
+    put_streams: AtomicBool,
 }
 
 impl fmt::Debug for ReplyWriter {
@@ -50,36 +57,75 @@ pub(crate) struct Written {
     pub(crate) drained: bool,
     /// A scope is reading on, without waiting for the caller.
     hoarding: bool,
-    pub(crate) weight: usize,
+    pub(super) weight: usize,
+    /// Why the rest of a put's reply is left out. The caller gets this if the put succeeds.
+    pub(super) omission: Option<Error>,
 }
 
 impl ReplyWriter {
-    pub(crate) fn new(streaming: bool) -> Self {
+    pub(crate) fn new(is_get: bool) -> Self {
         Self {
             written: Mutex::default(),
-            limit: if streaming { READ_AHEAD } else { usize::MAX },
+            is_get,
+            put_streams: AtomicBool::new(false),
+        }
+    }
+
+    /// Makes this the writer of the reply to `request`.
+    pub(crate) fn attach(self: &Arc<Self>, request: &mut Request) {
+        self.put_streams.store(request.streams, Relaxed);
+        if let Some(body) = &mut request.body {
+            body.watcher = Some(self.clone());
         }
     }
 
     /// Adds a record or bytes, and waits while the caller is too far behind.
     pub async fn send(&self, item: impl Into<Item>) {
-        let item = item.into();
-        let full = {
-            let mut written = self.written();
-            written.weight += size_of::<Item>()
-                + match &item {
-                    Item::Record(record) => record.values().iter().map(Value::weight).sum(),
-                    Item::Bytes(bytes) => bytes.len(),
-                    Item::Message(message) => message.body.len(),
-                };
-            written.items.push_back(item);
-            written.progressed = true;
-            written.paused = written.weight >= if written.hoarding { HOARD } else { self.limit };
-            written.paused
-        };
-        if full {
+        if self.push(item.into()) {
             self.resumed().await;
         }
+    }
+
+    /// Gives whether the adapter must wait.
+    fn push(&self, item: Item) -> bool {
+        let (size, mut written) = (item.size(), self.written());
+        written.progressed = true;
+        if written.omission.is_some() {
+            return false;
+        }
+        written.weight += size;
+        written.items.push_back(item);
+        let ahead = match (self.is_get, self.put_streams.load(Relaxed)) {
+            (false, false) => {
+                // To stop the put here would leave its outcome unknown.
+                if written.weight > HOARD {
+                    written.items = VecDeque::new();
+                    written.omission = Some(omission(format_args!(
+                        "it is larger than {} MiB; a get streams a reply of any size",
+                        HOARD >> 20
+                    )));
+                }
+                return false;
+            }
+            _ if written.hoarding => HOARD,
+            (true, _) => READ_AHEAD,
+            (false, true) => PUT_AHEAD,
+        };
+        written.paused = written.weight >= ahead;
+        written.paused
+    }
+
+    /// Stands for an item that cannot be sent, such as a record that is too large. For a get it
+    /// gives `error` back, for the adapter to return. A put is to run on, so that its caller learns
+    /// whether it took effect; its reply then ends here, with this cause.
+    pub fn omit(&self, error: Error) -> Result<()> {
+        if self.is_get {
+            return Err(error);
+        }
+        let mut written = self.written();
+        written.progressed = true;
+        written.omission.get_or_insert_with(|| omission(error));
+        Ok(())
     }
 
     /// Waits until the caller has taken every item and asks for another. If it drops the reply
@@ -88,7 +134,7 @@ impl ReplyWriter {
         {
             // Items that have been handed over are taken, or this would not be polled.
             let mut written = self.written();
-            let waits = self.limit != usize::MAX && !written.hoarding;
+            let waits = self.is_get && !written.hoarding;
             written.paused = waits && !written.items.is_empty();
             written.progressed = true;
         }
@@ -127,4 +173,9 @@ impl ReplyWriter {
     pub(crate) fn written(&self) -> MutexGuard<'_, Written> {
         lock(&self.written)
     }
+}
+
+fn omission(cause: impl fmt::Display) -> Error {
+    let message = format!("the put succeeded, but its reply cannot be read: {cause}");
+    Error::new(ErrorKind::Request, message).with_retry_safe(false)
 }

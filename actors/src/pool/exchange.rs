@@ -116,9 +116,7 @@ impl<A: Adapter> Exchange<A> {
         mut request: Request,
         writer: Arc<ReplyWriter>,
     ) -> Self {
-        if let Some(body) = &mut request.body {
-            body.watcher = Some(writer.clone());
-        }
+        writer.attach(&mut request);
         Self {
             acquire: Acquire::new(pool, site, request.terms.clone()),
             op,

@@ -76,7 +76,7 @@ fn value(input: &[u8]) {
         return;
     };
     let text = Value::Text(String::from_utf8_lossy(raw).into_owned());
-    let decoded = Decoder::for_version(Some("17")).value(&ty, Some(raw));
+    let decoded = Decoder::for_version(Some("17")).value(&ty, Some(raw), &Default::default());
     for value in decoded.iter().chain([&text]) {
         drop(Argument::of_field(value, &ty));
     }

@@ -15,7 +15,7 @@ use super::failure::{self, is_refusal, refusal};
 use super::value::{self, Argument, Decoder, Raw};
 use crate::adapter::ReplyWriter;
 use crate::adapters::sql::refused;
-use crate::{Columns, Error, ErrorKind, Record, Request, Result};
+use crate::{Columns, Error, ErrorKind, Record, RecordSize, RecordTooLarge, Request, Result};
 
 /// What gets and puts know of a prepared statement whose columns they can decode.
 pub(super) struct Shape {
@@ -195,16 +195,19 @@ async fn relay(
             // A composite type may have changed, which the server does not mind.
             connection.clear_statement_caches();
         });
-        reply.send(record?).await;
+        match record {
+            Ok(record) => reply.send(record).await,
+            Err(error) => reply.omit(error)?,
+        }
     }
     Ok(rows.rows_affected().unwrap_or(0))
 }
 
 fn decode(row: &Row, columns: &Columns, decoder: Decoder) -> Result<Record> {
-    let mut values = Vec::with_capacity(row.len());
+    let (mut values, size) = (Vec::with_capacity(row.len()), RecordSize::default());
     for (index, column) in row.columns().iter().enumerate() {
         let raw = row.try_get::<_, Raw<'_>>(index).map_err(Into::into);
-        let value = raw.and_then(|Raw(bytes)| decoder.value(column.type_(), bytes));
+        let value = raw.and_then(|Raw(bytes)| decoder.value(column.type_(), bytes, &size));
         // The statement has run by now.
         values.push(value.map_err(|fault| undecodable(column, &fault).with_retry_safe(false))?);
     }
@@ -213,6 +216,9 @@ fn decode(row: &Row, columns: &Columns, decoder: Decoder) -> Result<Record> {
 
 fn undecodable(column: &Column, fault: &value::Fault) -> Error {
     let name = column.name().escape_debug();
+    if fault.is::<RecordTooLarge>() {
+        return refused(format!("column `{name}`: {fault}"));
+    }
     refused(format!(
         "cannot decode column `{name}`: {fault}; cast it to `text`"
     ))

@@ -1,5 +1,6 @@
 //! Remembers the line of each record, to name it in an error.
 
+use std::collections::VecDeque;
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -60,11 +61,16 @@ impl Places {
     }
 }
 
+/// Far more records than a put has under way. One from before these is named by its number.
+const MOST_RUNS: usize = 1 << 20;
+
 /// The records' lines as runs of equal steps, so that a regular file of any length needs two.
 #[derive(Default)]
 struct Lines {
-    runs: Vec<Run>,
+    runs: VecDeque<Run>,
     last: u64,
+    /// How many records came before the first run, and the line of the last of them.
+    forgotten: (u64, u64),
 }
 
 struct Run {
@@ -75,15 +81,22 @@ struct Run {
 impl Lines {
     fn push(&mut self, line: u64) {
         let step = line - mem::replace(&mut self.last, line);
-        match self.runs.last_mut() {
+        match self.runs.back_mut() {
             Some(run) if run.step == step => run.records += 1,
-            _ => self.runs.push(Run { step, records: 1 }),
+            _ => self.runs.push_back(Run { step, records: 1 }),
+        }
+        if self.runs.len() == MOST_RUNS
+            && let Some(Run { step, records }) = self.runs.pop_front()
+        {
+            self.forgotten.0 += records;
+            self.forgotten.1 += records * step;
         }
     }
 
     /// `number` counts from 1.
-    fn of_record(&self, mut number: u64) -> Option<u64> {
-        let mut line = 0;
+    fn of_record(&self, number: u64) -> Option<u64> {
+        let (before, mut line) = self.forgotten;
+        let mut number = number.checked_sub(before)?;
         for run in &self.runs {
             if number <= run.records {
                 return Some(line + number * run.step);

@@ -146,7 +146,7 @@ impl Printer {
                     warn_of_repeated_name(&record);
                     *before = Some(record.columns().clone());
                 }
-                serde_json::to_vec(&record).map(|line| out.extend(line))?;
+                serde_json::to_writer(&mut *out, &record)?;
                 out.push(b'\n');
             }
             (Form::Pipe(_), Item::Bytes(bytes)) => out.extend(bytes),

@@ -1,6 +1,7 @@
 //! Records as a table. The first rows settle the widths, so the rest can stream. No value is ever
 //! cut: a longer one pushes its row's other cells aside.
 
+use std::borrow::Cow;
 use std::iter::repeat_n;
 
 use tollgate::{Columns, Record, Value};
@@ -45,7 +46,8 @@ impl Table {
             self.columns = Some(record.columns().clone());
         }
         let row: Vec<_> = record.values().iter().map(cell).collect::<Result<_, _>>()?;
-        self.held_bytes += row.iter().map(|cell| cell.text.len()).sum::<usize>();
+        self.held_bytes +=
+            (row.iter().map(|cell| size_of::<Cell>() + cell.text.len())).sum::<usize>();
         self.held.push(row);
         let enough = self.held.len() == MEASURED_ROWS || self.held_bytes >= MEASURED_BYTES;
         if enough || self.layout.is_some() {
@@ -82,7 +84,17 @@ fn cell(value: &Value) -> serde_json::Result<Cell> {
     let text = match value {
         Value::Null => "NULL".to_owned(),
         Value::Text(text) | Value::Decimal(text) | Value::Time(text) => printable(text).into(),
-        other => printable(serde_json::to_string(other)?.trim_matches('"')).into(),
+        other => {
+            let mut json = serde_json::to_string(other)?;
+            if json.starts_with('"') {
+                json.pop();
+                json.remove(0);
+            }
+            match printable(&json) {
+                Cow::Owned(escaped) => escaped,
+                Cow::Borrowed(_) => json,
+            }
+        }
     };
     let numeric = matches!(
         value,
@@ -109,7 +121,7 @@ fn write_row(layout: &[Column], cells: impl IntoIterator<Item: AsRef<str>>, out:
         owed += before;
         if !text.is_empty() {
             out.extend(repeat_n(b' ', std::mem::take(&mut owed)));
-            out.extend(text.bytes());
+            out.extend_from_slice(text.as_bytes());
         }
         owed += padding - before + GAP;
     }

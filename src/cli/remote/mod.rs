@@ -128,10 +128,12 @@ impl Client<'_> {
 async fn document(reply: Reply) -> Result<Record, Failure> {
     match Value::from_json(&String::from_utf8_lossy(&reply.bytes().await?)).map(with_floats) {
         Ok(Value::Record(record)) => Ok(record),
-        _ => Err(Failure::failed(
-            "the answer is no JSON object; is that a Tollgate server?",
-        )),
+        _ => Err(not_a_server()),
     }
+}
+
+fn not_a_server() -> Failure {
+    Failure::failed("the answer is no JSON object; is that a Tollgate server?")
 }
 
 /// The server writes a decimal as a string, so a number that was read as one is a float.

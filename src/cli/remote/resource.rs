@@ -3,11 +3,14 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, stream};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json, json};
-use tollgate::{Record, Reply, Value};
+use tollgate::server::LARGEST_CALL_MIB;
+use tollgate::{Error, ErrorKind, Record, Reply, Value};
 
-use super::{Client, document, escaped, print, records};
+use super::{Client, document, escaped, not_a_server, print, records, with_floats};
 use crate::cli::input::Input;
 use crate::cli::target::Call;
 use crate::cli::types::Keeps;
@@ -256,19 +259,30 @@ async fn put(client: &Client<'_>, args: put::Args) -> Result<(), Failure> {
         route = format!("{route}?{}", Vec::from_iter(pairs).join("&"));
         return show(client.call("POST", route, Some(body)).await?).await;
     }
-    let mut lines = Vec::new();
+    let mut list = String::new();
     while let Some(item) = body.try_next().await? {
-        lines.push(item.into_record()?.to_json()?);
+        list.extend((!list.is_empty()).then_some(','));
+        list += &item.into_record()?.to_json()?;
+        if list.len() > LARGEST_CALL_MIB << 20 {
+            return Err(Failure::failed(format!(
+                "the records have more than {LARGEST_CALL_MIB} MiB as JSON, the most that a server \
+                 takes in one call; nothing was sent"
+            )));
+        }
     }
     json["key"] = key.iter().map(|name| name.trim()).collect();
     // Joined as text, so that no number passes through a float.
-    let text = format!(
-        r#"{{"records":[{}],{}"#,
-        lines.join(","),
-        &json.to_string()[1..]
-    );
+    let text = format!(r#"{{"records":[{list}],{}"#, &json.to_string()[1..]);
     let reply = client.call("POST", route, Some(text.into())).await;
     show(reply.map_err(|failure| Failure::failed(places.locate(&failure.to_string())))?).await
+}
+
+/// The records stay text until each is printed, since they take far more memory once decoded.
+#[derive(Deserialize)]
+struct Answer<'a> {
+    #[serde(borrow)]
+    records: &'a RawValue,
+    rows_affected: Option<u64>,
 }
 
 async fn show(reply: Reply) -> Result<(), Failure> {
@@ -279,13 +293,17 @@ async fn show(reply: Reply) -> Result<(), Failure> {
     {
         return output::print(reply).await;
     }
-    let answer = document(reply).await?;
-    print(records(&answer, "records")).await?;
-    if let Some(rows) = answer.get("rows_affected").and_then(Value::as_i64) {
-        note(format_args!(
-            "{} affected",
-            output::rows(rows.unsigned_abs())
-        ));
+    let text = reply.bytes().await?;
+    let answer: Answer<'_> = serde_json::from_slice(&text).map_err(|_| not_a_server())?;
+    let values = Value::each_from_json(answer.records.get()).map_err(Failure::failed)?;
+    let items = values.map(|value| match value.map(with_floats) {
+        Ok(Value::Record(record)) => Ok(record.into()),
+        Ok(_) => Err(Error::new(ErrorKind::Request, "a record is no JSON object")),
+        Err(error) => Err(Error::from_source(ErrorKind::Request, error)),
+    });
+    output::print(stream::iter(items)).await?;
+    if let Some(rows) = answer.rows_affected {
+        note(format_args!("{} affected", output::rows(rows)));
     }
     Ok(())
 }

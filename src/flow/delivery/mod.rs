@@ -15,12 +15,16 @@ use super::running::guarded;
 use super::sieve::Sieve;
 use super::sink::Sink;
 use super::worker::Worker;
-use super::{Counts, Decision, Next, Output, Parcel, Put, Step, about, scope_of};
+use super::{Counts, Decision, Next, Output, Parcel, Put, Step, about, refused, scope_of};
 use crate::adapters::clues;
 use crate::{Reply, Result, Scope};
 
 /// Freeing this many parcels takes long enough for the destination not to wait for it.
 const FREED_ASIDE: usize = 1000;
+
+/// How far the replies of `through` for one batch may exceed `batch_bytes`. The batch is put as
+/// one, so they are all held.
+const MOST_GROWTH: usize = 256 << 20;
 
 pub(super) enum Delivered {
     /// Each record is at the destination or in the failure store.
@@ -114,6 +118,7 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
         let singly = (0..parcels.len()).map(|at| at..at + 1);
         let mut sieve = Sieve::new(singly, self.worker.flow.attempts);
         let mut outputs = vec![Vec::new(); parcels.len()];
+        let (mut held, ceiling) = (0, self.worker.flow.batch_bytes + MOST_GROWTH);
         while let Some(Range { start: at, .. }) = sieve.next() {
             let parcel = &parcels[at];
             let outcome = match service {
@@ -123,6 +128,15 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
             };
             match outcome {
                 Ok(output) => {
+                    if service.is_some() {
+                        held += output.parcels.iter().map(Parcel::size).sum::<usize>();
+                    }
+                    if held > ceiling {
+                        return Err(Halt::from(refused(format!(
+                            "the replies of `through` for one batch take more than {} MiB; lower `batch`",
+                            ceiling >> 20
+                        ))));
+                    }
                     sieve.pass();
                     self.worker.patience.clear();
                     self.obey(output.next);

@@ -2,8 +2,9 @@
 
 use super::text::{Supply, Text};
 use super::{Fault, Format, Row, Syntax, csv, json};
+use crate::RecordSize;
 
-const LARGEST_RECORD_MIB: usize = 64;
+const LARGEST_RECORD_MIB: usize = RecordSize::LIMIT >> 20;
 
 /// How many bytes become text at a time.
 const PIECE: usize = 64 * 1024;

@@ -13,7 +13,7 @@ use crate::{Error, ErrorKind, Result};
 /// With the size of a batch, this bounds the memory.
 const BATCHES_AHEAD: usize = 4;
 const BATCH_ROWS: usize = 2048;
-const BATCH_BYTES: usize = 256 * 1024;
+const BATCH_BYTES: usize = 1 << 20;
 
 type Batch = Vec<Result<Row, Fault>>;
 
@@ -88,11 +88,15 @@ async fn read(
         if work.hungry {
             (work.chunk, work.used) = (body.try_next().await?, 0);
         }
-        let batch;
+        let (batch, bytes);
         let parsing = task::spawn_blocking(move || (work.batch(), work));
-        (batch, work) = parsing.await.map_err(|_| stopped())?;
+        ((batch, bytes), work) = parsing.await.map_err(|_| stopped())?;
         if !batch.is_empty() && sender.send(Ok(Some(batch))).await.is_err() {
             break;
+        }
+        if bytes > BATCHES_AHEAD * BATCH_BYTES {
+            // One large row has used up the room of them all, until it is taken.
+            let _ = sender.reserve_many(BATCHES_AHEAD).await;
         }
     }
     Ok(())
@@ -110,7 +114,8 @@ struct Work {
 }
 
 impl Work {
-    fn batch(&mut self) -> Batch {
+    /// The next rows, and the memory that they take.
+    fn batch(&mut self) -> (Batch, usize) {
         let chunk = self.chunk.as_deref().unwrap_or_default();
         let (mut input, last) = (&chunk[self.used..], self.chunk.is_none());
         let (mut batch, mut bytes) = (Vec::new(), 0);
@@ -121,13 +126,13 @@ impl Work {
                 break;
             };
             bytes += match &item {
-                Ok(row) => row.size,
+                Ok(row) => row.record.size(),
                 Err(fault) => fault.text.as_ref().map_or(0, String::len),
             };
             batch.push(item);
         }
         self.used = chunk.len() - input.len();
-        batch
+        (batch, bytes)
     }
 }
 

@@ -206,7 +206,7 @@ impl Sink {
         let parts = parcels.chunk_by(|a, b| joins && (!is_file || are_records(a, b)));
         for part in Vec::from_iter(parts) {
             let request = self.request(part)?;
-            drain(scope.put(&self.end.resource, request).await?).await?;
+            scope.put(&self.end.resource, request).await?;
         }
         Ok(())
     }
@@ -222,8 +222,9 @@ impl Sink {
         let witness = broken.clone();
         let file = file.inspect_err(move |error| drop(witness.set(error.clone())));
         let request = self.address(like)?.body(Body::from_stream(file));
-        let put = async { drain(scope.put(&self.end.resource, request).await?).await };
-        (put.await).map_err(|error| broken.get().cloned().unwrap_or(error))
+        let put = scope.put(&self.end.resource, request).await;
+        put.map(drop)
+            .map_err(|error| broken.get().cloned().unwrap_or(error))
     }
 
     /// Fails if nothing like these parcels could be put here, whatever they held.
@@ -274,10 +275,4 @@ impl Sink {
         self.put(&mut scope, &entries).await?;
         scope.commit().await
     }
-}
-
-/// Reads a reply that nobody needs, which dropping would take for a cancellation.
-async fn drain(mut reply: Reply) -> Result<()> {
-    while reply.next().await.transpose()?.is_some() {}
-    Ok(())
 }

@@ -10,7 +10,23 @@ use crate::flow::plan::by_media_type;
 use crate::flow::{Output, Parcel, refused};
 use crate::{Broker, Item, Record, Result};
 
-const MOST_RECORDS: usize = 100_000;
+/// The records of one reply.
+#[derive(Default)]
+struct Answers {
+    records: Vec<Record>,
+    size: usize,
+}
+
+impl Answers {
+    fn add(&mut self, record: Record, merged_into: Option<&Record>) {
+        let record = match merged_into {
+            Some(asked) => merged(asked, record),
+            None => record,
+        };
+        self.size += size_of::<Parcel>() + record.size();
+        self.records.push(record);
+    }
+}
 
 impl Sink {
     pub(in crate::flow) async fn ask(&self, broker: &Broker, parcel: &Parcel) -> Result<Output> {
@@ -29,20 +45,25 @@ impl Sink {
                     .await?
             }
         };
-        let (mut records, mut bytes) = (Vec::new(), Vec::new());
+        let (mut answers, mut bytes) = (Answers::default(), Vec::new());
+        let asked = parcel.record().filter(|_| self.end.merge);
+        let too_large = || {
+            let mib = LARGEST_PARCEL >> 20;
+            refused(format!(
+                "{resource}: the reply is too large to hold, at over {mib} MiB"
+            ))
+        };
         while let Some(item) = reply.next().await.transpose()? {
             match item {
-                Item::Record(record) => records.push(record),
+                Item::Record(record) => answers.add(record, asked),
                 // Each line of a reply comes as a message, without its line break.
                 Item::Message(line) if !bytes.is_empty() => {
                     bytes.extend([&b"\n"[..], &line.body].concat())
                 }
                 other => bytes.extend(other.into_bytes()?),
             }
-            if bytes.len() > LARGEST_PARCEL || records.len() > MOST_RECORDS {
-                return Err(refused(format!(
-                    "{resource}: the reply is too large to hold"
-                )));
+            if bytes.len() + answers.size > LARGEST_PARCEL {
+                return Err(too_large());
             }
         }
         let media_type = reply.metadata().get("content-type");
@@ -53,7 +74,7 @@ impl Sink {
             }
             return Ok(answer.into());
         }
-        if bytes.is_empty() && records.is_empty() {
+        if bytes.is_empty() && answers.records.is_empty() {
             return match self.end.merge {
                 true => Ok(parcel.clone().into()),
                 // To drop the record unasked would lose it.
@@ -64,18 +85,18 @@ impl Sink {
         for row in rows.into_iter().flatten() {
             let unreadable =
                 |cause| refused(format!("{resource}: the reply is no record: {cause}"));
-            records.push(row.map_err(|fault| unreadable(fault.cause))?.record);
+            answers.add(row.map_err(|fault| unreadable(fault.cause))?.record, asked);
+            if answers.size > LARGEST_PARCEL {
+                return Err(too_large());
+            }
         }
         let answer = |record: Record| Parcel {
-            data: Data::Record(Arc::new(match parcel.record().filter(|_| self.end.merge) {
-                Some(asked) => merged(asked, record),
-                None => record,
-            })),
+            data: Data::Record(Arc::new(record)),
             label: parcel.label.clone(),
             unset: Default::default(),
             ..*parcel
         };
-        Ok(records.into_iter().map(answer).collect())
+        Ok(answers.records.into_iter().map(answer).collect())
     }
 }
 

@@ -18,7 +18,7 @@ use super::kind::{Dialect, Kind};
 use super::place::Access;
 use super::plan::Plan;
 use super::{Flow, Source, scope_of, wrong};
-use crate::{Broker, Result, Scope, TransactionLevel};
+use crate::{Broker, Record, Reply, Result, Scope, TransactionLevel};
 
 /// An open source. After a fetch that fails, the next call is `give_back`.
 #[async_trait]
@@ -136,7 +136,7 @@ pub(super) async fn open(
     };
     let tap: Box<dyn Tap> = match kind {
         Kind::Folder => Box::new(folder::Folder::open(base, &access, flow.is_replay).await?),
-        Kind::Queue => Box::new(queue::Queue::open(base)?),
+        Kind::Queue => Box::new(queue::Queue::open(base).await?),
         Kind::Sql(dialect) if from.after.is_some() || !from.cursor.is_empty() => {
             table::open(base, dialect, &access).await?
         }
@@ -168,6 +168,26 @@ pub(super) async fn open(
 fn has_one_connection(broker: &Broker, from: &Source) -> bool {
     let mut pools = broker.stats().types.into_iter().flat_map(|one| one.pools);
     pools.any(|pool| pool.name == from.resource && pool.max == 1)
+}
+
+/// The first records of a reply.
+struct Gathered {
+    records: Vec<Record>,
+    /// Whether the reply may have more. There are then at least two.
+    is_cut: bool,
+}
+
+/// Reads records until they take more than `ceiling` bytes. A source asks for a number of them,
+/// and learns their size only as they come.
+async fn gather(reply: &mut Reply, ceiling: usize) -> Result<Gathered> {
+    let (mut records, mut size, mut is_cut) = (Vec::new(), 0, false);
+    while !is_cut && let Some(item) = reply.next().await {
+        let record = item?.into_record()?;
+        size += record.size();
+        records.push(record);
+        is_cut = size > ceiling && records.len() > 1;
+    }
+    Ok(Gathered { records, is_cut })
 }
 
 /// Rolls a source's scope back. If that is not confirmed its connection is closed, which gives

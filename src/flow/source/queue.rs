@@ -3,24 +3,34 @@
 use async_trait::async_trait;
 
 use super::{Base, Supply, Tap, release};
-use crate::flow::batch::Batch;
+use crate::flow::batch::{Batch, LARGEST_PARCEL};
 use crate::flow::parcel::{Label, Meta};
-use crate::{Error, ErrorKind, Item, Request, Result, Scope};
+use crate::{Error, ErrorKind, Item, Request, Result, Scope, TransactionLevel};
 
 pub(super) struct Queue {
     base: Base,
     scope: Option<Scope>,
+    /// Without transactions, a message is gone from the queue once it is read.
+    can_give_back: bool,
     /// In this run.
     fetched: u64,
+    /// The size of the largest item that was seen since the last batch was acknowledged.
+    largest: usize,
+    /// The same for that batch.
+    largest_before: usize,
 }
 
 impl Queue {
-    pub(super) fn open(base: Base) -> Result<Self> {
+    pub(super) async fn open(base: Base) -> Result<Self> {
         base.takes_only("a queue", &[])?;
+        let level = base.broker.transaction_level(&base.from.resource).await?;
         Ok(Self {
+            can_give_back: level != TransactionLevel::None,
             base,
             scope: None,
             fetched: 0,
+            largest: 0,
+            largest_before: 0,
         })
     }
 
@@ -36,12 +46,21 @@ impl Queue {
 #[async_trait]
 impl Tap for Queue {
     async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Supply> {
-        let (from, wanted, before) = (&self.base.from, batch.room(), self.fetched);
+        let fitting = LARGEST_PARCEL / self.largest.max(self.largest_before).max(1);
+        let wanted = batch.room().min(fitting).max(1);
+        let (from, before) = (&self.base.from, self.fetched);
         let scope = self.scope.get_or_insert_with(|| self.base.scope());
         let request = Request::new(from.what.clone()).batch(wanted);
         let mut reply = scope.get(&from.resource, request).await?;
+        let mut is_too_much = false;
         while let Some(item) = reply.next().await.transpose()? {
+            if self.can_give_back && batch.bytes() > batch.ceiling() {
+                // The rest is still read, so that the rollback puts all back in their order.
+                is_too_much = true;
+                continue;
+            }
             self.fetched += 1;
+            let bytes = batch.bytes();
             match item {
                 Item::Record(record) => {
                     batch.add_record(record, &Label::new(self.origin(None), Meta::new()))?;
@@ -52,6 +71,12 @@ impl Tap for Queue {
                 }
                 other => batch.add_message(other.into_bytes()?, self.origin(None), Meta::new())?,
             }
+            self.largest = self.largest.max(batch.bytes() - bytes);
+        }
+        if is_too_much {
+            // A commit would acknowledge those that were passed over. Fewer are asked for next.
+            batch.clear();
+            release(&mut self.scope).await;
         }
         Ok(if self.fetched == before {
             Supply::Empty
@@ -64,6 +89,7 @@ impl Tap for Queue {
         let Some(scope) = self.scope.take() else {
             return Ok(());
         };
+        self.largest_before = std::mem::take(&mut self.largest);
         // Whatever the cause, the server has the messages again, and a new scope can take them.
         (scope.commit().await).map_err(|error| Error::from_source(ErrorKind::Connection, error))
     }

@@ -3,7 +3,7 @@
 
 use async_trait::async_trait;
 
-use super::{Base, Purpose, Supply, Tap};
+use super::{Base, Purpose, Supply, Tap, gather};
 use crate::flow::batch::Batch;
 use crate::flow::parcel::{Label, Meta};
 use crate::flow::{refused, wrong};
@@ -156,12 +156,14 @@ impl Tap for Key {
             return Ok(Supply::Empty);
         };
         let script = self.script(shape, batch.room());
-        let reply = self
+        let mut reply = self
             .base
             .broker
             .get(&self.base.from.resource, script)
             .await?;
-        let items = reply.records().await?;
+        // The server holds those that are left unread, and gives them first the next time.
+        let items = gather(&mut reply, batch.ceiling()).await?.records;
+        drop(reply);
         if items.is_empty() {
             let has_only_deleted = batch.len() == 0 && !self.taken.is_empty();
             let is_stuck = has_only_deleted && self.base.purpose != Purpose::Preview;

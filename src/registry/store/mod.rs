@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::{Connection, OptionalExtension, ffi};
 
 use self::key::Key;
 use super::Definition;
-use super::core::{Actor, stopped, wrong};
-use crate::{BoxError, Error, ErrorKind, Result};
+use super::core::{Actor, stopped};
+use crate::{BoxError, Error, ErrorKind, Result, open_files};
 
 /// The step to each version of the format, which `user_version` holds.
 const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
@@ -63,10 +63,9 @@ impl Store {
     pub(super) async fn open(folder: PathBuf, key_file: PathBuf) -> Result<(Self, Stored)> {
         let open = move || {
             Self::open_now(&folder, &key_file).map_err(|cause| {
-                wrong(format!(
-                    "cannot open the store in {}: {cause}",
-                    folder.display()
-                ))
+                let (kind, cause) = diagnose(cause, ErrorKind::Settings);
+                let message = format!("cannot open the store in {}: {cause}", folder.display());
+                Error::new(kind, message)
             })
         };
         tokio::task::spawn_blocking(open).await.map_err(failed)?
@@ -96,7 +95,10 @@ impl Store {
             let folder = folder.display();
             tracing::warn!(parent: None, %folder, "no store is here yet; starting an empty one");
         }
-        let about_key = |error| format!("its key {}: {error}", key_file.display());
+        let about_key = |error: io::Error| {
+            let message = format!("its key {}: {error}", key_file.display());
+            Error::new(ErrorKind::Settings, message).with_source(error)
+        };
         if version == 0 && !key_file.exists() {
             Key::create(key_file).map_err(about_key)?;
         }
@@ -221,8 +223,31 @@ fn definitions(connection: &Connection, key: &Key) -> Result<Stored, BoxError> {
     opened.collect()
 }
 
-fn failed(cause: impl Display) -> Error {
-    Error::new(ErrorKind::Internal, format!("the store failed: {cause}"))
+/// Must run on the thread that has failed, and at once: SQLite tells why it cannot open a file only
+/// by that thread's `errno`.
+fn diagnose(cause: BoxError, otherwise: ErrorKind) -> (ErrorKind, String) {
+    let system = io::Error::last_os_error();
+    let is_out_of_files = |error| open_files::kind_of(error) == ErrorKind::Overloaded;
+    let code = (cause.downcast_ref()).and_then(rusqlite::Error::sqlite_extended_error_code);
+    match code {
+        Some(ffi::SQLITE_CANTOPEN) if is_out_of_files(&system) => {
+            (ErrorKind::Overloaded, system.to_string())
+        }
+        // A quota, or a limit on the size of a file, is only a failed write to SQLite.
+        Some(ffi::SQLITE_FULL | ffi::SQLITE_IOERR_WRITE) => (
+            ErrorKind::Overloaded,
+            format!("it cannot be written, so its disk may be full ({cause})"),
+        ),
+        _ if is_out_of_files(&*cause) => (ErrorKind::Overloaded, cause.to_string()),
+        _ => (otherwise, cause.to_string()),
+    }
+}
+
+/// The caller may be a user of the API, so the operator is told as well.
+fn failed(cause: impl Into<BoxError>) -> Error {
+    let (kind, cause) = diagnose(cause.into(), ErrorKind::Internal);
+    tracing::error!(parent: None, error = cause, "the store failed");
+    Error::new(kind, format!("the store failed: {cause}"))
 }
 
 fn private_folder(folder: &Path) -> io::Result<()> {

@@ -122,7 +122,10 @@ async fn exchange(
     };
     app.latencies.record(app.core(), entry.id, began.elapsed());
     let (reply, veil) = (reply.map_err(|error| veil.problem(&error))?, veil.clone());
-    reply::respond(reply, veil, turn).await
+    (reply::respond(reply, veil, turn).await).map_err(|mut problem| {
+        problem.detail += "; the scope is rolled back";
+        problem
+    })
 }
 
 /// Rolls a scope back for a call that never reached it.

@@ -3,8 +3,8 @@
 use tokio_postgres::types::{Field, Kind, Type};
 
 use super::encode::{push_quoted, to_text};
-use super::{Fault, MALFORMED, Reader, deeper, find_leaf, literal, search, time};
-use crate::Value;
+use super::{Fault, MALFORMED, Reader, base, deeper, find_leaf, literal, search, time};
+use crate::{Record, RecordSize, Value};
 
 type Read = fn(&mut Reader<'_>) -> Result<Value, Fault>;
 
@@ -84,6 +84,22 @@ fn scalar(ty: &Type) -> Option<Read> {
     })
 }
 
+/// At most how many bytes of memory it takes to read each byte of a type without parts. Those that
+/// are not listed take one, or are short however they are written.
+fn growth(ty: &Type) -> usize {
+    match *ty {
+        Type::TSQUERY => 32,
+        Type::BIT
+        | Type::VARBIT
+        | Type::PATH
+        | Type::POLYGON
+        | Type::PG_SNAPSHOT
+        | Type::TXID_SNAPSHOT
+        | Type::TS_VECTOR => 8,
+        _ => 1,
+    }
+}
+
 /// Fails if no value of this type can be decoded.
 pub(crate) fn check_decodable(ty: &Type) -> Result<(), Fault> {
     let by_decoder = [
@@ -111,7 +127,6 @@ fn named(oid: u32) -> Result<Type, Fault> {
 pub(crate) struct Decoder {
     /// From version 17 the extreme intervals stand for the infinities.
     infinite_intervals: bool,
-    depth: usize,
 }
 
 impl Decoder {
@@ -119,18 +134,54 @@ impl Decoder {
         let major = version.and_then(|text| text.split(|c: char| !c.is_ascii_digit()).next());
         Self {
             infinite_intervals: major.and_then(|major| major.parse::<u32>().ok()) >= Some(17),
-            depth: 0,
         }
     }
 
-    pub(crate) fn value(mut self, ty: &Type, raw: Option<&[u8]>) -> Result<Value, Fault> {
+    /// One field of the record that `size` counts.
+    pub(crate) fn value(
+        self,
+        ty: &Type,
+        raw: Option<&[u8]>,
+        size: &RecordSize,
+    ) -> Result<Value, Fault> {
+        let level = Level {
+            infinite_intervals: self.infinite_intervals,
+            depth: 0,
+            size,
+        };
+        level.value(ty, raw)
+    }
+}
+
+/// The decoding of the values at one depth of a field.
+#[derive(Clone, Copy)]
+struct Level<'a> {
+    infinite_intervals: bool,
+    depth: usize,
+    size: &'a RecordSize,
+}
+
+impl Level<'_> {
+    fn value(self, ty: &Type, raw: Option<&[u8]>) -> Result<Value, Fault> {
         let Some(raw) = raw else {
             return Ok(Value::Null);
         };
-        let raw = &mut Reader(raw);
-        if let Some(read) = scalar(ty) {
-            return read(raw);
-        }
+        let (ty, raw) = (base(ty), &mut Reader(raw));
+        let value = match scalar(ty) {
+            Some(read) => {
+                self.size.check(raw.0.len().saturating_mul(growth(ty)))?;
+                read(raw)?
+            }
+            None => self.compound(ty, raw)?,
+        };
+        self.size.add_bytes(match &value {
+            Value::Bytes(bytes) => bytes.len(),
+            other => other.as_str().map_or(0, str::len),
+        })?;
+        Ok(value)
+    }
+
+    fn compound(mut self, ty: &Type, raw: &mut Reader<'_>) -> Result<Value, Fault> {
         self.depth = deeper(self.depth)?;
         match (ty, ty.kind()) {
             (&Type::INTERVAL, _) => {
@@ -141,10 +192,10 @@ impl Decoder {
             (&Type::RECORD_ARRAY | &Type::ANYARRAY, _) => self.array(ty, None, raw),
             (_, Kind::Array(element)) => self.array(ty, Some(element), raw),
             (_, Kind::Composite(fields)) => self.record(Some(fields), raw),
-            (_, Kind::Domain(under)) => self.value(under, Some(raw.0)),
             (_, Kind::Range(bound)) => self.range(bound, raw).map(Value::Text),
             (_, Kind::Multirange(bound)) => {
                 let range = |raw: &mut Reader<'_>| {
+                    self.size.add_values(2)?;
                     self.range(bound, &mut Reader(raw.field()?.ok_or(MALFORMED)?))
                 };
                 Ok(format!("{{{}}}", raw.counted(range)?.join(",")).into())
@@ -196,7 +247,17 @@ impl Decoder {
         match dimensions {
             [] => self.value(element, raw.field()?),
             [(length, _), inner @ ..] => {
-                (raw.each(*length, |raw| self.dimension(element, inner, raw))).map(Value::List)
+                let length = *length as usize;
+                // Even a null has the four bytes of its length.
+                if length > raw.0.len() / 4 {
+                    return Err(MALFORMED.into());
+                }
+                self.size.add_values(length)?;
+                let mut values = Vec::with_capacity(length);
+                for _ in 0..length {
+                    values.push(self.dimension(element, inner, raw)?);
+                }
+                Ok(Value::List(values))
             }
         }
     }
@@ -208,13 +269,20 @@ impl Decoder {
         if fields.is_some_and(|fields| fields.len() != parts.len()) {
             return Err(CHANGED.into());
         }
-        let field = |(index, (oid, raw)): (usize, _)| match fields.map(|fields| &fields[index]) {
-            None => Ok((format!("f{}", index + 1), self.value(&named(oid)?, raw)?)),
-            Some(field) if field.type_().oid() != oid => Err(CHANGED.into()),
-            Some(field) => Ok((field.name().to_owned(), self.value(field.type_(), raw)?)),
-        };
-        let record = parts.into_iter().enumerate().map(field);
-        record.collect::<Result<_, Fault>>().map(Value::Record)
+        self.size.add_record()?;
+        let mut names = Vec::with_capacity(parts.len());
+        let mut values = Vec::with_capacity(parts.len());
+        for (index, (oid, raw)) in parts.into_iter().enumerate() {
+            let (name, ty) = match fields.map(|fields| &fields[index]) {
+                None => (format!("f{}", index + 1), named(oid)?),
+                Some(field) if field.type_().oid() != oid => return Err(CHANGED.into()),
+                Some(field) => (field.name().to_owned(), field.type_().clone()),
+            };
+            self.size.add_field(&name)?;
+            names.push(name);
+            values.push(self.value(&ty, raw)?);
+        }
+        Ok(Record::from_columns(names.into_iter().collect(), values).into())
     }
 
     fn range(self, bound: &Type, raw: &mut Reader<'_>) -> Result<String, Fault> {
@@ -230,10 +298,8 @@ impl Decoder {
             (no_upper, if with_upper { ']' } else { ')' }),
         ] {
             if !absent {
-                push_quoted(
-                    &mut text,
-                    &to_text(&self.value(bound, raw.field()?)?, bound, 0)?,
-                );
+                let value = self.value(bound, raw.field()?)?;
+                push_quoted(&mut text, &to_text(&value, bound, 0)?)?;
             }
             text.push(after);
         }
@@ -251,7 +317,9 @@ mod tests {
             let header = [1, 0, ty.oid(), 1, 0, element.len() as u32].map(u32::to_be_bytes);
             [header.as_flattened(), element].concat()
         };
-        let decode = |raw: &[u8]| Decoder::for_version(None).value(&Type::ANYARRAY, Some(raw));
+        let size = RecordSize::default();
+        let decode =
+            |raw: &[u8]| Decoder::for_version(None).value(&Type::ANYARRAY, Some(raw), &size);
         let inner = array_of(&Type::TEXT, b"a");
         assert_eq!(decode(&inner).unwrap(), Value::from("[0:0]={a}"));
         for ty in [Type::ANYARRAY, Type::RECORD_ARRAY] {

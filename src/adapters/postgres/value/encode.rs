@@ -10,7 +10,7 @@ use tokio_postgres::types::{Field, Format, IsNull, Kind, ToSql, Type, to_sql_che
 
 use super::{Fault, base, deeper, json, literal};
 use crate::adapters::sql::{NOT_A_NUMBER, convert};
-use crate::{Record, Value};
+use crate::{Record, RecordSize, Value};
 
 /// A value that is ready to be sent.
 pub(crate) enum Argument<'a> {
@@ -141,9 +141,11 @@ pub(super) fn to_text<'a>(
 fn from_text<'a>(text: &'a str, ty: &Type, depth: usize) -> Result<Cow<'a, str>, Fault> {
     let printed = match ty.kind() {
         Kind::Array(_) if text.trim_start().starts_with('[') && text.trim_end().ends_with(']') => {
-            json::read(text, ty, depth)?
+            json::read(text, ty, depth, &RecordSize::default())?
         }
-        Kind::Composite(_) if text.trim_start().starts_with('{') => json::read(text, ty, depth)?,
+        Kind::Composite(_) if text.trim_start().starts_with('{') => {
+            json::read(text, ty, depth, &RecordSize::default())?
+        }
         _ if *ty == Type::BYTEA && !text.starts_with("\\x") => {
             let bytes = BASE64_STANDARD.decode(text);
             Value::Bytes(bytes.map_err(|_| "text for `bytea` must be base64, or hex after `\\x`")?)
@@ -197,8 +199,11 @@ fn array(values: &[Value], element: &Type, depth: usize) -> Result<String, Fault
         }
         match value {
             Value::Null => text.push_str("NULL"),
-            Value::List(inner) if !holds_lists => text += &array(inner, element, deeper(depth)?)?,
-            _ => push_quoted(&mut text, &to_text(value, element, depth)?),
+            Value::List(inner) if !holds_lists => {
+                text += &array(inner, element, deeper(depth)?)?;
+                RecordSize::default().check(text.len())?;
+            }
+            _ => push_quoted(&mut text, &to_text(value, element, depth)?)?,
         }
     }
     Ok(text + "}")
@@ -215,17 +220,21 @@ fn composite(record: &Record, fields: &[Field], depth: usize) -> Result<String, 
             text.push(',');
         }
         if let Some(value) = record.get(field.name()).filter(|value| !value.is_null()) {
-            push_quoted(&mut text, &to_text(value, field.type_(), depth)?);
+            push_quoted(&mut text, &to_text(value, field.type_(), depth)?)?;
         }
     }
     Ok(text + ")")
 }
 
 /// Adds one part of an array, a range or a composite value, quoted unless it is plainly a word.
-pub(super) fn push_quoted(text: &mut String, part: &str) {
+/// Each level of nesting doubles the escapes, so a short value can have a literal without bounds.
+pub(super) fn push_quoted(text: &mut String, part: &str) -> Result<(), Fault> {
+    let escapes = part.bytes().filter(|byte| matches!(byte, b'"' | b'\\'));
+    RecordSize::default().check(text.len() + part.len() + escapes.count())?;
     let plain = |c: char| c.is_ascii_alphanumeric() || "+-.:_".contains(c);
     if !part.is_empty() && part.chars().all(plain) && !part.eq_ignore_ascii_case("null") {
-        return text.push_str(part);
+        text.push_str(part);
+        return Ok(());
     }
     text.push('"');
     for c in part.chars() {
@@ -235,4 +244,5 @@ pub(super) fn push_quoted(text: &mut String, part: &str) {
         text.push(c);
     }
     text.push('"');
+    Ok(())
 }

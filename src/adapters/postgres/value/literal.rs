@@ -36,7 +36,11 @@ pub(super) fn numeric(raw: &mut Reader<'_>) -> Result<String, Fault> {
     let highest = i32::from(weight).max(0);
     write!(text, "{}", group(highest))?;
     for power in (0..highest).rev() {
-        write!(text, "{:04}", group(power))?;
+        match group(power) {
+            // The server leaves out the zeros at the end, of which there may be 131,071.
+            0 => text.push_str("0000"),
+            digits => write!(text, "{digits:04}")?,
+        }
     }
     if scale > 0 {
         text.push('.');

@@ -9,7 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use super::header::check_names;
 use super::opening::Dialect;
 use super::options::{Names, Options};
-use super::split::needs_quotes;
+use super::split::{MOST_CELLS, needs_quotes};
 use super::{cell, number};
 use crate::{Columns, Record, Value, exact_json};
 
@@ -80,6 +80,12 @@ impl<'a> Layout<'a> {
             let name = name.escape_debug();
             return Err(format!(
                 "the field `{name}` is not among the names in `header`"
+            ));
+        }
+        // Every row has a cell for each, however few of them its record fills.
+        if layout.names.len() > MOST_CELLS {
+            return Err(format!(
+                "the file would have more than {MOST_CELLS} columns"
             ));
         }
         if layout.names.iter().any(|name| name.trim().is_empty()) {

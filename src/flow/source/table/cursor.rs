@@ -7,7 +7,7 @@ use super::{Ordered, Row};
 use crate::flow::batch::Batch;
 use crate::flow::kind::Dialect;
 use crate::flow::place::{Access, Place};
-use crate::flow::source::{Base, Supply, Tap, need_data_folder};
+use crate::flow::source::{Base, Gathered, Supply, Tap, gather, need_data_folder};
 use crate::flow::{refused, wrong};
 use crate::{Result, Value};
 
@@ -82,21 +82,31 @@ impl Cursor {
         })
     }
 
-    async fn read(&self, comparison: &str, at: Option<&[Value]>, most: usize) -> Result<Vec<Row>> {
+    /// Up to `most` rows, and whether they were cut short at `ceiling` bytes.
+    async fn read(
+        &self,
+        comparison: &str,
+        at: Option<&[Value]>,
+        most: usize,
+        ceiling: usize,
+    ) -> Result<(Vec<Row>, bool)> {
         let request = self
             .ordered
             .select(comparison, at, &format!("limit {most}"));
-        let reply = self
+        let mut reply = self
             .base
             .broker
             .get(&self.base.from.resource, request)
             .await?;
-        Ok(self.ordered.rows(reply.records().await?))
+        let Gathered { records, is_cut } = gather(&mut reply, ceiling).await?;
+        Ok((self.ordered.rows(records), is_cut))
     }
 
-    /// About `wanted` rows, which end where the position changes.
-    async fn page(&self, after: Option<&[Value]>, wanted: usize) -> Result<Vec<Row>> {
-        let mut rows = self.read(">", after, wanted + 1).await?;
+    /// About as many rows as the batch has room for, which end where the position changes.
+    async fn page(&self, after: Option<&[Value]>, batch: &Batch<'_>) -> Result<Vec<Row>> {
+        let (room, ceiling) = (batch.room(), batch.ceiling());
+        let (mut rows, is_cut) = self.read(">", after, room + 1, ceiling).await?;
+        let wanted = if is_cut { rows.len() - 1 } else { room };
         let Some(beyond) = rows.get(wanted).map(|row| row.position.clone()) else {
             return Ok(rows);
         };
@@ -111,7 +121,16 @@ impl Cursor {
         if last != beyond && !is_text {
             return Ok(rows);
         }
-        let ties = self.read("=", Some(&last), MOST_TIES + 1).await?;
+        while rows.pop_if(|row| row.position == last).is_some() {}
+        let (ties, is_cut) = self.read("=", Some(&last), MOST_TIES + 1, ceiling).await?;
+        if is_cut {
+            return Err(refused(format!(
+                "the rows with {} take more than {} MiB; add a unique column to `cursor`, or raise \
+                 `batch_bytes`",
+                self.ordered.describe(&last),
+                ceiling >> 20
+            )));
+        }
         if ties.len() > MOST_TIES {
             return Err(refused(format!(
                 "over {MOST_TIES} rows have {}; add a unique column to `cursor`",
@@ -133,7 +152,7 @@ impl Tap for Cursor {
         let after = self.reached.as_ref().or(self.place.get(NAME));
         let after = after.map(|position| Vec::from_iter(position.iter().map(Stored::value)));
         let mut last = None;
-        for row in self.page(after.as_deref(), batch.room()).await? {
+        for row in self.page(after.as_deref(), batch).await? {
             last = Some(self.ordered.add(row, batch)?);
         }
         let Some(last) = last else {
