@@ -383,3 +383,24 @@ async fn a_row_beyond_the_limit_is_refused_but_a_lease_reads_it() {
     let row = db.pool.lease().await.unwrap().query_one(huge, &[]).await;
     assert_eq!(row.unwrap().get::<_, &str>(0).len(), 65 << 20);
 }
+
+#[tokio::test]
+async fn a_token_cancels_nothing_once_its_lease_has_ended() {
+    let database = Database::new().await;
+    let (relay, resource) = database.relayed().await;
+    let db = Db::open(resource).await;
+    for was_used in [false, true] {
+        let lease = db.pool.lease().await.unwrap();
+        let token = lease.cancel_token();
+        if was_used {
+            token.cancel_query().await.unwrap();
+        }
+        drop(lease);
+        let (next, connections) = (db.pool.lease().await.unwrap(), relay.accepted());
+        token.cancel_query().await.unwrap();
+        assert_eq!(relay.accepted(), connections);
+        next.cancel_token().cancel_query().await.unwrap();
+        assert_eq!(relay.accepted(), connections + 1);
+    }
+    assert_eq!(db.pool.stats().opened, 1);
+}

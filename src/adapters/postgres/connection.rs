@@ -144,7 +144,7 @@ impl Connection {
             inner: self.client.build_transaction(),
             shared: Shared {
                 cache: &self.cache,
-                token: &self.link.token,
+                canceller: &self.link.canceller,
             },
         }
     }
@@ -152,7 +152,7 @@ impl Connection {
     /// A token that cancels this connection's running query. It takes the place of
     /// [`Client::cancel_token`], whose token does not know where the server is.
     pub fn cancel_token(&self) -> CancelToken {
-        self.link.token.clone()
+        self.link.canceller.token()
     }
 
     /// The error of a request that has taken no effect, whatever became of it.
@@ -187,8 +187,13 @@ impl Connection {
 
     pub(super) async fn reset(&mut self) -> crate::Result<()> {
         self.scope = None;
+        self.link.canceller.revoke().await;
         if self.link.is_running() {
-            let answered = self.link.token.cancel_until(self.check_connection());
+            let answered = self
+                .link
+                .canceller
+                .backend
+                .cancel_until(self.check_connection());
             answered.await?.map_err(|error| self.failure(error))?;
         }
         if self.link.in_transaction() {

@@ -8,12 +8,13 @@ use tokio_postgres::{Error, IsolationLevel, Statement};
 
 use super::CancelToken;
 use super::cache::Cache;
+use super::link::cancel::Canceller;
 
 /// What a transaction borrows from its connection, beside the client.
 #[derive(Clone, Copy)]
 pub(super) struct Shared<'a> {
     pub(super) cache: &'a Cache,
-    pub(super) token: &'a CancelToken,
+    pub(super) canceller: &'a Canceller,
 }
 
 /// A transaction or savepoint, which derefs to the [driver's](tokio_postgres::Transaction).
@@ -63,7 +64,7 @@ impl Transaction<'_> {
 
     /// See [`Connection::cancel_token`](super::Connection::cancel_token).
     pub fn cancel_token(&self) -> CancelToken {
-        self.shared.token.clone()
+        self.shared.canceller.token()
     }
 }
 

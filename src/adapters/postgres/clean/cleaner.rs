@@ -124,13 +124,14 @@ impl Cleaner {
         if !trace.is_used {
             return true;
         }
-        if self.script.is_none() || self.unconfirmed.is_some() || !prover.trusts_resets(now) {
+        let can_go_ahead = self.unconfirmed.is_none() && prover.trusts_resets(now);
+        let Some(script) = self.script.as_ref().filter(|_| can_go_ahead) else {
             return false;
-        }
+        };
         let (is_proven, check) = match &*trace.queries {
             _ if trace.is_unknown || self.takes_no_proof => (false, None),
             [] => (true, None),
-            queries => prover.judge(queries, now),
+            queries => prover.judge(queries, now, script.has_check),
         };
         self.debt = match self.debt {
             _ if !is_proven => Debt::Owed {
@@ -171,8 +172,10 @@ impl Cleaner {
 
     fn reset_alone(&mut self, check: Option<Check>, session: &Session, out: &mut BytesMut) {
         self.reset(session, out);
-        self.send(true, out, |out| {
-            check.iter().for_each(|check| script::check(check, out));
+        self.send(true, out, |script, out| {
+            if let (Some(script), Some(check)) = (script, &check) {
+                script.check(check, out);
+            }
             put(out, b'S', &[]);
         });
         (self.expected).push_back((session.requests(), Answer::Rest(check)));
@@ -210,9 +213,9 @@ impl Cleaner {
     ) {
         let begins_request = !self.in_request && !matches!(tag, b'd' | b'c' | b'f' | b'X');
         if begins_request && self.unconfirmed.is_some() {
-            let mut question = BytesMut::new();
-            (self.script.iter()).for_each(|script| script.ask_for_receipt(&mut question));
-            self.send(false, out, |out| out.extend_from_slice(&question));
+            self.send(false, out, |script, out| {
+                script.inspect(|script| script.ask_for_receipt(out));
+            });
             self.expected
                 .push_back((session.requests(), Answer::Receipt));
         } else if begins_request && self.is_due() {
@@ -220,12 +223,17 @@ impl Cleaner {
         }
         self.in_request = !matches!(tag, b'S' | b'Q');
         self.usage.sent(session.requests(), tag, body);
-        self.send(tag == b'S', out, write);
+        self.send(tag == b'S', out, |_, out| write(out));
     }
 
-    fn send(&mut self, syncs: bool, out: &mut BytesMut, write: impl FnOnce(&mut BytesMut)) {
+    fn send(
+        &mut self,
+        syncs: bool,
+        out: &mut BytesMut,
+        write: impl FnOnce(Option<&Script>, &mut BytesMut),
+    ) {
         let start = out.len();
-        write(out);
+        write(self.script.as_ref(), out);
         if let Some(unconfirmed) = &mut self.unconfirmed {
             unconfirmed.behind.extend_from_slice(&out[start..]);
             unconfirmed.syncs += usize::from(syncs);
@@ -263,19 +271,19 @@ impl Cleaner {
             (Answer::Reset, _) => self.follow_reset((tag, body), session, out)?,
             (Answer::Receipt, b'E') => return Err(failure(body)),
             (Answer::Receipt, _) => tag == b'n',
-            (Answer::Rest(Some(check)), b'D' | b'E') => {
-                match tag {
-                    b'D' => first_column(body)
-                        .into_iter()
-                        .for_each(|row| check.refute(row)),
-                    _ => check.fail(),
-                }
+            (Answer::Rest(Some(check)), b'D') => {
+                first_column(body).inspect(|row| check.refute(row));
+                false
+            }
+            (Answer::Rest(check), b'E') => {
+                check.take().into_iter().for_each(Check::fail);
                 false
             }
             (Answer::Rest(_), _) => tag == b'Z',
         };
         if is_over && let Some((_, Answer::Rest(Some(check)))) = self.expected.pop_front() {
             check.conclude();
+            (self.script.iter_mut()).for_each(|script| script.has_check = true);
         }
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! Proof from the server's catalog that a query leaves nothing in its session.
 //!
 //! One check covers all the queries that a pool is running, and holds for [`LIFE`]. It costs the
-//! server as much as a hundred resets, so only a busy pool makes one.
+//! server as much as twenty resets, and ten times that the first time on a connection. So only a
+//! busy pool makes one.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,13 +19,15 @@ use crate::adapters::postgres::link::lock;
 /// must stay below the second in which a migration is noticed.
 const LIFE: Duration = Duration::from_millis(400);
 const RENEWAL: Duration = Duration::from_millis(250);
+/// How long a renewal waits for a connection that has made a check before.
+const GRACE: Duration = Duration::from_millis(30);
 /// How long a query that has failed its check goes without another.
 const RETRIAL: Duration = Duration::from_secs(5);
 /// How long resets are awaited after one that was sent ahead has cost a caller its connection.
 const DISTRUST: Duration = Duration::from_secs(60);
 
 /// How many resets a check must be likely to save.
-const WORTHWHILE: u32 = 128;
+const WORTHWHILE: u32 = 64;
 /// A query that has run only once since the last check may never run again.
 const REPEATED: u32 = 2;
 const MOST_QUERIES: usize = 1024;
@@ -128,6 +131,7 @@ impl Prover {
         self: &Arc<Self>,
         ran: &[Arc<Query>],
         now: Instant,
+        has_checked: bool,
     ) -> (bool, Option<Check>) {
         let now = self.stamp(now);
         if ran.iter().any(|one| one.refuted_until.load(Relaxed) > now) {
@@ -140,7 +144,7 @@ impl Prover {
         }
         let is_due = is_repeated
             && self.demand.fetch_add(1, Relaxed) >= WORTHWHILE
-            && self.next_check.load(Relaxed) <= now;
+            && self.next_check.load(Relaxed) + u64::from(!has_checked) * nanos(GRACE) <= now;
         let is_proven = ran.iter().all(|one| one.proven_until.load(Relaxed) > now);
         (is_proven, is_due.then(|| self.check(now)).flatten())
     }
@@ -208,7 +212,7 @@ impl Check {
     }
 
     /// The server has refused the check.
-    pub(super) fn fail(&mut self) {
+    pub(super) fn fail(mut self) {
         self.refute_if(|_| true);
     }
 

@@ -32,8 +32,9 @@ const STEPS: [&str; 10] = [
 const FINISH: usize = 8;
 const COMMIT: usize = 9;
 
-/// Lasts until the check's Sync.
+/// They last until the check's Sync. To plan the check costs more than to run it.
 const CHECK_SETTINGS: &str = "SELECT FROM pg_catalog.set_config('jit', 'off', true) a, \
+    pg_catalog.set_config('plan_cache_mode', 'force_generic_plan', true) c, \
     pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true) b";
 
 /// The statements of `on_connect`, as long as a reset can repeat them all.
@@ -83,6 +84,9 @@ pub(super) struct Script {
     steps: Vec<Vec<u8>>,
     /// Whether the server has the named steps, and a receipt.
     pub(super) is_prepared: bool,
+    check: Vec<u8>,
+    /// Whether the server is known to have the statement of that name.
+    pub(super) has_check: bool,
     /// The names of the last reset's receipt and of the present one's.
     receipts: [Vec<u8>; 2],
 }
@@ -98,17 +102,20 @@ impl Script {
             set_up: set_up.0?,
             steps: (0..STEPS.len()).map(step).collect(),
             is_prepared: false,
+            check: names.own("check"),
+            has_check: false,
             receipts: ["even", "odd"].map(|name| names.own(name)),
         })
     }
 
-    fn named_steps(&self) -> usize {
-        self.steps.iter().filter(|name| name.len() > 1).count()
+    /// How many of its statements a reset must find.
+    fn named(&self) -> usize {
+        self.steps.iter().filter(|name| name.len() > 1).count() + usize::from(self.has_check)
     }
 
     /// How many prepared statements of its own it has on the server.
     pub(super) fn prepared(&self) -> usize {
-        usize::from(self.is_prepared) * (self.named_steps() + 1)
+        usize::from(self.is_prepared) * (self.named() + 1)
     }
 
     /// Goes on to the next reset, for which the last one's receipt does not stand.
@@ -130,7 +137,7 @@ impl Script {
             name => execute(out, name, arguments),
         };
         (0..FINISH).for_each(|nth| step(out, nth, &[]));
-        let expected = (reset.statements + self.named_steps()).to_string();
+        let expected = (reset.statements + self.named()).to_string();
         step(out, FINISH, &[&fastrand::f64().to_string(), &expected]);
         if reset.discards_plans {
             run(out, "DISCARD PLANS", &[]);
@@ -143,11 +150,16 @@ impl Script {
     pub(super) fn ask_for_receipt(&self, out: &mut BytesMut) {
         put(out, b'D', &[b"S", &self.receipts[1]]);
     }
-}
 
-pub(super) fn check(check: &Check, out: &mut BytesMut) {
-    run(out, CHECK_SETTINGS, &[]);
-    run(out, Check::SQL, &[&check.names()]);
+    /// It follows a reset, which has shown that no SQL has replaced its statement.
+    pub(super) fn check(&self, check: &Check, out: &mut BytesMut) {
+        run(out, CHECK_SETTINGS, &[]);
+        if !self.has_check {
+            close(out, &self.check);
+            parse(out, &self.check, Check::SQL);
+        }
+        execute(out, &self.check, &[&check.names()]);
+    }
 }
 
 /// `name` ends in its zero byte, here and below.

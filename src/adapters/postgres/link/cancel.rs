@@ -2,25 +2,44 @@
 
 use std::fmt;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::RwLock;
 use tokio::time::timeout;
 
+use super::lock;
 use super::socket::{Encryption, Route, lost};
 use crate::Result;
 
 /// Cancels whatever query its connection is running, from
-/// [`Connection::cancel_token`](crate::postgres::Connection::cancel_token).
-///
-/// It acts on the connection and not on the lease, so do not use it after the lease has ended.
+/// [`Connection::cancel_token`](crate::postgres::Connection::cancel_token). Once the lease has
+/// ended, it does nothing.
 #[derive(Clone)]
-pub struct CancelToken(pub(super) Arc<Backend>);
+pub struct CancelToken(Arc<Grant>);
 
-pub(super) struct Backend {
+/// One holder's right to cancel.
+struct Grant {
+    backend: Arc<Backend>,
+    /// Read for as long as a cancel request is under way.
+    is_valid: RwLock<bool>,
+    was_used: AtomicBool,
+}
+
+/// Gives a connection's holder its tokens, and takes them back.
+pub(crate) struct Canceller {
+    pub(crate) backend: Arc<Backend>,
+    grant: Mutex<Option<Arc<Grant>>>,
+    /// Whether there is a `grant`, for the warm path.
+    has_grant: AtomicBool,
+}
+
+pub(crate) struct Backend {
     pub(super) route: Route,
     pub(super) encryption: Encryption,
     /// The process and its secret.
@@ -31,11 +50,70 @@ impl CancelToken {
     /// Asks the server to cancel, with the connection's own address and TLS settings, and waits
     /// until it has taken the request. The server does not say whether anything was running.
     pub async fn cancel_query(&self) -> Result<()> {
-        let Backend {
+        let is_valid = self.0.is_valid.read().await;
+        if *is_valid {
+            self.0.was_used.store(true, Relaxed);
+            self.0.backend.cancel().await?;
+        }
+        Ok(())
+    }
+}
+
+impl Canceller {
+    pub(super) fn new(backend: Backend) -> Self {
+        Self {
+            backend: Arc::new(backend),
+            grant: Mutex::default(),
+            has_grant: AtomicBool::new(false),
+        }
+    }
+
+    pub(crate) fn token(&self) -> CancelToken {
+        self.has_grant.store(true, Relaxed);
+        let grant = || {
+            Arc::new(Grant {
+                backend: self.backend.clone(),
+                is_valid: RwLock::new(true),
+                was_used: AtomicBool::new(false),
+            })
+        };
+        CancelToken(lock(&self.grant).get_or_insert_with(grant).clone())
+    }
+
+    #[inline]
+    pub(super) fn has_tokens(&self) -> bool {
+        self.has_grant.load(Relaxed)
+    }
+
+    /// Makes the tokens void, unless one has been used: its request may still be on its way.
+    pub(super) fn try_revoke(&self) -> bool {
+        let revokes = |grant: &mut Arc<Grant>| match grant.is_valid.try_write() {
+            Ok(mut is_valid) if !grant.was_used.load(Relaxed) => std::mem::take(&mut *is_valid),
+            _ => false,
+        };
+        if self.has_tokens() && lock(&self.grant).take_if(revokes).is_some() {
+            self.has_grant.store(false, Relaxed);
+        }
+        !self.has_tokens()
+    }
+
+    /// Makes the tokens void, once the server has taken the requests that are under way.
+    pub(crate) async fn revoke(&self) {
+        let grant = lock(&self.grant).take();
+        if let Some(grant) = grant {
+            *grant.is_valid.write().await = false;
+        }
+        self.has_grant.store(false, Relaxed);
+    }
+}
+
+impl Backend {
+    pub(super) async fn cancel(&self) -> Result<()> {
+        let Self {
             route,
             encryption,
             key,
-        } = &*self.0;
+        } = self;
         let mut stream = route.open(route.dial().await?, *encryption).await?.stream;
         let mut request = BytesMut::new();
         frontend::cancel_request(key.0, key.1, &mut request);
@@ -54,7 +132,7 @@ impl CancelToken {
             if let Ok(output) = timeout(pause, &mut ended).await {
                 return Ok(output);
             }
-            self.cancel_query().await?;
+            self.cancel().await?;
             pause = (pause * 2).min(Duration::from_millis(500));
         }
     }

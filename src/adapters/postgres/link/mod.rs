@@ -31,7 +31,7 @@ use tokio::time::{Sleep, sleep};
 use tokio_postgres::config::{SslMode, SslNegotiation};
 use tokio_postgres::{AsyncMessage, Client, Config};
 
-use self::cancel::{Backend, CancelToken};
+use self::cancel::{Backend, Canceller};
 use self::pooler::Unnamer;
 pub(super) use self::session::Fate;
 use self::session::Session;
@@ -64,7 +64,7 @@ pub(super) struct Link {
     bell: Arc<Bell>,
     pump: Arc<Pump>,
     task: AbortHandle,
-    pub(super) token: CancelToken,
+    pub(super) canceller: Canceller,
 }
 
 /// The driver's waker. It is apart from the [`Pump`], since the driver keeps it.
@@ -193,14 +193,14 @@ impl Link {
         let version = version.map(str::to_owned);
 
         let key = lock(&wire).session.key;
-        let token = CancelToken(Arc::new(Backend {
+        let canceller = Canceller::new(Backend {
             route: route.clone(),
             encryption: match socket.encrypted {
                 true => Encryption::Required,
                 false => Encryption::Off,
             },
             key,
-        }));
+        });
         let bell = Arc::new(Bell {
             flags: AtomicU8::new(IN_DOUBT),
             ticks: AtomicBool::new(false),
@@ -226,7 +226,7 @@ impl Link {
                 bell,
                 pump,
                 task,
-                token,
+                canceller,
             },
             version,
         ))
@@ -244,15 +244,22 @@ impl Link {
 
     #[inline]
     pub(super) fn condition(&self) -> Condition {
-        match self.bell.flags.load(Acquire) {
+        let condition = match self.bell.flags.load(Acquire) {
             0 => Condition::Clean,
             USED => Condition::Used,
             _ => self.catch_up(),
+        };
+        match condition {
+            Condition::Clean if self.canceller.has_tokens() => Condition::Used,
+            condition => condition,
         }
     }
 
     /// See [`Adapter::reset_ahead`](crate::Adapter::reset_ahead).
     pub(super) fn reset_ahead(&self) -> bool {
+        if !self.canceller.try_revoke() {
+            return false;
+        }
         let wakes = {
             let wire = &mut *lock(&self.pump.wire);
             let Some(cleaner) = &mut wire.cleaner else {
@@ -275,6 +282,7 @@ impl Link {
     }
 
     pub(super) fn mark_clean(&self, set_up: Option<SetUp>) {
+        self.canceller.try_revoke();
         let wire = &mut *lock(&self.pump.wire);
         (wire.session.refused_write, wire.largest_message) = (false, usize::MAX);
         if let Some(cleaner) = &mut wire.cleaner {
@@ -356,7 +364,7 @@ impl Link {
 
     /// The process that the server named at the start-up.
     pub(super) fn process(&self) -> i32 {
-        self.token.0.key.0
+        self.canceller.backend.key.0
     }
 
     /// How many requests that can take effect may have reached the server.
@@ -387,7 +395,7 @@ impl Link {
         };
         let Some(mut stream) = stream else { return };
         // A pooler forgets how to cancel for a client that has left.
-        let cancels = running && self.token.cancel_query().await.is_ok();
+        let cancels = running && self.canceller.backend.cancel().await.is_ok();
         let closed = async {
             // After half a message, Terminate would be read as more of it.
             if !backlog {
@@ -397,7 +405,7 @@ impl Link {
             io::copy(&mut stream, &mut io::sink()).await
         };
         match cancels {
-            true => drop(self.token.cancel_until(closed).await),
+            true => drop(self.canceller.backend.cancel_until(closed).await),
             false => drop(closed.await),
         }
     }

@@ -156,7 +156,7 @@ impl Route {
 
 impl Link {
     pub(crate) fn encryption(&self) -> adapter::Encryption {
-        let backend = &self.token.0;
+        let backend = &self.canceller.backend;
         Tls::encryption((backend.encryption != Encryption::Off).then_some(&backend.route.tls))
     }
 }
