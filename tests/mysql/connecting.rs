@@ -158,6 +158,16 @@ async fn tls_is_verified_unless_the_url_says_otherwise() {
         db.row("show session status like 'Ssl_cipher'").await[1] != Value::from("")
     };
     assert!(!is_encrypted("ssl-mode=DISABLED").await);
+    for (options, encrypted, verified) in [
+        ("ssl-mode=DISABLED", false, false),
+        ("ssl-mode=REQUIRED", true, false),
+        (&trusting, true, true),
+    ] {
+        let db = Db::open(patient(url(options))).await;
+        let checked = db.broker.check("db").await.unwrap();
+        let said = (checked.encrypted, checked.verified);
+        assert_eq!(said, (Some(encrypted), Some(verified)), "{options}");
+    }
     for options in [
         "ssl-mode=PREFERRED",
         "ssl-mode=REQUIRED",

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tollgate::mysql::MySql;
 use tollgate::mysql::mysql_async::prelude::Queryable;
 use tollgate::{ErrorKind, Outcome, Record, Request, Value};
 use tollgate_test_support::eventually;
 use tollgate_test_support::mysql::MySqlServer;
 
 use crate::fixture::*;
+use crate::statements::MANY;
 
 #[tokio::test]
 async fn a_write_whose_reply_is_cut_ran_once_and_its_outcome_is_unknown() {
@@ -91,6 +93,96 @@ async fn an_abandoned_request_is_ended_on_the_server_before_the_next_is_served()
 }
 
 #[tokio::test]
+async fn a_session_behind_a_dead_link_is_ended_before_its_place_is_taken() {
+    // The loop outlives its client, and goes on after any error.
+    let endless = "create procedure endless() sql security invoker begin \
+        declare continue handler for sqlexception begin end; \
+        do get_lock(database(), 0); insert item (id) values (1); \
+        loop do sleep(0.05); end loop; end";
+    let database = Database::with(&format!("{ITEM} {endless}")).await;
+    let (relay, db) = database.relayed().await;
+    for is_cut in [false, true] {
+        let mut scope = db.broker.scope();
+        let fail = async {
+            database.until_sessions(SLEEPING, 1).await;
+            if is_cut {
+                relay.cut();
+                std::future::pending().await
+            }
+            relay.swallow();
+        };
+        tokio::select! {
+            outcome = scope.put("db", "call endless()") => assert!(is_cut && outcome.is_err()),
+            () = fail => {}
+        }
+        drop(scope);
+        let is_free = db.value("select is_free_lock(database())").await;
+        assert_eq!((is_free, database.sessions(SLEEPING).await), (1.into(), 0));
+        database.until_sessions("true", 1).await;
+    }
+    db.put(insert(1)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_session_that_may_not_be_killed_keeps_its_place_until_it_ends() {
+    let waits = "create procedure waits() insert item (id) values (1); begin; call waits()";
+    let database = Database::with(&format!("{ITEM} {waits}")).await;
+    let (relay, db) = database.relayed().await;
+    let session = db.session().await.as_i64().unwrap();
+    let state = format!("select state from information_schema.processlist where id = {session}");
+    let is_waiting = async || database.sql(&state).await.to_lowercase() == "update";
+    tokio::select! {
+        _ = db.put("call waits()") => panic!("the row is locked"),
+        () = eventually("the routine waits", is_waiting) => {}
+    }
+    let release = async {
+        eventually("it is asked for again", async || relay.accepted() > 2).await;
+        assert_eq!(db.pool.stats().opened, 1);
+        database.sql("commit").await;
+    };
+    let (next, ()) = tokio::join!(db.session(), release);
+    assert_ne!(next, session.into());
+    assert_eq!(database.sql(&state).await, "");
+}
+
+#[tokio::test]
+async fn an_idle_transaction_behind_a_link_that_swallows_is_ended() {
+    let database = Database::with(ITEM).await;
+    let relay = tollgate_test_support::Relay::start(database.server.port()).await;
+    let resource = database.resource_at(relay.port());
+    let db = Db::open(resource.ping_timeout(Duration::from_secs(2))).await;
+    let mut lease = db.pool.lease().await.unwrap();
+    ask(&mut lease, "begin; insert item (id) values (1)").await;
+    relay.swallow();
+    drop(lease);
+    db.put(insert(1)).await.unwrap();
+    database.until_sessions("true", 1).await;
+}
+
+#[tokio::test]
+async fn after_a_restart_a_session_with_the_same_id_is_left_alone() {
+    let mut server = MySqlServer::start();
+    let url = server.url() + &format!("&socket={}", server.socket().display());
+    // Over a socket, all clients have the same address. So only the server's start tells them apart.
+    let mut other = witness(&server.socket()).await;
+    let uptime = "show global status like 'Uptime'";
+    let is_old = async || !["Uptime|0", "Uptime|1"].contains(&&*ask(&mut other, uptime).await);
+    eventually("the server has run for two seconds", is_old).await;
+    let db = Db::open(patient(url)).await;
+    let mut lease = db.pool.lease().await.unwrap();
+    server.restart();
+    let mut namesake = witness(&server.socket()).await;
+    while namesake.id() < lease.id() {
+        namesake = witness(&server.socket()).await;
+    }
+    assert_eq!(namesake.id(), lease.id());
+    lease.ping().await.unwrap_err();
+    drop(lease);
+    assert_eq!(db.value("select 5").await, Value::Int(5));
+    assert_eq!(ask(&mut namesake, "select 6").await, "6");
+}
+
+#[tokio::test]
 async fn a_session_that_the_server_has_ended_is_replaced_before_a_write() {
     let database = Database::with(ITEM).await;
     let resource = database.resource().ping_after(Duration::from_millis(100));
@@ -134,14 +226,16 @@ async fn a_lock_timeout_and_a_full_table_are_not_the_records_fault() {
     }
     database.sql("commit").await;
     assert_refused(db.put(items([1])).await, "Duplicate entry");
-    let error = db.put("insert small select seq from seq_1_to_100000").await;
+    let error = db
+        .put(format!("insert small select 1 from ({MANY}) many"))
+        .await;
     assert_says(&error.unwrap_err(), ErrorKind::Overloaded, "is full");
     assert_eq!(db.session().await, session);
 }
 
 #[tokio::test]
-async fn a_rebuilt_table_and_a_lack_of_statements_are_not_the_requests_fault() {
-    // The limit is for the whole server, so this one is not shared.
+async fn a_rebuilt_table_and_the_servers_own_settings_are_not_the_requests_fault() {
+    // The settings are for the whole server, so this one is not shared.
     let schema = format!("{ITEM} create table other (id int); insert item (id) values (1)");
     let database = Database::on(Arc::new(MySqlServer::start()), &schema).await;
     let db = database.open().await;
@@ -152,6 +246,44 @@ async fn a_rebuilt_table_and_a_lack_of_statements_are_not_the_requests_fault() {
     let error = scope.put("db", "select * from item").await.unwrap_err();
     assert_says(&error, ErrorKind::Overloaded, "error 1412");
     drop(scope);
+
+    // The cache gives way, also while another client holds all statements but one.
+    database
+        .sql("set global max_prepared_stmt_count = 20")
+        .await;
+    let db = database.open().await;
+    let selects = || (0..40).map(|n| format!("select {n}"));
+    let mut lease = db.pool.lease().await.unwrap();
+    for select in selects() {
+        lease.exec_drop(select, ()).await.unwrap();
+    }
+    drop(lease);
+    db.pool.lease().await.unwrap().ping().await.unwrap();
+    for n in 0..19 {
+        database.sql(&format!("prepare s{n} from 'do 0'")).await;
+    }
+    for select in selects() {
+        db.get(select).await.unwrap();
+    }
+    let mut scope = db.broker.scope();
+    for select in selects() {
+        scope.put("db", select).await.unwrap();
+    }
+    scope.put("db", items(100..1300)).await.unwrap();
+    scope.commit().await.unwrap();
+
+    // What `init_connect` sets is there after a reset too, but not for an administrator.
+    database
+        .sql("set global init_connect = 'set @given = 7;'")
+        .await;
+    let administrator = Db::open(patient(database.server.url())).await;
+    for (db, given) in [(database.open().await, "7"), (administrator, "NULL")] {
+        for _ in 0..2 {
+            let mut scope = db.broker.scope();
+            let connection = scope.connection::<MySql>("db").await.unwrap();
+            assert_eq!(ask(connection, "select @given").await, given);
+        }
+    }
 
     database.sql("set global max_prepared_stmt_count = 0").await;
     for request in [insert(2), items([2])] {

@@ -4,6 +4,8 @@ mod catalog;
 mod connecting;
 mod faults;
 mod fixture;
+mod passwords;
+mod random_callers;
 mod records;
 mod scopes;
 mod small_puts;

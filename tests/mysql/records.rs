@@ -1,7 +1,8 @@
 //! Puts of records.
 
 use futures_util::{StreamExt, stream};
-use tollgate::{Body, Message, Record, Request};
+use tollgate::mysql::MySql;
+use tollgate::{Body, Message, Record, Request, Settle};
 
 use crate::fixture::*;
 
@@ -10,11 +11,14 @@ async fn many_records_go_in_few_statements() {
     let database = Database::with(ITEM).await;
     let db = database.open().await;
     assert_eq!(db.put(items([])).await.unwrap(), 0);
-    assert_eq!(db.put(items(1..=1234)).await.unwrap(), 1234);
+    let mut scope = db.broker.scope().settle(Settle::Request);
+    let reply = scope.put("db", items(1..=1234)).await.unwrap();
+    assert_eq!(reply.rows_affected(), Some(1234));
+    drop(reply);
     let stored = database.sql("select count(*), sum(id) from item").await;
     assert_eq!(stored, "1234|761995");
-    let mut lease = db.pool.lease().await.unwrap();
-    let inserts = ask(&mut lease, "show session status like 'Com_insert'").await;
+    let connection = scope.connection::<MySql>("db").await.unwrap();
+    let inserts = ask(connection, "show session status like 'Com_insert'").await;
     assert_eq!(inserts, "Com_insert|3");
 }
 

@@ -1,6 +1,5 @@
 //! Puts of a few records to a table that the connection has written before.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use tollgate::{ErrorKind, Record, Request, Value};
@@ -13,7 +12,7 @@ fn put(value: impl Into<Value>) -> Request {
 }
 
 #[tokio::test]
-async fn they_take_one_round_trip() {
+async fn in_a_scope_they_take_one_round_trip() {
     let table = "create table t (id int not null, a text not null, b blob, c double, d datetime)";
     let database = Database::with(table).await;
     let relay = Relay::start(database.server.port()).await;
@@ -25,11 +24,16 @@ async fn they_take_one_round_trip() {
         .with("b", "aGk="))
     .with("c", 0.25)
     .with("d", "2024-01-01T12:00:00Z");
-    let stored = Cell::new(0);
-    let round_trips = async |records: usize| {
+    let (mut scope, mut stored) = (db.broker.scope(), 0);
+    let mut round_trips = async |records: usize| {
         let before = relay.round_trips();
         let request = Request::new("t").body(vec![record.clone(); records]);
-        stored.set(stored.get() + db.put(request).await.unwrap());
+        stored += scope
+            .put("db", request)
+            .await
+            .unwrap()
+            .rows_affected()
+            .unwrap();
         relay.round_trips() - before
     };
     round_trips(1).await;
@@ -37,8 +41,9 @@ async fn they_take_one_round_trip() {
     // For several, the description is renewed each second.
     let is_one = async || round_trips(100).await == 1;
     eventually("a batch takes one round trip", is_one).await;
+    scope.commit().await.unwrap();
     let rows = database.sql("select *, count(*) from t group by 1, 2, 3, 4, 5");
-    let expected = format!("1|bolt|hi|0.25|2024-01-01 12:00:00|{}", stored.get());
+    let expected = format!("1|bolt|hi|0.25|2024-01-01 12:00:00|{stored}");
     assert_eq!(rows.await, expected);
 }
 
@@ -83,16 +88,16 @@ async fn they_follow_another_clients_change_of_the_table_at_once_in_a_scope_too(
 
 #[tokio::test]
 async fn one_that_is_refused_or_cut_off_is_not_repeated() {
-    let database = Database::with("create table t (id int, a varchar(9) unique)").await;
+    let schema = "create table t (id int, a varchar(9) unique);
+        create table tries (a int) engine = myisam;
+        create trigger g before insert on t for each row insert tries values (1)";
+    let database = Database::with(schema).await;
     let (relay, db) = database.relayed().await;
     for name in ["a", "b", "c"] {
         db.put(put(name)).await.unwrap();
     }
     assert_refused(db.put(put("a")).await, "record 1: Duplicate entry 'a'");
-    let mut lease = db.pool.lease().await.unwrap();
-    let inserts = ask(&mut lease, "show session status like 'Com_insert'").await;
-    assert_eq!(inserts, "Com_insert|4");
-    drop(lease);
+    assert_eq!(database.sql("select count(*) from tries").await, "4");
 
     relay.cut_after("marked");
     let error = db.put(put("marked")).await.unwrap_err();

@@ -1,9 +1,9 @@
 //! What one caller leaves behind, and the next does not see.
 
-use tollgate::mysql::mysql_async::TxOpts;
 use tollgate::mysql::mysql_async::prelude::Queryable;
+use tollgate::mysql::mysql_async::{ChangeUserOpts, TxOpts};
 use tollgate::{ErrorKind, Reset, Value};
-use tollgate_test_support::mysql::is_mariadb;
+use tollgate_test_support::mysql::{USER, is_mariadb};
 
 use crate::fixture::*;
 
@@ -48,7 +48,7 @@ async fn a_result_left_unread_reaches_nobody_else() {
 }
 
 #[tokio::test]
-async fn a_request_that_changes_the_session_has_it_reset_and_others_do_not() {
+async fn a_put_that_changes_the_session_is_followed_by_a_reset_on_the_same_link() {
     let database = Database::with(ITEM).await;
     let db = database.open().await;
     let state = "select @a, @@sql_mode, @@time_zone, database(), is_used_lock(database())";
@@ -68,20 +68,70 @@ async fn a_request_that_changes_the_session_has_it_reset_and_others_do_not() {
         db.put("update item set id = 1").await.unwrap();
     }
     assert_eq!(db.session().await, session);
-
-    ask(&mut db.pool.lease().await.unwrap(), "set @a = 1").await;
-    db.get("select '@a', @@version").await.unwrap();
-    db.get("select nothing").await.unwrap_err();
-    assert_eq!(db.value("select @a").await, Value::Int(1));
 }
 
 #[tokio::test]
-async fn reset_always_clears_a_role_a_variable_and_a_temporary_table() {
+async fn a_lock_is_freed_though_nobody_comes_next() {
+    let database = Database::with("").await;
+    let db = database.open().await;
+    db.get("select get_lock(database(), 0)").await.unwrap();
+    assert_eq!(database.sql("select get_lock(database(), 30)").await, "1");
+}
+
+#[tokio::test]
+async fn a_login_as_another_user_ends_with_its_lease() {
+    let database = Database::with("").await;
+    let db = database.open().await;
+    let state = "select current_user(), connection_id()";
+    let clean = db.row(state).await;
+    let other = ChangeUserOpts::new().with_user(Some(USER.into()));
+    let mut lease = db.pool.lease().await.unwrap();
+    lease.change_user(other).await.unwrap();
+    drop(lease);
+    assert_eq!(db.row(state).await, clean);
+}
+
+#[tokio::test]
+async fn with_reset_dirty_leases_share_a_session_and_puts_leave_nothing() {
+    let database = Database::with("").await;
+    let db = Db::open(database.resource().reset(Reset::Dirty)).await;
+    let by_lease = async |sql| ask(&mut db.pool.lease().await.unwrap(), sql).await;
+    by_lease("set @a = 1").await;
+    assert_eq!(by_lease("select @a").await, "1");
+    db.put("set @b = 1").await.unwrap();
+    assert_eq!(by_lease("select @b").await, "NULL");
+}
+
+#[tokio::test]
+async fn a_scope_follows_its_own_changes_of_the_session() {
+    let database = Database::with("create table t (at timestamp); insert t values (now())").await;
+    let db = database.open().await;
+    let mut scope = db.broker.scope();
+    let (mut seen, both) = (Vec::new(), "select at, 'a' || 'b' from t");
+    for change in ["do 0", "set time_zone = '+02:00', sql_mode = 'ANSI'"] {
+        scope.put("db", change).await.unwrap();
+        let rows = scope
+            .get("db", both)
+            .await
+            .unwrap()
+            .records()
+            .await
+            .unwrap();
+        let [at, joined] = rows[0].values() else {
+            panic!("two columns");
+        };
+        seen.push((at.as_str().unwrap().ends_with('Z'), *joined == "ab".into()));
+    }
+    assert_eq!(seen, [(true, false), (false, true)]);
+}
+
+#[tokio::test]
+async fn a_reset_clears_a_role_a_variable_and_a_temporary_table() {
     let database = Database::with("").await;
     let name = &database.name;
     let role = format!("create role r{name}; grant r{name} to {name}");
     database.sql(&role).await;
-    let resource = database.resource().reset(Reset::Always);
+    let resource = database.resource();
     let db = Db::open(resource.on_connect(["set @given = 7"])).await;
     let state = "select current_role(), @a, @given, @@character_set_client, connection_id()";
     let clean = db.row(state).await;

@@ -1,13 +1,14 @@
 //! Gets, and puts without records.
 
-use tollgate::{Record, Request, Value};
+use tollgate::mysql::MySql;
+use tollgate::{ErrorKind, Record, Request, Value};
 
 use crate::fixture::*;
 
-/// 100,000 rows of 100 bytes.
+/// 100,000 rows of 100 bytes. Without the hint, MySQL would join them all before it sends one.
 pub const MANY: &str = "with d (n) as (select 0 union select 1 union select 2 union select 3 \
     union select 4 union select 5 union select 6 union select 7 union select 8 union select 9) \
-    select repeat('x', 100) from d a, d b, d c, d e, d f";
+    select /*+ no_bnl() */ repeat('x', 100) from d a, d b, d c, d e, d f";
 
 #[tokio::test]
 async fn arguments_stay_data_and_a_put_counts_the_rows_that_it_matched() {
@@ -109,19 +110,20 @@ async fn a_large_reply_streams_and_may_be_dropped() {
 }
 
 #[tokio::test]
-async fn a_cached_statement_follows_a_change_of_its_table() {
+async fn a_statement_follows_a_change_of_its_table_and_the_cache_keeps_its_size() {
     let database = Database::with(&format!("{ITEM} insert item values (1, '7')")).await;
     let db = Db::open(database.resource().option("statement_cache", "2")).await;
     assert_eq!(db.row("select * from item").await, [1.into(), "7".into()]);
     (database.sql("alter table item modify name int, add more int")).await;
     let changed = [1.into(), 7.into(), Value::Null];
     assert_eq!(db.row("select * from item").await, changed);
+    let mut scope = db.broker.scope();
     for n in 0..10 {
-        db.get(format!("select {n}")).await.unwrap();
+        scope.put("db", format!("select {n}")).await.unwrap();
     }
-    let mut lease = db.pool.lease().await.unwrap();
-    let closed = ask(&mut lease, "show session status like 'Com_stmt_close'").await;
-    assert_eq!(closed, "Com_stmt_close|9");
+    let connection = scope.connection::<MySql>("db").await.unwrap();
+    let closed = ask(connection, "show session status like 'Com_stmt_close'").await;
+    assert_eq!(closed, "Com_stmt_close|8");
 }
 
 #[tokio::test]
@@ -152,4 +154,21 @@ async fn text_that_the_driver_takes_for_a_named_parameter_is_never_stored_altere
     assert_refused(misread, "put a space between");
     db.put("insert item values (3 - '1', 'a:b')").await.unwrap();
     assert_eq!(database.sql("select * from item").await, "2|a:b");
+}
+
+#[tokio::test]
+async fn a_row_beyond_the_limit_is_refused() {
+    let database = Database::with("").await;
+    let db = database.open().await;
+    let row = |columns| {
+        format!(
+            "select {}",
+            vec!["repeat('x', 2000000)"; columns].join(", ")
+        )
+    };
+    assert_eq!(db.row(row(30)).await.len(), 30);
+    assert_refused(db.get(row(34)).await, "larger than 64 MiB");
+    let error = db.put(row(34)).await.unwrap_err();
+    assert_says(&error, ErrorKind::OutcomeUnknown, "larger than 64 MiB");
+    assert_eq!(db.value("select 5").await, Value::Int(5));
 }

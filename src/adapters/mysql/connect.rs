@@ -1,5 +1,6 @@
 //! Opening a connection.
 
+use std::net::IpAddr;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -7,15 +8,14 @@ use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
+use super::failure::LARGEST_PACKET;
 use super::params::{Encryption, Endpoint, Params};
-use super::{Connection, failure};
+use super::{Connection, failure, guard, session};
 use crate::Result;
 use crate::adapter::ConnectContext;
 use crate::adapters::demotion::Standing;
+use crate::adapters::site;
 use crate::adapters::tls::{Tls, Verify, provider};
-
-/// The most that the protocol allows. The server's own limit is kept where requests are made.
-const LARGEST_PACKET: usize = 1 << 30;
 
 /// When a pool's server last turned out to offer no TLS. The driver finds that out only by giving
 /// up a handshake, which the server logs and counts against the client's host.
@@ -37,13 +37,39 @@ impl Unencrypted {
     }
 }
 
+/// The size of the statement cache that a pool's server last had room for.
+#[derive(Default)]
+struct CacheSize(Mutex<Option<usize>>);
+
+/// The driver's cache is sized before the connect, and does not give way to the server's limit
+/// when the holder of a lease fills it. So a first connection whose cache would take more than half
+/// of that limit is replaced.
 pub(super) async fn connect(context: &ConnectContext<'_, Params>) -> Result<Connection> {
-    let (params, standing) = (context.params(), Standing::new(context));
-    let plain = options(params, context.password().or(params.password.as_deref()));
+    let (wanted, known) = (
+        context.params().statement_cache,
+        context.factory::<CacheSize>(),
+    );
+    let known = || known.0.lock().unwrap_or_else(PoisonError::into_inner);
+    let size = known().unwrap_or(wanted);
+    let standing = Standing::new(context);
+    let connection = Connection::new(open(context, size).await?, standing.clone()).await?;
+    let fitting = wanted.min(connection.server.max_statements / 2).max(1);
+    *known() = Some(fitting);
+    if size <= fitting {
+        return Ok(connection);
+    }
+    session::close(connection).await;
+    Connection::new(open(context, fitting).await?, standing).await
+}
+
+async fn open(context: &ConnectContext<'_, Params>, statement_cache: usize) -> Result<Conn> {
+    let params = context.params();
+    let password = context.password().or(params.password.as_deref());
+    let plain = options(params, password).stmt_cache_size(statement_cache);
     let failed = |error| failure::of_connect(params, error);
     let unencrypted = context.factory::<Unencrypted>();
     if params.encryption == Encryption::Never {
-        return Connection::new(Conn::new(plain).await.map_err(failed)?, standing).await;
+        return Conn::new(plain).await.map_err(failed);
     }
     if !unencrypted.holds_for(&params.endpoint) {
         match Conn::new(plain.clone().ssl_opts(tls_options(params).await?)).await {
@@ -52,14 +78,26 @@ pub(super) async fn connect(context: &ConnectContext<'_, Params>) -> Result<Conn
             {
                 unencrypted.set(Some(&params.endpoint));
             }
-            opened => return Connection::new(opened.map_err(failed)?, standing).await,
+            opened => return opened.map_err(failed),
         }
     }
-    // It may have come to insist on TLS.
-    let opened = Conn::new(plain)
-        .await
-        .inspect_err(|_| unencrypted.set(None));
-    Connection::new(opened.map_err(failed)?, standing).await
+    let opened = match &params.endpoint {
+        // A URL that asks for no check has accepted whoever answers.
+        Endpoint::Tcp(server)
+            if password.is_some() && params.tls.verify != Verify::None && !is_local(server) =>
+        {
+            let opened = Box::pin(guard::connect(server, plain)).await;
+            opened.and_then(|opened| opened.map_err(failed))
+        }
+        _ => Conn::new(plain).await.map_err(failed),
+    };
+    // It may have come to offer TLS, or to insist on it.
+    opened.inspect_err(|_| unencrypted.set(None))
+}
+
+fn is_local(server: &site::Endpoint) -> bool {
+    let address = (server.tunnel.map(|tunnel| tunnel.ip())).or(server.host.parse().ok());
+    address.map_or(server.host == "localhost", |ip: IpAddr| ip.is_loopback())
 }
 
 /// No handler for `LOCAL INFILE` is given, so a server can read no file of the client's.
@@ -72,7 +110,6 @@ fn options(params: &Params, password: Option<&str>) -> OptsBuilder {
         .tcp_nodelay(true)
         .client_found_rows(true)
         .enable_cleartext_plugin(params.cleartext_plugin)
-        .stmt_cache_size(params.statement_cache)
         // With these two, the driver spends no round trip on asking for them.
         .max_allowed_packet(Some(LARGEST_PACKET))
         .wait_timeout(Some(0));

@@ -1,15 +1,16 @@
 //! What a lease derefs to, and the state of its session.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::time::{Duration, Instant};
 
 use mysql_async::consts::StatusFlags;
 use mysql_async::prelude::Queryable;
-use mysql_async::{ChangeUserOpts, Conn, QueryResult, Row, TextProtocol};
-use tokio::time::timeout;
+use mysql_async::{Conn, QueryResult, Row, Statement, TextProtocol};
 
 use super::failure;
+use super::reset::{Login, Server};
+use super::session::Identity;
 use super::table::Recent;
 use super::transact::Scope;
 use super::value::{Zone, text};
@@ -18,72 +19,53 @@ use crate::adapters::bad_setting;
 use crate::adapters::demotion::Standing;
 use crate::{Error, ErrorKind, Result};
 
-/// How long a reset reads the rest of a result before it gives the connection up.
-const DRAIN: Duration = Duration::from_millis(50);
-
 /// A connection to MySQL or MariaDB. It derefs to the driver's [`Conn`], whose queries are the
 /// methods of [`Queryable`].
 pub struct Connection {
     pub(super) conn: Conn,
     pub(super) server: Server,
-    pub(super) opened: Instant,
+    pub(super) login: Login,
+    pub(super) identity: Option<Identity>,
     pub(super) standing: Standing,
     pub(super) scope: Scope,
-    /// A get or put may have changed the session.
-    pub(super) changed: bool,
-    /// The session is known to be over on the server's side.
-    pub(super) ended: bool,
-    /// The driver has been handed out since the session was set up.
-    lent: bool,
-    /// `None` once a statement may have changed it.
+    /// A statement may have run since the session was set up.
+    pub(super) used: bool,
+    /// The holder may have given a table's name another meaning, by `USE` or a temporary table.
+    pub(super) reconfigured: bool,
+    /// The link has failed, or the server has said that it is closing it.
+    ended: bool,
+    /// `None` from a change of the session's settings until the next get or put.
     pub(super) zone: Option<Zone>,
+    /// What gets and puts have in the driver's cache, the latest last.
+    pub(super) statements: VecDeque<Statement>,
     pub(super) tables: Recent,
-}
-
-/// What the server says of itself and of a fresh session.
-#[derive(Default)]
-pub(super) struct Server {
-    pub(super) version: String,
-    pub(super) max_packet: usize,
-    /// Its own host name and port, which tell it from others behind one address.
-    pub(super) instance: String,
-    database_and_role: [String; 2],
 }
 
 impl Connection {
     pub(super) async fn new(conn: Conn, standing: Standing) -> Result<Self> {
         let mut connection = Self {
+            login: Login::new(conn.opts().clone()),
             conn,
             server: Server::default(),
-            opened: Instant::now(),
+            identity: None,
             standing,
             scope: Scope::None,
-            changed: false,
+            used: false,
+            reconfigured: false,
             ended: false,
-            lent: false,
             zone: None,
+            statements: VecDeque::new(),
             tables: Recent::default(),
         };
-        connection.server = connection.set_up().await?;
+        connection.note_init_connect().await?;
+        connection.identity = Identity::of(&mut connection).await?;
+        connection.server = connection.set_up("").await?;
         Ok(connection)
     }
 
-    async fn set_up(&mut self) -> Result<Server> {
-        let sets = self.sets(include_str!("session.sql")).await?;
-        let row = sets.iter().flatten().next();
-        let [version, max_packet, instance, database, role] =
-            [0, 1, 2, 3, 4].map(|index| row.map(|row| text(row, index)).unwrap_or_default());
-        (self.scope, self.zone, self.lent) = (Scope::None, Some(Zone::Utc), false);
-        Ok(Server {
-            version,
-            max_packet: max_packet.parse().unwrap_or(usize::MAX),
-            instance,
-            database_and_role: [database, role],
-        })
-    }
-
-    /// The rows of each of several statements that take no lasting effect, in one round trip.
+    /// The rows of each of several statements, in one round trip.
     pub(super) async fn sets(&mut self, sql: &str) -> Result<Vec<Vec<Row>>> {
+        self.used = true;
         let read = async {
             let (mut result, mut sets) = (self.conn.query_iter(sql).await?, Vec::new());
             while !result.is_empty() {
@@ -93,6 +75,14 @@ impl Connection {
         };
         let sets = read.await;
         sets.map_err(|error| self.failure(ErrorKind::Connection, error))
+    }
+
+    /// As [`sets`](Self::sets), but none if the server refuses, as a proxy or a look-alike may.
+    pub(super) async fn sets_if_allowed(&mut self, sql: &str) -> Result<Vec<Vec<Row>>> {
+        match self.sets(sql).await {
+            Err(error) if error.kind() == ErrorKind::Request => Ok(Vec::new()),
+            outcome => outcome,
+        }
     }
 
     /// The error of a request. It is of the kind `lost` if the connection failed under it.
@@ -120,6 +110,11 @@ impl Connection {
         !QueryResult::<TextProtocol>::new(&mut self.conn).is_empty()
     }
 
+    /// Whether the server is known to be waiting for a request.
+    pub(super) fn is_quiet(&mut self) -> bool {
+        self.is_usable() && !self.has_unread_result()
+    }
+
     /// What the server last said. It is empty after an error and after a bare prepare.
     fn status(&self) -> StatusFlags {
         (self.conn.last_ok_packet()).map_or(StatusFlags::empty(), |ok| ok.status_flags())
@@ -141,21 +136,29 @@ impl Connection {
             Condition::Demoted
         } else if !self.is_usable() {
             Condition::Broken
-        } else if self.changed
-            || self.scope != Scope::None
-            || !self.commits_at_once()
-            || self.has_unread_result()
-        {
+        } else if self.scope != Scope::None || !self.commits_at_once() || self.has_unread_result() {
             Condition::Dirty
+        } else if self.used {
+            Condition::Used
         } else {
             Condition::Clean
         }
     }
 
-    pub(super) async fn zone(&mut self) -> Result<Zone> {
+    /// Notes that what was known of the session's settings may no longer hold.
+    #[inline]
+    pub(super) fn doubt_settings(&mut self) {
+        (self.reconfigured, self.zone) = (true, None);
+    }
+
+    /// Catches up with a change of the session's settings, and gives its time zone.
+    pub(super) async fn catch_up(&mut self) -> Result<Zone> {
         if let Some(zone) = self.zone {
             return Ok(zone);
         }
+        // A prepared statement keeps the database and `sql_mode` that it was prepared with.
+        let closed = Box::pin(self.close_statements()).await;
+        closed.map_err(|error| self.failure(ErrorKind::Connection, error))?;
         let sets = Box::pin(self.sets("SELECT @@time_zone")).await?;
         let is_utc = |row| matches!(&*text(row, 0), "+00:00" | "UTC");
         Ok(*self.zone.insert(match sets.iter().flatten().any(is_utc) {
@@ -169,7 +172,8 @@ impl Connection {
         self.zone = None;
         self.sets(statement).await?;
         match self.commits_at_once() {
-            true => Ok(()),
+            // Now, or the first request after each reset would wait for it.
+            true => self.catch_up().await.map(drop),
             false => Err(bad_setting(
                 "it leaves a transaction open or autocommit off, so no put would be committed",
             )),
@@ -177,11 +181,7 @@ impl Connection {
     }
 
     pub(super) fn mark_clean(&mut self) {
-        self.changed = false;
-        // By the resource's `after_connect`.
-        if self.lent {
-            self.zone = None;
-        }
+        (self.used, self.reconfigured) = (false, false);
     }
 
     /// The code and words of the error that the holder of the driver last met, if that was the end
@@ -193,33 +193,6 @@ impl Connection {
         let sets = self.sets("SHOW ERRORS LIMIT 1").await?;
         let row = sets.iter().flatten().next();
         Ok(row.and_then(|row| Some((text(row, 1).parse().ok()?, text(row, 2)))))
-    }
-
-    pub(super) async fn reset(&mut self) -> Result<()> {
-        if self.is_usable() && self.has_unread_result() {
-            // Any request reads past it first. Giving up leaves the connection unusable.
-            let _ = timeout(DRAIN, self.conn.ping()).await;
-        }
-        if !self.is_usable() {
-            let message = "its last request is unfinished";
-            return Err(Error::new(ErrorKind::Connection, message));
-        }
-        if let Some((code, words)) = self.last_error().await?
-            && failure::is_read_only(code, &words)
-        {
-            self.standing.found_read_only();
-        }
-        let cleared = self.conn.reset().await;
-        if !cleared.map_err(|error| self.failure(ErrorKind::Connection, error))?
-            || self.set_up().await?.database_and_role != self.server.database_and_role
-        {
-            // Only a new login undoes `USE`. On MariaDB, not even that undoes `SET ROLE`.
-            self.sets("SET ROLE NONE").await?;
-            let login = self.conn.change_user(ChangeUserOpts::new()).await;
-            login.map_err(|error| self.failure(ErrorKind::Connection, error))?;
-            self.server = self.set_up().await?;
-        }
-        Ok(())
     }
 
     /// Finds out what a failed request has left behind, and adds that to its error.
@@ -255,7 +228,8 @@ impl Deref for Connection {
 impl DerefMut for Connection {
     #[inline]
     fn deref_mut(&mut self) -> &mut Conn {
-        self.lent = true;
+        self.used = true;
+        self.doubt_settings();
         &mut self.conn
     }
 }

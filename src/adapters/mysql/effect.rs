@@ -1,18 +1,15 @@
-//! What a statement does beyond its rows, as far as its words show.
+//! What a statement's words announce. It is grounds for refusing one or for taking more care with
+//! it, and never for skipping a reset: a function, trigger or view can do anything unannounced.
 
 use std::iter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Effect {
-    pub(super) transaction: OnTransaction,
-    pub(super) changes_session: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum OnTransaction {
-    /// It runs inside one, and is undone if it fails.
-    Nothing,
-    /// It begins or ends one, or moves within one.
+pub(super) enum Effect {
+    /// It runs inside a transaction, and is undone if it fails.
+    Ordinary,
+    /// It runs inside a transaction, and changes what the holder's later statements mean.
+    Configures,
+    /// It begins or ends a transaction, or moves within one.
     Controls,
     /// The server commits before it runs.
     Commits,
@@ -22,7 +19,7 @@ pub(super) enum OnTransaction {
 
 impl Effect {
     pub(super) fn of(sql: &str) -> Self {
-        use OnTransaction::{Commits, Controls, Nothing, Unknown};
+        use Effect::{Commits, Configures, Controls, Ordinary, Unknown};
         let mut rest = words(sql);
         let mut first = rest.next().unwrap_or_default();
         // MariaDB's settings for one statement.
@@ -31,30 +28,24 @@ impl Effect {
             first = rest.next().unwrap_or_default();
         }
         let has = |within, any| rest.clone().take(within).any(|word| is(word, any));
-        let (transaction, changes_session) = match &*first.to_ascii_lowercase() {
+        match &*first.to_ascii_lowercase() {
             "select" | "insert" | "update" | "delete" | "replace" | "with" | "values" | "table"
-            | "do" | "show" | "explain" | "describe" | "desc" | "checksum" | "kill" | "" => {
-                (Nothing, false)
-            }
-            "begin" if has(1, &["not"]) => (Unknown, true),
-            "start" if has(1, &["transaction"]) => (Controls, false),
-            "begin" | "commit" | "rollback" | "savepoint" | "release" | "xa" => (Controls, false),
-            "set" if has(usize::MAX, &["autocommit"]) => (Controls, false),
-            "set" if has(1, &["password", "default"]) => (Commits, false),
-            "set" | "use" | "prepare" | "deallocate" | "handler" => (Nothing, true),
-            "create" if has(1, &["or"]) && has(3, &["temporary"]) => (Nothing, true),
-            "create" | "drop" if has(1, &["temporary"]) => (Nothing, true),
-            "load" if has(1, &["data", "xml"]) => (Nothing, false),
-            "lock" | "flush" | "backup" => (Commits, true),
+            | "do" | "show" | "explain" | "describe" | "desc" | "checksum" | "kill" | "prepare"
+            | "deallocate" | "handler" | "" => Ordinary,
+            "begin" if has(1, &["not"]) => Unknown,
+            "start" if has(1, &["transaction"]) => Controls,
+            "begin" | "commit" | "rollback" | "savepoint" | "release" | "xa" => Controls,
+            "set" if has(usize::MAX, &["autocommit"]) => Controls,
+            "set" if has(1, &["password", "default"]) => Commits,
+            "set" | "use" => Configures,
+            "create" if has(1, &["or"]) && has(3, &["temporary"]) => Configures,
+            "create" | "drop" if has(1, &["temporary"]) => Configures,
+            "load" if has(1, &["data", "xml"]) => Ordinary,
             "create" | "alter" | "drop" | "rename" | "truncate" | "grant" | "revoke"
             | "analyze" | "optimize" | "repair" | "check" | "cache" | "load" | "reset"
-            | "install" | "uninstall" | "start" | "stop" | "change" => (Commits, false),
-            "call" => (Unknown, false),
-            _ => (Unknown, true),
-        };
-        Self {
-            transaction,
-            changes_session: changes_session || rest.any(|word| is(word, &["@", "get_lock"])),
+            | "install" | "uninstall" | "start" | "stop" | "change" | "lock" | "flush"
+            | "backup" => Commits,
+            _ => Unknown,
         }
     }
 }
@@ -63,8 +54,8 @@ fn is(word: &str, any: &[&str]) -> bool {
     any.iter().any(|one| word.eq_ignore_ascii_case(one))
 }
 
-/// The words outside quotes and comments, and an `@` for each user variable. What stands in
-/// `/*! */` is run, so it counts.
+/// The words outside quotes and comments, and an `@` before each user variable, which may be named
+/// like a keyword. What stands in `/*! */` is run, so it counts.
 fn words(sql: &str) -> impl Iterator<Item = &str> + Clone {
     let is_letter = |byte: u8| byte.is_ascii_alphanumeric() || b"_$".contains(&byte) || byte > 127;
     let (bytes, mut at) = (sql.as_bytes(), 0);

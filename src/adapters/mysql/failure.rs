@@ -12,6 +12,9 @@ use crate::{Error, ErrorKind};
 
 pub(super) const DEADLOCK: u16 = 1213;
 
+/// The most that the driver reads as one row, or sends as one statement.
+pub(super) const LARGEST_PACKET: usize = 64 << 20;
+
 pub(super) const COMMIT_IN_DOUBT: &str = "the commit failed, and its outcome is unknown";
 
 /// Whether the server has closed the connection, or said that it is about to: at shutdown, for a
@@ -72,6 +75,22 @@ pub(super) fn is_denied(code: u16) -> bool {
     matches!(code, 1044 | 1142 | 1143)
 }
 
+/// Whether a row was beyond [`LARGEST_PACKET`]. The driver does not export the type of this error.
+fn is_too_large(error: &Failure) -> bool {
+    let words = "larger than max_allowed_packet";
+    matches!(error, Failure::Io(IoError::Io(error)) if error.to_string().contains(words))
+}
+
+/// A put that was given up at a row that is too large has run, in part or in full.
+pub(super) fn of_put(error: Error) -> Error {
+    let mut causes = iter::successors(error.source(), |&cause| cause.source());
+    if !causes.any(|cause| cause.downcast_ref().is_some_and(is_too_large)) {
+        return error;
+    }
+    let message = format!("the put's outcome is unknown, because {error}");
+    Error::new(ErrorKind::OutcomeUnknown, message).with_source(error)
+}
+
 /// What the server said, among an error's causes.
 pub(super) fn report(error: &Error) -> Option<&ServerError> {
     iter::successors(error.source(), |&cause| cause.source()).find_map(|cause| cause.downcast_ref())
@@ -102,6 +121,12 @@ fn describe(error: &Failure) -> String {
 }
 
 pub(super) fn of_request(lost: ErrorKind, error: Failure) -> Error {
+    if is_too_large(&error) {
+        let message = "a row of the reply is larger than 64 MiB; select a long value in pieces, \
+            with SUBSTRING";
+        let refusal = Error::new(ErrorKind::Request, message).with_retry_safe(false);
+        return refusal.with_source(error);
+    }
     let cause = describe(&error);
     let (kind, message) = match &error {
         _ if is_refusal(&error) => match kind_of_refusal(&error) {

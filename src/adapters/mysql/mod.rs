@@ -20,21 +20,22 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Through a lease, the adapter sees an open transaction, an unread result and an unanswered
-//! request. After changing the session in another way, call
-//! [`Lease::mark_dirty`](crate::Lease::mark_dirty).
+//! A connection that has run a statement is reset when it returns, so nothing in its session reaches
+//! the next caller. That includes prepared statements.
 
 mod catalog;
-mod close;
 mod connect;
 mod connection;
 mod effect;
 mod failure;
 #[cfg(feature = "_fuzz")]
 pub(super) mod fuzz;
+mod guard;
 mod insert;
 mod name;
 mod params;
+mod reset;
+mod session;
 mod statement;
 mod table;
 mod transact;
@@ -47,9 +48,10 @@ pub use mysql_async;
 pub use params::Params;
 
 use super::sql::refused;
+use super::tls::Tls;
 use crate::adapter::{
-    Address, BoxFuture, Catalog, Condition, ConnectContext, Get, Parameter, Put, ReplyWriter,
-    Transact, Versions,
+    Address, BoxFuture, Catalog, Condition, ConnectContext, Encryption, Get, Parameter, Put,
+    ReplyWriter, Session, Transact, Versions,
 };
 use crate::{Adapter, BoxError, ErrorKind, Request};
 
@@ -86,7 +88,15 @@ impl Adapter for MySql {
     }
 
     async fn disconnect(&self, connection: Connection) {
-        close::close(connection).await;
+        session::close(connection).await;
+    }
+
+    fn session(&self, connection: &mut Connection) -> Option<Session> {
+        session::of(connection)
+    }
+
+    async fn end_session(&self, control: &mut Connection, key: &str) -> Result<bool, BoxError> {
+        Ok(session::end(control, key).await?)
     }
 
     async fn reset(&self, connection: &mut Connection) -> Result<(), BoxError> {
@@ -108,6 +118,12 @@ impl Adapter for MySql {
 
     fn session_id(&self, connection: &Connection) -> Option<String> {
         Some(connection.id().to_string())
+    }
+
+    fn encryption(&self, params: &Params, connection: &Connection) -> Option<Encryption> {
+        Some(Tls::encryption(
+            connection.opts().ssl_opts().map(|_| &params.tls),
+        ))
     }
 
     fn classify(&self, error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {
@@ -174,7 +190,7 @@ impl Put<Connection> for MySql {
                 if let (Ok(_), Some(id)) = (&rows, connection.last_insert_id()) {
                     reply.set_meta("last_insert_id", id.to_string());
                 }
-                rows
+                rows.map_err(failure::of_put)
             } else {
                 return Err(refused("a key is for a put of records, and this put has none").into());
             };

@@ -96,5 +96,5 @@ pub(super) const PARAMETERS: &[Parameter] = &[
         .about("The connection's character set, which is always this one."),
     Parameter::new("statement_cache", Place::Setting, Integer)
         .default("64")
-        .about("How many prepared statements each connection keeps."),
+        .about("How many prepared statements a connection keeps for its holder."),
 ];

@@ -4,7 +4,8 @@ use mysql_async::prelude::{Protocol, Queryable};
 use mysql_async::{QueryResult, Statement, Value as Sent};
 
 use super::Connection;
-use super::effect::{Effect, OnTransaction};
+use super::effect::Effect;
+use super::failure::LARGEST_PACKET;
 use super::transact::Scope;
 use super::value::{self, Zone};
 use crate::adapter::ReplyWriter;
@@ -12,6 +13,7 @@ use crate::adapters::sql::{refuse_metadata, refused};
 use crate::{Columns, ErrorKind, Record, Request, Result};
 
 const CANNOT_BE_PREPARED: u16 = 1295;
+const TOO_MANY_STATEMENTS: u16 = 1461;
 
 /// Gives the rows affected.
 pub(super) async fn run(
@@ -20,13 +22,13 @@ pub(super) async fn run(
     reply: &ReplyWriter,
 ) -> Result<u64> {
     let effect = Effect::of(request.what());
-    match effect.transaction {
-        OnTransaction::Controls => {
+    match effect {
+        Effect::Controls => {
             return Err(refused(
                 "a get or put cannot control a transaction; use a scope or a lease",
             ));
         }
-        OnTransaction::Commits if connection.scope != Scope::None => {
+        Effect::Commits if connection.scope != Scope::None => {
             return Err(refused(
                 "the server would commit the scope's transaction before this statement; run it \
                  outside the scope",
@@ -36,10 +38,10 @@ pub(super) async fn run(
     }
     let zone = connection.admit(request).await?;
     let (stood_alone, scope) = (connection.commits_at_once(), connection.scope);
-    if effect.changes_session {
-        (connection.changed, connection.zone) = (true, None);
+    if matches!(effect, Effect::Configures | Effect::Unknown) {
+        connection.doubt_settings();
     }
-    if effect.transaction == OnTransaction::Nothing {
+    if matches!(effect, Effect::Ordinary | Effect::Configures) {
         return send(connection, request, zone, reply).await;
     }
 
@@ -56,7 +58,7 @@ pub(super) async fn run(
         )
         .with_retry_safe(false)),
         // Its earlier statements may have been committed.
-        Err(error) if effect.transaction == OnTransaction::Unknown && scope == Scope::None => {
+        Err(error) if effect == Effect::Unknown && scope == Scope::None => {
             let never_ran = error.kind() == ErrorKind::Connection;
             Err(error.with_retry_safe(never_ran))
         }
@@ -72,6 +74,10 @@ async fn send(
 ) -> Result<u64> {
     let (sql, given) = (request.what(), request.arguments());
     connection.check_size("the statement", sql.len())?;
+    if sql.len() >= LARGEST_PACKET {
+        let message = "the statement is longer than 64 MiB; pass its data as arguments";
+        return Err(refused(message));
+    }
     let rows = match connection.prepare(sql).await {
         Ok(statement) => {
             let (wanted, count) = (statement.params(), given.len());
@@ -126,26 +132,45 @@ async fn forward<P: Protocol>(
 }
 
 impl Connection {
-    /// A prepared statement keeps the database and `sql_mode` that it was prepared with, so the
-    /// cache is of no use in a session that has changed.
+    /// The cache gives way when the server has no room for another statement.
     pub(super) async fn prepare(&mut self, sql: &str) -> mysql_async::Result<Statement> {
-        if self.changed {
-            let stale = self.conn.prep(sql).await?;
-            self.conn.close(stale).await?;
+        let statement = match self.conn.prep(sql).await {
+            Err(mysql_async::Error::Server(report))
+                if report.code == TOO_MANY_STATEMENTS && !self.statements.is_empty() =>
+            {
+                self.close_statements().await?;
+                self.conn.prep(sql).await?
+            }
+            outcome => outcome?,
+        };
+        self.statements.retain(|one| one.id() != statement.id());
+        self.statements.push_back(statement.clone());
+        if self.statements.len() > self.conn.opts().stmt_cache_size() {
+            // The driver has closed it.
+            self.statements.pop_front();
         }
-        self.conn.prep(sql).await
+        Ok(statement)
+    }
+
+    /// The server sends no answer, and passes over one that is closed already.
+    pub(super) async fn close_statements(&mut self) -> mysql_async::Result<()> {
+        while let Some(statement) = self.statements.pop_front() {
+            self.conn.close(statement).await?;
+        }
+        Ok(())
     }
 
     /// Checks what every get and put needs, and gives the session's time zone.
     pub(super) async fn admit(&mut self, request: &Request) -> Result<Zone> {
         refuse_metadata(request)?;
+        self.used = true;
         if self.scope != Scope::None {
             Box::pin(self.check_scope()).await?;
         } else if !self.commits_at_once() || !self.is_usable() {
             // A scope that settles each request has lent the driver.
             Box::pin(self.refresh()).await?;
         }
-        self.zone().await
+        self.catch_up().await
     }
 
     /// The server would answer a larger request by closing the connection.

@@ -138,6 +138,9 @@ impl Table {
         name: Name,
         key: &[String],
     ) -> Result<Arc<Self>> {
+        if connection.reconfigured {
+            return Ok(Arc::new(Self::read(connection, name, key).await?));
+        }
         let (shape, at) = (shape(connection, &name).await?, Instant::now());
         if let Some(known) = connection.tables.find(&name, key)
             && known.is_fresh()

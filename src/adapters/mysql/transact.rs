@@ -48,7 +48,7 @@ fn in_doubt(kind: ErrorKind) -> Error {
 impl Connection {
     /// Catches up with what the holder of the driver has done.
     async fn follow_scope(&mut self) -> Result<()> {
-        let is_quiet = self.is_usable() && !self.has_unread_result();
+        let is_quiet = self.is_quiet();
         if self.scope != Scope::Open || (is_quiet && self.in_transaction()) {
             return Ok(());
         }
@@ -131,7 +131,6 @@ impl Connection {
         };
         let outcome = self.sets(sql).await.map(drop);
         let warns = outcome.is_ok() && self.scope == Scope::Open && self.get_warnings() > 0;
-        self.changed |= warns;
         if warns && !self.warns_only_of_temporary_tables().await {
             self.scope = Scope::InDoubt;
             let message = "the scope changed a table whose engine cannot roll back, such as \

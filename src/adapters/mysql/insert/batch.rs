@@ -126,6 +126,7 @@ impl<'a> Batch<'a> {
         done.map_err(|error| connection.failure(lost, error))?;
         // The size of a remainder seldom comes again, and would push better statements out of the cache.
         if one_of_many && self.records != 1 && self.records != self.capacity {
+            connection.statements.pop_back();
             let _ = connection.conn.close(statement).await;
         }
         Ok(())

@@ -8,6 +8,7 @@ use std::borrow::Cow;
 
 use super::batch::{Batch, MOST_BYTES, insisting, is_unmet};
 use crate::adapters::mysql::name::{Name, Quoted};
+use crate::adapters::mysql::reset::Server;
 use crate::adapters::mysql::table::{Column, Table};
 use crate::adapters::mysql::value::{self, Kind, Zone};
 use crate::adapters::mysql::{Connection, failure};
@@ -26,7 +27,7 @@ pub(super) async fn run(
     zone: Zone,
 ) -> Result<Option<u64>> {
     // A statement cannot insist on the index that a key needs.
-    let is_fit = request.key_columns().is_empty() && !connection.changed;
+    let is_fit = request.key_columns().is_empty() && !connection.reconfigured;
     let Some(known) = connection.tables.find(name, &[]).filter(|_| is_fit) else {
         return Ok(None);
     };
@@ -36,7 +37,8 @@ pub(super) async fn run(
         // One row is all or nothing with any engine.
         let batch = gather(&known.table, &mut body, most_bytes, zone);
         let batch = batch.filter(|batch| batch.records == 1 || known.is_fresh());
-        let Some((row, mut batch)) = batch.and_then(|b| Some((guarded_row(&b.columns)?, b))) else {
+        let guarded = |batch: &Batch<'_>| guarded_row(&batch.columns, &connection.server);
+        let Some((row, mut batch)) = batch.and_then(|batch| Some((guarded(&batch)?, batch))) else {
             return Ok(None);
         };
         let (sql, nested) = (batch.sql(Some(&row)), !connection.commits_at_once());
@@ -102,7 +104,7 @@ fn suits_family(value: &Value, kind: Kind) -> bool {
 }
 
 /// A row of parameters, of which one passes through the check of all the columns.
-fn guarded_row(columns: &[&Column]) -> Option<String> {
+fn guarded_row(columns: &[&Column], server: &Server) -> Option<String> {
     let in_family = |column: &&Column| {
         let name = Quoted(&column.name);
         match column.kind {
@@ -117,8 +119,11 @@ fn guarded_row(columns: &[&Column]) -> Option<String> {
     };
     let conditions: Vec<_> = columns.iter().map(in_family).collect::<Option<_>>()?;
     let guarded = format!("IF({}, ?, NULL)", insisting(&conditions.join(" AND ")));
-    // `IF` leaves the values of these as they are.
-    let carries = |column: &&Column| matches!(column.kind, Kind::Integer | Kind::Text);
+    // `IF` leaves the values of these as they are. MySQL would take text as being in the column's
+    // character set already.
+    let carries = |column: &&Column| {
+        column.kind == Kind::Integer || (column.kind == Kind::Text && server.is_mariadb())
+    };
     let mut row = vec!["?"; columns.len()];
     row[columns.iter().position(carries)?] = &guarded;
     Some(format!("({})", row.join(",")))
