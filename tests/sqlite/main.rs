@@ -6,6 +6,7 @@ mod faults;
 mod fixture;
 mod locks;
 mod opening;
+mod random_callers;
 mod records;
 mod scopes;
 mod state;

@@ -1,8 +1,11 @@
 //! What makes a connection dirty, and what the next caller finds.
 
-use std::sync::mpsc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, mpsc};
 
 use tokio::sync::oneshot;
+use tollgate::sqlite::rusqlite::hooks::{AuthContext, Authorization};
 use tollgate::sqlite::{Sqlite, rusqlite};
 use tollgate::{ErrorKind, Request, Reset};
 
@@ -29,8 +32,18 @@ const CHANGES: &[(&str, &str)] = &[
 const ATTACHED: &str = "select count(*) from pragma_database_list where name = 'more'";
 const TEMPORARY: &str = "select count(*) from temp.sqlite_schema";
 
-/// A connection counts its changes from its opening, so this is 0 after a reset.
-const SINCE_RESET: &str = "select total_changes()";
+/// A pool of one in memory, and a count of its connects and resets.
+async fn counting_resets() -> (Db, impl Fn() -> usize) {
+    let count = Arc::new(AtomicUsize::new(0));
+    let counter = count.clone();
+    let db = Db::memory_with(|resource| {
+        resource.max(1).after_connect::<Sqlite>(move |_| {
+            counter.fetch_add(1, SeqCst);
+            Box::pin(async { Ok(()) })
+        })
+    });
+    (db.await, move || count.load(SeqCst))
+}
 
 #[tokio::test]
 async fn no_change_to_a_connection_reaches_the_next_caller() {
@@ -54,19 +67,68 @@ async fn no_change_to_a_connection_reaches_the_next_caller() {
 }
 
 #[tokio::test]
-async fn ordinary_work_causes_no_reset() {
-    let db = Db::memory().await;
+async fn gets_and_puts_that_change_nothing_cause_no_reset() {
+    let (db, set_ups) = counting_resets().await;
     db.put("create table t (n)").await;
-    db.put(Request::new("t").body(tollgate::Record::new().with("n", 1)))
-        .await;
+    db.put("delete from t").await;
+    db.get("select * from t").await;
     db.get("pragma table_info(t)").await;
     db.get("pragma journal_mode").await;
     db.get(TEMPORARY).await;
     assert_refused(db.try_get("select absent").await, "no such column");
-    let lease = db.pool.lease().await.unwrap();
-    lease.call(|c| c.transaction()?.commit()).await.unwrap();
-    drop(lease);
-    assert_eq!(db.int(SINCE_RESET).await, 1);
+    drop(db.pool.lease().await.unwrap());
+    db.put("insert into t values (1)").await;
+    let counters = "select last_insert_rowid() + changes() + total_changes()";
+    assert_eq!((db.int(counters).await, set_ups()), (0, 2));
+}
+
+#[tokio::test]
+async fn a_hook_that_replaces_the_authorizer_hides_no_change() {
+    let db = Db::memory_with(|resource| {
+        resource.max(1).after_connect::<Sqlite>(|connection| {
+            let allow = |_: AuthContext<'_>| Authorization::Allow;
+            let replace = connection.call(move |c| c.authorizer(Some(allow)));
+            Box::pin(async { Ok(replace.await?) })
+        })
+    })
+    .await;
+    db.put("pragma query_only = on").await;
+    assert_eq!(db.int("pragma query_only").await, 0);
+}
+
+#[tokio::test]
+async fn only_on_connect_sets_a_pragma_of_the_whole_process() {
+    let db = Db::memory_with(|pool| pool.on_connect(["pragma soft_heap_limit = 0"])).await;
+    for change in ["pragma soft_heap_limit = 9", "pragma HARD_heap_limit(9)"] {
+        assert_refused(db.try_put(change).await, "only `on_connect` may set");
+        let lease = db.pool.lease().await.unwrap();
+        lease.call(|c| c.execute_batch(change)).await.unwrap_err();
+    }
+    assert_eq!(db.int("pragma soft_heap_limit").await, 0);
+}
+
+#[tokio::test]
+async fn with_reset_dirty_a_lease_keeps_what_the_authorizer_does_not_see() {
+    let db = Db::memory_with(|resource| resource.max(1).reset(Reset::Dirty)).await;
+    db.put("create table t (n)").await;
+    for rows in 1..3 {
+        let lease = db.pool.lease().await.unwrap();
+        let insert = |c: &mut rusqlite::Connection| {
+            c.execute("insert into t values (1)", [])?;
+            Ok(c.total_changes())
+        };
+        assert_eq!(lease.call(insert).await, Ok(rows));
+    }
+}
+
+#[tokio::test]
+async fn a_reset_leaves_the_write_ahead_log_in_place() {
+    let db = Db::file_with(|pool| pool.max(1).on_connect(["pragma journal_mode = wal"])).await;
+    db.put("create table t (n)").await;
+    db.put("insert into t values (zeroblob(100000))").await;
+    assert_eq!(db.int("select total_changes()").await, 0);
+    let log = std::fs::metadata(db.path.with_extension("db-wal")).unwrap();
+    assert!(log.len() > 100_000);
 }
 
 #[tokio::test]
@@ -85,7 +147,7 @@ async fn a_transaction_left_open_is_rolled_back_before_the_next_caller() {
 
 #[tokio::test]
 async fn a_get_or_put_of_transaction_control_is_refused_before_it_runs() {
-    let db = Db::memory().await;
+    let (db, set_ups) = counting_resets().await;
     db.put("create table release (n)").await;
     let record = tollgate::Record::new().with("n", 1);
     db.put(Request::new("release").body(record)).await;
@@ -105,7 +167,11 @@ async fn a_get_or_put_of_transaction_control_is_refused_before_it_runs() {
     }
     db.put("/* begin */ create trigger x after delete on release begin select 1; end")
         .await;
-    assert_eq!(db.int(SINCE_RESET).await, 1);
+    assert_eq!(
+        set_ups(),
+        2,
+        "only the put of a record was followed by a reset"
+    );
 }
 
 #[tokio::test]
@@ -124,7 +190,7 @@ async fn a_transaction_spans_the_calls_of_one_lease() {
 async fn on_connect_and_the_hook_apply_again_after_every_reset() {
     let db = Db::memory_with(|resource| {
         let script = "pragma cache_size = 77; create temp table mine (n); pragma journal_mode";
-        let resource = resource.max(1).reset(Reset::Always).on_connect([script]);
+        let resource = resource.max(1).on_connect([script]);
         resource.after_connect::<Sqlite>(|connection| {
             let insert = connection.call(|c| c.execute_batch("insert into mine values (5)"));
             Box::pin(async { Ok(insert.await?) })
@@ -133,7 +199,6 @@ async fn on_connect_and_the_hook_apply_again_after_every_reset() {
     .await;
     let lease = db.pool.lease().await.unwrap();
     let meddle = lease.call(|connection| {
-        // Not SQL, so only `reset = "always"` undoes it.
         let keys = rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY;
         connection.set_db_config(keys, false)
     });
@@ -148,11 +213,8 @@ async fn on_connect_and_the_hook_apply_again_after_every_reset() {
 }
 
 #[tokio::test]
-async fn what_on_connect_made_is_clean_until_somebody_changes_it() {
+async fn a_table_that_on_connect_made_is_empty_for_each_caller() {
     let db = Db::memory_with(|pool| pool.max(1).on_connect(["create temp table mine (n)"])).await;
-    db.put("create table t (n)").await;
-    db.put("insert into t values (1)").await;
-    assert_eq!(db.int(SINCE_RESET).await, 1);
     db.put("insert into mine values (1)").await;
     assert_eq!(db.int("select count(*) from mine").await, 0);
 }
@@ -210,7 +272,7 @@ async fn a_cancelled_call_commits_nothing_more_and_its_connection_is_reset() {
     }
     drop(lease);
     resume.send(()).unwrap();
-    assert_eq!(db.int(SINCE_RESET).await, 0);
+    assert_eq!(db.int("select total_changes()").await, 0);
     assert_eq!(db.seen("select sum(n) from t"), 1);
 }
 

@@ -177,3 +177,40 @@ async fn an_error_late_in_a_result_comes_after_every_row_before_it() {
     }
     assert_refused(reply.next().await.unwrap(), "malformed JSON");
 }
+
+#[tokio::test]
+async fn a_row_beyond_the_limit_is_refused_and_its_put_undone() {
+    let db = Db::file().await;
+    db.put("create table t (n)").await;
+    let wide = format!("select {}", ["hex(zeroblob(1000000))"; 1000].join(", "));
+    for sql in [
+        "select zeroblob(900000000)",
+        "select hex(zeroblob(40000000))",
+        "select zeroblob(40000000), zeroblob(40000000)",
+        "insert into t values (zeroblob(900000000))",
+        "insert into t values (1) returning zeroblob(40000000), zeroblob(40000000)",
+        &wide,
+    ] {
+        assert_refused(db.try_get(sql).await, "at most 64 MiB");
+        assert_refused(db.try_put(sql).await, "at most 64 MiB");
+    }
+    assert_eq!(db.seen("select count(*) from t"), 0);
+    let lease = db.pool.lease().await.unwrap();
+    let long = "select length(zeroblob(900000000))";
+    let length = lease.call(|c| c.query_one(long, [], |row| row.get(0)));
+    assert_eq!(length.await, Ok(900_000_000));
+}
+
+#[tokio::test]
+async fn a_put_that_returns_too_much_takes_effect_and_its_reply_is_refused() {
+    let db = Db::file().await;
+    db.put("create table t (n)").await;
+    let put = format!(
+        "{} insert into t select n from endless limit 80 returning zeroblob(1000000)",
+        crate::fixture::ENDLESS
+    );
+    let reply = db.broker.put("db", put).await.unwrap();
+    assert_eq!(reply.rows_affected(), Some(80));
+    assert_refused(reply.records().await, "larger than 64 MiB");
+    assert_eq!(db.seen("select count(*) from t"), 80);
+}

@@ -15,12 +15,33 @@ use tokio::sync::{OwnedMutexGuard, oneshot};
 use tokio::time::{Instant, timeout};
 
 use super::control::{Control, Scoped};
-use super::database::Database;
+use super::database::{self, Database};
 use super::error::{LOCKED, convert};
 use super::params::Params;
 use crate::{Error, ErrorKind, Result};
 
-type Job = Box<dyn FnOnce(&mut rusqlite::Connection, &Arc<Control>) + Send>;
+type Job = Box<dyn FnOnce(&mut Option<Opened>) + Send>;
+
+/// What the thread owns, until a reset fails.
+struct Opened {
+    driver: rusqlite::Connection,
+    control: Arc<Control>,
+}
+
+impl Opened {
+    fn new(database: &Arc<Database>, params: &Params) -> Result<Self> {
+        let mut driver = database.open(params)?;
+        let control = Control::attach(&mut driver).map_err(convert)?;
+        Ok(Self { driver, control })
+    }
+}
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        // Closing frees the hook's closure before it rolls back and calls the hook.
+        let _ = self.driver.rollback_hook(None::<fn()>);
+    }
+}
 
 /// What a lease of a SQLite pool derefs to.
 pub struct Connection {
@@ -41,9 +62,9 @@ impl Connection {
     /// [`transaction`](rusqlite::Connection::transaction) takes the write lock at once, waiting
     /// for it if need be, so transactions that read and then write take turns.
     ///
-    /// Tollgate uses the authorizer, the commit and rollback hooks and the busy and progress
-    /// handlers. After replacing one, or changing anything else by other means than SQL, call
-    /// [`mark_dirty`](crate::Lease::mark_dirty).
+    /// Whatever `work` sets up on the connection lasts until the lease is dropped. Tollgate cancels
+    /// calls and guards a scope through the commit and rollback hooks and the busy and progress
+    /// handlers, so one that `work` replaces no longer does that for this lease.
     ///
     /// # Panics
     ///
@@ -57,6 +78,7 @@ impl Connection {
         &self,
         work: impl FnOnce(&mut rusqlite::Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> rusqlite::Result<T> {
+        self.control.note_use();
         self.submit(|driver, _| work(driver)).await
     }
 
@@ -66,16 +88,11 @@ impl Connection {
         let (alive, closed) = oneshot::channel();
         let (place, shared) = (params.clone(), database.clone());
         let serve = move || {
-            let attached = shared.open(&place).and_then(|mut driver| {
-                let control = Control::attach(&mut driver).map_err(convert)?;
-                Ok((driver, control))
-            });
-            match attached {
-                Ok((mut driver, control)) => {
-                    let _ = report.send(Ok(control.clone()));
-                    queue.iter().for_each(|job| job(&mut driver, &control));
-                    // Closing frees the hook's closure before it rolls back and calls the hook.
-                    let _ = driver.rollback_hook(None::<fn()>);
+            match Opened::new(&shared, &place) {
+                Ok(opened) => {
+                    let _ = report.send(Ok(opened.control.clone()));
+                    let mut opened = Some(opened);
+                    queue.iter().for_each(|job| job(&mut opened));
                 }
                 Err(error) => drop(report.send(Err(error))),
             }
@@ -114,9 +131,26 @@ impl Connection {
 
     /// SQLite has no statement that clears a connection's state.
     pub(super) async fn reopen(&mut self) -> Result<()> {
-        self.close().await;
-        *self = Self::open(self.params.clone(), self.database.clone()).await?;
+        let (report, reopened) = oneshot::channel();
+        let (params, database) = (self.params.clone(), self.database.clone());
+        self.queue(Box::new(move |opened| {
+            // The last connection to close would write the log back and delete it.
+            let old = opened.take().filter(|old| database::has_log(&old.driver));
+            let control = Opened::new(&database, &params);
+            let control = control.map(|new| opened.insert(new).control.clone());
+            drop(old);
+            let _ = report.send(control);
+        }));
+        let ended = |_| Error::new(ErrorKind::Connection, "the connection's thread has ended");
+        self.control = reopened.await.map_err(ended)??;
+        self.scope_turn = None;
         Ok(())
+    }
+
+    fn queue(&self, job: Job) {
+        if let Some(jobs) = &self.jobs {
+            let _ = jobs.send(job);
+        }
     }
 
     /// Queues `work` at once.
@@ -126,7 +160,10 @@ impl Connection {
     ) -> Call<'_, T> {
         let (answer, outcome) = oneshot::channel();
         let number = self.control.queued();
-        let job: Job = Box::new(move |driver, control| {
+        self.queue(Box::new(move |opened| {
+            let Some(Opened { driver, control }) = opened else {
+                return;
+            };
             control.begin(number);
             let wanted = !answer.is_closed();
             let outcome = wanted.then(|| catch_unwind(AssertUnwindSafe(|| work(driver, control))));
@@ -135,10 +172,7 @@ impl Connection {
             if let Some(outcome) = outcome {
                 let _ = answer.send(outcome);
             }
-        });
-        if let Some(jobs) = &self.jobs {
-            let _ = jobs.send(job);
-        }
+        }));
         Call {
             control: &self.control,
             number: Some(number),

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
@@ -45,7 +45,12 @@ pub(super) struct Control {
     open: AtomicBool,
     /// Whether the connection's state has changed since it was marked clean.
     changed: AtomicBool,
-    confined: AtomicBool,
+    /// Whether, since then, something has happened that the authorizer does not show.
+    used: AtomicBool,
+    /// The setting, from the end of `on_connect`.
+    confined: OnceLock<bool>,
+    /// Lives as long as our authorizer, which a hook or a holder can replace.
+    authorizer: Weak<()>,
 }
 
 /// Whether the connection is in a scope's transaction.
@@ -64,6 +69,8 @@ pub(super) enum Scoped {
 struct State {
     scoped: Scoped,
     running: Option<u64>,
+    /// `last_insert_rowid()`, `changes()` and `total_changes()` after the latest call.
+    counters: (i64, u64, u64),
     /// Whether the running call has prepared a statement that changes the connection's state.
     changing: bool,
     /// How long the running call waits for a lock, if not for the whole busy timeout.
@@ -74,6 +81,7 @@ struct State {
 
 impl Control {
     pub(super) fn attach(driver: &mut rusqlite::Connection) -> rusqlite::Result<Arc<Self>> {
+        let installed = Arc::new(());
         let control = Arc::new(Self {
             interrupt: driver.get_interrupt_handle(),
             state: Mutex::default(),
@@ -82,14 +90,18 @@ impl Control {
             cancelled: AtomicBool::new(false),
             open: AtomicBool::new(false),
             changed: AtomicBool::new(false),
-            confined: AtomicBool::new(false),
+            used: AtomicBool::new(false),
+            confined: OnceLock::new(),
+            authorizer: Arc::downgrade(&installed),
         });
         let [progress, commit, rollback, watcher] = [(); 4].map(|()| control.clone());
         driver.progress_handler(STEPS, Some(move || progress.cancelled.load(SeqCst)))?;
         driver.commit_hook(Some(move || commit.refuses_commit()))?;
         driver.rollback_hook(Some(move || rollback.lose_scope()))?;
         driver.authorizer(Some(move |context: AuthContext<'_>| {
-            if watcher.confined.load(SeqCst) && confinement::forbids(&context.action) {
+            let _owned = &installed;
+            let forbids = |confined: &bool| confinement::forbids(&context.action, *confined);
+            if watcher.confined.get().is_some_and(forbids) {
                 return Authorization::Deny;
             }
             watcher.watch(&context);
@@ -119,9 +131,23 @@ impl Control {
         }
     }
 
+    /// Holds until the running call ends.
+    pub(super) fn refuse_commits(&self) {
+        self.cancelled.store(true, SeqCst);
+    }
+
     pub(super) fn end(&self, driver: &rusqlite::Connection, panicked: bool) {
+        let counters = (
+            driver.last_insert_rowid(),
+            driver.changes(),
+            driver.total_changes(),
+        );
         let changing = {
             let mut state = self.state();
+            // SQLite has no call that takes all of these back.
+            if std::mem::replace(&mut state.counters, counters) != counters {
+                self.note_use();
+            }
             (state.running, state.patience) = (None, None);
             std::mem::take(&mut state.changing)
         };
@@ -170,17 +196,33 @@ impl Control {
         }
     }
 
+    /// Admits a get or put.
+    pub(super) fn admit(&self) -> crate::Result<()> {
+        if self.authorizer.strong_count() == 0 {
+            self.note_use();
+        }
+        self.check_scope()
+    }
+
+    pub(super) fn note_use(&self) {
+        self.used.store(true, SeqCst);
+    }
+
     pub(super) fn mark_clean(&self, confined: bool) {
-        self.confined.store(confined, SeqCst);
+        let _ = self.confined.set(confined);
         self.changed.store(false, SeqCst);
+        self.used.store(false, SeqCst);
     }
 
     #[inline]
     pub(super) fn condition(&self) -> Condition {
         let unfinished = self.ended.load(SeqCst) != self.queued.load(SeqCst);
-        match unfinished || self.open.load(SeqCst) || self.changed.load(SeqCst) {
-            true => Condition::Dirty,
-            false => Condition::Clean,
+        if unfinished || self.open.load(SeqCst) || self.changed.load(SeqCst) {
+            Condition::Dirty
+        } else if self.used.load(SeqCst) {
+            Condition::Used
+        } else {
+            Condition::Clean
         }
     }
 
@@ -204,6 +246,9 @@ impl Control {
                 matches!(code, ffi::SQLITE_ATTACH | ffi::SQLITE_DETACH)
             }
             AuthAction::CreateTempTrigger { .. } => true,
+            AuthAction::Function { function_name } => {
+                function_name.eq_ignore_ascii_case(confinement::SET_TOKENIZER)
+            }
             _ => context.database_name == Some("temp"),
         };
         if changes {

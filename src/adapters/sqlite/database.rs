@@ -112,6 +112,12 @@ fn why_not(path: &Path, mode: Mode) -> (ErrorKind, String) {
     (ErrorKind::Settings, cause.to_owned())
 }
 
+/// Whether the database is a file in WAL mode. A pragma could wait for a lock.
+pub(super) fn has_log(driver: &rusqlite::Connection) -> bool {
+    (driver.path())
+        .is_some_and(|path| !path.is_empty() && Path::new(&format!("{path}-wal")).exists())
+}
+
 /// Runs no SQL: even `SELECT 1` may need a lock to read the schema, and a long write elsewhere
 /// would then make a sound connection look dead.
 pub(super) fn ping(driver: &rusqlite::Connection) -> Result<()> {

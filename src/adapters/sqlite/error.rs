@@ -51,6 +51,9 @@ pub(super) fn convert_in(context: &str, error: rusqlite::Error) -> Error {
             "{context}{error}; check for `mode=ro` in the URL, and the permissions of the file \
              and its folder"
         ),
+        Some(failure) if failure.code == ErrorCode::TooBig => {
+            format!("{context}{error}; {}", super::size::LIMITS)
+        }
         Some(failure) if failure.code == ErrorCode::AuthorizationForStatementDenied => {
             // Our authorizer denies no read. The driver does, when it cannot pass a name on to it.
             match error.to_string().starts_with("access to ") {

@@ -35,6 +35,7 @@ mod insert;
 mod number;
 mod params;
 mod scope;
+mod size;
 mod statement;
 mod transaction;
 mod value;
@@ -53,9 +54,8 @@ use crate::{Adapter, BoxError, ErrorKind, Request};
 
 /// The adapter for `sqlite:` URLs.
 ///
-/// A connection is dirty while a call is unfinished or a transaction is open, and after `ATTACH`,
-/// `DETACH`, a `PRAGMA` that sets something or a change to the temporary schema, whether through
-/// a lease, a get or a put. A reset opens the database anew.
+/// A returned connection is opened anew, unless it has only served gets and puts that SQLite
+/// shows to have changed nothing.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Sqlite;
@@ -137,7 +137,7 @@ impl Get<Connection> for Sqlite {
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async {
             refuse_metadata(request)?;
-            connection.control.check_scope()?;
+            connection.control.admit()?;
             transaction::refuse_control(request.what())?;
             Ok(statement::run(connection, request, reply, None).await?)
         })
@@ -153,7 +153,7 @@ impl Put<Connection> for Sqlite {
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async {
             refuse_metadata(request)?;
-            connection.control.check_scope()?;
+            connection.control.admit()?;
             if let Some(body) = request.take_body() {
                 return Ok(insert::run(connection, request, body, reply).await?);
             }

@@ -14,6 +14,7 @@ use super::column::{self, Meaning};
 use super::connection::{Connection, Turn};
 use super::control::Control;
 use super::error::convert;
+use super::size::{self, ValueLimit};
 use super::value::{self, BATCH_BYTES};
 use crate::adapter::ReplyWriter;
 use crate::adapters::sql::refused;
@@ -42,7 +43,8 @@ pub(super) async fn run(
         let outcome = patiently(driver, control, || {
             with_statement(driver, &sql, |statement| {
                 bind(statement, &arguments)?;
-                outbox.fill(statement)
+                let _limit = ValueLimit::set(driver, statement.column_count())?;
+                outbox.fill(statement, control)
             })
         });
         // `changes` still tells of an earlier statement if this one was of a kind that has none.
@@ -189,21 +191,27 @@ impl Outbox {
         Self { sender, records }
     }
 
-    fn fill(&mut self, statement: &mut Statement<'_>) -> Result<()> {
+    fn fill(&mut self, statement: &mut Statement<'_>, control: &Control) -> Result<()> {
+        // A statement with `RETURNING` has made all its changes by its first row, and would commit
+        // them when it is left.
+        let give_up = |error| {
+            control.refuse_commits();
+            error
+        };
         let mut rows = statement.raw_query();
         let (mut shape, mut weight, mut since) = (None::<Shape>, 0, Instant::now());
         while let Some(row) = rows.next().map_err(convert)? {
             // Not before the first row: the first step prepares again after a schema change.
             let shape = match &mut shape {
                 Some(shape) => shape,
-                None => shape.insert(Shape::of(row.as_ref())?),
+                None => shape.insert(Shape::of(row.as_ref()).map_err(give_up)?),
             };
-            let record = shape.read(row)?;
+            let record = shape.read(row).map_err(give_up)?;
             weight += value::weight(record.values());
             self.records.push(record);
             if weight >= BATCH_BYTES || since.elapsed() >= BATCH_TIME {
                 let sent = self.sender.blocking_send(std::mem::take(&mut self.records));
-                sent.map_err(|_| refused("the reply was dropped"))?;
+                sent.map_err(|_| give_up(refused("the reply was dropped")))?;
                 (weight, since) = (0, Instant::now());
             }
         }
@@ -227,9 +235,10 @@ impl Shape {
     }
 
     fn read(&self, row: &Row<'_>) -> Result<Record> {
-        let mut values = Vec::with_capacity(self.meanings.len());
+        let (mut values, mut size) = (Vec::with_capacity(self.meanings.len()), 0);
         for (index, (meaning, name)) in self.meanings.iter().zip(self.columns.names()).enumerate() {
             let stored = row.get_ref(index).map_err(convert)?;
+            size::count(&mut size, stored)?;
             values.push(value::read(stored, *meaning).map_err(|_| {
                 refused(format!(
                     "column `{}` holds text that is not UTF-8; select it with `CAST(… AS BLOB)`",
