@@ -213,7 +213,7 @@ async fn a_connection_counts_until_the_server_has_closed_it() {
     assert_eq!((cache.pool.stats().closing, server.clients().len()), (1, 1));
     relay.release();
     cache.pool.ready().await.unwrap();
-    assert_eq!((relay.accepted(), relay.peak()), (2, 1));
+    assert_eq!((cache.pool.stats().opened, relay.peak()), (2, 1));
     cache.broker.shutdown(PATIENCE).await.unwrap();
     assert_eq!(server.clients(), [""; 0]);
 }

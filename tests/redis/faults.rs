@@ -32,7 +32,8 @@ async fn an_idempotent_request_whose_reply_is_cut_is_repeated() {
     relay.cut_after("ECHO");
     let request = Request::new("ECHO again").idempotent();
     assert_eq!(cache.text(request).await, "again");
-    assert_eq!(relay.accepted(), 2);
+    // One of them has made sure that the first is gone.
+    assert_eq!(relay.accepted(), 3);
 }
 
 #[tokio::test]
@@ -50,7 +51,7 @@ async fn a_write_that_was_cut_before_it_had_left_is_repeated() {
         relay.delay(Duration::ZERO);
     });
     assert_eq!(server.cli(&["STRLEN", "k"]), (64 << 20).to_string());
-    assert_eq!(relay.accepted(), 2);
+    assert_eq!(cache.pool.stats().opened, 2);
 }
 
 #[tokio::test]

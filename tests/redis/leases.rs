@@ -9,16 +9,16 @@ use tollgate_test_support::redis::RedisServer;
 
 use crate::{Cache, assert_error, client_field, relayed};
 
-fn command(line: &str) -> Cmd {
+pub fn command(line: &str) -> Cmd {
     let words: Vec<_> = line.split(' ').collect();
     Cmd::new().arg(words).take()
 }
 
-async fn run(lease: &mut Lease<Redis>, line: &str) -> redis::RedisResult<Value> {
+pub async fn run(lease: &mut Lease<Redis>, line: &str) -> redis::RedisResult<Value> {
     command(line).query_async(&mut **lease).await
 }
 
-fn resets(server: &RedisServer) -> u32 {
+pub fn resets(server: &RedisServer) -> u32 {
     let Some(stats) = server.info("cmdstat_reset") else {
         return 0;
     };
@@ -131,11 +131,13 @@ async fn a_connection_is_reset_exactly_when_its_holder_left_state_behind() {
     .await;
     let id = cache.id().await;
     let cases = [
-        ("SET a 1; GET a; NONSENSE; CLIENT GETNAME", false),
+        ("SET a 1; GET a; LLEN a; CLIENT GETNAME", false),
+        ("EVAL redis.call('SELECT',5) 0", false),
+        ("NONSENSE", true),
         ("MULTI; SET a 2; EXEC", false),
         ("WATCH k; MULTI; DISCARD", false),
         ("WATCH k; UNWATCH", false),
-        ("WATCH k; MULTI; NONSENSE; EXEC", false),
+        ("WATCH k; MULTI; GET; EXEC", false),
         ("multi; SET never 1", true),
         ("WATCH k", true),
         ("WATCH k; EXEC", true),

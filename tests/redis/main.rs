@@ -1,6 +1,7 @@
 //! The Redis adapter against real servers.
 
 mod changes;
+mod clean;
 mod conformance;
 mod connecting;
 mod faults;

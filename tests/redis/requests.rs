@@ -110,6 +110,20 @@ async fn a_reply_may_be_nested_100_deep_and_no_deeper() {
 }
 
 #[tokio::test]
+async fn a_small_reply_that_would_be_a_huge_value_is_refused() {
+    let server = RedisServer::start();
+    let cache = Cache::single(server.url()).await;
+    let wide = script("local v, none = {}, {}; for i = 1, 600000 do v[i] = none end; return {v}");
+    server.cli(&["SETRANGE", "k", &(64 << 20).to_string(), "x"]);
+    for request in [wide, "MGET k".into()] {
+        let error = cache.failed_get(request).await;
+        assert_error(&error, ErrorKind::Request, "more than 64 MiB");
+        assert!(!error.is_retry_safe());
+        assert_eq!(cache.text("ECHO next").await, "next");
+    }
+}
+
+#[tokio::test]
 async fn a_long_reply_streams_and_can_be_dropped_halfway() {
     let server = RedisServer::start();
     let cache = Cache::single(server.url()).await;
@@ -208,7 +222,7 @@ async fn a_refusal_keeps_the_drivers_error_and_the_connection() {
     let source = source.downcast_ref::<redis::RedisError>().unwrap();
     assert_eq!(source.code(), Some("WRONGTYPE"));
 
-    let quoting = cache.failed_get(r#"CLIENT "\xff\x1b[2J""#).await;
+    let quoting = cache.failed_get(r#"OBJECT "\xff\x1b[2J""#).await;
     assert_error(&quoting, ErrorKind::Request, "unknown subcommand");
     assert!(!shown(&quoting).contains('\x1b'));
     assert_eq!(cache.id().await, id);

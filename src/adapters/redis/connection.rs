@@ -6,6 +6,7 @@ use redis::aio::ConnectionLike;
 use redis::{Cmd, Pipeline, RedisError, RedisFuture, RedisResult, Value, cmd};
 
 use super::error::{from_server, is_read_only, wording};
+use super::identity::Identity;
 use super::login::Login;
 use super::params::Params;
 use super::session::{Change, Effect, Session};
@@ -18,19 +19,19 @@ use crate::{Error, ErrorKind, Result};
 /// One connection to Redis. It is a [`ConnectionLike`], so it has the driver's
 /// [`AsyncCommands`](redis::AsyncCommands) and runs its commands, pipelines and scripts.
 ///
-/// It has no timeout of its own and never reconnects. It is reset on its return if it was left
-/// with a `MULTI`, a `WATCH`, an unanswered command, or a change such as `SELECT`. Commands that
-/// would take it over, such as `SUBSCRIBE`, fail without being sent.
+/// It has no timeout of its own and never reconnects. It is reset on its return, unless each command
+/// was answered and is known to leave nothing behind. Commands that would take it over, such as
+/// `SUBSCRIBE`, fail without being sent.
 ///
 /// # Cancel safety
 ///
-/// A command whose future is dropped may still run. Its reply goes to nobody.
+/// A command whose future is dropped may still run. Its reply goes to nobody. Dropping one that
+/// may block, such as `BLPOP`, closes the connection, so that it takes no element for nobody.
 pub struct Connection {
     pub(super) wire: Wire,
     pub(super) session: Session,
     pub(super) standing: Standing,
-    /// Its `CLIENT ID`, unless the server withholds that.
-    pub(super) id: Option<i64>,
+    pub(super) identity: Identity,
     login: Login,
     database: u32,
 }
@@ -40,12 +41,12 @@ impl Connection {
         let (params, standing) = (context.params(), Standing::new(context));
         let login = Login::new(params, context.password());
         let mut wire = Wire::new(transport::open(&params.server).await?);
-        let id = login.first(&mut wire, &context.factory()).await?;
+        let identity = login.first(&mut wire, &context.factory()).await?;
         Ok(Self {
             wire,
             session: Session::default(),
             standing,
-            id,
+            identity,
             login,
             database: params.database,
         })
@@ -54,21 +55,25 @@ impl Connection {
     pub(super) async fn reset(&mut self) -> Result<()> {
         let obstacle = if self.wire.has_unsent() {
             "a command was abandoned before all of it was sent"
-        } else if self.session.may_block && !self.wire.is_settled() {
+        } else if self.may_be_blocked() {
             "a blocking command was abandoned, and only a close ends it"
         } else if self.session.change == Change::Lasting {
-            "a `CLIENT` command changed something that `RESET` may not undo"
+            "a command changed something that `RESET` may not undo"
         } else {
-            self.login.again(&mut self.wire).await?;
+            (self.login.again(&mut self.wire, &self.session.unlisted)).await?;
             self.session = Session::default();
             return Ok(());
         };
         Err(Error::new(ErrorKind::Unsupported, obstacle))
     }
 
+    fn may_be_blocked(&self) -> bool {
+        self.session.may_block && !self.wire.is_settled()
+    }
+
     pub(super) fn queue(&mut self, command: &Cmd, effect: Effect) {
         self.session.may_block &= !self.wire.is_settled();
-        self.session.sent(effect);
+        self.session.sent(command, effect);
         self.wire.queue(command);
     }
 
@@ -86,9 +91,10 @@ impl Connection {
             self.wire.flush().await?;
             return Ok(Value::Nil);
         }
-        self.wire.skip_to_last(1).await?;
-        let reply = tree::read(&mut self.wire, 0, None).await?;
-        self.answered(effect, &reply);
+        let waiting = Waiting(self);
+        waiting.0.wire.skip_to_last(1).await?;
+        let reply = tree::read(&mut waiting.0.wire, 0, None).await?;
+        waiting.0.answered(effect, &reply);
         Ok(reply)
     }
 
@@ -102,15 +108,28 @@ impl Connection {
         for (command, effect) in commands().zip(&effects) {
             self.queue(command, *effect);
         }
-        self.wire.skip_to_last(effects.len()).await?;
+        let waiting = Waiting(self);
+        waiting.0.wire.skip_to_last(effects.len()).await?;
         let mut replies = Vec::with_capacity(effects.len());
         for _ in &effects {
-            replies.push(tree::read(&mut self.wire, 0, None).await?);
+            replies.push(tree::read(&mut waiting.0.wire, 0, None).await?);
         }
         for (effect, reply) in effects.into_iter().zip(&replies) {
-            self.answered(effect, reply);
+            waiting.0.answered(effect, reply);
         }
         Ok(replies)
+    }
+}
+
+/// Held while replies are awaited. A blocked command would take the next element for nobody, so it
+/// is ended as soon as its caller is gone, even if the lease goes on.
+pub(super) struct Waiting<'a>(pub(super) &'a mut Connection);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if self.0.may_be_blocked() {
+            self.0.wire.hang_up();
+        }
     }
 }
 

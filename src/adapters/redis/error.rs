@@ -2,7 +2,7 @@
 
 use redis::{RedisError, ServerError};
 
-use super::tree::{DEEPEST, Unread};
+use super::tree::Unread;
 use crate::{Error, ErrorKind};
 
 pub(super) fn bad_request(message: impl Into<String>) -> Error {
@@ -90,15 +90,11 @@ pub(super) fn from_driver(error: RedisError) -> Error {
     Error::new(kind(&error), message).with_source(error)
 }
 
-pub(super) fn too_deep() -> String {
-    format!("the command ran, but its reply is nested more than {DEEPEST} levels deep")
-}
-
 impl From<Unread> for RedisError {
     fn from(unread: Unread) -> Self {
         match unread {
             Unread::Lost(error) => error.into(),
-            Unread::TooDeep => (redis::ErrorKind::Parse, "not read", too_deep()).into(),
+            Unread::Beyond(limit) => (redis::ErrorKind::Parse, "not read", limit).into(),
         }
     }
 }

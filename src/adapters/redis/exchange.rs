@@ -5,9 +5,8 @@ use std::sync::LazyLock;
 
 use redis::{Arg, Cmd, RedisError, RedisWrite};
 
-use super::error::{
-    bad_request, code_kind, from_server, is_outage, is_read_only, too_deep, wording,
-};
+use super::connection::Waiting;
+use super::error::{bad_request, code_kind, from_server, is_outage, is_read_only, wording};
 use super::resp::{Leaf, Shape, Token};
 use super::session::{Effect, check_stands_alone};
 use super::tree::{self, Tree, Unread};
@@ -91,13 +90,13 @@ async fn send(
     }
     let effect = Effect::of(command).map_err(bad_request)?;
     connection.queue(command, effect);
-    let wire = &mut connection.wire;
-    let error = match forward(wire, reply).await {
+    let outcome = forward(&mut Waiting(connection).0.wire, reply).await;
+    let error = match outcome {
         Ok(None) => return Ok(()),
         Ok(Some(line)) => refusal(connection, effect, &line),
-        Err(Unread::TooDeep) => bad_request(too_deep()).with_retry_safe(false),
+        Err(Unread::Beyond(limit)) => bad_request(limit).with_retry_safe(false),
         Err(Unread::Lost(error)) => {
-            let (kind, fate) = match wire.has_unsent() {
+            let (kind, fate) = match connection.wire.has_unsent() {
                 true => (ErrorKind::Connection, "the command could not be sent"),
                 false => (
                     ErrorKind::OutcomeUnknown,

@@ -6,11 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use redis::{Cmd, ServerError, cmd};
 
 use super::error::{code_kind, from_server, wording};
+use super::identity::Identity;
 use super::params::{Params, Server};
 use super::resp::{self, Leaf, Token};
+use super::session::is_undone_by_reset;
+use super::tree::{self, Unread};
 use super::wire::Wire;
 use crate::adapters::tls;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Value};
 
 /// What takes a new or reset connection to the state that its params describe, in one round trip.
 /// It keeps the password of its connect: once that is revoked, a reset fails and the connection
@@ -33,7 +36,6 @@ enum Step {
     Select(u32),
     Name,
     Ping,
-    Id,
 }
 
 impl Login {
@@ -67,13 +69,14 @@ impl Login {
         }
     }
 
-    /// Gives the client's id, if the server tells it.
-    pub(super) async fn first(&self, wire: &mut Wire, answered: &Answered) -> Result<Option<i64>> {
-        let id = [(Step::Id, cmd("CLIENT").arg("ID").take())];
-        let steps = [&self.steps, &id[..]].concat();
-        let outcome = run(wire, &steps).await;
+    pub(super) async fn first(&self, wire: &mut Wire, answered: &Answered) -> Result<Identity> {
+        let questions = [
+            cmd("CLIENT").arg("ID").take(),
+            cmd("INFO").arg("server").take(),
+        ];
+        let outcome = run(wire, &self.steps, &questions).await;
         let has_answered = answered.0.fetch_or(outcome.is_ok(), Relaxed);
-        outcome.unwrap_or_else(|error| {
+        let answers = outcome.unwrap_or_else(|error| {
             let hint = match self.plain_tcp && !has_answered {
                 true => " (if this port speaks TLS, begin the URL with `rediss://`)",
                 false => "",
@@ -86,37 +89,58 @@ impl Login {
                 _ => format!("no answer to the login: {error}{hint}"),
             };
             Err(Error::new(kind, message).with_source(error))
+        })?;
+        let info = answers.last().and_then(Value::as_str).unwrap_or("");
+        let run = info.lines().find_map(|line| line.strip_prefix("run_id:"));
+        Ok(Identity {
+            id: answers.first().and_then(Value::as_i64),
+            run: run.map(str::to_owned),
         })
     }
 
-    /// `RESET` ends any transaction, and also logs out and goes back to database 0.
-    pub(super) async fn again(&self, wire: &mut Wire) -> Result<()> {
+    /// `RESET` ends any transaction, and also logs out and goes back to database 0. This fails
+    /// unless the server's account of the `unlisted` commands shows that to be enough.
+    pub(super) async fn again(&self, wire: &mut Wire, unlisted: &[String]) -> Result<()> {
         let reset = [(Step::Reset, cmd("RESET"))];
         let steps = [&reset[..], &self.steps].concat();
-        run(wire, &steps).await.unwrap_or_else(lost).map(drop)
+        let question =
+            (!unlisted.is_empty()).then(|| cmd("COMMAND").arg("INFO").arg(unlisted).take());
+        let answers = run(wire, &steps, question.as_slice()).await;
+        let is_enough = match &answers.unwrap_or_else(lost)?[..] {
+            [] => true,
+            [Value::List(entries)] if entries.len() == unlisted.len() => {
+                (unlisted.iter().zip(entries)).all(|(name, entry)| is_undone_by_reset(name, entry))
+            }
+            _ => false,
+        };
+        let doubt = "a command may have changed something that `RESET` does not undo";
+        (is_enough.then_some(())).ok_or_else(|| Error::new(ErrorKind::Unsupported, doubt))
     }
 }
 
 pub(super) async fn ping(wire: &mut Wire) -> Result<()> {
     let steps = [(Step::Ping, cmd("PING"))];
-    run(wire, &steps).await.unwrap_or_else(lost).map(drop)
+    run(wire, &steps, &[]).await.unwrap_or_else(lost).map(drop)
 }
 
 fn lost<T>(error: io::Error) -> Result<T> {
     Err(Error::from_source(ErrorKind::Connection, error))
 }
 
-/// Stops at the first refusal, after which the server may close without another word.
-async fn run(wire: &mut Wire, steps: &[(Step, Cmd)]) -> io::Result<Result<Option<i64>>> {
-    for (_, command) in steps {
+/// Stops at the first step that is refused, after which the server may close without another word.
+/// Gives the answers to the `questions` that follow the steps, refusals included.
+async fn run(
+    wire: &mut Wire,
+    steps: &[(Step, Cmd)],
+    questions: &[Cmd],
+) -> io::Result<Result<Vec<Value>>> {
+    for command in steps.iter().map(|(_, command)| command).chain(questions) {
         wire.queue(command);
     }
     for (index, (step, _)) in steps.iter().enumerate() {
-        wire.skip_to_last(steps.len() - index).await?;
+        wire.skip_to_last(steps.len() - index + questions.len())
+            .await?;
         match (step, wire.token(None).await?) {
-            (Step::Id, Token::Leaf(Leaf::Int(id))) => return Ok(Ok(Some(id))),
-            // An ACL may withhold the id, and a proxy may have none.
-            (Step::Id, Token::Leaf(_)) => {}
             (_, Token::Leaf(Leaf::Error(line))) => {
                 let error = from_server(&line);
                 // A user who may not ping has had an answer all the same. And a server that cannot
@@ -132,7 +156,16 @@ async fn run(wire: &mut Wire, steps: &[(Step, Cmd)]) -> io::Result<Result<Option
             }
         }
     }
-    Ok(Ok(None))
+    let mut answers = Vec::new();
+    for left in (1..=questions.len()).rev() {
+        wire.skip_to_last(left).await?;
+        answers.push(match tree::read(wire, 0, None).await {
+            Ok(answer) => answer,
+            Err(Unread::Lost(error)) => return Err(error),
+            Err(Unread::Beyond(_)) => return Err(resp::malformed()),
+        });
+    }
+    Ok(Ok(answers))
 }
 
 impl Step {
@@ -151,7 +184,7 @@ impl Step {
             (Self::Auth { .. }, _) | (_, ErrorKind::Authentication) => {
                 (ErrorKind::Authentication, said)
             }
-            (Self::Ping | Self::Id, _) => (ErrorKind::Connection, said),
+            (Self::Ping, _) => (ErrorKind::Connection, said),
             (Self::Reset, _) => (ErrorKind::Unsupported, format!("cannot reset: {said}")),
             (Self::Hello, _) => (ErrorKind::Settings, format!("cannot use RESP3: {said}")),
             (Self::Name, _) => (ErrorKind::Settings, format!("`client_name`: {said}")),

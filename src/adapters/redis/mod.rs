@@ -30,11 +30,13 @@ mod error;
 mod exchange;
 #[cfg(feature = "_fuzz")]
 pub(super) mod fuzz;
+mod identity;
 mod login;
 mod parameters;
 mod params;
 mod resp;
 mod session;
+mod stateless;
 mod transport;
 mod tree;
 mod url;
@@ -45,7 +47,10 @@ pub use params::Params;
 /// The driver, in the version whose commands a [`Connection`] takes.
 pub use redis;
 
-use crate::adapter::{Address, Condition, ConnectContext, Get, Parameter, Put, Versions};
+use crate::adapter::{
+    Address, Condition, ConnectContext, Encryption, Get, Parameter, Put, Session, Versions,
+};
+use crate::adapters::tls::Tls;
 use crate::{Adapter, BoxError, ErrorKind};
 
 /// The adapter for `redis://`, `rediss://` and `unix://` URLs.
@@ -89,6 +94,24 @@ impl Adapter for Redis {
         connection.wire.close().await;
     }
 
+    fn session(&self, connection: &mut Connection) -> Option<Session> {
+        let key = connection.identity.key()?;
+        Some(match connection.wire.condition() {
+            Condition::Clean => Session::idle(key),
+            _ => Session::abandoned(key),
+        })
+    }
+
+    async fn end_session(&self, control: &mut Connection, key: &str) -> Result<bool, BoxError> {
+        if let Some(id) = control.identity.id_on_same_server(key)? {
+            // The server has closed that client by the time it answers.
+            let mut kill = redis::cmd("CLIENT");
+            let killed = kill.arg("KILL").arg("ID").arg(id).exec_async(control).await;
+            killed.map_err(error::from_driver)?;
+        }
+        Ok(true)
+    }
+
     async fn reset(&self, connection: &mut Connection) -> Result<(), BoxError> {
         Ok(connection.reset().await?)
     }
@@ -107,13 +130,13 @@ impl Adapter for Redis {
     fn inspect(&self, connection: &mut Connection) -> Condition {
         match connection.wire.condition() {
             _ if connection.standing.is_demoted() => Condition::Demoted,
-            Condition::Clean if !connection.session.is_clean() => Condition::Dirty,
+            Condition::Clean => connection.session.condition(),
             condition => condition,
         }
     }
 
     fn session_id(&self, connection: &Connection) -> Option<String> {
-        connection.id.map(|id| id.to_string())
+        connection.identity.id.map(|id| id.to_string())
     }
 
     fn classify(&self, error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {
@@ -137,6 +160,14 @@ impl Adapter for Redis {
             let version = info.lines().find_map(|line| line.strip_prefix(field))?;
             Some(format!("{name} {version}"))
         }))
+    }
+
+    fn encryption(&self, params: &Params, _: &Connection) -> Option<Encryption> {
+        let tls = match &params.server {
+            params::Server::Tcp { tls, .. } => tls.as_ref().map(|secured| &secured.tls),
+            params::Server::Unix(_) => None,
+        };
+        Some(Tls::encryption(tls))
     }
 
     fn as_get(&self) -> Option<&dyn Get<Connection>> {

@@ -11,6 +11,9 @@ use bytes::{Buf, BytesMut};
 /// The longest status or error, in bytes.
 const LONGEST_LINE: usize = 1024 * 1024;
 
+/// The longest verbatim string or bulk error, which are not cut into pieces.
+const LONGEST_TEXT: usize = 64 * 1024 * 1024;
+
 #[derive(Debug, PartialEq)]
 pub(super) enum Token {
     Leaf(Leaf),
@@ -138,6 +141,9 @@ impl Decoder {
             (b'*', _) => return Ok(Some(Token::Group(Shape::Array, count(1)?))),
             (b'~', _) => return Ok(Some(Token::Group(Shape::Set, count(1)?))),
             (b'%', _) => return Ok(Some(Token::Group(Shape::Map, count(2)?))),
+            (b'=' | b'!', _) if number::<usize>(text)? > LONGEST_TEXT => {
+                return Err(invalid("the server sent a text of more than 64 MiB"));
+            }
             (b'$' | b'=' | b'!', _) => {
                 self.string = Some((kind, number(text)?));
                 return Ok(None);

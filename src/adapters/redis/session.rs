@@ -2,6 +2,15 @@
 
 use redis::{Arg, Cmd, Value};
 
+use super::stateless::is_stateless;
+use crate::adapter::Condition;
+
+/// The longest name that is looked up, in bytes.
+const LONGEST_NAME: usize = 32;
+
+/// How many unlisted commands one reset asks the server about.
+const MOST_UNLISTED: usize = 32;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Effect {
     None,
@@ -17,6 +26,8 @@ pub(super) enum Effect {
     /// `DISCARD` or `UNWATCH`.
     Abandon,
     Change(Change),
+    /// A module's, a renamed or a new command, which may do any of these.
+    Unlisted,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +36,7 @@ pub(super) enum Change {
     None,
     /// `RESET` undoes it.
     Passing,
-    /// Some versions of the server keep it through a `RESET`.
+    /// Nothing says that `RESET` undoes it.
     Lasting,
 }
 
@@ -33,7 +44,7 @@ impl Effect {
     /// Fails with the reason for a command that would not get exactly one reply.
     pub(super) fn of(command: &Cmd) -> Result<Self, String> {
         let mut words = command.args_iter();
-        let mut buffers = [[0; 16]; 2];
+        let mut buffers = [[0; LONGEST_NAME]; 2];
         let [first, second] = &mut buffers;
         let name = upper_case(words.next().ok_or("the command is empty")?, first);
         let subcommand = words.next().map_or("", |word| upper_case(word, second));
@@ -47,13 +58,14 @@ impl Effect {
             }
             "QUIT" => return refuse(name, "the pool closes its connections; discard the lease"),
             "SCRIPT" if subcommand == "DEBUG" => return refuse("SCRIPT DEBUG", taken),
+            "SCRIPT" => Self::None,
             "CLIENT" => match subcommand {
                 "REPLY" => return refuse("CLIENT REPLY", "the pool needs each command answered"),
-                "SETNAME" | "TRACKING" | "CACHING" => Self::Change(Change::Passing),
-                "SETINFO" | "NO-EVICT" | "NO-TOUCH" | "CAPA" | "IMPORT-SOURCE" => {
-                    Self::Change(Change::Lasting)
-                }
-                _ => Self::None,
+                "ID" | "INFO" | "LIST" | "GETNAME" | "GETREDIR" | "TRACKINGINFO" | "PAUSE"
+                | "UNPAUSE" | "UNBLOCK" => Self::None,
+                // `KILL` may hit its own connection, which the reset then finds closed.
+                "SETNAME" | "TRACKING" | "CACHING" | "KILL" => Self::Change(Change::Passing),
+                _ => Self::Change(Change::Lasting),
             },
             "SELECT" | "AUTH" | "HELLO" | "RESET" | "READONLY" | "READWRITE" | "ASKING" => {
                 Self::Change(Change::Passing)
@@ -63,9 +75,17 @@ impl Effect {
             "DISCARD" | "UNWATCH" => Self::Abandon,
             "EVAL" | "EVALSHA" | "FCALL" => Self::Script,
             "BLPOP" | "BRPOP" | "BRPOPLPUSH" | "BLMOVE" | "BLMPOP" | "BZPOPMIN" | "BZPOPMAX"
-            | "BZMPOP" | "XREAD" | "XREADGROUP" => Self::Block,
+            | "BZMPOP" => Self::Block,
+            "XREAD" | "XREADGROUP" => {
+                let is_block = |word| upper_case(word, &mut [0; 5]) == "BLOCK";
+                match command.args_iter().any(is_block) {
+                    true => Self::Block,
+                    false => Self::None,
+                }
+            }
             "WAIT" | "WAITAOF" => Self::Wait,
-            _ => Self::None,
+            name if is_stateless(name) => Self::None,
+            _ => Self::Unlisted,
         })
     }
 }
@@ -73,7 +93,7 @@ impl Effect {
 /// Fails with the reason for a command that only bears on later ones. Those of a get or put may
 /// go to another connection, or follow a reset.
 pub(super) fn check_stands_alone(command: &Cmd) -> Result<(), String> {
-    let (first, mut buffer) = (command.args_iter().next(), [0; 16]);
+    let (first, mut buffer) = (command.args_iter().next(), [0; LONGEST_NAME]);
     let name = first.map_or("", |word| upper_case(word, &mut buffer));
     let advice = match name {
         "MULTI" | "EXEC" | "DISCARD" | "WATCH" | "UNWATCH" => "use a lease for a transaction",
@@ -85,7 +105,7 @@ pub(super) fn check_stands_alone(command: &Cmd) -> Result<(), String> {
     ))
 }
 
-/// Empty for a word that is none of the names above.
+/// Empty for a word that is too long or not text.
 fn upper_case<'a>(word: Arg<&[u8]>, buffer: &'a mut [u8]) -> &'a str {
     let Arg::Simple(word) = word else { return "" };
     let Some(buffer) = buffer.get_mut(..word.len()) else {
@@ -103,25 +123,48 @@ pub(super) struct Session {
     /// Keys are watched, or commands are being queued.
     in_transaction: bool,
     pub(super) change: Change,
-    /// Whether a command that blocks is among those sent since the wire was last settled.
+    /// The names of the unlisted commands that were sent, in upper case.
+    pub(super) unlisted: Vec<String>,
+    /// Whether a command that may block is among those sent since the wire was last settled.
     pub(super) may_block: bool,
 }
 
 impl Session {
-    pub(super) fn is_clean(&self) -> bool {
-        !self.in_transaction && self.change == Change::None
+    pub(super) fn condition(&self) -> Condition {
+        if self.in_transaction || self.change != Change::None {
+            Condition::Dirty
+        } else if self.unlisted.is_empty() {
+            Condition::Clean
+        } else {
+            Condition::Used
+        }
     }
 
     pub(super) fn accept_changes(&mut self) {
         self.change = Change::None;
+        self.unlisted.clear();
     }
 
-    pub(super) fn sent(&mut self, effect: Effect) {
+    pub(super) fn sent(&mut self, command: &Cmd, effect: Effect) {
         match effect {
             Effect::Begin => self.in_transaction = true,
             Effect::Block | Effect::Wait => self.may_block = true,
             Effect::Change(change) => self.change = self.change.max(change),
+            Effect::Unlisted => self.note_unlisted(command),
             _ => {}
+        }
+    }
+
+    fn note_unlisted(&mut self, command: &Cmd) {
+        self.may_block = true;
+        let (first, mut buffer) = (command.args_iter().next(), [0; LONGEST_NAME]);
+        let name = first.map_or("", |word| upper_case(word, &mut buffer));
+        if self.unlisted.iter().any(|known| known == name) {
+            return;
+        }
+        match name.is_empty() || self.unlisted.len() == MOST_UNLISTED {
+            true => self.change = Change::Lasting,
+            false => self.unlisted.push(name.to_owned()),
         }
     }
 
@@ -135,5 +178,19 @@ impl Session {
             (Effect::Abandon, Value::Okay) => false,
             _ => return,
         };
+    }
+}
+
+/// Whether `RESET` is enough after the command `name`, by the server's entry for it in
+/// `COMMAND INFO`. It is for one that does not exist, or that reads or writes data. A renamed
+/// command is described under its first name.
+pub(super) fn is_undone_by_reset(name: &str, entry: &crate::Value) -> bool {
+    use crate::Value::{List, Null, Text};
+    let is_on_data = |flag: &crate::Value| matches!(flag.as_str(), Some("readonly" | "write"));
+    match entry {
+        Null => true,
+        List(fields) => matches!(&fields[..], [Text(own), _, List(flags), ..]
+            if own.eq_ignore_ascii_case(name) && flags.iter().any(is_on_data)),
+        _ => false,
     }
 }

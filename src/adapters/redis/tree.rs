@@ -7,12 +7,18 @@ use redis::VerbatimFormat;
 use super::error::{from_server, wording};
 use super::resp::{Leaf, Shape, Token};
 use super::wire::{Watcher, Wire};
-use crate::{Record, Value};
+use crate::{Record, RecordSize, Value};
 
 /// How many arrays, sets or maps of a reply may lie within one another.
-pub(super) const DEEPEST: usize = 100;
+const DEEPEST: usize = 100;
+
+/// The memory that a value counts for besides its bytes. It may have only 3 bytes on the wire.
+const OVERHEAD: usize = 64;
 
 pub(super) trait Tree: Sized {
+    /// The most memory that one may take, in MiB.
+    const LARGEST_MIB: usize;
+
     fn leaf(leaf: Leaf) -> Self;
     fn group(shape: Shape, values: Vec<Self>) -> Self;
 }
@@ -20,8 +26,12 @@ pub(super) trait Tree: Sized {
 pub(super) enum Unread {
     /// The wire is broken.
     Lost(io::Error),
-    /// The wire is sound, and still owes the rest of the reply.
-    TooDeep,
+    /// The reply is beyond this limit. The wire is sound, and still owes the rest.
+    Beyond(String),
+}
+
+fn beyond(limit: std::fmt::Arguments<'_>) -> Unread {
+    Unread::Beyond(format!("the command ran, but its reply {limit}"))
 }
 
 impl From<io::Error> for Unread {
@@ -39,8 +49,18 @@ pub(super) async fn read<T: Tree>(
     // Room grows with what arrives, never with what a header announces.
     let mut open: Vec<(Shape, u64, Vec<T>)> = Vec::new();
     let mut pieces = Vec::new();
+    // The value itself is free, so that a string may have all of the limit.
+    let mut room = (T::LARGEST_MIB << 20) + OVERHEAD;
     loop {
-        let mut value = match wire.token(watcher).await? {
+        let token = wire.token(watcher).await?;
+        let too_large = || {
+            beyond(format_args!(
+                "has a value of more than {} MiB",
+                T::LARGEST_MIB
+            ))
+        };
+        room = room.checked_sub(weight(&token)).ok_or_else(too_large)?;
+        let mut value = match token {
             Token::Piece(piece) => {
                 pieces.extend(piece);
                 continue;
@@ -50,7 +70,11 @@ pub(super) async fn read<T: Tree>(
                 T::leaf(Leaf::String(std::mem::take(&mut pieces)))
             }
             Token::Leaf(leaf) => T::leaf(leaf),
-            Token::Group(..) if depth + open.len() == DEEPEST => return Err(Unread::TooDeep),
+            Token::Group(..) if depth + open.len() == DEEPEST => {
+                return Err(beyond(format_args!(
+                    "is nested more than {DEEPEST} levels deep"
+                )));
+            }
             Token::Group(shape, 0) => T::group(shape, Vec::new()),
             Token::Group(shape, count) => {
                 open.push((shape, count, Vec::new()));
@@ -70,7 +94,24 @@ pub(super) async fn read<T: Tree>(
     }
 }
 
+fn weight(token: &Token) -> usize {
+    match token {
+        Token::Piece(bytes) => bytes.len(),
+        // An error becomes a record, with a name of its own.
+        Token::Leaf(Leaf::Error(line)) => 4 * OVERHEAD + line.len(),
+        Token::Leaf(Leaf::Big(digits)) => OVERHEAD + digits.len(),
+        Token::Leaf(
+            Leaf::String(bytes) | Leaf::Status(bytes) | Leaf::Verbatim { text: bytes, .. },
+        ) => OVERHEAD + bytes.len(),
+        Token::Leaf(_) => OVERHEAD,
+        Token::Group(..) => 2 * OVERHEAD,
+    }
+}
+
 impl Tree for redis::Value {
+    /// A lease has no way to stream the longest string that a server takes.
+    const LARGEST_MIB: usize = 512;
+
     fn leaf(leaf: Leaf) -> Self {
         let text_or_bytes = |bytes, text: &dyn Fn(String) -> Self| match String::from_utf8(bytes) {
             Ok(string) => text(string),
@@ -109,6 +150,8 @@ impl Tree for redis::Value {
 }
 
 impl Tree for Value {
+    const LARGEST_MIB: usize = RecordSize::LIMIT >> 20;
+
     fn leaf(leaf: Leaf) -> Self {
         match leaf {
             Leaf::Nil => Self::Null,

@@ -10,7 +10,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use bytes::BytesMut;
 use redis::Cmd;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::coop::unconstrained;
 
 use super::resp::{Decoder, Token};
@@ -33,6 +33,7 @@ pub(super) struct Wire {
     read_size: usize,
     output: Output,
     broken: bool,
+    has_hung_up: bool,
 }
 
 impl Wire {
@@ -44,6 +45,7 @@ impl Wire {
             read_size: SMALL,
             output: Output::default(),
             broken: false,
+            has_hung_up: false,
         }
     }
 
@@ -90,6 +92,15 @@ impl Wire {
         self.broken = true;
     }
 
+    /// Ends our half without waiting, which has the server give up a blocked command.
+    #[cold]
+    pub(super) fn hang_up(&mut self) {
+        self.has_hung_up = true;
+        // What cannot be sent at once is left to the close.
+        let _ = pin!(unconstrained(self.transport.shutdown()))
+            .poll(&mut Context::from_waker(Waker::noop()));
+    }
+
     /// Sends what is queued, and waits for no reply.
     pub(super) async fn flush(&mut self) -> io::Result<()> {
         self.usable()?;
@@ -120,13 +131,12 @@ impl Wire {
     }
 
     fn usable(&self) -> io::Result<()> {
-        match self.broken {
-            true => Err(io::Error::new(
-                io::ErrorKind::NotConnected,
-                "the connection has already failed",
-            )),
-            false => Ok(()),
-        }
+        let cause = match (self.broken, self.has_hung_up) {
+            (false, false) => return Ok(()),
+            (true, _) => "the connection has already failed",
+            (false, true) => "the connection was closed to end an abandoned blocking command",
+        };
+        Err(io::Error::new(io::ErrorKind::NotConnected, cause))
     }
 
     /// Reads while it writes, or a server that waits for us to read would wait for ever.

@@ -73,6 +73,8 @@ fn input_outside_the_protocol_or_its_limits_is_an_error() {
         (b":9223372036854775808\r\n", "not in the Redis protocol"),
         (b"+a\r\n+b\r\n+c\r\n", "reply to no command"),
         (&endless, "more than 1 MiB"),
+        (b"=67108865\r\n", "more than 64 MiB"),
+        (b"!67108865\r\n", "more than 64 MiB"),
     ] {
         let error = decode(input.chunks(4096)).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");

@@ -1,0 +1,26 @@
+//! What tells one connection from every other that a server has had.
+
+use crate::{Error, ErrorKind, Result};
+
+/// Either part is missing where an ACL or a proxy withholds it.
+#[derive(Default)]
+pub(super) struct Identity {
+    /// The `CLIENT ID`. A server counts them from the start again when it restarts.
+    pub(super) id: Option<i64>,
+    /// The `run_id` of `INFO`, which is new at each start.
+    pub(super) run: Option<String>,
+}
+
+impl Identity {
+    pub(super) fn key(&self) -> Option<String> {
+        Some(format!("{}:{}", self.run.as_ref()?, self.id?))
+    }
+
+    /// The id in another connection's [`key`](Self::key), unless that was on another server or
+    /// before a restart.
+    pub(super) fn id_on_same_server<'a>(&self, key: &'a str) -> Result<Option<&'a str>> {
+        let unknown = || Error::new(ErrorKind::Unsupported, "the server withholds its `run_id`");
+        let ours = self.run.as_ref().ok_or_else(unknown)?;
+        Ok((key.rsplit_once(':')).and_then(|(run, id)| (run == ours).then_some(id)))
+    }
+}

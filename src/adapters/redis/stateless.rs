@@ -1,0 +1,51 @@
+//! The commands that are known to leave nothing in their connection.
+
+/// Whether `name`, in upper case, is a built-in command that neither blocks nor changes the
+/// connection, whatever its arguments.
+#[rustfmt::skip]
+pub(super) fn is_stateless(name: &str) -> bool {
+    matches!(
+        name,
+        // Strings and bits
+        "APPEND" | "BITCOUNT" | "BITFIELD" | "BITFIELD_RO" | "BITOP" | "BITPOS" | "DECR" | "DECRBY"
+        | "GET" | "GETBIT" | "GETDEL" | "GETEX" | "GETRANGE" | "GETSET" | "INCR" | "INCRBY"
+        | "INCRBYFLOAT" | "LCS" | "MGET" | "MSET" | "MSETNX" | "PSETEX" | "SET" | "SETBIT" | "SETEX"
+        | "SETNX" | "SETRANGE" | "STRLEN" | "SUBSTR"
+        // Keys
+        | "COPY" | "DBSIZE" | "DEL" | "DUMP" | "EXISTS" | "EXPIRE" | "EXPIREAT" | "EXPIRETIME"
+        | "KEYS" | "MOVE" | "OBJECT" | "PERSIST" | "PEXPIRE" | "PEXPIREAT" | "PEXPIRETIME" | "PTTL"
+        | "RANDOMKEY" | "RENAME" | "RENAMENX" | "RESTORE" | "SCAN" | "SORT" | "SORT_RO" | "TOUCH"
+        | "TTL" | "TYPE" | "UNLINK"
+        // Hashes
+        | "HDEL" | "HEXISTS" | "HEXPIRE" | "HEXPIREAT" | "HEXPIRETIME" | "HGET" | "HGETALL"
+        | "HGETDEL" | "HGETEX" | "HINCRBY" | "HINCRBYFLOAT" | "HKEYS" | "HLEN" | "HMGET" | "HMSET"
+        | "HPERSIST" | "HPEXPIRE" | "HPEXPIREAT" | "HPEXPIRETIME" | "HPTTL" | "HRANDFIELD" | "HSCAN"
+        | "HSET" | "HSETEX" | "HSETNX" | "HSTRLEN" | "HTTL" | "HVALS"
+        // Lists
+        | "LINDEX" | "LINSERT" | "LLEN" | "LMOVE" | "LMPOP" | "LPOP" | "LPOS" | "LPUSH" | "LPUSHX"
+        | "LRANGE" | "LREM" | "LSET" | "LTRIM" | "RPOP" | "RPOPLPUSH" | "RPUSH" | "RPUSHX"
+        // Sets
+        | "SADD" | "SCARD" | "SDIFF" | "SDIFFSTORE" | "SINTER" | "SINTERCARD" | "SINTERSTORE"
+        | "SISMEMBER" | "SMEMBERS" | "SMISMEMBER" | "SMOVE" | "SPOP" | "SRANDMEMBER" | "SREM"
+        | "SSCAN" | "SUNION" | "SUNIONSTORE"
+        // Sorted sets
+        | "ZADD" | "ZCARD" | "ZCOUNT" | "ZDIFF" | "ZDIFFSTORE" | "ZINCRBY" | "ZINTER" | "ZINTERCARD"
+        | "ZINTERSTORE" | "ZLEXCOUNT" | "ZMPOP" | "ZMSCORE" | "ZPOPMAX" | "ZPOPMIN" | "ZRANDMEMBER"
+        | "ZRANGE" | "ZRANGEBYLEX" | "ZRANGEBYSCORE" | "ZRANGESTORE" | "ZRANK" | "ZREM"
+        | "ZREMRANGEBYLEX" | "ZREMRANGEBYRANK" | "ZREMRANGEBYSCORE" | "ZREVRANGE" | "ZREVRANGEBYLEX"
+        | "ZREVRANGEBYSCORE" | "ZREVRANK" | "ZSCAN" | "ZSCORE" | "ZUNION" | "ZUNIONSTORE"
+        // Streams
+        | "XACK" | "XADD" | "XAUTOCLAIM" | "XCLAIM" | "XDEL" | "XGROUP" | "XINFO" | "XLEN"
+        | "XPENDING" | "XRANGE" | "XREVRANGE" | "XSETID" | "XTRIM"
+        // Places and counters
+        | "GEOADD" | "GEODIST" | "GEOHASH" | "GEOPOS" | "GEORADIUS" | "GEORADIUS_RO"
+        | "GEORADIUSBYMEMBER" | "GEORADIUSBYMEMBER_RO" | "GEOSEARCH" | "GEOSEARCHSTORE" | "PFADD"
+        | "PFCOUNT" | "PFMERGE"
+        // A script's commands run as another client, so even its `SELECT` ends with it.
+        | "EVAL_RO" | "EVALSHA_RO" | "FCALL_RO" | "FUNCTION"
+        // The server as a whole
+        | "ACL" | "BGREWRITEAOF" | "BGSAVE" | "CLUSTER" | "COMMAND" | "CONFIG" | "ECHO" | "FLUSHALL"
+        | "FLUSHDB" | "INFO" | "LASTSAVE" | "LATENCY" | "MEMORY" | "PING" | "PUBLISH" | "PUBSUB"
+        | "ROLE" | "SAVE" | "SLOWLOG" | "SPUBLISH" | "SWAPDB" | "TIME"
+    )
+}
