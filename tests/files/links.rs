@@ -1,7 +1,7 @@
-//! Symbolic links, pipes and modes, for the types that can see them.
+//! Symbolic links and pipes, for the types that can see them.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
 
@@ -82,16 +82,4 @@ async fn what_cannot_be_read_is_listed_as_such_and_blocks_nothing() {
     refused(rig.get("pipe").await, "neither a file nor a folder");
     refused(rig.get("dangling").await, "no such file");
     refused(rig.get("loop").await, "cannot read `loop`");
-}
-
-#[tokio::test]
-async fn a_file_that_is_replaced_keeps_its_mode() {
-    let rig = Rig::start().await;
-    for mode in [0o600, 0o775] {
-        rig.write("a", "old");
-        fs::set_permissions(rig.path("a"), Permissions::from_mode(mode)).unwrap();
-        rig.put("a", "new").await.unwrap();
-        let now = rig.path("a").metadata().unwrap().permissions();
-        assert_eq!(now.mode() & 0o777, mode);
-    }
 }

@@ -15,7 +15,7 @@ mod scopes;
 mod writing;
 
 use std::fs;
-use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use futures_util::stream;
@@ -56,6 +56,14 @@ impl Rig {
             let path = self.site.root().join(path);
             chown(path, Some(root.uid()), Some(root.gid())).unwrap();
         }
+    }
+
+    pub fn mode(&self, name: &str) -> u32 {
+        self.path(name).metadata().unwrap().mode() & 0o777
+    }
+
+    pub fn set_mode(&self, name: &str, mode: u32) {
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(mode)).unwrap();
     }
 
     pub fn read(&self, name: &str) -> String {

@@ -178,3 +178,21 @@ async fn a_wrong_setting_is_refused_at_the_start() {
         fails(outcome, ErrorKind::Settings, words);
     }
 }
+
+#[tokio::test]
+async fn a_file_that_is_replaced_keeps_its_mode_and_is_never_easier_to_read() {
+    let rig = Rig::start().await;
+    rig.write("a", "old");
+    for mode in [0o600, 0o640, 0o775, 0o400] {
+        rig.set_mode("a", mode);
+        let (sender, body) = piped();
+        sender.send(Ok(noise(300_000))).unwrap();
+        let (outcome, ()) = tokio::join!(rig.put("a", body), async {
+            rig.until_a_temporary_file_has_bytes().await;
+            assert_eq!(rig.mode(&rig.files()[0]) & !mode & 0o077, 0, "{mode:o}");
+            drop(sender);
+        });
+        outcome.unwrap();
+        assert_eq!(rig.mode("a"), mode);
+    }
+}

@@ -124,3 +124,32 @@ async fn without_mlst_and_size_files_are_carried_but_none_is_replaced_unseen() {
     assert_eq!(rig.get("in/a").await.unwrap(), b"old");
     assert_eq!(rig.files(), ["in/a"]);
 }
+
+#[tokio::test]
+async fn without_mlst_a_file_that_is_replaced_still_keeps_its_mode() {
+    let rig = rig("ftp", OLD).await;
+    rig.write("in/a b", "old");
+    rig.set_mode("in/a b", 0o600);
+    rig.put("in/a b", "new").await.unwrap();
+    assert_eq!((&*rig.read("in/a b"), rig.mode("in/a b")), ("new", 0o600));
+}
+
+#[tokio::test]
+async fn without_chmod_a_private_file_is_not_replaced_by_a_public_one() {
+    let rig = rig("ftp", &["--without=SITE CHMOD"]).await;
+    rig.put("a", "first").await.unwrap();
+    rig.put("a", "second").await.unwrap();
+    rig.set_mode("a", 0o600);
+    refused(rig.put("a", "third").await, "open to more users");
+    assert_eq!((&*rig.read("a"), rig.files().len()), ("second", 1));
+}
+
+#[tokio::test]
+async fn a_holder_finds_the_root_wherever_the_last_caller_has_listed() {
+    let rig = rig("ftp", OLD).await;
+    rig.write("theirs/a", "x");
+    rig.list("theirs").await;
+    let pool = rig.broker.pool::<crate::Type>("files").await.unwrap();
+    let folder = pool.lease().await.unwrap().command("PWD").await.unwrap();
+    assert!(folder.starts_with("257 \"/\""), "{folder}");
+}

@@ -8,7 +8,7 @@ use cap_std::fs::{Dir, File, Metadata, OpenOptions};
 use tokio::sync::Mutex;
 
 use crate::adapter::ReplyWriter;
-use crate::adapters::files::{CHUNK, Entry, Fault, FilePath, Kind, Stat, Store, Upload};
+use crate::adapters::files::{CHUNK, Entry, Fault, FilePath, Kind, Listing, Stat, Store, Upload};
 
 pub(crate) struct Disk {
     pub(super) root: Arc<Path>,
@@ -169,9 +169,16 @@ fn create(root: &Dir, path: &FilePath, destination: &FilePath) -> io::Result<Fil
     if let Ok(old) = root.metadata(local(destination))
         && old.is_file()
     {
+        use std::os::unix::fs::fchown;
+
         use cap_std::fs::{MetadataExt, OpenOptionsExt, Permissions, PermissionsExt};
-        let mode = old.mode() & 0o777;
-        let file = root.open_with(local(path), options.mode(mode))?;
+
+        use crate::adapters::files::mode_for_another_group;
+        let mut mode = old.mode() & 0o777;
+        let file = root.open_with(local(path), options.mode(mode_for_another_group(mode)))?;
+        if file.metadata()?.gid() != old.gid() && fchown(&file, None, Some(old.gid())).is_err() {
+            mode = mode_for_another_group(mode);
+        }
         // This gives back what the umask took, where the file system has modes at all.
         let _ = file.set_permissions(Permissions::from_mode(mode));
         return Ok(file);
@@ -206,7 +213,7 @@ fn sync_name(root: &Dir, path: &FilePath, sync: bool) -> Result<(), Fault> {
 }
 
 fn list(root: &Dir, folder: &Path, probe: bool) -> Result<Vec<Entry>, Fault> {
-    let mut listing = Vec::new();
+    let mut listing = Listing::default();
     for entry in root.read_dir(folder).map_err(fault)? {
         let entry = entry.map_err(fault)?;
         let name = entry.file_name();
@@ -226,9 +233,9 @@ fn list(root: &Dir, folder: &Path, probe: bool) -> Result<Vec<Entry>, Fault> {
             stat: stat(&found),
             denied: refusal.map(|error| error.to_string()),
         };
-        entry.add_to(&mut listing)?;
+        listing.add(entry)?;
     }
-    Ok(listing)
+    Ok(listing.entries)
 }
 
 fn stat(found: &Metadata) -> Stat {

@@ -17,7 +17,9 @@ mod upload;
 pub(crate) use self::path::FilePath;
 pub(crate) use self::rules::{AFTER, MOVE_TO, OVERWRITE, Rules};
 pub(crate) use self::session::Session;
-pub(crate) use self::store::{CHUNK, Entry, Fault, Kind, Stat, Store};
+pub(crate) use self::store::{
+    CHUNK, Entry, Fault, Kind, Listing, Stat, Store, mode_for_another_group,
+};
 pub(crate) use self::upload::Upload;
 use crate::adapter::{BoxFuture, Catalog, CatalogItem, Get, Put, ReplyWriter, Transact};
 use crate::{BoxError, Error, ErrorKind, Record, Request};

@@ -12,6 +12,9 @@ pub(crate) const CHUNK: usize = 256 * 1024;
 /// The most entries of a folder. A listing is sorted, so all of it is in memory.
 const LONGEST_LISTING: usize = 1_000_000;
 
+/// The most that their names may take together, in MiB.
+const NAMES_MIB: usize = 128;
+
 /// A tree of files under a root, which no operation may leave.
 ///
 /// Each operation is tried without a look first, so that the usual case costs no extra round trip.
@@ -26,7 +29,7 @@ pub(crate) trait Store: Send {
     /// is open: a refusal until then has the missing folders made, and the write tried again.
     fn write(&mut self, path: &FilePath, upload: &mut Upload<'_>) -> impl Answer<()>;
 
-    /// A folder's entries in any order, each [added](Entry::add_to) within the limit. With
+    /// A folder's entries in any order, gathered in a [`Listing`]. With
     /// `probe`, it also finds out which of them [cannot be read](Entry::denied), if it can.
     fn list(&mut self, path: &FilePath, probe: bool) -> impl Answer<Vec<Entry>>;
 
@@ -175,15 +178,63 @@ pub(crate) struct Entry {
     pub(crate) denied: Option<String>,
 }
 
-impl Entry {
-    pub(crate) fn add_to(self, listing: &mut Vec<Self>) -> Result<(), Fault> {
-        if listing.len() >= LONGEST_LISTING {
-            let cause = format!("it has more than {LONGEST_LISTING} entries, which is the limit");
-            return Err(Fault::Refused(cause));
+/// A folder's entries so far, within the limits.
+#[derive(Default)]
+pub(crate) struct Listing {
+    pub(crate) entries: Vec<Entry>,
+    name_bytes: usize,
+}
+
+impl Listing {
+    pub(crate) fn add(&mut self, entry: Entry) -> Result<(), Fault> {
+        let beyond = |limit| {
+            Err(Fault::Refused(format!(
+                "it has more than {limit}, which is the limit"
+            )))
+        };
+        if matches!(&*entry.name, b"." | b"..") {
+            return Ok(());
         }
-        if !matches!(&*self.name, b"." | b"..") {
-            listing.push(self);
+        if self.entries.len() >= LONGEST_LISTING {
+            return beyond(format!("{LONGEST_LISTING} entries"));
         }
+        self.name_bytes += entry.name.len();
+        if self.name_bytes > NAMES_MIB << 20 {
+            return beyond(format!("{NAMES_MIB} MiB of names"));
+        }
+        self.entries.push(entry);
         Ok(())
+    }
+}
+
+/// The permission bits for a file that replaces one of `mode` and has another group: its group and
+/// the others may do only what both could before.
+pub(crate) fn mode_for_another_group(mode: u32) -> u32 {
+    let common = mode & (mode >> 3) & 0o7;
+    (mode & 0o700) | (common << 3) | common
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endless_listing_is_refused_whether_its_names_are_short_or_long() {
+        for (length, limit) in [(1, "1000000 entries"), (1 << 20, "128 MiB of names")] {
+            let mut listing = Listing::default();
+            let entry = || Entry {
+                name: vec![0; length],
+                stat: Stat::of(Kind::File),
+                denied: None,
+            };
+            let fault = std::iter::repeat_with(entry).find_map(|entry| listing.add(entry).err());
+            assert!(fault.unwrap().to_string().contains(limit));
+        }
+    }
+
+    #[test]
+    fn another_group_gains_nothing() {
+        let modes = [0o640, 0o664, 0o604, 0o755].map(mode_for_another_group);
+        assert_eq!(modes, [0o600, 0o644, 0o600, 0o755]);
     }
 }

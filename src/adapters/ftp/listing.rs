@@ -46,7 +46,7 @@ pub(super) fn stat(facts: &str) -> Stat {
     }
 }
 
-fn value<'a>(facts: &'a str, name: &str) -> Option<&'a str> {
+pub(super) fn value<'a>(facts: &'a str, name: &str) -> Option<&'a str> {
     let mut pairs = facts.split(';').filter_map(|fact| fact.split_once('='));
     pairs.find_map(|(key, value)| key.eq_ignore_ascii_case(name).then_some(value))
 }

@@ -60,6 +60,9 @@ pub(super) async fn open(params: &Params, password: Option<&str>) -> Result<Remo
         passive: Passive::new(server, config.map(|config| (config, endpoint.host.clone()))),
         root: String::new(),
         has_facts: false,
+        has_mode_fact: false,
+        has_moved: false,
+        is_renaming: false,
     };
     match prepare(&mut remote, params).await {
         Ok(()) => Ok(remote),
@@ -125,6 +128,8 @@ async fn prepare(remote: &mut Remote, params: &Params) -> Result<(), Fault> {
     if offers("UTF8") {
         control.ask("OPTS UTF8 ON").await?;
     }
+    let facts = (features.lines()).find_map(|line| line.trim().strip_prefix("MLST "));
+    remote.has_mode_fact = select_mode_fact(control, facts.unwrap_or("")).await?;
     insist(control, "TYPE I", "transfer in binary").await?;
     if !params.root.is_empty() {
         let command = match params.root.starts_with('/') {
@@ -139,6 +144,19 @@ async fn prepare(remote: &mut Remote, params: &Params) -> Result<(), Fault> {
         root.ok_or_else(|| Fault::Refused(format!("the server named no folder: {reply}")))?;
     remote.has_facts = offers("MLST");
     Ok(())
+}
+
+/// Says whether MLST will tell a file's mode. A star marks the `offered` facts that it tells unasked.
+async fn select_mode_fact(control: &mut Control, offered: &str) -> Result<bool, Fault> {
+    let facts = || offered.split(';');
+    if !facts().any(|fact| fact == "UNIX.MODE") {
+        return Ok(facts().any(|fact| fact == "UNIX.MODE*"));
+    }
+    let mut command = "OPTS MLST ".to_owned();
+    for fact in facts().filter(|fact| fact.ends_with('*') || fact.starts_with("UNIX.")) {
+        command.extend([&fact.trim_end_matches('*').to_ascii_lowercase(), ";"]);
+    }
+    Ok(control.ask(&command).await?.code < 300)
 }
 
 async fn insist(control: &mut Control, command: &str, purpose: &str) -> Result<Reply, Fault> {

@@ -23,6 +23,7 @@ pub(super) mod fuzz;
 mod listing;
 mod login;
 mod params;
+mod permissions;
 mod remote;
 
 use std::fmt;
@@ -30,7 +31,10 @@ use std::fmt;
 pub use self::params::Params;
 use self::remote::Remote;
 use super::files::{Files, HasSession, Session};
-use crate::adapter::{Address, Catalog, Condition, ConnectContext, Get, Parameter, Put, Transact};
+use crate::adapter::{
+    Address, Catalog, Condition, ConnectContext, Encryption, Get, Parameter, Put, Transact,
+};
+use crate::adapters::tls::Tls;
 use crate::{Adapter, BoxError, Error, ErrorKind, Result};
 
 /// The adapter for `ftp://`, `ftpes://` and `ftps://` URLs.
@@ -52,15 +56,17 @@ impl Connection {
     }
 
     /// Sends one command that needs no data connection, such as `SITE CHMOD 640 /in/a.csv`, and
-    /// gives the reply with its code. A reply of 400 or more is an error. The connection is closed
-    /// when it is returned.
+    /// gives the reply with its code. A reply of 400 or more is an error. The working folder is the
+    /// [`root`](Self::root) at first, and the connection is closed when it is returned.
     ///
     /// # Cancel safety
     ///
     /// The command may have run. Its reply goes to nobody else.
     pub async fn command(&mut self, line: &str) -> Result<String> {
         self.altered = true;
-        let reply = self.session.store.control.run(line).await;
+        let remote = &mut self.session.store;
+        (remote.return_to_root().await).map_err(|fault| fault.harmless("enter the root"))?;
+        let reply = remote.control.run(line).await;
         Ok(reply
             .map_err(|fault| fault.decisive("run the command"))?
             .text)
@@ -115,7 +121,8 @@ impl Adapter for Ftp {
     async fn reset(&self, connection: &mut Connection) -> Result<(), BoxError> {
         let remote = &mut connection.session.store;
         // A dropped handshake may have used up the session ticket that the next transfer needs.
-        if connection.altered || (remote.passive.is_secured() && remote.control.is_transferring()) {
+        let lacks_ticket = remote.passive.is_secured() && remote.control.is_transferring();
+        if connection.altered || remote.is_renaming || lacks_ticket {
             let message = "only a new connection is as good as new";
             return Err(Error::new(ErrorKind::Unsupported, message).into());
         }
@@ -146,6 +153,10 @@ impl Adapter for Ftp {
         connection: &mut Connection,
     ) -> Result<Option<String>, BoxError> {
         Ok(Some(connection.session.store.banner.clone()).filter(|banner| !banner.is_empty()))
+    }
+
+    fn encryption(&self, params: &Params, _: &Connection) -> Option<Encryption> {
+        Some(Tls::encryption(params.tls.as_ref()))
     }
 
     fn as_get(&self) -> Option<&dyn Get<Connection>> {

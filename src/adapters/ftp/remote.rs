@@ -7,7 +7,7 @@ use super::control::{Control, Reply};
 use super::data::{self, Data, Passive};
 use super::listing;
 use crate::adapter::ReplyWriter;
-use crate::adapters::files::{CHUNK, Entry, Fault, FilePath, Kind, Stat, Store, Upload};
+use crate::adapters::files::{CHUNK, Entry, Fault, FilePath, Kind, Listing, Stat, Store, Upload};
 
 /// The longest line of a listing, in bytes.
 const LONGEST_LINE: usize = 8 * 1024;
@@ -20,12 +20,18 @@ pub(crate) struct Remote {
     pub(super) root: String,
     /// The server has MLST and MLSD.
     pub(super) has_facts: bool,
+    /// They tell a file's permissions.
+    pub(super) has_mode_fact: bool,
+    /// The working folder may no longer be the root.
+    pub(super) has_moved: bool,
+    /// The server may be waiting for the new name of a file that is to be moved.
+    pub(super) is_renaming: bool,
     /// The first line of its greeting.
     pub(super) banner: String,
 }
 
 impl Remote {
-    fn command(&self, verb: &str, path: &FilePath) -> Result<String, Fault> {
+    pub(super) fn command(&self, verb: &str, path: &FilePath) -> Result<String, Fault> {
         match path.as_str() {
             "" => Ok(format!("{verb} {}", self.root)),
             path if path.contains(['\r', '\n']) => Err(Fault::Refused(
@@ -35,15 +41,29 @@ impl Remote {
         }
     }
 
-    async fn ask(&mut self, verb: &str, path: &FilePath) -> Result<Reply, Fault> {
+    pub(super) async fn ask(&mut self, verb: &str, path: &FilePath) -> Result<Reply, Fault> {
         self.control.ask(&self.command(verb, path)?).await
+    }
+
+    async fn enter(&mut self, path: &FilePath) -> Result<Reply, Fault> {
+        self.has_moved = true;
+        self.ask("CWD", path).await
+    }
+
+    /// Undoes what gets and puts have done to the working folder.
+    pub(super) async fn return_to_root(&mut self) -> Result<(), Fault> {
+        if self.has_moved {
+            self.enter(&FilePath::default()).await?.accepted()?;
+            self.has_moved = false;
+        }
+        Ok(())
     }
 
     /// For a server without MLST, and for a link, which these commands follow.
     async fn stat_by_parts(&mut self, path: &FilePath) -> Result<Stat, Fault> {
         let size = self.ask("SIZE", path).await?;
         if size.code != 213 {
-            return match self.ask("CWD", path).await?.code {
+            return match self.enter(path).await?.code {
                 ..300 => Ok(Stat::of(Kind::Folder)),
                 _ => Err(self.absence(size, path)),
             };
@@ -76,7 +96,7 @@ impl Remote {
             return self.passive.open(&mut self.control, &command).await;
         }
         // LIST would take a path for a pattern.
-        self.ask("CWD", path).await?.accepted()?;
+        self.enter(path).await?.accepted()?;
         match self.passive.open(&mut self.control, "LIST -a").await {
             Err(Fault::Refused(_)) => self.passive.open(&mut self.control, "LIST").await,
             outcome => outcome,
@@ -146,6 +166,7 @@ impl Store for Remote {
     async fn write(&mut self, path: &FilePath, upload: &mut Upload<'_>) -> Result<(), Fault> {
         // Refused now, and not by the rename after the whole transfer.
         self.command("RNTO", upload.destination)?;
+        let mode = self.prepare_replacement(upload.destination, path).await?;
         let command = self.command("STOR", path)?;
         let mut data = self.passive.open(&mut self.control, &command).await?;
         let mut sent = 0;
@@ -165,6 +186,9 @@ impl Store for Remote {
             }
         };
         data::end_upload(&mut self.control, data, written).await?;
+        if let Some(mode) = mode {
+            self.keep_mode(path, mode).await?;
+        }
         // A server takes any close of the data connection for the end of the file.
         let size = self.ask("SIZE", path).await?;
         match size.value().trim().parse::<u64>() {
@@ -182,7 +206,7 @@ impl Store for Remote {
         } else {
             listing::from_columns
         };
-        let (mut entries, mut line) = (Vec::new(), Vec::new());
+        let (mut listing, mut line) = (Listing::default(), Vec::new());
         // The reply of a listing that is given up on is left to the next command.
         let read = loop {
             line.clear();
@@ -199,10 +223,11 @@ impl Store for Remote {
             let text = line.strip_suffix(b"\n").unwrap_or(&line);
             let text = text.strip_suffix(b"\r").unwrap_or(text);
             if let Some(entry) = parse(text).filter(|_| !text.is_empty()) {
-                entry.add_to(&mut entries)?;
+                listing.add(entry)?;
             }
         };
         data::end_download(&mut self.control, data.into_inner(), read).await?;
+        let mut entries = listing.entries;
         for entry in entries
             .iter_mut()
             .filter(|entry| entry.stat.kind == Kind::Link)
@@ -244,11 +269,14 @@ impl Store for Remote {
                 Err(fault) => return Err(fault.not_begun()),
             }
         }
-        self.ask("RNFR", from)
-            .await
-            .map_err(Fault::not_begun)?
-            .accepted()?;
-        self.control.run(&command).await.map(drop)
+        // Only a temporary file stays in its folder, and a reset removes that.
+        self.is_renaming = from.parent() != to.parent();
+        let outcome = match self.ask("RNFR", from).await.and_then(Reply::accepted) {
+            Ok(_) => self.control.run(&command).await.map(drop),
+            Err(fault) => Err(fault.not_begun()),
+        };
+        self.is_renaming = false;
+        outcome
     }
 
     async fn remove(&mut self, path: &FilePath) -> Result<(), Fault> {

@@ -2,7 +2,7 @@
 
 use super::packet::{FOR_READING, Field, Op, Reply};
 use super::remote::{Remote, join};
-use crate::adapters::files::{Entry, Fault, FilePath, Kind};
+use crate::adapters::files::{Entry, Fault, FilePath, Kind, Listing};
 
 /// How many entries are asked about at once. A probe holds a handle for each.
 const BATCH: usize = 16;
@@ -17,7 +17,7 @@ impl Remote {
         let folder = self.full(path);
         let opened = self.wire.ask_about(Op::OpenFolder, &folder);
         let handle = self.wire.handle(opened).await?;
-        let mut listing = Vec::new();
+        let mut listing = Listing::default();
         loop {
             let more = self.wire.ask_about(Op::ReadFolder, &handle);
             let names = match self.wire.reply(more).await? {
@@ -31,9 +31,10 @@ impl Remote {
                     stat: attributes.stat,
                     denied: None,
                 };
-                entry.add_to(&mut listing)?;
+                listing.add(entry)?;
             }
         }
+        let mut listing = listing.entries;
         let links = (listing.iter_mut()).filter(|entry| entry.stat.kind == Kind::Link);
         for batch in links.collect::<Vec<_>>().chunks_mut(BATCH) {
             self.follow(&folder, batch).await?;

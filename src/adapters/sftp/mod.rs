@@ -43,7 +43,9 @@ pub use russh_sftp;
 pub use self::connection::Connection;
 pub use self::params::Params;
 use super::files::Files;
-use crate::adapter::{Address, Catalog, Condition, ConnectContext, Get, Parameter, Put, Transact};
+use crate::adapter::{
+    Address, Catalog, Condition, ConnectContext, Encryption, Get, Parameter, Put, Transact,
+};
 use crate::{Adapter, BoxError};
 
 /// The adapter for `sftp://` URLs.
@@ -84,6 +86,10 @@ impl Adapter for Sftp {
 
     async fn server_version(&self, on: &mut Connection) -> Result<Option<String>, BoxError> {
         Ok(on.link.software.clone())
+    }
+
+    fn encryption(&self, _: &Params, _: &Connection) -> Option<Encryption> {
+        Some(Encryption::Verified)
     }
 
     fn as_get(&self) -> Option<&dyn Get<Connection>> {

@@ -20,7 +20,8 @@ pub(super) enum Op {
     Read = 5,
     Write = 6,
     StatLink = 7,
-    SetMode = 10,
+    StatOpen = 8,
+    SetAttributes = 10,
     OpenFolder = 11,
     ReadFolder = 12,
     Remove = 13,
@@ -39,6 +40,8 @@ pub(super) enum Field<'a> {
     Text(&'a [u8]),
     /// Attributes with at most a mode.
     Mode(Option<u32>),
+    /// Attributes with only a user and a group.
+    Owner(u32, u32),
 }
 
 pub(super) const FOR_READING: Field = Field::Word(0x01);
@@ -69,6 +72,11 @@ pub(super) fn encode(out: &mut BytesMut, kind: u8, id: u32, fields: &[Field]) {
                 out.put_u32(HAS_MODE);
                 out.put_u32(mode);
             }
+            Field::Owner(user, group) => {
+                out.put_u32(HAS_OWNER);
+                out.put_u32(user);
+                out.put_u32(group);
+            }
         }
     }
     let length = (out.len() - start - 4) as u32;
@@ -91,6 +99,8 @@ pub(super) struct Attributes {
     pub(super) stat: Stat,
     /// Without the type and the special bits.
     pub(super) mode: Option<u32>,
+    /// The user and the group.
+    pub(super) owner: Option<(u32, u32)>,
 }
 
 impl Reply {
@@ -131,12 +141,12 @@ fn status(code: u32, message: &[u8]) -> Reply {
 
 fn attributes(rest: &mut Bytes) -> Option<Attributes> {
     let flags = word(rest)?;
-    let (mut stat, mut mode) = (Stat::of(Kind::File), None);
+    let (mut stat, mut mode, mut owner) = (Stat::of(Kind::File), None, None);
     if flags & HAS_SIZE != 0 {
         stat.size = Some(rest.try_get_u64().ok()?);
     }
     if flags & HAS_OWNER != 0 {
-        let _user_and_group = (word(rest)?, word(rest)?);
+        owner = Some((word(rest)?, word(rest)?));
     }
     if flags & HAS_MODE != 0 {
         let bits = word(rest)?;
@@ -157,7 +167,7 @@ fn attributes(rest: &mut Bytes) -> Option<Attributes> {
             let _name_and_value = (text(rest)?, text(rest)?);
         }
     }
-    Some(Attributes { stat, mode })
+    Some(Attributes { stat, mode, owner })
 }
 
 pub(super) fn word(rest: &mut Bytes) -> Option<u32> {

@@ -6,7 +6,7 @@ use super::packet::{AS_NEW, FOR_READING, Field, Op, Reply};
 use super::remote::Remote;
 use super::wire::Ticket;
 use crate::adapter::ReplyWriter;
-use crate::adapters::files::{Fault, FilePath, Kind, Stat, Upload};
+use crate::adapters::files::{Fault, FilePath, Kind, Stat, Upload, mode_for_another_group};
 
 /// The most bytes that are asked for or sent, and not answered yet.
 const WINDOW: usize = 2 << 20;
@@ -70,23 +70,42 @@ impl Remote {
         (self.wire.ask(Op::Read, &fields), from, to)
     }
 
+    /// Gives an open file to `group`, and says whether it now has that group.
+    async fn give_to(&mut self, handle: &[u8], group: u32) -> bool {
+        let found = self.wire.ask_about(Op::StatOpen, handle);
+        match self.wire.attributes(found).await.map(|found| found.owner) {
+            Ok(Some((_, present))) if present == group => true,
+            Ok(Some((user, _))) => {
+                let fields = [Field::Text(handle), Field::Owner(user, group)];
+                let set = self.wire.ask(Op::SetAttributes, &fields);
+                self.wire.done(set).await.is_ok()
+            }
+            _ => false,
+        }
+    }
+
     pub(super) async fn upload(
         &mut self,
         path: &FilePath,
         upload: &mut Upload<'_>,
     ) -> Result<(), Fault> {
-        let old = (self.wire).ask_about(Op::StatLink, &self.full(upload.destination));
+        let old = (self.wire).ask_about(Op::Stat, &self.full(upload.destination));
         self.confine_parent(path).await?;
-        // The new file is no easier to read than the one that it is to replace.
+        // At no time is the new file easier to read than the one that it is to replace.
         let old = self.wire.attributes(old).await.ok();
-        let mode = old.and_then(|old| old.mode.filter(|_| old.stat.kind == Kind::File));
-        let full = self.full(path);
-        let opened = (self.wire).ask(Op::Open, &[Field::Text(&full), AS_NEW, Field::Mode(mode)]);
+        let old = old.filter(|old| old.stat.kind == Kind::File);
+        let (mode, owner) = old.map_or((None, None), |old| (old.mode, old.owner));
+        let (full, narrow) = (self.full(path), mode.map(mode_for_another_group));
+        let opened = (self.wire).ask(Op::Open, &[Field::Text(&full), AS_NEW, Field::Mode(narrow)]);
         let handle = self.wire.handle(opened).await?;
         let handle_field = Field::Text(&handle);
+        let mode = match owner {
+            Some((_, group)) if mode != narrow && !self.give_to(&handle, group).await => narrow,
+            _ => mode,
+        };
         if mode.is_some() {
             // This gives back what the umask took, where the server allows it.
-            let set = (self.wire).ask(Op::SetMode, &[handle_field, Field::Mode(mode)]);
+            let set = (self.wire).ask(Op::SetAttributes, &[handle_field, Field::Mode(mode)]);
             self.wire.ignore(set);
         }
 
