@@ -252,3 +252,17 @@ async fn a_quorum_queue_serves_waits_batches_and_rollbacks() {
     rig.until_ready(10).await;
     assert_eq!(rig.left().await.len(), 10);
 }
+
+#[tokio::test]
+async fn large_messages_behind_a_small_one_are_not_all_held_at_once() {
+    let rig = Rig::with(|url| Resource::new(url).option("buffer_mib", "1")).await;
+    let large = "x".repeat(3 << 20);
+    rig.publish(&["small", &large, &large, &large]).await;
+    assert_eq!(rig.get(rig.request().batch(4)).await.len(), 4);
+    assert_eq!(rig.pool.stats().opened, 2);
+
+    rig.publish(&["x".repeat(4 << 20)]).await;
+    let error = rig.failed_get(rig.request()).await;
+    assert_error(&error, ErrorKind::Request, "more than 4 MiB");
+    rig.until_ready(1).await;
+}

@@ -65,3 +65,37 @@ async fn a_hook_declares_what_the_resource_needs() {
     assert_eq!(rig.drain("from-the-hook").await, ["x"]);
     rig.assert_connection_kept().await;
 }
+
+#[tokio::test]
+async fn a_holders_exclusive_queue_ends_with_its_lease_and_a_hooks_does_not() {
+    async fn declare(
+        connection: &mut tollgate::amqp::Connection,
+        name: &str,
+    ) -> tollgate::Result<()> {
+        let options = QueueDeclareOptions {
+            exclusive: true,
+            ..Default::default()
+        };
+        let channel = connection.channel().await?;
+        channel
+            .queue_declare(name.into(), options, table(&[]))
+            .await
+            .unwrap();
+        Ok(())
+    }
+    let rig = Rig::with(|url| {
+        Resource::new(url)
+            .after_connect::<Amqp>(|on| Box::pin(async { Ok(declare(on, "").await?) }))
+    })
+    .await;
+    rig.pool.lease().await.unwrap().channel().await.unwrap();
+    rig.assert_connection_kept().await;
+
+    let name = fresh_name();
+    declare(&mut rig.pool.lease().await.unwrap(), &name)
+        .await
+        .unwrap();
+    let error = rig.failed_get(Request::new(name)).await;
+    assert_eq!(error.kind(), ErrorKind::Request, "{error}");
+    assert_eq!(rig.pool.stats().opened, 2);
+}

@@ -172,3 +172,35 @@ async fn a_reply_that_is_cut_short_or_is_not_http_is_an_error() {
         refused(site.put("").await, ErrorKind::OutcomeUnknown, words);
     }
 }
+
+#[tokio::test]
+async fn neither_a_cookie_nor_a_login_of_the_connection_reaches_the_next_caller() {
+    // It answers with all that it has been told on this connection.
+    let server = Listener::start(|mut peer, _| async move {
+        let mut told = String::new();
+        loop {
+            told += &head(&mut peer).await?;
+            let length = told.len();
+            let reply = format!(
+                "HTTP/1.1 200 OK\r\nSet-Cookie: a=b\r\nContent-Length: {length}\r\n\r\n{told}"
+            );
+            peer.write_all(reply.as_bytes()).await?;
+        }
+    })
+    .await;
+    let site = Site::on(server.port()).await;
+    for (login, connections) in [
+        ("NTLM token", 2),
+        ("negotiate token", 3),
+        ("Bearer other", 3),
+    ] {
+        site.text(Request::new("").meta("authorization", login))
+            .await;
+        let told = site.text("").await;
+        assert!(
+            !told.contains("token") && !told.contains("cookie"),
+            "{told}"
+        );
+        assert_eq!(server.accepted(), connections);
+    }
+}

@@ -144,3 +144,14 @@ async fn a_reply_with_too_many_headers_is_not_called_a_failed_connection() {
     refused(site.get("").await, ErrorKind::Request, words);
     refused(site.put("").await, ErrorKind::OutcomeUnknown, words);
 }
+
+#[tokio::test]
+async fn a_small_reply_that_would_be_a_huge_record_is_refused() {
+    let body = format!(r#"[{{"id":1}},{{"v":[{}0]}}]"#, "0,".repeat(2_200_000));
+    let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", body.len());
+    let server = crate::answering(head + &body).await;
+    let site = Site::on(server.port()).await;
+    let request = Request::new("").meta("reply", "records");
+    let records = async { site.get(request).await?.records().await };
+    refused(records.await, ErrorKind::Request, "larger than 64 MiB");
+}

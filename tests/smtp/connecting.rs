@@ -239,3 +239,30 @@ async fn a_wrong_url_is_refused_with_its_cause_and_without_its_password() {
     fails(&url("//app@"), ErrorKind::Settings, "no password").await;
     fails(&url("//:marker@"), ErrorKind::Settings, "no user").await;
 }
+
+#[tokio::test]
+async fn a_check_says_what_opportunistic_tls_came_to() {
+    let authority = Authority::new();
+    let plain = SmtpServer::start(&[]);
+    let secured = SmtpServer::with_tls(&authority.server(&["127.0.0.1"]), &[]);
+    let trusting = format!("cacert={}", authority.certificate().display());
+    let broker = tollgate::Broker::builder().adapter(tollgate::smtp::Smtp::default());
+    let broker = broker.start().await.unwrap();
+    for (server, option, encrypted, verified) in [
+        (&plain, &*trusting, false, false),
+        (&secured, "insecure", true, false),
+        (&secured, &*trusting, true, true),
+    ] {
+        let url = format!(
+            "smtp://127.0.0.1:{}?tls=opportunistic&{option}",
+            server.port()
+        );
+        let checked = broker.check(&url).await.unwrap();
+        assert_eq!(
+            (checked.encrypted, checked.verified),
+            (Some(encrypted), Some(verified))
+        );
+    }
+    let url = format!("smtp://127.0.0.1:{}?tls=opportunistic", secured.port());
+    fails(&url, ErrorKind::Settings, "certificate").await;
+}

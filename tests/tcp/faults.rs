@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
-use tollgate::{ErrorKind, Request};
+use tollgate::{ErrorKind, Request, Reset};
 use tollgate_test_support::redis::RedisServer;
 use tollgate_test_support::tcp::Listener;
 use tollgate_test_support::{Relay, eventually};
@@ -16,6 +16,98 @@ async fn a_line_too_many_costs_the_connection() {
     let line = Line::on(server.port(), "").await;
     assert_eq!([line.text("a").await, line.text("b").await], ["a", "b"]);
     assert_eq!(server.accepted(), 2);
+}
+
+/// Answers each line, and sends a second message for it only with the answer to the next.
+async fn one_late() -> Listener {
+    Listener::start(|peer, _| async move {
+        let (mut lines, mut late) = (peer.lines(), String::new());
+        while let Some(line) = lines.next_line().await? {
+            let both = format!("{late}{line}\n");
+            lines.get_mut().write_all(both.as_bytes()).await?;
+            late = format!("more of {line}\n");
+        }
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn once_a_surplus_message_is_seen_the_pool_says_so_and_reuses_no_connection() {
+    let server = one_late().await;
+    let line = Line::on(server.port(), "put_reply=true").await;
+    assert_eq!(line.text("a").await, "a");
+    assert_eq!(line.broker.check("line").await.unwrap().warning, None);
+    refused(
+        line.get("b").await,
+        ErrorKind::OutcomeUnknown,
+        "an earlier request's",
+    );
+    assert_eq!(line.text("c").await, "c");
+    assert_eq!(line.put("d").await.unwrap().bytes().await.unwrap(), b"d");
+    let mut scope = line.broker.scope();
+    for word in ["e", "f"] {
+        let reply = scope.get("line", word).await.unwrap();
+        assert_eq!(reply.bytes().await.unwrap(), word.as_bytes());
+    }
+    drop(scope);
+    assert_eq!(server.accepted(), 5);
+    let warning = line.broker.check("line").await.unwrap().warning.unwrap();
+    assert!(warning.contains("nobody asked for"), "{warning}");
+}
+
+#[tokio::test]
+async fn a_surplus_message_on_an_idle_connection_ends_the_reuse_of_all() {
+    let late = tokio::sync::watch::Sender::new(());
+    let signal = late.clone();
+    let server = Listener::start(move |peer, _| {
+        let (mut lines, mut late) = (peer.lines(), signal.subscribe());
+        async move {
+            loop {
+                let line = tokio::select! {
+                    line = lines.next_line() => line?,
+                    _ = late.changed() => Some("surplus".to_owned()),
+                };
+                let Some(line) = line else { return Ok(()) };
+                lines
+                    .get_mut()
+                    .write_all(format!("{line}\n").as_bytes())
+                    .await?;
+            }
+        }
+    })
+    .await;
+    let line = Line::on(server.port(), "").await;
+    assert_eq!(line.text("a").await, "a");
+    late.send_replace(());
+    let warns = async || {
+        line.broker
+            .check("line")
+            .await
+            .is_ok_and(|seen| seen.warning.is_some())
+    };
+    eventually("it is seen", warns).await;
+    assert_eq!([line.text("b").await, line.text("c").await], ["b", "c"]);
+    assert_eq!(server.accepted(), 3);
+}
+
+#[tokio::test]
+async fn a_holders_state_stays_only_where_the_settings_ask_for_that() {
+    let server = RedisServer::start();
+    for (reset, name) in [(Reset::Auto, "$-1"), (Reset::Dirty, "$4")] {
+        let line = Line::of(resource(server.port(), "").reset(reset)).await;
+        let mut lease = line.pool.lease().await.unwrap();
+        assert_eq!(lease.request(b"CLIENT SETNAME mine").await.unwrap(), b"+OK");
+        drop(lease);
+        let mut lease = line.pool.lease().await.unwrap();
+        assert_eq!(
+            lease.request(b"CLIENT GETNAME").await.unwrap(),
+            name.as_bytes()
+        );
+    }
+    let line = Line::of(resource(server.port(), "").reset(Reset::Always)).await;
+    assert_eq!(line.text("CLIENT SETNAME mine").await, "+OK");
+    assert_eq!(line.text("CLIENT GETNAME").await, "$-1");
 }
 
 #[tokio::test]

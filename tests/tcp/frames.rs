@@ -198,7 +198,8 @@ async fn a_put_larger_than_every_buffer_does_not_stall_on_a_server_that_answers(
 #[tokio::test]
 async fn a_lease_reads_a_reply_of_several_lines() {
     let server = answering(|line| format!("{line} 1\n{line} 2\n")).await;
-    let line = Line::on(server.port(), "").await;
+    let resource = crate::resource(server.port(), "");
+    let line = Line::of(resource.reset(tollgate::Reset::Dirty)).await;
     for _ in 0..2 {
         let mut lease = line.pool.lease().await.unwrap();
         assert_eq!(lease.request(b"a").await.unwrap(), b"a 1");

@@ -4,6 +4,7 @@
 //! read there. So gets, puts and a lease's holder each have their own, opened when it is needed.
 
 use std::fmt;
+use std::sync::Arc;
 
 use lapin::Channel;
 use lapin::options::QueueDeclareOptions;
@@ -14,10 +15,10 @@ use super::failure::{queue_name, without_effect};
 use super::link::Link;
 use super::outbox::Outbox;
 use super::publisher::Publisher;
-use super::receiver::Receiver;
+use super::receiver::{Receiver, Sizes};
 use super::{Params, login};
-use crate::Result;
 use crate::adapter::{Condition, ConnectContext};
+use crate::{Error, ErrorKind, Result};
 
 /// What a lease of an AMQP resource derefs to.
 pub struct Connection {
@@ -31,7 +32,8 @@ pub struct Connection {
     raw: Option<Channel>,
     /// Whether `raw` has been handed out since the connection was clean.
     lent: bool,
-    link: Link,
+    pub(super) link: Link,
+    pub(super) sizes: Arc<Sizes>,
 }
 
 impl Connection {
@@ -48,7 +50,8 @@ impl Connection {
     }
 
     /// The driver's channel, for everything else. It is closed when the lease ends, and replaced
-    /// if the server has closed it. What is done on it is no part of a scope's transaction.
+    /// if the server has closed it. What is done on it is no part of a scope's transaction. If it
+    /// declares an exclusive queue, the whole connection is closed, which deletes that queue.
     pub async fn channel(&mut self) -> Result<&Channel> {
         self.lent = true;
         let channel = match self.raw.take().filter(is_open) {
@@ -70,11 +73,13 @@ impl Connection {
             raw: None,
             lent: false,
             link,
+            sizes: context.factory(),
         })
     }
 
     pub(super) fn mark_clean(&mut self) {
         self.lent = false;
+        self.link.take_exclusive_queue();
     }
 
     pub(super) fn condition(&self) -> Condition {
@@ -92,13 +97,19 @@ impl Connection {
 
     pub(super) async fn roll_back(&mut self) -> Result<()> {
         self.transaction = None;
-        self.receiver.give_back().await
+        self.receiver.give_back().await?;
+        self.link.limit_reads(None);
+        Ok(())
     }
 
     pub(super) async fn reset(&mut self) -> Result<()> {
         self.roll_back().await?;
         self.publisher.abandon().await?;
         close(self.raw.take()).await?;
+        if self.link.take_exclusive_queue() {
+            let cause = "an exclusive queue ends only with its connection";
+            return Err(Error::new(ErrorKind::Unsupported, cause));
+        }
         self.lent = false;
         self.receiver.ping(&self.client).await
     }

@@ -2,12 +2,12 @@
 //!
 //! lapin reads and writes in a thread of its own. Giving it a socket that we have opened keeps
 //! TLS as in the other adapters, lets us end that thread when the server has gone silent, and
-//! shows us the server's greeting, which lapin does not keep.
+//! shows us what lapin does not: the server's greeting, an exclusive queue, and how much has come.
 
 use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
@@ -22,6 +22,7 @@ use lapin::{AsyncTcpStream, ConnectionProperties};
 use tokio::io::ReadBuf;
 use tokio::sync::oneshot;
 
+use super::exclusive::Scanner;
 use crate::adapters::dial::{self, Transport};
 
 /// The most that is kept of the greeting. No frame may be larger before the sizes are agreed.
@@ -38,6 +39,12 @@ struct Shared {
     cut: AtomicBool,
     reader: AtomicWaker,
     greeting: OnceLock<Vec<u8>>,
+    has_exclusive_queue: AtomicBool,
+    /// How many bytes have been read since `limit` was set.
+    read: AtomicUsize,
+    /// The socket fails when `read` passes this, unless it is 0.
+    limit: AtomicUsize,
+    is_over_limit: AtomicBool,
 }
 
 impl Link {
@@ -53,6 +60,7 @@ impl Link {
             open: Some((transport, release)),
             shared: shared.clone(),
             first_bytes: Some(Vec::new()),
+            sent: Scanner::new(),
         }));
         let link = Self { shared, released };
         let connect = async move |_, _| {
@@ -70,6 +78,24 @@ impl Link {
     /// The server's first frame, or the first bytes of whatever it sent in place of one.
     pub(super) fn greeting(&self) -> &[u8] {
         self.shared.greeting.get().map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether an exclusive queue has been declared since the last call.
+    pub(super) fn take_exclusive_queue(&self) -> bool {
+        self.shared
+            .has_exclusive_queue
+            .swap(false, Ordering::SeqCst)
+    }
+
+    /// Has the connection fail if more than so many bytes come from now on. The driver keeps all
+    /// that it reads, and cannot be made to wait.
+    pub(super) fn limit_reads(&self, bytes: Option<usize>) {
+        self.shared.read.store(0, Ordering::SeqCst);
+        (self.shared.limit).store(bytes.unwrap_or(0), Ordering::SeqCst);
+    }
+
+    pub(super) fn is_over_limit(&self) -> bool {
+        self.shared.is_over_limit.load(Ordering::SeqCst)
     }
 
     /// Waits for the driver to let go of the socket, and for the server to close it.
@@ -95,6 +121,7 @@ struct Socket {
     shared: Arc<Shared>,
     /// Until they make up the greeting.
     first_bytes: Option<Vec<u8>>,
+    sent: Scanner,
 }
 
 impl Socket {
@@ -142,7 +169,15 @@ impl futures_io::AsyncRead for Socket {
         let mut buffer = ReadBuf::new(bytes);
         ready!(self.transport()?.poll_read(cx, &mut buffer))?;
         self.note(buffer.filled());
-        Poll::Ready(Ok(buffer.filled().len()))
+        let (length, shared) = (buffer.filled().len(), &self.shared);
+        let limit = shared.limit.load(Ordering::SeqCst);
+        if limit > 0 && shared.read.fetch_add(length, Ordering::SeqCst) + length > limit {
+            shared.is_over_limit.store(true, Ordering::SeqCst);
+            return Poll::Ready(Err(io::Error::other(
+                "the server has sent too much at once",
+            )));
+        }
+        Poll::Ready(Ok(length))
     }
 }
 
@@ -152,7 +187,11 @@ impl futures_io::AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.transport()?.poll_write(cx, bytes)
+        let written = ready!(self.transport()?.poll_write(cx, bytes))?;
+        if self.sent.scan(&bytes[..written]) {
+            (self.shared.has_exclusive_queue).store(true, Ordering::SeqCst);
+        }
+        Poll::Ready(Ok(written))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -24,6 +24,7 @@
 
 mod connection;
 mod exchange;
+mod exclusive;
 mod failure;
 mod link;
 mod login;
@@ -38,7 +39,10 @@ pub use connection::Connection;
 pub use lapin;
 pub use params::Params;
 
-use crate::adapter::{Address, Condition, ConnectContext, Get, Parameter, Put, Transact, Versions};
+use crate::adapter::{
+    Address, Condition, ConnectContext, Encryption, Get, Parameter, Put, Transact, Versions,
+};
+use crate::adapters::tls::Tls;
 use crate::{Adapter, BoxError, ErrorKind};
 
 /// The adapter for `amqp://` and `amqps://` URLs.
@@ -94,6 +98,10 @@ impl Adapter for Amqp {
         connection: &mut Connection,
     ) -> Result<Option<String>, BoxError> {
         Ok(connection.version.clone())
+    }
+
+    fn encryption(&self, params: &Params, _: &Connection) -> Option<Encryption> {
+        Some(Tls::encryption(params.tls.as_ref()))
     }
 
     fn as_get(&self) -> Option<&dyn Get<Connection>> {

@@ -4,6 +4,7 @@
 //! batch, and learns at once that the queue is empty. A consumer serves only to wait.
 
 use std::future::poll_fn;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::future::join_all;
 use futures_util::{FutureExt, StreamExt};
@@ -15,6 +16,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::connection::{close, is_open};
 use super::failure::{cause, without_effect};
+use super::link::Link;
 use super::meta;
 use crate::adapter::ReplyWriter;
 use crate::adapters::text::bad_request;
@@ -25,6 +27,62 @@ const WINDOW: usize = 1000;
 
 /// The bytes that they may bring, judged by the largest message so far.
 const WINDOW_BYTES: usize = 8 << 20;
+
+/// What a pool has learnt of its messages.
+#[derive(Default)]
+pub(super) struct Sizes {
+    /// Small messages have been followed by more large ones than may be held at once.
+    are_uneven: AtomicBool,
+}
+
+/// What bounds the memory of one round trip.
+pub(super) struct Intake<'a> {
+    link: &'a Link,
+    sizes: &'a Sizes,
+    limit_mib: usize,
+}
+
+impl<'a> Intake<'a> {
+    pub(super) fn new(link: &'a Link, sizes: &'a Sizes, buffer_mib: u16) -> Self {
+        let limit_mib = 4 * usize::from(buffer_mib);
+        Self {
+            link,
+            sizes,
+            limit_mib,
+        }
+    }
+
+    /// The most gets that may be under way, after a message of this size.
+    fn window(&self, largest: usize) -> usize {
+        let bytes = WINDOW_BYTES.min(self.limit_mib.saturating_mul(1 << 20) / 2);
+        match self.sizes.are_uneven.load(Relaxed) {
+            true => 1,
+            false => (bytes / largest).clamp(1, WINDOW),
+        }
+    }
+
+    /// Awaits up to `count` messages. If it is dropped, the limit holds until the rollback.
+    async fn bound<T>(&self, count: usize, messages: impl Future<Output = Result<T>>) -> Result<T> {
+        let limit = self.limit_mib;
+        self.link.limit_reads(Some(limit.saturating_mul(1 << 20)));
+        let outcome = messages.await;
+        self.link.limit_reads(None);
+        if !self.link.is_over_limit() {
+            return outcome;
+        }
+        if count == 1 {
+            let message =
+                format!("the next message takes more than {limit} MiB; raise `buffer_mib`");
+            return Err(bad_request(message));
+        }
+        self.sizes.are_uneven.store(true, Relaxed);
+        let message = format!(
+            "more than {limit} MiB of messages came at once, so they go back, and will be taken \
+             one at a time"
+        );
+        Err(Error::new(ErrorKind::Connection, message))
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Receiver {
@@ -72,6 +130,7 @@ impl Receiver {
     pub(super) async fn take(
         &mut self,
         client: &lapin::Connection,
+        intake: &Intake<'_>,
         queue: &ShortString,
         request: &Request,
         reply: &ReplyWriter,
@@ -83,9 +142,11 @@ impl Receiver {
         // The first get tells how many more there are to ask for.
         let mut window = 1;
         while window > 0 {
-            let (mut deliveries, mut left) = fetch(&channel, queue, window).await?;
+            let (mut deliveries, mut left) =
+                intake.bound(window, fetch(&channel, queue, window)).await?;
             if deliveries.is_empty() && taken == 0 && Instant::now() < deadline {
-                deliveries.extend(self.wait(&channel, queue, deadline, reply).await?);
+                let first = self.wait(&channel, queue, deadline, reply);
+                deliveries.extend(intake.bound(1, first).await?);
                 left = deliveries.len();
             }
             for delivery in deliveries {
@@ -99,8 +160,7 @@ impl Receiver {
                 }
                 reply.send(message).await;
             }
-            let room = (WINDOW_BYTES / largest).clamp(1, WINDOW);
-            window = room.min(left).min(wanted - taken);
+            window = intake.window(largest).min(left).min(wanted - taken);
         }
         self.unfinished = false;
         Ok(())

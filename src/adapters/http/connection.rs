@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{CONTENT_LENGTH, SERVER, TRANSFER_ENCODING};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, PROXY_AUTHORIZATION, SERVER, TRANSFER_ENCODING};
 use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use hyper::body::Incoming;
@@ -35,6 +35,8 @@ pub struct Connection {
     rotates: bool,
     /// The head of the last ping's reply, as far as it names the server.
     pinged: Option<Option<String>>,
+    /// A caller has logged in by a scheme that holds for the whole connection.
+    pub(super) has_callers_login: bool,
 }
 
 impl Connection {
@@ -82,17 +84,20 @@ impl Connection {
             token: credentials.map(|(_, value)| value),
             rotates: context.password().is_some(),
             pinged: None,
+            has_callers_login: false,
         })
     }
 
     /// `own` headers replace the resource's of the same names.
     pub(super) fn request(
-        &self,
+        &mut self,
         method: &Method,
         uri: Uri,
         own: HeaderMap,
         upload: Upload,
     ) -> Request<Upload> {
+        let logins = [AUTHORIZATION, PROXY_AUTHORIZATION].map(|name| own.get_all(name));
+        self.has_callers_login |= logins.iter().flatten().any(logs_in_the_connection);
         let mut headers = self.headers.clone();
         headers.extend(own);
         match upload.whole().map(|body| body.len()) {
@@ -189,6 +194,14 @@ impl Connection {
             self.link.retire();
         }
     }
+}
+
+/// With these schemes, the server takes the connection's later requests as the same user's.
+fn logs_in_the_connection(credentials: &HeaderValue) -> bool {
+    let mut words = (credentials.as_bytes().trim_ascii()).split(u8::is_ascii_whitespace);
+    let scheme = words.next().unwrap_or_default();
+    (["NTLM", "Negotiate", "Kerberos"].iter())
+        .any(|name| scheme.eq_ignore_ascii_case(name.as_bytes()))
 }
 
 impl fmt::Debug for Connection {

@@ -43,8 +43,9 @@ pub use connection::Connection;
 pub use http;
 pub use params::Params;
 
-use crate::adapter::{Address, Condition, ConnectContext, Get, Parameter, Put};
-use crate::{Adapter, BoxError};
+use crate::adapter::{Address, Condition, ConnectContext, Encryption, Get, Parameter, Put};
+use crate::adapters::tls::Tls;
+use crate::{Adapter, BoxError, Error, ErrorKind};
 
 /// The adapter for `http://` and `https://` URLs.
 #[derive(Clone, Debug, Default)]
@@ -75,13 +76,24 @@ impl Adapter for Http {
         connection.link.close().await;
     }
 
-    /// HTTP keeps no state on a connection, and has no way to cancel a request but to close it.
+    /// HTTP has no way to cancel a request or to end a login but to close the connection.
     async fn reset(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        if connection.has_callers_login {
+            let cause = "a caller has logged in on the connection";
+            return Err(Error::new(ErrorKind::Unsupported, cause).into());
+        }
         Ok(connection.link.ensure_idle()?)
     }
 
+    fn mark_clean(&self, connection: &mut Connection) {
+        connection.has_callers_login = false;
+    }
+
     fn inspect(&self, connection: &mut Connection) -> Condition {
-        connection.link.condition()
+        match connection.link.condition() {
+            Condition::Clean if connection.has_callers_login => Condition::Dirty,
+            condition => condition,
+        }
     }
 
     async fn server_version(
@@ -89,6 +101,10 @@ impl Adapter for Http {
         connection: &mut Connection,
     ) -> Result<Option<String>, BoxError> {
         Ok(connection.server().await?)
+    }
+
+    fn encryption(&self, params: &Params, _: &Connection) -> Option<Encryption> {
+        Some(Tls::encryption(params.0.tls.as_ref()))
     }
 
     fn as_get(&self) -> Option<&dyn Get<Connection>> {

@@ -165,14 +165,12 @@ impl<'a> Reading<'a> {
     async fn records(&mut self, to: &ReplyWriter) -> Result<()> {
         let all = self.all().await?;
         let text = str::from_utf8(&all).map_err(|_| self.unusable("its reply is not text"))?;
-        let values = match Value::from_json(text.trim_start_matches('\u{feff}')) {
-            Ok(Value::List(values)) => values,
-            Ok(value) => vec![value],
-            Err(_) if text.trim().is_empty() => Vec::new(),
-            Err(error) => return Err(self.unusable(&format!("its reply is no records: {error}"))),
-        };
-        for value in values {
-            let Value::Record(record) = value else {
+        let text = text.trim_start_matches('\u{feff}');
+        if text.trim().is_empty() {
+            return Ok(());
+        }
+        for value in Value::each_from_json(text).map_err(|error| self.no_records(&error))? {
+            let Value::Record(record) = value.map_err(|error| self.no_records(&error))? else {
                 return Err(self.unusable("its reply is neither an object nor an array of them"));
             };
             to.send(record).await;
@@ -206,6 +204,10 @@ impl<'a> Reading<'a> {
     fn too_large(&self, what: &str) -> Error {
         let most = self.max_reply;
         self.unusable(&format!("{what} has more than {most} bytes (`max_reply`)"))
+    }
+
+    fn no_records(&self, cause: &impl std::fmt::Display) -> Error {
+        self.unusable(&format!("its reply is no records: {cause}"))
     }
 
     /// The request itself has run.

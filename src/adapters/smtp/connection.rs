@@ -15,7 +15,7 @@ use super::greeting::Session;
 use super::heading::Fields;
 use super::mailbox::{self, Envelope};
 use super::params::Params;
-use crate::adapter::Condition;
+use crate::adapter::{Condition, Encryption};
 use crate::adapters::dial;
 use crate::adapters::text::{bad_request, printable};
 use crate::{Error, ErrorKind, Result};
@@ -184,6 +184,10 @@ impl Connection {
             State::Begun => Condition::Dirty,
             State::Idle => Condition::Clean,
         }
+    }
+
+    pub(super) fn encryption(&self) -> Encryption {
+        self.session.encryption
     }
 
     /// What the greeting says after the server's host name.

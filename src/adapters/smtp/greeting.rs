@@ -12,6 +12,7 @@ use lettre::transport::smtp::extension::{ClientId, Extension};
 use super::failure::{Refusal, lost};
 use super::params::{Params, Security};
 use super::wire::Wire;
+use crate::adapter::Encryption;
 use crate::adapters::bad_setting;
 use crate::adapters::dial;
 use crate::adapters::text::printable;
@@ -26,6 +27,7 @@ pub(super) struct Session {
     pub(super) banner: String,
     /// The largest message that it says it takes, in bytes.
     pub(super) largest: Option<usize>,
+    pub(super) encryption: Encryption,
 }
 
 impl Session {
@@ -66,6 +68,7 @@ impl Session {
             }
             outcome => outcome?,
         };
+        session.encryption = Tls::encryption(implicit);
         if let Security::StartTls { tls, required } = &params.security {
             if session.offers(Extension::StartTls) {
                 session = session.secure(tls, host, &name).await?;
@@ -109,6 +112,7 @@ impl Session {
             client,
             wire,
             largest,
+            encryption: Encryption::Off,
         })
     }
 
@@ -120,6 +124,7 @@ impl Session {
         let secured = Box::new(tls::handshake(tls.client_config().await?, host, self.wire).await?);
         Ok(Self {
             banner: self.banner,
+            encryption: Tls::encryption(Some(tls)),
             ..Self::greet(Wire::new(secured, b"220 again\r\n"), name).await?
         })
     }

@@ -39,7 +39,9 @@ pub use params::Params;
 
 use self::content::Shape;
 use self::heading::Heading;
-use crate::adapter::{Address, BoxFuture, Condition, ConnectContext, Parameter, Put, ReplyWriter};
+use crate::adapter::{
+    Address, BoxFuture, Condition, ConnectContext, Encryption, Parameter, Put, ReplyWriter,
+};
 use crate::adapters::text::bad_request;
 use crate::{Adapter, BoxError, Request};
 
@@ -85,6 +87,10 @@ impl Adapter for Smtp {
         connection: &mut Connection,
     ) -> Result<Option<String>, BoxError> {
         Ok(connection.software())
+    }
+
+    fn encryption(&self, _: &Params, connection: &Connection) -> Option<Encryption> {
+        Some(connection.encryption())
     }
 
     fn as_put(&self) -> Option<&dyn Put<Connection>> {

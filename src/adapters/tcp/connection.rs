@@ -7,11 +7,18 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::params::{NO_LOGIN, Params, Ping};
 use super::wire::{Watcher, Wire};
 use crate::adapter::{Condition, ConnectContext};
+use crate::adapters::site::Endpoint;
 use crate::adapters::text::excerpt;
 use crate::adapters::{bad_setting, dial};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Reset, Result};
+
+const SURPLUS: &str = "the server has sent a message that nobody asked for, so each connection \
+                       now serves one request";
 
 /// What a lease of a `tcp` resource derefs to. Its methods have no timeout.
+///
+/// Nothing tells what a holder's messages have left in the server, so the connection is closed when
+/// its lease ends, unless the resource has [`Reset::Dirty`].
 ///
 /// # Cancel safety
 ///
@@ -22,7 +29,20 @@ pub struct Connection {
     ping: Option<Ping>,
     /// It has carried a message that the server may yet answer, or never.
     is_in_doubt: bool,
+    /// It has carried a caller's message.
+    is_used: bool,
+    /// A lease's holder has used it, and the settings do not vouch for holders.
+    is_spent: bool,
+    trusts_holders: bool,
+    server: Endpoint,
     pool: Arc<Usage>,
+}
+
+/// Whether a get or put is the first on its connection.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Turn {
+    First,
+    Later,
 }
 
 /// What one pool's connections know together.
@@ -30,22 +50,27 @@ pub struct Connection {
 struct Usage {
     /// Until somebody reads a reply, a stray one can mislead nobody.
     reads_replies: AtomicBool,
+    /// The server may send more than one message for a request, and the rest at any time.
+    has_seen_surplus: AtomicBool,
 }
 
 impl Connection {
     /// Sends a message and reads one in reply, as a get does.
     pub async fn request(&mut self, message: &[u8]) -> Result<Vec<u8>> {
+        self.note_holder();
         self.exchange(message, None).await
     }
 
     /// Reads the next message, such as a further line of a reply.
     pub async fn receive(&mut self) -> Result<Vec<u8>> {
+        self.note_holder();
         self.expect_replies()?;
         self.wire.receive(None).await
     }
 
     /// Sends a message, as a put does. With `put_reply=true` it also reads the reply and gives it.
     pub async fn send(&mut self, message: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.note_holder();
         if self.puts_are_answered() {
             return self.request(message).await.map(Some);
         }
@@ -74,15 +99,63 @@ impl Connection {
             put_reply: params.put_reply,
             ping: params.ping.clone(),
             is_in_doubt: false,
+            is_used: false,
+            is_spent: false,
+            trusts_holders: context.reset() == Reset::Dirty,
+            server: params.endpoint.clone(),
             pool,
         })
     }
 
     pub(super) fn condition(&mut self) -> Condition {
-        match self.is_in_doubt && self.pool.reads_replies.load(Relaxed) {
-            true => Condition::Broken,
-            false => self.wire.condition(),
+        if self.is_in_doubt && self.pool.reads_replies.load(Relaxed) {
+            return Condition::Broken;
         }
+        let condition = self.wire.condition();
+        match condition {
+            _ if self.knows_of_surplus() && self.is_used => Condition::Broken,
+            Condition::Clean if self.is_spent => Condition::Used,
+            _ => condition,
+        }
+    }
+
+    /// Tells the pool of a surplus on this connection, and says whether the pool has seen any.
+    fn knows_of_surplus(&self) -> bool {
+        // The answer to a put in doubt is expected, and so are lines that a holder has not read.
+        let is_news = self.wire.has_surplus && !self.is_in_doubt && !self.is_spent;
+        if is_news && !self.pool.has_seen_surplus.swap(true, Relaxed) {
+            tracing::warn!(parent: None, server = %self.server, "{SURPLUS}");
+        }
+        self.pool.has_seen_surplus.load(Relaxed)
+    }
+
+    pub(super) fn warning(&self) -> Option<String> {
+        self.knows_of_surplus().then(|| SURPLUS.to_owned())
+    }
+
+    pub(super) fn mark_clean(&mut self) {
+        (self.is_used, self.is_spent) = (false, false);
+    }
+
+    fn note_holder(&mut self) {
+        (self.is_used, self.is_spent) = (true, !self.trusts_holders);
+    }
+
+    pub(super) fn begin_turn(&mut self) -> Turn {
+        match std::mem::replace(&mut self.is_used, true) {
+            true => Turn::Later,
+            false => Turn::First,
+        }
+    }
+
+    /// Fails if what has just been read may be left over from an earlier request.
+    pub(super) fn confirm_replies(&mut self, turn: Turn) -> Result<()> {
+        self.wire.condition();
+        if turn == Turn::First || !(self.knows_of_surplus() || self.wire.has_surplus) {
+            return Ok(());
+        }
+        let message = format!("the reply may be an earlier request's: {SURPLUS}");
+        Err(Error::new(ErrorKind::OutcomeUnknown, message))
     }
 
     pub(super) fn puts_are_answered(&self) -> bool {

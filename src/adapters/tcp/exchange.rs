@@ -25,7 +25,10 @@ impl Get<Connection> for Tcp {
         reply: &'a ReplyWriter,
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async move {
-            let answer = connection.exchange(&message(request)?, Some(reply)).await?;
+            let message = message(request)?;
+            let turn = connection.begin_turn();
+            let answer = connection.exchange(&message, Some(reply)).await?;
+            connection.confirm_replies(turn)?;
             reply.send(Message::new(answer)).await;
             Ok(())
         })
@@ -41,6 +44,7 @@ impl Put<Connection> for Tcp {
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async move {
             connection.wire.ensure_idle()?;
+            let turn = connection.begin_turn();
             let mut put = Sending {
                 connection,
                 reply,
@@ -51,7 +55,11 @@ impl Put<Connection> for Tcp {
                 dropped: 0,
             };
             let outcome = put.run(request).await;
-            Ok(outcome.map_err(|error| put.explain(error))?)
+            outcome.map_err(|error| put.explain(error))?;
+            if connection.puts_are_answered() {
+                connection.confirm_replies(turn)?;
+            }
+            Ok(())
         })
     }
 }

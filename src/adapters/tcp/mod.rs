@@ -34,7 +34,8 @@ mod wire;
 pub use connection::Connection;
 pub use params::Params;
 
-use crate::adapter::{Address, Condition, ConnectContext, Get, Parameter, Put};
+use crate::adapter::{Address, Condition, ConnectContext, Encryption, Get, Parameter, Put};
+use crate::adapters::tls::Tls;
 use crate::{Adapter, BoxError};
 
 /// The adapter for `tcp://` and `tls://` URLs.
@@ -66,9 +67,12 @@ impl Adapter for Tcp {
         connection.wire.close().await;
     }
 
-    /// Nothing is known of the protocol, so a connection that is out of step cannot be mended.
-    async fn reset(&self, connection: &mut Connection) -> Result<(), BoxError> {
-        Ok(connection.wire.ensure_idle()?)
+    fn mark_clean(&self, connection: &mut Connection) {
+        connection.mark_clean();
+    }
+
+    fn warning(&self, connection: &Connection) -> Option<String> {
+        connection.warning()
     }
 
     async fn execute(&self, connection: &mut Connection, statement: &str) -> Result<(), BoxError> {
@@ -77,6 +81,10 @@ impl Adapter for Tcp {
 
     fn inspect(&self, connection: &mut Connection) -> Condition {
         connection.condition()
+    }
+
+    fn encryption(&self, params: &Params, _: &Connection) -> Option<Encryption> {
+        Some(Tls::encryption(params.tls.as_ref()))
     }
 
     fn as_get(&self) -> Option<&dyn Get<Connection>> {

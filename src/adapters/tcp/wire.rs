@@ -37,6 +37,8 @@ pub(super) struct Wire {
     owed: usize,
     /// Why it can carry nothing more.
     fault: Option<Error>,
+    /// Bytes have come while no frame was owed.
+    pub(super) has_surplus: bool,
 }
 
 impl Wire {
@@ -49,6 +51,7 @@ impl Wire {
             output: Output::default(),
             owed: 0,
             fault: None,
+            has_surplus: false,
         }
     }
 
@@ -70,10 +73,15 @@ impl Wire {
         let read = pin!(unconstrained(poll_fn(|cx| self.poll_read(cx))))
             .poll(&mut Context::from_waker(Waker::noop()));
         if !self.input.is_empty() {
-            self.break_off(UNASKED);
+            self.note_surplus();
         } else if let Poll::Ready(Err(error)) = read {
             self.fault = Some(failure(ErrorKind::Connection, "", error));
         }
+    }
+
+    fn note_surplus(&mut self) {
+        self.has_surplus = true;
+        self.break_off(UNASKED);
     }
 
     /// Fails unless the next frame to arrive can only be the answer to the next one sent.
@@ -109,7 +117,7 @@ impl Wire {
                 ready!(self.poll_read(cx))?;
                 self.input.clear();
                 self.searched = 0;
-                self.break_off(UNASKED);
+                self.note_surplus();
             }
             Poll::Ready(Ok(()))
         });
