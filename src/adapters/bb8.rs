@@ -16,7 +16,10 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use bb8::ManageConnection;
+use tokio::time::Instant;
 
+pub use super::bridge::hooks::Hooks;
+use super::bridge::hooks::{self, Bridged, Tracked};
 use super::bridge::{Params, no_url};
 use crate::adapter::{Address, Condition, ConnectContext};
 use crate::{Adapter, BoxError, Resource};
@@ -34,24 +37,33 @@ pub fn resource_with<M: ManageConnection>(
     manager: M,
     convert: impl Fn(M::Error) -> BoxError + Send + Sync + 'static,
 ) -> Resource {
-    Params::resource::<Bb8<M>>(manager, convert)
+    resource_with_hooks(manager, convert, Hooks::new())
+}
+
+/// As [`resource_with`], with `hooks` that clear each holder's session and cancel what it abandons.
+pub fn resource_with_hooks<M: ManageConnection>(
+    manager: M,
+    convert: impl Fn(M::Error) -> BoxError + Send + Sync + 'static,
+    hooks: Hooks<M::Connection>,
+) -> Resource {
+    Params::resource::<Bb8<M>>(manager, convert, hooks)
 }
 
 /// The adapter for managers of the type `M`. Its ping is `is_valid`, and a connection is closed
-/// when `has_broken` says so or when it is dirty.
+/// when `has_broken` says so, or when it is dirty and there is no [reset hook](Hooks::reset).
 pub struct Bb8<M>(PhantomData<fn() -> M>);
 
 /// What a lease holds. It derefs to the manager's connection.
 pub struct Connection<M: ManageConnection> {
-    inner: M::Connection,
-    params: Params<M, M::Error>,
+    inner: Tracked<M::Connection>,
+    params: Params<M, M::Error, M::Connection>,
 }
 
 impl<M: ManageConnection> Adapter for Bb8<M> {
     const NAME: &'static str = "bb8";
     const SCHEMES: &'static [&'static str] = &[];
 
-    type Params = Params<M, M::Error>;
+    type Params = Params<M, M::Error, M::Connection>;
     type Connection = Connection<M>;
 
     fn parse(&self, _: &Address<'_>) -> Result<Self::Params, BoxError> {
@@ -63,22 +75,48 @@ impl<M: ManageConnection> Adapter for Bb8<M> {
         context: &ConnectContext<'_, Self::Params>,
     ) -> Result<Connection<M>, BoxError> {
         let params = Params::of(context)?.clone();
-        let inner = params.manager.connect().await;
-        let inner = inner.map_err(|error| params.error(error))?;
+        let began = Instant::now();
+        let driver = params.manager.connect().await;
+        let driver = driver.map_err(|error| params.error(error))?;
+        let inner = Tracked::new(driver, &params.hooks, began);
         Ok(Connection { inner, params })
     }
 
     async fn ping(&self, connection: &mut Connection<M>) -> Result<(), BoxError> {
-        let Connection { inner, params } = connection;
-        let outcome = params.manager.is_valid(inner).await;
-        outcome.map_err(|error| params.error(error))
+        hooks::ping(connection).await
+    }
+
+    async fn disconnect(&self, connection: Connection<M>) {
+        hooks::disconnect(connection).await;
+    }
+
+    async fn reset(&self, connection: &mut Connection<M>) -> Result<(), BoxError> {
+        hooks::reset(connection).await
+    }
+
+    fn mark_clean(&self, connection: &mut Connection<M>) {
+        connection.inner.mark_clean();
     }
 
     fn inspect(&self, connection: &mut Connection<M>) -> Condition {
-        match connection.params.manager.has_broken(&mut connection.inner) {
+        let Connection { inner, params } = connection;
+        match params.manager.has_broken(&mut inner.driver) {
             true => Condition::Broken,
-            false => Condition::Clean,
+            false => inner.condition(),
         }
+    }
+}
+
+impl<M: ManageConnection> Bridged for Connection<M> {
+    type Driver = M::Connection;
+
+    fn tracked(&mut self) -> &mut Tracked<M::Connection> {
+        &mut self.inner
+    }
+
+    async fn check(&mut self) -> Result<(), BoxError> {
+        let outcome = self.params.manager.is_valid(&mut self.inner.driver).await;
+        outcome.map_err(|error| self.params.error(error))
     }
 }
 
@@ -98,13 +136,13 @@ impl<M: ManageConnection> Deref for Connection<M> {
     type Target = M::Connection;
 
     fn deref(&self) -> &M::Connection {
-        &self.inner
+        self.inner.lend()
     }
 }
 
 impl<M: ManageConnection> DerefMut for Connection<M> {
     fn deref_mut(&mut self) -> &mut M::Connection {
-        &mut self.inner
+        self.inner.lend_mut()
     }
 }
 

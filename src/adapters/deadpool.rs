@@ -18,8 +18,10 @@ use std::time::Instant;
 
 use deadpool::managed::{Manager, Metrics, RecycleError};
 
+pub use super::bridge::hooks::Hooks;
+use super::bridge::hooks::{self, Bridged, Tracked};
 use super::bridge::{Params, no_url, without_passwords};
-use crate::adapter::{Address, ConnectContext};
+use crate::adapter::{Address, Condition, ConnectContext};
 use crate::{Adapter, BoxError, Resource};
 
 /// A resource whose connections come from `manager`. It brings its adapter along.
@@ -35,25 +37,34 @@ pub fn resource_with<M: Manager + 'static>(
     manager: M,
     convert: impl Fn(M::Error) -> BoxError + Send + Sync + 'static,
 ) -> Resource {
-    Params::resource::<Deadpool<M>>(manager, convert)
+    resource_with_hooks(manager, convert, Hooks::new())
 }
 
-/// The adapter for managers of the type `M`. Its ping is `recycle`, a dirty connection is closed,
-/// and the manager hears of each close through `detach`.
+/// As [`resource_with`], with `hooks` that clear each holder's session and cancel what it abandons.
+pub fn resource_with_hooks<M: Manager + 'static>(
+    manager: M,
+    convert: impl Fn(M::Error) -> BoxError + Send + Sync + 'static,
+    hooks: Hooks<M::Type>,
+) -> Resource {
+    Params::resource::<Deadpool<M>>(manager, convert, hooks)
+}
+
+/// The adapter for managers of the type `M`. Its ping is `recycle`, a dirty connection is closed
+/// unless there is a [reset hook](Hooks::reset), and the manager hears of each close through `detach`.
 pub struct Deadpool<M>(PhantomData<fn() -> M>);
 
 /// What a lease holds. It derefs to the manager's object.
 pub struct Connection<M: Manager> {
-    inner: M::Type,
+    inner: Tracked<M::Type>,
     metrics: Metrics,
-    params: Params<M, M::Error>,
+    params: Params<M, M::Error, M::Type>,
 }
 
 impl<M: Manager + 'static> Adapter for Deadpool<M> {
     const NAME: &'static str = "deadpool";
     const SCHEMES: &'static [&'static str] = &[];
 
-    type Params = Params<M, M::Error>;
+    type Params = Params<M, M::Error, M::Type>;
     type Connection = Connection<M>;
 
     fn parse(&self, _: &Address<'_>) -> Result<Self::Params, BoxError> {
@@ -65,21 +76,51 @@ impl<M: Manager + 'static> Adapter for Deadpool<M> {
         context: &ConnectContext<'_, Self::Params>,
     ) -> Result<Connection<M>, BoxError> {
         let params = Params::of(context)?.clone();
-        let inner = params.manager.create().await;
+        let began = tokio::time::Instant::now();
+        let driver = params.manager.create().await;
+        let driver = driver.map_err(|error| params.error(error))?;
         Ok(Connection {
-            inner: inner.map_err(|error| params.error(error))?,
+            inner: Tracked::new(driver, &params.hooks, began),
             metrics: Metrics::default(),
             params,
         })
     }
 
     async fn ping(&self, connection: &mut Connection<M>) -> Result<(), BoxError> {
+        hooks::ping(connection).await
+    }
+
+    async fn disconnect(&self, connection: Connection<M>) {
+        hooks::disconnect(connection).await;
+    }
+
+    async fn reset(&self, connection: &mut Connection<M>) -> Result<(), BoxError> {
+        hooks::reset(connection).await
+    }
+
+    fn mark_clean(&self, connection: &mut Connection<M>) {
+        connection.inner.mark_clean();
+    }
+
+    fn inspect(&self, connection: &mut Connection<M>) -> Condition {
+        connection.inner.condition()
+    }
+}
+
+impl<M: Manager> Bridged for Connection<M> {
+    type Driver = M::Type;
+
+    fn tracked(&mut self) -> &mut Tracked<M::Type> {
+        &mut self.inner
+    }
+
+    async fn check(&mut self) -> Result<(), BoxError> {
         let Connection {
             inner,
             metrics,
             params,
-        } = connection;
-        let outcome = params.manager.recycle(inner, metrics).await;
+        } = self;
+        let outcome = params.manager.recycle(&mut inner.driver, metrics).await;
         outcome.map_err(|error| match error {
             RecycleError::Message(message) => without_passwords(message.into()),
             RecycleError::Backend(error) => params.error(error),
@@ -92,7 +133,7 @@ impl<M: Manager + 'static> Adapter for Deadpool<M> {
 
 impl<M: Manager> Drop for Connection<M> {
     fn drop(&mut self) {
-        self.params.manager.detach(&mut self.inner);
+        self.params.manager.detach(&mut self.inner.driver);
     }
 }
 
@@ -112,13 +153,13 @@ impl<M: Manager> Deref for Connection<M> {
     type Target = M::Type;
 
     fn deref(&self) -> &M::Type {
-        &self.inner
+        self.inner.lend()
     }
 }
 
 impl<M: Manager> DerefMut for Connection<M> {
     fn deref_mut(&mut self) -> &mut M::Type {
-        &mut self.inner
+        self.inner.lend_mut()
     }
 }
 

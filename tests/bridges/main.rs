@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use deadpool::managed::{Metrics, RecycleError, RecycleResult};
-use tollgate::bb8::Bb8;
+use tollgate::bb8::{Bb8, Hooks};
 use tollgate::deadpool::Deadpool;
 use tollgate::{Adapter, Broker, Error, ErrorKind, Pool, Resource, Secret, Settings};
-use tollgate_test_support::PATIENCE;
+use tollgate_test_support::{PATIENCE, eventually};
 
 /// `KIND` only makes managers of different types.
 #[derive(Clone, Default)]
@@ -23,9 +23,39 @@ struct Link {
     number: usize,
     invalid: bool,
     broken: bool,
+    setting: bool,
+    /// How many abandoned requests are ahead of the next one.
+    running: usize,
+}
+
+impl Link {
+    async fn answer(&self) {
+        if self.running > 0 {
+            std::future::pending().await
+        }
+    }
 }
 
 impl<const KIND: u8> Manager<KIND> {
+    fn cancelling(&self) -> Hooks<Link> {
+        let manager = self.clone();
+        Hooks::new().cancel(move |link: &mut Link| {
+            manager.note(format!("cancel {}", link.number));
+            link.running = link.running.saturating_sub(1);
+            Box::pin(async { Ok(()) })
+        })
+    }
+
+    fn hooks(&self) -> Hooks<Link> {
+        self.cancelling().reset(|link| {
+            Box::pin(async {
+                link.answer().await;
+                link.setting = false;
+                Ok(())
+            })
+        })
+    }
+
     fn note(&self, call: String) {
         self.calls.lock().unwrap().push(call);
     }
@@ -60,6 +90,7 @@ impl<const KIND: u8> bb8::ManageConnection for Manager<KIND> {
 
     async fn is_valid(&self, link: &mut Link) -> io::Result<()> {
         self.note(format!("is_valid {}", link.number));
+        link.answer().await;
         match link.invalid {
             true => Err(io::Error::other("invalid")),
             false => Ok(()),
@@ -127,6 +158,62 @@ async fn bb8_validates_before_each_reuse_and_drops_what_has_broken_unasked() {
         manager.calls(),
         ["open 1", "is_valid 1", "is_valid 1", "open 2", "open 3"]
     );
+}
+
+#[tokio::test]
+async fn the_managers_check_runs_whatever_the_brokers_defaults_say() {
+    let (first, second) = (<Manager>::default(), <Manager>::default());
+    let broker = Broker::builder()
+        .defaults(Settings::new().max(1).ping_after(None))
+        .type_defaults("bb8", Settings::new().ping_after(PATIENCE))
+        .resource("a", tollgate::bb8::resource(first.clone()))
+        .resource("b", tollgate::deadpool::resource(second.clone()));
+    let broker = broker.start().await.unwrap();
+    let a = broker.pool::<Bb8<Manager>>("a").await.unwrap();
+    let b = broker.pool::<Deadpool<Manager>>("b").await.unwrap();
+    for _ in 0..2 {
+        drop((a.lease().await.unwrap(), b.lease().await.unwrap()));
+    }
+    assert_eq!(first.calls(), ["open 1", "is_valid 1"]);
+    assert_eq!(second.calls(), ["open 1", "recycle 1 after 0"]);
+}
+
+#[tokio::test]
+async fn a_reset_hook_clears_each_holders_state_and_the_check_still_runs() {
+    let manager = <Manager>::default();
+    let resource = tollgate::bb8::resource_with_hooks(manager.clone(), Into::into, manager.hooks());
+    let (_broker, pool) = single::<Bb8<Manager>>(resource).await;
+    let mut first = pool.lease().await.unwrap();
+    first.setting = true;
+    let (second, ()) = tokio::join!(biased; pool.lease(), async { drop(first) });
+    let mut second = second.unwrap();
+    assert_eq!((second.number, second.setting), (1, false));
+    second.invalid = true;
+    let (third, ()) = tokio::join!(biased; pool.lease(), async { drop(second) });
+    assert_eq!(third.unwrap().number, 2);
+}
+
+#[tokio::test]
+async fn a_cancel_hook_ends_each_abandoned_request_though_nobody_comes_next() {
+    let manager = <Manager>::default();
+    let hooks = manager.hooks();
+    let resource = tollgate::deadpool::resource_with_hooks(manager.clone(), Into::into, hooks);
+    let (_broker, pool) = single::<Deadpool<Manager>>(resource.ping_timeout(PATIENCE)).await;
+    pool.lease().await.unwrap().running = 2;
+    let calls = ["open 1", "cancel 1", "cancel 1", "detach 1"];
+    eventually("it is closed", async || manager.calls() == calls).await;
+}
+
+#[tokio::test]
+async fn a_cancel_hook_alone_runs_when_the_check_goes_unanswered() {
+    let manager = <Manager>::default();
+    let hooks = manager.cancelling();
+    let resource = tollgate::bb8::resource_with_hooks(manager.clone(), Into::into, hooks);
+    let (_broker, pool) = single::<Bb8<Manager>>(resource.ping_timeout(2 * PATIENCE)).await;
+    pool.lease().await.unwrap().running = 1;
+    assert_eq!(pool.lease().await.unwrap().number, 2);
+    let calls = ["open 1", "is_valid 1", "cancel 1", "is_valid 1", "open 2"];
+    assert_eq!(manager.calls(), calls);
 }
 
 #[tokio::test]

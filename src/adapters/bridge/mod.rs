@@ -1,28 +1,39 @@
 //! What the bridges to other pools' managers share.
 
+pub(super) mod hooks;
+
 use std::error::Error as StdError;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::hooks::Hooks;
 use crate::adapter::ConnectContext;
 use crate::{Adapter, BoxError, Error, ErrorKind, Resource};
 
-/// A manager `M`, and what turns its errors `E` into ours. It is equal only to its clones.
-pub struct Params<M, E> {
+/// A manager `M`, what turns its errors `E` into ours, and the hooks for its connections `C`. It is
+/// equal only to its clones.
+pub struct Params<M, E, C> {
     pub(super) manager: Arc<M>,
+    pub(super) hooks: Hooks<C>,
     convert: Arc<dyn Fn(E) -> BoxError + Send + Sync>,
 }
 
-impl<M, E> Params<M, E> {
+impl<M, E, C> Params<M, E, C> {
     /// Both pools check a connection before each reuse, and managers count on that.
     pub(super) fn resource<A: Adapter<Params = Self> + Default>(
         manager: M,
         convert: impl Fn(E) -> BoxError + Send + Sync + 'static,
+        hooks: Hooks<C>,
     ) -> Resource {
         let (manager, convert) = (Arc::new(manager), Arc::new(convert));
-        Resource::with_adapter(A::default(), Self { manager, convert }).ping_after(Duration::ZERO)
+        let params = Self {
+            manager,
+            hooks,
+            convert,
+        };
+        Resource::with_adapter(A::default(), params).ping_after(Duration::ZERO)
     }
 
     pub(super) fn of<'a>(context: &ConnectContext<'a, Self>) -> Result<&'a Self, Error> {
@@ -38,28 +49,33 @@ impl<M, E> Params<M, E> {
     }
 }
 
-impl<M, E> Clone for Params<M, E> {
+impl<M, E, C> Clone for Params<M, E, C> {
     fn clone(&self) -> Self {
         let (manager, convert) = (self.manager.clone(), self.convert.clone());
-        Self { manager, convert }
+        let hooks = self.hooks.clone();
+        Self {
+            manager,
+            hooks,
+            convert,
+        }
     }
 }
 
-impl<M, E> PartialEq for Params<M, E> {
+impl<M, E, C> PartialEq for Params<M, E, C> {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.manager, &other.manager)
     }
 }
 
-impl<M, E> Eq for Params<M, E> {}
+impl<M, E, C> Eq for Params<M, E, C> {}
 
-impl<M, E> Hash for Params<M, E> {
+impl<M, E, C> Hash for Params<M, E, C> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         Arc::as_ptr(&self.manager).hash(state);
     }
 }
 
-impl<M, E> fmt::Debug for Params<M, E> {
+impl<M, E, C> fmt::Debug for Params<M, E, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Params").finish_non_exhaustive()
     }
