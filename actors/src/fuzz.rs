@@ -15,7 +15,11 @@ pub fn shown<A: Adapter>(adapter: &A, url: &str, options: &BTreeMap<String, Stri
     drop(split.secrets());
     let url = &split.normalized();
     if A::SCHEMES.contains(&split.scheme.as_str())
-        && let Err(error) = adapter.parse(&Address { url, options })
+        && let Err(error) = adapter.parse(&Address {
+            url,
+            options,
+            uses_environment: false,
+        })
     {
         return format!("{}: {error}", split.display());
     }

@@ -30,6 +30,7 @@ mod guard;
 mod lease;
 mod limits;
 mod pool;
+mod redact;
 mod resource;
 mod resource_type;
 mod scope;

@@ -28,6 +28,7 @@ pub struct Resource {
     pub(crate) fallbacks: Vec<SecretString>,
     pub(crate) settings: Settings,
     pub(crate) password: Option<Secret>,
+    pub(crate) uses_environment: bool,
     /// A [`Hook`] of the resource's adapter.
     pub(crate) hook: Option<Arc<dyn Any + Send + Sync>>,
     pub(crate) factory: Option<Factory>,
@@ -78,6 +79,7 @@ impl Resource {
             fallbacks: Vec::new(),
             settings: Settings::new(),
             password: None,
+            uses_environment: true,
             hook: None,
             factory: None,
         }
@@ -100,6 +102,14 @@ impl Resource {
     /// Takes the password from `secret` at each connect, in place of one in the URL.
     pub fn password(mut self, secret: Secret) -> Self {
         self.password = Some(secret);
+        self
+    }
+
+    /// For a resource that someone other than the process's operator has defined. It takes nothing
+    /// from the process's variables or its user's files, such as `PGPASSWORD` and `~/.pgpass`, and
+    /// no secret option from the broker's defaults or its type's settings.
+    pub fn without_environment(mut self) -> Self {
+        self.uses_environment = false;
         self
     }
 

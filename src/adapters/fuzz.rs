@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{amqp, file, files, ftp, http, mysql, postgres, redis, sftp, smtp, sqlite, tcp};
+use super::{amqp, file, files, ftp, http, mysql, postgres, redis, sftp, smtp, sqlite, tcp, tls};
 use crate::Adapter;
 use crate::fuzz::{Parser, assert_hides_password, first_line, parser};
 
@@ -17,6 +17,7 @@ pub(crate) const GROUPS: &[&[Parser]] = &[
     smtp::fuzz::PARSERS,
     sqlite::fuzz::PARSERS,
     tcp::fuzz::PARSERS,
+    tls::fuzz::PARSERS,
     URLS,
 ];
 

@@ -27,7 +27,8 @@ pub(crate) fn assert_parsed<P: PartialEq + Debug>(
     for parameter in parameters {
         let name = parameter.name;
         assert!(parameter.about.ends_with('.'), "{name} is not described");
-        assert_eq!(parameter.secret, name.starts_with("pass"), "{name}");
+        let is_secret = name.starts_with("pass") && parameter.kind != ParameterKind::LocalPath;
+        assert_eq!(parameter.secret, is_secret, "{name}");
         if !matches!(parameter.place, Place::Query | Place::Setting) {
             continue;
         }

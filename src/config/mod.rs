@@ -44,6 +44,9 @@ use self::resource::Declared;
 use self::types::Types;
 use crate::{Broker, BrokerBuilder, Error, ErrorKind, Resource, Result};
 
+/// Begins a value that a registry shows encrypted, and gives the version of that form.
+pub(crate) const SEALED: &str = "sealed-v1-";
+
 /// Starts a broker with the compiled-in adapters and the resources of a settings file. It waits
 /// for no server: [`Broker::ready`] does.
 ///

@@ -86,6 +86,7 @@ impl Declared {
         let fallbacks = entries.iter().find(|entry| entry.key == "fallbacks");
         let enabled = entries.iter().find(|entry| entry.key == "enabled");
         entries.iter().try_for_each(check_users)?;
+        entries.iter().try_for_each(check_unsealed)?;
         Ok(Self {
             name: name.to_owned(),
             enabled: enabled.map_or(Ok(true), Entry::flag)?,
@@ -134,6 +135,15 @@ impl Declared {
                 Ok(url.into())
             }
         }
+    }
+}
+
+/// An export has the form of a settings file, but only a registry can open what it has sealed.
+fn check_unsealed(entry: &Entry<'_>) -> Result<(), Fault> {
+    let is_sealed = |text: &&str| text.starts_with(super::SEALED);
+    match entry.key == "on_connect" && entry.texts()?.iter().any(is_sealed) {
+        true => Err(entry.fault("`on_connect` is sealed by a registry; write the statements out")),
+        false => Ok(()),
     }
 }
 

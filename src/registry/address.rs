@@ -39,7 +39,8 @@ fn key_of(pair: &str) -> String {
 }
 
 fn is_secret(pair: &str) -> bool {
-    key_of(pair).contains("pass")
+    let key = key_of(pair);
+    key.contains("pass") && key != "passfile"
 }
 
 /// The one kind of secret that is not sent to the server.
@@ -57,7 +58,10 @@ impl<'a> Address<'a> {
         let end = rest.find(['/', '?', '#']).unwrap_or(rest.len());
         let (authority, rest) = rest.split_at(if has_authority { end } else { 0 });
         let (userinfo, hosts) = authority.rsplit_once('@').unzip();
-        let (rest, fragment) = rest.split_at(rest.rfind('#').unwrap_or(rest.len()));
+        // To libpq a `#` is a part of a value.
+        let has_fragments = !scheme.to_ascii_lowercase().starts_with("postgres");
+        let hash = rest.rfind('#').filter(|_| has_fragments);
+        let (rest, fragment) = rest.split_at(hash.unwrap_or(rest.len()));
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
         let query: Vec<_> = query.split('&').filter(|pair| !pair.is_empty()).collect();
         let lone_is_secret =
@@ -120,6 +124,23 @@ impl<'a> Address<'a> {
         let mut shown = self.without_password();
         shown.query.retain(|pair| !is_secret(pair));
         shown
+    }
+
+    /// The URL with the value of each `options` replaced, unless it has none.
+    pub(super) fn with_options(&self, mut rewrite: impl FnMut(&str) -> String) -> Option<String> {
+        let pairs = self.query.iter().map(|pair| match pair.split_once('=') {
+            Some((key, value)) if key_of(key) == "options" => format!("{key}={}", rewrite(value)),
+            _ => pair.to_string(),
+        });
+        let pairs: Vec<_> = pairs.collect();
+        let query: Vec<_> = pairs.iter().map(String::as_str).collect();
+        (query != self.query).then(|| {
+            Address {
+                query,
+                ..self.clone()
+            }
+            .to_string()
+        })
     }
 
     /// Takes from `older` each secret that this lacks.

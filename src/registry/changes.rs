@@ -6,7 +6,7 @@ use std::time::Duration;
 use tollgate_actors::lifecycle::finds_no_room;
 
 use super::Definition;
-use super::core::{Actor, Core, Fault, Outcome};
+use super::core::{Actor, Core, Fault, Outcome, check_name, wrong};
 use super::entry::{Entry, Origin, Phase};
 use super::store::Note;
 use crate::{Checked, Result};
@@ -53,8 +53,13 @@ impl Core {
     }
 
     pub(super) fn newcomer(&self, actor: &Actor, name: &str, given: &Definition) -> Outcome<Entry> {
+        check_name(name)?;
         let mut definition = given.clone();
         definition.0.retain(|_, value| !value.is_null());
+        let owner = given.text("owner").filter(|_| actor.admin);
+        let owner = owner.or((!actor.admin).then_some(&*actor.user));
+        let opened = definition.opened(&self.store.key, owner, None);
+        let mut definition = opened.map_err(|error| wrong(format!("{name}: {error}")))?;
         if *actor.user != *Actor::program().user {
             definition = definition.or("owner", &*actor.user);
         }
@@ -82,6 +87,12 @@ impl Core {
         (self.amend(actor, name, change, if on { "enable" } else { "disable" })).await
     }
 
+    fn changed(&self, old: &Entry, change: &Definition) -> Result<Definition> {
+        let old = &old.definition;
+        let new = old.changed(change, &self.secret_keys)?;
+        new.opened(&self.store.key, old.text("owner"), Some(old))
+    }
+
     async fn amend(
         self: &Arc<Self>,
         actor: &Actor,
@@ -92,7 +103,7 @@ impl Core {
         let name = self.changeable(actor, name)?.name.clone();
         self.in_turn(actor, vec![name.clone()], async move |core, actor| {
             let old = core.changeable(&actor, &name)?;
-            let definition = old.definition.changed(&change, &core.secret_keys)?;
+            let definition = core.changed(&old, &change)?;
             let definition = definition.or("enabled", false);
             let keys = definition.differences(&old.definition);
             let note =
@@ -241,9 +252,14 @@ impl Core {
         change: &Definition,
     ) -> Outcome<Checked> {
         let old = self.managed(actor, name)?;
-        let definition = old.definition.changed(change, &self.secret_keys)?;
+        let definition = self.changed(&old, change)?;
+        // Once it is changed, a resource of the file is no longer the operator's.
+        let origin = match definition == old.definition {
+            true => old.origin,
+            false => Origin::Store,
+        };
         match self
-            .try_out(&self.compile(name, definition, old.origin, None)?)
+            .try_out(&self.compile(name, definition, origin, None)?)
             .await
         {
             // The minimums fill its budget, so no further pool fits. Its own has a connection.

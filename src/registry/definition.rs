@@ -107,7 +107,7 @@ impl Definition {
         (self.urls()).map(|url| Address::split(url, self.has_password_apart()))
     }
 
-    fn places(&self) -> BTreeSet<String> {
+    pub(super) fn places(&self) -> BTreeSet<String> {
         let variable = self.text("url_env").map(str::to_owned);
         self.addresses()
             .map(|one| one.place())
@@ -116,7 +116,7 @@ impl Definition {
     }
 
     /// Replaces each URL. `rewrite` is also told its key.
-    fn rewrite_urls(&mut self, mut rewrite: impl FnMut(&str, &str) -> String) {
+    pub(super) fn rewrite_urls(&mut self, mut rewrite: impl FnMut(&str, &str) -> String) {
         for key in ["url", "fallbacks"] {
             let urls = match self.0.get_mut(key) {
                 Some(Json::Array(urls)) => urls.iter_mut().collect(),
@@ -167,8 +167,9 @@ impl Definition {
         if !next.places().is_subset(&self.places()) {
             let password =
                 (self.has_password() && !replaces_password && !in_url).then_some(&"password");
+            let statements = self.texts("on_connect").next().map(|_| &"on_connect");
             let kept = |key: &&&str| **key != "password" && self.has(key) && !change.has(key);
-            if let Some(key) = password.or(secret_keys.iter().find(kept)) {
+            if let Some(key) = password.or(secret_keys.iter().chain(statements).find(kept)) {
                 return Err(wrong(format!(
                     "the host changes, so give `{key}` again, or null for none; the stored one is \
                      not sent to another host"

@@ -10,6 +10,7 @@ use tollgate_actors::lifecycle::{Factory, Judged};
 
 use super::Definition;
 use super::core::{Actor, Core, check_name, wrong};
+use super::store::key::Key;
 use crate::adapter::Operation;
 use crate::{BrokerBuilder, Error, ErrorKind, Reset, Resource, Result, Secret, TransactionLevel};
 
@@ -25,6 +26,7 @@ pub(crate) struct Entry {
     pub(crate) compiled: Result<Arc<Compiled>>,
     pub(super) factory: Factory,
     pub(super) secret_keys: Arc<[&'static str]>,
+    pub(super) key: Arc<Key>,
     /// The defaults have changed since its pool took its settings.
     pub(super) stale: bool,
 }
@@ -96,7 +98,8 @@ pub struct Listing {
     pub operations: Vec<Operation>,
     /// Whether a password is stored, or a file or variable is named for one.
     pub has_password: bool,
-    /// Its keys, without the secrets.
+    /// Its keys, without the secrets. `on_connect` and a URL's `options` are sealed: the registry takes
+    /// them back in a change or an import.
     #[serde(flatten)]
     pub definition: Definition,
 }
@@ -167,7 +170,8 @@ impl Entry {
             transaction_level,
             operations: operations.unwrap_or_default(),
             has_password: self.definition.has_password(),
-            definition: self.definition.without_secrets(&self.secret_keys),
+            definition: (self.definition.without_secrets(&self.secret_keys))
+                .sealed(&self.key, &self.definition),
         }
     }
 }
@@ -203,6 +207,9 @@ impl Core {
         if let Some(password) = password {
             resource = resource.password(Secret::fixed(password));
         }
+        if origin == Origin::Store {
+            resource = resource.without_environment();
+        }
         let is_shared = definition.is_shared();
         if is_shared {
             resource = resource.reset(Reset::Always);
@@ -237,6 +244,7 @@ impl Core {
             })),
             factory,
             secret_keys: self.secret_keys.clone(),
+            key: self.store.key.clone(),
             stale: false,
         })
     }
@@ -252,6 +260,7 @@ impl Core {
             compiled: Err(fault),
             factory: Factory::default(),
             secret_keys: self.secret_keys.clone(),
+            key: self.store.key.clone(),
             stale: false,
         }
     }

@@ -32,6 +32,7 @@ mod builder;
 mod definition;
 mod file;
 mod naming;
+mod sealing;
 mod starting;
 mod transfer;
 

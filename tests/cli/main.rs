@@ -3,6 +3,8 @@
 mod catalog;
 mod check;
 mod csv;
+#[cfg(unix)]
+mod environment;
 mod folder;
 mod get;
 mod json;

@@ -22,7 +22,7 @@ async fn spellings_share_a_connection_and_other_credentials_never_do() {
     let (broker, role, port) = (broker().await, &database.role, database.server.port());
     for url in [
         database.url(),
-        format!("postgresql://{role}:{PASSWORD}@127.0.0.1:{port}/%73hop?sslmode=prefer"),
+        format!("postgresql://{role}:{PASSWORD}@127.0.0.1:{port}/%73hop?sslsni=1"),
         format!(
             "POSTGRES://?dbname=shop&port={port}&host=127.0.0.1&user={role}&password={PASSWORD}"
         ),
@@ -46,7 +46,6 @@ async fn spellings_share_a_connection_and_other_credentials_never_do() {
     for words in [
         &format!("cannot connect: 127.0.0.1:{port}: password missing"),
         "`password_env` or `password_file`",
-        "PGPASSWORD and .pgpass are not read",
     ] {
         assert_says(&none, ErrorKind::Authentication, words);
     }

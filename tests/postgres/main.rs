@@ -8,6 +8,7 @@ mod budget;
 mod bulk;
 mod cache;
 mod catalog;
+mod certificates;
 mod changes;
 mod clean;
 mod conformance;

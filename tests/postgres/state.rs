@@ -147,7 +147,7 @@ async fn a_wrong_on_connect_or_hook_fails_callers_at_once() {
         });
     for resource in [database.resource().on_connect(["set no_such = 1"]), hooked] {
         let error = Db::open(resource).await.get("select 1").await.unwrap_err();
-        assert_says(&error, ErrorKind::Settings, "no_such");
+        assert_says(&error, ErrorKind::Settings, "unrecognized configuration");
     }
 }
 

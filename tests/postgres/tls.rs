@@ -208,3 +208,95 @@ async fn direct_tls_refuses_a_server_that_does_not_agree_to_the_protocol() {
     let url = format!("postgres://app@127.0.0.1:{port}?sslmode=require&sslnegotiation=direct");
     assert_says(&refusal(url).await, ErrorKind::Settings, "(ALPN)");
 }
+
+/// A URL for a server at `address`. Nothing goes there: the connect goes to `port` on loopback.
+fn as_if_at(address: &str, port: u16, login: &str, query: &str) -> String {
+    format!("postgres://{login}@{address}/shop?connect_to=127.0.0.1:{port}&{query}")
+}
+
+const PUBLIC: &str = "203.0.113.7";
+const PRIVATE: &str = "10.0.0.7";
+
+#[tokio::test]
+async fn a_public_address_is_reached_in_plain_text_only_where_the_url_says_so() {
+    let authority = Authority::new();
+    let mut server = server(&authority);
+    let port = server.port();
+    let encrypted = async |address, user, query| {
+        let db = Db::open(patient(as_if_at(address, port, user, query))).await;
+        db.value(ENCRYPTED).await == true.into()
+    };
+    assert!(encrypted(PUBLIC, "either", "").await);
+    assert!(!encrypted(PRIVATE, "plain", "").await);
+    let error = refusal(as_if_at(PUBLIC, port, "plain", "")).await;
+    assert_says(&error, ErrorKind::Authentication, "pg_hba.conf rejects");
+
+    server.sql("alter system set ssl = off");
+    server.restart();
+    let error = refusal(as_if_at(PUBLIC, port, "either", "")).await;
+    assert_says(&error, ErrorKind::Settings, "its address is public");
+    assert!(!encrypted(PRIVATE, "either", "").await);
+    for mode in ["sslmode=disable", "sslmode=allow", "sslmode=prefer"] {
+        assert!(!encrypted(PUBLIC, "either", mode).await);
+    }
+}
+
+#[tokio::test]
+async fn a_clear_text_password_goes_only_to_a_known_server_or_where_the_url_asks() {
+    let authority = Authority::new();
+    let server = PostgresServer::builder().tls(&authority, &authority.server(&[PRIVATE]));
+    let server = server.access("host all all 127.0.0.1/32 password").start();
+    let login = format!("app:{PASSWORD}");
+    let url = |address, query| as_if_at(address, server.port(), &login, query);
+    let verified = format!("sslmode=verify-full&{}", roots(&authority));
+    for (address, query) in [
+        ("127.0.0.1", "sslmode=disable"),
+        (PRIVATE, &verified),
+        (PRIVATE, "require_auth=password"),
+        (PRIVATE, "sslmode=disable&require_auth=md5,password"),
+    ] {
+        Db::open(patient(url(address, query)))
+            .await
+            .pool
+            .ready()
+            .await
+            .unwrap();
+    }
+    for (address, query, cause) in [
+        (PRIVATE, "", "in clear text"),
+        (PRIVATE, "sslmode=disable", "in clear text"),
+        (PUBLIC, "sslmode=require&require_auth=!md5", "in clear text"),
+        ("127.0.0.1", "require_auth=scram-sha-256", "rules out"),
+        ("127.0.0.1", "require_auth=!password", "rules out"),
+    ] {
+        assert_says(
+            &refusal(url(address, query)).await,
+            ErrorKind::Authentication,
+            cause,
+        );
+    }
+}
+
+#[tokio::test]
+async fn no_byte_follows_a_request_for_a_clear_text_password_however_it_comes() {
+    let request = b"R\0\0\0\x08\0\0\0\x03";
+    for answer in [request.to_vec(), [&b"N\0\0\0\x05\0"[..], request].concat()] {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let serve = async {
+            let (mut client, _) = listener.accept().await.unwrap();
+            let mut heard = vec![0; client.read_u32().await.unwrap() as usize - 4];
+            client.read_exact(&mut heard).await.unwrap();
+            client.set_nodelay(true).unwrap();
+            for byte in answer {
+                // The client may have left.
+                let _ = client.write_u8(byte).await;
+                tokio::task::yield_now().await;
+            }
+            client.read_u8().await
+        };
+        let url = as_if_at(PRIVATE, port, "app:marker", "sslmode=disable");
+        let (next, _) = tokio::join!(serve, refusal(url));
+        assert!(next.is_err(), "{next:?}");
+    }
+}

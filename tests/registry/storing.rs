@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use tollgate::registry::{Definition, State};
+use tollgate::registry::{Definition, Registry, State};
 use tollgate::sqlite::rusqlite::Connection;
 
 use crate::place::*;
@@ -183,15 +183,23 @@ async fn a_password_follows_a_change_of_the_url_but_not_to_another_host() {
 #[tokio::test]
 async fn an_export_is_imported_whole_or_not_at_all_and_is_a_settings_file() {
     let (here, there) = (Place::new(), Place::new());
-    let (source, copy) = (here.start().await, there.start().await);
+    let source = here.start().await;
+    let copy = Registry::builder(there.path("data"), here.path("keys/key"));
+    let copy = copy.start().await.unwrap();
     add_word(&source, "eu.db", "blue").await;
     let other = Definition::new("sqlite:a.db")
         .set("on_connect", ["select \"'\n"])
         .set("shared_with", ["ann"]);
+    let config = tollgate::config::Config::parse(&source.export().unwrap()).unwrap();
+    assert!(config.resource_names().eq(["eu.db"]));
     source.register("other", other).await.unwrap();
     let export = source.export().unwrap();
-    let config = tollgate::config::Config::parse(&export).unwrap();
-    assert!(config.resource_names().eq(["eu.db"]));
+    refused(tollgate::config::Config::parse(&export), "is sealed");
+    let stranger = Place::new();
+    refused(
+        stranger.start().await.import(&export).await,
+        "another registry's key",
+    );
 
     for (tail, words) in [
         ("[resources.z]\nurl = 'sqlite:z'\nmax = 0", "z: "),

@@ -9,5 +9,6 @@ mod limits;
 mod process;
 mod roles;
 mod scopes;
+mod secrets;
 mod server;
 mod users;

@@ -222,7 +222,10 @@ async fn a_table_that_on_connect_made_is_empty_for_each_caller() {
 #[tokio::test]
 async fn a_wrong_on_connect_fails_callers_at_once() {
     for (statement, says) in [
-        ("pargma x", "`on_connect` statement 1: near \"pargma\""),
+        (
+            "pargma x",
+            "`on_connect` statement 1: near \"***\": syntax error",
+        ),
         ("select ?", "takes 1 argument"),
         ("begin", "left a transaction open"),
     ] {

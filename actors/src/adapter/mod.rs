@@ -357,6 +357,7 @@ impl Session {
 pub struct Address<'a> {
     pub(crate) url: &'a str,
     pub(crate) options: &'a BTreeMap<String, String>,
+    pub(crate) uses_environment: bool,
 }
 
 impl<'a> Address<'a> {
@@ -369,6 +370,12 @@ impl<'a> Address<'a> {
     /// The value of one of the [`Adapter::PARAMETERS`] whose place is [`Place::Setting`].
     pub fn option(&self, name: &str) -> Option<&'a str> {
         self.options.get(name).map(String::as_str)
+    }
+
+    /// Whether the process's variables and its user's files may fill in what the URL leaves out.
+    /// They may not after [`Resource::without_environment`](crate::Resource::without_environment).
+    pub fn uses_environment(&self) -> bool {
+        self.uses_environment
     }
 }
 

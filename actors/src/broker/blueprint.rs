@@ -156,10 +156,17 @@ impl Workshop {
             urls.push(url);
         }
         check_options(&resource.settings, &resource_type.adapter.options())?;
-        resource.settings = resource.settings.over(&match purpose {
+        let mut layer = match purpose {
             Purpose::Sketch(Some(builder)) => builder.layer(resource_type.adapter.name()),
             _ => lock(&resource_type.settings).clone(),
-        });
+        };
+        if !resource.uses_environment {
+            let parameters = resource_type.adapter.describe().parameters;
+            for secret in parameters.iter().filter(|one| one.secret) {
+                layer.options.remove(secret.name);
+            }
+        }
+        resource.settings = resource.settings.over(&layer);
         let label = resource.settings.metrics_label.as_deref();
         if label.is_some_and(|label| !is_name(label)) {
             return Err(settings_error(format!(
@@ -352,6 +359,7 @@ impl<A: Adapter> AnyAdapter for Arc<A> {
             let address = Address {
                 url: url.expose_secret(),
                 options: &resource.settings.options,
+                uses_environment: resource.uses_environment,
             };
             let params = self.parse(&address).map_err(|error| {
                 let error = convert(&**self, error, ErrorKind::Settings);

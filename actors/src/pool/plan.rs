@@ -1,5 +1,6 @@
 //! One generation of a pool's settings, and the adapter calls that are made with them.
 
+use std::error::Error as _;
 use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
@@ -129,6 +130,11 @@ impl<A: Adapter> Plan<A> {
         };
         for (number, statement) in (1..).zip(&self.on_connect) {
             let outcome = self.adapter.execute(connection, statement).await;
+            // An adapter's own refusal of the statement quotes no server.
+            let outcome = outcome.map_err(|error| match self.connection_error(error) {
+                own if own.kind() == ErrorKind::Settings && own.source().is_none() => own.into(),
+                error => error.without_words_of(&self.on_connect.join(" ")).into(),
+            });
             outcome.map_err(|error| failed(error, &format!("`on_connect` statement {number}")))?;
         }
         if let Some(hook) = &self.hook {

@@ -10,11 +10,13 @@ use tokio_postgres::error::SqlState;
 
 use super::Connection;
 use super::connection::Setup;
-use super::failure;
+use super::distance::Distance;
 use super::hosts::{Turn, turns};
+use super::link::login::Login;
 use super::link::socket::{Encryption, Route, Socket, lost};
-use super::params::{Binding, Params, SslMode, Wanted};
+use super::params::{Binding, Host, Params, SslMode, Wanted};
 use super::read_only::says;
+use super::{failure, passfile};
 use crate::adapter::ConnectContext;
 use crate::adapters::bad_setting;
 use crate::{Error, ErrorKind, Result};
@@ -24,11 +26,11 @@ use crate::{Error, ErrorKind, Result};
 const PER_ADDRESS: Duration = Duration::from_secs(4);
 
 pub(super) async fn connect(context: &ConnectContext<'_, Params>) -> Result<Connection> {
-    let params = context.params();
+    let params = &context.params().with_usual_files().await?;
     let turn = turns(params)?.into_iter().nth(context.host());
     let connector = Connector {
         params,
-        config: config(params, context.password()),
+        password: (context.password().map(str::as_bytes)).or(params.password.as_deref()),
         mode: params.security()?.0,
         setup: Setup::new(context),
     };
@@ -38,12 +40,12 @@ pub(super) async fn connect(context: &ConnectContext<'_, Params>) -> Result<Conn
 }
 
 /// What the driver needs for the start-up that follows TLS.
-fn config(params: &Params, password: Option<&str>) -> Config {
+fn config(params: &Params, password: Option<&Vec<u8>>) -> Config {
     let mut config = Config::new();
     if let Some(user) = &params.user {
         config.user(user);
     }
-    if let Some(password) = password.map(str::as_bytes).or(params.password.as_deref()) {
+    if let Some(password) = password {
         config.password(password);
     }
     if let Some(dbname) = &params.dbname {
@@ -63,10 +65,13 @@ fn config(params: &Params, password: Option<&str>) -> Config {
     config
 }
 
+/// A host's password, or why it has none.
+type Password = Result<Vec<u8>, String>;
+
 struct Connector<'a> {
     params: &'a Params,
-    config: Config,
-    mode: SslMode,
+    password: Option<&'a [u8]>,
+    mode: Option<SslMode>,
     setup: Setup<'a>,
 }
 
@@ -85,13 +90,14 @@ impl Connector<'_> {
             if self.params.shuffle {
                 fastrand::shuffle(&mut routes);
             }
+            let password = self.password(host).await;
             for (nth, route) in (1..).zip(&routes) {
                 let last = number == hosts.len() && nth == routes.len();
                 let limit = self
                     .params
                     .connect_timeout
                     .or((!last).then_some(PER_ADDRESS));
-                let error = match within(limit, self.attempt(route, wanted)).await {
+                let error = match within(limit, self.attempt(route, &password, wanted)).await {
                     Ok(connection) => return Ok(connection),
                     Err(error) => error,
                 };
@@ -110,8 +116,20 @@ impl Connector<'_> {
         })
     }
 
-    async fn attempt(&self, route: &Route, wanted: Wanted) -> Result<Connection> {
-        let connection = self.negotiate(route).await?;
+    async fn password(&self, host: &Host<'_>) -> Password {
+        match self.password {
+            Some(password) => Ok(password.to_vec()),
+            None => passfile::password(self.params, host).await,
+        }
+    }
+
+    async fn attempt(
+        &self,
+        route: &Route,
+        password: &Password,
+        wanted: Wanted,
+    ) -> Result<Connection> {
+        let connection = self.negotiate(route, password).await?;
         match mismatch(&connection, wanted).await? {
             None => Ok(connection),
             Some(fault) => {
@@ -122,43 +140,42 @@ impl Connector<'_> {
         }
     }
 
-    /// `allow` and `prefer` try the other way when TLS fails or no rule admits the first.
-    async fn negotiate(&self, route: &Route) -> Result<Connection> {
+    /// `allow` and `prefer` try the other way when the server says that no rule admits the first. A
+    /// handshake that fails is never a reason to.
+    async fn negotiate(&self, route: &Route, password: &Password) -> Result<Connection> {
         let (first, second) = match self.mode {
             _ if route.is_local() => (Encryption::Off, None),
-            SslMode::Disable => (Encryption::Off, None),
-            SslMode::Allow => (Encryption::Off, Some(Encryption::IfOffered)),
-            SslMode::Prefer => (Encryption::IfOffered, Some(Encryption::Off)),
-            _ => (Encryption::Required, None),
+            Some(SslMode::Disable) => (Encryption::Off, None),
+            Some(SslMode::Allow) => (Encryption::Off, Some(Encryption::IfOffered)),
+            None if route.distance == Distance::Public => (Encryption::IfOffered, None),
+            None | Some(SslMode::Prefer) => (Encryption::IfOffered, Some(Encryption::Off)),
+            Some(_) => (Encryption::Required, None),
         };
-        let (error, worth_another) = match route.open(route.dial().await?, first).await {
-            Err(error) => (error, first == Encryption::IfOffered),
-            Ok(socket) => {
-                let same_again = first == Encryption::IfOffered && !socket.encrypted;
-                match self.start(route, socket).await {
-                    Ok(connection) => return Ok(connection),
-                    Err(error) => {
-                        let no_rule = SqlState::INVALID_AUTHORIZATION_SPECIFICATION;
-                        let code = failure::code(&error);
-                        // PgBouncer demands TLS with the one code that it has for everything.
-                        let may_want_tls =
-                            first == Encryption::Off && code == Some(&SqlState::PROTOCOL_VIOLATION);
-                        let refused = code == Some(&no_rule) || may_want_tls;
-                        (error, refused && !same_again)
-                    }
-                }
-            }
+        let socket = route.open(route.dial().await?, first).await?;
+        let was_not_offered = first == Encryption::IfOffered && !socket.encrypted;
+        if was_not_offered && second.is_none() {
+            return Err(bad_setting(
+                "the server offers no TLS, and its address is public; to reach it in plain text, \
+                 set `sslmode=disable`",
+            ));
+        }
+        let error = match self.start(route, socket, password).await {
+            Ok(connection) => return Ok(connection),
+            Err(error) => error,
         };
-        // A file or certificate that the user named and that is wrong is no reason to go without.
-        let Some(second) = second.filter(|_| worth_another && error.kind() != ErrorKind::Settings)
-        else {
+        let code = failure::code(&error);
+        // PgBouncer demands TLS with the one code that it has for everything.
+        let no_rule = code == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+            || (first == Encryption::Off && code == Some(&SqlState::PROTOCOL_VIOLATION));
+        let is_worth_another = no_rule && !was_not_offered && error.kind() != ErrorKind::Settings;
+        let Some(second) = second.filter(|_| is_worth_another) else {
             return Err(error);
         };
         let outcome = match route.open(route.dial().await?, second).await {
             Ok(socket) if second == Encryption::IfOffered && !socket.encrypted => {
                 return Err(error);
             }
-            Ok(socket) => self.start(route, socket).await,
+            Ok(socket) => self.start(route, socket, password).await,
             Err(other) => Err(other),
         };
         outcome.map_err(|other| {
@@ -172,8 +189,31 @@ impl Connector<'_> {
         })
     }
 
-    async fn start(&self, route: &Route, socket: Socket) -> Result<Connection> {
-        Connection::start(&self.config, route, socket, &self.setup).await
+    async fn start(
+        &self,
+        route: &Route,
+        socket: Socket,
+        password: &Password,
+    ) -> Result<Connection> {
+        let login = Login {
+            methods: self.params.methods.clone(),
+            is_trusted: route.is_trusted(&socket),
+            no_password: password.as_ref().err().cloned(),
+        };
+        let config = config(self.params, password.as_ref().ok());
+        let started = Connection::start(&config, route, login.guard(socket), &self.setup).await;
+        started.map_err(
+            |error| match (Login::refusal(&error), &self.params.options) {
+                (Some(refusal), _) => refusal,
+                (None, Some(options)) if error.kind() == ErrorKind::Settings => {
+                    // The names of the settings stay, so that the error can say which is wrong.
+                    let words = options.split_whitespace();
+                    let values = words.map(|word| word.split_once('=').map_or(word, |both| both.1));
+                    error.without_words_of(&Vec::from_iter(values).join(" "))
+                }
+                _ => error,
+            },
+        )
     }
 }
 

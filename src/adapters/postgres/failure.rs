@@ -101,11 +101,6 @@ pub(super) fn parameter(error: &DriverError) -> Option<usize> {
 }
 
 pub(super) fn of_connect(error: DriverError) -> Error {
-    if (error.source()).is_some_and(|cause| cause.to_string() == "password missing") {
-        let message = "password missing: the server asks for one, so set `password_env` or \
-            `password_file`; PGPASSWORD and .pgpass are not read";
-        return Error::new(ErrorKind::Authentication, message).with_source(error);
-    }
     let io = error
         .source()
         .and_then(|cause| cause.downcast_ref::<io::Error>());

@@ -19,6 +19,11 @@ const MESSAGES: &[&[u8]] = &[
 ];
 
 pub(crate) const PARSERS: &[Parser] = &[
+    parser(
+        "postgres_passfile",
+        |input| drop(super::passfile::find(input, ["db", "1", "shop", "app"])),
+        &[b"# a\n*:1:sh\\op:app:a\\:b\r\n"],
+    ),
     parser("postgres_pooler", pooler, MESSAGES),
     parser(
         "postgres_sql",

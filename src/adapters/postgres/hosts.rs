@@ -47,7 +47,7 @@ mod tests {
             ),
             ("postgres:///shop", &[DEFAULT_HOSTS.len()]),
         ] {
-            let params = parse(url).expect(url);
+            let params = parse(url, false).expect(url);
             let turns = turns(&params).expect(url);
             let found: Vec<_> = turns.iter().map(|turn| turn.hosts.len()).collect();
             assert_eq!(found, sizes, "{url}");

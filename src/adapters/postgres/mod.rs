@@ -28,7 +28,9 @@ mod catalog;
 mod clean;
 mod connect;
 mod connection;
+mod distance;
 mod effect;
+mod environment;
 mod failure;
 #[cfg(feature = "_fuzz")]
 pub(super) mod fuzz;
@@ -38,6 +40,7 @@ mod insert;
 mod link;
 mod parameters;
 mod params;
+mod passfile;
 mod read_only;
 mod scope;
 mod statement;
@@ -81,7 +84,7 @@ impl Adapter for Postgres {
     type Connection = Connection;
 
     fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
-        let mut params = url::parse(address.url())?;
+        let mut params = url::parse(address.url(), address.uses_environment())?;
         for Parameter { name, .. } in
             (Self::PARAMETERS.iter()).filter(|one| one.place == Place::Setting)
         {

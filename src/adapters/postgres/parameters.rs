@@ -40,16 +40,22 @@ pub(super) const ALL: &[Parameter] = &[
     Parameter::new("dbname", Place::Path, Text)
         .about("The database; without one, that of the user's name."),
     query("hostaddr", Text).about("The IP address of each host, which spares looking it up."),
+    query("connect_to", Text).about("The IP address and port of a tunnel to each host."),
+    query("passfile", LocalPath).about("A file of passwords, in the form of `~/.pgpass`."),
+    query("require_auth", Text)
+        .about("The ways to log in that the server may ask for, such as `scram-sha-256`."),
     query("options", Text).about("Settings for the session, such as `-c search_path=shop`."),
     query("application_name", Text).about("The name that the server shows for each session."),
     query("fallback_application_name", Text).about("Stands in for a missing `application_name`."),
     query("sslmode", Choice(SSL_MODES))
-        .default("prefer")
-        .about("Whether to use TLS, and how much of the certificate to check."),
+        .about("Whether to use TLS, and how much to check; without one, `require` at a public address and else `prefer`."),
     query("sslrootcert", LocalPath)
         .about("The CA file to trust, or `system` for the system's roots."),
     query("sslcert", LocalPath).about("The client's certificate."),
     query("sslkey", LocalPath).about("The key of `sslcert`, if it is not in that file."),
+    query("sslcertmode", Choice(&["allow", "disable"]))
+        .default("allow")
+        .about("Whether the client's certificate is sent."),
     query("ssl", Choice(&["true"])).about("JDBC's way to ask for at least `sslmode=require`."),
     query("sslnegotiation", Choice(&["postgres", "direct"]))
         .default("postgres")
@@ -106,7 +112,13 @@ mod tests {
                 ("sslkey", _) => "sslcert=client.pem",
                 _ => "",
             };
-            parse(&format!("postgres://db?{needed}&{name}={value}"))
+            let value = match (name, value) {
+                ("connect_to", "127.0.0.1") => "127.0.0.1:1",
+                ("require_auth", "127.0.0.1") => "md5",
+                _ => value,
+            };
+            let url = format!("postgres://db?{needed}&{name}={value}");
+            parse(&url, name == "passfile")
         });
     }
 }

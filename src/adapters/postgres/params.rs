@@ -1,13 +1,15 @@
 //! Where a server is and how to connect to it, in libpq's terms.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio_postgres::Config;
 use tokio_postgres::config as driver;
 
+use super::environment::UsualFiles;
+use super::link::login::Methods;
 use crate::Result;
 use crate::adapters::bad_setting;
 use crate::adapters::tls::{Identity, Tls, Verify};
@@ -24,7 +26,8 @@ pub(super) const DEFAULT_HOSTS: &[&str] = match cfg!(unix) {
 /// [`Resource::from_params`](crate::Resource::from_params).
 ///
 /// They convert from the driver's [`Config`]. Its `SslMode::Require` becomes `verify-full`,
-/// since that is what the driver's usual TLS connectors do with it.
+/// since that is what the driver's usual TLS connectors do with it, and its default, `Prefer`,
+/// leaves `sslmode` unset. The `PG*` variables and libpq's files do not count for them.
 ///
 /// ```
 /// use tollgate::Resource;
@@ -41,15 +44,25 @@ pub struct Params {
     pub(super) hosts: Vec<String>,
     pub(super) addresses: Vec<Option<IpAddr>>,
     pub(super) ports: Vec<u16>,
+    /// Where the connects to each host go in its place.
+    pub(super) tunnels: Vec<SocketAddr>,
     pub(super) user: Option<String>,
     pub(super) password: Option<Vec<u8>>,
+    pub(super) passfile: Option<PathBuf>,
+    pub(super) methods: Methods,
     pub(super) dbname: Option<String>,
     pub(super) options: Option<String>,
     pub(super) application_name: Option<String>,
+    /// `None` leaves it to the server's address.
     pub(super) sslmode: Option<SslMode>,
-    pub(super) sslrootcert: Option<String>,
-    pub(super) sslcert: Option<String>,
-    pub(super) sslkey: Option<String>,
+    pub(super) sslrootcert: Option<PathBuf>,
+    /// `sslrootcert=system`.
+    pub(super) system_roots: bool,
+    pub(super) sslcert: Option<PathBuf>,
+    pub(super) sslkey: Option<PathBuf>,
+    /// `sslcertmode=disable`.
+    pub(super) withholds_certificate: bool,
+    pub(super) usual: UsualFiles,
     pub(super) direct_tls: bool,
     pub(super) sni: bool,
     pub(super) channel_binding: Binding,
@@ -114,6 +127,7 @@ pub(crate) struct Host<'a> {
     pub(super) name: &'a str,
     pub(super) address: Option<IpAddr>,
     pub(super) port: u16,
+    pub(super) tunnel: Option<SocketAddr>,
 }
 
 impl Params {
@@ -122,15 +136,21 @@ impl Params {
             hosts: Vec::new(),
             addresses: Vec::new(),
             ports: Vec::new(),
+            tunnels: Vec::new(),
             user: None,
             password: None,
+            passfile: None,
+            methods: Methods::default(),
             dbname: None,
             options: None,
             application_name: None,
             sslmode: None,
             sslrootcert: None,
+            system_roots: false,
             sslcert: None,
             sslkey: None,
+            withholds_certificate: false,
+            usual: UsualFiles::default(),
             direct_tls: false,
             sni: true,
             channel_binding: Binding::Prefer,
@@ -155,6 +175,22 @@ impl Params {
         }
     }
 
+    /// The name or address, and the port, of each server that a connect to `url` may reach; `None`
+    /// for a Unix socket. The `PG*` variables count.
+    ///
+    /// # Errors
+    ///
+    /// [`Settings`](crate::ErrorKind::Settings) if the URL or a variable is wrong.
+    pub fn servers_of(url: &str) -> Result<Vec<Option<(String, u16)>>> {
+        let server = |host: Host<'_>| match (host.tunnel, host.address) {
+            (Some(tunnel), _) => Some((tunnel.ip().to_string(), tunnel.port())),
+            (None, Some(address)) => Some((address.to_string(), host.port)),
+            (None, None) => (!host.name.starts_with('/')).then(|| (host.name.into(), host.port)),
+        };
+        let params = super::url::parse(url, true)?;
+        Ok(params.hosts()?.into_iter().map(server).collect())
+    }
+
     /// The servers, in order.
     pub(super) fn hosts(&self) -> Result<Vec<Host<'_>>> {
         let (names, addresses) = (self.hosts.len(), self.addresses.len());
@@ -168,6 +204,12 @@ impl Params {
                 "there are {ports} ports for {count} hosts"
             )));
         }
+        if let tunnels @ 1.. = self.tunnels.len()
+            && tunnels != count
+        {
+            let message = format!("there are {tunnels} of `connect_to` for {count} hosts");
+            return Err(bad_setting(message));
+        }
         let mut hosts = Vec::new();
         for index in 0..count {
             let port = self.ports.get(index).or(self.ports.first());
@@ -175,8 +217,13 @@ impl Params {
                 name: self.hosts.get(index).map_or("", String::as_str),
                 address: self.addresses.get(index).copied().flatten(),
                 port: port.copied().unwrap_or(DEFAULT_PORT),
+                tunnel: self.tunnels.get(index).copied(),
             };
-            match host.name.is_empty() && host.address.is_none() {
+            let is_default = host.name.is_empty() && host.address.is_none();
+            if is_default && host.tunnel.is_some() {
+                return Err(bad_setting("`connect_to` needs a host to stand in for"));
+            }
+            match is_default {
                 true => hosts.extend(DEFAULT_HOSTS.iter().map(|name| Host { name, ..host })),
                 false => hosts.push(host),
             }
@@ -185,15 +232,11 @@ impl Params {
     }
 
     /// Whether to use TLS, and how.
-    pub(super) fn security(&self) -> Result<(SslMode, Tls)> {
-        let system = self.sslrootcert.as_deref() == Some("system");
-        let ca_file = self.sslrootcert.as_ref().filter(|_| !system);
-        let mode = self.sslmode.unwrap_or(match system {
-            true => SslMode::VerifyFull,
-            false => SslMode::Prefer,
-        });
+    pub(super) fn security(&self) -> Result<(Option<SslMode>, Tls)> {
+        let (system, ca_file) = (self.system_roots, &self.sslrootcert);
+        let mode = self.sslmode.or(system.then_some(SslMode::VerifyFull));
         let verify = match (mode, ca_file) {
-            (SslMode::VerifyFull, _) => Verify::ChainAndName,
+            (Some(SslMode::VerifyFull), _) => Verify::ChainAndName,
             // Anyone can get a certificate that the system's roots vouch for.
             _ if system => {
                 return Err(bad_setting(
@@ -201,19 +244,21 @@ impl Params {
                 ));
             }
             (_, Some(_)) => Verify::Chain,
-            (SslMode::VerifyCa, None) => {
+            (Some(SslMode::VerifyCa), None) => {
                 return Err(bad_setting(
                     "`sslmode=verify-ca` needs a CA file in `sslrootcert`",
                 ));
             }
             (_, None) => Verify::None,
         };
-        if self.direct_tls && mode < SslMode::Require {
+        if self.direct_tls && mode < Some(SslMode::Require) {
             let message = "`sslnegotiation=direct` needs `sslmode=require` or stronger";
             return Err(bad_setting(message));
         }
         let identity = match (&self.sslcert, &self.sslkey) {
+            _ if self.withholds_certificate => None,
             (None, None) => None,
+            (None, Some(_)) if self.usual.certificate.is_some() => None,
             (None, Some(_)) => {
                 return Err(bad_setting("`sslkey` needs its certificate in `sslcert`"));
             }
@@ -224,7 +269,7 @@ impl Params {
         };
         let tls = Tls {
             verify,
-            ca_file: ca_file.map(PathBuf::from),
+            ca_file: ca_file.clone(),
             identity,
         };
         Ok((mode, tls))
@@ -250,11 +295,11 @@ impl From<Config> for Params {
             dbname: config.get_dbname().map(Into::into),
             options: config.get_options().map(Into::into),
             application_name: config.get_application_name().map(Into::into),
-            sslmode: Some(match config.get_ssl_mode() {
-                driver::SslMode::Disable => SslMode::Disable,
-                driver::SslMode::Prefer => SslMode::Prefer,
-                _ => SslMode::VerifyFull,
-            }),
+            sslmode: match config.get_ssl_mode() {
+                driver::SslMode::Disable => Some(SslMode::Disable),
+                driver::SslMode::Prefer => None,
+                _ => Some(SslMode::VerifyFull),
+            },
             direct_tls: config.get_ssl_negotiation() == driver::SslNegotiation::Direct,
             channel_binding: match config.get_channel_binding() {
                 driver::ChannelBinding::Disable => Binding::Disable,

@@ -1,16 +1,18 @@
 //! Reading a URL as libpq does. No error quotes a value, which may be a piece of a password.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
+use super::link::login::Methods;
 use super::params::{Binding, DEFAULT_PORT, Params, Pooling, SslMode, Wanted};
 use crate::adapters::bad_setting;
 use crate::adapters::sql::convert::did_you_mean;
 use crate::{Error, Result};
 
-pub(super) fn parse(url: &str) -> Result<Params> {
+/// With `environment`, what the URL leaves out comes from the process, as in libpq.
+pub(super) fn parse(url: &str, environment: bool) -> Result<Params> {
     let rest = url.split_once(':').map_or("", |(_, rest)| rest);
     let rest = (rest.strip_prefix("//"))
         .ok_or_else(|| bad_setting("a PostgreSQL URL begins with `postgres://`"))?;
@@ -22,11 +24,17 @@ pub(super) fn parse(url: &str) -> Result<Params> {
     let mut params = Params::new();
     let hosts = hosts.split(',').map(host_and_port);
     let (hosts, ports): (Vec<_>, Vec<_>) = hosts.collect::<Result<_>>()?;
-    params.set_encoded("host", &hosts.join(","))?;
-    params.set_encoded("port", &ports.join(","))?;
-    params.set_encoded("user", user)?;
-    params.set_encoded("password", password)?;
-    params.set_encoded("dbname", dbname)?;
+    let mut given = Vec::new();
+    for (name, value) in [
+        ("host", &*hosts.join(",")),
+        ("port", &ports.join(",")),
+        ("user", user),
+        ("password", password),
+        ("dbname", dbname),
+    ] {
+        params.set_encoded(name, value)?;
+        given.extend((!value.is_empty()).then(|| name.to_owned()));
+    }
 
     // After a password, what looks like a name may be the rest of it, cut off by a raw `&`.
     let mut showable = true;
@@ -39,6 +47,14 @@ pub(super) fn parse(url: &str) -> Result<Params> {
             return Err(unknown(&name, showable));
         }
         showable &= !name.contains("pass");
+        given.push(if name == "ssl" { "sslmode" } else { &name }.to_owned());
+    }
+    if environment {
+        params.take_environment(&given)?;
+    } else if params.passfile.is_some() {
+        return Err(bad_setting(
+            "a registered resource reads no `passfile`; give it a password of its own",
+        ));
     }
     params.normalize()
 }
@@ -98,17 +114,24 @@ impl Params {
             "host" => self.hosts = list.map(canonical_host).collect(),
             "hostaddr" => self.addresses = list.map(address).collect::<Result<_>>()?,
             "port" => self.ports = list.map(port).collect::<Result<_>>()?,
+            "connect_to" => self.tunnels = list.map(tunnel).collect::<Result<_>>()?,
             "user" => self.user = text,
             "password" => self.password = text.map(Into::into),
+            "passfile" => self.passfile = text.map(Into::into),
+            "require_auth" => self.methods = Methods::parse(value)?,
             "dbname" => self.dbname = text,
             "options" => self.options = text,
             "application_name" => self.application_name = text,
             "fallback_application_name" => {
                 self.application_name = self.application_name.take().or(text);
             }
-            "sslrootcert" => self.sslrootcert = text,
-            "sslcert" => self.sslcert = text,
-            "sslkey" => self.sslkey = text,
+            "sslrootcert" => {
+                self.system_roots = value == "system";
+                self.sslrootcert = text.filter(|_| !self.system_roots).map(Into::into);
+            }
+            "sslcert" => self.sslcert = text.map(Into::into),
+            "sslkey" => self.sslkey = text.map(Into::into),
+            "sslcertmode" => self.withholds_certificate = given.switch("allow", "disable")?,
             "sslmode" => {
                 self.sslmode = Some(given.one_of(&[
                     ("disable", SslMode::Disable),
@@ -163,13 +186,10 @@ impl Params {
             "gssencmode" => given.among(&["disable", "prefer"])?,
             "sslcompression" => given.among(&["0", "1"])?,
             "ssl_min_protocol_version" => given.among(&["TLSv1", "TLSv1.1", "TLSv1.2"])?,
-            "passfile"
-            | "service"
+            "service"
             | "replication"
-            | "require_auth"
             | "requirepeer"
             | "requiressl"
-            | "sslcertmode"
             | "sslcrl"
             | "sslcrldir"
             | "sslpassword"
@@ -189,11 +209,12 @@ impl Params {
         let hosts = self.hosts()?.into_iter();
         let hosts = hosts.map(|host| (host.name.to_owned(), host.address, host.port));
         (self.hosts, self.addresses, self.ports) = hosts.collect();
-        self.sslmode = Some(match self.security()? {
-            (SslMode::Require, tls) if tls.ca_file.is_some() => SslMode::VerifyCa,
+        self.sslmode = match self.security()? {
+            (Some(SslMode::Require), tls) if tls.ca_file.is_some() => Some(SslMode::VerifyCa),
             (mode, _) => mode,
-        });
-        self.sslrootcert.take_if(|roots| roots == "system");
+        };
+        // It only keeps the usual CA file from counting.
+        self.system_roots &= self.usual != Default::default();
         self.dbname = self.dbname.or_else(|| self.user.clone());
         Ok(self)
     }
@@ -210,6 +231,10 @@ fn canonical_host(host: &str) -> String {
 fn address(text: &str) -> Result<Option<IpAddr>> {
     let address = (!text.is_empty()).then(|| text.parse()).transpose();
     address.map_err(|_| bad_setting("`hostaddr` must be an IP address"))
+}
+
+fn tunnel(text: &str) -> Result<SocketAddr> {
+    (text.parse()).map_err(|_| bad_setting("`connect_to` must be an IP address with a port"))
 }
 
 fn port(text: &str) -> Result<u16> {

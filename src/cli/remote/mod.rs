@@ -19,8 +19,8 @@ const FAILURES: &str = "400,401,403,404,405,408,409,413,422,429,500,502,503,504"
 
 #[derive(clap::Args, Debug)]
 pub struct Remote<C: clap::Subcommand> {
-    /// The server, with options as for any http resource, such as ?cacert=FILE. The token is taken
-    /// from TOLLGATE_TOKEN, or else from TOLLGATE_ADMIN_TOKEN
+    /// The server, with options as for any http resource, such as ?cacert=FILE. Without a scheme,
+    /// another machine is reached by https. The token is taken from TOLLGATE_TOKEN, or else from TOLLGATE_ADMIN_TOKEN
     #[arg(
         long,
         global = true,
@@ -47,7 +47,7 @@ impl<C: clap::Subcommand> Remote<C> {
         let token =
             token.ok_or_else(|| Failure::usage("put your token in the variable TOLLGATE_TOKEN"))?;
         let url = match self.server.split_once("://") {
-            None => format!("http://{}", self.server),
+            None => format!("{}://{}", usual_scheme(&self.server), self.server),
             Some(("http" | "https", _)) => self.server,
             Some(_) => return Err(Failure::usage("--server takes an http:// or https:// URL")),
         };
@@ -164,4 +164,30 @@ fn records(document: &Record, key: &str) -> Vec<Record> {
 
 async fn print(records: impl IntoIterator<Item = Record>) -> Result<(), Failure> {
     output::print(stream::iter(records.into_iter().map(Item::from).map(Ok))).await
+}
+
+/// The token goes to another machine in plain text only if the user writes `http://`.
+fn usual_scheme(server: &str) -> &'static str {
+    let url = url::Url::parse(&format!("http://{server}"));
+    match url.as_ref().ok().and_then(url::Url::host) {
+        Some(url::Host::Domain("localhost")) => "http",
+        Some(url::Host::Ipv4(address)) if address.is_loopback() => "http",
+        Some(url::Host::Ipv6(address)) if address.is_loopback() => "http",
+        _ => "https",
+    }
+}
+
+#[test]
+fn a_server_without_a_scheme_is_reached_in_plain_text_only_on_this_machine() {
+    for server in ["localhost:7070", "127.0.0.1:7070/base", "[::1]"] {
+        assert_eq!(usual_scheme(server), "http");
+    }
+    for server in [
+        "broker:7070",
+        "10.0.0.1",
+        "localhost.example.com",
+        "localhost@broker",
+    ] {
+        assert_eq!(usual_scheme(server), "https");
+    }
 }

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use tollgate::Adapter;
 use tollgate::ftp::Ftp;
-use tollgate::postgres::Postgres;
+use tollgate::postgres::{Params, Postgres};
 use tollgate::redis::Redis;
 
 use super::relay::LOOPBACK;
@@ -23,7 +23,7 @@ pub(super) fn divert(
     let scheme = &*scheme.to_ascii_lowercase();
     match scheme {
         _ if scheme.ends_with("unix") => Err(UNIX_SOCKET.into()),
-        _ if Postgres::SCHEMES.contains(&scheme) => postgres(scheme, rest, listen),
+        _ if Postgres::SCHEMES.contains(&scheme) => postgres(url.trim(), listen),
         _ if Redis::SCHEMES.contains(&scheme) => redis(scheme, rest, listen),
         _ if Ftp::SCHEMES.contains(&scheme) => {
             Err("FTP's data connections would go past it".into())
@@ -72,43 +72,19 @@ fn tunnel(
     ))
 }
 
-/// `hostaddr` says where to connect and leaves the name to `host`. A later parameter outranks an
-/// earlier one, so the URL is only added to.
+/// The adapter goes on judging each server by its own name, port and address. A later parameter
+/// outranks an earlier one, so the URL is only added to.
 fn postgres(
-    scheme: &str,
-    rest: &str,
+    url: &str,
     mut listen: impl FnMut(&str, u16) -> Result<u16, String>,
 ) -> Result<String, String> {
-    let (place, query) = split(rest, '?');
-    let authority = split(place.strip_prefix("//").unwrap_or(place), '/').0;
-    let written = authority.rsplit('@').next().unwrap_or("").split(',');
-    let (hosts, ports): (Vec<_>, Vec<_>) = written.map(host_and_port).unzip();
-    let list = |name: &str, otherwise: &[&str]| {
-        let mut pairs = query.split('&').map(|pair| split(pair, '='));
-        let given = pairs.rfind(|(key, _)| decode(key) == name);
-        let list = given.map_or_else(|| decode(&otherwise.join(",")), |(_, list)| decode(list));
-        Vec::from_iter(list.split(',').map(String::from))
-    };
-    let (hosts, addresses, ports) = (
-        list("host", &hosts),
-        list("hostaddr", &[]),
-        list("port", &ports),
-    );
-
-    let (mut names, mut relayed) = (Vec::new(), Vec::new());
-    for nth in 0..hosts.len().max(addresses.len()) {
-        let name = (hosts.get(nth)).filter(|name| !name.is_empty() && !name.starts_with('/'));
-        let address = addresses.get(nth).filter(|address| !address.is_empty());
-        let host = address.or(name).ok_or(UNIX_SOCKET)?;
-        let port = port(ports.get(nth).unwrap_or(&ports[0]), 5432)?;
-        relayed.push(listen(host, port)?.to_string());
-        names.push(encode(name.unwrap_or(host)));
+    let mut tunnels = Vec::new();
+    for server in Params::servers_of(url).map_err(|error| error.to_string())? {
+        let (host, port) = server.ok_or(UNIX_SOCKET)?;
+        tunnels.push(format!("{LOOPBACK}:{}", listen(&host, port)?));
     }
-    let addresses = vec![LOOPBACK.to_string(); names.len()].join(",");
-    let (names, ports) = (names.join(","), relayed.join(","));
-    Ok(format!(
-        "{scheme}:{place}?{query}&host={names}&hostaddr={addresses}&port={ports}"
-    ))
+    let mark = if url.contains('?') { '&' } else { '?' };
+    Ok(format!("{url}{mark}connect_to={}", tunnels.join(",")))
 }
 
 /// The host is replaced, and `sni` keeps its name.
@@ -214,11 +190,11 @@ mod tests {
         for (url, expected) in [
             (
                 "postgres://u:p@db/x?sslmode=verify-full",
-                "postgres://u:p@db/x?sslmode=verify-full&host=db&hostaddr=127.0.0.1&port=1",
+                "postgres://u:p@db/x?sslmode=verify-full&connect_to=127.0.0.1:1",
             ),
             (
                 "postgres://?hostaddr=::1",
-                "postgres://?hostaddr=::1&host=%3A%3A1&hostaddr=127.0.0.1&port=1",
+                "postgres://?hostaddr=::1&connect_to=127.0.0.1:1",
             ),
             (
                 "rediss://u:p@db/2?cacert=a",

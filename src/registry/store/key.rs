@@ -71,8 +71,22 @@ impl Key {
         digest
     }
 
-    pub(super) fn seal(&self, name: &str, mut plain: Vec<u8>) -> io::Result<Vec<u8>> {
-        let nonce = random::<NONCE_LEN>()?;
+    pub(super) fn seal(&self, name: &str, plain: Vec<u8>) -> io::Result<Vec<u8>> {
+        self.seal_with(random()?, name, plain)
+    }
+
+    /// As [`seal`](Self::seal), but the same input gives the same output, and only it does.
+    pub(crate) fn seal_repeatably(&self, name: &str, plain: &str) -> io::Result<Vec<u8>> {
+        let digest = self.digest(&format!("nonce {} {name}{plain}", name.len()));
+        self.seal_with(std::array::from_fn(|nth| digest[nth]), name, plain.into())
+    }
+
+    fn seal_with(
+        &self,
+        nonce: [u8; NONCE_LEN],
+        name: &str,
+        mut plain: Vec<u8>,
+    ) -> io::Result<Vec<u8>> {
         (self.sealing)
             .seal_in_place_append_tag(
                 Nonce::assume_unique_for_key(nonce),
@@ -83,7 +97,7 @@ impl Key {
         Ok([&nonce[..], &plain].concat())
     }
 
-    pub(super) fn open<'a>(&self, name: &str, sealed: &'a mut [u8]) -> Option<&'a [u8]> {
+    pub(crate) fn open<'a>(&self, name: &str, sealed: &'a mut [u8]) -> Option<&'a [u8]> {
         let (nonce, rest) = sealed.split_first_chunk_mut::<NONCE_LEN>()?;
         let nonce = Nonce::assume_unique_for_key(*nonce);
         Some(

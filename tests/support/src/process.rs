@@ -111,6 +111,12 @@ impl Folder {
         let mut command = Command::new(program);
         command.current_dir(self.path()).env("LC_ALL", "C");
         command.stdin(Stdio::null());
+        // They would redirect PostgreSQL's programs.
+        for (name, _) in
+            env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG"))
+        {
+            command.env_remove(name);
+        }
         if let Some(user) = self.user {
             command.uid(user).gid(user);
         }

@@ -9,6 +9,7 @@ pub(super) mod cancel;
 pub(super) mod frame;
 #[cfg(feature = "_fuzz")]
 pub(super) mod fuzz;
+pub(super) mod login;
 mod pooler;
 pub(super) mod session;
 pub(super) mod socket;

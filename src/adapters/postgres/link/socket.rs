@@ -13,6 +13,7 @@ use tokio::net::{TcpStream, lookup_host};
 use super::Link;
 use super::binding::server_end_point;
 use crate::adapters::bad_setting;
+use crate::adapters::postgres::distance::Distance;
 use crate::adapters::postgres::params::{Host, Params, Tcp};
 use crate::adapters::tls::{self, Tls, Verify};
 use crate::{Error, ErrorKind, Result, adapter};
@@ -42,6 +43,8 @@ pub(crate) enum Encryption {
 #[derive(Clone)]
 pub(crate) struct Route {
     place: Place,
+    /// That of the server itself, also through a tunnel.
+    pub(crate) distance: Distance,
     /// The name that the certificate must have.
     name: String,
     tcp: Tcp,
@@ -56,20 +59,39 @@ enum Place {
     Unix(PathBuf),
 }
 
+impl Place {
+    fn distance(&self) -> Distance {
+        match self {
+            Self::Tcp(address) => Distance::of(address.ip()),
+            Self::Unix(_) => Distance::ThisMachine,
+        }
+    }
+}
+
 impl Route {
     /// One for each address of `host`.
     pub(crate) async fn to(host: &Host<'_>, params: &Params) -> Result<Vec<Self>> {
         let Host { name, port, .. } = *host;
         let places = match host.address {
-            Some(address) => vec![Place::Tcp((address, port).into())],
+            Some(address) => Ok(vec![Place::Tcp((address, port).into())]),
             None if name.starts_with('/') => {
-                vec![Place::Unix(
-                    Path::new(name).join(format!(".s.PGSQL.{port}")),
-                )]
+                let socket = Path::new(name).join(format!(".s.PGSQL.{port}"));
+                Ok(vec![Place::Unix(socket)])
             }
-            None => {
-                let found = lookup_host((name, port)).await.map_err(lost)?;
-                found.map(Place::Tcp).collect()
+            None => (lookup_host((name, port)).await).map(|found| found.map(Place::Tcp).collect()),
+        };
+        let places = match host.tunnel {
+            None => Vec::from_iter(
+                places
+                    .map_err(lost)?
+                    .into_iter()
+                    .map(|one| (one.distance(), one)),
+            ),
+            Some(tunnel) => {
+                // A name that only the tunnel's far end knows could be anywhere.
+                let beyond = places.iter().flatten().map(Place::distance).max();
+                let (beyond, tunnel) = (beyond.unwrap_or(Distance::Public), Place::Tcp(tunnel));
+                vec![(beyond.max(tunnel.distance()), tunnel)]
             }
         };
         let name = match host.address {
@@ -77,8 +99,9 @@ impl Route {
             _ => name.to_owned(),
         };
         let (_, tls) = params.security()?;
-        let route = |place| Self {
+        let route = |(distance, place)| Self {
             place,
+            distance,
             name: name.clone(),
             tcp: params.tcp,
             tls: tls.clone(),
@@ -91,6 +114,12 @@ impl Route {
     /// A server offers no TLS on its Unix socket.
     pub(crate) fn is_local(&self) -> bool {
         matches!(self.place, Place::Unix(_))
+    }
+
+    /// Whether it is known who reads what is sent over `socket`.
+    pub(crate) fn is_trusted(&self, socket: &Socket) -> bool {
+        let encryption = Tls::encryption(socket.encrypted.then_some(&self.tls));
+        self.distance == Distance::ThisMachine || encryption == adapter::Encryption::Verified
     }
 
     pub(crate) async fn dial(&self) -> Result<Stream> {

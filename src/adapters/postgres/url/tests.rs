@@ -1,7 +1,7 @@
 use super::*;
 
 fn params(url: &str) -> Params {
-    parse(url).expect(url)
+    parse(url, false).expect(url)
 }
 
 #[test]
@@ -10,7 +10,7 @@ fn spelling_makes_no_difference() {
         &[
             "postgres://app:p%40ss@db/app",
             "postgresql://app:p%40ss@DB:5432",
-            "postgres://%61pp:p%40%73s@db:/app?sslmode=prefer&connect_timeout=0&",
+            "postgres://%61pp:p%40%73s@db:/app?connect_timeout=0&",
             "postgres://?host=db&password=p@ss&user=app&client_encoding=UTF8",
             "postgres://other:other@elsewhere:1/x?host=db&port=5432&user=app&password=p@ss&dbname=app",
         ],
@@ -45,7 +45,9 @@ fn any_real_difference_makes_other_params() {
         "postgres://app:one@db:5433/shop",
         "postgres://app:one@db,spare/shop",
         "postgres://app:one@spare,db/shop",
+        "postgres://app:one@db/shop?sslmode=prefer",
         "postgres://app:one@db/shop?sslmode=require",
+        "postgres://app:one@db/shop?require_auth=password",
         "postgres://app:one@db/shop?sslcert=a.pem",
         "postgres://app:one@db/shop?sslcert=b.pem",
         "postgres://app:one@db/shop?options=-c%20role%3Dx",
@@ -73,6 +75,10 @@ fn a_wrong_url_is_refused_with_the_cause_and_no_value() {
             "postgres://db?sslmode=require&sslrootcert=system",
             "verify-full",
         ),
+        ("postgres://db?require_auth=marker", "scram-sha-256"),
+        ("postgres://db?require_auth=md5,!none", "all without"),
+        ("postgres://db?passfile=marker", "registered resource"),
+        ("postgres://a,b?connect_to=127.0.0.1:1", "for 2 hosts"),
         ("postgres://db?sslkey=marker", "`sslcert`"),
         ("postgres://db?sslnegotiation=direct", "sslmode=require"),
         ("postgres://db?connect_timeout=marker", "whole number"),
@@ -81,7 +87,7 @@ fn a_wrong_url_is_refused_with_the_cause_and_no_value() {
         ("postgres://a,b,c?port=1,2", "2 ports for 3 hosts"),
         ("postgres://a,b?hostaddr=::1", "`hostaddr`"),
     ] {
-        let error = parse(url).expect_err(url).to_string();
+        let error = parse(url, false).expect_err(url).to_string();
         assert!(error.contains(cause), "{url}: {error}");
         assert!(!error.contains("marker"), "{url}: {error}");
     }

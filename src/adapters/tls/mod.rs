@@ -1,22 +1,29 @@
 //! TLS for the adapters: a description that can be part of params, and the client made from it.
 
+mod certificate;
+#[cfg(feature = "_fuzz")]
+pub(super) mod fuzz;
+mod provider;
+mod verify;
+
 use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{CertificateError, ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+pub(crate) use self::certificate::Certificate;
+pub(crate) use self::provider::{Hash, digest, provider};
+pub(crate) use self::verify::RSA_PSS;
+use self::verify::Verifier;
 use crate::adapter::Encryption;
 use crate::{Error, ErrorKind, Result};
 
@@ -63,9 +70,11 @@ impl Tls {
     /// Reads the files as they are now, so call it for each connect and a rotation is picked up.
     pub(crate) async fn client_config(&self) -> Result<ClientConfig> {
         let provider = Arc::new(provider());
+        let (roots, ca_file) = self.roots().await?;
         let verifier = Verifier {
             verify: self.verify,
-            roots: self.roots().await?,
+            roots,
+            ca_file,
             algorithms: provider.signature_verification_algorithms,
         };
         let builder = ClientConfig::builder_with_provider(provider)
@@ -75,40 +84,47 @@ impl Tls {
             .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match &self.identity {
             None => builder.with_no_client_auth(),
-            Some(Identity { certificate, key }) => {
-                let chain = read_certificates("client certificate", certificate).await?;
-                let pair = format!("{} with the client certificate", key.display());
-                builder
-                    .with_client_auth_cert(chain, read_key(key).await?)
-                    .map_err(|error| unusable(&format!("key {pair}"), certificate, error))?
-            }
+            Some(identity) => builder.with_client_cert_resolver(Arc::new(identity.read().await?)),
         };
         // A config serves one connection, so its session cache would only take up memory.
         config.resumption = rustls::client::Resumption::disabled();
         Ok(config)
     }
 
-    async fn roots(&self) -> Result<Arc<RootCertStore>> {
+    /// The authorities to trust, and their certificates if they come from the CA file.
+    async fn roots(&self) -> Result<(Arc<RootCertStore>, Vec<CertificateDer<'static>>)> {
         let mut roots = RootCertStore::empty();
-        match (self.verify, &self.ca_file) {
-            (Verify::None, _) => {}
-            (_, None) => return system_roots().await,
-            (_, Some(path)) => {
-                for certificate in read_certificates("CA file", path).await? {
-                    let added = roots.add(certificate);
-                    added.map_err(|error| unusable("CA file", path, error))?;
-                }
-            }
+        let path = match (self.verify, &self.ca_file) {
+            (Verify::None, _) => return Ok((Arc::new(roots), Vec::new())),
+            (_, None) => return Ok((system_roots().await?, Vec::new())),
+            (_, Some(path)) => path,
+        };
+        let certificates = read_certificates("CA file", path).await?;
+        for certificate in &certificates {
+            let added = roots.add(certificate.clone());
+            added.map_err(|error| unusable("CA file", path, error))?;
         }
-        Ok(Arc::new(roots))
+        Ok((Arc::new(roots), certificates))
     }
 }
 
-/// rustls deprecates ring for its lack of post-quantum key exchange. It is used because it builds
-/// with nothing but a C compiler.
-#[allow(deprecated)]
-pub(crate) fn provider() -> CryptoProvider {
-    crypto::ring::default_provider()
+impl Identity {
+    /// rustls would compare key and certificate itself, but only for version 3.
+    async fn read(&self) -> Result<SingleCertAndKey> {
+        let chain = read_certificates("client certificate", &self.certificate).await?;
+        let role = format!("key {} with the client certificate", self.key.display());
+        let unfit = |cause: &dyn Display| unusable(&role, &self.certificate, cause);
+        let key = provider()
+            .key_provider
+            .load_private_key(read_key(&self.key).await?);
+        let key = key.map_err(|error| unfit(&error))?;
+        let certificate = chain.first().and_then(|der| Certificate::parse(der));
+        let certificate = certificate.ok_or_else(|| unfit(&"the certificate is malformed"))?;
+        if (key.public_key()).is_some_and(|public| *public != *certificate.key_info.whole) {
+            return Err(unfit(&"the certificate is for another key"));
+        }
+        Ok(CertifiedKey::new(chain, key).into())
+    }
 }
 
 /// Runs the handshake with `host`, a name or an IP address without brackets.
@@ -124,14 +140,19 @@ pub(crate) async fn handshake<S: AsyncRead + AsyncWrite + Unpin>(
     let connector = TlsConnector::from(Arc::new(config));
     connector.connect(name, stream).await.map_err(|error| {
         let kind = refusal(&error).unwrap_or(ErrorKind::Connection);
-        let hint = match cause(&error) {
-            Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
-                " (no trusted authority issued the server's certificate; check the CA file)"
+        let cause = match cause(&error) {
+            Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => format!(
+                "{error} (no trusted authority issued the server's certificate; check the CA file)"
+            ),
+            Some(rustls::Error::InvalidCertificate(CertificateError::Other(cause))) => {
+                format!("invalid peer certificate: {cause}")
             }
-            Some(rustls::Error::InvalidMessage(_)) => " (does this port speak TLS?)",
-            _ => "",
+            Some(rustls::Error::InvalidMessage(_)) => {
+                format!("{error} (does this port speak TLS?)")
+            }
+            _ => error.to_string(),
         };
-        let message = format!("the TLS handshake with {host} failed: {error}{hint}");
+        let message = format!("the TLS handshake with {host} failed: {cause}");
         Error::new(kind, message).with_source(error)
     })
 }
@@ -208,61 +229,4 @@ async fn read(role: &str, path: &Path) -> Result<Vec<u8>> {
 fn unusable(role: &str, path: &Path, cause: impl Display) -> Error {
     let message = format!("cannot use the {role} {}: {cause}", path.display());
     Error::new(ErrorKind::Settings, message)
-}
-
-/// The checks of rustls's own verifier, as far as [`Verify`] asks. The server always has to prove
-/// that it holds the certificate's key.
-#[derive(Debug)]
-struct Verifier {
-    verify: Verify,
-    roots: Arc<RootCertStore>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp_response: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if self.verify >= Verify::Chain {
-            let certificate = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(
-                &certificate,
-                &self.roots,
-                intermediates,
-                now,
-                self.algorithms.all,
-            )?;
-            if self.verify == Verify::ChainAndName {
-                verify_server_name(&certificate, name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }
