@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tollgate::adapter::{Address, BoxFuture, Condition, ConnectContext, Get, ReplyWriter};
 use tollgate::{Adapter, BoxError, Error, ErrorKind, Record, Request};
@@ -43,6 +43,7 @@ impl Adapter for Counter {
     // Those three make a pool. The rest is optional.
 
     /// After a call that failed or was cancelled, the next holder could read someone else's reply.
+    /// If the protocol had sessions, a client that has been used would be `Condition::Used`.
     fn inspect(&self, client: &mut Client) -> Condition {
         match client.awaits_reply {
             true => Condition::Broken,
@@ -89,9 +90,10 @@ impl Client {
             .write_all(format!("{command}\n").as_bytes())
             .await?;
         let mut reply = String::new();
-        self.stream.read_line(&mut reply).await?;
+        // A server that never ends its line must not fill the memory.
+        (&mut self.stream).take(1024).read_line(&mut reply).await?;
         if reply.pop() != Some('\n') {
-            return Err("the server closed the connection".into());
+            return Err("the reply has no end".into());
         }
         self.awaits_reply = false;
         Ok(reply)

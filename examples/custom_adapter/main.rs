@@ -53,7 +53,6 @@ async fn tour(out: &mut impl Write) -> Result<(), BoxError> {
 
 #[cfg(test)]
 mod tests {
-    use futures_util::FutureExt;
     use tollgate::conformance::{Check, Kit};
     use tollgate::{ErrorKind, Item, Record, Request, Settings};
 
@@ -73,7 +72,7 @@ mod tests {
         assert_eq!(
             String::from_utf8(out).unwrap(),
             "after 100 visits: {\"count\": Int(100)}\n\
-             QUIT: the server closed the connection\n\
+             QUIT: the reply has no end\n\
              the next visit is number 101\n\
              103 leases, 1 broken connection\n"
         );
@@ -101,6 +100,13 @@ mod tests {
             .get(count_up, |n, reply| {
                 reply == [Item::from(Record::new().with("count", n % 10))]
             })
+            .through_lease(
+                async |client, n| {
+                    let command = format!("GET {}", count_up(n).await.what());
+                    Ok(client.call(&command).await? == (n % 10).to_string())
+                },
+                async |client| client.call("QUIT").await.map(drop),
+            )
             .restart(hang_up)
             .connections(async || server.connections.receiver_count())
             .waive(Check::Reset, "a session has no state")
@@ -108,15 +114,6 @@ mod tests {
             .run()
             .await
             .unwrap();
-    }
-
-    #[tokio::test]
-    async fn nobody_reads_the_reply_to_a_cancelled_call() {
-        let pool = start().await.pool::<Counter>("one").await.unwrap();
-        let mut client = pool.lease().await.unwrap();
-        assert!(client.call("ADD a").now_or_never().is_none());
-        drop(client);
-        pool.ready().await.unwrap();
     }
 
     #[tokio::test]

@@ -4,10 +4,10 @@ use std::pin::pin;
 
 use futures_util::future::{Either, select};
 
-use super::rig::{Rig, TARGET};
+use super::rig::{Rig, STATE_PASSED, TARGET};
 use super::verdict::{OrSay, Seen, require};
-use super::watched::{Call, Trap, Watched};
-use crate::{Adapter, Pool};
+use super::watched::{Call, Trap, Watched, at_most};
+use crate::{Adapter, BoxError, Pool};
 
 const MOST_POLLS: usize = 1000;
 
@@ -18,6 +18,20 @@ const FINISHES: usize = 3;
 enum Setting {
     Alone,
     InScope,
+}
+
+/// Gives `cut` one more poll each time it says that its call was cut short.
+async fn at_each_poll(name: &str, cut: impl AsyncFn(usize) -> Seen<bool>) -> Seen {
+    let (mut polls, mut finishes) = (0, 0);
+    while finishes < FINISHES {
+        let endless = format!("the {name} needs more than {MOST_POLLS} polls");
+        require(polls <= MOST_POLLS, endless)?;
+        match (cut(polls).await).or_say(&format!("the {name} that was given {polls} polls"))? {
+            true => polls += 1,
+            false => finishes += 1,
+        }
+    }
+    Ok(())
 }
 
 impl<A: Adapter> Rig<'_, '_, A> {
@@ -39,18 +53,45 @@ impl<A: Adapter> Rig<'_, '_, A> {
             (transacts, "acknowledgement", Call::Acknowledge, InScope),
             (transacts, "rollback", Call::Rollback, InScope),
         ] {
-            let (mut polls, mut finishes) = (0, 0);
-            while applies && finishes < FINISHES {
-                let endless = format!("the {name} needs more than {MOST_POLLS} polls");
-                require(polls <= MOST_POLLS, endless)?;
-                let cut = self.cut(&pool, call, setting, polls).await;
-                match cut.or_say(&format!("the {name} that was given {polls} polls"))? {
-                    true => polls += 1,
-                    false => finishes += 1,
-                }
+            if applies {
+                let cut = async |polls| self.cut(&pool, call, setting, polls).await;
+                at_each_poll(name, cut).await?;
             }
         }
+        if let Some(dirt) = self.dirt() {
+            let leave = async |on: &mut A::Connection| (dirt.leave)(on, &&()).await;
+            (self.cut_on_lease(&pool, "`leave` on a lease", leave)).await?;
+        }
+        if let Some(calls) = &self.kit.calls {
+            let ask = async |on: &mut A::Connection| {
+                (calls.ask)(on, self.next_number(), &&()).await.map(drop)
+            };
+            self.cut_on_lease(&pool, "request on a lease", ask).await?;
+            let fail = async |on: &mut A::Connection| match (calls.fail)(on, &&()).await {
+                Ok(()) => Err("it succeeded".into()),
+                Err(_) => Ok(()),
+            };
+            (self.cut_on_lease(&pool, "failing request on a lease", fail)).await?;
+        }
         self.close_and_count().await
+    }
+
+    /// The broker does not see such a call, so only the adapter can know that it was dropped.
+    async fn cut_on_lease(
+        &self,
+        pool: &Pool<Watched<A>>,
+        name: &str,
+        call: impl AsyncFn(&mut A::Connection) -> Result<(), BoxError>,
+    ) -> Seen {
+        let cut = async |polls| {
+            let mut lease = self.lease(pool).await?;
+            let outcome = at_most(polls, call(&mut lease)).await;
+            drop(lease);
+            let was_cut = outcome.transpose().or_say("the call")?.is_none();
+            self.serve_next(pool).await.or_say("the next caller")?;
+            Ok(was_cut)
+        };
+        at_each_poll(name, cut).await
     }
 
     /// Makes a call and serves the next caller. Says whether the call was cut short.
@@ -80,8 +121,7 @@ impl<A: Adapter> Rig<'_, '_, A> {
         }
         if let (Call::Reset, Some(dirt)) = (call, &self.kit.dirt) {
             let mut lease = self.lease(pool).await?;
-            let is_clean = ((dirt.is_clean)(&mut lease, &&()).await).or_say("`is_clean` failed")?;
-            require(is_clean, "the next holder found the state of the last")?;
+            require(self.is_clean(dirt, &mut lease).await?, STATE_PASSED)?;
         }
         Ok(was_cut)
     }

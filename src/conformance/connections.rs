@@ -4,7 +4,7 @@ use std::error::Error as _;
 
 use tokio::time::timeout;
 
-use super::rig::{Rig, TARGET};
+use super::rig::{Rig, STATE_PASSED, TARGET};
 use super::verdict::{OrSay, Seen, given, require};
 use crate::{Adapter, ErrorKind};
 
@@ -70,35 +70,37 @@ impl<A: Adapter> Rig<'_, '_, A> {
 
     pub(super) async fn reset(&self) -> Seen {
         let dirt = given(&self.kit.dirt, "dirty")?;
-        let is_clean = async |connection: &mut A::Connection| {
-            let look = (dirt.is_clean)(connection, &&());
-            look.await.or_say("`is_clean` failed")
-        };
         let pool = self.pool().await?;
         let mut lease = self.lease(&pool).await?;
-        require(is_clean(&mut lease).await?, "a new connection is not clean")?;
-        ((dirt.leave)(&mut lease, &&()).await).or_say("`leave` failed")?;
-        let blind = "`is_clean` does not see the state that `leave` left";
-        require(!is_clean(&mut lease).await?, blind)?;
-        let first = lease.number();
-        lease.mark_dirty();
-        drop(lease);
-
-        let mut lease = self.lease(&pool).await?;
-        require(
-            is_clean(&mut lease).await?,
-            "the next holder found the state of the last",
-        )?;
-        let reset = self.log.borrow().reset.clone();
-        match reset {
-            Some(Err(error)) if error.kind() != ErrorKind::Unsupported => {
-                return Err(format!("the reset failed: {error}"));
+        let is_clean = self.is_clean(dirt, &mut lease).await?;
+        require(is_clean, "a new connection is not clean")?;
+        for is_marked in [true, false] {
+            ((dirt.leave)(&mut lease, &&()).await).or_say("`leave` failed")?;
+            let blind = "`is_clean` does not see the state that `leave` left";
+            require(!self.is_clean(dirt, &mut lease).await?, blind)?;
+            let first = lease.number();
+            self.log.send_modify(|log| log.reset = None);
+            let advice = if is_marked {
+                lease.mark_dirty();
+                ""
+            } else {
+                "; `inspect` must say `Used` unless it knows that there is none"
+            };
+            drop(lease);
+            lease = self.lease(&pool).await?;
+            let is_clean = self.is_clean(dirt, &mut lease).await?;
+            require(is_clean, format!("{STATE_PASSED}{advice}"))?;
+            match self.log.borrow().reset.clone() {
+                Some(Err(error)) if error.kind() != ErrorKind::Unsupported => {
+                    return Err(format!("the reset failed: {error}"));
+                }
+                Some(Ok(())) if lease.number() != first => {
+                    return Err("the reset succeeded, but `inspect` did not find it clean".into());
+                }
+                _ => {}
             }
-            Some(Ok(())) if lease.number() != first => {
-                return Err("the reset succeeded, but `inspect` did not find it clean".into());
-            }
-            _ => drop(lease),
         }
+        drop(lease);
         self.serve(TARGET).await.or_say("after a reset")
     }
 

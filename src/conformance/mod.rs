@@ -21,6 +21,7 @@
 //! # }
 //! ```
 
+mod abandonment;
 mod cancellation;
 mod connections;
 mod parameters;
@@ -48,7 +49,8 @@ type OnConnection<'a, C, O> =
 /// An adapter, a resource, and what only their author knows.
 ///
 /// Nothing is skipped in silence: a [`Check`] that lacks what it needs fails, unless it is
-/// [waived](Self::waive). The kit sets the resource's size and deadlines itself.
+/// [waived](Self::waive). Not every protocol has a slow request, so without one the test's output
+/// only says so. The kit sets the resource's size and deadlines itself.
 #[must_use = "nothing is checked until `run` is awaited"]
 pub struct Kit<'a, A: Adapter> {
     adapter: &'static A,
@@ -56,6 +58,8 @@ pub struct Kit<'a, A: Adapter> {
     get: Option<Getting<'a>>,
     put: Option<Putting<'a>>,
     dirt: Option<Dirt<'a, A::Connection>>,
+    calls: Option<Calls<'a, A::Connection>>,
+    slow: Vec<Slow<'a, A::Connection>>,
     restart: Option<Hook<'a, (), ()>>,
     connections: Option<Hook<'a, (), usize>>,
     wrong_password: Option<(Resource, String)>,
@@ -80,6 +84,24 @@ struct Dirt<'a, C> {
     is_clean: OnConnection<'a, C, bool>,
 }
 
+struct Calls<'a, C> {
+    ask: Box<Ask<'a, C>>,
+    fail: OnConnection<'a, C, ()>,
+}
+
+type Ask<'a, C> =
+    dyn for<'c> Fn(&'c mut C, i64, &'c &'a ()) -> LocalBoxFuture<'c, Result<bool, BoxError>> + 'a;
+
+struct Slow<'a, C> {
+    request: SlowRequest<'a, C>,
+    is_running: Hook<'a, (), bool>,
+}
+
+enum SlowRequest<'a, C> {
+    OnLease(OnConnection<'a, C, ()>),
+    Get(Hook<'a, (), Request>),
+}
+
 impl<'a, A: Adapter> Kit<'a, A> {
     /// A kit for a resource that works, on a server that the test may write to. The adapter
     /// is shut down at the end, but never dropped.
@@ -90,6 +112,8 @@ impl<'a, A: Adapter> Kit<'a, A> {
             get: None,
             put: None,
             dirt: None,
+            calls: None,
+            slow: Vec::new(),
             restart: None,
             connections: None,
             wrong_password: None,
@@ -131,6 +155,57 @@ impl<'a, A: Adapter> Kit<'a, A> {
     ) -> Self {
         let (leave, is_clean) = (on_connection(leave), on_connection(is_clean));
         self.dirt = Some(Dirt { leave, is_clean });
+        self
+    }
+
+    /// Two requests through a lease, which the kit abandons at each of their awaits.
+    ///
+    /// `ask` sends one whose reply depends on the number, and says whether that reply was right.
+    /// `fail` sends one that the server refuses, best after a moment, and returns the error.
+    pub fn through_lease(
+        mut self,
+        ask: impl AsyncFn(&mut A::Connection, i64) -> Result<bool, BoxError> + 'a,
+        fail: impl AsyncFn(&mut A::Connection) -> Result<(), BoxError> + 'a,
+    ) -> Self {
+        let (ask, fail) = (Rc::new(ask), on_connection(fail));
+        let ask: Box<Ask<'a, A::Connection>> = Box::new(move |connection, number, _| {
+            let ask = ask.clone();
+            async move { ask(connection, number).await }.boxed_local()
+        });
+        self.calls = Some(Calls { ask, fail });
+        self
+    }
+
+    /// Adds a request through a lease that outlasts the kit's [patience](Self::patience) unless it
+    /// is cancelled, and how another client sees whether the server is running it.
+    pub fn slow(
+        self,
+        request: impl AsyncFn(&mut A::Connection) -> Result<(), BoxError> + 'a,
+        is_running: impl AsyncFn() -> bool + 'a,
+    ) -> Self {
+        self.add_slow(SlowRequest::OnLease(on_connection(request)), is_running)
+    }
+
+    /// As [`slow`](Self::slow), for a get.
+    pub fn slow_get(
+        self,
+        request: impl AsyncFn() -> Request + 'a,
+        is_running: impl AsyncFn() -> bool + 'a,
+    ) -> Self {
+        let request = hook(async move |()| request().await);
+        self.add_slow(SlowRequest::Get(request), is_running)
+    }
+
+    fn add_slow(
+        mut self,
+        request: SlowRequest<'a, A::Connection>,
+        is_running: impl AsyncFn() -> bool + 'a,
+    ) -> Self {
+        let is_running = hook(async move |()| is_running().await);
+        self.slow.push(Slow {
+            request,
+            is_running,
+        });
         self
     }
 

@@ -9,11 +9,13 @@ use tokio::time::{sleep, timeout};
 
 use super::verdict::{OrSay, Seen, given, require};
 use super::watched::{Log, Watched};
-use super::{Check, Kit, parameters};
+use super::{Check, Dirt, Kit, parameters};
 use crate::{Adapter, Broker, Item, Lease, Pool, Request, Reset, Resource, TransactionLevel};
 
 /// The name of the resource that a check works on.
 pub(super) const TARGET: &str = "kit";
+
+pub(super) const STATE_PASSED: &str = "the next holder found the state of the last";
 
 pub(super) struct Rig<'k, 'a, A: Adapter> {
     pub(super) kit: &'k Kit<'a, A>,
@@ -53,6 +55,7 @@ impl<'k, 'a, A: Adapter> Rig<'k, 'a, A> {
             Check::Reset => self.reset().await,
             Check::Transactions => self.transactions().await,
             Check::Cancellation => self.cancellation().await,
+            Check::Abandonment => self.abandonment().await,
             Check::WrongPassword => self.wrong_password().await,
             Check::Restart => self.restart().await,
         };
@@ -139,6 +142,40 @@ impl<'k, 'a, A: Adapter> Rig<'k, 'a, A> {
         self.get(target, |request| request).await?;
         self.put(target).await?;
         self.ping(target).await
+    }
+
+    /// [`serve`](Self::serve), after what a lease's holder does: it asks, and looks for state.
+    pub(super) async fn serve_next(&self, pool: &Pool<Watched<A>>) -> Seen {
+        let mut lease = self.lease(pool).await?;
+        if let Some(calls) = &self.kit.calls {
+            let number = self.next_number();
+            let answer = timeout(self.kit.patience, (calls.ask)(&mut lease, number, &&())).await;
+            let answer = answer.or_say(&format!("request {number} on a lease hung"))?;
+            let is_right = answer.or_say(&format!("request {number} on a lease failed"))?;
+            require(
+                is_right,
+                format!("request {number} on a lease had the wrong reply"),
+            )?;
+        }
+        if let Some(dirt) = self.dirt() {
+            require(self.is_clean(dirt, &mut lease).await?, STATE_PASSED)?;
+        }
+        drop(lease);
+        self.serve(TARGET).await
+    }
+
+    /// The kit's way to leave state, unless the check for that is waived.
+    pub(super) fn dirt(&self) -> Option<&Dirt<'a, A::Connection>> {
+        (self.kit.dirt.as_ref()).filter(|_| !self.kit.waived.contains_key(&Check::Reset))
+    }
+
+    pub(super) async fn is_clean(
+        &self,
+        dirt: &Dirt<'a, A::Connection>,
+        connection: &mut A::Connection,
+    ) -> Seen<bool> {
+        let look = timeout(self.kit.patience, (dirt.is_clean)(connection, &&())).await;
+        look.or_say("`is_clean` hung")?.or_say("`is_clean` failed")
     }
 
     pub(super) async fn ping(&self, target: &str) -> Seen {

@@ -19,13 +19,15 @@ pub enum Check {
     Put,
     /// Callers who come one after another share one connection.
     Reuse,
-    /// A holder's state does not reach the next one. It needs [`dirty`](super::Kit::dirty).
+    /// A holder's state does not reach the next one, with default settings and whether or not the
+    /// lease is marked dirty. It needs [`dirty`](super::Kit::dirty).
     Reset,
     /// Where the resource has transactions, a scope's put takes effect at the commit, and not
     /// after a rollback, a drop or a disconnect.
     Transactions,
     /// Whatever call is dropped, after however many polls, the next caller of a pool of one gets
-    /// its own right reply, and no connection is left behind.
+    /// its own right reply, and no connection is left behind. The calls include those that
+    /// [`dirty`](super::Kit::dirty) and [`through_lease`](super::Kit::through_lease) make.
     Cancellation,
     /// Wrong credentials fail as [`Authentication`](crate::ErrorKind::Authentication) and are not
     /// shown. It needs [`wrong_password`](super::Kit::wrong_password).
@@ -33,10 +35,14 @@ pub enum Check {
     /// A dead connection fails its ping, a request on one fails as a lost connection, and the pool
     /// recovers. It needs [`restart`](super::Kit::restart).
     Restart,
+    /// A request that is abandoned stops running on the server, whether or not a next caller is
+    /// waiting, and that caller is served rightly. It runs each [`slow`](super::Kit::slow) and
+    /// [`slow_get`](super::Kit::slow_get).
+    Abandonment,
 }
 
 impl Check {
-    pub(super) const ALL: [Self; 11] = [
+    pub(super) const ALL: [Self; 12] = [
         Self::Parameters,
         Self::Pairing,
         Self::Ping,
@@ -46,6 +52,7 @@ impl Check {
         Self::Reset,
         Self::Transactions,
         Self::Cancellation,
+        Self::Abandonment,
         Self::WrongPassword,
         Self::Restart,
     ];

@@ -92,7 +92,7 @@ impl<A: Adapter> Watched<A> {
 }
 
 /// Drops `work` straight after its last poll, while the server has had no time to answer.
-async fn at_most<F: Future>(mut polls: usize, work: F) -> Option<F::Output> {
+pub(super) async fn at_most<F: Future>(mut polls: usize, work: F) -> Option<F::Output> {
     let mut work = pin!(work);
     poll_fn(|cx| {
         if polls > 0 {

@@ -31,6 +31,14 @@ pub enum Fault {
     ResetKeepsTransaction,
     ResetFails,
     NoReset,
+    /// `inspect` does not see a setting that a holder has made.
+    OverlooksState,
+    /// `inspect` does not see that this kind of answer is owed to a holder.
+    Overlooks(Answer),
+    /// The reset forgets a slow request, and the server goes on with it.
+    CancelsNothing,
+    /// The reset cancels a slow request, and leaves its error to be read.
+    CancelLeavesError,
     TakesAnyPassword,
     PasswordIsConnectionError,
     SourceShowsPassword,
@@ -42,8 +50,17 @@ pub enum Fault {
     Leaks(&'static str),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Answer {
+    Number,
+    Error,
+    /// That of a request which runs until it is cancelled.
+    Never,
+}
+
 #[derive(Default)]
 pub struct State {
+    pub running: usize,
     pub open: usize,
     pub restarts: usize,
     pub stored: BTreeSet<i64>,
@@ -68,10 +85,15 @@ pub struct Link {
     condition: Option<Condition>,
     out_of_step: bool,
     leaks: bool,
+    /// What has been asked for and not read, with the number that was sent.
+    owed: Option<(Answer, i64)>,
+    /// An answer on its way that the adapter does not know of.
+    stale: Option<(Answer, i64)>,
 }
 
 impl Drop for Link {
     fn drop(&mut self) {
+        self.cancel();
         self.server.state().open -= usize::from(!self.leaks);
     }
 }
@@ -162,13 +184,24 @@ impl Adapter for Faulty {
             Fault::ResetKeepsTransaction => {}
             _ => link.transaction = None,
         }
+        match self.0 {
+            Fault::CancelsNothing => link.owed = None,
+            Fault::CancelLeavesError if link.cancel() => link.stale = Some((Answer::Error, 0)),
+            _ => _ = link.cancel(),
+        }
         link.setting &= self.0 == Fault::ResetKeepsState;
         link.condition = None;
         self.round_trip(link, "reset").await
     }
 
     fn inspect(&self, link: &mut Link) -> Condition {
-        link.condition.unwrap_or(Condition::Clean)
+        let sees_state = !matches!(self.0, Fault::OverlooksState | Fault::ResetKeepsState);
+        let owed = (link.owed).filter(|(answer, _)| self.0 != Fault::Overlooks(*answer));
+        link.condition.unwrap_or(match owed {
+            Some(_) => Condition::Dirty,
+            None if link.setting && sees_state => Condition::Used,
+            None => Condition::Clean,
+        })
     }
 
     fn as_get(&self) -> Option<&dyn Get<Link>> {
@@ -185,6 +218,28 @@ impl Adapter for Faulty {
 }
 
 impl Link {
+    /// A holder's request, which reads the first answer that is on its way.
+    pub async fn ask(&mut self, answer: Answer, number: i64) -> Result<i64, BoxError> {
+        let earlier = self.stale.take().or(self.owed.replace((answer, number)));
+        if answer == Answer::Never {
+            self.server.state().running += 1;
+            std::future::pending::<()>().await;
+        }
+        yield_now().await;
+        self.owed = None;
+        match earlier.unwrap_or((answer, number)) {
+            (Answer::Number, number) => Ok(number),
+            _ => Err("a duplicate key".into()),
+        }
+    }
+
+    /// Says whether a slow request was running.
+    fn cancel(&mut self) -> bool {
+        let was_running = matches!(self.owed.take(), Some((Answer::Never, _)));
+        self.server.state().running -= usize::from(was_running);
+        was_running
+    }
+
     fn open(server: &Server, shares: bool) -> Self {
         let mut state = server.state();
         let shared = shares && state.open > 0;
@@ -197,6 +252,8 @@ impl Link {
             condition: None,
             out_of_step: false,
             leaks: shared,
+            owed: None,
+            stale: None,
         }
     }
 }
@@ -209,6 +266,9 @@ impl Get<Link> for Faulty {
         reply: &'a ReplyWriter,
     ) -> Done<'a> {
         Box::pin(async {
+            if request.what() == "slow" {
+                link.ask(Answer::Never, 0).await?;
+            }
             self.round_trip(link, "get").await?;
             link.condition = (self.0 == Fault::GetBreaks).then_some(Condition::Broken);
             let is_wrong = link.out_of_step || self.0 == Fault::GetIsWrong;

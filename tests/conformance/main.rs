@@ -9,7 +9,7 @@ use tollgate::adapter::{Address, ConnectContext, Parameter, ParameterKind, Place
 use tollgate::conformance::{Check, Failures, Kit};
 use tollgate::{Adapter, BoxError, Item, Request, Resource};
 
-use self::faulty::{Fault, Faulty, Link, PASSWORD, Server};
+use self::faulty::{Answer, Fault, Faulty, Link, PASSWORD, Server};
 
 fn bare_kit(fault: Fault, server: &Server) -> Kit<'_, Faulty> {
     let resource = Resource::from_params::<Faulty>(PASSWORD);
@@ -34,12 +34,24 @@ fn kit(fault: Fault, server: &Server) -> Kit<'_, Faulty> {
             },
             async |link: &mut Link| Ok(!link.setting),
         )
+        .through_lease(
+            async |link: &mut Link, n| Ok(link.ask(Answer::Number, n).await? == n),
+            async |link: &mut Link| link.ask(Answer::Error, 0).await.map(drop),
+        )
+        .slow_get(
+            async || Request::new("slow"),
+            async || server.state().running > 0,
+        )
+        .slow(
+            async |link: &mut Link| link.ask(Answer::Never, 0).await.map(drop),
+            async || server.state().running > 0,
+        )
         .restart(async || server.state().restarts += 1)
         .connections(async || server.state().open)
         .wrong_password(Resource::from_params::<Faulty>("wrong-word"), "wrong-word")
 }
 
-const CHECKS: [Check; 11] = {
+const CHECKS: [Check; 12] = {
     use Check::*;
     [
         Parameters,
@@ -51,6 +63,7 @@ const CHECKS: [Check; 11] = {
         Reset,
         Transactions,
         Cancellation,
+        Abandonment,
         WrongPassword,
         Restart,
     ]
@@ -125,6 +138,12 @@ async fn hooks_that_could_never_fail_are_refused() {
     assert!(failure(blind, Check::Reset).await.contains("does not see"));
     let credulous = sound().put(async |n| Request::new(n.to_string()), async |_| true);
     assert!(failure(credulous, Check::Put).await.contains("never sent"));
+    let quick = sound().slow(async |_| Ok(()), async || false);
+    let seen = failure(quick, Check::Abandonment).await;
+    assert!(seen.contains("3: it ended before"), "{seen}");
+    let lenient = sound().through_lease(async |_, _| Ok(true), async |_| Ok(()));
+    let seen = failure(lenient, Check::Cancellation).await;
+    assert!(seen.contains("it succeeded"), "{seen}");
     let idle = sound().restart(async || {});
     assert!(
         failure(idle, Check::Restart)
@@ -177,6 +196,7 @@ async fn reset_finds_state_that_reaches_the_next_holder() {
     let cases = [
         (Fault::ResetKeepsState, "the next holder found the state"),
         (Fault::ResetFails, "the reset failed: no answer"),
+        (Fault::OverlooksState, "`inspect` must say `Used`"),
     ];
     assert_found(Check::Reset, &cases).await;
 }
@@ -228,6 +248,40 @@ async fn cancellation_finds_a_socket_that_a_dropped_connect_or_reset_leaves_open
         (Fault::Leaks("reset"), says),
     ];
     assert_found(Check::Cancellation, &cases).await;
+}
+
+#[tokio::test]
+async fn cancellation_finds_a_holders_reply_or_error_that_reaches_the_next() {
+    let cases = [
+        (
+            Fault::Overlooks(Answer::Number),
+            "on a lease had the wrong reply",
+        ),
+        (
+            Fault::Overlooks(Answer::Error),
+            "on a lease failed: a duplicate key",
+        ),
+    ];
+    assert_found(Check::Cancellation, &cases).await;
+}
+
+#[tokio::test]
+async fn abandonment_finds_a_request_that_runs_on_or_whose_end_reaches_the_next_caller() {
+    let cases = [
+        (
+            Fault::CancelsNothing,
+            "1: it was abandoned, and the server goes on",
+        ),
+        (
+            Fault::Overlooks(Answer::Never),
+            "2: it was abandoned, and the server goes on",
+        ),
+        (
+            Fault::CancelLeavesError,
+            "on a lease failed: a duplicate key",
+        ),
+    ];
+    assert_found(Check::Abandonment, &cases).await;
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use tollgate::conformance::{Check, Kit};
-use tollgate::http::Http;
+use tollgate::http::{Http, http};
 use tollgate::{Item, Request, Resource};
 use tollgate_test_support::nginx::Nginx;
 
@@ -30,10 +30,21 @@ async fn the_adapter_conforms() {
             async |n| store("put-{}").arg(n).body("here"),
             async |n| server.borrow().file(&format!("put-{n}")).exists(),
         )
+        .through_lease(
+            async |site, n| {
+                server.borrow().write(&format!("ask-{n}"), n.to_string());
+                let ask = http::Request::get(format!("/ask-{n}")).body("")?;
+                Ok(*site.send(ask).await?.body() == n.to_string().as_bytes())
+            },
+            async |site| {
+                let missing = site.send(http::Request::get("/missing").body("")?).await?;
+                Err(missing.status().to_string().into())
+            },
+        )
         .restart(async || server.borrow_mut().restart())
         .connections(async || server.borrow().connections())
         .wrong_password(with("wrong-word"), "wrong-word")
-        .waive(Check::Reset, "HTTP keeps no state on a connection")
+        .waive(Check::Reset, "nginx keeps no state on a connection")
         .run()
         .await
         .unwrap();

@@ -18,6 +18,7 @@ async fn the_adapter_conforms() {
     for options in ["put_reply=true&ping=PING&pong=+PONG", "put_reply=true"] {
         let server = RefCell::new(RedisServer::start());
         let resource = resource(server.borrow().port(), options);
+        let is_blocked = async || server.borrow().info("blocked_clients").unwrap() != "0";
         Kit::new(Tcp::default(), resource)
             .get(
                 async |n| Request::new("INCRBY get-{} {}").args([n, n]),
@@ -29,7 +30,24 @@ async fn the_adapter_conforms() {
             )
             .restart(async || server.borrow_mut().restart())
             .connections(async || server.borrow().clients().len())
-            .waive(Check::Reset, "the adapter knows no state of the protocol")
+            .dirty(
+                async |line| Ok(line.request(b"MULTI").await.map(drop)?),
+                async |line| Ok(line.request(b"PING").await? == b"+PONG"),
+            )
+            .through_lease(
+                async |line, n| {
+                    let reply = line
+                        .request(format!("INCRBY ask-{n} {n}").as_bytes())
+                        .await?;
+                    Ok(reply == format!(":{n}").as_bytes())
+                },
+                async |line| Err(String::from_utf8(line.request(b"INCR").await?)?.into()),
+            )
+            .slow(
+                async |line| Ok(line.request(b"BLPOP k 0").await.map(drop)?),
+                is_blocked,
+            )
+            .slow_get(async || Request::new("BLPOP k 0"), is_blocked)
             .waive(Check::WrongPassword, "the type has no login")
             .run()
             .await
@@ -125,7 +143,10 @@ async fn tls_is_verified_by_default() {
     };
     let trusting = format!("cacert={}", authority.certificate().display());
     let line = open(&format!("{trusting}&cert={cert}&key={key}")).await;
-    line.pool.ready().await.unwrap();
+    assert_eq!(
+        line.broker.check("line").await.unwrap().verified,
+        Some(true)
+    );
     assert_eq!(line.text("CLIENT ID").await, line.text("CLIENT ID").await);
     assert_eq!(line.text("PING").await, "+PONG");
     refused(
