@@ -6,3 +6,5 @@
 
 pub mod with_diesel;
 pub mod with_sqlx;
+
+const RESET: &str = include_str!("reset.sql");

@@ -5,39 +5,81 @@ use std::cell::RefCell;
 use diesel::dsl::sql;
 use diesel::sql_types::Text;
 use diesel_async::{AsyncConnection, AsyncPgConnection, SimpleAsyncConnection};
-use sqlx::{Connection, PgConnection};
+use sqlx::{AssertSqlSafe, Connection};
 use tollgate::bb8::Bb8;
 use tollgate::conformance::Kit;
 use tollgate::deadpool::Deadpool;
 use tollgate::{Adapter, BoxError, Broker, Resource};
-use tollgate_drivers_example::with_diesel::{self, Manager, sort};
-use tollgate_drivers_example::with_sqlx::Sqlx;
+use tollgate_drivers_example::with_diesel::{self, Manager, hooks, sort};
+use tollgate_drivers_example::with_sqlx::{Client, Sqlx};
 use tollgate_test_support::eventually;
 use tollgate_test_support::postgres::{PASSWORD, PostgresServer};
 
 const INSERT: &str = "insert into item values (1, 'undone')";
+
+/// Each leaves some state, and `STATE` shows all of it.
+const DEEDS: [&str; 4] = [
+    "select set_config('lock_timeout', '7', false)",
+    "select set_config('timezone', 'Asia/Tokyo', false)",
+    "select pg_advisory_lock(7)::text",
+    "select leave_objects()",
+];
+const STATE: &str = "select concat_ws(' ', current_setting('lock_timeout'), \
+    current_setting('timezone'), to_regclass('pg_temp.mine'), \
+    (select count(*) from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()), \
+    (select count(*) from pg_prepared_statements where from_sql))";
+
+const FUNCTIONS: &str = "
+    create function leave_objects() returns text language plpgsql as $$ begin
+        create temp table mine (); execute 'prepare mine as select 1'; return ''; end $$;
+    create function stubborn() returns text language plpgsql as $$ begin loop
+        begin perform pg_sleep(600); exception when query_canceled then null; end;
+    end loop; end $$";
+
+const SLEEPERS: &str = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'";
 
 fn server() -> PostgresServer {
     // SCRAM is slow in a debug build.
     let builder = PostgresServer::builder().access("host all all 127.0.0.1/32 password");
     let server = builder.start();
     server.sql("create table item (id bigint primary key, name text); grant all on item to public");
+    server.sql(FUNCTIONS);
     server
 }
 
 async fn assert_conforms<A: Adapter>(
     adapter: A,
     resource: impl Fn(String) -> Resource,
-    ask: impl AsyncFn(&mut A::Connection, &'static str) -> Result<String, BoxError>,
+    ask: impl AsyncFn(&mut A::Connection, &str) -> Result<String, BoxError>,
 ) {
     let server = RefCell::new(server());
     let url = server.borrow().url();
-    let set = "select set_config('lock_timeout', '7', false)";
-    let show = "select current_setting('lock_timeout')";
+    // The second row is refused, a moment after the first.
+    let duplicate =
+        "insert into item select 77, pg_sleep(0.02) from generate_series(1, 2) returning name";
     Kit::new(adapter, resource(url.clone()))
         .dirty(
-            async |connection| ask(connection, set).await.map(drop),
-            async |connection| Ok(ask(connection, show).await? == "0"),
+            async |connection| {
+                for deed in DEEDS {
+                    ask(connection, deed).await?;
+                }
+                Ok(())
+            },
+            async |connection| Ok(ask(connection, STATE).await? == "0 UTC 0 0"),
+        )
+        .through_lease(
+            async |connection, n| {
+                Ok(ask(connection, &format!("select {n}::text")).await? == n.to_string())
+            },
+            async |connection| ask(connection, duplicate).await.map(drop),
+        )
+        .slow(
+            async |connection| {
+                ask(connection, "select pg_sleep(600)::text")
+                    .await
+                    .map(drop)
+            },
+            async || server.borrow().sql(SLEEPERS) != "0",
         )
         .restart(async || server.borrow_mut().restart())
         .connections(async || server.borrow().connections())
@@ -55,7 +97,7 @@ async fn ask_diesel(connection: &mut AsyncPgConnection, query: &str) -> Result<S
 async fn diesel_conforms_through_bb8() {
     assert_conforms(
         Bb8::<Manager>::default(),
-        |url| tollgate::bb8::resource_with(Manager::new(url), sort),
+        |url| tollgate::bb8::resource_with_hooks(Manager::new(url), sort, hooks()),
         async |connection, query| ask_diesel(connection, query).await,
     )
     .await;
@@ -65,7 +107,7 @@ async fn diesel_conforms_through_bb8() {
 async fn diesel_conforms_through_deadpool() {
     assert_conforms(
         Deadpool::<Manager>::default(),
-        |url| tollgate::deadpool::resource_with(Manager::new(url), sort),
+        |url| tollgate::deadpool::resource_with_hooks(Manager::new(url), sort, hooks()),
         async |connection, query| ask_diesel(connection, query).await,
     )
     .await;
@@ -73,10 +115,28 @@ async fn diesel_conforms_through_deadpool() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sqlx_conforms() {
-    let ask = async |connection: &mut PgConnection, query: &'static str| {
-        Ok(sqlx::query_scalar(query).fetch_one(connection).await?)
+    let ask = async |client: &mut Client, query: &str| {
+        let query = sqlx::query_scalar(AssertSqlSafe(query.to_owned()));
+        Ok(query.fetch_one(&mut **client).await?)
     };
     assert_conforms(Sqlx, Resource::new, ask).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sqlx_backends_stay_within_max_though_their_requests_ignore_a_cancel() {
+    let server = server();
+    let shop = Resource::new(server.url()).max(1);
+    let broker = Broker::builder().adapter(Sqlx).resource("shop", shop);
+    let broker = broker.start().await.unwrap();
+    let pool = broker.pool::<Sqlx>("shop").await.unwrap();
+    for _ in 0..3 {
+        let mut lease = pool.lease().await.unwrap();
+        assert_eq!(server.sql(SLEEPERS), "0");
+        tokio::select! {
+            outcome = sqlx::query("select stubborn()").execute(&mut **lease) => panic!("{outcome:?}"),
+            () = eventually("it runs", async || server.sql(SLEEPERS) == "1") => {}
+        }
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -125,7 +185,7 @@ async fn sqlx_commits_on_a_lease_and_a_dropped_transaction_ends_while_the_pool_i
     let mut lease = pool.lease().await.unwrap();
     let (number, mut transaction) = (
         lease.number(),
-        Connection::begin(&mut *lease).await.unwrap(),
+        Connection::begin(&mut **lease).await.unwrap(),
     );
     add().execute(&mut *transaction).await.unwrap();
     drop(transaction);
@@ -135,8 +195,21 @@ async fn sqlx_commits_on_a_lease_and_a_dropped_transaction_ends_while_the_pool_i
 
     let mut lease = pool.lease().await.unwrap();
     assert_eq!(lease.number(), number);
-    let mut transaction = Connection::begin(&mut *lease).await.unwrap();
+    let mut transaction = Connection::begin(&mut **lease).await.unwrap();
     add().execute(&mut *transaction).await.unwrap();
     transaction.commit().await.unwrap();
     assert_eq!(server.sql("select * from item"), "1|nut");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_diesel_request_that_ignores_a_cancel_ends_with_its_connection() {
+    let server = server();
+    let pool = with_diesel::open(&server.url()).await.unwrap();
+    let mut lease = pool.lease().await.unwrap();
+    tokio::select! {
+        outcome = ask_diesel(&mut lease, "select stubborn()") => panic!("{outcome:?}"),
+        () = eventually("it runs", async || server.sql(SLEEPERS) == "1") => {}
+    }
+    drop(lease);
+    eventually("it has ended", async || server.connections() == 0).await;
 }
