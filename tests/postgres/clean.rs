@@ -30,6 +30,7 @@ const SCHEMA: &str = "
 /// Everything that a session can keep, as one text.
 const STATE: &str = "select concat_ws(' ', current_user, session_user, last_value(), is_seeded(),
     nullif(current_setting('app.tenant', true), ''), to_regclass('pg_temp.scratch'),
+    nullif(current_setting('local.tenant', true), ''),
     (select string_agg(name || '=' || setting, ' ' order by name) from pg_settings
         where source = 'session' and name <> 'seed'),
     (select count(*) from pg_listening_channels()),
@@ -39,6 +40,7 @@ const STATE: &str = "select concat_ws(' ', current_user, session_user, last_valu
 
 const CHANGES: &[&str] = &[
     "set app.tenant = 'a'",
+    "set local.tenant = 'a'",
     "select set_config('app.tenant', 'b', false)",
     "update pg_settings set setting = '77777' where name = 'work_mem'",
     "/* a /* nested */ comment */ SET SESSION work_mem TO '77MB'",
@@ -351,6 +353,10 @@ async fn the_cache_carries_no_holders_time_zone_or_tables_to_the_next() {
     };
     assert_eq!(ask("set timezone = 'Asia/Tokyo'", midnight).await.1, 54000);
     assert_eq!(ask("", midnight).await.1, 86400);
+    // The server does not report the second of two equal changes.
+    ask("set timezone = 'Asia/Tokyo'", "select 1").await;
+    assert_eq!(ask("set timezone = 'Asia/Tokyo'", midnight).await.1, 54000);
+    assert_eq!(ask("", midnight).await.1, 86400);
 
     let shadow = "create temp table item as select 2 as a, 3 as b";
     assert_eq!(ask(shadow, "table item").await, (2, 2));
@@ -401,6 +407,24 @@ async fn a_token_cancels_nothing_once_its_lease_has_ended() {
         assert_eq!(relay.accepted(), connections);
         next.cancel_token().cancel_query().await.unwrap();
         assert_eq!(relay.accepted(), connections + 1);
+    }
+    assert_eq!(db.pool.stats().opened, 1);
+}
+
+#[tokio::test]
+async fn a_role_may_have_any_defaults_for_its_transactions() {
+    let database = Database::new().await;
+    let role = &database.role;
+    let defaults = format!(
+        "alter role {role} set default_transaction_isolation = serializable;
+         alter role {role} set default_transaction_read_only = on; alter role {role} nosuperuser"
+    );
+    database.sql(&defaults).await;
+    let db = database.open().await;
+    for _ in 0..3 {
+        db.get("select random()").await.unwrap();
+        let level = db.value("show transaction_isolation").await;
+        assert_eq!(level, "serializable".into());
     }
     assert_eq!(db.pool.stats().opened, 1);
 }

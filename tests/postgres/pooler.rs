@@ -326,3 +326,18 @@ async fn a_scope_stays_on_one_server_connection_and_keeps_what_succeeded() {
     let schema = db.broker.schema("db", "item").await.unwrap();
     assert!(schema.get("x-primary-key").is_some());
 }
+
+#[tokio::test]
+async fn in_session_mode_a_reset_keeps_what_the_pooler_has_set() {
+    let database = Database::new().await;
+    let bouncer = PgBouncer::in_mode(&database.server, 2, "session");
+    let resource = patient(bouncer.url() + "?application_name=mine&pooler=session");
+    let db = Db::open(resource).await;
+    for change in [
+        "set application_name = a",
+        "do 'begin set application_name = a; end'",
+    ] {
+        db.put(change).await.unwrap();
+        assert_eq!(db.value("show application_name").await, "mine".into());
+    }
+}

@@ -205,3 +205,18 @@ async fn reset_always_takes_no_proof() {
         assert_eq!(rig.cost(PLAIN).await, 101);
     }
 }
+
+#[tokio::test]
+async fn no_plan_keeps_what_a_falsely_immutable_function_read_of_a_session() {
+    let tenant = "create function tenant() returns text immutable language plpgsql as \
+        $$ begin return current_setting('app.tenant'); end $$";
+    let rig = Rig::new(tenant, Reset::Auto).await;
+    for name in ["a", "b"] {
+        let mut scope = rig.db.broker.scope();
+        let set = format!("set local app.tenant = {name}");
+        scope.put("db", set).await.unwrap();
+        scope.put("db", "select tenant()").await.unwrap();
+        scope.commit().await.unwrap();
+        assert_eq!(rig.db.value("select tenant()").await, "".into());
+    }
+}

@@ -1,6 +1,6 @@
 //! The server's process behind a connection: whether it is ours alone, and how to end it.
 
-use tokio_postgres::{Client, Error, SimpleQueryMessage};
+use tokio_postgres::{Client, Error, SimpleQueryMessage, SimpleQueryRow};
 
 use super::Connection;
 use super::failure::is_refusal;
@@ -13,28 +13,58 @@ pub(super) enum Backend {
     Proxied,
 }
 
-/// The first two columns of the first row.
-async fn ask(client: &Client, sql: &str) -> Result<[Option<String>; 2], Error> {
-    let row = (client.simple_query(sql).await?.into_iter()).find_map(|message| match message {
+/// What a new session shows.
+pub(super) struct Survey {
+    pub(super) backend: Backend,
+    /// The statements that restore the settings that it came with.
+    pub(super) given_settings: Vec<String>,
+    /// A cached plan may hold a value of the session that it was made in.
+    pub(super) plans_hold_state: bool,
+}
+
+async fn rows(client: &Client, sql: &str) -> Result<Vec<SimpleQueryRow>, Error> {
+    let messages = client.simple_query(sql).await?.into_iter();
+    let rows = messages.filter_map(|message| match message {
         SimpleQueryMessage::Row(row) => Some(row),
         _ => None,
     });
-    Ok([0, 1].map(|nth| Some(row.as_ref()?.try_get(nth).ok()??.to_owned())))
+    Ok(rows.collect())
 }
 
-impl Backend {
+fn text(row: &SimpleQueryRow, column: usize) -> Option<&str> {
+    row.try_get(column).ok()?
+}
+
+impl Survey {
+    /// For a pooler that the settings name, and whose sessions are none of ours.
+    pub(super) const SKIPPED: Self = Self {
+        backend: Backend::Proxied,
+        given_settings: Vec::new(),
+        plans_hold_state: false,
+    };
+
     pub(super) async fn of(client: &Client, announced: i32) -> Result<Self, Error> {
-        let [process, started] = match ask(client, include_str!("backend.sql")).await {
-            // Some servers keep their statistics from ordinary roles.
-            Err(error) if is_refusal(&error) => {
-                ask(client, "SELECT pg_catalog.pg_backend_pid()").await?
-            }
-            answer => answer?,
-        };
-        let started = started.filter(|hex| hex.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        Ok(match process == Some(announced.to_string()) {
-            true => Self::Own { started },
-            false => Self::Proxied,
+        let announced = announced.to_string();
+        let settings = include_str!("given_settings.sql").replace("$1", &announced);
+        let mut answer = rows(client, &(settings + include_str!("backend.sql"))).await;
+        // Some servers keep their statistics or catalogs from ordinary roles.
+        if answer.as_ref().is_err_and(is_refusal) {
+            answer = rows(client, "SELECT pg_catalog.pg_backend_pid()").await;
+        }
+        let mut given = answer?;
+        let last = given.pop();
+        let column = |nth| text(last.as_ref()?, nth);
+        let started = column(1).filter(|hex| hex.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        let statements = given.iter().filter_map(|row| text(row, 0));
+        Ok(Self {
+            backend: match column(0) == Some(&announced) {
+                true => Backend::Own {
+                    started: started.map(str::to_owned),
+                },
+                false => Backend::Proxied,
+            },
+            given_settings: statements.map(str::to_owned).collect(),
+            plans_hold_state: column(2) == Some("t"),
         })
     }
 }
@@ -66,6 +96,6 @@ impl Connection {
     pub(super) async fn end_session(&self, key: &str) -> Result<bool, Error> {
         let sql =
             format!("SET LOCAL ROLE NONE; SELECT pg_catalog.pg_terminate_backend(pid) FROM {key}");
-        Ok(ask(self, &sql).await?[0].is_none())
+        Ok(rows(self, &sql).await?.is_empty())
     }
 }

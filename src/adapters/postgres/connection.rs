@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Config, Error, SimpleQueryMessage, Statement};
 
-use super::backend::Backend;
+use super::backend::{Backend, Survey};
 use super::cache::{Cache, Generation};
 use super::clean::{AWAITED_RESET, Cleaner, Provers, SetUp};
 use super::failure::{describe, is_refusal, of_connect, refusal};
@@ -31,6 +31,8 @@ pub struct Connection {
     pub(super) cache: Cache,
     pub(super) tables: Known,
     pub(super) backend: Backend,
+    /// The statements that restore what a proxy or a login trigger had set.
+    given_settings: Vec<String>,
     /// What `on_connect` has run, until the connect is complete.
     pub(super) set_up: Option<SetUp>,
     /// A ping or a reset is under way, or was given up.
@@ -75,9 +77,13 @@ impl Connection {
         let (params, generation) = (setup.params, setup.generation.clone());
         let started = Link::start(config, route, socket, generation.clone());
         let (client, link, version) = started.await.map_err(of_connect)?;
-        let backend = match params.pooler {
-            Some(Pooling::Transaction) => Backend::Proxied,
-            _ => (Backend::of(&client, link.process()).await).map_err(of_connect)?,
+        let Survey {
+            backend,
+            given_settings,
+            plans_hold_state,
+        } = match params.pooler {
+            Some(Pooling::Transaction) => Survey::SKIPPED,
+            _ => (Survey::of(&client, link.process()).await).map_err(of_connect)?,
         };
         let is_shared =
             matches!(backend, Backend::Proxied) && params.pooler != Some(Pooling::Session);
@@ -89,6 +95,7 @@ impl Connection {
                 generation,
                 cache.namespace.clone(),
                 setup.reset == Reset::Always,
+                plans_hold_state,
             )),
         }
         Ok(Self {
@@ -97,7 +104,8 @@ impl Connection {
             cache,
             tables: Known::default(),
             backend,
-            set_up: Some(SetUp::default()),
+            set_up: Some(SetUp::after(given_settings.clone())),
+            given_settings,
             is_checking: false,
             scope: None,
             version,
@@ -205,10 +213,10 @@ impl Connection {
             self.finds_read_only_server().await?;
         }
         // Behind a pooler the session is not ours: clearing it would reach someone else's.
-        let Some(has_changed_dates) = self.link.cleaner(Cleaner::has_changed_dates) else {
+        let Some(discards_plans) = self.link.cleaner(Cleaner::discards_plans) else {
             return (self.check_connection().await).map_err(|error| self.failure(error));
         };
-        let kept = self.clear(has_changed_dates).await;
+        let kept = self.clear(discards_plans).await;
         // The driver has statements of its own for looking up types, and cannot be told they are gone.
         if Some(kept.map_err(|error| self.failure(error))?) < self.link.cleaner(Cleaner::prepared) {
             let message = "its holder has deallocated statements that the driver had prepared";
@@ -219,9 +227,10 @@ impl Connection {
 
     /// Gives the number of prepared statements that remain.
     async fn clear(&self, discards_plans: bool) -> Result<usize, Error> {
-        let plans = if discards_plans { "DISCARD PLANS" } else { "" };
-        let seed = fastrand::f64();
-        let sql = format!("{AWAITED_RESET} SELECT FROM pg_catalog.setseed({seed}); {plans}");
+        let plans = if discards_plans { "DISCARD PLANS;" } else { "" };
+        let (seed, given) = (fastrand::f64(), self.given_settings.join(";"));
+        let sql =
+            format!("{AWAITED_RESET} SELECT FROM pg_catalog.setseed({seed}); {plans} {given}");
         let mut kept = 0;
         for message in self.simple_query(&sql).await? {
             if let SimpleQueryMessage::Row(row) = message

@@ -18,6 +18,7 @@ pub(super) fn changes_the_session(sql: &str) -> bool {
     tokens.split(|token| *token == ";").any(|tokens| {
         let words: [_; 4] = std::array::from_fn(|at| tokens.get(at).copied().unwrap_or(""));
         match words {
+            ["set", _, ".", _] => true,
             ["set", "local" | "transaction" | "constraints", ..]
             | ["prepare", "transaction", ..] => false,
             [

@@ -210,13 +210,18 @@ pub struct PgBouncer {
 impl PgBouncer {
     /// Starts one that opens at most `connections` to `server`, and blocks until it is ready.
     pub fn start(server: &PostgresServer, connections: usize) -> Self {
+        Self::in_mode(server, connections, "transaction")
+    }
+
+    /// As [`start`](Self::start), with another `pool_mode`.
+    pub fn in_mode(server: &PostgresServer, connections: usize, mode: &str) -> Self {
         let folder = Folder::new();
         folder.write("users.txt", format!("\"{USER}\" \"{PASSWORD}\"\n"));
         let (process, port) = on_free_port(|port| {
             let config = format!(
                 "[databases]\n{DATABASE} = host=127.0.0.1 port={}\n\
                  [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
-                 auth_type = scram-sha-256\nauth_file = users.txt\npool_mode = transaction\n\
+                 auth_type = scram-sha-256\nauth_file = users.txt\npool_mode = {mode}\n\
                  default_pool_size = {connections}\nserver_round_robin = 1\n",
                 server.port
             );

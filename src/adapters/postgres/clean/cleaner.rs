@@ -26,6 +26,10 @@ pub(crate) struct Cleaner {
     script: Option<Script>,
     /// `reset = "always"`.
     takes_no_proof: bool,
+    /// Every reset has the server plan its cached statements anew.
+    keeps_no_plans: bool,
+    /// The session's date settings while it is clean.
+    dates: [Vec<u8>; 3],
     debt: Debt,
     /// The answers that are not the driver's, each with the number of the driver's request whose
     /// answer it comes before.
@@ -84,11 +88,14 @@ impl Cleaner {
         generation: Arc<Generation>,
         namespace: Arc<Namespace>,
         takes_no_proof: bool,
+        plans_hold_state: bool,
     ) -> Self {
         Self {
             usage: Usage::new(prover, generation, namespace),
             script: None,
             takes_no_proof,
+            keeps_no_plans: takes_no_proof || plans_hold_state,
+            dates: Default::default(),
             debt: Debt::Nothing,
             expected: VecDeque::new(),
             unconfirmed: None,
@@ -105,16 +112,18 @@ impl Cleaner {
         self.usage.prepared() + self.script.as_ref().map_or(0, Script::prepared)
     }
 
-    pub(crate) fn has_changed_dates(&self) -> bool {
-        self.usage.trace.has_changed_dates
+    /// Whether the reset after the present holder must.
+    pub(crate) fn discards_plans(&self) -> bool {
+        self.keeps_no_plans || self.usage.trace.has_changed_dates
     }
 
     /// Takes the session to be clean. `set_up` comes with the first call.
-    pub(crate) fn mark_clean(&mut self, set_up: Option<SetUp>, names: &Names) {
+    pub(crate) fn mark_clean(&mut self, set_up: Option<SetUp>, names: &Names, session: &Session) {
         if let Some(set_up) = set_up {
             self.script = Script::new(set_up, names, !self.takes_no_proof);
         }
         self.usage.forget();
+        self.dates.clone_from(&session.dates);
         self.debt = Debt::Nothing;
     }
 
@@ -135,7 +144,7 @@ impl Cleaner {
         };
         self.debt = match self.debt {
             _ if !is_proven => Debt::Owed {
-                discards_plans: trace.has_changed_dates,
+                discards_plans: self.discards_plans(),
             },
             Debt::Nothing if !trace.queries.is_empty() => Debt::Spared(now + TRUST),
             debt => debt,
@@ -246,6 +255,11 @@ impl Cleaner {
     /// Notes the beginning of a message that goes to the driver.
     pub(crate) fn passed(&mut self, session: &Session, tag: u8, head: &[u8]) {
         self.usage.received(session.answered, tag, head);
+        // The server reports a setting before it is ready, but only if it differs from the last report.
+        let trace = &mut self.usage.trace;
+        if tag == b'Z' && trace.is_used && session.dates != self.dates {
+            (trace.has_changed_dates, trace.is_unknown) = (true, true);
+        }
     }
 
     pub(crate) fn expects_any(&self) -> bool {
@@ -264,6 +278,9 @@ impl Cleaner {
         session: &mut Session,
         out: &mut BytesMut,
     ) -> io::Result<()> {
+        if tag == b'S' {
+            session.note_setting(body);
+        }
         let Some((_, answer)) = self.expected.front_mut() else {
             return Ok(());
         };

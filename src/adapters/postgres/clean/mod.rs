@@ -17,7 +17,7 @@ mod script;
 mod usage;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 pub(super) use self::cleaner::Cleaner;
 use self::proof::Prover;
@@ -29,18 +29,14 @@ use super::link::lock;
 
 /// A pool's provers, one for each address, since two servers need not have one schema.
 #[derive(Default)]
-pub(super) struct Provers(Mutex<HashMap<String, Weak<Prover>>>);
+pub(super) struct Provers(Mutex<HashMap<String, Arc<Prover>>>);
 
 impl Provers {
     pub(super) fn of(&self, address: String) -> Arc<Prover> {
         let mut all = lock(&self.0);
-        all.get(&address)
-            .and_then(Weak::upgrade)
-            .unwrap_or_else(|| {
-                let prover = Arc::new(Prover::new());
-                all.retain(|_, prover| prover.strong_count() > 0);
-                all.insert(address, Arc::downgrade(&prover));
-                prover
-            })
+        all.retain(|known, prover| *known == address || Arc::strong_count(prover) > 1);
+        (all.entry(address)
+            .or_insert_with(|| Arc::new(Prover::new())))
+        .clone()
     }
 }

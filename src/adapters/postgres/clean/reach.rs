@@ -47,11 +47,13 @@ impl Reach {
             .filter(|text| !text.trim_ascii().is_empty())
         {
             let mut words = tokens(statement).filter(|token| *token != "(");
-            match (words.next().unwrap_or(""), words.next().unwrap_or("")) {
-                ("select" | "with" | "values" | "table", _) => reads = true,
+            match [(); 3].map(|()| words.next().unwrap_or("")) {
+                ["select" | "with" | "values" | "table", ..] => reads = true,
+                // In `SET local.x`, the word is part of a name.
+                ["set", _, "." | ""] => return Self::Anything,
                 // No rollback takes back the seed of `random()`.
-                ("set", "local" | "transaction") if !lower.contains("seed") => {}
-                (first, _) if CONTROLS.contains(&first) => {}
+                ["set", "local" | "transaction", _] if !lower.contains("seed") => {}
+                [first, ..] if CONTROLS.contains(&first) => {}
                 _ => return Self::Anything,
             }
         }
@@ -128,6 +130,8 @@ mod tests {
             "with gone as (delete from t returning *) select 1",
             r#"select U&"\0066"()"#,
             r#"select "a""b"()"#,
+            "set local.tenant = 1",
+            "set transaction /* ; select */ .tenant = 1",
             "begin; set local seed = 0.5",
             "set session characteristics as transaction read only",
         ] {

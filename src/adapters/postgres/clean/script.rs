@@ -14,9 +14,11 @@ use crate::adapters::postgres::tokens::tokens;
 /// A whole reset as a simple query, without `on_connect` and a new seed.
 pub(crate) const AWAITED_RESET: &str = include_str!("reset.sql");
 
+/// At a holder's `SERIALIZABLE` and `DEFERRABLE`, the reset could wait for other transactions.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+
 /// `RESET ALL` comes first, to be rid of a holder's `statement_timeout`.
-const STEPS: [&str; 10] = [
-    "BEGIN ISOLATION LEVEL READ COMMITTED",
+const STEPS: [&str; 9] = [
     "RESET ALL",
     "SET SESSION AUTHORIZATION DEFAULT",
     "RESET ROLE",
@@ -29,8 +31,8 @@ const STEPS: [&str; 10] = [
 ];
 /// The query. `$1` is a new seed. No statement can deallocate on a condition, so this one fails if SQL
 /// has prepared any statement, or has left fewer than `$2`.
-const FINISH: usize = 8;
-const COMMIT: usize = 9;
+const FINISH: usize = 7;
+const COMMIT: usize = 8;
 
 /// They last until the check's Sync. To plan the check costs more than to run it.
 const CHECK_SETTINGS: &str = "SELECT FROM pg_catalog.set_config('jit', 'off', true) a, \
@@ -40,13 +42,11 @@ const CHECK_SETTINGS: &str = "SELECT FROM pg_catalog.set_config('jit', 'off', tr
 /// The statements of `on_connect`, as long as a reset can repeat them all.
 pub(crate) struct SetUp(Option<Vec<String>>);
 
-impl Default for SetUp {
-    fn default() -> Self {
-        Self(Some(Vec::new()))
-    }
-}
-
 impl SetUp {
+    pub(crate) fn after(statements: Vec<String>) -> Self {
+        Self(Some(statements))
+    }
+
     /// Adds an entry of `on_connect`, in which the server has found `count` statements.
     pub(crate) fn add(&mut self, sql: &str, count: u64) {
         let offset = |token: &str| token.as_ptr() as usize - sql.as_ptr() as usize;
@@ -125,6 +125,12 @@ impl Script {
 
     pub(super) fn reset(&self, reset: Reset, out: &mut BytesMut) {
         self.receipts.iter().for_each(|name| close(out, name));
+        let step = |out: &mut BytesMut, nth: usize, arguments: &[&str]| match &*self.steps[nth] {
+            [0] => run(out, STEPS[nth], arguments),
+            name => execute(out, name, arguments),
+        };
+        // To parse the query takes a snapshot, after which no isolation level can be chosen.
+        run(out, BEGIN, &[]);
         if !self.is_prepared {
             let named = (self.steps.iter().zip(STEPS)).filter(|(name, _)| name.len() > 1);
             for (name, sql) in named {
@@ -132,10 +138,6 @@ impl Script {
                 parse(out, name, sql);
             }
         }
-        let step = |out: &mut BytesMut, nth: usize, arguments: &[&str]| match &*self.steps[nth] {
-            [0] => run(out, STEPS[nth], arguments),
-            name => execute(out, name, arguments),
-        };
         (0..FINISH).for_each(|nth| step(out, nth, &[]));
         let expected = (reset.statements + self.named()).to_string();
         step(out, FINISH, &[&fastrand::f64().to_string(), &expected]);

@@ -199,14 +199,14 @@ impl Usage {
                 }
             }
             b'C' => self.completed(head),
-            b'S' => match split_name(head).0 {
-                b"TimeZone" | b"DateStyle" | b"IntervalStyle" if self.trace.is_used => {
-                    (self.trace.has_changed_dates, self.trace.is_unknown) = (true, true);
-                }
-                // They decide how a statement's text is read, which the server does only once.
-                b"standard_conforming_strings" | b"client_encoding" => self.generation.advance(),
-                _ => {}
-            },
+            // They decide how a statement's text is read, which the server does only once.
+            b'S' if matches!(
+                split_name(head).0,
+                b"standard_conforming_strings" | b"client_encoding"
+            ) =>
+            {
+                self.generation.advance();
+            }
             b'Z' if self.is_migrating => {
                 self.prover.revoke();
                 self.is_migrating = head != b"I";

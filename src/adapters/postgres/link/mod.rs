@@ -287,7 +287,7 @@ impl Link {
         let wire = &mut *lock(&self.pump.wire);
         (wire.session.refused_write, wire.largest_message) = (false, usize::MAX);
         if let Some(cleaner) = &mut wire.cleaner {
-            cleaner.mark_clean(set_up, &wire.names);
+            cleaner.mark_clean(set_up, &wire.names, &wire.session);
         }
         self.bell.flags.fetch_and(!USED, Release);
     }

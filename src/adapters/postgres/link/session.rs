@@ -4,12 +4,15 @@ use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::Arc;
 
-use super::frame::{field, is_fatal};
+use super::frame::{field, is_fatal, split_name};
 use crate::adapter::Condition;
 use crate::adapters::postgres::cache::Generation;
 
 /// The tag that stands for the start-up message, which has none.
 pub(super) const STARTUP: u8 = 0;
+
+/// They decide what a date in a statement's text means, which the server works out when it parses that.
+const DATE_SETTINGS: [&[u8]; 3] = [b"TimeZone", b"DateStyle", b"IntervalStyle"];
 
 pub(crate) struct Session {
     /// The requests whose ReadyForQuery has not come, oldest first.
@@ -28,6 +31,8 @@ pub(crate) struct Session {
     pub(super) refused_write: bool,
     /// How many requests that can take effect have been sent.
     pub(crate) executions: u64,
+    /// What the server has last reported of each of the [`DATE_SETTINGS`].
+    pub(crate) dates: [Vec<u8>; 3],
     /// How many statements have succeeded.
     pub(super) completions: u64,
     /// The server has said that it ends the session.
@@ -85,6 +90,7 @@ impl Session {
             refused_write: false,
             executions: 0,
             answered: 0,
+            dates: Default::default(),
             completions: 0,
             is_over: false,
             key: (0, 0),
@@ -153,6 +159,7 @@ impl Session {
             (b'C', b"ALTER TABLE\0" | b"ALTER TYPE\0") => self.generation.advance(),
             (b'C', b"DISCARD ALL\0" | b"DEALLOCATE ALL\0") => self.lose_statements(),
             (b'E', fields) => self.failed(fields),
+            (b'S', report) => self.note_setting(report),
             (b'G' | b'W', _) => self.copy = CopyIn::Open,
             (b'K', key) => {
                 if let ([process, secret], _) = key.as_chunks() {
@@ -160,6 +167,14 @@ impl Session {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// Notes the body of a ParameterStatus.
+    pub(crate) fn note_setting(&mut self, report: &[u8]) {
+        let (name, value) = split_name(report);
+        if let Some(nth) = DATE_SETTINGS.iter().position(|known| *known == name) {
+            self.dates[nth] = split_name(value).0.to_vec();
         }
     }
 

@@ -8,9 +8,9 @@ use tokio::time::Instant;
 use super::Ordered;
 use crate::flow::batch::Batch;
 use crate::flow::kind::Dialect;
-use crate::flow::source::{Base, Purpose, Supply, Tap, release};
+use crate::flow::source::{Base, Purpose, Supply, Tap};
 use crate::flow::wrong;
-use crate::{Request, Result, Scope, Value};
+use crate::{Error, ErrorKind, Request, Result, Scope, Value};
 
 const ROWS_OF_ONE_DELETE: usize = 1000;
 
@@ -24,8 +24,8 @@ pub(super) struct Outbox {
     scope: Option<Scope>,
     /// The keys of the batch, in order.
     claimed: Vec<Value>,
-    /// The last claim has not been committed. If its link was lost, its session holds the first rows
-    /// until the pool has ended it, and to skip them would deliver them out of order.
+    /// A claim has ended in a failure. If its link was lost, its session holds the first rows until
+    /// the pool has ended it, and to skip them would deliver them out of order.
     may_hold_locks: bool,
 }
 
@@ -59,7 +59,7 @@ impl Outbox {
 
     /// Rows that others have locked are not delivered yet, and their holder may never deliver them.
     async fn when_none_is_free(&mut self) -> Result<Supply> {
-        release(&mut self.scope).await;
+        self.loosen().await;
         let first = self.ordered.select(">", None, "limit 1");
         let reply = self.base.broker.get(&self.base.from.resource, first);
         Ok(match reply.await?.records().await?.is_empty() {
@@ -67,16 +67,12 @@ impl Outbox {
             false => Supply::NotBefore(Instant::now() + WHILE_LOCKED),
         })
     }
-}
 
-#[async_trait]
-impl Tap for Outbox {
-    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Supply> {
-        // It stays set if this fails.
-        let locking = match std::mem::replace(&mut self.may_hold_locks, true) {
+    async fn claim(&mut self, batch: &mut Batch<'_>, waits: bool) -> Result<Supply> {
+        let locking = match waits {
             _ if !self.locks() => "",
-            true if self.claimed.is_empty() => " for update",
-            _ => " for update skip locked",
+            true => " for update",
+            false => " for update skip locked",
         };
         let ending = format!("limit {}{locking}", batch.room());
         let after = self.claimed.last().map(std::slice::from_ref);
@@ -89,7 +85,6 @@ impl Tap for Outbox {
             self.base.broker.get(resource, request).await?
         };
         let rows = self.ordered.rows(reply.records().await?);
-        self.may_hold_locks = !rows.is_empty() || !self.claimed.is_empty();
         let supply = match rows.is_empty() {
             true if self.locks() && self.claimed.is_empty() => self.when_none_is_free().await?,
             true => Supply::Empty,
@@ -101,7 +96,7 @@ impl Tap for Outbox {
         Ok(supply)
     }
 
-    async fn acknowledge(&mut self) -> Result<()> {
+    async fn delete(&mut self) -> Result<()> {
         let Ordered {
             relation, columns, ..
         } = &self.ordered;
@@ -132,18 +127,36 @@ impl Tap for Outbox {
                 "deleting the delivered rows by `{key}` removes none"
             )));
         }
-        scope.commit().await?;
-        self.may_hold_locks = false;
-        Ok(())
+        scope.commit().await
+    }
+}
+
+#[async_trait]
+impl Tap for Outbox {
+    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Supply> {
+        let waits = std::mem::take(&mut self.may_hold_locks) && self.claimed.is_empty();
+        let outcome = self.claim(batch, waits).await;
+        // A lock that has outlasted the wait is somebody else's.
+        let is_ours = |error: &Error| !waits || error.kind() == ErrorKind::Connection;
+        self.may_hold_locks |= outcome.as_ref().is_err_and(is_ours);
+        outcome
+    }
+
+    async fn acknowledge(&mut self) -> Result<()> {
+        let outcome = self.delete().await;
+        self.may_hold_locks |= outcome.is_err();
+        outcome
     }
 
     async fn give_back(&mut self) {
         self.claimed.clear();
-        release(&mut self.scope).await;
+        self.loosen().await;
     }
 
     async fn loosen(&mut self) {
-        release(&mut self.scope).await;
+        if let Some(scope) = self.scope.take() {
+            self.may_hold_locks |= scope.rollback().await.is_err();
+        }
     }
 
     fn holds_connection(&self) -> bool {
