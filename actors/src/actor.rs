@@ -16,6 +16,12 @@ use tokio::time::{Instant, sleep_until};
 /// How a child ended if it was neither killed nor panicked.
 pub(crate) const STOPPED: &str = "stopped";
 
+#[cfg(test)]
+thread_local! {
+    /// How often actors have acted on this thread.
+    pub(crate) static ACTS: std::cell::Cell<u64> = const { std::cell::Cell::new(0) };
+}
+
 /// What one kind of actor does.
 pub(crate) trait Role: Send + Sized + 'static {
     type Message: Send + 'static;
@@ -109,6 +115,8 @@ struct State<R: Role> {
 
 impl<R: Role> State<R> {
     async fn act(&mut self, me: &ActorCell) {
+        #[cfg(test)]
+        ACTS.set(ACTS.get() + 1);
         match self.role.act(me).await {
             Next::Stop => me.stop(None),
             Next::Wait(None) => self.alarm = None,

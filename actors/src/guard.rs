@@ -26,6 +26,11 @@ pub(crate) fn catching<F: Future>(work: F) -> impl Future<Output = Result<F::Out
     AssertUnwindSafe(work).catch_unwind().map_err(Panic)
 }
 
+/// Turns a panic of `work` into its error.
+pub(crate) async fn guarded<T>(what: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    (catching(work).await).unwrap_or_else(|panic| Err(panic.to_error(what)))
+}
+
 pub(crate) struct Panic(Box<dyn Any + Send>);
 
 impl Panic {

@@ -36,6 +36,8 @@ pub(crate) struct Pooled<A: Adapter> {
     labelled: bool,
     /// A get or put has run on it since it was last settled.
     pub(crate) served_request: bool,
+    /// It came back broken from a holder who, unlike a get or put, cannot say how it fared.
+    pub(crate) broke_in_use: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,6 +73,7 @@ impl<A: Adapter> Pooled<A> {
             timed_from: None,
             labelled: false,
             served_request: false,
+            broke_in_use: false,
         }
     }
 
@@ -90,10 +93,18 @@ impl<A: Adapter> Pooled<A> {
         }
     }
 
-    /// Whether the adapter has taken the reset over. A hook can only run after one that is awaited.
-    fn reset_ahead(&mut self) -> bool {
+    /// Offers the reset to the adapter, and says what is left to do. A hook can only run after a
+    /// reset that is awaited.
+    fn reset_ahead(&mut self) -> Fate {
+        if self.plan.hook.is_some() {
+            return Fate::Reset;
+        }
         let hand_over = AssertUnwindSafe(|| self.plan.adapter.reset_ahead(&mut self.connection));
-        self.plan.hook.is_none() && catch_unwind(hand_over).unwrap_or(false)
+        match catch_unwind(hand_over) {
+            Ok(true) => Fate::Reuse,
+            Ok(false) => Fate::Reset,
+            Err(_) => Fate::Close(CloseReason::Broken),
+        }
     }
 
     pub(crate) fn mark_dirty(&mut self) {
@@ -105,6 +116,15 @@ impl<A: Adapter> Pooled<A> {
     /// Takes back [`mark_dirty`](Self::mark_dirty) once a request has run to its end.
     pub(crate) fn mark_finished(&mut self) {
         self.fate = self.baseline;
+    }
+
+    /// As [`mark_finished`](Self::mark_finished), for a get or put that has worked.
+    pub(crate) fn mark_answered(&mut self) {
+        self.mark_finished();
+        // A clean return is not settled, and the next holder must not answer for this request.
+        if self.plan.limits.reset == Reset::Dirty && self.inspect() == Condition::Clean {
+            self.served_request = false;
+        }
     }
 
     pub(crate) fn mark_broken(&mut self, fault: &Error) {
@@ -209,17 +229,21 @@ impl<A: Adapter> Lease<A> {
         if condition == Condition::Dirty || std::thread::panicking() {
             pooled.mark_dirty();
         }
-        let is_trusted =
-            !std::mem::take(&mut pooled.served_request) && pooled.plan.limits.reset == Reset::Dirty;
+        let served_request = std::mem::take(&mut pooled.served_request);
+        let is_trusted = !served_request && pooled.plan.limits.reset == Reset::Dirty;
+        pooled.broke_in_use = condition == Condition::Broken && !served_request;
         let fate = match std::mem::replace(&mut pooled.fate, pooled.baseline) {
             Fate::Reuse if condition == Condition::Used && !is_trusted => Fate::Clear,
             fate => fate,
+        };
+        let fate = match (fate, condition) {
+            (Fate::Clear, Condition::Clean | Condition::Used) => pooled.reset_ahead(),
+            _ => fate,
         };
         match (fate, condition) {
             (_, Condition::Demoted) => claim.close(CloseReason::Demoted),
             (Fate::Close(reason), _) => claim.close(reason),
             (_, Condition::Broken) => claim.close(CloseReason::Broken),
-            (Fate::Clear, _) if pooled.reset_ahead() => claim.release(),
             (Fate::Clear | Fate::Reset, _) => claim.reset(),
             (Fate::Reuse, _) => claim.release(),
         }

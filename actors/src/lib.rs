@@ -11,6 +11,10 @@
 //! The actors decide, but a warm request does not queue behind them: it claims a connection
 //! straight from its pool's shelf. Start with [`Broker`], or with [`Adapter`] to add a type.
 
+#[doc(hidden)]
+#[macro_use]
+pub mod log;
+
 pub mod adapter;
 #[cfg(feature = "_fuzz")]
 #[doc(hidden)]

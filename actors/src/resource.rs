@@ -62,9 +62,12 @@ impl Resource {
         })
     }
 
-    /// As [`from_params`](Self::from_params), for a resource that brings its adapter along.
-    /// [`BrokerBuilder::resource`](crate::BrokerBuilder::resource) adds that adapter unless it has
-    /// one of this type. A running broker takes no new adapters.
+    /// As [`from_params`](Self::from_params), for a resource that brings its adapter along. That
+    /// adapter serves no other resource and no URL.
+    ///
+    /// A running broker starts no new adapter. There, the resource keeps the one that it brought to
+    /// [`BrokerBuilder::resource`](crate::BrokerBuilder::resource), or else gets the broker's of
+    /// this type.
     pub fn with_adapter<A: Adapter>(adapter: A, params: impl Into<A::Params>) -> Self {
         Self {
             adapter: Some(Arc::new(Arc::new(adapter))),

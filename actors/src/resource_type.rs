@@ -14,6 +14,8 @@ use crate::{ErrorKind, Result, Settings};
 
 pub(crate) struct ResourceType {
     pub(crate) adapter: Arc<dyn AnyAdapter>,
+    /// The resource that brought the adapter along, unless it was added for all.
+    pub(crate) brought_by: Option<String>,
     /// The type's layer over the broker's defaults.
     pub(crate) settings: Mutex<Settings>,
     pub(crate) roster: Mutex<Roster>,
@@ -45,9 +47,14 @@ impl Started {
 }
 
 impl ResourceType {
-    pub(crate) fn new(adapter: Arc<dyn AnyAdapter>, settings: Settings) -> Self {
+    pub(crate) fn new(
+        adapter: Arc<dyn AnyAdapter>,
+        brought_by: Option<String>,
+        settings: Settings,
+    ) -> Self {
         Self {
             adapter,
+            brought_by,
             settings: Mutex::new(settings),
             roster: Mutex::default(),
             started: watch::Sender::new(None),
@@ -98,7 +105,7 @@ impl ResourceType {
             let outcome = catching(within(limit, what, work)).await;
             let outcome = outcome.unwrap_or_else(|panic| Err(panic.to_error(what)));
             outcome.inspect_err(|error| {
-                tracing::error!(parent: None, r#type = name, %error, "the adapter's {what} failed");
+                log!(error, r#type = name, %error, "the adapter's {what} failed");
             })
         };
         let started = guarded("start", self.adapter.start()).await;

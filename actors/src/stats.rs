@@ -100,8 +100,11 @@ pub struct PoolStats {
     pub name: String,
     /// Its `pool` label in the metrics.
     pub metrics_label: String,
-    /// Whether it can serve.
+    /// Whether it can serve. Reading it here starts no probe.
     pub health: Health,
+    /// The age of the answer or failure on which `health` rests.
+    #[serde(serialize_with = "some_seconds")]
+    pub health_age: Option<Duration>,
     /// The `min` setting.
     pub min: usize,
     /// The `max` setting.
@@ -203,17 +206,20 @@ pub struct Holder {
     pub held: Duration,
 }
 
-/// Whether a pool can serve. A pool that is merely busy, or has not yet had to connect, is
-/// healthy.
+/// Whether a pool can serve, by its recent connects, pings, gets and puts. A lease that comes back
+/// proves nothing, since its holder may not have reached the server.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "state", content = "cause", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Health {
-    /// Nothing is known to be wrong.
+    /// Its server has answered within the last five seconds, and nothing has failed since.
     Healthy,
+    /// There is no recent evidence either way.
+    Unknown,
     /// It has connections, but cannot open more or its actors keep crashing; with the cause.
     Degraded(String),
-    /// It has no connection and cannot open one; with the cause.
+    /// Its latest ping failed, or it has no connection and cannot open one. The cause says how
+    /// long ago that was seen.
     Down(String),
     /// It has been [suspended](crate::Broker::suspend).
     Suspended,
@@ -226,17 +232,32 @@ impl Health {
     pub fn is_healthy(&self) -> bool {
         *self == Self::Healthy
     }
+
+    /// The variant's name in lower case, as the metrics and the API give it.
+    pub fn state(&self) -> &'static str {
+        match self {
+            Self::Healthy => "healthy",
+            Self::Unknown => "unknown",
+            Self::Degraded(_) => "degraded",
+            Self::Down(_) => "down",
+            Self::Suspended => "suspended",
+            Self::Stopped(_) => "stopped",
+        }
+    }
+
+    /// What is wrong, if the variant says.
+    pub fn cause(&self) -> Option<&str> {
+        match self {
+            Self::Degraded(cause) | Self::Down(cause) | Self::Stopped(cause) => Some(cause),
+            Self::Healthy | Self::Unknown | Self::Suspended => None,
+        }
+    }
 }
 
 impl fmt::Display for Health {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Healthy => f.write_str("healthy"),
-            Self::Suspended => f.write_str("suspended"),
-            Self::Degraded(cause) => write!(f, "degraded: {cause}"),
-            Self::Down(cause) => write!(f, "down: {cause}"),
-            Self::Stopped(cause) => write!(f, "stopped: {cause}"),
-        }
+        f.write_str(self.state())?;
+        self.cause().map_or(Ok(()), |cause| write!(f, ": {cause}"))
     }
 }
 
@@ -266,6 +287,10 @@ pub struct Checked {
 
 fn seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_f64(time.as_secs_f64())
+}
+
+fn some_seconds<S: Serializer>(time: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+    time.map(|time| time.as_secs_f64()).serialize(serializer)
 }
 
 /// What a connection is doing.

@@ -39,6 +39,8 @@ pub(crate) trait AnyAdapter: Send + Sync {
     fn schemes(&self) -> &'static [&'static str];
     fn params_type(&self) -> TypeId;
     fn pool_type(&self) -> TypeId;
+    /// Whether all adapters of its Rust type are alike, because it has no fields.
+    fn is_stateless(&self) -> bool;
     fn options(&self) -> Vec<&'static str>;
     fn describe(&self) -> Description;
     fn start(&self) -> BoxFuture<'_, Result<()>>;
@@ -50,6 +52,11 @@ pub(crate) trait AnyAdapter: Send + Sync {
         let takes_urls = !self.schemes().is_empty() || !other.schemes().is_empty();
         self.name() == other.name() && (takes_urls || self.params_type() == other.params_type())
     }
+}
+
+/// Whether one could stand in for the other unnoticed.
+pub(crate) fn is_same(one: &Arc<dyn AnyAdapter>, other: &Arc<dyn AnyAdapter>) -> bool {
+    Arc::ptr_eq(one, other) || (one.is_stateless() && one.pool_type() == other.pool_type())
 }
 
 /// A resource with all its layers of settings, before its adapter has seen it.
@@ -141,7 +148,9 @@ impl Workshop {
                 (vec![url], resource_type)
             }
             Origin::Params { type_name, params } => {
-                (Vec::new(), by_params(&self.types, type_name, &**params)?)
+                let found = self.brought(purpose, resource.adapter.as_ref());
+                let found = found.map_or_else(|| by_params(&self.types, type_name, &**params), Ok);
+                (Vec::new(), found?)
             }
         };
         for (nth, text) in (1..).zip(&fallbacks) {
@@ -187,6 +196,21 @@ impl Workshop {
             urls: &urls,
             resource,
         })
+    }
+
+    /// The type of the adapter that a resource brings, or brought when the broker started.
+    fn brought(
+        &self,
+        purpose: Purpose<'_>,
+        own: Option<&Arc<dyn AnyAdapter>>,
+    ) -> Option<&Arc<ResourceType>> {
+        let own = own?;
+        let was_ours = |one: &&Arc<ResourceType>| {
+            matches!(purpose, Purpose::Pool(Some(name)) if one.brought_by.as_deref() == Some(name))
+                && one.adapter.pool_type() == own.pool_type()
+        };
+        (self.types.iter().find(|one| is_same(&one.adapter, own)))
+            .or_else(|| self.types.iter().find(was_ours))
     }
 
     pub(crate) fn budget(&self, settings: &Settings) -> Result<Option<Arc<Budget>>> {
@@ -253,8 +277,9 @@ fn no_adapter<'a>(what: &str, known: impl Iterator<Item = &'a str>) -> Error {
 }
 
 fn by_scheme<'a>(types: &'a [Arc<ResourceType>], scheme: &str) -> Result<&'a Arc<ResourceType>> {
-    let schemes = types.iter().flat_map(|one| one.adapter.schemes());
-    (types.iter().rev())
+    let for_all = || types.iter().filter(|one| one.brought_by.is_none());
+    let schemes = for_all().flat_map(|one| one.adapter.schemes());
+    (for_all().rev())
         .find(|one| one.adapter.schemes().contains(&scheme))
         .ok_or_else(|| no_adapter(&format!("takes `{scheme}:` URLs"), schemes.copied()))
 }
@@ -274,7 +299,9 @@ fn by_params<'a>(
     params: &dyn Any,
 ) -> Result<&'a Arc<ResourceType>> {
     by_name(types, name)?;
-    let mut named = types.iter().filter(|one| one.adapter.name() == name);
+    let mut named = (types.iter())
+        .filter(|one| one.brought_by.is_none() || one.adapter.is_stateless())
+        .filter(|one| one.adapter.name() == name);
     let found = named.find(|one| one.adapter.params_type() == params.type_id());
     found.ok_or_else(|| {
         settings_error(format!(
@@ -310,6 +337,10 @@ impl<A: Adapter> AnyAdapter for Arc<A> {
 
     fn pool_type(&self) -> TypeId {
         TypeId::of::<PoolCore<A>>()
+    }
+
+    fn is_stateless(&self) -> bool {
+        size_of::<A>() == 0
     }
 
     fn options(&self) -> Vec<&'static str> {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use futures_util::FutureExt;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, SetOnce, watch};
 
-use super::blueprint::{AnyAdapter, Workshop, by_name, check_options};
+use super::blueprint::{AnyAdapter, Workshop, by_name, check_options, is_same};
 use super::handle::{Handle, MOST_SENT};
 use super::resolver::{Resolve, Resolver};
 use super::routes::{Route, Routes};
@@ -58,10 +58,6 @@ impl BrokerBuilder {
 
     /// Adds a resource. A name is 1 to 64 of `A-Z a-z 0-9 _ . -`.
     pub fn resource(mut self, name: impl Into<String>, resource: Resource) -> Self {
-        let is_new =
-            |own: &Arc<dyn AnyAdapter>| !self.adapters.iter().any(|one| one.rivals(&**own));
-        self.adapters
-            .extend(resource.adapter.clone().filter(is_new));
         self.resources.push((name.into(), resource));
         self
     }
@@ -152,15 +148,8 @@ impl BrokerBuilder {
     pub async fn start(self) -> Result<Broker> {
         let wrong =
             |place: &str, error: Error| error.with_kind(ErrorKind::Settings).at(&place.into());
-        let options: Vec<_> = self.adapters.iter().flat_map(|a| a.options()).collect();
-        let types: Vec<_> = (self.adapters.iter())
-            .map(|adapter| {
-                Arc::new(ResourceType::new(
-                    adapter.clone(),
-                    self.layer(adapter.name()),
-                ))
-            })
-            .collect();
+        let types = self.types();
+        let options: Vec<_> = types.iter().flat_map(|one| one.adapter.options()).collect();
         let workshop = Workshop {
             types,
             budgets: Default::default(),
@@ -206,7 +195,7 @@ impl BrokerBuilder {
             most_direct_pools: self.max_direct_pools,
             most_resolved_pools: self.max_resolved_pools,
             admissions: Arc::new(Semaphore::new(MOST_SENT)),
-            closed: OnceLock::new(),
+            closed: SetOnce::new(),
             ended: watch::Sender::new(false),
         });
         let spawned = actor::spawn(BrokerActor::new(shared.clone()), None).await;
@@ -216,6 +205,23 @@ impl BrokerBuilder {
         keeper::keep(shared.clone(), spawned.task, fleets);
         let actor = spawned.actor;
         Ok(Broker(Arc::new(Handle { shared, actor })))
+    }
+
+    /// Those that were added for all, and then those that resources bring along.
+    fn types(&self) -> Vec<Arc<ResourceType>> {
+        let of = |adapter: &Arc<dyn AnyAdapter>, brought_by| {
+            let layer = self.layer(adapter.name());
+            Arc::new(ResourceType::new(adapter.clone(), brought_by, layer))
+        };
+        let mut types = Vec::from_iter(self.adapters.iter().map(|adapter| of(adapter, None)));
+        for (name, resource) in &self.resources {
+            if let Some(own) = &resource.adapter
+                && !types.iter().any(|one| is_same(&one.adapter, own))
+            {
+                types.push(of(own, Some(name.clone())));
+            }
+        }
+        types
     }
 
     /// A type's layer over the defaults.

@@ -135,7 +135,7 @@ impl Directory {
             return Err(taken(&name));
         }
         self.removed.0.remove(&key_of(&route));
-        tracing::info!(parent: None, pool = &*name, "added");
+        log!(info, pool = &*name, "added");
         self.shared.routes.insert((*name).into(), route);
         Ok(())
     }
@@ -152,7 +152,7 @@ impl Directory {
     fn retire(&mut self, route: &Route, error: &Error) {
         route.pool().close(error, CloseReason::Removed);
         self.removed.insert(route);
-        tracing::info!(parent: None, pool = &**route.pool().name(), "removed");
+        log!(info, pool = &**route.pool().name(), "removed");
     }
 
     /// Gives each name another resource or none. Gives the pools that this has closed.

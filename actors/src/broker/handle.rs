@@ -199,11 +199,16 @@ impl Broker {
     ///
     /// Once this has been polled the shutdown goes on, though without its deadline.
     pub async fn shutdown(&self, deadline: Duration) -> Result<()> {
+        self.finish_shutdown(deadline, deadline).await
+    }
+
+    /// The end of a shutdown that has `left` of its `deadline`.
+    pub(super) async fn finish_shutdown(&self, deadline: Duration, left: Duration) -> Result<()> {
         let shared = &self.0.shared;
         let _ = self.0.actor.cast(Mail::Message(Message::Close));
         let mut ended = shared.ended.subscribe();
         let ending = ended.wait_for(|ended| *ended);
-        if tokio::time::timeout(deadline.min(LONGEST), ending)
+        if tokio::time::timeout(left.min(LONGEST), ending)
             .await
             .is_ok()
         {

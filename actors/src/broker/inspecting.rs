@@ -3,7 +3,7 @@
 use std::panic::Location;
 
 use crate::adapter::{CatalogItem, Description};
-use crate::{Broker, Checked, Record, Result, TransactionLevel};
+use crate::{Broker, Checked, Health, Record, Result, TransactionLevel};
 
 impl Broker {
     /// What each of its adapters states about itself.
@@ -15,6 +15,23 @@ impl Broker {
     /// Whether a scope's work on the target can be rolled back. It needs no connection.
     pub async fn transaction_level(&self, target: &str) -> Result<TransactionLevel> {
         Ok(self.route(target).await?.pool().transaction_level())
+    }
+
+    /// [`Pool::health`](crate::Pool::health) for a target of any type, to answer a readiness probe.
+    /// If the evidence is over two seconds old, it waits up to half a second for a ping.
+    ///
+    /// ```
+    /// # use tollgate_actors::{Broker, Result};
+    /// # async fn example(broker: Broker) -> Result<()> {
+    /// let status = if broker.health("orders").await?.is_healthy() { 200 } else { 503 };
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Only for a target that leads to no pool. A server that is down is an answer.
+    pub async fn health(&self, target: &str) -> Result<Health> {
+        Ok(self.route(target).await?.pool().probed_health().await)
     }
 
     /// Does what [`ready`](Self::ready) does, and asks for the server's version.

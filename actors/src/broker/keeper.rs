@@ -58,7 +58,7 @@ pub(crate) fn keep(
             {
                 break;
             }
-            tracing::error!(parent: None, "the broker actor died; closing every connection");
+            log!(error, "the broker actor died; closing every connection");
             shared.abort("the broker actor has died");
             // Its descendants died with it. A new tree disconnects what they had opened.
             sleep_until(restarts.crash(Instant::now())).await;

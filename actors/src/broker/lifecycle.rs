@@ -135,10 +135,28 @@ impl Steward {
         }
     }
 
-    /// The figures of the pool that is published under this name.
+    /// The figures of the pool that is published under this name. For the next look, its health is
+    /// refreshed if it has a connection to ping or a failure to follow up.
     pub fn stats(&self, name: &str) -> Option<PoolStats> {
-        let route = self.0.0.shared.routes.get(name).map(|route| route.clone());
-        route.map(|route| route.pool().stats())
+        let route = self.0.0.shared.routes.get(name)?.clone();
+        let stats = route.pool().stats();
+        route.pool().refresh_health();
+        Some(stats)
+    }
+
+    /// Why the broker takes no callers, once it does not.
+    pub fn stop_cause(&self) -> Option<&Error> {
+        self.0.0.shared.closed.get()
+    }
+
+    /// Waits for a [`stop_cause`](Self::stop_cause).
+    pub async fn stopped(&self) -> Error {
+        self.0.0.shared.closed.wait().await.clone()
+    }
+
+    /// [`Broker::shutdown`], at the end of one that has `left` of its `deadline`.
+    pub async fn shutdown(&self, deadline: Duration, left: Duration) -> Result<()> {
+        self.0.finish_shutdown(deadline, left).await
     }
 
     /// Each budget's figures.
@@ -246,10 +264,10 @@ async fn wind_down(route: Option<Route>, blueprint: &Blueprint, patience: Durati
         let patience = patience.min(route.pool().wait_timeout());
         let _ = timeout(patience, route.pool().reached(Stage::Finished)).await;
         if let Some(left) = route.pool().outstanding() {
-            tracing::warn!(parent: None, pool, left, "disabled before its leases came back");
+            log!(warn, pool, left, "disabled before its leases came back");
         }
     }
     if let Err(error) = blueprint.call_back(Callback::Disable).await {
-        tracing::warn!(parent: None, pool, %error, "the adapter's disable callback failed");
+        log!(warn, pool, %error, "the adapter's disable callback failed");
     }
 }

@@ -1,9 +1,9 @@
 //! The part of a broker that its handles, its actor and its keeper share.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use dashmap::DashMap;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, SetOnce, watch};
 
 use super::blueprint::Workshop;
 use super::resolver::Resolver;
@@ -24,7 +24,7 @@ pub(crate) struct Shared {
     /// One permit for each message in the mailbox or sent request under way.
     pub(crate) admissions: Arc<Semaphore>,
     /// Why new callers are refused. The first cause stands.
-    pub(crate) closed: OnceLock<Error>,
+    pub(crate) closed: SetOnce<Error>,
     /// Nothing more will happen: the last adapter has shut down, or the runtime has ended.
     pub(crate) ended: watch::Sender<bool>,
 }
@@ -59,7 +59,8 @@ impl Shared {
 
     /// Refuses new callers, and lets the tree wind down from its leaves.
     pub(crate) fn close(&self, cause: &str) {
-        let error = (self.closed).get_or_init(|| Error::new(ErrorKind::Stopped, cause));
+        let _ = self.closed.set(Error::new(ErrorKind::Stopped, cause));
+        let error = &self.stopped();
         for resource_type in &self.workshop.types {
             // First, so that a pool which finishes at once stays in the statistics.
             resource_type.close();

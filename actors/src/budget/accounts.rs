@@ -149,6 +149,10 @@ impl<C: Clone> Accounts<C> {
         self.holders.iter().copied()
     }
 
+    pub(super) fn contacts(&self) -> impl Iterator<Item = &C> {
+        (self.accounts.iter()).filter_map(|(_, account)| account.contact.as_ref())
+    }
+
     /// Whether anything has changed since the last call.
     pub(super) fn take_changed(&mut self) -> bool {
         std::mem::take(&mut self.changed)
@@ -266,8 +270,7 @@ impl<C: Clone> Accounts<C> {
     pub(super) fn grant(&mut self, now: Instant, mut tell: impl FnMut(&C)) {
         if self.short != self.is_short() {
             (self.short, self.changed) = (self.is_short(), true);
-            let accounts = self.accounts.iter();
-            (accounts.filter_map(|(_, account)| account.contact.as_ref())).for_each(&mut tell);
+            self.contacts().for_each(&mut tell);
         }
         let limit = self.limit();
         loop {

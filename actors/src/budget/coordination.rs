@@ -82,13 +82,17 @@ impl Share {
     /// Limits the broker to `stats.connections`. Gives the connections that it has, which from now
     /// on can only fall while they are above that.
     pub fn set(&self, stats: ShareStats) -> usize {
-        let limit = stats.connections;
+        let denial = |share: &ShareStats| share.trouble.clone().filter(|_| share.connections == 0);
+        let (limit, denied) = (stats.connections, denial(&stats));
         let earlier = std::mem::replace(&mut *lock(&self.coordinated.stats), stats);
         if earlier != *lock(&self.coordinated.stats) {
             self.budget.bell.wake_by_ref();
         }
         self.budget.change(|accounts, _| {
             accounts.set_share(limit);
+            if denied != denial(&earlier) {
+                (accounts.contacts()).for_each(|contact| contact.bell.wake_by_ref());
+            }
             accounts.used()
         })
     }

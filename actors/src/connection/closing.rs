@@ -2,24 +2,20 @@
 //!
 //! The slot stays occupied meanwhile, so `max` and budgets hold as the server counts.
 
-use std::collections::HashMap;
 use std::future::pending;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::maybe_done;
-use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{ConnectionActor, Job};
-use crate::guard::within;
+use crate::guard::{guarded, within};
 use crate::pool::plan::Plan;
+use crate::sync::lock;
 use crate::tally::{CloseReason, Label};
 use crate::{Adapter, Error, Result};
-
-/// Held for as long as the pool's one control connection is open. It keeps the latest failure of
-/// such a connection to each host.
-pub(crate) type Control = Mutex<HashMap<usize, (Instant, Error)>>;
 
 /// How many times one control connection asks, before it lets another session have a turn.
 const ASKS: u32 = 8;
@@ -34,23 +30,32 @@ impl<A: Adapter> ConnectionActor<A> {
             CloseReason::Demoted => self.pool.leave_host(&pooled),
             _ => {}
         }
+        if pooled.broke_in_use {
+            self.pool.lost_connection();
+        }
         let (pool, connection) = (&*self.pool.name, self.number);
         self.pool.closing(connection, reason);
         let error = pooled.fault.as_ref().map(Error::message);
-        macro_rules! log {
-            ($level:ident) => {
-                tracing::$level!(parent: None, pool, connection, reason = reason.as_str(), error, "closed")
-            };
-        }
+        let why = reason.as_str();
         match reason {
-            CloseReason::Unpooled | CloseReason::Budget => log!(debug),
-            CloseReason::Broken | CloseReason::PingFailed => log!(warn),
-            _ => log!(info),
+            CloseReason::Unpooled | CloseReason::Budget | CloseReason::Shutdown => {
+                log!(debug, pool, connection, reason = why, error, "closed");
+            }
+            CloseReason::Broken | CloseReason::PingFailed => {
+                log!(warn, pool, connection, reason = why, error, "closed");
+            }
+            _ => log!(info, pool, connection, reason = why, error, "closed"),
         }
         let closed = self.disconnect(&pooled.plan, pooled.host, pooled.connection);
         if let Err(error) = closed.await {
             let error = error.message();
-            tracing::warn!(parent: None, pool, connection, error, "the server did not confirm the close");
+            log!(
+                warn,
+                pool,
+                connection,
+                error,
+                "the server did not confirm the close"
+            );
         }
     }
 
@@ -61,11 +66,9 @@ impl<A: Adapter> ConnectionActor<A> {
         mut connection: A::Connection,
     ) -> Result<()> {
         let (began, limit) = (Instant::now(), plan.limits.ping_timeout);
-        let session = plan.adapter.session(&mut connection);
-        let disconnect = within(limit, "disconnect", async {
-            plan.adapter.disconnect(connection).await;
-            Ok(())
-        });
+        let session = AssertUnwindSafe(|| plan.adapter.session(&mut connection));
+        let session = catch_unwind(session).unwrap_or(None);
+        let disconnect = hang_up(plan, connection);
         let Some(session) = session else {
             return disconnect.await;
         };
@@ -96,10 +99,11 @@ impl<A: Adapter> ConnectionActor<A> {
         began: Instant,
     ) -> Result<()> {
         let limit = plan.limits.ping_timeout;
+        let failure = &plan.hosts.get(host).control_failure;
         let mut spent = began.elapsed();
         loop {
-            let mut failures = self.pool.control.lock().await;
-            if let Some((_, error)) = failures.get(&host).filter(|(at, _)| *at > began) {
+            let _in_pool = self.pool.control.lock().await;
+            if let Some((_, error)) = lock(failure).as_ref().filter(|(at, _)| *at > began) {
                 return Err(error.clone());
             }
             // A budget's members take turns, but one whose host is mute must not hold up the rest.
@@ -115,7 +119,7 @@ impl<A: Adapter> ConnectionActor<A> {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
                 Err(error) => {
-                    failures.insert(host, (Instant::now(), error.clone()));
+                    *lock(failure) = Some((Instant::now(), error.clone()));
                     return Err(error);
                 }
             }
@@ -125,16 +129,27 @@ impl<A: Adapter> ConnectionActor<A> {
 
 /// Opens a control connection within `limit`, and says whether that has seen the session go.
 async fn ask<A: Adapter>(plan: &Plan<A>, host: usize, key: &str, limit: Duration) -> Result<bool> {
-    let mut control = within(limit, "control connection", plan.connect(host)).await?;
+    let what = "control connection";
+    let mut control = guarded(what, within(limit, what, plan.connect(host))).await?;
     let mut gone = Ok(false);
     for round in 0..ASKS {
-        let request = plan.adapter.end_session(&mut control, key);
-        gone = plan.briefly("request to end the session", request).await;
+        let what = "request to end the session";
+        let request = async { plan.adapter.end_session(&mut control, key).await };
+        gone = guarded(what, plan.briefly(what, request)).await;
         if !matches!(gone, Ok(false)) {
             break;
         }
         sleep(Duration::from_millis(2 << round)).await;
     }
-    let _ = timeout(plan.limits.ping_timeout, plan.adapter.disconnect(control)).await;
+    let _ = hang_up(plan, control).await;
     gone
+}
+
+/// A panic must not end the actor here, which would free the place of a session that lives on.
+async fn hang_up<A: Adapter>(plan: &Plan<A>, connection: A::Connection) -> Result<()> {
+    let disconnect = within(plan.limits.ping_timeout, "disconnect", async {
+        plan.adapter.disconnect(connection).await;
+        Ok(())
+    });
+    guarded("disconnect", disconnect).await
 }

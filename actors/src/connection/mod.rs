@@ -20,8 +20,9 @@ use crate::actor::{Next, Role};
 use crate::adapter::Condition;
 use crate::lease::Pooled;
 use crate::pool::core::PoolCore;
+use crate::pool::exchange::is_lost;
 use crate::shelf::{self, Check, Chore, Tended};
-use crate::tally::{CloseReason, Outcome};
+use crate::tally::CloseReason;
 
 type Job<'a, A> = shelf::Job<'a, Pooled<A>>;
 
@@ -61,13 +62,16 @@ impl<A: Adapter> ConnectionActor<A> {
         let Some(pooled) = job.item() else {
             return;
         };
-        let (plan, connection) = (&pooled.plan, &mut pooled.connection);
+        let (plan, connection, began) = (&pooled.plan, &mut pooled.connection, Instant::now());
         let (outcome, reason) = match check {
             Check::Ping => (plan.ping(connection).await, CloseReason::PingFailed),
             Check::Reset => (plan.reset(connection).await, CloseReason::ResetFailed),
         };
-        if check == Check::Ping {
-            self.pool.tally.pings.add(Outcome::of(&outcome));
+        match (check, &outcome) {
+            (Check::Ping, _) => self.pool.pinged(&outcome, began),
+            (Check::Reset, Err(error)) if is_lost(error) => self.pool.lost_connection(),
+            // Some resets have no round trip, so one that works proves nothing.
+            (Check::Reset, _) => {}
         }
         pooled.fault = outcome.err();
         match pooled.inspect_idle() {

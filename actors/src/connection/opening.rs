@@ -38,6 +38,7 @@ impl<A: Adapter> ConnectionActor<A> {
             outcome if is_proof => pool.conclude(self.number, outcome),
             Ok(()) => {
                 pool.clear_breaker();
+                pool.connected();
                 true
             }
             Err(_) if pool.shelf.retired(self.index).is_some() => false,
@@ -104,7 +105,7 @@ impl<A: Adapter> ConnectionActor<A> {
         pool.tally.opened.fetch_add(1, Relaxed);
         pool.events
             .emit(&pool.name, EventKind::Opened { connection });
-        tracing::debug!(parent: None, pool = &*pool.name, connection, "opened");
+        log!(debug, pool = &*pool.name, connection, "opened");
 
         let connection = &mut pooled.connection;
         let mut outcome = plan.set_up(connection).await;

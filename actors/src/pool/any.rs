@@ -17,13 +17,16 @@ use crate::budget::{Budget, Call, MemberKey, Stock};
 use crate::sync::lock;
 use crate::tally::{ActorKind, CloseReason, Op};
 use crate::{
-    Adapter, Checked, Error, PoolStats, Record, Reply, Request, Result, TransactionLevel, actor,
+    Adapter, Checked, Error, Health, PoolStats, Record, Reply, Request, Result, TransactionLevel,
+    actor,
 };
 
 pub(crate) trait AnyPool: Any + Send + Sync {
     fn name(&self) -> &Arc<str>;
     fn type_name(&self) -> &'static str;
     fn stats(&self) -> PoolStats;
+    fn probed_health(&self) -> BoxFuture<'_, Health>;
+    fn refresh_health(&self);
 
     fn exchange(self: Arc<Self>, op: Op, site: Site, request: Request) -> Reply;
     fn ping(&self, site: Site, hold: Duration) -> BoxFuture<'_, Result<()>>;
@@ -82,6 +85,14 @@ impl<A: Adapter> AnyPool for PoolCore<A> {
 
     fn stats(&self) -> PoolStats {
         self.stats()
+    }
+
+    fn probed_health(&self) -> BoxFuture<'_, Health> {
+        Box::pin(self.probed_health())
+    }
+
+    fn refresh_health(&self) {
+        self.refresh_health();
     }
 
     fn exchange(self: Arc<Self>, op: Op, site: Site, request: Request) -> Reply {
@@ -159,7 +170,7 @@ impl<A: Adapter> AnyPool for PoolCore<A> {
     fn suspend(&self, suspended: bool) -> Result<()> {
         self.shelf.suspend(suspended)?;
         let state = if suspended { "suspended" } else { "resumed" };
-        tracing::info!(parent: None, pool = &*self.name, "{state}");
+        log!(info, pool = &*self.name, "{state}");
         Ok(())
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::evidence::PROBE_EVERY;
 use crate::backoff::Backoff;
 use crate::budget::Failures;
 use crate::shelf::Counts;
@@ -75,9 +76,9 @@ impl Breaker {
         self.state != State::Closed
     }
 
-    /// Asks for one more connect, and says whether that is news.
-    pub(crate) fn recheck(&mut self) -> bool {
-        self.is_failing() && !std::mem::replace(&mut self.recheck, true)
+    /// Asks for one more connect, if they fail.
+    pub(crate) fn recheck(&mut self) {
+        self.recheck = self.is_failing();
     }
 
     /// Notes the failure of a connect that `began` then. One that is `lasting`, like a wrong
@@ -116,6 +117,8 @@ impl Breaker {
         let urgent = awaited || self.queued || self.state == State::Open;
         let cap = if urgent {
             URGENT_RETRY
+        } else if self.recheck {
+            PROBE_EVERY
         } else {
             LEISURELY_RETRY
         };

@@ -3,15 +3,16 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::watch;
+use crossbeam_utils::atomic::AtomicCell;
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::acquire::Patience;
 use super::breaker::Breaker;
+use super::evidence::Evidence;
 use super::live::{Generation, Live};
 use super::plan::Plan;
 use crate::backoff::Restarts;
-use crate::connection::closing::Control;
 use crate::events::Emitter;
 use crate::lease::Pooled;
 use crate::shelf::Shelf;
@@ -34,8 +35,12 @@ pub(crate) struct PoolCore<A: Adapter> {
     pub(super) live: Mutex<Live<A>>,
     /// Updates take turns here.
     pub(super) updating: tokio::sync::Mutex<()>,
-    pub(crate) control: Control,
+    /// Held for as long as the pool's one control connection is open.
+    pub(crate) control: tokio::sync::Mutex<()>,
     pub(crate) troubles: Mutex<Troubles>,
+    /// Until then, another answer of the server would add nothing to the evidence.
+    pub(super) answer_due: AtomicCell<Instant>,
+    pub(super) new_evidence: Notify,
     pub(crate) publisher: Mutex<Publisher>,
     /// Held by the pool actor. A kill takes effect a moment later, so a successor waits here.
     pub(crate) seat: Arc<tokio::sync::Mutex<()>>,
@@ -52,15 +57,24 @@ pub(crate) enum Stage {
     Finished,
 }
 
-/// What has been going wrong.
+/// What has been going wrong, or lately has not.
 #[derive(Default)]
 pub(crate) struct Troubles {
     pub(crate) breaker: Breaker,
+    pub(super) evidence: Evidence,
     pub(crate) last_connect_error: Option<(Error, Instant)>,
     /// Indexed by [`ActorKind`], each with its latest crash.
     pub(crate) restarts: [(Restarts, String); 3],
     /// The latest closes, the newest first, each with its connection's number.
     pub(crate) closes: VecDeque<(u64, CloseReason, Instant)>,
+}
+
+/// Whether a connect that failed so would fail again, however long one waited.
+pub(super) fn is_lasting(error: &Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::Authentication | ErrorKind::Settings
+    )
 }
 
 impl<A: Adapter> PoolCore<A> {
@@ -75,8 +89,10 @@ impl<A: Adapter> PoolCore<A> {
             tally: Tally::default(),
             events,
             updating: Default::default(),
-            control: Control::default(),
+            control: Default::default(),
             troubles: Mutex::default(),
+            answer_due: AtomicCell::new(Instant::now()),
+            new_evidence: Notify::new(),
             publisher: Mutex::new(publisher),
             seat: Arc::default(),
             stage: watch::Sender::new(Stage::Serving),
@@ -113,7 +129,7 @@ impl<A: Adapter> PoolCore<A> {
         let old = std::mem::take(&mut lock(&self.troubles).breaker);
         if old.is_failing() {
             self.shelf.set_breaker(None);
-            tracing::info!(parent: None, pool = &*self.name, "connects work again");
+            log!(info, pool = &*self.name, "connects work again");
         }
         if old.has_tripped() {
             self.events.emit(&self.name, EventKind::BreakerClosed {});
@@ -124,10 +140,7 @@ impl<A: Adapter> PoolCore<A> {
     pub(crate) fn connect_failed(&self, error: Error, began: Instant) {
         let now = Instant::now();
         let (pool, counts) = (&*self.name, self.shelf.counts(now));
-        let lasting = matches!(
-            error.kind(),
-            ErrorKind::Authentication | ErrorKind::Settings
-        );
+        let lasting = is_lasting(&error);
         let (before, after, last) = {
             let troubles = &mut *lock(&self.troubles);
             let before = troubles.breaker;
@@ -135,12 +148,18 @@ impl<A: Adapter> PoolCore<A> {
             let last = troubles.last_connect_error.replace((error.clone(), now));
             (before, troubles.breaker, last)
         };
+        self.not_connected(error.clone(), counts.limits.connect_timeout, now);
         if !before.is_failing() || last.is_none_or(|(last, _)| last.message() != error.message()) {
-            tracing::warn!(parent: None, pool, error = error.message(), "cannot connect");
+            log!(warn, pool, error = error.message(), "cannot connect");
         }
         if after.has_tripped() && !before.has_tripped() {
             let cause = error.message().to_owned();
-            tracing::error!(parent: None, pool, cause, "the server is down; the breaker is open");
+            log!(
+                error,
+                pool,
+                cause,
+                "the server is down; the breaker is open"
+            );
             self.events.emit(pool, EventKind::BreakerOpened { cause });
         }
 
@@ -160,7 +179,11 @@ impl<A: Adapter> PoolCore<A> {
     pub(crate) fn leave_host(&self, demoted: &Pooled<A>) {
         let _one_at_a_time = lock(&self.live);
         if self.shelf.retired(demoted.index).is_none() {
-            tracing::warn!(parent: None, pool = &*self.name, "the server is read-only; leaving it");
+            log!(
+                warn,
+                pool = &*self.name,
+                "the server is read-only; leaving it"
+            );
             demoted.plan.hosts.demote(demoted.host);
             self.shelf.retire_all(CloseReason::Demoted, None);
             self.call_off_retired();
@@ -192,20 +215,13 @@ impl<A: Adapter> PoolCore<A> {
         };
         let pool = &*self.name;
         match looping {
-            true => tracing::error!(parent: None, pool, cause, "crash loop; still restarting"),
-            false => tracing::warn!(parent: None, pool, cause, "crashed; restarting"),
+            true => log!(error, pool, cause, "crash loop; still restarting"),
+            false => log!(warn, pool, cause, "crashed; restarting"),
         }
         let actor = actor.as_str();
         self.events
             .emit(pool, EventKind::Restarted { actor, cause });
         due
-    }
-
-    /// Has a pool whose connects fail try again, even if nobody waits.
-    pub(crate) fn recheck(&self) {
-        if lock(&self.troubles).breaker.recheck() {
-            self.shelf.ring_pool();
-        }
     }
 
     pub(crate) fn reset(&self) {

@@ -87,7 +87,10 @@ impl<A: Adapter> PoolCore<A> {
         // The connection's actor would do this too, but not in time for the second attempt.
         match pooled.inspect() {
             Condition::Demoted => self.leave_host(pooled),
-            _ if is_lost(error) => self.shelf.doubt(Instant::now()),
+            _ if is_lost(error) => {
+                self.shelf.doubt(Instant::now());
+                self.lost_connection();
+            }
             _ => {}
         }
     }
@@ -103,7 +106,7 @@ pub(super) fn is_refusal(error: &Error) -> bool {
 }
 
 /// Whether the connection failed.
-pub(super) fn is_lost(error: &Error) -> bool {
+pub(crate) fn is_lost(error: &Error) -> bool {
     use ErrorKind::{Connection, OutcomeUnknown};
     matches!(error.kind(), Connection | OutcomeUnknown)
 }
@@ -205,7 +208,8 @@ impl<A: Adapter> Exchange<A> {
         }
         let error = match outcome {
             Some(Ok(Ok(()))) => {
-                pooled.mark_finished();
+                pooled.mark_answered();
+                self.acquire.pool.answered();
                 return Ok(());
             }
             Some(Ok(Err(error))) => plan.request_error(error),

@@ -1,4 +1,4 @@
-//! What a pool says about itself: statistics, health, and why a caller got no connection.
+//! What a pool says about itself: statistics, and why a caller got no connection.
 
 use std::cmp::Reverse;
 use std::fmt::Write;
@@ -13,7 +13,7 @@ use crate::limits::Limits;
 use crate::shelf::Counts;
 use crate::sync::lock;
 use crate::tally::{CloseReason, Label, Op};
-use crate::{Adapter, ClosedConnection, ConnectionStats, Error, ErrorKind, Health, PoolStats};
+use crate::{Adapter, ClosedConnection, ConnectionStats, Error, ErrorKind, PoolStats};
 
 /// How many holders an error about a wait names.
 const LONGEST_HOLDERS: usize = 3;
@@ -55,6 +55,10 @@ impl<A: Adapter> PoolCore<A> {
         let full = counts.common.occupied() - counts.common.opening >= counts.limits.common_max();
         match member.filter(|member| member.blocked_since().is_some()) {
             _ if counts.suspended => "the pool is suspended".to_owned(),
+            _ if full && counts.lingering > 0 => format!(
+                "the pool's `max` of {max}, with {} for sessions that the server has yet to end",
+                counts.lingering
+            ),
             _ if full && reserved == 0 => format!("the pool's `max` of {max}"),
             _ if full => {
                 format!("the pool's `max` of {max}, with {reserved} reserved for high priority")
@@ -69,7 +73,7 @@ impl<A: Adapter> PoolCore<A> {
             None if lock(&self.troubles).breaker.is_failing() => {
                 "the breaker, which lets one connect out at a time while they fail".to_owned()
             }
-            None => "no limit; a connect or ping has not finished".to_owned(),
+            None => "no limit; a connect, ping or reset has not finished".to_owned(),
         }
     }
 
@@ -116,38 +120,11 @@ impl<A: Adapter> PoolCore<A> {
         (counts.occupied() + counts.waiting > 0).then_some(text)
     }
 
-    fn crash_loop(&self, now: Instant) -> Option<String> {
+    pub(super) fn crash_loop(&self, now: Instant) -> Option<String> {
         let troubles = lock(&self.troubles);
         let mut restarts = troubles.restarts.iter();
         let (_, latest) = restarts.find(|(restarts, _)| restarts.is_looping(now))?;
         Some(format!("crash loop: {latest}"))
-    }
-
-    pub(crate) fn health(&self) -> Health {
-        let now = Instant::now();
-        if let Some((error, _)) = self.shelf.closed() {
-            return Health::Stopped(error.message().to_owned());
-        }
-        let counts = self.shelf.counts(now);
-        if counts.suspended {
-            return Health::Suspended;
-        }
-        let member = lock(&self.live).now.member.clone();
-        if let Some(denial) = member.and_then(|member| member.denial()) {
-            return Health::Down(denial);
-        }
-        let failing = {
-            let troubles = lock(&self.troubles);
-            let last = troubles.last_connect_error.as_ref();
-            last.filter(|_| troubles.breaker.is_failing())
-                .map(|(error, _)| format!("cannot connect: {error}"))
-        };
-        let is_down = failing.is_some() && counts.established() == 0;
-        match self.crash_loop(now).or(failing) {
-            None => Health::Healthy,
-            Some(cause) if is_down => Health::Down(cause),
-            Some(cause) => Health::Degraded(cause),
-        }
     }
 
     pub(crate) fn stats(&self) -> PoolStats {
@@ -162,10 +139,12 @@ impl<A: Adapter> PoolCore<A> {
             reason: reason.as_str(),
             ago: now.saturating_duration_since(at),
         };
+        let (health, health_age) = self.judge(&counts, now);
         PoolStats {
             name: plan.name.to_string(),
             metrics_label: plan.series.label().to_owned(),
-            health: self.health(),
+            health,
+            health_age,
             min: counts.limits.min,
             max: counts.limits.max,
             reserved: counts.limits.reserved,

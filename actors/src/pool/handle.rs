@@ -83,12 +83,12 @@ impl<A: Adapter> Pool<A> {
         self.core.ready(Location::caller())
     }
 
-    /// Whether the pool can serve, as far as its latest connects show. It leases nothing.
+    /// Whether the pool can serve, by the [evidence](Health) that it has now. It leases nothing.
     ///
-    /// If they failed, asking makes the pool try again in the background. So a service that a
-    /// readiness probe has cut off from its traffic still recovers.
+    /// Asking has the pool keep that evidence fresh in the background for the next 90 seconds, so
+    /// a quiet pool is [`Unknown`](Health::Unknown) only the first time. [`Broker::health`] waits a
+    /// moment instead.
     pub fn health(&self) -> Health {
-        self.core.recheck();
         self.core.health()
     }
 

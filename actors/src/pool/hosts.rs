@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::Error;
 use crate::adapter::Factories;
 use crate::sync::lock;
 
@@ -18,6 +19,8 @@ pub(crate) struct Host<P> {
     pub(crate) nth: usize,
     /// Shared by the hosts of one URL.
     pub(crate) factories: Arc<Factories>,
+    /// The latest failure of a control connection to it.
+    pub(crate) control_failure: Mutex<Option<(Instant, Error)>>,
 }
 
 pub(crate) struct Hosts<P> {
@@ -49,6 +52,7 @@ impl<P: Eq> Hosts<P> {
                 params: params.clone(),
                 nth,
                 factories: factories.clone(),
+                control_failure: Mutex::default(),
             }));
         }
         let standings = Mutex::new(vec![Standing::default(); hosts.len()]);

@@ -101,9 +101,9 @@ impl<A: Adapter> PoolCore<A> {
         self.shelf.ring_pool();
         let pool = &*self.name;
         match &outcome {
-            Ok(()) => tracing::info!(parent: None, pool, "updated"),
+            Ok(()) => log!(info, pool, "updated"),
             Err(error) => {
-                tracing::warn!(parent: None, pool, error = error.message(), "not updated")
+                log!(warn, pool, error = error.message(), "not updated")
             }
         }
         outcome.map_err(|error| error.context("the new settings were not applied"))
@@ -172,6 +172,10 @@ impl<A: Adapter> PoolCore<A> {
         lock(&self.publisher).relabel(&next.plan.series, next.plan.budget_name());
         live.now = next;
         self.clear_breaker();
+        self.forget_evidence();
+        if proof.is_some() {
+            self.answered();
+        }
         self.shelf.retire_all(CloseReason::Changed, proof);
         self.shelf.set_limits(limits);
         self.call_off_retired();
@@ -189,7 +193,7 @@ impl<A: Adapter> PoolCore<A> {
             .iter()
             .try_for_each(|member| member.set_floor(limits.budget_floor()))?;
         self.shelf.set_limits(limits);
-        tracing::info!(parent: None, pool = &*self.name, min, max, "resized");
+        log!(info, pool = &*self.name, min, max, "resized");
         Ok(())
     }
 

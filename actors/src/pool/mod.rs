@@ -10,9 +10,11 @@ pub(crate) mod shedding;
 
 mod breaker;
 mod catalog;
-mod exchange;
+mod evidence;
+pub(crate) mod exchange;
 mod explain;
 mod growth;
+mod health;
 pub(crate) mod held;
 mod live;
 mod probe;
@@ -36,10 +38,10 @@ use crate::actor::{self, Next, Role, earliest};
 use crate::budget::Contact;
 use crate::connection::ConnectionActor;
 use crate::guard::Span;
-use crate::shelf::TICK;
+use crate::shelf::{Counts, TICK};
 use crate::sync::lock;
 use crate::tally::ActorKind;
-use crate::{Adapter, Error, ErrorKind, EventKind};
+use crate::{Adapter, Error, ErrorKind, EventKind, Health};
 
 pub(crate) struct PoolActor<A: Adapter> {
     pool: Arc<PoolCore<A>>,
@@ -84,7 +86,7 @@ impl<A: Adapter> Role for PoolActor<A> {
     async fn act(&mut self, me: &ActorCell) -> Next {
         let now = Instant::now();
         let ticked = self.tick(now);
-        if ticked {
+        if ticked || self.next_tick.is_none() {
             self.relieve(now);
         }
         if ticked || self.next_leak.is_some_and(|due| due <= now) {
@@ -103,7 +105,8 @@ impl<A: Adapter> Role for PoolActor<A> {
         };
         self.spawn_connections(me, assigned).await;
         if ticked || self.next_tick.is_none() {
-            self.publish(now);
+            let counts = self.pool.shelf.counts(now);
+            self.publish(&counts, &self.pool.judge(&counts, now).0, now);
         }
         Next::Wait(earliest([
             self.next_tick,
@@ -111,6 +114,7 @@ impl<A: Adapter> Role for PoolActor<A> {
             deadline,
             retry_at,
             self.restart_at,
+            self.pool.next_health_change(now),
         ]))
     }
 }
@@ -146,13 +150,15 @@ impl<A: Adapter> PoolActor<A> {
         due
     }
 
-    /// Sends away the waiters who are not to go on waiting: under overload, and for a budget.
+    /// Sends away the waiters who are not to go on waiting: under overload, for a budget, and
+    /// for sessions that the server has yet to end.
     fn relieve(&mut self, now: Instant) {
         let pool = &self.pool;
         let member = lock(&pool.live).now.member.clone();
         let blocked_since = member.as_ref().and_then(|member| member.blocked_since());
-        if (self.overload).look(&pool.shelf.counts(now), blocked_since.is_some(), now) {
-            tracing::warn!(parent: None, pool = &*pool.name, "overloaded; shedding callers");
+        let counts = pool.shelf.counts(now);
+        if (self.overload).look(&counts, blocked_since.is_some(), now) {
+            log!(warn, pool = &*pool.name, "overloaded; shedding callers");
             pool.shelf.start_shedding(&pool.shed_error(), now);
         }
         if let Some(denial) = blocked_since.and(member).and_then(|member| member.denial()) {
@@ -161,7 +167,9 @@ impl<A: Adapter> PoolActor<A> {
                 waiter.patience != Patience::Full
             });
         }
-        if blocked_since.is_some_and(|since| since + TICK <= now) {
+        let held_up =
+            counts.lingering > 0 && counts.leased + counts.lingering >= counts.limits.common_max();
+        if held_up || blocked_since.is_some_and(|since| since + TICK <= now) {
             let busy = Error::new(ErrorKind::Overloaded, BUSY);
             pool.shelf
                 .fail(&busy, |waiter| waiter.patience == Patience::NotForReturns);
@@ -174,8 +182,7 @@ impl<A: Adapter> PoolActor<A> {
         for leak in leaks {
             let Some(holder) = leak.holder else { continue };
             let (pool, connection) = (&*self.pool.name, leak.number);
-            tracing::warn!(
-                parent: None, pool, connection, session = leak.session, site = holder.site,
+            log!(warn, pool, connection, session = leak.session, site = holder.site,
                 label = holder.label, held = %Span(holder.held), "a lease may have leaked"
             );
             self.pool.tally.leaks.fetch_add(1, Relaxed);
@@ -202,7 +209,7 @@ impl<A: Adapter> PoolActor<A> {
         let live = &mut *lock(&pool.live);
         // In this order: once the shelf is closed, the number of waiters can only fall.
         let (closed, counts) = (pool.shelf.closed(), pool.shelf.counts(now));
-        let Some((_, reason)) = closed.filter(|_| counts.waiting == 0) else {
+        let Some((error, reason)) = closed.filter(|_| counts.waiting == 0) else {
             return ControlFlow::Continue(pool.supply(live, &counts, &self.contact, now));
         };
         if *pool.stage.borrow() == Stage::Serving {
@@ -213,7 +220,7 @@ impl<A: Adapter> PoolActor<A> {
         if counts.occupied() > 0 || !self.children.is_empty() {
             return ControlFlow::Continue(Supply::default());
         }
-        self.publish(now);
+        self.publish(&counts, &Health::Stopped(error.to_string()), now);
         lock(&pool.publisher).withdraw();
         pool.stage.send_replace(Stage::Finished);
         ControlFlow::Break(())
@@ -233,8 +240,7 @@ impl<A: Adapter> PoolActor<A> {
         }
     }
 
-    fn publish(&self, now: Instant) {
-        let counts = self.pool.shelf.counts(now);
-        lock(&self.pool.publisher).publish_pool(&counts, &self.pool.tally, now);
+    fn publish(&self, counts: &Counts, health: &Health, now: Instant) {
+        lock(&self.pool.publisher).publish_pool(counts, health, &self.pool.tally, now);
     }
 }

@@ -10,7 +10,6 @@ use super::core::PoolCore;
 use crate::adapter::Encryption;
 use crate::adapter::description::version_warning;
 use crate::guard::catching;
-use crate::tally::Outcome;
 use crate::{Adapter, Checked, Lease, Priority, Result};
 
 /// A health check must get through a flood, and must not outwait a server that is down.
@@ -30,7 +29,7 @@ impl<A: Adapter> PoolCore<A> {
         pooled.mark_dirty();
         let outcome = catching(pooled.plan.ping(&mut pooled.connection)).await;
         let outcome = outcome.unwrap_or_else(|panic| Err(panic.to_error("ping")));
-        self.tally.pings.add(Outcome::of(&outcome));
+        self.pinged(&outcome, began);
         match outcome {
             Ok(()) => pooled.mark_finished(),
             Err(error) => {

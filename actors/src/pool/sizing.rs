@@ -19,10 +19,12 @@ pub(super) struct Decision {
     pub(super) retry_at: Option<Instant>,
 }
 
-/// Unless it `keeps_minimum`, the pool opens connections for its waiters only.
+/// Unless it `keeps_minimum`, the pool opens connections for its waiters only, and one if it
+/// `probes` its health.
 pub(super) fn decide(
     counts: &Counts,
     keeps_minimum: bool,
+    probes: bool,
     breaker: &Breaker,
     now: Instant,
 ) -> Decision {
@@ -58,7 +60,7 @@ pub(super) fn decide(
     let below_min = (floor - reserved).saturating_sub(common.opening + common.established());
     let (allowance, mut retry_at) = growth::allowance(counts, now);
     let allowed = unserved.min(allowance.saturating_sub(common.opening));
-    let mut open = allowed.max(below_min).min(room);
+    let mut open = allowed.max(below_min).max(probes.into()).min(room);
     retry_at = retry_at.filter(|_| open < unserved.min(room));
 
     if let Connects::Probe { due, owed } = breaker.connects(unserved > 0) {

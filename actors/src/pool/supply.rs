@@ -57,12 +57,13 @@ impl<A: Adapter> PoolCore<A> {
         contact: &Contact,
         now: Instant,
     ) -> Supply {
+        let probes = self.probe(counts, now);
         let breaker = self.consult_breaker(counts, now);
         let keeps_minimum = live.now.keeps_minimum();
         if !keeps_minimum && counts.reserve.occupied() > 0 {
             self.shelf.give_up_reserve();
         }
-        let mut decision = sizing::decide(counts, keeps_minimum, &breaker, now);
+        let mut decision = sizing::decide(counts, keeps_minimum, probes, &breaker, now);
         if live.now.member.is_some() {
             spare_the_budget(&mut decision, counts);
         }

@@ -138,6 +138,9 @@ impl<T> Locked<'_, T> {
         if diverted && let Some(reason) = self.owes(slot) {
             return self.park(slot, item, State::Closing(reason));
         }
+        if diverted && self.takes_for_ping(slot) {
+            return self.park(slot, item, State::Checking(Check::Ping));
+        }
         let next = match slot.tier {
             _ if diverted && self.ledger.suspended => None,
             Tier::Common => self.ledger.queue.next(),
@@ -154,6 +157,16 @@ impl<T> Locked<'_, T> {
             _ if self.ledger.limits.pooled => slot.put(item),
             _ => self.park(slot, item, State::Closing(CloseReason::Unpooled)),
         }
+    }
+
+    /// Whether this connection pays the ping that is owed. A new one serves a waiter first, or a
+    /// server that fails only its pings would serve nobody.
+    #[cold]
+    fn takes_for_ping(&mut self, slot: &Slot<T>) -> bool {
+        let ledger = &mut *self.ledger;
+        let is_new = slot.leases.load(Relaxed) == ledger.line(slot.index).earlier_leases;
+        let is_awaited = is_new && ledger.queue.len() > 0;
+        !is_awaited && ledger.closed.is_none() && std::mem::take(&mut ledger.owes_ping)
     }
 
     /// Keeps a connection that is stale, doubted or retired away from callers.
@@ -174,8 +187,11 @@ impl<T> Locked<'_, T> {
             (State::Stale | State::Checking(_), Some(reason)) => State::Closing(reason),
             _ => state,
         };
-        if let State::Checking(_) = state {
-            line.checking_since = Instant::now();
+        if let State::Checking(_) | State::Closing(_) = state {
+            line.busy_since = Instant::now();
+        }
+        if state == State::Checking(Check::Ping) {
+            line.pinged = line.busy_since;
         }
         if state != State::Stale {
             self.wakes.extend(line.bell.clone());

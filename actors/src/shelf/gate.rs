@@ -14,7 +14,7 @@ pub(super) const QUIET: u64 = 1 << 1;
 pub(super) const CLOSED: u64 = 1 << 2;
 /// No connection may lie idle.
 pub(super) const UNPOOLED: u64 = 1 << 3;
-/// The pool is suspended or is to give up a connection, so the desk must see every return.
+/// The pool is suspended, or is to give up or ping a connection, so the desk must see every return.
 pub(super) const DIVERTED: u64 = 1 << 4;
 /// Leases read the clock. This is the only flag that leaves the gate open.
 pub(super) const TIMING: u64 = 1 << 7;

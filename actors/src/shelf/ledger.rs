@@ -103,8 +103,10 @@ pub(super) struct Line<T> {
     pub(super) born: Instant,
     /// A time no earlier than the last claim or return that an actor has noticed.
     pub(super) used: Instant,
-    /// When `state` last became `Checking`.
-    pub(super) checking_since: Instant,
+    /// When `state` last became `Checking` or `Closing`.
+    pub(super) busy_since: Instant,
+    /// When its latest ping began.
+    pub(super) pinged: Instant,
     pub(super) end_of_life: Option<Instant>,
     /// Wakes the connection's actor.
     pub(super) bell: Option<Waker>,
@@ -126,7 +128,8 @@ impl<T> Line<T> {
             earlier_leases: 0,
             born: now,
             used: now,
-            checking_since: now,
+            busy_since: now,
+            pinged: now,
             end_of_life: None,
             bell: None,
         }
@@ -158,10 +161,14 @@ pub(super) struct Ledger<T> {
     pub(super) held_back: bool,
     /// The next common connection to return makes room for the proof of an update.
     pub(super) making_room: bool,
+    /// The next connection to come free is pinged, for the pool's health.
+    pub(super) owes_ping: bool,
     pub(super) lending: Option<Lending>,
     /// How long the latest connect took.
     pub(super) connect_time: Duration,
     pub(super) last_doubted: Option<Instant>,
+    /// The start of the backlog and its arrivals, as the last tick saw them.
+    pub(super) arrivals: Option<(Instant, u64)>,
     /// When the pool was last seen in use.
     pub(super) used: Instant,
     /// Wakes the pool's actor.
@@ -185,9 +192,11 @@ impl<T> Ledger<T> {
             shed_until: None,
             held_back: false,
             making_room: false,
+            owes_ping: false,
             lending: None,
             connect_time: Duration::ZERO,
             last_doubted: None,
+            arrivals: None,
             used: now,
             bell: None,
         }

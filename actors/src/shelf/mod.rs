@@ -98,6 +98,7 @@ impl<T> Shelf<T> {
     /// Spends a ticket early, in constant time. Gives the outcome if there already was one.
     pub(crate) fn leave(&self, ticket: Ticket) -> Option<Result<Claim<T>, Error>> {
         let mut desk = self.desk.lock();
+        desk.stir();
         let outcome = desk.ledger.queue.remove(ticket);
         desk.queue_shrank();
         outcome.map(|outcome| self.redeem(outcome))

@@ -14,7 +14,7 @@ use crate::limits::Limits;
 use crate::sync::lock;
 use crate::{ConnectionState, ConnectionStats, Holder, Priority};
 
-/// A ping or reset that takes this long is no longer counted on to serve a waiter.
+/// A ping, reset or close that takes this long is no longer counted on to serve a waiter.
 const SLOW_CHECK: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug)]
@@ -25,13 +25,15 @@ pub(crate) struct Counts {
     pub(crate) leased: usize,
     /// Common connections whose check is taking long.
     pub(crate) slow: usize,
+    /// Common connections whose close is.
+    pub(crate) lingering: usize,
     pub(crate) peak: usize,
     pub(crate) leases: u64,
     pub(crate) connect_time: Duration,
     pub(crate) waiting: usize,
     pub(crate) waiting_high: usize,
     pub(crate) backlog: Option<Backlog>,
-    /// Connections that were opened or checked during the backlog.
+    /// Connections that were opened or pinged during the backlog.
     pub(crate) gained: usize,
     /// Since when the longest waiter has waited.
     pub(crate) oldest_wait: Option<Instant>,
@@ -80,6 +82,7 @@ impl<T> Shelf<T> {
             reserve: ledger.reserve,
             leased: 0,
             slow: 0,
+            lingering: 0,
             gained: 0,
             peak: ledger.peak,
             leases: 0,
@@ -97,12 +100,13 @@ impl<T> Shelf<T> {
             counts.leases += slot.leases.load(Relaxed);
             let is_new = counts
                 .backlog
-                .is_some_and(|backlog| line.opened.max(line.checking_since) >= backlog.began);
+                .is_some_and(|backlog| line.opened.max(line.pinged) >= backlog.began);
             counts.gained += usize::from(is_new && line.state == State::Open);
-            let slow = || slot.tier == Tier::Common && line.checking_since + SLOW_CHECK <= now;
+            let slow = || slot.tier == Tier::Common && line.busy_since + SLOW_CHECK <= now;
             match line.state {
                 State::Open if slot.is_leased() => counts.leased += 1,
                 State::Checking(_) if slow() => counts.slow += 1,
+                State::Closing(_) if slow() => counts.lingering += 1,
                 _ => {}
             }
         }

@@ -32,7 +32,11 @@ impl<T> Shelf<T> {
     /// the tick that finds the pool quiet, for a claim that had already passed the gate.
     pub(crate) fn tick(&self, now: Instant) -> bool {
         let mut desk = self.desk.lock();
-        let mut in_use = desk.ledger.queue.len() > 0;
+        // Thousands of pools may wait for one budget, and time alone changes nothing for them but
+        // their deadlines. A caller who comes or goes, or a connect, starts the ticks again.
+        let arrivals = desk.ledger.queue.backlog().map(|b| (b.began, b.arrivals));
+        let has_grown = std::mem::replace(&mut desk.ledger.arrivals, arrivals) != arrivals;
+        let mut in_use = arrivals.is_some() && (has_grown || desk.ledger.occupied() > 0);
         for slot in self.rack.iter() {
             in_use |= desk.notice(slot, now);
         }
@@ -55,7 +59,11 @@ impl<T> Shelf<T> {
         now: Instant,
     ) -> Option<(u32, u64)> {
         static NUMBERS: AtomicU64 = AtomicU64::new(1);
-        let ledger = &mut *self.desk.lock().ledger;
+        let mut desk = self.desk.lock();
+        if desk.ledger.queue.len() > 0 {
+            desk.stir();
+        }
+        let ledger = &mut *desk.ledger;
         if ledger.occupied() >= ledger.limits.max {
             return None;
         }
@@ -104,6 +112,30 @@ impl<T> Shelf<T> {
         }
     }
 
+    /// Has an idle connection pinged, or `all` of them, or else the next to come free. A ping that
+    /// is under way will do.
+    pub(crate) fn ping_soon(&self, all: bool) {
+        let (mut desk, ping) = (self.desk.lock(), State::Checking(Check::Ping));
+        if desk.ledger.suspended || desk.ledger.closed.is_some() {
+            return;
+        }
+        desk.ledger.owes_ping = desk.ledger.lines.iter().all(|line| line.state != ping);
+        // Before the look into the cells, so that a return in between comes to the desk.
+        desk.divert();
+        for slot in self.rack.iter() {
+            if (all || desk.ledger.owes_ping)
+                && let Some(item) = desk.take_idle(slot)
+            {
+                desk.ledger.owes_ping = false;
+                desk.park(slot, item, ping);
+            }
+        }
+    }
+
+    pub(crate) fn owes_ping(&self) -> bool {
+        self.desk.lock().ledger.owes_ping
+    }
+
     /// The earliest deadline among the waiters on the pool's timer.
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
         let ledger = &self.desk.lock().ledger;
@@ -116,6 +148,7 @@ impl<T> Shelf<T> {
         while let Some((ticket, since)) = desk.ledger.queue.oldest_timed()
             && since + desk.ledger.limits.wait_timeout <= now
         {
+            desk.stir();
             desk.finish(ticket, Err(error.clone()));
         }
     }

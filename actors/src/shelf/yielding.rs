@@ -25,6 +25,7 @@ impl<T> Locked<'_, T> {
         let ledger = &*self.ledger;
         let diverted = ledger.suspended
             || ledger.making_room
+            || ledger.owes_ping
             || ledger.lending.is_some()
             || ledger.above_max() > 0;
         self.desk.gate.set(gate::DIVERTED, diverted);

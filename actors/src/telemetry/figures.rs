@@ -2,9 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::BudgetStats;
 use crate::shelf::Counts;
 use crate::tally::{Label, Op, Tally};
+use crate::{BudgetStats, Health};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -41,6 +41,7 @@ metrics! {
     PINGS: Counter "tollgate_pings_total" "Pings, by result.";
     REQUESTS: Counter "tollgate_requests_total" "Gets and puts, by result.";
     RESTARTS: Counter "tollgate_actor_restarts_total" "Actors that crashed, by kind.";
+    HEALTH: Gauge "tollgate_health" "Pools, by the state of their health.";
     BREAKER: Gauge "tollgate_breaker_open" "Pools whose breaker is refusing callers.";
     SUSPENDED: Gauge "tollgate_suspended" "Pools that are suspended.";
     LEAKS: Counter "tollgate_leaks_total" "Leases that were held for longer than leak_after.";
@@ -58,6 +59,7 @@ metrics! {
     FLEET_BROKERS: Gauge "tollgate_fleet_brokers" "The brokers that hold a share, by state.";
     RESOLUTIONS: Counter "tollgate_resolutions_total" "Calls of a resolver, by result.";
     MISSED: Counter "tollgate_events_missed_total" "Events that a slow reader lost.";
+    DROPPED: Counter "tollgate_log_lines_dropped_total" "Log lines that could not be written.";
 }
 
 /// The histograms, in the order of [`HISTOGRAMS`].
@@ -91,8 +93,8 @@ pub(super) struct Figure {
 }
 
 /// All of a pool's figures, always in the same order.
-pub(super) fn of_pool(counts: &Counts, tally: &Tally) -> Vec<Figure> {
-    let mut all = Vec::with_capacity(59);
+pub(super) fn of_pool(counts: &Counts, health: &Health, tally: &Tally) -> Vec<Figure> {
+    let mut all = Vec::with_capacity(64);
     let mut add = |metric, labels, value| {
         all.push(Figure {
             metric,
@@ -127,6 +129,9 @@ pub(super) fn of_pool(counts: &Counts, tally: &Tally) -> Vec<Figure> {
         ("closing", counts.closing() as u64),
     ];
     by(CONNECTIONS, "state", None, &mut states.into_iter());
+    let states = ["healthy", "unknown", "degraded", "down", "suspended"];
+    let states = states.map(|state| (state, u64::from(state == health.state())));
+    by(HEALTH, "state", None, &mut states.into_iter());
     by(CLOSED, "reason", None, &mut tally.closed.iter());
     by(REFUSED, "reason", None, &mut tally.refused.iter());
     by(PINGS, "result", None, &mut tally.pings.iter());
@@ -189,6 +194,7 @@ pub(crate) enum Happening {
     Unknown,
     ResolverFailed,
     EventMissed,
+    LogLineDropped,
 }
 
 /// The figures that belong to no pool or budget, at zero.
@@ -199,7 +205,7 @@ pub(super) fn of_process() -> Vec<Figure> {
         value: 0,
     };
     let results = ["ok", "unknown", "error"].map(|result| (RESOLUTIONS, Some(("result", result))));
-    (results.into_iter().chain([(MISSED, None)]))
+    (results.into_iter().chain([(MISSED, None), (DROPPED, None)]))
         .map(figure)
         .collect()
 }

@@ -7,6 +7,7 @@
 mod figures;
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
@@ -15,10 +16,10 @@ use tokio::time::Instant;
 
 use self::figures::{Figure, HISTOGRAMS, Kind, METRICS, Metric};
 pub(crate) use self::figures::{Happening, Timing};
-use crate::BudgetStats;
 use crate::shelf::Counts;
 use crate::sync::lock;
 use crate::tally::Tally;
+use crate::{BudgetStats, Health};
 
 /// The `pool` label of all direct URLs, and that of the pools beyond the limit on labels. No
 /// resource can have these names.
@@ -38,10 +39,15 @@ static PROCESS: LazyLock<Series> = LazyLock::new(|| {
     series
 });
 
+/// A recorder that panics loses its figure, and must not take an actor or a lease with it.
+fn with_recorder(record: impl FnOnce(&dyn Recorder)) {
+    let _ = catch_unwind(AssertUnwindSafe(|| metrics::with_recorder(record)));
+}
+
 pub(crate) fn count(happening: Happening, times: u64) {
     let mut totals = lock(&PROCESS.totals);
     totals.figures[happening as usize].value += times;
-    metrics::with_recorder(|recorder| PROCESS.emit_all(recorder, &totals));
+    with_recorder(|recorder| PROCESS.emit_all(recorder, &totals));
 }
 
 /// The metrics of one `type` and `pool` label, of one `budget` label, or of the process.
@@ -118,7 +124,7 @@ impl Series {
 
     pub(crate) fn record(&self, timing: Timing, time: Duration) {
         let key = &self.histograms[timing as usize];
-        metrics::with_recorder(|recorder| {
+        with_recorder(|recorder| {
             let histogram = recorder.register_histogram(key, &METADATA);
             histogram.record(time.as_secs_f64());
         });
@@ -180,8 +186,14 @@ impl Publisher {
         }
     }
 
-    pub(crate) fn publish_pool(&mut self, counts: &Counts, tally: &Tally, now: Instant) {
-        self.publish(&figures::of_pool(counts, tally), now);
+    pub(crate) fn publish_pool(
+        &mut self,
+        counts: &Counts,
+        health: &Health,
+        tally: &Tally,
+        now: Instant,
+    ) {
+        self.publish(&figures::of_pool(counts, health, tally), now);
         if let Some(member) = &mut self.member {
             member.publish(&[figures::of_member(counts)], now);
         }
@@ -204,7 +216,7 @@ impl Publisher {
         let recent = |at: Instant| now < at + Duration::from_secs(1) && now >= at;
         if !totals.repeated.is_some_and(recent) {
             totals.repeated = Some(now);
-            metrics::with_recorder(|recorder| series.emit_all(recorder, &totals));
+            with_recorder(|recorder| series.emit_all(recorder, &totals));
         }
     }
 
@@ -222,7 +234,7 @@ impl Publisher {
         for (index, (total, share)) in pairs.enumerate() {
             if let Some(value) = value(index, total.metric.kind).filter(|value| value != share) {
                 total.value = total.value - std::mem::replace(share, value) + value;
-                metrics::with_recorder(|recorder| self.series.emit(recorder, total));
+                with_recorder(|recorder| self.series.emit(recorder, total));
             }
         }
     }
@@ -242,6 +254,6 @@ pub fn republish_metrics() {
     let mut all: Vec<_> = lock(&SERIES).values().flatten().cloned().collect();
     all.extend(lock(&BUDGETS).values().cloned());
     for series in all.iter().map(Arc::as_ref).chain([&*PROCESS]) {
-        metrics::with_recorder(|recorder| series.emit_all(recorder, &lock(&series.totals)));
+        with_recorder(|recorder| series.emit_all(recorder, &lock(&series.totals)));
     }
 }

@@ -21,7 +21,10 @@ impl Shared {
     pub(super) async fn start(max: usize, mins: &[usize]) -> Self {
         let server = Fake::default();
         server.always(Call::Connect, Act::Take(5 * MS));
-        let defaults = Settings::new().budget("all").max(50);
+        let defaults = Settings::new()
+            .budget("all")
+            .max(50)
+            .metrics_label("members");
         let builder = builder(&server).budget("all", max).defaults(defaults);
         let (broker, mut pools) = (builder.start().await.unwrap(), Vec::new());
         for (index, min) in mins.iter().enumerate() {
@@ -325,4 +328,24 @@ async fn a_budget_that_a_pool_has_left_takes_none_of_its_new_connections() {
     let _busy = [0, 1].map(|pool| Demand::on(&shared.pools[pool], 3, 10 * MS));
     sleep(2 * SECOND).await;
     assert_eq!(shared.pools[0].stats().closed["budget"], 0);
+}
+
+#[test]
+fn the_work_of_filling_a_budget_s_members_is_in_proportion_to_their_number() {
+    let acts = |members: u32| {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+        runtime.block_on(async {
+            let shared = Shared::start(20, &vec![0; members as usize]).await;
+            shared.server.always(Call::Connect, Act::Take(100 * MS));
+            let pools = shared.pools.iter().cloned();
+            let fills = pools.map(|pool| tokio::spawn(async move { pool.ready().await }));
+            for fill in Vec::from_iter(fills) {
+                fill.await.unwrap().unwrap();
+            }
+        });
+        crate::actor::ACTS.take()
+    };
+    let (few, many) = (acts(100), acts(800));
+    assert!(many <= 10 * few, "{few} for 100, and {many} for 800");
 }

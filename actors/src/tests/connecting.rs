@@ -1,4 +1,4 @@
-//! Growth, failed connects, and what `ready` and `health` say of them.
+//! Growth, failed connects, and what `ready` says of them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -39,10 +39,8 @@ async fn a_down_server_is_probed_with_backoff_and_waiters_are_served_when_it_ret
     }
     sleep(10 * SECOND).await;
     assert!((20..=50).contains(&rig.server.count(Call::Connect)));
-    assert_eq!(
-        rig.pool.health(),
-        Health::Down("cannot connect: the server said no".into())
-    );
+    let health = rig.pool.health().to_string();
+    assert!(health.starts_with("down: cannot connect: the server said no ("));
     assert_eq!(log().matches("cannot connect").count(), 1);
 
     rig.server.heal();
@@ -120,33 +118,6 @@ async fn ready_proves_a_connection_and_gives_up_with_the_first_failed_connect() 
         rig.broker.ready("db").await.unwrap_err().kind(),
         ErrorKind::Connection
     );
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_busy_pool_is_healthy() {
-    let rig = Rig::start(db().max(1)).await;
-    let _held = rig.lease().await;
-    let waiter = rig.waiter().await;
-    assert!(waiter.await.unwrap().is_err());
-    assert_eq!(
-        (rig.pool.health(), rig.stats().leases),
-        (Health::Healthy, 1)
-    );
-}
-
-#[tokio::test(start_paused = true)]
-async fn asking_for_its_health_makes_an_unused_pool_find_out_that_its_server_is_back() {
-    let rig = Rig::start(db()).await;
-    rig.server.always(Call::Connect, REFUSE);
-    assert!(rig.pool.ready().await.is_err());
-    for connects in [1, 2] {
-        sleep(MINUTE).await;
-        assert_eq!(rig.server.count(Call::Connect), connects);
-        assert!(matches!(rig.pool.health(), Health::Down(_)));
-    }
-    rig.server.heal();
-    settle().await;
-    assert_eq!(rig.pool.health(), Health::Healthy);
 }
 
 #[tokio::test(start_paused = true)]

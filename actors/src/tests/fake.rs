@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use crate::adapter::{
     Address, BoxFuture, Condition, ConnectContext, Get, Parameter, ParameterKind, Place, Put,
-    ReplyWriter,
+    ReplyWriter, Session,
 };
 use crate::sync::lock;
-use crate::{Adapter, BoxError, Error, ErrorKind, Record, Request};
+use crate::{Adapter, BoxError, Error, ErrorKind, Record, Request, Reset};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Call {
@@ -19,6 +19,7 @@ pub(super) enum Call {
     Ping,
     Reset,
     Request,
+    EndSession,
     Disconnect,
     Shutdown,
 }
@@ -31,6 +32,14 @@ pub(super) enum Act {
     Fail(ErrorKind),
     Hang,
     Panic,
+}
+
+/// Who left something in a session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum User {
+    Holder,
+    /// A get or put of `set`.
+    Request,
 }
 
 #[derive(Default)]
@@ -56,7 +65,27 @@ pub(super) struct Books {
     pub(super) cut: BTreeSet<u64>,
     /// Hosts that refuse puts.
     pub(super) read_only: BTreeSet<&'static str>,
+    /// How `reset_ahead` answers: `Succeed` takes the reset over, and `Panic` panics.
+    pub(super) ahead: Option<Act>,
+    /// The resets that it took over.
+    pub(super) taken_over: usize,
+    /// Whether the adapter offers to end sessions.
+    pub(super) has_sessions: bool,
+    /// Sessions that outlive their connections, until they are ended or their host fails.
+    pub(super) lingering: BTreeMap<u64, String>,
+    pub(super) refuses_to_end: bool,
+    /// The connections that were asked to end a session.
+    pub(super) controls: BTreeSet<u64>,
     last_id: u64,
+}
+
+impl Books {
+    /// How many sessions the hosts have whose names begin so.
+    pub(super) fn sessions(&self, hosts: &str) -> usize {
+        let all = self.open.iter().chain(&self.lingering);
+        let theirs = all.filter(|(_, host)| host.starts_with(hosts));
+        BTreeSet::from_iter(theirs.map(|(id, _)| id)).len()
+    }
 }
 
 #[derive(Clone, Default)]
@@ -69,7 +98,14 @@ pub(super) struct Link {
     pub(super) soiled: bool,
     /// Server-side state that it can.
     pub(super) in_transaction: bool,
+    /// Makes it `Used`.
+    pub(super) used_by: Option<User>,
+    /// Its session will outlive it.
+    pub(super) runs_on: bool,
+    pub(super) reset: Reset,
     pub(super) host: String,
+    /// It is connecting or ending a session, or that has failed.
+    unanswered: bool,
     demoted: bool,
     owed_a_disconnect: bool,
     server: Fake,
@@ -79,6 +115,9 @@ impl Drop for Link {
     fn drop(&mut self) {
         let mut books = self.server.books();
         books.open.remove(&self.id);
+        if self.unanswered {
+            books.lingering.retain(|_, host| *host != self.host);
+        }
         books.lost += usize::from(self.owed_a_disconnect);
     }
 }
@@ -175,6 +214,9 @@ impl Fake {
         }
         reply.set_rows_affected(stored);
         link.soiled = true;
+        if request.what() == "set" {
+            link.used_by = Some(User::Request);
+        }
         let rows = request.what().strip_suffix(" rows");
         for row in 0..rows.map_or(Ok(0), str::parse::<i64>)? {
             reply.send(Record::new().with("row", row)).await;
@@ -226,7 +268,11 @@ impl Adapter for Fake {
             id,
             soiled: false,
             in_transaction: false,
+            used_by: None,
+            runs_on: false,
+            reset: context.reset(),
             host: host.clone(),
+            unanswered: true,
             demoted: false,
             owed_a_disconnect: false,
             server: self.clone(),
@@ -234,7 +280,7 @@ impl Adapter for Fake {
         let to = (!password.is_empty()).then(|| format!(" to {password}"));
         self.answer(Call::Connect, host, &to.unwrap_or_default())
             .await?;
-        link.owed_a_disconnect = true;
+        (link.owed_a_disconnect, link.unanswered) = (true, false);
         self.books().opened += 1;
         Ok(link)
     }
@@ -266,8 +312,45 @@ impl Adapter for Fake {
 
     async fn reset(&self, link: &mut Link) -> Result<(), BoxError> {
         self.answer(Call::Reset, &link.host, "").await?;
-        (link.soiled, link.in_transaction) = (false, false);
+        (link.soiled, link.in_transaction, link.used_by) = (false, false, None);
         Ok(())
+    }
+
+    fn reset_ahead(&self, link: &mut Link) -> bool {
+        let act = self.books().ahead;
+        match act {
+            Some(Act::Succeed) => link.used_by = None,
+            Some(Act::Panic) => std::panic::resume_unwind(Box::new("scripted")),
+            _ => return false,
+        }
+        self.books().taken_over += 1;
+        true
+    }
+
+    fn session(&self, link: &mut Link) -> Option<Session> {
+        let (mut books, key) = (self.books(), link.id.to_string());
+        books
+            .has_sessions
+            .then(|| match link.runs_on || link.soiled {
+                true => {
+                    books.lingering.insert(link.id, link.host.clone());
+                    Session::abandoned(key)
+                }
+                false => Session::idle(key),
+            })
+    }
+
+    async fn end_session(&self, control: &mut Link, key: &str) -> Result<bool, BoxError> {
+        self.books().controls.insert(control.id);
+        control.unanswered = true;
+        self.answer(Call::EndSession, &control.host, "").await?;
+        control.unanswered = false;
+        let mut books = self.books();
+        if !books.refuses_to_end {
+            let host = books.lingering.remove(&key.parse()?);
+            assert!(host.is_none_or(|host| host == control.host));
+        }
+        Ok(!books.refuses_to_end)
     }
 
     async fn execute(&self, link: &mut Link, statement: &str) -> Result<(), BoxError> {
@@ -284,6 +367,7 @@ impl Adapter for Fake {
             _ if link.demoted => Condition::Demoted,
             (true, _) => Condition::Broken,
             (false, true) => Condition::Dirty,
+            (false, false) if link.used_by.is_some() => Condition::Used,
             (false, false) => Condition::Clean,
         }
     }

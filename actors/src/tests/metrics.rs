@@ -267,3 +267,35 @@ async fn a_pool_shows_what_it_holds_of_the_budget_that_it_is_in() {
     sleep(SECOND).await;
     assert!(holds("first", 0) && holds("second", 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_gauge_of_health_follows_the_evidence_as_it_comes_and_runs_out() {
+    let recorder = recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let rig = Rig::start(db().metrics_label("health")).await;
+    let is = async |after, expected: &str| {
+        sleep(after).await;
+        assert_eq!(rig.stats().health.state(), expected);
+        for state in ["healthy", "unknown", "degraded", "down", "suspended"] {
+            let gauge = value(
+                &recorder,
+                "health",
+                "health",
+                &format!(",state=\"{state}\""),
+            );
+            assert_eq!(gauge, f64::from(state == expected), "{state}");
+        }
+    };
+    is(SECOND, "unknown").await;
+    rig.pool.ready().await.unwrap();
+    is(SECOND, "healthy").await;
+    is(5 * SECOND, "unknown").await;
+    for call in [Call::Ping, Call::Connect] {
+        rig.server.next(call, Act::Fail(ErrorKind::Connection));
+    }
+    rig.pool.ready().await.unwrap_err();
+    is(SECOND, "down").await;
+    is(30 * SECOND, "unknown").await;
+    rig.broker.suspend("db").await.unwrap();
+    is(SECOND, "suspended").await;
+}

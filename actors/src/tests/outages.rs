@@ -55,7 +55,11 @@ async fn recovery_needs_no_caller() {
     assert!((39..=81).contains(&(rig.server.count(Call::Connect) - before)));
     rig.server.heal();
     sleep(15 * SECOND).await;
-    assert_eq!((rig.stats().health, rig.stats().idle), (Health::Healthy, 1));
+    assert_eq!(rig.stats().idle, 1);
+    assert!(matches!(
+        rig.stats().health,
+        Health::Healthy | Health::Unknown
+    ));
 }
 
 #[tokio::test(start_paused = true)]

@@ -338,7 +338,7 @@ async fn an_idle_broker_does_no_work_beyond_its_due_pings_and_expiries() {
     let rig = Rig::start(db().ping_every(None).idle_timeout(None).max_lifetime(None)).await;
     drop(rig.leases(5).await);
     let _held = rig.lease().await;
-    sleep(SECOND).await;
+    sleep(6 * SECOND).await;
 
     let (before, calls) = (wake_ups(), rig.server.books().calls.len());
     sleep(60 * MINUTE).await;
@@ -349,8 +349,9 @@ async fn an_idle_broker_does_no_work_beyond_its_due_pings_and_expiries() {
     let before = wake_ups();
     sleep(60 * MINUTE + SECOND).await;
     assert_eq!(pinging.server.count(Call::Ping), 60);
+    // Each ping's evidence runs out, and the gauge of health must then change.
     assert!(
-        (60..60 * 5).contains(&(wake_ups() - before)),
+        (60..60 * 8).contains(&(wake_ups() - before)),
         "{}",
         wake_ups() - before
     );

@@ -1,6 +1,6 @@
 //! A broker over the fake, and the means to watch and hurt it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Once};
@@ -151,6 +151,8 @@ pub(super) fn soil(link: &mut Link) {
 
 thread_local!(static LOG: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
 
+thread_local!(pub(super) static LOG_PANICS: Cell<bool> = const { Cell::new(false) });
+
 /// What was logged on this thread, and so by this test's runtime.
 pub(super) fn log() -> String {
     LOG.with_borrow(|bytes| String::from_utf8_lossy(bytes).into_owned())
@@ -162,6 +164,9 @@ fn capture_logs() {
     struct Sink;
     impl io::Write for Sink {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            if LOG_PANICS.get() {
+                std::panic::resume_unwind(Box::new("scripted"));
+            }
             LOG.with_borrow_mut(|log| log.write(bytes))
         }
 

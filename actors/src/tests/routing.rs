@@ -156,3 +156,61 @@ async fn at_the_limit_a_new_url_displaces_an_unused_pool_or_is_refused() {
         "{error}"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_adapter_that_a_resource_brings_serves_that_resource_alone() {
+    let servers: [Fake; 3] = Default::default();
+    let own = |nth: usize| {
+        Resource::with_adapter(servers[nth].clone(), (String::new(), format!("own{nth}")))
+    };
+    let builder = builder(&servers[0]).resource("first", own(1));
+    let builder = builder.resource("db", db()).resource("second", own(2));
+    let broker = builder.start().await.unwrap();
+    broker.update("second", own(2)).await.unwrap();
+    for target in ["first", "db", "second", "fake://direct"] {
+        broker.ready(target).await.unwrap();
+    }
+    let hosts = |server: &Fake| Vec::from_iter(server.books().open.values().cloned());
+    let expected = [vec!["db", "direct"], vec!["own1"], vec!["own2"]];
+    assert_eq!(servers.each_ref().map(hosts), expected);
+    broker.shutdown(MINUTE).await.unwrap();
+    servers.iter().for_each(Fake::assert_wound_up);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_adapter_that_a_resource_brings_takes_no_scheme() {
+    let own = Resource::with_adapter(Rival, ());
+    let builder = builder(&Fake::default()).resource("own", own.clone());
+    let broker = builder.resource("db", db()).start().await.unwrap();
+    for target in ["db", "fake://direct"] {
+        broker.pool::<Fake>(target).await.unwrap();
+    }
+    broker.add("later", own).await.unwrap();
+    for target in ["own", "later"] {
+        broker.pool::<Rival>(target).await.unwrap();
+    }
+    let error = broker.ready("rival://direct").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::UnknownTarget);
+}
+
+/// Claims the fake's scheme.
+struct Rival;
+
+impl Adapter for Rival {
+    const NAME: &'static str = "rival";
+    const SCHEMES: &'static [&'static str] = &["rival", "fake"];
+    type Params = ();
+    type Connection = ();
+
+    fn parse(&self, _: &Address<'_>) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    async fn connect(&self, _: &ConnectContext<'_, ()>) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    async fn ping(&self, (): &mut ()) -> Result<(), BoxError> {
+        Ok(())
+    }
+}

@@ -4,6 +4,7 @@ use tokio::time::sleep;
 
 use super::fake::{Act, Call, Fake};
 use super::rig::*;
+use crate::lifecycle::Steward;
 use crate::{ErrorKind, Health, Resource};
 
 const LEVELS: [(usize, &str); 3] = [
@@ -97,7 +98,7 @@ async fn a_crash_loop_is_reported_and_backs_off_and_hurts_no_other_pool() {
         assert!(log().contains("crash loop; still restarting"));
         let stats = broker.stats();
         let (bad, good) = (stats.pool("bad").unwrap(), stats.pool("good").unwrap());
-        assert_eq!(bad.health, Health::Down(cause.into()));
+        assert!(matches!(&bad.health, Health::Down(text) if text.starts_with(cause)));
         assert!(
             (30..130).contains(&bad.restarts["connection"]),
             "{:?}",
@@ -147,6 +148,10 @@ async fn if_the_broker_actor_dies_callers_fail_at_once_and_connections_are_close
 
     let (outcome, waited) = timed(waiter).await;
     assert!(waited.is_zero());
+    let cause = "the broker actor has died";
+    assert_eq!(Steward(rig.broker.clone()).stopped().await.message(), cause);
+    let health = rig.broker.health("db").await.unwrap();
+    assert_eq!(health, Health::Stopped(cause.into()));
     for outcome in [outcome.unwrap(), rig.pool.lease().await] {
         assert_eq!(
             outcome.unwrap_err().to_string(),

@@ -15,7 +15,9 @@ use tokio::time::{Instant, sleep};
 use self::tenant::{Tenant, occupied, resource};
 use super::fake::{Act, Call, Fake};
 use super::rig::*;
-use crate::{Broker, ErrorKind, EventKind, Events, Health, Priority, Resource, Settings};
+use crate::{
+    Broker, ErrorKind, EventKind, Events, Health, PoolStats, Priority, Resource, Settings,
+};
 
 const STEPS: usize = 200;
 /// How long a supervisor and then a pool actor may be away after a crash.
@@ -69,6 +71,7 @@ impl World {
             Call::Connect,
             Act::Take(rng.choice([0, 0, 2, 30]).unwrap() * MS),
         );
+        server.books().has_sessions = rng.bool();
         let budgets = &["all", "other"][..rng.usize(1..=2)];
         let defaults = Settings::new().budget("all").idle_timeout(SECOND);
         let defaults = defaults.request_timeout(SECOND);
@@ -123,7 +126,7 @@ impl World {
             180..195 => drop(take_any(rng, &mut tenant.callers)),
             195..220 => {
                 let name = PASSERS.get(rng.usize(0..12)).map_or(name, |passer| *passer);
-                let what = rng.choice(["read", "read", "1500 rows"]).unwrap();
+                let what = rng.choice(["read", "set", "1500 rows"]).unwrap();
                 self.tasks.push(tokio::spawn(async move {
                     let error = owned
                         .put(name, "write")
@@ -166,7 +169,18 @@ impl World {
                 let shutdown = async move { drop(owned.shutdown(deadline).await) };
                 self.shutdown.get_or_insert_with(|| tokio::spawn(shutdown));
             }
-            317..350 => yield_now().await,
+            317..321 => drop(tenant.pool.health()),
+            321..326 => {
+                let acts = [
+                    None,
+                    Some(Act::Succeed),
+                    Some(Act::Succeed),
+                    Some(Act::Panic),
+                ];
+                self.server.books().ahead = rng.choice(acts).unwrap();
+            }
+            326..329 => self.server.books().refuses_to_end = rng.bool(),
+            329..355 => yield_now().await,
             _ => {
                 sleep(rng.choice([MS, 10 * MS, 120 * MS, 700 * MS]).unwrap()).await;
                 self.come_to_rest().await;
@@ -177,9 +191,9 @@ impl World {
 
     fn script_fault(&mut self) {
         use Call::*;
-        let call = self
-            .rng
-            .choice([Connect, Connect, Execute, Ping, Reset, Request, Disconnect]);
+        let call = self.rng.choice([
+            Connect, Connect, Execute, Ping, Reset, Request, EndSession, Disconnect,
+        ]);
         let act = self.rng.choice([
             Act::Take(137 * MS),
             Act::Fail(ErrorKind::Connection),
@@ -193,6 +207,10 @@ impl World {
     }
 
     fn kill(&mut self) {
+        // An actor that is killed while it ends a session takes its control connection with it.
+        if self.server.books().has_sessions {
+            return;
+        }
         let depth = self.rng.usize(SUPERVISORS..=CONNECTIONS);
         if let Some(actor) = self.rng.choice(actors(&self.broker, depth)) {
             actor.kill();
@@ -232,9 +250,11 @@ impl World {
             all += count;
         }
         let (stats, mut books) = (self.broker.stats(), self.server.books());
-        all += (books.open.values())
-            .filter(|host| host.starts_with('x'))
-            .count();
+        let controls = |pools: usize| if books.has_sessions { pools } else { 0 };
+        let is_closing = |pool: &&PoolStats| pool.closing > 0 && pool.name.contains('x');
+        let closing = controls(stats.pools().filter(is_closing).count());
+        all += books.sessions("x").saturating_sub(closing);
+        let controls = controls(self.tenants.len() + PASSERS.len());
         let (mut used, mut most) = (0, 0);
         for (budget, bound) in stats.budgets.iter().zip(&mut self.bounds) {
             used += budget.used;
@@ -243,7 +263,7 @@ impl World {
         }
         assert!(all <= used, "a connection without a permit");
         assert!(
-            std::mem::take(&mut books.peak) <= most,
+            std::mem::take(&mut books.peak) <= most + controls,
             "the server saw more than the budgets"
         );
         assert_eq!(books.lost, 0, "a connection had no disconnect");
@@ -254,6 +274,7 @@ impl World {
     async fn wind_up(mut self) -> usize {
         self.server.heal();
         self.server.books().read_only.clear();
+        self.server.books().refuses_to_end = false;
         for (tenant, _) in &mut self.tenants {
             tenant.callers.clear();
             tenant.leases.clear();
@@ -272,6 +293,8 @@ impl World {
         for stats in pools.iter().map(|pool| pool.stats()) {
             assert!(occupied(&stats) >= stats.min, "below `min`: {stats:?}");
         }
+        let tenants = self.tenants.iter();
+        join_all(tenants.map(|(tenant, _)| tenant.is_healthy_within(SECOND))).await;
         let turns = pools.iter().map(|pool| async {
             for _ in 0..10 {
                 let _lease = pool.lease().priority(Priority::High).await.unwrap();
@@ -295,7 +318,11 @@ impl World {
         self.server.assert_wound_up();
         let budgets = self.broker.stats().budgets;
         assert!(budgets.iter().all(|budget| budget.used == 0));
-        let opened = self.server.books().opened;
+        let opened = {
+            let books = self.server.books();
+            assert_eq!(books.sessions(""), 0);
+            books.opened - books.controls.len()
+        };
         assert_eq!(self.reader.await.unwrap(), [opened; 2], "events");
         self.tenants.iter().map(|(tenant, _)| tenant.served).sum()
     }

@@ -7,11 +7,11 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::{Instant, sleep};
 
-use super::super::fake::Fake;
+use super::super::fake::{Fake, User};
 use super::super::rig::*;
 use super::caller::{Caller, WAIT_TIMEOUT};
 use super::take_any;
-use crate::{ErrorKind, Lease, Pool, PoolStats, Priority, Reset, Resource, Secret};
+use crate::{ErrorKind, Health, Lease, Pool, PoolStats, Priority, Reset, Resource, Secret};
 
 /// The largest `max`.
 pub(super) const MOST: usize = 4;
@@ -120,12 +120,17 @@ impl Tenant {
         let Some(mut lease) = take_any(rng, &mut self.leases) else {
             return;
         };
-        match rng.u8(0..10) {
+        match rng.u8(0..14) {
             0 => lease.discard(),
             1 => lease.in_transaction = true,
             2 => {
                 soil(&mut lease);
                 lease.mark_dirty();
+            }
+            3..6 => lease.used_by = Some(User::Holder),
+            6 => {
+                lease.runs_on = true;
+                lease.discard();
             }
             _ => {}
         }
@@ -140,6 +145,11 @@ impl Tenant {
         match outcome {
             Ok(lease) => {
                 assert!(!lease.soiled && !lease.in_transaction, "a dirty lease");
+                let may_stay = (lease.reset == Reset::Dirty).then_some(User::Holder);
+                assert!(
+                    lease.used_by.is_none() || lease.used_by == may_stay,
+                    "a used lease"
+                );
                 assert!(
                     self.leases.iter().all(|other| other.id != lease.id),
                     "two holders"
@@ -180,7 +190,7 @@ impl Tenant {
     pub(super) fn check_at_rest(&self, since: Instant) {
         let stats = self.pool.stats();
         let served = stats.idle <= stats.reserved || stats.waiting <= stats.checking;
-        let suspended = stats.health == crate::Health::Suspended;
+        let suspended = stats.health == Health::Suspended;
         assert!(
             served || suspended,
             "a caller sleeps beside an idle connection: {stats:?}"
@@ -196,7 +206,7 @@ impl Tenant {
     pub(super) async fn recovers_within(&self, limit: Duration) {
         let began = Instant::now();
         while let Err(error) = self.pool.lease().priority(Priority::High).await {
-            if matches!(self.pool.health(), crate::Health::Stopped(_)) {
+            if matches!(self.pool.health(), Health::Stopped(_)) {
                 return;
             }
             assert!(began.elapsed() < limit, "no recovery: {error}");
@@ -207,13 +217,10 @@ impl Tenant {
     /// What must hold at every moment. Gives the number of its connections.
     pub(super) fn check_counts(&self, server: &Fake) -> usize {
         let (stats, books) = (self.pool.stats(), server.books());
-        let theirs = books
-            .open
-            .values()
-            .filter(|host| host.starts_with(self.name))
-            .count();
+        let theirs = books.sessions(self.name);
+        let control = usize::from(books.has_sessions && stats.closing > 0);
         assert!(
-            theirs <= occupied(&stats) && stats.leased >= self.leases.len(),
+            theirs <= occupied(&stats) + control && stats.leased >= self.leases.len(),
             "{stats:?}"
         );
         assert!(
@@ -223,5 +230,14 @@ impl Tenant {
             "a lease was closed"
         );
         occupied(&stats)
+    }
+
+    /// Fails unless it is healthy, or stopped, within `limit`.
+    pub(super) async fn is_healthy_within(&self, limit: Duration) {
+        let began = Instant::now();
+        while !matches!(self.pool.health(), Health::Healthy | Health::Stopped(_)) {
+            assert!(began.elapsed() < limit, "{:?}", self.pool.stats());
+            sleep(100 * MS).await;
+        }
     }
 }
