@@ -1,4 +1,7 @@
-//! The `tollgate` command: its arguments, its logging and its exit status.
+//! The `tollgate` command: its arguments and its exit status.
+
+// These panic when a write fails, and wait for a reader.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
 
 mod cli;
 mod load;
@@ -7,11 +10,10 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
 
 use self::cli::{
-    Failure, Settings, catalog, check, get, put, remote, run, schema, serve, types, unless_closed,
-    usage,
+    Failure, Logging, Settings, catalog, check, get, put, remote, run, schema, serve, types,
+    unless_closed, usage,
 };
 
 const STATUSES: &str = "Exit status: 0 done, 1 the work failed, 2 bad usage or settings.";
@@ -90,7 +92,14 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| usage::without_secrets(error).exit());
     let is_server = matches!(cli.command, Command::Serve(_));
-    start_logging(cli.verbose, if is_server { "tollgate=info" } else { "off" });
+    let usual = if is_server { "tollgate=info" } else { "off" };
+    let _logging = match Logging::start(cli.verbose, usual) {
+        Ok(logging) => logging,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: cannot start: {error}");
+            return ExitCode::FAILURE;
+        }
+    };
     let outcome = match tokio::runtime::Runtime::new() {
         Ok(runtime) => {
             let outcome = runtime.block_on(run(cli));
@@ -131,18 +140,4 @@ fn print_completions(shell: clap_complete::Shell) -> Result<(), Failure> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "tollgate", &mut script);
     (io::stdout().write_all(&script)).or_else(unless_closed)
-}
-
-fn start_logging(verbose: u8, usual: &str) {
-    // Only our own events: a driver's debug log may show the statements' arguments.
-    let filter = match verbose {
-        0 => EnvFilter::builder().parse_lossy(std::env::var("RUST_LOG").unwrap_or(usual.into())),
-        1 => EnvFilter::new("warn,tollgate=debug"),
-        _ => EnvFilter::new("warn,tollgate=trace"),
-    };
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .with_ansi(false)
-        .init();
 }

@@ -12,6 +12,7 @@
 #[cfg(test)]
 mod tests;
 
+use std::io::{self, Write};
 use std::time::Duration;
 
 use axum::extract::{Path, State};
@@ -88,10 +89,9 @@ async fn write_item(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Leases nothing, so a service that is only busy still passes its health check.
+/// Does not queue behind requests, so a service that is only busy still passes its health check.
 async fn health(State(broker): State<Broker>) -> Result<StatusCode, Failed> {
-    let shop = broker.pool::<Sqlite>("shop").await?;
-    Ok(match shop.health().is_healthy() {
+    Ok(match broker.health("shop").await?.is_healthy() {
         true => StatusCode::OK,
         false => StatusCode::SERVICE_UNAVAILABLE,
     })
@@ -108,7 +108,7 @@ impl From<tollgate::Error> for Failed {
 impl IntoResponse for Failed {
     fn into_response(self) -> Response {
         // The text names who holds the connections: that is for the log, not for the client.
-        eprintln!("{}", self.0);
+        let _ = writeln!(io::stderr(), "{}", self.0);
         let status = match self.0.kind() {
             ErrorKind::Timeout | ErrorKind::Overloaded | ErrorKind::Connection => {
                 StatusCode::SERVICE_UNAVAILABLE

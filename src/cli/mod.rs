@@ -5,6 +5,7 @@ pub mod check;
 mod failure;
 pub mod get;
 mod input;
+mod logging;
 mod output;
 pub mod put;
 pub mod remote;
@@ -18,5 +19,6 @@ pub mod types;
 pub mod usage;
 
 pub use self::failure::Failure;
+pub use self::logging::Logging;
 pub use self::output::{note, printable, unless_closed};
 pub use self::settings::Settings;

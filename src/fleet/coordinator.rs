@@ -38,7 +38,12 @@ async fn run(fleet: Fleet, share: Share) {
     let (known, mut news) = watch::channel(Known::default());
     let (writes, mut to_write) = watch::channel(Vec::new());
     let mut member = Member::new(&fleet, prefix.clone(), &share);
-    tracing::info!(parent: None, budget = share.name(), broker = member.name, "joining the fleet");
+    tollgate_actors::log!(
+        info,
+        budget = share.name(),
+        broker = member.name,
+        "joining the fleet"
+    );
     let mut link = Link::new(fleet, prefix, known);
     tokio::select! {
         biased;
@@ -48,7 +53,12 @@ async fn run(fleet: Fleet, share: Share) {
     }
     if let Err(cause) = link.leave().await {
         let budget = share.name();
-        tracing::warn!(parent: None, budget, cause, "the share stays taken until it expires");
+        tollgate_actors::log!(
+            warn,
+            budget,
+            cause,
+            "the share stays taken until it expires"
+        );
     }
 }
 
@@ -203,15 +213,21 @@ impl<'a> Member<'a> {
         if self.trouble != stats.trouble {
             self.trouble.clone_from(&stats.trouble);
             match &stats.trouble {
-                Some(cause) => tracing::warn!(parent: None, budget, broker, share, "{cause}"),
+                Some(cause) => tollgate_actors::log!(warn, budget, broker, share, "{cause}"),
                 None => {
-                    tracing::info!(parent: None, budget, broker, "nothing holds the share back")
+                    tollgate_actors::log!(info, budget, broker, "nothing holds the share back")
                 }
             }
         }
         let fleet_max = stats.fleet_max;
         if self.fleet_max.replace(fleet_max) != Some(fleet_max) && fleet_max < max {
-            tracing::warn!(parent: None, budget, max, fleet_max, "another broker has a lower `max`, which holds");
+            tollgate_actors::log!(
+                warn,
+                budget,
+                max,
+                fleet_max,
+                "another broker has a lower `max`, which holds"
+            );
         }
     }
 }

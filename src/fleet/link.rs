@@ -132,7 +132,7 @@ impl Link {
     /// Turns to the next member, and gives the cause with the name of this one.
     fn move_on(&mut self, cause: &str) -> String {
         let member = &self.fleet.etcd[self.member.0];
-        tracing::debug!(parent: None, member, cause, "a member of etcd failed");
+        tollgate_actors::log!(debug, member, cause, "a member of etcd failed");
         self.member = ((self.member.0 + 1) % self.fleet.etcd.len(), None);
         format!("{member}: {cause}")
     }
@@ -177,7 +177,7 @@ impl Link {
                 let news = news.map_err(|error| cause(&error))?;
                 let news = news.ok_or("the watch has ended")?;
                 if news.compact_revision() > 0 {
-                    tracing::debug!(parent: None, revision, "the watch was compacted");
+                    tollgate_actors::log!(debug, revision, "the watch was compacted");
                     sleep(FIRST_PAUSE).await;
                     break;
                 }
@@ -222,7 +222,12 @@ impl Link {
                     match leases.keep_alive(lease).await {
                         Err(Error::LeaseKeepAliveError(_)) => {
                             let (prefix, part) = (self.prefix.as_str(), ["floor", "rest"][index]);
-                            tracing::warn!(parent: None, prefix, part, "a part of the share has expired in etcd");
+                            tollgate_actors::log!(
+                                warn,
+                                prefix,
+                                part,
+                                "a part of the share has expired in etcd"
+                            );
                             note(None);
                         }
                         other => return other.map(|_| lease),

@@ -20,6 +20,9 @@ use crate::{Broker, Error, ErrorKind, Result};
 const MOST_RESOURCES: usize = 10_000;
 const MOST_OF_A_USER: usize = 100;
 
+/// What the adapters' callbacks, and then the broker, get once a shutdown's deadline has passed.
+const LAST_STEP: Duration = Duration::from_millis(100);
+
 /// Who asks.
 #[derive(Clone, Debug)]
 pub(crate) struct Actor {
@@ -161,12 +164,12 @@ impl Core {
     }
 
     pub(super) fn check_room(&self, actor: &Actor, more: usize) -> Outcome<()> {
-        let all = self.all();
-        let own = all.iter().filter(|entry| entry.is_owned_by(actor)).count();
+        let all = self.entries.read().unwrap_or_else(PoisonError::into_inner);
+        let own = || all.values().filter(|one| one.is_owned_by(actor)).count();
         let refuse = |who, most| Err(Fault::Conflict(format!("{who} at most {most} resources")));
         match () {
             () if all.len() + more > MOST_RESOURCES => refuse("a registry holds", MOST_RESOURCES),
-            () if !actor.admin && own + more > MOST_OF_A_USER => {
+            () if !actor.admin && own() + more > MOST_OF_A_USER => {
                 refuse("a user owns", MOST_OF_A_USER)
             }
             () => Ok(()),
@@ -282,11 +285,9 @@ impl Core {
                 self.drain(&entry, left()).await;
             }
         };
-        join_all(self.all().into_iter().map(drain)).await;
-        let outcome = self
-            .broker()
-            .shutdown(left().max(Duration::from_millis(100)))
-            .await;
+        let drained = join_all(self.all().into_iter().map(drain));
+        let _ = timeout(deadline.saturating_add(LAST_STEP), drained).await;
+        let outcome = self.steward.shutdown(deadline, left().max(LAST_STEP)).await;
         self.store.close().await;
         outcome
     }

@@ -64,12 +64,12 @@ impl Core {
         };
         entry.phase = match outcome.await {
             Ok(serving) => {
-                tracing::info!(parent: None, pool = name, "enabled");
+                tollgate_actors::log!(info, pool = name, "enabled");
                 serving
             }
             Err(error) => {
                 if earlier.is_none_or(|earlier| earlier.to_string() != error.to_string()) {
-                    tracing::warn!(parent: None, pool = name, %error, "not started; trying again");
+                    tollgate_actors::log!(warn, pool = name, %error, "not started; trying again");
                 }
                 let cause = Some(error);
                 Phase::Starting {

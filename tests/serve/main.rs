@@ -6,6 +6,7 @@ mod command;
 mod data;
 mod flows;
 mod limits;
+mod logging;
 mod process;
 mod roles;
 mod scopes;

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
-use std::io::{self, Write};
+
+use crate::cli::logging::write_note;
 
 /// `text` on one line, with an escape such as `\n` or `\u{1b}` for each character that would move
 /// the cursor, start a terminal command or reorder what follows.
@@ -26,10 +27,8 @@ fn acts(c: char) -> bool {
 
 /// Writes a message to stderr. It may quote data.
 pub fn note(message: impl Display) {
-    let mut stderr = io::stderr().lock();
-    for line in message.to_string().lines() {
-        let _ = writeln!(stderr, "{}", printable(line));
-    }
+    let message = message.to_string();
+    write_note(message.lines().map(|line| printable(line) + "\n").collect());
 }
 
 /// How much of a line is held back.

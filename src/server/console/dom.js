@@ -141,7 +141,7 @@ export function status(state) {
   const tones = {
     good: ["healthy", "running", "idle"],
     bad: ["down", "failed"],
-    quiet: ["disabled", "finished"],
+    quiet: ["disabled", "finished", "unknown"],
   };
   const tone = Object.entries(tones).find(([, states]) => states.includes(state))?.[0] ?? "warn";
   return h("span", { class: tone }, `●\u00a0${state}`);

@@ -82,7 +82,7 @@ function poolBranch(pool, open) {
 /** @param {Pool[]} pools */
 export function tree(pools) {
   const load = (/** @type {Pool} */ pool) =>
-    pool.waiting + pool.leased + (pool.health.state === "healthy" ? 0 : 1e9);
+    pool.waiting + pool.leased + (["healthy", "unknown"].includes(pool.health.state) ? 0 : 1e9);
   const busiest = new Set([...pools].sort((a, b) => load(b) - load(a)).slice(0, MOST_POOLS));
   const types = [...new Set(pools.map((pool) => pool.type))].sort();
   const supervisors = types.map((type) => {

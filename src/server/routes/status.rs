@@ -17,10 +17,13 @@ use crate::server::flows::Shown;
 use crate::server::problem::{Answer, Problem};
 use crate::{BudgetStats, Error, ErrorKind, PoolStats};
 
-/// Whether the process answers.
+/// Whether the process answers, and its broker is alive.
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = OK, body = String)))]
-pub(super) async fn healthz() -> &'static str {
-    "ok\n"
+pub(super) async fn healthz(State(app): Shared) -> Answer<&'static str> {
+    match app.core().steward.stop_cause() {
+        Some(cause) => Err(cause.clone().into()),
+        None => Ok("ok\n"),
+    }
 }
 
 /// Whether it takes new work. A resource that is down does not change this.
@@ -29,7 +32,7 @@ pub(super) async fn readyz(State(app): Shared) -> Answer<&'static str> {
     if app.work.is_closed() {
         Err(Problem::draining())
     } else {
-        Ok("ok\n")
+        healthz(State(app)).await
     }
 }
 
