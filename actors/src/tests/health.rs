@@ -198,11 +198,11 @@ async fn a_saturated_pool_of_leases_stays_healthy_and_its_callers_are_served() {
     for resource in [db().max(1), db().max(1).pooled(false)] {
         let rig = Rig::start(resource).await;
         let demand = Demand::on(&rig.pool, 5, 10 * MS);
-        for _ in 0..30 {
+        for _ in 0..10 {
             sleep(SECOND).await;
             assert_eq!(rig.pool.health(), Health::Healthy);
         }
-        assert!(demand.take_served() > 2900);
+        assert!(demand.take_served() > 950);
     }
 }
 

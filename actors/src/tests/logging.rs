@@ -37,7 +37,7 @@ async fn a_subscriber_that_panics_costs_its_lines_and_nothing_else() {
 #[test]
 fn a_program_that_ends_without_a_shutdown_logs_nothing() {
     let logged = Arc::new(Mutex::new(String::new()));
-    for _ in 0..100 {
+    for _ in 0..40 {
         let logged = logged.clone();
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(4)

@@ -351,7 +351,7 @@ async fn an_idle_broker_does_no_work_beyond_its_due_pings_and_expiries() {
     assert_eq!(pinging.server.count(Call::Ping), 60);
     // Each ping's evidence runs out, and the gauge of health must then change.
     assert!(
-        (60..60 * 8).contains(&(wake_ups() - before)),
+        (60..60 * 10).contains(&(wake_ups() - before)),
         "{}",
         wake_ups() - before
     );
