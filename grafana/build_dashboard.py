@@ -249,8 +249,9 @@ def outages() -> list[Panel]:
     return [
         alarms(
             "Pools out of service",
-            "Pools whose breaker is open because their server is down, and suspended pools.",
+            "Pools that are down, those whose breaker refuses callers, and suspended pools.",
             {
+                "Down": gauge("health", by="state", only='state="down"'),
                 "Breaker open": f"sum({series('breaker_open')})",
                 "Suspended": f"sum({series('suspended')})",
             },
@@ -287,6 +288,12 @@ def outages() -> list[Panel]:
             units.Seconds,
             {"{{pool}}": quantile(0.99, "connect_seconds")},
         ),
+        lines(
+            "Health",
+            "Pools in each state. A pool that nothing has used or asked lately is unknown.",
+            units.Short,
+            {"{{state}}": gauge("health", by="state")},
+        ).decimals(0),
     ]
 
 
