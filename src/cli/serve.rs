@@ -105,8 +105,8 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
         admin_token: admin_token.map(|token| token.to_string_lossy().into_owned().into()),
     };
     let (server, first_token) = Server::start(options, registry).await?;
-    // The recorder is new, and gets what was counted without it.
-    tollgate::republish_metrics();
+    // The recorder is new, and gets the lines that were dropped without it.
+    tollgate_actors::log::count_dropped(0);
 
     note(format_args!(
         "store: {}, with its key in {}; back up both, apart",
