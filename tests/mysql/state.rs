@@ -2,7 +2,8 @@
 
 use tollgate::mysql::mysql_async::prelude::Queryable;
 use tollgate::mysql::mysql_async::{ChangeUserOpts, TxOpts};
-use tollgate::{ErrorKind, Reset, Value};
+use tollgate::{ErrorKind, Record, Request, Reset, Value};
+use tollgate_test_support::Relay;
 use tollgate_test_support::mysql::{USER, is_mariadb};
 
 use crate::fixture::*;
@@ -50,24 +51,66 @@ async fn a_result_left_unread_reaches_nobody_else() {
 #[tokio::test]
 async fn a_put_that_changes_the_session_is_followed_by_a_reset_on_the_same_link() {
     let database = Database::with(ITEM).await;
-    let db = database.open().await;
     let state = "select @a, @@sql_mode, @@time_zone, database(), is_used_lock(database())";
-    let (session, clean) = (db.session().await, db.row(state).await);
-    for change in [
-        "set @a = 1",
-        "/*!40101 set sql_mode = '', time_zone = '+02:00' */",
-        "select 1 into @a",
-        "do @a := 1",
-        "select get_lock(database(), 0)",
-        "use information_schema",
-        "create temporary table item (other int)",
-        "lock tables item read",
-    ] {
-        db.put(change).await.unwrap();
-        assert_eq!(db.row(state).await, clean, "{change}");
-        db.put("update item set id = 1").await.unwrap();
+    for reset in [Reset::Auto, Reset::Dirty] {
+        let db = Db::open(database.resource().reset(reset)).await;
+        let (session, clean) = (db.session().await, db.row(state).await);
+        for change in [
+            "set @a = 1",
+            "/*!40101 set sql_mode = '', time_zone = '+02:00' */",
+            "select 1 into @a",
+            "do @a := 1",
+            "select get_lock(database(), 0)",
+            "use information_schema",
+            "create temporary table item (other int)",
+            "lock tables item read",
+        ] {
+            db.put(change).await.unwrap();
+            assert_eq!(db.row(state).await, clean, "{change}");
+            db.put("update item set id = 1").await.unwrap();
+        }
+        assert_eq!(db.session().await, session);
     }
-    assert_eq!(db.session().await, session);
+}
+
+#[tokio::test]
+async fn with_reset_dirty_a_repeated_get_or_put_takes_one_round_trip() {
+    let database = Database::with(&format!("{ITEM} create procedure p() do 1")).await;
+    let relay = Relay::start(database.server.port()).await;
+    let resource = database.resource_at(relay.port()).reset(Reset::Dirty);
+    let db = Db::open(resource.ping_after(std::time::Duration::from_secs(3600))).await;
+    let round_trips = async |id: i64| {
+        let before = relay.round_trips();
+        db.get("select '@a', @@time_zone from item").await.unwrap();
+        db.put(insert(id)).await.unwrap();
+        db.put(items([-id])).await.unwrap();
+        db.put("call p()").await.unwrap();
+        relay.round_trips() - before
+    };
+    ask(&mut db.pool.lease().await.unwrap(), "do 1").await;
+    round_trips(1).await;
+    round_trips(2).await;
+    assert_eq!(round_trips(3).await, 4);
+    let mut scope = db.broker.scope();
+    scope.put("db", insert(9)).await.unwrap();
+    scope.commit().await.unwrap();
+    assert_eq!(round_trips(4).await, 4);
+}
+
+#[tokio::test]
+async fn with_reset_dirty_a_put_follows_a_temporary_table_that_comes_and_goes() {
+    let database = Database::with("create table t (id int, a enum('7', '1'))").await;
+    let db = Db::open(database.resource().reset(Reset::Dirty)).await;
+    let by_lease = async |sql| ask(&mut db.pool.lease().await.unwrap(), sql).await;
+    let put = || Request::new("t").body(Record::new().with("id", 1).with("a", 1));
+    db.put(put()).await.unwrap();
+    by_lease("create temporary table t (id int, a int)").await;
+    db.put(put()).await.unwrap();
+    assert_eq!(by_lease("select a from t").await, "1");
+    db.put(put()).await.unwrap();
+    db.pool.lease().await.unwrap().mark_dirty();
+    db.put(put()).await.unwrap();
+    assert_eq!(database.sql("select a from t").await, "1 1");
 }
 
 #[tokio::test]

@@ -17,7 +17,7 @@ use super::value::{Zone, text};
 use crate::adapter::Condition;
 use crate::adapters::bad_setting;
 use crate::adapters::demotion::Standing;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Reset, Result};
 
 /// A connection to MySQL or MariaDB. It derefs to the driver's [`Conn`], whose queries are the
 /// methods of [`Queryable`].
@@ -30,6 +30,10 @@ pub struct Connection {
     pub(super) scope: Scope,
     /// A statement may have run since the session was set up.
     pub(super) used: bool,
+    /// Under [`Reset::Dirty`], `changed` takes the place of `used`.
+    pub(super) trusts_words: bool,
+    /// The words of a get or put have shown that it leaves state in the session.
+    pub(super) changed: bool,
     /// The holder may have given a table's name another meaning, by `USE` or a temporary table.
     pub(super) reconfigured: bool,
     /// The link has failed, or the server has said that it is closing it.
@@ -42,7 +46,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub(super) async fn new(conn: Conn, standing: Standing) -> Result<Self> {
+    pub(super) async fn new(conn: Conn, standing: Standing, reset: Reset) -> Result<Self> {
         let mut connection = Self {
             login: Login::new(conn.opts().clone()),
             conn,
@@ -51,6 +55,8 @@ impl Connection {
             standing,
             scope: Scope::None,
             used: false,
+            trusts_words: reset == Reset::Dirty,
+            changed: false,
             reconfigured: false,
             ended: false,
             zone: None,
@@ -136,9 +142,13 @@ impl Connection {
             Condition::Demoted
         } else if !self.is_usable() {
             Condition::Broken
-        } else if self.scope != Scope::None || !self.commits_at_once() || self.has_unread_result() {
+        } else if self.changed
+            || self.scope != Scope::None
+            || !self.commits_at_once()
+            || self.has_unread_result()
+        {
             Condition::Dirty
-        } else if self.used {
+        } else if self.used && !self.trusts_words {
             Condition::Used
         } else {
             Condition::Clean
@@ -155,6 +165,10 @@ impl Connection {
     pub(super) async fn catch_up(&mut self) -> Result<Zone> {
         if let Some(zone) = self.zone {
             return Ok(zone);
+        }
+        if self.trusts_words {
+            // No reset need follow, so the session as it is now is the one to know tables in.
+            (self.tables, self.reconfigured) = (Recent::default(), false);
         }
         // A prepared statement keeps the database and `sql_mode` that it was prepared with.
         let closed = Box::pin(self.close_statements()).await;
@@ -181,7 +195,7 @@ impl Connection {
     }
 
     pub(super) fn mark_clean(&mut self) {
-        (self.used, self.reconfigured) = (false, false);
+        (self.used, self.changed, self.reconfigured) = (false, false, false);
     }
 
     /// The code and words of the error that the holder of the driver last met, if that was the end

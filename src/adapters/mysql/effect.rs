@@ -1,5 +1,6 @@
 //! What a statement's words announce. It is grounds for refusing one or for taking more care with
-//! it, and never for skipping a reset: a function, trigger or view can do anything unannounced.
+//! it. A function, trigger or view can do anything unannounced, so only `reset = "dirty"` skips a
+//! reset on these grounds.
 
 use std::iter;
 
@@ -20,13 +21,7 @@ pub(super) enum Effect {
 impl Effect {
     pub(super) fn of(sql: &str) -> Self {
         use Effect::{Commits, Configures, Controls, Ordinary, Unknown};
-        let mut rest = words(sql);
-        let mut first = rest.next().unwrap_or_default();
-        // MariaDB's settings for one statement.
-        while is(first, &["set"]) && rest.clone().next().is_some_and(|w| is(w, &["statement"])) {
-            rest.find(|word| is(word, &["for"]));
-            first = rest.next().unwrap_or_default();
-        }
+        let (first, rest) = verb(sql);
         let has = |within, any| rest.clone().take(within).any(|word| is(word, any));
         match &*first.to_ascii_lowercase() {
             "select" | "insert" | "update" | "delete" | "replace" | "with" | "values" | "table"
@@ -48,6 +43,30 @@ impl Effect {
             _ => Unknown,
         }
     }
+}
+
+/// Whether the words show something that stays in the session.
+pub(super) fn shows_state(sql: &str) -> bool {
+    let (first, mut rest) = verb(sql);
+    let by_verb = match Effect::of(sql) {
+        Effect::Configures => true,
+        Effect::Unknown => !is(first, &["call"]),
+        Effect::Commits => is(first, &["lock", "flush", "backup"]),
+        Effect::Ordinary | Effect::Controls => is(first, &["prepare", "deallocate", "handler"]),
+    };
+    by_verb || rest.any(|word| is(word, &["@", "get_lock"]))
+}
+
+/// The word that says what a statement does, and those after it.
+fn verb(sql: &str) -> (&str, impl Iterator<Item = &str> + Clone) {
+    let mut rest = words(sql);
+    let mut first = rest.next().unwrap_or_default();
+    // MariaDB's settings for one statement.
+    while is(first, &["set"]) && rest.clone().next().is_some_and(|w| is(w, &["statement"])) {
+        rest.find(|word| is(word, &["for"]));
+        first = rest.next().unwrap_or_default();
+    }
+    (first, rest)
 }
 
 fn is(word: &str, any: &[&str]) -> bool {

@@ -21,7 +21,7 @@
 //! ```
 //!
 //! A connection that has run a statement is reset when it returns, so nothing in its session reaches
-//! the next caller. That includes prepared statements.
+//! the next caller. That includes prepared statements, which only `reset = "dirty"` keeps.
 
 mod catalog;
 mod connect;

@@ -12,6 +12,7 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{ChangeUserOpts, Opts};
 use tokio::time::timeout;
 
+use super::table::Recent;
 use super::transact::Scope;
 use super::value::{Zone, text};
 use super::{Connection, failure};
@@ -141,6 +142,10 @@ impl Connection {
             self.standing.found_read_only();
         }
         self.statements.clear();
+        if self.trusts_words {
+            // Some may be temporary, or of another database.
+            self.tables = Recent::default();
+        }
         let cleared = self.conn.reset().await;
         if !cleared.map_err(|error| self.failure(ErrorKind::Connection, error))?
             || !self.login.is_that_of(self.conn.opts())

@@ -4,7 +4,7 @@ use mysql_async::prelude::{Protocol, Queryable};
 use mysql_async::{QueryResult, Statement, Value as Sent};
 
 use super::Connection;
-use super::effect::Effect;
+use super::effect::{Effect, shows_state};
 use super::failure::LARGEST_PACKET;
 use super::transact::Scope;
 use super::value::{self, Zone};
@@ -38,7 +38,12 @@ pub(super) async fn run(
     }
     let zone = connection.admit(request).await?;
     let (stood_alone, scope) = (connection.commits_at_once(), connection.scope);
-    if matches!(effect, Effect::Configures | Effect::Unknown) {
+    if connection.trusts_words {
+        connection.changed |= shows_state(request.what());
+    }
+    if matches!(effect, Effect::Configures | Effect::Unknown)
+        && (connection.changed || !connection.trusts_words)
+    {
         connection.doubt_settings();
     }
     if matches!(effect, Effect::Ordinary | Effect::Configures) {
