@@ -132,7 +132,14 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
     }
     note(format_args!("listening on {scheme}://{}", server.address()));
 
-    while signals.next().await == Signal::Reload {
+    loop {
+        tokio::select! {
+            signal = signals.next() => if signal == Signal::Stop { break },
+            cause = server.stopped() => {
+                server.drain(Duration::ZERO).await;
+                return Err(Failure::failed(cause));
+            }
+        }
         let reload = server.reload();
         tokio::spawn(async {
             match reload.await {
@@ -145,7 +152,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
     let second = async { while signals.next().await == Signal::Reload {} };
     tokio::select! {
         () = second => Err(Failure::interrupted()),
-        cut = server.drain(args.drain_timeout) => match cut? {
+        cut = server.drain(args.drain_timeout) => match cut {
             0 => Ok(()),
             cut => Err(Failure::failed(format!("calls, scopes or flows that --drain-timeout cut short: {cut}"))),
         },

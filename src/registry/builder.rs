@@ -1,5 +1,6 @@
 //! Starting a registry.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -106,8 +107,9 @@ impl Core {
         stored: impl IntoIterator<Item = (String, Definition)>,
     ) -> Result<Vec<Entry>> {
         let mut entries = self.entries_of(config)?;
+        let listed = HashSet::<_>::from_iter(entries.iter().map(|entry| entry.name.clone()));
         for (name, definition) in stored {
-            if entries.iter().any(|entry| entry.name == name) {
+            if listed.contains(&name) {
                 let message = format!(
                     "`{name}` is both in the settings file and in the store; rename it in the file"
                 );

@@ -134,10 +134,12 @@ impl Listener {
         })
     }
 
-    /// Cuts off whoever is still being served after a second.
-    pub(super) async fn stop(self) {
+    /// Cuts off whoever is still being served after a second, or after `limit`.
+    pub(super) async fn stop(mut self, limit: Duration) {
         self.stop.cancel();
-        let _ = self.task.await;
+        if timeout(limit, &mut self.task).await.is_err() {
+            self.task.abort();
+        }
     }
 }
 

@@ -32,8 +32,8 @@ pub(crate) use self::input::fuzz;
 use self::listen::Listener;
 pub use self::policy::AllowedHost;
 pub use self::reply::envelope;
-use crate::Result;
 use crate::registry::RegistryBuilder;
+use crate::{Broker, Error, Result};
 
 /// How a server is to run.
 pub struct Options {
@@ -59,6 +59,12 @@ pub struct Options {
 
 /// How long the connections get to close.
 const CLOSING: Duration = Duration::from_secs(5);
+
+/// What is left of that after a drain's deadline, for cancelling the requests that were cut short.
+const CANCELLING: Duration = Duration::from_millis(250);
+
+/// How long replies that are complete get to leave after that deadline.
+const LAST_REPLIES: Duration = Duration::from_millis(50);
 
 /// A server that is listening.
 pub struct Server {
@@ -132,16 +138,32 @@ impl Server {
         }
     }
 
+    /// The broker behind the API.
+    pub fn broker(&self) -> &Broker {
+        self.app.registry.broker()
+    }
+
+    /// Resolves, with the cause, once the broker takes no callers. Before a drain, it has died.
+    pub async fn stopped(&self) -> Error {
+        self.app.core().steward.stopped().await
+    }
+
     /// Refuses new work, gives the calls under way, the open scopes and the flows `patience` to
     /// end, and closes the connections. Says how many of those it had to cut short.
-    pub async fn drain(self, patience: Duration) -> Result<usize> {
+    pub async fn drain(self, patience: Duration) -> usize {
+        let deadline = Instant::now() + patience;
+        let left = || deadline.saturating_duration_since(Instant::now());
         let work = &self.app.work;
         work.close();
         self.app.flows.stop();
-        let _ = timeout_at(Instant::now() + patience, work.wait()).await;
+        let _ = timeout_at(deadline, work.wait()).await;
         let cut = work.len();
-        self.api.stop().await;
+        self.api.stop(left().max(LAST_REPLIES)).await;
         self.app.scopes.end_all();
-        self.app.registry.shutdown(CLOSING).await.map(|()| cut)
+        let closing = left().clamp(CANCELLING, CLOSING);
+        if self.app.registry.shutdown(closing).await.is_err() {
+            tracing::warn!(parent: None, "some connections did not close in time");
+        }
+        cut
     }
 }

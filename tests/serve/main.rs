@@ -12,4 +12,5 @@ mod roles;
 mod scopes;
 mod secrets;
 mod server;
+mod stopping;
 mod users;

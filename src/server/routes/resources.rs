@@ -20,13 +20,13 @@ use crate::server::{openapi, policy};
 
 /// A resource, with `name`, `type`, `state` (`disabled`, `starting` or `enabled`), `operations` and
 /// `transaction_level`. One who manages it also sees its definition without the secrets,
-/// `has_password`, `read_only` and the `cause` of a delayed start. For others, `has_password` is
-/// always false and `read_only` true.
+/// `has_password`, `read_only` and the `cause` of a delayed start or of bad health. For others,
+/// `has_password` is always false and `read_only` true.
 #[derive(Serialize, ToSchema)]
 pub(super) struct Resource {
     /// `manage`, or `use` for one that is shared with the caller.
     access: &'static str,
-    /// `healthy`, `degraded`, `down` or `suspended`, while it is enabled.
+    /// `healthy`, `unknown`, `degraded`, `down` or `suspended`, while it is enabled.
     health: Option<&'static str>,
     #[serde(flatten)]
     #[schema(value_type = Object)]
@@ -42,20 +42,14 @@ pub(super) fn view(app: &App, actor: &Actor, entry: &Entry) -> axum::Json<Resour
             .retain(|key, _| key == "owner" || key == "enabled");
         (listing.cause, listing.has_password, listing.read_only) = (None, false, true);
     }
-    let health = app
-        .core()
-        .steward
-        .stats(&entry.name)
-        .map(|stats| match stats.health {
-            Health::Healthy => "healthy",
-            Health::Degraded(_) => "degraded",
-            Health::Suspended => "suspended",
-            _ => "down",
-        });
+    let health = (app.core().steward.stats(&entry.name)).map(|stats| stats.health);
+    if let Some(cause) = health.as_ref().and_then(Health::cause).filter(|_| manages) {
+        listing.cause = Some(cause.to_owned());
+    }
     let access = if manages { "manage" } else { "use" };
     axum::Json(Resource {
         access,
-        health,
+        health: health.as_ref().map(Health::state),
         listing,
     })
 }
@@ -113,7 +107,7 @@ pub(super) async fn register(
     ))
 }
 
-/// One resource.
+/// One resource. If the evidence for its health is old, this waits up to half a second for a ping.
 #[utoipa::path(get, path = "/v1/resources/{name}", params(("name" = String, Path)), responses((status = OK, body = Resource)))]
 pub(super) async fn show(
     caller: Caller,
@@ -121,6 +115,8 @@ pub(super) async fn show(
     Path(name): Path<String>,
 ) -> Answer<axum::Json<Resource>> {
     let (entry, _) = app.core().visible(&caller.actor, &name)?;
+    // It fails for a resource that has no pool, which `state` says.
+    let _ = app.core().broker().health(&name).await;
     Ok(view(&app, &caller.actor, &entry))
 }
 
