@@ -142,7 +142,7 @@ pub async fn with_broker<T>(
 
 pub async fn close(broker: &Broker) {
     if let Err(error) = broker.shutdown(CLOSING).await {
-        tracing::warn!(%error, "a connection did not close in time");
+        tollgate_actors::log!(warn, %error, "a connection did not close in time");
     }
 }
 

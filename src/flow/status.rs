@@ -137,9 +137,13 @@ impl Board {
         if self.status.borrow().state != state {
             publish_state(&self.flow, Some(state));
             match (state, &error) {
-                (State::Waiting, Some(error)) => tracing::warn!(flow = self.flow, %error, "waits"),
-                (_, Some(error)) => tracing::error!(flow = self.flow, %error, "stopped"),
-                (_, None) => tracing::debug!(flow = self.flow, "{state}"),
+                (State::Waiting, Some(error)) => {
+                    tollgate_actors::log!(warn, flow = self.flow, %error, "waits")
+                }
+                (_, Some(error)) => {
+                    tollgate_actors::log!(error, flow = self.flow, %error, "stopped")
+                }
+                (_, None) => tollgate_actors::log!(debug, flow = self.flow, "{state}"),
             }
         }
         (self.status).send_modify(|status| (status.state, status.error) = (state, error));
@@ -176,7 +180,8 @@ impl Board {
             }));
             failures.drain(..failures.len().saturating_sub(LATEST_FAILURES));
         });
-        tracing::warn!(
+        tollgate_actors::log!(
+            warn,
             flow = self.flow,
             records = failures.len(),
             "went to `failed`"

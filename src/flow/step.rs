@@ -65,7 +65,7 @@ pub trait Step: Send + 'static {
     fn quiet(&mut self, quiet: Quiet<'_>) -> impl Future<Output = Next> + Send {
         async move {
             if let Err(error) = quiet.ping().await {
-                tracing::warn!(flow = quiet.flow.name, %error, "a ping failed");
+                tollgate_actors::log!(warn, flow = quiet.flow.name, %error, "a ping failed");
             }
             Next::Continue
         }

@@ -195,7 +195,7 @@ impl Core {
         if let (true, Ok(resource)) = (entry.is_serving(), entry.resource())
             && let Err(error) = self.steward.disable(&entry.name, resource, patience).await
         {
-            tracing::warn!(parent: None, pool = entry.name, %error, "not drained");
+            tollgate_actors::log!(warn, pool = entry.name, %error, "not drained");
         }
     }
 

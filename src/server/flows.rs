@@ -242,7 +242,11 @@ impl Supervisor {
             }
             if fruitless == MOST_FRUITLESS_RUNS {
                 let flow = self.flow.name();
-                return tracing::error!(flow, "keeps failing, so it stays stopped until SIGHUP");
+                return tollgate_actors::log!(
+                    error,
+                    flow,
+                    "keeps failing, so it stays stopped until SIGHUP"
+                );
             }
             let pause = sleep(FIRST_PAUSE * (1 << (fruitless - 1)));
             if self.stop.run_until_cancelled(pause).await.is_none() {

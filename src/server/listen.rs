@@ -159,7 +159,7 @@ impl Attendant {
                     }
                     Err(error) => {
                         if !std::mem::replace(&mut is_failing, true) {
-                            tracing::warn!(parent: None, %error, "cannot accept a client");
+                            tollgate_actors::log!(warn, %error, "cannot accept a client");
                         }
                         sleep(ACCEPT_RETRY).await;
                     }

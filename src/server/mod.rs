@@ -162,7 +162,7 @@ impl Server {
         self.app.scopes.end_all();
         let closing = left().clamp(CANCELLING, CLOSING);
         if self.app.registry.shutdown(closing).await.is_err() {
-            tracing::warn!(parent: None, "some connections did not close in time");
+            tollgate_actors::log!(warn, "some connections did not close in time");
         }
         cut
     }

@@ -95,7 +95,7 @@ async fn rest<E: Errand>(mut encoder: Encoder<E>) -> Result<Option<(Vec<u8>, Enc
     }
     let chunk = encoder.chunk(false).await;
     let chunk =
-        chunk.inspect_err(|error| tracing::warn!(parent: None, %error, "a reply was cut short"));
+        chunk.inspect_err(|error| tollgate_actors::log!(warn, %error, "a reply was cut short"));
     Ok(Some((chunk?, encoder)))
 }
 

@@ -189,7 +189,11 @@ async fn expire(scopes: Weak<Scopes>, id: String) -> Option<()> {
                 _ => {
                     let slot = slots.remove(&id)?;
                     drop(slots);
-                    tracing::warn!(parent: None, user = &*slot.opener.actor.user, "a scope expired; rolling back");
+                    tollgate_actors::log!(
+                        warn,
+                        user = &*slot.opener.actor.user,
+                        "a scope expired; rolling back"
+                    );
                     return None;
                 }
             }

@@ -135,7 +135,7 @@ impl Tokens {
                     self.revoke(&actor, token.id).await?;
                 }
             } else if self.holder(given).is_none() {
-                tracing::warn!(parent: None, "the token in {VARIABLE} has been revoked");
+                tollgate_actors::log!(warn, "the token in {VARIABLE} has been revoked");
             }
         }
         if self.list().iter().any(|token| token.role == Role::Admin) {

@@ -137,7 +137,7 @@ impl<S: Store> Session<S> {
         match self.store.remove(temporary).await {
             Err(fault) if fault.is_fatal() => Err(fault.not_begun()),
             Err(Fault::Refused(cause)) => {
-                tracing::debug!(%temporary, cause, "a temporary file was not removed");
+                tollgate_actors::log!(debug, %temporary, cause, "a temporary file was not removed");
                 Ok(())
             }
             _ => Ok(()),

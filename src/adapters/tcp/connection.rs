@@ -124,7 +124,7 @@ impl Connection {
         // The answer to a put in doubt is expected, and so are lines that a holder has not read.
         let is_news = self.wire.has_surplus && !self.is_in_doubt && !self.is_spent;
         if is_news && !self.pool.has_seen_surplus.swap(true, Relaxed) {
-            tracing::warn!(parent: None, server = %self.server, "{SURPLUS}");
+            tollgate_actors::log!(warn, server = %self.server, "{SURPLUS}");
         }
         self.pool.has_seen_surplus.load(Relaxed)
     }

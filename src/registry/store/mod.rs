@@ -93,7 +93,7 @@ impl Store {
         })?;
         if version == 0 {
             let folder = folder.display();
-            tracing::warn!(parent: None, %folder, "no store is here yet; starting an empty one");
+            tollgate_actors::log!(warn, %folder, "no store is here yet; starting an empty one");
         }
         let about_key = |error: io::Error| {
             let message = format!("its key {}: {error}", key_file.display());
@@ -169,7 +169,7 @@ impl Store {
                 (now(), &*user, action, &subject, &detail),
             )?;
             transaction.commit()?;
-            tracing::info!(parent: None, user = &*user, subject, detail, "{action}");
+            tollgate_actors::log!(info, user = &*user, subject, detail, "{action}");
             Ok(outcome)
         })
         .await
@@ -246,7 +246,7 @@ fn diagnose(cause: BoxError, otherwise: ErrorKind) -> (ErrorKind, String) {
 /// The caller may be a user of the API, so the operator is told as well.
 fn failed(cause: impl Into<BoxError>) -> Error {
     let (kind, cause) = diagnose(cause.into(), ErrorKind::Internal);
-    tracing::error!(parent: None, error = cause, "the store failed");
+    tollgate_actors::log!(error, error = cause, "the store failed");
     Error::new(kind, format!("the store failed: {cause}"))
 }
 

@@ -13,10 +13,14 @@ import { Url } from "./url.js";
 
 const FIRST_KEYS = ["enabled", "shared_with", "min", "max", "wait_timeout"];
 
-/** @param {{ server_version: string?, warning: string?, ping: number }} checked */
-export function connected({ server_version, warning, ping }) {
+/**
+ * @param {{ server_version: string?, warning: string?, ping: number, encrypted: boolean?, verified: boolean? }} checked
+ */
+export function connected({ server_version, warning, ping, encrypted, verified }) {
   const server = server_version ? ` to ${server_version}` : "";
-  return `Connected${server}; a ping took ${span(ping)}. ${warning ?? ""}`.trim();
+  const tls = verified ? "encrypted and its certificate verified" : "encrypted, but its certificate is not verified";
+  const link = typeof encrypted === "boolean" ? `The link is ${encrypted ? tls : "not encrypted"}. ` : "";
+  return `Connected${server}; a ping took ${span(ping)}. ${link}${warning ?? ""}`.trim();
 }
 
 /**

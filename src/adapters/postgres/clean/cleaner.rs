@@ -358,7 +358,7 @@ impl Cleaner {
 /// The server's words may quote `on_connect`, which may hold a secret.
 fn failure(fields: &[u8]) -> io::Error {
     let sqlstate = String::from_utf8_lossy(field(fields, b'C').unwrap_or_default());
-    tracing::warn!(parent: None, %sqlstate, "a session could not be reset");
+    tollgate_actors::log!(warn, %sqlstate, "a session could not be reset");
     io::Error::other(format!(
         "the session could not be reset (SQLSTATE {sqlstate})"
     ))

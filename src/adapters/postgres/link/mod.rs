@@ -115,7 +115,12 @@ impl Pump {
         {
             match message {
                 Some(Ok(AsyncMessage::Notice(notice))) => {
-                    tracing::debug!(parent: None, severity = notice.severity(), "{}", notice.message());
+                    tollgate_actors::log!(
+                        debug,
+                        severity = notice.severity(),
+                        "{}",
+                        notice.message()
+                    );
                 }
                 Some(Ok(_)) => {}
                 end => {
