@@ -26,6 +26,7 @@ pub struct Request {
     first_wait: Duration,
     pub(crate) body: Option<Body>,
     pub(crate) idempotent: bool,
+    pub(crate) in_scope: bool,
     pub(crate) terms: Terms,
     pub(crate) hold: Duration,
     pub(super) streams: bool,
@@ -43,6 +44,7 @@ impl Request {
             first_wait: Duration::ZERO,
             body: None,
             idempotent: false,
+            in_scope: false,
             terms: Terms::default(),
             hold: Duration::ZERO,
             streams: false,
@@ -167,6 +169,11 @@ impl Request {
     /// Whether there is a body to take.
     pub fn has_body(&self) -> bool {
         self.body.is_some()
+    }
+
+    /// Whether a scope sent it. Only then may its caller go on using the connection.
+    pub fn is_in_scope(&self) -> bool {
+        self.in_scope
     }
 
     /// Takes the body out. From then on the broker cannot repeat the request.

@@ -240,9 +240,10 @@ impl<A: Adapter> AnyHeld for Held<A> {
         &mut self,
         op: Op,
         site: Site,
-        request: Request,
+        mut request: Request,
         writer: Arc<ReplyWriter>,
     ) -> BoxFuture<'_, Result<()>> {
+        request.in_scope = true;
         let mut exchange = Exchange::new(self.pool.clone(), op, site, request, writer);
         Box::pin(async move {
             let outcome = self.run(site, &mut exchange).await;
