@@ -2,6 +2,7 @@
 
 mod catalog;
 mod conformance;
+mod counters;
 mod faults;
 mod fixture;
 mod locks;

@@ -70,8 +70,14 @@ fn look(connection: &mut rusqlite::Connection) -> rusqlite::Result<Vec<rusqlite:
     connection.execute("insert into t values (0)", []).and(seen)
 }
 
-fn configured(resource: Resource) -> Resource {
-    let resource = resource.on_connect(["pragma cache_size = 77; create temp table mine (n)"]);
+const SET_UP: &str = "pragma cache_size = 77; create temp table mine (n)";
+
+/// Only without a hook can a reset be put off.
+fn configured(resource: Resource, has_hook: bool) -> Resource {
+    if !has_hook {
+        return resource.on_connect([SET_UP, "insert into mine values (5)"]);
+    }
+    let resource = resource.on_connect([SET_UP]);
     resource.after_connect::<Sqlite>(|connection| {
         let insert = connection.call(|c| c.execute_batch("insert into mine values (5)"));
         Box::pin(async { Ok(insert.await?) })
@@ -112,9 +118,10 @@ async fn leave(db: &Db, rng: &mut Rng, sql: &'static str) {
 
 #[tokio::test]
 async fn each_caller_finds_a_connection_like_a_new_one() {
-    for (max, journal) in [(1, "memory"), (2, "wal")] {
+    let pools = [(1, "memory"), (2, "wal")].into_iter();
+    for ((max, journal), has_hook) in pools.flat_map(|pool| [(pool, true), (pool, false)]) {
         let settings = |resource: Resource| {
-            let resource = configured(resource.max(max));
+            let resource = configured(resource.max(max), has_hook);
             resource.ping_timeout(tollgate_test_support::PATIENCE)
         };
         let db = match journal {
@@ -138,6 +145,9 @@ async fn each_caller_finds_a_connection_like_a_new_one() {
             let mut rng = Rng::with_seed(seed as u64);
             for step in 0..200 {
                 let sql = *rng.choice(STATEMENTS).unwrap();
+                if rng.bool() {
+                    db.put("insert into t values (3)").await;
+                }
                 leave(&db, &mut rng, sql).await;
                 let after = format!("seed {seed}, step {step}: {sql}");
                 if rng.bool() {

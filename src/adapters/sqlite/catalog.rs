@@ -24,7 +24,7 @@ impl Catalog<Connection> for Sqlite {
         connection: &'a mut Connection,
     ) -> BoxFuture<'a, Result<Vec<CatalogItem>, BoxError>> {
         Box::pin(async {
-            let items = connection.submit(|driver, _| items(driver));
+            let items = connection.submit_renewed(|driver, _| items(driver));
             Ok(items.await.map_err(convert)?)
         })
     }
@@ -36,7 +36,7 @@ impl Catalog<Connection> for Sqlite {
     ) -> BoxFuture<'a, Result<Record, BoxError>> {
         Box::pin(async {
             let table = Table::listed(name)?;
-            let columns = connection.submit(move |driver, _| columns(driver, &table));
+            let columns = connection.submit_renewed(move |driver, _| columns(driver, &table));
             Ok(of_rows(columns.await.map_err(convert)?))
         })
     }

@@ -11,6 +11,7 @@ use std::task::{Context, Poll, ready};
 use std::thread;
 use std::time::Duration;
 
+use rusqlite::ffi;
 use tokio::sync::{OwnedMutexGuard, oneshot};
 use tokio::time::{Instant, timeout};
 
@@ -18,7 +19,8 @@ use super::control::{Control, Scoped};
 use super::database::{self, Database};
 use super::error::{LOCKED, convert};
 use super::params::Params;
-use crate::{Error, ErrorKind, Result};
+use super::renewal::Renewal;
+use crate::{Error, ErrorKind, Reset, Result};
 
 type Job = Box<dyn FnOnce(&mut Option<Opened>) + Send>;
 
@@ -29,17 +31,17 @@ struct Opened {
 }
 
 impl Opened {
-    fn new(database: &Arc<Database>, params: &Params) -> Result<Self> {
-        let mut driver = database.open(params)?;
-        let control = Control::attach(&mut driver).map_err(convert)?;
+    fn new(renewal: &Renewal) -> Result<Self> {
+        let mut driver = renewal.database.open(&renewal.params)?;
+        let control = Arc::<Control>::default();
+        control.attach(&mut driver).map_err(convert)?;
         Ok(Self { driver, control })
     }
 }
 
 impl Drop for Opened {
     fn drop(&mut self) {
-        // Closing frees the hook's closure before it rolls back and calls the hook.
-        let _ = self.driver.rollback_hook(None::<fn()>);
+        Control::detach(&mut self.driver);
     }
 }
 
@@ -52,8 +54,8 @@ pub struct Connection {
     pub(super) control: Arc<Control>,
     /// Held from the beginning of a scope's transaction to its end.
     pub(super) scope_turn: Option<Turn>,
-    params: Params,
-    database: Arc<Database>,
+    pub(super) renewal: Arc<Renewal>,
+    reset: Reset,
 }
 
 impl Connection {
@@ -79,16 +81,21 @@ impl Connection {
         work: impl FnOnce(&mut rusqlite::Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> rusqlite::Result<T> {
         self.control.note_use();
-        self.submit(|driver, _| work(driver)).await
+        self.submit_renewed(|driver, _| work(driver)).await
     }
 
-    pub(super) async fn open(params: Params, database: Arc<Database>) -> Result<Self> {
+    pub(super) async fn open(
+        params: Params,
+        database: Arc<Database>,
+        reset: Reset,
+    ) -> Result<Self> {
         let (jobs, queue) = mpsc::channel::<Job>();
         let (report, opened) = oneshot::channel();
         let (alive, closed) = oneshot::channel();
-        let (place, shared) = (params.clone(), database.clone());
+        let renewal = Arc::new(Renewal::new(params, database));
+        let shared = renewal.clone();
         let serve = move || {
-            match Opened::new(&shared, &place) {
+            match Opened::new(&shared) {
                 Ok(opened) => {
                     let _ = report.send(Ok(opened.control.clone()));
                     let mut opened = Some(opened);
@@ -109,8 +116,8 @@ impl Connection {
             jobs: Some(jobs),
             closed: Some(closed),
             scope_turn: None,
-            params,
-            database,
+            renewal,
+            reset,
         })
     }
 
@@ -126,17 +133,21 @@ impl Connection {
 
     /// `on_connect` has run, and alone may do what a confined connection may not.
     pub(super) fn mark_clean(&self) {
-        self.control.mark_clean(self.params.confined);
+        self.control.mark_clean(self.renewal.params.confined);
+    }
+
+    pub(super) fn put_off_reset(&self) -> bool {
+        self.reset != Reset::Always && self.control.put_off_reset()
     }
 
     /// SQLite has no statement that clears a connection's state.
     pub(super) async fn reopen(&mut self) -> Result<()> {
         let (report, reopened) = oneshot::channel();
-        let (params, database) = (self.params.clone(), self.database.clone());
+        let renewal = self.renewal.clone();
         self.queue(Box::new(move |opened| {
             // The last connection to close would write the log back and delete it.
             let old = opened.take().filter(|old| database::has_log(&old.driver));
-            let control = Opened::new(&database, &params);
+            let control = Opened::new(&renewal);
             let control = control.map(|new| opened.insert(new).control.clone());
             drop(old);
             let _ = report.send(control);
@@ -144,6 +155,7 @@ impl Connection {
         let ended = |_| Error::new(ErrorKind::Connection, "the connection's thread has ended");
         self.control = reopened.await.map_err(ended)??;
         self.scope_turn = None;
+        self.renewal.on_connect().clear();
         Ok(())
     }
 
@@ -180,6 +192,24 @@ impl Connection {
         }
     }
 
+    /// As [`submit`](Self::submit), for work that may read the counters and cannot be repeated.
+    pub(super) fn submit_renewed<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut rusqlite::Connection, &Arc<Control>) -> rusqlite::Result<T>
+        + Send
+        + 'static,
+    ) -> Call<'_, rusqlite::Result<T>> {
+        let renewal = self.renewal.clone();
+        self.submit(move |driver, control| {
+            control.need_counters();
+            renewal.prepare(driver, control).map_err(|error| {
+                let code = ffi::Error::new(ffi::SQLITE_CANTOPEN);
+                rusqlite::Error::SqliteFailure(code, Some(error.to_string()))
+            })?;
+            work(driver, control)
+        })
+    }
+
     /// Waits for the pool's earlier puts and scopes, unless this is a scope's put.
     pub(super) async fn turn(&self) -> Result<Turn> {
         let (began, limit) = (Instant::now(), self.control.busy_timeout());
@@ -189,7 +219,7 @@ impl Connection {
                 patience: limit,
             });
         }
-        match timeout(limit, self.database.writing.clone().lock_owned()).await {
+        match timeout(limit, self.renewal.database.writing.clone().lock_owned()).await {
             Ok(guard) => Ok(Turn {
                 _guard: Some(guard),
                 patience: limit.saturating_sub(began.elapsed()),
@@ -201,7 +231,9 @@ impl Connection {
 
 impl fmt::Debug for Connection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Connection").field(&self.params).finish()
+        f.debug_tuple("Connection")
+            .field(&self.renewal.params)
+            .finish()
     }
 }
 

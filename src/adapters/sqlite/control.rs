@@ -3,13 +3,14 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::{InterruptHandle, ffi};
 
 use super::confinement;
+use super::renewal::COUNTERS;
 use crate::adapter::Condition;
 use crate::adapters::sql::refused;
 
@@ -33,8 +34,8 @@ const INQUIRIES: &[&str] = &[
     "table_xinfo",
 ];
 
+#[derive(Default)]
 pub(super) struct Control {
-    interrupt: InterruptHandle,
     state: Mutex<State>,
     /// Calls are numbered from 1. All have ended when these two are equal.
     queued: AtomicU64,
@@ -47,10 +48,22 @@ pub(super) struct Control {
     changed: AtomicBool,
     /// Whether, since then, something has happened that the authorizer does not show.
     used: AtomicBool,
-    /// The setting, from the end of `on_connect`.
-    confined: OnceLock<bool>,
-    /// Lives as long as our authorizer, which a hook or a holder can replace.
-    authorizer: Weak<()>,
+    /// Whether the counters have moved for this holder.
+    counted: AtomicBool,
+}
+
+/// Whose changes `last_insert_rowid()`, `changes()` and `total_changes()` tell of.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Counters {
+    /// Only the holder's, and those of `on_connect`.
+    #[default]
+    Own,
+    /// An earlier holder's too.
+    Inherited,
+    /// The same, and a statement that reads one fails.
+    Hidden,
+    /// The same, and the holder may read them, so the database must be opened again.
+    Needed,
 }
 
 /// Whether the connection is in a scope's transaction.
@@ -67,10 +80,18 @@ pub(super) enum Scoped {
 
 #[derive(Default)]
 struct State {
+    interrupt: Option<InterruptHandle>,
+    /// Lives as long as our authorizer, which a hook or a holder can replace.
+    authorizer: Weak<()>,
+    /// The setting, from the end of `on_connect`.
+    confined: Option<bool>,
     scoped: Scoped,
     running: Option<u64>,
     /// `last_insert_rowid()`, `changes()` and `total_changes()` after the latest call.
-    counters: (i64, u64, u64),
+    counts: (i64, u64, u64),
+    counters: Counters,
+    /// Whether a statement has tried to read one since `on_connect`.
+    counter_read: bool,
     /// Whether the running call has prepared a statement that changes the connection's state.
     changing: bool,
     /// How long the running call waits for a lock, if not for the whole busy timeout.
@@ -79,36 +100,41 @@ struct State {
     own_timeout: Option<Duration>,
 }
 
+fn counts(driver: &rusqlite::Connection) -> (i64, u64, u64) {
+    (
+        driver.last_insert_rowid(),
+        driver.changes(),
+        driver.total_changes(),
+    )
+}
+
 impl Control {
-    pub(super) fn attach(driver: &mut rusqlite::Connection) -> rusqlite::Result<Arc<Self>> {
+    /// Takes charge of a driver that has just been opened.
+    pub(super) fn attach(
+        self: &Arc<Self>,
+        driver: &mut rusqlite::Connection,
+    ) -> rusqlite::Result<()> {
         let installed = Arc::new(());
-        let control = Arc::new(Self {
-            interrupt: driver.get_interrupt_handle(),
-            state: Mutex::default(),
-            queued: AtomicU64::new(0),
-            ended: AtomicU64::new(0),
-            cancelled: AtomicBool::new(false),
-            open: AtomicBool::new(false),
-            changed: AtomicBool::new(false),
-            used: AtomicBool::new(false),
-            confined: OnceLock::new(),
-            authorizer: Arc::downgrade(&installed),
-        });
-        let [progress, commit, rollback, watcher] = [(); 4].map(|()| control.clone());
+        {
+            let mut state = self.state();
+            state.interrupt = Some(driver.get_interrupt_handle());
+            state.authorizer = Arc::downgrade(&installed);
+            (state.confined, state.own_timeout) = (None, None);
+        }
+        let [progress, commit, rollback, watcher] = [(); 4].map(|()| self.clone());
         driver.progress_handler(STEPS, Some(move || progress.cancelled.load(SeqCst)))?;
         driver.commit_hook(Some(move || commit.refuses_commit()))?;
         driver.rollback_hook(Some(move || rollback.lose_scope()))?;
         driver.authorizer(Some(move |context: AuthContext<'_>| {
             let _owned = &installed;
-            let forbids = |confined: &bool| confinement::forbids(&context.action, *confined);
-            if watcher.confined.get().is_some_and(forbids) {
-                return Authorization::Deny;
-            }
-            watcher.watch(&context);
-            Authorization::Allow
+            watcher.authorize(&context)
         }))?;
-        control.handle_busy(driver)?;
-        Ok(control)
+        self.handle_busy(driver)
+    }
+
+    /// Must come before a close, which frees the hook's closure before it rolls back and calls it.
+    pub(super) fn detach(driver: &mut rusqlite::Connection) {
+        let _ = driver.rollback_hook(None::<fn()>);
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -127,7 +153,7 @@ impl Control {
         let state = self.state();
         if state.running == Some(call) {
             self.cancelled.store(true, SeqCst);
-            self.interrupt.interrupt();
+            state.interrupt.iter().for_each(InterruptHandle::interrupt);
         }
     }
 
@@ -137,22 +163,17 @@ impl Control {
     }
 
     pub(super) fn end(&self, driver: &rusqlite::Connection, panicked: bool) {
-        let counters = (
-            driver.last_insert_rowid(),
-            driver.changes(),
-            driver.total_changes(),
-        );
+        let counts = counts(driver);
         let changing = {
             let mut state = self.state();
-            // SQLite has no call that takes all of these back.
-            if std::mem::replace(&mut state.counters, counters) != counters {
-                self.note_use();
+            if std::mem::replace(&mut state.counts, counts) != counts {
+                self.counted.store(true, SeqCst);
             }
             (state.running, state.patience) = (None, None);
             std::mem::take(&mut state.changing)
         };
         if changing || panicked {
-            self.changed.store(true, SeqCst);
+            self.note_change();
             // The authorizer would not see a cached statement run again.
             driver.flush_prepared_statement_cache();
         }
@@ -197,9 +218,12 @@ impl Control {
     }
 
     /// Admits a get or put.
-    pub(super) fn admit(&self) -> crate::Result<()> {
-        if self.authorizer.strong_count() == 0 {
+    pub(super) fn admit(&self, request: &crate::Request) -> crate::Result<()> {
+        if self.state().authorizer.strong_count() == 0 {
             self.note_use();
+        }
+        if request.is_in_scope() {
+            self.need_counters();
         }
         self.check_scope()
     }
@@ -208,10 +232,68 @@ impl Control {
         self.used.store(true, SeqCst);
     }
 
+    pub(super) fn note_change(&self) {
+        self.changed.store(true, SeqCst);
+    }
+
     pub(super) fn mark_clean(&self, confined: bool) {
-        let _ = self.confined.set(confined);
-        self.changed.store(false, SeqCst);
-        self.used.store(false, SeqCst);
+        let mut state = self.state();
+        (state.confined, state.counter_read) = (Some(confined), false);
+        for flag in [&self.changed, &self.used, &self.counted] {
+            flag.store(false, SeqCst);
+        }
+    }
+
+    /// `on_connect` has run on a new driver, within the running call.
+    pub(super) fn mark_renewed(&self, driver: &rusqlite::Connection, confined: bool) {
+        let counts = counts(driver);
+        let mut state = self.state();
+        (state.counts, state.counters) = (counts, Counters::Own);
+        (state.confined, state.counter_read, state.changing) = (Some(confined), false, false);
+    }
+
+    pub(super) fn counters(&self) -> Counters {
+        self.state().counters
+    }
+
+    pub(super) fn mark_hidden(&self) {
+        self.state().counters = Counters::Hidden;
+    }
+
+    /// Has the next [`Renewal::prepare`](super::renewal::Renewal::prepare) leave them readable.
+    pub(super) fn need_counters(&self) {
+        if let counters @ (Counters::Inherited | Counters::Hidden) = &mut self.state().counters {
+            *counters = Counters::Needed;
+        }
+    }
+
+    pub(super) fn note_counter_read(&self) {
+        self.state().counter_read = true;
+    }
+
+    /// Whether a statement failed for reading a hidden counter. If so, it can run after another
+    /// [`Renewal::prepare`](super::renewal::Renewal::prepare).
+    pub(super) fn missed_counters(&self) -> bool {
+        let mut state = self.state();
+        let missed = state.counters == Counters::Hidden && state.counter_read;
+        if missed {
+            state.counters = Counters::Needed;
+        }
+        missed
+    }
+
+    /// Counts the connection as clean if its holder has left nothing but the counters. Where
+    /// statements read them, putting the reset off would gain nothing.
+    pub(super) fn put_off_reset(&self) -> bool {
+        let mut state = self.state();
+        if state.counter_read || self.used.load(SeqCst) || self.condition() != Condition::Used {
+            return false;
+        }
+        if state.counters == Counters::Own {
+            state.counters = Counters::Inherited;
+        }
+        self.counted.store(false, SeqCst);
+        true
     }
 
     #[inline]
@@ -219,7 +301,7 @@ impl Control {
         let unfinished = self.ended.load(SeqCst) != self.queued.load(SeqCst);
         if unfinished || self.open.load(SeqCst) || self.changed.load(SeqCst) {
             Condition::Dirty
-        } else if self.used.load(SeqCst) {
+        } else if self.used.load(SeqCst) || self.counted.load(SeqCst) {
             Condition::Used
         } else {
             Condition::Clean
@@ -227,7 +309,16 @@ impl Control {
     }
 
     /// Sees each part of each statement as SQLite prepares it.
-    fn watch(&self, context: &AuthContext<'_>) {
+    fn authorize(&self, context: &AuthContext<'_>) -> Authorization {
+        let mut state = self.state();
+        let forbids = |confined| confinement::forbids(&context.action, confined);
+        if state.confined.is_some_and(forbids) {
+            return Authorization::Deny;
+        }
+        let database = match context.action {
+            AuthAction::AlterTable { database_name, .. } => Some(database_name),
+            _ => context.database_name,
+        };
         let changes = match context.action {
             AuthAction::Read { .. } => false,
             AuthAction::Pragma {
@@ -236,7 +327,7 @@ impl Control {
             } => {
                 if name.eq_ignore_ascii_case("busy_timeout") {
                     let millis = value.parse::<i32>().map_or(0, |millis| millis.max(0));
-                    self.state().own_timeout = Some(Duration::from_millis(millis as u64));
+                    state.own_timeout = Some(Duration::from_millis(millis as u64));
                 }
                 !INQUIRIES.iter().any(|one| one.eq_ignore_ascii_case(name))
             }
@@ -247,13 +338,27 @@ impl Control {
             }
             AuthAction::CreateTempTrigger { .. } => true,
             AuthAction::Function { function_name } => {
+                if COUNTERS
+                    .iter()
+                    .any(|one| one.eq_ignore_ascii_case(function_name))
+                {
+                    state.counter_read = true;
+                    if state.counters == Counters::Hidden {
+                        return Authorization::Deny;
+                    }
+                }
                 function_name.eq_ignore_ascii_case(confinement::SET_TOKENIZER)
             }
-            _ => context.database_name == Some("temp"),
+            _ => {
+                // What `on_connect` has attached may be private to this connection.
+                if state.confined.is_some() && database.is_some_and(|name| name != "main") {
+                    self.note_use();
+                }
+                database == Some("temp")
+            }
         };
-        if changes {
-            self.state().changing = true;
-        }
+        state.changing |= changes;
+        Authorization::Allow
     }
 
     pub(super) fn busy_timeout(&self) -> Duration {

@@ -1,7 +1,9 @@
 //! A put of records: one transaction, its own or a scope's, fed in batches.
 
 use std::collections::HashMap;
+use std::iter;
 use std::pin::pin;
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
@@ -41,12 +43,25 @@ pub(super) async fn run(
     let mut ended = first.last;
     let turn = connection.turn().await?;
     let (sender, mut receiver) = mpsc::channel(1);
+    let renewal = connection.renewal.clone();
     let call = connection.submit(move |driver, control| {
-        let batches = std::iter::once(first).chain(std::iter::from_fn(|| receiver.blocking_recv()));
-        control.set_patience(turn.patience);
-        let outcome = control.with_our_handler(driver, |driver| {
-            store(driver, control, &table, &key, batches)
-        });
+        // Only the first batch is kept for another attempt.
+        let first = Rc::new(first);
+        if !first.last {
+            control.need_counters();
+        }
+        let outcome = loop {
+            control.set_patience(turn.patience);
+            renewal.prepare(driver, control)?;
+            let rest = iter::from_fn(|| receiver.blocking_recv().map(Rc::new));
+            let batches = iter::once(first.clone()).chain(rest);
+            let outcome = control.with_our_handler(driver, |driver| {
+                store(driver, control, &table, &key, batches)
+            });
+            if matches!(outcome, Ok(Ok(_))) || !control.missed_counters() {
+                break outcome;
+            }
+        };
         drop(turn);
         outcome.map_err(convert)?
     });
@@ -95,7 +110,7 @@ fn store(
     control: &Control,
     table: &Table,
     key: &[String],
-    batches: impl Iterator<Item = Batch>,
+    batches: impl Iterator<Item = Rc<Batch>>,
 ) -> Result<u64> {
     let begin = || Transaction::new_unchecked(driver, TransactionBehavior::Immediate);
     let own = (control.scoped() == Scoped::No).then(begin);

@@ -34,6 +34,7 @@ pub(super) mod fuzz;
 mod insert;
 mod number;
 mod params;
+mod renewal;
 mod scope;
 mod size;
 mod statement;
@@ -55,7 +56,7 @@ use crate::{Adapter, BoxError, ErrorKind, Request};
 /// The adapter for `sqlite:` URLs.
 ///
 /// A returned connection is opened anew, unless it has only served gets and puts that SQLite
-/// shows to have changed nothing.
+/// shows to have left nothing that the next caller can see.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Sqlite;
@@ -73,7 +74,8 @@ impl Adapter for Sqlite {
     }
 
     async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {
-        Ok(Connection::open(context.params().clone(), context.factory()).await?)
+        let params = context.params().clone();
+        Ok(Connection::open(params, context.factory(), context.reset()).await?)
     }
 
     async fn ping(&self, connection: &mut Connection) -> Result<(), BoxError> {
@@ -88,6 +90,10 @@ impl Adapter for Sqlite {
 
     async fn reset(&self, connection: &mut Connection) -> Result<(), BoxError> {
         Ok(connection.reopen().await?)
+    }
+
+    fn reset_ahead(&self, connection: &mut Connection) -> bool {
+        connection.put_off_reset()
     }
 
     async fn execute(&self, connection: &mut Connection, statement: &str) -> Result<(), BoxError> {
@@ -137,7 +143,7 @@ impl Get<Connection> for Sqlite {
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async {
             refuse_metadata(request)?;
-            connection.control.admit()?;
+            connection.control.admit(request)?;
             transaction::refuse_control(request.what())?;
             Ok(statement::run(connection, request, reply, None).await?)
         })
@@ -153,7 +159,7 @@ impl Put<Connection> for Sqlite {
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async {
             refuse_metadata(request)?;
-            connection.control.admit()?;
+            connection.control.admit(request)?;
             if let Some(body) = request.take_body() {
                 return Ok(insert::run(connection, request, body, reply).await?);
             }

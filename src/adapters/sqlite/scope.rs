@@ -56,13 +56,17 @@ impl Transact<Connection> for Sqlite {
     fn begin<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {
         Box::pin(async {
             let turn = connection.turn().await?;
+            let renewal = connection.renewal.clone();
             let call = connection.submit(move |driver, control| {
+                control.need_counters();
+                renewal.prepare(driver, control)?;
                 control.set_patience(turn.patience);
-                let writes = control.with_our_handler(driver, begin)??;
+                let begun = control.with_our_handler(driver, begin).map_err(convert)?;
+                let writes = begun.map_err(convert)?;
                 control.set_scoped(Scoped::Open { marked: false });
-                Ok(writes.then_some(turn))
+                Result::<_>::Ok(writes.then_some(turn))
             });
-            connection.scope_turn = call.await.map_err(convert)?;
+            connection.scope_turn = call.await?;
             Ok(())
         })
     }

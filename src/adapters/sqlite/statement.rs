@@ -35,23 +35,19 @@ pub(super) async fn run(
     // Kept open here, so that a reply of one batch wakes this task only once.
     let (sender, mut batches) = mpsc::channel(1);
     let mut outbox = Outbox::new(sender.clone());
+    let renewal = connection.renewal.clone();
     let mut call = connection.submit(move |driver, control| {
         if let Some(turn) = &turn {
             control.set_patience(turn.patience);
         }
-        let before = driver.total_changes();
-        let outcome = patiently(driver, control, || {
-            with_statement(driver, &sql, |statement| {
-                bind(statement, &arguments)?;
-                let _limit = ValueLimit::set(driver, statement.column_count())?;
-                outbox.fill(statement, control)
-            })
-        });
-        // `changes` still tells of an earlier statement if this one was of a kind that has none.
-        let outcome = match (outcome, driver.total_changes() != before) {
-            (Ok(()), changed) => Ok(if changed { driver.changes() } else { 0 }),
-            (Err(error), true) => Err(error.with_retry_safe(false)),
-            (Err(error), false) => Err(error),
+        let outcome = loop {
+            let prepared = renewal.prepare(driver, control);
+            let outcome =
+                prepared.and_then(|()| attempt(driver, control, &sql, &arguments, &mut outbox));
+            if outcome.is_ok() || outbox.has_sent || !control.missed_counters() {
+                break outcome;
+            }
+            outbox.records.clear();
         };
         (outbox.records, outcome)
     });
@@ -74,6 +70,30 @@ pub(super) async fn run(
     Ok(())
 }
 
+/// Gives the rows affected.
+fn attempt(
+    driver: &rusqlite::Connection,
+    control: &Control,
+    sql: &str,
+    arguments: &[Value],
+    outbox: &mut Outbox,
+) -> Result<u64> {
+    let before = driver.total_changes();
+    let outcome = patiently(driver, control, || {
+        with_statement(driver, sql, |statement| {
+            bind(statement, arguments)?;
+            let _limit = ValueLimit::set(driver, statement.column_count())?;
+            outbox.fill(statement, control)
+        })
+    });
+    // `changes` still tells of an earlier statement if this one was of a kind that has none.
+    match (outcome, driver.total_changes() != before) {
+        (Ok(()), changed) => Ok(if changed { driver.changes() } else { 0 }),
+        (Err(error), true) => Err(error.with_retry_safe(false)),
+        (Err(error), false) => Err(error),
+    }
+}
+
 async fn send_all(reply: &ReplyWriter, records: Vec<Record>) {
     for record in records {
         reply.send(record).await;
@@ -83,19 +103,26 @@ async fn send_all(reply: &ReplyWriter, records: Vec<Record>) {
 /// Runs one entry of `on_connect`, which may hold several statements.
 pub(super) async fn execute(connection: &Connection, script: &str) -> Result<()> {
     let script = checked(script)?;
-    let call = connection.submit(move |driver, control| {
-        let mut statements = Batch::new(driver, &script);
-        while let Some(mut statement) = statements.next().map_err(convert)? {
-            bind(&mut statement, &[])?;
-            patiently(driver, control, || {
-                let mut rows = statement.raw_query();
-                while rows.next().map_err(convert)?.is_some() {}
-                Ok(())
-            })?;
-        }
-        Ok(())
-    });
+    connection.renewal.on_connect().push(script.clone());
+    let call = connection.submit(move |driver, control| run_script(driver, control, &script));
     call.await
+}
+
+pub(super) fn run_script(
+    driver: &rusqlite::Connection,
+    control: &Control,
+    script: &str,
+) -> Result<()> {
+    let mut statements = Batch::new(driver, script);
+    while let Some(mut statement) = statements.next().map_err(convert)? {
+        bind(&mut statement, &[])?;
+        patiently(driver, control, || {
+            let mut rows = statement.raw_query();
+            while rows.next().map_err(convert)?.is_some() {}
+            Ok(())
+        })?;
+    }
+    Ok(())
 }
 
 /// SQLite would stop reading at a NUL, and run a `DELETE` without its `WHERE`.
@@ -183,12 +210,16 @@ fn bind(statement: &mut Statement<'_>, arguments: &[Value]) -> Result<()> {
 struct Outbox {
     sender: mpsc::Sender<Vec<Record>>,
     records: Vec<Record>,
+    has_sent: bool,
 }
 
 impl Outbox {
     fn new(sender: mpsc::Sender<Vec<Record>>) -> Self {
-        let records = Vec::new();
-        Self { sender, records }
+        Self {
+            sender,
+            records: Vec::new(),
+            has_sent: false,
+        }
     }
 
     fn fill(&mut self, statement: &mut Statement<'_>, control: &Control) -> Result<()> {
@@ -210,6 +241,7 @@ impl Outbox {
             weight += value::weight(record.values());
             self.records.push(record);
             if weight >= BATCH_BYTES || since.elapsed() >= BATCH_TIME {
+                self.has_sent = true;
                 let sent = self.sender.blocking_send(std::mem::take(&mut self.records));
                 sent.map_err(|_| give_up(refused("the reply was dropped")))?;
                 (weight, since) = (0, Instant::now());
