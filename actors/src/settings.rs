@@ -16,7 +16,7 @@ pub enum Reset {
     Auto,
     /// As `Auto`, except that what the holder of a lease did to the session stays for the next
     /// caller, unless the adapter sees it or the holder calls
-    /// [`mark_dirty`](crate::Lease::mark_dirty).
+    /// [`mark_dirty`](crate::Lease::mark_dirty). On MySQL, gets and puts are then judged by their words.
     Dirty,
     /// At every return.
     Always,

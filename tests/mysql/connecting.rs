@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tollgate::conformance::Kit;
 use tollgate::mysql::MySql;
+use tollgate::mysql::mysql_async::prelude::Queryable;
 use tollgate::{Broker, ErrorKind, Item, Record, Request, Secret, Value};
 use tollgate_test_support::Authority;
 use tollgate_test_support::mysql::{MySqlServer, PASSWORD, is_mariadb};
@@ -25,6 +26,9 @@ async fn the_adapter_passes_the_conformance_kit() {
     let sql = async |sql: &str| ask(&mut *witness.lock().await, sql).await;
     sql("create table item (id bigint)").await;
     let over_tcp = "select count(*) from information_schema.processlist where host like '127.%'";
+    const SLOW: &str = "select sleep(600)";
+    let sleeping = "select count(*) from information_schema.processlist where state = 'User sleep'";
+    let is_running = async || sql(sleeping).await != "0";
     Kit::new(MySql::default(), patient(&url))
         .get(
             async |n| Request::new("select cast(? as signed) n").arg(n),
@@ -42,6 +46,20 @@ async fn the_adapter_passes_the_conformance_kit() {
             },
             async |connection| Ok(ask(connection, "select @a").await == "NULL"),
         )
+        .through_lease(
+            async |connection, n| {
+                Ok(connection
+                    .exec_first("select cast(? as signed)", (n,))
+                    .await?
+                    == Some(n))
+            },
+            async |connection| Ok(connection.query_drop("do sleep(0.02); do nothing").await?),
+        )
+        .slow(
+            async |connection| Ok(connection.query_drop(SLOW).await?),
+            is_running,
+        )
+        .slow_get(async || Request::new(SLOW), is_running)
         .restart(async || {
             server.borrow_mut().restart();
             *witness.lock().await = connect().await;
