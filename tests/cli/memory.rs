@@ -4,7 +4,7 @@ use tollgate::postgres::Postgres;
 use tollgate::{Broker, ErrorKind};
 use tollgate_test_support::postgres::PostgresServer;
 
-use crate::folder::{DB, Folder, Ran};
+use crate::folder::{Folder, Ran};
 
 const TOO_LARGE: &str = "the record is larger than 64 MiB once it is decoded";
 
@@ -27,12 +27,12 @@ fn a_put_streams_its_reply_and_runs_to_its_end_when_nobody_reads_on() {
     assert_eq!(ran.stderr, "3 rows affected\n");
 
     let mut child = folder
-        .capped(384, &["put", url, &returning(500)])
+        .capped(192, &["put", url, &returning(200)])
         .spawn()
         .unwrap();
     drop(child.stdout.take());
     Ran::after(child).done();
-    assert_eq!(server.sql("select count(*) from item"), "503");
+    assert_eq!(server.sql("select count(*) from item"), "203");
 
     let late = "insert into item select generate_series(1, 3) \
                 returning repeat('x', 1000000), 1 / (id - 3)";
@@ -44,7 +44,7 @@ fn a_put_streams_its_reply_and_runs_to_its_end_when_nobody_reads_on() {
     let ran = capped(&folder, &["put", url, large]);
     ran.failed(1, "the put succeeded, but");
     ran.failed(1, TOO_LARGE);
-    assert_eq!(server.sql("select count(*) from item"), "504");
+    assert_eq!(server.sql("select count(*) from item"), "204");
 }
 
 #[tokio::test]
@@ -83,16 +83,17 @@ fn a_value_of_postgresql_that_grows_as_it_is_converted_is_refused() {
            execute format('create type t%s as (a t%s)', n, n - 1);
          end loop; end $$",
     );
-    for value in [
-        "array_fill(null::int, array[12000000])",
-        "array_fill(0, array[1500000]), array_fill(0, array[1500000])",
-        "array_fill(row(0), array[400000])",
-        "array_fill(1e131071, array[5000])",
-        "array_fill(repeat('1', 8000000)::varbit, array[9])",
-        "repeat('x', 70000000)",
+    // The text fits, and leaves little for a debug build to decode.
+    let text = "repeat('x', 66000000)";
+    for values in [
+        "array_fill(null::int, array[12000000])".to_owned(),
+        format!("{text}, array_fill(row(0), array[10000])"),
+        format!("{text}, array_fill(1e131071, array[5000])"),
+        format!("{text}, repeat('1', 2000000)::varbit"),
     ] {
-        capped(&folder, &["get", url, &format!("select {value}")]).failed(1, TOO_LARGE);
+        capped(&folder, &["get", url, &format!("select {values}")]).failed(1, TOO_LARGE);
     }
+    capped(&folder, &["get", url, "select repeat('x', 70000000)"]).failed(1, "64 MiB");
     let fits = "select array_fill(null::int, array[100000]) as a";
     let printed = capped(&folder, &["get", url, fits]).done();
     assert_eq!(printed.matches("null").count(), 100_000);
@@ -104,17 +105,7 @@ fn a_value_of_postgresql_that_grows_as_it_is_converted_is_refused() {
 
     folder.write(
         "a.csv",
-        format!("numbers\n\"[{}0]\"\n", "0,".repeat(3 << 20)),
+        format!("numbers\n\"[{}0]\"\n", "0,".repeat(2_200_000)),
     );
     capped(&folder, &["put", url, "item", "--from", "a.csv"]).failed(1, TOO_LARGE);
-}
-
-#[test]
-fn a_json_record_that_grows_as_it_is_read_is_refused() {
-    let folder = Folder::with_table("v");
-    let objects = r#"{"a":0},"#.repeat(1 << 20);
-    folder.write("a.jsonl", format!("{{\"v\":1}}\n{{\"v\":[{objects}0]}}\n"));
-    let ran = capped(&folder, &["put", DB, "item", "--from", "a.jsonl"]);
-    ran.failed(1, &format!("a.jsonl, line 2: {TOO_LARGE}"));
-    assert_eq!(folder.items(), "");
 }

@@ -11,9 +11,9 @@ const TO_ID: &str = r#"to = { resource = "orders", what = "item", fields = ["id"
 /// Without it, a slow machine would close each batch before it is large.
 const PATIENT: &str = r#"batch_time = "1m""#;
 
-fn capped(rig: &Rig, lines: &[&str]) -> Ran {
+fn capped(rig: &Rig, mib: usize, lines: &[&str]) -> Ran {
     rig.flow(&[lines, &[PATIENT]].concat());
-    Ran::of(&mut rig.capped(448, &["run"]))
+    Ran::of(&mut rig.capped(mib, &["run"]))
 }
 
 #[test]
@@ -21,22 +21,22 @@ fn rows_of_a_table_that_turn_large_are_delivered_unless_they_tie() {
     let server = PostgresServer::start();
     let rig = Rig::new().with("db", &server.url());
     server.sql(
-        "create table base as select generate_series(1, 520) as id;
+        "create table base as select generate_series(1, 320) as id;
          create index on base (id);
          create view event as select id, 1 as at,
            repeat('x', case when id > 20 then 1000000 else 1 end) as text from base",
     );
     let from = |cursor| format!(r#"from = {{ resource = "db", what = "event", {cursor} }}"#);
-    let ran = capped(&rig, &[&from(r#"cursor = "at""#), TO_ID]);
+    let ran = capped(&rig, 256, &[&from(r#"cursor = "at""#), TO_ID]);
     ran.failed(1, "the rows with at = 1 take more than 72 MiB");
     assert_eq!(rig.ids(), ids([]));
 
-    capped(&rig, &[&from(r#"cursor = "id""#), TO_ID]).done();
-    assert_eq!(rig.ids(), ids(1..=520));
+    capped(&rig, 256, &[&from(r#"cursor = "id""#), TO_ID]).done();
+    assert_eq!(rig.ids(), ids(1..=320));
 
     rig.drop_in("a.csv", csv(1..=500, &[]));
     let through = r#"through = { resource = "db", what = "select repeat('x', 1000000)" }"#;
-    let ran = capped(&rig, &[FROM, through, TO_ID, "batch = 500"]);
+    let ran = capped(&rig, 448, &[FROM, through, TO_ID, "batch = 500"]);
     ran.failed(1, "take more than 264 MiB; lower `batch`");
     assert_eq!(rig.files("inbox"), ["a.csv"]);
 }
@@ -50,16 +50,16 @@ fn entries_of_redis_that_turn_large_arrive_once_and_in_order() {
     end";
     server.cli(&["EVAL", fill, "0"]);
     let from = r#"from = { resource = "cache", what = "jobs" }"#;
-    capped(&rig, &[from, TO_ID]).done();
+    capped(&rig, 256, &[from, TO_ID]).done();
     assert_eq!(rig.ids(), ids(1..=110));
 }
 
 #[test]
 fn a_json_line_that_grows_as_it_is_read_is_set_aside() {
     let rig = Rig::new();
-    let objects = r#"{"a":0},"#.repeat(1 << 19);
+    let objects = "{},".repeat(550_000);
     rig.drop_in("a.jsonl", format!("{{\"v\":[{objects}0]}}\n{{\"id\":2}}\n"));
-    let ran = capped(&rig, &[&FROM.replace("csv", "jsonl"), TO, FAILED]);
+    let ran = capped(&rig, 256, &[&FROM.replace("csv", "jsonl"), TO, FAILED]);
     ran.failed(
         1,
         "line 1: the record is larger than 64 MiB once it is decoded",
@@ -77,6 +77,6 @@ fn a_batch_of_wide_rows_closes_by_the_memory_that_it_takes() {
     rig.drop_in("a.csv", format!("id,{name}\n{}", "1,\n".repeat(10)));
     let from = FROM.replace(" }", r#", format = "csv" }"#);
     let to = r#"to = { resource = "spool", what = "out/a.jsonl" }"#;
-    capped(&rig, &[&from, to]).done();
+    capped(&rig, 256, &[&from, to]).done();
     assert_eq!(rig.files("spool/out").len(), 2);
 }

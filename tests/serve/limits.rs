@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use tollgate_test_support::postgres::{PASSWORD, PostgresServer, url_at};
 use tollgate_test_support::{PATIENCE, eventually};
 
-use crate::server::{ADMIN, Server, serve};
+use crate::server::{Server, serve};
 
 const GET: &str = "/v1/resources/db/get";
 
@@ -290,6 +290,7 @@ async fn a_store_that_is_full_refuses_changes_for_the_time_being_and_says_so() {
     admin.get("/v1/resources/db0").await.is(200);
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_shortage_of_open_files_is_no_wrong_setting_and_passes() {
     let postgres = PostgresServer::start();
@@ -297,38 +298,42 @@ async fn a_shortage_of_open_files_is_no_wrong_setting_and_passes() {
     let (admin, file) = (server.admin(), server.path("password"));
     std::fs::write(&file, PASSWORD).unwrap();
     let url = url_at(postgres.port());
-    let db = json!({"name": "db", "url": url, "password_file": file, "connect_timeout": "1s", "wait_timeout": "300ms"});
-    admin.post("/v1/resources", db).await.is(201);
+    let db = json!({"name": "db", "url": url, "password_file": file});
+    let answer = async |stream: &mut TcpStream| {
+        let mut answer = String::new();
+        while !answer.ends_with('}') {
+            answer.push(stream.read_u8().await.unwrap().into());
+        }
+        answer
+    };
+    // It stays open, since to close it would free a file at some later moment.
+    let db = db.to_string();
+    let mut register = admin.begin("/v1/resources", db.len(), &db).await;
+    assert!(answer(&mut register).await.starts_with("HTTP/1.1 201"));
 
-    let mut calls = Vec::new();
-    for path in ["/v1/resources/db/test", "/v1/tokens"] {
-        let mut stream = TcpStream::connect(&server.address).await.unwrap();
-        let head = format!("POST {path} HTTP/1.1\r\nauthorization: Bearer {ADMIN}\r\n");
-        stream.write_all(head.as_bytes()).await.unwrap();
-        calls.push(stream);
-    }
+    // Each body lacks its last byte until the files have run out.
+    let mut token = admin.begin("/v1/tokens", 12, r#"{"user":"a""#).await;
+    let mut test = admin.begin("/v1/resources/db/test", 2, "{").await;
     let mut crowd = Vec::new();
     for _ in 0..60 {
         crowd.push(TcpStream::connect(&server.address).await.unwrap());
     }
     eventually("the shortage", async || {
-        server.log().contains("cannot accept")
+        let is_open = |number| {
+            std::path::Path::new(&format!("/proc/{}/fd/{number}", server.id())).is_symlink()
+        };
+        (0..48).all(is_open) && server.log().contains("cannot accept")
     })
     .await;
-    for (stream, body) in calls.iter_mut().zip(["{}", r#"{"user": "ann"}"#]) {
-        let rest = format!("content-length: {}\r\n\r\n{body}", body.len());
-        stream.write_all(rest.as_bytes()).await.unwrap();
-        let mut answer = String::new();
-        while !answer.ends_with('}') {
-            answer.push(stream.read_u8().await.unwrap().into());
-        }
+    for (stream, kind) in [(&mut token, "overloaded"), (&mut test, "connection")] {
+        stream.write_all(b"}").await.unwrap();
+        let answer = answer(stream).await;
         assert!(answer.contains("Too many open files"), "{answer}");
-        assert!(
-            answer.contains(r#""kind":"#) && !answer.contains("settings"),
-            "{answer}"
-        );
+        assert!(answer.contains(&format!(r#""kind":"{kind}""#)), "{answer}");
     }
+
     drop(crowd);
-    admin.post("/v1/resources/db/test", json!({})).await.is(200);
-    server.user("ann").await;
+    let works = async || admin.post("/v1/resources/db/test", json!({})).await.status == 200;
+    eventually("the end of the shortage", works).await;
+    server.user("a").await;
 }
