@@ -34,6 +34,11 @@ fn rows_of_a_table_that_turn_large_are_delivered_unless_they_tie() {
     capped(&rig, 256, &[&from(r#"cursor = "id""#), TO_ID]).done();
     assert_eq!(rig.ids(), ids(1..=320));
 
+    rig.sql("delete from item");
+    capped(&rig, 256, &[&from(r#"after = "delete""#), TO_ID]).done();
+    assert_eq!(rig.ids(), ids(1..=320));
+    assert_eq!(server.sql("select count(*) from base"), "0");
+
     rig.drop_in("a.csv", csv(1..=500, &[]));
     let through = r#"through = { resource = "db", what = "select repeat('x', 1000000)" }"#;
     let ran = capped(&rig, 448, &[FROM, through, TO_ID, "batch = 500"]);

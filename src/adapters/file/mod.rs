@@ -75,10 +75,13 @@ impl Adapter for File {
 
     async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {
         let params = context.params();
-        let mut disk = Disk::new(&params.root, params.sync);
+        let disk = Disk::new(&params.root, params.sync);
         // Most likely the URL is wrong, which no caller should wait for.
-        let found = disk.find_root().await;
-        found.map_err(|fault| Error::new(ErrorKind::Settings, fault.to_string()))?;
+        let found = tokio::fs::read_dir(&params.root).await;
+        found.map(drop).map_err(|error| {
+            let message = format!("cannot open the folder {}: {error}", params.root.display());
+            Error::new(crate::open_files::kind_of(&error), message)
+        })?;
         Ok(Connection(Session::new(disk, params.rules.clone())))
     }
 

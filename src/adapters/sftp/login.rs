@@ -25,8 +25,10 @@ impl Credentials {
         let key = params.key.as_ref().map(|file| {
             let unusable =
                 |cause| bad_setting(format!("cannot use the key {}: {cause}", file.display()));
-            let text =
-                std::fs::read_to_string(file).map_err(|error| unusable(error.to_string()))?;
+            let text = std::fs::read_to_string(file).map_err(|error| {
+                let kind = crate::open_files::kind_of(&error);
+                crate::Error::new(kind, unusable(error.to_string()).to_string())
+            })?;
             let locked = match decode_secret_key(&text, None) {
                 Ok(key) => return Ok(key),
                 Err(keys::Error::KeyIsEncrypted) => true,

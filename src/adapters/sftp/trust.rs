@@ -52,7 +52,10 @@ impl Expected {
         let unreadable = |cause| bad_setting(format!("cannot read {}: {cause}", file.display()));
         let bytes = match std::fs::read(file) {
             Err(error) if !is_named && error.kind() == io::ErrorKind::NotFound => return Ok(()),
-            bytes => bytes.map_err(|error| unreadable(error.to_string()))?,
+            bytes => bytes.map_err(|error| {
+                let kind = crate::open_files::kind_of(&error);
+                crate::Error::new(kind, unreadable(error.to_string()).to_string())
+            })?,
         };
         // `russh` passes over `@revoked`, and gives up the whole file for one line that it cannot
         // read. It is needed only for hashed names.

@@ -194,7 +194,11 @@ async fn system_roots() -> Result<Arc<RootCertStore>> {
                 "the system has no root certificates{}; install them or name a CA file",
                 cause.unwrap_or_default()
             );
-            return Err(Error::new(ErrorKind::Settings, message));
+            let kind = found
+                .errors
+                .first()
+                .map(|error| crate::open_files::kind_of(error));
+            return Err(Error::new(kind.unwrap_or(ErrorKind::Settings), message));
         }
         Ok(Arc::new(roots))
     };
@@ -223,7 +227,10 @@ const MALFORMED: &str = "its PEM is malformed";
 
 async fn read(role: &str, path: &Path) -> Result<Vec<u8>> {
     let bytes = tokio::fs::read(path).await;
-    bytes.map_err(|error| unusable(role, path, error))
+    bytes.map_err(|error| {
+        let kind = crate::open_files::kind_of(&error);
+        Error::new(kind, unusable(role, path, error).to_string())
+    })
 }
 
 fn unusable(role: &str, path: &Path, cause: impl Display) -> Error {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::Ordered;
 use crate::flow::batch::Batch;
 use crate::flow::kind::Dialect;
-use crate::flow::source::{Base, Purpose, Supply, Tap};
+use crate::flow::source::{Base, Purpose, Supply, Tap, gather};
 use crate::flow::wrong;
 use crate::{Error, ErrorKind, Request, Result, Scope, Value};
 
@@ -78,13 +78,16 @@ impl Outbox {
         let after = self.claimed.last().map(std::slice::from_ref);
         let request = self.ordered.select(">", after, &ending);
         let resource = &self.base.from.resource;
-        let reply = if self.locks() {
+        let mut reply = if self.locks() {
             let scope = self.scope.get_or_insert_with(|| self.base.scope());
             scope.get(resource, request).await?
         } else {
             self.base.broker.get(resource, request).await?
         };
-        let rows = self.ordered.rows(reply.records().await?);
+        let records = gather(&mut reply, batch.ceiling()).await?.records;
+        // The scope needs its connection back. These rows are not claimed, so they come again.
+        while reply.next().await.transpose()?.is_some() {}
+        let rows = self.ordered.rows(records);
         let supply = match rows.is_empty() {
             true if self.locks() && self.claimed.is_empty() => self.when_none_is_free().await?,
             true => Supply::Empty,
