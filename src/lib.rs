@@ -27,6 +27,8 @@ pub mod config;
 pub mod conformance;
 #[cfg(any(feature = "flow", feature = "mysql", feature = "postgres"))]
 mod exact_json;
+#[cfg(any(feature = "flow", feature = "registry"))]
+mod file_lock;
 #[cfg(feature = "fleet")]
 pub mod fleet;
 #[cfg(feature = "flow")]

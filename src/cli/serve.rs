@@ -62,6 +62,10 @@ pub struct Args {
     /// How long calls, scopes and flows get to end after SIGTERM
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
     drain_timeout: Duration,
+
+    /// The most memory that all SQLite databases and their statements take together
+    #[arg(long, value_name = "MIB", default_value = "1536", value_parser = clap::value_parser!(u32).range(16..))]
+    sqlite_mib: u32,
 }
 
 fn time(text: &str) -> Result<Duration, &'static str> {
@@ -82,6 +86,7 @@ fn usual_key_file() -> Result<PathBuf, Failure> {
 
 pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
     let mut signals = Signals::new()?;
+    tollgate::sqlite::limit_memory(u64::from(args.sqlite_mib) << 20)?;
     let key_file = args.key_file.map_or_else(usual_key_file, Ok)?;
     let mut registry = Registry::builder(&args.data, &key_file);
     if let Some(file) = settings.file() {

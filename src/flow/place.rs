@@ -4,7 +4,7 @@
 //! losing it to a power cut repeats data and loses none.
 
 use std::collections::HashMap;
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::wrong;
+use crate::file_lock::FileLock;
 use crate::{BoxError, Error, ErrorKind, Result};
 
 const VERSION: i32 = 1;
@@ -28,8 +29,8 @@ struct Store {
     path: PathBuf,
     source: String,
     connection: Mutex<Connection>,
-    /// Keeps a second run of the flow out. The system frees it when the process dies.
-    _lock: File,
+    /// Keeps a second run of the flow out.
+    _lock: FileLock,
 }
 
 /// Where a flow's place is, and whether it may be changed.
@@ -123,14 +124,9 @@ impl Store {
     }
 }
 
-fn lock(path: &Path) -> Result<File, BoxError> {
+fn lock(path: &Path) -> std::io::Result<FileLock> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
-    let file = File::create(path.with_extension("lock"))?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err("the flow is running already".into()),
-        Err(TryLockError::Error(error)) => Err(error.into()),
-    }
+    FileLock::take(&path.with_extension("lock"), "the flow is running already")
 }
 
 fn connect(path: &Path, writes: bool) -> Result<Connection, BoxError> {

@@ -96,7 +96,7 @@ pub(super) struct Definition {
     pooled: Option<bool>,
     /// False has scopes begin no transaction. Default true.
     transactions: Option<bool>,
-    /// When server-side state is cleared: dirty or always. Always, once it is shared.
+    /// When server-side state is cleared: auto, dirty or always. Always, once it is shared.
     reset: Option<String>,
     /// Connections kept for high priority. Default 0.
     reserved: Option<u32>,

@@ -207,6 +207,26 @@ async fn version_1_and_common_names_pass_only_with_a_sound_chain() {
 }
 
 #[tokio::test]
+async fn a_certificate_in_the_ca_file_vouches_for_others_only_as_a_current_authority() {
+    let mut bench = Bench::new();
+    bench.self_signed("root", "root", P256);
+    bench.issued("pinned", "pinned", "root", "", "basicConstraints=CA:FALSE");
+    bench.issued("old", "old", "root", "-days -1", AUTHORITY);
+    let for_lists = format!("{FOR_DB}\nkeyUsage=cRLSign");
+    for (issuer, extensions, fault) in [
+        ("pinned", FOR_DB, "may not issue"),
+        ("old", FOR_DB, "xpired"),
+        ("root", &for_lists, "InvalidPurpose"),
+    ] {
+        bench.issued("server", "db", issuer, "", extensions);
+        bench.show("server");
+        bench.openssl(&format!("x509 -in {issuer}.crt -out alone.crt"));
+        let url = bench.url("either", "db.test", &bench.verifying("alone"));
+        assert_says(&refusal(url).await, ErrorKind::Settings, fault);
+    }
+}
+
+#[tokio::test]
 async fn a_failed_handshake_is_never_followed_by_plain_text() {
     let mut bench = Bench::new();
     bench.self_signed("unsupported", "db.test", "-newkey ed448");

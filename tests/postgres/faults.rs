@@ -8,7 +8,7 @@ use tollgate::{ErrorKind, Record, Request};
 use tollgate_test_support::postgres::PostgresServer;
 use tollgate_test_support::{Relay, eventually};
 
-use crate::fixture::{Database, Db, SLEEPING, assert_says, patient};
+use crate::fixture::{COMMIT, Database, Db, SLEEPING, assert_says, patient};
 
 const ITEM: &str = "create table item (name text)";
 
@@ -192,7 +192,7 @@ async fn a_write_or_commit_whose_reply_is_lost_ran_once_and_its_outcome_is_unkno
     let (relay, resource) = database.relayed().await;
     let db = Db::open(resource).await;
     let record = Request::new("item").body(Record::new().with("name", "record"));
-    for (marker, request) in [("statement", insert("statement")), ("COMMIT", record)] {
+    for (marker, request) in [("statement", insert("statement")), (COMMIT, record)] {
         relay.cut_after(marker);
         let error = db.put(request).await.unwrap_err();
         assert_says(&error, ErrorKind::OutcomeUnknown, "outcome is unknown");

@@ -9,6 +9,9 @@ use tollgate::{Broker, Error, Pool, Record, Request, Resource, Value};
 use tollgate_test_support::postgres::{DATABASE, PASSWORD, PostgresServer};
 use tollgate_test_support::{Relay, eventually};
 
+/// A simple query on the wire, behind its length. A reset has the bare word too.
+pub const COMMIT: &str = "\x0bCOMMIT\0";
+
 pub struct Database {
     pub server: Arc<PostgresServer>,
     pub role: String,

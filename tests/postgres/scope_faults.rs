@@ -4,7 +4,7 @@ use tollgate::Outcome::{RolledBack, Unknown};
 use tollgate::postgres::Postgres;
 use tollgate::{ErrorKind, Reset};
 
-use crate::fixture::{Database, Db, assert_says};
+use crate::fixture::{COMMIT, Database, Db, assert_says};
 use crate::scopes::{IDS, ITEM, begun, insert, items, outcomes};
 
 #[tokio::test]
@@ -12,7 +12,7 @@ async fn a_scope_that_is_cancelled_while_begin_is_on_the_wire_leaves_no_transact
     let database = Database::with(ITEM).await;
     let (relay, resource) = database.relayed().await;
     let db = Db::open(resource).await;
-    relay.hold_after("BEGIN");
+    relay.hold_after("BEGIN; SET LOCAL");
     tokio::select! {
         _ = begun(&db) => panic!("BEGIN was answered"),
         () = relay.marker_seen() => relay.release(),
@@ -28,7 +28,7 @@ async fn a_commit_whose_reply_is_cut_ran_once_and_is_reported_as_unknown() {
     let (relay, resource) = database.relayed().await;
     let db = Db::open(resource).await;
     let scope = begun(&db).await;
-    relay.cut_after("COMMIT");
+    relay.cut_after(COMMIT);
     let error = scope.commit().await.unwrap_err();
     assert_says(&error, ErrorKind::OutcomeUnknown, "the reply was lost");
     assert_eq!(outcomes(&error), [("db", Unknown)]);

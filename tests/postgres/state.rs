@@ -123,7 +123,7 @@ async fn a_begin_that_is_cancelled_on_the_wire_leaves_no_transaction() {
     let (relay, resource) = database.relayed().await;
     let db = Db::open(resource).await;
     let lease = db.pool.lease().await.unwrap();
-    relay.hold_after("begin");
+    relay.hold_after("\nbegin\0");
     tokio::select! {
         _ = lease.batch_execute("begin") => unreachable!(),
         () = database.until_sessions("state = 'idle in transaction'", 1) => {}

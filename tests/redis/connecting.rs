@@ -96,7 +96,7 @@ async fn a_refused_login_fails_at_once_with_its_cause() {
     let server = guarded();
     for (userinfo, rest, kind, cause) in [
         (":wrong@", "", ErrorKind::Authentication, "WRONGPASS"),
-        ("", "", ErrorKind::Authentication, "NOAUTH"),
+        ("", "", ErrorKind::Authentication, "in the URL or"),
         ("", "/2?protocol=3", ErrorKind::Authentication, "NOAUTH"),
         ("app@", "", ErrorKind::Authentication, "`user:password@`"),
         (":s3cret@", "/99", ErrorKind::Settings, "database 99"),
@@ -183,7 +183,7 @@ async fn a_set_up_that_cannot_work_is_a_settings_error() {
     let server = RedisServer::start();
     for (statement, cause) in [
         ("SELECT 99", "statement 1: ERR DB index is out of range"),
-        ("SUBSCRIBE news", "`SUBSCRIBE` is refused"),
+        ("SUBSCRIBE news", "statement 1: `***` is refused"),
         ("ECHO 'a", "not closed"),
         ("MULTI", "left a transaction open"),
     ] {

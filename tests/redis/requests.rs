@@ -261,8 +261,8 @@ async fn a_body_that_is_too_large_is_refused_with_the_cause() {
         assert_error(&error, ErrorKind::Request, "invalid bulk length");
         assert_eq!(cache.text("ECHO next").await, "next");
     }
-    let error = cache.failed_put(set((512 << 20) + 1)).await;
-    assert_error(&error, ErrorKind::Request, "larger than 512 MiB");
+    let error = cache.failed_put(set((64 << 20) + 1)).await;
+    assert_error(&error, ErrorKind::Request, "larger than 64 MiB");
     assert_eq!(server.cli(&["DBSIZE"]), "0");
 }
 

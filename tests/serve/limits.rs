@@ -265,6 +265,23 @@ async fn no_reply_or_body_takes_more_memory_than_there_is() {
 }
 
 #[tokio::test]
+async fn one_sqlite_statement_cannot_take_all_memory() {
+    let server = Server::start("--sqlite-mib 64").await;
+    let admin = server.admin();
+    admin.add("db", "sqlite::memory:", json!({})).await;
+    let widest = |count| {
+        let values = (0..count).map(|n| format!("zeroblob(8000000 + {n}) || ''"));
+        format!(
+            "select length(max({})) > -1",
+            Vec::from_iter(values).join(",")
+        )
+    };
+    let refused = admin.ask("db/get", &widest(20)).await;
+    refused.fails(503, "overloaded", "SQLite has reached its limit");
+    admin.ask("db/get", &widest(2)).await.is(200);
+}
+
+#[tokio::test]
 async fn a_store_that_is_full_refuses_changes_for_the_time_being_and_says_so() {
     let server = limited("trap '' XFSZ && ulimit -f 200").await;
     let (admin, long) = (server.admin(), "select 1".to_owned() + &" ".repeat(30_000));

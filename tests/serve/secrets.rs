@@ -8,6 +8,7 @@ use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tollgate_test_support::postgres::{PASSWORD, PostgresServer};
 use tollgate_test_support::redis::RedisServer;
+use tollgate_test_support::redis::RedisServer;
 
 use crate::server::{Server, serve, tollgate};
 
@@ -33,6 +34,8 @@ async fn a_registered_resource_borrows_no_credentials_from_the_operator() {
     let url = postgres.url().replace(&format!(":{PASSWORD}"), "");
     let settings = format!(
         "[types.http]\nheaders = 'X-Key: {SECRET}'\n[resources.site]\nurl = '{echo}'\n\
+         [types.redis]\non_connect = ['SET a 1']\n[types.tcp]\non_connect = ['SET b 1']\n\
+         [types.sqlite]\non_connect = ['pragma user_version = 7']\n\
          [resources.own]\nurl = '{url}'\nowner = 'ann'"
     );
     fs::write(folder.path().join("tollgate.toml"), settings).unwrap();
@@ -72,6 +75,17 @@ async fn a_registered_resource_borrows_no_credentials_from_the_operator() {
     assert!(admin.ask("site/get", "/").await.text().contains(SECRET));
     let sent = ann.ask("api/get", "/").await;
     assert!(sent.text().contains("\"host\"") && !sent.text().contains(SECRET));
+
+    let redis = RedisServer::start();
+    for scheme in ["redis", "tcp"] {
+        let url = format!("{scheme}://127.0.0.1:{}", redis.port());
+        ann.add(scheme, &url, json!({})).await;
+        ann.ask(&format!("{scheme}/get"), "PING").await;
+    }
+    assert_eq!(redis.cli(&["DBSIZE"]), "0");
+    admin.add("local", "sqlite::memory:", json!({})).await;
+    let inherited = admin.ask("local/get", "pragma user_version").await.is(200);
+    assert_eq!(inherited["records"][0]["user_version"], 7);
 
     server.signal("TERM").await;
     let server = start_as_operator(server.end().await.1).await;

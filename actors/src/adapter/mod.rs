@@ -49,6 +49,10 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     /// other, unless this is empty.
     const VERSIONS: &'static [Versions] = &[];
 
+    /// Whether the protocol lets `on_connect` log in. If so, a resource
+    /// [without the environment](crate::Resource::without_environment) inherits none from defaults.
+    const ON_CONNECT_CAN_LOG_IN: bool = true;
+
     /// A parsed URL. Direct URLs with equal params share a pool, so params must cover the
     /// credentials and TLS settings, and should not keep a difference that is only spelling.
     type Params: Eq + Hash + Send + Sync + 'static;

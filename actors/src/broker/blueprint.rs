@@ -43,6 +43,7 @@ pub(crate) trait AnyAdapter: Send + Sync {
     fn is_stateless(&self) -> bool;
     fn options(&self) -> Vec<&'static str>;
     fn describe(&self) -> Description;
+    fn remove_secrets(&self, settings: &mut Settings);
     fn start(&self) -> BoxFuture<'_, Result<()>>;
     fn shutdown(&self) -> BoxFuture<'_, Result<()>>;
     fn draw(&self, draft: Draft<'_>) -> Result<Blueprint>;
@@ -170,10 +171,7 @@ impl Workshop {
             _ => lock(&resource_type.settings).clone(),
         };
         if !resource.uses_environment {
-            let parameters = resource_type.adapter.describe().parameters;
-            for secret in parameters.iter().filter(|one| one.secret) {
-                layer.options.remove(secret.name);
-            }
+            resource_type.adapter.remove_secrets(&mut layer);
         }
         resource.settings = resource.settings.over(&layer);
         let label = resource.settings.metrics_label.as_deref();
@@ -345,6 +343,13 @@ impl<A: Adapter> AnyAdapter for Arc<A> {
 
     fn options(&self) -> Vec<&'static str> {
         description::settings(A::PARAMETERS)
+    }
+
+    fn remove_secrets(&self, settings: &mut Settings) {
+        for secret in A::PARAMETERS.iter().filter(|one| one.secret) {
+            settings.options.remove(secret.name);
+        }
+        settings.on_connect.take_if(|_| A::ON_CONNECT_CAN_LOG_IN);
     }
 
     fn describe(&self) -> Description {

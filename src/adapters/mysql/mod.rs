@@ -62,6 +62,7 @@ pub struct MySql;
 
 impl Adapter for MySql {
     const NAME: &'static str = "mysql";
+    const ON_CONNECT_CAN_LOG_IN: bool = false;
     const SCHEMES: &'static [&'static str] = &["mysql", "mariadb"];
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
     const VERSIONS: &'static [Versions] = &[

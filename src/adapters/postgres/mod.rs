@@ -76,6 +76,7 @@ pub struct Postgres;
 
 impl Adapter for Postgres {
     const NAME: &'static str = "postgres";
+    const ON_CONNECT_CAN_LOG_IN: bool = false;
     const SCHEMES: &'static [&'static str] = &["postgres", "postgresql"];
     const PARAMETERS: &'static [Parameter] = parameters::ALL;
     const VERSIONS: &'static [Versions] = &[Versions::new("PostgreSQL", "12", "17")];

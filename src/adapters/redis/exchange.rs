@@ -17,8 +17,8 @@ use crate::{
     Body, BoxError, Columns, Error, ErrorKind, Item, Message, Record, Request, Result, Value,
 };
 
-/// The longest string that a server takes unless it is told otherwise.
-const LARGEST_BODY: usize = 512 * 1024 * 1024;
+/// A body is in memory twice while it is sent.
+const LARGEST_BODY: usize = 64 << 20;
 
 static ELEMENT: LazyLock<Columns> = LazyLock::new(|| Columns::from_iter(["value"]));
 static ENTRY: LazyLock<Columns> = LazyLock::new(|| Columns::from_iter(["key", "value"]));
@@ -120,7 +120,7 @@ async fn add_body(command: &mut Cmd, mut body: Body) -> Result<(), BoxError> {
         };
         length += bytes.len();
         if length > LARGEST_BODY {
-            let message = "the body is larger than 512 MiB, the limit of a Redis string";
+            let message = "the body is larger than 64 MiB; send it in parts, or through a lease";
             return Err(bad_request(message).into());
         }
         argument.write_all(&bytes)?;

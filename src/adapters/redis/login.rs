@@ -181,6 +181,10 @@ impl Step {
                      `user:password@`)"
                 ),
             ),
+            _ if error.code() == "NOAUTH" => (
+                ErrorKind::Authentication,
+                format!("{said} (give the password in the URL or with `password_env`)"),
+            ),
             (Self::Auth { .. }, _) | (_, ErrorKind::Authentication) => {
                 (ErrorKind::Authentication, said)
             }

@@ -51,6 +51,9 @@ pub(super) fn convert_in(context: &str, error: rusqlite::Error) -> Error {
             "{context}{error}; check for `mode=ro` in the URL, and the permissions of the file \
              and its folder"
         ),
+        Some(failure) if failure.code == ErrorCode::OutOfMemory => {
+            format!("{context}{error}; SQLite has reached its limit for this process")
+        }
         Some(failure) if failure.code == ErrorCode::TooBig => {
             format!("{context}{error}; {}", super::size::LIMITS)
         }

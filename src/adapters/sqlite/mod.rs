@@ -46,6 +46,7 @@ pub use rusqlite;
 
 pub use self::connection::Connection;
 pub use self::params::Params;
+pub use self::size::limit_memory;
 use super::sql::{refuse_metadata, refused};
 use crate::adapter::{
     Address, BoxFuture, Catalog, Condition, ConnectContext, Get, Parameter, Put, ReplyWriter,
@@ -63,6 +64,7 @@ pub struct Sqlite;
 
 impl Adapter for Sqlite {
     const NAME: &'static str = "sqlite";
+    const ON_CONNECT_CAN_LOG_IN: bool = false;
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
     const VERSIONS: &'static [Versions] = &[Versions::new("SQLite", "3.37", "3")];
 

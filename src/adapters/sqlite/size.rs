@@ -1,4 +1,4 @@
-//! How much memory one row of a get or put may take.
+//! How much memory SQLite may take: for one row of a get or put, and in all.
 
 use rusqlite::limits::Limit;
 use rusqlite::types::ValueRef;
@@ -14,6 +14,17 @@ const ALL_COLUMNS: usize = 1 << 30;
 
 pub(super) const LIMITS: &str = "in a get or put, a row holds at most 64 MiB, and a value at most \
     1 GiB divided by the number of columns selected; use a lease for more";
+
+/// Limits the memory of all SQLite connections of this process together, databases in memory
+/// included. A statement that needs more fails as [`Overloaded`](crate::ErrorKind::Overloaded).
+/// The limit can be lowered later, but not raised.
+///
+/// Nothing else bounds what one statement holds while it works out a row.
+pub fn limit_memory(bytes: u64) -> Result<()> {
+    let bytes = i64::try_from(bytes).unwrap_or(i64::MAX);
+    let connection = rusqlite::Connection::open_in_memory().map_err(convert)?;
+    (connection.pragma_update(None, "hard_heap_limit", bytes)).map_err(convert)
+}
 
 /// Keeps SQLite from building a longer value, until it is dropped.
 pub(super) struct ValueLimit<'a> {

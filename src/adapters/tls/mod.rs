@@ -23,7 +23,7 @@ use tokio_rustls::client::TlsStream;
 pub(crate) use self::certificate::Certificate;
 pub(crate) use self::provider::{Hash, digest, provider};
 pub(crate) use self::verify::RSA_PSS;
-use self::verify::Verifier;
+use self::verify::{Verifier, may_be_root};
 use crate::adapter::Encryption;
 use crate::{Error, ErrorKind, Result};
 
@@ -103,6 +103,9 @@ impl Tls {
         for certificate in &certificates {
             let added = roots.add(certificate.clone());
             added.map_err(|error| unusable("CA file", path, error))?;
+            if !may_be_root(certificate) {
+                roots.roots.pop();
+            }
         }
         Ok((Arc::new(roots), certificates))
     }

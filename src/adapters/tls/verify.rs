@@ -36,7 +36,7 @@ const PSS_KEY_SCHEMES: [(u16, SignatureScheme); 3] = [
 pub(super) struct Verifier {
     pub(super) verify: Verify,
     pub(super) roots: Arc<RootCertStore>,
-    /// The certificates of `roots`, unless those are the system's.
+    /// The certificates of the CA file, also those that may not be roots.
     pub(super) ca_file: Vec<CertificateDer<'static>>,
     pub(super) algorithms: WebPkiSupportedAlgorithms,
 }
@@ -132,12 +132,16 @@ impl ServerCertVerifier for Verifier {
         if self.verify == Verify::None {
             return Ok(ServerCertVerified::assertion());
         }
-        let refusal = match self.check_with_rustls(der, intermediates, host, now) {
+        let outcome = self.check_with_rustls(der, intermediates, host, now);
+        let server = Certificate::parse(der).ok_or(BadEncoding)?;
+        if server.extensions().is_some_and(|all| all.may_not_serve) {
+            return Err(CertificateError::InvalidPurpose.into());
+        }
+        let refusal = match outcome {
             Ok(()) => return Ok(ServerCertVerified::assertion()),
             Err(refusal) if self.ca_file.is_empty() => return Err(refusal),
             Err(refusal) => refusal,
         };
-        let server = Certificate::parse(der).ok_or(BadEncoding)?;
         let is_pinned = server.issuer == server.subject && self.ca_file.contains(der);
         let lacks_name = matches!(
             refusal,
@@ -147,14 +151,16 @@ impl ServerCertVerifier for Verifier {
         );
         let is_authority = server.extensions().is_some_and(|all| all.is_authority);
         if server.has_extensions() && !(is_pinned || is_authority || lacks_name) {
+            if refusal == Error::InvalidCertificate(UnknownIssuer) {
+                // For the cause, if the issuer is in the file and unfit.
+                self.check_chain(&server, intermediates, now)?;
+            }
             return Err(refusal);
         }
         if self.verify == Verify::ChainAndName {
             check_name(&server, host)?;
         }
-        if check_terms(&server, now)?.may_not_serve {
-            return Err(CertificateError::InvalidPurpose.into());
-        }
+        check_terms(&server, now)?;
         if !is_pinned {
             self.check_chain(&server, intermediates, now)?;
         }
@@ -221,10 +227,22 @@ fn check_issuer(
     now: UnixTime,
 ) -> Result<(), CertificateError> {
     let extensions = check_terms(issuer, now)?;
-    let may_issue = (extensions.is_authority || (is_root && !issuer.has_extensions()))
-        && !extensions.may_not_issue
-        && extensions.path_length.is_none_or(|most| depth <= most);
-    (may_issue.then_some(())).ok_or_else(|| fault("its issuer may not issue certificates"))
+    let is_near = extensions.path_length.is_none_or(|most| depth <= most);
+    let is_fit = may_issue(issuer, &extensions, is_root) && is_near;
+    (is_fit.then_some(())).ok_or_else(|| fault("its issuer may not issue certificates"))
+}
+
+fn may_issue(issuer: &Certificate<'_>, extensions: &Extensions<'_>, is_root: bool) -> bool {
+    (extensions.is_authority || (is_root && !issuer.has_extensions())) && !extensions.may_not_issue
+}
+
+/// rustls takes any root for an authority that never expires.
+pub(super) fn may_be_root(der: &CertificateDer<'_>) -> bool {
+    let now = UnixTime::now().as_secs();
+    Certificate::parse(der).is_some_and(|root| {
+        root.validity().is_some_and(|time| time.contains(&now))
+            && (root.extensions()).is_some_and(|all| may_issue(&root, &all, true))
+    })
 }
 
 fn check_name(server: &Certificate<'_>, host: &ServerName<'_>) -> Result<(), CertificateError> {

@@ -3,7 +3,7 @@
 pub(crate) mod key;
 
 use std::fmt::Display;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -14,6 +14,7 @@ use rusqlite::{Connection, OptionalExtension, ffi};
 use self::key::Key;
 use super::Definition;
 use super::core::{Actor, stopped};
+use crate::file_lock::FileLock;
 use crate::{BoxError, Error, ErrorKind, Result, open_files};
 
 /// The step to each version of the format, which `user_version` holds.
@@ -25,7 +26,7 @@ const APPLICATION_ID: i32 = i32::from_be_bytes(*b"Toll");
 pub(crate) struct Store {
     pub(crate) key: Arc<Key>,
     /// With the lock that keeps other processes out. `None` once closed.
-    open: Arc<Mutex<Option<(Connection, File)>>>,
+    open: Arc<Mutex<Option<(Connection, FileLock)>>>,
 }
 
 /// One line of the audit log. It names keys, and never holds their values.
@@ -73,11 +74,7 @@ impl Store {
 
     fn open_now(folder: &Path, key_file: &Path) -> Result<(Self, Stored), BoxError> {
         private_folder(folder)?;
-        let lock = File::create(folder.join("lock"))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => io::Error::other("another Tollgate has it open"),
-            TryLockError::Error(error) => error,
-        })?;
+        let lock = FileLock::take(&folder.join("lock"), "another Tollgate has it open")?;
         let mut connection = Connection::open(std::path::absolute(folder.join("registry.db"))?)?;
         let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
         let (version, application) = (pragma("user_version")?, pragma("application_id")?);
