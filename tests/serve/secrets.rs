@@ -8,7 +8,6 @@ use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tollgate_test_support::postgres::{PASSWORD, PostgresServer};
 use tollgate_test_support::redis::RedisServer;
-use tollgate_test_support::redis::RedisServer;
 
 use crate::server::{Server, serve, tollgate};
 
