@@ -214,7 +214,7 @@ async fn a_certificate_in_the_ca_file_vouches_for_others_only_as_a_current_autho
     bench.issued("old", "old", "root", "-days -1", AUTHORITY);
     let for_lists = format!("{FOR_DB}\nkeyUsage=cRLSign");
     for (issuer, extensions, fault) in [
-        ("pinned", FOR_DB, "may not issue"),
+        ("pinned", FOR_DB, "invalid peer certificate"),
         ("old", FOR_DB, "xpired"),
         ("root", &for_lists, "InvalidPurpose"),
     ] {

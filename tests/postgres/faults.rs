@@ -192,7 +192,7 @@ async fn a_write_or_commit_whose_reply_is_lost_ran_once_and_its_outcome_is_unkno
     let (relay, resource) = database.relayed().await;
     let db = Db::open(resource).await;
     let record = Request::new("item").body(Record::new().with("name", "record"));
-    for (marker, request) in [("statement", insert("statement")), (COMMIT, record)] {
+    for (marker, request) in [("by text", insert("by text")), (COMMIT, record)] {
         relay.cut_after(marker);
         let error = db.put(request).await.unwrap_err();
         assert_says(&error, ErrorKind::OutcomeUnknown, "outcome is unknown");
@@ -203,7 +203,7 @@ async fn a_write_or_commit_whose_reply_is_lost_ran_once_and_its_outcome_is_unkno
     assert_eq!(error.kind(), ErrorKind::OutcomeUnknown);
     assert_eq!(
         database.sql("table item").await,
-        "statement\nrecord\nthrough a get"
+        "by text\nrecord\nthrough a get"
     );
 }
 
