@@ -82,12 +82,12 @@ pub use metrics;
 pub use tollgate_actors::Call;
 use tollgate_actors::names;
 pub use tollgate_actors::{
-    Adapter, Body, BoxError, Broker, BrokerBuilder, BudgetStats, Bursts, Checked, ClosedConnection,
-    Columns, ConnectionState, ConnectionStats, Error, ErrorKind, Event, EventKind, Events, Health,
-    Holder, Item, JsonError, Lease, LeaseFuture, Message, OnFailure, Outcome, PeerStats, Pool,
-    PoolStats, Priority, Record, RecordSize, RecordTooLarge, Reply, Request, Reset, Resource,
-    Result, Scope, Secret, Settings, Settle, ShareStats, Stats, TransactionLevel, TypeStats, Value,
-    adapter, republish_metrics,
+    Adapter, Body, BoxError, Broker, BrokerBuilder, BudgetStats, Bursts, Cause, Checked,
+    ClosedConnection, Columns, ConnectionState, ConnectionStats, Error, ErrorKind, Event,
+    EventKind, Events, Health, Holder, Item, JsonError, Lease, LeaseFuture, Message, OnFailure,
+    Outcome, PeerStats, Pool, PoolStats, Priority, Record, RecordSize, RecordTooLarge, Reply,
+    Request, Reset, Resource, Result, Scope, Secret, Settings, Settle, ShareStats, Stats,
+    TransactionLevel, TypeStats, Value, adapter, republish_metrics,
 };
 
 /// Runs the README's example as a test.

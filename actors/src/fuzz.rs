@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::Adapter;
 use crate::adapter::Address;
-use crate::target::Url;
+use crate::contract::url::Url;
 
 /// All that a user could be shown of a URL, before the broker blanks the passwords in it.
 pub fn shown<A: Adapter>(adapter: &A, url: &str, options: &BTreeMap<String, String>) -> String {

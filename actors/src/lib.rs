@@ -1,5 +1,5 @@
 //! The engine of the Tollgate connection broker. It has no driver, file or socket in it. Most
-//! programs depend on the `tollgate` crate, which re-exports all of this and adds the adapters.
+//! programs depend on the `tollgate` crate, which re-exports it and adds the adapters.
 //!
 //! ```text
 //! Broker               names, routes and budgets; routes gets and puts
@@ -11,71 +11,69 @@
 //! The actors decide, but a warm request does not queue behind them: it claims a connection
 //! straight from its pool's shelf. Start with [`Broker`], or with [`Adapter`] to add a type.
 
-#[doc(hidden)]
-#[macro_use]
-pub mod log;
+// The layers, from the bottom. Each imports only those before it.
 
-pub mod adapter;
+mod sync;
+
+mod time;
+
+mod contract;
+
+mod policy;
+
+#[macro_use]
+mod telemetry;
+
+mod budget;
+
+mod shelf;
+
+mod pool;
+
+mod routing;
+
+mod tree;
+
+mod broker;
+
+mod scope;
+
 #[cfg(feature = "_fuzz")]
 #[doc(hidden)]
 pub mod fuzz;
-#[doc(hidden)]
-pub mod names;
-
-mod actor;
-mod backoff;
-mod broker;
-mod budget;
-mod connection;
-mod data;
-mod error;
-mod events;
-mod guard;
-mod lease;
-mod limits;
-mod pool;
-mod redact;
-mod resource;
-mod resource_type;
-mod scope;
-mod settings;
-mod shelf;
-mod stats;
-mod supervisor;
-mod sync;
-mod tally;
-mod target;
-mod telemetry;
 #[cfg(test)]
 mod tests;
 
-pub use adapter::Adapter;
-pub use broker::builder::BrokerBuilder;
-pub use broker::handle::Broker;
+pub use broker::Broker;
 #[doc(hidden)]
-pub use broker::lifecycle;
+pub use broker::admin;
+pub use broker::builder::BrokerBuilder;
 #[cfg(feature = "tower")]
 pub use broker::service::Call;
 #[doc(hidden)]
 pub use budget::coordination;
-pub use data::body::Body;
-pub use data::item::{Item, Message};
-pub use data::json::JsonError;
-pub use data::record::{Columns, Record};
-pub use data::reply::Reply;
-pub use data::request::Request;
-pub use data::size::{RecordSize, RecordTooLarge};
-pub use data::value::Value;
-pub use error::{BoxError, Error, ErrorKind, Result};
-pub use events::{Event, EventKind, Events};
-pub use lease::Lease;
-pub use pool::acquire::Priority;
-pub use pool::handle::{LeaseFuture, Pool};
-pub use resource::{Resource, Secret};
-pub use scope::{Bursts, OnFailure, Outcome, Scope, Settle, TransactionLevel};
-pub use settings::{Reset, Settings};
-pub use stats::{
+pub use contract::adapter::{self, Adapter};
+pub use contract::data::body::Body;
+pub use contract::data::item::{Item, Message};
+pub use contract::data::json::JsonError;
+pub use contract::data::record::{Columns, Record};
+pub use contract::data::reply::Reply;
+pub use contract::data::request::Request;
+pub use contract::data::size::{RecordSize, RecordTooLarge};
+pub use contract::data::value::Value;
+pub use contract::error::{BoxError, Cause, Error, ErrorKind, Result};
+pub use contract::names;
+pub use contract::resource::{Resource, Secret};
+pub use contract::settings::{Reset, Settings};
+pub use contract::stats::{
     BudgetStats, Checked, ClosedConnection, ConnectionState, ConnectionStats, Health, Holder,
     PeerStats, PoolStats, ShareStats, Stats, TypeStats,
 };
-pub use telemetry::republish_metrics;
+pub use contract::transaction::{Outcome, TransactionLevel};
+pub use contract::wait::Priority;
+pub use pool::acquire::LeaseFuture;
+pub use pool::handle::Pool;
+pub use pool::lease::Lease;
+pub use scope::{Bursts, OnFailure, Scope, Settle};
+pub use telemetry::events::{Event, EventKind, Events};
+pub use telemetry::{log, republish_metrics};

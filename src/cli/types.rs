@@ -52,7 +52,7 @@ pub async fn all() -> Result<Vec<Description>, Failure> {
 
 /// It needs no connection.
 pub async fn of(broker: &Broker, target: &str) -> Result<Description, Failure> {
-    let (name, _) = tollgate_actors::lifecycle::type_of(broker, target).await?;
+    let name = broker.describe(target).await?.name;
     let found = (broker.types().into_iter()).find(|one| one.name == name);
     found.ok_or_else(|| Failure::failed("the target's type has gone"))
 }

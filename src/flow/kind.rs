@@ -1,7 +1,5 @@
 //! What a flow needs to know of a resource's type.
 
-use tollgate_actors::lifecycle;
-
 use crate::{Broker, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +23,8 @@ pub(super) enum Dialect {
 impl Kind {
     /// With the type's name. It needs no connection.
     pub(super) async fn of(broker: &Broker, resource: &str) -> Result<(Self, &'static str)> {
-        let (name, is_queue) = lifecycle::type_of(broker, resource).await?;
+        let description = broker.describe(resource).await?;
+        let (name, is_queue) = (description.name, description.is_queue);
         let kind = match name {
             "postgres" => Self::Sql(Dialect::Postgres),
             "mysql" => Self::Sql(Dialect::MySql),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tollgate_actors::lifecycle::finds_no_room;
+use crate::Cause;
 
 use super::Definition;
 use super::core::{Actor, Core, Fault, Outcome, check_name, wrong};
@@ -156,7 +156,7 @@ impl Core {
         {
             match serving {
                 Some(old) if new.is_serving() => {
-                    self.steward
+                    self.admin
                         .reassign(vec![(&name, Some(old.resource()?))])
                         .await?;
                 }
@@ -184,7 +184,7 @@ impl Core {
         if is_anew {
             broker.update(name, new.resource()?).await?;
         } else if !keys.is_empty() {
-            let (min, max) = new.compiled.clone()?.judged.size;
+            let (min, max) = new.compiled.clone()?.validated.size;
             broker.resize(name, min, max).await?;
         }
         Ok(is_anew)
@@ -193,7 +193,7 @@ impl Core {
     /// Takes down the pool of an entry that serves.
     pub(super) async fn drain(&self, entry: &Entry, patience: Duration) {
         if let (true, Ok(resource)) = (entry.is_serving(), entry.resource())
-            && let Err(error) = self.steward.disable(&entry.name, resource, patience).await
+            && let Err(error) = self.admin.disable(&entry.name, resource, patience).await
         {
             tollgate_actors::log!(warn, pool = entry.name, %error, "not drained");
         }
@@ -264,7 +264,9 @@ impl Core {
         {
             // The minimums fill its budget, so no further pool fits. Its own has a connection.
             Err(Fault::Failed(error))
-                if old.is_serving() && change.0.is_empty() && finds_no_room(&error) =>
+                if old.is_serving()
+                    && change.0.is_empty()
+                    && error.cause() == Some(Cause::BudgetTooSmall) =>
             {
                 Ok(self.broker().check(name).await?)
             }
@@ -283,7 +285,7 @@ impl Core {
     }
 
     pub(super) async fn try_out(&self, entry: &Entry) -> Outcome<Checked> {
-        let mut checked = self.steward.try_out(entry.resource()?).await?;
+        let mut checked = self.admin.try_out(entry.resource()?).await?;
         checked.name.clone_from(&entry.name);
         Ok(checked)
     }

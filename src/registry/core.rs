@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::{Either, join_all, select};
 use tokio::sync::{Mutex as Turn, OwnedMutexGuard, watch};
 use tokio::time::{Instant, timeout};
-use tollgate_actors::lifecycle::Steward;
+use tollgate_actors::admin::Admin;
 
 use super::entry::{Access, Entry, Origin, Phase};
 use super::file::SettingsFile;
@@ -75,7 +75,7 @@ pub(super) fn stopped() -> Error {
 }
 
 pub(crate) struct Core {
-    pub(crate) steward: Steward,
+    pub(crate) admin: Admin,
     pub(crate) store: Store,
     pub(super) reader: Reader,
     pub(super) file: Turn<SettingsFile>,
@@ -94,7 +94,7 @@ impl Core {
         let parameters = broker.types().into_iter().flat_map(|one| one.parameters);
         Self {
             secret_keys: (parameters.filter(|one| one.secret).map(|one| one.name)).collect(),
-            steward: Steward(broker),
+            admin: Admin(broker),
             store,
             reader,
             budgets: watch::Sender::new(file.tables.budgets.clone()),
@@ -106,7 +106,7 @@ impl Core {
     }
 
     pub(crate) fn broker(&self) -> &Broker {
-        &self.steward.0
+        &self.admin.0
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Entry>> {
@@ -179,14 +179,14 @@ impl Core {
     /// Makes `entry` the one of its name. The caller has that name's turn.
     pub(super) fn publish(&self, entry: Entry) -> Arc<Entry> {
         let entry = Arc::new(entry);
-        self.steward.explain(&entry.name, entry.refusal());
+        self.admin.explain(&entry.name, entry.refusal());
         let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
         entries.insert(entry.name.clone(), entry.clone());
         entry
     }
 
     pub(super) fn forget(&self, name: &str) {
-        self.steward.explain(name, None);
+        self.admin.explain(name, None);
         let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
         entries.remove(name);
     }
@@ -270,7 +270,7 @@ impl Core {
                 ),
             }
         };
-        let level = self.steward.enable(&entry.name, entry.resource()?, give_up);
+        let level = self.admin.enable(&entry.name, entry.resource()?, give_up);
         level.await.map(Phase::Serving)
     }
 
@@ -287,7 +287,7 @@ impl Core {
         };
         let drained = join_all(self.all().into_iter().map(drain));
         let _ = timeout(deadline.saturating_add(LAST_STEP), drained).await;
-        let outcome = self.steward.shutdown(deadline, left().max(LAST_STEP)).await;
+        let outcome = self.admin.shutdown(deadline, left().max(LAST_STEP)).await;
         self.store.close().await;
         outcome
     }

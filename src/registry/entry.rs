@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use tokio::sync::Notify;
-use tollgate_actors::lifecycle::{Factory, Judged};
+use tollgate_actors::admin::{AdapterState, Validated};
 
 use super::Definition;
 use super::core::{Actor, Core, check_name, wrong};
@@ -24,7 +24,7 @@ pub(crate) struct Entry {
     pub(crate) phase: Phase,
     /// The error of a stored definition that does not work here.
     pub(crate) compiled: Result<Arc<Compiled>>,
-    pub(super) factory: Factory,
+    pub(super) adapter_state: AdapterState,
     pub(super) secret_keys: Arc<[&'static str]>,
     pub(super) key: Arc<Key>,
     /// The defaults have changed since its pool took its settings.
@@ -32,7 +32,7 @@ pub(crate) struct Entry {
 }
 
 pub(crate) struct Compiled {
-    pub(crate) judged: Judged,
+    pub(crate) validated: Validated,
     /// With that of a `url_env`.
     pub(crate) urls: Vec<SecretString>,
     pub(super) resource: Resource,
@@ -129,7 +129,7 @@ impl Entry {
     }
 
     pub(crate) fn type_name(&self) -> Option<&'static str> {
-        Some(self.compiled.as_ref().ok()?.judged.kind.name)
+        Some(self.compiled.as_ref().ok()?.validated.kind.name)
     }
 
     pub(super) fn resource(&self) -> Result<Resource> {
@@ -157,7 +157,7 @@ impl Entry {
             Phase::Starting { cause, .. } => (State::Starting, cause.as_ref(), None),
             Phase::Serving(level) => (State::Enabled, None, Some(*level)),
         };
-        let kind = self.compiled.as_ref().ok().map(|one| &one.judged.kind);
+        let kind = self.compiled.as_ref().ok().map(|one| &one.validated.kind);
         let operations = kind
             .filter(|_| self.is_serving())
             .map(|kind| kind.operations.clone());
@@ -219,12 +219,14 @@ impl Core {
         if is_sqlite && (is_shared || !definition.has("confined")) {
             resource = resource.option("confined", "true");
         }
-        let factory = older.map(|older| older.factory.clone()).unwrap_or_default();
-        let factory = factory.lend(&mut resource);
-        let judged = self.steward.judge(resource.clone(), builder);
-        let judged = judged.map_err(named)?;
+        let adapter_state = older
+            .map(|older| older.adapter_state.clone())
+            .unwrap_or_default();
+        let adapter_state = adapter_state.attach(&mut resource);
+        let validated = self.admin.validate(resource.clone(), builder);
+        let validated = validated.map_err(named)?;
         // The broker keeps a budget that a reload has dropped, but a restart would not.
-        if let (Some((budget, _)), None) = (&judged.budget, builder)
+        if let (Some((budget, _)), None) = (&validated.budget, builder)
             && !self.budgets.borrow().contains_key(budget)
         {
             return Err(wrong(format!(
@@ -238,11 +240,11 @@ impl Core {
             definition,
             phase: Phase::Disabled,
             compiled: Ok(Arc::new(Compiled {
-                judged,
+                validated,
                 urls,
                 resource,
             })),
-            factory,
+            adapter_state,
             secret_keys: self.secret_keys.clone(),
             key: self.store.key.clone(),
             stale: false,
@@ -258,7 +260,7 @@ impl Core {
             definition,
             phase: Phase::Disabled,
             compiled: Err(fault),
-            factory: Factory::default(),
+            adapter_state: AdapterState::default(),
             secret_keys: self.secret_keys.clone(),
             key: self.store.key.clone(),
             stale: false,

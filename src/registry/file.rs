@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::Cause;
 use futures_util::future::join_all;
-use tollgate_actors::lifecycle::finds_no_room;
 
 use super::Definition;
 use super::changes::Start;
@@ -96,7 +96,7 @@ impl Core {
                 .save(Note::new(&actor, "reload", ""), Vec::new())
                 .await?;
             let new_layers = tables.layers != file.tables.layers;
-            core.steward.adopt_layers(&config.base_builder());
+            core.admin.adopt_layers(&config.base_builder());
             core.budgets.send_replace(tables.budgets.clone());
             file.tables = tables;
             let faults = core.apply(&file.tables.budgets, entries, new_layers).await;
@@ -207,7 +207,7 @@ impl Core {
         if let Some(other) = old.take_if(is_other_type) {
             if new.definition.is_enabled()
                 && let Err(error) = self.try_out(&new).await.map_err(Error::from)
-                && !finds_no_room(&error)
+                && error.cause() != Some(Cause::BudgetTooSmall)
             {
                 return Err(Error::new(error.kind(), format!("{name}: {error}")));
             }
@@ -227,7 +227,7 @@ fn check_budgets<'a>(
     let mut needs = BTreeMap::<&str, (usize, bool)>::new();
     for entry in entries.filter(|entry| entry.definition.is_enabled()) {
         let (name, compiled) = (&entry.name, entry.compiled.as_ref().ok());
-        let Some((budget, floor)) = compiled.and_then(|one| one.judged.budget.as_ref()) else {
+        let Some((budget, floor)) = compiled.and_then(|one| one.validated.budget.as_ref()) else {
             continue;
         };
         let lacking = || {

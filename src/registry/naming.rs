@@ -1,7 +1,7 @@
 //! Giving resources other names.
 
 use std::sync::Arc;
-use tollgate_actors::lifecycle::Closed;
+use tollgate_actors::admin::Closed;
 
 use super::core::{Actor, Core, Fault, Outcome};
 use super::entry::Entry;
@@ -38,7 +38,7 @@ impl Core {
                 if old.is_serving() {
                     let was_suspended = core.is_suspended(&name);
                     let names = vec![(&*name, None), (&*to, Some(new.resource()?))];
-                    closed = core.steward.reassign(names).await?;
+                    closed = core.admin.reassign(names).await?;
                     if was_suspended {
                         core.broker().suspend(&to).await?;
                     }
@@ -94,7 +94,7 @@ impl Core {
             let moved = match one.is_serving() {
                 true => {
                     let [ours, theirs] = [new[0].resource()?, new[1].resource()?].map(Some);
-                    core.steward
+                    core.admin
                         .reassign(vec![(name, ours), (with, theirs)])
                         .await
                 }
@@ -108,7 +108,7 @@ impl Core {
     }
 
     fn is_suspended(&self, name: &str) -> bool {
-        (self.steward.stats(name)).is_some_and(|stats| stats.health == Health::Suspended)
+        (self.admin.stats(name)).is_some_and(|stats| stats.health == Health::Suspended)
     }
 }
 

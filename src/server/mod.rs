@@ -145,7 +145,7 @@ impl Server {
 
     /// Resolves, with the cause, once the broker takes no callers. Before a drain, it has died.
     pub async fn stopped(&self) -> Error {
-        self.app.core().steward.stopped().await
+        self.app.core().admin.stopped().await
     }
 
     /// Refuses new work, gives the calls under way, the open scopes and the flows `patience` to

@@ -153,7 +153,7 @@ pub(super) fn check(
     let compiled = old.and_then(|old| old.compiled.as_ref().ok());
     let is_harmless = |key: &String| key == "enabled" || key == "shared_with";
     if old.is_some()
-        && compiled.is_none_or(|old| is_local(&old.judged.kind))
+        && compiled.is_none_or(|old| is_local(&old.validated.kind))
         && !given.0.keys().all(is_harmless)
     {
         return refuse("the settings of a resource on the server's own machine are".into());

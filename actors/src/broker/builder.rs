@@ -7,16 +7,18 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use tokio::sync::{Semaphore, SetOnce, watch};
 
-use super::blueprint::{AnyAdapter, Workshop, by_name, check_options, is_same};
-use super::handle::{Handle, MOST_SENT};
-use super::resolver::{Resolve, Resolver};
-use super::routes::{Route, Routes};
-use super::shared::Shared;
-use super::{BrokerActor, keeper};
-use crate::coordination::Coordinator;
-use crate::names::{NAME_RULE, is_name};
-use crate::resource_type::ResourceType;
-use crate::{Adapter, BoxError, Broker, Error, ErrorKind, Resource, Result, Settings, actor};
+use super::{Handle, MOST_SENT};
+use crate::budget::coordination::Coordinator;
+use crate::contract::adapter::erased::{AnyAdapter, erase};
+use crate::contract::names::{NAME_RULE, is_name};
+use crate::pool::handle::Route;
+use crate::routing::pools::{PoolBuilder, by_name, check_options};
+use crate::routing::resolver::{Resolve, Resolver};
+use crate::routing::types::ResourceType;
+use crate::routing::{BrokerState, Routes};
+use crate::tree::broker::BrokerActor;
+use crate::tree::monitor;
+use crate::{Adapter, BoxError, Broker, Error, ErrorKind, Resource, Result, Settings, tree};
 
 /// The adapters, resources and defaults of a broker, from [`Broker::builder`].
 #[must_use]
@@ -50,8 +52,9 @@ impl BrokerBuilder {
     /// Adds a resource type, in place of an earlier adapter with the same name. Adapters that
     /// take no URLs may share a name, if their params are of different Rust types.
     pub fn adapter<A: Adapter>(mut self, adapter: A) -> Self {
-        let adapter: Arc<dyn AnyAdapter> = Arc::new(Arc::new(adapter));
-        self.adapters.retain(|earlier| !earlier.rivals(&*adapter));
+        let adapter = erase(adapter);
+        self.adapters
+            .retain(|earlier| !earlier.conflicts_with(&*adapter));
         self.adapters.push(adapter);
         self
     }
@@ -150,24 +153,24 @@ impl BrokerBuilder {
             |place: &str, error: Error| error.with_kind(ErrorKind::Settings).at(&place.into());
         let types = self.types();
         let options: Vec<_> = types.iter().flat_map(|one| one.adapter.options()).collect();
-        let workshop = Workshop {
+        let pools = PoolBuilder {
             types,
             budgets: Default::default(),
             events: Default::default(),
             most_labels: self.max_metrics_labels,
         };
         for (name, (max, fleet)) in &self.budgets {
-            workshop.budgets.set(name, *max, fleet.is_some())?;
+            pools.budgets.set(name, *max, fleet.is_some())?;
             (fleet.iter().try_for_each(|fleet| fleet.check(*max)))
                 .map_err(|error| wrong(&format!("budgets.{name}"), error))?;
         }
         let check = |settings, options: &[&str]| {
             check_options(settings, options)?;
-            workshop.budget(settings).map(drop)
+            pools.budget(settings).map(drop)
         };
         check(&self.defaults, &options).map_err(|error| wrong("defaults", error))?;
         for (name, settings) in &self.type_defaults {
-            by_name(&workshop.types, name)
+            by_name(&pools.types, name)
                 .and_then(|found| check(settings, &found.adapter.options()))
                 .map_err(|error| wrong(&format!("types.{name}"), error))?;
         }
@@ -182,27 +185,27 @@ impl BrokerBuilder {
             if routes.contains_key(&*name) {
                 return refuse(format!("two resources are named `{name}`"));
             }
-            let pool = workshop.build(workshop.draw_named(&name, resource)?)?;
+            let pool = pools.build(pools.named_spec(&name, resource)?)?;
             routes.insert(name.into(), Route::new(pool));
         }
 
         let limit = self.defaults.connect_limit();
-        let shared = Arc::new(Shared {
-            workshop,
+        let shared = Arc::new(BrokerState {
+            pools,
             resolver: self.resolve.map(|resolve| Resolver { resolve, limit }),
             routes,
-            withheld: Default::default(),
+            unavailable: Default::default(),
             most_direct_pools: self.max_direct_pools,
             most_resolved_pools: self.max_resolved_pools,
             admissions: Arc::new(Semaphore::new(MOST_SENT)),
             closed: SetOnce::new(),
             ended: watch::Sender::new(false),
         });
-        let spawned = actor::spawn(BrokerActor::new(shared.clone()), None).await;
+        let spawned = tree::spawn(BrokerActor::new(shared.clone()), None).await;
         let spawned = spawned.ok_or_else(|| shared.stopped())?;
         let fleets =
             (self.budgets.into_iter()).filter_map(|(name, (_, fleet))| Some((name, fleet?)));
-        keeper::keep(shared.clone(), spawned.task, fleets);
+        monitor::start(shared.clone(), spawned.task, fleets);
         let actor = spawned.actor;
         Ok(Broker(Arc::new(Handle { shared, actor })))
     }
@@ -216,7 +219,7 @@ impl BrokerBuilder {
         let mut types = Vec::from_iter(self.adapters.iter().map(|adapter| of(adapter, None)));
         for (name, resource) in &self.resources {
             if let Some(own) = &resource.adapter
-                && !types.iter().any(|one| is_same(&one.adapter, own))
+                && !types.iter().any(|one| one.adapter.is_same(&**own))
             {
                 types.push(of(own, Some(name.clone())));
             }

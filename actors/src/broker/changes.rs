@@ -1,8 +1,9 @@
 //! Changing a broker while requests run.
 
-use super::directory::Directory;
-use super::{Asker, Message};
-use crate::names::{NAME_RULE, is_name};
+use crate::contract::names::{NAME_RULE, is_name};
+use crate::routing::callers::ReplyTo;
+use crate::routing::directory::Directory;
+use crate::tree::broker::BrokerMessage;
 use crate::{Broker, Error, ErrorKind, Resource, Result};
 
 impl Broker {
@@ -13,8 +14,8 @@ impl Broker {
     /// [`Settings`](ErrorKind::Settings) if the name is taken, a setting is wrong, or the
     /// resource's minimum does not fit its budget.
     pub async fn add(&self, name: &str, resource: Resource) -> Result<()> {
-        let blueprint = self.0.shared.workshop.draw_named(name, resource)?;
-        self.tend(|directory| directory.add(blueprint)).await
+        let spec = self.0.shared.pools.named_spec(name, resource)?;
+        self.change(|directory| directory.add(spec)).await
     }
 
     /// Replaces a resource's URL, password and settings, all together.
@@ -40,12 +41,12 @@ impl Broker {
     ///
     /// Dropping the future takes the update back, unless it has just been applied.
     pub async fn update(&self, name: &str, resource: Resource) -> Result<()> {
-        let blueprint = self.0.shared.workshop.draw_named(name, resource)?;
+        let spec = self.0.shared.pools.named_spec(name, resource)?;
         let route = self.route(name).await?;
         let pool = route.pool();
-        pool.update(blueprint)
+        pool.update(spec)
             .await
-            .map_err(|error| error.at(pool.name()))
+            .map_err(|error| error.at(&pool.name))
     }
 
     /// Removes a resource. New callers are refused and those who wait are served. Idle
@@ -57,7 +58,7 @@ impl Broker {
         }
         let (name, message) = (name.to_owned(), "the resource has been removed");
         let error = Error::new(ErrorKind::UnknownTarget, message);
-        let removed = self.tend(move |directory| directory.withdraw(&name, &error));
+        let removed = self.change(move |directory| directory.withdraw(&name, &error));
         removed.await.map(drop)
     }
 
@@ -70,7 +71,7 @@ impl Broker {
     pub async fn resize(&self, target: &str, min: usize, max: usize) -> Result<()> {
         let route = self.route(target).await?;
         let pool = route.pool();
-        pool.resize(min, max).map_err(|error| error.at(pool.name()))
+        pool.resize(min, max).map_err(|error| error.at(&pool.name))
     }
 
     /// Has a pool queue its callers, each under its own deadline, and open no connection but for
@@ -93,16 +94,17 @@ impl Broker {
     pub async fn set_budget(&self, name: &str, max: usize) -> Result<()> {
         let shared = &self.0.shared;
         shared.closed.get().cloned().map_or(Ok(()), Err)?;
-        shared.workshop.budgets.set(name, max, false)
+        shared.pools.budgets.set(name, max, false)
     }
 
     /// Has the broker actor change its directory.
-    pub(super) async fn tend<T: Send + 'static>(
+    pub(super) async fn change<T: Send + 'static>(
         &self,
         change: impl FnOnce(&mut Directory) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let message =
-            |asker: Asker<T>| Message::Tend(Box::new(|directory| asker.answer(change(directory))));
+        let message = |reply_to: ReplyTo<T>| {
+            BrokerMessage::Change(Box::new(|directory| reply_to.answer(change(directory))))
+        };
         self.ask(message).await
     }
 }

@@ -8,13 +8,19 @@ use crate::{Broker, Checked, Health, Record, Result, TransactionLevel};
 impl Broker {
     /// What each of its adapters states about itself.
     pub fn types(&self) -> Vec<Description> {
-        let types = self.0.shared.workshop.types.iter();
-        types.map(|one| one.adapter.describe()).collect()
+        let types = self.0.shared.pools.types.iter();
+        types.map(|one| one.adapter.description().clone()).collect()
+    }
+
+    /// What the target's adapter states about itself. It needs no connection.
+    pub async fn describe(&self, target: &str) -> Result<Description> {
+        let route = self.route(target).await?;
+        Ok(route.pool().adapter.description().clone())
     }
 
     /// Whether a scope's work on the target can be rolled back. It needs no connection.
     pub async fn transaction_level(&self, target: &str) -> Result<TransactionLevel> {
-        Ok(self.route(target).await?.pool().transaction_level())
+        Ok(self.route(target).await?.pool().spec().transaction_level())
     }
 
     /// [`Pool::health`](crate::Pool::health) for a target of any type, to answer a readiness probe.

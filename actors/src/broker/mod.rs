@@ -1,174 +1,344 @@
-//! The broker actor: it decides every route, routes sent requests, balances the budgets and
-//! restarts the supervisors.
+//! The user's handle on a broker.
 
-pub(crate) mod blueprint;
+pub mod admin;
 pub(crate) mod builder;
-pub(crate) mod handle;
-pub mod lifecycle;
-pub(crate) mod routes;
+mod changes;
+mod inspecting;
 #[cfg(feature = "tower")]
 pub(crate) mod service;
 
-mod changes;
-mod directory;
-mod inspecting;
-mod keeper;
-mod key;
-mod resolver;
-mod sent;
-mod shared;
-mod transient;
-
+use std::fmt;
+use std::panic::Location;
 use std::sync::Arc;
-use std::task::Waker;
+use std::time::Duration;
 
-use ractor::{ActorCell, ActorId};
+use ractor::{ActorRef, MessagingErr};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
-use tokio::time::Instant;
 
-use self::blueprint::Blueprint;
-use self::directory::Directory;
-use self::routes::Route;
-use self::sent::Sent;
-use self::shared::Shared;
-use crate::Result;
-use crate::actor::{self, Next, Role, earliest};
-use crate::backoff::Restarts;
-use crate::supervisor::TypeSupervisor;
-use crate::tally::ActorKind;
+use crate::contract::data::request::Op;
+use crate::contract::names::is_name;
+use crate::contract::wait::{CallSite, WaitOptions};
+use crate::pool::handle::Route;
+use crate::routing::BrokerState;
+use crate::routing::callers::{Caller, Destination, ReplyTo, Sent, SentCallback};
+use crate::routing::pools::Purpose;
+use crate::time::{HumanDuration, LONGEST};
+use crate::tree::Mail;
+use crate::tree::broker::BrokerMessage;
+use crate::{
+    Adapter, BrokerBuilder, Error, ErrorKind, Events, Pool, Reply, Request, Resource, Result,
+    Stats, TypeStats,
+};
 
-pub(crate) enum Message {
-    Route(Destination, Caller),
-    /// A change of names, which answers its own asker.
-    Tend(Box<dyn FnOnce(&mut Directory) + Send>),
-    Close,
+/// How many messages may be on their way to the actor or, as sent requests, unanswered.
+pub(super) const MOST_SENT: usize = 100_000;
+
+/// A handle on a running broker. It is cheap to clone.
+///
+/// A *target* is a resource's name, or a URL used directly. URLs with equal params share a pool.
+///
+/// Dropping the last handle, [`Pool`] handles included, shuts the broker down in the background.
+/// Use [`shutdown`](Self::shutdown) to wait for that.
+#[derive(Clone)]
+pub struct Broker(pub(crate) Arc<Handle>);
+
+pub(crate) struct Handle {
+    shared: Arc<BrokerState>,
+    pub(crate) actor: ActorRef<Mail<BrokerMessage>>,
 }
 
-/// A target, as far as its caller could resolve it.
-pub(crate) enum Destination {
-    Published(Route),
-    Url(Box<str>, Blueprint),
-    /// One that the resolver may know.
-    Name(Box<str>),
-}
-
-/// Who wants a route.
-pub(crate) enum Caller {
-    Awaiting(Asker<Route>),
-    Sent(Box<Sent>),
-}
-
-/// Somebody who awaits the actor's answer.
-pub(crate) struct Asker<T> {
-    reply: oneshot::Sender<Result<T>>,
-    _permit: OwnedSemaphorePermit,
-}
-
-impl<T> Asker<T> {
-    fn answer(self, answer: Result<T>) {
-        let _ = self.reply.send(answer);
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let _ = self.actor.cast(Mail::Message(BrokerMessage::Close));
     }
 }
 
-impl Caller {
-    fn answer(self, route: Result<Route>) {
-        match self {
-            Self::Awaiting(asker) => asker.answer(route),
-            Self::Sent(sent) => sent.run(route),
+impl Broker {
+    /// A builder without any adapter.
+    pub fn builder() -> BrokerBuilder {
+        BrokerBuilder::new()
+    }
+
+    /// A handle on the target's pool, for leases with the driver's own client.
+    ///
+    /// # Errors
+    ///
+    /// [`UnknownTarget`](ErrorKind::UnknownTarget), also when the target's type is not `A`.
+    pub async fn pool<A: Adapter>(&self, target: &str) -> Result<Pool<A>> {
+        Pool::new(self.route(target).await?, self.0.clone())
+    }
+
+    /// Reads from a target.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses no connection, but the request may have run.
+    #[track_caller]
+    pub fn get(
+        &self,
+        target: &str,
+        request: impl Into<Request>,
+    ) -> impl Future<Output = Result<Reply>> + Send {
+        self.exchange(Op::Get, Location::caller(), target, request.into())
+    }
+
+    /// Writes to a target.
+    ///
+    /// # Errors
+    ///
+    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if the write may have reached the server and
+    /// its reply was lost. It is not repeated unless it is [idempotent](Request::idempotent).
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses no connection, but the write may have happened.
+    #[track_caller]
+    pub fn put(
+        &self,
+        target: &str,
+        request: impl Into<Request>,
+    ) -> impl Future<Output = Result<Reply>> + Send {
+        self.exchange(Op::Put, Location::caller(), target, request.into())
+    }
+
+    /// Sends a get to the broker actor and returns at once, from any thread. `callback` is called
+    /// exactly once, in a task of its own, unless this returns an error. Requests to one target
+    /// queue for their connections in the order they were sent, but then run side by side: only
+    /// with `max = 1` do they reach the server in that order.
+    ///
+    /// # Errors
+    ///
+    /// [`Overloaded`](ErrorKind::Overloaded) while 100,000 sent requests are unanswered, and
+    /// whatever is wrong with the target.
+    #[track_caller]
+    pub fn send_get(
+        &self,
+        target: &str,
+        request: impl Into<Request>,
+        callback: impl FnOnce(Result<Reply>) + Send + 'static,
+    ) -> Result<()> {
+        self.send(Op::Get, target, request.into(), Box::new(callback))
+    }
+
+    /// Sends a put as [`send_get`](Self::send_get) sends a get.
+    #[track_caller]
+    pub fn send_put(
+        &self,
+        target: &str,
+        request: impl Into<Request>,
+        callback: impl FnOnce(Result<Reply>) + Send + 'static,
+    ) -> Result<()> {
+        self.send(Op::Put, target, request.into(), Box::new(callback))
+    }
+
+    /// Leases a connection like any request and pings it.
+    #[track_caller]
+    pub fn ping(&self, target: &str) -> impl Future<Output = Result<()>> + Send {
+        self.ping_holding(target, Duration::ZERO)
+    }
+
+    /// Pings, and keeps the connection this much longer, as a slow caller would in a load test.
+    #[track_caller]
+    pub fn ping_holding(
+        &self,
+        target: &str,
+        hold: Duration,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let site = Location::caller();
+        async move {
+            let route = self.route(target).await?;
+            let (lease, _) = route.pool().ping(site, WaitOptions::default()).await?;
+            lease.hold(hold).await;
+            Ok(())
         }
     }
-}
 
-pub(crate) struct BrokerActor {
-    shared: Arc<Shared>,
-    directory: Directory,
-    bell: Waker,
-    next_balance: Option<Instant>,
-    /// One for each of the types.
-    supervisors: Vec<(Supervisor, Restarts)>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Supervisor {
-    /// Becomes `Running` at this time.
-    Due(Instant),
-    /// Becomes `Due` after a crash, or `Finished`.
-    Running(ActorId),
-    Finished,
-}
-
-impl BrokerActor {
-    fn new(shared: Arc<Shared>) -> Self {
-        let due = (Supervisor::Due(Instant::now()), Restarts::default());
-        Self {
-            directory: Directory::new(shared.clone()),
-            bell: Waker::noop().clone(),
-            next_balance: None,
-            supervisors: vec![due; shared.workshop.types.len()],
-            shared,
-        }
-    }
-}
-
-impl Role for BrokerActor {
-    type Message = Message;
-
-    async fn start(&mut self, bell: &Waker) {
-        self.bell = bell.clone();
-        self.shared.workshop.budgets.attend(bell);
+    /// [`Pool::ready`] for a target of any type.
+    #[track_caller]
+    pub fn ready(&self, target: &str) -> impl Future<Output = Result<()>> + Send {
+        let site = Location::caller();
+        async move { self.route(target).await?.pool().ready(site).await }
     }
 
-    fn receive(&mut self, message: Message) {
-        match message {
-            Message::Route(destination, caller) => {
-                self.directory.route(destination, caller, &self.bell)
-            }
-            Message::Tend(change) => change(&mut self.directory),
-            Message::Close => self.shared.close("the broker has been shut down"),
+    /// [`Pool::reset`] for a target of any type.
+    pub async fn reset(&self, target: &str) -> Result<()> {
+        self.route(target).await?.pool().reset();
+        Ok(())
+    }
+
+    /// The numbers of the metrics, and the whole tree. It needs no recorder, and still answers
+    /// after a shutdown.
+    pub fn stats(&self) -> Stats {
+        let types = self.0.shared.pools.types.iter().map(|one| TypeStats {
+            name: one.adapter.name(),
+            pools: one.pools().iter().map(|pool| pool.stats()).collect(),
+        });
+        Stats {
+            types: types.collect(),
+            budgets: self.0.shared.pools.budgets.stats(),
         }
     }
 
-    fn child_ended(&mut self, child: ActorId, cause: &str) {
-        let children = self.supervisors.iter_mut().zip(&self.shared.workshop.types);
-        for ((supervisor, restarts), resource_type) in children {
-            if *supervisor != Supervisor::Running(child) {
-                continue;
-            }
-            if *resource_type.released.borrow() {
-                *supervisor = Supervisor::Finished;
-                continue;
-            }
-            *supervisor = Supervisor::Due(restarts.crash(Instant::now()));
-            for pool in resource_type.pools() {
-                pool.crashed(ActorKind::Supervisor, cause);
-            }
-        }
+    /// What happens to the pools from now on. A reader that falls 1,024 events behind misses the
+    /// oldest and is told so; it never holds the broker up.
+    pub fn events(&self) -> Events {
+        let shared = &self.0.shared;
+        shared.pools.events.subscribe(shared.ended.subscribe())
     }
 
-    async fn act(&mut self, me: &ActorCell) -> Next {
-        let now = Instant::now();
-        self.next_balance = self.shared.workshop.budgets.balance(self.next_balance, now);
-        let mut next = earliest([self.directory.tend(now), self.next_balance]);
-        let mut finished = true;
-        for ((supervisor, _), resource_type) in
-            self.supervisors.iter_mut().zip(&self.shared.workshop.types)
+    /// Refuses new callers, serves those who are waiting, closes every connection and shuts the
+    /// adapters down.
+    ///
+    /// # Errors
+    ///
+    /// [`Timeout`](ErrorKind::Timeout) if that takes longer than `deadline`, naming the leases
+    /// that are still out. Callers who still wait are then failed. Each lease is disconnected
+    /// when it returns, and its adapter is shut down after the last.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once this has been polled the shutdown goes on, though without its deadline.
+    pub async fn shutdown(&self, deadline: Duration) -> Result<()> {
+        self.finish_shutdown(deadline, deadline).await
+    }
+
+    /// The end of a shutdown that has `left` of its `deadline`.
+    async fn finish_shutdown(&self, deadline: Duration, left: Duration) -> Result<()> {
+        let shared = &self.0.shared;
+        let _ = self.0.actor.cast(Mail::Message(BrokerMessage::Close));
+        let mut ended = shared.ended.subscribe();
+        let ending = ended.wait_for(|ended| *ended);
+        if tokio::time::timeout(left.min(LONGEST), ending)
+            .await
+            .is_ok()
         {
-            finished &= *supervisor == Supervisor::Finished;
-            let Supervisor::Due(due) = *supervisor else {
-                continue;
-            };
-            if due > now {
-                next = earliest([next, Some(due)]);
-                continue;
+            return Ok(());
+        }
+        let headline = format!(
+            "the shutdown did not finish within {}",
+            HumanDuration(deadline)
+        );
+        let outstanding = shared.pools().filter_map(|pool| pool.outstanding());
+        let lines: Vec<_> = std::iter::once(headline).chain(outstanding).collect();
+        shared.abort("the broker has been shut down");
+        Err(Error::new(ErrorKind::Timeout, lines.join("\n  ")))
+    }
+
+    async fn exchange(
+        &self,
+        op: Op,
+        site: CallSite,
+        target: &str,
+        request: Request,
+    ) -> Result<Reply> {
+        // Gets do not go through the pool's own charge, and may all be ready at once.
+        tokio::task::coop::consume_budget().await;
+        // The map's guard keeps a published pool from closing until the request has its place.
+        let published = match self.0.shared.routes.get(target) {
+            Some(route) => Ok(route.pool().clone().exchange(op, site, request)),
+            None => Err(request),
+        };
+        let reply = match published {
+            Ok(reply) => reply,
+            Err(request) => self
+                .route(target)
+                .await?
+                .pool()
+                .clone()
+                .exchange(op, site, request),
+        };
+        reply.start().await
+    }
+
+    #[track_caller]
+    fn send(
+        &self,
+        op: Op,
+        target: &str,
+        request: Request,
+        call: Box<dyn FnOnce(Result<Reply>) + Send>,
+    ) -> Result<()> {
+        let destination = self.destination(target)?;
+        let callback = SentCallback {
+            _permit: self.admit()?,
+            call: Some(call),
+            _broker: self.0.clone(),
+            shared: self.0.shared.clone(),
+        };
+        let sent = Box::new(Sent {
+            op,
+            site: Location::caller(),
+            request,
+            callback,
+        });
+        let message = Mail::Message(BrokerMessage::Route(destination, Caller::Sent(sent)));
+        match self.0.actor.cast(message) {
+            Err(MessagingErr::SendErr(Mail::Message(BrokerMessage::Route(
+                _,
+                Caller::Sent(mut sent),
+            )))) => {
+                sent.callback.call = None;
+                Err(self.0.shared.stopped())
             }
-            let role = TypeSupervisor::new(resource_type.clone());
-            if let Some(child) = actor::spawn(role, Some(me)).await {
-                *supervisor = Supervisor::Running(child.actor.get_id());
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) async fn route(&self, target: &str) -> Result<Route> {
+        match self.destination(target)? {
+            Destination::Published(route) => Ok(route),
+            // Boxed, or every get and put would carry room for it.
+            other => {
+                Box::pin(
+                    self.ask(|reply_to| BrokerMessage::Route(other, Caller::Awaiting(reply_to))),
+                )
+                .await
             }
         }
-        match finished && self.shared.closed.get().is_some() {
-            true => Next::Stop,
-            false => Next::Wait(next),
+    }
+
+    /// Sends the actor a message, and waits for its answer.
+    async fn ask<T>(&self, message: impl FnOnce(ReplyTo<T>) -> BrokerMessage) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        let reply_to = ReplyTo {
+            reply,
+            _permit: self.admit()?,
+        };
+        let _ = self.0.actor.cast(Mail::Message(message(reply_to)));
+        answer.await.map_err(|_| self.0.shared.stopped())?
+    }
+
+    fn admit(&self) -> Result<OwnedSemaphorePermit> {
+        let shared = &self.0.shared;
+        if let Some(error) = shared.closed.get() {
+            return Err(error.clone());
         }
+        shared.admissions.clone().try_acquire_owned().map_err(|_| {
+            let message = format!("refused, because {MOST_SENT} sent requests are unanswered");
+            Error::new(ErrorKind::Overloaded, message)
+        })
+    }
+
+    fn destination(&self, target: &str) -> Result<Destination> {
+        let shared = &self.0.shared;
+        if let Some(route) = shared.routes.get(target) {
+            return Ok(Destination::Published(route.clone()));
+        }
+        if !is_name(target) {
+            let spec = shared
+                .pools
+                .spec(Purpose::Pool(None), Resource::new(target))?;
+            return Ok(Destination::Url(target.into(), Box::new(spec)));
+        }
+        match shared.resolver {
+            Some(_) => Ok(Destination::Name(target.into())),
+            None => Err(shared.unknown(target)),
+        }
+    }
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Broker").finish_non_exhaustive()
     }
 }

@@ -6,8 +6,8 @@ use std::panic::Location;
 use std::task::{Context, Poll};
 
 use crate::adapter::BoxFuture;
-use crate::pool::acquire::Site;
-use crate::tally::Op;
+use crate::contract::data::request::Op;
+use crate::contract::wait::CallSite;
 use crate::{Broker, Error, Reply, Request, Result};
 
 /// A get or put with its target: what a [`Broker`] takes as a [`Service`](tower_service::Service).
@@ -24,7 +24,7 @@ use crate::{Broker, Error, Reply, Request, Result};
 #[must_use]
 pub struct Call {
     op: Op,
-    site: Site,
+    site: CallSite,
     target: Cow<'static, str>,
     request: Request,
 }

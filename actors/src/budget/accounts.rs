@@ -5,9 +5,12 @@ use std::collections::BTreeSet;
 use slab::Slab;
 use tokio::time::Instant;
 
-use super::probes::{Failures, Probes};
+use crate::Result;
+use crate::policy::breaker::ConnectFailures;
+use crate::policy::fair_share::{Need, need};
+use crate::policy::retry_turns::RetryTurns;
 
-/// One member's figures. `C` is how to reach it.
+/// One member's numbers. `C` is how to reach it.
 pub(super) struct Account<C> {
     /// The connections that it keeps open; `None` once it is closing.
     pub(super) floor: Option<usize>,
@@ -21,14 +24,7 @@ pub(super) struct Account<C> {
     pub(super) turn: u64,
     /// When it got that turn.
     pub(super) since: Instant,
-    pub(super) contact: Option<C>,
-}
-
-/// Sorts the neediest first: those below their minimum, then those with the fewest, then by turn.
-pub(super) type Need = (bool, usize, u64, usize);
-
-pub(super) fn need(floor: usize, held: usize, turn: u64, id: usize) -> Need {
-    (held >= floor, held, turn, id)
+    pub(super) link: Option<C>,
 }
 
 pub(super) struct Accounts<C> {
@@ -46,7 +42,7 @@ pub(super) struct Accounts<C> {
     holders: BTreeSet<usize>,
     floors: Floors,
     turns: u64,
-    probes: Probes,
+    retry_turns: RetryTurns,
     changed: bool,
 }
 
@@ -94,7 +90,7 @@ impl<C: Clone> Accounts<C> {
             holders: BTreeSet::new(),
             floors: Floors::default(),
             turns: 0,
-            probes: Probes::default(),
+            retry_turns: RetryTurns::default(),
             changed: true,
         }
     }
@@ -138,19 +134,19 @@ impl<C: Clone> Accounts<C> {
 
     /// How many members wait for a permit or for a turn.
     pub(super) fn waiting(&self) -> usize {
-        self.needy.len() + self.probes.queued()
+        self.needy.len() + self.retry_turns.queued()
     }
 
-    pub(super) fn probes(&self) -> &Probes {
-        &self.probes
+    pub(super) fn retry_turns(&self) -> &RetryTurns {
+        &self.retry_turns
     }
 
     pub(super) fn holders(&self) -> impl Iterator<Item = usize> {
         self.holders.iter().copied()
     }
 
-    pub(super) fn contacts(&self) -> impl Iterator<Item = &C> {
-        (self.accounts.iter()).filter_map(|(_, account)| account.contact.as_ref())
+    pub(super) fn links(&self) -> impl Iterator<Item = &C> {
+        (self.accounts.iter()).filter_map(|(_, account)| account.link.as_ref())
     }
 
     /// Whether anything has changed since the last call.
@@ -177,7 +173,7 @@ impl<C: Clone> Accounts<C> {
             want: 0,
             turn: 0,
             since: now,
-            contact: None,
+            link: None,
         }))
     }
 
@@ -204,12 +200,12 @@ impl<C: Clone> Accounts<C> {
         &mut self,
         id: usize,
         want: usize,
-        failures: Option<Failures>,
-        contact: &C,
+        failures: Option<ConnectFailures>,
+        link: &C,
         now: Instant,
     ) -> usize {
         if want > 0 || self.share.is_some() {
-            self.accounts[id].contact = Some(contact.clone());
+            self.accounts[id].link = Some(link.clone());
         }
         let want = self.take_turns(id, want, failures, now);
         let account = &self.accounts[id];
@@ -235,26 +231,30 @@ impl<C: Clone> Accounts<C> {
         &mut self,
         id: usize,
         want: usize,
-        failures: Option<Failures>,
+        failures: Option<ConnectFailures>,
         now: Instant,
     ) -> usize {
         let account = &mut self.accounts[id];
         let is_empty = account.permits == account.granted;
         match failures.filter(|_| account.floor == Some(0)) {
-            None => self.changed |= self.probes.leave(id, true),
+            None => self.changed |= self.retry_turns.leave(id, true),
             Some(_) if !is_empty => {}
-            Some(_) if want == 0 => self.changed |= self.probes.leave(id, false),
-            Some(_) if self.probes.has(id) => {}
+            Some(_) if want == 0 => self.changed |= self.retry_turns.leave(id, false),
+            Some(_) if self.retry_turns.has(id) => {}
             Some(failures) => {
                 (account.since, self.changed) = (now, true);
-                self.probes.join(id, failures);
+                self.retry_turns.join(id, failures);
             }
         }
-        if self.probes.is_queued(id) { 0 } else { want }
+        if self.retry_turns.is_queued(id) {
+            0
+        } else {
+            want
+        }
     }
 
     pub(super) fn withdraw(&mut self, id: usize) {
-        self.probes.leave(id, false);
+        self.retry_turns.leave(id, false);
         self.edit(id, None, |account| {
             account.permits -= std::mem::take(&mut account.granted);
             account.want = 0;
@@ -262,7 +262,7 @@ impl<C: Clone> Accounts<C> {
     }
 
     pub(super) fn release(&mut self, id: usize, now: Instant) {
-        self.probes.leave(id, false);
+        self.retry_turns.leave(id, false);
         self.edit(id, Some(now), |account| account.permits -= 1);
     }
 
@@ -270,7 +270,7 @@ impl<C: Clone> Accounts<C> {
     pub(super) fn grant(&mut self, now: Instant, mut tell: impl FnMut(&C)) {
         if self.short != self.is_short() {
             (self.short, self.changed) = (self.is_short(), true);
-            self.contacts().for_each(&mut tell);
+            self.links().for_each(&mut tell);
         }
         let limit = self.limit();
         loop {
@@ -278,10 +278,10 @@ impl<C: Clone> Accounts<C> {
                 && let Some(&(.., id)) = self.needy.first()
             {
                 self.grant_one(id, now);
-                self.accounts[id].contact.iter().for_each(&mut tell);
+                self.accounts[id].link.iter().for_each(&mut tell);
             }
             let free = limit.saturating_sub(self.used);
-            let Some(id) = self.probes.admit(limit, free, now) else {
+            let Some(id) = self.retry_turns.admit(limit, free, now) else {
                 return;
             };
             self.edit(id, Some(now), |account| account.want = 1);

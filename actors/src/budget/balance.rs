@@ -11,43 +11,43 @@ use tokio::time::Instant;
 
 use super::accounts::Accounts;
 use super::coordination::Share;
-use super::sharing::{self, Standing};
 use super::{Budget, Permit};
-use crate::actor::earliest;
-use crate::limits::MOST_CONNECTIONS;
-use crate::names::{NAME_RULE, did_you_mean, is_name};
-use crate::shelf::TICK;
+use crate::contract::limits::MOST_CONNECTIONS;
+use crate::contract::names::{NAME_RULE, did_you_mean, is_name};
+use crate::policy::fair_share;
+use crate::policy::fair_share::MemberState;
 use crate::sync::lock;
 use crate::telemetry::{Publisher, Series};
+use crate::time::{TICK, earliest};
 use crate::{BudgetStats, Error, ErrorKind, Result};
 
 /// The budgets of one broker.
 #[derive(Default)]
 pub(crate) struct Budgets {
     all: Mutex<BTreeMap<String, Arc<Budget>>>,
-    bell: Arc<Bell>,
+    waker: Arc<Signal>,
 }
 
-/// Remembers that it was rung, because the broker actor also acts for every other message.
+/// Remembers that it was woken, because the broker actor also acts for every other message.
 #[derive(Default)]
-struct Bell {
-    rung: AtomicBool,
+struct Signal {
+    woken: AtomicBool,
     actor: Mutex<Option<Waker>>,
 }
 
-impl Wake for Bell {
+impl Wake for Signal {
     fn wake(self: Arc<Self>) {
-        if !self.rung.swap(true, SeqCst) {
+        if !self.woken.swap(true, SeqCst) {
             lock(&self.actor).iter().for_each(Waker::wake_by_ref);
         }
     }
 }
 
 impl Budgets {
-    /// Makes `bell` the one that rings when [`balance`](Self::balance) has work.
-    pub(crate) fn attend(&self, bell: &Waker) {
-        *lock(&self.bell.actor) = Some(bell.clone());
-        self.bell.rung.store(true, SeqCst);
+    /// Makes `waker` the one that is woken when [`balance`](Self::balance) has work.
+    pub(crate) fn set_waker(&self, waker: &Waker) {
+        *lock(&self.waker.actor) = Some(waker.clone());
+        self.waker.woken.store(true, SeqCst);
     }
 
     /// Adds a budget, or changes its limit. One that is `shared` allows nothing until its
@@ -68,15 +68,15 @@ impl Budgets {
                 name: name.into(),
                 accounts: Mutex::new(Accounts::new(max, shared)),
                 coordinated: shared.then(Arc::default),
-                bell: self.bell.clone().into(),
-                call: Mutex::default(),
+                waker: self.waker.clone().into(),
+                reclaim: Mutex::default(),
                 turn: Default::default(),
                 control: Default::default(),
                 publisher: Mutex::new(Publisher::new(Series::of_budget(name, None))),
             })
         });
         let set = budget.change(|accounts, _| accounts.set_max(max));
-        set.map_err(|cause| budget.misfit(&cause))
+        set.map_err(|cause| budget.too_small(&cause))
     }
 
     /// The hold on a shared budget, until `over` says so.
@@ -109,7 +109,7 @@ impl Budgets {
 
     /// Balances them if one has changed or `due` has come, and gives the next such time.
     pub(crate) fn balance(&self, due: Option<Instant>, now: Instant) -> Option<Instant> {
-        if !self.bell.rung.swap(false, SeqCst) && due.is_none_or(|due| now < due) {
+        if !self.waker.woken.swap(false, SeqCst) && due.is_none_or(|due| now < due) {
             return due;
         }
         let all: Vec<_> = lock(&self.all).values().cloned().collect();
@@ -124,17 +124,17 @@ impl Budgets {
     }
 }
 
-/// A call for connections as they return. It goes to more members than are needed, because
+/// A request for connections as they return. It goes to more members than are needed, because
 /// nobody knows whose lease ends first.
-pub(crate) struct Call {
+pub(crate) struct Reclaim {
     budget: usize,
-    /// Above a lowered limit, no tenure keeps a connection safe.
+    /// Above a lowered limit, no minimum age keeps a connection safe.
     pub(crate) spares_new: bool,
     wanted: AtomicUsize,
-    bell: Waker,
+    waker: Waker,
 }
 
-impl Call {
+impl Reclaim {
     pub(crate) fn is_open(&self) -> bool {
         self.wanted.load(SeqCst) > 0
     }
@@ -152,21 +152,21 @@ impl Call {
 
     /// Has the budget balanced again.
     pub(crate) fn remind(&self) {
-        self.bell.wake_by_ref();
+        self.waker.wake_by_ref();
     }
 }
 
 impl Budget {
     pub(super) fn balance(self: &Arc<Self>, now: Instant) -> Option<Instant> {
-        if let Some(call) = lock(&self.call).upgrade() {
-            call.wanted.store(0, SeqCst);
+        if let Some(reclaim) = lock(&self.reclaim).upgrade() {
+            reclaim.wanted.store(0, SeqCst);
         }
         // Time alone may have brought a failing member's turn.
         self.change(|_, _| ());
         lock(&self.publisher).publish_budget(&self.stats(), now);
         let next_turn = {
             let accounts = lock(&self.accounts);
-            let next_turn = accounts.probes().due(accounts.limit());
+            let next_turn = accounts.retry_turns().due(accounts.limit());
             if accounts.needy().len() == 0 && accounts.used() <= accounts.limit() {
                 return next_turn;
             }
@@ -177,13 +177,13 @@ impl Budget {
         // twice rather than not at all, so no connection is closed for nothing.
         let (holders, spares_new) = {
             let accounts = lock(&self.accounts);
-            let pool = |id| Some((id, accounts.account(id).contact.as_ref()?.pool.clone()));
+            let pool = |id| Some((id, accounts.account(id).link.as_ref()?.pool.clone()));
             let holders = Vec::from_iter(accounts.holders().filter_map(pool));
             (holders, accounts.used() <= accounts.limit())
         };
         let mut shelves: HashMap<_, _> = (holders.into_iter())
             .filter_map(|(id, pool)| Some((id, pool.upgrade()?)))
-            .map(|(id, pool)| (id, (pool.stock((self.key(), id), spares_new, now), pool)))
+            .map(|(id, pool)| (id, (pool.holdings((self.key(), id), spares_new, now), pool)))
             .collect();
         let (mut pools, mut members) = (Vec::new(), Vec::new());
         let excess = {
@@ -193,42 +193,43 @@ impl Budget {
                 .needy()
                 .filter(|id| accounts.account(*id).permits == 0);
             for id in accounts.holders().chain(needy.take(accounts.limit())) {
-                let (account, (stock, pool)) = (accounts.account(id), shelves.remove(&id).unzip());
-                let stock = stock.unwrap_or_default();
+                let (account, (holdings, pool)) =
+                    (accounts.account(id), shelves.remove(&id).unzip());
+                let holdings = holdings.unwrap_or_default();
                 pools.push(pool);
-                members.push(Standing {
+                members.push(MemberState {
                     floor: account.floor.filter(|_| !accounts.is_short()).unwrap_or(0),
-                    held: account.permits.saturating_sub(stock.closing),
+                    held: account.permits.saturating_sub(holdings.closing),
                     want: account.want,
                     turn: account.turn,
                     since: account.since,
-                    stock,
+                    holdings,
                 });
             }
             accounts.used().saturating_sub(accounts.limit())
         };
 
-        let decision = sharing::decide(&members, excess, now);
+        let decision = fair_share::rebalance(&members, excess, now);
         for (member, index) in decision.close {
             if !pools[member]
                 .as_ref()
                 .is_some_and(|pool| pool.give_up(index))
             {
-                self.bell.wake_by_ref();
+                self.waker.wake_by_ref();
             }
         }
-        let (wanted, bell) = (decision.returns.into(), self.bell.clone());
-        let call = Arc::new(Call {
+        let (wanted, waker) = (decision.returns.into(), self.waker.clone());
+        let reclaim = Arc::new(Reclaim {
             budget: self.key(),
             spares_new,
             wanted,
-            bell,
+            waker,
         });
-        *lock(&self.call) = Arc::downgrade(&call);
-        for (member, keep) in decision.lenders {
+        *lock(&self.reclaim) = Arc::downgrade(&reclaim);
+        for (member, keep) in decision.givers {
             pools[member]
                 .iter()
-                .for_each(|pool| pool.lend(keep, call.clone()));
+                .for_each(|pool| pool.reclaim(keep, reclaim.clone()));
         }
         // A warm return tells nobody, so idle connections are looked for again.
         earliest([decision.again, next_turn, Some(now + TICK)])

@@ -61,7 +61,7 @@ impl Share {
             let members = accounts.holders().chain(empty.take(accounts.max()));
             let members = members.filter_map(|id| {
                 let account = accounts.account(id);
-                let pool = account.contact.as_ref()?.pool.clone();
+                let pool = account.link.as_ref()?.pool.clone();
                 Some((account.floor.unwrap_or(0), account.want.min(1), pool))
             });
             (accounts.max(), accounts.least(), Vec::from_iter(members))
@@ -86,12 +86,12 @@ impl Share {
         let (limit, denied) = (stats.connections, denial(&stats));
         let earlier = std::mem::replace(&mut *lock(&self.coordinated.stats), stats);
         if earlier != *lock(&self.coordinated.stats) {
-            self.budget.bell.wake_by_ref();
+            self.budget.waker.wake_by_ref();
         }
         self.budget.change(|accounts, _| {
             accounts.set_share(limit);
             if denied != denial(&earlier) {
-                (accounts.contacts()).for_each(|contact| contact.bell.wake_by_ref());
+                (accounts.links()).for_each(|link| link.waker.wake_by_ref());
             }
             accounts.used()
         })

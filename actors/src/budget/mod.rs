@@ -9,53 +9,61 @@ pub mod coordination;
 
 mod accounts;
 mod balance;
-mod probes;
-mod sharing;
 
-use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
 
 use tokio::time::Instant;
 
 use self::accounts::Accounts;
-pub(crate) use self::balance::{Budgets, Call};
 use self::coordination::Coordinated;
-pub(crate) use self::probes::Failures;
-pub(crate) use self::sharing::{Idle, Stock, tenure};
-use crate::pool::any::AnyPool;
+use crate::policy::breaker::ConnectFailures;
+use crate::policy::fair_share::Holdings;
 use crate::sync::lock;
 use crate::telemetry::Publisher;
-use crate::{BudgetStats, Error, ErrorKind, Result, ShareStats};
+use crate::{BudgetStats, Cause, Error, ErrorKind, Result, ShareStats};
+
+pub(crate) use self::balance::{Budgets, Reclaim};
 
 pub(crate) struct Budget {
     pub(crate) name: Arc<str>,
-    accounts: Mutex<Accounts<Contact>>,
+    accounts: Mutex<Accounts<MemberLink>>,
     /// Held by the scope that is reserving several of its connections.
     pub(crate) turn: tokio::sync::Mutex<()>,
     /// Held by the member that has a control connection open.
     pub(crate) control: tokio::sync::Mutex<()>,
     /// Has the broker actor balance its budgets.
-    bell: Waker,
-    /// The latest call for returning connections.
-    call: Mutex<Weak<Call>>,
+    waker: Waker,
+    /// The latest request for returning connections.
+    reclaim: Mutex<Weak<Reclaim>>,
     publisher: Mutex<Publisher>,
     coordinated: Option<Arc<Coordinated>>,
 }
 
+/// What a budget asks of its pools.
+pub(crate) trait BudgetedPool: Send + Sync {
+    /// How many connections it would use now, if no budget held it back.
+    fn demand(&self, now: Instant) -> usize;
+    fn holdings(&self, member: MemberKey, spares_new: bool, now: Instant) -> Holdings;
+    /// Closes the connection in this slot, if it is still idle.
+    fn give_up(&self, index: u32) -> bool;
+    /// Has returning connections answer `reclaim` while the pool has more than `keep`.
+    fn reclaim(&self, keep: usize, reclaim: Arc<Reclaim>);
+}
+
 /// How a budget reaches a member.
 #[derive(Clone)]
-pub(crate) struct Contact {
-    pub(crate) pool: Weak<dyn AnyPool>,
+pub(crate) struct MemberLink {
+    pub(crate) pool: Weak<dyn BudgetedPool>,
     /// Wakes the pool's actor.
-    pub(crate) bell: Waker,
+    pub(crate) waker: Waker,
 }
 
 impl Budget {
     /// Admits a pool that keeps `floor` connections open.
     pub(crate) fn join(self: &Arc<Self>, floor: usize) -> Result<Arc<Member>> {
         let id = lock(&self.accounts).open(floor, Instant::now());
-        let (id, budget) = (id.map_err(|cause| self.misfit(&cause))?, self.clone());
+        let (id, budget) = (id.map_err(|cause| self.too_small(&cause))?, self.clone());
         Ok(Arc::new(Member { budget, id }))
     }
 
@@ -80,22 +88,22 @@ impl Budget {
         (self.coordinated.as_ref()).map(|coordinated| read(&lock(&coordinated.stats)))
     }
 
-    /// Names it and gives its figures, for a caller who waited for it in vain.
+    /// Names it and gives its numbers, for a caller who waited for it in vain.
     pub(crate) fn describe(&self) -> String {
         let (used, limit, waiting) = {
             let accounts = lock(&self.accounts);
             (accounts.used(), accounts.limit(), accounts.waiting())
         };
-        let (name, figures) = (&self.name, format!("in use, pools waiting: {waiting}"));
+        let (name, samples) = (&self.name, format!("in use, pools waiting: {waiting}"));
         let shared = self.read_share(|share| {
             let of_fleet = match (&share.trouble, share.brokers.len()) {
                 (Some(trouble), _) => trouble.clone(),
                 (None, 0) => "etcd has not answered yet".to_owned(),
                 (None, count) => format!("the fleet's `max`: {}, its brokers: {count}", share.fleet_max),
             };
-            format!("this broker's share of the budget `{name}` ({used} of {limit} {figures}; {of_fleet})")
+            format!("this broker's share of the budget `{name}` ({used} of {limit} {samples}; {of_fleet})")
         });
-        shared.unwrap_or_else(|| format!("the budget `{name}` ({used} of {limit} {figures})"))
+        shared.unwrap_or_else(|| format!("the budget `{name}` ({used} of {limit} {samples})"))
     }
 
     /// Tells it from every other budget that is alive.
@@ -104,34 +112,22 @@ impl Budget {
     }
 
     /// Changes the accounts, gives out what is then free, and tells whoever it concerns.
-    fn change<T>(&self, change: impl FnOnce(&mut Accounts<Contact>, Instant) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut Accounts<MemberLink>, Instant) -> T) -> T {
         let (mut accounts, now) = (lock(&self.accounts), Instant::now());
         let outcome = change(&mut accounts, now);
-        accounts.grant(now, |contact| contact.bell.wake_by_ref());
+        accounts.grant(now, |link| link.waker.wake_by_ref());
         if accounts.take_changed() {
-            self.bell.wake_by_ref();
+            self.waker.wake_by_ref();
             (self.coordinated.iter()).for_each(|coordinated| coordinated.changed.notify_one());
         }
         outcome
     }
 
-    fn misfit(&self, cause: &str) -> Error {
+    fn too_small(&self, cause: &str) -> Error {
         let message = format!("the budget `{}` is too small: {cause}", self.name);
-        Error::new(ErrorKind::Settings, message).with_source(NoRoom)
+        Error::new(ErrorKind::Settings, message).with_cause(Cause::BudgetTooSmall)
     }
 }
-
-/// The source of an error about minimums that do not fit their budget.
-#[derive(Debug)]
-pub(crate) struct NoRoom;
-
-impl fmt::Display for NoRoom {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the minimums do not fit")
-    }
-}
-
-impl std::error::Error for NoRoom {}
 
 /// A pool's place in a budget.
 pub(crate) struct Member {
@@ -141,15 +137,15 @@ pub(crate) struct Member {
 
 impl Member {
     /// Gives up to `want` permits. The member waits for the rest until it asks again, and its
-    /// bell rings when there are some.
+    /// waker rings when there are some.
     pub(crate) fn ask(
         self: &Arc<Self>,
         want: usize,
-        failures: Option<Failures>,
-        contact: &Contact,
+        failures: Option<ConnectFailures>,
+        link: &MemberLink,
     ) -> Vec<Permit> {
         let ask =
-            |accounts: &mut Accounts<_>, now| accounts.ask(self.id, want, failures, contact, now);
+            |accounts: &mut Accounts<_>, now| accounts.ask(self.id, want, failures, link, now);
         let count = self.budget.change(ask);
         (0..count).map(|_| Permit(self.clone())).collect()
     }
@@ -170,25 +166,25 @@ impl Member {
 
     /// Whether it waits for a turn among the members whose connects fail.
     pub(crate) fn awaits_turn(&self) -> bool {
-        lock(&self.budget.accounts).probes().is_queued(self.id)
+        lock(&self.budget.accounts).retry_turns().is_queued(self.id)
     }
 
     /// Since when it has waited for a permit in vain.
     pub(crate) fn blocked_since(&self) -> Option<Instant> {
         let accounts = lock(&self.budget.accounts);
         let account = accounts.account(self.id);
-        (account.want > 0 || accounts.probes().is_queued(self.id)).then_some(account.since)
+        (account.want > 0 || accounts.retry_turns().is_queued(self.id)).then_some(account.since)
     }
 
     /// Whether [`set_floor`](Self::set_floor) would succeed now.
     pub(crate) fn check_floor(&self, floor: usize) -> Result<()> {
         let fits = lock(&self.budget.accounts).check_floor(self.id, Some(floor));
-        fits.map_err(|cause| self.budget.misfit(&cause))
+        fits.map_err(|cause| self.budget.too_small(&cause))
     }
 
     pub(crate) fn set_floor(&self, floor: usize) -> Result<()> {
         let set = (self.budget).change(|accounts, _| accounts.set_floor(self.id, Some(floor)));
-        set.map_err(|cause| self.budget.misfit(&cause))
+        set.map_err(|cause| self.budget.too_small(&cause))
     }
 
     /// Gives up its minimum, as a pool does that is closing.

@@ -1,6 +1,8 @@
 //! One caller's way to a lease: the warm path, the queue, and giving up.
 
 use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
 use std::ops::Deref;
 use std::panic::Location;
 use std::pin::Pin;
@@ -10,78 +12,131 @@ use std::time::Duration;
 use tokio::task::coop;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::core::PoolCore;
-use crate::lease::Pooled;
-use crate::limits::LONGEST;
+use super::PoolCore;
+use super::explain::busy_error;
+use super::lease::{AnyLease, Pooled};
+use crate::contract::wait::{CallSite, WaitLimit, WaitOptions};
 use crate::shelf::{Claim, Joined, Refused, Ticket, Waiter};
-use crate::tally::Refusal;
-use crate::{Adapter, Error, ErrorKind, Lease, Result};
+use crate::telemetry::counters::Refusal;
+use crate::time::LONGEST;
+use crate::{Adapter, Cause, Error, Lease, Pool, Priority, Result};
 
-/// Where in the user's code a lease was asked for.
-pub(crate) type Site = &'static Location<'static>;
+impl<A: Adapter> Pool<A> {
+    /// Waits for a connection. Callers of one priority are served in order.
+    ///
+    /// ```
+    /// # use {std::time::Duration, tollgate_actors::{Adapter, Pool, Result}};
+    /// # async fn example<A: Adapter>(pool: Pool<A>) -> Result<()> {
+    /// let client = pool.lease().await?;
+    /// let second = pool.lease().timeout(Duration::from_secs(1)).label("report").await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Timeout`](crate::ErrorKind::Timeout) after `wait_timeout`, and
+    /// [`Overloaded`](crate::ErrorKind::Overloaded) at once beyond `max_waiting` or when shed. A
+    /// failed connect is retried until the timeout or `breaker_after`, unless the credentials or
+    /// the settings are at fault.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing but its place in the queue.
+    #[inline]
+    #[track_caller]
+    pub fn lease(&self) -> LeaseFuture<'_, A> {
+        let acquire = Acquire::new(&*self.core, Location::caller(), WaitOptions::default());
+        LeaseFuture(acquire, PhantomData)
+    }
 
-/// Which queue a caller waits in. A higher one is served first, but a lower one with waiters gets
-/// a turn each time it has been passed over eight times.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Priority {
-    /// Ahead of the others, and alone in its use of the `reserved` connections.
-    High,
-    /// The default.
-    #[default]
-    Normal,
-    /// Behind the others.
-    Low,
+    /// Takes a connection without waiting for another caller's: `None` if all are spoken for.
+    ///
+    /// It does wait for the pool's own work, a ping or one connect. Otherwise it could never
+    /// succeed on a pool that is empty or has been idle for `ping_after`. A full budget gets a
+    /// tenth of a second to make room.
+    ///
+    /// # Cancel safety
+    ///
+    /// As [`lease`](Self::lease).
+    #[track_caller]
+    pub fn try_lease(&self) -> impl Future<Output = Result<Option<Lease<A>>>> + Send {
+        let mut lease = self.lease();
+        lease.0.wait_options.wait_limit = WaitLimit::NoLease;
+        async {
+            match lease.await {
+                Err(error) if error.cause() == Some(Cause::PoolBusy) => Ok(None),
+                outcome => outcome.map(Some),
+            }
+        }
+    }
 }
 
-/// What a caller is willing to wait for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Patience {
-    /// Anything, until its deadline.
-    #[default]
-    Full,
-    /// Its turn, but not a second connect after one has failed.
-    NotForRetries,
-    /// A ping or one connect, but not another caller's lease.
-    NotForReturns,
+/// A lease to be awaited, from [`Pool::lease`]. Set its options before the first poll.
+#[must_use = "nothing is leased until this is awaited"]
+pub struct LeaseFuture<'a, A: Adapter>(Acquire<&'a PoolCore>, PhantomData<fn() -> A>);
+
+impl<A: Adapter> LeaseFuture<'_, A> {
+    /// Waits this long, in place of the pool's `wait_timeout`.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.0.wait_options.timeout = Some(timeout);
+        self
+    }
+
+    /// Sets the queue to wait in.
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.0.wait_options.priority = priority;
+        self
+    }
+
+    /// Names this lease where timeouts and statistics list who holds the connections.
+    pub fn label(mut self, label: impl Into<Cow<'static, str>>) -> Self {
+        self.0.wait_options.label = Some(label.into());
+        self
+    }
 }
 
-/// How a caller wants to wait.
-#[derive(Clone, Default)]
-pub(crate) struct Terms {
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) priority: Priority,
-    pub(crate) patience: Patience,
-    pub(crate) label: Option<Cow<'static, str>>,
+impl<A: Adapter> Future for LeaseFuture<'_, A> {
+    type Output = Result<Lease<A>>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(cx).map_ok(Lease::new)
+    }
 }
 
-/// The future of a lease. `P` is a reference to the pool or an `Arc` of it.
-pub(crate) struct Acquire<A: Adapter, P: Deref<Target = PoolCore<A>>> {
-    pub(super) pool: P,
-    site: Site,
-    pub(crate) terms: Terms,
-    step: Step<A>,
+impl<A: Adapter> fmt::Debug for LeaseFuture<'_, A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LeaseFuture").finish_non_exhaustive()
+    }
+}
+
+/// The future of a lease of any type. `P` borrows the pool or owns it.
+pub(crate) struct Acquire<P: Deref<Target = PoolCore>> {
+    pub(crate) pool: P,
+    site: CallSite,
+    wait_options: WaitOptions,
+    state: State,
     /// When the caller first joined the queue.
     since: Option<Instant>,
     /// Only for a deadline that the pool's timer cannot keep.
     timer: Option<Pin<Box<Sleep>>>,
 }
 
-enum Step<A: Adapter> {
+enum State {
     /// Holds nothing.
     Start,
     Waiting(Ticket),
-    Answered(Result<Claim<Pooled<A>>>),
+    Answered(Result<Claim<Pooled>>),
 }
 
-impl<A: Adapter, P: Deref<Target = PoolCore<A>>> Acquire<A, P> {
+impl<P: Deref<Target = PoolCore>> Acquire<P> {
     #[inline]
-    pub(crate) fn new(pool: P, site: Site, terms: Terms) -> Self {
+    pub(crate) fn new(pool: P, site: CallSite, wait_options: WaitOptions) -> Self {
         Self {
             pool,
             site,
-            terms,
-            step: Step::Start,
+            wait_options,
+            state: State::Start,
             since: None,
             timer: None,
         }
@@ -89,42 +144,42 @@ impl<A: Adapter, P: Deref<Target = PoolCore<A>>> Acquire<A, P> {
 
     /// Takes a place in the queue before the first poll. It runs no adapter code.
     pub(crate) fn begin(&mut self) {
-        self.step = match self.pool.shelf.take(self.site) {
-            Some(claim) => Step::Answered(Ok(claim)),
+        self.state = match self.pool.shelf.take(self.site) {
+            Some(claim) => State::Answered(Ok(claim)),
             None => self.join(Waker::noop(), false),
         };
     }
 
     /// Starts over, once it has given its lease.
-    pub(crate) fn again(&mut self, terms: Terms) {
-        (self.terms, self.since, self.timer) = (terms, None, None);
+    pub(crate) fn again(&mut self, wait_options: WaitOptions) {
+        (self.wait_options, self.since, self.timer) = (wait_options, None, None);
     }
 
-    fn join(&mut self, waker: &Waker, first: bool) -> Step<A> {
+    fn join(&mut self, waker: &Waker, first: bool) -> State {
         let since = *self.since.get_or_insert_with(Instant::now);
         let joined = self.pool.shelf.join(Waiter {
             waker: waker.clone(),
             site: self.site,
-            priority: self.terms.priority,
-            patience: self.terms.patience,
+            priority: self.wait_options.priority,
+            wait_limit: self.wait_options.wait_limit,
             since,
-            timed: self.terms.timeout.is_none(),
+            timed: self.wait_options.timeout.is_none(),
             first,
         });
         match joined {
-            Joined::Served(claim) => Step::Answered(Ok(claim)),
+            Joined::Served(claim) => State::Answered(Ok(claim)),
             Joined::Waiting(ticket, short) => {
-                self.terms.timeout = self.terms.timeout.or(short);
-                Step::Waiting(ticket)
+                self.wait_options.timeout = self.wait_options.timeout.or(short);
+                State::Waiting(ticket)
             }
-            Joined::Refused(refused) => Step::Answered(Err(self.turned_away(refused))),
+            Joined::Refused(refused) => State::Answered(Err(self.refusal_error(refused))),
         }
     }
 
     #[cold]
-    fn turned_away(&self, refused: Refused) -> Error {
+    fn refusal_error(&self, refused: Refused) -> Error {
         let (refusal, error) = match refused {
-            Refused::Busy => (Refusal::Busy, Error::new(ErrorKind::Overloaded, BUSY)),
+            Refused::Busy => (Refusal::Busy, busy_error()),
             Refused::Full => (Refusal::Overloaded, self.pool.overload_error()),
             Refused::Shed => (Refusal::Shed, self.pool.shed_error()),
             Refused::Breaker(error) => (Refusal::Breaker, error),
@@ -134,34 +189,34 @@ impl<A: Adapter, P: Deref<Target = PoolCore<A>>> Acquire<A, P> {
     }
 
     fn refused(&self, refusal: Refusal, error: Error) -> Error {
-        self.pool.tally.refused.add(refusal);
+        self.pool.counters.refused.add(refusal);
         error
     }
 
     #[inline]
-    fn accept(&mut self, claim: Claim<Pooled<A>>) -> Option<Lease<A>> {
-        let mut lease = Lease::accept(claim, self.since)?;
-        if let Some(label) = self.terms.label.take() {
+    fn accept(&mut self, claim: Claim<Pooled>) -> Option<AnyLease> {
+        let mut lease = AnyLease::accept(claim, self.since)?;
+        if let Some(label) = self.wait_options.label.take() {
             lease.set_label(label);
         }
         Some(lease)
     }
 
     #[inline(never)]
-    fn poll_slow(&mut self, cx: &mut Context<'_>) -> Poll<Result<Lease<A>>> {
+    fn poll_slow(&mut self, cx: &mut Context<'_>) -> Poll<Result<AnyLease>> {
         let mut was_served = false;
         loop {
-            let answer = match std::mem::replace(&mut self.step, Step::Start) {
-                Step::Answered(answer) => answer,
-                Step::Start => match self.join(cx.waker(), was_served) {
-                    Step::Waiting(ticket) => ready!(self.wait(ticket, cx)),
-                    step => {
-                        self.step = step;
+            let answer = match std::mem::replace(&mut self.state, State::Start) {
+                State::Answered(answer) => answer,
+                State::Start => match self.join(cx.waker(), was_served) {
+                    State::Waiting(ticket) => ready!(self.wait(ticket, cx)),
+                    state => {
+                        self.state = state;
                         ready!(poll_budget(cx));
                         continue;
                     }
                 },
-                Step::Waiting(ticket) => match self.pool.shelf.poll(ticket, cx.waker()) {
+                State::Waiting(ticket) => match self.pool.shelf.poll(ticket, cx.waker()) {
                     Poll::Ready(outcome) => self.counted(outcome),
                     Poll::Pending => ready!(self.wait(ticket, cx)),
                 },
@@ -175,15 +230,15 @@ impl<A: Adapter, P: Deref<Target = PoolCore<A>>> Acquire<A, P> {
 
     /// Stays in the queue, unless the caller's own deadline has passed.
     #[inline]
-    fn wait(&mut self, ticket: Ticket, cx: &mut Context<'_>) -> Poll<Result<Claim<Pooled<A>>>> {
-        self.step = Step::Waiting(ticket);
-        let (Some(timeout), Some(since)) = (self.terms.timeout, self.since) else {
+    fn wait(&mut self, ticket: Ticket, cx: &mut Context<'_>) -> Poll<Result<Claim<Pooled>>> {
+        self.state = State::Waiting(ticket);
+        let (Some(timeout), Some(since)) = (self.wait_options.timeout, self.since) else {
             return Poll::Pending;
         };
         let timer = || Box::pin(sleep_until(since + timeout.min(LONGEST)));
         ready!(self.timer.get_or_insert_with(timer).as_mut().poll(cx));
         let error = self.pool.timeout_error(timeout);
-        self.step = Step::Start;
+        self.state = State::Start;
         let outcome = self.pool.shelf.leave(ticket).unwrap_or(Err(error));
         Poll::Ready(self.counted(outcome))
     }
@@ -195,19 +250,16 @@ impl<A: Adapter, P: Deref<Target = PoolCore<A>>> Acquire<A, P> {
 
     #[cold]
     fn abandon(&mut self) {
-        let answer = match std::mem::replace(&mut self.step, Step::Start) {
-            Step::Start => None,
-            Step::Waiting(ticket) => self.pool.shelf.leave(ticket),
-            Step::Answered(answer) => Some(answer),
+        let answer = match std::mem::replace(&mut self.state, State::Start) {
+            State::Start => None,
+            State::Waiting(ticket) => self.pool.shelf.leave(ticket),
+            State::Answered(answer) => Some(answer),
         };
         if let Some(Ok(claim)) = answer {
             claim.release();
         }
     }
 }
-
-/// The text of the error that `try_lease` turns into `None`.
-pub(crate) const BUSY: &str = "every connection is in use";
 
 /// Takes part in Tokio's cooperative scheduling, so that a loop of leases that never wait cannot
 /// starve its worker. A charge costs as much as a warm lease, so only every eighth pays one.
@@ -216,13 +268,13 @@ fn poll_budget(cx: &mut Context<'_>) -> Poll<()> {
     coop::poll_proceed(cx).map(|charge| charge.made_progress())
 }
 
-impl<A: Adapter, P: Deref<Target = PoolCore<A>> + Unpin> Future for Acquire<A, P> {
-    type Output = Result<Lease<A>>;
+impl<P: Deref<Target = PoolCore> + Unpin> Future for Acquire<P> {
+    type Output = Result<AnyLease>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
-        if matches!(this.step, Step::Start)
+        if matches!(this.state, State::Start)
             && let Some(claim) = this.pool.shelf.take(this.site)
         {
             if claim.is_eighth() && poll_budget(cx).is_pending() {
@@ -237,10 +289,10 @@ impl<A: Adapter, P: Deref<Target = PoolCore<A>> + Unpin> Future for Acquire<A, P
     }
 }
 
-impl<A: Adapter, P: Deref<Target = PoolCore<A>>> Drop for Acquire<A, P> {
+impl<P: Deref<Target = PoolCore>> Drop for Acquire<P> {
     #[inline]
     fn drop(&mut self) {
-        if !matches!(self.step, Step::Start) {
+        if !matches!(self.state, State::Start) {
             self.abandon();
         }
     }

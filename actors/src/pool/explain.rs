@@ -7,20 +7,26 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::core::PoolCore;
-use crate::guard::Span;
-use crate::limits::Limits;
-use crate::shelf::Counts;
+use super::PoolCore;
+use crate::contract::data::request::Op;
+use crate::contract::limits::Limits;
+use crate::policy::counts::Counts;
 use crate::sync::lock;
-use crate::tally::{CloseReason, Label, Op};
-use crate::{Adapter, ClosedConnection, ConnectionStats, Error, ErrorKind, PoolStats};
+use crate::telemetry::counters::{CloseReason, Label};
+use crate::time::HumanDuration;
+use crate::{Cause, ClosedConnection, ConnectionStats, Error, ErrorKind, PoolStats};
+
+/// What `try_lease` turns into `None`.
+pub(crate) fn busy_error() -> Error {
+    Error::new(ErrorKind::Overloaded, "every connection is in use").with_cause(Cause::PoolBusy)
+}
 
 /// How many holders an error about a wait names.
 const LONGEST_HOLDERS: usize = 3;
 
-impl<A: Adapter> PoolCore<A> {
+impl PoolCore {
     pub(crate) fn timeout_error(&self, waited: Duration) -> Error {
-        let headline = |_: &Limits| format!("no connection within {}", Span(waited));
+        let headline = |_: &Limits| format!("no connection within {}", HumanDuration(waited));
         self.refusal(ErrorKind::Timeout, headline)
     }
 
@@ -32,7 +38,7 @@ impl<A: Adapter> PoolCore<A> {
 
     pub(crate) fn shed_error(&self) -> Error {
         self.refusal(ErrorKind::Overloaded, |limits| {
-            let after = Span(limits.shed_after.unwrap_or_default());
+            let after = HumanDuration(limits.shed_after.unwrap_or_default());
             format!("shed, because waits have stayed above the `shed_after` of {after}")
         })
     }
@@ -41,7 +47,7 @@ impl<A: Adapter> PoolCore<A> {
         let message = format!(
             "the server is down, so the breaker refuses callers until a connect works\n  \
              connects have failed for {}, most recently with: {cause}",
-            Span(down_for)
+            HumanDuration(down_for)
         );
         Error::new(ErrorKind::Connection, message)
             .with_source(cause.clone())
@@ -51,7 +57,7 @@ impl<A: Adapter> PoolCore<A> {
     /// The limit that keeps the pool from serving its waiters.
     fn obstacle(&self, counts: &Counts) -> String {
         let Limits { max, reserved, .. } = counts.limits;
-        let member = lock(&self.live).now.member.clone();
+        let member = self.member();
         let full = counts.common.occupied() - counts.common.opening >= counts.limits.common_max();
         match member.filter(|member| member.blocked_since().is_some()) {
             _ if counts.suspended => "the pool is suspended".to_owned(),
@@ -70,7 +76,7 @@ impl<A: Adapter> PoolCore<A> {
                 };
                 member.budget.describe() + turns
             }
-            None if lock(&self.troubles).breaker.is_failing() => {
+            None if lock(&self.history).breaker.is_failing() => {
                 "the breaker, which lets one connect out at a time while they fail".to_owned()
             }
             None => "no limit; a connect, ping or reset has not finished".to_owned(),
@@ -90,9 +96,12 @@ impl<A: Adapter> PoolCore<A> {
             let _ = write!(text, "\n  {cause}");
         }
         let obstacle = self.obstacle(&counts);
-        let last = lock(&self.troubles).last_connect_error.clone();
+        let last = lock(&self.history).last_connect_error.clone();
         let cause = last.as_ref().map_or("none".to_owned(), |(cause, at)| {
-            format!("{cause} ({} ago)", Span(now.saturating_duration_since(*at)))
+            format!(
+                "{cause} ({} ago)",
+                HumanDuration(now.saturating_duration_since(*at))
+            )
         });
         let _ = write!(
             text,
@@ -120,35 +129,35 @@ impl<A: Adapter> PoolCore<A> {
         (counts.occupied() + counts.waiting > 0).then_some(text)
     }
 
-    pub(super) fn crash_loop(&self, now: Instant) -> Option<String> {
-        let troubles = lock(&self.troubles);
-        let mut restarts = troubles.restarts.iter();
+    pub(crate) fn crash_loop(&self, now: Instant) -> Option<String> {
+        let history = lock(&self.history);
+        let mut restarts = history.restarts.iter();
         let (_, latest) = restarts.find(|(restarts, _)| restarts.is_looping(now))?;
         Some(format!("crash loop: {latest}"))
     }
 
     pub(crate) fn stats(&self) -> PoolStats {
-        let (plan, now) = (self.plan(), Instant::now());
-        let (tally, counts) = (&self.tally, self.shelf.counts(now));
+        let (spec, now) = (self.spec(), Instant::now());
+        let (counters, counts) = (&self.counters, self.shelf.counts(now));
         let (last_connect_error, closes) = {
-            let troubles = lock(&self.troubles);
-            (troubles.last_connect_error.clone(), troubles.closes.clone())
+            let history = lock(&self.history);
+            (history.last_connect_error.clone(), history.closes.clone())
         };
         let closed = |(number, reason, at): (u64, CloseReason, Instant)| ClosedConnection {
             number,
             reason: reason.as_str(),
             ago: now.saturating_duration_since(at),
         };
-        let (health, health_age) = self.judge(&counts, now);
+        let (health, health_age) = self.assess_health(&counts, now);
         PoolStats {
-            name: plan.name.to_string(),
-            metrics_label: plan.series.label().to_owned(),
+            name: spec.name.to_string(),
+            metrics_label: spec.series.label().to_owned(),
             health,
             health_age,
             min: counts.limits.min,
             max: counts.limits.max,
             reserved: counts.limits.reserved,
-            budget: plan.budget.as_ref().map(|budget| budget.name.to_string()),
+            budget: spec.budget_name.clone(),
             breaker_open: counts.breaker_open,
             opening: counts.opening(),
             idle: counts.idle(),
@@ -158,17 +167,17 @@ impl<A: Adapter> PoolCore<A> {
             peak: counts.peak,
             waiting: counts.waiting,
             leases: counts.leases,
-            opened: tally.opened.load(Relaxed),
-            connect_errors: tally.connect_errors.load(Relaxed),
-            fallback_connects: tally.fallbacks.load(Relaxed),
-            closed: tally.closed.to_map(),
-            refused: tally.refused.to_map(),
-            pings: tally.pings.to_map(),
-            gets: tally.requests[Op::Get.index()].to_map(),
-            puts: tally.requests[Op::Put.index()].to_map(),
-            restarts: tally.restarts.to_map(),
-            leaks: tally.leaks.load(Relaxed),
-            updates: tally.updates.to_map(),
+            opened: counters.opened.load(Relaxed),
+            connect_errors: counters.connect_errors.load(Relaxed),
+            fallback_connects: counters.fallbacks.load(Relaxed),
+            closed: counters.closed.to_map(),
+            refused: counters.refused.to_map(),
+            pings: counters.pings.to_map(),
+            gets: counters.requests[Op::Get.index()].to_map(),
+            puts: counters.requests[Op::Put.index()].to_map(),
+            restarts: counters.restarts.to_map(),
+            leaks: counters.leaks.load(Relaxed),
+            updates: counters.updates.to_map(),
             last_connect_error: last_connect_error.map(|(error, _)| error.to_string()),
             connections: self.shelf.connections(now),
             last_closed: closes.into_iter().map(closed).collect(),
@@ -202,7 +211,7 @@ fn holders(connections: &[ConnectionStats], most: usize) -> String {
             .as_ref()
             .map(|id| format!(" (session {id})"));
         let label = holder.label.as_ref().map(|label| format!(" ({label})"));
-        let (number, time, site) = (connection.number, Span(holder.held), &holder.site);
+        let (number, time, site) = (connection.number, HumanDuration(holder.held), &holder.site);
         let (session, label) = (session.unwrap_or_default(), label.unwrap_or_default());
         format!("#{number}{session} for {time} by {site}{label}")
     });

@@ -4,19 +4,18 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::core::{PoolCore, is_lasting};
-use super::evidence::Evidence;
-use crate::actor::earliest;
-use crate::guard::Span;
-use crate::shelf::{Counts, TICK};
+use super::{PoolCore, is_lasting};
+use crate::policy::counts::Counts;
+use crate::policy::evidence::Evidence;
 use crate::sync::lock;
-use crate::tally::Outcome;
-use crate::{Adapter, Error, Health, Result};
+use crate::telemetry::counters::CallResult;
+use crate::time::{HumanDuration, TICK, earliest};
+use crate::{Error, Health, Result};
 
 /// How long a question waits for its probe. Readiness probes commonly allow a second.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
-impl<A: Adapter> PoolCore<A> {
+impl PoolCore {
     /// Notes that a ping or a request has worked. Only one in each tick takes the lock.
     pub(crate) fn answered(&self) {
         let now = Instant::now();
@@ -27,7 +26,7 @@ impl<A: Adapter> PoolCore<A> {
 
     /// Notes the end of a ping that `began` then.
     pub(crate) fn pinged(&self, outcome: &Result<()>, began: Instant) {
-        self.tally.pings.add(Outcome::of(outcome));
+        self.counters.pings.add(CallResult::of(outcome));
         let Err(error) = outcome else {
             return self.answered();
         };
@@ -43,7 +42,7 @@ impl<A: Adapter> PoolCore<A> {
         self.learn(now, |evidence| evidence.connect(awaited, now));
     }
 
-    pub(super) fn not_connected(&self, error: Error, limit: Duration, now: Instant) {
+    pub(crate) fn not_connected(&self, error: Error, limit: Duration, now: Instant) {
         self.learn(now, |evidence| evidence.fail_connect(error, limit, now));
     }
 
@@ -52,30 +51,34 @@ impl<A: Adapter> PoolCore<A> {
         self.learn(Instant::now(), Evidence::doubt);
     }
 
-    pub(super) fn forget_evidence(&self) {
+    pub(crate) fn forget_evidence(&self) {
         self.learn(Instant::now(), Evidence::forget);
     }
 
     fn learn(&self, answer_due: Instant, note: impl FnOnce(&mut Evidence)) {
         {
-            let mut troubles = lock(&self.troubles);
-            note(&mut troubles.evidence);
+            let mut history = lock(&self.history);
+            note(&mut history.evidence);
             self.answer_due.store(answer_due);
         }
         self.new_evidence.notify_waiters();
-        self.shelf.ring_pool();
+        self.shelf.wake_pool();
     }
 
     /// The health, and the age of the evidence for it. It starts nothing.
-    pub(super) fn judge(&self, counts: &Counts, now: Instant) -> (Health, Option<Duration>) {
+    pub(crate) fn assess_health(
+        &self,
+        counts: &Counts,
+        now: Instant,
+    ) -> (Health, Option<Duration>) {
         if let Some(health) = self.out_of_service(counts) {
             return (health, None);
         }
-        let judged = (lock(&self.troubles).evidence).judge(counts.established(), now);
+        let judged = (lock(&self.history).evidence).assess(counts.established(), now);
         match (self.crash_loop(now), judged) {
             (None, judged) => judged,
             (Some(cause), (Health::Down(_), Some(age))) => (
-                Health::Down(format!("{cause} ({} ago)", Span(age))),
+                Health::Down(format!("{cause} ({} ago)", HumanDuration(age))),
                 Some(age),
             ),
             (Some(cause), _) => (Health::Degraded(cause), None),
@@ -90,20 +93,20 @@ impl<A: Adapter> PoolCore<A> {
         if counts.suspended {
             return Some(Health::Suspended);
         }
-        let member = lock(&self.live).now.member.clone();
+        let member = self.member();
         member?.denial().map(Health::Down)
     }
 
     /// Answers at once, and has the evidence kept fresh for the next question.
     pub(crate) fn health(&self) -> Health {
         let now = Instant::now();
-        let (health, _) = self.judge(&self.shelf.counts(now), now);
+        let (health, _) = self.assess_health(&self.shelf.counts(now), now);
         {
-            let troubles = &mut *lock(&self.troubles);
-            troubles.evidence.watch(now);
-            troubles.breaker.recheck();
+            let history = &mut *lock(&self.history);
+            history.evidence.watch(now);
+            history.breaker.recheck();
         }
-        self.shelf.ring_pool();
+        self.shelf.wake_pool();
         health
     }
 
@@ -114,9 +117,9 @@ impl<A: Adapter> PoolCore<A> {
         loop {
             let (news, now) = (self.new_evidence.notified(), Instant::now());
             let counts = self.shelf.counts(now);
-            let is_current = lock(&self.troubles).evidence.is_current(now);
+            let is_current = lock(&self.history).evidence.is_current(now);
             if is_current || now >= deadline || self.out_of_service(&counts).is_some() {
-                return self.judge(&counts, now).0;
+                return self.assess_health(&counts, now).0;
             }
             let _ = timeout_at(deadline, news).await;
         }
@@ -127,24 +130,24 @@ impl<A: Adapter> PoolCore<A> {
     pub(crate) fn refresh_health(&self) {
         let now = Instant::now();
         let has_connection = self.shelf.counts(now).established() > 0;
-        let evidence = &mut lock(&self.troubles).evidence;
+        let evidence = &mut lock(&self.history).evidence;
         if evidence.follow_up(now) {
-            self.shelf.ring_pool();
+            self.shelf.wake_pool();
         } else if has_connection && evidence.begin_probe(now) {
             self.shelf.ping_soon(false);
         }
     }
 
     /// Probes a pool that is watched, and says whether that takes a new connection.
-    pub(super) fn probe(&self, counts: &Counts, now: Instant) -> bool {
-        let troubles = &mut *lock(&self.troubles);
-        let evidence = &mut troubles.evidence;
+    pub(crate) fn probe(&self, counts: &Counts, now: Instant) -> bool {
+        let history = &mut *lock(&self.history);
+        let evidence = &mut history.evidence;
         if !evidence.is_watched(now) || counts.suspended {
             return false;
         }
         // Refused credentials are tried again only for a question, since servers lock accounts.
         if (evidence.failed_connect(now)).is_some_and(|error| !is_lasting(error)) {
-            troubles.breaker.recheck();
+            history.breaker.recheck();
         }
         if evidence.begin_probe(now) {
             // Connections die together, and each dead one would cost another round.
@@ -153,12 +156,12 @@ impl<A: Adapter> PoolCore<A> {
         let is_under_way = counts.opening() + counts.checking() > 0;
         evidence.needs_connection(counts.established())
             && self.shelf.owes_ping()
-            && !(is_under_way || troubles.breaker.is_failing())
+            && !(is_under_way || history.breaker.is_failing())
     }
 
     /// When the pool actor must look again, for a probe or for the gauge of its health.
-    pub(super) fn next_health_change(&self, now: Instant) -> Option<Instant> {
+    pub(crate) fn next_health_change(&self, now: Instant) -> Option<Instant> {
         let crashes = self.crash_loop(now).map(|_| now + Duration::from_secs(1));
-        earliest([lock(&self.troubles).evidence.next_change(now), crashes])
+        earliest([lock(&self.history).evidence.next_change(now), crashes])
     }
 }

@@ -7,14 +7,15 @@ use tokio::time::Instant;
 
 use crate::Error;
 use crate::adapter::Factories;
+use crate::contract::params::AnyParams;
 use crate::sync::lock;
 
 /// How long a host that let a connect time out is tried last. A host that refuses at once costs
 /// nothing to try, and keeps its place.
 const AVOIDED_FOR: Duration = Duration::from_secs(30);
 
-pub(crate) struct Host<P> {
-    pub(crate) params: Arc<P>,
+pub(crate) struct Host {
+    pub(crate) params: AnyParams,
     /// Which of the params' hosts this is.
     pub(crate) nth: usize,
     /// Shared by the hosts of one URL.
@@ -23,25 +24,25 @@ pub(crate) struct Host<P> {
     pub(crate) control_failure: Mutex<Option<(Instant, Error)>>,
 }
 
-pub(crate) struct Hosts<P> {
-    hosts: Vec<Host<P>>,
+pub(crate) struct Hosts {
+    hosts: Vec<Host>,
     /// One for each host.
-    standings: Mutex<Vec<Standing>>,
+    ranks: Mutex<Vec<Rank>>,
     /// Whether the factories came with the resource, and not with the pool.
     brought_factories: bool,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Standing {
+struct Rank {
     /// Above that of every host that was demoted earlier, or never.
     demotion: u64,
     timed_out: Option<Instant>,
 }
 
-impl<P: Eq> Hosts<P> {
+impl Hosts {
     /// From each URL's params with the number of hosts in it, and each URL's factories if any.
     pub(crate) fn new(
-        urls: impl IntoIterator<Item = (Arc<P>, usize)>,
+        urls: impl IntoIterator<Item = (AnyParams, usize)>,
         factories: Option<Vec<Arc<Factories>>>,
     ) -> Self {
         let (mut hosts, brought_factories) = (Vec::new(), factories.is_some());
@@ -55,10 +56,10 @@ impl<P: Eq> Hosts<P> {
                 control_failure: Mutex::default(),
             }));
         }
-        let standings = Mutex::new(vec![Standing::default(); hosts.len()]);
+        let ranks = Mutex::new(vec![Rank::default(); hosts.len()]);
         Self {
             hosts,
-            standings,
+            ranks,
             brought_factories,
         }
     }
@@ -79,31 +80,31 @@ impl<P: Eq> Hosts<P> {
         self.hosts.len()
     }
 
-    pub(crate) fn get(&self, index: usize) -> &Host<P> {
+    pub(crate) fn get(&self, index: usize) -> &Host {
         &self.hosts[index]
     }
 
     /// As written, but for those that timed out or were demoted.
     pub(crate) fn order(&self, now: Instant) -> Vec<usize> {
-        let standings = lock(&self.standings);
-        let mut order = Vec::from_iter(0..standings.len());
+        let ranks = lock(&self.ranks);
+        let mut order = Vec::from_iter(0..ranks.len());
         order.sort_by_key(|index| {
-            let Standing {
+            let Rank {
                 demotion,
                 timed_out,
-            } = standings[*index];
+            } = ranks[*index];
             (timed_out.filter(|at| now < *at + AVOIDED_FOR), demotion)
         });
         order
     }
 
     pub(crate) fn time_out(&self, index: usize, now: Instant) {
-        lock(&self.standings)[index].timed_out = Some(now);
+        lock(&self.ranks)[index].timed_out = Some(now);
     }
 
     pub(crate) fn demote(&self, index: usize) {
-        let mut standings = lock(&self.standings);
-        let latest = standings.iter().map(|standing| standing.demotion).max();
-        standings[index].demotion = latest.unwrap_or(0) + 1;
+        let mut ranks = lock(&self.ranks);
+        let latest = ranks.iter().map(|rank| rank.demotion).max();
+        ranks[index].demotion = latest.unwrap_or(0) + 1;
     }
 }

@@ -1,246 +1,278 @@
-//! The pool actor: size, waiters' deadlines, connect backoff, and restarts of its connections.
+//! One pool's operations: lease, get, put, check and change. Its state outlives its actor.
 
 pub(crate) mod acquire;
-pub(crate) mod any;
-pub(crate) mod core;
-pub(crate) mod handle;
-pub(crate) mod hosts;
-pub(crate) mod plan;
-pub(crate) mod shedding;
-
-mod breaker;
 mod catalog;
-mod evidence;
+mod check;
 pub(crate) mod exchange;
-mod explain;
-mod growth;
+pub(crate) mod explain;
+pub(crate) mod handle;
 mod health;
-pub(crate) mod held;
-mod live;
-mod probe;
-mod sizing;
-mod supply;
+pub(crate) mod hosts;
+pub(crate) mod lease;
+pub(crate) mod spec;
+pub(crate) mod update;
 
-use std::collections::HashMap;
-use std::convert::Infallible;
-use std::ops::ControlFlow;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::task::Waker;
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
 
-use ractor::{ActorCell, ActorId};
-use tokio::sync::OwnedMutexGuard;
+use crossbeam_utils::atomic::AtomicCell;
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
-use self::acquire::{BUSY, Patience};
-use self::core::{PoolCore, Stage};
-use crate::actor::{self, Next, Role, earliest};
-use crate::budget::Contact;
-use crate::connection::ConnectionActor;
-use crate::guard::Span;
-use crate::shelf::{Counts, TICK};
+use self::lease::Pooled;
+use self::spec::PoolSpec;
+use self::update::{Generation, Generations};
+use crate::budget::{BudgetedPool, Member, MemberKey, Reclaim};
+use crate::contract::adapter::erased::AnyAdapter;
+use crate::contract::wait::WaitLimit;
+use crate::policy::backoff::Restarts;
+use crate::policy::breaker::Breaker;
+use crate::policy::evidence::Evidence;
+use crate::policy::fair_share::Holdings;
+use crate::shelf::Shelf;
 use crate::sync::lock;
-use crate::tally::ActorKind;
-use crate::{Adapter, Error, ErrorKind, EventKind, Health};
+use crate::telemetry::Publisher;
+use crate::telemetry::counters::{ActorKind, CloseReason, Label, PoolCounters};
+use crate::telemetry::events::Emitter;
+use crate::{Error, ErrorKind, EventKind, Result};
 
-pub(crate) struct PoolActor<A: Adapter> {
-    pool: Arc<PoolCore<A>>,
-    contact: Contact,
-    seat: Option<OwnedMutexGuard<()>>,
-    /// The slot index and connection number of each child.
-    children: HashMap<ActorId, (u32, u64)>,
-    /// Connections whose actor has died, and when they get a new one.
-    orphans: Vec<(u32, u64)>,
-    restart_at: Option<Instant>,
-    /// `None` while the pool is quiet.
-    next_tick: Option<Instant>,
-    next_leak: Option<Instant>,
-    overload: shedding::Watch,
+const CLOSES_KEPT: usize = 5;
+
+/// Locks are taken in this order: `generations`, `history`, the shelf's, a budget's.
+pub(crate) struct PoolCore {
+    pub(crate) shelf: Shelf<Pooled>,
+    pub(crate) name: Arc<str>,
+    pub(crate) adapter: Arc<dyn AnyAdapter>,
+    pub(crate) counters: PoolCounters,
+    pub(crate) events: Emitter,
+    /// Held while connections are assigned, so that none gets the settings of one generation and
+    /// the permit of another.
+    pub(crate) generations: Mutex<Generations>,
+    /// Updates take turns here.
+    pub(crate) updating: tokio::sync::Mutex<()>,
+    /// Held for as long as the pool's one control connection is open.
+    pub(crate) control: tokio::sync::Mutex<()>,
+    pub(crate) history: Mutex<History>,
+    /// Until then, another answer of the server would add nothing to the evidence.
+    pub(crate) answer_due: AtomicCell<Instant>,
+    pub(crate) new_evidence: Notify,
+    pub(crate) publisher: Mutex<Publisher>,
+    /// Held by the pool actor. A kill takes effect a moment later, so a successor waits here.
+    pub(crate) actor_lock: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) stage: watch::Sender<Stage>,
 }
 
-impl<A: Adapter> Role for PoolActor<A> {
-    type Message = Infallible;
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stage {
+    /// Becomes `Drained` once the shelf is closed and nobody waits.
+    Serving,
+    /// No connection is needed any more. Becomes `Finished` when the last one has closed.
+    Drained,
+    /// Becomes `Serving`, as `Drained` does, if a removed resource is added again.
+    Finished,
+}
 
-    async fn start(&mut self, bell: &Waker) {
-        self.seat = Some(self.pool.seat.clone().lock_owned().await);
-        self.contact.bell = bell.clone();
-        self.orphans = self.pool.shelf.adopt(bell);
-        self.next_leak = Some(Instant::now());
-        self.next_tick = self.next_leak.filter(|_| !self.pool.shelf.is_quiet());
+/// What has lately happened to the pool, good and bad.
+#[derive(Default)]
+pub(crate) struct History {
+    pub(crate) breaker: Breaker,
+    pub(crate) evidence: Evidence,
+    pub(crate) last_connect_error: Option<(Error, Instant)>,
+    /// Indexed by [`ActorKind`], each with its latest crash.
+    pub(crate) restarts: [(Restarts, String); 3],
+    /// The latest closes, the newest first, each with its connection's number.
+    pub(crate) closes: VecDeque<(u64, CloseReason, Instant)>,
+}
+
+/// Whether a connect that failed so would fail again, however long one waited.
+pub(crate) fn is_lasting(error: &Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::Authentication | ErrorKind::Settings
+    )
+}
+
+impl PoolCore {
+    /// Fails if the pool's minimum does not fit its budget.
+    pub(crate) fn new(spec: PoolSpec, events: Emitter) -> Result<Self> {
+        let mut publisher = Publisher::new(spec.series.clone());
+        publisher.relabel(&spec.series, spec.budget_name.as_deref());
+        Ok(Self {
+            shelf: Shelf::new(spec.limits, Instant::now()),
+            name: spec.name.clone(),
+            adapter: spec.adapter.clone(),
+            counters: PoolCounters::default(),
+            events,
+            updating: Default::default(),
+            control: Default::default(),
+            history: Mutex::default(),
+            answer_due: AtomicCell::new(Instant::now()),
+            new_evidence: Notify::new(),
+            publisher: Mutex::new(publisher),
+            actor_lock: Arc::default(),
+            stage: watch::Sender::new(Stage::Serving),
+            generations: Mutex::new(Generations {
+                current: Generation::new(spec, None)?,
+                update: None,
+            }),
+        })
     }
 
-    fn child_ended(&mut self, child: ActorId, cause: &str) {
-        let Some((index, number)) = self.children.remove(&child) else {
-            return;
-        };
-        let orphaned = self.pool.shelf.holds(index, number);
-        if orphaned || cause != actor::STOPPED {
-            let due = self.pool.crashed(ActorKind::Connection, cause);
-            if orphaned {
-                self.orphans.push((index, number));
-                self.restart_at = Some(due);
+    /// The present settings.
+    pub(crate) fn spec(&self) -> Arc<PoolSpec> {
+        lock(&self.generations).current.spec.clone()
+    }
+
+    /// Its place in its budget.
+    pub(crate) fn member(&self) -> Option<Arc<Member>> {
+        lock(&self.generations).current.member.clone()
+    }
+
+    pub(crate) async fn reached(&self, stage: Stage) {
+        let _ = self.stage.subscribe().wait_for(|now| *now >= stage).await;
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        *self.stage.borrow() == Stage::Finished
+    }
+
+    /// Resolves when a connect under way is of no more use, because its slot has been retired.
+    pub(crate) async fn connect_cancelled(&self, index: u32) -> CloseReason {
+        let mut stage = self.stage.subscribe();
+        loop {
+            if let Some(reason) = self.shelf.retired(index) {
+                return reason;
             }
+            let _ = stage.changed().await;
         }
     }
 
-    async fn act(&mut self, me: &ActorCell) -> Next {
+    /// Has the connects of retired slots given up.
+    pub(crate) fn cancel_retired_connects(&self) {
+        self.stage.send_modify(|_| ());
+    }
+
+    /// Forgets the failures, after a connect has worked or the settings have changed.
+    pub(crate) fn clear_breaker(&self) {
+        let old = std::mem::take(&mut lock(&self.history).breaker);
+        if old.is_failing() {
+            self.shelf.set_breaker(None);
+            log!(info, pool = &*self.name, "connects work again");
+        }
+        if old.has_tripped() {
+            self.events.emit(&self.name, EventKind::BreakerClosed {});
+        }
+    }
+
+    /// Notes the failure of a connect that `began` then, and fails the waiters that it dooms.
+    pub(crate) fn connect_failed(&self, error: Error, began: Instant) {
         let now = Instant::now();
-        let ticked = self.tick(now);
-        if ticked || self.next_tick.is_none() {
-            self.relieve(now);
-        }
-        if ticked || self.next_leak.is_some_and(|due| due <= now) {
-            self.report_leaks(now);
-        }
-        let deadline = self.time_out(now);
-        if self.restart_at.is_none_or(|due| due <= now) {
-            self.restart_at = None;
-            let orphans = std::mem::take(&mut self.orphans);
-            self.spawn_connections(me, orphans).await;
-        }
-        let ControlFlow::Continue((assigned, retry_at)) = self.size(now) else {
-            // A stopped actor's state goes to its supervisor, which may be waiting for this seat.
-            self.seat = None;
-            return Next::Stop;
+        let (pool, counts) = (&*self.name, self.shelf.counts(now));
+        let lasting = is_lasting(&error);
+        let (before, after, last) = {
+            let history = &mut *lock(&self.history);
+            let before = history.breaker;
+            history.breaker.fail(&counts, lasting, began, now);
+            let last = history.last_connect_error.replace((error.clone(), now));
+            (before, history.breaker, last)
         };
-        self.spawn_connections(me, assigned).await;
-        if ticked || self.next_tick.is_none() {
-            let counts = self.pool.shelf.counts(now);
-            self.publish(&counts, &self.pool.judge(&counts, now).0, now);
+        self.not_connected(error.clone(), counts.limits.connect_timeout, now);
+        if !before.is_failing() || last.is_none_or(|(last, _)| last.message() != error.message()) {
+            log!(warn, pool, error = error.message(), "cannot connect");
         }
-        Next::Wait(earliest([
-            self.next_tick,
-            self.next_leak,
-            deadline,
-            retry_at,
-            self.restart_at,
-            self.pool.next_health_change(now),
-        ]))
-    }
-}
-
-/// The connections to open, and when to look again.
-type Supply = (Vec<(u32, u64)>, Option<Instant>);
-
-impl<A: Adapter> PoolActor<A> {
-    pub(crate) fn new(pool: Arc<PoolCore<A>>) -> Self {
-        let (weak, bell) = (Arc::downgrade(&pool), Waker::noop().clone());
-        Self {
-            pool,
-            contact: Contact { pool: weak, bell },
-            seat: None,
-            children: HashMap::new(),
-            orphans: Vec::new(),
-            restart_at: None,
-            next_tick: None,
-            next_leak: None,
-            overload: Default::default(),
+        if after.has_tripped() && !before.has_tripped() {
+            let cause = error.message().to_owned();
+            log!(
+                error,
+                pool,
+                cause,
+                "the server is down; the breaker is open"
+            );
+            self.events.emit(pool, EventKind::BreakerOpened { cause });
         }
+
+        // A connection opened before the password changed may still come back to a waiter.
+        let hopeless = lasting && (!counts.limits.pooled || counts.established() == 0);
+        let error = match lasting {
+            true => error,
+            false => error.with_kind(ErrorKind::Connection),
+        };
+        let error = error.context("cannot connect").with_retry_safe(true);
+        self.shelf.fail(&error.at(&self.name), |waiter| {
+            !counts.suspended && (hopeless || waiter.wait_limit != WaitLimit::Deadline)
+        });
     }
 
-    /// Ticks if one is due, and says whether it was.
-    fn tick(&mut self, now: Instant) -> bool {
-        let shelf = &self.pool.shelf;
-        let due = self.next_tick.is_some_and(|at| at <= now);
-        if due {
-            self.next_tick = shelf.tick(now).then_some(now + TICK);
-        } else if !shelf.is_quiet() {
-            self.next_tick.get_or_insert(now + TICK);
+    /// Retires every connection, because the server of this one takes no writes.
+    pub(crate) fn leave_host(&self, demoted: &Pooled) {
+        let _one_at_a_time = lock(&self.generations);
+        if self.shelf.retired(demoted.index).is_none() {
+            log!(
+                warn,
+                pool = &*self.name,
+                "the server is read-only; leaving it"
+            );
+            demoted.spec.hosts.demote(demoted.host);
+            self.shelf.retire_all(CloseReason::Demoted, None);
+            self.cancel_retired_connects();
         }
+    }
+
+    /// Counts and reports a close.
+    pub(crate) fn closing(&self, connection: u64, reason: CloseReason) {
+        self.counters.closed.add(reason);
+        {
+            let closes = &mut lock(&self.history).closes;
+            closes.truncate(CLOSES_KEPT - 1);
+            closes.push_front((connection, reason, Instant::now()));
+        }
+        let reason = reason.as_str();
+        (self.events).emit(&self.name, EventKind::Closed { connection, reason });
+    }
+
+    /// Counts and reports a crash, and says when to restart the actor.
+    pub(crate) fn crashed(&self, actor: ActorKind, cause: &str) -> Instant {
+        let now = Instant::now();
+        let cause = self.spec().error(cause.into(), ErrorKind::Internal);
+        let cause = format!("a {} actor {cause}", actor.as_str());
+        self.counters.restarts.add(actor);
+        let (due, looping) = {
+            let (restarts, latest) = &mut lock(&self.history).restarts[actor.index()];
+            latest.clone_from(&cause);
+            (restarts.crash(now), restarts.is_looping(now))
+        };
+        let pool = &*self.name;
+        match looping {
+            true => log!(error, pool, cause, "crash loop; still restarting"),
+            false => log!(warn, pool, cause, "crashed; restarting"),
+        }
+        let actor = actor.as_str();
+        self.events
+            .emit(pool, EventKind::Restarted { actor, cause });
         due
     }
 
-    /// Sends away the waiters who are not to go on waiting: under overload, for a budget, and
-    /// for sessions that the server has yet to end.
-    fn relieve(&mut self, now: Instant) {
-        let pool = &self.pool;
-        let member = lock(&pool.live).now.member.clone();
-        let blocked_since = member.as_ref().and_then(|member| member.blocked_since());
-        let counts = pool.shelf.counts(now);
-        if (self.overload).look(&counts, blocked_since.is_some(), now) {
-            log!(warn, pool = &*pool.name, "overloaded; shedding callers");
-            pool.shelf.start_shedding(&pool.shed_error(), now);
-        }
-        if let Some(denial) = blocked_since.and(member).and_then(|member| member.denial()) {
-            let error = Error::new(ErrorKind::Connection, denial).with_retry_safe(true);
-            (pool.shelf).fail(&error.at(&pool.name), |waiter| {
-                waiter.patience != Patience::Full
-            });
-        }
-        let held_up =
-            counts.lingering > 0 && counts.leased + counts.lingering >= counts.limits.common_max();
-        if held_up || blocked_since.is_some_and(|since| since + TICK <= now) {
-            let busy = Error::new(ErrorKind::Overloaded, BUSY);
-            pool.shelf
-                .fail(&busy, |waiter| waiter.patience == Patience::NotForReturns);
-        }
+    pub(crate) fn reset(&self) {
+        self.shelf.retire_all(CloseReason::PoolReset, None);
+    }
+}
+
+impl BudgetedPool for PoolCore {
+    fn demand(&self, now: Instant) -> usize {
+        let counts = self.shelf.counts(now);
+        let waiting = if counts.suspended { 0 } else { counts.waiting };
+        (counts.limits.reserved + counts.leased + waiting).min(counts.limits.max)
     }
 
-    fn report_leaks(&mut self, now: Instant) {
-        let (leaks, next) = self.pool.shelf.leaks(now);
-        self.next_leak = next;
-        for leak in leaks {
-            let Some(holder) = leak.holder else { continue };
-            let (pool, connection) = (&*self.pool.name, leak.number);
-            log!(warn, pool, connection, session = leak.session, site = holder.site,
-                label = holder.label, held = %Span(holder.held), "a lease may have leaked"
-            );
-            self.pool.tally.leaks.fetch_add(1, Relaxed);
-            self.pool
-                .events
-                .emit(pool, EventKind::Leak { connection, holder });
-        }
+    fn holdings(&self, member: MemberKey, spares_new: bool, now: Instant) -> Holdings {
+        self.shelf.holdings(member, spares_new, now)
     }
 
-    /// Fails the overdue waiters, all with one error, and gives the next deadline.
-    fn time_out(&self, now: Instant) -> Option<Instant> {
-        let pool = &self.pool;
-        if pool.shelf.next_deadline()? <= now {
-            let error = pool.timeout_error(pool.shelf.limits().wait_timeout);
-            pool.shelf.time_out(now, &error);
-        }
-        pool.shelf.next_deadline()
+    fn give_up(&self, index: u32) -> bool {
+        self.shelf.give_up(index)
     }
 
-    /// Supplies what the waiters and `min` need. Once the pool is closed and nobody waits, it
-    /// winds the pool down instead, and breaks when that is done.
-    fn size(&self, now: Instant) -> ControlFlow<(), Supply> {
-        let pool = &self.pool;
-        let live = &mut *lock(&pool.live);
-        // In this order: once the shelf is closed, the number of waiters can only fall.
-        let (closed, counts) = (pool.shelf.closed(), pool.shelf.counts(now));
-        let Some((error, reason)) = closed.filter(|_| counts.waiting == 0) else {
-            return ControlFlow::Continue(pool.supply(live, &counts, &self.contact, now));
-        };
-        if *pool.stage.borrow() == Stage::Serving {
-            live.now.member.iter().for_each(|member| member.withdraw());
-            pool.shelf.retire_all(reason, None);
-            pool.stage.send_replace(Stage::Drained);
-        }
-        if counts.occupied() > 0 || !self.children.is_empty() {
-            return ControlFlow::Continue(Supply::default());
-        }
-        self.publish(&counts, &Health::Stopped(error.to_string()), now);
-        lock(&pool.publisher).withdraw();
-        pool.stage.send_replace(Stage::Finished);
-        ControlFlow::Break(())
-    }
-
-    async fn spawn_connections(&mut self, me: &ActorCell, connections: Vec<(u32, u64)>) {
-        for (index, number) in connections {
-            let pool = self.pool.clone();
-            let role = ConnectionActor {
-                pool,
-                index,
-                number,
-            };
-            if let Some(child) = actor::spawn(role, Some(me)).await {
-                self.children.insert(child.actor.get_id(), (index, number));
-            }
-        }
-    }
-
-    fn publish(&self, counts: &Counts, health: &Health, now: Instant) {
-        lock(&self.pool.publisher).publish_pool(counts, health, &self.pool.tally, now);
+    fn reclaim(&self, keep: usize, reclaim: Arc<Reclaim>) {
+        self.shelf.reclaim(keep, reclaim);
     }
 }

@@ -1,13 +1,14 @@
 //! A get that is read some items at a time.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::open::Open;
-use crate::pool::acquire::Site;
-use crate::tally::Op;
+use super::open::OpenScope;
+use crate::contract::data::request::Op;
+use crate::contract::wait::CallSite;
 use crate::{Error, ErrorKind, Item, Reply, Request, Result};
 
 /// How often a target that cannot wait for an item is asked again.
@@ -68,9 +69,9 @@ impl std::fmt::Debug for Bursts {
     }
 }
 
-impl Open {
+impl OpenScope {
     /// The next items; none at the end.
-    pub(super) async fn fetch(&mut self, site: Site, bursts: &mut Bursts) -> Result<Vec<Item>> {
+    pub(super) async fn fetch(&mut self, site: CallSite, bursts: &mut Bursts) -> Result<Vec<Item>> {
         let size = (bursts.request.batch_size() as u64).min(bursts.left) as usize;
         if size == 0 || matches!(bursts.source, Source::Exhausted) {
             return Ok(Vec::new());
@@ -79,9 +80,15 @@ impl Open {
             let message = "a get takes no body; use a put";
             return Err(Error::new(ErrorKind::Request, message));
         }
-        let index = self.member(&bursts.target).await?;
+        let index = self.participant(&bursts.target).await?;
         let mut items = Vec::new();
-        if self.members[index].route.pool().is_queue() {
+        if self.participants[index]
+            .route
+            .pool()
+            .adapter
+            .description()
+            .is_queue
+        {
             let request = bursts.request.without_body().batch(size);
             let mut reply = self
                 .exchange(Op::Get, site, &bursts.target, request)
@@ -93,7 +100,7 @@ impl Open {
             let mut source = match std::mem::replace(&mut bursts.source, Source::Exhausted) {
                 Source::Unasked => {
                     let source = self.ask(site, index, bursts).await?;
-                    self.members[index].work.unread.push(bursts.id);
+                    self.participants[index].work.unread.push(bursts.id);
                     source
                 }
                 other => other,
@@ -106,7 +113,7 @@ impl Open {
                 source = read_ahead(reply).await?;
             }
             if matches!(source, Source::Exhausted) {
-                (self.members[index].work.unread).retain(|id| *id != bursts.id);
+                (self.participants[index].work.unread).retain(|id| *id != bursts.id);
             }
             bursts.source = source;
         }
@@ -114,9 +121,9 @@ impl Open {
         Ok(items)
     }
 
-    async fn ask(&mut self, site: Site, index: usize, bursts: &mut Bursts) -> Result<Source> {
+    async fn ask(&mut self, site: CallSite, index: usize, bursts: &mut Bursts) -> Result<Source> {
         let deadline = Instant::now() + bursts.request.first_wait();
-        let untouched = self.members[index].work.since.is_none();
+        let untouched = self.participants[index].work.since.is_none();
         loop {
             let request = bursts.request.without_body();
             let reply = self
@@ -128,8 +135,8 @@ impl Open {
             }
             // A transaction's lock or snapshot would keep out the very rows that it waits for.
             if untouched {
-                self.members[index].roll_back().await?;
-                self.members[index].forget();
+                self.participants[index].roll_back().await?;
+                self.participants[index].forget();
             }
             sleep_until(deadline.min(Instant::now() + POLL)).await;
         }

@@ -1,26 +1,26 @@
 //! Gets and puts that keep their connections until one commit or rollback.
 
 mod bursts;
-mod choices;
-mod member;
+mod connection;
 mod open;
+mod options;
+mod participant;
+mod pending;
 mod reserving;
 mod settling;
-mod underway;
 
-use std::any::Any;
 use std::borrow::Cow;
 use std::fmt;
 use std::panic::Location;
 
-pub use self::bursts::Bursts;
-pub use self::choices::{OnFailure, Outcome, Settle, TransactionLevel};
-use self::member::Member;
-use self::open::{Open, Rules};
-use crate::pool::acquire::Site;
-use crate::pool::held::Held;
-use crate::tally::Op;
+use self::open::{OpenScope, Options};
+use self::participant::Participant;
+use crate::contract::data::request::Op;
+use crate::contract::wait::CallSite;
 use crate::{Adapter, Broker, Error, ErrorKind, Item, Reply, Request, Result};
+
+pub use self::bursts::Bursts;
+pub use self::options::{OnFailure, Settle};
 
 /// One unit of work over any number of resources, from [`Broker::scope`].
 ///
@@ -52,43 +52,46 @@ pub struct Scope {
 }
 
 enum State {
-    Open(Box<Open>),
+    Open(Box<OpenScope>),
     Interrupted,
     /// With the answer to every later call.
     Failed(Error),
 }
 
-impl Scope {
-    pub(crate) fn new(broker: Broker) -> Self {
-        let state = State::Open(Box::new(Open::new(broker)));
-        Self { state }
+impl Broker {
+    /// A unit of work, whose gets and puts keep their connections until one commit or rollback.
+    pub fn scope(&self) -> Scope {
+        let state = State::Open(Box::new(OpenScope::new(self.clone())));
+        Scope { state }
     }
+}
 
+impl Scope {
     /// Sets when work is settled. Default [`Settle::Scope`].
     pub fn settle(self, settle: Settle) -> Self {
-        self.with(|rules| rules.settle = settle)
+        self.with(|options| options.settle = settle)
     }
 
     /// Sets what a failed request does. Default [`OnFailure::RollBack`].
     pub fn on_failure(self, on_failure: OnFailure) -> Self {
-        self.with(|rules| rules.on_failure = on_failure)
+        self.with(|options| options.on_failure = on_failure)
     }
 
     /// Refuses, as [`Unsupported`](ErrorKind::Unsupported), any resource without transactions.
     pub fn require_transactions(self) -> Self {
-        self.with(|rules| rules.needs_transactions = true)
+        self.with(|options| options.needs_transactions = true)
     }
 
     /// Names its connections where timeouts and statistics list who holds them, unless a request
     /// has a label of its own.
     pub fn label(self, label: impl Into<Cow<'static, str>>) -> Self {
-        self.with(|rules| rules.label = Some(label.into()))
+        self.with(|options| options.label = Some(label.into()))
     }
 
-    fn with(mut self, change: impl FnOnce(&mut Rules)) -> Self {
+    fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
         match self.claim() {
-            Ok(mut open) if open.members.is_empty() => {
-                change(&mut open.rules);
+            Ok(mut open) if open.participants.is_empty() => {
+                change(&mut open.options);
                 self.state = State::Open(open);
             }
             Ok(open) => {
@@ -162,7 +165,7 @@ impl Scope {
         let (site, open) = (Location::caller(), self.claim());
         async move {
             let mut open = self.enter(open?).await?;
-            if open.rules.settle == Settle::Burst {
+            if open.options.settle == Settle::Burst {
                 open = self.settle_now(open).await?;
             }
             let items = open.fetch(site, bursts).await;
@@ -182,8 +185,8 @@ impl Scope {
         async move {
             let mut open = self.enter(open?).await?;
             let outcome = async {
-                let index = open.member(target).await?;
-                open.members[index].route.of_type::<A>()?;
+                let index = open.participant(target).await?;
+                open.participants[index].route.expect_type::<A>()?;
                 open.take(site, target).await.map(|()| index)
             };
             let outcome = outcome.await;
@@ -191,8 +194,8 @@ impl Scope {
             let State::Open(open) = &mut self.state else {
                 unreachable!("a call that succeeds leaves the scope open");
             };
-            let held = (open.members[index].held() as &mut dyn Any).downcast_mut::<Held<A>>();
-            Ok(held.and_then(Held::lend).expect("taken just now"))
+            let connection = open.participants[index].connection().driver::<A>();
+            Ok(connection.expect("taken just now"))
         }
     }
 
@@ -234,7 +237,7 @@ impl Scope {
     fn exchange(
         &mut self,
         op: Op,
-        site: Site,
+        site: CallSite,
         target: &str,
         request: Request,
     ) -> impl Future<Output = Result<Reply>> + Send {
@@ -246,7 +249,7 @@ impl Scope {
         }
     }
 
-    async fn settle_now(&mut self, mut open: Box<Open>) -> Result<Box<Open>> {
+    async fn settle_now(&mut self, mut open: Box<OpenScope>) -> Result<Box<OpenScope>> {
         if let Err(error) = open.finish().await {
             return Err(self.fail(open, error).await);
         }
@@ -258,7 +261,7 @@ impl Scope {
 
     /// A call does this before its first poll. A put that lost a `select!` without being polled
     /// would otherwise leave a scope whose commit acknowledges a read that was written nowhere.
-    fn claim(&mut self) -> Result<Box<Open>> {
+    fn claim(&mut self) -> Result<Box<OpenScope>> {
         if let State::Failed(error) = &self.state {
             return Err(error.clone());
         }
@@ -270,7 +273,7 @@ impl Scope {
         Ok(open)
     }
 
-    async fn enter(&mut self, mut open: Box<Open>) -> Result<Box<Open>> {
+    async fn enter(&mut self, mut open: Box<OpenScope>) -> Result<Box<OpenScope>> {
         match open.catch_up().await {
             Ok(()) => Ok(open),
             Err(error) => match Box::pin(open.fail(error)).await {
@@ -280,7 +283,7 @@ impl Scope {
         }
     }
 
-    async fn leave<T>(&mut self, open: Box<Open>, outcome: Result<T>) -> Result<T> {
+    async fn leave<T>(&mut self, open: Box<OpenScope>, outcome: Result<T>) -> Result<T> {
         match outcome {
             Ok(done) => {
                 self.state = State::Open(open);
@@ -290,7 +293,7 @@ impl Scope {
         }
     }
 
-    async fn fail(&mut self, mut open: Box<Open>, error: Error) -> Error {
+    async fn fail(&mut self, mut open: Box<OpenScope>, error: Error) -> Error {
         // Boxed, or every call would carry room for it.
         match Box::pin(open.fail(error)).await {
             (error, true) => {
@@ -302,8 +305,11 @@ impl Scope {
     }
 
     /// All that can be retried now is the whole scope, so that is what the error answers for.
-    fn end(&mut self, open: &Open, error: Error) -> Error {
-        let undone = !open.members.iter().any(Member::may_have_taken_effect);
+    fn end(&mut self, open: &OpenScope, error: Error) -> Error {
+        let undone = !open
+            .participants
+            .iter()
+            .any(Participant::may_have_taken_effect);
         let context = match undone {
             true => "the scope was rolled back after an earlier failure",
             false => "the scope ended after an earlier failure",

@@ -8,32 +8,33 @@ use std::sync::Arc;
 
 use tokio::sync::MutexGuard;
 
-use super::member::Member;
-use super::open::Open;
+use super::open::OpenScope;
+use super::participant::Participant;
 use crate::budget::Budget;
-use crate::guard::Span;
-use crate::pool::acquire::Site;
+use crate::contract::wait::CallSite;
+use crate::time::HumanDuration;
 use crate::{Error, ErrorKind, Result};
 
-impl Open {
-    pub(super) async fn reserve(&mut self, site: Site, targets: &[String]) -> Result<()> {
-        if !self.members.is_empty() {
+impl OpenScope {
+    pub(super) async fn reserve(&mut self, site: CallSite, targets: &[String]) -> Result<()> {
+        if !self.participants.is_empty() {
             let message = "a scope reserves its resources once, before it uses any";
             return Err(Error::new(ErrorKind::Request, message));
         }
         for target in targets {
-            self.member(target).await?;
+            self.participant(target).await?;
         }
         self.reserved = true;
-        let with_budget = |member: &'_ mut Member| member.route.pool().budget();
-        let mut order: Vec<_> = (self.members.iter_mut())
-            .map(|member| (with_budget(member), member))
+        let with_budget =
+            |participant: &'_ mut Participant| participant.route.pool().spec().budget.clone();
+        let mut order: Vec<_> = (self.participants.iter_mut())
+            .map(|participant| (with_budget(participant), participant))
             .collect();
         let name = |budget: &Option<Arc<Budget>>| budget.as_ref().map(|one| one.name.clone());
         // Direct URLs that differ only in their credentials have one name.
-        order.sort_by_cached_key(|(budget, member)| {
-            let address = Arc::as_ptr(member.route.pool()).addr();
-            (name(budget), member.name().clone(), address)
+        order.sort_by_cached_key(|(budget, participant)| {
+            let address = Arc::as_ptr(participant.route.pool()).addr();
+            (name(budget), participant.name().clone(), address)
         });
         for group in order.chunk_by_mut(|(one, _), (other, _)| name(one) == name(other)) {
             let budget = group[0].0.clone().filter(|_| group.len() > 1);
@@ -41,9 +42,12 @@ impl Open {
                 Some(budget) => Some(turn(budget, group.len(), group[0].1).await?),
                 None => None,
             };
-            for (_, member) in group {
-                let taken = member.held().take(site, self.rules.terms()).await;
-                taken.map_err(|error| error.at(member.name()))?;
+            for (_, participant) in group {
+                let taken = participant
+                    .connection()
+                    .take(site, &self.options.wait_options())
+                    .await;
+                taken.map_err(|error| error.at(participant.name()))?;
             }
         }
         Ok(())
@@ -53,9 +57,12 @@ impl Open {
 fn turn<'a>(
     budget: &'a Budget,
     need: usize,
-    first: &Member,
+    first: &Participant,
 ) -> impl Future<Output = Result<MutexGuard<'a, ()>>> + use<'a> {
-    let (limit, first) = (first.route.pool().wait_timeout(), first.name().clone());
+    let (limit, first) = (
+        first.route.pool().spec().limits.wait_timeout,
+        first.name().clone(),
+    );
     async move {
         let (name, max) = (&budget.name, budget.max());
         if need > max {
@@ -69,7 +76,7 @@ fn turn<'a>(
             let message = format!(
                 "no connection within {}\n  blocked by: earlier scopes that wait for the budget \
                  `{name}`",
-                Span(limit)
+                HumanDuration(limit)
             );
             Error::new(ErrorKind::Timeout, message).at(&first)
         })

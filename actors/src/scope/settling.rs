@@ -2,14 +2,14 @@
 
 use std::cmp::Reverse;
 
-use super::member::{Member, Work};
-use super::{OnFailure, Outcome};
-use crate::pool::held::{Regime, Step};
-use crate::{Error, ErrorKind, Result};
+use super::connection::TransactionMode;
+use super::participant::{Participant, Work};
+use crate::contract::adapter::erased::TransactionCall;
+use crate::{Error, ErrorKind, OnFailure, Outcome, Result};
 
-/// What a member's commit does. Nothing is consumed before every destination holds its data.
+/// What a participant's commit does. Nothing is consumed before every destination holds its data.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Role {
+enum CommitOrder {
     Destination,
     /// A database with gets and puts: either may have taken rows away.
     Both,
@@ -17,46 +17,54 @@ enum Role {
     Source,
 }
 
-fn role(member: &Member) -> Option<Role> {
-    let Work { read, wrote, .. } = member.work;
-    match (wrote, read && !member.acknowledges()) {
-        _ if member.regime == Regime::Alone => None,
-        (true, false) => Some(Role::Destination),
-        (true, true) => Some(Role::Both),
-        (false, true) => Some(Role::Source),
+fn commit_order(participant: &Participant) -> Option<CommitOrder> {
+    let Work { read, wrote, .. } = participant.work;
+    match (wrote, read && !participant.acknowledges()) {
+        _ if participant.mode == TransactionMode::None => None,
+        (true, false) => Some(CommitOrder::Destination),
+        (true, true) => Some(CommitOrder::Both),
+        (false, true) => Some(CommitOrder::Source),
         (false, false) => None,
     }
 }
 
-/// Commits the members up to the role `last`. Within a role, data has most likely moved from the
+/// Commits the participants up to the role `last`. Within a role, data has most likely moved from the
 /// one used first, so that one goes last.
 async fn commit_in_order(
-    members: &mut [&mut Member],
-    last: Role,
+    participants: &mut [&mut Participant],
+    last: CommitOrder,
     on_failure: OnFailure,
 ) -> Result<()> {
-    members.sort_by_key(|member| (role(member), Reverse(member.work.since)));
+    participants
+        .sort_by_key(|participant| (commit_order(participant), Reverse(participant.work.since)));
     let mut outcome = Ok(());
-    for member in members {
-        let Some(role) = role(member).filter(|role| *role <= last) else {
+    for participant in participants {
+        let Some(commit_order) =
+            commit_order(participant).filter(|commit_order| *commit_order <= last)
+        else {
             continue;
         };
-        if outcome.is_err() && (on_failure, role) != (OnFailure::Keep, Role::Destination) {
+        if outcome.is_err()
+            && (on_failure, commit_order) != (OnFailure::Keep, CommitOrder::Destination)
+        {
             break;
         }
-        outcome = outcome.and(member.step(Step::Commit).await);
+        outcome = outcome.and(participant.call(TransactionCall::Commit).await);
     }
     outcome
 }
 
-/// Commits and acknowledges the work of members whose requests have all succeeded.
-pub(super) async fn commit(members: &mut [&mut Member], on_failure: OnFailure) -> Result<()> {
-    let mut outcome = commit_in_order(members, Role::Source, on_failure).await;
+/// Commits and acknowledges the work of participants whose requests have all succeeded.
+pub(super) async fn commit(
+    participants: &mut [&mut Participant],
+    on_failure: OnFailure,
+) -> Result<()> {
+    let mut outcome = commit_in_order(participants, CommitOrder::Source, on_failure).await;
     if outcome.is_ok() {
-        for member in members.iter_mut() {
+        for participant in participants.iter_mut() {
             // The data is safe, so one failure is no reason to have other sources repeat theirs.
-            if member.regime != Regime::Alone && member.work.is_some() {
-                outcome = outcome.and(member.step(Step::Acknowledge).await);
+            if participant.mode != TransactionMode::None && participant.work.is_some() {
+                outcome = outcome.and(participant.call(TransactionCall::Acknowledge).await);
             }
         }
     }
@@ -65,50 +73,56 @@ pub(super) async fn commit(members: &mut [&mut Member], on_failure: OnFailure) -
 
 /// After a failed request: commits the puts that succeeded, and gives the reads back. Says whether
 /// all of those puts are kept.
-pub(super) async fn keep(members: &mut [&mut Member]) -> bool {
+pub(super) async fn keep(participants: &mut [&mut Participant]) -> bool {
     let mut whole = true;
-    for member in members.iter_mut() {
-        if member.work.wrote && member.regime != Regime::Alone {
-            let _ = member.finish().await;
-            whole &= member.step(Step::Undo).await.is_ok();
+    for participant in participants.iter_mut() {
+        if participant.work.wrote && participant.mode != TransactionMode::None {
+            let _ = participant.finish().await;
+            whole &= participant.call(TransactionCall::Undo).await.is_ok();
         }
     }
     // A database with gets may be the source of what was lost.
-    let last = if whole { Role::Both } else { Role::Destination };
-    let kept = commit_in_order(members, last, OnFailure::Keep).await;
-    let _ = roll_back(members).await;
+    let last = if whole {
+        CommitOrder::Both
+    } else {
+        CommitOrder::Destination
+    };
+    let kept = commit_in_order(participants, last, OnFailure::Keep).await;
+    let _ = roll_back(participants).await;
     whole && kept.is_ok()
 }
 
-pub(super) async fn roll_back(members: &mut [&mut Member]) -> Result<()> {
+pub(super) async fn roll_back(participants: &mut [&mut Participant]) -> Result<()> {
     let mut outcome = Ok(());
-    for member in members {
-        outcome = outcome.and(member.roll_back().await);
+    for participant in participants {
+        outcome = outcome.and(participant.roll_back().await);
     }
     outcome
 }
 
-pub(super) fn forget(members: &mut [&mut Member]) {
-    for member in members {
-        member.forget();
+pub(super) fn forget(participants: &mut [&mut Participant]) {
+    for participant in participants {
+        participant.forget();
     }
 }
 
-/// Adds to `error` what became of each member's work, in the order of their first requests.
-pub(super) fn report(error: Error, members: &mut [&mut Member]) -> Error {
-    members.sort_by_key(|member| member.work.since);
-    let used = members.iter().filter(|member| member.work.since.is_some());
-    let lines = used.map(|member| {
-        let Work { read, wrote, .. } = member.work;
-        let outcome = member.work.outcome.unwrap_or(Outcome::RolledBack);
-        let remark = match (outcome, member.regime) {
-            (Outcome::Committed, Regime::Alone) => " at once, outside any transaction",
-            (Outcome::Committed, _) if read && wrote && member.acknowledges() => {
+/// Adds to `error` what became of each participant's work, in the order of their first requests.
+pub(super) fn report(error: Error, participants: &mut [&mut Participant]) -> Error {
+    participants.sort_by_key(|participant| participant.work.since);
+    let used = participants
+        .iter()
+        .filter(|participant| participant.work.since.is_some());
+    let lines = used.map(|participant| {
+        let Work { read, wrote, .. } = participant.work;
+        let outcome = participant.work.outcome.unwrap_or(Outcome::RolledBack);
+        let remark = match (outcome, participant.mode) {
+            (Outcome::Committed, TransactionMode::None) => " at once, outside any transaction",
+            (Outcome::Committed, _) if read && wrote && participant.acknowledges() => {
                 ", but what it read may come again"
             }
             _ => "",
         };
-        (member.name().to_string(), outcome, remark)
+        (participant.name().to_string(), outcome, remark)
     });
     let error = error.with_outcomes(lines);
     match (error.outcomes().iter()).any(|(_, outcome)| *outcome == Outcome::Unknown) {

@@ -10,9 +10,10 @@ use std::task::{Poll, Waker};
 
 use tokio::time::Instant;
 
-use super::claim::Parcel;
-use crate::pool::acquire::{Patience, Site};
-use crate::{Error, Priority};
+use super::fast_path::Boxed;
+use crate::contract::wait::{CallSite, WaitLimit};
+use crate::policy::counts::Backlog;
+use crate::{Error, Priority, Result};
 
 /// A lane with waiters is served once it has been passed over this often.
 const MOST_PASSES: u8 = 8;
@@ -21,9 +22,9 @@ const HIGHEST_FIRST: [Priority; 3] = [Priority::High, Priority::Normal, Priority
 
 pub(crate) struct Waiter {
     pub(crate) waker: Waker,
-    pub(crate) site: Site,
+    pub(crate) site: CallSite,
     pub(crate) priority: Priority,
-    pub(crate) patience: Patience,
+    pub(crate) wait_limit: WaitLimit,
     pub(crate) since: Instant,
     /// The pool's timer is to end the wait. Otherwise the waiter has its own.
     pub(crate) timed: bool,
@@ -43,12 +44,12 @@ impl Ticket {
 }
 
 /// A slot's index and its connection, or why there is none.
-pub(super) type Outcome<T> = Result<(u32, Parcel<T>), Error>;
+pub(super) type WaitResult<T> = Result<(u32, Boxed<T>), Error>;
 
 #[repr(align(64))]
-enum Entry<T> {
+enum QueueEntry<T> {
     Waiting(Node),
-    Done(Outcome<T>),
+    Done(WaitResult<T>),
     /// With the next free one.
     Free(Option<Ticket>),
 }
@@ -69,18 +70,9 @@ struct Lane {
     len: u32,
 }
 
-/// The time since the queue was last empty.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Backlog {
-    pub(crate) began: Instant,
-    /// The queue's greatest length in that time.
-    pub(crate) most: usize,
-    pub(crate) arrivals: u64,
-}
-
 #[repr(C)]
 pub(super) struct Queue<T> {
-    entries: Vec<Entry<T>>,
+    entries: Vec<QueueEntry<T>>,
     free: Option<Ticket>,
     /// How many entries are `Waiting`. Exactly those are linked.
     len: u32,
@@ -163,7 +155,7 @@ impl<T> Queue<T> {
             true => (None, lane.head),
             false => (lane.tail, None),
         };
-        self.entries[ticket.index()] = Entry::Waiting(Node {
+        self.entries[ticket.index()] = QueueEntry::Waiting(Node {
             waiter,
             ahead,
             behind,
@@ -175,7 +167,7 @@ impl<T> Queue<T> {
 
     /// Whose turn it is: the head of the highest lane, unless a lower one is overdue.
     #[inline]
-    pub(super) fn next(&mut self) -> Option<(Ticket, Site)> {
+    pub(super) fn next(&mut self) -> Option<(Ticket, CallSite)> {
         let usual = lane_of(Priority::Normal);
         match self.lanes[usual].len == self.len && self.passes == [0; 3] {
             true => self.head(usual),
@@ -183,7 +175,7 @@ impl<T> Queue<T> {
         }
     }
 
-    fn next_among_priorities(&mut self) -> Option<(Ticket, Site)> {
+    fn next_among_priorities(&mut self) -> Option<(Ticket, CallSite)> {
         let lanes = HIGHEST_FIRST.map(lane_of);
         let occupied = lanes.map(|lane| self.lanes[lane].len > 0);
         let overdue = |rank: &usize| occupied[*rank] && self.passes[lanes[*rank]] >= MOST_PASSES;
@@ -200,15 +192,15 @@ impl<T> Queue<T> {
     }
 
     /// Whose turn it is for a reserved connection.
-    pub(super) fn next_high(&self) -> Option<(Ticket, Site)> {
+    pub(super) fn next_high(&self) -> Option<(Ticket, CallSite)> {
         self.head(lane_of(Priority::High))
     }
 
     /// Ends a wait. The waker must be woken once the lock is released.
     #[inline]
-    pub(super) fn finish(&mut self, ticket: Ticket, outcome: Outcome<T>) -> Waker {
+    pub(super) fn finish(&mut self, ticket: Ticket, outcome: WaitResult<T>) -> Waker {
         let entry = &mut self.entries[ticket.index()];
-        let Entry::Waiting(node) = std::mem::replace(entry, Entry::Done(outcome)) else {
+        let QueueEntry::Waiting(node) = std::mem::replace(entry, QueueEntry::Done(outcome)) else {
             unreachable!("a wait ends once");
         };
         self.unlink(ticket, &node);
@@ -216,8 +208,8 @@ impl<T> Queue<T> {
     }
 
     #[inline]
-    pub(super) fn poll(&mut self, ticket: Ticket, waker: &Waker) -> Poll<Outcome<T>> {
-        if let Entry::Waiting(node) = &mut self.entries[ticket.index()] {
+    pub(super) fn poll(&mut self, ticket: Ticket, waker: &Waker) -> Poll<WaitResult<T>> {
+        if let QueueEntry::Waiting(node) = &mut self.entries[ticket.index()] {
             node.waiter.waker.clone_from(waker);
             return Poll::Pending;
         }
@@ -225,15 +217,15 @@ impl<T> Queue<T> {
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, ticket: Ticket) -> Option<Outcome<T>> {
-        let free = Entry::Free(self.free.replace(ticket));
+    pub(super) fn remove(&mut self, ticket: Ticket) -> Option<WaitResult<T>> {
+        let free = QueueEntry::Free(self.free.replace(ticket));
         match std::mem::replace(&mut self.entries[ticket.index()], free) {
-            Entry::Done(outcome) => Some(outcome),
-            Entry::Waiting(node) => {
+            QueueEntry::Done(outcome) => Some(outcome),
+            QueueEntry::Waiting(node) => {
                 self.unlink(ticket, &node);
                 None
             }
-            Entry::Free(_) => unreachable!("a ticket is spent once"),
+            QueueEntry::Free(_) => unreachable!("a ticket is spent once"),
         }
     }
 
@@ -255,7 +247,7 @@ impl<T> Queue<T> {
         if self
             .entries
             .iter()
-            .all(|entry| matches!(entry, Entry::Free(_)))
+            .all(|entry| matches!(entry, QueueEntry::Free(_)))
         {
             (self.entries, self.free) = (Vec::new(), None);
         }
@@ -266,10 +258,10 @@ impl<T> Queue<T> {
     fn vacant(&mut self) -> Ticket {
         let Some(ticket) = self.free else {
             let ticket = Ticket(NonZeroU32::MIN.saturating_add(self.entries.len() as u32));
-            self.entries.push(Entry::Free(None));
+            self.entries.push(QueueEntry::Free(None));
             return ticket;
         };
-        let Entry::Free(next) = self.entries[ticket.index()] else {
+        let QueueEntry::Free(next) = self.entries[ticket.index()] else {
             unreachable!("only free entries are listed as free");
         };
         self.free = next;
@@ -277,7 +269,7 @@ impl<T> Queue<T> {
     }
 
     #[inline]
-    fn head(&self, lane: usize) -> Option<(Ticket, Site)> {
+    fn head(&self, lane: usize) -> Option<(Ticket, CallSite)> {
         let ticket = self.lanes[lane].head?;
         Some((ticket, self.node(ticket).waiter.site))
     }
@@ -325,7 +317,7 @@ impl<T> Queue<T> {
     #[inline]
     fn node(&self, ticket: Ticket) -> &Node {
         match &self.entries[ticket.index()] {
-            Entry::Waiting(node) => node,
+            QueueEntry::Waiting(node) => node,
             _ => unreachable!("only waiting entries are linked"),
         }
     }
@@ -333,7 +325,7 @@ impl<T> Queue<T> {
     #[inline]
     fn node_mut(&mut self, ticket: Ticket) -> &mut Node {
         match &mut self.entries[ticket.index()] {
-            Entry::Waiting(node) => node,
+            QueueEntry::Waiting(node) => node,
             _ => unreachable!("only waiting entries are linked"),
         }
     }

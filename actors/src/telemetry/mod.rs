@@ -4,7 +4,12 @@
 //! add their changes to the series of their label. No handle is kept, so a recorder that is
 //! installed late misses nothing but histogram samples.
 
-mod figures;
+#[macro_use]
+pub mod log;
+
+pub(crate) mod counters;
+pub(crate) mod events;
+pub(crate) mod samples;
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,11 +19,10 @@ use std::time::Duration;
 use metrics::{Key, Label as MetricLabel, Level, Metadata, Recorder};
 use tokio::time::Instant;
 
-use self::figures::{Figure, HISTOGRAMS, Kind, METRICS, Metric};
-pub(crate) use self::figures::{Happening, Timing};
-use crate::shelf::Counts;
+use self::counters::PoolCounters;
+use self::samples::{HISTOGRAMS, Kind, METRICS, Metric, ProcessCounter, Sample, Timing};
+use crate::policy::counts::Counts;
 use crate::sync::lock;
-use crate::tally::Tally;
 use crate::{BudgetStats, Health};
 
 /// The `pool` label of all direct URLs, and that of the pools beyond the limit on labels. No
@@ -35,18 +39,18 @@ static BUDGETS: Mutex<BTreeMap<Vec<MetricLabel>, Arc<Series>>> = Mutex::new(BTre
 
 static PROCESS: LazyLock<Series> = LazyLock::new(|| {
     let series = Series::plain(Vec::new());
-    lock(&series.totals).figures = figures::of_process();
+    lock(&series.totals).samples = samples::of_process();
     series
 });
 
-/// A recorder that panics loses its figure, and must not take an actor or a lease with it.
+/// A recorder that panics loses its sample, and must not take an actor or a lease with it.
 fn with_recorder(record: impl FnOnce(&dyn Recorder)) {
     let _ = catch_unwind(AssertUnwindSafe(|| metrics::with_recorder(record)));
 }
 
-pub(crate) fn count(happening: Happening, times: u64) {
+pub(crate) fn count(counter: ProcessCounter, times: u64) {
     let mut totals = lock(&PROCESS.totals);
-    totals.figures[happening as usize].value += times;
+    totals.samples[counter as usize].value += times;
     with_recorder(|recorder| PROCESS.emit_all(recorder, &totals));
 }
 
@@ -62,8 +66,8 @@ pub(crate) struct Series {
 
 #[derive(Default)]
 struct Totals {
-    figures: Vec<Figure>,
-    /// When the recorder was last given every figure, not only the changed ones.
+    samples: Vec<Sample>,
+    /// When the recorder was last given every sample, not only the changed ones.
     repeated: Option<Instant>,
 }
 
@@ -130,13 +134,13 @@ impl Series {
         });
     }
 
-    fn emit(&self, recorder: &dyn Recorder, figure: &Figure) {
+    fn emit(&self, recorder: &dyn Recorder, sample: &Sample) {
         let mut labels = self.labels.clone();
-        labels.extend(figure.labels.iter().flatten().map(MetricLabel::from));
-        let key = Key::from_parts(figure.metric.name, labels);
-        match figure.metric.kind {
-            Kind::Gauge => (recorder.register_gauge(&key, &METADATA)).set(figure.value as f64),
-            Kind::Counter => (recorder.register_counter(&key, &METADATA)).absolute(figure.value),
+        labels.extend(sample.labels.iter().flatten().map(MetricLabel::from));
+        let key = Key::from_parts(sample.metric.name, labels);
+        match sample.metric.kind {
+            Kind::Gauge => (recorder.register_gauge(&key, &METADATA)).set(sample.value as f64),
+            Kind::Counter => (recorder.register_counter(&key, &METADATA)).absolute(sample.value),
         }
     }
 
@@ -151,8 +155,8 @@ impl Series {
             recorder.describe_histogram(name.into(), None, help.into());
             let _ = recorder.register_histogram(key, &METADATA);
         }
-        for figure in &totals.figures {
-            self.emit(recorder, figure);
+        for sample in &totals.samples {
+            self.emit(recorder, sample);
         }
     }
 }
@@ -160,7 +164,7 @@ impl Series {
 /// One pool's or budget's share of its series.
 pub(crate) struct Publisher {
     series: Arc<Series>,
-    /// What the pool has added to each of the series' figures.
+    /// What the pool has added to each of the series' numbers.
     shares: Vec<u64>,
     /// For a pool in a budget.
     member: Option<Box<Publisher>>,
@@ -190,29 +194,29 @@ impl Publisher {
         &mut self,
         counts: &Counts,
         health: &Health,
-        tally: &Tally,
+        counters: &PoolCounters,
         now: Instant,
     ) {
-        self.publish(&figures::of_pool(counts, health, tally), now);
+        self.publish(&samples::of_pool(counts, health, counters), now);
         if let Some(member) = &mut self.member {
-            member.publish(&[figures::of_member(counts)], now);
+            member.publish(&[samples::of_member(counts)], now);
         }
     }
 
     pub(crate) fn publish_budget(&mut self, stats: &BudgetStats, now: Instant) {
-        self.publish(&figures::of_budget(stats), now);
+        self.publish(&samples::of_budget(stats), now);
     }
 
-    fn publish(&mut self, figures: &[Figure], now: Instant) {
-        self.shares.resize(figures.len(), 0);
+    fn publish(&mut self, samples: &[Sample], now: Instant) {
+        self.shares.resize(samples.len(), 0);
         let series = self.series.clone();
         let mut totals = lock(&series.totals);
-        let new = figures.iter().skip(totals.figures.len());
-        (totals.figures).extend(new.map(|figure| Figure {
+        let new = samples.iter().skip(totals.samples.len());
+        (totals.samples).extend(new.map(|sample| Sample {
             value: 0,
-            ..*figure
+            ..*sample
         }));
-        self.update(&mut totals, |index, _| Some(figures[index].value));
+        self.update(&mut totals, |index, _| Some(samples[index].value));
         let recent = |at: Instant| now < at + Duration::from_secs(1) && now >= at;
         if !totals.repeated.is_some_and(recent) {
             totals.repeated = Some(now);
@@ -230,7 +234,7 @@ impl Publisher {
     }
 
     fn update(&mut self, totals: &mut Totals, value: impl Fn(usize, Kind) -> Option<u64>) {
-        let pairs = totals.figures.iter_mut().zip(&mut self.shares);
+        let pairs = totals.samples.iter_mut().zip(&mut self.shares);
         for (index, (total, share)) in pairs.enumerate() {
             if let Some(value) = value(index, total.metric.kind).filter(|value| value != share) {
                 total.value = total.value - std::mem::replace(share, value) + value;

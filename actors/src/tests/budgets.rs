@@ -344,7 +344,7 @@ fn the_work_of_filling_a_budget_s_members_is_in_proportion_to_their_number() {
                 fill.await.unwrap().unwrap();
             }
         });
-        crate::actor::ACTS.take()
+        crate::tree::ACTS.take()
     };
     let (few, many) = (acts(100), acts(800));
     assert!(many <= 10 * few, "{few} for 100, and {many} for 800");

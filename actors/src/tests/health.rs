@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use super::budgets::Shared;
 use super::fake::{Act, Call, Fake};
 use super::rig::*;
-use crate::lifecycle::Steward;
+use crate::admin::Admin;
 use crate::{ErrorKind, Health};
 
 const REFUSE: Act = Act::Fail(ErrorKind::Connection);
@@ -235,8 +235,8 @@ async fn a_question_gets_its_place_in_a_full_budget_and_a_list_takes_none() {
     let shared = Shared::start(2, &[0, 0]).await;
     drop(shared.leases(0, 2).await);
     sleep(10 * SECOND).await;
-    let steward = Steward(shared.broker.clone());
-    let list = || ["p0", "p1"].map(|name| steward.stats(name).unwrap().health);
+    let admin = Admin(shared.broker.clone());
+    let list = || ["p0", "p1"].map(|name| admin.stats(name).unwrap().health);
     assert_eq!(list(), [Health::Unknown, Health::Unknown]);
     settle().await;
     assert_eq!(list(), [Health::Healthy, Health::Unknown]);
@@ -249,17 +249,17 @@ async fn a_question_gets_its_place_in_a_full_budget_and_a_list_takes_none() {
 #[tokio::test(start_paused = true)]
 async fn a_list_follows_a_failure_up_until_the_server_is_back() {
     let rig = Rig::on(Fake::default(), db()).await;
-    let steward = Steward(rig.broker.clone());
+    let admin = Admin(rig.broker.clone());
     rig.serve(REFUSE);
     rig.pool.ready().await.unwrap_err();
     for _ in 0..60 {
         sleep(SECOND).await;
-        assert_eq!(steward.stats("db").unwrap().health.state(), "down");
+        assert_eq!(admin.stats("db").unwrap().health.state(), "down");
     }
     rig.server.heal();
     for _ in 0..3 {
         sleep(SECOND).await;
-        steward.stats("db");
+        admin.stats("db");
     }
     assert_eq!(rig.stats().health, Health::Healthy);
 }

@@ -20,7 +20,7 @@ use crate::{BudgetStats, Error, ErrorKind, PoolStats};
 /// Whether the process answers, and its broker is alive.
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = OK, body = String)))]
 pub(super) async fn healthz(State(app): Shared) -> Answer<&'static str> {
-    match app.core().steward.stop_cause() {
+    match app.core().admin.stop_cause() {
         Some(cause) => Err(cause.clone().into()),
         None => Ok("ok\n"),
     }
@@ -107,11 +107,11 @@ pub(super) async fn stats(
             Some(Pool {
                 type_name: entry.type_name()?,
                 latencies: app.latencies.of(entry.id),
-                stats: core.steward.stats(&entry.name)?,
+                stats: core.admin.stats(&entry.name)?,
             })
         });
         let budgets = if actor.admin {
-            core.steward.budgets()
+            core.admin.budgets()
         } else {
             Vec::new()
         };

@@ -16,8 +16,8 @@ use loom::future::block_on;
 use loom::thread::{JoinHandle, spawn};
 use tokio::time::Instant;
 
-use self::shelf::{Joined, Tended, Ticket, Tier, Waiter};
-use crate::tally::CloseReason;
+use self::shelf::{Joined, NextJob, Ticket, Tier, Waiter};
+use crate::telemetry::counters::CloseReason;
 use crate::{Error, ErrorKind, Settings};
 
 /// Loom fails the test if two uses of one connection are not ordered.
@@ -31,7 +31,7 @@ fn leased<const N: usize>() -> (Arc<Shelf>, [Claim; N]) {
     let (now, shelf) = (Instant::now(), Shelf::new(limits, Instant::now()));
     let claims = std::array::from_fn(|_| {
         let (index, number) = shelf.assign(Tier::Common, None, now).unwrap();
-        let Tended::Work(_, mut job) = shelf.tend(index, number, now) else {
+        let NextJob::Work(_, mut job) = shelf.next_job(index, number, now) else {
             panic!("a reserved slot is to be opened");
         };
         job.put(Connection::default());
@@ -46,7 +46,7 @@ fn join(shelf: &Shelf) -> Joined<Connection> {
         waker: Waker::noop().clone(),
         site: Location::caller(),
         priority: Default::default(),
-        patience: Default::default(),
+        wait_limit: Default::default(),
         since: Instant::now(),
         timed: false,
         first: false,
@@ -209,7 +209,7 @@ fn a_connection_that_is_doubted_as_it_returns_is_not_handed_out() {
     loom::model(|| {
         let (shelf, [held]) = leased();
         let holder = spawn(|| use_up(held));
-        shelf.doubt(Instant::now());
+        shelf.suspect_all(Instant::now());
         assert!(shelf.take(Location::caller()).is_none());
         holder.join().unwrap();
         assert_eq!(shelf.counts(Instant::now()).common.stale, 1);

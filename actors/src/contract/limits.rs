@@ -1,0 +1,99 @@
+//! What the layers of settings add up to, and the checks on it.
+
+use std::time::Duration;
+
+use crate::time::LONGEST;
+use crate::{Error, ErrorKind, Reset, Result};
+
+/// The largest `max`.
+pub(crate) const MOST_CONNECTIONS: usize = 1_000_000;
+
+/// The sizes and times that one pool runs with.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub(crate) pooled: bool,
+    pub(crate) min: usize,
+    pub(crate) max: usize,
+    pub(crate) wait_timeout: Duration,
+    pub(crate) max_waiting: usize,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) request_timeout: Duration,
+    pub(crate) ping_after: Option<Duration>,
+    pub(crate) ping_every: Option<Duration>,
+    pub(crate) ping_timeout: Duration,
+    pub(crate) idle_timeout: Option<Duration>,
+    pub(crate) max_lifetime: Option<Duration>,
+    pub(crate) reserved: usize,
+    pub(crate) shed_after: Option<Duration>,
+    pub(crate) shed_interval: Duration,
+    pub(crate) breaker_after: Option<Duration>,
+    pub(crate) leak_after: Option<Duration>,
+    pub(crate) transactions: bool,
+    pub(crate) reset: Reset,
+}
+
+impl Limits {
+    /// How many connections the pool keeps open.
+    pub(crate) fn floor(&self) -> usize {
+        self.min.max(self.reserved)
+    }
+
+    /// How many a budget must leave it. Reserved ones are of no use to most of its callers.
+    pub(crate) fn budget_floor(&self) -> usize {
+        self.min.max(self.reserved + usize::from(self.reserved > 0))
+    }
+
+    /// How many connections callers of any priority may use.
+    pub(crate) fn common_max(&self) -> usize {
+        self.max - self.reserved
+    }
+
+    pub(crate) fn checked(self) -> Result<Self> {
+        match self.fault() {
+            Some(fault) => Err(Error::new(ErrorKind::Settings, fault)),
+            None => Ok(self),
+        }
+    }
+
+    fn fault(&self) -> Option<String> {
+        let Self { min, max, .. } = self;
+        if !(1..=MOST_CONNECTIONS).contains(max) {
+            return Some(format!(
+                "`max` is {max}; it must be 1 to {MOST_CONNECTIONS}"
+            ));
+        }
+        if min > max {
+            return Some(format!("`min` ({min}) is above `max` ({max})"));
+        }
+        if self.reserved >= *max {
+            return Some(format!(
+                "`reserved` ({}) must be below `max` ({max})",
+                self.reserved
+            ));
+        }
+        if self.max_waiting == 0 {
+            return Some("`max_waiting` must be at least 1: even a connect is waited for".into());
+        }
+        if self.ping_after.is_some_and(|time| time > LONGEST) {
+            return Some("`ping_after` must be at most 10 years".to_owned());
+        }
+        [
+            ("wait_timeout", Some(self.wait_timeout)),
+            ("connect_timeout", Some(self.connect_timeout)),
+            ("request_timeout", Some(self.request_timeout)),
+            ("ping_every", self.ping_every),
+            ("ping_timeout", Some(self.ping_timeout)),
+            ("idle_timeout", self.idle_timeout),
+            ("max_lifetime", self.max_lifetime),
+            ("shed_after", self.shed_after),
+            ("shed_interval", Some(self.shed_interval)),
+            ("breaker_after", self.breaker_after),
+            ("leak_after", self.leak_after),
+        ]
+        .into_iter()
+        .find(|(_, time)| {
+            time.is_some_and(|time| time < Duration::from_millis(1) || time > LONGEST)
+        })
+        .map(|(name, _)| format!("`{name}` must be between 1ms and 10 years"))
+    }
+}

@@ -1,0 +1,200 @@
+//! What a pool has lately seen of its server, and when it should look again.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::backoff::Backoff;
+use crate::time::{HumanDuration, earliest};
+use crate::{Error, Health};
+
+/// How old the latest answer may get, in a pool that is watched, before it is probed.
+pub(crate) const PROBE_EVERY: Duration = Duration::from_secs(2);
+
+/// How long an answer shows that the pool is healthy.
+const ANSWER_STANDS: Duration = Duration::from_secs(5);
+
+/// How long a failure shows that it is not, beyond `connect_timeout`. It outlasts the breaker's
+/// longest pause, so a pool that keeps trying stays down.
+const FAILURE_STANDS: Duration = Duration::from_secs(20);
+
+/// How long a question keeps the pool watched. Whoever asks once a minute gets a fresh answer.
+const WATCH: Duration = Duration::from_secs(90);
+
+/// After this many rounds, about a quarter of a second, a probe stops waiting for a lease to end.
+const PATIENT_ROUNDS: u32 = 5;
+
+#[derive(Default)]
+pub(crate) struct Evidence {
+    /// When a ping or a request last worked.
+    answered: Option<Instant>,
+    /// When a connect last worked that counts as an answer.
+    connected: Option<Instant>,
+    /// A connection has failed since the last answer.
+    doubted: bool,
+    /// Until a connect works.
+    failed_connect: Option<Failure>,
+    /// Until the server answers.
+    failed_ping: Option<Failure>,
+    /// The probes since the last answer.
+    probes: Backoff,
+    watched_until: Option<Instant>,
+}
+
+struct Failure {
+    error: Error,
+    at: Instant,
+    /// When it is too old to say anything.
+    until: Instant,
+}
+
+fn recent(failure: &Option<Failure>, now: Instant) -> Option<&Failure> {
+    failure.as_ref().filter(|failure| now < failure.until)
+}
+
+impl Evidence {
+    pub(crate) fn answer(&mut self, now: Instant) {
+        (self.answered, self.doubted, self.failed_ping) = (Some(now), false, None);
+        self.probes.clear();
+    }
+
+    /// The system accepts connections for a server that hangs, and some protocols have no greeting.
+    /// So a connect is no answer after a failure, nor when it was made for a probe, which pings it.
+    pub(crate) fn connect(&mut self, awaited: bool, now: Instant) {
+        self.failed_connect = None;
+        if !self.is_watched(now) {
+            self.failed_ping = None;
+        }
+        if !self.doubted && (awaited || !self.is_watched(now)) {
+            self.connected = Some(now);
+        }
+    }
+
+    /// A connection has failed in use. That may be the connection's fault or the request's, so it
+    /// only voids what came before.
+    pub(crate) fn doubt(&mut self) {
+        (self.answered, self.connected, self.doubted) = (None, None, true);
+    }
+
+    pub(crate) fn fail_connect(&mut self, error: Error, connect_timeout: Duration, now: Instant) {
+        self.failed_connect = Some(self.failure(error, connect_timeout, now));
+    }
+
+    /// A ping that `began` before the latest answer speaks only of its own connection.
+    pub(crate) fn fail_ping(
+        &mut self,
+        error: Error,
+        connect_timeout: Duration,
+        began: Instant,
+        now: Instant,
+    ) {
+        if self.answered.is_none_or(|at| at <= began) {
+            self.doubt();
+            self.failed_ping = Some(self.failure(error, connect_timeout, now));
+        }
+    }
+
+    fn failure(&self, error: Error, connect_timeout: Duration, at: Instant) -> Failure {
+        let until = (at + FAILURE_STANDS + connect_timeout).max(self.watched_until.unwrap_or(at));
+        Failure { error, at, until }
+    }
+
+    /// For settings that may lead to another server.
+    pub(crate) fn forget(&mut self) {
+        *self = Self {
+            watched_until: self.watched_until,
+            ..Self::default()
+        };
+    }
+
+    /// Somebody has asked, and is likely to ask again.
+    pub(crate) fn watch(&mut self, now: Instant) {
+        self.watched_until = Some(now + WATCH);
+        let failures = self.failed_connect.iter_mut().chain(&mut self.failed_ping);
+        for failure in failures.filter(|failure| now < failure.until) {
+            failure.until = failure.until.max(now + WATCH);
+        }
+    }
+
+    /// Has a failure followed up once, and says whether there is one.
+    pub(crate) fn follow_up(&mut self, now: Instant) -> bool {
+        let has_failed = self.failed_connect(now).is_some() || self.has_failed_ping(now);
+        if has_failed {
+            self.watched_until = self.watched_until.max(Some(now + PROBE_EVERY));
+        }
+        has_failed
+    }
+
+    pub(crate) fn is_watched(&self, now: Instant) -> bool {
+        self.watched_until.is_some_and(|until| now < until)
+    }
+
+    pub(crate) fn failed_connect(&self, now: Instant) -> Option<&Error> {
+        recent(&self.failed_connect, now).map(|failure| &failure.error)
+    }
+
+    pub(crate) fn has_failed_ping(&self, now: Instant) -> bool {
+        recent(&self.failed_ping, now).is_some()
+    }
+
+    /// Whether a probe could add nothing.
+    pub(crate) fn is_current(&self, now: Instant) -> bool {
+        let latest = recent(&self.failed_connect, now).map(|failure| failure.at);
+        (latest.or(self.answered)).is_some_and(|at| now < at + PROBE_EVERY)
+    }
+
+    fn probe_due(&self) -> Option<Instant> {
+        (self.probes.retry_at(PROBE_EVERY)).or(self.answered.map(|at| at + PROBE_EVERY))
+    }
+
+    /// Says whether a ping is due, and takes it as begun.
+    pub(crate) fn begin_probe(&mut self, now: Instant) -> bool {
+        let is_due = self.probe_due().is_none_or(|due| due <= now);
+        if is_due {
+            self.probes.fail(now, now);
+        }
+        is_due
+    }
+
+    /// Whether a probe that has found no connection to ping should get a new one.
+    pub(crate) fn needs_connection(&self, established: usize) -> bool {
+        self.probes.rounds() >= if established == 0 { 1 } else { PATIENT_ROUNDS }
+    }
+
+    /// The health of a pool with `established` connections, and the age of what shows it.
+    pub(crate) fn assess(&self, established: usize, now: Instant) -> (Health, Option<Duration>) {
+        let age = |at| now.saturating_duration_since(at);
+        let (state, what, failure): (fn(String) -> Health, _, _) = match (
+            recent(&self.failed_connect, now),
+            recent(&self.failed_ping, now),
+        ) {
+            (Some(failure), None) if established > 0 => {
+                (Health::Degraded, "cannot connect", failure)
+            }
+            (Some(failure), _) => (Health::Down, "cannot connect", failure),
+            (None, Some(failure)) => (Health::Down, "a ping failed", failure),
+            (None, None) => {
+                return match self.answered.max(self.connected).map(age) {
+                    Some(age) if age < ANSWER_STANDS => (Health::Healthy, Some(age)),
+                    _ => (Health::Unknown, None),
+                };
+            }
+        };
+        let age = age(failure.at);
+        let cause = format!("{what}: {} ({} ago)", failure.error, HumanDuration(age));
+        (state(cause), Some(age))
+    }
+
+    /// When time alone changes the health, or what is to be done about it.
+    pub(crate) fn next_change(&self, now: Instant) -> Option<Instant> {
+        let until = |failure: &Option<Failure>| failure.as_ref().map(|failure| failure.until);
+        let times = [
+            (self.answered.max(self.connected)).map(|at| at + ANSWER_STANDS),
+            until(&self.failed_connect),
+            until(&self.failed_ping),
+            self.watched_until,
+            self.probe_due().filter(|_| self.is_watched(now)),
+        ];
+        earliest(times.map(|time| time.filter(|time| now < *time)))
+    }
+}

@@ -1,0 +1,352 @@
+//! Exclusive use of one connection.
+
+use std::any::Any;
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::spec::PoolSpec;
+use crate::adapter::Condition;
+use crate::contract::adapter::erased::{AnyConnection, TypedConnection};
+use crate::shelf::Claim;
+use crate::telemetry::counters::CloseReason;
+use crate::telemetry::samples::Timing;
+use crate::{Adapter, Error, Reset};
+
+/// Exclusive use of one connection, which it derefs to. Dropping it gives the connection back.
+///
+/// A lease is `Send + 'static`. It stays good when its pool is reset or its broker is dropped or
+/// shut down; the connection is then closed on its return.
+#[must_use = "dropping a lease gives its connection back"]
+pub struct Lease<A: Adapter> {
+    any: AnyLease,
+    /// Taken out of `any`, so that using it needs no check of its type. `None` only during `drop`.
+    connection: Option<Box<TypedConnection<A>>>,
+}
+
+impl<A: Adapter> Lease<A> {
+    #[inline]
+    pub(crate) fn new(mut any: AnyLease) -> Self {
+        let connection: Box<dyn Any> = any.pooled().connection.take();
+        let connection = Some(
+            connection
+                .downcast()
+                .expect("a handle checks its pool's type"),
+        );
+        Self { any, connection }
+    }
+
+    /// The connection's number, as logs and errors give it. It is unique in the process.
+    pub fn number(&self) -> u64 {
+        self.any
+            .claim
+            .as_ref()
+            .map_or(0, |claim| claim.item().number)
+    }
+
+    /// Has the connection reset before anyone else gets it, whatever the adapter and the `reset`
+    /// setting say.
+    pub fn mark_dirty(&mut self) {
+        self.any.pooled().mark_dirty();
+    }
+
+    /// Closes the connection instead of giving it back.
+    pub fn discard(mut self) {
+        self.any.pooled().on_return = OnReturn::Close(CloseReason::Discarded);
+    }
+}
+
+impl<A: Adapter> Drop for Lease<A> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some((mut claim, mut connection)) = self.any.claim.take().zip(self.connection.take())
+        {
+            let condition = connection.inspect();
+            *claim.item_mut().connection.content() = Some(connection);
+            AnyLease::give_back(claim, condition);
+        }
+    }
+}
+
+impl<A: Adapter> Deref for Lease<A> {
+    type Target = A::Connection;
+
+    #[inline]
+    fn deref(&self) -> &A::Connection {
+        &self.connection.as_ref().expect("held until dropped").driver
+    }
+}
+
+impl<A: Adapter> DerefMut for Lease<A> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut A::Connection {
+        &mut self.connection.as_mut().expect("held until dropped").driver
+    }
+}
+
+impl<A: Adapter> fmt::Debug for Lease<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Lease({} #{})", A::NAME, self.number())
+    }
+}
+
+/// What lies in a slot: a connection, the settings it was opened with, and its holder's notes.
+pub(crate) struct Pooled {
+    pub(crate) connection: ConnectionCell,
+    pub(crate) spec: Arc<PoolSpec>,
+    /// Which of the spec's hosts it leads to.
+    pub(crate) host: usize,
+    /// Its slot's.
+    pub(crate) index: u32,
+    number: u64,
+    /// What becomes of it at the next return. `baseline` while nobody holds it.
+    pub(crate) on_return: OnReturn,
+    /// What the settings say becomes of a clean connection.
+    baseline: OnReturn,
+    /// Why it is being closed, for the log.
+    pub(crate) fault: Option<Error>,
+    /// When the present lease began, if it is timed.
+    pub(crate) timed_from: Option<Instant>,
+    labelled: bool,
+    /// A get or put has run on it since it was last settled.
+    pub(crate) served_request: bool,
+    /// It came back broken from a holder who, unlike a get or put, cannot say how it fared.
+    pub(crate) broke_in_use: bool,
+}
+
+/// Empty only while a [`Lease`] has the connection. The mutex is never locked: it makes a lease
+/// `Sync` whenever its driver's client is.
+pub(crate) struct ConnectionCell(Mutex<Option<Box<dyn AnyConnection>>>);
+
+impl ConnectionCell {
+    #[inline]
+    fn content(&mut self) -> &mut Option<Box<dyn AnyConnection>> {
+        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    pub(crate) fn get(&mut self) -> &mut dyn AnyConnection {
+        &mut **self.content().as_mut().expect("no `Lease` has it")
+    }
+
+    #[inline]
+    pub(crate) fn take(&mut self) -> Box<dyn AnyConnection> {
+        self.content().take().expect("no `Lease` has it")
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OnReturn {
+    Reuse,
+    /// A reset that the adapter may send ahead of the next request, since nothing is unfinished.
+    Clear,
+    Reset,
+    Close(CloseReason),
+}
+
+impl Pooled {
+    pub(crate) fn new(
+        connection: Box<dyn AnyConnection>,
+        (index, number): (u32, u64),
+        spec: Arc<PoolSpec>,
+        host: usize,
+    ) -> Self {
+        let baseline = match (spec.limits.pooled, spec.limits.reset) {
+            (false, _) => OnReturn::Close(CloseReason::Unpooled),
+            (true, Reset::Always) => OnReturn::Clear,
+            (true, Reset::Auto | Reset::Dirty) => OnReturn::Reuse,
+        };
+        Self {
+            connection: ConnectionCell(Mutex::new(Some(connection))),
+            spec,
+            host,
+            index,
+            number,
+            on_return: baseline,
+            baseline,
+            fault: None,
+            timed_from: None,
+            labelled: false,
+            served_request: false,
+            broke_in_use: false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn inspect(&mut self) -> Condition {
+        self.connection.get().inspect()
+    }
+
+    /// The condition of a connection that has no holder, which is never `Used`.
+    #[inline]
+    pub(crate) fn inspect_idle(&mut self) -> Condition {
+        match self.inspect() {
+            Condition::Used if self.spec.limits.reset == Reset::Dirty => Condition::Clean,
+            Condition::Used => Condition::Dirty,
+            condition => condition,
+        }
+    }
+
+    /// Offers the reset to the adapter, and says what is left to do. A hook can only run after a
+    /// reset that is awaited.
+    fn reset_ahead(&mut self) -> OnReturn {
+        if self.spec.hook.is_some() {
+            return OnReturn::Reset;
+        }
+        let hand_over = AssertUnwindSafe(|| self.connection.get().reset_ahead());
+        match catch_unwind(hand_over) {
+            Ok(true) => OnReturn::Reuse,
+            Ok(false) => OnReturn::Reset,
+            Err(_) => OnReturn::Close(CloseReason::Broken),
+        }
+    }
+
+    pub(crate) fn mark_dirty(&mut self) {
+        if matches!(self.on_return, OnReturn::Reuse | OnReturn::Clear) {
+            self.on_return = OnReturn::Reset;
+        }
+    }
+
+    /// Takes back [`mark_dirty`](Self::mark_dirty) once a request has run to its end.
+    pub(crate) fn mark_finished(&mut self) {
+        self.on_return = self.baseline;
+    }
+
+    /// As [`mark_finished`](Self::mark_finished), for a get or put that has worked.
+    pub(crate) fn mark_answered(&mut self) {
+        self.mark_finished();
+        // A clean return is not settled, and the next holder must not answer for this request.
+        if self.spec.limits.reset == Reset::Dirty && self.inspect() == Condition::Clean {
+            self.served_request = false;
+        }
+    }
+
+    pub(crate) fn mark_broken(&mut self, fault: &Error) {
+        self.on_return = OnReturn::Close(CloseReason::Broken);
+        self.fault = Some(fault.clone());
+    }
+}
+
+/// A lease of any type, as gets, puts and scopes hold one.
+pub(crate) struct AnyLease {
+    /// `None` only during `drop`.
+    claim: Option<Claim<Pooled>>,
+}
+
+impl AnyLease {
+    /// Makes a lease of a claim, unless the connection went bad while it was idle. `since` is
+    /// when the caller began to wait, if it had to.
+    #[inline]
+    pub(crate) fn accept(mut claim: Claim<Pooled>, since: Option<Instant>) -> Option<Self> {
+        match claim.item_mut().inspect_idle() {
+            Condition::Clean => {}
+            unfit => {
+                Self::turn_down(claim, unfit);
+                return None;
+            }
+        }
+        if claim.count_lease() {
+            Self::start_timing(&mut claim, since);
+        }
+        Some(Self { claim: Some(claim) })
+    }
+
+    #[cold]
+    fn turn_down(claim: Claim<Pooled>, condition: Condition) {
+        match condition {
+            Condition::Dirty if claim.item().spec.limits.pooled => claim.reset(),
+            Condition::Demoted => claim.close(CloseReason::Demoted),
+            _ => claim.close(CloseReason::Broken),
+        }
+    }
+
+    #[cold]
+    fn start_timing(claim: &mut Claim<Pooled>, since: Option<Instant>) {
+        let now = Instant::now();
+        claim.stamp(now);
+        claim.item_mut().timed_from = Some(now);
+        let waited = since.map_or(Duration::ZERO, |since| now - since);
+        claim.item().spec.series.record(Timing::Wait, waited);
+    }
+
+    pub(crate) fn set_label(&mut self, label: Cow<'static, str>) {
+        if let Some(claim) = &mut self.claim {
+            claim.set_label(Some(label));
+            claim.item_mut().labelled = true;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn pooled(&mut self) -> &mut Pooled {
+        self.claim.as_mut().expect("held until dropped").item_mut()
+    }
+
+    /// Gives the connection back after this long.
+    pub(crate) async fn hold(self, time: Duration) {
+        if !time.is_zero() {
+            tokio::time::sleep(time).await;
+        }
+    }
+
+    #[inline]
+    fn give_back(mut claim: Claim<Pooled>, condition: Condition) {
+        let pooled = claim.item_mut();
+        let is_watched = pooled.timed_from.is_some() || pooled.labelled;
+        let plain = pooled.on_return == OnReturn::Reuse && !is_watched;
+        if plain && condition == Condition::Clean && !std::thread::panicking() {
+            claim.release();
+        } else {
+            Self::settle(claim, condition);
+        }
+    }
+
+    /// Any return but that of a clean, untimed and unlabelled lease.
+    #[inline(never)]
+    fn settle(mut claim: Claim<Pooled>, condition: Condition) {
+        if let Some(from) = claim.item_mut().timed_from.take() {
+            let now = Instant::now();
+            claim.stamp(now);
+            claim.item().spec.series.record(Timing::Hold, now - from);
+        }
+        if std::mem::take(&mut claim.item_mut().labelled) {
+            claim.set_label(None);
+        }
+        let pooled = claim.item_mut();
+        if condition == Condition::Dirty || std::thread::panicking() {
+            pooled.mark_dirty();
+        }
+        let served_request = std::mem::take(&mut pooled.served_request);
+        let is_trusted = !served_request && pooled.spec.limits.reset == Reset::Dirty;
+        pooled.broke_in_use = condition == Condition::Broken && !served_request;
+        let on_return = match std::mem::replace(&mut pooled.on_return, pooled.baseline) {
+            OnReturn::Reuse if condition == Condition::Used && !is_trusted => OnReturn::Clear,
+            on_return => on_return,
+        };
+        let on_return = match (on_return, condition) {
+            (OnReturn::Clear, Condition::Clean | Condition::Used) => pooled.reset_ahead(),
+            _ => on_return,
+        };
+        match (on_return, condition) {
+            (_, Condition::Demoted) => claim.close(CloseReason::Demoted),
+            (OnReturn::Close(reason), _) => claim.close(reason),
+            (_, Condition::Broken) => claim.close(CloseReason::Broken),
+            (OnReturn::Clear | OnReturn::Reset, _) => claim.reset(),
+            (OnReturn::Reuse, _) => claim.release(),
+        }
+    }
+}
+
+impl Drop for AnyLease {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(mut claim) = self.claim.take() {
+            let condition = claim.item_mut().inspect();
+            Self::give_back(claim, condition);
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! A scope's connection to one pool: its lease, its transaction and its requests.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use crate::adapter::{Condition, ReplyWriter};
+use crate::contract::adapter::erased::{TransactionCall, TypedConnection};
+use crate::contract::data::request::Op;
+use crate::contract::wait::{CallSite, WaitOptions};
+use crate::policy::retry::{Retry, is_lost, is_refusal};
+use crate::pool::PoolCore;
+use crate::pool::acquire::Acquire;
+use crate::pool::exchange::Counted;
+use crate::pool::lease::AnyLease;
+use crate::{Adapter, Error, ErrorKind, Request, Result};
+
+fn noun(call: TransactionCall) -> &'static str {
+    match call {
+        TransactionCall::Begin => "start of the transaction",
+        TransactionCall::Mark => "savepoint",
+        TransactionCall::Undo => "return to the savepoint",
+        TransactionCall::Commit => "commit",
+        TransactionCall::Acknowledge => "acknowledgement",
+        TransactionCall::Rollback => "rollback",
+    }
+}
+
+/// How a scope's requests to one pool are settled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum TransactionMode {
+    /// Each by itself, as outside a scope.
+    None,
+    /// In a transaction.
+    Plain,
+    /// In a transaction that outlives a refused request.
+    Savepoints,
+}
+
+pub(super) struct ScopeConnection {
+    pool: Arc<PoolCore>,
+    mode: TransactionMode,
+    lease: Option<AnyLease>,
+    state: State,
+    in_doubt: bool,
+}
+
+/// What would be lost with the connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Nothing,
+    /// State that a request has left in the session.
+    Session,
+    /// A transaction without any request yet.
+    Begun,
+    /// A transaction with work in it.
+    Working,
+    /// The same, and perhaps a part of the request that has just been refused.
+    Refused,
+}
+
+impl ScopeConnection {
+    pub(super) fn new(pool: Arc<PoolCore>, mode: TransactionMode) -> Box<Self> {
+        Box::new(Self {
+            pool,
+            mode,
+            lease: None,
+            state: State::Nothing,
+            in_doubt: false,
+        })
+    }
+
+    /// The connection that [`take`](Self::take) got, for whatever its borrower likes.
+    pub(super) fn driver<A: Adapter>(&mut self) -> Option<&mut A::Connection> {
+        self.state = match self.mode {
+            TransactionMode::None => State::Session,
+            _ => State::Working,
+        };
+        let connection: &mut dyn Any = self.lease.as_mut()?.pooled().connection.get();
+        Some(&mut connection.downcast_mut::<TypedConnection<A>>()?.driver)
+    }
+
+    pub(super) fn is_in_transaction(&self) -> bool {
+        matches!(self.state, State::Begun | State::Working | State::Refused)
+    }
+
+    /// Whether a part of a transaction may have been committed behind its back since the last call.
+    pub(super) fn take_doubt(&mut self) -> bool {
+        self.note_doubt();
+        std::mem::take(&mut self.in_doubt)
+    }
+
+    /// Leases a connection and begins a transaction, as far as that has not been done.
+    pub(super) async fn take(&mut self, site: CallSite, wait_options: &WaitOptions) -> Result<()> {
+        let unfit = |lease: &mut AnyLease| lease.pooled().inspect() != Condition::Clean;
+        if self.state == State::Nothing {
+            self.lease.take_if(unfit);
+        }
+        let mut repeated = false;
+        loop {
+            if self.lease.is_none() {
+                self.lease = Some(Acquire::new(&*self.pool, site, wait_options.clone()).await?);
+            }
+            if self.mode == TransactionMode::None || self.is_in_transaction() {
+                return Ok(());
+            }
+            let replaceable = self.state == State::Nothing && !repeated;
+            match self.call(TransactionCall::Begin).await {
+                Err(error) if replaceable && is_lost(&error) => repeated = true,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    pub(super) async fn exchange(
+        &mut self,
+        op: Op,
+        site: CallSite,
+        mut request: Request,
+        reply: &ReplyWriter,
+    ) -> Result<()> {
+        request.in_scope = true;
+        let mut counted = Counted::new(self.pool.clone(), op);
+        let outcome = self.attempts(op, site, &mut request, reply).await;
+        counted.end(match self.mode == TransactionMode::None || self.in_doubt {
+            true => outcome,
+            false => outcome.map_err(lost_with_connection),
+        })
+    }
+
+    async fn attempts(
+        &mut self,
+        op: Op,
+        site: CallSite,
+        request: &mut Request,
+        reply: &ReplyWriter,
+    ) -> Result<()> {
+        self.pool.check_request(op, request)?;
+        let mut retry = Retry::new(request);
+        loop {
+            self.take(site, &request.wait_options).await?;
+            if (self.mode, self.state) == (TransactionMode::Savepoints, State::Working) {
+                self.call(TransactionCall::Mark).await?;
+            }
+            let before = self.state;
+            let lease = self.lease.as_mut().expect("taken just now");
+            let outcome = self.pool.send(lease, op, request, reply).await;
+            self.note_doubt();
+            match (&outcome, self.mode) {
+                (Err(error), _) if !is_refusal(error) => self.give_up(),
+                (_, TransactionMode::None) => self.note_session(),
+                (Ok(()), _) => self.state = State::Working,
+                (Err(_), _) => self.state = State::Refused,
+            }
+            match (outcome, before) {
+                (Ok(()), _) => return Ok(()),
+                (Err(error), State::Nothing | State::Begun) if !self.in_doubt => {
+                    retry.after(error, request, reply)?
+                }
+                (Err(error), _) => return Err(error),
+            }
+        }
+    }
+
+    /// A call that fails gives the connection up, which rolls its transaction back.
+    pub(super) async fn call(&mut self, call: TransactionCall) -> Result<()> {
+        if (call, self.state) == (TransactionCall::Undo, State::Working) {
+            return Ok(());
+        }
+        self.note_doubt();
+        let Some(lease) = &mut self.lease else {
+            let message = "the connection was lost, and the transaction with it";
+            return Err(Error::new(ErrorKind::Connection, message));
+        };
+        let outcome = match lease.pooled().spec.limits.transactions {
+            true => {
+                self.pool
+                    .call(lease, noun(call), |connection| connection.transact(call))
+                    .await
+            }
+            false => Err(Error::new(
+                ErrorKind::Unsupported,
+                "it no longer has transactions",
+            )),
+        };
+        self.note_doubt();
+        match (&outcome, call) {
+            (Err(_), _) => self.give_up(),
+            (_, TransactionCall::Begin) => self.state = State::Begun,
+            (_, TransactionCall::Acknowledge | TransactionCall::Rollback) => self.note_session(),
+            _ => {}
+        }
+        match call {
+            TransactionCall::Commit | TransactionCall::Acknowledge => outcome,
+            _ if self.in_doubt => outcome,
+            _ => outcome.map_err(lost_with_connection),
+        }
+    }
+
+    fn note_doubt(&mut self) {
+        if self.is_in_transaction()
+            && let Some(lease) = &mut self.lease
+        {
+            self.in_doubt |= lease.pooled().connection.get().is_in_doubt();
+        }
+    }
+
+    fn note_session(&mut self) {
+        let condition = self.lease.as_mut().map(|lease| lease.pooled().inspect());
+        self.state = match condition {
+            Some(Condition::Used | Condition::Dirty) => State::Session,
+            _ => State::Nothing,
+        };
+    }
+
+    fn give_up(&mut self) {
+        if let Some(mut lease) = self.lease.take() {
+            lease.pooled().mark_dirty();
+        }
+        self.state = State::Nothing;
+    }
+}
+
+/// A lost reply leaves nothing in doubt when what it answers could only last through a commit.
+fn lost_with_connection(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::OutcomeUnknown => {
+            let error = error.context("the transaction ended with its connection");
+            error.with_kind(ErrorKind::Connection).with_retry_safe(true)
+        }
+        _ => error,
+    }
+}
+
+impl Drop for ScopeConnection {
+    fn drop(&mut self) {
+        if self.is_in_transaction() {
+            self.give_up();
+        }
+    }
+}

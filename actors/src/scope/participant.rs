@@ -1,0 +1,197 @@
+//! One resource of a scope, and the work on it that is not settled yet.
+
+use std::sync::Arc;
+
+use super::connection::{ScopeConnection, TransactionMode};
+use super::pending::PendingRequest;
+use crate::contract::adapter::erased::TransactionCall;
+use crate::contract::data::request::Op;
+use crate::contract::wait::CallSite;
+use crate::pool::handle::Route;
+use crate::{Error, ErrorKind, Outcome, Reply, Request, Result};
+
+pub(super) struct Participant {
+    pub(super) route: Route,
+    /// Every way in which the scope has addressed it.
+    pub(super) targets: Vec<Box<str>>,
+    pub(super) mode: TransactionMode,
+    pub(super) work: Work,
+    /// Earlier work was committed, or may have been.
+    has_settled: bool,
+    usage: Usage,
+}
+
+enum Usage {
+    Empty,
+    Free(Box<ScopeConnection>),
+    Busy(Op, PendingRequest),
+}
+
+#[derive(Default)]
+pub(super) struct Work {
+    /// How many of the scope's requests came before the first of these.
+    pub(super) since: Option<u64>,
+    pub(super) read: bool,
+    pub(super) wrote: bool,
+    /// The ids of the bursts that have not yet handed out all that their gets have read.
+    pub(super) unread: Vec<u64>,
+    /// A burst of such a get was not delivered, so the get must never be committed.
+    pub(super) undelivered: bool,
+    /// A part of it may have been committed behind the scope's back.
+    in_doubt: bool,
+    /// Known once the work is committed, or in doubt. Work without one is rolled back.
+    pub(super) outcome: Option<Outcome>,
+}
+
+impl Work {
+    pub(super) fn is_some(&self) -> bool {
+        self.read || self.wrote
+    }
+
+    /// Whether it is the source of bursts, and must be left out when the others are settled.
+    pub(super) fn is_pending(&self) -> bool {
+        (!self.unread.is_empty() || self.undelivered) && !self.wrote
+    }
+}
+
+impl Participant {
+    pub(super) fn new(route: Route, target: &str, mode: TransactionMode) -> Self {
+        Self {
+            route,
+            targets: vec![target.into()],
+            mode,
+            work: Work::default(),
+            has_settled: false,
+            usage: Usage::Empty,
+        }
+    }
+
+    pub(super) fn name(&self) -> &Arc<str> {
+        &self.route.pool().name
+    }
+
+    /// Whether its gets are consumed by the acknowledgement rather than by the commit.
+    pub(super) fn acknowledges(&self) -> bool {
+        self.route.pool().spec().acknowledges() == Some(true)
+    }
+
+    pub(super) fn may_have_taken_effect(&self) -> bool {
+        self.has_settled || self.work.outcome.is_some()
+    }
+
+    /// Starts afresh, once the work is committed or rolled back.
+    pub(super) fn forget(&mut self) {
+        self.has_settled = self.may_have_taken_effect();
+        self.work = Work::default();
+    }
+
+    /// The connection, once [`finish`](Self::finish) has freed it.
+    pub(super) fn connection(&mut self) -> &mut ScopeConnection {
+        if !matches!(self.usage, Usage::Free(_)) {
+            self.usage = Usage::Free(ScopeConnection::new(self.route.pool().clone(), self.mode));
+        }
+        match &mut self.usage {
+            Usage::Free(connection) => connection,
+            _ => unreachable!("seated just now"),
+        }
+    }
+
+    /// Starts a request, once [`finish`](Self::finish) has freed the connection.
+    pub(super) fn start(&mut self, op: Op, site: CallSite, request: Request) -> Reply {
+        let mut connection = match std::mem::replace(&mut self.usage, Usage::Empty) {
+            Usage::Free(connection) => connection,
+            _ => ScopeConnection::new(self.route.pool().clone(), self.mode),
+        };
+        // A request that is given up takes the connection along.
+        self.work.in_doubt |= connection.take_doubt();
+        let (pending, reply) = PendingRequest::new(connection, op, site, request);
+        self.usage = Usage::Busy(op, pending);
+        reply
+    }
+
+    /// Whether a request is still waiting for its reply to be read.
+    pub(super) fn is_streaming(&self) -> bool {
+        matches!(&self.usage, Usage::Busy(_, pending) if !pending.has_ended())
+    }
+
+    /// Runs the last request to its end, and notes what it did.
+    pub(super) async fn finish(&mut self) -> Result<()> {
+        let (op, pending) = match std::mem::replace(&mut self.usage, Usage::Empty) {
+            Usage::Busy(op, pending) => (op, pending),
+            other => {
+                self.usage = other;
+                return Ok(());
+            }
+        };
+        let (connection, outcome) = pending.finish().await;
+        self.usage = connection.map_or(Usage::Empty, Usage::Free);
+        match &outcome {
+            Ok(()) => self.did(op),
+            Err(error) if self.mode == TransactionMode::None && !error.is_retry_safe() => {
+                self.work.outcome = Some(Outcome::Unknown);
+            }
+            Err(_) => {}
+        }
+        outcome.map_err(|error| error.at(self.name()))
+    }
+
+    pub(super) fn did(&mut self, op: Op) {
+        match op {
+            Op::Get => self.work.read = true,
+            Op::Put => self.work.wrote = true,
+        }
+        if self.mode == TransactionMode::None {
+            self.work.outcome.get_or_insert(Outcome::Committed);
+        }
+    }
+
+    /// A failure to commit or acknowledge leaves the outcome in doubt, unless its kind says that
+    /// nothing took effect.
+    pub(super) async fn call(&mut self, call: TransactionCall) -> Result<()> {
+        let outcome = self.connection().call(call).await;
+        let in_doubt = |error: &Error| {
+            use ErrorKind::{Authentication, Connection, Overloaded, Request};
+            !matches!(
+                error.kind(),
+                Request | Overloaded | Authentication | Connection
+            )
+        };
+        let decides = match call {
+            TransactionCall::Commit => true,
+            TransactionCall::Acknowledge => !self.work.wrote,
+            _ => false,
+        };
+        match &outcome {
+            Ok(()) if decides => self.work.outcome = Some(Outcome::Committed),
+            Err(error) if decides && in_doubt(error) => self.work.outcome = Some(Outcome::Unknown),
+            _ => {}
+        }
+        outcome.map_err(|error| error.at(self.name()))
+    }
+
+    /// Rolls back what is open. A request that is still running is given up with its connection.
+    pub(super) async fn roll_back(&mut self) -> Result<()> {
+        if let Usage::Busy(_, pending) = &self.usage
+            && !pending.has_ended()
+        {
+            // Without a transaction, a queue's get takes effect when its reply has been drained.
+            match self.mode == TransactionMode::None
+                && self.route.pool().adapter.description().is_queue
+            {
+                true if pending.is_drained() => self.work.outcome = Some(Outcome::Unknown),
+                true => {}
+                false => self.did(Op::Get),
+            }
+            self.usage = Usage::Empty;
+        }
+        let _ = self.finish().await;
+        let outcome = match self.connection().is_in_transaction() {
+            true => self.call(TransactionCall::Rollback).await,
+            false => Ok(()),
+        };
+        if self.connection().take_doubt() || self.work.in_doubt {
+            self.work.outcome.get_or_insert(Outcome::Unknown);
+        }
+        outcome
+    }
+}
