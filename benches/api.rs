@@ -1,5 +1,5 @@
 //! `tollgate serve` under load: a Redis get beside `/healthz`, and 5,000 clients on 16 PostgreSQL
-//! connections. `docs/benchmarks.md` has the method and the results.
+//! connections. `docs/internals/benchmarks.md` has the method and the results.
 
 mod common;
 #[allow(dead_code, reason = "the tests use the rest")]

@@ -1,4 +1,4 @@
-//! A CSV file into PostgreSQL, by `tollgate run` and by `psql \copy`. `docs/benchmarks.md` has the
+//! A CSV file into PostgreSQL, by `tollgate run` and by `psql \copy`. `docs/internals/benchmarks.md` has the
 //! method and the results.
 
 mod common;

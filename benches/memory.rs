@@ -1,5 +1,5 @@
 //! What leases, connections and waiters cost in memory, beside the other pools.
-//! `docs/benchmarks.md` has the method and the results.
+//! `docs/internals/benchmarks.md` has the method and the results.
 
 mod common;
 #[path = "common/pools.rs"]

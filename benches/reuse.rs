@@ -1,4 +1,4 @@
-//! What reuse gains for each resource type, by `tollgate load --compare`. `docs/benchmarks.md` has
+//! What reuse gains for each resource type, by `tollgate load --compare`. `docs/internals/benchmarks.md` has
 //! the method and the results.
 
 mod common;

@@ -99,52 +99,52 @@ struct Readme;
 #[cfg(doctest)]
 mod manual {
     #[cfg(all(feature = "conformance", feature = "redis"))]
-    #[doc = include_str!("../docs/adapters.md")]
+    #[doc = include_str!("../docs/guides/adapters.md")]
     struct Adapters;
 
     #[cfg(feature = "amqp")]
-    #[doc = include_str!("../docs/amqp.md")]
+    #[doc = include_str!("../docs/reference/types/amqp.md")]
     struct Amqp;
 
-    #[doc = include_str!("../docs/data.md")]
+    #[doc = include_str!("../docs/reference/data.md")]
     struct Data;
 
     #[cfg(feature = "prometheus")]
-    #[doc = include_str!("../docs/metrics.md")]
+    #[doc = include_str!("../docs/reference/metrics.md")]
     struct Metrics;
 
     #[cfg(all(feature = "bb8", feature = "tower"))]
-    #[doc = include_str!("../docs/migrating.md")]
+    #[doc = include_str!("../docs/guides/migrating.md")]
     struct Migrating;
 
     #[cfg(feature = "mysql")]
-    #[doc = include_str!("../docs/mysql.md")]
+    #[doc = include_str!("../docs/reference/types/mysql.md")]
     struct Mysql;
 
     #[cfg(feature = "postgres")]
-    #[doc = include_str!("../docs/postgres.md")]
+    #[doc = include_str!("../docs/reference/types/postgres.md")]
     struct Postgres;
 
     #[cfg(feature = "postgres")]
-    #[doc = include_str!("../docs/pressure.md")]
+    #[doc = include_str!("../docs/guides/pressure.md")]
     struct Pressure;
 
     #[cfg(feature = "redis")]
-    #[doc = include_str!("../docs/redis.md")]
+    #[doc = include_str!("../docs/reference/types/redis.md")]
     struct Redis;
 
     #[cfg(feature = "registry")]
-    #[doc = include_str!("../docs/registry.md")]
+    #[doc = include_str!("../docs/reference/registry.md")]
     struct Registry;
 
-    #[doc = include_str!("../docs/scopes.md")]
+    #[doc = include_str!("../docs/guides/scopes.md")]
     struct Scopes;
 
     #[cfg(all(feature = "postgres", feature = "redis"))]
-    #[doc = include_str!("../docs/settings.md")]
+    #[doc = include_str!("../docs/reference/settings.md")]
     struct Settings;
 
     #[cfg(feature = "sqlite")]
-    #[doc = include_str!("../docs/sqlite.md")]
+    #[doc = include_str!("../docs/reference/types/sqlite.md")]
     struct Sqlite;
 }

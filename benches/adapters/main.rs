@@ -1,5 +1,5 @@
 //! What a get or put costs beside the same work with the bare driver on one held connection.
-//! `docs/benchmarks.md` has the method and the results.
+//! `docs/internals/benchmarks.md` has the method and the results.
 
 #[path = "../common/mod.rs"]
 mod common;

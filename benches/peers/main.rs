@@ -1,5 +1,5 @@
 //! The cost of taking and returning a connection, beside deadpool, bb8, mobc, asyncband and
-//! HikariCP. `docs/benchmarks.md` has the method and the results.
+//! HikariCP. `docs/internals/benchmarks.md` has the method and the results.
 
 #[path = "../common/mod.rs"]
 mod common;

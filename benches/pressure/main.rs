@@ -1,5 +1,5 @@
 //! Pools under a spike, a shared limit, overload, an outage and a live change, with other pools
-//! beside Tollgate where they can do the job. `docs/benchmarks.md` has the method and the results.
+//! beside Tollgate where they can do the job. `docs/internals/benchmarks.md` has the method and the results.
 
 #[path = "../common/mod.rs"]
 mod common;

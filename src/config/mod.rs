@@ -1,4 +1,4 @@
-//! The settings file. `docs/settings.md` lists its keys.
+//! The settings file. `docs/reference/settings.md` lists its keys.
 //!
 //! ```
 //! use tollgate::config::Config;

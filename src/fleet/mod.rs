@@ -1,4 +1,4 @@
-//! Budgets that the brokers of many processes share, with etcd keeping the books. `docs/fleet.md`
+//! Budgets that the brokers of many processes share, with etcd keeping the books. `docs/guides/fleet.md`
 //! says what is promised.
 //!
 //! ```no_run

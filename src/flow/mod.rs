@@ -1,5 +1,5 @@
 //! Flows: loops that move data from a source, optionally through a step, to a destination, and
-//! acknowledge the source only after the destination has committed. `docs/flows.md` is the manual.
+//! acknowledge the source only after the destination has committed. `docs/reference/flows.md` is the manual.
 //!
 //! ```
 //! use tollgate::flow::{After, Destination, Flow, Output, Parcel, Source};

@@ -8,7 +8,7 @@ use tollgate_test_support::eventually;
 
 use crate::probe::{Probe, open, reader, start};
 
-const MANUAL: &str = include_str!("../../docs/settings.md");
+const MANUAL: &str = include_str!("../../docs/reference/settings.md");
 
 #[tokio::test]
 async fn a_resource_outranks_its_type_which_outranks_the_defaults() {

@@ -7,7 +7,7 @@ use crate::folder::{Folder, Ran, TOLLGATE};
 #[test]
 fn the_guide_goes_from_an_empty_folder_to_a_running_flow() {
     let blocks = |language: &'static str| {
-        let fenced = include_str!("../../docs/first-flow.md").split("```");
+        let fenced = include_str!("../../docs/guides/first-flow.md").split("```");
         fenced.filter_map(move |block| block.strip_prefix(language))
     };
     let folder = Folder::new();

@@ -1,4 +1,4 @@
-//! One test for each promise of `docs/architecture.md`, named after it.
+//! One test for each promise of `docs/internals/architecture.md`, named after it.
 
 use std::collections::HashSet;
 use std::error::Error as _;

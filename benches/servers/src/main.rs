@@ -1,5 +1,5 @@
 //! One small query after another on real servers, through Tollgate and through its peers.
-//! `docs/benchmarks.md` has the method and the results.
+//! `docs/internals/benchmarks.md` has the method and the results.
 
 mod cache;
 mod clean;

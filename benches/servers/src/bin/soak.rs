@@ -1,5 +1,5 @@
 //! An hour of mixed load with faults, after which memory, tasks and file descriptors must be level.
-//! `docs/benchmarks.md` has the method and the results.
+//! `docs/internals/benchmarks.md` has the method and the results.
 
 #[path = "../../../common/mod.rs"]
 mod common;
