@@ -1,5 +1,5 @@
 //! A budget that brokers share: how soon it follows demand, what that gains, and what it asks of
-//! etcd. `docs/guides/fleet.md` has the method and the results.
+//! etcd. `docs/internals/fleet.md` has the method and the results.
 
 #[path = "../common/mod.rs"]
 mod common;

@@ -1,4 +1,4 @@
-//! A budget's keys and values in etcd. `docs/guides/fleet.md` describes them.
+//! A budget's keys and values in etcd. `docs/internals/storage.md` describes them.
 
 use std::collections::BTreeSet;
 

@@ -1,5 +1,5 @@
 //! Named resources that can be changed while they serve, and are kept across restarts.
-//! `docs/reference/registry.md` describes their life and their store.
+//! `docs/reference/registry.md` describes their life, and `docs/internals/storage.md` their store.
 //!
 //! ```
 //! use tollgate::registry::{Definition, Registry};
