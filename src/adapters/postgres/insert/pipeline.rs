@@ -40,6 +40,14 @@ impl<'a> Pipeline<'a> {
         }
     }
 
+    /// Takes the first way that fits:
+    ///
+    /// | the batch | goes as |
+    /// | --- | --- |
+    /// | is short of a full insert, or its table could tell one statement from many | an insert for each record |
+    /// | has a key | full upserts, under a savepoint |
+    /// | could come out differently by `COPY` (see `Layouts::can_copy`) | full inserts |
+    /// | any other | one `COPY` |
     pub(super) async fn send(&mut self, batch: Batch) -> Result<()> {
         let (layout, batch) = (batch.layout.clone(), Arc::new(batch));
         match &layout.copy {
