@@ -3,6 +3,18 @@
 
 Two rules hold for every panel. It uses no metric that only `tollgate serve` has, so that it works
 for embedders. And its rates come from counters, since the histograms are samples under load.
+
+Edit this file, not the JSON. From the repository's root, with Python 3.11 or later, and with
+`prometheus` and `etcd` on the PATH:
+
+    python3 -m venv target/python
+    target/python/bin/pip install --requirement grafana/requirements.txt
+    target/python/bin/python grafana/build_dashboard.py
+    cargo build --features fleet
+    python3 grafana/check_panels.py target/debug/tollgate
+
+If a new panel shows something that the check's load does not cause, extend `Broker.load` in
+check_panels.py. That load takes no server down and crashes no actor, so those panels get zeros.
 """
 
 import argparse

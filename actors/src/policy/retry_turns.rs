@@ -2,6 +2,10 @@
 //!
 //! Such a connect may hang on to its permit, or have a healthy member's connection closed for
 //! nothing. So these members get half of what is free, and a tenth of the budget if that is more.
+//! In a full budget, each place of that tenth takes at most ten connects a second.
+//!
+//! A member's lane follows its latest failure, so a server that refused and has since gone mute
+//! holds up the quick lane for one turn.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
