@@ -109,17 +109,17 @@ mod manual {
     #[doc = include_str!("../docs/reference/data.md")]
     struct Data;
 
+    #[cfg(feature = "postgres")]
+    #[doc = include_str!("../docs/guides/embed.md")]
+    struct Embed;
+
     #[cfg(feature = "prometheus")]
-    #[doc = include_str!("../docs/reference/metrics.md")]
-    struct Metrics;
+    #[doc = include_str!("../docs/guides/scrape.md")]
+    struct Scrape;
 
     #[cfg(all(feature = "bb8", feature = "tower"))]
     #[doc = include_str!("../docs/guides/migrating.md")]
     struct Migrating;
-
-    #[cfg(feature = "mysql")]
-    #[doc = include_str!("../docs/reference/types/mysql.md")]
-    struct Mysql;
 
     #[cfg(feature = "postgres")]
     #[doc = include_str!("../docs/reference/types/postgres.md")]
