@@ -3,20 +3,19 @@
 use std::collections::BTreeMap;
 
 use crate::Adapter;
-use crate::adapter::Address;
-use crate::contract::url::Url;
+use crate::adapter::{Address, Url, UrlSyntax};
 
 /// All that a user could be shown of a URL, before the broker blanks the passwords in it.
 pub fn shown<A: Adapter>(adapter: &A, url: &str, options: &BTreeMap<String, String>) -> String {
-    let split = match Url::split(url) {
+    let split = match Url::parse(url, &[UrlSyntax::of::<A>()]) {
         Ok(split) => split,
         Err(error) => return error.to_string(),
     };
-    drop(split.secrets());
-    let url = &split.normalized();
-    if A::SCHEMES.contains(&split.scheme.as_str())
+    drop((split.secrets(), split.settings()));
+    if A::SCHEMES.contains(&split.scheme())
         && let Err(error) = adapter.parse(&Address {
-            url,
+            url: &split.to_string(),
+            parsed: &split,
             options,
             uses_environment: false,
         })

@@ -27,7 +27,7 @@ const URLS: &[Parser] = &[
     parser("ftp_url", url::<ftp::Ftp>, &[b"ftp://a:b@box:21/%2Fin\nafter=delete", b"ftpes://box/in?connect_to=127.0.0.1:21"]),
     parser("http_url", url::<http::Http>, &[b"https://api/v1/?auth=bearer&ping=/up&max_reply=9", b"http://a:b@[::1]:80?auth_header=x-key\nheaders=Accept: text/csv"]),
     parser("mysql_url", url::<mysql::MySql>, &[b"mysql://a:b@db:3306/shop?ssl-mode=REQUIRED&ssl-ca=ca.pem\nstatement_cache=8", b"mariadb:///shop?user=a&socket=/run/a.sock&charset=utf8mb4"]),
-    parser("postgres_url", url::<postgres::Postgres>, &[b"postgres://a:b@db:1,[::1]:2/shop?sslmode=require&connect_timeout=3\npooler=transaction", b"postgresql://%2Frun?hostaddr=127.0.0.1&target_session_attrs=any&options=-c%20a"]),
+    parser("postgres_url", url::<postgres::Postgres>, &[b"postgres://a:b@db:1,[::1]:2/shop?sslmode=require&connect_timeout=3\npooler=transaction", b"host=db password='a\\' b' port = 7", b"jdbc:postgresql://db/a?currentSchema=a+b&connection_limit=2", b"postgresql://%2Frun?hostaddr=127.0.0.1&target_session_attrs=any&options=-c%20a"]),
     parser("redis_url", url::<redis::Redis>, &[b"rediss://a:b@cache:6379/2?protocol=3&sni=a&cert=a.pem#insecure", b"redis+unix:///run/a.sock?db=1&pass=b"]),
     parser("sftp_url", url::<sftp::Sftp>, &[b"sftp://a@box:22/~/in?key=~/id&passphrase=b&known_hosts=hosts", b"sftp://box/in?fingerprint=SHA256:AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"]),
     parser("smtp_url", url::<smtp::Smtp>, &[b"smtps://a:b@mail:465/me?auth=login", b"smtp://mail\nfrom=A <a@example.com>&cc=b@example.com&subject=Hi&headers=X-A: b"]),

@@ -50,6 +50,8 @@ mod files;
 pub(crate) mod fuzz;
 #[cfg(all(test, any(feature = "postgres", feature = "redis", feature = "sqlite")))]
 mod parameters;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+mod prisma;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 mod schema;
 #[cfg(feature = "_site")]

@@ -2,8 +2,12 @@
 
 use std::fmt::Debug;
 
-use crate::Result;
-use crate::adapter::{Parameter, ParameterKind, Place};
+use crate::adapter::{Parameter, ParameterKind, Place, Url, UrlSyntax};
+use crate::{Adapter, Result};
+
+pub(crate) fn url<A: Adapter>(text: &str) -> Result<Url> {
+    Url::parse(text, &[UrlSyntax::of::<A>()])
+}
 
 /// `parse` reads a URL with one more pair in its query, and `source` is the parser's own text.
 ///

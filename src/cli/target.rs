@@ -107,7 +107,7 @@ pub fn resource(
         target.as_bytes(),
         [b'A'..=b'Z' | b'a'..=b'z', b':', b'\\' | b'/', ..]
     ) && !target.contains("://");
-    if target.contains(':') && !has_drive {
+    if target.contains([':', '=']) && !has_drive {
         return Ok(None);
     }
     config.resource(target).map(Some).map_err(|error| {

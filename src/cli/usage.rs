@@ -12,10 +12,16 @@ pub const DATA_FOLDER: &str = "tollgate-data";
 
 /// A file's name. Later errors show it, so a URL that was given in its place must end here.
 pub fn file() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().try_map(|path| match path.to_string_lossy().contains("://") {
+    let is_url = |text: &str| text.contains("://") || has_password_key(text);
+    PathBufValueParser::new().try_map(move |path| match is_url(&path.to_string_lossy()) {
         true => Err("it takes a file, not a URL"),
         false => Ok(path),
     })
+}
+
+/// As a connection string of libpq's may.
+fn has_password_key(text: &str) -> bool {
+    text.replace(char::is_whitespace, "").contains("password=")
 }
 
 /// clap quotes the argument that it refuses, which may be a URL in the wrong place.
@@ -29,6 +35,7 @@ pub fn without_secrets(mut error: clap::Error) -> clap::Error {
             continue;
         };
         let shown = match given.split_once(':') {
+            _ if has_password_key(given) => "...".to_owned(),
             Some((scheme, rest)) if rest.contains(['@', '?']) => format!("{scheme}:..."),
             _ => given.clone(),
         };

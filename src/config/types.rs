@@ -1,7 +1,7 @@
 //! The resource types that a settings file may name.
 
 use super::entry::{nearest, quoted};
-use crate::adapter::{Parameter, Place};
+use crate::adapter::{Place, Url, UrlSyntax};
 use crate::{Adapter, BrokerBuilder};
 
 /// Each cargo feature that adds a type, with that type's schemes. It is for the message about a
@@ -34,22 +34,20 @@ const FEATURES: &[(&str, &[&str])] = &[
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Type {
     pub(super) name: &'static str,
-    parameters: &'static [Parameter],
-    schemes: &'static [&'static str],
+    syntax: UrlSyntax,
 }
 
 impl Type {
     pub(super) const fn of<A: Adapter>() -> Self {
         Self {
             name: A::NAME,
-            parameters: A::PARAMETERS,
-            schemes: A::SCHEMES,
+            syntax: UrlSyntax::of::<A>(),
         }
     }
 
     /// The names of its own settings.
     pub(super) fn options(&self) -> Vec<&'static str> {
-        let settings = (self.parameters.iter()).filter(|one| one.place == Place::Setting);
+        let settings = (self.syntax.parameters.iter()).filter(|one| one.place == Place::Setting);
         settings.map(|one| one.name).collect()
     }
 }
@@ -111,12 +109,12 @@ impl Types {
     }
 
     pub(super) fn of_url(&self, url: &str) -> Result<Type, String> {
-        let Some((scheme, _)) = url.trim().split_once(':') else {
+        let syntaxes = Vec::from_iter(self.0.iter().map(|one| one.syntax));
+        let Some(scheme) = Url::scheme_of(url, &syntaxes) else {
             return Err("the URL must begin with its type, as in `sqlite:data.db`".to_owned());
         };
-        let scheme = scheme.to_ascii_lowercase();
-        let found = (self.0.iter()).rfind(|one| one.schemes.contains(&scheme.as_str()));
-        let schemes = self.0.iter().flat_map(|one| one.schemes).copied();
+        let found = (self.0.iter()).rfind(|one| one.syntax.schemes.contains(&scheme.as_str()));
+        let schemes = self.0.iter().flat_map(|one| one.syntax.schemes).copied();
         (found.copied()).ok_or_else(|| missing(&scheme, schemes.collect()))
     }
 }
@@ -144,7 +142,7 @@ mod tests {
     #[test]
     fn a_build_without_a_type_would_name_its_feature_for_each_of_its_schemes() {
         for built_in in BUILT_IN {
-            for scheme in built_in.schemes {
+            for scheme in built_in.syntax.schemes {
                 let message = missing(scheme, Vec::new());
                 let feature = format!("the cargo feature `{}`", built_in.name);
                 assert!(message.contains(&feature), "{scheme}: {message}");

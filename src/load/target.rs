@@ -122,9 +122,9 @@ impl Target {
     /// Starts a broker that has these resources and no other.
     pub(super) async fn start(&self, mode: Mode, fault: Option<Plan>) -> Result<Started, Failure> {
         let mut relay = fault.map(Relay::new);
-        let resources = (self.names.iter()).map(|name| self.resource(name, mode, relay.as_mut()));
-        let resources: Vec<_> = resources.collect::<Result<_, _>>()?;
         let broker = self.broker().await?;
+        let resource = |name: &String| self.resource(name, mode, relay.as_mut().zip(Some(&broker)));
+        let resources: Vec<_> = self.names.iter().map(resource).collect::<Result<_, _>>()?;
         let census = (self.names.len() > 1).then(|| Census::take(broker.events()));
         for (name, resource) in self.names.iter().zip(resources) {
             (broker.add(name, resource).await).map_err(|error| self.locate(error))?;
@@ -153,10 +153,10 @@ impl Target {
         &self,
         name: &str,
         mode: Mode,
-        mut relay: Option<&mut Relay>,
+        mut relay: Option<(&mut Relay, &Broker)>,
     ) -> Result<Resource, Failure> {
         let mut route = |url: &str| match &mut relay {
-            Some(relay) => relay.divert(url).map_err(|cause| {
+            Some((relay, broker)) => relay.divert(broker, url).map_err(|cause| {
                 let whom = match self.origin {
                     Origin::Name | Origin::File(_) => name,
                     Origin::Url(_) | Origin::Temporary { .. } => "the target",

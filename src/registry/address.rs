@@ -1,196 +1,176 @@
-//! A URL in its parts, as far as it takes to tell its secrets from the rest.
+//! Which parts of a URL are secrets, and which decide where they go.
 
 use std::fmt;
 
-use percent_encoding::percent_decode_str;
+use crate::Result;
+use crate::adapter::{Url, UrlForm, UrlPair, UrlSyntax};
 
-/// The options that decide where a connect goes, without their `-` and `_`.
-const WAYS: &[&str] = &["host", "hostaddr", "port", "socket", "connectto"];
-
-/// Where a lone word before the `@` is often a password or a token.
-const LONE_SECRETS: &[&str] = &["redis", "valkey", "unix", "http"];
+/// The options that decide where a connect goes.
+const WAYS: &[&str] = &[
+    "host",
+    "hostaddr",
+    "port",
+    "socket",
+    "unix_socket",
+    "connect_to",
+];
 
 #[derive(Clone)]
-pub(crate) struct Address<'a> {
-    pub(crate) scheme: &'a str,
-    /// Whether `//` follows the scheme.
-    pub(crate) has_authority: bool,
-    pub(crate) user: Option<&'a str>,
-    password: Option<&'a str>,
-    /// With their ports.
-    pub(crate) hosts: &'a str,
-    pub(crate) path: &'a str,
-    /// Each `key=value`, as written.
-    pub(crate) query: Vec<&'a str>,
-    /// With its `#`.
-    fragment: &'a str,
+pub(crate) struct Address {
+    pub(crate) url: Url,
+    /// The word before its `@` is a password.
+    is_lone_secret: bool,
 }
 
-fn takes_lone_secret(scheme: &str) -> bool {
-    let lower = scheme.to_ascii_lowercase();
-    LONE_SECRETS.iter().any(|one| lower.starts_with(one))
+pub(crate) fn is_way(pair: &UrlPair<'_>) -> bool {
+    WAYS.iter().any(|way| pair.is(way))
 }
 
-fn key_of(pair: &str) -> String {
-    let key = percent_decode_str(pair.split('=').next().unwrap_or(""));
-    key.decode_utf8_lossy()
-        .to_lowercase()
-        .replace(['-', '_'], "")
+/// Whether it is a secret that the resource's own password would replace.
+fn is_password(pair: &UrlPair<'_>) -> bool {
+    pair.is_secret() && pair.key().to_lowercase().contains("pass") && !pair.is("passphrase")
 }
 
-fn is_secret(pair: &str) -> bool {
-    let key = key_of(pair);
-    key.contains("pass") && key != "passfile"
-}
-
-/// The one kind of secret that is not sent to the server.
-fn is_passphrase(pair: &str) -> bool {
-    key_of(pair) == "passphrase"
-}
-
-impl<'a> Address<'a> {
+impl Address {
     /// `apart` says that the resource has a password beside its URL.
-    pub(crate) fn split(url: &'a str, apart: bool) -> Self {
-        let (scheme, rest) = url.trim().split_once(':').unwrap_or(("", url));
-        let (has_authority, rest) = rest
-            .strip_prefix("//")
-            .map_or((false, rest), |rest| (true, rest));
-        let end = rest.find(['/', '?', '#']).unwrap_or(rest.len());
-        let (authority, rest) = rest.split_at(if has_authority { end } else { 0 });
-        let (userinfo, hosts) = authority.rsplit_once('@').unzip();
-        // To libpq a `#` is a part of a value.
-        let has_fragments = !scheme.to_ascii_lowercase().starts_with("postgres");
-        let hash = rest.rfind('#').filter(|_| has_fragments);
-        let (rest, fragment) = rest.split_at(hash.unwrap_or(rest.len()));
-        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let query: Vec<_> = query.split('&').filter(|pair| !pair.is_empty()).collect();
-        let lone_is_secret =
-            takes_lone_secret(scheme) && !apart && !query.iter().any(|pair| is_secret(pair));
-        let (user, password) = match userinfo.map(|both| (both, both.split_once(':'))) {
-            None => (None, None),
-            Some((_, Some((user, password)))) => (Some(user), Some(password)),
-            Some((lone, None)) if lone_is_secret => (None, Some(lone)),
-            Some((user, None)) => (Some(user), None),
-        };
-        let hosts = hosts.unwrap_or(authority);
-        Self {
-            scheme,
-            has_authority,
-            user,
-            password,
-            hosts,
-            path,
-            query,
-            fragment,
+    pub(crate) fn parse(text: &str, types: &[UrlSyntax], apart: bool) -> Result<Self> {
+        let url = Url::parse(text, types)?;
+        let is_lone_secret = url.syntax().has(UrlForm::LonePassword)
+            && matches!(url.login(), (Some(_), None))
+            && !apart
+            && !url.query().any(|pair| is_password(&pair));
+        Ok(Self {
+            url,
+            is_lone_secret,
+        })
+    }
+
+    /// The user and the password, as written.
+    fn login(&self) -> (Option<&str>, Option<&str>) {
+        match self.url.login() {
+            (lone, _) if self.is_lone_secret => (None, lone),
+            login => login,
         }
+    }
+
+    fn set_login(&mut self, user: Option<&str>, password: Option<&str>) {
+        self.is_lone_secret = user.is_none() && password.is_some();
+        self.url.set_login(user.or(password), user.and(password));
+    }
+
+    /// Whether it has no host, or a scheme such as `x+unix`, so that its path is the place.
+    pub(crate) fn leads_to_path(&self) -> bool {
+        self.url.host_list().is_empty() || self.url.scheme().ends_with("unix")
     }
 
     /// Equal for two URLs only if their connects go to the same place.
     pub(super) fn place(&self) -> String {
-        let ways = self
-            .query
-            .iter()
-            .filter(|pair| WAYS.contains(&&*key_of(pair)));
-        let socket = if self.hosts.is_empty() || self.scheme.ends_with("unix") {
-            self.path
+        let url = &self.url;
+        let ways = Vec::from_iter(url.query().filter(is_way).map(|pair| pair.as_written()));
+        let socket = if self.leads_to_path() {
+            url.path().as_written()
         } else {
             ""
         };
-        let (scheme, hosts) = (self.scheme.to_lowercase(), self.hosts.to_lowercase());
-        format!("{scheme} {hosts} {socket} {:?}", Vec::from_iter(ways))
+        let hosts = url.host_list().as_written().to_lowercase();
+        format!("{} {hosts} {socket} {ways:?}", url.scheme())
+    }
+
+    pub(super) fn has_user(&self) -> bool {
+        self.login().0.is_some_and(|user| !user.is_empty())
     }
 
     /// Whether the one word before its `@` is taken for a password.
     pub(super) fn has_lone_secret(&self) -> bool {
-        self.user.is_none() && self.password.is_some_and(|word| !word.is_empty())
+        self.is_lone_secret && !self.url.user().is_empty()
     }
 
     pub(super) fn has_password(&self) -> bool {
-        self.password.is_some_and(|word| !word.is_empty())
-            || (self.query.iter()).any(|pair| is_secret(pair) && !is_passphrase(pair))
+        self.login().1.is_some_and(|word| !word.is_empty())
+            || self.url.query().any(|pair| is_password(&pair))
     }
 
-    pub(super) fn without_password(mut self) -> Self {
-        // The colon of `redis://ann:@host` keeps the user from being read as a password.
-        let needs_colon =
-            takes_lone_secret(self.scheme) && self.user.is_some_and(|user| !user.is_empty());
-        self.password = needs_colon.then_some("");
-        self.query
-            .retain(|pair| !is_secret(pair) || is_passphrase(pair));
-        self
+    pub(super) fn without_password(&self) -> Self {
+        self.without(is_password)
     }
 
-    pub(super) fn without_secrets(self) -> Self {
-        let mut shown = self.without_password();
-        shown.query.retain(|pair| !is_secret(pair));
+    pub(super) fn without_secrets(&self) -> Self {
+        self.without(|pair| pair.is_secret())
+    }
+
+    /// Without the password before its `@`, and without these pairs.
+    fn without(&self, unwanted: impl Fn(&UrlPair<'_>) -> bool) -> Self {
+        let pairs = self.url.query().filter(|pair| !unwanted(pair));
+        let mut shown = self.clone();
+        shown.url = self.url.with_query(pairs.map(|pair| pair.as_written()));
+        // The colon keeps the user from being read as a password.
+        let needs_colon = self.url.syntax().has(UrlForm::LonePassword) && self.has_user();
+        shown.set_login(self.login().0, needs_colon.then_some(""));
         shown
     }
 
-    /// The URL with the value of each `options` replaced, unless it has none.
+    /// The URL with the value of each `options` replaced, unless none changes.
     pub(super) fn with_options(&self, mut rewrite: impl FnMut(&str) -> String) -> Option<String> {
-        let pairs = self.query.iter().map(|pair| match pair.split_once('=') {
-            Some((key, value)) if key_of(key) == "options" => format!("{key}={}", rewrite(value)),
-            _ => pair.to_string(),
-        });
+        let pairs = self
+            .url
+            .query()
+            .map(|pair| match pair.as_written().split_once('=') {
+                Some((key, value)) if pair.is("options") => format!("{key}={}", rewrite(value)),
+                _ => pair.as_written().to_owned(),
+            });
         let pairs: Vec<_> = pairs.collect();
-        let query: Vec<_> = pairs.iter().map(String::as_str).collect();
-        (query != self.query).then(|| {
-            Address {
-                query,
-                ..self.clone()
-            }
-            .to_string()
-        })
+        let is_same = self.url.query().map(|pair| pair.as_written()).eq(&pairs);
+        (!is_same).then(|| self.url.with_query(pairs).to_string())
     }
 
     /// Takes from `older` each secret that this lacks.
-    pub(super) fn inherit(mut self, older: &Self) -> Self {
-        let (has_password, has_passphrase) = (
-            self.has_password(),
-            self.query.iter().any(|pair| is_passphrase(pair)),
-        );
-        if !has_password {
-            self.password = older
-                .password
-                .filter(|word| !word.is_empty())
-                .or(self.password);
-        }
-        let lacks = |pair: &&str| match is_passphrase(pair) {
-            true => !has_passphrase,
-            false => is_secret(pair) && !has_password,
+    pub(super) fn inherit(&self, older: &Self) -> Self {
+        let lacks = |pair: &UrlPair<'_>| match is_password(pair) {
+            true => !self.has_password(),
+            false => pair.is_secret() && !self.url.query().any(|own| own.is(&pair.key())),
         };
-        self.query.extend(older.query.iter().copied().filter(lacks));
-        self
-    }
-}
-
-impl fmt::Display for Address<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}:{}",
-            self.scheme,
-            if self.has_authority { "//" } else { "" }
-        )?;
-        match (self.user, self.password) {
-            (Some(user), Some(password)) => write!(f, "{user}:{password}@")?,
-            (Some(lone), None) | (None, Some(lone)) => write!(f, "{lone}@")?,
-            (None, None) => {}
+        // Encoded anew where the two read `+` differently.
+        let inherited = older.url.query().filter(lacks).map(|pair| {
+            match (older.url.has_driver(), self.url.has_driver()) {
+                (true, false) => pair.as_written().replace('+', "%20"),
+                (false, true) => pair.as_written().replace('+', "%2B"),
+                _ => pair.as_written().to_owned(),
+            }
+        });
+        let own = self.url.query().map(|pair| pair.as_written().to_owned());
+        let mut whole = self.clone();
+        whole.url = self.url.with_query(own.chain(inherited));
+        if let (false, Some(password)) = (self.has_password(), older.login().1)
+            && !password.is_empty()
+        {
+            // Elsewhere, a password without a colon before it would be a user.
+            let may_be_lone = self.url.syntax().has(UrlForm::LonePassword);
+            let user = self.login().0.or((!may_be_lone).then_some(""));
+            whole.set_login(user, Some(password));
         }
-        let mark = if self.query.is_empty() { "" } else { "?" };
-        let Self {
-            hosts,
-            path,
-            fragment,
-            ..
-        } = self;
-        write!(f, "{hosts}{path}{mark}{}{fragment}", self.query.join("&"))
+        whole
     }
 }
 
-#[cfg(test)]
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.url.fmt(f)
+    }
+}
+
+#[cfg(all(test, feature = "cli"))]
 mod tests {
     use super::*;
+    use crate::{postgres::Postgres, redis::Redis, sftp::Sftp};
+
+    fn split(url: &str, apart: bool) -> Address {
+        let types = [
+            UrlSyntax::of::<Postgres>(),
+            UrlSyntax::of::<Redis>(),
+            UrlSyntax::of::<Sftp>(),
+        ];
+        Address::parse(url, &types, apart).expect(url)
+    }
 
     #[test]
     fn a_url_is_shown_without_its_secrets_and_takes_them_back() {
@@ -203,6 +183,11 @@ mod tests {
                 "postgres://db/shop?user=me@x&p%61ssword=s",
                 "postgres://db/shop?user=me@x",
             ),
+            (
+                "jdbc:postgresql://db/a?user=me&password=s+t",
+                "jdbc:postgresql://db/a?user=me",
+            ),
+            ("postgresql+pg8000://me:s@db", "postgresql+pg8000://me@db"),
             ("redis://s3cret@cache/2", "redis://cache/2"),
             (
                 "rediss://:s3cret@cache#insecure",
@@ -221,15 +206,15 @@ mod tests {
             ),
             ("sqlite::memory:", "sqlite::memory:"),
         ] {
-            let whole = Address::split(url, false);
-            assert_eq!(whole.clone().without_secrets().to_string(), shown);
-            assert_eq!(Address::split(shown, true).inherit(&whole).to_string(), url);
+            let whole = split(url, false);
+            assert_eq!(whole.without_secrets().to_string(), shown);
+            assert_eq!(split(shown, true).inherit(&whole).to_string(), url);
         }
     }
 
     #[test]
     fn every_way_to_another_server_is_another_place() {
-        let place = |url| Address::split(url, false).place();
+        let place = |url| split(url, false).place();
         let old = place("postgres://app:s@db/shop");
         assert_eq!(old, place("postgres://ann@DB/other?application_name=x"));
         for url in [

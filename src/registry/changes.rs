@@ -58,7 +58,7 @@ impl Core {
         definition.0.retain(|_, value| !value.is_null());
         let owner = given.text("owner").filter(|_| actor.admin);
         let owner = owner.or((!actor.admin).then_some(&*actor.user));
-        let opened = definition.opened(&self.store.key, owner, None);
+        let opened = definition.opened(&self.store.key, &self.types, owner, None);
         let mut definition = opened.map_err(|error| wrong(format!("{name}: {error}")))?;
         if *actor.user != *Actor::program().user {
             definition = definition.or("owner", &*actor.user);
@@ -89,8 +89,8 @@ impl Core {
 
     fn changed(&self, old: &Entry, change: &Definition) -> Result<Definition> {
         let old = &old.definition;
-        let new = old.changed(change, &self.secret_keys)?;
-        new.opened(&self.store.key, old.text("owner"), Some(old))
+        let new = old.changed(change, &self.types)?;
+        new.opened(&self.store.key, &self.types, old.text("owner"), Some(old))
     }
 
     async fn amend(

@@ -13,6 +13,7 @@ use tollgate_actors::admin::Admin;
 use super::entry::{Access, Entry, Origin, Phase};
 use super::file::SettingsFile;
 use super::store::Store;
+use crate::adapter::UrlSyntax;
 use crate::config::Reader;
 use crate::names::{NAME_RULE, is_name};
 use crate::{Broker, Error, ErrorKind, Result};
@@ -81,8 +82,7 @@ pub(crate) struct Core {
     pub(super) file: Turn<SettingsFile>,
     /// Those of the settings file.
     pub(super) budgets: watch::Sender<BTreeMap<String, usize>>,
-    /// The settings that hold a secret, of every type.
-    pub(super) secret_keys: Arc<[&'static str]>,
+    pub(crate) types: Arc<[UrlSyntax]>,
     entries: RwLock<BTreeMap<String, Arc<Entry>>>,
     /// A change holds the turn of each name that it touches, so a slow server delays no other name.
     turns: Mutex<BTreeMap<String, Weak<Turn<()>>>>,
@@ -91,9 +91,8 @@ pub(crate) struct Core {
 
 impl Core {
     pub(super) fn new(broker: Broker, reader: Reader, store: Store, file: SettingsFile) -> Self {
-        let parameters = broker.types().into_iter().flat_map(|one| one.parameters);
         Self {
-            secret_keys: (parameters.filter(|one| one.secret).map(|one| one.name)).collect(),
+            types: broker.url_syntaxes().into(),
             admin: Admin(broker),
             store,
             reader,

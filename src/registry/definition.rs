@@ -9,6 +9,7 @@ use serde_json::{Map, Value as Json};
 use super::address::Address;
 use super::core::wrong;
 use crate::Result;
+use crate::adapter::UrlSyntax;
 use crate::names::is_name;
 
 const URL_KEYS: &[&str] = &["url", "url_env"];
@@ -94,8 +95,8 @@ impl Definition {
             .any(|key| self.0.get(*key).is_some_and(|value| !value.is_null()))
     }
 
-    pub(super) fn has_password(&self) -> bool {
-        self.has_password_apart() || self.addresses().any(|one| one.has_password())
+    pub(super) fn has_password(&self, types: &[UrlSyntax]) -> bool {
+        self.has_password_apart() || self.addresses(types).any(|one| one.has_password())
     }
 
     /// The URLs that are written out, the fallbacks last.
@@ -103,13 +104,14 @@ impl Definition {
         self.text("url").into_iter().chain(self.texts("fallbacks"))
     }
 
-    fn addresses(&self) -> impl Iterator<Item = Address<'_>> {
-        (self.urls()).map(|url| Address::split(url, self.has_password_apart()))
+    /// One that is no URL leads nowhere, and is refused when the definition is checked.
+    fn addresses(&self, types: &[UrlSyntax]) -> impl Iterator<Item = Address> {
+        (self.urls()).flat_map(move |url| Address::parse(url, types, self.has_password_apart()))
     }
 
-    pub(super) fn places(&self) -> BTreeSet<String> {
+    pub(super) fn places(&self, types: &[UrlSyntax]) -> BTreeSet<String> {
         let variable = self.text("url_env").map(str::to_owned);
-        self.addresses()
+        self.addresses(types)
             .map(|one| one.place())
             .chain(variable)
             .collect()
@@ -130,22 +132,25 @@ impl Definition {
         }
     }
 
-    pub(super) fn without_secrets(&self, secret_keys: &[&str]) -> Self {
+    pub(super) fn without_secrets(&self, types: &[UrlSyntax]) -> Self {
         let (mut shown, apart) = (self.clone(), self.has_password_apart());
-        (shown.0).retain(|key, _| key != "password" && !secret_keys.contains(&&**key));
-        shown.rewrite_urls(|_, url| Address::split(url, apart).without_secrets().to_string());
+        (shown.0).retain(|key, _| key != "password" && !secret_keys(types).any(|one| one == key));
+        shown.rewrite_urls(|_, url| match Address::parse(url, types, apart) {
+            Ok(address) => address.without_secrets().to_string(),
+            Err(_) => "***".to_owned(),
+        });
         shown
     }
 
     /// This definition after `change`. A URL that comes without its secrets keeps those of the old
     /// URL to the same place, and no secret goes to another place unless it is given again.
-    pub(super) fn changed(&self, change: &Self, secret_keys: &[&str]) -> Result<Self> {
+    pub(super) fn changed(&self, change: &Self, types: &[UrlSyntax]) -> Result<Self> {
         let gives = |keys: &[&str]| keys.iter().any(|key| change.text(key).is_some());
         let replaces_password = gives(PASSWORD_KEYS) || change.has("password");
-        let split = |url| Address::split(url, change.has_password_apart());
-        let has_user = |old: Address<'_>| old.user.is_some_and(|user| !user.is_empty());
-        if change.urls().any(|url| split(url).has_lone_secret())
-            && (self.has_password_apart() || self.addresses().any(has_user))
+        let parse = |url: &str| Address::parse(url, types, change.has_password_apart());
+        let own = Vec::from_iter(self.addresses(types));
+        if change.addresses(types).any(|new| new.has_lone_secret())
+            && (self.has_password_apart() || own.iter().any(Address::has_user))
         {
             return Err(wrong(
                 "the word before the URL's `@` could be a user or a password; write `USER:@` or \
@@ -154,7 +159,7 @@ impl Definition {
         }
         let in_url = change
             .text("url")
-            .is_some_and(|url| split(url).has_password());
+            .is_some_and(|url| parse(url).is_ok_and(|new| new.has_password()));
 
         let mut next = self.clone();
         next.0.retain(|key, _| {
@@ -164,35 +169,30 @@ impl Definition {
         next.0.extend(change.0.clone());
         next.0.retain(|_, value| !value.is_null());
 
-        if !next.places().is_subset(&self.places()) {
+        if !next.places(types).is_subset(&self.places(types)) {
             let password =
-                (self.has_password() && !replaces_password && !in_url).then_some(&"password");
-            let statements = self.texts("on_connect").next().map(|_| &"on_connect");
-            let kept = |key: &&&str| **key != "password" && self.has(key) && !change.has(key);
-            if let Some(key) = password.or(secret_keys.iter().chain(statements).find(kept)) {
+                (self.has_password(types) && !replaces_password && !in_url).then_some("password");
+            let statements = self.texts("on_connect").next().map(|_| "on_connect");
+            let kept = |key: &&str| *key != "password" && self.has(key) && !change.has(key);
+            if let Some(key) = password.or(secret_keys(types).chain(statements).find(kept)) {
                 return Err(wrong(format!(
                     "the host changes, so give `{key}` again, or null for none; the stored one is \
                      not sent to another host"
                 )));
             }
         }
-        let own = Vec::from_iter(self.addresses());
         next.rewrite_urls(|key, url| {
             if !change.has(key) {
-                return match replaces_password {
-                    true => Address::split(url, self.has_password_apart())
-                        .without_password()
-                        .to_string(),
-                    false => url.to_owned(),
+                return match Address::parse(url, types, self.has_password_apart()) {
+                    Ok(old) if replaces_password => old.without_password().to_string(),
+                    _ => url.to_owned(),
                 };
             }
-            let Some(new) = change.urls().find(|one| *one == url).map(split) else {
+            let Ok(new) = parse(url) else {
                 return url.to_owned();
             };
             match own.iter().find(|old| old.place() == new.place()) {
-                Some(old) if replaces_password => {
-                    new.inherit(&old.clone().without_password()).to_string()
-                }
+                Some(old) if replaces_password => new.inherit(&old.without_password()).to_string(),
                 Some(old) => new.inherit(old).to_string(),
                 None => url.to_owned(),
             }
@@ -228,6 +228,12 @@ impl Definition {
     pub(super) fn of_table(table: &toml::Table) -> Self {
         (table.iter()).fold(Self::default(), |all, (key, value)| all.set(key, value))
     }
+}
+
+/// The settings that hold a secret, of every type.
+fn secret_keys(types: &[UrlSyntax]) -> impl Iterator<Item = &'static str> {
+    let parameters = types.iter().flat_map(|one| one.parameters);
+    parameters.filter(|one| one.secret).map(|one| one.name)
 }
 
 /// Shows the keys alone.

@@ -11,7 +11,7 @@ use tollgate_actors::admin::{AdapterState, Validated};
 use super::Definition;
 use super::core::{Actor, Core, check_name, wrong};
 use super::store::key::Key;
-use crate::adapter::Operation;
+use crate::adapter::{Operation, Url, UrlSyntax};
 use crate::{BrokerBuilder, Error, ErrorKind, Reset, Resource, Result, Secret, TransactionLevel};
 
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub(crate) struct Entry {
     /// The error of a stored definition that does not work here.
     pub(crate) compiled: Result<Arc<Compiled>>,
     pub(super) adapter_state: AdapterState,
-    pub(super) secret_keys: Arc<[&'static str]>,
+    pub(crate) types: Arc<[UrlSyntax]>,
     pub(super) key: Arc<Key>,
     /// The defaults have changed since its pool took its settings.
     pub(super) stale: bool,
@@ -169,9 +169,12 @@ impl Entry {
             read_only: self.origin == Origin::File,
             transaction_level,
             operations: operations.unwrap_or_default(),
-            has_password: self.definition.has_password(),
-            definition: (self.definition.without_secrets(&self.secret_keys))
-                .sealed(&self.key, &self.definition),
+            has_password: self.definition.has_password(&self.types),
+            definition: (self.definition.without_secrets(&self.types)).sealed(
+                &self.key,
+                &self.types,
+                &self.definition,
+            ),
         }
     }
 }
@@ -214,9 +217,9 @@ impl Core {
         if is_shared {
             resource = resource.reset(Reset::Always);
         }
-        let is_sqlite = (urls[0].expose_secret().trim().get(..7))
-            .is_some_and(|scheme| scheme.eq_ignore_ascii_case("sqlite:"));
-        if is_sqlite && (is_shared || !definition.has("confined")) {
+        let url = Url::parse(urls[0].expose_secret(), &self.types).map_err(named)?;
+        let can_be_confined = (url.syntax().parameters.iter()).any(|one| one.name == "confined");
+        if can_be_confined && (is_shared || !definition.has("confined")) {
             resource = resource.option("confined", "true");
         }
         let adapter_state = older
@@ -245,7 +248,7 @@ impl Core {
                 resource,
             })),
             adapter_state,
-            secret_keys: self.secret_keys.clone(),
+            types: self.types.clone(),
             key: self.store.key.clone(),
             stale: false,
         })
@@ -261,7 +264,7 @@ impl Core {
             phase: Phase::Disabled,
             compiled: Err(fault),
             adapter_state: AdapterState::default(),
-            secret_keys: self.secret_keys.clone(),
+            types: self.types.clone(),
             key: self.store.key.clone(),
             stale: false,
         }

@@ -11,6 +11,7 @@ use super::address::Address;
 use super::core::wrong;
 use super::store::key::Key;
 use crate::Result;
+use crate::adapter::UrlSyntax;
 use crate::config::SEALED;
 
 /// A value is padded to a multiple of this, to blur its length.
@@ -18,14 +19,18 @@ const STEP: usize = 32;
 
 impl Definition {
     /// Whose values these are, and where they go.
-    fn audience(&self, owner: Option<&str>) -> String {
-        let places = Json::from_iter(self.places());
+    fn audience(&self, types: &[UrlSyntax], owner: Option<&str>) -> String {
+        let places = Json::from_iter(self.places(types));
         format!("shown {}", serde_json::json!([owner, places]))
     }
 
     /// Replaces each statement of `on_connect`, and the `options` of each URL. `rewrite` is told which
     /// of the two it has.
-    fn rewrite_values(&mut self, mut rewrite: impl FnMut(&str, &str) -> String) {
+    fn rewrite_values(
+        &mut self,
+        types: &[UrlSyntax],
+        mut rewrite: impl FnMut(&str, &str) -> String,
+    ) {
         let statements = self.0.get_mut("on_connect").and_then(Json::as_array_mut);
         for statement in statements.into_iter().flatten() {
             if let Json::String(text) = statement {
@@ -33,16 +38,15 @@ impl Definition {
             }
         }
         self.rewrite_urls(|_, url| {
-            let address = Address::split(url, true);
-            address
-                .with_options(|value| rewrite("options", value))
+            (Address::parse(url, types, true).ok())
+                .and_then(|address| address.with_options(|value| rewrite("options", value)))
                 .unwrap_or_else(|| url.to_owned())
         });
     }
 
-    pub(super) fn sealed(mut self, key: &Key, audience_of: &Self) -> Self {
-        let audience = audience_of.audience(audience_of.text("owner"));
-        self.rewrite_values(|name, value| {
+    pub(super) fn sealed(mut self, key: &Key, types: &[UrlSyntax], audience_of: &Self) -> Self {
+        let audience = audience_of.audience(types, audience_of.text("owner"));
+        self.rewrite_values(types, |name, value| {
             let mut plain = Json::from(value).to_string();
             plain += &" ".repeat(plain.len().next_multiple_of(STEP) - plain.len());
             // Only a value of gigabytes fails, and a definition holds none.
@@ -57,12 +61,13 @@ impl Definition {
     pub(super) fn opened(
         mut self,
         key: &Key,
+        types: &[UrlSyntax],
         owner: Option<&str>,
         older: Option<&Self>,
     ) -> Result<Self> {
-        let older = older.filter(|older| self.places().is_subset(&older.places()));
-        let (audience, mut fault) = (older.unwrap_or(&self).audience(owner), None);
-        self.rewrite_values(|name, value| {
+        let older = older.filter(|older| self.places(types).is_subset(&older.places(types)));
+        let (audience, mut fault) = (older.unwrap_or(&self).audience(types, owner), None);
+        self.rewrite_values(types, |name, value| {
             let Some(sealed) = value.strip_prefix(SEALED) else {
                 return value.to_owned();
             };

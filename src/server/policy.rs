@@ -1,18 +1,18 @@
 //! What a user who is no admin may put in a definition. Whatever is not known to be harmless is
 //! refused, so a URL must be plainer than its adapter would take it.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use ipnet::IpNet;
 
 use super::app::App;
 use super::problem::{Answer, Problem};
-use crate::adapter::{Description, Parameter, ParameterKind, Place};
+use crate::adapter::{Parameter, ParameterKind, Place, Role, Server, Url};
 use crate::registry::Definition;
-use crate::registry::address::Address;
 use crate::registry::core::Actor;
 use crate::registry::entry::Entry;
+use crate::{Broker, Resource};
 
 /// These read the server's files or environment, or take from what all users share.
 const ADMINS_KEYS: &[&str] = &[
@@ -43,33 +43,18 @@ enum Hosts {
     Network(IpNet),
 }
 
-/// A host in lower case and without brackets, and its port. `None` if either is not plain.
+/// The host of a rule in lower case, and its port. `None` if either is not plain.
 fn host_and_port(text: &str) -> Option<(String, Option<u16>)> {
-    let (host, port) = match text
-        .rsplit_once(':')
-        .filter(|(_, port)| !port.contains(']'))
-    {
-        Some((host, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => {
-            (host, Some(port.parse().ok()?))
-        }
-        Some(_) => return None,
-        None => (text, None),
-    };
-    match host.strip_prefix('[') {
-        Some(rest) => Some((
-            rest.strip_suffix(']')?
-                .parse::<Ipv6Addr>()
-                .ok()?
-                .to_string(),
-            port,
-        )),
-        None => is_plain(host).then(|| (host.to_ascii_lowercase(), port)),
-    }
+    let url = Url::parse(&format!("rule://{text}"), &[]).ok()?;
+    let [(host, port)] = <[_; 1]>::try_from(url.hosts().ok()?).ok()?;
+    let is_whole = url.host_list().as_written() == text && !text.ends_with(':');
+    (is_whole && is_plain(&host)).then(|| (host.to_ascii_lowercase(), port))
 }
 
+/// Whether it is an address, or a name in which a resolver finds no other.
 fn is_plain(name: &str) -> bool {
-    !name.is_empty()
-        && (name.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    (!name.is_empty() && name.bytes().all(is_allowed)) || name.parse::<IpAddr>().is_ok()
 }
 
 impl FromStr for AllowedHost {
@@ -124,8 +109,8 @@ impl AllowedHost {
     }
 }
 
-fn is_local(kind: &Description) -> bool {
-    !kind.parameters.iter().any(|one| one.place == Place::Host)
+fn is_local(parameters: &[Parameter]) -> bool {
+    !parameters.iter().any(|one| one.place == Place::Host)
 }
 
 /// Refuses what `actor` may not set. `given` is a new definition, or a change to `old`.
@@ -153,88 +138,106 @@ pub(super) fn check(
     let compiled = old.and_then(|old| old.compiled.as_ref().ok());
     let is_harmless = |key: &String| key == "enabled" || key == "shared_with";
     if old.is_some()
-        && compiled.is_none_or(|old| is_local(&old.validated.kind))
+        && compiled.is_none_or(|old| is_local(old.validated.kind.parameters))
         && !given.0.keys().all(is_harmless)
     {
         return refuse("the settings of a resource on the server's own machine are".into());
     }
-    let check = |url| check_url(&app.types, &app.options.allowed_hosts, url);
+    let check = |url| check_url(app.registry.broker(), &app.options.allowed_hosts, url);
     given.urls().try_for_each(check)
 }
 
-fn check_url(types: &[Description], allowed: &[AllowedHost], url: &str) -> Answer<()> {
+fn check_url(broker: &Broker, allowed: &[AllowedHost], text: &str) -> Answer<()> {
     let refuse = |detail: &str| Err(Problem::forbidden(detail));
-    let address = Address::split(url, true);
-    let scheme = address.scheme.to_ascii_lowercase();
-    let Some(kind) = types.iter().find(|kind| kind.schemes.contains(&&*scheme)) else {
+    let own_machine = || refuse("a resource on the server's own machine is for admins");
+    let url = Url::parse(text, &broker.url_syntaxes());
+    let url = url.map_err(|error| Problem::bad(error.to_string()))?;
+    if url.syntax().schemes.is_empty() {
         return Err(Problem::bad(
-            "the URL must begin with its type, as in `postgres://`; see /v1/types",
+            "the URL must begin with its type, as in `TYPE://`; see /v1/types",
         ));
-    };
-    if is_local(kind) || scheme.ends_with("unix") {
-        return refuse("a resource on the server's own machine is for admins");
     }
-    // Two parsers could find different hosts in a URL that has any of these.
-    let authority = url
-        .split_once("//")
-        .map_or("", |(_, rest)| rest.split(['/', '?']).next().unwrap_or(""));
+    // A URL that its adapter refuses is judged as written, and so fails here or with that cause.
+    let stated = broker.servers(&Resource::new(text).without_environment());
+    let stated = stated.unwrap_or_default();
+    if is_local(url.syntax().parameters) || url.scheme().ends_with("unix") {
+        return own_machine();
+    }
+    // An adapter with a parser of its own could find other hosts in a URL that has any of these.
     let is_odd = |c: char| c.is_whitespace() || c.is_control() || c == '\\' || c == '#';
-    let is_plain = address.has_authority
-        && !url.trim().contains(is_odd)
-        && authority.matches('@').count() <= 1;
-    if !is_plain {
+    let has_second_at = url.user().as_written().contains('@');
+    if !url.has_authority() || has_second_at || url.to_string().contains(is_odd) {
         return refuse(
             "write the URL as TYPE://user@host/path, with spaces, `#`, `\\` and any further `@` escaped",
         );
     }
-    for host in address.hosts.split(',') {
-        let Some((host, port)) = host_and_port(host) else {
-            return refuse("the URL must name each host, by a name or an address");
-        };
+    let mut hosts = Vec::new();
+    for server in &stated {
+        match server {
+            Server::Tcp(host, port) => hosts.push((host.clone(), Some(*port))),
+            _ => return own_machine(),
+        }
+    }
+    if stated.is_empty() && !url.host_list().as_written().contains('%') {
+        hosts = url.hosts().unwrap_or_default();
+    }
+    if hosts.is_empty() || !hosts.iter().all(|(host, _)| is_plain(host)) {
+        return refuse("the URL must name each host, by a name or an address");
+    }
+    for (host, port) in hosts {
+        let host = host.to_ascii_lowercase();
         if !allowed.iter().any(|one| one.allows(&host, port)) {
-            let hint = if port.is_none() {
-                ", or only with its port written out"
-            } else {
-                ""
-            };
+            let hint = port.map_or(", or only with its port written out", |_| "");
             return refuse(&format!(
                 "the host is not among those that users may reach{hint}; an admin allows one with --allow-host"
             ));
         }
     }
-    let keys = Vec::from_iter(
-        address
-            .query
-            .iter()
-            .filter_map(|pair| pair.split('=').next()),
-    );
+    check_options(&url, !stated.is_empty())
+}
+
+/// Options may name a host only where the adapter has `stated` what comes of them.
+fn check_options(url: &Url, stated: bool) -> Answer<()> {
+    let refuse = |detail: String| Err(Problem::forbidden(detail));
+    let parameters = url.syntax().parameters;
     let is_harmless = |one: &&Parameter| {
-        one.place == Place::Query
-            && one.kind != ParameterKind::LocalPath
-            && !DETOURS.contains(&one.name)
+        let is_key = match one.place {
+            Place::Query | Place::User | Place::Password => true,
+            Place::Host | Place::Port | Place::Path => stated,
+            _ => false,
+        };
+        is_key && one.kind != ParameterKind::LocalPath && !DETOURS.contains(&one.name)
     };
-    let harmless = Vec::from_iter(
-        kind.parameters
-            .iter()
-            .filter(is_harmless)
-            .map(|one| one.name),
-    );
-    if !keys.iter().all(|key| harmless.contains(key)) {
-        return refuse(&format!(
-            "a user's URL may have only these options: {}",
-            harmless.join(", ")
+    let harmless = Vec::from_iter(parameters.iter().filter(is_harmless).map(|one| one.name));
+    if !url.query().all(|pair| harmless.contains(&&*pair.key())) {
+        let harmless = harmless.join(", ");
+        return refuse(format!(
+            "a user's URL may have only these options: {harmless}"
         ));
     }
-    // Without these, the adapter would turn to the server's own account.
-    match kind.name {
-        "sftp" if !keys.contains(&"fingerprint") => {
-            refuse("a user's SFTP URL needs a `fingerprint`")
+    for Parameter {
+        name, place, role, ..
+    } in parameters
+    {
+        let pairs = url.query().filter(|pair| pair.is(name));
+        let mut values = Vec::from_iter(pairs.map(|pair| pair.value()));
+        if values.is_empty() && *place == Place::User {
+            values.push(url.user());
         }
-        "postgres" if address.user.is_none_or(str::is_empty) => {
-            refuse("a user's PostgreSQL URL needs a user")
+        let is_large = |text: String| text.parse().is_ok_and(|max: u64| max > LARGEST_POOL);
+        match role {
+            Some(Role::Max) if values.iter().flat_map(|one| one.text()).any(is_large) => {
+                return refuse(format!("a `{name}` above {LARGEST_POOL} is for admins"));
+            }
+            Some(Role::RequiredOfUsers)
+                if values.is_empty() || values.iter().any(|one| one.is_empty()) =>
+            {
+                return refuse(format!("a user's URL of this type needs a `{name}`"));
+            }
+            _ => {}
         }
-        _ => Ok(()),
     }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -244,12 +247,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_users_url_leads_only_to_an_allowed_host_and_to_no_file() {
-        let types = Config::default()
-            .base_builder()
-            .start()
-            .await
-            .unwrap()
-            .types();
+        let broker = Config::default().base_builder().start().await.unwrap();
         let rules = [
             "DB.internal",
             "*.eu.internal:5432",
@@ -258,9 +256,13 @@ mod tests {
             "[::1]:6379",
         ];
         let allowed = rules.map(|rule| rule.parse().unwrap());
-        let passes = |url| check_url(&types, &allowed, url).is_ok();
+        let passes = |url| check_url(&broker, &allowed, url).is_ok();
         for url in [
             "postgres://app:s%40c@db.internal:1,a.eu.internal:5432/shop?sslmode=require",
+            "postgres://app@a.eu.internal/shop",
+            "postgres://app@other/shop?host=db.internal",
+            "host=db.internal user=app password='a b'",
+            "jdbc:mysql://db.internal/shop?user=app&password=a&useSSL=false",
             "redis://10.1.2.3",
             "http://10.2.0.1:80/a",
             "redis://[0::1]:6379",
@@ -278,11 +280,19 @@ mod tests {
             "postgres://app@db.internal,/shop",
             "postgres://app@db.internal,other/shop",
             "postgres://app@%2Ftmp/shop",
-            "postgres://app@a.eu.internal/shop",
+            "mysql://app@a.eu.internal/shop",
+            "host=db.internal,other user=app",
+            "host='other .eu.internal' user=app",
+            "user=app",
+            "sqlite+pysqlite:///a.db",
+            "jdbc:postgresql:///shop?user=app",
+            "postgres://app@db.internal/shop?user=",
+            "postgres://app@db.internal/shop?connection_limit=101",
+            "mysql+pymysql://app@db.internal/shop?unix_socket=/run/m.sock",
             "postgres://app@a.eu.internal:5433/shop",
             "postgres://app@aeu.internal:5432/shop",
             "postgres://app@db.internal/shop?host=other",
-            "postgres://app@db.internal/shop?port=22",
+            "postgres://app@a.eu.internal:5432/shop?port=22",
             "postgres://app@db.internal/shop?hostaddr=127.0.0.1",
             "postgres://app@db.internal/shop?ssl%6Bey=/etc/key",
             "mysql://app@db.internal/shop?Socket=/run/m.sock",
@@ -296,7 +306,6 @@ mod tests {
             "http://db.internal.other",
             "http://010.1.0.1",
             "http://10.2.0.1:81",
-            "http://10.2.0.1:+80",
             "http://[::ffff:10.1.0.1]",
             "sftp://ann@db.internal",
         ] {

@@ -1,10 +1,10 @@
 //! Keeping a resource's address from those it is only shared with.
 
-use percent_encoding::percent_decode_str;
 use secrecy::ExposeSecret;
 
 use super::problem::{Answer, Problem};
-use crate::registry::address::Address;
+use crate::adapter::UrlPart;
+use crate::registry::address::{Address, is_way};
 use crate::registry::entry::{Access, Entry};
 use crate::{Error, ErrorKind, Request};
 
@@ -61,24 +61,28 @@ impl Veil {
         }
         let words = self.0.get_or_insert_default();
         for url in entry.compiled.iter().flat_map(|compiled| &compiled.urls) {
-            let address = Address::split(url.expose_secret(), true);
-            let hosts = address.hosts.split(',').flat_map(|host| {
-                let name = host
-                    .rsplit_once(':')
-                    .filter(|(_, port)| !port.contains(']'));
-                [
-                    host,
-                    name.map_or(host, |(name, _)| name).trim_matches(['[', ']']),
-                ]
-            });
+            let Ok(address) = Address::parse(url.expose_secret(), &entry.types, true) else {
+                continue;
+            };
+            let url = &address.url;
             // A server's path is a database or a folder, which its errors may rightly name.
-            let path = Some(address.path).filter(|_| address.hosts.is_empty());
-            let found = hosts.chain(path).filter(|word| word.len() > 1);
-            words.extend(found.map(|word| {
-                percent_decode_str(word)
-                    .decode_utf8_lossy()
-                    .to_ascii_lowercase()
-            }));
+            let path = Some(url.path()).filter(|_| address.leads_to_path());
+            let ways = url.query().filter(|pair| is_way(pair) && !pair.is("port"));
+            let lists = ways.map(|pair| pair.value()).chain([url.host_list()]);
+            let lists = Vec::from_iter(lists.flat_map(UrlPart::text));
+            let listed = lists
+                .iter()
+                .flat_map(|list| list.split(','))
+                .map(String::from);
+            let names = url.hosts().into_iter().flatten().map(|(name, _)| name);
+            let found = listed
+                .chain(names)
+                .chain(path.and_then(|path| path.text().ok()));
+            words.extend(
+                found
+                    .filter(|word| word.len() > 1)
+                    .map(|word| word.to_ascii_lowercase()),
+            );
         }
         words.sort_by(|one, other| (other.len(), other).cmp(&(one.len(), one)));
         words.dedup();

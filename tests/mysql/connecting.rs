@@ -224,3 +224,33 @@ async fn tls_is_verified_unless_the_url_says_otherwise() {
     let (certificate, key) = (client.certificate.display(), client.key.display());
     assert!(is_encrypted(&format!("{trusting}&ssl-cert={certificate}&ssl-key={key}")).await);
 }
+
+#[tokio::test]
+async fn other_tools_urls_reach_what_their_writers_meant() {
+    let database = Database::with("").await;
+    let (name, port, url) = (&database.name, database.server.port(), database.url());
+    let jdbc = format!("jdbc:mysql://127.0.0.1:{port}/{name}?user={name}&password={PASSWORD}");
+    let socket = database.server.socket();
+    for url in [
+        url.replace("mysql:", "mysql+pymysql:") + "?charset=utf8mb4",
+        format!(
+            "mariadb+mysqldb://{name}:{PASSWORD}@/{name}?unix_socket={}",
+            socket.display()
+        ),
+        format!("{url}?connection_limit=1&pool_timeout=20&statement-cache-capacity=0"),
+        format!("{jdbc}&useSSL=false&allowPublicKeyRetrieval=true&serverTimezone=UTC"),
+        jdbc.replace(":mysql:", ":mariadb:") + "&useUnicode=true&characterEncoding=utf8",
+    ] {
+        let db = Db::open(patient(&url)).await;
+        let seen = db.value("select concat(current_user(), database())").await;
+        assert_eq!(seen, format!("{name}@%{name}").into(), "{url}");
+    }
+    for switch in ["useSSL=true", "requireSSL=true", "ssl=true"] {
+        let db = Db::open(patient(format!("{jdbc}&{switch}"))).await;
+        let error = db.pool.ready().await.unwrap_err().to_string();
+        assert!(
+            error.contains("TLS") && !error.contains(PASSWORD),
+            "{error}"
+        );
+    }
+}

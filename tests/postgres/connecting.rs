@@ -225,3 +225,71 @@ async fn the_drivers_own_configuration_makes_a_resource() {
         "`pooler`?",
     );
 }
+
+#[tokio::test]
+async fn other_tools_urls_reach_what_their_writers_meant() {
+    let database = Database::with("create schema \"My Shop\"").await;
+    let (role, port) = (&database.role, database.server.port());
+    let (url, place) = (database.url(), format!("127.0.0.1:{port}/{DATABASE}"));
+    let jdbc = format!("jdbc:postgresql://{place}?user={role}&password={PASSWORD}");
+    let keywords = format!("host=127.0.0.1 port = {port} user={role} password='{PASSWORD}'");
+    for (url, schema) in [
+        (format!("{url}?schema=public"), "public"),
+        (format!("{url}?schema=My%20Shop&pool_timeout=0"), "My Shop"),
+        (format!("{url}?statement-cache-capacity=0"), role),
+        (url.replace("postgres:", "postgresql+psycopg:"), role),
+        (
+            url.replace("postgres:", "postgresql+psycopg2:") + "?options=-c+search_path%3Dpublic",
+            "public",
+        ),
+        (format!("{jdbc}&ssl=false"), role),
+        (format!("{jdbc}&currentSchema=none,+public"), "public"),
+        (
+            format!("{keywords} dbname={DATABASE} options='-c search_path=public'"),
+            "public",
+        ),
+    ] {
+        let db = Db::open(patient(&url)).await;
+        let lease = db.pool.lease().await.expect(&url);
+        lease.batch_execute("set search_path = ''").await.unwrap();
+        drop(lease);
+        let seen = db.value("select concat_ws(' ', user, current_database(), current_schema())");
+        assert_eq!(
+            seen.await,
+            format!("{role} {DATABASE} {schema}").into(),
+            "{url}"
+        );
+    }
+    assert_says(
+        &refusal(jdbc + "&ssl=true").await,
+        ErrorKind::Settings,
+        "TLS",
+    );
+}
+
+#[tokio::test]
+async fn prismas_options_size_the_pool_unless_the_resource_does() {
+    let database = Database::new().await;
+    let url = database.url() + "?connection_limit=3&pool_timeout=7";
+    for (resource, max) in [(Resource::new(&url), 3), (Resource::new(&url).max(2), 2)] {
+        let db = Db::open(resource).await;
+        assert_eq!(db.pool.stats().max, max);
+    }
+}
+
+#[tokio::test]
+async fn no_error_or_name_shows_the_password_of_another_tools_url() {
+    let database = Database::new().await;
+    let (broker, role, port) = (broker().await, &database.role, database.server.port());
+    for url in [
+        format!("host=127.0.0.1 port={port} user={role} password='a marker'"),
+        format!("host=127.0.0.1 port={port} user= password=marker"),
+        format!("jdbc:postgresql://127.0.0.1:{port}/shop?user={role}&password=marker"),
+        format!("jdbc:postgresql://127.0.0.1:{port}/shop;password=marker"),
+        format!("postgresql+asyncpg://{role}:marker@127.0.0.1:{port}/shop"),
+    ] {
+        let error = broker.get(&url, "select 1").await.unwrap_err();
+        let shown = format!("{error} {error:?} {:?}", broker.stats());
+        assert!(!shown.contains("marker"), "{shown}");
+    }
+}

@@ -341,3 +341,15 @@ async fn in_session_mode_a_reset_keeps_what_the_pooler_has_set() {
         assert_eq!(db.value("show application_name").await, "mine".into());
     }
 }
+
+#[tokio::test]
+async fn prismas_url_for_a_pooler_connects() {
+    let database = Database::new().await;
+    let bouncer = PgBouncer::start(&database.server, 1);
+    let url = bouncer.url() + "?schema=public&pgbouncer=true&connection_limit=1";
+    let db = Db::open(Resource::new(url)).await;
+    assert_eq!(
+        db.value("select current_schema()::text").await,
+        "public".into()
+    );
+}

@@ -108,6 +108,20 @@ async fn a_user_reaches_only_allowed_hosts_by_any_route() {
         ("fallbacks", json!([other.url()]), "--allow-host"),
         (
             "url",
+            json!(format!(
+                "postgres://app@127.0.0.1:{}?port={}",
+                allowed.port(),
+                other.port()
+            )),
+            "--allow-host",
+        ),
+        (
+            "url",
+            json!(format!("host=127.0.0.1 port={} user=app", other.port())),
+            "--allow-host",
+        ),
+        (
+            "url",
             json!("sqlite:tollgate-data/registry.db"),
             "own machine",
         ),

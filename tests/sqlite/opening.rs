@@ -211,3 +211,26 @@ mod replaced {
         assert_eq!(db.seen("select n from t"), 12);
     }
 }
+
+#[tokio::test]
+async fn sqlalchemys_urls_open_the_file_that_it_would() {
+    let (broker, folder) = (broker().await, TempDir::new_in(".").unwrap());
+    let name = folder.path().file_name().unwrap().display();
+    let created = format!("sqlite:///./{name}/app.db?mode=rwc");
+    broker
+        .put(&created, "create table item (id)")
+        .await
+        .unwrap();
+    let whole = fs::canonicalize(folder.path().join("app.db")).unwrap();
+    let whole = whole.display();
+    for url in [
+        format!("sqlite+aiosqlite:///{name}/app.db"),
+        format!("sqlite+pysqlite:///{whole}"),
+        format!("sqlite:///{whole}"),
+        format!("jdbc:sqlite:{name}/app.db"),
+    ] {
+        broker.get(&url, "select * from item").await.expect(&url);
+    }
+    let either = broker.ping(&format!("sqlite:///.{whole}")).await;
+    assert_fails(either, ErrorKind::Settings, "ambiguous");
+}

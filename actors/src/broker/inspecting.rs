@@ -2,14 +2,28 @@
 
 use std::panic::Location;
 
-use crate::adapter::{CatalogItem, Description};
-use crate::{Broker, Checked, Health, Record, Result, TransactionLevel};
+use crate::adapter::{CatalogItem, Description, Server, UrlSyntax};
+use crate::{Broker, Checked, Health, Record, Resource, Result, TransactionLevel};
 
 impl Broker {
     /// What each of its adapters states about itself.
     pub fn types(&self) -> Vec<Description> {
         let types = self.0.shared.pools.types.iter();
         types.map(|one| one.adapter.description().clone()).collect()
+    }
+
+    /// What [`Url::parse`](crate::adapter::Url::parse) needs to read a URL as this broker does.
+    pub fn url_syntaxes(&self) -> Vec<UrlSyntax> {
+        self.0.shared.pools.url_syntaxes()
+    }
+
+    /// The [servers](crate::Adapter::servers) of a resource and its fallbacks. It connects to none.
+    ///
+    /// # Errors
+    ///
+    /// If no adapter takes one of its URLs.
+    pub fn servers(&self, resource: &Resource) -> Result<Vec<Server>> {
+        self.0.shared.pools.servers(resource)
     }
 
     /// What the target's adapter states about itself. It needs no connection.

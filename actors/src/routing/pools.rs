@@ -6,13 +6,12 @@ use std::sync::Arc;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::types::ResourceType;
-use crate::adapter::Address;
+use crate::adapter::{Address, Server, Url, UrlSyntax};
 use crate::budget::{Budget, Budgets};
 use crate::contract::adapter::erased::AnyAdapter;
 use crate::contract::names::{NAME_RULE, did_you_mean, is_name};
 use crate::contract::params::AnyParams;
 use crate::contract::resource::Origin;
-use crate::contract::url::Url;
 use crate::pool::PoolCore;
 use crate::pool::hosts::Hosts;
 use crate::pool::spec::PoolSpec;
@@ -50,12 +49,22 @@ impl PoolBuilder {
         spec.map_err(|error| error.with_kind(ErrorKind::Settings).at(&name.into()))
     }
 
-    /// Puts a resource's settings over its type's, and has its adapter parse its URLs.
-    pub(crate) fn spec(&self, purpose: Purpose<'_>, resource: Resource) -> Result<PoolSpec> {
+    pub(crate) fn url_syntaxes(&self) -> Vec<UrlSyntax> {
+        let for_all = self.types.iter().filter(|one| one.brought_by.is_none());
+        for_all.map(|one| one.adapter.url_syntax()).collect()
+    }
+
+    /// A resource's URLs, the fallbacks last, and its type.
+    fn urls(
+        &self,
+        purpose: Purpose<'_>,
+        resource: &Resource,
+    ) -> Result<(Vec<Url>, &Arc<ResourceType>)> {
+        let syntaxes = self.url_syntaxes();
         let (mut urls, resource_type) = match &resource.origin {
             Origin::Url(text) => {
-                let url = Url::split(text.expose_secret())?;
-                let resource_type = by_scheme(&self.types, &url.scheme)?;
+                let url = Url::parse(text.expose_secret(), &syntaxes)?;
+                let resource_type = by_scheme(&self.types, url.scheme())?;
                 (vec![url], resource_type)
             }
             Origin::Params(params) => {
@@ -68,15 +77,31 @@ impl PoolBuilder {
         };
         let adapter = &resource_type.adapter;
         for (nth, text) in (1..).zip(&resource.fallbacks) {
-            let url = Url::split(text.expose_secret());
+            let url = Url::parse(text.expose_secret(), &syntaxes);
             let url = url.map_err(|error| error.context(&format!("fallback {nth}")))?;
-            if !adapter.schemes().contains(&&*url.scheme) {
+            if !adapter.schemes().contains(&url.scheme()) {
                 let message = format!("fallback {nth} is not a `{}` URL", adapter.name());
                 return Err(settings_error(message));
             }
             urls.push(url);
         }
-        let settings = layered(resource_type, purpose, &resource)?;
+        Ok((urls, resource_type))
+    }
+
+    pub(crate) fn servers(&self, resource: &Resource) -> Result<Vec<Server>> {
+        let purpose = Purpose::Validation(None);
+        let (urls, resource_type) = self.urls(purpose, resource)?;
+        let adapter = &*resource_type.adapter;
+        let settings = layered(resource_type, purpose, resource, &urls)?;
+        let params = all_params(adapter, resource, &settings, &urls)?;
+        Ok(params.iter().flat_map(|one| adapter.servers(one)).collect())
+    }
+
+    /// Puts a resource's settings over its type's, and has its adapter parse its URLs.
+    pub(crate) fn spec(&self, purpose: Purpose<'_>, resource: Resource) -> Result<PoolSpec> {
+        let (urls, resource_type) = self.urls(purpose, &resource)?;
+        let adapter = &resource_type.adapter;
+        let settings = layered(resource_type, purpose, &resource, &urls)?;
         let (name, label, budget) = match purpose {
             Purpose::Pool(name) => {
                 let label = settings.metrics_label.as_deref().or(name);
@@ -85,8 +110,7 @@ impl PoolBuilder {
             Purpose::Validation(_) => (None, None, None),
         };
         let limits = settings.resolve()?;
-        let secrets: Vec<_> = urls.iter().flat_map(Url::secrets).collect();
-        let params = all_params(&**adapter, &resource, &settings, &urls, &secrets)?;
+        let params = all_params(&**adapter, &resource, &settings, &urls)?;
         if (resource.hook.as_deref()).is_some_and(|hook| !adapter.takes_hook(hook)) {
             let message = format!("the hook is not for the `{}` adapter", adapter.name());
             return Err(settings_error(message));
@@ -107,7 +131,7 @@ impl PoolBuilder {
             on_connect: settings.on_connect.unwrap_or_default(),
             hook: resource.hook.clone(),
             password: resource.password.clone(),
-            secrets,
+            secrets: urls.iter().flat_map(Url::secrets).collect(),
         })
     }
 
@@ -155,8 +179,13 @@ impl PoolBuilder {
     }
 }
 
-/// A resource's settings over those of its type.
-fn layered(of: &ResourceType, purpose: Purpose<'_>, resource: &Resource) -> Result<Settings> {
+/// A resource's settings over those in its first URL, over those of its type.
+fn layered(
+    of: &ResourceType,
+    purpose: Purpose<'_>,
+    resource: &Resource,
+    urls: &[Url],
+) -> Result<Settings> {
     check_options(&resource.settings, &of.adapter.options())?;
     let mut below = match purpose {
         Purpose::Validation(Some(settings_of)) => settings_of(of.adapter.name()),
@@ -168,6 +197,9 @@ fn layered(of: &ResourceType, purpose: Purpose<'_>, resource: &Resource) -> Resu
             below.options.remove(secret.name);
         }
         (below.on_connect).take_if(|_| of.adapter.on_connect_can_log_in());
+    }
+    if let Some(url) = urls.first() {
+        below = url.settings()?.over(&below);
     }
     let settings = resource.settings.clone().over(&below);
     match settings.metrics_label.as_deref().is_none_or(is_name) {
@@ -183,8 +215,7 @@ fn all_params(
     adapter: &dyn AnyAdapter,
     resource: &Resource,
     settings: &Settings,
-    urls: &[Url<'_>],
-    secrets: &[SecretString],
+    urls: &[Url],
 ) -> Result<Vec<AnyParams>> {
     let mut all = Vec::new();
     if let Origin::Params(params) = &resource.origin {
@@ -197,14 +228,16 @@ fn all_params(
         all.push(params.clone());
     }
     for url in urls {
-        let url = SecretString::from(url.normalized());
+        let text = SecretString::from(url.to_string());
         let address = Address {
-            url: url.expose_secret(),
+            url: text.expose_secret(),
+            parsed: url,
             options: &settings.options,
             uses_environment: resource.uses_environment,
         };
         let params = adapter.parse(&address).map_err(|error| {
             let error = adapter.convert(error, ErrorKind::Settings);
+            let secrets = Vec::from_iter(urls.iter().flat_map(Url::secrets));
             let error = error.without(secrets.iter().map(ExposeSecret::expose_secret));
             match all.len() {
                 0 => error,

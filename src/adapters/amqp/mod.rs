@@ -40,7 +40,7 @@ pub use lapin;
 pub use params::Params;
 
 use crate::adapter::{
-    Address, Condition, ConnectContext, Encryption, Get, Parameter, Put, Transact, Versions,
+    Address, Condition, ConnectContext, Encryption, Get, Parameter, Put, Server, Transact, Versions,
 };
 use crate::adapters::tls::Tls;
 use crate::{Adapter, BoxError, ErrorKind};
@@ -61,6 +61,10 @@ impl Adapter for Amqp {
 
     fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
         Ok(Params::parse(address)?)
+    }
+
+    fn servers(&self, params: &Params) -> Vec<Server> {
+        params.endpoint.servers()
     }
 
     async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {

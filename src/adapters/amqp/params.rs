@@ -92,9 +92,11 @@ pub struct Params {
 
 impl Params {
     pub(super) fn parse(address: &Address<'_>) -> Result<Self> {
-        let mut site = Site::parse(address.url(), PARAMETERS, "")?;
+        let mut site = Site::new(address.parsed_url(), "")?;
         let secured = site.url.scheme() == "amqps";
-        let port = site.url.port().unwrap_or(if secured { 5671 } else { 5672 });
+        let (host, port) = site::only_host(site.url)?;
+        let host = if host.is_empty() { "localhost" } else { &host };
+        let port = port.unwrap_or(if secured { 5671 } else { 5672 });
         // The specification reads a lone `/` as the empty name, which RabbitMQ's users never mean.
         let vhost = Some(site.path()?).filter(|name| !name.is_empty());
         if vhost.as_ref().is_some_and(|name| name.len() > 255) {
@@ -103,13 +105,13 @@ impl Params {
             ));
         }
         let login = site.login()?;
-        let login = match (login.with(None), site.url.password()) {
-            (("", _), None) => Login::new("guest", "guest"),
-            (("", password), Some(_)) => Login::new("guest", password),
+        let login = match login.with(None) {
+            ("", "") => Login::new("guest", "guest"),
+            ("", password) => Login::new("guest", password),
             _ => login,
         };
-        let Site { url, options } = &mut site;
-        let endpoint = Endpoint::new(url.host_str().unwrap_or("localhost"), Some(port), options)?;
+        let options = &mut site.options;
+        let endpoint = Endpoint::new(host, Some(port), options)?;
         let tls = security(options, secured)?;
         let by_certificate =
             options.choice("auth_mechanism", &[("plain", false), ("external", true)])?;

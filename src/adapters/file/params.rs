@@ -2,9 +2,7 @@
 
 use std::path::PathBuf;
 
-use percent_encoding::percent_decode_str;
-
-use crate::adapter::{Address, Parameter, ParameterKind, Place};
+use crate::adapter::{Address, Parameter, ParameterKind, Place, Url};
 use crate::adapters::files::{AFTER, MOVE_TO, OVERWRITE, Rules};
 use crate::adapters::{bad_setting, local_path};
 use crate::{Error, ErrorKind, Result};
@@ -32,40 +30,35 @@ impl Params {
     pub(super) fn parse(address: &Address<'_>) -> Result<Self> {
         let sync = address.option("sync").unwrap_or("true").to_lowercase();
         Ok(Self {
-            root: root(address.url())?,
+            root: root(address.parsed_url())?,
             sync: (sync.parse()).map_err(|_| bad_setting("`sync` must be true or false"))?,
             rules: Rules::parse(address)?,
         })
     }
 }
 
-fn root(url: &str) -> Result<PathBuf> {
-    let rest = url.split_once(':').map_or("", |(_, rest)| rest);
-    if rest.contains(['?', '#']) {
+fn root(url: &Url) -> Result<PathBuf> {
+    if url.query().next().is_some() || url.fragment().is_some() {
         return Err(bad_setting(
             "a `file:` URL has no options; give them as settings, and write `?` and `#` in the \
              path as %3F and %23",
         ));
     }
-    let (host, path) = match rest.strip_prefix("//") {
-        Some(rest) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
-        None => ("", rest),
-    };
+    let (host, path) = (url.host_list().as_written(), url.path().as_written());
     // Errors show the path, so nothing that may be a password must become part of it.
     let has_password = (path
         .split('/')
         .next()
         .and_then(|first| first.rsplit_once('@')))
     .is_some_and(|(before, _)| before.contains(':'));
-    if has_password || !(host.is_empty() || host.eq_ignore_ascii_case("localhost")) {
+    let is_local = host.is_empty() || host.eq_ignore_ascii_case("localhost");
+    if has_password || url.login().0.is_some() || !is_local {
         return Err(bad_setting(
             "a `file:` URL has no host, user or password; write `file:relative` or \
              `file:///absolute`",
         ));
     }
-    let path = (percent_decode_str(path).decode_utf8().ok())
-        .filter(|path| !path.contains('\0'))
-        .ok_or_else(|| bad_setting("the path must be UTF-8 without NUL; write `%` as %25"))?;
+    let path = url.path().text()?;
     if path.is_empty() {
         return Err(bad_setting(
             "the URL names no folder; write `file:.` for the working directory",

@@ -32,7 +32,7 @@ pub use self::params::Params;
 use self::remote::Remote;
 use super::files::{Files, HasSession, Session};
 use crate::adapter::{
-    Address, Catalog, Condition, ConnectContext, Encryption, Get, Parameter, Put, Transact,
+    Address, Catalog, Condition, ConnectContext, Encryption, Get, Parameter, Put, Server, Transact,
 };
 use crate::adapters::tls::Tls;
 use crate::{Adapter, BoxError, Error, ErrorKind, Result};
@@ -97,6 +97,10 @@ impl Adapter for Ftp {
 
     fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
         Ok(Params::parse(address)?)
+    }
+
+    fn servers(&self, params: &Params) -> Vec<Server> {
+        params.endpoint.servers()
     }
 
     async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {

@@ -40,7 +40,7 @@ pub struct Params {
 
 impl Params {
     pub(super) fn parse(address: &Address<'_>) -> Result<Self> {
-        let mut site = Site::parse(address.url(), PARAMETERS, "")?;
+        let mut site = Site::new(address.parsed_url(), "")?;
         let path = site.path()?;
         if path.contains(['\r', '\n']) {
             return Err(bad_setting("the URL's path holds a line break"));

@@ -43,7 +43,9 @@ pub use connection::Connection;
 pub use http;
 pub use params::Params;
 
-use crate::adapter::{Address, Condition, ConnectContext, Encryption, Get, Parameter, Put};
+use crate::adapter::{
+    Address, Condition, ConnectContext, Encryption, Get, Parameter, Put, Server, UrlForm,
+};
 use crate::adapters::tls::Tls;
 use crate::{Adapter, BoxError, Error, ErrorKind};
 
@@ -55,6 +57,7 @@ pub struct Http {}
 impl Adapter for Http {
     const NAME: &'static str = "http";
     const SCHEMES: &'static [&'static str] = &["http", "https"];
+    const URL_FORMS: &'static [UrlForm] = &[UrlForm::LonePassword];
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
 
     type Params = Params;
@@ -62,6 +65,10 @@ impl Adapter for Http {
 
     fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
         Ok(Params::parse(address)?)
+    }
+
+    fn servers(&self, params: &Params) -> Vec<Server> {
+        params.0.endpoint.servers()
     }
 
     async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {

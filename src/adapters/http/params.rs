@@ -7,13 +7,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::header::{AUTHORIZATION, HOST, USER_AGENT};
 use http::{HeaderName, HeaderValue, Uri};
-use percent_encoding::percent_decode_str;
-use url::{Position, Url};
 
 use super::{headers, path};
 use crate::Result;
 use crate::adapter::ParameterKind::{Choice, Integer, Text};
-use crate::adapter::{Address, Parameter, Place};
+use crate::adapter::{Address, Parameter, Place, Url};
 use crate::adapters::site::{self, Endpoint, Options, option};
 use crate::adapters::tls::Tls;
 use crate::adapters::{bad_setting, dial};
@@ -78,27 +76,35 @@ enum Scheme {
 impl Params {
     pub(super) fn parse(address: &Address<'_>) -> Result<Self> {
         let advice = "; a query for the server goes with the path of the request";
-        let mut site = site::Site::parse(address.url(), PARAMETERS, advice)?;
-        let endpoint = site.endpoint(None)?;
+        let mut site = site::Site::new(address.parsed_url(), advice)?;
+        let secured = site.url.scheme() == "https";
+        let usual_port = if secured { 443 } else { 80 };
+        let endpoint = site.endpoint(Some(usual_port))?;
+        let base = Some(site.encoded_path()?).filter(|path| !path.is_empty());
+        let base = base.unwrap_or("/".into());
         let site::Site { url, mut options } = site;
-        let base = url.path().to_owned();
         let ping = options.text("ping")?;
         let ping = ping.map(|ping| path::resolve(&base, &ping, &[]));
         let ping = (ping.transpose()).map_err(|error| bad_setting(format!("`ping`: {error}")))?;
 
-        let authority = &url[Position::BeforeHost..Position::AfterPort];
-        let host = HeaderValue::from_str(authority);
+        let host = match endpoint.host.contains(':') {
+            true => format!("[{}]", endpoint.host),
+            false => endpoint.host.clone(),
+        };
+        let host = HeaderValue::try_from(match endpoint.port {
+            port if port == usual_port => host,
+            port => format!("{host}:{port}"),
+        });
         let host = host.map_err(|_| bad_setting("the URL's host is malformed"))?;
         let agent = HeaderValue::from_static(concat!("tollgate/", env!("CARGO_PKG_VERSION")));
         let mut headers = vec![(HOST, host), (USER_AGENT, agent)];
         headers.extend(headers::setting(address.option("headers").unwrap_or(""))?);
 
-        let scheme = Scheme::of(&url, &mut options)?;
-        let password: Vec<_> = percent_decode_str(url.password().unwrap_or("")).collect();
-        let credentials = has_credentials(&url).then(|| scheme.header(&password));
+        let scheme = Scheme::of(url, &mut options)?;
+        let credentials = has_credentials(url).then(|| scheme.header(&url.password().bytes()));
         Ok(Self(Arc::new(Site {
             endpoint,
-            tls: dial::security(&mut options, url.scheme() == "https")?,
+            tls: dial::security(&mut options, secured)?,
             max_reply: (options.number("max_reply", 1..=1 << 30)?).unwrap_or(MAX_REPLY),
             credentials: credentials.transpose()?,
             base,
@@ -116,12 +122,12 @@ impl Site {
 }
 
 fn has_credentials(url: &Url) -> bool {
-    !url.username().is_empty() || url.password().is_some()
+    !url.user().is_empty() || !url.password().is_empty()
 }
 
 impl Scheme {
     fn of(url: &Url, options: &mut Options) -> Result<Self> {
-        let user: Vec<_> = percent_decode_str(url.username()).collect();
+        let user = url.user().bytes();
         let scheme = if let Some(name) = options.text("auth_header")? {
             options.refuse(&["auth"], "a URL without `auth_header`")?;
             let name = headers::name(&name);

@@ -51,7 +51,7 @@ use super::sql::refused;
 use super::tls::Tls;
 use crate::adapter::{
     Address, BoxFuture, Catalog, Condition, ConnectContext, Encryption, Get, Parameter, Put,
-    ReplyWriter, Session, Transact, Versions,
+    ReplyWriter, Server, Session, Transact, UrlForm, Versions,
 };
 use crate::{Adapter, BoxError, ErrorKind, Request};
 
@@ -64,6 +64,7 @@ impl Adapter for MySql {
     const NAME: &'static str = "mysql";
     const ON_CONNECT_CAN_LOG_IN: bool = false;
     const SCHEMES: &'static [&'static str] = &["mysql", "mariadb"];
+    const URL_FORMS: &'static [UrlForm] = &[UrlForm::Driver];
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
     const VERSIONS: &'static [Versions] = &[
         Versions::new("MySQL", "8.0", "9"),
@@ -75,9 +76,16 @@ impl Adapter for MySql {
 
     fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
         Ok(url::parse(
-            address.url(),
+            address.parsed_url(),
             address.option("statement_cache"),
         )?)
+    }
+
+    fn servers(&self, params: &Params) -> Vec<Server> {
+        match &params.endpoint {
+            params::Endpoint::Tcp(endpoint) => endpoint.servers(),
+            params::Endpoint::Socket(_) => vec![Server::Socket],
+        }
     }
 
     async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {

@@ -4,7 +4,8 @@ use std::fmt;
 
 use crate::adapter::ParameterKind::{Boolean, Choice, Integer, LocalPath, Text};
 use crate::adapter::{Parameter, Place};
-use crate::adapters::site;
+use crate::adapters::prisma;
+use crate::adapters::site::{self, option};
 use crate::adapters::tls::Tls;
 
 /// A parsed `mysql://` or `mariadb://` URL.
@@ -94,6 +95,20 @@ pub(super) const PARAMETERS: &[Parameter] = &[
     Parameter::new("charset", Place::Query, Choice(&["utf8mb4"]))
         .default("utf8mb4")
         .about("The connection's character set, which is always this one."),
+    option("unix_socket", LocalPath).about("PyMySQL's way to say `socket`."),
+    option("ssl", Boolean).about("Stands for `ssl-mode=VERIFY_IDENTITY`, or `DISABLED`."),
+    option("useSSL", Boolean).about("JDBC's way to say `ssl-mode=REQUIRED`, or `DISABLED`."),
+    option("requireSSL", Boolean).about("JDBC's other way to say `ssl-mode=REQUIRED`."),
+    option("verifyServerCertificate", Boolean)
+        .about("JDBC's way to have the certificate verified."),
+    option("allowPublicKeyRetrieval", Choice(&["true"]))
+        .about("Changes nothing: `ssl-mode` decides."),
+    option("characterEncoding", Choice(&["UTF-8"])).about("Changes nothing: text is UTF-8."),
+    option("useUnicode", Choice(&["true"])).about("Changes nothing: text is UTF-8."),
+    option("serverTimezone", Choice(&["UTC"])).about("Changes nothing: times are read as UTC."),
+    option("statement-cache-capacity", Integer).about("sqlx's way to say `statement_cache`."),
+    prisma::CONNECTION_LIMIT,
+    prisma::POOL_TIMEOUT,
     Parameter::new("statement_cache", Place::Setting, Integer)
         .default("64")
         .about("How many prepared statements a connection keeps for its holder."),

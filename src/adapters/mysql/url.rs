@@ -3,33 +3,38 @@
 
 use super::params::{Encryption, Endpoint, PARAMETERS, Params, SSL_MODES};
 use crate::Result;
-use crate::adapter::Place;
+use crate::adapter::{Place, Url, UrlPair, UrlPart};
 use crate::adapters::site::{self, Options};
 use crate::adapters::tls::{Tls, Verify};
 use crate::adapters::{bad_setting, dial};
 
-pub(super) fn parse(url: &str, statement_cache: Option<&str>) -> Result<Params> {
-    let (_, rest) = (url.split_once("://"))
-        .ok_or_else(|| bad_setting("the URL must begin `mysql://` or `mariadb://`"))?;
-    if rest.contains('#') {
+pub(super) fn parse(url: &Url, statement_cache: Option<&str>) -> Result<Params> {
+    if !url.has_authority() {
+        return Err(bad_setting("the URL must begin `mysql://` or `mariadb://`"));
+    }
+    if url.fragment().is_some() {
         return Err(bad_setting("a `#` in the URL must be written as %23"));
     }
-    let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let (authority, database) = rest.split_once('/').unwrap_or((rest, ""));
-    let (userinfo, address) = authority.rsplit_once('@').unwrap_or(("", authority));
-    let (user, password) = userinfo.split_once(':').unwrap_or((userinfo, ""));
-
-    let elsewhere = [Place::Host, Place::Port, Place::Path];
-    let parameters = (PARAMETERS.iter()).filter(|one| !elsewhere.contains(&one.place));
-    let mut options = Options::new(query, parameters, "")?;
+    let is_encoded =
+        |pair: UrlPair<'_>| pair.value().bytes() != pair.value().as_written().as_bytes();
+    if url.is_jdbc() && url.scheme() == "mariadb" && url.query().any(is_encoded) {
+        return Err(bad_setting(
+            "a `%` or `+` in a `jdbc:mariadb:` URL is ambiguous, since MariaDB's driver does not \
+             decode them; begin it with `mariadb:`, and write `%` as %25",
+        ));
+    }
+    let mut options = Options::new(url, &[Place::User, Place::Password], "")?;
     let mut either = |name, part| Ok::<_, crate::Error>(options.text(name)?.or(decode(part)?));
-    let (user, password) = (either("user", user)?, either("password", password)?);
-    let endpoint = match options.text("socket")? {
+    let (user, password) = (
+        either("user", url.user())?,
+        either("password", url.password())?,
+    );
+    let endpoint = match options.text("socket")?.or(options.text("unix_socket")?) {
         Some(path) => Endpoint::Socket(path),
-        None => endpoint(address, &mut options)?,
+        None => endpoint(url, &mut options)?,
     };
     options.refuse(&[site::CONNECT_TO.name], "a URL without a socket")?;
-    let (mut encryption, tls) = security(&mut options)?;
+    let (mut encryption, tls) = security(url, &mut options)?;
     let cleartext_plugin = options.flag("enable-cleartext-plugin")?.unwrap_or(false);
     if matches!(endpoint, Endpoint::Socket(_)) {
         encryption = Encryption::Never;
@@ -43,12 +48,19 @@ pub(super) fn parse(url: &str, statement_cache: Option<&str>) -> Result<Params> 
             "`charset` can only be utf8mb4; the server converts to and from each column's own",
         ));
     }
-    let statement_cache = statement_cache.map_or(Some(64), |size| size.parse().ok());
+    // These are taken where they ask for no more than happens anyway.
+    options.choice("characterEncoding", &[("UTF-8", ()), ("utf8mb4", ())])?;
+    options.choice("serverTimezone", &[("UTC", ())])?;
+    options.choice("useUnicode", &[("true", ()), ("yes", ())])?;
+    options.choice("allowPublicKeyRetrieval", &[("true", ())])?;
+    let in_url = options.number("statement-cache-capacity", 0..=usize::MAX)?;
+    let in_url = in_url.unwrap_or(64).max(1);
+    let statement_cache = statement_cache.map_or(Some(in_url), |size| size.parse().ok());
     Ok(Params {
         endpoint,
         user: user.ok_or_else(|| bad_setting("the URL needs a user, as in `mysql://app@db`"))?,
         password,
-        database: decode(database)?,
+        database: decode(url.path().without_slash())?,
         encryption,
         tls,
         server_name: options.text("ssl-server-name")?,
@@ -58,23 +70,35 @@ pub(super) fn parse(url: &str, statement_cache: Option<&str>) -> Result<Params> 
     })
 }
 
-fn endpoint(address: &str, options: &mut Options) -> Result<Endpoint> {
-    let (host, port) = match address.rsplit_once(':') {
-        Some((host, port)) if !port.ends_with(']') && !address.contains(',') => {
-            (host, port.parse().ok())
-        }
-        _ => (address, Some(3306)),
-    };
-    Ok(match decode(host)? {
-        Some(path) if path.starts_with('/') => Endpoint::Socket(path),
-        Some(_) => Endpoint::Tcp(site::Endpoint::new(host, port, options)?),
-        None => Endpoint::Tcp(site::Endpoint::new("localhost", port, options)?),
+fn endpoint(url: &Url, options: &mut Options) -> Result<Endpoint> {
+    let (host, port) = site::only_host(url)?;
+    let host = if host.is_empty() { "localhost" } else { &host };
+    Ok(match host.starts_with('/') {
+        true => Endpoint::Socket(host.into()),
+        false => Endpoint::Tcp(site::Endpoint::new(host, port.or(Some(3306)), options)?),
     })
 }
 
-fn security(options: &mut Options) -> Result<(Encryption, Tls)> {
+/// The `ssl-mode` that JDBC's older switches stand for. One that asks for TLS never gets plain text.
+fn switched_mode(url: &Url, options: &mut Options) -> Result<Option<&'static str>> {
+    let (ssl, used) = (options.flag("ssl")?, options.flag("useSSL")?);
+    let required = options.flag("requireSSL")?.filter(|required| *required);
+    let verifies = options.flag("verifyServerCertificate")?;
+    // Only MySQL's own driver accepts any certificate unless it is told otherwise.
+    let usually_verifies = ssl.is_some() || url.scheme() == "mariadb";
+    Ok(match (used.or(ssl).or(required), verifies) {
+        (Some(false), _) => Some("DISABLED"),
+        (Some(true), _) if verifies.unwrap_or(usually_verifies) => Some("VERIFY_IDENTITY"),
+        (Some(true), _) => Some("REQUIRED"),
+        (None, Some(true)) => Some("VERIFY_IDENTITY"),
+        (None, Some(false)) => Some("PREFERRED"),
+        (None, None) => None,
+    })
+}
+
+fn security(url: &Url, options: &mut Options) -> Result<(Encryption, Tls)> {
     let modes = Vec::from_iter(SSL_MODES.iter().map(|mode| (*mode, *mode)));
-    let mode = options.choice("ssl-mode", &modes)?;
+    let mode = (options.choice("ssl-mode", &modes)?).or(switched_mode(url, options)?);
     let mut names = PARAMETERS.iter().map(|one| one.name);
     let asks_for_tls = names.any(|name| name.starts_with("ssl-") && options.has(name));
     let ca_file = options.text("ssl-ca")?.map(Into::into);
@@ -100,6 +124,6 @@ fn security(options: &mut Options) -> Result<(Encryption, Tls)> {
 }
 
 /// `None` for an empty part.
-fn decode(part: &str) -> Result<Option<String>> {
-    Ok(Some(site::decode(part)?).filter(|text| !text.is_empty()))
+fn decode(part: UrlPart<'_>) -> Result<Option<String>> {
+    Ok(Some(part.text()?).filter(|text| !text.is_empty()))
 }

@@ -34,7 +34,7 @@ pub(super) fn turns(params: &Params) -> Result<Vec<Turn<'_>>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::adapters::postgres::url::parse;
+    use crate::adapters::postgres::url::tests::parse;
 
     #[test]
     fn each_host_has_a_turn_unless_it_is_shuffled_or_a_default() {

@@ -62,7 +62,7 @@ use self::effect::changes_the_session;
 use super::sql::{refuse_metadata, refused};
 use crate::adapter::{
     Address, BoxFuture, Catalog, Condition, ConnectContext, Encryption, Get, Parameter, Place, Put,
-    ReplyWriter, Session, Transact, Versions,
+    ReplyWriter, Server, Session, Transact, UrlForm, Versions,
 };
 use crate::{Adapter, BoxError, Error, ErrorKind, Request};
 
@@ -78,6 +78,8 @@ impl Adapter for Postgres {
     const NAME: &'static str = "postgres";
     const ON_CONNECT_CAN_LOG_IN: bool = false;
     const SCHEMES: &'static [&'static str] = &["postgres", "postgresql"];
+    const URL_FORMS: &'static [UrlForm] =
+        &[UrlForm::Driver, UrlForm::Keywords, UrlForm::LiteralHash];
     const PARAMETERS: &'static [Parameter] = parameters::ALL;
     const VERSIONS: &'static [Versions] = &[Versions::new("PostgreSQL", "12", "17")];
 
@@ -85,7 +87,7 @@ impl Adapter for Postgres {
     type Connection = Connection;
 
     fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
-        let mut params = url::parse(address.url(), address.uses_environment())?;
+        let mut params = url::parse(address.parsed_url(), address.uses_environment())?;
         for Parameter { name, .. } in
             (Self::PARAMETERS.iter()).filter(|one| one.place == Place::Setting)
         {
@@ -94,6 +96,11 @@ impl Adapter for Postgres {
             }
         }
         Ok(params)
+    }
+
+    fn servers(&self, params: &Params) -> Vec<Server> {
+        let hosts = params.hosts().unwrap_or_default().into_iter();
+        hosts.map(params::Host::server).collect()
     }
 
     async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {

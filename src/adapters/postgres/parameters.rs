@@ -1,7 +1,8 @@
 //! What a URL and the settings can say. A part of the URL can be a key of its query too.
 
-use crate::adapter::ParameterKind::{Choice, Integer, LocalPath, Text};
-use crate::adapter::{Parameter, ParameterKind, Place};
+use crate::adapter::ParameterKind::{Boolean, Choice, Integer, LocalPath, Text};
+use crate::adapter::{Parameter, ParameterKind, Place, Role};
+use crate::adapters::prisma;
 
 const fn query(name: &'static str, kind: ParameterKind) -> Parameter {
     Parameter::new(name, Place::Query, kind)
@@ -26,7 +27,7 @@ const SESSIONS: &[&str] = &[
 const TLS_VERSIONS: &[&str] = &["TLSv1", "TLSv1.1", "TLSv1.2"];
 
 pub(super) const ALL: &[Parameter] = &[
-    Parameter::new("user", Place::User, Text)
+    Parameter::new("user", Place::User, Text).role(Role::RequiredOfUsers)
         .about("The role to log in as; without one, the name of the system's user."),
     Parameter::new("password", Place::Password, Text)
         .secret()
@@ -56,7 +57,7 @@ pub(super) const ALL: &[Parameter] = &[
     query("sslcertmode", Choice(&["allow", "disable"]))
         .default("allow")
         .about("Whether the client's certificate is sent."),
-    query("ssl", Choice(&["true"])).about("JDBC's way to ask for at least `sslmode=require`."),
+    query("ssl", Boolean).about("Asks for at least `sslmode=require`; in a JDBC URL, for `verify-full`."),
     query("sslnegotiation", Choice(&["postgres", "direct"]))
         .default("postgres")
         .about("Whether to ask the server for TLS first, or to begin with the handshake."),
@@ -86,6 +87,12 @@ pub(super) const ALL: &[Parameter] = &[
     query("sslcompression", Choice(&["0", "1"])).about("Changes nothing: TLS is not compressed."),
     query("ssl_min_protocol_version", Choice(TLS_VERSIONS))
         .about("Changes nothing: TLS is 1.2 or later."),
+    query("schema", Text).about("Prisma's way to make one schema the `search_path`."),
+    query("currentSchema", Text).about("JDBC's way to set the `search_path`."),
+    query("pgbouncer", Boolean).about("Prisma's way to say `pooler=transaction`."),
+    query("statement-cache-capacity", Integer).about("sqlx's way to say `statement_cache`."),
+    prisma::CONNECTION_LIMIT,
+    prisma::POOL_TIMEOUT,
     Parameter::new(
         "pooler",
         Place::Setting,
@@ -101,7 +108,7 @@ pub(super) const ALL: &[Parameter] = &[
 #[cfg(test)]
 mod tests {
     use crate::adapters::parameters::assert_parsed;
-    use crate::adapters::postgres::url::parse;
+    use crate::adapters::postgres::url::tests::parse;
 
     #[test]
     fn the_parameters_are_those_that_a_url_takes() {

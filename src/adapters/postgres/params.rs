@@ -11,6 +11,7 @@ use tokio_postgres::config as driver;
 use super::environment::UsualFiles;
 use super::link::login::Methods;
 use crate::Result;
+use crate::adapter::Server;
 use crate::adapters::bad_setting;
 use crate::adapters::tls::{Identity, Tls, Verify};
 
@@ -130,6 +131,17 @@ pub(crate) struct Host<'a> {
     pub(super) tunnel: Option<SocketAddr>,
 }
 
+impl Host<'_> {
+    pub(super) fn server(self) -> Server {
+        match (self.tunnel, self.address) {
+            (Some(tunnel), _) => Server::Tcp(tunnel.ip().to_string(), tunnel.port()),
+            (None, Some(address)) => Server::Tcp(address.to_string(), self.port),
+            (None, None) if self.name.starts_with('/') => Server::Socket,
+            (None, None) => Server::Tcp(self.name.into(), self.port),
+        }
+    }
+}
+
 impl Params {
     pub(super) fn new() -> Self {
         Self {
@@ -173,22 +185,6 @@ impl Params {
             true => Ok(self),
             false => Err(super::url::unknown(name, true)),
         }
-    }
-
-    /// The name or address, and the port, of each server that a connect to `url` may reach; `None`
-    /// for a Unix socket. The `PG*` variables count.
-    ///
-    /// # Errors
-    ///
-    /// [`Settings`](crate::ErrorKind::Settings) if the URL or a variable is wrong.
-    pub fn servers_of(url: &str) -> Result<Vec<Option<(String, u16)>>> {
-        let server = |host: Host<'_>| match (host.tunnel, host.address) {
-            (Some(tunnel), _) => Some((tunnel.ip().to_string(), tunnel.port())),
-            (None, Some(address)) => Some((address.to_string(), host.port)),
-            (None, None) => (!host.name.starts_with('/')).then(|| (host.name.into(), host.port)),
-        };
-        let params = super::url::parse(url, true)?;
-        Ok(params.hosts()?.into_iter().map(server).collect())
     }
 
     /// The servers, in order.

@@ -3,51 +3,76 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
-
 use super::link::login::Methods;
 use super::params::{Binding, DEFAULT_PORT, Params, Pooling, SslMode, Wanted};
+use crate::adapter::{Url, UrlPart};
 use crate::adapters::bad_setting;
 use crate::adapters::sql::convert::did_you_mean;
 use crate::{Error, Result};
 
-/// With `environment`, what the URL leaves out comes from the process, as in libpq.
-pub(super) fn parse(url: &str, environment: bool) -> Result<Params> {
-    let rest = url.split_once(':').map_or("", |(_, rest)| rest);
-    let rest = (rest.strip_prefix("//"))
-        .ok_or_else(|| bad_setting("a PostgreSQL URL begins with `postgres://`"))?;
-    let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let (authority, dbname) = rest.split_once('/').unwrap_or((rest, ""));
-    let (credentials, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
-    let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+/// Other drivers' names for parameters.
+const ALIASES: &[(&str, &str)] = &[
+    ("ApplicationName", "application_name"),
+    ("connectTimeout", "connect_timeout"),
+    ("ssl-mode", "sslmode"),
+    ("statement-cache-capacity", "statement_cache"),
+    ("statement_cache_size", "statement_cache"),
+];
 
-    let mut params = Params::new();
-    let hosts = hosts.split(',').map(host_and_port);
-    let (hosts, ports): (Vec<_>, Vec<_>) = hosts.collect::<Result<_>>()?;
-    let mut given = Vec::new();
+/// With `environment`, what the URL leaves out comes from the process, as in libpq.
+pub(super) fn parse(url: &Url, environment: bool) -> Result<Params> {
+    if !url.has_authority() {
+        return Err(bad_setting("a PostgreSQL URL begins with `postgres://`"));
+    }
+    let (mut params, mut given) = (Params::new(), Vec::new());
+    refuse_raw_percent(url.host_list())?;
+    let port = |port: Option<u16>| port.map(|port| port.to_string()).unwrap_or_default();
+    let hosts = url
+        .hosts()?
+        .into_iter()
+        .map(|(host, number)| (host, port(number)));
+    let (mut hosts, ports): (Vec<_>, Vec<_>) = hosts.unzip();
+    if url.is_jdbc() && hosts == [""] {
+        hosts = vec!["localhost".into()];
+    }
+    for (name, value) in [("host", hosts.join(",")), ("port", ports.join(","))] {
+        params.set(name, &value)?;
+        given.extend((!value.is_empty()).then(|| name.to_owned()));
+    }
     for (name, value) in [
-        ("host", &*hosts.join(",")),
-        ("port", &ports.join(",")),
-        ("user", user),
-        ("password", password),
-        ("dbname", dbname),
+        ("user", url.user()),
+        ("password", url.password()),
+        ("dbname", url.path().without_slash()),
     ] {
         params.set_encoded(name, value)?;
         given.extend((!value.is_empty()).then(|| name.to_owned()));
     }
 
     // After a password, what looks like a name may be the rest of it, cut off by a raw `&`.
-    let mut showable = true;
-    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        let (name, value) = (pair.split_once('=')).ok_or_else(|| {
-            bad_setting("a parameter of the URL lacks its `=`; write `&` in a value as %26")
-        })?;
-        let name = percent_decode_str(name).decode_utf8_lossy();
-        if !params.set_encoded(&name, value)? {
-            return Err(unknown(&name, showable));
+    let (mut showable, mut search_path) = (true, None);
+    for pair in url.query() {
+        if !pair.has_value() {
+            return Err(bad_setting(
+                "a parameter of the URL lacks its `=`; write `&` in a value as %26",
+            ));
+        }
+        let (key, value) = (pair.key(), pair.value());
+        let alias = ALIASES.iter().find(|(alias, _)| *alias == key);
+        let name = alias.map_or(&*key, |(_, name)| name);
+        match name {
+            "connection_limit" | "pool_timeout" => {}
+            "schema" => search_path = Some(format!("\"{}\"", value.text()?.replace('"', "\"\""))),
+            "currentSchema" => search_path = Some(value.text()?),
+            "ssl" if value.as_written() == "false" => continue,
+            // To JDBC it means a verified server, unless `sslmode` says less.
+            "ssl" if url.is_jdbc() && value.as_written().eq_ignore_ascii_case("true") => {
+                params.sslmode.get_or_insert(SslMode::VerifyFull);
+            }
+            _ if params.set_encoded(name, value)? => {}
+            _ => return Err(unknown(name, showable)),
         }
         showable &= !name.contains("pass");
-        given.push(if name == "ssl" { "sslmode" } else { &name }.to_owned());
+        given.push(if name == "ssl" { "sslmode" } else { name }.to_owned());
     }
     if environment {
         params.take_environment(&given)?;
@@ -56,17 +81,18 @@ pub(super) fn parse(url: &str, environment: bool) -> Result<Params> {
             "a registered resource reads no `passfile`; give it a password of its own",
         ));
     }
+    if let Some(path) = search_path {
+        params.set_search_path(&path)?;
+    }
     params.normalize()
 }
 
-fn host_and_port(text: &str) -> Result<(&str, &str)> {
-    let Some(bracketed) = text.strip_prefix('[') else {
-        return Ok(text.split_once(':').unwrap_or((text, "")));
-    };
-    let split = (bracketed.strip_suffix(']').map(|host| (host, "")))
-        .or_else(|| bracketed.split_once("]:"))
-        .filter(|(host, _)| !host.is_empty());
-    split.ok_or_else(|| bad_setting("an IPv6 host is written as `[::1]` or `[::1]:5432`"))
+fn refuse_raw_percent(part: UrlPart<'_>) -> Result<()> {
+    let is_sound = part.as_written().split('%').skip(1).all(|after| {
+        let digits = after.as_bytes().get(..2);
+        digits.is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
+    });
+    (is_sound.then_some(())).ok_or_else(|| bad_setting("the URL holds a raw `%`; write it as %25"))
 }
 
 pub(super) fn unknown(name: &str, showable: bool) -> Error {
@@ -81,25 +107,34 @@ pub(super) fn unknown(name: &str, showable: bool) -> Error {
 }
 
 impl Params {
-    fn set_encoded(&mut self, name: &str, value: &str) -> Result<bool> {
-        let malformed = value.split('%').skip(1).any(|after| {
-            let digits = after.as_bytes().get(..2);
-            !digits.is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
-        });
-        if malformed {
-            return Err(bad_setting("the URL holds a raw `%`; write it as %25"));
-        }
-        let decoded = percent_decode_str(value);
+    fn set_encoded(&mut self, name: &str, value: UrlPart<'_>) -> Result<bool> {
+        refuse_raw_percent(value)?;
         // It need not be UTF-8. One with a zero byte goes on, to be refused as any such value is.
-        if name == "password" && !value.contains("%00") {
-            self.password = Some(decoded.collect()).filter(|_| !value.is_empty());
+        if name == "password" && !value.bytes().contains(&0) {
+            self.password = Some(value.bytes()).filter(|_| !value.is_empty());
             return Ok(true);
         }
-        let value = decoded.decode_utf8();
-        self.set(
-            name,
-            &value.map_err(|_| bad_setting("the URL is not UTF-8 once it is decoded"))?,
-        )
+        self.set(name, &value.text()?)
+    }
+
+    /// As a start-up option it is the session's default, which a reset restores.
+    fn set_search_path(&mut self, path: &str) -> Result<()> {
+        if self.pooler == Some(Pooling::Transaction) {
+            return match path.trim_matches('"') {
+                "public" => Ok(()),
+                _ => Err(bad_setting(
+                    "a pooler in transaction mode keeps no schema for a client; leave it out, and \
+                     use `ALTER ROLE ... SET search_path`",
+                )),
+            };
+        }
+        let options = self.options.get_or_insert_default();
+        options.push_str(" -c search_path=");
+        for c in path.chars() {
+            options.extend((c == '\\' || c.is_whitespace()).then_some('\\'));
+            options.push(c);
+        }
+        Ok(())
     }
 
     /// `false` if there is no parameter of this name.
@@ -180,6 +215,10 @@ impl Params {
                     ("transaction", Some(Pooling::Transaction)),
                 ])?;
             }
+            "pgbouncer" if given.switch("false", "true")? => {
+                self.pooler = Some(Pooling::Transaction)
+            }
+            "pgbouncer" => {}
             "statement_cache" => self.statement_cache = given.positive()?.unwrap_or(0) as usize,
             // These are taken where they ask for no more than happens anyway.
             "client_encoding" => given.among(&["utf8", "utf-8", "auto"])?,
@@ -285,4 +324,4 @@ impl Given<'_> {
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

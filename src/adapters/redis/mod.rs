@@ -48,7 +48,8 @@ pub use params::Params;
 pub use redis;
 
 use crate::adapter::{
-    Address, Condition, ConnectContext, Encryption, Get, Parameter, Put, Session, Versions,
+    Address, Condition, ConnectContext, Encryption, Get, Parameter, Put, Server, Session, UrlForm,
+    Versions,
 };
 use crate::adapters::tls::Tls;
 use crate::{Adapter, BoxError, ErrorKind};
@@ -69,6 +70,7 @@ impl Adapter for Redis {
         "valkeys",
         "valkey+unix",
     ];
+    const URL_FORMS: &'static [UrlForm] = &[UrlForm::LonePassword];
     const PARAMETERS: &'static [Parameter] = parameters::ALL;
     const VERSIONS: &'static [Versions] = &[
         Versions::new("Redis", "6.2", "8"),
@@ -79,7 +81,14 @@ impl Adapter for Redis {
     type Connection = Connection;
 
     fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
-        Ok(url::parse(address.url())?)
+        Ok(url::parse(address.parsed_url())?)
+    }
+
+    fn servers(&self, params: &Params) -> Vec<Server> {
+        match &params.server {
+            params::Server::Tcp { host, port, .. } => vec![Server::Tcp(host.clone(), *port)],
+            params::Server::Unix(_) => vec![Server::Socket],
+        }
     }
 
     async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {

@@ -24,6 +24,7 @@ pub(super) const ALL: &[Parameter] = &[
         .about("The version of RESP to speak."),
     Parameter::new("client_name", Place::Query, Text)
         .about("The name that the server shows for each connection."),
+    crate::adapters::site::CONNECT_TO,
     Parameter::new("cacert", Place::Query, LocalPath)
         .about("With TLS, the CA file to trust in place of the system's roots."),
     Parameter::new("cert", Place::Query, LocalPath).about("With TLS, the client's certificate."),
@@ -45,7 +46,7 @@ pub(super) const ALL: &[Parameter] = &[
 #[cfg(test)]
 mod tests {
     use crate::adapters::parameters::assert_parsed;
-    use crate::adapters::redis::url::parse;
+    use crate::adapters::redis::url::tests::parse;
 
     #[test]
     fn the_parameters_are_those_that_a_url_takes() {
@@ -53,6 +54,10 @@ mod tests {
             let needed = match name {
                 "key" | "ssl_keyfile" => "cert=client.pem",
                 _ => "",
+            };
+            let value = match (name, value) {
+                ("connect_to", "127.0.0.1") => "127.0.0.1:1",
+                _ => value,
             };
             parse(&format!("rediss://cache?{needed}&{name}={value}"))
         });

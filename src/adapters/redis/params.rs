@@ -8,8 +8,8 @@ use redis::io::tcp::TcpSettings;
 use redis::{ConnectionAddr, ConnectionInfo};
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::adapters::bad_setting;
 use crate::adapters::tls::{Tls, Verify};
+use crate::adapters::{bad_setting, site};
 use crate::{Error, Result};
 
 /// A parsed Redis URL, or the driver's own configuration.
@@ -133,7 +133,7 @@ impl TryFrom<ConnectionInfo> for Params {
 
     fn try_from(info: ConnectionInfo) -> Result<Self> {
         let tcp = |host: &str, port: u16, verify: Option<Verify>| {
-            let host = super::url::host(host)?;
+            let host = site::canonical_host(host)?;
             let tls = verify.map(|verify| Secured {
                 tls: Tls {
                     verify,

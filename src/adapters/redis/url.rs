@@ -2,15 +2,14 @@
 //! since a stray delimiter can move a piece of the password anywhere.
 
 use std::collections::BTreeMap;
-use std::net::Ipv6Addr;
 
 use percent_encoding::percent_decode_str;
-use url::Host;
 
 use super::params::{Credentials, Params, Secured, Server, Tuning};
 use crate::Result;
-use crate::adapters::bad_setting;
+use crate::adapter::Url;
 use crate::adapters::tls::{Identity, Tls, Verify};
+use crate::adapters::{bad_setting, site};
 
 /// Each option's name, followed by the names that other clients have for it.
 const OPTIONS: &[&[&str]] = &[
@@ -19,6 +18,7 @@ const OPTIONS: &[&[&str]] = &[
     &["password", "pass"],
     &["protocol"],
     &["client_name"],
+    &["connect_to"],
     &["cacert", "ssl_ca_certs"],
     &["cert", "ssl_certfile"],
     &["key", "ssl_keyfile"],
@@ -31,48 +31,48 @@ const OPTIONS: &[&[&str]] = &[
 const AMBIGUOUS: &str = "the URL is ambiguous, probably because its password holds a raw `@`, \
     `#`, `/` or `?`; write these as %40, %23, %2F and %3F, or give the password separately";
 
-pub(super) fn parse(url: &str) -> Result<Params> {
-    let (scheme, rest) = split(url, ':');
-    let is_unix = scheme.ends_with("unix");
-    let (rest, fragment) = split(rest, '#');
-    let (rest, query) = split(rest, '?');
-    let (authority, path) = match rest.strip_prefix("//") {
-        Some(rest) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
-        None if is_unix && rest.starts_with('/') => ("", rest),
-        None => return Err(bad_setting(format!("the URL must begin `{scheme}://`"))),
-    };
-    let (userinfo, address) = authority.rsplit_once('@').unwrap_or(("", authority));
-    let is_lone = !userinfo.is_empty() && !userinfo.contains(':');
-    if (is_lone && userinfo.contains('@'))
+pub(super) fn parse(url: &Url) -> Result<Params> {
+    let (scheme, path) = (url.scheme(), url.path().as_written());
+    let (is_unix, fragment) = (scheme.ends_with("unix"), url.fragment().unwrap_or(""));
+    if !(url.has_authority() || (is_unix && path.starts_with('/'))) {
+        return Err(bad_setting(format!("the URL must begin `{scheme}://`")));
+    }
+    // A lone password has no `:` before it, by which the broker would have noticed these.
+    if matches!(url.login(), (Some(lone), None) if lone.contains('@'))
         || (!is_unix && path.contains('@'))
         || fragment.contains('@')
-        || query
-            .split('&')
-            .any(|pair| split(pair, '=').0.contains('@'))
+        || url.query().any(|pair| pair.key().contains('@'))
     {
         return Err(bad_setting(AMBIGUOUS));
     }
 
-    let mut options = Options::parse(query)?;
+    let mut options = Options::parse(url)?;
     match fragment {
         "" => {}
         "insecure" => options.set("insecure", "true".to_owned())?,
         _ => return Err(bad_setting("only `insecure` may follow a `#` in the URL")),
     }
-    let credentials = credentials(userinfo, &mut options)?;
+    let credentials = credentials(url, &mut options)?;
     let server = if is_unix {
-        if !matches!(address, "" | "localhost") || path.len() < 2 {
+        let is_local = matches!(url.host_list().as_written(), "" | "localhost");
+        if !is_local || path.len() < 2 || options.0.contains_key("connect_to") {
             return Err(bad_setting(
-                "a socket's URL holds its whole path, as in `unix:///run/redis.sock`",
+                "a socket's URL holds its whole path and no other place, as in `unix:///run/redis.sock`",
             ));
         }
         Server::Unix(decode(path)?.into())
     } else {
         options.set("db", path.trim_matches('/').to_owned())?;
-        let (host, port) = host_and_port(address)?;
+        let (host, port) = site::only_host(url)?;
+        let host = site::canonical_host(if host.is_empty() { "127.0.0.1" } else { &host })?;
         let secure = matches!(scheme, "rediss" | "valkeys");
+        let tls = secure.then(|| secured(&host, &mut options)).transpose()?;
+        let (host, port) = match options.take("connect_to") {
+            Some(text) => site::tunnel(&text).map(|to| (to.ip().to_string(), to.port()))?,
+            None => (host, port.unwrap_or(6379)),
+        };
         Server::Tcp {
-            tls: secure.then(|| secured(&host, &mut options)).transpose()?,
+            tls,
             host,
             port,
             tuning: Tuning::default(),
@@ -97,9 +97,9 @@ pub(super) fn parse(url: &str) -> Result<Params> {
     }
 }
 
-fn credentials(userinfo: &str, options: &mut Options) -> Result<Credentials> {
-    let (first, password) = split(userinfo, ':');
-    if first == userinfo && !first.is_empty() && !options.0.contains_key("password") {
+fn credentials(url: &Url, options: &mut Options) -> Result<Credentials> {
+    let (first, password) = (url.user().as_written(), url.password().as_written());
+    if url.login().1.is_none() && !first.is_empty() && !options.0.contains_key("password") {
         if !options.0.contains_key("user") {
             return Ok(Credentials::lone(&decode(first)?));
         }
@@ -110,38 +110,6 @@ fn credentials(userinfo: &str, options: &mut Options) -> Result<Credentials> {
     }
     let [user, password] = ["user", "password"].map(|name| options.take(name).unwrap_or_default());
     Ok(Credentials::new(&user, &password))
-}
-
-fn host_and_port(address: &str) -> Result<(String, u16)> {
-    if address.contains(',') {
-        return Err(bad_setting("the URL must name one server, not a list"));
-    }
-    let (name, port) = (address.rsplit_once(':'))
-        .filter(|(_, port)| !port.contains(']'))
-        .unwrap_or((address, ""));
-    if name.contains(':') && !name.starts_with('[') {
-        return Err(bad_setting(
-            "the URL's host holds a `:`; an IPv6 address goes in brackets, as in `[::1]:6379`",
-        ));
-    }
-    let port = match port {
-        "" => Some(6379),
-        digits => digits.parse().ok().filter(|port| *port != 0),
-    };
-    Ok((
-        host(if name.is_empty() { "127.0.0.1" } else { name })?,
-        port.ok_or_else(|| bad_setting("the URL's port must be a number from 1 to 65535"))?,
-    ))
-}
-
-/// One spelling for each host: names in lower case, addresses at their shortest, no brackets.
-pub(super) fn host(text: &str) -> Result<String> {
-    let address = text.parse::<Ipv6Addr>().map(Host::Ipv6);
-    match address.or_else(|_| Host::parse(text)) {
-        Ok(Host::Ipv6(address)) => Ok(address.to_string()),
-        Ok(host) => Ok(host.to_string()),
-        Err(error) => Err(bad_setting(format!("the host is malformed: {error}"))),
-    }
 }
 
 pub(super) fn database(text: &str) -> Result<u32> {
@@ -190,7 +158,7 @@ fn secured(server: &str, options: &mut Options) -> Result<Secured> {
             ca_file: options.take("cacert").map(Into::into),
             identity,
         },
-        name: host(options.take("sni").as_deref().unwrap_or(server))?,
+        name: site::canonical_host(options.take("sni").as_deref().unwrap_or(server))?,
     })
 }
 
@@ -198,16 +166,16 @@ fn secured(server: &str, options: &mut Options) -> Result<Secured> {
 struct Options(BTreeMap<&'static str, String>);
 
 impl Options {
-    fn parse(query: &str) -> Result<Self> {
+    fn parse(url: &Url) -> Result<Self> {
         let mut options = Self(BTreeMap::new());
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            let (name, value) = split(pair, '=');
+        for pair in url.query() {
+            let (name, value) = (&pair.key(), pair.value().as_written());
             let is_it = |known: &&str| known.eq_ignore_ascii_case(name);
             let Some(names) = OPTIONS.iter().find(|names| names.iter().any(is_it)) else {
                 return Err(bad_setting(unknown_option(name)));
             };
             let value = match names[0] {
-                "insecure" if name == pair => "true".to_owned(),
+                "insecure" if !pair.has_value() => "true".to_owned(),
                 _ => decode(&value.replace('+', " "))?,
             };
             options.set(names[0], value)?;
@@ -258,10 +226,6 @@ fn unknown_option(name: &str) -> String {
     format!("the URL has an unknown option; {hint}")
 }
 
-fn split(text: &str, at: char) -> (&str, &str) {
-    text.split_once(at).unwrap_or((text, ""))
-}
-
 /// Strict, or passwords that differ only in invalid bytes would be equal.
 fn decode(text: &str) -> Result<String> {
     match percent_decode_str(text).decode_utf8() {
@@ -273,4 +237,4 @@ fn decode(text: &str) -> Result<String> {
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

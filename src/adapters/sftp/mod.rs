@@ -44,7 +44,7 @@ pub use self::connection::Connection;
 pub use self::params::Params;
 use super::files::Files;
 use crate::adapter::{
-    Address, Catalog, Condition, ConnectContext, Encryption, Get, Parameter, Put, Transact,
+    Address, Catalog, Condition, ConnectContext, Encryption, Get, Parameter, Put, Server, Transact,
 };
 use crate::{Adapter, BoxError};
 
@@ -62,6 +62,10 @@ impl Adapter for Sftp {
 
     fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
         Ok(Params::parse(address)?)
+    }
+
+    fn servers(&self, params: &Params) -> Vec<Server> {
+        params.endpoint.servers()
     }
 
     async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {

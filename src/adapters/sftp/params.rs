@@ -7,7 +7,7 @@ use russh::keys::ssh_key::Fingerprint;
 
 use crate::Result;
 use crate::adapter::ParameterKind::{Integer, LocalPath, Text};
-use crate::adapter::{Address, Parameter, Place};
+use crate::adapter::{Address, Parameter, Place, Role};
 use crate::adapters::bad_setting;
 use crate::adapters::files::{AFTER, MOVE_TO, OVERWRITE, Rules};
 use crate::adapters::site::{self, Endpoint, Login, Site};
@@ -31,6 +31,7 @@ pub(super) const PARAMETERS: &[Parameter] = &[
     Parameter::new("known_hosts", Place::Query, LocalPath)
         .about("The file with the server's key, in place of the user's and the system's."),
     Parameter::new("fingerprint", Place::Query, Text)
+        .role(Role::RequiredOfUsers)
         .about("The SHA256 fingerprints, between commas, of which the server's key must have one."),
     site::CONNECT_TO,
     OVERWRITE,
@@ -62,8 +63,8 @@ pub(super) enum Trust {
 
 impl Params {
     pub(super) fn parse(address: &Address<'_>) -> Result<Self> {
-        let mut site = Site::parse(address.url(), PARAMETERS, "")?;
-        if site.url.username().is_empty() {
+        let mut site = Site::new(address.parsed_url(), "")?;
+        if site.url.user().is_empty() {
             return Err(bad_setting(
                 "the URL needs a user, as in `sftp://user@host`",
             ));
@@ -87,7 +88,7 @@ impl Params {
             key: key.as_deref().map(local),
             passphrase,
             trust,
-            root: root(&site::decode(site.url.path())?),
+            root: root(&site.path()?, site.url.path().is_empty()),
             rules: Rules::parse(address)?,
         })
     }
@@ -113,10 +114,10 @@ fn pin(text: &str) -> Result<String> {
     }
 }
 
-fn root(path: &str) -> String {
+fn root(path: &str, is_left_out: bool) -> String {
     let names: Vec<_> = path.split('/').filter(|name| !name.is_empty()).collect();
     match &*names {
-        [] if path.is_empty() => ".".to_owned(),
+        [] if is_left_out => ".".to_owned(),
         ["~"] => ".".to_owned(),
         ["~", rest @ ..] => format!("./{}", rest.join("/")),
         names => format!("/{}", names.join("/")),

@@ -1,14 +1,14 @@
 //! A server's name, and where its socket is opened.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr};
 
 use tokio::net::TcpStream;
 use url::Host;
 
 use super::options::{Options, option};
 use crate::adapter::ParameterKind::Text;
-use crate::adapter::{Parameter, Place};
+use crate::adapter::{Parameter, Place, Server};
 use crate::adapters::bad_setting;
 use crate::{Error, ErrorKind, Result};
 
@@ -27,26 +27,20 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    /// `host` is as a URL writes it.
     pub(crate) fn new(host: &str, port: Option<u16>, options: &mut Options) -> Result<Self> {
-        if host.contains([',', ';']) {
-            return Err(bad_setting(
-                "a URL names one host; give the others as the resource's `fallbacks`",
-            ));
-        }
-        let host = match Host::parse(host) {
-            _ if host.is_empty() => return Err(bad_setting("the URL names no host")),
-            Ok(Host::Ipv6(address)) => address.to_string(),
-            Ok(host) => host.to_string(),
-            Err(error) => return Err(bad_setting(format!("the host is malformed: {error}"))),
-        };
-        let port = port.filter(|port| *port != 0);
-        let port = port.ok_or_else(|| bad_setting("the URL needs a port from 1 to 65535"))?;
-        let tunnel = options.text(CONNECT_TO.name)?.map(|text| text.parse());
-        let tunnel = tunnel.transpose().map_err(|_| {
-            bad_setting("`connect_to` must be an IP address and a port, as in 127.0.0.1:9000")
-        })?;
-        Ok(Self { host, port, tunnel })
+        Ok(Self {
+            host: canonical_host(host)?,
+            port: port.ok_or_else(|| bad_setting("the URL needs a port from 1 to 65535"))?,
+            tunnel: (options.text(CONNECT_TO.name)?.as_deref().map(tunnel)).transpose()?,
+        })
+    }
+
+    /// For [`Adapter::servers`](crate::Adapter::servers).
+    pub(crate) fn servers(&self) -> Vec<Server> {
+        vec![match self.tunnel {
+            Some(tunnel) => Server::Tcp(tunnel.ip().to_string(), tunnel.port()),
+            None => Server::Tcp(self.host.clone(), self.port),
+        }]
     }
 
     /// Connects with `TCP_NODELAY`.
@@ -62,6 +56,23 @@ impl Endpoint {
     pub(crate) fn unreachable(&self, error: std::io::Error) -> Error {
         Error::new(ErrorKind::Connection, format!("{self}: {error}")).with_source(error)
     }
+}
+
+/// One spelling for each host: names in lower-case ASCII, addresses at their shortest.
+pub(crate) fn canonical_host(text: &str) -> Result<String> {
+    let address = text.parse::<Ipv6Addr>().map(Host::Ipv6);
+    match address.or_else(|_| Host::parse(text)) {
+        Ok(Host::Ipv6(address)) => Ok(address.to_string()),
+        Ok(host) => Ok(host.to_string()),
+        Err(error) => Err(bad_setting(format!("the host is malformed: {error}"))),
+    }
+}
+
+/// The value of [`CONNECT_TO`].
+pub(crate) fn tunnel(text: &str) -> Result<SocketAddr> {
+    text.parse().map_err(|_| {
+        bad_setting("`connect_to` must be an IP address and a port, as in 127.0.0.1:9000")
+    })
 }
 
 impl fmt::Display for Endpoint {

@@ -7,73 +7,81 @@ mod options;
 #[cfg(test)]
 mod tests;
 
-use percent_encoding::percent_decode_str;
-use url::Url;
-
-pub(crate) use self::endpoint::{CONNECT_TO, Endpoint, HOST};
+pub(crate) use self::endpoint::{CONNECT_TO, Endpoint, HOST, canonical_host, tunnel};
 pub(crate) use self::login::Login;
 pub(crate) use self::options::{Options, option};
 use super::bad_setting;
 use crate::Result;
-use crate::adapter::Parameter;
+use crate::adapter::Url;
 
 /// A URL, with the options of its query that nothing has used yet.
-pub(crate) struct Site {
-    pub(crate) url: Url,
-    pub(crate) options: Options,
+pub(crate) struct Site<'a> {
+    pub(crate) url: &'a Url,
+    pub(crate) options: Options<'a>,
 }
 
-impl Site {
+impl<'a> Site<'a> {
     /// Refuses what a browser would quietly mend. For `advice`, see [`Options::new`].
-    pub(crate) fn parse(text: &str, parameters: &[Parameter], advice: &str) -> Result<Self> {
-        let (scheme, rest) = text.split_once(':').unwrap_or((text, ""));
-        // The parser would take the path of `http:///a` for its host.
-        let is_mended = rest.starts_with("///") && matches!(scheme, "ftp" | "http" | "https");
-        if !rest.starts_with("//") || is_mended {
-            let message = format!("the URL must begin `{scheme}://` and a host");
-            return Err(bad_setting(message));
+    pub(crate) fn new(url: &'a Url, advice: &str) -> Result<Self> {
+        if !url.has_authority() {
+            return Err(no_host(url));
         }
-        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-        if place.contains('\\') || rest.contains(|c: char| c == '#' || c.is_control()) {
+        let parts = [url.user(), url.password(), url.host_list(), url.path()];
+        if parts.iter().any(|part| part.as_written().contains('\\'))
+            || (url.to_string()).contains(|c: char| c == '#' || c.is_control())
+        {
             return Err(bad_setting(
                 "the URL holds a raw `#`, `\\` or control character; write it with `%`, as in %23",
             ));
         }
-        let malformed = |error| bad_setting(format!("the URL is malformed: {error}"));
-        Ok(Self {
-            url: Url::parse(text).map_err(malformed)?,
-            options: Options::new(query, options::in_query(parameters), advice)?,
-        })
+        let options = Options::new(url, &[], advice)?;
+        Ok(Self { url, options })
     }
 
     /// Where the URL leads. `usual_port` is for a URL that gives none.
     pub(crate) fn endpoint(&mut self, usual_port: Option<u16>) -> Result<Endpoint> {
-        let port = self.url.port_or_known_default().or(usual_port);
-        Endpoint::new(self.url.host_str().unwrap_or(""), port, &mut self.options)
+        let (host, port) = only_host(self.url)?;
+        if host.is_empty() {
+            return Err(no_host(self.url));
+        }
+        Endpoint::new(&host, port.or(usual_port), &mut self.options)
     }
 
     pub(crate) fn login(&self) -> Result<Login> {
-        let password = decode(self.url.password().unwrap_or(""))?;
-        Ok(Login::new(&decode(self.url.username())?, &password))
+        let (user, password) = (self.url.user(), self.url.password());
+        Ok(Login::new(&user.text()?, &password.text()?))
+    }
+
+    /// Percent-encoded throughout, and with `.` and `..` resolved.
+    pub(crate) fn encoded_path(&self) -> Result<String> {
+        // The `?` keeps a last space from being trimmed.
+        let path = url::Url::parse(&format!("x://host{}?", self.url.path().as_written()));
+        let path = path.map_err(|error| bad_setting(format!("the URL is malformed: {error}")))?;
+        Ok(path.path().to_owned())
     }
 
     /// Decoded, and without the slash that ends the host.
     pub(crate) fn path(&self) -> Result<String> {
-        decode(self.url.path().strip_prefix('/').unwrap_or(""))
+        self.url.path().text()?;
+        let path = self.encoded_path()?;
+        let path = percent_encoding::percent_decode_str(path.strip_prefix('/').unwrap_or(""));
+        Ok(path.decode_utf8_lossy().into_owned())
     }
 }
 
-/// Strict, or passwords that differ only in invalid bytes would be equal.
-pub(crate) fn decode(part: &str) -> Result<String> {
-    text(percent_decode_str(part).collect())
+fn no_host(url: &Url) -> crate::Error {
+    let scheme = url.scheme();
+    bad_setting(format!(
+        "the URL is malformed: it names no host, and must begin `{scheme}://` and a host"
+    ))
 }
 
-fn text(bytes: Vec<u8>) -> Result<String> {
-    let text = String::from_utf8(bytes).ok();
-    text.filter(|text| !text.contains('\0')).ok_or_else(|| {
-        bad_setting(
-            "a `%` in the URL stands for a NUL or for bytes that are not UTF-8; write a percent \
-             sign as %25",
-        )
-    })
+/// The host, which may be empty, and the port.
+pub(crate) fn only_host(url: &Url) -> Result<(String, Option<u16>)> {
+    match url.host_list().as_written().contains([',', ';']) {
+        true => Err(bad_setting(
+            "a URL names one host; give the others as the resource's `fallbacks`",
+        )),
+        false => Ok(url.hosts()?.pop().unwrap_or_default()),
+    }
 }

@@ -5,9 +5,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use percent_encoding::percent_decode_str;
-
-use crate::adapter::{Parameter, ParameterKind, Place};
+use crate::adapter::{Parameter, ParameterKind, Place, Url, UrlPart};
 use crate::adapters::bad_setting;
 use crate::{Error, Result};
 
@@ -16,37 +14,31 @@ pub(crate) const fn option(name: &'static str, kind: ParameterKind) -> Parameter
     Parameter::new(name, Place::Query, kind)
 }
 
-pub(super) fn in_query(parameters: &[Parameter]) -> impl Iterator<Item = &Parameter> {
-    let places = [Place::Query, Place::Setting];
-    (parameters.iter()).filter(move |one| places.contains(&one.place))
-}
+/// The options that nothing has used yet.
+pub(crate) struct Options<'a>(BTreeMap<&'static str, UrlPart<'a>>);
 
-/// The options that nothing has used yet. In a value, `+` is a plus.
-pub(crate) struct Options(BTreeMap<&'static str, Vec<u8>>);
-
-impl Options {
-    /// Takes the keys among `parameters` that are not settings. `advice` ends the error about a key
-    /// that resembles none.
-    pub(crate) fn new<'a>(
-        query: &str,
-        parameters: impl Iterator<Item = &'a Parameter>,
-        advice: &str,
-    ) -> Result<Self> {
-        let (settings, known): (Vec<_>, Vec<_>) =
-            parameters.partition(|one| one.place == Place::Setting);
+impl<'a> Options<'a> {
+    /// Takes the keys of the type's query, and the names of the parts in `also`. `advice` ends the
+    /// error about a key that resembles none.
+    pub(crate) fn new(url: &'a Url, also: &[Place], advice: &str) -> Result<Self> {
+        let (known, others): (Vec<_>, Vec<_>) = (url.syntax().parameters.iter())
+            .partition(|one| one.place == Place::Query || also.contains(&one.place));
         let mut options = BTreeMap::new();
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-            let is_it = |one: &&&Parameter| bare(key) == bare(one.name);
+        for pair in url.query() {
+            let is_it = |one: &&&Parameter| pair.is(one.name);
             let Some(Parameter { name, .. }) = known.iter().find(is_it) else {
-                return Err(match settings.iter().find(is_it) {
-                    Some(Parameter { name, .. }) => bad_setting(format!(
+                return Err(match others.iter().find(is_it) {
+                    Some(Parameter {
+                        name,
+                        place: Place::Setting,
+                        ..
+                    }) => bad_setting(format!(
                         "`{name}` is a setting of the resource, not an option of its URL"
                     )),
-                    None => unknown(&bare(key), &known, advice),
+                    _ => unknown(&bare(&pair.key()), &known, advice),
                 });
             };
-            if (options.insert(*name, percent_decode_str(value).collect())).is_some() {
+            if options.insert(*name, pair.value()).is_some() {
                 return Err(bad_setting(format!("the URL gives `{name}` twice")));
             }
         }
@@ -58,13 +50,13 @@ impl Options {
     }
 
     pub(crate) fn bytes(&mut self, name: &str) -> Option<Vec<u8>> {
-        self.0.remove(name)
+        self.0.remove(name).map(UrlPart::bytes)
     }
 
     pub(crate) fn text(&mut self, name: &str) -> Result<Option<String>> {
-        match self.bytes(name) {
-            Some(bytes) if bytes.is_empty() => Err(bad_setting(format!("`{name}` needs a value"))),
-            bytes => bytes.map(super::text).transpose(),
+        match self.0.remove(name) {
+            Some(value) if value.is_empty() => Err(bad_setting(format!("`{name}` needs a value"))),
+            value => value.map(UrlPart::text).transpose(),
         }
     }
 

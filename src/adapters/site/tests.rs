@@ -1,16 +1,18 @@
 use super::*;
-use crate::adapter::ParameterKind::{Boolean, Text};
-use crate::adapter::Place;
-
-const PARAMETERS: &[Parameter] = &[
-    CONNECT_TO,
-    option("insecure", Boolean),
-    Parameter::new("headers", Place::Setting, Text),
-];
+use crate::adapter::UrlSyntax;
 
 fn endpoint(url: &str) -> Result<String> {
-    let endpoint = Site::parse(url, PARAMETERS, "")?.endpoint(Some(7))?;
-    Ok(endpoint.to_string())
+    use crate::adapter::{Parameter, ParameterKind::*, Place};
+
+    const PARAMETERS: &[Parameter] = &[
+        CONNECT_TO,
+        option("insecure", Boolean),
+        Parameter::new("headers", Place::Setting, Text),
+    ];
+    let mut syntax = UrlSyntax::default();
+    (syntax.schemes, syntax.parameters) = (&["x"], PARAMETERS);
+    let url = Url::parse(url, &[syntax])?;
+    Ok(Site::new(&url, "")?.endpoint(Some(7))?.to_string())
 }
 
 #[test]

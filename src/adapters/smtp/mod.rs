@@ -40,7 +40,7 @@ pub use params::Params;
 use self::content::Shape;
 use self::heading::Heading;
 use crate::adapter::{
-    Address, BoxFuture, Condition, ConnectContext, Encryption, Parameter, Put, ReplyWriter,
+    Address, BoxFuture, Condition, ConnectContext, Encryption, Parameter, Put, ReplyWriter, Server,
 };
 use crate::adapters::text::bad_request;
 use crate::{Adapter, BoxError, Request};
@@ -60,6 +60,10 @@ impl Adapter for Smtp {
 
     fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
         Ok(Params::parse(address)?)
+    }
+
+    fn servers(&self, params: &Params) -> Vec<Server> {
+        params.endpoint.servers()
     }
 
     async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {

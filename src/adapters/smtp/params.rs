@@ -69,7 +69,7 @@ pub(super) enum Security {
 
 impl Params {
     pub(super) fn parse(address: &Address<'_>) -> Result<Self> {
-        let mut site = Site::parse(address.url(), PARAMETERS, "")?;
+        let mut site = Site::new(address.parsed_url(), "")?;
         let implicit = site.url.scheme() == "smtps";
         let modes = ["required", "opportunistic", "off"].map(|mode| (mode, mode));
         let mode = site.options.choice("tls", &modes)?.unwrap_or("required");

@@ -50,7 +50,7 @@ pub use self::size::limit_memory;
 use super::sql::{refuse_metadata, refused};
 use crate::adapter::{
     Address, BoxFuture, Catalog, Condition, ConnectContext, Get, Parameter, Put, ReplyWriter,
-    Transact, Versions,
+    Transact, UrlForm, Versions,
 };
 use crate::{Adapter, BoxError, ErrorKind, Request};
 
@@ -65,6 +65,7 @@ pub struct Sqlite;
 impl Adapter for Sqlite {
     const NAME: &'static str = "sqlite";
     const ON_CONNECT_CAN_LOG_IN: bool = false;
+    const URL_FORMS: &'static [UrlForm] = &[UrlForm::Driver];
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
     const VERSIONS: &'static [Versions] = &[Versions::new("SQLite", "3.37", "3")];
 
@@ -72,7 +73,7 @@ impl Adapter for Sqlite {
     type Connection = Connection;
 
     fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
-        Ok(Params::parse(address.url())?.confined(address.option("confined"))?)
+        Ok(Params::parse(address.parsed_url())?.confined(address.option("confined"))?)
     }
 
     async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {

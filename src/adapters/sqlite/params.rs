@@ -2,10 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use percent_encoding::percent_decode_str;
-
 use crate::Result;
-use crate::adapter::{Parameter, ParameterKind, Place};
+use crate::adapter::{Parameter, ParameterKind, Place, Url};
 use crate::adapters::{bad_setting, local_path};
 
 const MEMORY: &str = ":memory:";
@@ -89,30 +87,32 @@ impl Params {
         Ok(Self { confined, ..self })
     }
 
-    pub(super) fn parse(url: &str) -> Result<Self> {
-        let rest = url.split_once(':').map_or("", |(_, rest)| rest);
-        if rest.contains('#') {
+    pub(super) fn parse(url: &Url) -> Result<Self> {
+        if url.fragment().is_some() {
             return Err(bad_setting(
                 "a SQLite URL has no fragment; write `#` as %23",
             ));
         }
-        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-        if has_credentials(place) {
+        // Errors show the path, so nothing that may be a password must become part of it.
+        let before_at = url
+            .path()
+            .as_written()
+            .rsplit_once('@')
+            .unwrap_or_default()
+            .0;
+        if url.login().0.is_some() || before_at.contains(':') {
             return Err(bad_setting(
                 "a SQLite URL has no user, password or host; write `sqlite:relative.db` or \
                  `sqlite:///absolute.db`, and an `@` in the path as %40",
             ));
         }
-        let place = place.strip_prefix("//").unwrap_or(place);
-        let path = (percent_decode_str(place).decode_utf8().ok())
-            .filter(|path| !path.contains('\0'))
-            .ok_or_else(|| bad_setting("the path must be UTF-8 without NUL; write `%` as %25"))?;
+        let path = path(url)?;
         let memory = |name: &str| Self {
             path: name.into(),
             mode: Mode::Memory,
             confined: false,
         };
-        match (path.trim_start_matches('/'), mode(query)?) {
+        match (path.trim_start_matches('/'), mode(url)?) {
             (MEMORY, Some(Mode::ReadOnly)) => Err(bad_setting(
                 "a database in memory starts empty, so it cannot be read-only",
             )),
@@ -127,19 +127,39 @@ impl Params {
     }
 }
 
-/// Errors show the path, so nothing that may be a password must become part of it.
-fn has_credentials(place: &str) -> bool {
-    place.rsplit_once('@').is_some_and(|(before, _)| {
-        let user = before.strip_prefix("//");
-        before.contains(':') || user.is_some_and(|user| !user.contains('/'))
-    })
+/// To SQLAlchemy, the third slash ends the host, and only a fourth makes a path absolute. Without a
+/// driver in the scheme, only a path that goes on with `./` or `../` is read so.
+fn path(url: &Url) -> Result<String> {
+    let path = url.host_list().text()? + &url.path().text()?;
+    if !url.has_authority() || !url.host_list().is_empty() || url.is_jdbc() {
+        return Ok(path);
+    }
+    let relative = url.path().without_slash().text()?;
+    if url.has_driver() {
+        return Ok(if path.is_empty() {
+            MEMORY.into()
+        } else {
+            relative
+        });
+    }
+    if !relative.starts_with("./") && !relative.starts_with("../") {
+        return Ok(path);
+    }
+    let found = |path: &str| std::fs::canonicalize(path).ok();
+    match found(&path).is_some_and(|at_root| Some(at_root) != found(&relative)) {
+        true => Err(bad_setting(
+            "the URL is ambiguous, since the root folder has such a file; write \
+             `sqlite:relative.db` or `sqlite:///absolute.db`",
+        )),
+        false => Ok(relative),
+    }
 }
 
 /// No error quotes the query, where a URL meant for another type may have its password.
-fn mode(query: &str) -> Result<Option<Mode>> {
+fn mode(url: &Url) -> Result<Option<Mode>> {
     let mut found = None;
-    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        let pair = percent_decode_str(pair).decode_utf8_lossy().to_lowercase();
+    for pair in url.query() {
+        let pair = format!("{}={}", pair.key(), pair.value().text()?).to_lowercase();
         let mode = match pair.split_once('=') {
             Some(("mode", "ro")) => Mode::ReadOnly,
             Some(("mode", "rw")) => Mode::ReadWrite,
@@ -184,7 +204,8 @@ fn anchored(path: &Path) -> PathBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::adapters::parameters::assert_parsed;
+    use crate::adapters::parameters::{assert_parsed, url};
+    use crate::adapters::sqlite::Sqlite;
 
     #[test]
     fn the_parameters_are_those_that_a_url_takes() {
@@ -192,8 +213,8 @@ mod tests {
             PARAMETERS,
             include_str!("params.rs"),
             |name, value| match name {
-                "confined" => Params::parse("sqlite:a.db")?.confined(Some(value)),
-                _ => Params::parse(&format!("sqlite:a.db?{name}={value}")),
+                "confined" => Params::parse(&url::<Sqlite>("sqlite:a.db")?)?.confined(Some(value)),
+                _ => Params::parse(&url::<Sqlite>(&format!("sqlite:a.db?{name}={value}"))?),
             },
         );
     }

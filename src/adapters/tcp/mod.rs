@@ -34,7 +34,7 @@ mod wire;
 pub use connection::Connection;
 pub use params::Params;
 
-use crate::adapter::{Address, Condition, ConnectContext, Encryption, Get, Parameter, Put};
+use crate::adapter::{Address, Condition, ConnectContext, Encryption, Get, Parameter, Put, Server};
 use crate::adapters::tls::Tls;
 use crate::{Adapter, BoxError};
 
@@ -52,7 +52,11 @@ impl Adapter for Tcp {
     type Connection = Connection;
 
     fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
-        Ok(Params::parse(address.url())?)
+        Ok(Params::parse(address.parsed_url())?)
+    }
+
+    fn servers(&self, params: &Params) -> Vec<Server> {
+        params.endpoint.servers()
     }
 
     async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {

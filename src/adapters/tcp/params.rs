@@ -5,7 +5,7 @@ use std::fmt;
 use super::framing::{Boundary, Framing};
 use crate::Result;
 use crate::adapter::ParameterKind::{Boolean, Choice, Integer, Text};
-use crate::adapter::{Parameter, Place};
+use crate::adapter::{Parameter, Place, Url};
 use crate::adapters::site::{self, Endpoint, Options, option};
 use crate::adapters::tls::Tls;
 use crate::adapters::{bad_setting, dial};
@@ -66,14 +66,14 @@ pub(super) const NO_LOGIN: &str =
     "the type `tcp` takes no user or password; send a login with `on_connect`";
 
 impl Params {
-    pub(super) fn parse(url: &str) -> Result<Self> {
-        let mut site = site::Site::parse(url, PARAMETERS, "")?;
+    pub(super) fn parse(url: &Url) -> Result<Self> {
+        let mut site = site::Site::new(url, "")?;
         let endpoint = site.endpoint(None)?;
         let site::Site { url, mut options } = site;
-        if !url.username().is_empty() || url.password().is_some() {
+        if !url.user().is_empty() || !url.password().is_empty() {
             return Err(bad_setting(NO_LOGIN));
         }
-        if !matches!(url.path(), "" | "/") {
+        if !matches!(url.path().as_written(), "" | "/") {
             return Err(bad_setting("the URL of the type `tcp` has no path"));
         }
         let framing = framing(&mut options)?;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::stream;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use tollgate::adapter::Url;
 use tollgate::config::Config;
 use tollgate::{Body, Broker, Item, Record, Reply, Request, Resource, Secret, Value};
 
@@ -168,12 +169,14 @@ async fn print(records: impl IntoIterator<Item = Record>) -> Result<(), Failure>
 
 /// The token goes to another machine in plain text only if the user writes `http://`.
 fn usual_scheme(server: &str) -> &'static str {
-    let url = url::Url::parse(&format!("http://{server}"));
-    match url.as_ref().ok().and_then(url::Url::host) {
-        Some(url::Host::Domain("localhost")) => "http",
-        Some(url::Host::Ipv4(address)) if address.is_loopback() => "http",
-        Some(url::Host::Ipv6(address)) if address.is_loopback() => "http",
-        _ => "https",
+    let hosts = Url::parse(&format!("http://{server}"), &[]).and_then(|url| url.hosts());
+    let is_local = |(host, _): &(String, _)| {
+        let address = host.parse::<std::net::IpAddr>();
+        host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|one| one.is_loopback())
+    };
+    match hosts.is_ok_and(|hosts| hosts.iter().all(is_local)) {
+        true => "http",
+        false => "https",
     }
 }
 

@@ -132,7 +132,7 @@ impl Keys {
 }
 
 fn path(name: &str, action: &str) -> Result<String, Failure> {
-    match name.contains(':') {
+    match name.contains([':', '=']) {
         true => Err(Failure::usage(
             "a server takes the name of a resource, never a URL",
         )),

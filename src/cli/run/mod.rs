@@ -109,7 +109,7 @@ fn chosen(args: &Args, settings: &Settings, config: &Config) -> Result<Vec<Flow>
     let position = |flow: &Flow| args.flows.iter().position(|name| name == flow.name());
     let known = Vec::from_iter(flows.iter().map(Flow::name));
     if let Some(name) = args.flows.iter().find(|one| !known.contains(&one.as_str())) {
-        let name = if name.contains(':') {
+        let name = if name.contains([':', '=']) {
             "so".to_owned()
         } else {
             format!("`{}`", printable(name))

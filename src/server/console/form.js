@@ -181,7 +181,8 @@ export async function edit(me, name) {
     fields = build();
   };
   address.oninput = () => {
-    const scheme = address.value.trim().split(":")[0].toLowerCase();
+    const written = address.value.trim().toLowerCase();
+    const scheme = written.replace(/^jdbc:/, "").split(/[+:]/)[0];
     const type = types.find((one) => address.value.includes(":") && one.schemes.includes(scheme));
     if (type && type !== fields.type) {
       typeSelect.value = type.name;

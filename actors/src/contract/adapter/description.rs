@@ -30,6 +30,9 @@ pub struct Parameter {
     pub secret: bool,
     /// One sentence on what it does.
     pub about: &'static str,
+    /// What it means to the broker, beside its adapter.
+    #[serde(skip)]
+    pub role: Option<Role>,
 }
 
 impl Parameter {
@@ -42,6 +45,7 @@ impl Parameter {
             default: None,
             secret: false,
             about: "",
+            role: None,
         }
     }
 
@@ -62,6 +66,34 @@ impl Parameter {
         self.about = sentence;
         self
     }
+
+    /// Gives it a role.
+    pub const fn role(mut self, role: Role) -> Self {
+        self.role = Some(role);
+        self
+    }
+}
+
+/// What a [`Parameter`] of a URL means to the broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// It sets the pool's `max`, unless the resource does.
+    Max,
+    /// It sets the pool's `wait_timeout` in seconds, unless the resource does. 0 is a day.
+    WaitSeconds,
+    /// Without it the adapter turns to the process's own account, so a server's users must give it.
+    RequiredOfUsers,
+}
+
+/// Where a connect goes, from [`Adapter::servers`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Server {
+    /// A name or an IP address without brackets, and a port.
+    Tcp(String, u16),
+    /// A Unix socket.
+    Socket,
 }
 
 /// Where a [`Parameter`] is written: in `scheme://user:password@host:port/path?query`, or beside

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::{
     Address, BoxFuture, CatalogItem, Condition, ConnectContext, Description, Encryption, Operation,
-    Place, ReplyWriter, ResourceContext, Session, Transact,
+    Place, ReplyWriter, ResourceContext, Server, Session, Transact, UrlSyntax,
 };
 use crate::contract::data::request::Op;
 use crate::contract::params::AnyParams;
@@ -49,6 +49,8 @@ pub(crate) trait AnyAdapter: Any + Send + Sync {
     fn classify(&self, error: &(dyn StdError + 'static)) -> Option<ErrorKind>;
     fn parse(&self, address: &Address<'_>) -> Result<AnyParams, BoxError>;
     fn hosts(&self, params: &AnyParams) -> usize;
+    fn url_syntax(&self) -> UrlSyntax;
+    fn servers(&self, params: &AnyParams) -> Vec<Server>;
     /// [`Transact::acknowledges`], if these params have transactions.
     fn acknowledges(&self, params: &AnyParams) -> Option<bool>;
     fn start(&self) -> Pending<'_>;
@@ -177,6 +179,14 @@ impl<A: Adapter> AnyAdapter for Erased<A> {
 
     fn hosts(&self, params: &AnyParams) -> usize {
         self.adapter.hosts(params.get())
+    }
+
+    fn url_syntax(&self) -> UrlSyntax {
+        UrlSyntax::of::<A>()
+    }
+
+    fn servers(&self, params: &AnyParams) -> Vec<Server> {
+        self.adapter.servers(params.get())
     }
 
     fn acknowledges(&self, params: &AnyParams) -> Option<bool> {

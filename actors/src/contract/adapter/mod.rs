@@ -19,9 +19,12 @@ use crate::sync::lock;
 use crate::{BoxError, Error, ErrorKind, Request, Reset, Result};
 
 pub use self::catalog::{Catalog, CatalogItem, ItemStatus};
-pub use self::description::{Description, Operation, Parameter, ParameterKind, Place, Versions};
+pub use self::description::{
+    Description, Operation, Parameter, ParameterKind, Place, Role, Server, Versions,
+};
 pub use self::transact::Transact;
 pub use super::data::writer::ReplyWriter;
+pub use super::url::{Url, UrlForm, UrlPair, UrlPart, UrlSyntax};
 
 /// A boxed future, as [`Get`], [`Put`] and hooks return them.
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
@@ -42,6 +45,9 @@ pub trait Adapter: Send + Sync + Sized + 'static {
 
     /// The URL schemes that this adapter takes, in lower case.
     const SCHEMES: &'static [&'static str] = &[Self::NAME];
+
+    /// The ways to write its URLs beyond the usual one.
+    const URL_FORMS: &'static [UrlForm] = &[];
 
     /// What a resource of this type may say, in its URL and in settings of its own. A setting that
     /// is not listed here is refused.
@@ -83,6 +89,14 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     fn hosts(&self, params: &Self::Params) -> usize {
         let _ = params;
         1
+    }
+
+    /// Every server that a connect with these params may open a socket to. The server's allow-list
+    /// judges these, and `load --fault` relays to them. If there are none, the allow-list judges
+    /// the URL's hosts as they are written.
+    fn servers(&self, params: &Self::Params) -> Vec<Server> {
+        let _ = params;
+        Vec::new()
     }
 
     /// Runs once, before the first connect. If it fails, so does every lease of this type.
@@ -362,6 +376,7 @@ impl Session {
 /// What [`Adapter::parse`] is given.
 pub struct Address<'a> {
     pub(crate) url: &'a str,
+    pub(crate) parsed: &'a Url,
     pub(crate) options: &'a BTreeMap<String, String>,
     pub(crate) uses_environment: bool,
 }
@@ -371,6 +386,11 @@ impl<'a> Address<'a> {
     /// raw `@`, `#`, `/` or `?` in the password makes ambiguous.
     pub fn url(&self) -> &'a str {
         self.url
+    }
+
+    /// The URL in its parts.
+    pub fn parsed_url(&self) -> &'a Url {
+        self.parsed
     }
 
     /// The value of one of the [`Adapter::PARAMETERS`] whose place is [`Place::Setting`].

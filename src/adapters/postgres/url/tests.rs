@@ -1,4 +1,9 @@
 use super::*;
+use crate::adapters::{parameters::url, postgres::Postgres};
+
+pub(crate) fn parse(text: &str, environment: bool) -> Result<Params> {
+    super::parse(&url::<Postgres>(text)?, environment)
+}
 
 fn params(url: &str) -> Params {
     parse(url, false).expect(url)
@@ -11,14 +16,26 @@ fn spelling_makes_no_difference() {
             "postgres://app:p%40ss@db/app",
             "postgresql://app:p%40ss@DB:5432",
             "postgres://%61pp:p%40%73s@db:/app?connect_timeout=0&",
+            "host=other password = 'p@s\\s'\tuser=app host=db",
+            "postgresql+psycopg://app:p%40ss@db?statement-cache-capacity=256",
+            "jdbc:postgresql://db/app?user=app&password=p%40ss&ssl=false",
             "postgres://?host=db&password=p@ss&user=app&client_encoding=UTF8",
             "postgres://other:other@elsewhere:1/x?host=db&port=5432&user=app&password=p@ss&dbname=app",
         ],
-        &["postgres://a:7,[::1]:7", "postgres://?host=a,0:0::1&port=7"],
-        &["postgres://%2Frun%2FPg/db", "postgres:///db?host=/run/Pg/"],
+        &[
+            "postgres://a:7,[::1]:7",
+            "postgres://?host=a,0:0::1&port=7",
+            "host=a,::1 port=7",
+        ],
+        &[
+            "postgres://%2Frun%2FPg/db",
+            "postgres:///db?host=/run/Pg/",
+            "host=/run/Pg dbname=db",
+        ],
         &[
             "postgres://db?sslmode=verify-full",
             "postgres://db?sslrootcert=system",
+            "jdbc:postgresql://db?ssl=true",
         ],
         &[
             "postgres://db?sslmode=verify-ca&sslrootcert=ca.pem",
@@ -62,6 +79,8 @@ fn a_wrong_url_is_refused_with_the_cause_and_no_value() {
     for (url, cause) in [
         ("postgres:app:marker@db", "begins with"),
         ("postgres://app:marker", "port must be"),
+        ("host=db password=a marker=b", "%26"),
+        ("postgres://db?schema=marker&pgbouncer=true", "ALTER ROLE"),
         ("postgres://db:65536", "port must be"),
         ("postgres://app:marker%@db", "%25"),
         ("postgres://[::1/marker", "IPv6"),

@@ -3,6 +3,11 @@ use std::collections::HashSet;
 use redis::IntoConnectionInfo;
 
 use super::*;
+use crate::adapters::{parameters::url, redis::Redis};
+
+pub(crate) fn parse(text: &str) -> Result<Params> {
+    super::parse(&url::<Redis>(text)?)
+}
 
 /// The URLs of one line mean the same, and no two lines do.
 const SPELLINGS: &[&[&str]] = &[
@@ -54,6 +59,10 @@ const SPELLINGS: &[&[&str]] = &[
     ],
     &["rediss://cache?ssl_check_hostname=no"],
     &["rediss://cache?sni=other"],
+    &[
+        "rediss://cache?connect_to=[::1]:7",
+        "rediss://[::1]:7?sni=cache",
+    ],
     &[
         "rediss://cache?cacert=/ca.pem",
         "rediss://cache?ssl_ca_certs=%2Fca.pem",
@@ -121,7 +130,7 @@ fn a_bad_url_is_refused_with_its_cause_and_none_of_its_text() {
         ("redis://::1", "brackets"),
         ("redis://[::1", "invalid IPv6 address"),
         ("redis://mar ker", "host is malformed"),
-        ("redis://a:1,b:2", "one server"),
+        ("redis://a:1,b:2", "one host"),
         ("redis://cache/marker", "database must be a number"),
         ("redis://cache/-1", "database must be a number"),
         ("redis:///run/r.sock", "unix:///path"),

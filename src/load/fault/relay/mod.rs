@@ -74,8 +74,12 @@ impl Relay {
     }
 
     /// The URL that reaches the same servers through this relay.
-    pub(in crate::load) fn divert(&mut self, url: &str) -> Result<String, String> {
-        url::divert(url, |host, port| {
+    pub(in crate::load) fn divert(
+        &mut self,
+        broker: &tollgate::Broker,
+        url: &str,
+    ) -> Result<String, String> {
+        url::divert(broker, url, |host, port| {
             (self.listen(host, port)).map_err(|error| format!("cannot listen on loopback: {error}"))
         })
     }
