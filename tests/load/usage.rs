@@ -52,6 +52,7 @@ async fn a_bad_flag_is_refused_with_its_cause() {
         ("--metrics-listen 9464", "HOST:PORT"),
         ("--metrics-listen redis://:marker@127.0.0.1:0", "HOST:PORT"),
         ("what --args-from redis://:marker@127.0.0.1:0", "not a URL"),
+        ("what --args-from password=marker", "not a URL"),
     ] {
         let ended = load(&[SQLITE], flags).await;
         assert_eq!(ended.exits(2).tells(cause).hides("marker").stdout, "");

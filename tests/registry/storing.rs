@@ -228,3 +228,28 @@ async fn an_export_is_imported_whole_or_not_at_all_and_is_a_settings_file() {
     tollgate_test_support::eventually("its start", async || copy.list()[0].state == State::Enabled)
         .await;
 }
+
+#[cfg(feature = "postgres")]
+#[tokio::test]
+async fn the_secrets_of_other_tools_urls_are_not_shown_and_outlive_a_change() {
+    let place = Place::new();
+    let registry = place.start().await;
+    for url in [
+        format!("host=one user=ann password='a {MARKER}' options='-c a.b={MARKER}'"),
+        format!("jdbc:postgresql://one/a?user=ann&password={MARKER}"),
+        format!("postgresql+psycopg://ann:{MARKER}@one/a"),
+    ] {
+        registry
+            .register("db", Definition::new(&url))
+            .await
+            .unwrap();
+        let shown = registry.get("db").unwrap().definition;
+        let text = serde_json::to_string(&shown).unwrap();
+        assert!(text.contains("ann") && !text.contains(MARKER), "{text}");
+        registry.change("db", shown).await.unwrap();
+        assert!(registry.get("db").unwrap().has_password);
+        let moved = registry.change("db", Definition::new("host=two user=ann"));
+        refused(moved.await, "give `password` again");
+        registry.delete("db").await.unwrap();
+    }
+}
