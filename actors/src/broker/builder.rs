@@ -9,9 +9,10 @@ use tokio::sync::{Semaphore, SetOnce, watch};
 
 use super::{Handle, MOST_SENT};
 use crate::budget::coordination::Coordinator;
-use crate::contract::adapter::erased::{AnyAdapter, erase};
+use crate::contract::adapter::erased::AnyAdapter;
 use crate::contract::names::{NAME_RULE, is_name};
 use crate::pool::handle::Route;
+use crate::pool::typed::erase;
 use crate::routing::pools::{PoolBuilder, by_name, check_options};
 use crate::routing::resolver::{Resolve, Resolver};
 use crate::routing::types::ResourceType;

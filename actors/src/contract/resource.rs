@@ -9,7 +9,7 @@ use futures_util::{FutureExt, TryFutureExt};
 use secrecy::SecretString;
 
 use super::adapter::BoxFuture;
-use super::adapter::erased::{AnyAdapter, erase};
+use super::adapter::erased::AnyAdapter;
 use super::params::{AdapterState, AnyParams};
 use super::settings::setters;
 use crate::{Adapter, BoxError, Result, Settings};
@@ -56,19 +56,6 @@ impl Resource {
     /// params stand as they are: an [`option`](Self::option), in any layer, is refused.
     pub fn from_params<A: Adapter>(params: impl Into<A::Params>) -> Self {
         Self::of(Origin::Params(AnyParams::new::<A>(params.into())))
-    }
-
-    /// As [`from_params`](Self::from_params), for a resource that brings its adapter along. That
-    /// adapter serves no other resource and no URL.
-    ///
-    /// A running broker starts no new adapter. There, the resource keeps the one that it brought to
-    /// [`BrokerBuilder::resource`](crate::BrokerBuilder::resource), or else gets the broker's of
-    /// this type.
-    pub fn with_adapter<A: Adapter>(adapter: A, params: impl Into<A::Params>) -> Self {
-        Self {
-            adapter: Some(erase(adapter)),
-            ..Self::from_params::<A>(params)
-        }
     }
 
     fn of(origin: Origin) -> Self {

@@ -100,8 +100,17 @@ impl<A: Adapter> Future for LeaseFuture<'_, A> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0).poll(cx).map_ok(Lease::new)
+        poll_lease(&mut self.0, cx).map_ok(Lease::new)
     }
+}
+
+/// Compiled in this crate and not in the caller's, where the shelf's thread-local costs a call more.
+#[inline(never)]
+fn poll_lease(
+    acquire: &mut Acquire<&PoolCore>,
+    cx: &mut Context<'_>,
+) -> Poll<Result<Claim<Pooled>>> {
+    acquire.poll_claim(cx)
 }
 
 impl<A: Adapter> fmt::Debug for LeaseFuture<'_, A> {
@@ -193,17 +202,34 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
         error
     }
 
-    #[inline]
-    fn accept(&mut self, claim: Claim<Pooled>) -> Option<AnyLease> {
-        let mut lease = AnyLease::accept(claim, self.since)?;
-        if let Some(label) = self.wait_options.label.take() {
-            lease.set_label(label);
+    #[inline(always)]
+    fn accept(&mut self, claim: Claim<Pooled>) -> Option<Claim<Pooled>> {
+        let mut claim = AnyLease::accept(claim, self.since)?;
+        if self.wait_options.label.is_some() {
+            AnyLease::set_label(&mut claim, self.wait_options.label.take());
         }
-        Some(lease)
+        Some(claim)
+    }
+
+    /// The claim must become a lease at once.
+    #[inline(always)]
+    fn poll_claim(&mut self, cx: &mut Context<'_>) -> Poll<Result<Claim<Pooled>>> {
+        if matches!(self.state, State::Start)
+            && let Some(claim) = self.pool.shelf.take(self.site)
+        {
+            if claim.is_eighth() && poll_budget(cx).is_pending() {
+                claim.release();
+                return Poll::Pending;
+            }
+            if let Some(claim) = self.accept(claim) {
+                return Poll::Ready(Ok(claim));
+            }
+        }
+        self.poll_slow(cx)
     }
 
     #[inline(never)]
-    fn poll_slow(&mut self, cx: &mut Context<'_>) -> Poll<Result<AnyLease>> {
+    fn poll_slow(&mut self, cx: &mut Context<'_>) -> Poll<Result<Claim<Pooled>>> {
         let mut was_served = false;
         loop {
             let answer = match std::mem::replace(&mut self.state, State::Start) {
@@ -221,8 +247,8 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
                     Poll::Pending => ready!(self.wait(ticket, cx)),
                 },
             };
-            if let Some(lease) = self.accept(answer?) {
-                return Poll::Ready(Ok(lease));
+            if let Some(claim) = self.accept(answer?) {
+                return Poll::Ready(Ok(claim));
             }
             was_served = true;
         }
@@ -271,21 +297,8 @@ fn poll_budget(cx: &mut Context<'_>) -> Poll<()> {
 impl<P: Deref<Target = PoolCore> + Unpin> Future for Acquire<P> {
     type Output = Result<AnyLease>;
 
-    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.get_mut();
-        if matches!(this.state, State::Start)
-            && let Some(claim) = this.pool.shelf.take(this.site)
-        {
-            if claim.is_eighth() && poll_budget(cx).is_pending() {
-                claim.release();
-                return Poll::Pending;
-            }
-            if let Some(lease) = this.accept(claim) {
-                return Poll::Ready(Ok(lease));
-            }
-        }
-        this.poll_slow(cx)
+        self.get_mut().poll_claim(cx).map_ok(AnyLease::new)
     }
 }
 

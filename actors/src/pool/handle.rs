@@ -7,7 +7,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use super::PoolCore;
-use crate::contract::adapter::erased::Erased;
+use super::typed::Erased;
 use crate::{Adapter, Error, ErrorKind, Health, PoolStats, Result};
 
 /// A handle on one pool, from [`Broker::pool`](crate::Broker::pool). It is cheap to clone and keeps the broker running.

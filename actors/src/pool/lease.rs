@@ -11,8 +11,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::spec::PoolSpec;
+use super::typed::TypedConnection;
 use crate::adapter::Condition;
-use crate::contract::adapter::erased::{AnyConnection, TypedConnection};
+use crate::contract::adapter::erased::AnyConnection;
 use crate::shelf::Claim;
 use crate::telemetry::counters::CloseReason;
 use crate::telemetry::samples::Timing;
@@ -24,51 +25,55 @@ use crate::{Adapter, Error, Reset};
 /// shut down; the connection is then closed on its return.
 #[must_use = "dropping a lease gives its connection back"]
 pub struct Lease<A: Adapter> {
-    any: AnyLease,
-    /// Taken out of `any`, so that using it needs no check of its type. `None` only during `drop`.
+    /// Taken out of its slot's box, so that using it needs no check of its type. `None` only during
+    /// `drop`.
     connection: Option<Box<TypedConnection<A>>>,
 }
 
 impl<A: Adapter> Lease<A> {
     #[inline]
-    pub(crate) fn new(mut any: AnyLease) -> Self {
-        let connection: Box<dyn Any> = any.pooled().connection.take();
-        let connection = Some(
-            connection
-                .downcast()
-                .expect("a handle checks its pool's type"),
-        );
-        Self { any, connection }
+    pub(crate) fn new(mut claim: Claim<Pooled>) -> Self {
+        let connection: Box<dyn Any> = claim.item_mut().connection.take();
+        let mut connection: Box<TypedConnection<A>> =
+            (connection.downcast()).expect("a handle checks its pool's type");
+        // Unlike an assignment, this calls no destructor for the `None`.
+        connection.claim.get_or_insert(claim);
+        Self {
+            connection: Some(connection),
+        }
+    }
+
+    fn pooled(&mut self) -> &mut Pooled {
+        let claim = self.connection.as_mut().and_then(|one| one.claim.as_mut());
+        claim.expect("held until dropped").item_mut()
     }
 
     /// The connection's number, as logs and errors give it. It is unique in the process.
     pub fn number(&self) -> u64 {
-        self.any
-            .claim
-            .as_ref()
-            .map_or(0, |claim| claim.item().number)
+        let claim = || self.connection.as_ref()?.claim.as_ref();
+        claim().map_or(0, |claim| claim.item().number)
     }
 
     /// Has the connection reset before anyone else gets it, whatever the adapter and the `reset`
     /// setting say.
     pub fn mark_dirty(&mut self) {
-        self.any.pooled().mark_dirty();
+        self.pooled().mark_dirty();
     }
 
     /// Closes the connection instead of giving it back.
     pub fn discard(mut self) {
-        self.any.pooled().on_return = OnReturn::Close(CloseReason::Discarded);
+        self.pooled().on_return = OnReturn::Close(CloseReason::Discarded);
     }
 }
 
 impl<A: Adapter> Drop for Lease<A> {
     #[inline]
     fn drop(&mut self) {
-        if let Some((mut claim, mut connection)) = self.any.claim.take().zip(self.connection.take())
+        if let Some(mut connection) = self.connection.take()
+            && let Some(claim) = connection.claim.take()
         {
             let condition = connection.inspect();
-            *claim.item_mut().connection.content() = Some(connection);
-            AnyLease::give_back(claim, condition);
+            AnyLease::give_back_with(claim, connection, condition);
         }
     }
 }
@@ -239,10 +244,18 @@ pub(crate) struct AnyLease {
 }
 
 impl AnyLease {
-    /// Makes a lease of a claim, unless the connection went bad while it was idle. `since` is
+    /// From a claim that has been [accepted](Self::accept).
+    pub(crate) fn new(claim: Claim<Pooled>) -> Self {
+        Self { claim: Some(claim) }
+    }
+
+    /// Counts a claim as a lease, unless the connection went bad while it was idle. `since` is
     /// when the caller began to wait, if it had to.
-    #[inline]
-    pub(crate) fn accept(mut claim: Claim<Pooled>, since: Option<Instant>) -> Option<Self> {
+    #[inline(always)]
+    pub(crate) fn accept(
+        mut claim: Claim<Pooled>,
+        since: Option<Instant>,
+    ) -> Option<Claim<Pooled>> {
         match claim.item_mut().inspect_idle() {
             Condition::Clean => {}
             unfit => {
@@ -253,7 +266,7 @@ impl AnyLease {
         if claim.count_lease() {
             Self::start_timing(&mut claim, since);
         }
-        Some(Self { claim: Some(claim) })
+        Some(claim)
     }
 
     #[cold]
@@ -274,11 +287,10 @@ impl AnyLease {
         claim.item().spec.series.record(Timing::Wait, waited);
     }
 
-    pub(crate) fn set_label(&mut self, label: Cow<'static, str>) {
-        if let Some(claim) = &mut self.claim {
-            claim.set_label(Some(label));
-            claim.item_mut().labelled = true;
-        }
+    #[cold]
+    pub(crate) fn set_label(claim: &mut Claim<Pooled>, label: Option<Cow<'static, str>>) {
+        claim.set_label(label);
+        claim.item_mut().labelled = true;
     }
 
     #[inline]
@@ -293,7 +305,18 @@ impl AnyLease {
         }
     }
 
-    #[inline]
+    /// Not inlined, like `poll_lease`.
+    #[inline(never)]
+    fn give_back_with(
+        mut claim: Claim<Pooled>,
+        connection: Box<dyn AnyConnection>,
+        condition: Condition,
+    ) {
+        (claim.item_mut().connection.content()).get_or_insert(connection);
+        Self::give_back(claim, condition);
+    }
+
+    #[inline(always)]
     fn give_back(mut claim: Claim<Pooled>, condition: Condition) {
         let pooled = claim.item_mut();
         let is_watched = pooled.timed_from.is_some() || pooled.labelled;

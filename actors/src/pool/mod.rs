@@ -10,6 +10,7 @@ mod health;
 pub(crate) mod hosts;
 pub(crate) mod lease;
 pub(crate) mod spec;
+pub(crate) mod typed;
 pub(crate) mod update;
 
 use std::collections::VecDeque;

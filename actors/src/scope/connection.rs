@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use crate::adapter::{Condition, ReplyWriter};
-use crate::contract::adapter::erased::{TransactionCall, TypedConnection};
+use crate::contract::adapter::erased::TransactionCall;
 use crate::contract::data::request::Op;
 use crate::contract::wait::{CallSite, WaitOptions};
 use crate::policy::retry::{Retry, is_lost, is_refusal};
@@ -12,6 +12,7 @@ use crate::pool::PoolCore;
 use crate::pool::acquire::Acquire;
 use crate::pool::exchange::Counted;
 use crate::pool::lease::AnyLease;
+use crate::pool::typed::TypedConnection;
 use crate::{Adapter, Error, ErrorKind, Request, Result};
 
 fn noun(call: TransactionCall) -> &'static str {

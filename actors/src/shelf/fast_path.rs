@@ -20,7 +20,7 @@ use crate::telemetry::counters::CloseReason;
 
 impl<T> Shelf<T> {
     /// The warm path. `None` means that the caller must [`join`](Self::join).
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&self, site: CallSite) -> Option<Claim<T>> {
         loop {
             let gate = self.slow_path.gate.read();
@@ -113,7 +113,7 @@ impl<T> Claim<T> {
     }
 
     /// Returns a clean connection.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(self) {
         let (slot, mut boxed) = self.unpack();
         let slow_path = &*slot.slow_path;
@@ -416,8 +416,7 @@ thread_local! {
     };
 }
 
-// Neither function is inlined: from another crate, a thread-local costs an indirect call more.
-#[inline(never)]
+#[inline]
 fn push_hint(shelf: usize, window: u64, slot: u32) {
     HINTS.with(|all| {
         let hints = &all[shelf % SHELVES];
@@ -432,7 +431,7 @@ fn push_hint(shelf: usize, window: u64, slot: u32) {
     });
 }
 
-#[inline(never)]
+#[inline]
 fn pop_hint(shelf: usize, window: u64) -> Option<u32> {
     HINTS.with(|all| {
         let hints = &all[shelf % SHELVES];
