@@ -16,12 +16,15 @@
 //! | keep a bb8 or deadpool manager | the features `bb8` and `deadpool` |
 //! | put tower layers around it | the feature `tower` |
 //! | add a resource type | [`Adapter`], and the feature `conformance` to test it |
+//! | build the `tollgate` command with it | the feature `cli` |
 //!
 //! The features `amqp`, `file`, `ftp`, `http`, `mysql`, `postgres`, `redis`, `sftp`, `smtp`, `sqlite`
 //! and `tcp` each add a module with that adapter and an example. The default feature, `cli`, builds
 //! the `tollgate` command with all of them, so an embedder turns it off.
 
 mod adapters;
+#[cfg(feature = "cli")]
+pub mod cli;
 pub mod config;
 #[cfg(feature = "conformance")]
 pub mod conformance;
@@ -38,6 +41,8 @@ pub mod flow;
 pub mod fuzz;
 #[cfg(feature = "prometheus")]
 mod linger;
+#[cfg(feature = "cli")]
+mod load;
 mod open_files;
 #[cfg(feature = "prometheus")]
 pub mod prometheus;
@@ -45,8 +50,9 @@ pub mod prometheus;
 pub mod registry;
 pub mod secret;
 #[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod server;
+mod server;
+#[cfg(feature = "cli")]
+mod shell;
 
 #[cfg(feature = "amqp")]
 pub use adapters::amqp;
@@ -98,7 +104,7 @@ struct Readme;
 /// Compiles the examples of each page of the manual that has any.
 #[cfg(doctest)]
 mod manual {
-    #[cfg(all(feature = "conformance", feature = "redis"))]
+    #[cfg(all(feature = "conformance", feature = "cli"))]
     #[doc = include_str!("../docs/guides/adapters.md")]
     struct Adapters;
 

@@ -2,12 +2,12 @@
 
 use std::process::ExitCode;
 
+use crate::config::Config;
+use crate::{Broker, Checked, Item, Record, Resource};
 use futures_util::{StreamExt, stream};
-use tollgate::config::Config;
-use tollgate::{Broker, Checked, Item, Record, Resource};
 
-use super::output::{self, note};
-use super::{Failure, Settings, target};
+use super::output;
+use super::{Failure, Settings, note, target};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -25,7 +25,7 @@ pub struct Args {
 
 pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     let config = settings.read()?;
-    tollgate::flow::Flow::all(&config)?;
+    crate::flow::Flow::all(&config)?;
     let targets: Vec<_> = match (&args.target, settings.file()) {
         (Some(target), _) => vec![target.as_str()],
         (None, Some(file)) if config.resource_names().len() == 0 => {
@@ -43,7 +43,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
 
     let resources = validate(settings, &config, &targets).await?;
     // One broker for all, so that the checks stay within their budgets.
-    let builder = target::frugal_builder(&config).await?;
+    let builder = target::frugal_builder(&config);
     let outcomes = target::with_broker(&config, builder, async |broker| {
         let checks = stream::iter(targets.iter().zip(resources))
             .map(async |(target, resource)| check(broker, target, resource?).await);

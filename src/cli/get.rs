@@ -4,14 +4,13 @@ use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use crate::adapter::Operation;
+use crate::{Broker, Item};
 use futures_util::StreamExt;
-use tollgate::adapter::Operation;
-use tollgate::{Broker, Item};
 
-use super::output::{self, Messages, note};
-use super::target::{self, Call};
-use super::types::{self, Keeps};
-use super::{Failure, Settings};
+use super::call::Call;
+use super::output::{self, Messages};
+use super::{Failure, Settings, note, target};
 
 pub const EXAMPLES: &str = "\
 WHAT is:
@@ -53,12 +52,12 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
 impl Args {
     async fn get(&self, broker: &Broker) -> Result<(), Failure> {
         let target = &self.call.target;
-        let found = types::of(broker, target).await?;
+        let found = broker.describe(target).await?;
         let name = found.name;
         if !found.operations.contains(&Operation::Get) {
             return Err(Failure::usage(format!("the type `{name}` has no get")));
         }
-        let is_queue = Keeps::of(name) == Keeps::Messages;
+        let is_queue = found.model.get_consumes();
         if !is_queue && (self.batch.is_some() || self.wait.is_some()) {
             return Err(Failure::usage(format!(
                 "--batch and --wait are for a queue, and the type `{name}` is none"

@@ -1,24 +1,22 @@
-//! The commands other than `load`, and what all commands share.
+//! The `tollgate` command, for a program that adds adapters of its own: see [`Command`].
 
-pub mod catalog;
-pub mod check;
-mod failure;
-pub mod get;
+// These panic when a write fails, and wait for a reader.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
+mod call;
+mod catalog;
+mod check;
+mod command;
+mod get;
 mod input;
-mod logging;
 mod output;
-pub mod put;
-pub mod remote;
-pub mod run;
-pub mod schema;
-pub mod serve;
-mod settings;
+mod put;
+mod remote;
+mod run;
+mod schema;
+mod serve;
 mod signals;
-pub mod target;
-pub mod types;
-pub mod usage;
+mod types;
 
-pub use self::failure::Failure;
-pub use self::logging::Logging;
-pub use self::output::{note, printable, unless_closed};
-pub use self::settings::Settings;
+pub use self::command::Command;
+use crate::shell::{Failure, Settings, note, printable, target, unless_closed, usage};

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
+use crate::adapter::Model;
+use crate::{Broker, Error, ErrorKind, Reply};
 use futures_util::TryStreamExt;
-use tollgate::{Broker, Error, ErrorKind, Reply};
 
+use super::call::Call;
 use super::input::{Input, Reading};
-use super::output::{self, note};
-use super::target::{self, Call};
-use super::types::{self, Keeps};
-use super::{Failure, Settings, usage};
+use super::output;
+use super::{Failure, Settings, note, target, usage};
 
 pub const EXAMPLES: &str = "\
 WHAT is:
@@ -93,12 +93,12 @@ impl Args {
         let Call { target, what, .. } = &self.call;
         let request = self.call.request().key(self.key.iter().map(|k| k.trim()));
         let request = request.stream_reply();
-        let keeps = Keeps::of(types::of(broker, target).await?.name);
+        let model = broker.describe(target).await?.model;
         broker.ready(target).await?;
         let refused = |error: &Error| error.kind() == ErrorKind::Request && error.is_retry_safe();
 
         let Some(input) = input else {
-            let like_a_table = keeps == Keeps::Rows && is_a_name(what.trim());
+            let like_a_table = matches!(model, Model::Tables(_)) && is_a_name(what.trim());
             return broker.put(target, request).await.map_err(|error| {
                 match like_a_table && refused(&error) {
                     true => {
@@ -108,7 +108,7 @@ impl Args {
                 }
             });
         };
-        let format = self.reading.format(&input, keeps)?;
+        let format = self.reading.format(&input, model.name())?;
         let (body, places) = input.into_body(format).await?;
         let outcome = broker.put(target, request.body(body)).await;
         outcome.map_err(|error| match refused(&error) {

@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
+use crate::{ErrorKind, Item};
 use futures_util::stream;
-use tollgate::{ErrorKind, Item};
 
 use super::{Failure, Settings, catalog, output, target};
 

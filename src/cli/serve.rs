@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::server::{AllowedHost, Options, Server};
 use secrecy::ExposeSecret;
-use tollgate::registry::Registry;
-use tollgate::server::{AllowedHost, Options, Server};
 
 use super::signals::{Signal, Signals};
 use super::{Failure, Settings, note, usage};
@@ -86,20 +85,14 @@ fn usual_key_file() -> Result<PathBuf, Failure> {
 
 pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
     let mut signals = Signals::new()?;
-    tollgate::sqlite::limit_memory(u64::from(args.sqlite_mib) << 20)?;
+    crate::sqlite::limit_memory(u64::from(args.sqlite_mib) << 20)?;
     let key_file = args.key_file.map_or_else(usual_key_file, Ok)?;
-    let mut registry = Registry::builder(&args.data, &key_file);
-    if let Some(file) = settings.file() {
-        registry = registry.settings_file(file);
-    }
-    let scheme = if args.tls_cert.is_some() {
-        "https"
-    } else {
-        "http"
-    };
+    let has_tls = args.tls_cert.is_some();
+    let scheme = if has_tls { "https://" } else { "http://" };
     let admin_token = std::env::var_os("TOLLGATE_ADMIN_TOKEN").filter(|token| !token.is_empty());
     let options = Options {
         settings: settings.file().map(Into::into),
+        reader: settings.reader.clone(),
         data: args.data.clone(),
         listen: args.listen,
         metrics_listen: args.metrics_listen,
@@ -109,7 +102,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
         client_timeout: args.client_timeout,
         admin_token: admin_token.map(|token| token.to_string_lossy().into_owned().into()),
     };
-    let (server, first_token) = Server::start(options, registry).await?;
+    let (server, first_token) = Server::start(options, &key_file).await?;
     // The recorder is new, and gets the lines that were dropped without it.
     tollgate_actors::log::count_dropped(0);
 
@@ -129,13 +122,13 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
     {
         note("warning: the key is in the store's folder, so a copy of that gives the secrets away");
     }
-    if scheme == "http" && !server.address().ip().is_loopback() {
+    if !has_tls && !server.address().ip().is_loopback() {
         note("warning: without --tls-cert, tokens and data cross the network unencrypted");
     }
     if let Some(address) = server.metrics_address() {
-        note(format_args!("metrics at {scheme}://{address}/metrics"));
+        note(format_args!("metrics at {scheme}{address}/metrics"));
     }
-    note(format_args!("listening on {scheme}://{}", server.address()));
+    note(format_args!("listening on {scheme}{}", server.address()));
 
     loop {
         tokio::select! {

@@ -2,12 +2,11 @@
 
 use std::io::{self, IsTerminal};
 
+use crate::adapter::{Description, Parameter, ParameterKind, Versions};
+use crate::{Broker, Item, Record};
 use futures_util::stream;
-use tollgate::adapter::{Description, Parameter, ParameterKind, Versions};
-use tollgate::config::Config;
-use tollgate::{Broker, Item, Record};
 
-use super::{Failure, output, target};
+use super::{Failure, Settings, output, target};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -21,44 +20,17 @@ pub struct Args {
     name: Option<String>,
 }
 
-/// What a type keeps, which decides how a file is sent to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Keeps {
-    Rows,
-    Messages,
-    /// Whatever it is given. Any type that is not known to want records is among these, since a
-    /// file that is sent as it is loses nothing.
-    Bytes,
+/// Whether a file is sent as records to a type whose model has this name. A file that is sent as it
+/// is loses nothing, so that is the default.
+pub fn takes_records(model: &str) -> bool {
+    matches!(model, "tables" | "messages")
 }
 
-impl Keeps {
-    pub fn of(type_name: &str) -> Self {
-        match type_name {
-            "postgres" | "mysql" | "sqlite" => Self::Rows,
-            "amqp" => Self::Messages,
-            _ => Self::Bytes,
-        }
-    }
-}
-
-/// Every type in this build, by name.
-pub async fn all() -> Result<Vec<Description>, Failure> {
-    let config = Config::default();
+pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
+    let config = settings.empty();
     let ask = async |broker: &Broker| Ok(broker.types());
     let mut types = target::with_broker(&config, config.base_builder(), ask).await?;
     types.sort_by_key(|one| one.name);
-    Ok(types)
-}
-
-/// It needs no connection.
-pub async fn of(broker: &Broker, target: &str) -> Result<Description, Failure> {
-    let name = broker.describe(target).await?.name;
-    let found = (broker.types().into_iter()).find(|one| one.name == name);
-    found.ok_or_else(|| Failure::failed("the target's type has gone"))
-}
-
-pub async fn run(args: Args) -> Result<(), Failure> {
-    let mut types = all().await?;
     if let Some(name) = &args.name {
         let names: Vec<_> = types.iter().map(|one| one.name).collect();
         let name = name.to_ascii_lowercase();
@@ -91,6 +63,7 @@ fn summary(one: &Description) -> Record {
     let operations: Vec<_> = one.operations.iter().map(output::word).collect();
     Record::new()
         .with("type", one.name)
+        .with("model", one.model.name())
         .with("operations", operations.join(" "))
         .with(
             "versions",

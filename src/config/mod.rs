@@ -124,10 +124,8 @@ impl Config {
         self.resource_with_urls(name, |url| Ok(url.to_owned()))
     }
 
-    /// [`resource`](Self::resource), with each URL replaced. It serves `tollgate load`, and is no
-    /// part of the stable interface.
-    #[doc(hidden)]
-    pub fn resource_with_urls<E: From<Error>>(
+    /// [`resource`](Self::resource), with each URL replaced.
+    pub(crate) fn resource_with_urls<E: From<Error>>(
         &self,
         name: &str,
         mut replace: impl FnMut(&str) -> Result<String, E>,
@@ -143,9 +141,8 @@ impl Config {
     }
 
     /// For a command that soon ends, and perhaps abruptly: it leaves no floor in a fleet.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn for_a_visit(self) -> Self {
+    #[cfg(feature = "cli")]
+    pub(crate) fn for_a_visit(self) -> Self {
         Self {
             #[cfg(feature = "fleet")]
             fleet: self.fleet.map(crate::fleet::Fleet::visit),
@@ -153,10 +150,15 @@ impl Config {
         }
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn type_names(&self) -> impl Iterator<Item = &'static str> {
+        self.types.names()
+    }
+
     /// A builder with the compiled-in adapters, `[broker]`, `[budgets]`, `[fleet]`, `[defaults]`
     /// and `[types]`, but no resource.
     pub fn base_builder(&self) -> BrokerBuilder {
-        let mut builder = types::with_adapters(Broker::builder());
+        let mut builder = self.types.builder();
         if let Some(most) = self.max_direct_pools {
             builder = builder.max_direct_pools(most);
         }

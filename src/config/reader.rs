@@ -10,7 +10,7 @@ use super::budget::{self, Budget};
 use super::entry::{Entry, Fault, Lines, unknown_key};
 use super::layer::{Allowed, Layer, pool_keys};
 use super::resource::Declared;
-use super::types::{Type, Types};
+use super::types::Types;
 use crate::secret::read_text;
 use crate::{Adapter, Error, Result};
 
@@ -45,8 +45,30 @@ impl Reader {
 
     /// Accepts the name, schemes and options of `A`. Add the adapter itself to the builder.
     pub fn with_type<A: Adapter>(mut self) -> Self {
-        self.types.add(Type::of::<A>());
+        self.types.add::<A>();
         self
+    }
+
+    /// Also puts a clone of `adapter` into each builder of the settings that it reads.
+    #[cfg(feature = "cli")]
+    pub(crate) fn with_adapter<A: Adapter + Clone>(self, adapter: A) -> Self {
+        use crate::adapters::built_in::Visitor;
+
+        let types = self.types.with(move || adapter.clone());
+        Self { types }
+    }
+
+    #[cfg(feature = "registry")]
+    pub(crate) fn empty(&self) -> Config {
+        Config {
+            types: self.types.clone(),
+            ..Config::default()
+        }
+    }
+
+    #[cfg(feature = "registry")]
+    pub(crate) fn read_or_empty(&self, path: Option<&Path>) -> Result<Config> {
+        path.map_or_else(|| Ok(self.empty()), |path| self.clone().read(path))
     }
 
     /// [`Config::read`] with this reader's types.

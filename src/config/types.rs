@@ -1,35 +1,12 @@
 //! The resource types that a settings file may name.
 
+use std::fmt;
+use std::sync::Arc;
+
 use super::entry::{nearest, quoted};
 use crate::adapter::{Place, Url, UrlSyntax};
-use crate::{Adapter, BrokerBuilder};
-
-/// Each cargo feature that adds a type, with that type's schemes. It is for the message about a
-/// type that was left out of the build, whose adapter cannot be asked.
-const FEATURES: &[(&str, &[&str])] = &[
-    ("postgres", &["postgres", "postgresql"]),
-    (
-        "redis",
-        &[
-            "redis",
-            "rediss",
-            "redis+unix",
-            "unix",
-            "valkey",
-            "valkeys",
-            "valkey+unix",
-        ],
-    ),
-    ("sqlite", &["sqlite"]),
-    ("mysql", &["mysql", "mariadb"]),
-    ("amqp", &["amqp", "amqps"]),
-    ("file", &["file"]),
-    ("ftp", &["ftp", "ftps", "ftpes"]),
-    ("sftp", &["sftp"]),
-    ("smtp", &["smtp", "smtps"]),
-    ("http", &["http", "https"]),
-    ("tcp", &["tcp", "tls"]),
-];
+use crate::adapters::built_in::{self, FEATURES, Visitor};
+use crate::{Adapter, Broker, BrokerBuilder};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Type {
@@ -38,13 +15,6 @@ pub(super) struct Type {
 }
 
 impl Type {
-    pub(super) const fn of<A: Adapter>() -> Self {
-        Self {
-            name: A::NAME,
-            syntax: UrlSyntax::of::<A>(),
-        }
-    }
-
     /// The names of its own settings.
     pub(super) fn options(&self) -> Vec<&'static str> {
         let settings = (self.syntax.parameters.iter()).filter(|one| one.place == Place::Setting);
@@ -52,75 +22,85 @@ impl Type {
     }
 }
 
-/// Lists the compiled-in adapters once, for both the file's checks and the builder.
-macro_rules! built_in {
-    ($($feature:literal => $adapter:ty,)*) => {
-        const BUILT_IN: &[Type] = &[$(#[cfg(feature = $feature)] Type::of::<$adapter>(),)*];
-
-        pub(super) fn with_adapters(builder: BrokerBuilder) -> BrokerBuilder {
-            $(
-                #[cfg(feature = $feature)]
-                let builder = builder.adapter(<$adapter>::default());
-            )*
-            builder
-        }
-    };
-}
-
-built_in! {
-    "amqp" => crate::amqp::Amqp,
-    "file" => crate::file::File,
-    "ftp" => crate::ftp::Ftp,
-    "http" => crate::http::Http,
-    "mysql" => crate::mysql::MySql,
-    "postgres" => crate::postgres::Postgres,
-    "redis" => crate::redis::Redis,
-    "sftp" => crate::sftp::Sftp,
-    "smtp" => crate::smtp::Smtp,
-    "sqlite" => crate::sqlite::Sqlite,
-    "tcp" => crate::tcp::Tcp,
-}
+type AddAdapter = Arc<dyn Fn(BrokerBuilder) -> BrokerBuilder + Send + Sync>;
 
 /// A later type outranks an earlier one, as in the broker.
-#[derive(Clone, Debug)]
-pub(super) struct Types(Vec<Type>);
+#[derive(Clone)]
+pub(super) struct Types {
+    known: Vec<Type>,
+    /// For those whose adapter the program does not add to the builder itself.
+    adapters: Vec<AddAdapter>,
+}
 
 impl Default for Types {
     fn default() -> Self {
-        Self(BUILT_IN.to_vec())
+        let (known, adapters) = Default::default();
+        built_in::visit(Self { known, adapters })
+    }
+}
+
+impl Visitor for Types {
+    fn with<A: Adapter>(mut self, make: impl Fn() -> A + Send + Sync + 'static) -> Self {
+        self.add::<A>();
+        (self.adapters).push(Arc::new(move |builder| builder.adapter(make())));
+        self
+    }
+}
+
+impl fmt::Debug for Types {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.names()).finish()
     }
 }
 
 impl Types {
-    pub(super) fn add(&mut self, added: Type) {
-        self.0.retain(|earlier| earlier.name != added.name);
-        self.0.push(added);
+    pub(super) fn add<A: Adapter>(&mut self) {
+        self.known.retain(|earlier| earlier.name != A::NAME);
+        self.known.push(Type {
+            name: A::NAME,
+            syntax: UrlSyntax::of::<A>(),
+        });
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.known.iter().map(|one| one.name)
+    }
+
+    pub(super) fn builder(&self) -> BrokerBuilder {
+        (self.adapters.iter()).fold(Broker::builder(), |builder, add| add(builder))
     }
 
     /// The options of every type, for a table that is not tied to one.
     pub(super) fn options(&self) -> Vec<&'static str> {
-        self.0.iter().flat_map(Type::options).collect()
+        self.known.iter().flat_map(Type::options).collect()
     }
 
     pub(super) fn named(&self, name: &str) -> Result<Type, String> {
-        let found = self.0.iter().find(|one| one.name == name);
-        let names = self.0.iter().map(|one| one.name);
-        found.copied().ok_or_else(|| missing(name, names.collect()))
+        let found = self.known.iter().find(|one| one.name == name);
+        found
+            .copied()
+            .ok_or_else(|| missing(name, self.names().collect()))
     }
 
     pub(super) fn of_url(&self, url: &str) -> Result<Type, String> {
-        let syntaxes = Vec::from_iter(self.0.iter().map(|one| one.syntax));
+        let syntaxes = Vec::from_iter(self.known.iter().map(|one| one.syntax));
         let Some(scheme) = Url::scheme_of(url, &syntaxes) else {
             return Err("the URL must begin with its type, as in `sqlite:data.db`".to_owned());
         };
-        let found = (self.0.iter()).rfind(|one| one.syntax.schemes.contains(&scheme.as_str()));
-        let schemes = self.0.iter().flat_map(|one| one.syntax.schemes).copied();
+        let found = (self.known.iter()).rfind(|one| one.syntax.schemes.contains(&scheme.as_str()));
+        let schemes = self
+            .known
+            .iter()
+            .flat_map(|one| one.syntax.schemes)
+            .copied();
         (found.copied()).ok_or_else(|| missing(&scheme, schemes.collect()))
     }
 }
 
 fn missing(name: &str, known: Vec<&str>) -> String {
-    let feature = FEATURES.iter().find(|(_, schemes)| schemes.contains(&name));
+    let feature = FEATURES
+        .iter()
+        .find(|(feature, others)| *feature == name || others.contains(&name));
     if let Some((feature, _)) = feature.filter(|(feature, _)| !known.contains(feature)) {
         return format!(
             "the type `{feature}` is not compiled in; enable the cargo feature `{feature}` of \
@@ -141,7 +121,7 @@ mod tests {
 
     #[test]
     fn a_build_without_a_type_would_name_its_feature_for_each_of_its_schemes() {
-        for built_in in BUILT_IN {
+        for built_in in Types::default().known {
             for scheme in built_in.syntax.schemes {
                 let message = missing(scheme, Vec::new());
                 let feature = format!("the cargo feature `{}`", built_in.name);

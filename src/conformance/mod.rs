@@ -20,6 +20,15 @@
 //!     .unwrap();
 //! # }
 //! ```
+//!
+//! The numbers start at 1 in each run, so the server must hold no earlier run's puts.
+//!
+//! # What the kit cannot see
+//!
+//! - Calls through a lease other than those that you give it.
+//! - An await that never pauses, because the server has already answered. A relay that delays
+//!   traffic makes more of them pause.
+//! - TLS, the conversion of values, large bodies, and whether a get in a scope gives its message back.
 
 mod abandonment;
 mod cancellation;

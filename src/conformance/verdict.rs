@@ -6,7 +6,8 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Check {
-    /// The name, the schemes and the [parameters](crate::Adapter::PARAMETERS) are well-formed.
+    /// The name, the schemes and the [parameters](crate::Adapter::PARAMETERS) are well-formed and
+    /// distinct. Each parameter has an `about` and a default of its kind, and a password is `secret`.
     Parameters,
     /// Each connect opens a connection at the server, and each disconnect closes one. It needs
     /// [`connections`](super::Kit::connections).
@@ -28,6 +29,9 @@ pub enum Check {
     /// Whatever call is dropped, after however many polls, the next caller of a pool of one gets
     /// its own right reply, and no connection is left behind. The calls include those that
     /// [`dirty`](super::Kit::dirty) and [`through_lease`](super::Kit::through_lease) make.
+    ///
+    /// It drops each connect, ping, reset, get, put and step of a transaction after 0, 1, 2… polls,
+    /// until the call has finished in time on three tries.
     Cancellation,
     /// Wrong credentials fail as [`Authentication`](crate::ErrorKind::Authentication) and are not
     /// shown. It needs [`wrong_password`](super::Kit::wrong_password).

@@ -8,8 +8,8 @@ use std::task::Poll;
 use tokio::sync::watch;
 
 use crate::adapter::{
-    Address, BoxFuture, Condition, ConnectContext, Get, Parameter, Put, ReplyWriter, Session,
-    Transact,
+    Address, BoxFuture, Condition, ConnectContext, Get, Model, Parameter, Put, ReplyWriter,
+    Session, Transact,
 };
 use crate::{Adapter, BoxError, Error, ErrorKind, Request};
 
@@ -111,6 +111,7 @@ pub(super) async fn at_most<F: Future>(mut polls: usize, work: F) -> Option<F::O
 
 impl<A: Adapter> Adapter for Watched<A> {
     const NAME: &'static str = A::NAME;
+    const MODEL: Model = A::MODEL;
     const SCHEMES: &'static [&'static str] = A::SCHEMES;
     const PARAMETERS: &'static [Parameter] = A::PARAMETERS;
 

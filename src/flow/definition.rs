@@ -84,15 +84,12 @@ impl Flow {
     }
 
     /// Whether it has a failure store.
-    #[doc(hidden)]
-    pub fn keeps_failures(&self) -> bool {
+    pub(crate) fn keeps_failures(&self) -> bool {
         self.failed.is_some()
     }
 
-    /// Whether `other` reads where this flow delivers, as far as their settings show. It serves
-    /// `tollgate run`, and is no part of the stable interface.
-    #[doc(hidden)]
-    pub fn feeds(&self, other: &Self) -> bool {
+    /// Whether `other` reads where this flow delivers, as far as their settings show.
+    pub(crate) fn feeds(&self, other: &Self) -> bool {
         let (to, from) = (&self.to, &other.from);
         let words = |what: &str| {
             let words = what.split(|c: char| c.is_whitespace() || "/;".contains(c));
@@ -105,8 +102,7 @@ impl Flow {
     }
 
     /// Whether it ends when its source is empty.
-    #[doc(hidden)]
-    pub fn exits_if_empty(&self) -> bool {
+    pub(crate) fn exits_if_empty(&self) -> bool {
         self.exit_if_empty.unwrap_or(self.max_empty_polls == 0) || self.is_replay
     }
 
@@ -217,8 +213,11 @@ impl Flow {
     /// # Errors
     ///
     /// The settings are wrong, or the source cannot be read.
-    #[doc(hidden)]
-    pub async fn preview(&self, broker: &Broker, most: usize) -> Result<Vec<Result<Parcel>>> {
+    pub(crate) async fn preview(
+        &self,
+        broker: &Broker,
+        most: usize,
+    ) -> Result<Vec<Result<Parcel>>> {
         (worker::preview(self, broker, most).await).map_err(|error| about(&self.name, error))
     }
 

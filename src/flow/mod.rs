@@ -16,17 +16,20 @@
 //! }
 //! ```
 
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, reason = "a part serves the command alone")
+)]
+
 mod batch;
 mod definition;
 mod delivery;
 mod diagnosis;
 mod ends;
 mod failure;
-#[doc(hidden)]
-pub mod format;
+pub(crate) mod format;
 #[cfg(feature = "_fuzz")]
 pub(crate) mod fuzz;
-mod kind;
 mod parcel;
 mod patience;
 mod place;
@@ -42,7 +45,6 @@ mod worker;
 
 pub use self::definition::Flow;
 pub use self::ends::{After, Destination, Source};
-#[doc(inline)]
 pub use self::format::Format;
 pub use self::parcel::Parcel;
 pub use self::running::Running;

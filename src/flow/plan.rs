@@ -2,9 +2,9 @@
 
 use super::ends::Reading;
 use super::format::Format;
-use super::kind::Kind;
 use super::sink::{Role, Sink};
 use super::{After, Flow, Source, refused, wrong};
+use crate::adapter::Model;
 use crate::{Broker, Result};
 
 /// Enough for the commits of a bulk load to cost little.
@@ -47,7 +47,7 @@ impl Plan {
             let store = (failed.take()).ok_or_else(|| wrong("there is no `failed` to replay"))?;
             from = stored_failures(flow, &store)?;
             // Only a folder is listed once. Any other store would give a new entry again at once.
-            failed = Some(store).filter(|store| store.kind == Kind::Folder);
+            failed = Some(store).filter(Sink::is_folder);
         }
         let is_bulk = through.is_none() && to.joins();
         Ok(Self {
@@ -102,14 +102,16 @@ pub(super) fn by_media_type(media_type: Option<&String>) -> Format {
 fn stored_failures(flow: &Flow, store: &Sink) -> Result<Source> {
     let end = &store.end;
     let source = |what: &str| Source::new(&end.resource, what).format(Format::json_lines());
-    let words: Vec<_> = end.what.split_whitespace().collect();
-    match (store.kind, &words[..]) {
-        (Kind::Folder, _) => Ok(source(&store.pattern())
+    match store.model {
+        Model::Files(_) => Ok(source(&store.pattern())
             .after(After::Delete)
             .settle(std::time::Duration::ZERO)),
-        (Kind::Queue, _) if end.args.is_empty() => Ok(source(&end.what)),
-        (Kind::Sql(_), _) => Ok(Source::new(&end.resource, &end.what).after(After::Delete)),
-        (Kind::Redis, [push, key]) if push.eq_ignore_ascii_case("rpush") => {
+        Model::Messages(_) if end.args.is_empty() => Ok(source(&end.what)),
+        Model::Tables(_) => Ok(Source::new(&end.resource, &end.what).after(After::Delete)),
+        Model::Keys(commands)
+            if commands.appends(&end.what)
+                && let Some(key) = commands.key(&end.what) =>
+        {
             Ok(source(key).consumer(&flow.name))
         }
         _ => Err(wrong(

@@ -46,7 +46,7 @@ pub struct Args {
 
     /// Take each request's arguments from a file: one JSON array per request, cycled
     #[arg(long, value_name = "FILE", requires = "work", conflicts_with = "arg")]
-    #[arg(value_parser = crate::cli::usage::file())]
+    #[arg(value_parser = crate::shell::usage::file())]
     pub(super) args_from: Option<PathBuf>,
 
     /// Send WHAT as a write
@@ -111,7 +111,7 @@ pub struct Args {
     pub(super) json: bool,
 
     /// Also write the report as one HTML file, with plots over time
-    #[arg(long, value_name = "FILE", value_parser = crate::cli::usage::file())]
+    #[arg(long, value_name = "FILE", value_parser = crate::shell::usage::file())]
     #[arg(help_heading = "Output")]
     pub(super) html: Option<PathBuf>,
 

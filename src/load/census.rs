@@ -4,8 +4,8 @@
 
 use std::sync::Arc;
 
+use crate::{EventKind, Events};
 use tokio::sync::{Notify, watch};
-use tollgate::{EventKind, Events};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Count {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use crate::Broker;
 use tokio::task::JoinSet;
-use tollgate::Broker;
 
 use super::fault::{Plan, Window};
 use super::measure::{Ended, Meter};
@@ -14,7 +14,7 @@ use super::run::Measured;
 use super::started::Started;
 use super::timeline::Timeline;
 use super::work::Work;
-use crate::cli::Failure;
+use crate::shell::Failure;
 
 /// How hard and how long to drive.
 #[derive(Clone, Copy)]

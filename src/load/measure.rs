@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::Error;
 use hdrhistogram::Histogram;
 use serde::Serialize;
-use tollgate::Error;
 
 use super::fault::{Window, Witness};
 
@@ -238,7 +238,7 @@ impl Tally {
 
 #[cfg(test)]
 mod tests {
-    use tollgate::ErrorKind;
+    use crate::ErrorKind;
 
     use super::*;
 

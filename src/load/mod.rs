@@ -4,6 +4,8 @@
 //! at the times of [`pace`] to the resources of [`spread`], perhaps under a [`fault`], and
 //! [`measure`] counts them. [`sweep`], [`gates`] and [`report`] only read the resulting [`run`].
 
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod args;
 mod arguments;
 mod census;
@@ -36,7 +38,7 @@ use self::runner::Runner;
 use self::sweep::Advice;
 use self::target::Target;
 use self::work::Work;
-use crate::cli::{Failure, Settings, note, unless_closed};
+use crate::shell::{Failure, Settings, note, unless_closed};
 
 const USUAL_TIME: Duration = Duration::from_secs(10);
 /// For the bare command and a sweep, which make several runs.
@@ -49,7 +51,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     let page = args.html.as_deref().map(html::File::reserve).transpose()?;
     let runner = Runner::new(work.clone(), load, args.warmup);
     if let Some(address) = &args.metrics {
-        let server = tollgate::prometheus::serve(address).await?;
+        let server = crate::prometheus::serve(address).await?;
         note(format_args!("metrics: http://{}/metrics", server.address()));
     }
 

@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::drive::Length;
 use super::measure::Meter;
 use super::report::figures::{amount, count, counted, percent};
-use crate::cli::note;
+use crate::shell::note;
 
 pub(super) const REDRAW: Duration = Duration::from_millis(100);
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use tollgate::{BudgetStats, PoolStats};
+use crate::{BudgetStats, PoolStats};
 
 use super::fault::Impact;
 use super::measure::{Slice, Tally};

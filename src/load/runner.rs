@@ -14,8 +14,8 @@ use super::run::{Measured, Mode, Run};
 use super::started::Started;
 use super::target::Target;
 use super::work::Work;
-use crate::cli::Failure;
-use crate::cli::target::sigterm;
+use crate::shell::Failure;
+use crate::shell::target::sigterm;
 
 /// How long connections get to close: after a run that ended by itself, and after Ctrl-C.
 const PATIENCE: Duration = Duration::from_secs(5);

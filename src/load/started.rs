@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::{Broker, PoolStats};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tollgate::{Broker, PoolStats};
 
 use super::census::Census;
 use super::fault::Relay;
 use super::run::Pools;
 use super::timeline::Gauges;
-use crate::cli::Failure;
+use crate::shell::Failure;
 
 const PINGS_AT_ONCE: usize = 32;
 
@@ -78,7 +78,7 @@ impl Started {
     }
 
     /// Closes every connection, taking at most twice `patience`.
-    pub(super) async fn close(&self, patience: Duration) -> tollgate::Result<()> {
+    pub(super) async fn close(&self, patience: Duration) -> crate::Result<()> {
         // A shutdown drops the connects under way, which the server would count and we would not.
         let connects = async {
             while self.broker.stats().pools().any(|pool| pool.opening > 0) {

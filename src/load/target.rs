@@ -1,9 +1,9 @@
 //! What the load is aimed at: one resource, or all those of a settings file.
 
+use crate::config::Config;
+use crate::{Broker, Resource, Stats};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use tempfile::TempDir;
-use tollgate::config::Config;
-use tollgate::{Broker, Resource, Stats};
 
 use super::Args;
 use super::census::Census;
@@ -11,8 +11,8 @@ use super::fault::{Plan, Relay};
 use super::report::figures::counted;
 use super::run::{Mode, ceiling};
 use super::started::Started;
-use crate::cli::target::{close, frugal, held_back, resource};
-use crate::cli::{Failure, Settings, printable};
+use crate::shell::target::{close, frugal, held_back, resource};
+use crate::shell::{Failure, Settings, printable};
 
 /// The resource's name when the target has none.
 const UNNAMED: &str = "load";
@@ -53,7 +53,7 @@ impl Target {
                 ));
             }
             // No settings file is read: the bare command does the same in every folder.
-            (None, None) => (Config::default(), Origin::temporary()?),
+            (None, None) => (settings.empty(), Origin::temporary()?),
         };
         let names = match &origin {
             Origin::Name => Vec::from_iter(args.target.clone()),
@@ -137,12 +137,12 @@ impl Target {
         })
     }
 
-    async fn broker(&self) -> tollgate::Result<Broker> {
+    async fn broker(&self) -> crate::Result<Broker> {
         self.config.base_builder().start().await
     }
 
     /// The file may have a resource called [`UNNAMED`], whose lines are not a URL's.
-    fn locate(&self, error: tollgate::Error) -> tollgate::Error {
+    fn locate(&self, error: crate::Error) -> crate::Error {
         match self.origin {
             Origin::Name | Origin::File(_) => self.config.locate(error),
             Origin::Url(_) | Origin::Temporary { .. } => error,

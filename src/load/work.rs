@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use tollgate::{Broker, Request, Value};
+use crate::{Broker, Request, Value};
 
 use super::spread::Spread;
 use super::{Args, arguments};
-use crate::cli::Failure;
+use crate::shell::Failure;
 
 pub(super) struct Work {
     action: Action,
@@ -54,12 +54,7 @@ impl Work {
     }
 
     /// Makes the `nth` request and reads its reply to the end.
-    pub(super) async fn run(
-        &self,
-        broker: &Broker,
-        target: &str,
-        nth: u64,
-    ) -> tollgate::Result<()> {
+    pub(super) async fn run(&self, broker: &Broker, target: &str, nth: u64) -> crate::Result<()> {
         let request = |what: &'static str| {
             let arguments = &self.arguments[(nth % self.arguments.len() as u64) as usize];
             let request = Request::new(what).hold(self.hold);

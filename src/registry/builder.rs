@@ -64,6 +64,11 @@ impl RegistryBuilder {
         self
     }
 
+    /// Takes the types from `reader`.
+    pub(crate) fn reader(self, reader: Reader) -> Self {
+        Self { reader, ..self }
+    }
+
     /// Opens the store and enables the resources that were enabled. It waits a second at most for
     /// their servers; those that have not answered go on starting in the background.
     ///
@@ -72,8 +77,7 @@ impl RegistryBuilder {
     /// [`Settings`](ErrorKind::Settings) if the settings file has a fault or a name of the store's,
     /// if the key is missing or another store's, or if another process has the store open.
     pub async fn start(self) -> Result<Registry> {
-        let read = |path| self.reader.clone().read(path);
-        let config = (self.settings_file.as_ref()).map_or(Ok(Config::default()), read)?;
+        let config = self.reader.read_or_empty(self.settings_file.as_deref())?;
         let file = SettingsFile::new(self.settings_file, config.tables()?);
         let (store, stored) = Store::open(self.data, self.key_file).await?;
         let builder = (self.adapters.into_iter()).fold(config.base_builder(), |to, add| add(to));

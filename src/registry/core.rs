@@ -16,7 +16,7 @@ use super::store::Store;
 use crate::adapter::UrlSyntax;
 use crate::config::Reader;
 use crate::names::{NAME_RULE, is_name};
-use crate::{Broker, Error, ErrorKind, Result};
+use crate::{Broker, BudgetStats, Error, ErrorKind, PoolStats, Result};
 
 const MOST_RESOURCES: usize = 10_000;
 const MOST_OF_A_USER: usize = 100;
@@ -76,7 +76,7 @@ pub(super) fn stopped() -> Error {
 }
 
 pub(crate) struct Core {
-    pub(crate) admin: Admin,
+    pub(super) admin: Admin,
     pub(crate) store: Store,
     pub(super) reader: Reader,
     pub(super) file: Turn<SettingsFile>,
@@ -106,6 +106,25 @@ impl Core {
 
     pub(crate) fn broker(&self) -> &Broker {
         &self.admin.0
+    }
+
+    /// Those of a resource that serves. Asking refreshes its health for the next look.
+    pub(crate) fn stats(&self, name: &str) -> Option<PoolStats> {
+        self.admin.stats(name)
+    }
+
+    pub(crate) fn budget_stats(&self) -> Vec<BudgetStats> {
+        self.admin.budgets()
+    }
+
+    /// Why the broker takes no callers, once it does not.
+    pub(crate) fn stop_cause(&self) -> Option<&Error> {
+        self.admin.stop_cause()
+    }
+
+    /// Waits for a [`stop_cause`](Self::stop_cause).
+    pub(crate) async fn stopped(&self) -> Error {
+        self.admin.stopped().await
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Entry>> {

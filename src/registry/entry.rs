@@ -11,7 +11,7 @@ use tollgate_actors::admin::{AdapterState, Validated};
 use super::Definition;
 use super::core::{Actor, Core, check_name, wrong};
 use super::store::key::Key;
-use crate::adapter::{Operation, Url, UrlSyntax};
+use crate::adapter::{Operation, Role, Url, UrlSyntax};
 use crate::{BrokerBuilder, Error, ErrorKind, Reset, Resource, Result, Secret, TransactionLevel};
 
 #[derive(Clone)]
@@ -218,9 +218,10 @@ impl Core {
             resource = resource.reset(Reset::Always);
         }
         let url = Url::parse(urls[0].expose_secret(), &self.types).map_err(named)?;
-        let can_be_confined = (url.syntax().parameters.iter()).any(|one| one.name == "confined");
-        if can_be_confined && (is_shared || !definition.has("confined")) {
-            resource = resource.option("confined", "true");
+        for one in url.syntax().parameters {
+            if one.role == Some(Role::Confines) && (is_shared || !definition.has(one.name)) {
+                resource = resource.option(one.name, "true");
+            }
         }
         let adapter_state = older
             .map(|older| older.adapter_state.clone())

@@ -1,7 +1,7 @@
 //! The flows of the settings file, each restarted when an error stops it.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -13,7 +13,6 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use utoipa::ToSchema;
 
-use crate::config::Config;
 use crate::flow::{Counts, Flow, Running, State, Status, publish_state};
 use crate::{Broker, Error, Result};
 
@@ -88,8 +87,8 @@ struct Failure {
     reason: String,
 }
 
-pub(super) fn read(settings: Option<&Path>) -> Result<Vec<Flow>> {
-    settings.map_or(Ok(Vec::new()), |path| Flow::all(&Config::read(path)?))
+pub(super) fn read(options: &super::Options) -> Result<Vec<Flow>> {
+    Flow::all(&options.reader.read_or_empty(options.settings.as_deref())?)
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

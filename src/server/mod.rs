@@ -1,5 +1,4 @@
-//! `tollgate serve`: the HTTP API and the console over a registry. It serves the command, and is no
-//! part of the stable interface; its routes are.
+//! `tollgate serve`: the HTTP API and the console over a registry.
 
 mod app;
 mod caller;
@@ -14,11 +13,13 @@ mod problem;
 mod reply;
 mod routes;
 mod scopes;
+#[cfg(test)]
+mod tests;
 mod tokens;
 mod veil;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,14 +33,17 @@ pub(crate) use self::input::fuzz;
 use self::listen::Listener;
 pub use self::policy::AllowedHost;
 pub use self::reply::envelope;
-use crate::registry::RegistryBuilder;
-use crate::{Broker, Error, Result};
+use crate::config::Reader;
+use crate::registry::Registry;
+use crate::{Error, Result};
 
 /// How a server is to run.
 pub struct Options {
     /// The settings file, which has the flows.
     pub settings: Option<PathBuf>,
-    /// The folder in which flows keep their places.
+    /// It knows the types.
+    pub reader: Reader,
+    /// The folder of the store, and of the places that flows keep.
     pub data: PathBuf,
     /// `HOST:PORT`.
     pub listen: String,
@@ -75,22 +79,24 @@ pub struct Server {
 
 impl Server {
     /// Also gives the first admin token, if it had to make one.
-    pub async fn start(
-        options: Options,
-        registry: RegistryBuilder,
-    ) -> Result<(Self, Option<SecretString>)> {
+    pub async fn start(options: Options, key_file: &Path) -> Result<(Self, Option<SecretString>)> {
         // First what fails most often, so that a wrong flag leaves no store behind.
         let tls = options
             .tls
             .as_ref()
             .map(|(chain, key)| listen::tls(chain, key))
             .transpose()?;
-        let flows = flows::read(options.settings.as_deref())?;
+        let flows = flows::read(&options)?;
         let api = listen::bind(&options.listen).await?;
         let metrics = match &options.metrics_listen {
             Some(address) => Some(listen::bind(address).await?),
             None => None,
         };
+        let mut registry =
+            Registry::builder(&options.data, key_file).reader(options.reader.clone());
+        if let Some(file) = &options.settings {
+            registry = registry.settings_file(file);
+        }
         let (recorder, registry) = (crate::prometheus::recorder()?, registry.start().await?);
         let started = async {
             let app = Arc::new(App::new(options, recorder, registry.clone()).await?);
@@ -130,7 +136,7 @@ impl Server {
     pub fn reload(&self) -> impl Future<Output = Result<()>> + use<> {
         let app = self.app.clone();
         async move {
-            let flows = || flows::read(app.options.settings.as_deref());
+            let flows = || flows::read(&app.options);
             let outcome = app.flows.replace(flows, app.registry.reload()).await;
             let failed = f64::from(u8::from(outcome.is_err()));
             metrics::gauge!("tollgate_reload_failed").set(failed);
@@ -138,14 +144,9 @@ impl Server {
         }
     }
 
-    /// The broker behind the API.
-    pub fn broker(&self) -> &Broker {
-        self.app.registry.broker()
-    }
-
     /// Resolves, with the cause, once the broker takes no callers. Before a drain, it has died.
     pub async fn stopped(&self) -> Error {
-        self.app.core().admin.stopped().await
+        self.app.core().stopped().await
     }
 
     /// Refuses new work, gives the calls under way, the open scopes and the flows `patience` to

@@ -8,46 +8,11 @@ use crate::registry::address::{Address, is_way};
 use crate::registry::entry::{Access, Entry};
 use crate::{Error, ErrorKind, Request};
 
-/// Redis gives its password or its address to any login that has not been denied these.
-const TELLTALES: &[&str] = &[
-    "acl",
-    "client",
-    "cluster",
-    "config",
-    "debug",
-    "failover",
-    "info",
-    "migrate",
-    "module",
-    "replicaof",
-    "role",
-    "shutdown",
-    "slaveof",
-    "slowlog",
-];
-
 /// Refuses a request that would lift the veil, from one who only uses `entry`.
 pub(super) fn check_request(entry: &Entry, request: &Request) -> Answer<()> {
-    if entry.type_name() != Some("redis") {
-        return Ok(());
-    }
-    // Quotes and escapes could spell any command.
-    let command = request.what().split_ascii_whitespace().next().unwrap_or("");
-    let is_plain = command
-        .bytes()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"._".contains(&byte));
-    if is_plain
-        && !command.is_empty()
-        && !TELLTALES
-            .iter()
-            .any(|one| one.eq_ignore_ascii_case(command))
-    {
-        return Ok(());
-    }
-    Err(Problem::forbidden(format!(
-        "on a shared Redis, `what` begins with a command without quotes, and these are for its owner: {}",
-        TELLTALES.join(", ")
-    )))
+    let compiled = entry.compiled.as_ref();
+    let checked = compiled.map_or(Ok(()), |one| (one.validated.kind.check_shared)(request));
+    checked.map_err(|cause| Problem::forbidden(cause.to_string()))
 }
 
 /// What one caller may not see of the resources that it uses. The default hides nothing.

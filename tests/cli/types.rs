@@ -17,6 +17,22 @@ fn every_type_is_described_and_named_in_the_help_of_get_and_put() {
 }
 
 #[test]
+fn each_type_states_what_it_holds() {
+    let listed = Folder::new().run(&["types"]).done();
+    let models = listed.lines().map(|line| {
+        let described: Value = serde_json::from_str(line).unwrap();
+        ["name", "model"]
+            .map(|key| described[key].as_str().unwrap().to_owned())
+            .join(":")
+    });
+    assert_eq!(
+        Vec::from_iter(models).join(" "),
+        "amqp:messages file:files ftp:files http:service mysql:tables postgres:tables redis:keys \
+         sftp:files smtp:service sqlite:tables tcp:service"
+    );
+}
+
+#[test]
 fn a_type_is_found_by_any_of_its_schemes_and_states_its_parameters() {
     let folder = Folder::new();
     let printed = folder.run(&["types", "PostgreSQL"]).done();

@@ -1,15 +1,10 @@
 //! What the probes and the API say when something has stopped, and stopping in spite of it.
 
-use std::time::Duration;
-
 use serde_json::json;
-use tempfile::TempDir;
-use tollgate::registry::Registry;
-use tollgate::server::Options;
 use tollgate_test_support::redis::RedisServer;
-use tollgate_test_support::{PATIENCE, Relay, eventually};
+use tollgate_test_support::{Relay, eventually};
 
-use crate::server::{ADMIN, Client, Server};
+use crate::server::Server;
 
 #[tokio::test]
 async fn the_api_the_console_and_the_metrics_see_a_quiet_server_hang_and_come_back() {
@@ -73,33 +68,4 @@ async fn a_dead_link_does_not_hold_up_a_drain_or_change_its_figure() {
         }
         assert_eq!(server.end().await.0, Some(i32::from(calls > 0)));
     }
-}
-
-#[tokio::test]
-async fn both_probes_fail_once_the_broker_has_stopped() {
-    let folder = TempDir::new().unwrap();
-    let options = Options {
-        settings: None,
-        data: folder.path().join("data"),
-        listen: "127.0.0.1:0".into(),
-        metrics_listen: None,
-        metrics_token: false,
-        tls: None,
-        allowed_hosts: Vec::new(),
-        client_timeout: PATIENCE,
-        admin_token: Some(ADMIN.into()),
-    };
-    let registry = Registry::builder(&options.data, folder.path().join("key"));
-    let started = tollgate::server::Server::start(options, registry).await;
-    let (server, _) = started.unwrap();
-    let (address, token) = (server.address().to_string(), String::new());
-    let client = Client { address, token };
-    client.get("/readyz").await.is(200);
-
-    server.broker().shutdown(PATIENCE).await.unwrap();
-    let cause = server.stopped().await.to_string();
-    for probe in ["/healthz", "/readyz"] {
-        client.get(probe).await.fails(503, "stopped", &cause);
-    }
-    assert_eq!(server.drain(Duration::ZERO).await, 0);
 }

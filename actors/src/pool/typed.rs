@@ -67,10 +67,6 @@ impl<A: Adapter> AnyAdapter for Erased<A> {
         size_of::<A>() == 0
     }
 
-    fn on_connect_can_log_in(&self) -> bool {
-        A::ON_CONNECT_CAN_LOG_IN
-    }
-
     fn takes_hook(&self, hook: &AnyHook) -> bool {
         hook.is::<Hook<A::Connection>>()
     }

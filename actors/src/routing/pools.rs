@@ -6,7 +6,7 @@ use std::sync::Arc;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::types::ResourceType;
-use crate::adapter::{Address, Server, Url, UrlSyntax};
+use crate::adapter::{Address, Model, Server, Url, UrlSyntax};
 use crate::budget::{Budget, Budgets};
 use crate::contract::adapter::erased::AnyAdapter;
 use crate::contract::names::{NAME_RULE, did_you_mean, is_name};
@@ -192,11 +192,12 @@ fn layered(
         _ => lock(&of.settings).clone(),
     };
     if !resource.uses_environment {
-        let parameters = of.adapter.description().parameters;
-        for secret in parameters.iter().filter(|one| one.secret) {
+        let description = of.adapter.description();
+        for secret in description.parameters.iter().filter(|one| one.secret) {
             below.options.remove(secret.name);
         }
-        (below.on_connect).take_if(|_| of.adapter.on_connect_can_log_in());
+        // In any language but SQL, it may log in.
+        (below.on_connect).take_if(|_| !matches!(description.model, Model::Tables(_)));
     }
     if let Some(url) = urls.first() {
         below = url.settings()?.over(&below);

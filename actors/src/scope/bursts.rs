@@ -82,13 +82,8 @@ impl OpenScope {
         }
         let index = self.participant(&bursts.target).await?;
         let mut items = Vec::new();
-        if self.participants[index]
-            .route
-            .pool()
-            .adapter
-            .description()
-            .is_queue
-        {
+        let adapter = &self.participants[index].route.pool().adapter;
+        if adapter.description().model.get_consumes() {
             let request = bursts.request.without_body().batch(size);
             let mut reply = self
                 .exchange(Op::Get, site, &bursts.target, request)

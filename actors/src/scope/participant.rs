@@ -176,7 +176,7 @@ impl Participant {
         {
             // Without a transaction, a queue's get takes effect when its reply has been drained.
             match self.mode == TransactionMode::None
-                && self.route.pool().adapter.description().is_queue
+                && self.route.pool().adapter.description().model.get_consumes()
             {
                 true if pending.is_drained() => self.work.outcome = Some(Outcome::Unknown),
                 true => {}

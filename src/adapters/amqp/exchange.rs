@@ -19,10 +19,6 @@ impl Get<Connection> for Amqp {
     ) -> Done<'a> {
         Box::pin(async move { Ok(get(connection, request, reply).await?) })
     }
-
-    fn is_queue(&self) -> bool {
-        true
-    }
 }
 
 async fn get(connection: &mut Connection, request: &Request, reply: &ReplyWriter) -> Result<()> {

@@ -40,7 +40,8 @@ pub use lapin;
 pub use params::Params;
 
 use crate::adapter::{
-    Address, Condition, ConnectContext, Encryption, Get, Parameter, Put, Server, Transact, Versions,
+    Address, Condition, ConnectContext, Encryption, Get, Model, Parameter, Put, Queue, Server,
+    Transact, Versions,
 };
 use crate::adapters::tls::Tls;
 use crate::{Adapter, BoxError, ErrorKind};
@@ -52,6 +53,7 @@ pub struct Amqp {}
 
 impl Adapter for Amqp {
     const NAME: &'static str = "amqp";
+    const MODEL: Model = Model::Messages(Queue::Transactional);
     const SCHEMES: &'static [&'static str] = &["amqp", "amqps"];
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
     const VERSIONS: &'static [Versions] = &[Versions::new("RabbitMQ", "3.10", "4")];

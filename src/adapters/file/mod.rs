@@ -30,7 +30,9 @@ use std::path::Path;
 use self::disk::Disk;
 pub use self::params::Params;
 use super::files::{Files, HasSession, Session};
-use crate::adapter::{Address, Catalog, Condition, ConnectContext, Get, Parameter, Put, Transact};
+use crate::adapter::{
+    Address, Catalog, Condition, ConnectContext, Get, Model, Parameter, Put, Storage, Transact,
+};
 use crate::{Adapter, BoxError, Error, ErrorKind};
 
 /// The adapter for `file:` URLs.
@@ -64,6 +66,7 @@ impl HasSession for Connection {
 
 impl Adapter for File {
     const NAME: &'static str = "file";
+    const MODEL: Model = Model::Files(Storage::Local);
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
 
     type Params = Params;

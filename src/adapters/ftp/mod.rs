@@ -32,7 +32,8 @@ pub use self::params::Params;
 use self::remote::Remote;
 use super::files::{Files, HasSession, Session};
 use crate::adapter::{
-    Address, Catalog, Condition, ConnectContext, Encryption, Get, Parameter, Put, Server, Transact,
+    Address, Catalog, Condition, ConnectContext, Encryption, Get, Model, Parameter, Put, Server,
+    Storage, Transact,
 };
 use crate::adapters::tls::Tls;
 use crate::{Adapter, BoxError, Error, ErrorKind, Result};
@@ -89,6 +90,7 @@ impl HasSession for Connection {
 
 impl Adapter for Ftp {
     const NAME: &'static str = "ftp";
+    const MODEL: Model = Model::Files(Storage::Remote);
     const SCHEMES: &'static [&'static str] = &["ftp", "ftpes", "ftps"];
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
 

@@ -44,7 +44,8 @@ pub use http;
 pub use params::Params;
 
 use crate::adapter::{
-    Address, Condition, ConnectContext, Encryption, Get, Parameter, Put, Server, UrlForm,
+    Address, Condition, ConnectContext, Encryption, Get, Model, Parameter, Put, Server, Service,
+    UrlForm,
 };
 use crate::adapters::tls::Tls;
 use crate::{Adapter, BoxError, Error, ErrorKind};
@@ -56,6 +57,7 @@ pub struct Http {}
 
 impl Adapter for Http {
     const NAME: &'static str = "http";
+    const MODEL: Model = Model::Service(Service::PLAIN.streams());
     const SCHEMES: &'static [&'static str] = &["http", "https"];
     const URL_FORMS: &'static [UrlForm] = &[UrlForm::LonePassword];
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;

@@ -50,8 +50,8 @@ pub use params::Params;
 use super::sql::refused;
 use super::tls::Tls;
 use crate::adapter::{
-    Address, BoxFuture, Catalog, Condition, ConnectContext, Encryption, Get, Parameter, Put,
-    ReplyWriter, Server, Session, Transact, UrlForm, Versions,
+    Address, BoxFuture, Catalog, Condition, ConnectContext, Dialect, Encryption, Get, Model,
+    Parameter, Put, ReplyWriter, Server, Session, Transact, UrlForm, Versions,
 };
 use crate::{Adapter, BoxError, ErrorKind, Request};
 
@@ -62,7 +62,11 @@ pub struct MySql;
 
 impl Adapter for MySql {
     const NAME: &'static str = "mysql";
-    const ON_CONNECT_CAN_LOG_IN: bool = false;
+    const MODEL: Model = Model::Tables(
+        Dialect::STANDARD
+            .quotes('`', '`')
+            .row_locks("for update", "for update skip locked"),
+    );
     const SCHEMES: &'static [&'static str] = &["mysql", "mariadb"];
     const URL_FORMS: &'static [UrlForm] = &[UrlForm::Driver];
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;

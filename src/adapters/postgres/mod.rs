@@ -61,8 +61,8 @@ use self::backend::Backend;
 use self::effect::changes_the_session;
 use super::sql::{refuse_metadata, refused};
 use crate::adapter::{
-    Address, BoxFuture, Catalog, Condition, ConnectContext, Encryption, Get, Parameter, Place, Put,
-    ReplyWriter, Server, Session, Transact, UrlForm, Versions,
+    Address, BoxFuture, Catalog, Condition, ConnectContext, Dialect, Encryption, Get, Model,
+    Parameter, Place, Put, ReplyWriter, Server, Session, Transact, UrlForm, Versions,
 };
 use crate::{Adapter, BoxError, Error, ErrorKind, Request};
 
@@ -76,7 +76,11 @@ pub struct Postgres;
 
 impl Adapter for Postgres {
     const NAME: &'static str = "postgres";
-    const ON_CONNECT_CAN_LOG_IN: bool = false;
+    const MODEL: Model = Model::Tables(
+        Dialect::STANDARD
+            .numbered("$")
+            .row_locks("for update", "for update skip locked"),
+    );
     const SCHEMES: &'static [&'static str] = &["postgres", "postgresql"];
     const URL_FORMS: &'static [UrlForm] =
         &[UrlForm::Driver, UrlForm::Keywords, UrlForm::LiteralHash];

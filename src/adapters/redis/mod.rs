@@ -28,6 +28,7 @@ mod command;
 mod connection;
 mod error;
 mod exchange;
+mod flows;
 #[cfg(feature = "_fuzz")]
 pub(super) mod fuzz;
 mod identity;
@@ -36,6 +37,7 @@ mod parameters;
 mod params;
 mod resp;
 mod session;
+mod shared;
 mod stateless;
 mod transport;
 mod tree;
@@ -48,8 +50,8 @@ pub use params::Params;
 pub use redis;
 
 use crate::adapter::{
-    Address, Condition, ConnectContext, Encryption, Get, Parameter, Put, Server, Session, UrlForm,
-    Versions,
+    Address, Condition, ConnectContext, Encryption, Get, Model, Parameter, Put, Server, Session,
+    UrlForm, Versions,
 };
 use crate::adapters::tls::Tls;
 use crate::{Adapter, BoxError, ErrorKind};
@@ -61,6 +63,7 @@ pub struct Redis {}
 
 impl Adapter for Redis {
     const NAME: &'static str = "redis";
+    const MODEL: Model = Model::Keys(&flows::Keys);
     const SCHEMES: &'static [&'static str] = &[
         "redis",
         "rediss",
@@ -177,6 +180,10 @@ impl Adapter for Redis {
             params::Server::Unix(_) => None,
         };
         Some(Tls::encryption(tls))
+    }
+
+    fn check_shared(request: &crate::Request) -> Result<(), BoxError> {
+        shared::check(request.what())
     }
 
     fn as_get(&self) -> Option<&dyn Get<Connection>> {

@@ -44,7 +44,8 @@ pub use self::connection::Connection;
 pub use self::params::Params;
 use super::files::Files;
 use crate::adapter::{
-    Address, Catalog, Condition, ConnectContext, Encryption, Get, Parameter, Put, Server, Transact,
+    Address, Catalog, Condition, ConnectContext, Encryption, Get, Model, Parameter, Put, Server,
+    Storage, Transact,
 };
 use crate::{Adapter, BoxError};
 
@@ -55,6 +56,7 @@ pub struct Sftp {}
 
 impl Adapter for Sftp {
     const NAME: &'static str = "sftp";
+    const MODEL: Model = Model::Files(Storage::Remote);
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
 
     type Params = Params;

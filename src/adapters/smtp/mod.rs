@@ -40,7 +40,8 @@ pub use params::Params;
 use self::content::Shape;
 use self::heading::Heading;
 use crate::adapter::{
-    Address, BoxFuture, Condition, ConnectContext, Encryption, Parameter, Put, ReplyWriter, Server,
+    Address, BoxFuture, Condition, ConnectContext, Encryption, Model, Parameter, Put, ReplyWriter,
+    Server, Service,
 };
 use crate::adapters::text::bad_request;
 use crate::{Adapter, BoxError, Request};
@@ -52,6 +53,7 @@ pub struct Smtp {}
 
 impl Adapter for Smtp {
     const NAME: &'static str = "smtp";
+    const MODEL: Model = Model::Service(Service::PLAIN);
     const SCHEMES: &'static [&'static str] = &["smtp", "smtps"];
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
 

@@ -49,8 +49,8 @@ pub use self::params::Params;
 pub use self::size::limit_memory;
 use super::sql::{refuse_metadata, refused};
 use crate::adapter::{
-    Address, BoxFuture, Catalog, Condition, ConnectContext, Get, Parameter, Put, ReplyWriter,
-    Transact, UrlForm, Versions,
+    Address, BoxFuture, Catalog, Condition, ConnectContext, Dialect, Get, Model, Parameter, Put,
+    ReplyWriter, Transact, UrlForm, Versions,
 };
 use crate::{Adapter, BoxError, ErrorKind, Request};
 
@@ -64,7 +64,8 @@ pub struct Sqlite;
 
 impl Adapter for Sqlite {
     const NAME: &'static str = "sqlite";
-    const ON_CONNECT_CAN_LOG_IN: bool = false;
+    // An expression has no declared type, so nothing converts `+column`.
+    const MODEL: Model = Model::Tables(Dialect::STANDARD.as_stored("+").reads_block_writes());
     const URL_FORMS: &'static [UrlForm] = &[UrlForm::Driver];
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
     const VERSIONS: &'static [Versions] = &[Versions::new("SQLite", "3.37", "3")];

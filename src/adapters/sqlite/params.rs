@@ -26,6 +26,7 @@ pub(super) const PARAMETERS: &[Parameter] = &[
     .about("Changes nothing: a pool's connections always share a database in memory."),
     Parameter::new("confined", Place::Setting, ParameterKind::Boolean)
         .default("false")
+        .role(crate::adapter::Role::Confines)
         .about("Whether SQL is kept from other files, and from the path of its own."),
 ];
 

@@ -34,7 +34,9 @@ mod wire;
 pub use connection::Connection;
 pub use params::Params;
 
-use crate::adapter::{Address, Condition, ConnectContext, Encryption, Get, Parameter, Put, Server};
+use crate::adapter::{
+    Address, Condition, ConnectContext, Encryption, Get, Model, Parameter, Put, Server, Service,
+};
 use crate::adapters::tls::Tls;
 use crate::{Adapter, BoxError};
 
@@ -45,6 +47,7 @@ pub struct Tcp {}
 
 impl Adapter for Tcp {
     const NAME: &'static str = "tcp";
+    const MODEL: Model = Model::Service(Service::PLAIN.gets_with_arguments());
     const SCHEMES: &'static [&'static str] = &["tcp", "tls"];
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
 

@@ -6,14 +6,14 @@ mod draft;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
+use crate::adapter::{CatalogItem, ItemStatus, Operation};
+use crate::{Broker, Record};
 use futures_util::stream;
-use tollgate::adapter::{CatalogItem, ItemStatus, Operation};
-use tollgate::{Broker, Record};
 
 use self::document::Format;
 use self::draft::Draft;
-use super::output::{self, note};
-use super::{Failure, Settings, target, types, usage};
+use super::output;
+use super::{Failure, Settings, note, target, usage};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -74,7 +74,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
 
 /// Waits for the target's answer to a ping, unless its type has nothing to list anyway.
 pub async fn reach(broker: &Broker, target: &str) -> Result<(), Failure> {
-    let found = types::of(broker, target).await?;
+    let found = broker.describe(target).await?;
     if !found.operations.contains(&Operation::Catalog) {
         let name = found.name;
         return Err(Failure::usage(format!(

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::thread;
 
+use crate::flow::format::{Format, Rows};
+use crate::{Body, Error, ErrorKind, Record};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
-use tollgate::flow::format::{Format, Rows};
-use tollgate::{Body, Error, ErrorKind, Record};
 
 pub use self::places::Places;
 pub use self::reading::Reading;

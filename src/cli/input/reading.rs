@@ -1,10 +1,10 @@
 //! The flags that say how to read `--from`.
 
-use tollgate::flow::format::Format;
+use crate::flow::format::Format;
 
 use super::Input;
 use crate::cli::Failure;
-use crate::cli::types::Keeps;
+use crate::cli::types::takes_records;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum Kind {
@@ -57,13 +57,13 @@ pub struct Reading {
 
 impl Reading {
     /// `None` is the bytes as they are.
-    pub fn format(&self, input: &Input, keeps: Keeps) -> Result<Option<Format>, Failure> {
+    pub fn format(&self, input: &Input, model: &str) -> Result<Option<Format>, Failure> {
         let mut format = match self.format {
             Some(Kind::Csv) => Some(Format::csv()),
             Some(Kind::Json) => Some(Format::json()),
             Some(Kind::Jsonl) => Some(Format::json_lines()),
             Some(Kind::Bytes) => None,
-            None if keeps == Keeps::Bytes => None,
+            None if !takes_records(model) => None,
             None => Some(by_name(input)?),
         };
         for (name, value) in self.options() {

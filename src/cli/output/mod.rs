@@ -9,16 +9,15 @@ use std::io::{self, IsTerminal};
 use std::pin::pin;
 use std::time::Duration;
 
+use crate::server::envelope;
+use crate::{Columns, Item, Record};
 use futures_util::{FutureExt, Stream, StreamExt};
 use serde::Serialize;
 use tokio::io::AsyncWriteExt;
-use tollgate::server::envelope;
-use tollgate::{Columns, Item, Record};
 
 use self::table::Table;
 use self::text::Text;
-pub use self::text::{note, printable};
-use super::Failure;
+use super::{Failure, note, unless_closed};
 
 const ONE_WRITE: usize = 64 * 1024;
 
@@ -36,25 +35,18 @@ pub enum Messages {
 
 /// Prints items as they come. An error among them is returned after what came before it is out.
 /// A reader that has gone away ends the printing, and is no failure.
-pub async fn print(items: impl Stream<Item = tollgate::Result<Item>>) -> Result<(), Failure> {
+pub async fn print(items: impl Stream<Item = crate::Result<Item>>) -> Result<(), Failure> {
     print_with(Messages::AsBytes, items).await
 }
 
 /// Like [`print`].
 pub async fn print_with(
     messages: Messages,
-    items: impl Stream<Item = tollgate::Result<Item>>,
+    items: impl Stream<Item = crate::Result<Item>>,
 ) -> Result<(), Failure> {
     match Printer::new().run(messages, items).await {
         Ok(outcome) => Ok(outcome?),
         Err(error) => unless_closed(error),
-    }
-}
-
-pub fn unless_closed(error: io::Error) -> Result<(), Failure> {
-    match error.kind() {
-        io::ErrorKind::BrokenPipe => Ok(()),
-        _ => Err(Failure::failed(format!("cannot write the output: {error}"))),
     }
 }
 
@@ -86,8 +78,8 @@ impl Printer {
     async fn run(
         mut self,
         messages: Messages,
-        items: impl Stream<Item = tollgate::Result<Item>>,
-    ) -> io::Result<tollgate::Result<()>> {
+        items: impl Stream<Item = crate::Result<Item>>,
+    ) -> io::Result<crate::Result<()>> {
         let mut items = pin!(items);
         let outcome = loop {
             let next = match items.next().now_or_never() {

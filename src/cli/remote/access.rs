@@ -1,7 +1,7 @@
 //! `tollgate token`.
 
+use crate::Value;
 use serde_json::json;
-use tollgate::Value;
 
 use super::{Client, print, records};
 use crate::cli::{Failure, note, output};

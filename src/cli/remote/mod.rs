@@ -5,11 +5,11 @@ pub mod resource;
 
 use std::time::Duration;
 
+use crate::adapter::Url;
+use crate::config::Config;
+use crate::{Body, Broker, Item, Record, Reply, Request, Resource, Secret, Value};
 use futures_util::stream;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use tollgate::adapter::Url;
-use tollgate::config::Config;
-use tollgate::{Body, Broker, Item, Record, Reply, Request, Resource, Secret, Value};
 
 use super::{Failure, output, target};
 
@@ -47,9 +47,9 @@ impl<C: clap::Subcommand> Remote<C> {
             .find(|token| !token.is_empty());
         let token =
             token.ok_or_else(|| Failure::usage("put your token in the variable TOLLGATE_TOKEN"))?;
-        let url = match self.server.split_once("://") {
-            None => format!("{}://{}", usual_scheme(&self.server), self.server),
-            Some(("http" | "https", _)) => self.server,
+        let url = match self.server.find("://").map(|at| &self.server[..at + 3]) {
+            None => format!("{}{}", usual_scheme(&self.server), self.server),
+            Some("http://" | "https://") => self.server,
             Some(_) => return Err(Failure::usage("--server takes an http:// or https:// URL")),
         };
         // The server has deadlines of its own, and tells more about them.
@@ -110,6 +110,26 @@ impl Client<'_> {
             "400" | "401" | "404" => Failure::usage(detail),
             _ => Failure::failed(detail),
         })
+    }
+
+    /// The name of a type's model. The server may have types that this program lacks.
+    async fn model(&self, type_name: Option<&str>) -> Result<String, Failure> {
+        if let Some(ours) = self
+            .0
+            .types()
+            .iter()
+            .find(|one| Some(one.name) == type_name)
+        {
+            return Ok(ours.model.name().to_owned());
+        }
+        let all = self.json("GET", "v1/types".into(), None).await?;
+        let all = serde_json::to_value(all).map_err(Failure::failed)?;
+        let mut types = all["types"].as_array().into_iter().flatten();
+        let theirs = types.find(|one| one["name"].as_str() == type_name);
+        Ok(theirs
+            .and_then(|one| one["model"].as_str())
+            .unwrap_or("")
+            .to_owned())
     }
 
     async fn json(
@@ -175,15 +195,15 @@ fn usual_scheme(server: &str) -> &'static str {
         host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|one| one.is_loopback())
     };
     match hosts.is_ok_and(|hosts| hosts.iter().all(is_local)) {
-        true => "http",
-        false => "https",
+        true => "http://",
+        false => "https://",
     }
 }
 
 #[test]
 fn a_server_without_a_scheme_is_reached_in_plain_text_only_on_this_machine() {
     for server in ["localhost:7070", "127.0.0.1:7070/base", "[::1]"] {
-        assert_eq!(usual_scheme(server), "http");
+        assert_eq!(usual_scheme(server), "http://");
     }
     for server in [
         "broker:7070",
@@ -191,6 +211,6 @@ fn a_server_without_a_scheme_is_reached_in_plain_text_only_on_this_machine() {
         "localhost.example.com",
         "localhost@broker",
     ] {
-        assert_eq!(usual_scheme(server), "https");
+        assert_eq!(usual_scheme(server), "https://");
     }
 }

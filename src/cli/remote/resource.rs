@@ -3,17 +3,16 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
+use crate::server::LARGEST_CALL_MIB;
+use crate::{Error, ErrorKind, Record, Reply, Value};
 use futures_util::{TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json, json};
-use tollgate::server::LARGEST_CALL_MIB;
-use tollgate::{Error, ErrorKind, Record, Reply, Value};
 
 use super::{Client, document, escaped, not_a_server, print, records, with_floats};
+use crate::cli::call::Call;
 use crate::cli::input::Input;
-use crate::cli::target::Call;
-use crate::cli::types::Keeps;
 use crate::cli::{Failure, note, output, put, usage};
 
 pub const EXAMPLES: &str = "\
@@ -245,8 +244,10 @@ async fn put(client: &Client<'_>, args: put::Args) -> Result<(), Failure> {
     };
     let input = Input::open(from).await?;
     let resource = client.json("GET", path(&call.target, "")?, None).await?;
-    let keeps = Keeps::of(resource.get("type").and_then(Value::as_str).unwrap_or(""));
-    let format = reading.format(&input, keeps)?;
+    let model = client
+        .model(resource.get("type").and_then(Value::as_str))
+        .await?;
+    let format = reading.format(&input, &model)?;
     let is_bytes = format.is_none();
     let (mut body, places) = input.into_body(format).await?;
     if is_bytes {

@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
+use crate::flow::{Flow, Running};
+use crate::{Broker, config::Config};
 use futures_util::future::select_all;
-use tollgate::flow::{Flow, Running};
-use tollgate::{Broker, config::Config};
 
 use self::progress::Progress;
 use self::summary::Summary;

@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
+use crate::flow::{Flow, Parcel};
+use crate::{Broker, Item, Record, Value};
 use futures_util::stream;
-use tollgate::flow::{Flow, Parcel};
-use tollgate::{Broker, Item, Record, Value};
 
 use super::summary::nothing_came;
 use crate::cli::{Failure, note, output};

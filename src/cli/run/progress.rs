@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use crate::flow::{State, Status};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
-use tollgate::flow::{State, Status};
 
 use super::Lane;
 use super::summary::counts;

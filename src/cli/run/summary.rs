@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use crate::flow::{Counts, Status};
 use serde_json::json;
-use tollgate::flow::{Counts, Status};
 
 use super::{Args, Lane};
 use crate::cli::{Failure, note, unless_closed};

@@ -19,8 +19,7 @@ use futures_util::Stream;
 pub(crate) use self::csv::Unset;
 use self::encoding::Encoding;
 use self::parser::Parser;
-#[doc(hidden)]
-pub use self::rows::Rows;
+pub(crate) use self::rows::Rows;
 use crate::{Error, ErrorKind, Record, Result};
 
 /// How records are read from bytes and written as bytes.
@@ -46,9 +45,8 @@ enum Syntax {
 }
 
 /// A record, and where it was read.
-#[doc(hidden)]
 #[derive(Debug, PartialEq)]
-pub struct Row {
+pub(crate) struct Row {
     pub record: Record,
     /// The line on which it begins, counted from 1.
     pub line: u64,
@@ -57,9 +55,8 @@ pub struct Row {
 }
 
 /// What is wrong with the input, and on which line.
-#[doc(hidden)]
 #[derive(Debug, PartialEq)]
-pub struct Fault {
+pub(crate) struct Fault {
     pub line: u64,
     pub cause: String,
     /// A document that holds just the bad row, if reading goes on after it. Without one, the rest
@@ -87,8 +84,7 @@ impl Fault {
 
 impl Format {
     /// The names that [`option`](Self::option) takes.
-    #[doc(hidden)]
-    pub const OPTIONS: &[&str] = &[
+    pub(crate) const OPTIONS: &[&str] = &[
         "delimiter",
         "encoding",
         "header",
@@ -219,8 +215,7 @@ impl Format {
     }
 
     /// The rows of a file of any size, parsed off the async workers and a bounded amount ahead.
-    #[doc(hidden)]
-    pub fn read(&self, body: impl Stream<Item = Result<Vec<u8>>> + Send + 'static) -> Rows {
+    pub(crate) fn read(&self, body: impl Stream<Item = Result<Vec<u8>>> + Send + 'static) -> Rows {
         Rows::start(Parser::new(self), body)
     }
 

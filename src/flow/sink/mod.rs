@@ -19,10 +19,10 @@ use self::shape::Shaper;
 use self::template::Template;
 use super::failure::Failure;
 use super::format::Format;
-use super::kind::Kind;
 use super::parcel::{Data, FILE_NAME, Stage};
 use super::source::{is_same_folder, split_pattern};
 use super::{Destination, Parcel, Source, scope_of, wrong};
+use crate::adapter::{Description, Model};
 use crate::{Body, Broker, Record, Reply, Request, Result, Scope, TransactionLevel};
 
 pub(super) enum Role {
@@ -34,7 +34,7 @@ pub(super) enum Role {
 
 pub(super) struct Sink {
     pub(super) end: Destination,
-    pub(super) kind: Kind,
+    pub(super) model: Model,
     pub(super) is_transactional: bool,
     role: Role,
     args: Vec<Template>,
@@ -45,17 +45,17 @@ pub(super) struct Sink {
 
 impl Sink {
     pub(super) async fn new(broker: &Broker, end: &Destination, role: Role) -> Result<Self> {
-        let (kind, type_name) = Kind::of(broker, &end.resource).await?;
+        let Description { model, name, .. } = broker.describe(&end.resource).await?;
         let level = broker.transaction_level(&end.resource).await?;
         let naming = match &role {
             Role::Failed(flow) => Naming::parse(&end.what).for_failures(flow),
             _ => Naming::parse(&end.what),
         };
-        let by_name = naming.format().filter(|_| kind == Kind::Folder);
+        let by_name = naming.format().filter(|_| matches!(model, Model::Files(_)));
         let meta = (end.meta.iter()).map(|(name, text)| (name.clone(), Template::parse(text)));
         let sink = Self {
             end: end.clone(),
-            kind,
+            model,
             is_transactional: level != TransactionLevel::None,
             role,
             args: end.args.iter().map(|text| Template::parse(text)).collect(),
@@ -65,7 +65,7 @@ impl Sink {
         };
         match sink.misfit() {
             Some(cause) => Err(wrong(format!(
-                "`{}` is of the type `{type_name}`, and {cause}",
+                "`{}` is of the type `{name}`, and {cause}",
                 sink.role()
             ))),
             None => Ok(sink),
@@ -75,10 +75,10 @@ impl Sink {
     /// What is wrong with its settings, for its type and its role.
     fn misfit(&self) -> Option<&'static str> {
         let end = &self.end;
-        let is_sql = matches!(self.kind, Kind::Sql(_));
+        let is_sql = matches!(self.model, Model::Tables(_));
         let is_through = matches!(self.role, Role::Through);
         let is_store = matches!(self.role, Role::Failed(_));
-        let takes_key = (self.is_table() || self.kind == Kind::Other) && !is_through;
+        let takes_key = (self.is_table() || matches!(self.model, Model::Other)) && !is_through;
         let misfits = [
             (
                 !end.key.is_empty() && !takes_key,
@@ -89,17 +89,13 @@ impl Sink {
                 is_sql && end.format.is_some(),
                 "takes records in no `format`",
             ),
-            (is_sql && !end.meta.is_empty(), "takes no `meta`"),
             (
-                self.kind == Kind::Redis && !end.meta.is_empty(),
+                matches!(self.model, Model::Tables(_) | Model::Keys(_)) && !end.meta.is_empty(),
                 "takes no `meta`",
             ),
+            (self.is_folder() && !end.args.is_empty(), "takes no `args`"),
             (
-                self.kind == Kind::Folder && !end.args.is_empty(),
-                "takes no `args`",
-            ),
-            (
-                is_through && matches!(self.kind, Kind::Folder | Kind::Queue),
+                is_through && matches!(self.model, Model::Files(_) | Model::Messages(_)),
                 "gives no answer to go on with",
             ),
             (
@@ -122,17 +118,16 @@ impl Sink {
 
     /// Without arguments, WHAT is a table; with them, a statement.
     fn is_table(&self) -> bool {
-        matches!(self.kind, Kind::Sql(_)) && self.args.is_empty()
+        matches!(self.model, Model::Tables(_)) && self.args.is_empty()
     }
 
-    /// Whether WHAT is an `XADD` that a record's fields can follow.
+    pub(super) fn is_folder(&self) -> bool {
+        matches!(self.model, Model::Files(_))
+    }
+
+    /// Whether WHAT is a command that a record's fields can follow.
     fn takes_pairs(&self) -> bool {
-        let mut words = self.end.what.split_whitespace();
-        self.kind == Kind::Redis
-            && words
-                .next()
-                .is_some_and(|one| one.eq_ignore_ascii_case("xadd"))
-            && words.next_back() == Some("*")
+        matches!(self.model, Model::Keys(commands) if commands.takes_fields(&self.end.what))
             && self.args.is_empty()
     }
 
@@ -152,17 +147,24 @@ impl Sink {
     }
 
     pub(super) fn takes_streams(&self) -> bool {
-        matches!(self.kind, Kind::Folder | Kind::Http)
+        match self.model {
+            Model::Service(service) => service.streams,
+            _ => self.is_folder(),
+        }
     }
 
     /// Whether `source` would read what is put here.
     pub(super) fn feeds(&self, source: &Source) -> bool {
         let what = &self.end.what;
         self.end.resource == source.resource
-            && match self.kind {
-                Kind::Folder => is_same_folder(&self.naming.folder, split_pattern(&source.what).0),
-                Kind::Redis => what.split_whitespace().nth(1) == Some(source.what.trim()),
-                Kind::Sql(_) | Kind::Queue => self.args.is_empty() && *what == source.what,
+            && match self.model {
+                Model::Files(_) => {
+                    is_same_folder(&self.naming.folder, split_pattern(&source.what).0)
+                }
+                Model::Keys(commands) => commands.key(what) == Some(source.what.trim()),
+                Model::Tables(_) | Model::Messages(_) => {
+                    self.args.is_empty() && *what == source.what
+                }
                 _ => false,
             }
     }
@@ -179,12 +181,12 @@ impl Sink {
     /// Whether several parcels can share a request.
     pub(super) fn joins(&self) -> bool {
         self.fields().next().is_none()
-            && match self.kind {
-                Kind::Sql(_) => self.is_table(),
-                Kind::Queue | Kind::Folder => true,
-                Kind::Http => self.end.meta.contains_key("records"),
-                Kind::Redis | Kind::Tcp => false,
-                Kind::Other => self.is_transactional,
+            && match self.model {
+                Model::Tables(_) => self.is_table(),
+                Model::Messages(_) | Model::Files(_) => true,
+                Model::Service(_) => self.end.meta.contains_key("records"),
+                Model::Keys(_) => false,
+                _ => self.is_transactional,
             }
     }
 
@@ -201,7 +203,7 @@ impl Sink {
     pub(super) async fn put(&self, scope: &mut Scope, parcels: &[Parcel]) -> Result<()> {
         let joins = self.joins();
         // A file holds the records of a batch, or the bytes of one parcel.
-        let is_file = self.kind == Kind::Folder;
+        let is_file = self.is_folder();
         let are_records = |a: &Parcel, b: &Parcel| a.record().and(b.record()).is_some();
         let parts = parcels.chunk_by(|a, b| joins && (!is_file || are_records(a, b)));
         for part in Vec::from_iter(parts) {
@@ -234,21 +236,21 @@ impl Sink {
             Data::Bytes(bytes) => bytes.len(),
         };
         let nothing = Vec::<Record>::new();
-        let request = match self.kind {
+        let request = match self.model {
             // It could not be taken back.
-            Kind::Folder if !self.is_transactional => return Ok(()),
+            Model::Files(_) if !self.is_transactional => return Ok(()),
             // As large as they are, to find a full disk.
-            Kind::Folder => {
+            Model::Files(_) => {
                 Request::new(self.naming.fresh("bin"))
                     .body(vec![0_u8; refused.iter().map(size).sum()])
             }
             // A whole row, to find a missing column.
-            Kind::Sql(_) if self.is_transactional && matches!(self.role, Role::Failed(_)) => {
+            Model::Tables(_) if self.is_transactional && matches!(self.role, Role::Failed(_)) => {
                 let failure = Failure::new(refused[0].clone(), Stage::To, "");
                 self.request(&[Parcel::new(failure.row("")?)])?
             }
-            Kind::Sql(_) if self.is_table() => self.address(&refused[0])?.body(nothing),
-            Kind::Queue => match refused.iter().find_map(|one| self.address(one).ok()) {
+            Model::Tables(_) if self.is_table() => self.address(&refused[0])?.body(nothing),
+            Model::Messages(_) => match refused.iter().find_map(|one| self.address(one).ok()) {
                 Some(request) => request.body(nothing),
                 None => return Ok(()),
             },
@@ -266,8 +268,8 @@ impl Sink {
         flow: &str,
         failures: &[Failure],
     ) -> Result<()> {
-        let entry = |failure: &Failure| match self.kind {
-            Kind::Sql(_) => failure.row(flow).map(Parcel::new),
+        let entry = |failure: &Failure| match self.model {
+            Model::Tables(_) => failure.row(flow).map(Parcel::new),
             _ => Ok(Parcel::new(failure.entry(flow))),
         };
         let entries = failures.iter().map(entry).collect::<Result<Vec<_>>>()?;

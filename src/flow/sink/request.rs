@@ -7,18 +7,18 @@ use futures_util::stream;
 use super::Sink;
 use super::shape::Shaper;
 use super::template::as_text;
+use crate::adapter::Model;
 use crate::flow::Parcel;
 use crate::flow::format::Format;
-use crate::flow::kind::Kind;
 use crate::flow::parcel::{CONTENT_TYPE, Data, FILE_NAME};
 use crate::{Body, Item, Message, Record, Request, Result, Value};
 
 impl Sink {
     /// A request without its body.
     pub(super) fn address(&self, parcel: &Parcel) -> Result<Request> {
-        let what = match (self.kind, &parcel.data) {
-            (Kind::Folder, Data::Bytes(_)) => self.naming.of_bytes(parcel)?,
-            (Kind::Folder, Data::Record(_)) => self.naming.fresh(self.file_format().extension()),
+        let what = match (self.model, &parcel.data) {
+            (Model::Files(_), Data::Bytes(_)) => self.naming.of_bytes(parcel)?,
+            (Model::Files(_), Data::Record(_)) => self.naming.fresh(self.file_format().extension()),
             _ => self.end.what.clone(),
         };
         let mut request = Request::new(what).key(&self.end.key);
@@ -47,14 +47,14 @@ impl Sink {
                 .collect()
         };
         let has_no_fields = self.end.fields.as_ref().is_some_and(Vec::is_empty);
-        Ok(match (self.kind, &first.data) {
-            (Kind::Sql(_), _) if self.is_table() && !self.end.is_shaped() => {
+        Ok(match (self.model, &first.data) {
+            (Model::Tables(_), _) if self.is_table() && !self.end.is_shaped() => {
                 request.body(copies(parcels)?)
             }
-            (Kind::Sql(_), _) if self.is_table() => request.body(records()?),
-            (Kind::Sql(_), _) => request,
+            (Model::Tables(_), _) if self.is_table() => request.body(records()?),
+            (Model::Tables(_), _) => request,
             _ if has_no_fields => request,
-            (Kind::Redis, Data::Record(_)) if self.takes_pairs() => {
+            (Model::Keys(_), Data::Record(_)) if self.takes_pairs() => {
                 let record = shaper.shape(first.need_record()?)?;
                 record
                     .iter()
@@ -63,13 +63,15 @@ impl Sink {
                         _ => request.arg(name).arg(as_text(value)),
                     })
             }
-            (Kind::Folder, Data::Record(_)) => {
+            (Model::Files(_), Data::Record(_)) => {
                 request.body(self.file_format().encode(records()?.iter())?)
             }
-            (Kind::Folder | Kind::Redis, _) => request.body(self.message(first, &mut shaper)?.body),
+            (Model::Files(_) | Model::Keys(_), _) => {
+                request.body(self.message(first, &mut shaper)?.body)
+            }
             _ => {
                 let item = |parcel: &Parcel| match (&parcel.data, &self.format) {
-                    (Data::Record(record), None) if self.kind != Kind::Queue => {
+                    (Data::Record(record), None) if !self.model.get_consumes() => {
                         shaper.shape(record).map(Item::Record)
                     }
                     _ => self.message(parcel, &mut shaper).map(Item::Message),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Sink;
+use crate::adapter::Model;
 use crate::flow::batch::LARGEST_PARCEL;
-use crate::flow::kind::Kind;
 use crate::flow::parcel::{CONTENT_TYPE, Data};
 use crate::flow::plan::by_media_type;
 use crate::flow::{Output, Parcel, refused};
@@ -32,9 +32,9 @@ impl Sink {
     pub(in crate::flow) async fn ask(&self, broker: &Broker, parcel: &Parcel) -> Result<Output> {
         let resource = &self.end.resource;
         let method = self.end.meta.get("method");
-        let is_get = match self.kind {
-            Kind::Sql(_) | Kind::Redis => true,
-            Kind::Tcp => !self.args.is_empty(),
+        let is_get = match self.model {
+            Model::Tables(_) | Model::Keys(_) => true,
+            Model::Service(service) if service.gets_with_arguments => !self.args.is_empty(),
             _ => method.is_some_and(|method| method.eq_ignore_ascii_case("get")),
         };
         let mut reply = match is_get {

@@ -13,6 +13,7 @@ use super::feed::{Feed, whole};
 use super::inbox::{Inbox, Version, folders, is_same_folder, split_pattern};
 use super::progress::Progress;
 use super::{Base, Purpose, Supply, Tap, need_data_folder, release};
+use crate::adapter::Storage;
 use crate::flow::batch::Batch;
 use crate::flow::parcel::{FILE_NAME, Label, Meta};
 use crate::flow::place::{Access, Place};
@@ -67,7 +68,12 @@ struct Current {
 }
 
 impl Folder {
-    pub(super) async fn open(base: Base, access: &Access, is_replay: bool) -> Result<Self> {
+    pub(super) async fn open(
+        base: Base,
+        storage: Storage,
+        access: &Access,
+        is_replay: bool,
+    ) -> Result<Self> {
         base.takes_only("a folder", &["after", "settle"])?;
         let from = &base.from;
         let after = from.after.clone().ok_or_else(|| {
@@ -96,7 +102,7 @@ impl Folder {
             } else {
                 Listing::Repeated
             },
-            inbox: Inbox::new(settle, base.type_name == "file"),
+            inbox: Inbox::new(settle, storage == Storage::Local),
             ready: VecDeque::new(),
             place: Place::open(access, format!("folder {} {folder}", from.resource)).await?,
             current: None,

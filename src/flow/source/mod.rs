@@ -3,10 +3,10 @@
 mod feed;
 mod folder;
 mod inbox;
+mod key;
 mod plain;
 mod progress;
 mod queue;
-mod redis;
 mod table;
 
 use async_trait::async_trait;
@@ -14,10 +14,10 @@ use tokio::time::Instant;
 
 pub(super) use self::inbox::{is_same_folder, split_pattern};
 use super::batch::Batch;
-use super::kind::{Dialect, Kind};
 use super::place::Access;
 use super::plan::Plan;
 use super::{Flow, Source, scope_of, wrong};
+use crate::adapter::{Description, Model, Queue};
 use crate::{Broker, Record, Reply, Result, Scope, TransactionLevel};
 
 /// An open source. After a fetch that fails, the next call is `give_back`.
@@ -108,10 +108,17 @@ pub(super) async fn open(
     purpose: Purpose,
 ) -> Result<Box<dyn Tap>> {
     let from = &plan.from;
-    let (kind, type_name) = Kind::of(broker, &from.resource).await?;
+    let Description {
+        model,
+        name: type_name,
+        ..
+    } = broker.describe(&from.resource).await?;
     // Outside a transaction, a get would consume what is not delivered yet.
-    let needs_transactions = type_name == "amqp"
-        || (from.after.is_some() && matches!(kind, Kind::Folder | Kind::Sql(_)));
+    let needs_transactions = match model {
+        Model::Messages(queue) => queue != Queue::BestEffort,
+        Model::Files(_) | Model::Tables(_) => from.after.is_some(),
+        _ => false,
+    };
     if needs_transactions
         && broker.transaction_level(&from.resource).await? == TransactionLevel::None
     {
@@ -134,23 +141,25 @@ pub(super) async fn open(
         purpose,
         type_name,
     };
-    let tap: Box<dyn Tap> = match kind {
-        Kind::Folder => Box::new(folder::Folder::open(base, &access, flow.is_replay).await?),
-        Kind::Queue => Box::new(queue::Queue::open(base).await?),
-        Kind::Sql(dialect) if from.after.is_some() || !from.cursor.is_empty() => {
+    let tap: Box<dyn Tap> = match model {
+        Model::Files(storage) => {
+            Box::new(folder::Folder::open(base, storage, &access, flow.is_replay).await?)
+        }
+        Model::Messages(_) => Box::new(queue::Queue::open(base).await?),
+        Model::Tables(dialect) if from.after.is_some() || !from.cursor.is_empty() => {
             table::open(base, dialect, &access).await?
         }
-        Kind::Redis if from.args.is_empty() && !from.what.trim().contains(' ') => {
-            Box::new(redis::Key::open(base)?)
+        Model::Keys(commands) if from.args.is_empty() && !from.what.trim().contains(' ') => {
+            Box::new(key::Key::open(base, commands)?)
         }
-        Kind::Sql(_) if !from.what.trim().contains(char::is_whitespace) => {
+        Model::Tables(_) if !from.what.trim().contains(char::is_whitespace) => {
             return Err(wrong(
                 r#"`from` is a table, so it needs `cursor`, or `after = "delete"` for an outbox"#,
             ));
         }
-        Kind::Sql(Dialect::Sqlite) if plan.writes_to_source() => {
+        Model::Tables(dialect) if dialect.reads_block_writes && plan.writes_to_source() => {
             return Err(wrong(
-                "a query that is still being read keeps SQLite from writing; give `from` a `cursor`",
+                "a query that is still being read keeps its database from writing; give `from` a `cursor`",
             ));
         }
         _ => Box::new(plain::Plain::open(base)?),

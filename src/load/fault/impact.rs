@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tollgate::ErrorKind;
+use crate::ErrorKind;
 
 use super::Window;
 use crate::load::measure::{Ended, Slice};
@@ -41,7 +41,7 @@ impl Witness {
         if !is_fresh {
             self.last_caught = self.last_caught.max(at);
         }
-        match ended.error.map(tollgate::Error::kind) {
+        match ended.error.map(crate::Error::kind) {
             Some(ErrorKind::Connection | ErrorKind::OutcomeUnknown) => {
                 self.last_lost = self.last_lost.max(at);
             }
@@ -100,8 +100,8 @@ fn earlier(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
 
 #[cfg(test)]
 mod tests {
-    use tollgate::Error;
-    use tollgate::ErrorKind::{Connection, Overloaded};
+    use crate::Error;
+    use crate::ErrorKind::{Connection, Overloaded};
 
     use super::*;
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 pub(super) use self::impact::{Impact, Witness};
 pub(super) use self::relay::Relay;
 use super::args::FaultArgs;
-use crate::cli::Failure;
+use crate::shell::Failure;
 
 const USUAL_DELAY: Duration = Duration::from_millis(100);
 

@@ -1,7 +1,7 @@
 //! Pointing a URL at the relay, while TLS still asks for the server's own name.
 
-use tollgate::adapter::{Place, Server, Url};
-use tollgate::{Broker, Resource};
+use crate::adapter::{Place, Server, Url};
+use crate::{Broker, Resource};
 
 use super::relay::LOOPBACK;
 
@@ -44,7 +44,7 @@ mod tests {
     fn diverted(url: &str) -> Result<(String, String), String> {
         let mut servers = Vec::new();
         let runtime = tokio::runtime::Runtime::new().unwrap();
-        let builder = tollgate::config::Config::default().base_builder();
+        let builder = crate::config::Config::default().base_builder();
         let broker = runtime.block_on(builder.start()).unwrap();
         let url = divert(&broker, url, |host, port| {
             servers.push(format!("{host} {port}"));

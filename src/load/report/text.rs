@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::figures::count;
 use super::tables::{self, Table};
 use super::{DEBUG_BUILD, Report};
-use crate::cli::printable;
+use crate::shell::printable;
 
 const COLUMNS: usize = 80;
 const MOST_RESOURCES: usize = 25;

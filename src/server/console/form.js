@@ -7,7 +7,7 @@ import { Url } from "./url.js";
 
 /** @typedef {import("./url.js").Parameter} Parameter */
 /** @typedef {import("./dialog.js").Control} Control */
-/** @typedef {{ name: string, schemes: string[], parameters: Parameter[] }} Type */
+/** @typedef {{ name: string, model: string, schemes: string[], url_forms: string[], parameters: Parameter[] }} Type */
 /** @typedef {Record<string, any>} Keys */
 /** @typedef {{ key: string, node: HTMLElement, read: () => unknown }} Setting */
 
@@ -111,7 +111,7 @@ class TypeFields {
 
   url() {
     const isLocal = !this.type.parameters.some((one) => one.place === "host");
-    const url = new Url(this.address.value, isLocal);
+    const url = new Url(this.address.value, isLocal, this.type.url_forms.includes("lone_password"));
     url.scheme ||= this.type.schemes[0];
     return url;
   }
@@ -166,7 +166,8 @@ export async function edit(me, name) {
   const address = input({ class: "mono" });
   const forget = input({ type: "checkbox" });
   const ofType = h("div", { class: "field" });
-  typeSelect.value = old.type ?? "postgres";
+  const databases = types.filter((type) => type.model === "tables" && isRemote(type));
+  typeSelect.value = old.type ?? (databases.at(-1) ?? types[0]).name;
   address.value = old.url ?? "";
   const build = () => {
     const type = types.find((one) => one.name === typeSelect.value) ?? types[0];

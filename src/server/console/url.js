@@ -27,10 +27,12 @@ export class Url {
   /**
    * @param {string} text
    * @param {boolean} isLocal Whether its type has a path and no host.
+   * @param {boolean} takesLonePassword Whether a word before the `@` without a colon is a password.
    */
-  constructor(text, isLocal) {
+  constructor(text, isLocal, takesLonePassword) {
     const [, scheme, user, password, host, port, path, query, rest] = PARTS.exec(text.trim()) ?? [];
     this.isLocal = isLocal;
+    this.takesLonePassword = takesLonePassword;
     this.scheme = scheme ?? "";
     this.user = user ?? "";
     this.password = password ?? "";
@@ -73,8 +75,7 @@ export class Url {
     if (this.isLocal) {
       return `${this.scheme}:${this.path.startsWith("/") ? "//" : ""}${this.path}${tail}`;
     }
-    // For these types, a word before the `@` without a colon would be a password.
-    const colon = this.user && /^(redis|valkey|unix|http)/i.test(this.scheme) && this.userIsSet;
+    const colon = this.user && this.takesLonePassword && this.userIsSet;
     const password = this.password.length > 1 ? this.password : colon ? ":" : "";
     const login = this.user || password ? `${this.user}${password}@` : "";
     const place = this.host + (this.port && `:${this.port}`) + (this.path && `/${this.path}`);

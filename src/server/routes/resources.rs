@@ -42,7 +42,7 @@ pub(super) fn view(app: &App, actor: &Actor, entry: &Entry) -> axum::Json<Resour
             .retain(|key, _| key == "owner" || key == "enabled");
         (listing.cause, listing.has_password, listing.read_only) = (None, false, true);
     }
-    let health = (app.core().admin.stats(&entry.name)).map(|stats| stats.health);
+    let health = (app.core().stats(&entry.name)).map(|stats| stats.health);
     if let Some(cause) = health.as_ref().and_then(Health::cause).filter(|_| manages) {
         listing.cause = Some(cause.to_owned());
     }

@@ -20,7 +20,7 @@ use crate::{BudgetStats, Error, ErrorKind, PoolStats};
 /// Whether the process answers, and its broker is alive.
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = OK, body = String)))]
 pub(super) async fn healthz(State(app): Shared) -> Answer<&'static str> {
-    match app.core().admin.stop_cause() {
+    match app.core().stop_cause() {
         Some(cause) => Err(cause.clone().into()),
         None => Ok("ok\n"),
     }
@@ -107,11 +107,11 @@ pub(super) async fn stats(
             Some(Pool {
                 type_name: entry.type_name()?,
                 latencies: app.latencies.of(entry.id),
-                stats: core.admin.stats(&entry.name)?,
+                stats: core.stats(&entry.name)?,
             })
         });
         let budgets = if actor.admin {
-            core.admin.budgets()
+            core.budget_stats()
         } else {
             Vec::new()
         };
@@ -132,7 +132,7 @@ pub(super) struct Types {
     types: Vec<Description>,
 }
 
-/// Each resource type's schemes, parameters and operations.
+/// Each resource type's model, schemes, parameters and operations.
 #[utoipa::path(get, path = "/v1/types", responses((status = OK, body = Types)))]
 pub(super) async fn types(_: Caller, State(app): Shared) -> Json<Types> {
     Json(Types {

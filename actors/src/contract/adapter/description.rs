@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use crate::Adapter;
+use super::{Model, Queue, UrlForm};
+use crate::{Adapter, BoxError, Request};
 
 /// One thing that a user can say about a resource of a type, in its URL or as a setting.
 ///
@@ -74,7 +75,7 @@ impl Parameter {
     }
 }
 
-/// What a [`Parameter`] of a URL means to the broker.
+/// What a [`Parameter`] means to the broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Role {
@@ -84,6 +85,9 @@ pub enum Role {
     WaitSeconds,
     /// Without it the adapter turns to the process's own account, so a server's users must give it.
     RequiredOfUsers,
+    /// A boolean setting that keeps requests away from the rest of this machine. A registry turns it
+    /// on unless the definition sets it, and always for a resource that is shared.
+    Confines,
 }
 
 /// Where a connect goes, from [`Adapter::servers`].
@@ -213,15 +217,19 @@ pub struct Description {
     pub name: &'static str,
     /// [`Adapter::SCHEMES`].
     pub schemes: &'static [&'static str],
+    /// [`Adapter::URL_FORMS`].
+    pub url_forms: &'static [UrlForm],
     /// [`Adapter::PARAMETERS`].
     pub parameters: &'static [Parameter],
     /// What its resources can do.
     pub operations: Vec<Operation>,
-    /// [`Get::is_queue`](super::Get::is_queue).
-    #[serde(skip)]
-    pub is_queue: bool,
+    /// [`Adapter::MODEL`].
+    pub model: Model,
     /// [`Adapter::VERSIONS`].
     pub versions: &'static [Versions],
+    /// [`Adapter::check_shared`].
+    #[serde(skip)]
+    pub check_shared: fn(&Request) -> Result<(), BoxError>,
 }
 
 impl Description {
@@ -232,12 +240,18 @@ impl Description {
             adapter.as_put().map(|_| Operation::Put),
             adapter.as_catalog().map(|_| Operation::Catalog),
         ];
+        let is_queue = adapter.as_get().is_some_and(|get| get.is_queue());
         Self {
             name: A::NAME,
             schemes: A::SCHEMES,
+            url_forms: A::URL_FORMS,
             parameters: A::PARAMETERS,
             operations: operations.into_iter().flatten().collect(),
-            is_queue: adapter.as_get().is_some_and(|get| get.is_queue()),
+            model: match is_queue && !A::MODEL.get_consumes() {
+                true => Model::Messages(Queue::BestEffort),
+                false => A::MODEL,
+            },
+            check_shared: A::check_shared,
             versions: A::VERSIONS,
         }
     }

@@ -41,7 +41,6 @@ pub(crate) trait AnyAdapter: Any + Send + Sync {
     fn params_type(&self) -> TypeId;
     /// Whether all adapters of its Rust type are alike, because it has no fields.
     fn is_stateless(&self) -> bool;
-    fn on_connect_can_log_in(&self) -> bool;
     fn takes_hook(&self, hook: &AnyHook) -> bool;
     fn classify(&self, error: &(dyn StdError + 'static)) -> Option<ErrorKind>;
     fn parse(&self, address: &Address<'_>) -> Result<AnyParams, BoxError>;

@@ -1,8 +1,10 @@
 //! What to implement for a resource type of your own.
 
 mod catalog;
+mod commands;
 pub(crate) mod description;
 pub(crate) mod erased;
+mod model;
 mod transact;
 
 use std::any::Any;
@@ -19,9 +21,11 @@ use crate::sync::lock;
 use crate::{BoxError, Error, ErrorKind, Request, Reset, Result};
 
 pub use self::catalog::{Catalog, CatalogItem, ItemStatus};
+pub use self::commands::{Commands, Consumer, SendGet, Subscription};
 pub use self::description::{
     Description, Operation, Parameter, ParameterKind, Place, Role, Server, Versions,
 };
+pub use self::model::{Dialect, Model, Queue, Service, Storage};
 pub use self::transact::Transact;
 pub use super::data::writer::ReplyWriter;
 pub use super::url::{Url, UrlForm, UrlPair, UrlPart, UrlSyntax};
@@ -57,9 +61,8 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     /// other, unless this is empty.
     const VERSIONS: &'static [Versions] = &[];
 
-    /// Whether the protocol lets `on_connect` log in. If so, a resource
-    /// [without the environment](crate::Resource::without_environment) inherits none from defaults.
-    const ON_CONNECT_CAN_LOG_IN: bool = true;
+    /// What it holds, which decides how flows and the command use it.
+    const MODEL: Model = Model::Other;
 
     /// A parsed URL. Direct URLs with equal params share a pool, so params must cover the
     /// credentials and TLS settings, and should not keep a difference that is only spelling.
@@ -251,6 +254,13 @@ pub trait Adapter: Send + Sync + Sized + 'static {
         async { Ok(None) }
     }
 
+    /// Vets a request to the server from a user with whom the resource is only shared. It must refuse
+    /// one that could show the resource's address or password.
+    fn check_shared(request: &Request) -> Result<(), BoxError> {
+        let _ = request;
+        Ok(())
+    }
+
     /// `Some(self)` for an adapter that implements [`Get`].
     fn as_get(&self) -> Option<&dyn Get<Self::Connection>> {
         None
@@ -299,6 +309,9 @@ pub trait Get<C>: Send + Sync {
     /// [`Request::batch_size`] of them, and waits [`Request::first_wait`] for the first, calling
     /// [`ReplyWriter::progress`] meanwhile. Outside a transaction it acknowledges them after
     /// [`ReplyWriter::drained`].
+    ///
+    /// `true` stands for [`Model::Messages`] with [`Queue::BestEffort`]. An adapter that declares
+    /// that model need not implement this.
     fn is_queue(&self) -> bool {
         false
     }

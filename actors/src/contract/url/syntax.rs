@@ -5,7 +5,8 @@ use crate::Adapter;
 use crate::adapter::Parameter;
 
 /// A way of writing URLs that only some types take. See [`Adapter::URL_FORMS`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum UrlForm {
     /// The scheme may name a driver, as in JDBC's `jdbc:SCHEME:` and SQLAlchemy's `SCHEME+DRIVER:`.

@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::{Ordered, Row};
+use crate::adapter::Dialect;
 use crate::flow::batch::Batch;
-use crate::flow::kind::Dialect;
 use crate::flow::place::{Access, Place};
 use crate::flow::source::{Base, Gathered, Supply, Tap, gather, need_data_folder};
 use crate::flow::{refused, wrong};

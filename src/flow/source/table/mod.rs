@@ -4,8 +4,8 @@ mod cursor;
 mod outbox;
 
 use super::{Base, Tap};
+use crate::adapter::Dialect;
 use crate::flow::batch::Batch;
-use crate::flow::kind::Dialect;
 use crate::flow::parcel::{Label, Meta};
 use crate::flow::place::Access;
 use crate::flow::{After, wrong};
@@ -63,18 +63,8 @@ impl Ordered {
         }
     }
 
-    fn quoted(&self, name: &str) -> String {
-        match self.dialect {
-            Dialect::MySql => format!("`{}`", name.replace('`', "``")),
-            Dialect::Postgres | Dialect::Sqlite => format!("\"{}\"", name.replace('"', "\"\"")),
-        }
-    }
-
     fn parameters(&self, count: usize) -> String {
-        let parameter = |number| match self.dialect {
-            Dialect::Postgres => format!("${number}"),
-            Dialect::MySql | Dialect::Sqlite => "?".to_owned(),
-        };
+        let parameter = |number| self.dialect.placeholder(number);
         Vec::from_iter((1..=count).map(parameter)).join(", ")
     }
 
@@ -82,20 +72,15 @@ impl Ordered {
         let names = self
             .columns
             .iter()
-            .map(|one| format!("t.{}", self.quoted(one)));
+            .map(|one| format!("t.{}", self.dialect.quoted(one)));
         Vec::from_iter(names.enumerate().map(|(at, name)| write(at, name))).join(joint)
     }
 
     /// The rows that stand in `comparison` to `position`, or without one all that have a position.
     fn select(&self, comparison: &str, position: Option<&[Value]>, ending: &str) -> Request {
         let order = self.each_column(", ", |_, name| name);
-        // An expression has no declared type in SQLite, so it comes back exactly as it is stored.
-        let plus = if self.dialect == Dialect::Sqlite {
-            "+"
-        } else {
-            ""
-        };
-        let places = self.each_column(", ", |at, name| format!("{plus}{name} as tollgate_{at}"));
+        let exact = self.dialect.as_stored;
+        let places = self.each_column(", ", |at, name| format!("{exact}{name} as tollgate_{at}"));
         let mut condition = self.each_column(" and ", |_, name| format!("{name} is not null"));
         if position.is_some() {
             let parameters = self.parameters(self.columns.len());

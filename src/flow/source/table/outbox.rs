@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use super::Ordered;
+use crate::adapter::Dialect;
 use crate::flow::batch::Batch;
-use crate::flow::kind::Dialect;
 use crate::flow::source::{Base, Purpose, Supply, Tap, gather};
 use crate::flow::wrong;
 use crate::{Error, ErrorKind, Request, Result, Scope, Value};
@@ -52,9 +52,9 @@ impl Outbox {
         })
     }
 
-    /// SQLite has no locks on rows, and a transaction would keep the application from writing.
+    /// Without locks on rows, a transaction would only keep the application from writing.
     fn locks(&self) -> bool {
-        self.ordered.dialect != Dialect::Sqlite && self.base.purpose != Purpose::Preview
+        self.ordered.dialect.row_locks.is_some() && self.base.purpose != Purpose::Preview
     }
 
     /// Rows that others have locked are not delivered yet, and their holder may never deliver them.
@@ -69,12 +69,12 @@ impl Outbox {
     }
 
     async fn claim(&mut self, batch: &mut Batch<'_>, waits: bool) -> Result<Supply> {
-        let locking = match waits {
-            _ if !self.locks() => "",
-            true => " for update",
-            false => " for update skip locked",
+        let locking = match self.ordered.dialect.row_locks.filter(|_| self.locks()) {
+            Some((waiting, _)) if waits => waiting,
+            Some((_, skipping)) => skipping,
+            None => "",
         };
-        let ending = format!("limit {}{locking}", batch.room());
+        let ending = format!("limit {} {locking}", batch.room());
         let after = self.claimed.last().map(std::slice::from_ref);
         let request = self.ordered.select(">", after, &ending);
         let resource = &self.base.from.resource;
@@ -109,7 +109,7 @@ impl Outbox {
         let mut deleted = 0;
         for keys in claimed.chunks(ROWS_OF_ONE_DELETE) {
             let (key, list) = (
-                self.ordered.quoted(key),
+                self.ordered.dialect.quoted(key),
                 self.ordered.parameters(keys.len()),
             );
             let delete = Request::new(format!("delete from {relation} where {key} in ({list})"));

@@ -76,7 +76,7 @@ impl Relay {
     /// The URL that reaches the same servers through this relay.
     pub(in crate::load) fn divert(
         &mut self,
-        broker: &tollgate::Broker,
+        broker: &crate::Broker,
         url: &str,
     ) -> Result<String, String> {
         url::divert(broker, url, |host, port| {

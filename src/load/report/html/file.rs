@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::cli::Failure;
 use crate::load::report::Report;
+use crate::shell::Failure;
 
 /// A place that is known to take the report, before the time for a run is spent. Until the report
 /// is saved an older one is left as it is, and a new file goes away with this.

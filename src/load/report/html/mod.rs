@@ -14,9 +14,9 @@ use self::plot::{Band, Frame, Line};
 use super::figures::count;
 use super::tables::{self, Table};
 use super::{DEBUG_BUILD, Report};
-use crate::cli::printable;
 use crate::load::run::Run;
 use crate::load::timeline::Point;
+use crate::shell::printable;
 
 const STYLE: &str = include_str!("report.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";

@@ -72,12 +72,13 @@ impl Logging {
             1 => EnvFilter::new("warn,tollgate=debug"),
             _ => EnvFilter::new("warn,tollgate=trace"),
         };
-        tracing_subscriber::fmt()
+        // A program that builds the command may have a subscriber of its own.
+        let _ = tracing_subscriber::fmt()
             .with_env_filter(filter)
             .with_writer(|| Events)
             .with_ansi(false)
             .log_internal_errors(false)
-            .init();
+            .try_init();
         Ok(Self(()))
     }
 }

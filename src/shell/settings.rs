@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use tollgate::config::Config;
+use crate::config::{Config, Reader};
 
 use super::{Failure, usage};
 
@@ -14,6 +14,10 @@ pub struct Settings {
     #[arg(long, global = true, value_name = "FILE", display_order = 100)]
     #[arg(value_parser = usage::file())]
     config: Option<PathBuf>,
+
+    /// It has the program's own adapters.
+    #[arg(skip)]
+    pub reader: Reader,
 }
 
 impl Settings {
@@ -24,7 +28,12 @@ impl Settings {
 
     /// For a command that may run for good.
     pub fn read_to_stay(&self) -> Result<Config, Failure> {
-        Ok(self.file().map_or(Ok(Config::default()), Config::read)?)
+        Ok(self.reader.read_or_empty(self.file())?)
+    }
+
+    /// For a command that reads no file.
+    pub fn empty(&self) -> Config {
+        self.reader.empty()
     }
 
     /// The file that `--config` names.
@@ -32,7 +41,7 @@ impl Settings {
         self.config.as_deref()
     }
 
-    pub(super) fn file(&self) -> Option<&Path> {
+    pub fn file(&self) -> Option<&Path> {
         let default = Path::new(DEFAULT_FILE);
         // A link that leads nowhere is there, and is better reported than passed over.
         (self.given()).or_else(|| default.symlink_metadata().is_ok().then_some(default))

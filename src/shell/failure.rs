@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use tollgate::ErrorKind;
+use crate::ErrorKind;
 
-use super::output::note;
+use super::note;
 
 /// What a shell reports for a program that SIGINT ended.
 const INTERRUPTED: u8 = 130;
@@ -33,7 +33,7 @@ impl Failure {
         Self { status: 1, message }
     }
 
-    pub(super) fn interrupted() -> Self {
+    pub fn interrupted() -> Self {
         Self {
             status: INTERRUPTED,
             message: "interrupted".to_owned(),
@@ -41,7 +41,7 @@ impl Failure {
     }
 
     #[cfg(unix)]
-    pub(super) fn terminated() -> Self {
+    pub fn terminated() -> Self {
         Self {
             status: TERMINATED,
             message: "terminated".to_owned(),
@@ -67,8 +67,8 @@ impl Failure {
     }
 }
 
-impl From<tollgate::Error> for Failure {
-    fn from(error: tollgate::Error) -> Self {
+impl From<crate::Error> for Failure {
+    fn from(error: crate::Error) -> Self {
         match error.kind() {
             ErrorKind::Settings | ErrorKind::UnknownTarget => Self::usage(error),
             _ => Self::failed(error),

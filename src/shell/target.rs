@@ -3,63 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
-use tollgate::config::Config;
-use tollgate::{Broker, BrokerBuilder, Request, Resource, Secret};
+use crate::config::Config;
+use crate::{Broker, BrokerBuilder, Resource, Secret};
 
-use super::{Failure, Settings, types};
+use super::{Failure, Settings};
 
 /// How long the connections get to close. The work is over by then, so its outcome stands.
 const CLOSING: Duration = Duration::from_secs(3);
-
-/// What `get` and `put` both take.
-#[derive(clap::Args, Debug)]
-pub struct Call {
-    /// A resource's name from the settings, or a URL
-    pub target: String,
-
-    /// In the target's own language: a query, a table, a command, a path, a queue (see below)
-    pub what: String,
-
-    /// An argument, always sent as data; repeat for more
-    #[arg(long, value_name = "V", allow_hyphen_values = true)]
-    arg: Vec<String>,
-
-    /// Metadata, such as a header of a mail, a message or an HTTP request; repeat for more
-    #[arg(long, value_name = "K=V", value_parser = pair)]
-    meta: Vec<(String, String)>,
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
-    let (name, value) = pair.ok_or("write it as NAME=VALUE")?;
-    Ok((name.to_owned(), value.to_owned()))
-}
-
-impl Call {
-    pub fn request(&self) -> Request {
-        let request = Request::new(self.what.clone()).args(&self.arg);
-        (self.meta.iter()).fold(request, |request, (name, value)| request.meta(name, value))
-    }
-
-    /// As a server's API takes it in a body.
-    pub fn json(&self) -> serde_json::Value {
-        let meta = std::collections::BTreeMap::from_iter(self.meta.iter().cloned());
-        serde_json::json!({"what": self.what, "args": self.arg, "meta": meta})
-    }
-
-    /// As a server's API takes it in a query.
-    pub fn query(&self) -> impl Iterator<Item = (&str, String)> {
-        let meta = self
-            .meta
-            .iter()
-            .map(|(name, value)| ("meta", format!("{name}={value}")));
-        let args = self.arg.iter().map(|arg| ("arg", arg.clone()));
-        [("what", self.what.clone())]
-            .into_iter()
-            .chain(args)
-            .chain(meta)
-    }
-}
 
 /// Runs `work` with a broker for `target` alone.
 ///
@@ -71,7 +21,7 @@ pub async fn using<T>(
     work: impl AsyncFnOnce(&Broker) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     let config = settings.read()?;
-    let mut builder = frugal_builder(&config).await?;
+    let mut builder = frugal_builder(&config);
     if let Some(resource) = resource(settings, &config, target)? {
         builder = builder.resource(target, resource.settings(frugal()));
     }
@@ -79,16 +29,15 @@ pub async fn using<T>(
 }
 
 /// Opens connections only as they are needed, whatever a service would keep open.
-pub fn frugal() -> tollgate::Settings {
-    tollgate::Settings::new().min(0).reserved(0)
+pub fn frugal() -> crate::Settings {
+    crate::Settings::new().min(0).reserved(0)
 }
 
 /// A builder without resources, in which a URL used directly is [`frugal`].
-pub async fn frugal_builder(config: &Config) -> Result<BrokerBuilder, Failure> {
-    let types = types::all().await?.into_iter();
-    Ok(types.fold(config.base_builder(), |builder, one| {
-        builder.type_defaults(one.name, frugal())
-    }))
+pub fn frugal_builder(config: &Config) -> BrokerBuilder {
+    (config.type_names()).fold(config.base_builder(), |builder, name| {
+        builder.type_defaults(name, frugal())
+    })
 }
 
 /// For having its settings judged: a connect begins with the password, which never comes, so no

@@ -1,0 +1,188 @@
+//! What a type holds, and how it is spoken to.
+
+use serde::{Serialize, Serializer};
+
+use super::Commands;
+
+/// What a type holds, and so what its gets and puts mean. Flows, the server and the command go by
+/// this, and never by a type's name.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Model {
+    /// SQL tables. A get is a query. A put with a body inserts its records into the table that WHAT
+    /// names, or upserts them by the [key](crate::Request::key_columns). One without a body is a
+    /// statement, and reports the rows that it affected.
+    ///
+    /// SQL cannot log in, so a resource [without the environment](crate::Resource::without_environment)
+    /// inherits the default `on_connect` only in this model.
+    Tables(Dialect),
+    /// Files, whose path is WHAT. A put stores its body. A get of a file gives its bytes, and obeys
+    /// the metadata `after` (`keep`, `delete` or `move`) and `move_to` once its scope commits. A get
+    /// of a folder gives a record for each entry, with `name`, `kind`, `size` and `modified`.
+    Files(Storage),
+    /// Queues, whose name is WHAT. A put sends each item of its body as a message. A get consumes,
+    /// as [`Get::is_queue`](super::Get::is_queue) describes.
+    Messages(Queue),
+    /// Keys. WHAT is a command, and a put's body is its last argument.
+    Keys(&'static dyn Commands),
+    /// A service that answers requests. A flow sends it one record at a time, or with the metadata
+    /// `records` a batch.
+    Service(Service),
+    /// None of these. A flow repeats its get at each poll, and puts a batch of records in one request
+    /// if it has transactions.
+    Other,
+}
+
+impl Model {
+    /// One word in lower case, such as `tables`. It is also the serialized form.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Tables(_) => "tables",
+            Self::Files(_) => "files",
+            Self::Messages(_) => "messages",
+            Self::Keys(_) => "keys",
+            Self::Service(_) => "service",
+            Self::Other => "other",
+        }
+    }
+
+    /// Whether a get takes away what it reads.
+    pub fn get_consumes(&self) -> bool {
+        matches!(self, Self::Messages(_))
+    }
+}
+
+impl Serialize for Model {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+/// How a flow writes SQL for a type. Every dialect must have `limit N`, and comparisons of rows such
+/// as `(a, b) > (1, 2)`.
+///
+/// ```
+/// use tollgate_actors::adapter::Dialect;
+///
+/// const DIALECT: Dialect = Dialect::STANDARD.quotes('[', ']').numbered("@p");
+/// assert_eq!(DIALECT.quoted("a]b"), "[a]]b]");
+/// assert_eq!(DIALECT.placeholder(2), "@p2");
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+#[must_use]
+pub struct Dialect {
+    quotes: (char, char),
+    numbered: Option<&'static str>,
+    /// See [`row_locks`](Self::row_locks()).
+    pub row_locks: Option<(&'static str, &'static str)>,
+    /// See [`as_stored`](Self::as_stored()).
+    pub as_stored: &'static str,
+    /// See [`reads_block_writes`](Self::reads_block_writes()).
+    pub reads_block_writes: bool,
+}
+
+impl Dialect {
+    /// Names in double quotes, `?` for an argument, and no locks on rows.
+    pub const STANDARD: Self = Self {
+        quotes: ('"', '"'),
+        numbered: None,
+        row_locks: None,
+        as_stored: "",
+        reads_block_writes: false,
+    };
+
+    /// Sets what stands around a name. Within the name, `close` is doubled.
+    pub const fn quotes(mut self, open: char, close: char) -> Self {
+        self.quotes = (open, close);
+        self
+    }
+
+    /// Writes an argument as `prefix` and its number, such as `$1`.
+    pub const fn numbered(mut self, prefix: &'static str) -> Self {
+        self.numbered = Some(prefix);
+        self
+    }
+
+    /// Sets the endings of a query that locks its rows: one waits for the rows that others have
+    /// locked, and one skips them. Without these, only one flow may read an outbox.
+    pub const fn row_locks(mut self, waiting: &'static str, skipping: &'static str) -> Self {
+        self.row_locks = Some((waiting, skipping));
+        self
+    }
+
+    /// Sets what a query puts before a column to get its value exactly as it is stored.
+    pub const fn as_stored(mut self, prefix: &'static str) -> Self {
+        self.as_stored = prefix;
+        self
+    }
+
+    /// Says that no connection can write while a query's rows are still being read.
+    pub const fn reads_block_writes(mut self) -> Self {
+        self.reads_block_writes = true;
+        self
+    }
+
+    /// A column's name, as a statement has it.
+    pub fn quoted(&self, name: &str) -> String {
+        let (open, close) = self.quotes;
+        let name = name.replace(close, &format!("{close}{close}"));
+        format!("{open}{name}{close}")
+    }
+
+    /// What stands for an argument, counting from 1.
+    pub fn placeholder(&self, number: usize) -> String {
+        (self.numbered).map_or_else(|| "?".to_owned(), |prefix| format!("{prefix}{number}"))
+    }
+}
+
+/// Where a type's [files](Model::Files) are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Storage {
+    /// On this machine, so their times are exact and tell how long a file has been left alone.
+    Local,
+    /// Elsewhere, so a flow must watch a file to know that.
+    Remote,
+}
+
+/// What a flow needs of a type's [queues](Model::Messages).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Queue {
+    /// A flow reads only in [transactions](super::Transact), and so loses no message.
+    Transactional,
+    /// A flow also reads without them, and then loses what it has read if it cannot deliver that.
+    BestEffort,
+}
+
+/// How a flow calls a [service](Model::Service).
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+#[must_use]
+pub struct Service {
+    /// See [`streams`](Self::streams()).
+    pub streams: bool,
+    /// See [`gets_with_arguments`](Self::gets_with_arguments()).
+    pub gets_with_arguments: bool,
+}
+
+impl Service {
+    /// A flow asks it with a put, or with a get if the metadata `method` is `get`.
+    pub const PLAIN: Self = Self {
+        streams: false,
+        gets_with_arguments: false,
+    };
+
+    /// Says that a put takes the chunks of its body as one document, of any size.
+    pub const fn streams(mut self) -> Self {
+        self.streams = true;
+        self
+    }
+
+    /// Says that a request with arguments is whole without a body, so a flow asks with a get.
+    pub const fn gets_with_arguments(mut self) -> Self {
+        self.gets_with_arguments = true;
+        self
+    }
+}

@@ -1,0 +1,110 @@
+//! A key, such as a list or a stream, whose adapter says how to consume it.
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+
+use super::{Base, Purpose, Supply, Tap, gather};
+use crate::adapter::{Commands, Consumer, Subscription};
+use crate::flow::batch::Batch;
+use crate::flow::parcel::{Label, Meta};
+use crate::{Item, Result, Value};
+
+pub(super) struct Key {
+    base: Base,
+    commands: &'static dyn Commands,
+    subscription: Subscription,
+    /// `None` until the key exists.
+    consumer: Option<Box<dyn Consumer>>,
+    /// What acknowledges each item of the batch.
+    receipts: Vec<String>,
+    fetched: u64,
+}
+
+impl Key {
+    pub(super) fn open(base: Base, commands: &'static dyn Commands) -> Result<Self> {
+        base.takes_only("a key", &["group", "consumer"])?;
+        let mut subscription = Subscription::default();
+        subscription.key = base.from.what.trim().to_owned();
+        subscription.flow.clone_from(&base.flow);
+        subscription.group.clone_from(&base.from.group);
+        subscription.consumer.clone_from(&base.from.consumer);
+        subscription.is_preview = base.purpose == Purpose::Preview;
+        Ok(Self {
+            base,
+            commands,
+            subscription,
+            consumer: None,
+            receipts: Vec::new(),
+            fetched: 0,
+        })
+    }
+
+    fn add(&self, receipt: &str, item: Item, batch: &mut Batch<'_>) -> Result<()> {
+        let place = format!("{}/{}", self.base.from.resource, self.subscription.key);
+        let Item::Record(record) = item else {
+            let origin = format!("{place}, item {}", self.fetched);
+            return batch.add_message(item.into_bytes()?, origin, Meta::new());
+        };
+        let origin = format!("{place}, entry {receipt}");
+        let meta = Meta::from([("entry_id".to_owned(), receipt.to_owned())]);
+        let has_format = batch.plan.from.reading != Default::default();
+        match record.values() {
+            [Value::Bytes(only)] if has_format => batch.add_message(only.clone(), origin, meta),
+            [Value::Text(only)] if has_format => {
+                batch.add_message(only.clone().into(), origin, meta)
+            }
+            _ => batch.add_record(record, &Label::new(origin, meta)),
+        }
+    }
+}
+
+#[async_trait]
+impl Tap for Key {
+    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Supply> {
+        let (broker, resource) = (&self.base.broker, &self.base.from.resource);
+        let get = |request| broker.get(resource, request).boxed();
+        if self.consumer.is_none() {
+            self.consumer = self.commands.consumer(&self.subscription, &get).await?;
+        }
+        let Some(consumer) = &self.consumer else {
+            return Ok(Supply::Empty);
+        };
+        let mut reply = get(consumer.fetch(&self.receipts, batch.room())).await?;
+        // The server holds those that are left unread, and gives them first the next time.
+        let records = gather(&mut reply, batch.ceiling()).await?.records;
+        drop(reply);
+        if records.is_empty() {
+            let has_only_deleted = batch.len() == 0 && !self.receipts.is_empty();
+            return Ok(match has_only_deleted && !self.subscription.is_preview {
+                true => Supply::Closed,
+                false => Supply::Empty,
+            });
+        }
+        for record in records {
+            let (receipt, item) = consumer.read(record)?;
+            self.fetched += 1;
+            if let Some(item) = item {
+                self.add(&receipt, item, batch)?;
+            }
+            self.receipts.push(receipt);
+        }
+        Ok(Supply::More)
+    }
+
+    async fn acknowledge(&mut self) -> Result<()> {
+        let Some(consumer) = &self.consumer else {
+            return Ok(());
+        };
+        let request = consumer.acknowledge(std::mem::take(&mut self.receipts));
+        let put = self.base.broker.put(&self.base.from.resource, request);
+        put.await.map(drop)
+    }
+
+    async fn give_back(&mut self) {
+        self.receipts.clear();
+    }
+
+    fn holds_connection(&self) -> bool {
+        false
+    }
+}
