@@ -165,7 +165,7 @@ async fn no_error_shows_a_password_wherever_it_was_written() {
         "[resources.a]\nurl = ['URL']",
         "[resources.a]\nurl = 'xURL'",
         "[resources.a]\nurl = 'URL@again'",
-        "[resources.a]\nurl = 'host=h password=marker:1'",
+        "[resources.a]\nurl = 'host=h password=marker:1 marker'",
         "[resources.a]\nurl = 'postgres://h:port/db?password=marker'",
         "[resources.a]\nurl_env = 'URL'",
         "[resources.'URL']",

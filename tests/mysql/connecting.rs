@@ -180,6 +180,8 @@ async fn tls_is_verified_unless_the_url_says_otherwise() {
         ("ssl-mode=DISABLED", false, false),
         ("ssl-mode=REQUIRED", true, false),
         (&trusting, true, true),
+        ("useSSL=false", false, false),
+        ("useSSL=true", true, false),
     ] {
         let db = Db::open(patient(url(options))).await;
         let checked = db.broker.check("db").await.unwrap();
@@ -198,6 +200,7 @@ async fn tls_is_verified_unless_the_url_says_otherwise() {
     for (options, words) in [
         (String::new(), "name its authority with `ssl-ca`"),
         ("ssl-mode=VERIFY_IDENTITY".into(), "UnknownIssuer"),
+        ("ssl=true".into(), "UnknownIssuer"),
         (format!("ssl-ca={ca}"), "not valid for name"),
         (format!("ssl-mode=PREFERRED&ssl-ca={wrong_ca}"), "Issuer"),
         (format!("ssl-mode=REQUIRED&ssl-ca={wrong_ca}"), "Issuer"),

@@ -333,6 +333,7 @@ mod tests {
         parameters: &[
             Parameter::new("host", Place::Host, ParameterKind::Text),
             Parameter::new("port", Place::Port, ParameterKind::Integer),
+            Parameter::new("wait", Place::Query, ParameterKind::Integer).role(Role::WaitSeconds),
             Parameter::new("db", Place::Path, ParameterKind::Text),
         ],
         forms: &[UrlForm::Driver, UrlForm::Keywords, UrlForm::LiteralHash],
@@ -390,6 +391,18 @@ mod tests {
         ] {
             assert_eq!(Url::parse(url, &[PG]).expect(url).display(), shown);
         }
+    }
+
+    #[test]
+    fn an_option_with_a_role_is_a_setting_of_the_pool() {
+        let wait = |url| {
+            Url::parse(url, &[PG])?
+                .settings()
+                .map(|all| all.wait_timeout)
+        };
+        assert_eq!(wait("pg://h?wait=7").unwrap(), Some(Duration::from_secs(7)));
+        assert_eq!(wait("pg://h?wait=0").unwrap(), Some(LONGEST_WAIT));
+        assert!(wait("pg://h?wait=soon").is_err());
     }
 
     #[test]

@@ -53,8 +53,8 @@ impl<'a> UrlPart<'a> {
         let text = String::from_utf8(self.bytes()).ok();
         text.filter(|text| !text.contains('\0')).ok_or_else(|| {
             wrong(
-                "a `%` in the URL stands for a NUL (a zero byte) or for bytes that are not UTF-8; \
-                 write a percent sign as %25",
+                "a part of the URL is not UTF-8 without NUL (a zero byte) once it is decoded; write \
+                 a percent sign as %25",
             )
         })
     }
