@@ -28,6 +28,7 @@ async fn the_channel_of_a_lease_ends_with_it_and_gives_its_messages_back() {
     let got = channel.basic_get(rig.queue.as_str().into(), Default::default());
     assert_eq!(got.await.unwrap().unwrap().data, b"a");
     drop(lease);
+    rig.until_ready(1).await;
     assert_eq!(bodies(&rig.get(rig.request()).await), ["a"]);
     assert!(!channel.status().connected());
     rig.assert_connection_kept().await;
@@ -44,7 +45,10 @@ async fn a_channel_that_the_server_closed_is_replaced_and_costs_a_scope_none_of_
     for (queue, exists) in [("missing", false), (&rig.queue, true)] {
         let channel = connection.channel().await.unwrap();
         let got = channel.basic_get(queue.into(), Default::default()).await;
-        assert_eq!(got.is_ok(), exists);
+        match exists {
+            true => assert!(got.unwrap().is_none(), "the scope holds the message"),
+            false => assert!(got.unwrap_err().to_string().contains("no queue 'missing'")),
+        }
     }
     scope.commit().await.unwrap();
     assert_eq!(rig.left().await, [""; 0]);

@@ -23,10 +23,12 @@ use tollgate::{Broker, Error, ErrorKind, Item, Message, Pool, Reply, Request, Re
 use tollgate_test_support::amqp::AmqpServer;
 use tollgate_test_support::{Relay, eventually};
 
-static SERVER: LazyLock<AmqpServer> = LazyLock::new(AmqpServer::start);
+static SERVER: LazyLock<&AmqpServer> = LazyLock::new(AmqpServer::shared);
 
 /// How `basic.ack` begins on the wire: its frame's size, class and method.
 const ACK: [u8; 8] = [0, 0, 0, 13, 0, 60, 0, 80];
+/// The same of `basic.nack`.
+const NACK: [u8; 8] = [0, 0, 0, 13, 0, 60, 0, 120];
 
 /// A broker whose resource `mq` has one connection through a relay, a queue, and another client
 /// that sees what the server holds.
@@ -113,7 +115,8 @@ impl Rig {
         found.await.unwrap()
     }
 
-    /// How many messages the queue has that nobody holds.
+    /// How many messages the queue has that nobody holds. The question overtakes a requeue that
+    /// the queue has yet to handle, so after one use [`until_ready`](Self::until_ready).
     async fn ready(&self) -> u32 {
         self.look(&self.queue).await.message_count()
     }

@@ -47,9 +47,25 @@ async fn a_missing_queue_or_exchange_fails_at_the_put_and_the_reads_are_given_ba
         let job = scope.get("mq", rig.request()).await.unwrap();
         let error = scope.put("mq", request.body(job)).await.unwrap_err();
         assert_error(&error, ErrorKind::Request, "unroutable");
-        assert_eq!(rig.ready().await, 1);
+        rig.until_ready(1).await;
     }
     rig.assert_connection_kept().await;
+}
+
+#[tokio::test]
+async fn a_rollback_requeues_before_it_closes_the_channel_so_the_next_get_finds_the_message() {
+    let rig = Rig::new().await;
+    rig.publish(&["first", "second"]).await;
+    let mut scope = rig.broker.scope();
+    let job = scope.get("mq", rig.request()).await.unwrap();
+    assert_eq!(job.bytes().await.unwrap(), b"first");
+    rig.relay.hold_after(NACK);
+    let release = async {
+        rig.relay.marker_seen().await;
+        rig.relay.release();
+    };
+    tokio::join!(scope.rollback(), release).0.unwrap();
+    assert_eq!(rig.drain(&rig.queue).await, ["first", "second"]);
 }
 
 #[tokio::test]

@@ -133,7 +133,7 @@ pub(super) fn is_open(channel: &Channel) -> bool {
     channel.status().connected()
 }
 
-/// When this returns, the server has ended the channel's consumers and taken its messages back.
+/// When this returns, the server has ended the channel's consumers. Its messages go back soon after.
 pub(super) async fn close(channel: Option<Channel>) -> Result<()> {
     let Some(channel) = channel.filter(is_open) else {
         return Ok(());

@@ -170,12 +170,7 @@ impl Receiver {
         // The driver drops a delivery that comes after its consumer's end. One acknowledgement
         // covers all earlier tags, and must not cover that one.
         for skipped in self.last_tag + 1..tag {
-            let options = BasicNackOptions {
-                multiple: false,
-                requeue: true,
-            };
-            let given_back = channel.basic_nack(skipped, options).await;
-            given_back.map_err(without_effect)?;
+            requeue(channel, skipped, false).await?;
         }
         (self.last_tag, self.held) = (tag, self.held + 1);
         Ok(())
@@ -243,6 +238,12 @@ impl Receiver {
     /// Puts all that is held, or on its way, back on its queue.
     pub(super) async fn give_back(&mut self) -> Result<()> {
         if !self.is_settled() {
+            // RabbitMQ answers a close before it requeues what `basic.get` took, so the next get
+            // could miss that. A consumer would only be sent its message again.
+            if let (Some(channel), None) = (&self.channel, &self.consumer) {
+                // If this fails, the channel is closed, which requeues too.
+                let _ = requeue(channel, 0, true).await;
+            }
             close(self.channel.take()).await?;
             *self = Self::default();
         }
@@ -251,6 +252,13 @@ impl Receiver {
 }
 
 const ENDED: &str = "the server ended the wait for a message; the queue may have been deleted";
+
+/// With `multiple`, the tag 0 stands for all.
+async fn requeue(channel: &Channel, tag: u64, multiple: bool) -> Result<()> {
+    let requeue = true;
+    let sent = channel.basic_nack(tag, BasicNackOptions { multiple, requeue });
+    sent.await.map_err(without_effect)
+}
 
 /// Limits each consumer to one message. It is also the cheapest method that has an answer.
 async fn prefetch_one(channel: &Channel) -> lapin::Result<()> {

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
+use std::sync::LazyLock;
 use std::thread;
 use std::time::Instant;
 
@@ -13,7 +14,7 @@ use crate::wait::{PATIENCE, POLL};
 use crate::{Authority, Identity};
 
 /// A RabbitMQ node with an `epmd` of its own, on free loopback ports. It takes seconds to start,
-/// so tests share one in a `static`. It is stopped and its folder removed on drop, or else when
+/// so tests [share](Self::shared) one. It is stopped and its folder removed on drop, or else when
 /// this process ends.
 ///
 /// | user | password | may |
@@ -40,6 +41,12 @@ impl AmqpServer {
 
     /// The largest message that the server takes, in bytes.
     pub const LARGEST_MESSAGE: usize = 4 << 20;
+
+    /// The one server of the tests that do not stop it. Each needs queue names of its own.
+    pub fn shared() -> &'static Self {
+        static SERVER: LazyLock<AmqpServer> = LazyLock::new(AmqpServer::start);
+        &SERVER
+    }
 
     /// Starts a server and blocks until it is ready.
     pub fn start() -> Self {
