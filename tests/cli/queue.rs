@@ -12,7 +12,7 @@ use crate::folder::{Folder, Ran};
 
 #[tokio::test]
 async fn a_queue_gives_up_its_messages_only_once_they_are_on_stdout() {
-    let (server, folder) = (AmqpServer::start(), Folder::new());
+    let (server, folder) = (AmqpServer::shared(), Folder::new());
     let url = server.url();
     let builder = Broker::builder().adapter(Amqp::default());
     let broker = builder.resource("mq", Resource::new(&url)).start().await;

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 use tollgate_test_support::etcd::Etcd;
-use tollgate_test_support::postgres::PostgresServer;
+use tollgate_test_support::postgres::{PASSWORD, PostgresServer, STORED_PASSWORD};
 use tollgate_test_support::{Relay, eventually};
 
 use crate::server::{Server, serve};
@@ -35,7 +35,7 @@ impl Site {
         let (etcd, postgres) = (Etcd::start(3), PostgresServer::start());
         // PostgreSQL itself counts at each connect, and logs the one that is too many.
         postgres.sql(&format!(
-            "create user fleet password 'fleet' connection limit {MAX}"
+            "create user fleet password '{STORED_PASSWORD}' connection limit {MAX}"
         ));
         let ports = etcd.ports().into_iter().filter(|_| relayed);
         let relays = join_all(ports.map(Relay::start)).await;
@@ -53,7 +53,7 @@ impl Site {
             };
             let settings = format!(
                 "{fleet}\n[budgets.orders]\n{budget}\n\
-                 [resources.db]\nurl = 'postgres://fleet:fleet@127.0.0.1:{}/shop'\n\
+                 [resources.db]\nurl = 'postgres://fleet:{PASSWORD}@127.0.0.1:{}/shop'\n\
                  budget = 'orders'\nmax = {MAX}",
                 postgres.port()
             );

@@ -58,7 +58,7 @@ impl Step for Batches {
 
 #[tokio::test]
 async fn one_run_acquires_processes_and_delivers() {
-    let server = AmqpServer::start();
+    let server = AmqpServer::shared();
     let rig = Rig::new().with("mq", &server.url());
     let broker = declare(&rig, &["raw", "ready", "bad", "routed"]).await;
     rig.drop_in("a.csv", csv(1..=30, &[9]));
@@ -149,7 +149,7 @@ async fn one_run_acquires_processes_and_delivers() {
     rig.flow(&[&queue("from", "ready"), TO])
         .go()
         .failed(1, "the source keeps it");
-    assert_eq!(depth(&broker, "ready").await, 1);
+    eventually("it is back", async || depth(&broker, "ready").await == 1).await;
 
     // A header cannot choose the folder.
     let sly = Request::new("raw")
@@ -191,31 +191,33 @@ async fn one_run_acquires_processes_and_delivers() {
 #[tokio::test]
 async fn no_record_is_lost_and_none_is_there_twice_through_twenty_kills_and_both_servers_restarts()
 {
-    const RECORDS: i64 = 100_000;
     let (mut queues, mut database) = (AmqpServer::start(), PostgresServer::start());
     database.sql("create table item (id int primary key, price int not null)");
     let rig = Rig::new()
         .with("mq", &queues.url())
         .with("db", &database.url());
     let broker = declare(&rig, &["jobs"]).await;
-    for first in (1..=RECORDS).step_by(10_000) {
-        let record = |id: i64| Record::new().with("id", id).with("price", id % 97);
-        let records = Vec::from_iter((first..first + 10_000).map(record));
-        broker
-            .put("mq", Request::new("jobs").body(records))
-            .await
-            .unwrap();
-    }
     let to = r#"to = { resource = "db", what = "item", key = ["id"] }"#;
-    rig.flow(&[&queue("from", "jobs"), to, FAILED, "batch = 500"]);
+    let flow = [&queue("from", "jobs"), to, FAILED, "batch = 200"];
+    rig.flow(&[&flow[..], &["exit_if_empty = false"]].concat());
     let landed = async || {
         let count = Request::new("select count(*) from item").idempotent();
         let rows = async { broker.get("db", count).await?.records().await };
         rows.await
             .map_or(0, |rows| rows[0].values()[0].as_i64().unwrap())
     };
-    let goes_on = async || {
+    let mut records = 0;
+    let mut goes_on = async || {
+        // The queue is kept ahead of the flow, however fast that is, so that kills find it at work.
         let before = landed().await;
+        let record = |id: i64| Record::new().with("id", id).with("price", id % 97);
+        let more = Vec::from_iter((records + 1..=before + 2000).map(record));
+        records += more.len() as i64;
+        let put = || Request::new("jobs").body(more.clone());
+        eventually("they are queued", async || {
+            broker.put("mq", put()).await.is_ok()
+        })
+        .await;
         eventually("the flow goes on", async || landed().await > before).await;
     };
 
@@ -240,11 +242,10 @@ async fn no_record_is_lost_and_none_is_there_twice_through_twenty_kills_and_both
             ran.stderr
         );
     }
-    assert!(landed().await < RECORDS);
-    rig.go().done();
+    rig.flow(&flow).go().done();
 
     let check =
         "select count(*), min(id), max(id), count(*) filter (where price <> id % 97) from item";
-    assert_eq!(database.sql(check).trim(), "100000|1|100000|0");
+    assert_eq!(database.sql(check), format!("{records}|1|{records}|0"));
     assert_eq!((depth(&broker, "jobs").await, rig.rejected().len()), (0, 0));
 }

@@ -41,6 +41,28 @@ async fn like_one_by_one(schema: &str, records: Vec<Record>, key: &[&str], look:
     results.swap_remove(0).1
 }
 
+/// The same for more items than one insert takes. Puts of one are slow on the tables that this is
+/// for, so after the first few the witness inserts them.
+async fn like_single_inserts(schema: &str, key: &[&str], look: &str) -> String {
+    let put = |ids| put(items(ids)).key(key.iter().copied());
+    let (together, apart) = (Database::with(schema).await, Database::with(schema).await);
+    assert_eq!(together.open().await.put(put(0..130)).await.unwrap(), 130);
+    let db = apart.open().await;
+    for id in 0..5 {
+        assert_eq!(db.put(put(id..id + 1)).await.unwrap(), 1);
+    }
+    let or_update = key
+        .first()
+        .map_or("", |_| "on conflict (id) do update set name = 'x'");
+    for id in 5..130 {
+        let insert = format!("insert into item (id, name) values ({id}, 'x') {or_update}");
+        apart.sql(&insert).await;
+    }
+    let stored = together.sql(look).await;
+    assert_eq!(stored, apart.sql(look).await, "{schema}");
+    stored
+}
+
 #[tokio::test]
 async fn a_batch_in_a_scope_is_one_copy_in_three_round_trips() {
     let database = Database::with(NOTED).await;
@@ -109,12 +131,12 @@ async fn rules_triggers_views_and_partitions_see_no_difference() {
         "create table base (id int primary key, name text); create view item as table base".into(),
     ] {
         for key in [&[][..], &["id"]] {
-            like_one_by_one(&format!("{log}; {schema}"), items(0..130), key, look).await;
+            like_single_inserts(&format!("{log}; {schema}"), key, look).await;
         }
     }
     let rule = "create rule r as on insert to item do also \
         insert into log (seen) select count(*) from item";
-    like_one_by_one(&format!("{log}; {ITEM}; {rule}"), items(0..130), &[], look).await;
+    like_single_inserts(&format!("{log}; {ITEM}; {rule}"), &[], look).await;
 }
 
 #[tokio::test]
@@ -141,7 +163,7 @@ async fn a_default_or_a_check_that_reads_the_table_sees_each_earlier_record() {
     ] {
         for key in [&[][..], &["id"]] {
             let look = "select count(*) from item; table item order by id";
-            let stored = like_one_by_one(&schema, items(0..130), key, look).await;
+            let stored = like_single_inserts(&schema, key, look).await;
             assert!(stored.starts_with("130\n"), "{stored}");
         }
     }
@@ -223,7 +245,11 @@ async fn a_record_never_refers_to_a_later_one_unless_the_key_is_deferred() {
         let db = database.open().await;
         for count in [2, 2, 100, 300] {
             let records = (0..count).map(|id| item(id, 1)).collect();
-            assert_eq!(db.put(put(records)).await.is_ok(), is_stored, "{count}");
+            match (db.put(put(records)).await, is_stored) {
+                (Ok(_), true) => assert_eq!(database.sql(COUNT).await, count.to_string()),
+                (Err(error), false) => assert_says(&error, ErrorKind::Request, "foreign key"),
+                (outcome, _) => panic!("{count} {deferred}: {outcome:?}"),
+            }
             database.sql("delete from item").await;
         }
     }

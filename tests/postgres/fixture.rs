@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use tollgate::postgres::Postgres;
 use tollgate::postgres::tokio_postgres::{self, Client, NoTls, SimpleQueryMessage};
 use tollgate::{Broker, Error, Pool, Record, Request, Resource, Value};
-use tollgate_test_support::postgres::{DATABASE, PASSWORD, PostgresServer};
+use tollgate_test_support::postgres::{DATABASE, PASSWORD, PostgresServer, STORED_PASSWORD};
 use tollgate_test_support::{Relay, eventually};
 
 /// A simple query on the wire, behind its length. A reset has the bare word too.
@@ -23,7 +23,7 @@ fn shared_server() -> Arc<PostgresServer> {
     static SERVER: Mutex<Weak<PostgresServer>> = Mutex::new(Weak::new());
     let mut shared = SERVER.lock().expect("an earlier start of the server");
     shared.upgrade().unwrap_or_else(|| {
-        // SCRAM is slow in a debug build. The tests with a server of their own use it.
+        // The tests with a server of their own use SCRAM.
         let builder = PostgresServer::builder().access("host all all 127.0.0.1/32 password");
         let server = Arc::new(builder.start());
         *shared = Arc::downgrade(&server);
@@ -39,7 +39,7 @@ impl Database {
         let (witness, io) = tokio_postgres::connect(&server.url(), NoTls).await.unwrap();
         tokio::spawn(io);
         let setup = format!(
-            "create role {role} login superuser password '{PASSWORD}'; \
+            "create role {role} login superuser password '{STORED_PASSWORD}'; \
              create schema {role}; set search_path = {role}"
         );
         witness.batch_execute(&setup).await.unwrap();

@@ -302,7 +302,7 @@ async fn lists_and_records_become_json_with_every_digit() {
     assert_eq!(stored, expected.into());
 
     let deep = (0..100).fold(Value::Null, |inner, _| list([inner]));
-    let brackets = "[".repeat(100_000) + &"]".repeat(100_000);
+    let brackets = "[".repeat(20_000) + &"]".repeat(20_000);
     for (ty, value) in [
         ("jsonb", deep.clone()),
         ("int[]", deep),

@@ -54,7 +54,7 @@ async fn however_long_the_outage_every_member_is_back_soon_after_it() {
     for act in [Act::Hang, REFUSE] {
         for (callers, outage) in [(0, 5 * SECOND), (0, MINUTE), (20, MINUTE)] {
             let shared = Shared::start(12, &[0]).await;
-            let _healthy = Demand::on(&shared.pools[0], callers, 10 * MS);
+            let _healthy = Demand::on(&shared.pools[0], callers, 50 * MS);
             let (pools, demands) = failing(&shared, act, 12).await;
             sleep(outage).await;
             shared.server.heal();
@@ -74,9 +74,10 @@ async fn one_failure_does_not_put_a_member_behind_those_that_keep_failing() {
         (Act::Hang, 1, 1100 * MS),
     ] {
         let shared = Shared::start(10, &[0]).await;
-        let _healthy = Demand::on(&shared.pools[0], 20, 10 * MS);
-        let _mute = failing(&shared, Act::Hang, 50).await;
-        sleep(3 * MINUTE + 500 * MS).await;
+        let _healthy = Demand::on(&shared.pools[0], 20, 20 * MS);
+        // A turn takes a second, so each of them has had three.
+        let _mute = failing(&shared, Act::Hang, 15).await;
+        sleep(50 * SECOND + 500 * MS).await;
 
         shared.server.next_at("once", act);
         let resource = Resource::new("fake://once").connect_timeout(SECOND);

@@ -90,6 +90,7 @@ impl Etcd {
             .arg("--initial-cluster")
             .arg(Vec::from_iter(cluster).join(","))
             .args(["--enable-grpc-gateway=false", "--bcrypt-cost=4"])
+            .arg("--unsafe-no-fsync")
             .args(self.tls.iter().flat_map(|[server, _]| server));
         command
     }

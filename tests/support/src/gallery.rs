@@ -18,7 +18,7 @@ use crate::smtp::SmtpServer;
 pub struct Gallery {
     authority: Authority,
     folder: Folder,
-    amqp: AmqpServer,
+    amqp: &'static AmqpServer,
     ftp: FtpServer,
     mysql: MySqlServer,
     nginx: Nginx,
@@ -35,7 +35,7 @@ impl Gallery {
         let identity = authority.server(&["localhost"]);
         fs::create_dir(folder.path().join("root")).expect("a folder for files");
         Self {
-            amqp: AmqpServer::start(),
+            amqp: AmqpServer::shared(),
             ftp: FtpServer::with_tls(&identity, &[]),
             mysql: MySqlServer::start_with_tls(&authority, &identity),
             nginx: Nginx::builder().tls(&authority, &identity).start(),

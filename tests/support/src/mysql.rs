@@ -2,8 +2,9 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
-use crate::process::{Folder, NotReady, Process, on_free_port, program, run};
+use crate::process::{Folder, NotReady, Process, Template, on_free_port, program, run};
 use crate::{Authority, Identity};
 
 /// The user that every server has, with all privileges.
@@ -55,9 +56,8 @@ impl MySqlServer {
             process: None,
             port: 0,
             options: options.iter().map(|&option| option.to_owned()).collect(),
-            folder: Folder::new(),
+            folder: INSTALLED.copy(),
         };
-        server.install();
         on_free_port(|port| {
             server.port = port;
             server.launch()
@@ -91,42 +91,6 @@ impl MySqlServer {
         self.launch().expect("a restart on the same port");
     }
 
-    /// What keeps a server small and quick, and inside its folder.
-    fn common(&self) -> Vec<String> {
-        let folder = self.folder.path().display();
-        let mut options = vec![
-            "--no-defaults".to_owned(),
-            format!("--datadir={folder}/data"),
-            format!("--tmpdir={folder}"),
-        ];
-        let own: &[_] = match is_mariadb() {
-            true => &["--innodb-log-file-size=8M", "--debug-no-sync"],
-            false => &[
-                "--mysqlx=OFF",
-                "--skip-log-bin",
-                "--auto-generate-certs=OFF",
-            ],
-        };
-        let both = [
-            "--innodb-buffer-pool-size=32M",
-            "--innodb-flush-log-at-trx-commit=2",
-            "--innodb-flush-method=nosync",
-            "--innodb-use-native-aio=0",
-            "--character-set-server=utf8mb4",
-            "--skip-name-resolve",
-        ];
-        options.extend(own.iter().chain(&both).map(|&option| option.to_owned()));
-        options
-    }
-
-    fn install(&self) {
-        let (program, own): (_, &[_]) = match env::var_os(MYSQLD) {
-            Some(mysqld) => (mysqld.into(), &["--initialize-insecure"]),
-            None => (program("mariadb-install-db"), &["--skip-test-db"]),
-        };
-        run(self.folder.command(program).args(self.common()).args(own));
-    }
-
     fn launch(&mut self) -> Result<(), NotReady> {
         let setup = format!(
             "CREATE DATABASE IF NOT EXISTS {DATABASE};\n\
@@ -136,7 +100,7 @@ impl MySqlServer {
         let setup = self.folder.write("setup.sql", setup);
         let server = env::var_os(MYSQLD).map_or_else(|| program("mariadbd"), Into::into);
         let mut command = self.folder.command(server);
-        command.args(self.common()).args([
+        command.args(common(&self.folder)).args([
             "--bind-address=127.0.0.1".to_owned(),
             format!("--port={}", self.port),
             format!("--socket={}", self.socket().display()),
@@ -148,3 +112,39 @@ impl MySqlServer {
         Ok(())
     }
 }
+
+/// What keeps a server small and quick, and inside its folder.
+fn common(folder: &Folder) -> Vec<String> {
+    let folder = folder.path().display();
+    let mut options = vec![
+        "--no-defaults".to_owned(),
+        format!("--datadir={folder}/data"),
+        format!("--tmpdir={folder}"),
+    ];
+    let own: &[_] = match is_mariadb() {
+        true => &["--innodb-log-file-size=8M", "--debug-no-sync"],
+        false => &[
+            "--mysqlx=OFF",
+            "--skip-log-bin",
+            "--auto-generate-certs=OFF",
+        ],
+    };
+    let both = [
+        "--innodb-buffer-pool-size=32M",
+        "--innodb-flush-log-at-trx-commit=2",
+        "--innodb-flush-method=nosync",
+        "--innodb-use-native-aio=0",
+        "--character-set-server=utf8mb4",
+        "--skip-name-resolve",
+    ];
+    options.extend(own.iter().chain(&both).map(|&option| option.to_owned()));
+    options
+}
+
+static INSTALLED: LazyLock<Template> = LazyLock::new(|| {
+    let (program, own): (_, &[_]) = match env::var_os(MYSQLD) {
+        Some(mysqld) => (mysqld.into(), &["--initialize-insecure"]),
+        None => (program("mariadb-install-db"), &["--skip-test-db"]),
+    };
+    Template::of(|folder| drop(run(folder.command(program).args(common(folder)).args(own))))
+});

@@ -1,14 +1,25 @@
 //! A throw-away PostgreSQL, and a PgBouncer to put in front of it.
 
-use std::path::Path;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
-use crate::process::{Folder, NotReady, Process, on_free_port, program, run};
+use crate::process::{Folder, NotReady, Process, Template, on_free_port, program, run};
 use crate::{Authority, Identity};
 
 /// The user that URLs name. It is a superuser, and owns the database [`DATABASE`].
 pub const USER: &str = "app";
 /// The password of [`USER`].
 pub const PASSWORD: &str = "s3cret-of-app";
+/// [`PASSWORD`] for `create user`. SCRAM's usual 4096 rounds would be most of what a connect costs
+/// a debug build, so there it is hashed already, with two. Benchmarks pay in full.
+pub const STORED_PASSWORD: &str = match cfg!(debug_assertions) {
+    true => {
+        "SCRAM-SHA-256$2:dG9sbGdhdGU=$6QcBlLDxC8uNdKQH/dr8F5h7gnLiihG6YjN9wjakri8=:\
+         uy5xnw4NeL7Gfs4MhDtINtIeNDHec916lJxc7z3+hGM="
+    }
+    false => PASSWORD,
+};
 /// The database that URLs name.
 pub const DATABASE: &str = "shop";
 
@@ -63,9 +74,7 @@ impl PostgresBuilder {
 
     /// Starts the server and blocks until it is ready.
     pub fn start(self) -> PostgresServer {
-        let folder = Folder::new();
-        let mut initdb = folder.command(program("initdb"));
-        run(initdb.args(["-D", "data", "-U", "postgres", "-E", "UTF8", "--no-sync"]));
+        let folder = INITIAL.copy();
         let access = format!(
             "local all all trust\nlocal replication all trust\n\
              {}host all all 127.0.0.1/32 scram-sha-256\n",
@@ -78,12 +87,30 @@ impl PostgresBuilder {
             self.config
         );
         folder.write("data/postgresql.conf", config);
-        let server = PostgresServer::in_folder(folder);
-        let user = format!("create user {USER} superuser password '{PASSWORD}'");
-        let database = format!("create database {DATABASE} owner {USER}");
-        server.psql("postgres", &[&user, &database]);
-        server
+        PostgresServer::in_folder(folder)
     }
+}
+
+static INITIAL: LazyLock<Template> = LazyLock::new(|| {
+    Template::of(|folder| {
+        let mut initdb = folder.command(program("initdb"));
+        initdb.args(["-D", "data", "-U", "postgres", "-E", "UTF8"]);
+        run(initdb.args(["--no-sync", "--wal-segsize=1"]));
+        let setup = format!(
+            "create user {USER} superuser password '{STORED_PASSWORD}'\n\
+             create database {DATABASE} owner {USER}\n"
+        );
+        let setup = File::open(folder.write("setup.sql", setup)).expect("the statements");
+        let mut alone = folder.command(program("postgres"));
+        alone.args(["--single", "-F", "-D", "data", "-c", "exit_on_error=on"]);
+        run(alone.arg("postgres").stdin(setup));
+    })
+});
+
+/// The one beside the server, since what Debian puts on the `PATH` is a slow wrapper.
+fn client(name: &str) -> PathBuf {
+    let beside = Some(program("postgres").with_file_name(name));
+    (beside.filter(|path| path.is_file())).unwrap_or_else(|| program(name))
 }
 
 fn launch(folder: &Folder, port: u16) -> Result<Process, NotReady> {
@@ -109,7 +136,7 @@ impl PostgresServer {
     /// Starts a copy that follows this server, until it is [promoted](Self::promote).
     pub fn standby(&self) -> Self {
         let folder = Folder::new();
-        let mut backup = folder.command(program("pg_basebackup"));
+        let mut backup = folder.command(client("pg_basebackup"));
         backup
             .args([
                 "-D",
@@ -159,7 +186,13 @@ impl PostgresServer {
     /// Runs statements in [`DATABASE`] with `psql`, as `postgres` over the Unix socket. Returns a
     /// line for each row, with `|` between its values. Panics if a statement fails.
     pub fn sql(&self, statements: &str) -> String {
-        self.psql(DATABASE, &[statements])
+        let mut psql = self.folder.command(client("psql"));
+        psql.env("PGCLIENTENCODING", "UTF8")
+            .args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-U", "postgres"])
+            .args(["-d", DATABASE, "-p", &self.port.to_string(), "-h"])
+            .arg(self.socket_folder())
+            .args(["-c", statements]);
+        run(&mut psql).trim_end_matches('\n').to_owned()
     }
 
     /// How many connections [`USER`] has, by `pg_stat_activity`.
@@ -186,16 +219,6 @@ impl PostgresServer {
         self.stop();
         let process = launch(&self.folder, self.port);
         self.process = Some(process.expect("a restart on the same port"));
-    }
-
-    fn psql(&self, database: &str, commands: &[&str]) -> String {
-        let mut psql = self.folder.command(program("psql"));
-        psql.env("PGCLIENTENCODING", "UTF8")
-            .args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-U", "postgres"])
-            .args(["-d", database, "-p", &self.port.to_string(), "-h"])
-            .arg(self.socket_folder())
-            .args(commands.iter().flat_map(|command| ["-c", command]));
-        run(&mut psql).trim_end_matches('\n').to_owned()
     }
 }
 

@@ -1,12 +1,15 @@
 //! Starting a server in a temporary folder, as root or not.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::ops::Range;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 use std::{env, thread};
 
@@ -50,9 +53,18 @@ fn versioned_bins(parent: &str, prefix: &str) -> Vec<PathBuf> {
 }
 
 /// A loopback port that was free a moment ago. To start a server on one, use [`on_free_port`].
+///
+/// It is below those that the system deals out, and this process is given each only once. So
+/// nothing takes it while its server is stopped, or if it is meant to refuse connections.
 pub fn free_port() -> u16 {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free loopback port");
-    listener.local_addr().expect("a bound address").port()
+    const PORTS: Range<u32> = 10_000..32_000;
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    // Far from where a process with a nearby id begins.
+    let first = std::process::id().wrapping_mul(7919) % PORTS.end;
+    let next = |_| (first + TAKEN.fetch_add(1, Relaxed)) % (PORTS.end - PORTS.start);
+    let mut ports = PORTS.map(next).map(|nth| (PORTS.start + nth) as u16);
+    let free = ports.find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok());
+    free.expect("a free loopback port")
 }
 
 /// Calls `start` with a free port, and again with another if someone else bound it first.
@@ -92,7 +104,7 @@ impl Folder {
     }
 
     /// Writes a file that only the server's user can read, as servers ask of a private key.
-    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+    pub fn write(&self, name: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> PathBuf {
         let path = self.path().join(name);
         fs::write(&path, contents)
             .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o600)))
@@ -127,6 +139,47 @@ impl Folder {
 impl Default for Folder {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+/// The files of a [`Folder`], for a server's data that is slow to make and quick to copy. They are
+/// kept in memory, since nothing would remove a folder that a `static` holds.
+pub(crate) struct Template {
+    /// A folder has no contents, and comes before what is in it.
+    entries: Vec<(PathBuf, Option<Vec<u8>>)>,
+}
+
+impl Template {
+    /// What `fill` leaves in an empty folder.
+    pub(crate) fn of(fill: impl FnOnce(&Folder)) -> Self {
+        let folder = Folder::new();
+        fill(&folder);
+        let (mut entries, mut unread) = (Vec::new(), vec![PathBuf::new()]);
+        while let Some(parent) = unread.pop() {
+            for entry in fs::read_dir(folder.path().join(&parent)).expect("a folder to read") {
+                let name = parent.join(entry.expect("a folder's entry").file_name());
+                let path = folder.path().join(&name);
+                let contents = path.is_file().then(|| fs::read(&path).expect("a file"));
+                unread.extend(contents.is_none().then(|| name.clone()));
+                entries.push((name, contents));
+            }
+        }
+        Self { entries }
+    }
+
+    /// A new folder with those files.
+    pub(crate) fn copy(&self) -> Folder {
+        let folder = Folder::new();
+        for (name, contents) in &self.entries {
+            let path = folder.path().join(name);
+            match contents {
+                Some(contents) => drop(folder.write(name, contents)),
+                None => (DirBuilder::new().mode(0o700).create(&path))
+                    .and_then(|()| chown(&path, folder.user, folder.user))
+                    .expect("a folder for the server's user"),
+            }
+        }
+        folder
     }
 }
 
@@ -231,7 +284,8 @@ pub struct NotReady {
 
 impl NotReady {
     fn lost_its_port(&self) -> bool {
-        self.log.contains("Address already in use") || self.log.contains("Address in use")
+        let log = self.log.to_lowercase();
+        log.contains("address already in use") || log.contains("address in use")
     }
 }
 

@@ -142,7 +142,8 @@ impl Relay {
     }
 
     /// Forwards the next request that contains `marker`, and closes its connection when the
-    /// server begins to answer. So the request ran, and the client hears nothing.
+    /// server begins to answer. The client hears nothing, and the request has run before it sees
+    /// the close. Choose a marker that no login, reset or ping contains.
     pub fn cut_after(&self, marker: impl AsRef<[u8]>) {
         self.set_trap(marker.as_ref(), Fate::Cut);
     }
@@ -229,9 +230,15 @@ impl Link {
         let (from_client, to_client) = client.split();
         let (from_server, to_server) = server.split();
         tokio::select! {
-            ended = self.requests(from_client, to_server) => ended,
-            ended = self.replies(from_server, to_client) => ended,
+            ended = self.requests(from_client, to_server) => ended?,
+            ended = self.replies(from_server, to_client) => ended?,
         }
+        if self.state.borrow().fate(self.id) == Some(Fate::Cut) {
+            // The answer may be to an earlier request. Only its close shows that the server is done.
+            server.shutdown().await?;
+            tokio::io::copy(&mut server, &mut tokio::io::sink()).await?;
+        }
+        Ok(())
     }
 
     async fn requests(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
