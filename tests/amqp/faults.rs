@@ -16,7 +16,12 @@ async fn a_cut_before_the_acknowledgement_brings_the_message_again_and_work_goes
     rig.relay.cut();
     rig.until_ready(2).await;
     let error = scope.commit().await.unwrap_err();
-    assert_ne!(error.outcomes()[0].1, Outcome::Committed);
+    // Which of them depends on whether the driver has seen the cut.
+    let outcome = error.outcomes()[0].1;
+    assert!(
+        matches!(outcome, Outcome::RolledBack | Outcome::Unknown),
+        "{error}"
+    );
 
     let again = rig.get(rig.request()).await;
     assert_eq!(bodies(&again), ["a"]);

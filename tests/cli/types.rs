@@ -7,7 +7,7 @@ fn every_type_is_described_and_named_in_the_help_of_get_and_put() {
     let folder = Folder::new();
     let helps = ["get", "put"].map(|command| folder.run(&[command, "--help"]).done());
     let listed = folder.run(&["types"]).done();
-    assert!(listed.lines().count() >= 3);
+    assert_eq!(listed.lines().count(), 11);
     for line in listed.lines() {
         let described: Value = serde_json::from_str(line).unwrap();
         let name = described["name"].as_str().unwrap();

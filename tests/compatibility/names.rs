@@ -1,6 +1,7 @@
 //! `names/` lists the first release's flags, routes and metrics. A fleet's metrics need etcd, so
 //! the fleet's tests check those.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use tempfile::TempDir;
@@ -28,13 +29,32 @@ async fn every_command_has_its_flags() {
 }
 
 #[tokio::test]
-async fn every_route_is_served() {
+async fn every_route_is_described_and_does_its_job() {
     let server = Server::start("").await;
     let description = server.admin().get("/openapi.json").await.is(200);
-    for line in include_str!("names/routes.txt").lines() {
-        let (method, path) = line.split_once(' ').unwrap();
-        assert!(description["paths"][path][method].is_object(), "{line}");
+    let mut uncalled = BTreeSet::from_iter(include_str!("names/routes.txt").lines());
+    let mut id = String::new();
+    let calls = include_str!("names/calls.txt").lines();
+    for call in calls.filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        let parts = Vec::from_iter(call.split('|').map(str::trim));
+        let [route, body, status, words] = parts.try_into().expect(call);
+        let (method, path) = route.split_once(' ').unwrap();
+        assert!(description["paths"][path][method].is_object(), "{route}");
+        let path = path.replace("{name}", "db").replace("{id}", &id);
+        let (admin, method) = (server.admin(), method.to_uppercase());
+        let answer = admin.send(&method, &path, body).await;
+        assert!(
+            answer.status.to_string() == status && answer.text().contains(words),
+            "{call}: {answer:?}"
+        );
+        if let Some(created) = answer.is(answer.status).get("id") {
+            id = created.to_string().replace('"', "");
+        }
+        if answer.status < 300 {
+            uncalled.remove(route);
+        }
     }
+    assert_eq!(uncalled, BTreeSet::new());
 }
 
 #[tokio::test]

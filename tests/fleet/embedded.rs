@@ -191,7 +191,7 @@ async fn a_share_that_is_too_small_for_min_is_named_until_it_is_large_enough() {
 async fn the_lowest_max_holds_while_its_broker_is_there() {
     let (etcd, server) = (Etcd::start(1), Counter::start().await);
     let first = server.broker(10, fleet(&etcd)).await;
-    drop(first.take(10).await);
+    drop(first.take(10).await.unwrap());
     let second = server.broker(6, fleet(&etcd)).await;
     second.has(1).await;
     assert_eq!(first.share().fleet_max, 6);
@@ -209,7 +209,7 @@ async fn a_broker_that_is_cut_off_closes_even_its_floor_before_another_gets_it()
     let relay = Relay::start(etcd.ports()[0]).await;
     let short = through(relay.port()).floor_ttl(Duration::from_secs(6));
     let first = server.broker(4, short).await;
-    drop(first.take(4).await);
+    drop(first.take(4).await.unwrap());
     relay.stall();
     let second = server.broker(4, fleet(&etcd)).await;
     let waiting = second.take(4);
@@ -297,7 +297,7 @@ async fn a_broker_with_an_id_frees_the_floor_that_it_left_and_no_other() {
 async fn a_key_of_a_later_version_stops_all_growth_and_is_named() {
     let (etcd, server) = (Etcd::start(1), Counter::start().await);
     let member = server.broker(10, fleet(&etcd)).await;
-    drop(member.take(3).await);
+    drop(member.take(3).await.unwrap());
     let key = "tollgate/prod/orders/future/rest";
     etcd.ctl(&["put", key, r#"{"version":2,"claim":0,"want":0,"max":10}"#]);
     member.complains(key).await;
@@ -344,7 +344,9 @@ async fn a_broker_whose_leases_were_revoked_joins_again() {
     let (etcd, server) = (Etcd::start(1), Counter::start().await);
     let member = server.broker(10, through(etcd.ports()[0])).await;
     member.has(1).await;
-    for lease in etcd.ctl(&["lease", "list"]).lines().skip(1) {
+    let leases = etcd.ctl(&["lease", "list"]);
+    assert!(leases.starts_with("found 2 leases"), "{leases}");
+    for lease in leases.lines().skip(1) {
         etcd.ctl(&["lease", "revoke", lease]);
     }
     eventually("it is back", async || etcd.keys().len() == 2).await;

@@ -2,9 +2,9 @@
 
 use std::fs;
 use std::io::Write;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use tollgate::flow::State;
+use tollgate::flow::{Next, Put, State, Step};
 use tollgate_test_support::ftp::FtpServer;
 use tollgate_test_support::sftp::SftpServer;
 
@@ -68,32 +68,42 @@ fn with_a_key_a_repeat_changes_nothing_and_the_last_duplicate_wins() {
     }
 }
 
+/// Writes the rest of a file when the flow has delivered another, and so has seen this one's start.
+struct Writer(Option<fs::File>);
+
+impl Step for Writer {
+    async fn after_put(&mut self, _: Put<'_>) -> Next {
+        if let Some(mut file) = self.0.take() {
+            file.write_all(b"5\n3,5\n").unwrap();
+        }
+        Next::Continue
+    }
+}
+
 #[tokio::test]
 async fn a_file_that_is_still_being_written_is_not_taken() {
     let rig = Rig::new();
     let from = FROM.replace(" }", r#", settle = "1h" }"#);
-    let (broker, flow) = rig.flow(&[&from, TO]).open().await;
-    let mut file = fs::File::create(rig.path("inbox/a.csv")).unwrap();
-    file.write_all(b"id,price\n1,").unwrap();
-    let hour = Duration::from_secs(3600);
-    // Nearly settled, so that the flow looks again soon.
-    file.set_modified(std::time::SystemTime::now() - hour + Duration::from_secs(2))
-        .unwrap();
-    let running = flow
-        .exit_if_empty(false)
-        .wait(Duration::from_millis(10))
-        .start(&broker, ());
-    tokio::time::sleep(Duration::from_millis(100)).await;
-    file.write_all(b"5\n2,5\n").unwrap();
+    let (broker, flow) = rig.flow(&[&from, TO, "batch = 1"]).open().await;
+    let age = |name, minutes: u64| {
+        let file = fs::File::open(rig.path(name)).unwrap();
+        let time = SystemTime::now() - Duration::from_secs(60 * minutes);
+        file.set_modified(time).unwrap();
+    };
+    rig.write("inbox/a.csv", csv([1], &[]));
+    age("inbox/a.csv", 61);
+    let mut file = fs::File::create(rig.path("inbox/b.csv")).unwrap();
+    file.write_all(b"id,price\n2,").unwrap();
+    age("inbox/b.csv", 59);
+    let flow = flow.exit_if_empty(false).wait(Duration::from_millis(10));
+    let running = flow.start(&broker, Writer(Some(file)));
+    until_delivered(&running, 1).await;
     until(&running, State::Idle).await;
-    assert_eq!(
-        (running.status().counts.read, rig.files("inbox").len()),
-        (0, 1)
-    );
-    file.set_modified(std::time::SystemTime::now() - 2 * hour)
-        .unwrap();
-    until_delivered(&running, 2).await;
-    assert_eq!(rig.ids(), [1, 2]);
+    assert_eq!(running.status().counts.read, 1);
+    assert_eq!(rig.files("inbox"), ["b.csv"]);
+    age("inbox/b.csv", 61);
+    until_delivered(&running, 3).await;
+    assert_eq!(rig.ids(), [1, 2, 3]);
 }
 
 #[test]

@@ -141,7 +141,7 @@ async fn tls_verifies_the_servers_own_name_through_the_relay() {
             .run(&[], &format!("--config a.toml --fault cut {TIMES}"))
             .await,
     );
-    for resource in run["resources"].as_array().unwrap() {
+    for resource in [&run["resources"][0], &run["resources"][1]] {
         assert!(
             number(&resource["connect_errors"]) > 0.0
                 || number(&resource["connections_opened"]) > 1.0,

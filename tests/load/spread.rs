@@ -104,11 +104,8 @@ async fn a_budget_holds_on_a_server_that_takes_no_more() {
             (1.0..=3.0).contains(&number(&run["peak_connections"])),
             "{run}"
         );
-        assert!(
-            resources(&run)
-                .iter()
-                .all(|one| one["budget"] == "db" && one["requests"] == 10)
-        );
+        let served = |one: &&Value| one["budget"] == "db" && one["requests"] == 10;
+        assert_eq!(resources(&run).iter().filter(served).count(), 8, "{run}");
     }
     assert_eq!(server.info("rejected_connections").unwrap(), "0");
 

@@ -68,7 +68,7 @@ async fn a_scope_cancelled_as_it_begins_leaves_no_transaction() {
     }
     db.put(insert(2)).await.unwrap();
     assert_eq!(database.ids().await, "2");
-    assert_eq!(database.sessions("true").await, 1);
+    database.until_sessions("true", 1).await;
 }
 
 #[tokio::test]
@@ -112,7 +112,10 @@ async fn a_session_behind_a_dead_link_is_ended_before_its_place_is_taken() {
             relay.swallow();
         };
         tokio::select! {
-            outcome = scope.put("db", "call endless()") => assert!(is_cut && outcome.is_err()),
+            outcome = scope.put("db", "call endless()") => {
+                assert!(is_cut, "{outcome:?}");
+                assert_says(&outcome.unwrap_err(), ErrorKind::OutcomeUnknown, "unknown");
+            }
             () = fail => {}
         }
         drop(scope);
@@ -333,7 +336,8 @@ async fn after_a_failover_the_old_server_is_left_and_no_session_of_the_new_is_ki
     let (_relay, db) = fail_over().await;
     let mut lease = db.pool.lease().await.unwrap();
     let write = "insert item (id) values (3)";
-    lease.query_drop(write).await.unwrap_err();
+    let error = lease.query_drop(write).await.unwrap_err();
+    assert!(error.to_string().contains("--read-only"), "{error}");
     drop(lease);
     ask(&mut db.pool.lease().await.unwrap(), write).await;
 
@@ -355,7 +359,8 @@ async fn after_a_failover_the_old_server_is_left_and_no_session_of_the_new_is_ki
     let stays = Db::open(new.resource_at(old.server.port())).await;
     let error = stays.put(insert(5)).await.unwrap_err();
     assert!(error.to_string().contains("the server is read-only"));
-    assert_ne!(error.kind(), ErrorKind::Request);
+    let kinds = [ErrorKind::Connection, ErrorKind::Overloaded];
+    assert!(kinds.contains(&error.kind()), "{error:?}");
     assert_eq!(stays.get("select * from item").await.unwrap(), []);
 
     // The id of an abandoned request means nothing to the server that the address now leads to.

@@ -100,7 +100,8 @@ async fn a_deadlock_is_reported_as_a_rollback_of_everything() {
             deadlock(rule, async |mut scope| {
                 let error = scope.put("db", request).await.unwrap_err();
                 assert_says(&error, ErrorKind::Overloaded, "whole transaction back");
-                scope.commit().await.unwrap_err();
+                let late = scope.commit().await.unwrap_err();
+                assert_says(&late, ErrorKind::Overloaded, "was rolled back");
                 error
             })
             .await;

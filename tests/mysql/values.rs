@@ -119,6 +119,7 @@ async fn every_type_is_exact_and_goes_back_unchanged_as_a_value_as_json_and_as_a
     let rows = db.get("select * from t").await.unwrap();
     assert_eq!(rows.len(), 4);
     for (n, row) in rows.iter().enumerate() {
+        assert_eq!(row.values().len(), cases.len());
         for ((ty, literal, expected), found) in cases.iter().zip(row.values()) {
             assert_eq!(found, expected, "row {n}: {literal} as {ty}");
         }

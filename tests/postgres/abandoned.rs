@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tollgate::postgres::Postgres;
-use tollgate::{Record, Request};
+use tollgate::{ErrorKind, Record, Request};
 use tollgate_test_support::eventually;
 
-use crate::fixture::{Database, Db, SLEEPING};
+use crate::fixture::{Database, Db, SLEEPING, assert_says};
 
 const STUBBORN: &str = "create function stubborn() returns void language plpgsql as '
     begin loop
@@ -23,7 +23,8 @@ async fn a_query_that_ignores_its_cancellation_keeps_its_place_until_it_is_ended
     let db = Db::open(resource.request_timeout(Duration::from_millis(50))).await;
     let call = async || {
         for _ in 0..3 {
-            db.get("select stubborn()").await.unwrap_err();
+            let error = db.get("select stubborn()").await.unwrap_err();
+            assert_says(&error, ErrorKind::Timeout, "request_timeout");
         }
     };
     let watch = async {

@@ -54,7 +54,7 @@ async fn waiters_cancelled_at_random_lose_no_connection() {
     let stats = db.pool.stats();
     assert_eq!((stats.leased, stats.idle, stats.waiting), (2, 0, 0));
     assert_eq!(database.sessions("true").await, 2);
-    assert_eq!(database.sessions("state = 'idle'").await, 2);
+    database.until_sessions("state = 'idle'", 2).await;
 }
 
 #[tokio::test]

@@ -263,7 +263,7 @@ async fn on_connect_may_not_change_the_shared_session() {
     }
     let db = Db::open(resource.on_connect(["select '; set a = 1' -- ; set b = 2"])).await;
     for _ in 0..3 {
-        assert_ne!(db.value("show work_mem").await, "77MB".into());
+        assert_eq!(db.value("show work_mem").await, "4MB".into());
     }
 }
 
@@ -296,7 +296,7 @@ async fn a_lock_or_setting_that_would_outlive_its_transaction_is_refused() {
         db.get(passing).await.expect(passing);
     }
     for _ in 0..3 {
-        assert_ne!(db.value("show work_mem").await, "77MB".into());
+        assert_eq!(db.value("show work_mem").await, "4MB".into());
     }
 }
 

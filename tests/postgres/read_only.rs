@@ -132,7 +132,8 @@ async fn a_server_that_simply_is_read_only_says_so_and_is_rarely_reconnected_to(
             plain += u64::from(error.kind() == ErrorKind::Overloaded);
         }
         let client = db.pool.lease().await.unwrap();
-        client.execute(INSERT, &[]).await.unwrap_err();
+        let error = client.execute(INSERT, &[]).await.unwrap_err();
+        assert_eq!(error.code(), Some(&SqlState::READ_ONLY_SQL_TRANSACTION));
     }
     let departures = 1 + began.elapsed().as_secs() / 2;
     assert!(plain >= 61 - departures, "{plain}");
@@ -179,7 +180,8 @@ async fn assert_refusals_keep_the_connection(db: &Db) {
         assert!(!error.to_string().contains("the server is"), "{error}");
     }
     let client = db.pool.lease().await.unwrap();
-    client.execute(INSERT, &[]).await.unwrap_err();
+    let error = client.execute(INSERT, &[]).await.unwrap_err();
+    assert_eq!(error.code(), Some(&SqlState::READ_ONLY_SQL_TRANSACTION));
     drop(client);
     assert_eq!(db.backend().await, backend);
 }

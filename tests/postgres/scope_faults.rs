@@ -19,7 +19,7 @@ async fn a_scope_that_is_cancelled_while_begin_is_on_the_wire_leaves_no_transact
     }
     db.put(insert(2)).await.unwrap();
     assert_eq!(database.sql(IDS).await, "2");
-    assert_eq!(database.sessions("state <> 'idle'").await, 0);
+    database.until_sessions("state <> 'idle'", 0).await;
 }
 
 #[tokio::test]
@@ -46,7 +46,8 @@ async fn a_write_whose_reply_is_cut_is_rolled_back_with_the_rest_and_not_repeate
     let error = scope.put("db", insert(7_654_321)).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Connection, "{error}");
     assert_eq!(outcomes(&error), [("db", RolledBack)]);
-    scope.commit().await.unwrap_err();
+    let error = scope.commit().await.unwrap_err();
+    assert_says(&error, ErrorKind::Connection, "was rolled back");
     db.put(items([1])).await.unwrap();
     assert_eq!(database.sql(IDS).await, "1");
 }

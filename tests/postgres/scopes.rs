@@ -67,7 +67,7 @@ async fn a_rollback_a_drop_and_a_panic_leave_nothing_and_the_next_put_stands_alo
     assert!(task.await.is_err());
     db.put(items([4])).await.unwrap();
     assert_eq!(database.sql(IDS).await, "2 3 4");
-    assert_eq!(database.sessions("state <> 'idle'").await, 0);
+    database.until_sessions("state <> 'idle'", 0).await;
 }
 
 #[tokio::test]
@@ -109,7 +109,8 @@ async fn a_borrower_who_fails_or_rolls_back_makes_the_commit_report_a_rollback()
     let mut scope = begun(&db).await;
     let client = scope.connection::<Postgres>("db").await.unwrap();
     drop(client.transaction().await.unwrap());
-    scope.put("db", items([3])).await.unwrap_err();
+    let error = scope.put("db", items([3])).await.unwrap_err();
+    assert_eq!(outcomes(&error), [("db", RolledBack)], "{error}");
     assert_eq!(database.sql(IDS).await, "NULL");
 }
 
@@ -133,7 +134,7 @@ async fn a_borrower_who_commits_is_not_told_that_it_was_rolled_back() {
             };
             let error = ended.unwrap_err();
             assert_says(&error, ErrorKind::OutcomeUnknown, "`Scope::connection`");
-            assert!(outcomes(&error).iter().all(|one| one.1 == Outcome::Unknown));
+            assert_eq!(outcomes(&error), [("db", Outcome::Unknown)], "{sql}");
             assert_eq!(database.sql("delete from item returning id").await, "1");
         }
     }
@@ -175,7 +176,8 @@ async fn keeping_what_succeeded_drops_all_of_the_failed_request_and_goes_on() {
         let error = scope.put("db", failing).await.unwrap_err();
         assert_eq!(outcomes(&error), [("db", Committed)]);
     }
-    scope.put("db", insert(1)).await.unwrap_err();
+    let error = scope.put("db", insert(1)).await.unwrap_err();
+    assert_says(&error, ErrorKind::Request, "duplicate key");
     scope.put("db", insert(7)).await.unwrap();
     scope.commit().await.unwrap();
     assert_eq!(database.sql(IDS).await, "1 2 3 4 5 6 7");

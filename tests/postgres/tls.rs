@@ -280,7 +280,11 @@ async fn a_clear_text_password_goes_only_to_a_known_server_or_where_the_url_asks
 #[tokio::test]
 async fn no_byte_follows_a_request_for_a_clear_text_password_however_it_comes() {
     let request = b"R\0\0\0\x08\0\0\0\x03";
-    for answer in [request.to_vec(), [&b"N\0\0\0\x05\0"[..], request].concat()] {
+    for (before, words) in [
+        (&b""[..], "clear text"),
+        (b"N\0\0\0\x05\0", "not PostgreSQL"),
+    ] {
+        let answer = [before, request].concat();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
         let serve = async {
@@ -296,7 +300,8 @@ async fn no_byte_follows_a_request_for_a_clear_text_password_however_it_comes() 
             client.read_u8().await
         };
         let url = as_if_at(PRIVATE, port, "app:marker", "sslmode=disable");
-        let (next, _) = tokio::join!(serve, refusal(url));
+        let (next, error) = tokio::join!(serve, refusal(url));
         assert!(next.is_err(), "{next:?}");
+        assert!(error.to_string().contains(words), "{error}");
     }
 }

@@ -9,6 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tollgate::adapter::{Address, BoxFuture, ConnectContext, Get, Put, ReplyWriter};
 use tollgate::{Adapter, BoxError, Broker, Error, ErrorKind, Request, Resource};
+use tollgate_test_support::PATIENCE;
 
 /// `fake:flaky` fails its first connect. A request fails if it is `wrong`.
 #[derive(Default)]
@@ -96,7 +97,7 @@ pub async fn scrape_with(address: SocketAddr, lines: &[String]) -> String {
         let Some(missing) = lines.iter().find(is_missing) else {
             return body;
         };
-        assert!(began.elapsed().as_secs() < 10, "no {missing} in\n{body}");
+        assert!(began.elapsed() < PATIENCE, "no {missing} in\n{body}");
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }

@@ -68,7 +68,7 @@ async fn a_password_and_then_the_url_change_under_load_with_no_failed_request() 
     until_all_are(&new, "third").await;
     crowd.calls(50).await;
     assert_eq!(crowd.stop().await, count(&old) + count(&new));
-    assert!(old.clients().is_empty());
+    eventually("the old server is left", async || old.clients().is_empty()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

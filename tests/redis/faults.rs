@@ -22,7 +22,7 @@ async fn a_write_whose_reply_is_cut_ran_once_and_its_outcome_is_unknown() {
         assert!(!error.is_retry_safe());
     }
     assert_eq!(cache.text("GET n").await, "2");
-    assert_eq!(server.clients().len(), 1);
+    eventually("one is left", async || server.clients().len() == 1).await;
 }
 
 #[tokio::test]

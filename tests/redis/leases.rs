@@ -259,7 +259,8 @@ async fn a_refused_command_keeps_its_whole_pipeline_from_being_sent() {
         assert!(error.to_string().contains(cause), "{error}");
         let mut pipeline = pipe();
         pipeline.set("k", 1).add_command(bad);
-        assert!(pipeline.exec_async(&mut *lease).await.is_err());
+        let error = pipeline.exec_async(&mut *lease).await.unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
     }
     assert_eq!(run(&mut lease, "DBSIZE").await.unwrap(), Value::Int(0));
 }

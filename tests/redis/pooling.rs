@@ -88,7 +88,8 @@ async fn a_timeout_carries_the_last_connect_error_and_the_pool_recovers() {
     let cache = Cache::single(format!("unix://{}", server.socket().display())).await;
     cache.pool.ready().await.unwrap();
     server.stop();
-    assert!(cache.pool.ready().await.is_err());
+    let error = cache.pool.ready().await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Connection, "{error}");
     let error = cache.pool.lease().timeout(SHORT).await.unwrap_err();
     assert_error(&error, ErrorKind::Timeout, "redis.sock: Connection refused");
     server.restart();

@@ -102,7 +102,10 @@ async fn a_write_refused_through_a_lease_retires_the_pools_connections() {
             .await,
         redis::cmd("EXEC").exec_async(&mut *queued).await,
     ];
-    assert!(refusals.iter().all(Result::is_err), "{refusals:?}");
+    for refusal in refusals {
+        let said = format!("{:?}", refusal.unwrap_err());
+        assert!(said.contains("read only replica"), "{said}");
+    }
     drop([command, pipeline, atomic, script, queued]);
     eventually("the old server is left", async || old.clients().is_empty()).await;
     for (count, cache) in (1..).zip(&caches) {
@@ -140,7 +143,8 @@ async fn a_server_that_simply_is_read_only_says_so_and_is_rarely_reconnected_to(
         );
         plain += u64::from(error.kind() == ErrorKind::Overloaded);
         let mut lease = cache.pool.lease().await.unwrap();
-        lease.incr::<_, _, i64>("n", 1).await.unwrap_err();
+        let error = lease.incr::<_, _, i64>("n", 1).await.unwrap_err();
+        assert_eq!(error.code(), Some("READONLY"));
     }
     let departures = 1 + began.elapsed().as_secs() / 2;
     assert!(plain >= 101 - departures, "{plain}");

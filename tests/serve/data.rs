@@ -76,10 +76,15 @@ async fn records_keep_every_digit_and_each_failure_has_its_status() {
 
     relay.cut_after("the-marker");
     let lost = json!({"what": "insert into item values (1, 1, $1)", "args": ["the-marker"]});
-    let problem = admin
-        .post("/v1/resources/db/put", lost)
-        .await
-        .fails(502, "outcome_unknown", "");
+    let problem = admin.post("/v1/resources/db/put", lost).await.fails(
+        502,
+        "outcome_unknown",
+        "outcome is unknown",
+    );
+    assert_eq!(
+        postgres.sql("select name from item where id = 1"),
+        "the-marker"
+    );
     assert_eq!(problem["retry_safe"], false);
 
     admin

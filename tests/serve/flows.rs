@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use tollgate_test_support::eventually;
 use tollgate_test_support::redis::RedisServer;
 
-use crate::server::{Server, serve};
+use crate::server::{Server, serve, tollgate};
 
 const RESOURCES: &str = "
 [resources.inbox]
@@ -90,6 +90,7 @@ async fn a_flow_keeps_polling_shows_in_the_api_and_the_metrics_and_ends_with_a_d
     )
     .await;
     let metrics = server.admin().get("/metrics").await;
+    assert!(metrics.text().contains("# TYPE tollgate_flow_state "));
     for family in (metrics.text().lines()).filter_map(|line| line.strip_prefix("# TYPE ")) {
         let name = family.split(' ').next().unwrap();
         assert!(
@@ -150,6 +151,7 @@ async fn a_flow_waits_for_a_resource_that_is_down_at_the_start() {
     until(&server, json!({"state": "waiting", "read": 0})).await;
     cache.restart();
     until(&server, json!({"delivered": 1, "restarts": 0})).await;
+    assert_eq!(cache.cli(&["LRANGE", "out", "0", "-1"]), "x");
 }
 
 #[tokio::test]
@@ -192,19 +194,41 @@ async fn a_batch_is_acknowledged_where_it_was_read_though_a_reload_moves_the_sou
             url = '{}'
             [flows.send]
             from = {{ resource = 'db', what = 'event', after = 'delete' }}
-            to = {{ resource = 'cache', what = 'RPUSH out', args = ['{{db}}'], fields = [] }}",
-            cache.url()
+            to = {{ resource = 'cache', what = 'RPUSH out', args = ['{{db}}'], fields = [] }}
+            {}",
+            cache.url(),
+            IMPORT.replace("import", "witness")
         )
     };
     cache.cli(&["CLIENT", "PAUSE", "50000", "WRITE"]);
     let server = start(&settings("old")).await;
     let is_held = async || cache.info("blocked_clients").as_deref() == Some("1");
     eventually("the put is under way", is_held).await;
-    fs::write(server.path("tollgate.toml"), settings("new")).unwrap();
+    let admin = server.admin();
+    let witness_is = async |state: &str| {
+        let flows = async || admin.get("/v1/flows").await.is(200);
+        eventually(state, async || flows().await["flows"][1]["state"] == state).await;
+    };
+    witness_is("idle").await;
+    let new = [RESOURCES, &settings("new")].concat();
+    fs::write(server.path("tollgate.toml"), new).unwrap();
     server.signal("HUP").await;
-    // Time for a reload that did not wait to take effect.
-    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    // A reload begins by stopping the flows, and the witness has no batch to finish.
+    witness_is("finished").await;
+    let source = admin.ask("db/get", "select db from event").await;
+    assert_eq!(source.is(200)["records"], json!([{"db": "old"}]));
+    assert!(!server.log().contains("reloaded"), "{}", server.log());
+
     cache.cli(&["CLIENT", "UNPAUSE"]);
-    until(&server, json!({"delivered": 2})).await;
-    assert_eq!(cache.cli(&["LRANGE", "out", "0", "-1"]).trim(), "old\nnew");
+    server.logged("reloaded").await;
+    until(&server, json!({"delivered": 2, "state": "idle"})).await;
+    assert_eq!(cache.cli(&["LRANGE", "out", "0", "-1"]), "old\nnew");
+    for file in ["sqlite:old.db", "sqlite:new.db"] {
+        let mut count = tollgate(
+            &server.folder,
+            ["get", file, "select count(*) n from event"],
+        );
+        let left = count.output().await.unwrap();
+        assert_eq!(left.stdout, b"{\"n\":0}\n", "{file}: {left:?}");
+    }
 }

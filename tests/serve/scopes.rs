@@ -55,15 +55,13 @@ async fn a_scope_commits_or_else_is_rolled_back_however_it_ends() {
     assert_eq!(rows().await, 0);
     commit(&path).await.fails(404, "not_found", "expired");
 
-    for body in [r#"{"what": "select 1 / 0"}"#, "{"] {
+    for (body, status, words) in [
+        (r#"{"what": "select 1 / 0"}"#, 422, "division by zero"),
+        ("{", 400, "JSON"),
+    ] {
         let path = with_a_row(&admin, json!({})).await;
-        assert!(
-            admin
-                .send("POST", &format!("{path}/resources/db/get"), body)
-                .await
-                .status
-                >= 400
-        );
+        let get = format!("{path}/resources/db/get");
+        (admin.send("POST", &get, body).await).fails(status, "request", words);
         commit(&path).await.is(404);
         assert_eq!(rows().await, 0);
     }

@@ -166,10 +166,7 @@ async fn statements_and_options_are_never_shown_and_come_back_whole() {
         json!({"url": elsewhere, "password": null, "on_connect": [sealed]}),
     ] {
         let answer = ann.post("/v1/resources/db/test", change).await;
-        assert!(
-            answer.status >= 400 && answer.text().contains("another host"),
-            "{answer:?}"
-        );
+        answer.fails(400, "settings", "another host");
     }
     let export = ann.get("/v1/export").await.text().to_owned();
     ann.send("DELETE", "/v1/resources/db", "").await.is(204);

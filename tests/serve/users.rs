@@ -15,12 +15,7 @@ async fn one_it_is_shared_with_sees_no_address_and_leaves_no_state_behind() {
         Server::start("--allow-host 127.0.0.0/8").await,
     );
     let (ann, bob) = (server.user("ann").await, server.user("bob").await);
-    ann.add(
-        "db",
-        &postgres.url(),
-        json!({"max": 1, "wait_timeout": "500ms"}),
-    )
-    .await;
+    ann.add("db", &postgres.url(), json!({"max": 1})).await;
     bob.ask("db/get", "select 1")
         .await
         .fails(404, "unknown_target", "no resource is named `db`");
@@ -41,7 +36,7 @@ async fn one_it_is_shared_with_sees_no_address_and_leaves_no_state_behind() {
             "select current_setting('tollgate.word', true) as word",
         )
         .await;
-    assert_ne!(left.is(200)["records"][0]["word"], "left");
+    assert_eq!(left.is(200)["records"], json!([{"word": ""}]));
     bob.ask("db/get", "select * from nothing").await.fails(
         422,
         "request",
@@ -52,6 +47,8 @@ async fn one_it_is_shared_with_sees_no_address_and_leaves_no_state_behind() {
         .await
         .fails(403, "forbidden", "high priority");
 
+    let hasty = json!({"wait_timeout": "500ms"});
+    ann.change("db", hasty).await.is(200);
     postgres.stop();
     ann.ask("db/get", "select 1").await;
     let (hers, his) = (
@@ -69,7 +66,9 @@ async fn one_it_is_shared_with_sees_no_address_and_leaves_no_state_behind() {
         "/v1/stats",
         "/v1/export",
     ] {
-        seen += bob.get(path).await.text();
+        let answer = bob.get(path).await;
+        answer.is(200);
+        seen += answer.text();
     }
     assert!(
         !seen.contains("127.0.0.1") && !seen.contains("postgres://"),
@@ -82,10 +81,10 @@ async fn one_it_is_shared_with_sees_no_address_and_leaves_no_state_behind() {
         "/v1/audit",
         "/metrics",
     ] {
-        assert!(
-            !server.admin().get(path).await.text().contains(PASSWORD),
-            "{path}"
-        );
+        let answer = server.admin().get(path).await;
+        let text = answer.text();
+        assert!(answer.status == 200 && text.contains("db"), "{answer:?}");
+        assert!(!text.contains(PASSWORD), "{path}");
     }
     assert!(!server.log().contains(PASSWORD));
 
@@ -223,10 +222,8 @@ async fn sql_cannot_attach_write_or_name_the_servers_files() {
             json!({"what": "a", "wait_timeout": "200ms"}),
         )
         .await;
-    assert!(
-        answer.status >= 400 && !answer.text().contains("private-root"),
-        "{answer:?}"
-    );
+    answer.fails(502, "settings", "its owner can see more");
+    assert!(!answer.text().contains("private-root"), "{answer:?}");
 }
 
 #[tokio::test]

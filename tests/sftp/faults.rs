@@ -25,7 +25,8 @@ async fn a_ping_fails_on_a_link_that_swallows_and_a_new_one_takes_over() {
     .await;
     rig.put("a", "data").await.unwrap();
     relay.swallow();
-    rig.broker.ping("files").await.unwrap_err();
+    let error = rig.broker.ping("files").await.unwrap_err();
+    assert!(error.to_string().contains("within 2s"), "{error}");
     assert_eq!(rig.get("a").await.unwrap(), b"data");
     assert_eq!(relay.accepted(), 2);
 }

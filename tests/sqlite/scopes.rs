@@ -185,7 +185,7 @@ async fn keeping_what_succeeded_drops_all_of_the_failed_request_and_goes_on() {
     let fatal = scope.put("db", "insert or rollback into item values (1)");
     let error = assert_refused(fatal.await, "UNIQUE");
     assert_eq!(error.outcomes(), [("db".into(), RolledBack)]);
-    scope.commit().await.unwrap_err();
+    assert_refused(scope.commit().await, "after an earlier failure");
     assert_eq!(db.seen(IDS), 1234);
 }
 

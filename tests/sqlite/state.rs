@@ -102,7 +102,8 @@ async fn only_on_connect_sets_a_pragma_of_the_whole_process() {
     for change in ["pragma soft_heap_limit = 9", "pragma HARD_heap_limit(9)"] {
         assert_refused(db.try_put(change).await, "only `on_connect` may set");
         let lease = db.pool.lease().await.unwrap();
-        lease.call(|c| c.execute_batch(change)).await.unwrap_err();
+        let error = lease.call(|c| c.execute_batch(change)).await.unwrap_err();
+        assert!(error.to_string().contains("authoriz"), "{error}");
     }
     assert_eq!(db.int("pragma soft_heap_limit").await, 0);
 }

@@ -67,7 +67,9 @@ async fn a_rare_caller_is_not_refused_on_old_news() {
     let rig = tripped().await;
     sleep(MINUTE).await;
     let (outcome, waited) = timed(rig.pool.lease()).await;
-    assert!(outcome.is_err() && waited <= 500 * MS);
+    let error = outcome.unwrap_err().to_string();
+    assert!(error.ends_with("the server said no"), "{error}");
+    assert!(waited <= 500 * MS);
 
     sleep(MINUTE).await;
     rig.server.heal();

@@ -161,7 +161,7 @@ async fn a_pool_that_is_always_reconnecting_sheds_too() {
     let rig = Rig::start(shedding().pooled(false)).await;
     rig.server.always(Call::Connect, Act::Take(7 * MS));
     let waits = offer(&rig, &[(2, 2000)]).await;
-    assert!(waits.iter().flatten().all(|wait| *wait < 500 * MS));
+    assert_some_are_shed_and_the_rest_fast(&rig, &waits);
 }
 
 #[tokio::test(start_paused = true)]
@@ -178,5 +178,14 @@ async fn so_does_one_that_its_budget_keeps_below_its_max() {
         pool,
     };
     let waits = offer(&rig, &[(2, 2000)]).await;
-    assert!(waits.iter().flatten().all(|wait| *wait < 500 * MS));
+    assert_some_are_shed_and_the_rest_fast(&rig, &waits);
+}
+
+#[track_caller]
+fn assert_some_are_shed_and_the_rest_fast(rig: &Rig, waits: &[Option<Duration>]) {
+    let served = Vec::from_iter(waits.iter().flatten());
+    assert!((1000..waits.len()).contains(&served.len()), "{served:?}");
+    let shed = rig.stats().refused["shed"] as usize;
+    assert_eq!(served.len() + shed, waits.len());
+    assert!(served.iter().all(|wait| **wait < 500 * MS));
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
@@ -168,7 +168,9 @@ async fn demand_is_the_leases_and_the_waiters_up_to_each_pools_max() {
     }
     member.grant(10).await;
     drop(leases);
-    drop(try_join_all(waiters).await);
+    for waiter in waiters {
+        drop(waiter.await.unwrap().unwrap());
+    }
     assert_eq!(member.share.usage().demand, 0);
 }
 

@@ -156,8 +156,9 @@ async fn a_get_that_fails_late_fails_its_scope() {
     scope.put("b", rows([1])).await.unwrap();
     world.fault("a end of get", Fault::Refuse);
     let reply = scope.get("a", "2 MiB").await.unwrap();
-    tokio::spawn(reply.bytes()).await.unwrap().unwrap_err();
-    scope.commit().await.unwrap_err();
+    let cause = tokio::spawn(reply.bytes()).await.unwrap().unwrap_err();
+    let error = scope.commit().await.unwrap_err();
+    assert_eq!([cause.kind(), error.kind()], [ErrorKind::Request; 2]);
     assert_eq!(world.items("b"), NONE);
 }
 
