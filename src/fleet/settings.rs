@@ -90,6 +90,7 @@ impl Fleet {
         self
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn visit(mut self) -> Self {
         (self.floor_ttl, self.id) = (self.share_ttl, None);
         self

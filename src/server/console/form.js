@@ -18,8 +18,11 @@ const FIRST_KEYS = ["enabled", "shared_with", "min", "max", "wait_timeout"];
  */
 export function connected({ server_version, warning, ping, encrypted, verified }) {
   const server = server_version ? ` to ${server_version}` : "";
-  const tls = verified ? "encrypted and its certificate verified" : "encrypted, but its certificate is not verified";
-  const link = typeof encrypted === "boolean" ? `The link is ${encrypted ? tls : "not encrypted"}. ` : "";
+  const tls = verified
+    ? "encrypted and its certificate verified"
+    : "encrypted, but its certificate is not verified";
+  const link =
+    typeof encrypted === "boolean" ? `The link is ${encrypted ? tls : "not encrypted"}. ` : "";
   return `Connected${server}; a ping took ${span(ping)}. ${link}${warning ?? ""}`.trim();
 }
 
