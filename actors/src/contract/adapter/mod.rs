@@ -156,7 +156,7 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     }
 
     /// Has the server end the [session](Self::session) with this `key`, and says whether it is gone.
-    /// The broker asks until it is, and meanwhile counts it against `max`.
+    /// The broker asks until it is or its host proves unreachable, and meanwhile counts it against `max`.
     ///
     /// `control` is a new connection to the same host, on which `on_connect` has not run. Another
     /// session may have the same id by now, on a server that has restarted: it must be left alone.
