@@ -119,6 +119,9 @@ mod manual {
     #[doc = include_str!("../docs/guides/embed.md")]
     struct Embed;
 
+    #[doc = include_str!("../docs/reference/errors.md")]
+    struct Errors;
+
     #[cfg(feature = "prometheus")]
     #[doc = include_str!("../docs/guides/scrape.md")]
     struct Scrape;

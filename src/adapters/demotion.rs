@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::adapter::ConnectContext;
-use crate::{Error, ErrorKind};
+use crate::{Cause, Error, ErrorKind};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(16);
@@ -87,14 +87,16 @@ impl Standing {
         self.demoted |= departures.refused(self.earlier_departures, Instant::now());
     }
 
-    /// The error of a write that such a server refused in these words. Only one that is `undone`
-    /// may be repeated elsewhere.
-    pub(crate) fn error(&self, words: &str, undone: bool) -> Error {
+    /// The error of a write that such a server met with `refusal`. Only one that is undone may be
+    /// repeated elsewhere.
+    pub(crate) fn error(&self, refusal: Error) -> Error {
+        let undone = refusal.is_retry_safe();
         let kind = match self.demoted && undone {
             true => ErrorKind::Connection,
             false => ErrorKind::Overloaded,
         };
-        Error::new(kind, format!("the server is read-only: {words}")).with_retry_safe(undone)
+        let error = Error::new(kind, format!("the server is read-only: {refusal}"));
+        (error.caused_by(refusal).with_cause(Cause::ReadOnly)).with_retry_safe(undone)
     }
 }
 

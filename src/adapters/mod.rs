@@ -39,8 +39,6 @@ pub mod tcp;
 #[cfg(any(feature = "bb8", feature = "deadpool"))]
 mod bridge;
 pub(crate) mod built_in;
-#[cfg(any(feature = "amqp", feature = "flow", feature = "http"))]
-pub(crate) mod clues;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "redis"))]
 mod demotion;
 #[cfg(feature = "_dial")]

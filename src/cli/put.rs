@@ -112,7 +112,7 @@ impl Args {
         let (body, places) = input.into_body(format).await?;
         let outcome = broker.put(target, request.body(body)).await;
         outcome.map_err(|error| match refused(&error) {
-            true => Failure::failed(places.locate(&error.to_string())).and("nothing was stored"),
+            true => places.locate(&error.into()).and("nothing was stored"),
             false => error.into(),
         })
     }

@@ -84,5 +84,5 @@ pub(super) fn check_members<'a>(
         None => format!("the budgets are {}", Vec::from_iter(names).join(", ")),
     };
     let message = format!("`budget` names no budget of this file; {hint}");
-    Err(Fault { line, message })
+    Err(Fault::new(line, message))
 }

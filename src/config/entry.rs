@@ -12,16 +12,36 @@ use crate::{Error, ErrorKind};
 pub(crate) struct Fault {
     pub(crate) line: usize,
     pub(crate) message: String,
+    /// The resource to name before the message.
+    resource: Option<String>,
 }
 
 impl Fault {
+    pub(crate) fn new(line: usize, message: String) -> Self {
+        Self {
+            line,
+            message,
+            resource: None,
+        }
+    }
+
+    pub(super) fn of(self, resource: &str) -> Self {
+        let resource = Some(resource.to_owned());
+        Self { resource, ..self }
+    }
+
     pub(crate) fn in_file(self, path: Option<&Path>) -> Error {
-        let Self { line, message } = self;
-        let message = match path {
-            Some(path) => format!("{}, line {line}: {message}", path.display()),
-            None => format!("line {line}: {message}"),
-        };
-        Error::new(ErrorKind::Settings, message)
+        let Self {
+            line,
+            message,
+            resource,
+        } = self;
+        let file = path.map_or(String::new(), |path| format!("{}, ", path.display()));
+        let resource = resource.map_or(String::new(), |name| name + ": ");
+        Error::new(
+            ErrorKind::Settings,
+            format!("{file}line {line}: {resource}{message}"),
+        )
     }
 }
 
@@ -61,7 +81,7 @@ pub(crate) struct Entry<'a> {
 impl<'a> Entry<'a> {
     pub(crate) fn fault(&self, message: impl Into<String>) -> Fault {
         let (line, message) = (self.line, message.into());
-        Fault { line, message }
+        Fault::new(line, message)
     }
 
     pub(crate) fn must_be(&self, wanted: &str) -> Fault {
@@ -142,7 +162,7 @@ pub(crate) fn unknown_key(key: &str, line: usize, place: &str, known: &[&str]) -
         None => format!("the keys are {}", known.join(", ")),
     };
     let message = format!("unknown key {} {place}; {hint}", quoted(key));
-    Fault { line, message }
+    Fault::new(line, message)
 }
 
 pub(crate) fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {

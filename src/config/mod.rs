@@ -194,26 +194,20 @@ impl Config {
     /// about one of these resources, such as a bad URL or a `min` above `max`. Any other error is
     /// given back.
     pub fn locate(&self, error: Error) -> Error {
-        let message = error.to_string();
-        let about = message.split_once(": ");
-        let about = about.filter(|_| error.kind() == ErrorKind::Settings);
-        let Some((declared, cause)) =
-            about.and_then(|(name, cause)| Some((self.declared(name)?, cause)))
-        else {
+        let declared = error.resource().and_then(|name| self.declared(name));
+        let Some(declared) = declared.filter(|_| error.kind() == ErrorKind::Settings) else {
             return error;
         };
-        let line = self.line_of(declared, cause).unwrap_or(declared.url_line);
-        Fault { line, message }.in_file(self.path.as_deref())
+        let line = (error.settings().iter()).find_map(|key| self.line_of(declared, key));
+        let fault = Fault::new(line.unwrap_or(declared.url_line), error.to_string());
+        fault.in_file(self.path.as_deref()).caused_by(error)
     }
 
-    fn line_of(&self, declared: &Declared, cause: &str) -> Option<usize> {
-        // The engine writes the settings that it finds fault with in backticks.
-        let mut keys = cause.split('`').skip(1).step_by(2);
-        if cause.starts_with("fallback ") {
+    fn line_of(&self, declared: &Declared, key: &str) -> Option<usize> {
+        if key == "fallbacks" {
             return declared.fallbacks_line;
         }
-        if cause.starts_with("the budget ") {
-            let name = keys.next()?;
+        if let Some(name) = key.strip_prefix("budgets.") {
             return Some(self.budgets.iter().find(|one| one.name == name)?.line);
         }
         let kind = declared.type_name(&self.types);
@@ -223,7 +217,7 @@ impl Config {
             of_type.map(|(_, layer)| layer),
             Some(&self.defaults),
         ];
-        keys.find_map(|key| layers.iter().flatten().find_map(|one| one.line(key)))
+        layers.iter().flatten().find_map(|one| one.line(key))
     }
 
     fn declared(&self, name: &str) -> Option<&Declared> {

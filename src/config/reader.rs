@@ -100,7 +100,7 @@ impl Reader {
             let line = lines.number(error.span().map_or(0, |span| span.start));
             let hint = pasting_hint(text.lines().nth(line - 1).unwrap_or(""));
             let message = format!("not valid TOML: {}{hint}", error.message());
-            Fault { line, message }
+            Fault::new(line, message)
         })?;
         let entries = lines.entries(root.get_ref());
         // First, because the keys of a newer version would be reported as unknown.
@@ -122,10 +122,10 @@ impl Reader {
         budget::check_members(&config.budgets, layers)?;
         let shared = config.budgets.iter().find_map(|budget| budget.shared);
         match (shared, entries.iter().find(|one| one.key == "fleet")) {
-            (Some(shared), None) => Err(Fault {
-                line: shared.line,
-                message: "`shared` needs a [fleet] table, with its `etcd` and `name`".to_owned(),
-            }),
+            (Some(shared), None) => Err(Fault::new(
+                shared.line,
+                "`shared` needs a [fleet] table, with its `etcd` and `name`".to_owned(),
+            )),
             // Each broker would take all of a `max` that was meant for the fleet.
             (None, Some(fleet)) => Err(fleet.fault("[fleet] needs a budget with `shared = true`")),
             _ => Ok(config),

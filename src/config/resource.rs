@@ -61,7 +61,7 @@ impl Declared {
         let options = match url {
             Some(entry) if entry.key == "url" => {
                 let found = types.of_url(entry.text()?);
-                let found = found.map_err(|cause| entry.fault(format!("{name}: {cause}")))?;
+                let found = found.map_err(|cause| entry.fault(cause).of(name))?;
                 found.options()
             }
             _ => types.options(),
@@ -104,10 +104,8 @@ impl Declared {
 
     /// The URL, and then the fallbacks.
     pub(super) fn urls(&self, types: &Types) -> Result<(SecretString, &[SecretString]), Fault> {
-        let url = self.url(types).map_err(|cause| Fault {
-            line: self.url_line,
-            message: format!("{}: {cause}", self.name),
-        })?;
+        let url =
+            (self.url(types)).map_err(|cause| Fault::new(self.url_line, cause).of(&self.name))?;
         Ok((url, &self.fallbacks))
     }
 
@@ -165,7 +163,7 @@ fn urls(entry: &Entry<'_>, resource: &str, types: &Types) -> Result<Vec<SecretSt
         .zip(entry.texts()?)
         .map(|(nth, url)| match types.of_url(url) {
             Ok(_) => Ok(url.into()),
-            Err(cause) => Err(entry.fault(format!("{resource}: fallback {nth}: {cause}"))),
+            Err(cause) => Err(entry.fault(format!("fallback {nth}: {cause}")).of(resource)),
         });
     checked.collect()
 }

@@ -130,7 +130,9 @@ impl<'a> Batch<'a> {
                 self.weigh(record.size());
                 self.take(row_of(format, record, label, line))
             }
-            Err(Fault { line, cause, text }) => {
+            Err(Fault {
+                line, cause, text, ..
+            }) => {
                 let text =
                     text.ok_or_else(|| refused(format!("{}, line {line}: {cause}", label.origin)))?;
                 self.weigh(text.len());

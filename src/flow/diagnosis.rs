@@ -1,7 +1,6 @@
 //! What a flow makes of an error on a record's way.
 
-use crate::adapters::clues::{Blame, blame};
-use crate::{Error, ErrorKind};
+use crate::{Cause, Error, ErrorKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Diagnosis {
@@ -18,13 +17,16 @@ pub(super) enum Diagnosis {
 impl Diagnosis {
     /// `is_of_resource` is false for the step's errors, whose kind is the step's own word.
     pub(super) fn of(error: &Error, is_of_resource: bool) -> Self {
-        match (blame(error).filter(|_| is_of_resource), error.kind()) {
-            (Some(Blame::Unclear), _) => Self::Unclear,
-            (Some(Blame::Outage), _) | (_, ErrorKind::Overloaded) => Self::Outage,
+        use Cause::{Deferred, EveryRecord, ReadOnly, ServerFault, StatementTimeout, Unavailable};
+        match (error.cause().filter(|_| is_of_resource), error.kind()) {
+            // A smaller batch may keep within the statement's time.
+            (Some(StatementTimeout | ServerFault | Deferred), _) => Self::Unclear,
+            (Some(Unavailable), _) | (_, ErrorKind::Overloaded) => Self::Outage,
             (_, ErrorKind::OutcomeUnknown) => Self::Unclear,
             (_, ErrorKind::Connection | ErrorKind::Timeout) if is_of_resource => Self::Unclear,
             (_, ErrorKind::Connection | ErrorKind::Timeout) => Self::Outage,
-            (None, ErrorKind::Request) => Self::Refused,
+            (Some(EveryRecord | ReadOnly), _) => Self::Fatal,
+            (_, ErrorKind::Request) => Self::Refused,
             (_, ErrorKind::Internal) if !is_of_resource => Self::Refused,
             _ => Self::Fatal,
         }

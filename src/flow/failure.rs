@@ -9,7 +9,7 @@ use super::format::{Format, Unset};
 use super::parcel::{Data, Label, Meta, Stage};
 use super::sink::unique_name;
 use super::{Parcel, refused};
-use crate::{Record, Result, Value};
+use crate::{Error, Outcome, Record, Result, Value};
 
 const VERSION: i64 = 1;
 
@@ -38,10 +38,10 @@ impl fmt::Display for Failure {
 }
 
 impl Failure {
-    pub(super) fn new(parcel: Parcel, stage: Stage, reason: impl fmt::Display) -> Self {
+    pub(super) fn new(parcel: Parcel, stage: Stage, reason: impl Into<String>) -> Self {
         Self {
             parcel: Parcel { stage, ..parcel },
-            reason: without_numbering(&reason.to_string()),
+            reason: reason.into(),
             format: None,
         }
     }
@@ -89,15 +89,16 @@ impl Failure {
 
 /// Leaves out what a put says of the record's place in it and of its own rollback. The origin and
 /// the stage say more.
-fn without_numbering(reason: &str) -> String {
-    let is_outcome = |line: &&str| line.starts_with("  ") && line.ends_with(": rolled back");
-    let reason = Vec::from_iter(reason.lines().filter(|line| !is_outcome(line))).join("\n");
-    let numbered = reason.split_once(": record ").and_then(|(resource, rest)| {
-        let (number, cause) = rest.split_once(' ')?;
-        let number = number.strip_suffix([':', ','])?.parse::<u64>();
-        number.ok().map(|_| format!("{resource}: {cause}"))
-    });
-    numbered.unwrap_or(reason)
+pub(super) fn reason(error: &Error) -> String {
+    let column = (error.column()).map(|name| format!("column `{}`", name.escape_debug()));
+    let parts = [error.resource(), column.as_deref(), Some(error.reason())];
+    let mut reason = Vec::from_iter(parts.into_iter().flatten()).join(": ");
+    for (name, outcome) in error.outcomes() {
+        if *outcome != Outcome::RolledBack {
+            reason += &format!("\n  {name}: {outcome}");
+        }
+    }
+    reason
 }
 
 /// An entry, read back.
@@ -155,21 +156,9 @@ impl Entry {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::without_numbering;
-
-    #[test]
-    fn a_reason_has_no_place_in_a_batch() {
-        for (said, kept) in [
-            ("orders: record 12: too long", "orders: too long"),
-            (
-                "orders: record 1, column `id`: no",
-                "orders: column `id`: no",
-            ),
-            ("orders: record locked: wait", "orders: record locked: wait"),
-        ] {
-            assert_eq!(without_numbering(said), kept);
-        }
-    }
+#[test]
+fn a_reason_has_no_place_in_a_batch() {
+    let error = refused("record 2: no").with_record(12).with_column("id");
+    let error = error.with_resource("orders");
+    assert_eq!(reason(&error), "orders: column `id`: record 2: no");
 }

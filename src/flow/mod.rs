@@ -69,9 +69,9 @@ fn refused(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Request, message)
 }
 
-/// The same kind of error, with words before it.
+/// The same error, with words before it.
 fn about(subject: impl std::fmt::Display, error: Error) -> Error {
     Error::new(error.kind(), format!("{subject}: {error}"))
         .with_retry_safe(error.is_retry_safe())
-        .with_source(error)
+        .caused_by(error)
 }

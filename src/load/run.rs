@@ -117,7 +117,7 @@ pub(super) struct Run {
     /// With a relay, the connections that it still had after the broker's shutdown.
     pub(super) leaked: Option<usize>,
     /// A failure of the relay that was no part of the fault.
-    pub(super) relay_trouble: Option<String>,
+    pub(super) relay_trouble: Option<(String, Option<crate::Cause>)>,
 }
 
 /// One resource's part in a run.

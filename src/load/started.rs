@@ -30,7 +30,7 @@ impl Started {
         let outcome = pings.buffer_unordered(PINGS_AT_ONCE).try_collect().await;
         // Through a relay, the broker sees only that its connection was closed.
         outcome.map_err(|error| match self.relay.as_ref().and_then(Relay::trouble) {
-            Some(trouble) => Failure::from(error).and(&trouble),
+            Some((trouble, _)) => Failure::from(error).and(&trouble),
             None => error.into(),
         })
     }

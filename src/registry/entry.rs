@@ -201,10 +201,7 @@ impl Core {
         older: Option<&Entry>,
     ) -> Result<Entry> {
         check_name(name)?;
-        let named = |error: Error| match error.to_string() {
-            text if text.starts_with(&format!("{name}: ")) => error,
-            text => wrong(format!("{name}: {text}")),
-        };
+        let named = |error: Error| error.with_resource(name);
         let (table, password) = definition.table().map_err(named)?;
         let (mut resource, urls) = self.reader.resource(name, table).map_err(named)?;
         if let Some(password) = password {
@@ -233,9 +230,9 @@ impl Core {
         if let (Some((budget, _)), None) = (&validated.budget, builder)
             && !self.budgets.borrow().contains_key(budget)
         {
-            return Err(wrong(format!(
-                "{name}: no budget is named `{budget}` any more"
-            )));
+            return Err(named(wrong(format!(
+                "no budget is named `{budget}` any more"
+            ))));
         }
         Ok(Entry {
             name: name.to_owned(),

@@ -50,9 +50,8 @@ impl Core {
                 .get(name)
                 .is_some_and(|old| old.origin == Origin::Store)
             {
-                return Err(config.locate(wrong(format!(
-                    "{name}: a registered resource has this name"
-                ))));
+                let error = wrong("a registered resource has this name");
+                return Err(config.locate(error.with_resource(name)));
             }
             let definition = Definition::of_table(table).or("enabled", true);
             entries.push(match compile(name, definition.clone(), Origin::File) {
@@ -209,7 +208,7 @@ impl Core {
                 && let Err(error) = self.try_out(&new).await.map_err(Error::from)
                 && error.cause() != Some(Cause::BudgetTooSmall)
             {
-                return Err(Error::new(error.kind(), format!("{name}: {error}")));
+                return Err(Error::new(error.kind(), format!("{name}: {error}")).caused_by(error));
             }
             self.drain(&other, Duration::MAX).await;
         }
@@ -241,10 +240,13 @@ fn check_budgets<'a>(
         );
         (*sum, *without) = (*sum + floor, *without || *floor == 0);
         if *sum + usize::from(*without) > *max {
-            return Err(wrong(format!(
-                "{name}: the budget `{budget}` is too small: its `max` is {max}, its members' minimums \
+            let error = wrong(format!(
+                "the budget `{budget}` is too small: its `max` is {max}, its members' minimums \
                  add up to {sum}, and those without one need a connection"
-            )));
+            ));
+            return Err(error
+                .with_resource(name)
+                .with_settings([format!("budgets.{budget}")]));
         }
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! Errors as problem details (RFC 9457).
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
@@ -10,7 +11,7 @@ use utoipa::ToSchema;
 
 use super::input::TooSlow;
 use crate::registry::core::Fault;
-use crate::{Error, ErrorKind, Outcome};
+use crate::{Cause, Error, ErrorKind, Outcome};
 
 pub(super) const MEDIA_TYPE: &str = "application/problem+json";
 
@@ -20,9 +21,9 @@ pub(super) struct Problem {
     /// The status's usual words.
     title: &'static str,
     status: u16,
-    /// The cause, for a person.
+    /// What went wrong, for a person.
     pub(super) detail: String,
-    /// The cause, for a program.
+    /// What went wrong, for a program.
     kind: &'static str,
     /// Whether the same call again cannot take effect twice.
     retry_safe: bool,
@@ -30,6 +31,51 @@ pub(super) struct Problem {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schema(value_type = BTreeMap<String, String>, required = false)]
     outcomes: BTreeMap<String, Outcome>,
+    #[serde(flatten)]
+    #[schema(inline, value_type = Facts)]
+    pub(super) facts: Box<Facts>,
+}
+
+/// What else is known of a resource's failure.
+#[derive(Debug, Default, Serialize, ToSchema)]
+pub(super) struct Facts {
+    /// Why, more exactly than `kind`, such as `serialization_failure` or `statement_timeout`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<&'static str>,
+    /// The server's own code, such as a SQLSTATE.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    code: Option<String>,
+    /// The first and the last of the records of which one is at fault, counted from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    records: Option<[u64; 2]>,
+    /// The column of the value at fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    column: Option<String>,
+    /// With `records`: `detail` without the resource, the records and the column.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) reason: Option<String>,
+    /// The records that have taken effect all the same, counted from 1.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    stored: Vec<u64>,
+    /// The seconds for which the resource's server asks to be left alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after: Option<u64>,
+}
+
+impl Facts {
+    fn of(error: &Error) -> Self {
+        let seconds = |delay: Duration| delay.as_secs_f64().ceil() as u64;
+        Self {
+            cause: error.cause().map(Cause::as_str),
+            code: error.code().map(str::to_owned),
+            records: error.records().map(|all| all.into_inner().into()),
+            column: error.column().map(str::to_owned),
+            reason: error.records().map(|_| error.reason().to_owned()),
+            stored: error.stored().to_vec(),
+            retry_after: error.retry_after().map(seconds),
+        }
+    }
 }
 
 pub(super) type Answer<T> = Result<T, Problem>;
@@ -43,6 +89,7 @@ impl Problem {
             kind,
             retry_safe: true,
             outcomes: BTreeMap::new(),
+            facts: Box::default(),
         }
     }
 
@@ -117,6 +164,7 @@ impl Problem {
         Self {
             retry_safe: error.is_retry_safe(),
             outcomes: error.outcomes().iter().cloned().collect(),
+            facts: Box::new(Facts::of(error)),
             ..Self::new(status, error.kind().as_str(), error.to_string())
         }
     }
@@ -151,18 +199,19 @@ impl From<Fault> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let hint = match status {
-            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
-            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
-                Some((RETRY_AFTER, "1"))
+        let hint = match (status, self.facts.retry_after) {
+            (StatusCode::UNAUTHORIZED, _) => {
+                Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
+            }
+            (StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS, seconds) => {
+                Some((RETRY_AFTER, seconds.unwrap_or(1).into()))
             }
             _ => None,
         };
         let mut response = (status, axum::Json(self)).into_response();
-        for (name, value) in hint.into_iter().chain([(CONTENT_TYPE, MEDIA_TYPE)]) {
-            response
-                .headers_mut()
-                .insert(name, HeaderValue::from_static(value));
+        let media_type = (CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));
+        for (name, value) in hint.into_iter().chain([media_type]) {
+            response.headers_mut().insert(name, value);
         }
         response
     }

@@ -71,6 +71,7 @@ impl Veil {
 
     /// Only the refusal of the caller's own request keeps its words. Any other error may hold a
     /// resolved address, a login or another user's name, in forms that cannot all be foreseen.
+    /// The typed fields hold none of these, and stay.
     pub(super) fn problem(&self, error: &Error) -> Problem {
         let mut problem = Problem::of_request(error);
         let cause = match error.kind() {
@@ -79,9 +80,14 @@ impl Veil {
             _ if self.0.is_none() => return problem,
             ErrorKind::Request | ErrorKind::Unsupported => {
                 problem.detail = self.text(&problem.detail);
+                problem.facts.reason =
+                    (problem.facts.reason.take()).map(|reason| self.text(&reason));
                 return problem;
             }
             ErrorKind::Timeout => "no connection came free, or its server did not answer in time",
+            ErrorKind::Overloaded if error.code().is_some() => {
+                "the resource's server turned the request down for now"
+            }
             ErrorKind::Overloaded => "the resource is overloaded",
             ErrorKind::Connection => "the resource's server cannot be reached",
             ErrorKind::Authentication => "the resource's server refuses its credentials",
@@ -96,7 +102,7 @@ impl Veil {
         } else {
             ""
         };
-        problem.detail = format!("{cause}{more}");
+        (problem.detail, problem.facts.reason) = (format!("{cause}{more}"), None);
         problem
     }
 }

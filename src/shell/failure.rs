@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::ErrorKind;
+use crate::{Error, ErrorKind};
 
 use super::note;
 
@@ -18,34 +18,46 @@ const TERMINATED: u8 = 143;
 pub struct Failure {
     status: u8,
     message: String,
+    /// What the message reports, if that is known by more than its words.
+    error: Option<Error>,
 }
 
 impl Failure {
+    fn new(status: u8, message: impl fmt::Display) -> Self {
+        let (message, error) = (message.to_string(), None);
+        Self {
+            status,
+            message,
+            error,
+        }
+    }
+
     /// Bad usage or settings: exit status 2.
     pub fn usage(message: impl fmt::Display) -> Self {
-        let message = message.to_string();
-        Self { status: 2, message }
+        Self::new(2, message)
     }
 
     /// The work failed: exit status 1.
     pub fn failed(message: impl fmt::Display) -> Self {
-        let message = message.to_string();
-        Self { status: 1, message }
+        Self::new(1, message)
     }
 
     pub fn interrupted() -> Self {
-        Self {
-            status: INTERRUPTED,
-            message: "interrupted".to_owned(),
-        }
+        Self::new(INTERRUPTED, "interrupted")
     }
 
     #[cfg(unix)]
     pub fn terminated() -> Self {
-        Self {
-            status: TERMINATED,
-            message: "terminated".to_owned(),
-        }
+        Self::new(TERMINATED, "terminated")
+    }
+
+    pub fn caused_by(self, error: impl Into<Option<Error>>) -> Self {
+        let error = error.into();
+        Self { error, ..self }
+    }
+
+    pub fn error(&self) -> Option<&Error> {
+        self.error.as_ref()
     }
 
     /// Adds to the message, which stays on one line if it was.
@@ -59,7 +71,10 @@ impl Failure {
     }
 
     pub fn report(&self) {
-        note(format_args!("error: {self}"));
+        match self.error().and_then(Error::code) {
+            Some(code) => note(format_args!("error: {self}\n  code: {code}")),
+            None => note(format_args!("error: {self}")),
+        }
     }
 
     pub fn status(&self) -> u8 {
@@ -67,12 +82,13 @@ impl Failure {
     }
 }
 
-impl From<crate::Error> for Failure {
-    fn from(error: crate::Error) -> Self {
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
         match error.kind() {
-            ErrorKind::Settings | ErrorKind::UnknownTarget => Self::usage(error),
-            _ => Self::failed(error),
+            ErrorKind::Settings | ErrorKind::UnknownTarget => Self::usage(&error),
+            _ => Self::failed(&error),
         }
+        .caused_by(error)
     }
 }
 

@@ -78,6 +78,11 @@ async fn a_fault_that_only_the_layers_together_show_has_its_line() {
         ("~[types.probe]\nmax = 0", 4, "`max` is 0"),
         ("~\nping_timeout = '0s'", 4, "between 1ms and 10 years"),
         ("[resources.a]\n\nurl = 'sqlite:a?mode=x'", 3, "mode"),
+        (
+            "[resources.a]\nurl = 'sqlite:a'\nconfined = 'x'",
+            3,
+            "confined",
+        ),
     ])
     .await;
 }

@@ -31,6 +31,7 @@ async fn each_status_has_its_kind_and_says_whether_a_post_may_be_repeated() {
         let path = status.to_string();
         let error = refused(site.get(&path[..]).await, of_get, &path);
         assert!(error.is_retry_safe() && error.to_string().ends_with(": the cause"));
+        assert_eq!(error.code(), Some(&*path));
         let post = Request::new(path.clone()).body("x");
         let error = refused(site.put(post).await, of_post, &path);
         assert_eq!(error.is_retry_safe(), is_safe, "{status}");
@@ -74,6 +75,23 @@ async fn a_redirect_is_not_followed() {
         Some("/new")
     );
     assert!(!server.requests().concat().contains("/new"));
+}
+
+#[tokio::test]
+async fn a_rate_limit_has_the_delay_that_the_server_asks_for() {
+    for (after, seconds) in [
+        ("9", Some(9)),
+        ("Sun, 06 Nov 1994 08:51:00 GMT", Some(60)),
+        ("Sun, 06 Nov 1994 08:00:00 GMT", Some(0)),
+        ("soon", None),
+    ] {
+        let head = "HTTP/1.1 429 No\r\nDate: Sun, 06 Nov 1994 08:50:00 GMT";
+        let server = answering(format!("{head}\r\nRetry-After: {after}\r\n\r\n")).await;
+        let site = Site::at(format!("http://127.0.0.1:{}", server.port())).await;
+        let error = refused(site.get("").await, Overloaded, "429");
+        assert_eq!(error.cause(), Some(tollgate::Cause::RateLimited));
+        assert_eq!(error.retry_after().map(|delay| delay.as_secs()), seconds);
+    }
 }
 
 #[tokio::test]

@@ -225,6 +225,10 @@ async fn a_lock_timeout_and_a_full_table_are_not_the_records_fault() {
     for request in [insert(1), items([1]), items(1..1200)] {
         let error = db.put(request).await.unwrap_err();
         assert_says(&error, ErrorKind::Overloaded, "Lock wait timeout");
+        assert_eq!(
+            (error.cause(), error.code()),
+            (Some(tollgate::Cause::LockTimeout), Some("1205"))
+        );
         assert!(error.is_retry_safe());
     }
     database.sql("commit").await;

@@ -48,7 +48,7 @@ async fn batches_stay_within_the_servers_packet() {
     let fit = [600_000, 600_000, 600_000, 600_000, MAX_PACKET - 32, 1];
     db.put(put(&fit)).await.unwrap();
     let too_large = db.put(put(&[1, MAX_PACKET])).await;
-    assert_refused(too_large, "record 2 would take");
+    assert_refused(too_large, "record 2: it would take");
     let stored = database.sql("select sum(length(b)) from t").await;
     assert_eq!(stored, fit.iter().sum::<usize>().to_string());
 }
@@ -90,7 +90,7 @@ async fn a_put_that_cannot_be_done_names_the_cause() {
         (Request::new("item").body("text"), "bytes, not records"),
         (item(one()).arg(1), "no arguments"),
         (item(one().with("nmae", "a")), "did you mean `name`?"),
-        (item(one().with("ID", 2)), "`id` is given twice"),
+        (item(one().with("ID", 2)), "column `id`: it is given twice"),
         (item(one()).key(["name"]), "no unique index"),
         (item(Record::new()).key(["id"]), "the record lacks it"),
     ] {

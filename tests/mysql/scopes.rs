@@ -87,7 +87,7 @@ async fn deadlock(rule: OnFailure, lose: impl AsyncFnOnce(Scope) -> Error) {
     let winner = database.sql("select id from item where id = 1 for update; rollback");
     let (_, error) = tokio::join!(winner, lose(scope));
     assert_eq!(error.kind(), ErrorKind::Overloaded, "{error}");
-    assert!(error.to_string().to_lowercase().contains("deadlock"));
+    assert_eq!(error.cause(), Some(tollgate::Cause::Deadlock), "{error}");
     assert!(error.is_retry_safe(), "{error}");
     assert_outcome(&error, Outcome::RolledBack);
     assert_eq!(db.get("select * from item").await.unwrap(), []);
@@ -102,6 +102,7 @@ async fn a_deadlock_is_reported_as_a_rollback_of_everything() {
                 assert_says(&error, ErrorKind::Overloaded, "whole transaction back");
                 let late = scope.commit().await.unwrap_err();
                 assert_says(&late, ErrorKind::Overloaded, "was rolled back");
+                assert_eq!(error.code(), Some("1213"));
                 error
             })
             .await;

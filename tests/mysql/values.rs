@@ -178,7 +178,11 @@ async fn fields_are_converted_by_their_columns_or_refused_with_the_cause() {
     assert_eq!(database.sql(extracted).await, "1.5|true");
 
     for (column, given, words) in [
-        ("d", "03/04/2024", "record 1: `d`: the date `03/04/2024`"),
+        (
+            "d",
+            "03/04/2024",
+            "record 1, column `d`: the date `03/04/2024`",
+        ),
         ("d", "2024-02-30", "Incorrect date value"),
         ("s", "2024-02-30T23:00:00-05:00", "Incorrect datetime value"),
         ("n", "seven", "record 1: Incorrect integer value"),

@@ -270,7 +270,11 @@ async fn a_bad_record_is_named_wherever_it_lies() {
             None,
             "record 12345, column `id`: invalid input",
         ),
-        (item(Value::Null, "x"), None, "record 12345: null value"),
+        (
+            item(Value::Null, "x"),
+            None,
+            "record 12345, column `id`: null value",
+        ),
         (item(0, "bad"), None, "record 12345: new row"),
         (
             item(0, "y"),
@@ -361,7 +365,7 @@ async fn a_record_that_a_later_one_replaces_must_still_be_valid() {
     assert_says(
         &error.unwrap_err(),
         ErrorKind::Request,
-        "record 4: null value",
+        "record 4, column `name`: null value",
     );
 }
 

@@ -1,7 +1,7 @@
 //! Refusals for which the server's state is to blame, and not the request.
 
 use tollgate::Outcome::RolledBack;
-use tollgate::{ErrorKind, OnFailure, Request};
+use tollgate::{Cause, ErrorKind, OnFailure, Request};
 
 use crate::fixture::{Database, Db, assert_says};
 use crate::scopes::{IDS, ITEM, insert, items, outcomes};
@@ -13,6 +13,69 @@ fn writes() -> [Request; 4] {
         items(1..300),
         items(1..300).key(["id"]),
     ]
+}
+
+fn facts(error: &tollgate::Error) -> (Option<Cause>, Option<&str>) {
+    (error.cause(), error.code())
+}
+
+#[tokio::test]
+async fn a_deadlock_and_a_statement_timeout_have_their_own_causes_and_codes() {
+    let database = Database::with(&format!("{ITEM}; create table other (id int)")).await;
+    let db = Db::open(
+        database
+            .resource()
+            .max(2)
+            .on_connect(["set deadlock_timeout = 10"]),
+    )
+    .await;
+    let (mut one, mut other) = (db.broker.scope(), db.broker.scope());
+    one.put("db", "lock item").await.unwrap();
+    other.put("db", "lock other").await.unwrap();
+    let crossed = tokio::join!(one.put("db", "lock other"), other.put("db", "lock item"));
+    let error = crossed.0.and(crossed.1).unwrap_err();
+    assert_eq!(facts(&error), (Some(Cause::Deadlock), Some("40P01")));
+    drop((one, other));
+
+    let mut scope = db.broker.scope();
+    scope
+        .put("db", "set local statement_timeout = 200")
+        .await
+        .unwrap();
+    let error = scope.put("db", "select pg_sleep(600)").await.unwrap_err();
+    // The scope's later calls tell of the same failure.
+    for error in [error, scope.commit().await.unwrap_err()] {
+        assert_eq!(
+            facts(&error),
+            (Some(Cause::StatementTimeout), Some("57014"))
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_refused_put_says_whether_one_record_or_all_are_at_fault() {
+    let database = Database::with(ITEM).await;
+    let db = database.open().await;
+    let ids = ["1", "x"].map(|id| tollgate::Record::new().with("id", id));
+    let error = db
+        .put(Request::new("item").body(ids.to_vec()))
+        .await
+        .unwrap_err();
+    assert_eq!(facts(&error), (Some(Cause::ThisRecord), Some("22P02")));
+    assert_eq!((error.records(), error.column()), (Some(2..=2), Some("id")));
+    let error = db.put("delete from nothing").await.unwrap_err();
+    assert_eq!(facts(&error), (Some(Cause::EveryRecord), Some("42P01")));
+}
+
+#[tokio::test]
+async fn the_code_outlasts_the_blanking_of_on_connect_and_the_summary_of_several_hosts() {
+    let database = Database::new().await;
+    let resource = database.resource().fallback(database.url());
+    let db = Db::open(resource.on_connect(["select marker"])).await;
+    let error = db.pool.ready().await.unwrap_err();
+    assert_says(&error, ErrorKind::Settings, "host 1");
+    assert_eq!(error.code(), Some("42703"));
+    assert!(!error.to_string().contains("marker"), "{error}");
 }
 
 #[tokio::test]
@@ -85,6 +148,10 @@ async fn a_serialization_failure_at_the_commit_is_a_certain_rollback() {
     database.sql(&other).await;
     let error = scope.commit().await.unwrap_err();
     assert_says(&error, ErrorKind::Overloaded, "could not serialize");
+    assert_eq!(
+        facts(&error),
+        (Some(Cause::SerializationFailure), Some("40001"))
+    );
     assert_eq!(outcomes(&error), [("db", RolledBack)]);
     assert!(error.is_retry_safe());
     assert_eq!(database.sql(IDS).await, "20");

@@ -87,7 +87,7 @@ async fn one_bad_record_is_named_and_nothing_is_stored() {
         (
             9,
             item(9, "x").with("ID", 1),
-            "record 9: `id` is given twice",
+            "record 9, column `id`: it is given twice",
         ),
     ] {
         let records = (1..=1010).map(|id| if id == at { bad.clone() } else { item(id, "x") });
@@ -156,7 +156,7 @@ async fn an_upsert_replaces_the_given_fields_and_the_last_record_wins() {
         .put(put([item(3, "x")]).key(["stock"]))
         .await
         .unwrap_err();
-    assert_says(&error, ErrorKind::Request, "`stock` is part of the key");
+    assert_says(&error, ErrorKind::Request, "`stock`: it is part of the key");
 }
 
 #[tokio::test]

@@ -59,7 +59,11 @@ async fn every_registry_action_works_from_a_terminal() {
             0,
             "1 row affected",
         ),
-        ("resource|put|db|t|--from|a.csv", 1, "a.csv, line 2"),
+        (
+            "resource|put|db|t|--from|a.csv",
+            1,
+            "db: a.csv, line 2: UNIQUE constraint failed: t.id\n  code: 1555",
+        ),
         (
             "resource|get|db|select id from t where name = $1|--arg|bolt",
             0,

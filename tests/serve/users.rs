@@ -58,6 +58,7 @@ async fn one_it_is_shared_with_sees_no_address_and_leaves_no_state_behind() {
     hers.fails(503, "timeout", "127.0.0.1");
     his.fails(503, "timeout", "its owner can see more");
     assert_eq!(his.headers["retry-after"], "1");
+    assert_eq!(his.is(503)["cause"], "down");
     let scope = bob.post("/v1/scopes", json!({"resources": ["db"]})).await;
     let mut seen = format!("{}{}", his.text(), scope.text());
     for path in [
@@ -338,4 +339,60 @@ async fn a_shared_redis_keeps_its_password_and_its_user_through_an_export() {
         .change("r", json!({"url": url("app:") + "/1"}))
         .await
         .is(200);
+}
+
+#[tokio::test]
+async fn one_it_is_shared_with_learns_the_cause_and_the_servers_code() {
+    let (postgres, server) = (PostgresServer::start(), Server::start("").await);
+    postgres.sql("create table a (id int); create table b (id int); insert into a values (1)");
+    let settings = json!({"shared_with": ["bob"], "on_connect": ["set deadlock_timeout = 10"]});
+    let bob = server.user("bob").await;
+    server.admin().add("db", &postgres.url(), settings).await;
+    let put = async |scope: &str, what: &str| {
+        let path = format!("/v1/scopes/{scope}/resources/db/put");
+        bob.post(&path, json!({"what": what})).await
+    };
+    let begin = async |first: &str| {
+        let scope = bob.post("/v1/scopes", json!({})).await.is(201);
+        let scope = scope["id"].as_str().unwrap().to_owned();
+        put(&scope, first).await.is(200);
+        scope
+    };
+    let facts = |answer: crate::server::Answer| {
+        let problem = answer.fails(503, "overloaded", "its owner can see more");
+        json!([problem["cause"], problem["code"], problem["retry_safe"]])
+    };
+
+    let scope = begin("set transaction isolation level repeatable read").await;
+    put(&scope, "select * from a").await.is(200);
+    postgres.sql("update a set id = 2");
+    let stale = put(&scope, "update a set id = 3").await;
+    assert_eq!(
+        facts(stale),
+        json!(["serialization_failure", "40001", true])
+    );
+
+    let scope = begin("set local statement_timeout = 200").await;
+    let slow = put(&scope, "select pg_sleep(600)").await;
+    assert_eq!(facts(slow), json!(["statement_timeout", "57014", true]));
+
+    let records = json!({"what": "a", "records": [{"id": 1}, {"id": "x"}]});
+    let problem = bob.post("/v1/resources/db/put", records).await.is(422);
+    let place = json!([problem["cause"], problem["records"], problem["column"]]);
+    assert_eq!(place, json!(["this_record", [2, 2], "id"]));
+
+    let (one, other) = (begin("lock a").await, begin("lock b").await);
+    let crossed = tokio::join!(put(&one, "lock b"), put(&other, "lock a"));
+    let mut crossed = [crossed.0, crossed.1].into_iter();
+    let lost = crossed.find(|answer| answer.status != 200).unwrap();
+    assert_eq!(facts(lost), json!(["deadlock", "40P01", true]));
+
+    let schemas = &bob.get("/openapi.json").await.is(200)["components"]["schemas"];
+    let schema = schemas["Problem"].to_string();
+    for field in problem.as_object().unwrap().keys() {
+        assert!(
+            schema.contains(&format!("\"{field}\":{{")),
+            "{field}: {schema}"
+        );
+    }
 }

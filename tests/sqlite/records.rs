@@ -184,11 +184,11 @@ async fn a_put_that_does_not_fit_its_table_says_why() {
             item().body(vec![one(), one().with("nmae", "")]),
             r#"record 2: "item" has no column `nmae`; its columns are "id", "Name", "stock""#,
         ),
-        (item().body(one().with("ID", 2)), "`id` is given twice"),
+        (item().body(one().with("ID", 2)), "`id`: it is given twice"),
         (item().body("id\n1\n"), "takes records, not bytes"),
         (item().arg(1), "takes no arguments"),
         (item().key(["sku"]), "the key: \"item\" has no column `sku`"),
-        (item().key(["stock"]), "`stock` is part of the key, but"),
+        (item().key(["stock"]), "`stock`: it is part of the key, but"),
         (
             item().key(["stock"]).body(one().with("stock", 1)),
             "does not match any PRIMARY KEY or UNIQUE constraint",

@@ -204,7 +204,7 @@ async fn a_value_that_would_lose_a_digit_or_its_meaning_is_refused() {
         let error = assert_refused(through(&db, declared, &[Value::Null, given]).await, says);
         let text = error.to_string().to_lowercase();
         assert!(
-            text.contains(&format!("record 2, column `v` ({declared})")),
+            text.contains(&format!("record 2, column `v`: declared as {declared}:")),
             "{text}"
         );
         assert!(!text.contains("marker"));

@@ -97,6 +97,7 @@ impl Budgets {
                 ErrorKind::Settings,
                 format!("no budget is named `{name}`{hint}"),
             )
+            .with_settings(["budget"])
         })
     }
 

@@ -125,7 +125,8 @@ impl Budget {
 
     fn too_small(&self, cause: &str) -> Error {
         let message = format!("the budget `{}` is too small: {cause}", self.name);
-        Error::new(ErrorKind::Settings, message).with_cause(Cause::BudgetTooSmall)
+        (Error::new(ErrorKind::Settings, message).with_cause(Cause::BudgetTooSmall))
+            .with_settings([format!("budgets.{}", self.name)])
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::error::Error as StdError;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::Outcome;
 
@@ -71,26 +73,122 @@ impl fmt::Display for ErrorKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Cause {
+    /// No connection to the server can be made.
+    Down,
+    /// The server, or a gateway before it, answers that it cannot serve for now.
+    Unavailable,
+    /// The server or the session takes no writes.
+    ReadOnly,
+    /// The server wants fewer requests. See [`Error::retry_after`].
+    RateLimited,
+    /// The server lacks disk, memory or another supply.
+    Exhausted,
+    /// The server refused the login.
+    Credentials,
+    /// The transaction conflicted with another, and may succeed if it is run again.
+    SerializationFailure,
+    /// The server ended the transaction to break a deadlock.
+    Deadlock,
+    /// Another session held a lock for too long.
+    LockTimeout,
+    /// The server stopped the statement at its time limit. PostgreSQL reports a cancelled
+    /// statement with the same code.
+    StatementTimeout,
+    /// The server put this request off, as with greylisting. It may take others meanwhile.
+    Deferred,
+    /// The server failed while it worked on the request, which may or may not be to blame.
+    ServerFault,
+    /// The data is at fault, and other data may pass. See [`Error::records`].
+    ThisRecord,
+    /// No data would pass: the statement, the table, the path or a permission is wrong.
+    EveryRecord,
     /// Every connection is in use, and the caller would not wait for one.
     PoolBusy,
     /// The minimums of a budget's pools do not fit its `max`.
     BudgetTooSmall,
+    /// This machine has no free port, or no address, to connect from.
+    OutOfPorts,
+    /// This process or machine has reached its limit of open files.
+    OutOfFiles,
 }
 
-/// A failure. Its text is complete without its [`source`](StdError::source), which is the
-/// driver's own error where there is one.
+impl Cause {
+    /// The cause's name in snake case, such as `serialization_failure`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Down => "down",
+            Self::Unavailable => "unavailable",
+            Self::ReadOnly => "read_only",
+            Self::RateLimited => "rate_limited",
+            Self::Exhausted => "exhausted",
+            Self::Credentials => "credentials",
+            Self::SerializationFailure => "serialization_failure",
+            Self::Deadlock => "deadlock",
+            Self::LockTimeout => "lock_timeout",
+            Self::StatementTimeout => "statement_timeout",
+            Self::Deferred => "deferred",
+            Self::ServerFault => "server_fault",
+            Self::ThisRecord => "this_record",
+            Self::EveryRecord => "every_record",
+            Self::PoolBusy => "pool_busy",
+            Self::BudgetTooSmall => "budget_too_small",
+            Self::OutOfPorts => "out_of_ports",
+            Self::OutOfFiles => "out_of_files",
+        }
+    }
+
+    /// What this machine has run out of, if a system error in the chain of `error` says so.
+    pub fn of_shortage(error: &(dyn StdError + 'static)) -> Option<Self> {
+        const ENFILE: i32 = 23;
+        const EMFILE: i32 = 24;
+        std::iter::successors(Some(error), |&error| error.source())
+            .filter_map(|error| error.downcast_ref::<std::io::Error>())
+            .find_map(|error| match (error.kind(), error.raw_os_error()) {
+                (std::io::ErrorKind::AddrNotAvailable, _) => Some(Self::OutOfPorts),
+                (_, Some(ENFILE | EMFILE)) if cfg!(unix) => Some(Self::OutOfFiles),
+                _ => None,
+            })
+    }
+}
+
+/// A failure. Programs read its fields; its text is for people, and is complete without its
+/// [`source`](StdError::source), which is the driver's own error where there is one.
+///
+/// ```
+/// # use tollgate_actors::{Cause, Error, ErrorKind};
+/// let error = Error::new(ErrorKind::Request, "too long").with_code("22001");
+/// let error = error.with_record(7).with_column("name");
+/// assert_eq!(error.to_string(), "record 7, column `name`: too long");
+/// assert_eq!(error.cause(), Some(Cause::ThisRecord));
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
+/// The text is `target`, the record and column, `reason` and `outcome_lines`, in this order.
 #[derive(Clone)]
 struct Details {
     kind: ErrorKind,
-    cause: Option<Cause>,
     retry_safe: bool,
+    facts: Facts,
     target: Option<Arc<str>>,
-    message: String,
-    outcomes: Vec<(String, Outcome)>,
+    /// False where `reason` quotes an error that names the record and column already.
+    shows_record: bool,
+    reason: String,
+    outcome_lines: String,
     source: Option<Arc<dyn StdError + Send + Sync>>,
+}
+
+/// What stays true of an error when it is put in other words.
+#[derive(Clone, Default)]
+struct Facts {
+    cause: Option<Cause>,
+    code: Option<String>,
+    records: Option<RangeInclusive<u64>>,
+    column: Option<String>,
+    stored: Vec<u64>,
+    retry_after: Option<Duration>,
+    settings: Vec<String>,
+    outcomes: Vec<(String, Outcome)>,
 }
 
 impl Error {
@@ -98,11 +196,12 @@ impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Arc::new(Details {
             kind,
-            cause: None,
             retry_safe: !matches!(kind, ErrorKind::OutcomeUnknown | ErrorKind::Internal),
+            facts: Facts::default(),
             target: None,
-            message: message.into(),
-            outcomes: Vec::new(),
+            shows_record: false,
+            reason: message.into(),
+            outcome_lines: String::new(),
             source: None,
         }))
     }
@@ -126,6 +225,24 @@ impl Error {
         self.edit(|details| details.source = Some(source.into().into()))
     }
 
+    /// Drops the source, as one must that would show a secret.
+    #[must_use]
+    pub fn without_source(self) -> Self {
+        self.edit(|details| details.source = None)
+    }
+
+    /// Makes this the report of `inner` in other words. It takes `inner` as its source, and all of
+    /// its fields but the kind, the resource and whether a retry is safe.
+    #[must_use]
+    pub fn caused_by(self, inner: Self) -> Self {
+        let facts = Facts {
+            cause: inner.cause(),
+            ..inner.0.facts.clone()
+        };
+        self.edit(|details| (details.facts, details.shows_record) = (facts, false))
+            .with_source(inner)
+    }
+
     /// Overrides what [`is_retry_safe`](Self::is_retry_safe) takes from the kind.
     #[must_use]
     pub fn with_retry_safe(self, safe: bool) -> Self {
@@ -134,13 +251,117 @@ impl Error {
 
     /// Sets the [`cause`](Self::cause).
     #[must_use]
-    pub fn with_cause(self, cause: Cause) -> Self {
-        self.edit(|details| details.cause = Some(cause))
+    pub fn with_cause(self, cause: impl Into<Option<Cause>>) -> Self {
+        self.edit(|details| details.facts.cause = cause.into())
+    }
+
+    /// Sets the server's [`code`](Self::code), without changing the text. It is shown even to
+    /// those who may not see the text, so it must not hold an address or a secret.
+    #[must_use]
+    pub fn with_code(self, code: impl fmt::Display) -> Self {
+        self.edit(|details| details.facts.code = Some(code.to_string()))
+    }
+
+    /// Names the record at fault, counted from 1, here and in the text.
+    #[must_use]
+    pub fn with_record(self, number: u64) -> Self {
+        self.with_records(number..=number)
+    }
+
+    /// Names the [`records`](Self::records) of which one is at fault, here and in the text.
+    #[must_use]
+    pub fn with_records(self, numbers: RangeInclusive<u64>) -> Self {
+        self.edit(|details| (details.facts.records, details.shows_record) = (Some(numbers), true))
+    }
+
+    /// Names the [`column`](Self::column) at fault, here and in the text.
+    #[must_use]
+    pub fn with_column(self, name: impl Into<String>) -> Self {
+        let name = Some(name.into());
+        self.edit(|details| (details.facts.column, details.shows_record) = (name, true))
+    }
+
+    /// Says which records are [`stored`](Self::stored) in spite of the failure.
+    #[must_use]
+    pub fn with_stored(self, numbers: impl IntoIterator<Item = u64>) -> Self {
+        let mut numbers = Vec::from_iter(numbers);
+        numbers.sort_unstable();
+        numbers.dedup();
+        self.edit(|details| details.facts.stored = numbers)
+    }
+
+    /// Sets [`retry_after`](Self::retry_after).
+    #[must_use]
+    pub fn with_retry_after(self, delay: impl Into<Option<Duration>>) -> Self {
+        self.edit(|details| details.facts.retry_after = delay.into())
+    }
+
+    /// Names the [`settings`](Self::settings) at fault, without changing the text.
+    #[must_use]
+    pub fn with_settings(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let names = names.into_iter().map(Into::into).collect();
+        self.edit(|details| details.facts.settings = names)
+    }
+
+    /// Names the [`resource`](Self::resource), unless one is named already. The broker does this
+    /// for an adapter's errors.
+    #[must_use]
+    pub fn with_resource(self, name: &str) -> Self {
+        self.at(&name.into())
+    }
+
+    /// Replaces the [`reason`](Self::reason), and keeps all else.
+    #[must_use]
+    pub fn with_reason(self, reason: impl Into<String>) -> Self {
+        self.edit(|details| details.reason = reason.into())
     }
 
     /// Why it went wrong, if that is known.
     pub fn cause(&self) -> Option<Cause> {
-        self.0.cause
+        self.0.facts.cause.or(match self.0.kind {
+            ErrorKind::Authentication => Some(Cause::Credentials),
+            _ => self.records().map(|_| Cause::ThisRecord),
+        })
+    }
+
+    /// The server's own code, such as PostgreSQL's SQLSTATE `40001` or HTTP's status `429`.
+    pub fn code(&self) -> Option<&str> {
+        self.0.facts.code.as_deref()
+    }
+
+    /// The record at fault, counted from 1. There are several if the server does not say which.
+    pub fn records(&self) -> Option<RangeInclusive<u64>> {
+        self.0.facts.records.clone()
+    }
+
+    /// The column of the value at fault.
+    pub fn column(&self) -> Option<&str> {
+        self.0.facts.column.as_deref()
+    }
+
+    /// The records of a failed put that have taken effect all the same, in order, counted from 1.
+    pub fn stored(&self) -> &[u64] {
+        &self.0.facts.stored
+    }
+
+    /// How long the server asks to be left alone.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.facts.retry_after
+    }
+
+    /// The settings at fault, by their keys in a settings file, such as `min` or `budgets.main`.
+    pub fn settings(&self) -> &[String] {
+        &self.0.facts.settings
+    }
+
+    /// The name of the resource, with which the text begins.
+    pub fn resource(&self) -> Option<&str> {
+        self.0.target.as_deref()
+    }
+
+    /// The text without the resource, record, column and outcomes that stand around it.
+    pub fn reason(&self) -> &str {
+        &self.0.reason
     }
 
     /// What went wrong.
@@ -158,7 +379,7 @@ impl Error {
     /// For a failure in a [`Scope`](crate::Scope): each resource that had unsettled work, by name,
     /// and what became of that work. Empty for any other error.
     pub fn outcomes(&self) -> &[(String, Outcome)] {
-        &self.0.outcomes
+        &self.0.facts.outcomes
     }
 
     /// Adds the outcomes, each as a line of the text that ends in its remark.
@@ -167,16 +388,13 @@ impl Error {
         outcomes: impl Iterator<Item = (String, Outcome, &'static str)>,
     ) -> Self {
         self.edit(|details| {
-            details.outcomes.clear();
+            details.facts.outcomes.clear();
+            details.outcome_lines.clear();
             for (name, outcome, remark) in outcomes {
-                details.message += &format!("\n  {name}: {outcome}{remark}");
-                details.outcomes.push((name, outcome));
+                details.outcome_lines += &format!("\n  {name}: {outcome}{remark}");
+                details.facts.outcomes.push((name, outcome));
             }
         })
-    }
-
-    pub(crate) fn message(&self) -> &str {
-        &self.0.message
     }
 
     /// Names the pool, unless the error came from another one through a request's body.
@@ -187,7 +405,21 @@ impl Error {
     }
 
     pub(crate) fn context(self, context: &str) -> Self {
-        self.edit(|details| details.message = format!("{context}: {}", details.message))
+        let reason = format!("{context}: {}{}", self.record_label(), self.reason());
+        self.edit(|details| (details.reason, details.shows_record) = (reason, false))
+    }
+
+    /// Such as "record 7, column `id`: ".
+    fn record_label(&self) -> String {
+        let records = self.records().map(|numbers| match numbers.into_inner() {
+            (first, last) if first == last => format!("record {first}"),
+            (first, last) => format!("one of records {first} to {last}"),
+        });
+        let column = (self.column()).map(|name| format!("column `{}`", name.escape_debug()));
+        match Vec::from_iter(records.into_iter().chain(column)).join(", ") {
+            label if self.0.shows_record => label + ": ",
+            _ => String::new(),
+        }
     }
 
     pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
@@ -201,7 +433,8 @@ impl Error {
             let shows = |cause: &dyn StdError| format!("{cause} {cause:?}").contains(secret);
             let in_source = std::iter::successors(error.source(), |&e| e.source()).any(shows);
             error.edit(|details| {
-                details.message = details.message.replace(secret, "***");
+                details.reason = details.reason.replace(secret, "***");
+                details.facts.code.take_if(|code| code == secret);
                 if in_source {
                     details.source = None;
                 }
@@ -220,7 +453,8 @@ impl fmt::Display for Error {
         if let Some(target) = &self.0.target {
             write!(f, "{target}: ")?;
         }
-        f.write_str(&self.0.message)
+        let (label, outcomes) = (self.record_label(), &self.0.outcome_lines);
+        write!(f, "{label}{}{outcomes}", self.reason())
     }
 }
 

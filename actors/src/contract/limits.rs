@@ -49,33 +49,34 @@ impl Limits {
     }
 
     pub(crate) fn checked(self) -> Result<Self> {
-        match self.fault() {
-            Some(fault) => Err(Error::new(ErrorKind::Settings, fault)),
-            None => Ok(self),
-        }
-    }
-
-    fn fault(&self) -> Option<String> {
-        let Self { min, max, .. } = self;
-        if !(1..=MOST_CONNECTIONS).contains(max) {
-            return Some(format!(
-                "`max` is {max}; it must be 1 to {MOST_CONNECTIONS}"
-            ));
+        let Self {
+            min, max, reserved, ..
+        } = self;
+        let wrong = |names: &[&str], fault: &str| {
+            let error = Error::new(ErrorKind::Settings, format!("`{}` {fault}", names[0]));
+            Err(error.with_settings(names.iter().copied()))
+        };
+        if !(1..=MOST_CONNECTIONS).contains(&max) {
+            return wrong(
+                &["max"],
+                &format!("is {max}; it must be 1 to {MOST_CONNECTIONS}"),
+            );
         }
         if min > max {
-            return Some(format!("`min` ({min}) is above `max` ({max})"));
+            return wrong(&["min", "max"], &format!("({min}) is above `max` ({max})"));
         }
-        if self.reserved >= *max {
-            return Some(format!(
-                "`reserved` ({}) must be below `max` ({max})",
-                self.reserved
-            ));
+        if reserved >= max {
+            let fault = format!("({reserved}) must be below `max` ({max})");
+            return wrong(&["reserved", "max"], &fault);
         }
         if self.max_waiting == 0 {
-            return Some("`max_waiting` must be at least 1: even a connect is waited for".into());
+            return wrong(
+                &["max_waiting"],
+                "must be at least 1: even a connect is waited for",
+            );
         }
         if self.ping_after.is_some_and(|time| time > LONGEST) {
-            return Some("`ping_after` must be at most 10 years".to_owned());
+            return wrong(&["ping_after"], "must be at most 10 years");
         }
         [
             ("wait_timeout", Some(self.wait_timeout)),
@@ -94,6 +95,8 @@ impl Limits {
         .find(|(_, time)| {
             time.is_some_and(|time| time < Duration::from_millis(1) || time > LONGEST)
         })
-        .map(|(name, _)| format!("`{name}` must be between 1ms and 10 years"))
+        .map_or(Ok(self), |(name, _)| {
+            wrong(&[name], "must be between 1ms and 10 years")
+        })
     }
 }

@@ -6,14 +6,14 @@ use crate::Error;
 const SHORTEST_PIECE: usize = 4;
 
 impl Error {
-    /// An error of this kind with `***` for each word of `text` in its message, and no source.
+    /// This error with `***` for each word of `text` in its reason, and no source.
     ///
     /// Servers quote what they refuse: in part, cut short or in another case. Use this where that
     /// may hold a secret, as a statement of `on_connect` may.
     #[must_use]
     pub fn without_words_of(self, text: &str) -> Self {
         let is_gap = |c: char| !c.is_alphanumeric();
-        let (text, message) = (text.to_lowercase(), self.message());
+        let (text, message) = (text.to_lowercase(), self.reason());
         let is_quoted = |word: &str| match word.len() {
             ..SHORTEST_PIECE => text.split(is_gap).any(|whole| whole == word),
             _ => text.contains(word),
@@ -31,7 +31,8 @@ impl Error {
                 false => shown.extend([gap, word]),
             }
         }
-        Self::new(self.kind(), shown + rest).with_retry_safe(self.is_retry_safe())
+        let reason = shown + rest;
+        self.with_reason(reason).without_source()
     }
 }
 

@@ -157,6 +157,9 @@ pub struct PoolStats {
     pub updates: BTreeMap<&'static str, u64>,
     /// The latest connect error, even if a connect has succeeded since.
     pub last_connect_error: Option<String>,
+    /// That error's cause.
+    #[serde(skip)]
+    pub last_connect_cause: Option<crate::Cause>,
     /// Each connection.
     pub connections: Vec<ConnectionStats>,
     /// The five that were closed last, the newest first.

@@ -50,7 +50,7 @@ impl PoolCore {
             HumanDuration(down_for)
         );
         Error::new(ErrorKind::Connection, message)
-            .with_source(cause.clone())
+            .caused_by(cause.clone())
             .at(&self.name)
     }
 
@@ -109,6 +109,8 @@ impl PoolCore {
         );
         let error = Error::new(kind, text).at(&self.name);
         match last {
+            // One from before the last good connect is not why this caller got none.
+            Some((cause, _)) if lock(&self.history).breaker.is_failing() => error.caused_by(cause),
             Some((cause, _)) => error.with_source(cause),
             None => error,
         }
@@ -178,6 +180,7 @@ impl PoolCore {
             restarts: counters.restarts.to_map(),
             leaks: counters.leaks.load(Relaxed),
             updates: counters.updates.to_map(),
+            last_connect_cause: (last_connect_error.as_ref()).and_then(|(error, _)| error.cause()),
             last_connect_error: last_connect_error.map(|(error, _)| error.to_string()),
             connections: self.shelf.connections(now),
             last_closed: closes.into_iter().map(closed).collect(),

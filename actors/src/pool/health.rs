@@ -88,7 +88,7 @@ impl PoolCore {
     /// The states that no answer of the server could change.
     fn out_of_service(&self, counts: &Counts) -> Option<Health> {
         if let Some((error, _)) = self.shelf.closed() {
-            return Some(Health::Stopped(error.message().to_owned()));
+            return Some(Health::Stopped(error.reason().to_owned()));
         }
         if counts.suspended {
             return Some(Health::Suspended);

@@ -35,7 +35,7 @@ use crate::sync::lock;
 use crate::telemetry::Publisher;
 use crate::telemetry::counters::{ActorKind, CloseReason, Label, PoolCounters};
 use crate::telemetry::events::Emitter;
-use crate::{Error, ErrorKind, EventKind, Result};
+use crate::{Cause, Error, ErrorKind, EventKind, Result};
 
 const CLOSES_KEPT: usize = 5;
 
@@ -170,6 +170,8 @@ impl PoolCore {
         let now = Instant::now();
         let (pool, counts) = (&*self.name, self.shelf.counts(now));
         let lasting = is_lasting(&error);
+        let cause = Cause::of_shortage(&error).or(error.cause());
+        let error = error.with_cause(cause.or((!lasting).then_some(Cause::Down)));
         let (before, after, last) = {
             let history = &mut *lock(&self.history);
             let before = history.breaker;
@@ -178,11 +180,11 @@ impl PoolCore {
             (before, history.breaker, last)
         };
         self.not_connected(error.clone(), counts.limits.connect_timeout, now);
-        if !before.is_failing() || last.is_none_or(|(last, _)| last.message() != error.message()) {
-            log!(warn, pool, error = error.message(), "cannot connect");
+        if !before.is_failing() || last.is_none_or(|(last, _)| last.reason() != error.reason()) {
+            log!(warn, pool, error = error.reason(), "cannot connect");
         }
         if after.has_tripped() && !before.has_tripped() {
-            let cause = error.message().to_owned();
+            let cause = error.reason().to_owned();
             log!(
                 error,
                 pool,

@@ -107,7 +107,7 @@ impl PoolCore {
         match &outcome {
             Ok(()) => log!(info, pool, "updated"),
             Err(error) => {
-                log!(warn, pool, error = error.message(), "not updated")
+                log!(warn, pool, error = error.reason(), "not updated")
             }
         }
         outcome.map_err(|error| error.context("the new settings were not applied"))

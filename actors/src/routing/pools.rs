@@ -78,10 +78,10 @@ impl PoolBuilder {
         let adapter = &resource_type.adapter;
         for (nth, text) in (1..).zip(&resource.fallbacks) {
             let url = Url::parse(text.expose_secret(), &syntaxes);
-            let url = url.map_err(|error| error.context(&format!("fallback {nth}")))?;
+            let url = url.map_err(|error| in_fallback(nth, error))?;
             if !adapter.schemes().contains(&url.scheme()) {
                 let message = format!("fallback {nth} is not a `{}` URL", adapter.name());
-                return Err(settings_error(message));
+                return Err(settings_error(message).with_settings([FALLBACKS]));
             }
             urls.push(url);
         }
@@ -205,9 +205,10 @@ fn layered(
     let settings = resource.settings.clone().over(&below);
     match settings.metrics_label.as_deref().is_none_or(is_name) {
         true => Ok(settings),
-        false => Err(settings_error(format!(
-            "`metrics_label` must be {NAME_RULE}"
-        ))),
+        false => Err(
+            settings_error(format!("`metrics_label` must be {NAME_RULE}"))
+                .with_settings(["metrics_label"]),
+        ),
     }
 }
 
@@ -230,24 +231,40 @@ fn all_params(
     }
     for url in urls {
         let text = SecretString::from(url.to_string());
-        let address = Address {
-            url: text.expose_secret(),
-            parsed: url,
-            options: &settings.options,
-            uses_environment: resource.uses_environment,
+        let parse = |options: &_| {
+            let address = Address {
+                url: text.expose_secret(),
+                parsed: url,
+                options,
+                uses_environment: resource.uses_environment,
+            };
+            (adapter.parse(&address)).map_err(|error| adapter.convert(error, ErrorKind::Settings))
         };
-        let params = adapter.parse(&address).map_err(|error| {
-            let error = adapter.convert(error, ErrorKind::Settings);
+        let params = parse(&settings.options).map_err(|error| {
+            // An option is at fault if the adapter says otherwise without it.
+            let matters = |name: &&String| {
+                let mut others = settings.options.clone();
+                others.remove(*name);
+                !parse(&others).is_err_and(|other| other.reason() == error.reason())
+            };
+            let at_fault = Vec::from_iter(settings.options.keys().filter(matters));
             let secrets = Vec::from_iter(urls.iter().flat_map(Url::secrets));
             let error = error.without(secrets.iter().map(ExposeSecret::expose_secret));
             match all.len() {
+                0 if error.settings().is_empty() => error.with_settings(at_fault),
                 0 => error,
-                nth => error.context(&format!("fallback {nth}")),
+                nth => in_fallback(nth, error),
             }
         });
         all.push(params.map_err(|error| error.with_kind(ErrorKind::Settings))?);
     }
     Ok(all)
+}
+
+const FALLBACKS: &str = "fallbacks";
+
+fn in_fallback(nth: usize, error: Error) -> Error {
+    (error.context(&format!("fallback {nth}"))).with_settings([FALLBACKS])
 }
 
 fn settings_error(message: String) -> Error {
@@ -303,9 +320,10 @@ pub(crate) fn check_options(settings: &Settings, known: &[&str]) -> Result<()> {
         None => Ok(()),
         Some(name) => {
             let hint = did_you_mean(name, known.iter().copied());
-            Err(settings_error(format!(
-                "`{name}` is not a setting of this type{hint}"
-            )))
+            Err(
+                settings_error(format!("`{name}` is not a setting of this type{hint}"))
+                    .with_settings([name]),
+            )
         }
     }
 }

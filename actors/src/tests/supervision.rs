@@ -149,7 +149,7 @@ async fn if_the_broker_actor_dies_callers_fail_at_once_and_connections_are_close
     let (outcome, waited) = timed(waiter).await;
     assert!(waited.is_zero());
     let cause = "the broker actor has died";
-    assert_eq!(Admin(rig.broker.clone()).stopped().await.message(), cause);
+    assert_eq!(Admin(rig.broker.clone()).stopped().await.reason(), cause);
     let health = rig.broker.health("db").await.unwrap();
     assert_eq!(health, Health::Stopped(cause.into()));
     for outcome in [outcome.unwrap(), rig.pool.lease().await] {

@@ -30,7 +30,7 @@ use crate::shelf::{Check, Job, JobKind, NextJob};
 use crate::sync::lock;
 use crate::telemetry::counters::{CloseReason, Label};
 use crate::telemetry::samples::Timing;
-use crate::{Error, ErrorKind, EventKind, Result};
+use crate::{Cause, Error, ErrorKind, EventKind, Result};
 
 pub(crate) struct ConnectionActor {
     pub(crate) pool: Arc<PoolCore>,
@@ -201,7 +201,8 @@ impl ConnectionActor {
             )),
             Condition::Demoted => {
                 spec.hosts.demote(host);
-                Err(Error::new(ErrorKind::Connection, "the server is read-only"))
+                let error = Error::new(ErrorKind::Connection, "the server is read-only");
+                Err(error.with_cause(Cause::ReadOnly))
             }
         }
     }
@@ -228,7 +229,7 @@ fn sum_up(mut errors: Vec<(usize, Error)>, hosts: usize) -> Error {
     let (_, cause) = errors.swap_remove(passing.unwrap_or(0));
     match hosts {
         1 => cause,
-        _ => Error::new(cause.kind(), message).with_source(cause),
+        _ => Error::new(cause.kind(), message).caused_by(cause),
     }
 }
 
@@ -254,7 +255,7 @@ impl ConnectionActor {
         }
         let (pool, connection) = (&*self.pool.name, self.number);
         self.pool.closing(connection, reason);
-        let error = pooled.fault.as_ref().map(Error::message);
+        let error = pooled.fault.as_ref().map(Error::reason);
         let why = reason.as_str();
         match reason {
             CloseReason::Unpooled | CloseReason::Budget | CloseReason::Shutdown => {
@@ -267,7 +268,7 @@ impl ConnectionActor {
         }
         let closed = self.disconnect(&pooled.spec, pooled.host, pooled.connection.take());
         if let Err(error) = closed.await {
-            let error = error.message();
+            let error = error.reason();
             log!(
                 warn,
                 pool,

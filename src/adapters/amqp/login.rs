@@ -71,7 +71,10 @@ fn failed(error: lapin::Error, greeting: &[u8]) -> Error {
             "this port does not speak AMQP 0-9-1".to_owned(),
         ),
     };
-    Error::new(kind, format!("the login failed: {cause}")).with_source(error)
+    super::failure::reported(
+        Error::new(kind, format!("the login failed: {cause}")),
+        error,
+    )
 }
 
 /// The product and version that a server gives in its greeting.

@@ -11,9 +11,8 @@ use lapin::{Channel, Confirmation, ExchangeKind};
 use super::connection::{close, is_open};
 use super::failure::{NOT_FOUND, RESOURCE_LOCKED, cause, code, is_refusal, without_effect};
 use super::outbox::{Outgoing, Route};
-use crate::adapters::clues::PartlyStored;
 use crate::adapters::text::bad_request;
-use crate::{Error, ErrorKind, Result};
+use crate::{Cause, Error, ErrorKind, Result};
 
 /// The most messages that wait for their confirms at once.
 const WINDOW: usize = 1000;
@@ -74,7 +73,7 @@ impl Publisher {
             Err(error) if code(&error) == Some(RESOURCE_LOCKED) => Ok(()),
             Err(error) if code(&error) == Some(NOT_FOUND) => {
                 let message = format!("the put is unroutable: {}", cause(&error));
-                Err(bad_request(message).with_source(error))
+                Err(super::failure::reported(bad_request(message), error))
             }
             found => found.map_err(without_effect),
         }
@@ -223,16 +222,16 @@ impl Tally {
         };
         let (stored, doubtful) = (self.stored.len(), self.doubtful);
         let error = if self.is_full && stored + doubtful == 0 {
-            Error::new(ErrorKind::Overloaded, cause)
+            Error::new(ErrorKind::Overloaded, cause).with_cause(Cause::Exhausted)
         } else if self.turned_away || stored + doubtful == 0 {
             bad_request(cause)
         } else {
             let counts = format!("of {all} messages, {stored} are stored and {doubtful} may be");
             Error::new(ErrorKind::OutcomeUnknown, format!("{cause} ({counts})"))
         };
+        let error = error.with_stored(self.stored.iter().map(|at| *at as u64 + 1));
         Err(match source {
-            _ if stored > 0 => error.with_source(PartlyStored(self.stored)),
-            Some(source) => error.with_source(source),
+            Some(source) => super::failure::reported(error, source),
             None => error,
         })
     }

@@ -229,7 +229,7 @@ impl Receiver {
         sent.map_err(|error| {
             let cause = cause(&error);
             let message = format!("the acknowledgement may not have arrived: {cause}");
-            Error::new(ErrorKind::OutcomeUnknown, message).with_source(error)
+            super::failure::reported(Error::new(ErrorKind::OutcomeUnknown, message), error)
         })?;
         self.held = 0;
         Ok(())

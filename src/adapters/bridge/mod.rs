@@ -97,7 +97,10 @@ pub(super) fn without_passwords(error: BoxError) -> BoxError {
         blank(&text) != text
     };
     match std::iter::successors(Some(&error as &dyn StdError), |&e| e.source()).any(shows) {
-        true => Error::new(error.kind(), blank(&error.to_string())).into(),
+        true => {
+            let reason = blank(error.reason());
+            error.with_reason(reason).without_source().into()
+        }
         false => error.into(),
     }
 }

@@ -57,7 +57,7 @@ impl Disk {
         self.step(move || {
             let opened = Dir::open_ambient_dir(&root, cap_std::ambient_authority());
             let cause = |error| format!("cannot open the folder {}: {error}", root.display());
-            work(&opened.map_err(|error| Fault::Down(cause(error)))?)
+            work(&opened.map_err(|error| Fault::down(cause(error)))?)
         })
         .await
     }
@@ -260,6 +260,6 @@ fn fault(error: io::Error) -> Fault {
         io::ErrorKind::AlreadyExists => Fault::Exists,
         // This is how `cap-std` refuses; the system's own refusal has a number.
         io::ErrorKind::PermissionDenied if error.raw_os_error().is_none() => Fault::Outside,
-        _ => Fault::Refused(error.to_string()),
+        _ => Fault::refused(error.to_string()),
     }
 }

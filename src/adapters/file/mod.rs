@@ -83,7 +83,7 @@ impl Adapter for File {
         let found = tokio::fs::read_dir(&params.root).await;
         found.map(drop).map_err(|error| {
             let message = format!("cannot open the folder {}: {error}", params.root.display());
-            Error::new(crate::open_files::kind_of(&error), message)
+            Error::new(crate::open_files::kind_of(&error), message).with_source(error)
         })?;
         Ok(Connection(Session::new(disk, params.rules.clone())))
     }

@@ -66,7 +66,7 @@ impl<S: Store> Session<S> {
             }
             (Kind::File, _) => {}
             (Kind::Folder, _) => catalog::send_listing(&mut self.store, &path, reply).await?,
-            _ => return Err(failed(Fault::Refused(catalog::NEITHER.to_owned()))),
+            _ => return Err(failed(Fault::refused(catalog::NEITHER.to_owned()))),
         }
         Ok(())
     }
@@ -85,7 +85,7 @@ impl<S: Store> Session<S> {
         let failed = |fault: Fault| fault.harmless(&format!("write {path}"));
         // The rename decides. This look spares the transfer, and tells a scope before its commit.
         if !replace && self.is_taken(&path).await.map_err(failed)? {
-            return Err(failed(Fault::Refused(TAKEN.to_owned())));
+            return Err(failed(Fault::refused(TAKEN.to_owned())));
         }
         let temporary = path.temporary();
         self.staged.push_back(Staged {
@@ -153,7 +153,7 @@ impl<S: Store> Session<S> {
                 }
                 Err(fault) => return Err(fault),
             };
-            return Err(Fault::Refused(cause));
+            return Err(Fault::refused(cause));
         }
         Ok(())
     }

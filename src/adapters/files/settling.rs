@@ -36,8 +36,8 @@ impl<S: Store> Session<S> {
             let _ = self.discard_all().await;
         }
         let fault = match fault {
-            Fault::Exists => Fault::Refused(TAKEN.to_owned()),
-            Fault::Missing => Fault::Refused("its temporary file is gone".to_owned()),
+            Fault::Exists => Fault::refused(TAKEN),
+            Fault::Missing => Fault::refused("its temporary file is gone"),
             fault => fault,
         };
         let error = fault.decisive(&format!("write {at}"));
@@ -46,7 +46,7 @@ impl<S: Store> Session<S> {
         }
         let landed = names(landed.iter());
         let message = format!("{error}; written before that: {landed}; not tried: {untried}");
-        Error::new(ErrorKind::OutcomeUnknown, message)
+        Error::new(ErrorKind::OutcomeUnknown, message).caused_by(error)
     }
 
     /// Consumes every file that it can, so that one which fails does not bring the others back.
@@ -79,7 +79,7 @@ impl<S: Store> Session<S> {
             Some(error) => {
                 let left = names(left.into_iter());
                 let message = format!("{error}; the files read are consumed, except {left}");
-                Err(Error::new(ErrorKind::OutcomeUnknown, message))
+                Err(Error::new(ErrorKind::OutcomeUnknown, message).caused_by(error))
             }
         }
     }
@@ -137,7 +137,7 @@ impl<S: Store> Session<S> {
         match self.store.remove(temporary).await {
             Err(fault) if fault.is_fatal() => Err(fault.not_begun()),
             Err(Fault::Refused(cause)) => {
-                tollgate_actors::log!(debug, %temporary, cause, "a temporary file was not removed");
+                tollgate_actors::log!(debug, %temporary, %cause, "a temporary file was not removed");
                 Ok(())
             }
             _ => Ok(()),

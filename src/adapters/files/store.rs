@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{FilePath, Upload};
 use crate::adapter::ReplyWriter;
-use crate::{Error, ErrorKind};
+use crate::{Cause, Error, ErrorKind};
 
 /// The most bytes that a transfer moves in one step.
 pub(crate) const CHUNK: usize = 256 * 1024;
@@ -61,9 +61,9 @@ pub(crate) enum Fault {
     /// The path leads out of the root through a symbolic link.
     Outside,
     /// Any other refusal. The store is still in step.
-    Refused(String),
+    Refused(Error),
     /// The store is out of reach, and the operation was not begun.
-    Down(String),
+    Down(Error),
     /// The link failed, and the operation may have been done.
     Lost(String),
     /// The put's body failed.
@@ -71,6 +71,23 @@ pub(crate) enum Fault {
 }
 
 impl Fault {
+    pub(crate) fn refused(text: impl Into<String>) -> Self {
+        Self::Refused(Error::new(ErrorKind::Request, text))
+    }
+
+    pub(crate) fn down(text: impl Into<String>) -> Self {
+        Self::Down(Error::new(ErrorKind::Connection, text))
+    }
+
+    /// Adds the code of the server's reply, and what it comes to.
+    pub(crate) fn coded(self, code: u32, cause: Option<Cause>) -> Self {
+        match self {
+            Self::Refused(error) => Self::Refused(error.with_code(code).with_cause(cause)),
+            Self::Down(error) => Self::Down(error.with_code(code).with_cause(cause)),
+            other => other,
+        }
+    }
+
     /// Whether the store is of no more use.
     pub(crate) fn is_fatal(&self) -> bool {
         matches!(self, Self::Down(_) | Self::Lost(_))
@@ -79,7 +96,7 @@ impl Fault {
     /// For a step that comes before the one which takes effect.
     pub(crate) fn not_begun(self) -> Self {
         match self {
-            Self::Lost(cause) => Self::Down(cause),
+            Self::Lost(cause) => Self::down(cause),
             fault => fault,
         }
     }
@@ -92,7 +109,17 @@ impl Fault {
             Self::Down(_) | Self::Lost(_) => ErrorKind::Connection,
             _ => ErrorKind::Request,
         };
-        Error::new(kind, format!("cannot {doing}: {self}"))
+        let message = format!("cannot {doing}: {self}");
+        self.into_error(kind).with_reason(message)
+    }
+
+    /// An error with these words, and the server's code if there is one.
+    pub(crate) fn into_error(self, kind: ErrorKind) -> Error {
+        let error = Error::new(kind, self.to_string());
+        match self {
+            Self::Refused(inner) | Self::Down(inner) => error.caused_by(inner).without_source(),
+            _ => error,
+        }
     }
 
     /// The error of an operation that others see.
@@ -113,8 +140,8 @@ impl std::fmt::Display for Fault {
             Self::Missing => "there is no such file or folder",
             Self::Exists => "it is there already",
             Self::Outside => "a symbolic link leads out of the resource's root",
-            Self::Refused(cause) | Self::Down(cause) | Self::Lost(cause) => cause,
-            Self::Body(error) => return error.fmt(f),
+            Self::Lost(cause) => cause,
+            Self::Refused(error) | Self::Down(error) | Self::Body(error) => return error.fmt(f),
         })
     }
 }
@@ -188,7 +215,7 @@ pub(crate) struct Listing {
 impl Listing {
     pub(crate) fn add(&mut self, entry: Entry) -> Result<(), Fault> {
         let beyond = |limit| {
-            Err(Fault::Refused(format!(
+            Err(Fault::refused(format!(
                 "it has more than {limit}, which is the limit"
             )))
         };

@@ -62,7 +62,7 @@ impl Control {
         let reply = self.next().await;
         match (reply?.accepted()?, self.offered.take()) {
             (_, Some(socket)) if self.is_owed => Ok(socket),
-            (reply, _) => Err(Fault::Refused(format!(
+            (reply, _) => Err(Fault::refused(format!(
                 "the server began no transfer: {reply}"
             ))),
         }
@@ -111,7 +111,7 @@ impl Control {
 
     async fn send(&mut self, command: &str) -> Result<(), Fault> {
         if command.contains(['\r', '\n', '\0']) {
-            return Err(Fault::Refused(
+            return Err(Fault::refused(
                 "FTP cannot carry a line break or a NUL".to_owned(),
             ));
         }
@@ -122,7 +122,7 @@ impl Control {
     /// Begins to read a reply, after sending the command if there is one.
     fn start(&mut self, command: Option<String>) -> Result<(), Fault> {
         let Line::Idle(mut client) = mem::replace(&mut self.line, Line::Closed) else {
-            return Err(Fault::Down("the connection has failed before".to_owned()));
+            return Err(Fault::down("the connection has failed before".to_owned()));
         };
         self.line = Line::Busy(Box::pin(async move {
             let outcome = match command {
@@ -152,9 +152,8 @@ impl Control {
             }
         };
         if reply.code == 421 {
-            return Err(Fault::Down(format!(
-                "the server is closing the connection: {reply}"
-            )));
+            let text = format!("the server is closing the connection: {reply}");
+            return Err(reply.behind(Fault::down(text)));
         }
         self.is_owed = reply.code < 200;
         self.line = Line::Idle(client);
@@ -192,29 +191,34 @@ pub(super) struct Reply {
 
 impl Reply {
     pub(super) fn accepted(self) -> Result<Self, Fault> {
-        match self.code {
+        let fault = match self.code {
             // vsftpd sends an empty listing, and tells of its failure only in words.
             226 if self.text.contains("(but failed to open directory)") => {
-                Err(Fault::Refused(format!("the server refused it: {self}")))
+                Fault::refused(format!("the server refused it: {self}"))
             }
-            ..400 => Ok(self),
+            ..400 => return Ok(self),
             // The data connection failed, or its TLS session was not taken.
-            425 | 426 | 522 => Err(Fault::Down(format!("the transfer failed: {self}"))),
+            425 | 426 | 522 => Fault::down(format!("the transfer failed: {self}")),
             // The request is not at fault, so a flow must not take this for a bad record.
-            452 => Err(Fault::Down(format!("the server has no room: {self}"))),
-            400..500 => Err(Fault::Refused(format!(
-                "the server refused it for now: {self}"
-            ))),
-            _ => Err(Fault::Refused(format!("the server refused it: {self}"))),
-        }
+            452 => Fault::down(format!("the server has no room: {self}")),
+            400..500 => Fault::refused(format!("the server refused it for now: {self}")),
+            _ => Fault::refused(format!("the server refused it: {self}")),
+        };
+        Err(self.behind(fault))
     }
 
     /// For the reply that ends a transfer. Before one, 450 and 451 may stand for a missing path.
     pub(super) fn transferred(self) -> Result<Self, Fault> {
         match self.code {
-            450 | 451 => Err(Fault::Down(format!("the transfer failed: {self}"))),
+            450 | 451 => Err(self.behind(Fault::down(format!("the transfer failed: {self}")))),
             _ => self.accepted(),
         }
+    }
+
+    /// `fault` with this reply's code and cause.
+    fn behind(&self, fault: Fault) -> Fault {
+        let is_full = matches!(self.code, 452 | 552);
+        fault.coded(self.code.into(), is_full.then_some(crate::Cause::Exhausted))
     }
 
     /// The last line, after its code.

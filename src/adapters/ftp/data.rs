@@ -58,7 +58,7 @@ impl Passive {
         };
         let mut address = self.server;
         address.set_port(
-            port.ok_or_else(|| Fault::Refused(format!("the server named no port: {reply}")))?,
+            port.ok_or_else(|| Fault::refused(format!("the server named no port: {reply}")))?,
         );
         Ok(address)
     }
@@ -86,7 +86,7 @@ impl Passive {
             Ok(secured) => Ok(Box::new(secured)),
             Err(error) => {
                 control.finish().await?.accepted()?;
-                Err(Fault::Down(format!("on the data connection, {error}")))
+                Err(Fault::down(format!("on the data connection, {error}")))
             }
         }
     }
@@ -96,7 +96,7 @@ pub(super) async fn connect(address: SocketAddr) -> Result<TcpStream, Fault> {
     let socket = TcpStream::connect(address).await;
     let socket = socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket));
     socket.map_err(|error| {
-        Fault::Down(format!(
+        Fault::down(format!(
             "no data connection to the passive port {address}: {error}"
         ))
     })
@@ -137,7 +137,7 @@ pub(super) async fn end_download(
 }
 
 fn broken(error: io::Error) -> Fault {
-    Fault::Down(format!("the data connection failed: {error}"))
+    Fault::down(format!("the data connection failed: {error}"))
 }
 
 /// From `(|||6446|)`, where any character may stand for the bar (RFC 2428).

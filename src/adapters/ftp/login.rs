@@ -66,8 +66,8 @@ pub(super) async fn open(params: &Params, password: Option<&str>) -> Result<Remo
     };
     match prepare(&mut remote, params).await {
         Ok(()) => Ok(remote),
-        Err(fault) if fault.is_fatal() => Err(Error::new(ErrorKind::Connection, fault.to_string())),
-        Err(fault) => Err(bad_setting(fault.to_string())),
+        Err(fault) if fault.is_fatal() => Err(fault.into_error(ErrorKind::Connection)),
+        Err(fault) => Err(fault.into_error(ErrorKind::Settings)),
     }
 }
 
@@ -141,7 +141,7 @@ async fn prepare(remote: &mut Remote, params: &Params) -> Result<(), Fault> {
     let reply = insist(control, "PWD", "name its folder").await?;
     let root = quoted(&reply.text).filter(|root| !root.is_empty());
     remote.root =
-        root.ok_or_else(|| Fault::Refused(format!("the server named no folder: {reply}")))?;
+        root.ok_or_else(|| Fault::refused(format!("the server named no folder: {reply}")))?;
     remote.has_facts = offers("MLST");
     Ok(())
 }
@@ -164,8 +164,8 @@ async fn insist(control: &mut Control, command: &str, purpose: &str) -> Result<R
     let cause = format!("the server will not {purpose}: {reply}");
     match reply.code {
         ..300 => Ok(reply),
-        400..500 => Err(Fault::Down(cause)),
-        _ => Err(Fault::Refused(cause)),
+        400..500 => Err(Fault::down(cause)),
+        _ => Err(Fault::refused(cause)),
     }
 }
 
@@ -193,7 +193,8 @@ fn failed(step: &str, error: FtpError, permanent: ErrorKind) -> Error {
             } else {
                 permanent
             };
-            return Error::new(kind, format!("the server refused {step}: {reply}"));
+            let error = Error::new(kind, format!("the server refused {step}: {reply}"));
+            return error.with_code(reply.code);
         }
         FtpError::ConnectionError(error) => tls::refusal(error),
         _ => None,

@@ -115,7 +115,7 @@ impl Adapter for Ftp {
 
     async fn ping(&self, connection: &mut Connection) -> Result<(), BoxError> {
         let reply = connection.session.store.control.run("NOOP").await;
-        reply.map_err(|fault| Error::new(ErrorKind::Connection, fault.to_string()))?;
+        reply.map_err(|fault| fault.into_error(ErrorKind::Connection))?;
         Ok(())
     }
 

@@ -34,7 +34,7 @@ impl Remote {
     pub(super) fn command(&self, verb: &str, path: &FilePath) -> Result<String, Fault> {
         match path.as_str() {
             "" => Ok(format!("{verb} {}", self.root)),
-            path if path.contains(['\r', '\n']) => Err(Fault::Refused(
+            path if path.contains(['\r', '\n']) => Err(Fault::refused(
                 "FTP cannot carry a name with a line break".to_owned(),
             )),
             path => Ok(format!("{verb} {}/{path}", self.root.trim_end_matches('/'))),
@@ -112,7 +112,7 @@ impl Remote {
         ended_well: bool,
     ) -> Result<(), Fault> {
         match announced.size.filter(|size| received < *size) {
-            Some(size) if !ended_well || self.stat(path).await? == announced => Err(Fault::Down(
+            Some(size) if !ended_well || self.stat(path).await? == announced => Err(Fault::down(
                 format!("the data ended after {received} of {size} bytes"),
             )),
             _ => Ok(()),
@@ -192,7 +192,7 @@ impl Store for Remote {
         // A server takes any close of the data connection for the end of the file.
         let size = self.ask("SIZE", path).await?;
         match size.value().trim().parse::<u64>() {
-            Ok(stored) if size.code == 213 && stored < sent => Err(Fault::Down(format!(
+            Ok(stored) if size.code == 213 && stored < sent => Err(Fault::down(format!(
                 "the server got only {stored} of {sent} bytes"
             ))),
             _ => Ok(()),
@@ -213,7 +213,7 @@ impl Store for Remote {
             let mut bounded = (&mut data).take(LONGEST_LINE as u64);
             match bounded.read_until(b'\n', &mut line).await {
                 Ok(LONGEST_LINE) => {
-                    return Err(Fault::Refused(
+                    return Err(Fault::refused(
                         "the listing has a line of 8 KiB or more".to_owned(),
                     ));
                 }

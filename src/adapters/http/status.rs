@@ -1,12 +1,13 @@
 //! Which statuses are failures, and of what kind.
 
-use http::header::{LOCATION, RETRY_AFTER};
+use std::time::{Duration, SystemTime};
+
+use http::header::{DATE, LOCATION, RETRY_AFTER};
 use http::response::Parts;
 use http::{Method, StatusCode};
 
-use crate::adapters::clues::HttpStatus;
 use crate::adapters::text::excerpt;
-use crate::{Error, ErrorKind};
+use crate::{Cause, Error, ErrorKind};
 
 /// 304 is what a conditional request hopes for, and 303 says that a write is done.
 pub(super) fn is_success(status: StatusCode, method: &Method) -> bool {
@@ -36,6 +37,13 @@ pub(super) fn failure(head: &Parts, method: &Method, body: &str) -> Error {
         _ if is_read => (ErrorKind::Request, true),
         _ => (ErrorKind::OutcomeUnknown, repeatable),
     };
+    let cause = match head.status.as_u16() {
+        429 => Some(Cause::RateLimited),
+        502..=504 => Some(Cause::Unavailable),
+        300..=399 | 405 | 501 | 505 => Some(Cause::EveryRecord),
+        500.. => Some(Cause::ServerFault),
+        _ => None,
+    };
     let header = |name| head.headers.get(name)?.to_str().ok();
     let mut message = format!("the server answered {}", line(head.status));
     if let Some(location) = header(LOCATION).filter(|_| head.status.is_redirection()) {
@@ -53,7 +61,18 @@ pub(super) fn failure(head: &Parts, method: &Method, body: &str) -> Error {
         message += &format!(": {body}");
     }
     (Error::new(kind, message).with_retry_safe(retry_safe))
-        .with_source(HttpStatus(head.status.as_u16()))
+        .with_cause(cause)
+        .with_code(head.status.as_u16())
+        .with_retry_after(header(RETRY_AFTER).and_then(|after| delay(after, header(DATE))))
+}
+
+/// `Retry-After` is seconds or a date. The date counts from the server's own, whose clock may differ.
+fn delay(after: &str, sent: Option<&str>) -> Option<Duration> {
+    let date = |text| httpdate::parse_http_date(text).ok();
+    (after.parse().ok().map(Duration::from_secs)).or_else(|| {
+        let now = sent.and_then(date).unwrap_or_else(SystemTime::now);
+        Some(date(after)?.duration_since(now).unwrap_or_default())
+    })
 }
 
 /// Such as `404 Not Found`.

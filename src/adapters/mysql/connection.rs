@@ -225,8 +225,7 @@ impl Connection {
             return error;
         }
         self.standing.found_read_only();
-        let explained = (self.standing).error(&error.to_string(), error.is_retry_safe());
-        explained.with_source(error)
+        self.standing.error(error)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Sorting the driver's errors into the engine's kinds, and wording them.
+//! Sorting the driver's errors into the engine's kinds and causes, and wording them.
 
 use std::error::Error as _;
 use std::{io, iter};
@@ -8,7 +8,7 @@ use mysql_async::{DriverError, Error as Failure, IoError, ServerError};
 use super::params::Params;
 use crate::adapters::bad_setting;
 use crate::adapters::tls;
-use crate::{Error, ErrorKind};
+use crate::{Cause, Error, ErrorKind};
 
 pub(super) const DEADLOCK: u16 = 1213;
 
@@ -38,25 +38,34 @@ pub(super) fn is_refusal(error: &Failure) -> bool {
 }
 
 /// Tells the state that the server is in from the request's own fault.
-pub(super) fn kind_of_refusal(error: &Failure) -> ErrorKind {
+pub(super) fn classify(error: &Failure) -> (ErrorKind, Option<Cause>) {
+    use ErrorKind::{OutcomeUnknown, Overloaded, Request};
     let Failure::Server(report) = error else {
-        return ErrorKind::Request;
+        return (Request, None);
     };
-    match report.code {
-        // A conflict with another transaction, or a lock that one holds.
-        1020 | 1205 | DEADLOCK | 3101 | 3572
-        // Another session has changed a table's definition meanwhile.
-        | 1412 | 1615
+    let (kind, cause) = match report.code {
+        1020 | 3101 => (Overloaded, Cause::SerializationFailure),
+        DEADLOCK => (Overloaded, Cause::Deadlock),
+        1205 | 3572 => (Overloaded, Cause::LockTimeout),
+        // In MariaDB and in MySQL.
+        1969 | 3024 => (Overloaded, Cause::StatementTimeout),
         // It cannot write, as to a full disk.
-        | 3 | 1021 | 1026 | 1030 | 1114
+        3 | 1021 | 1026 | 1030 | 1114
         // It is out of memory, locks, threads, statements or transactions, or the user of a quota.
-        | 5 | 1037 | 1041 | 1135 | 1206 | 1226 | 1461 | 1637
-        // The statement was killed or ran out of time, or a cluster's node is not ready.
-        | 1317 | 1969 | 3024 | 1047 => ErrorKind::Overloaded,
+        | 5 | 1037 | 1041 | 1135 | 1206 | 1226 | 1461 | 1637 => (Overloaded, Cause::Exhausted),
+        // A cluster's node is not ready.
+        1047 => (Overloaded, Cause::Unavailable),
+        // Another session has changed a table's definition meanwhile, or killed the statement.
+        1412 | 1615 | 1317 => return (Overloaded, None),
         // One engine failed to commit, and the server goes on with the others and the binary log.
-        1180 => ErrorKind::OutcomeUnknown,
-        _ => ErrorKind::Request,
-    }
+        1180 => return (OutcomeUnknown, None),
+        1792 => (Request, Cause::ReadOnly),
+        // No access to the database or the table, syntax, no such table.
+        1044 | 1142 | 1064 | 1146 => (Request, Cause::EveryRecord),
+        _ if matches!(report.state.get(..2), Some("22" | "23")) => (Request, Cause::ThisRecord),
+        _ => return (Request, None),
+    };
+    (kind, Some(cause))
 }
 
 /// Whether a request was turned down, by the server or before it was sent.
@@ -88,7 +97,7 @@ pub(super) fn of_put(error: Error) -> Error {
         return error;
     }
     let message = format!("the put's outcome is unknown, because {error}");
-    Error::new(ErrorKind::OutcomeUnknown, message).with_source(error)
+    Error::new(ErrorKind::OutcomeUnknown, message).caused_by(error)
 }
 
 /// What the server said, among an error's causes.
@@ -100,10 +109,13 @@ pub(super) fn code(error: &Error) -> Option<u16> {
     report(error).map(|report| report.code)
 }
 
-/// `error` in other words, which may include its own.
-pub(super) fn reworded(error: Error, message: String) -> Error {
-    let reworded = Error::new(error.kind(), message).with_retry_safe(error.is_retry_safe());
-    reworded.with_source(error)
+/// An error in these words, with the number of the server's error if it is one.
+fn reported(kind: ErrorKind, message: String, error: Failure) -> Error {
+    match &error {
+        Failure::Server(report) => Error::new(kind, message).with_code(report.code),
+        _ => Error::new(kind, message),
+    }
+    .with_source(error)
 }
 
 fn describe(error: &Failure) -> String {
@@ -127,9 +139,9 @@ pub(super) fn of_request(lost: ErrorKind, error: Failure) -> Error {
         let refusal = Error::new(ErrorKind::Request, message).with_retry_safe(false);
         return refusal.with_source(error);
     }
-    let cause = describe(&error);
+    let (cause, (refusal, why)) = (describe(&error), classify(&error));
     let (kind, message) = match &error {
-        _ if is_refusal(&error) => match kind_of_refusal(&error) {
+        _ if is_refusal(&error) => match refusal {
             kind @ ErrorKind::OutcomeUnknown => (kind, format!("{COMMIT_IN_DOUBT}: {cause}")),
             kind => (kind, cause),
         },
@@ -149,7 +161,7 @@ pub(super) fn of_request(lost: ErrorKind, error: Failure) -> Error {
         ),
         _ => (lost, format!("the connection failed: {cause}")),
     };
-    Error::new(kind, message).with_source(error)
+    reported(kind, message, error).with_cause(why)
 }
 
 pub(super) fn of_connect(params: &Params, error: Failure) -> Error {
@@ -179,7 +191,7 @@ pub(super) fn of_connect(params: &Params, error: Failure) -> Error {
         _ => (Connection, ""),
     };
     let (endpoint, cause) = (&params.endpoint, describe(&error));
-    Error::new(kind, format!("{endpoint}: {cause}{hint}")).with_source(error)
+    reported(kind, format!("{endpoint}: {cause}{hint}"), error)
 }
 
 fn of_handshake(error: &io::Error) -> (ErrorKind, &'static str) {

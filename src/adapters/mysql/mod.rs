@@ -141,7 +141,7 @@ impl Adapter for MySql {
 
     fn classify(&self, error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {
         let error = error.downcast_ref()?;
-        failure::is_refusal(error).then(|| failure::kind_of_refusal(error))
+        failure::is_refusal(error).then(|| failure::classify(error).0)
     }
 
     async fn server_version(

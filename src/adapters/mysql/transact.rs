@@ -10,7 +10,7 @@ use super::failure::{self, COMMIT_IN_DOUBT, DEADLOCK};
 use super::value::text;
 use super::{Connection, MySql};
 use crate::adapter::{BoxFuture, Transact};
-use crate::{BoxError, Error, ErrorKind, Result};
+use crate::{BoxError, Cause, Error, ErrorKind, Result};
 
 const NO_SUCH_SAVEPOINT: u16 = 1305;
 
@@ -34,8 +34,8 @@ impl Scope {
             return error;
         }
         *self = Self::RolledBack;
-        let message = format!("{error}; the server has rolled the whole transaction back");
-        failure::reworded(error, message)
+        let reason = error.reason().to_owned();
+        error.with_reason(reason + "; the server has rolled the whole transaction back")
     }
 }
 
@@ -73,7 +73,8 @@ impl Connection {
             Scope::RolledBack => Err(Error::new(
                 ErrorKind::Overloaded,
                 "the server has rolled the transaction back, after a deadlock or a like conflict",
-            )),
+            )
+            .with_cause(Cause::Deadlock)),
             Scope::InDoubt => Err(in_doubt(ErrorKind::Request)),
         }
     }
@@ -88,10 +89,11 @@ impl Connection {
             Ok(_) => return Err(in_doubt(ErrorKind::Request)),
             Err(error) => {
                 let message = format!(
-                    "{error}; the scope's transaction has ended, and the procedure may have \
-                     committed it before that"
+                    "{}; the scope's transaction has ended, and the procedure may have \
+                     committed it before that",
+                    error.reason()
                 );
-                return Err(failure::reworded(error.clone(), message).with_retry_safe(false));
+                return Err(error.clone().with_reason(message).with_retry_safe(false));
             }
         }
         Ok(())
@@ -110,7 +112,7 @@ impl Connection {
             _ if error.kind() == ErrorKind::OutcomeUnknown => error,
             _ => {
                 let message = format!("{COMMIT_IN_DOUBT}: {error}");
-                Error::new(ErrorKind::OutcomeUnknown, message).with_source(error)
+                Error::new(ErrorKind::OutcomeUnknown, message).caused_by(error)
             }
         })
     }

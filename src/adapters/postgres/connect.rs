@@ -163,10 +163,10 @@ impl Connector<'_> {
             Ok(connection) => return Ok(connection),
             Err(error) => error,
         };
-        let code = failure::code(&error);
+        let code = error.code().map(SqlState::from_code);
         // PgBouncer demands TLS with the one code that it has for everything.
-        let no_rule = code == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
-            || (first == Encryption::Off && code == Some(&SqlState::PROTOCOL_VIOLATION));
+        let no_rule = code == Some(SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+            || (first == Encryption::Off && code == Some(SqlState::PROTOCOL_VIOLATION));
         let is_worth_another = no_rule && !was_not_offered && error.kind() != ErrorKind::Settings;
         let Some(second) = second.filter(|_| is_worth_another) else {
             return Err(error);
@@ -185,7 +185,7 @@ impl Connector<'_> {
                 "with"
             };
             let message = format!("{error}; {way} TLS: {other}");
-            failure::reworded(other.kind(), message, other)
+            Error::new(other.kind(), message).caused_by(other)
         })
     }
 
@@ -250,7 +250,7 @@ fn summary(mut failures: Vec<(String, Error)>, kind: ErrorKind) -> Error {
         .collect();
     let message = each.join("; ");
     match failures.pop() {
-        Some((_, last)) => failure::reworded(kind, message, last),
+        Some((_, last)) => Error::new(kind, message).caused_by(last),
         None => Error::new(kind, "the host has no address"),
     }
 }

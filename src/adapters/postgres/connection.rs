@@ -190,7 +190,7 @@ impl Connection {
             }
             _ => format!("the connection failed: {cause}"),
         };
-        crate::Error::new(kind, message).with_source(error)
+        super::failure::reported(kind, message, error)
     }
 
     pub(super) async fn reset(&mut self) -> crate::Result<()> {

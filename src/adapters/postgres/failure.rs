@@ -1,13 +1,13 @@
-//! Sorting the driver's errors into the engine's kinds, and wording them.
+//! Sorting the driver's errors into the engine's kinds and causes, and wording them.
 
 use std::error::Error as StdError;
 use std::fmt::Write;
-use std::{io, iter};
+use std::io;
 
-use tokio_postgres::error::{DbError, Severity, SqlState};
+use tokio_postgres::error::{DbError, Severity};
 
 use crate::adapters::tls;
-use crate::{Error, ErrorKind};
+use crate::{Cause, Error, ErrorKind};
 
 type DriverError = tokio_postgres::Error;
 
@@ -24,28 +24,45 @@ pub(super) fn is_refusal(error: &DriverError) -> bool {
     })
 }
 
-/// Whether the cause is the state that the server is in, and not the request.
-pub(super) fn is_passing(error: &DriverError) -> bool {
-    error.code().is_some_and(|code| match code.code() {
-        // A conflict with another transaction, or a lock or an object that one holds.
-        "40000" | "40001" | "40P01" | "55006" | "55P03" | "72000" => true,
-        // Its disk, or its link to a foreign server.
-        "58000" | "58030" | "08000" | "08001" | "08003" | "08006" => true,
-        // It is out of room or memory, or the statement was cancelled or ran out of time.
-        code => code.starts_with("53") || code.starts_with("57"),
-    })
+/// What a report comes to, if it is the refusal of a request.
+fn classify(report: &DbError) -> (ErrorKind, Option<Cause>) {
+    use ErrorKind::{Overloaded, Request};
+    // A function or a trigger may run for some records only.
+    let is_outermost = report.where_().is_none();
+    let (kind, cause) = match report.code().code() {
+        "40001" => (Overloaded, Cause::SerializationFailure),
+        "40P01" => (Overloaded, Cause::Deadlock),
+        "55P03" => (Overloaded, Cause::LockTimeout),
+        "57014" => (Overloaded, Cause::StatementTimeout),
+        // Another conflict, or the server's disk, or its link to a foreign server.
+        "40000" | "55006" | "72000" | "58000" | "58030" | "08000" | "08001" | "08003" | "08006" => {
+            return (Overloaded, None);
+        }
+        code if code.starts_with("57") => return (Overloaded, None),
+        code if code.starts_with("53") => (Overloaded, Cause::Exhausted),
+        "25006" if is_outermost => (Request, Cause::ReadOnly),
+        // No index for the key, no such table, no such schema.
+        "42P10" | "42P01" | "3F000" if is_outermost => (Request, Cause::EveryRecord),
+        // Syntax or no such function, in the statement and not in a value.
+        "42601" | "42883" if report.position().is_some() => (Request, Cause::EveryRecord),
+        // A policy for rows refuses with the code of a missing privilege.
+        "42501" if report.routine() == Some("ExecWithCheckOptions") => (Request, Cause::ThisRecord),
+        "42501" => (Request, Cause::EveryRecord),
+        code if code.starts_with("22") || code.starts_with("23") => (Request, Cause::ThisRecord),
+        _ => return (Request, None),
+    };
+    (kind, Some(cause))
 }
 
 pub(super) fn kind_of_refusal(error: &DriverError) -> ErrorKind {
-    match is_passing(error) {
-        true => ErrorKind::Overloaded,
-        false => ErrorKind::Request,
-    }
+    (error.as_db_error()).map_or(ErrorKind::Request, |report| classify(report).0)
 }
 
 /// The error of a request that the server turned down.
 pub(super) fn refusal(prefix: &str, error: DriverError) -> Error {
-    worded(kind_of_refusal(&error), prefix, error)
+    let (kind, words) = (kind_of_refusal(&error), describe(&error));
+    let cause = error.as_db_error().and_then(|report| classify(report).1);
+    reported(kind, format!("{prefix}{words}"), error).with_cause(cause)
 }
 
 /// Whether a change of the schema could be why a statement was refused.
@@ -54,18 +71,13 @@ pub(super) fn may_be_stale(error: &DriverError) -> bool {
     is_refusal(error) && matches!(class, Some("0A" | "22" | "42" | "XX"))
 }
 
-/// The SQLSTATE among an error's causes.
-pub(super) fn code(error: &Error) -> Option<&SqlState> {
-    let mut causes = iter::successors(error.source(), |&cause| cause.source());
-    causes.find_map(|cause| Some(cause.downcast_ref::<DbError>()?.code()))
-}
-
-pub(super) fn reworded(kind: ErrorKind, message: String, error: Error) -> Error {
-    Error::new(kind, message).with_source(error)
-}
-
-pub(super) fn worded(kind: ErrorKind, prefix: &str, error: DriverError) -> Error {
-    Error::new(kind, format!("{prefix}{}", describe(&error))).with_source(error)
+/// An error in these words, with the SQLSTATE of `error` if it has one.
+pub(super) fn reported(kind: ErrorKind, message: String, error: DriverError) -> Error {
+    match error.code() {
+        Some(code) => Error::new(kind, message).with_code(code.code()),
+        None => Error::new(kind, message),
+    }
+    .with_source(error)
 }
 
 pub(super) fn describe(error: &DriverError) -> String {
@@ -121,5 +133,5 @@ pub(super) fn of_connect(error: DriverError) -> Error {
         (None, None) if error.source().is_some() => ErrorKind::Authentication,
         (None, None) => ErrorKind::Connection,
     };
-    worded(kind, "", error)
+    reported(kind, describe(&error), error)
 }

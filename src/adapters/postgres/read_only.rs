@@ -5,7 +5,7 @@
 use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::error::SqlState;
 
-use super::{Connection, failure};
+use super::Connection;
 use crate::{Error, Result};
 
 impl Connection {
@@ -26,15 +26,14 @@ impl Connection {
 
     /// The error of a get, a put or `on_connect`, with the cause if that is a read-only server.
     pub(super) async fn explain(&mut self, error: Error) -> Error {
-        let refused = failure::code(&error) == Some(&SqlState::READ_ONLY_SQL_TRANSACTION);
+        let refused = error.code() == Some(SqlState::READ_ONLY_SQL_TRANSACTION.code());
         if !refused || self.recover().await.is_err() {
             return error;
         }
         if !matches!(self.finds_read_only_server().await, Ok(true)) {
             return error;
         }
-        let explained = (self.standing).error(&error.to_string(), error.is_retry_safe());
-        explained.with_source(error)
+        self.standing.error(error)
     }
 }
 

@@ -3,7 +3,7 @@
 use redis::{RedisError, ServerError};
 
 use super::tree::Unread;
-use crate::{Error, ErrorKind};
+use crate::{Cause, Error, ErrorKind};
 
 pub(super) fn bad_request(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Request, message)
@@ -43,6 +43,32 @@ pub(super) fn code_kind(code: &str, details: Option<&str>) -> ErrorKind {
         ("OOM" | "MISCONF" | "NOREPLICAS", _) => ErrorKind::Overloaded,
         _ => ErrorKind::Request,
     }
+}
+
+fn cause(code: &str, details: &str) -> Option<Cause> {
+    Some(match code {
+        "READONLY" => Cause::ReadOnly,
+        "OOM" => Cause::Exhausted,
+        // These have no code of their own.
+        _ if details.starts_with("unknown command") => Cause::EveryRecord,
+        _ if details.contains("no permissions to run the") => Cause::EveryRecord,
+        _ => return None,
+    })
+}
+
+/// An error in these words, with the code and the cause of the server's if it is one.
+pub(super) fn reported(kind: ErrorKind, message: String, error: RedisError) -> Error {
+    let ours = Error::new(kind, message);
+    // A script may begin its error with any word, which is then no code.
+    let is_code = |word: &&str| word.bytes().all(|byte| byte.is_ascii_uppercase());
+    match error.code().filter(is_code) {
+        Some(code @ ("LOADING" | "BUSY" | "MASTERDOWN")) if kind != ErrorKind::Request => {
+            ours.with_code(code).with_cause(Cause::Unavailable)
+        }
+        Some(code) => (ours.with_code(code)).with_cause(cause(code, error.detail().unwrap_or(""))),
+        None => ours,
+    }
+    .with_source(error)
 }
 
 /// Whether a write was refused because the server is a replica. The code alone could be a script's
@@ -87,7 +113,7 @@ pub(super) fn from_driver(error: RedisError) -> Error {
         (Err(_), Some(detail)) => detail.to_owned(),
         (Err(_), None) => error.to_string(),
     };
-    Error::new(kind(&error), message).with_source(error)
+    reported(kind(&error), message, error)
 }
 
 impl From<Unread> for RedisError {

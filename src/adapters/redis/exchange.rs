@@ -172,8 +172,9 @@ fn refusal(connection: &mut Connection, effect: Effect, line: &[u8]) -> Error {
     if matches!(error.code(), "MOVED" | "ASK") {
         message.push_str(" (another node of the cluster has this key; redirects are not followed)");
     }
-    let ours = match effect {
-        _ if is_read_only(&error) => {
+    let is_read_only = is_read_only(&error);
+    let (kind, undone) = match effect {
+        _ if is_read_only => {
             connection.standing.found_read_only();
             if error.code() == "UNBLOCKED" {
                 // The server closes next.
@@ -181,15 +182,19 @@ fn refusal(connection: &mut Connection, effect: Effect, line: &[u8]) -> Error {
             }
             // A script may have published something before it tried to write, and a `WAIT` on
             // another connection would vouch for none of this one's writes.
-            let undone = !matches!(effect, Effect::Script | Effect::Wait);
-            connection.standing.error(&message, undone)
+            (
+                ErrorKind::Request,
+                !matches!(effect, Effect::Script | Effect::Wait),
+            )
         }
-        Effect::Script if is_outage(&error) => {
-            Error::new(ErrorKind::Overloaded, message).with_retry_safe(false)
-        }
+        Effect::Script if is_outage(&error) => (ErrorKind::Overloaded, false),
         // A script chooses its own errors, and keeps the writes that it made before one.
-        Effect::Script if error.code() != "NOSCRIPT" => bad_request(message).with_retry_safe(false),
-        _ => Error::new(code_kind(error.code(), error.details()), message),
+        Effect::Script if error.code() != "NOSCRIPT" => (ErrorKind::Request, false),
+        _ => (code_kind(error.code(), error.details()), true),
     };
-    ours.with_source(RedisError::from(error))
+    let ours = super::error::reported(kind, message, error.clone().into()).with_retry_safe(undone);
+    match is_read_only {
+        true => (connection.standing.error(ours)).with_source(RedisError::from(error)),
+        false => ours,
+    }
 }

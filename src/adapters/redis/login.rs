@@ -197,6 +197,6 @@ impl Step {
                 format!("cannot select database {database}: {said}"),
             ),
         };
-        Error::new(kind, message).with_source(redis::RedisError::from(error))
+        super::error::reported(kind, message, error.into())
     }
 }

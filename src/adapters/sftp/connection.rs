@@ -9,7 +9,6 @@ use super::link::Link;
 use super::remote::Remote;
 use super::wire::Wire;
 use crate::adapter::Condition;
-use crate::adapters::bad_setting;
 use crate::adapters::files::{Fault, HasSession, Session};
 use crate::{Error, ErrorKind, Result};
 
@@ -36,7 +35,8 @@ impl Connection {
                 }
                 _ => "",
             };
-            bad_setting(format!("cannot use the folder {root}: {fault}{hint}"))
+            let message = format!("cannot use the folder {root}: {fault}{hint}");
+            fault.into_error(ErrorKind::Settings).with_reason(message)
         })?;
         Ok(Self {
             link,
@@ -72,7 +72,7 @@ impl Connection {
         let found = self.session.store.find_root().await;
         found.map_err(|fault| {
             let message = format!("cannot reach the folder {}: {fault}", self.root);
-            Error::new(ErrorKind::Connection, message)
+            down(fault).with_reason(message)
         })
     }
 
@@ -118,5 +118,5 @@ impl fmt::Debug for Connection {
 }
 
 fn down(fault: Fault) -> Error {
-    Error::new(ErrorKind::Connection, fault.to_string())
+    fault.into_error(ErrorKind::Connection)
 }

@@ -17,7 +17,9 @@ pub(crate) const PARSERS: &[Parser] = &[parser("sftp_packet", packet, &[
 fn packet(input: &[u8]) {
     let [kind, rest @ ..] = input else { return };
     match Reply::decode(*kind, Bytes::copy_from_slice(rest)) {
-        Some(Reply::Refusal(Fault::Refused(cause))) => assert!(!cause.contains(char::is_control)),
+        Some(Reply::Refusal(Fault::Refused(cause))) => {
+            assert!(!cause.reason().contains(char::is_control))
+        }
         Some(Reply::Data(data) | Reply::Handle(data)) => assert!(rest[4..].starts_with(&data)),
         _ => {}
     }

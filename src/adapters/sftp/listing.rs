@@ -71,7 +71,7 @@ impl Remote {
         }
         for (entry, opened) in attempts {
             if let Err(Fault::Refused(cause)) = self.wire.handle(opened).await {
-                entry.denied = Some(cause);
+                entry.denied = Some(cause.to_string());
             }
         }
         self.wire.settle().await

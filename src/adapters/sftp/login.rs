@@ -27,7 +27,7 @@ impl Credentials {
                 |cause| bad_setting(format!("cannot use the key {}: {cause}", file.display()));
             let text = std::fs::read_to_string(file).map_err(|error| {
                 let kind = crate::open_files::kind_of(&error);
-                crate::Error::new(kind, unusable(error.to_string()).to_string())
+                crate::Error::new(kind, unusable(error.to_string()).to_string()).with_source(error)
             })?;
             let locked = match decode_secret_key(&text, None) {
                 Ok(key) => return Ok(key),

@@ -127,7 +127,7 @@ impl Reply {
 
 fn status(code: u32, message: &[u8]) -> Reply {
     let message = String::from_utf8_lossy(&message[..message.len().min(500)]);
-    Reply::Refusal(Fault::Refused(match (code, &*message) {
+    let text = match (code, &*message) {
         (0, _) => return Reply::Done,
         (1, _) => return Reply::End,
         (2, _) => return Reply::Refusal(Fault::Missing),
@@ -136,7 +136,8 @@ fn status(code: u32, message: &[u8]) -> Reply {
                                 disk, or a folder in a file's place"
             .to_owned(),
         (_, message) => format!("the server answered: {} ({code})", message.escape_debug()),
-    }))
+    };
+    Reply::Refusal(Fault::refused(text).coded(code, None))
 }
 
 fn attributes(rest: &mut Bytes) -> Option<Attributes> {

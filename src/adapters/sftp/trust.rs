@@ -55,6 +55,7 @@ impl Expected {
             bytes => bytes.map_err(|error| {
                 let kind = crate::open_files::kind_of(&error);
                 crate::Error::new(kind, unreadable(error.to_string()).to_string())
+                    .with_source(error)
             })?,
         };
         // `russh` passes over `@revoked`, and gives up the whole file for one line that it cannot

@@ -74,7 +74,7 @@ impl Wire {
         {
             self.failure = outcome.err();
         }
-        (self.failure.clone()).map_or(Ok(()), |cause| Err(Fault::Down(cause)))
+        (self.failure.clone()).map_or(Ok(()), |cause| Err(Fault::down(cause)))
     }
 
     /// Whether [`settle`](Self::settle) has nothing to do.

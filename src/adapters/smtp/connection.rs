@@ -122,7 +122,8 @@ impl Connection {
             None => Ok(()),
             Some((_, refusal)) => {
                 let message = format!("{}; nobody was sent the message", lines.join("; "));
-                Err(Error::new(refusal.kind(), message).with_source(refusal))
+                let kind = refusal.kind();
+                Err(refusal.worded(kind, message))
             }
         }
     }

@@ -7,7 +7,7 @@ use lettre::transport::smtp::Error as DriverError;
 
 use crate::adapters::text::printable;
 use crate::adapters::tls;
-use crate::{Error, ErrorKind};
+use crate::{Cause, Error, ErrorKind};
 
 /// A negative reply from the server. It is the [`source`](std::error::Error::source) of the error
 /// that reports it.
@@ -68,7 +68,16 @@ impl Refusal {
     }
 
     pub(super) fn into_error(self, kind: ErrorKind, what: &str) -> Error {
-        Error::new(kind, self.describe(what)).with_source(self)
+        let message = self.describe(what);
+        self.worded(kind, message)
+    }
+
+    pub(super) fn worded(self, kind: ErrorKind, message: String) -> Error {
+        // Greylisting or a full mailbox: it may be this recipient's alone, and may pass.
+        let cause = self.is_temporary().then_some(Cause::Deferred);
+        (Error::new(kind, message).with_cause(cause))
+            .with_code(self.code)
+            .with_source(self)
     }
 }
 

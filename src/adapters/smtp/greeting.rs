@@ -1,6 +1,5 @@
 //! From a socket to a session that is secured and logged in.
 
-use std::error::Error as _;
 use std::net::IpAddr;
 
 use lettre::transport::smtp::Error as DriverError;
@@ -163,8 +162,7 @@ impl Session {
 }
 
 fn is_unknown_command(error: &Error) -> bool {
-    let refusal = error.source().and_then(|one| one.downcast_ref::<Refusal>());
-    refusal.is_some_and(|refusal| matches!(refusal.code(), 500 | 502))
+    matches!(error.code(), Some("500" | "502"))
 }
 
 fn failed(step: &str, error: DriverError) -> Error {

@@ -19,21 +19,18 @@ pub(crate) const NOT_A_NUMBER: &str = "expected a number, written like 1234 or -
 /// Checks that the fields of record `number`, counted from 1, can name columns, each once, and
 /// that they include the whole key.
 pub(crate) fn check_fields(number: u64, fields: &[String], key: &[String]) -> Result<()> {
-    let wrong = |name: &str, fault: &str| {
-        let name = name.escape_debug();
-        Err(refused(format!("record {number}: `{name}` {fault}")))
-    };
+    let wrong = |name: &str, fault: &str| Err(refused(fault).with_record(number).with_column(name));
     let mut seen = HashSet::with_capacity(fields.len());
     for field in fields {
         if field.is_empty() || field.contains('\0') {
-            return wrong(field, "cannot be the name of a column");
+            return wrong(field, "that cannot be the name of a column");
         }
         if !seen.insert(field) {
-            return wrong(field, "is given twice");
+            return wrong(field, "it is given twice");
         }
     }
     match key.iter().find(|column| !seen.contains(column)) {
-        Some(column) => wrong(column, "is part of the key, but the record lacks it"),
+        Some(column) => wrong(column, "it is part of the key, but the record lacks it"),
         None => Ok(()),
     }
 }

@@ -9,7 +9,7 @@ use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior};
 
 use super::error::{MOVED, convert};
 use super::params::{Mode, Params};
-use crate::{Error, ErrorKind, Result};
+use crate::{Cause, Error, ErrorKind, Result};
 
 /// How many prepared statements a connection keeps.
 const CACHED_STATEMENTS: usize = 64;
@@ -69,8 +69,8 @@ fn open_file(params: &Params) -> rusqlite::Result<rusqlite::Connection> {
 
 /// SQLite says "unable to open database file" whatever the cause.
 fn explain(params: &Params, error: rusqlite::Error, system: &io::Error) -> Error {
-    // ENFILE and EMFILE. A later look at the file would miss a shortage that has passed by then.
-    let is_out_of_files = cfg!(unix) && matches!(system.raw_os_error(), Some(23 | 24));
+    // A later look at the file would miss a shortage that has passed by then.
+    let is_out_of_files = Cause::of_shortage(system) == Some(Cause::OutOfFiles);
     let (kind, cause) = match error.sqlite_error_code() {
         Some(ErrorCode::CannotOpen) if is_out_of_files => {
             (ErrorKind::Connection, system.to_string())
@@ -87,7 +87,8 @@ fn explain(params: &Params, error: rusqlite::Error, system: &io::Error) -> Error
         _ => (ErrorKind::Connection, error.to_string()),
     };
     let message = format!("cannot open {:?}: {cause}", params.path);
-    Error::new(kind, message).with_source(error)
+    super::error::reported(kind, message, error)
+        .with_cause(is_out_of_files.then_some(Cause::OutOfFiles))
 }
 
 /// It must not open the file: closing it again would drop every lock that this process has on it.

@@ -2,7 +2,7 @@
 
 use rusqlite::{ErrorCode, ffi};
 
-use crate::{Error, ErrorKind};
+use crate::{Cause, Error, ErrorKind};
 
 pub(super) const LOCKED: &str = "the database stayed locked by another connection for the whole \
     busy timeout, and nothing was changed; look for an open transaction or an unread reply, or \
@@ -34,37 +34,60 @@ fn has_moved(failure: &ffi::Error) -> bool {
     failure.extended_code == ffi::SQLITE_READONLY_DBMOVED
 }
 
-pub(super) fn convert(error: rusqlite::Error) -> Error {
-    convert_in("", error)
+fn cause(error: &rusqlite::Error) -> Option<Cause> {
+    let failure = error.sqlite_error()?;
+    Some(match failure.code {
+        // Another connection has written since this transaction began to read.
+        _ if failure.extended_code == ffi::SQLITE_BUSY_SNAPSHOT => Cause::SerializationFailure,
+        ErrorCode::DatabaseBusy => Cause::LockTimeout,
+        ErrorCode::DiskFull | ErrorCode::OutOfMemory => Cause::Exhausted,
+        ErrorCode::ReadOnly if !has_moved(failure) => Cause::ReadOnly,
+        ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch => Cause::ThisRecord,
+        // All faults of a statement share one code.
+        _ => {
+            let words = error.to_string();
+            let is_syntax = words.starts_with("near ") && words.contains("syntax error");
+            (is_syntax || words.starts_with("no such table")).then_some(Cause::EveryRecord)?
+        }
+    })
 }
 
-/// `context` goes before the message as it is.
-pub(super) fn convert_in(context: &str, error: rusqlite::Error) -> Error {
+/// An error in these words, with SQLite's extended code if it gave one.
+pub(super) fn reported(kind: ErrorKind, message: String, error: rusqlite::Error) -> Error {
+    match error.sqlite_error() {
+        Some(failure) => Error::new(kind, message).with_code(failure.extended_code),
+        None => Error::new(kind, message),
+    }
+    .with_source(error)
+}
+
+pub(super) fn convert(error: rusqlite::Error) -> Error {
     // This variant holds the whole statement, and that may hold a secret.
     if let rusqlite::Error::SqlInputError { error, msg, .. } = error {
-        return convert_in(context, rusqlite::Error::SqliteFailure(error, Some(msg)));
+        return convert(rusqlite::Error::SqliteFailure(error, Some(msg)));
     }
     let message = match error.sqlite_error() {
-        Some(failure) if has_moved(failure) => format!("{context}{MOVED}"),
-        Some(failure) if failure.code == ErrorCode::DatabaseBusy => format!("{context}{LOCKED}"),
+        Some(failure) if has_moved(failure) => MOVED.to_owned(),
+        Some(failure) if failure.code == ErrorCode::DatabaseBusy => LOCKED.to_owned(),
         Some(failure) if failure.code == ErrorCode::ReadOnly => format!(
-            "{context}{error}; check for `mode=ro` in the URL, and the permissions of the file \
+            "{error}; check for `mode=ro` in the URL, and the permissions of the file \
              and its folder"
         ),
         Some(failure) if failure.code == ErrorCode::OutOfMemory => {
-            format!("{context}{error}; SQLite has reached its limit for this process")
+            format!("{error}; SQLite has reached its limit for this process")
         }
         Some(failure) if failure.code == ErrorCode::TooBig => {
-            format!("{context}{error}; {}", super::size::LIMITS)
+            format!("{error}; {}", super::size::LIMITS)
         }
         Some(failure) if failure.code == ErrorCode::AuthorizationForStatementDenied => {
             // Our authorizer denies no read. The driver does, when it cannot pass a name on to it.
             match error.to_string().starts_with("access to ") {
-                true => format!("{context}{error}, because that name is not UTF-8"),
-                false => format!("{context}{error}{}", super::confinement::REFUSAL),
+                true => format!("{error}, because that name is not UTF-8"),
+                false => format!("{error}{}", super::confinement::REFUSAL),
             }
         }
-        _ => format!("{context}{error}"),
+        _ => error.to_string(),
     };
-    Error::new(kind(&error), message).with_source(error)
+    let cause = cause(&error);
+    reported(kind(&error), message, error).with_cause(cause)
 }

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use super::column::Column;
 use super::connection::Connection;
 use super::control::{Control, Scoped};
-use super::error::{convert, convert_in};
+use super::error::convert;
 use super::value::{self, BATCH_BYTES};
 use crate::adapter::ReplyWriter;
 use crate::adapters::sql::{Table, check_fields, quoted_list, refused, upsert_clause};
@@ -186,7 +186,7 @@ impl<'a> Target<'a> {
         fields: &Columns,
     ) -> Result<Insert<'a>> {
         let columns: Result<Vec<_>, _> = fields.names().iter().map(|f| self.column(f)).collect();
-        let columns = columns.map_err(|fault| refused(format!("record {number}: {fault}")))?;
+        let columns = columns.map_err(|fault| refused(fault).with_record(number))?;
         let all: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
         check_fields(number, &all, &self.key)?;
         let stored = columns.iter().filter(|column| !column.generated);
@@ -219,15 +219,15 @@ struct Insert<'a> {
 
 impl Insert<'_> {
     fn run(&mut self, number: u64, record: &Record) -> Result<u64> {
-        let failed = |error| convert_in(&format!("record {number}: "), error);
+        let failed = |error| convert(error).with_record(number);
         let cells = self.columns.iter().zip(record.values());
         let stored = cells.filter(|(column, _)| !column.generated);
         for (index, (column, value)) in (1_usize..).zip(stored) {
             let value = value::typed(value, column).map_err(|fault| {
-                let (name, declared) = (column.name.escape_debug(), column.declared.escape_debug());
-                refused(format!(
-                    "record {number}, column `{name}` ({declared}): {fault}"
-                ))
+                let reason = format!("declared as {}: {fault}", column.declared.escape_debug());
+                refused(reason)
+                    .with_record(number)
+                    .with_column(&column.name)
             })?;
             let bound = self.statement.raw_bind_parameter(index, value);
             bound.map_err(failed)?;

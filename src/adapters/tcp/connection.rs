@@ -1,5 +1,6 @@
 //! One connection, and the rule that nobody gets the reply to another's message.
 
+use std::error::Error as _;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -222,15 +223,15 @@ impl Connection {
     }
 }
 
-/// A failure of the connection, where the outcome of the message matters to nobody.
+/// A failure of the connection, where the outcome of the message matters to nobody. An error that
+/// doubts the outcome has the bare failure as its source.
 fn harmless(what: &str, error: Error) -> Error {
+    let error = (error.source().and_then(|inner| inner.downcast_ref())).unwrap_or(&error);
     let kind = match error.kind() {
         ErrorKind::OutcomeUnknown => ErrorKind::Connection,
         kind => kind,
     };
-    let text = error.to_string();
-    let cause = text.strip_suffix(super::wire::UNKNOWN).unwrap_or(&text);
-    Error::new(kind, format!("{what}: {cause}"))
+    Error::new(kind, format!("{what}: {error}")).caused_by(error.clone())
 }
 
 impl fmt::Debug for Connection {

@@ -201,6 +201,6 @@ impl Sending<'_> {
             kind => kind,
         };
         let message = format!("{error}; messages already sent: {}", self.sent);
-        (Error::new(kind, message).with_source(error)).with_retry_safe(false)
+        (Error::new(kind, message).caused_by(error)).with_retry_safe(false)
     }
 }

@@ -19,9 +19,6 @@ use crate::{Error, ErrorKind, Result};
 /// What the input buffer keeps between requests.
 const SMALL: usize = 4 * 1024;
 
-/// What ends the text of an error whose outcome is unknown.
-pub(super) const UNKNOWN: &str = "; the outcome is unknown";
-
 const UNASKED: &str = "the server sent something that nobody asked for";
 
 /// Whom to tell that bytes have moved, so that a slow transfer is not taken for a stall.
@@ -193,11 +190,12 @@ impl Wire {
             true => "",
             false => " in the middle of a reply (is the framing right?)",
         };
-        failure(
-            ErrorKind::OutcomeUnknown,
-            &format!("{remark}{UNKNOWN}"),
-            error,
-        )
+        let failure = failure(ErrorKind::Connection, remark, error);
+        if failure.kind() != ErrorKind::Connection {
+            return failure;
+        }
+        let message = format!("{failure}; the outcome is unknown");
+        Error::new(ErrorKind::OutcomeUnknown, message).caused_by(failure)
     }
 }
 

@@ -232,7 +232,7 @@ async fn read(role: &str, path: &Path) -> Result<Vec<u8>> {
     let bytes = tokio::fs::read(path).await;
     bytes.map_err(|error| {
         let kind = crate::open_files::kind_of(&error);
-        Error::new(kind, unusable(role, path, error).to_string())
+        Error::new(kind, unusable(role, path, &error).to_string()).with_source(error)
     })
 }
 

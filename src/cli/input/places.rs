@@ -5,6 +5,8 @@ use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::reading::with_flags;
+use crate::Error;
+use crate::shell::Failure;
 
 /// Where in the input each record began.
 #[derive(Clone)]
@@ -27,29 +29,26 @@ impl Places {
         lines.for_each(|line| known.push(line));
     }
 
-    /// Adapters count records. This turns the `record 7` or `one of records 7 to 9` that follows
-    /// the target's name in their message into the file and its lines.
-    pub fn locate(&self, message: &str) -> String {
-        let located = || {
-            let (target, cause) = message.split_once(": ")?;
-            if let Some(rest) = cause.strip_prefix("record ") {
-                let (line, rest) = self.leading_record(rest)?;
-                return Some(format!("{target}: {}{rest}", self.of_line(line)));
+    /// Adapters count records. This reports a failed put with the file and its lines in their place.
+    pub fn locate(&self, failure: &Failure) -> Failure {
+        let located = |error: &Error| {
+            let line = |number| self.lines().of_record(number);
+            let (first, last) = error.records()?.into_inner();
+            let mut place = match (line(first)?, line(last)?) {
+                (line, _) if first == last => self.of_line(line),
+                (first, last) => format!("{}, one of lines {first} to {last}", self.name),
+            };
+            if let Some(name) = error.column() {
+                place += &format!(", column `{}`", name.escape_debug());
             }
-            let (first, rest) = self.leading_record(cause.strip_prefix("one of records ")?)?;
-            let (last, rest) = self.leading_record(rest.strip_prefix(" to ")?)?;
-            let name = &self.name;
             Some(format!(
-                "{target}: {name}, one of lines {first} to {last}{rest}"
+                "{}: {place}: {}",
+                error.resource()?,
+                error.reason()
             ))
         };
-        with_flags(located().unwrap_or_else(|| message.to_owned()))
-    }
-
-    /// The line of the record whose number begins `text`, and what follows the number.
-    fn leading_record<'a>(&self, text: &'a str) -> Option<(u64, &'a str)> {
-        let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
-        Some((self.lines().of_record(number.parse().ok()?)?, rest))
+        let message = (failure.error().and_then(located)).unwrap_or_else(|| failure.to_string());
+        Failure::failed(with_flags(message)).caused_by(failure.error().cloned())
     }
 
     pub(super) fn of_line(&self, line: u64) -> String {

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use crate::adapter::Url;
 use crate::config::Config;
-use crate::{Body, Broker, Item, Record, Reply, Request, Resource, Secret, Value};
+use crate::{
+    Body, Broker, Error, ErrorKind, Item, Record, Reply, Request, Resource, Secret, Value,
+};
 use futures_util::stream;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -109,7 +111,8 @@ impl Client<'_> {
         Err(match &*status {
             "400" | "401" | "404" => Failure::usage(detail),
             _ => Failure::failed(detail),
-        })
+        }
+        .caused_by(error_of(&problem)))
     }
 
     /// The name of a type's model. The server may have types that this program lacks.
@@ -144,6 +147,24 @@ impl Client<'_> {
         )
         .await
     }
+}
+
+/// As much of a problem's error as the command shows.
+fn error_of(problem: &Record) -> Error {
+    let text = |name| problem.get(name).and_then(Value::as_str);
+    let mut error = Error::new(ErrorKind::Request, text("reason").unwrap_or(""));
+    if let Some(code) = text("code") {
+        error = error.with_code(code);
+    }
+    if let Some(name) = text("column") {
+        error = error.with_column(name);
+    }
+    if let (Some(Value::List(records)), Some(_)) = (problem.get("records"), text("reason"))
+        && let [Value::Int(first), Value::Int(last)] = records[..]
+    {
+        error = error.with_records(first.unsigned_abs()..=last.unsigned_abs());
+    }
+    error
 }
 
 async fn document(reply: Reply) -> Result<Record, Failure> {

@@ -275,7 +275,11 @@ async fn put(client: &Client<'_>, args: put::Args) -> Result<(), Failure> {
     // Joined as text, so that no number passes through a float.
     let text = format!(r#"{{"records":[{list}],{}"#, &json.to_string()[1..]);
     let reply = client.call("POST", route, Some(text.into())).await;
-    show(reply.map_err(|failure| Failure::failed(places.locate(&failure.to_string())))?).await
+    let located = |failure: Failure| {
+        let error = (failure.error().cloned()).map(|error| error.with_resource(&call.target));
+        places.locate(&failure.caused_by(error))
+    };
+    show(reply.map_err(located)?).await
 }
 
 /// The records stay text until each is printed, since they take far more memory once decoded.

@@ -32,7 +32,7 @@ pub(super) async fn show(
                 for parcel in parcels {
                     match parcel {
                         Ok(parcel) => items.push(Ok(item(&parcel))),
-                        Err(error) => failures.push(Failure::failed(error)),
+                        Err(error) => failures.push(Failure::failed(&error).caused_by(error)),
                     }
                 }
             }

@@ -2,7 +2,7 @@
 
 use super::Delivery;
 use crate::flow::diagnosis::Diagnosis;
-use crate::flow::failure::Failure;
+use crate::flow::failure::{Failure, reason};
 use crate::flow::parcel::Stage;
 use crate::flow::patience::Halt;
 use crate::flow::sieve::{Sieve, Verdict};
@@ -51,7 +51,7 @@ impl<S: Step> Delivery<'_, '_, S> {
             Verdict::Next => Ok(()),
             Verdict::Pause => patience.back_off(error).await,
             Verdict::Blame(at) => {
-                self.fail(Failure::new(parcels[at].clone(), stage, error))
+                self.fail(Failure::new(parcels[at].clone(), stage, reason(&error)))
                     .await
             }
             Verdict::Hopeless(at) => {
@@ -70,7 +70,7 @@ impl<S: Step> Delivery<'_, '_, S> {
         &mut self,
         group: &[Parcel],
         mut error: Error,
-    ) -> (usize, Error) {
+    ) -> (usize, String) {
         let (mut passes, mut fails) = (0, group.len());
         while fails - passes > 1 {
             let middle = passes + (fails - passes) / 2;
@@ -80,7 +80,12 @@ impl<S: Step> Delivery<'_, '_, S> {
                 Err(found) if found.kind() == ErrorKind::Request => {
                     (fails, error) = (middle, found)
                 }
-                Err(_) => return (passes, about("this record or a later one", error)),
+                Err(_) => {
+                    return (
+                        passes,
+                        format!("this record or a later one: {}", reason(&error)),
+                    );
+                }
             }
             let _ = scope.rollback().await;
         }
@@ -96,9 +101,10 @@ impl<S: Step> Delivery<'_, '_, S> {
                 .is_ok()
         {
             let _ = scope.rollback().await;
-            return (0, about("this record or a later one of its batch", error));
+            let subject = "this record or a later one of its batch";
+            return (0, format!("{subject}: {}", reason(&error)));
         }
-        (passes, error)
+        (passes, reason(&error))
     }
 
     /// The error says why the failure store cannot take anything.

@@ -16,7 +16,6 @@ use super::sieve::Sieve;
 use super::sink::Sink;
 use super::worker::Worker;
 use super::{Counts, Decision, Next, Output, Parcel, Put, Step, about, refused, scope_of};
-use crate::adapters::clues;
 use crate::{Reply, Result, Scope};
 
 /// Freeing this many parcels takes long enough for the destination not to wait for it.
@@ -169,9 +168,12 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
                 Ok(false) => return Ok(false),
                 Err(error) => error,
             };
-            if let stored @ [_, ..] = clues::stored(&error) {
+            let stored = error.stored().iter().filter_map(|nth| nth.checked_sub(1));
+            let stored =
+                Vec::from_iter(stored.map(|at| at as usize).filter(|at| *at < group.len()));
+            if !stored.is_empty() {
                 self.counts.delivered += stored.len() as u64;
-                sieve.pass_part(stored);
+                sieve.pass_part(&stored);
                 continue;
             }
             if Diagnosis::of(&error, true) == Diagnosis::Refused && !is_probed {
@@ -184,9 +186,9 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
                 if to.is_transactional
                     && let Err(why) = self.reach_store().await
                 {
-                    let (at, error) = self.first_refused(group, error).await;
+                    let (at, reason) = self.first_refused(group, error).await;
                     return Err(
-                        self.stop_at(&Failure::new(group[at].clone(), Stage::To, error), &why)
+                        self.stop_at(&Failure::new(group[at].clone(), Stage::To, reason), &why)
                     );
                 }
             }

@@ -62,23 +62,29 @@ pub(crate) struct Fault {
     /// A document that holds just the bad row, if reading goes on after it. Without one, the rest
     /// cannot be read and nothing follows.
     pub text: Option<String>,
+    /// Whether the input holds nothing at all.
+    pub(crate) is_blank: bool,
 }
 
-const BLANK: &str = "the input is empty";
-
 impl Fault {
-    fn blank(hint: &str) -> Self {
-        Self::last(1, format!("{BLANK}; {hint}"))
+    fn new(line: u64, cause: String, text: Option<String>) -> Self {
+        Self {
+            line,
+            cause,
+            text,
+            is_blank: false,
+        }
     }
 
-    /// Whether the input holds nothing at all.
-    pub(crate) fn is_blank(&self) -> bool {
-        self.text.is_none() && self.cause.starts_with(BLANK)
+    fn blank(hint: &str) -> Self {
+        Self {
+            is_blank: true,
+            ..Self::last(1, format!("the input is empty; {hint}"))
+        }
     }
 
     fn last(line: u64, cause: impl Into<String>) -> Self {
-        let (cause, text) = (cause.into(), None);
-        Self { line, cause, text }
+        Self::new(line, cause.into(), None)
     }
 }
 

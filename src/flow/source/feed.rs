@@ -56,7 +56,7 @@ impl Feed {
         while self.ahead.len() == 0 {
             match self.rows.next().await? {
                 // An empty file is a day without data, and must not hold up the files after it.
-                Some(rows) if matches!(&rows[..], [Err(fault)] if fault.is_blank()) => {}
+                Some(rows) if matches!(&rows[..], [Err(fault)] if fault.is_blank) => {}
                 Some(rows) => self.ahead = rows.into_iter(),
                 None => return Ok(false),
             }

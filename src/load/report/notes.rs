@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::Cause;
+
 use super::figures::{counted, time};
 use crate::load::drive::Load;
 use crate::load::run::Run;
@@ -46,11 +48,11 @@ pub(super) fn about(run: &Run, load: Load, in_full: bool) -> Vec<String> {
             1 => format!("{failed} failed, the last with: {error}"),
             _ => format!("{failed} failed, the last of {} with: {error}", pool.name),
         });
-        notes.extend(remedy(error).map(String::from));
+        notes.extend(remedy(pool.last_connect_cause).map(String::from));
     }
-    if let Some(trouble) = &run.relay_trouble {
+    if let Some((trouble, cause)) = &run.relay_trouble {
         notes.push(trouble.clone());
-        notes.extend(remedy(trouble).map(String::from));
+        notes.extend(remedy(*cause).map(String::from));
     }
     if pools.peak.is_none() {
         notes.push(
@@ -63,29 +65,15 @@ pub(super) fn about(run: &Run, load: Load, in_full: bool) -> Vec<String> {
 }
 
 /// For the connect errors that are this machine's doing rather than the server's.
-fn remedy(error: &str) -> Option<&'static str> {
-    if error.contains("assign requested address") {
-        Some(
+fn remedy(cause: Option<Cause>) -> Option<&'static str> {
+    match cause? {
+        Cause::OutOfPorts => Some(
             "this machine ran out of ephemeral ports, since a closed connection keeps its port \
              for about a minute; wait that long, then use fewer --requests or a --rate",
-        )
-    } else if error.contains("Too many open files") {
-        Some("the open-file limit was reached; raise it with `ulimit -n`, or lower --max")
-    } else {
-        None
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    #[cfg(target_os = "linux")]
-    fn running_out_of_ports_is_recognised_from_the_systems_own_words() {
-        let error = std::io::Error::from_raw_os_error(99);
-        assert_eq!(error.kind(), std::io::ErrorKind::AddrNotAvailable);
-        let remedy = remedy(&format!("error connecting to server: {error}"));
-        assert!(remedy.is_some_and(|remedy| remedy.contains("ephemeral ports")));
+        ),
+        Cause::OutOfFiles => {
+            Some("the open-file limit was reached; raise it with `ulimit -n`, or lower --max")
+        }
+        _ => None,
     }
 }

@@ -43,7 +43,7 @@ impl<'a> Batch<'a> {
     ) -> Result<Self> {
         let columns = fields.names().iter().map(|field| table.column(field));
         let columns = (columns.collect::<Result<Vec<_>, _>>())
-            .map_err(|fault| refused(format!("record {first}: {fault}")))?;
+            .map_err(|fault| refused(fault).with_record(first))?;
         let names: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
         check_fields(first, &names, &table.key)?;
         let sent = columns.iter().filter(|column| !column.is_generated());
@@ -73,12 +73,7 @@ impl<'a> Batch<'a> {
         let convert = |(value, column): (_, &&Column)| {
             let field = value::field(value, column.kind, zone);
             let field = field.and_then(|field| column.check_label(field));
-            field.map_err(|fault| {
-                refused(format!(
-                    "record {number}: {}: {fault}",
-                    Quoted(&column.name)
-                ))
-            })
+            field.map_err(|fault| refused(fault).with_record(number).with_column(&column.name))
         };
         sent.map(convert).collect()
     }
@@ -137,16 +132,13 @@ impl<'a> Batch<'a> {
         if error.kind() != ErrorKind::Request || failure::report(&error).is_none() {
             return error;
         }
-        let cause = match is_unmet(&error) {
-            true => "a row with another key has the same value in a unique column".to_owned(),
-            false => error.to_string(),
+        let error = match is_unmet(&error) {
+            true => {
+                error.with_reason("a row with another key has the same value in a unique column")
+            }
+            false => error,
         };
-        let (first, last) = (self.first, self.first + self.records as u64 - 1);
-        let message = match self.records {
-            1 => format!("record {first}: {cause}"),
-            _ => format!("records {first} to {last}: {cause}"),
-        };
-        failure::reworded(error, message)
+        error.with_records(self.first..=self.first + self.records as u64 - 1)
     }
 }
 

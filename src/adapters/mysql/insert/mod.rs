@@ -82,7 +82,7 @@ impl Put<'_> {
         while let Some(item) = self.body.next().await {
             number += 1;
             let record = item?.into_record();
-            let record = record.map_err(|error| refused(format!("record {number}: {error}")))?;
+            let record = record.map_err(|error| error.with_record(number))?;
             if let Some(mut other) = batch.take_if(|batch| batch.fields != *record.columns()) {
                 self.send(&mut other, false).await?;
             }
@@ -93,7 +93,8 @@ impl Put<'_> {
             let row = batch.convert(number, record, zone)?;
             let size = row.iter().map(value::size).sum();
             if size > most_bytes {
-                (self.connection).check_size(&format!("record {number}"), size)?;
+                let fits = self.connection.check_size("it", size);
+                fits.map_err(|error| error.with_record(number))?;
             }
             if !batch.has_room(size) {
                 self.send(batch, false).await?;

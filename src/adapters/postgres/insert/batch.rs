@@ -10,7 +10,7 @@ use crate::adapters::postgres::Connection;
 use crate::adapters::postgres::failure::{self, is_refusal, refusal};
 use crate::adapters::postgres::value::Argument;
 use crate::adapters::sql::refused;
-use crate::{Error, Record, Result};
+use crate::{Error, ErrorKind, Record, Result};
 
 /// About the most bytes in a batch, and the most records.
 pub(super) const MOST_BYTES: usize = 1 << 20;
@@ -62,8 +62,11 @@ impl Batch {
         let values = values.filter_map(|(value, sent)| sent.then_some(value));
         for ((name, value), ty) in names.iter().zip(values).zip(types) {
             let argument = Argument::of_field(value, ty);
-            let argument =
-                argument.map_err(|fault| refused(format!("{}{fault}", at(number, name))))?;
+            let argument = argument.map_err(|fault| {
+                refused(fault.to_string())
+                    .with_record(number)
+                    .with_column(name)
+            })?;
             (self.data).extend_from_slice(argument.bytes().unwrap_or_default());
             let form = match argument {
                 Argument::Null => Form::Null,
@@ -154,19 +157,19 @@ impl Batch {
         field: Option<usize>,
         error: tokio_postgres::Error,
     ) -> Error {
-        if !is_refusal(&error) || failure::is_passing(&error) {
+        if !is_refusal(&error) || failure::kind_of_refusal(&error) != ErrorKind::Request {
             return connection.failure(error);
         }
-        let first = self.first + records.start as u64;
-        let place = match (field, records.len() as u64) {
-            (Some(field), _) => at(first, &self.layout.names[field]),
-            (None, 1) => format!("record {first}: "),
-            (None, count) => format!("one of records {first} to {}: ", first + count - 1),
+        let named = error.as_db_error().and_then(|report| report.column());
+        let column = match field {
+            Some(field) => Some(&self.layout.names[field]),
+            None => (self.layout.names.iter()).find(|name| Some(name.as_str()) == named),
         };
-        refusal(&place, error)
+        let first = self.first + records.start as u64;
+        let error = refusal("", error).with_records(first..=first + records.len() as u64 - 1);
+        match column {
+            Some(name) => error.with_column(name),
+            None => error,
+        }
     }
-}
-
-fn at(number: u64, field: &str) -> String {
-    format!("record {number}, column `{}`: ", field.escape_debug())
 }

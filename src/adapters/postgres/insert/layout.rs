@@ -130,7 +130,7 @@ impl Layouts {
         let (mut names, mut targets, mut types) = (Vec::new(), Vec::new(), Vec::new());
         for field in fields.names() {
             let column = find(&self.table, &self.columns, field);
-            let column = column.map_err(|fault| refused(format!("record {number}: {fault}")))?;
+            let column = column.map_err(|fault| refused(fault).with_record(number))?;
             let (name, ty) = column.clone();
             let is_sent = !self.facts.computed.contains(&name);
             if is_sent {

@@ -105,7 +105,7 @@ impl Table {
             Err(_) if cells.clone().any(swallows_rows) => Err(Fault::last(line, BAD_QUOTE)),
             Err(cause) => {
                 let text = Some(header.with_row(row.trim_end_matches(LINE_ENDS), options));
-                Err(Fault { line, cause, text })
+                Err(Fault::new(line, cause, text))
             }
         }
     }

@@ -105,7 +105,7 @@ impl Reader {
         };
         let record = record.map_err(|cause| {
             let text = Some(format!("{raw}\n"));
-            Fault { line, cause, text }
+            Fault::new(line, cause, text)
         });
         text.take(size);
         record.map(|record| Some(Row { record, line, size }))
@@ -123,7 +123,7 @@ impl Reader {
             // After broken syntax, nothing says where the next record begins.
             let is_json = serde_json::from_str::<&RawValue>(raw).is_ok();
             let (line, text) = (line + within - 1, is_json.then(|| format!("[{raw}]\n")));
-            Fault { line, cause, text }
+            Fault::new(line, cause, text)
         });
         text.take(size);
         (self.expect, self.line) = (then, text.line());

@@ -46,7 +46,7 @@ struct Shared {
     stage: watch::Sender<Stage>,
     /// The connections whose end the broker has not closed.
     open: watch::Sender<usize>,
-    trouble: watch::Sender<Option<String>>,
+    trouble: watch::Sender<Option<(String, Option<crate::Cause>)>>,
 }
 
 /// Counts as one of [`Shared::open`].
@@ -121,7 +121,7 @@ impl Relay {
     }
 
     /// The latest failure that was not meant.
-    pub(in crate::load) fn trouble(&self) -> Option<String> {
+    pub(in crate::load) fn trouble(&self) -> Option<(String, Option<crate::Cause>)> {
         self.shared.trouble.borrow().clone()
     }
 
@@ -142,7 +142,7 @@ impl Shared {
                     drop(connections.spawn(self.clone().serve(client, server.clone())))
                 }
                 Err(error) => {
-                    self.complain(format!("the relay cannot accept a connection: {error}"));
+                    self.complain("the relay cannot accept a connection", &error);
                     sleep(ACCEPT_PAUSE).await;
                 }
             }
@@ -172,9 +172,7 @@ impl Shared {
     ) -> io::Result<()> {
         self.hold(Instant::now()).await;
         let mut server = (TcpStream::connect((&**host, *port)).await).inspect_err(|error| {
-            self.complain(format!(
-                "the relay cannot reach {host} port {port}: {error}"
-            ));
+            self.complain(&format!("the relay cannot reach {host} port {port}"), error);
         })?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
@@ -230,8 +228,10 @@ impl Shared {
             .await;
     }
 
-    fn complain(&self, trouble: String) {
-        self.trouble.send_replace(Some(trouble));
+    fn complain(&self, what: &str, error: &io::Error) {
+        let cause = crate::Cause::of_shortage(error);
+        self.trouble
+            .send_replace(Some((format!("{what}: {error}"), cause)));
     }
 }
 

@@ -122,7 +122,7 @@ impl Reply {
                     "the reply holds bytes, not records",
                 )),
                 item => (item.into_record().and_then(|record| record.to_serde()))
-                    .map_err(|error| error.context(&format!("record {}", rows.len() + 1))),
+                    .map_err(|error| error.with_record(rows.len() as u64 + 1)),
             };
             // The request itself has run, so this is no invitation to repeat it.
             rows.push(row.map_err(|error| error.with_retry_safe(false))?);
