@@ -160,6 +160,7 @@ async fn a_full_queue_refuses_a_put_and_one_that_fills_midway_says_how_much_it_t
     rig.queue = rig.declare(&bounded).await;
     let error = rig.failed_put(rig.request().body(items(&numbers(5)))).await;
     let words = "it may be full (of 5 messages, 2 are stored and 0 may be)";
+    assert_eq!(error.stored(), [1, 2]);
     assert_error(&error, ErrorKind::OutcomeUnknown, words);
     assert!(!error.is_retry_safe());
     let error = rig.failed_put(rig.request().body("more")).await;

@@ -220,7 +220,7 @@ async fn a_refusal_keeps_the_drivers_error_and_the_connection() {
     assert_error(&error, ErrorKind::Request, "cache: WRONGTYPE Operation");
     let source = std::error::Error::source(&error).unwrap();
     let source = source.downcast_ref::<redis::RedisError>().unwrap();
-    assert_eq!(source.code(), Some("WRONGTYPE"));
+    assert_eq!([source.code(), error.code()], [Some("WRONGTYPE"); 2]);
 
     let quoting = cache.failed_get(r#"OBJECT "\xff\x1b[2J""#).await;
     assert_error(&quoting, ErrorKind::Request, "unknown subcommand");

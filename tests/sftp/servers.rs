@@ -74,7 +74,9 @@ async fn a_refusal_at_any_step_of_a_put_keeps_the_old_file_and_leaves_nothing() 
 async fn a_read_that_is_refused_is_an_error_and_not_an_empty_file() {
     let rig = rig("-P read").await;
     rig.write("a", noise(1 << 20));
-    refused(rig.get("a").await, "cannot read `a`: permission denied");
+    let outcome = rig.get("a").await;
+    assert_eq!(outcome.as_ref().unwrap_err().code(), Some("3"));
+    refused(outcome, "cannot read `a`: permission denied");
     assert_eq!(rig.list(".").await.len(), 1);
 }
 

@@ -13,6 +13,9 @@ use crate::{ANN, Post, SHOP, broker, note};
 
 fn refusal(error: &Error) -> (u16, bool) {
     let refusal: &Refusal = error.source().unwrap().downcast_ref().unwrap();
+    assert_eq!(error.code(), Some(&*refusal.code().to_string()));
+    let is_deferred = error.cause() == Some(tollgate::Cause::Deferred);
+    assert_eq!(is_deferred, refusal.is_temporary());
     (refusal.code(), refusal.is_temporary())
 }
 
