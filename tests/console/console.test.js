@@ -216,7 +216,7 @@ test("the overview follows the load, in light and dark", async (t) => {
 
   // What has been folded stays so, and keeps the focus, while the tree changes.
   await page.locator("summary", { hasText: "inbox" }).click();
-  // For the README's picture, this lets the charts fill.
+  // For the manual's picture, this lets the charts fill.
   await page.waitForTimeout(Number(process.env.TOLLGATE_CHART_MS ?? 0));
   const rate = page.getByRole("img", { name: "Requests a second" }).locator("path").first();
   const before = await rate.getAttribute("d");

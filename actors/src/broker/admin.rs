@@ -103,7 +103,7 @@ impl Admin {
         }
     }
 
-    /// The numbers of the pool that is published under this name. For the next look, its health is
+    /// The statistics of the pool that is published under this name. For the next look, its health is
     /// refreshed if it has a connection to ping or a failure to follow up.
     pub fn stats(&self, name: &str) -> Option<PoolStats> {
         let route = self.0.0.shared.routes.get(name)?.clone();
@@ -127,7 +127,7 @@ impl Admin {
         self.0.finish_shutdown(deadline, left).await
     }
 
-    /// Each budget's numbers.
+    /// Each budget's statistics.
     pub fn budgets(&self) -> Vec<BudgetStats> {
         self.0.0.shared.pools.budgets.stats()
     }
@@ -210,7 +210,7 @@ impl Admin {
         Ok(())
     }
 
-    /// Gives each name another resource or none, in one step and without a proof. Handles and
+    /// Gives each name another resource or none, in one step and without a trial. Handles and
     /// waiters stay with their names. Gives the pools that this has closed.
     pub async fn reassign(&self, names: Vec<(&str, Option<Resource>)>) -> Result<Closed> {
         let spec = |(name, resource): (&str, Option<Resource>)| {

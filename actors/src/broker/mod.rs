@@ -166,7 +166,7 @@ impl Broker {
         Ok(())
     }
 
-    /// The numbers of the metrics, and the whole tree. It needs no recorder, and still answers
+    /// The values of the metrics, and the whole tree. It needs no recorder, and still answers
     /// after a shutdown.
     pub fn stats(&self) -> Stats {
         let types = self.0.shared.pools.types.iter().map(|one| TypeStats {

@@ -137,8 +137,8 @@ pub(crate) struct Member {
 }
 
 impl Member {
-    /// Gives up to `want` permits. The member waits for the rest until it asks again, and its
-    /// waker rings when there are some.
+    /// Gives up to `want` permits. The member waits for the rest until it asks again, and is
+    /// woken when there are some.
     pub(crate) fn ask(
         self: &Arc<Self>,
         want: usize,

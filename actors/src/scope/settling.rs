@@ -28,7 +28,7 @@ fn commit_order(participant: &Participant) -> Option<CommitOrder> {
     }
 }
 
-/// Commits the participants up to the role `last`. Within a role, data has most likely moved from the
+/// Commits the participants up to `last`. Among equals, data has most likely moved from the
 /// one used first, so that one goes last.
 async fn commit_in_order(
     participants: &mut [&mut Participant],

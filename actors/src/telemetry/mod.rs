@@ -164,7 +164,7 @@ impl Series {
 /// One pool's or budget's share of its series.
 pub(crate) struct Publisher {
     series: Arc<Series>,
-    /// What the pool has added to each of the series' numbers.
+    /// What the pool has added to each of the series' samples.
     shares: Vec<u64>,
     /// For a pool in a budget.
     member: Option<Box<Publisher>>,

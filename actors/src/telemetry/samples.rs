@@ -93,7 +93,7 @@ pub(super) struct Sample {
     pub(super) value: u64,
 }
 
-/// All of a pool's numbers, always in the same order.
+/// All of a pool's samples, always in the same order.
 pub(super) fn of_pool(counts: &Counts, health: &Health, counters: &PoolCounters) -> Vec<Sample> {
     let mut all = Vec::with_capacity(64);
     let mut add = |metric, labels, value| {
@@ -144,7 +144,7 @@ pub(super) fn of_pool(counts: &Counts, health: &Health, counters: &PoolCounters)
     all
 }
 
-/// All of a budget's numbers, always in the same order. Those of a share come last.
+/// All of a budget's samples, always in the same order. Those of a share come last.
 pub(super) fn of_budget(stats: &BudgetStats) -> Vec<Sample> {
     let mut values = vec![
         (BUDGET_USED, None, stats.used),
@@ -198,7 +198,7 @@ pub(crate) enum ProcessCounter {
     LogLineDropped,
 }
 
-/// The numbers that belong to no pool or budget, at zero.
+/// The samples that belong to no pool or budget, at zero.
 pub(super) fn of_process() -> Vec<Sample> {
     let sample = |(metric, label)| Sample {
         metric,

@@ -84,7 +84,7 @@ impl Behavior for PoolActor {
             self.spawn_connections(me, orphans).await;
         }
         let ControlFlow::Continue((assigned, retry_at)) = self.size(now) else {
-            // A stopped actor's state goes to its supervisor, which may be waiting for this seat.
+            // A stopped actor's state goes to its supervisor, which may be waiting for this lock.
             self.actor_lock = None;
             return Next::Stop;
         };

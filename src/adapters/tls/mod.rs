@@ -3,6 +3,8 @@
 mod certificate;
 #[cfg(feature = "_fuzz")]
 pub(super) mod fuzz;
+#[cfg(feature = "tls-p521")]
+mod p521;
 mod provider;
 mod verify;
 
@@ -152,6 +154,11 @@ pub(crate) async fn handshake<S: AsyncRead + AsyncWrite + Unpin>(
             }
             Some(rustls::Error::InvalidMessage(_)) => {
                 format!("{error} (does this port speak TLS?)")
+            }
+            Some(rustls::Error::AlertReceived(rustls::AlertDescription::HandshakeFailure))
+                if !cfg!(feature = "tls-p521") =>
+            {
+                format!("{error} (a server with a P-521 key needs the cargo feature `tls-p521`)")
             }
             _ => error.to_string(),
         };
