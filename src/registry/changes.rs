@@ -285,7 +285,7 @@ impl Core {
     }
 
     pub(super) async fn try_out(&self, entry: &Entry) -> Outcome<Checked> {
-        let mut checked = self.admin.try_out(entry.resource()?).await?;
+        let mut checked = self.admin.check_once(entry.resource()?).await?;
         checked.name.clone_from(&entry.name);
         Ok(checked)
     }

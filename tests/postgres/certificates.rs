@@ -212,9 +212,14 @@ async fn a_certificate_in_the_ca_file_vouches_for_others_only_as_a_current_autho
     bench.self_signed("root", "root", P256);
     bench.issued("pinned", "pinned", "root", "", "basicConstraints=CA:FALSE");
     bench.issued("old", "old", "root", "-days -1", AUTHORITY);
+    bench.issued("plain", "plain", "root", "", "");
+    let for_clients = format!("{P256} -addext extendedKeyUsage=clientAuth");
+    bench.self_signed("narrow", "narrow", &for_clients);
     let for_lists = format!("{FOR_DB}\nkeyUsage=cRLSign");
     for (issuer, extensions, fault) in [
         ("pinned", FOR_DB, "invalid peer certificate"),
+        ("plain", FOR_DB, "invalid peer certificate"),
+        ("narrow", FOR_DB, "InvalidPurpose"),
         ("old", FOR_DB, "xpired"),
         ("root", &for_lists, "InvalidPurpose"),
     ] {

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use crate::adapter::Description;
 use crate::contract::adapter::erased::Callback;
-use crate::pool::Stage;
+use crate::pool::Phase;
 use crate::pool::handle::Route;
 use crate::pool::spec::PoolSpec;
 use crate::routing::pools::Purpose;
@@ -46,7 +46,7 @@ impl Closed {
             let pool = route.pool();
             timeout(
                 pool.spec().limits.wait_timeout,
-                pool.reached(Stage::Drained),
+                pool.reached(Phase::Drained),
             )
         });
         join_all(drained).await;
@@ -133,7 +133,7 @@ impl Admin {
     }
 
     /// Connects once with a resource, in a pool of its own that nobody else can reach.
-    pub async fn try_out(&self, resource: Resource) -> Result<Checked> {
+    pub async fn check_once(&self, resource: Resource) -> Result<Checked> {
         let mut resource = resource.min(0).reserved(0);
         (resource.adapter_state, resource.settings.metrics_label) = (None, None);
         let spec = self.0.0.shared.pools.spec(Purpose::Pool(None), resource)?;
@@ -158,17 +158,17 @@ impl Admin {
             let spec = self.spec(name, resource.clone());
             spec.map_err(|error| failed("applying its parameters", error))
         };
-        let (ours, pools) = (spec()?, spec()?);
-        let enabled = ours.call_back(Callback::Enable).await;
+        let (for_callbacks, for_pool) = (spec()?, spec()?);
+        let enabled = for_callbacks.call_back(Callback::Enable).await;
         enabled.map_err(|error| failed("the adapter's enable callback", error))?;
 
         let mut staged = Staged(None);
         let steps = async {
-            let level = catch_unwind(AssertUnwindSafe(|| ours.transaction_level()));
+            let level = catch_unwind(AssertUnwindSafe(|| for_callbacks.transaction_level()));
             let level = level.map_err(|_| Error::new(ErrorKind::Internal, "the adapter panicked"));
             let level = level.map_err(|error| ("asking its transaction level", error))?;
             let filled = async {
-                let route = self.0.change(|directory| directory.stage(pools)).await?;
+                let route = self.0.change(|directory| directory.stage(for_pool)).await?;
                 let route = staged.0.insert(route).clone();
                 let filled = tokio::select! {
                     filled = route.pool().fill(Location::caller()) => filled,
@@ -179,7 +179,7 @@ impl Admin {
             let route = filled.await.map_err(|error| ("filling the pool", error))?;
             let published = self.0.change(|directory| directory.publish(route)).await;
             published.map_err(|error| ("publishing its operations", error))?;
-            if let Err(error) = ours.call_back(Callback::Started).await {
+            if let Err(error) = for_callbacks.call_back(Callback::Started).await {
                 let _ = self.0.remove(name).await;
                 return Err(("the adapter's started callback", error));
             }
@@ -192,7 +192,7 @@ impl Admin {
         };
         drop(staged);
         if outcome.is_err() {
-            wind_down(route, &ours, Duration::MAX).await;
+            finish_disable(route, &for_callbacks, Duration::MAX).await;
         }
         outcome.map_err(|(step, error)| failed(step, error))
     }
@@ -204,9 +204,9 @@ impl Admin {
         let error = Error::new(ErrorKind::UnknownTarget, "the resource has been disabled");
         let route = (self
             .0
-            .change(move |directory| directory.withdraw(&owned, &error)))
+            .change(move |directory| directory.unpublish(&owned, &error)))
         .await?;
-        wind_down(Some(route), &self.spec(name, resource)?, limit).await;
+        finish_disable(Some(route), &self.spec(name, resource)?, limit).await;
         Ok(())
     }
 
@@ -227,11 +227,11 @@ impl Admin {
 }
 
 /// Waits for a closed pool's last connection, and tells the adapter.
-async fn wind_down(route: Option<Route>, spec: &PoolSpec, limit: Duration) {
+async fn finish_disable(route: Option<Route>, spec: &PoolSpec, limit: Duration) {
     let pool = &*spec.name;
     if let Some(route) = route {
         let limit = limit.min(route.pool().spec().limits.wait_timeout);
-        let _ = timeout(limit, route.pool().reached(Stage::Finished)).await;
+        let _ = timeout(limit, route.pool().reached(Phase::Finished)).await;
         if let Some(left) = route.pool().outstanding() {
             log!(warn, pool, left, "disabled before its leases came back");
         }

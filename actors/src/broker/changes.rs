@@ -58,7 +58,7 @@ impl Broker {
         }
         let (name, message) = (name.to_owned(), "the resource has been removed");
         let error = Error::new(ErrorKind::UnknownTarget, message);
-        let removed = self.change(move |directory| directory.withdraw(&name, &error));
+        let removed = self.change(move |directory| directory.unpublish(&name, &error));
         removed.await.map(drop)
     }
 

@@ -94,16 +94,21 @@ impl Budget {
             let accounts = lock(&self.accounts);
             (accounts.used(), accounts.limit(), accounts.waiting())
         };
-        let (name, samples) = (&self.name, format!("in use, pools waiting: {waiting}"));
+        let (name, usage) = (&self.name, format!("in use, pools waiting: {waiting}"));
         let shared = self.read_share(|share| {
             let of_fleet = match (&share.trouble, share.brokers.len()) {
                 (Some(trouble), _) => trouble.clone(),
                 (None, 0) => "etcd has not answered yet".to_owned(),
-                (None, count) => format!("the fleet's `max`: {}, its brokers: {count}", share.fleet_max),
+                (None, count) => format!(
+                    "the fleet's `max`: {}, its brokers: {count}",
+                    share.fleet_max
+                ),
             };
-            format!("this broker's share of the budget `{name}` ({used} of {limit} {samples}; {of_fleet})")
+            format!(
+                "this broker's share of the budget `{name}` ({used} of {limit} {usage}; {of_fleet})"
+            )
         });
-        shared.unwrap_or_else(|| format!("the budget `{name}` ({used} of {limit} {samples})"))
+        shared.unwrap_or_else(|| format!("the budget `{name}` ({used} of {limit} {usage})"))
     }
 
     /// Tells it from every other budget that is alive.

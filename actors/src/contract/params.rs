@@ -54,9 +54,9 @@ impl Hash for AnyParams {
 /// An adapter's state for one resource. It outlives that resource's pools, and follows it to
 /// another name.
 #[derive(Clone, Default)]
-pub struct AdapterState(Arc<Mutex<Made>>);
+pub struct AdapterState(Arc<Mutex<FactoriesByParams>>);
 
-type Made = Vec<(AnyParams, Arc<Factories>)>;
+type FactoriesByParams = Vec<(AnyParams, Arc<Factories>)>;
 
 impl AdapterState {
     /// Has `resource` use this state wherever its params are the same. Gives the resource's own

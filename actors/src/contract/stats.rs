@@ -153,7 +153,7 @@ pub struct PoolStats {
     pub restarts: BTreeMap<&'static str, u64>,
     /// Leases that were held for `leak_after`.
     pub leaks: u64,
-    /// Calls of [`Broker::update`](crate::Broker::update) that came as far as their proof, by result.
+    /// Calls of [`Broker::update`](crate::Broker::update) that came as far as their trial connection, by result.
     pub updates: BTreeMap<&'static str, u64>,
     /// The latest connect error, even if a connect has succeeded since.
     pub last_connect_error: Option<String>,

@@ -135,7 +135,7 @@ enum State {
     /// Holds nothing.
     Start,
     Waiting(Ticket),
-    Answered(Result<Claim<Pooled>>),
+    Ready(Result<Claim<Pooled>>),
 }
 
 impl<P: Deref<Target = PoolCore>> Acquire<P> {
@@ -154,7 +154,7 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
     /// Takes a place in the queue before the first poll. It runs no adapter code.
     pub(crate) fn begin(&mut self) {
         self.state = match self.pool.shelf.take(self.site) {
-            Some(claim) => State::Answered(Ok(claim)),
+            Some(claim) => State::Ready(Ok(claim)),
             None => self.join(Waker::noop(), false),
         };
     }
@@ -176,12 +176,12 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
             first,
         });
         match joined {
-            Joined::Served(claim) => State::Answered(Ok(claim)),
+            Joined::Served(claim) => State::Ready(Ok(claim)),
             Joined::Waiting(ticket, short) => {
                 self.wait_options.timeout = self.wait_options.timeout.or(short);
                 State::Waiting(ticket)
             }
-            Joined::Refused(refused) => State::Answered(Err(self.refusal_error(refused))),
+            Joined::Refused(refused) => State::Ready(Err(self.refusal_error(refused))),
         }
     }
 
@@ -233,7 +233,7 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
         let mut was_served = false;
         loop {
             let answer = match std::mem::replace(&mut self.state, State::Start) {
-                State::Answered(answer) => answer,
+                State::Ready(answer) => answer,
                 State::Start => match self.join(cx.waker(), was_served) {
                     State::Waiting(ticket) => ready!(self.wait(ticket, cx)),
                     state => {
@@ -279,7 +279,7 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
         let answer = match std::mem::replace(&mut self.state, State::Start) {
             State::Start => None,
             State::Waiting(ticket) => self.pool.shelf.leave(ticket),
-            State::Answered(answer) => Some(answer),
+            State::Ready(answer) => Some(answer),
         };
         if let Some(Ok(claim)) = answer {
             claim.release();

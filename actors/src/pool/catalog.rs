@@ -11,12 +11,13 @@ const DIALECT: &str = "https://json-schema.org/draft/2020-12/schema";
 
 impl PoolCore {
     pub(crate) async fn catalog(&self, site: CallSite) -> Result<Vec<CatalogItem>> {
-        self.consult(site, |connection| connection.catalog()).await
+        self.catalog_call(site, |connection| connection.catalog())
+            .await
     }
 
     pub(crate) async fn schema(&self, site: CallSite, name: &str) -> Result<Record> {
         let owned = name.to_owned();
-        let schema = self.consult(site, |connection| {
+        let schema = self.catalog_call(site, |connection| {
             Box::pin(async move { connection.schema(&owned).await })
         });
         let head = Record::new().with("$schema", DIALECT).with("title", name);
@@ -25,7 +26,7 @@ impl PoolCore {
         Ok(fields.map(|(name, value)| (name, value.clone())).collect())
     }
 
-    async fn consult<T>(
+    async fn catalog_call<T>(
         &self,
         site: CallSite,
         ask: impl for<'a> FnOnce(&'a mut dyn AnyConnection) -> BoxFuture<'a, Result<T, BoxError>>,

@@ -17,7 +17,7 @@ use crate::contract::adapter::erased::AnyConnection;
 use crate::contract::data::request::Op;
 use crate::contract::guard::catching;
 use crate::contract::wait::CallSite;
-use crate::policy::retry::{Retry, is_lost, is_refusal};
+use crate::policy::failure::{is_lost, is_refusal};
 use crate::telemetry::counters::{Label, RequestResult};
 use crate::telemetry::samples::Timing;
 use crate::time::HumanDuration;
@@ -56,6 +56,37 @@ impl Deref for Counted {
 impl Drop for Counted {
     fn drop(&mut self) {
         self.pool.counters.requests[self.op.index()].add(self.result);
+    }
+}
+
+/// A request's one spare attempt.
+pub(crate) struct Retry {
+    is_spent: bool,
+    had_body: bool,
+}
+
+impl Retry {
+    pub(crate) fn new(request: &Request) -> Self {
+        Self {
+            is_spent: false,
+            had_body: request.has_body(),
+        }
+    }
+
+    /// Gives `error` back, unless the request may be sent once more on another connection.
+    pub(crate) fn after(
+        &mut self,
+        error: Error,
+        sent: &Request,
+        reply: &ReplyWriter,
+    ) -> Result<()> {
+        let safe = error.is_retry_safe() || sent.idempotent;
+        let unseen = !reply.written().handed_over && self.had_body == sent.has_body();
+        if std::mem::replace(&mut self.is_spent, true) || !(is_lost(&error) && safe && unseen) {
+            return Err(error.with_retry_safe(safe));
+        }
+        *reply.written() = Default::default();
+        Ok(())
     }
 }
 

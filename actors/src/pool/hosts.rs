@@ -29,7 +29,7 @@ pub(crate) struct Hosts {
     /// One for each host.
     ranks: Mutex<Vec<Rank>>,
     /// Whether the factories came with the resource, and not with the pool.
-    brought_factories: bool,
+    has_own_factories: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -45,7 +45,7 @@ impl Hosts {
         urls: impl IntoIterator<Item = (AnyParams, usize)>,
         factories: Option<Vec<Arc<Factories>>>,
     ) -> Self {
-        let (mut hosts, brought_factories) = (Vec::new(), factories.is_some());
+        let (mut hosts, has_own_factories) = (Vec::new(), factories.is_some());
         let mut brought = factories.into_iter().flatten();
         for (params, count) in urls {
             let factories = brought.next().unwrap_or_default();
@@ -60,13 +60,13 @@ impl Hosts {
         Self {
             hosts,
             ranks,
-            brought_factories,
+            has_own_factories,
         }
     }
 
     /// Keeps the adapter's state for the URLs that an update leaves as they were.
     pub(crate) fn inherit(&mut self, older: &Self) {
-        if self.brought_factories {
+        if self.has_own_factories {
             return;
         }
         for host in &mut self.hosts {

@@ -25,8 +25,7 @@ use crate::{Adapter, Error, Reset};
 /// shut down; the connection is then closed on its return.
 #[must_use = "dropping a lease gives its connection back"]
 pub struct Lease<A: Adapter> {
-    /// Taken out of its slot's box, so that using it needs no check of its type. `None` only during
-    /// `drop`.
+    /// Taken out of its slot's box, so that it is downcast only once. `None` only during `drop`.
     connection: Option<Box<TypedConnection<A>>>,
 }
 
@@ -72,7 +71,7 @@ impl<A: Adapter> Drop for Lease<A> {
         if let Some(mut connection) = self.connection.take()
             && let Some(claim) = connection.claim.take()
         {
-            let condition = connection.inspect();
+            let condition = inspect(&mut *connection);
             AnyLease::give_back_with(claim, connection, condition);
         }
     }
@@ -100,6 +99,11 @@ impl<A: Adapter> fmt::Debug for Lease<A> {
     }
 }
 
+#[inline]
+fn inspect(connection: &mut (impl AnyConnection + ?Sized)) -> Condition {
+    catch_unwind(AssertUnwindSafe(|| connection.inspect())).unwrap_or(Condition::Broken)
+}
+
 /// What lies in a slot: a connection, the settings it was opened with, and its holder's notes.
 pub(crate) struct Pooled {
     pub(crate) connection: ConnectionCell,
@@ -118,7 +122,7 @@ pub(crate) struct Pooled {
     /// When the present lease began, if it is timed.
     pub(crate) timed_from: Option<Instant>,
     labelled: bool,
-    /// A get or put has run on it since it was last settled.
+    /// A get or put has run on it since it was last returned.
     pub(crate) served_request: bool,
     /// It came back broken from a holder who, unlike a get or put, cannot say how it fared.
     pub(crate) broke_in_use: bool,
@@ -149,7 +153,7 @@ impl ConnectionCell {
 pub(crate) enum OnReturn {
     Reuse,
     /// A reset that the adapter may send ahead of the next request, since nothing is unfinished.
-    Clear,
+    ResetAhead,
     Reset,
     Close(CloseReason),
 }
@@ -163,7 +167,7 @@ impl Pooled {
     ) -> Self {
         let baseline = match (spec.limits.pooled, spec.limits.reset) {
             (false, _) => OnReturn::Close(CloseReason::Unpooled),
-            (true, Reset::Always) => OnReturn::Clear,
+            (true, Reset::Always) => OnReturn::ResetAhead,
             (true, Reset::Auto | Reset::Dirty) => OnReturn::Reuse,
         };
         Self {
@@ -184,7 +188,7 @@ impl Pooled {
 
     #[inline]
     pub(crate) fn inspect(&mut self) -> Condition {
-        self.connection.get().inspect()
+        inspect(self.connection.get())
     }
 
     /// The condition of a connection that has no holder, which is never `Used`.
@@ -212,7 +216,7 @@ impl Pooled {
     }
 
     pub(crate) fn mark_dirty(&mut self) {
-        if matches!(self.on_return, OnReturn::Reuse | OnReturn::Clear) {
+        if matches!(self.on_return, OnReturn::Reuse | OnReturn::ResetAhead) {
             self.on_return = OnReturn::Reset;
         }
     }
@@ -225,7 +229,7 @@ impl Pooled {
     /// As [`mark_finished`](Self::mark_finished), for a get or put that has worked.
     pub(crate) fn mark_answered(&mut self) {
         self.mark_finished();
-        // A clean return is not settled, and the next holder must not answer for this request.
+        // A clean return takes the fast path, and the next holder must not answer for this request.
         if self.spec.limits.reset == Reset::Dirty && self.inspect() == Condition::Clean {
             self.served_request = false;
         }
@@ -259,7 +263,7 @@ impl AnyLease {
         match claim.item_mut().inspect_idle() {
             Condition::Clean => {}
             unfit => {
-                Self::turn_down(claim, unfit);
+                Self::reject(claim, unfit);
                 return None;
             }
         }
@@ -270,7 +274,7 @@ impl AnyLease {
     }
 
     #[cold]
-    fn turn_down(claim: Claim<Pooled>, condition: Condition) {
+    fn reject(claim: Claim<Pooled>, condition: Condition) {
         match condition {
             Condition::Dirty if claim.item().spec.limits.pooled => claim.reset(),
             Condition::Demoted => claim.close(CloseReason::Demoted),
@@ -324,13 +328,13 @@ impl AnyLease {
         if plain && condition == Condition::Clean && !std::thread::panicking() {
             claim.release();
         } else {
-            Self::settle(claim, condition);
+            Self::give_back_slowly(claim, condition);
         }
     }
 
     /// Any return but that of a clean, untimed and unlabelled lease.
     #[inline(never)]
-    fn settle(mut claim: Claim<Pooled>, condition: Condition) {
+    fn give_back_slowly(mut claim: Claim<Pooled>, condition: Condition) {
         if let Some(from) = claim.item_mut().timed_from.take() {
             let now = Instant::now();
             claim.stamp(now);
@@ -347,18 +351,18 @@ impl AnyLease {
         let is_trusted = !served_request && pooled.spec.limits.reset == Reset::Dirty;
         pooled.broke_in_use = condition == Condition::Broken && !served_request;
         let on_return = match std::mem::replace(&mut pooled.on_return, pooled.baseline) {
-            OnReturn::Reuse if condition == Condition::Used && !is_trusted => OnReturn::Clear,
+            OnReturn::Reuse if condition == Condition::Used && !is_trusted => OnReturn::ResetAhead,
             on_return => on_return,
         };
         let on_return = match (on_return, condition) {
-            (OnReturn::Clear, Condition::Clean | Condition::Used) => pooled.reset_ahead(),
+            (OnReturn::ResetAhead, Condition::Clean | Condition::Used) => pooled.reset_ahead(),
             _ => on_return,
         };
         match (on_return, condition) {
             (_, Condition::Demoted) => claim.close(CloseReason::Demoted),
             (OnReturn::Close(reason), _) => claim.close(reason),
             (_, Condition::Broken) => claim.close(CloseReason::Broken),
-            (OnReturn::Clear | OnReturn::Reset, _) => claim.reset(),
+            (OnReturn::ResetAhead | OnReturn::Reset, _) => claim.reset(),
             (OnReturn::Reuse, _) => claim.release(),
         }
     }

@@ -60,11 +60,11 @@ pub(crate) struct PoolCore {
     pub(crate) publisher: Mutex<Publisher>,
     /// Held by the pool actor. A kill takes effect a moment later, so a successor waits here.
     pub(crate) actor_lock: Arc<tokio::sync::Mutex<()>>,
-    pub(crate) stage: watch::Sender<Stage>,
+    pub(crate) phase: watch::Sender<Phase>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Stage {
+pub(crate) enum Phase {
     /// Becomes `Drained` once the shelf is closed and nobody waits.
     Serving,
     /// No connection is needed any more. Becomes `Finished` when the last one has closed.
@@ -111,7 +111,7 @@ impl PoolCore {
             new_evidence: Notify::new(),
             publisher: Mutex::new(publisher),
             actor_lock: Arc::default(),
-            stage: watch::Sender::new(Stage::Serving),
+            phase: watch::Sender::new(Phase::Serving),
             generations: Mutex::new(Generations {
                 current: Generation::new(spec, None)?,
                 update: None,
@@ -129,28 +129,28 @@ impl PoolCore {
         lock(&self.generations).current.member.clone()
     }
 
-    pub(crate) async fn reached(&self, stage: Stage) {
-        let _ = self.stage.subscribe().wait_for(|now| *now >= stage).await;
+    pub(crate) async fn reached(&self, phase: Phase) {
+        let _ = self.phase.subscribe().wait_for(|now| *now >= phase).await;
     }
 
     pub(crate) fn is_finished(&self) -> bool {
-        *self.stage.borrow() == Stage::Finished
+        *self.phase.borrow() == Phase::Finished
     }
 
     /// Resolves when a connect under way is of no more use, because its slot has been retired.
     pub(crate) async fn connect_cancelled(&self, index: u32) -> CloseReason {
-        let mut stage = self.stage.subscribe();
+        let mut phase = self.phase.subscribe();
         loop {
             if let Some(reason) = self.shelf.retired(index) {
                 return reason;
             }
-            let _ = stage.changed().await;
+            let _ = phase.changed().await;
         }
     }
 
     /// Has the connects of retired slots given up.
     pub(crate) fn cancel_retired_connects(&self) {
-        self.stage.send_modify(|_| ());
+        self.phase.send_modify(|_| ());
     }
 
     /// Forgets the failures, after a connect has worked or the settings have changed.

@@ -2,16 +2,15 @@
 
 use std::any::TypeId;
 use std::error::Error as StdError;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::lease::Pooled;
 use crate::adapter::{
-    Address, BoxFuture, CatalogItem, Condition, ConnectContext, Description, Encryption,
+    Address, BoxFuture, CatalogItem, Condition, ConnectContext, Description, Encryption, Operation,
     ReplyWriter, ResourceContext, Server, Session, Transact, UrlSyntax,
 };
 use crate::contract::adapter::erased::{
-    Answer, AnyAdapter, AnyConnection, Callback, TransactionCall,
+    AdapterFuture, AnyAdapter, AnyConnection, Callback, TransactionCall,
 };
 use crate::contract::data::request::Op;
 use crate::contract::params::AnyParams;
@@ -67,6 +66,15 @@ impl<A: Adapter> AnyAdapter for Erased<A> {
         size_of::<A>() == 0
     }
 
+    fn offers(&self, operation: Operation) -> bool {
+        match operation {
+            Operation::Lease => true,
+            Operation::Get => self.adapter.as_get().is_some(),
+            Operation::Put => self.adapter.as_put().is_some(),
+            Operation::Catalog => self.adapter.as_catalog().is_some(),
+        }
+    }
+
     fn takes_hook(&self, hook: &AnyHook) -> bool {
         hook.is::<Hook<A::Connection>>()
     }
@@ -95,7 +103,7 @@ impl<A: Adapter> AnyAdapter for Erased<A> {
         (self.adapter.as_transact(params.get())).map(Transact::acknowledges)
     }
 
-    fn start(&self) -> Answer<'_> {
+    fn start(&self) -> AdapterFuture<'_> {
         Box::pin(self.adapter.start())
     }
 
@@ -103,7 +111,11 @@ impl<A: Adapter> AnyAdapter for Erased<A> {
         Box::pin(self.adapter.shutdown())
     }
 
-    fn call_back<'a>(&'a self, call: Callback, of: ResourceContext<'a, AnyParams>) -> Answer<'a> {
+    fn call_back<'a>(
+        &'a self,
+        call: Callback,
+        of: ResourceContext<'a, AnyParams>,
+    ) -> AdapterFuture<'a> {
         let resource = ResourceContext {
             name: of.name,
             params: of.params.get(),
@@ -121,7 +133,7 @@ impl<A: Adapter> AnyAdapter for Erased<A> {
     fn connect<'a>(
         self: Arc<Self>,
         context: ConnectContext<'a, AnyParams>,
-    ) -> Answer<'a, Box<dyn AnyConnection>> {
+    ) -> AdapterFuture<'a, Box<dyn AnyConnection>> {
         let typed = ConnectContext {
             params: context.params.get(),
             host: context.host,
@@ -141,8 +153,8 @@ impl<A: Adapter> AnyAdapter for Erased<A> {
     }
 }
 
-/// For a pool whose settings, or whose adapter's answer, have changed since the caller looked.
-fn no_longer_offered<T: Send + 'static>(what: &str) -> Answer<'static, T> {
+/// For an adapter whose answer has changed since the caller looked.
+fn no_longer_offered<T: Send + 'static>(what: &str) -> AdapterFuture<'static, T> {
     let error = Error::new(ErrorKind::Unsupported, format!("it no longer has {what}"));
     Box::pin(std::future::ready(Err(error.into())))
 }
@@ -150,8 +162,7 @@ fn no_longer_offered<T: Send + 'static>(what: &str) -> Answer<'static, T> {
 impl<A: Adapter> AnyConnection for TypedConnection<A> {
     #[inline]
     fn inspect(&mut self) -> Condition {
-        let look = AssertUnwindSafe(|| self.of.adapter.inspect(&mut self.driver));
-        catch_unwind(look).unwrap_or(Condition::Broken)
+        self.of.adapter.inspect(&mut self.driver)
     }
 
     fn reset_ahead(&mut self) -> bool {
@@ -183,32 +194,37 @@ impl<A: Adapter> AnyConnection for TypedConnection<A> {
         adapter.is_some_and(|adapter| adapter.is_in_doubt(&self.driver))
     }
 
-    fn ping(&mut self) -> Answer<'_> {
+    fn ping(&mut self) -> AdapterFuture<'_> {
         Box::pin(self.of.adapter.ping(&mut self.driver))
     }
 
-    fn reset(&mut self) -> Answer<'_> {
+    fn reset(&mut self) -> AdapterFuture<'_> {
         Box::pin(self.of.adapter.reset(&mut self.driver))
     }
 
-    fn execute<'a>(&'a mut self, statement: &'a str) -> Answer<'a> {
+    fn execute<'a>(&'a mut self, statement: &'a str) -> AdapterFuture<'a> {
         Box::pin(self.of.adapter.execute(&mut self.driver, statement))
     }
 
-    fn run_hook<'a>(&'a mut self, hook: &'a AnyHook) -> Answer<'a> {
+    fn run_hook<'a>(&'a mut self, hook: &'a AnyHook) -> AdapterFuture<'a> {
         let Hook::<A::Connection>(hook) = hook.downcast_ref().expect("checked by `takes_hook`");
         hook(&mut self.driver)
     }
 
-    fn server_version(&mut self) -> Answer<'_, Option<String>> {
+    fn server_version(&mut self) -> AdapterFuture<'_, Option<String>> {
         Box::pin(self.of.adapter.server_version(&mut self.driver))
     }
 
-    fn end_session<'a>(&'a mut self, key: &'a str) -> Answer<'a, bool> {
+    fn end_session<'a>(&'a mut self, key: &'a str) -> AdapterFuture<'a, bool> {
         Box::pin(self.of.adapter.end_session(&mut self.driver, key))
     }
 
-    fn send<'a>(&'a mut self, op: Op, what: &'a mut Request, to: &'a ReplyWriter) -> Answer<'a> {
+    fn send<'a>(
+        &'a mut self,
+        op: Op,
+        what: &'a mut Request,
+        to: &'a ReplyWriter,
+    ) -> AdapterFuture<'a> {
         let adapter = &self.of.adapter;
         match (op, adapter.as_get(), adapter.as_put()) {
             (Op::Get, Some(adapter), _) => adapter.get(&mut self.driver, what, to),
@@ -217,7 +233,7 @@ impl<A: Adapter> AnyConnection for TypedConnection<A> {
         }
     }
 
-    fn transact(&mut self, call: TransactionCall) -> Answer<'_> {
+    fn transact(&mut self, call: TransactionCall) -> AdapterFuture<'_> {
         let Some(adapter) = self.of.adapter.as_transact(self.params.get()) else {
             return no_longer_offered("transactions");
         };
@@ -231,14 +247,14 @@ impl<A: Adapter> AnyConnection for TypedConnection<A> {
         }
     }
 
-    fn catalog(&mut self) -> Answer<'_, Vec<CatalogItem>> {
+    fn catalog(&mut self) -> AdapterFuture<'_, Vec<CatalogItem>> {
         match self.of.adapter.as_catalog() {
             Some(catalog) => catalog.list(&mut self.driver),
             None => no_longer_offered("a catalog"),
         }
     }
 
-    fn schema<'a>(&'a mut self, name: &'a str) -> Answer<'a, Record> {
+    fn schema<'a>(&'a mut self, name: &'a str) -> AdapterFuture<'a, Record> {
         match self.of.adapter.as_catalog() {
             Some(catalog) => catalog.schema(&mut self.driver, name),
             None => no_longer_offered("a catalog"),

@@ -6,7 +6,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::spec::PoolSpec;
-use super::{PoolCore, Stage};
+use super::{Phase, PoolCore};
 use crate::budget::{Member, MemberLink, Permit};
 use crate::contract::limits::Limits;
 use crate::policy::breaker::ConnectFailures;
@@ -71,9 +71,9 @@ impl Generation {
 }
 
 /// Takes an update back if its caller stops waiting for it.
-struct Pending<'a>(&'a PoolCore);
+struct UpdateGuard<'a>(&'a PoolCore);
 
-impl Drop for Pending<'_> {
+impl Drop for UpdateGuard<'_> {
     fn drop(&mut self) {
         let pool = self.0;
         let mut generations = lock(&pool.generations);
@@ -92,7 +92,7 @@ impl PoolCore {
         let hosts = spec.hosts.count() as u32;
         let limits = &spec.limits;
         let limit = self.shelf.limits().wait_timeout + limits.connect_timeout * hosts;
-        let outcome = timeout(limit, self.try_out(spec))
+        let outcome = timeout(limit, self.run_trial(spec))
             .await
             .unwrap_or_else(|_| {
                 let message = format!(
@@ -113,10 +113,10 @@ impl PoolCore {
         outcome.map_err(|error| error.context("the new settings were not applied"))
     }
 
-    async fn try_out(&self, spec: PoolSpec) -> Result<()> {
+    async fn run_trial(&self, spec: PoolSpec) -> Result<()> {
         let _turn = self.updating.lock().await;
         let (outcome, answer) = oneshot::channel();
-        let _pending = Pending(self);
+        let _guard = UpdateGuard(self);
         {
             let mut generations = lock(&self.generations);
             self.still_open()?;
@@ -227,7 +227,6 @@ impl PoolCore {
     /// Says whether it had finished, and so needs a new actor. Then it calls `unlist` first, or its
     /// supervisor would take the end of the old actor for a crash.
     pub(crate) fn revive(&self, spec: PoolSpec, unlist: impl FnOnce()) -> Result<bool> {
-        self.check_type(&spec)?;
         let generations = &mut *lock(&self.generations);
         let next = Generation::new(spec, Some(&generations.current))?;
         self.apply(generations, next, None)?;
@@ -236,7 +235,7 @@ impl PoolCore {
         if finished {
             unlist();
         }
-        self.stage.send_replace(Stage::Serving);
+        self.phase.send_replace(Phase::Serving);
         Ok(finished)
     }
 

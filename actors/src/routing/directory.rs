@@ -130,7 +130,7 @@ impl Directory {
     }
 
     /// Frees a name and closes its pool, whose handles then give `error`.
-    pub(crate) fn withdraw(&mut self, name: &str, error: &Error) -> Result<Route> {
+    pub(crate) fn unpublish(&mut self, name: &str, error: &Error) -> Result<Route> {
         let published = self.shared.routes.remove(name).map(|(_, route)| route);
         let route = self.resolved.remove(name).or(published);
         let route = route.ok_or_else(|| self.shared.unknown(name))?;
@@ -161,7 +161,7 @@ impl Directory {
         let error = Error::new(ErrorKind::UnknownTarget, message);
         for (name, spec) in names {
             match (self.named(&name), spec) {
-                (_, None) => closed.push(self.withdraw(&name, &error)?),
+                (_, None) => closed.push(self.unpublish(&name, &error)?),
                 (None, Some(spec)) => self.add(spec)?,
                 (Some(old), Some(new)) if key_of(&old).1 == new.adapter.rust_type() => {
                     self.shared.pools.revive(old.pool(), new)?;

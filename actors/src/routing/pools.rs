@@ -68,7 +68,7 @@ impl PoolBuilder {
                 (vec![url], resource_type)
             }
             Origin::Params(params) => {
-                let found = self.brought(purpose, resource.adapter.as_deref());
+                let found = self.own_adapter_type(purpose, resource.adapter.as_deref());
                 (
                     Vec::new(),
                     found.map_or_else(|| by_params(&self.types, params), Ok)?,
@@ -136,7 +136,7 @@ impl PoolBuilder {
     }
 
     /// The type of the adapter that a resource brings, or brought when the broker started.
-    fn brought(
+    fn own_adapter_type(
         &self,
         purpose: Purpose<'_>,
         own: Option<&dyn AnyAdapter>,

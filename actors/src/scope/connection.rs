@@ -7,10 +7,10 @@ use crate::adapter::{Condition, ReplyWriter};
 use crate::contract::adapter::erased::TransactionCall;
 use crate::contract::data::request::Op;
 use crate::contract::wait::{CallSite, WaitOptions};
-use crate::policy::retry::{Retry, is_lost, is_refusal};
+use crate::policy::failure::{is_lost, is_refusal};
 use crate::pool::PoolCore;
 use crate::pool::acquire::Acquire;
-use crate::pool::exchange::Counted;
+use crate::pool::exchange::{Counted, Retry};
 use crate::pool::lease::AnyLease;
 use crate::pool::typed::TypedConnection;
 use crate::{Adapter, Error, ErrorKind, Request, Result};
@@ -70,7 +70,7 @@ impl ScopeConnection {
         })
     }
 
-    /// The connection that [`take`](Self::take) got, for whatever its borrower likes.
+    /// The connection that [`acquire`](Self::acquire) got, for whatever its borrower likes.
     pub(super) fn driver<A: Adapter>(&mut self) -> Option<&mut A::Connection> {
         self.state = match self.mode {
             TransactionMode::None => State::Session,
@@ -91,7 +91,11 @@ impl ScopeConnection {
     }
 
     /// Leases a connection and begins a transaction, as far as that has not been done.
-    pub(super) async fn take(&mut self, site: CallSite, wait_options: &WaitOptions) -> Result<()> {
+    pub(super) async fn acquire(
+        &mut self,
+        site: CallSite,
+        wait_options: &WaitOptions,
+    ) -> Result<()> {
         let unfit = |lease: &mut AnyLease| lease.pooled().inspect() != Condition::Clean;
         if self.state == State::Nothing {
             self.lease.take_if(unfit);
@@ -138,7 +142,7 @@ impl ScopeConnection {
         self.pool.check_request(op, request)?;
         let mut retry = Retry::new(request);
         loop {
-            self.take(site, &request.wait_options).await?;
+            self.acquire(site, &request.wait_options).await?;
             if (self.mode, self.state) == (TransactionMode::Savepoints, State::Working) {
                 self.call(TransactionCall::Mark).await?;
             }
@@ -180,7 +184,7 @@ impl ScopeConnection {
             }
             false => Err(Error::new(
                 ErrorKind::Unsupported,
-                "it no longer has transactions",
+                "its new settings have no transactions",
             )),
         };
         self.note_doubt();

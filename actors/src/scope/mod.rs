@@ -5,8 +5,8 @@ mod connection;
 mod open;
 mod options;
 mod participant;
-mod pending;
 mod reserving;
+mod running;
 mod settling;
 
 use std::borrow::Cow;
@@ -89,7 +89,7 @@ impl Scope {
     }
 
     fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
-        match self.claim() {
+        match self.take_open() {
             Ok(mut open) if open.participants.is_empty() => {
                 change(&mut open.options);
                 self.state = State::Open(open);
@@ -111,7 +111,7 @@ impl Scope {
         &mut self,
         targets: impl IntoIterator<Item = T>,
     ) -> impl Future<Output = Result<()>> + Send + '_ {
-        let (site, open) = (Location::caller(), self.claim());
+        let (site, open) = (Location::caller(), self.take_open());
         let targets: Vec<_> = targets.into_iter().map(Into::into).collect();
         async move {
             let mut open = self.enter(open?).await?;
@@ -162,7 +162,7 @@ impl Scope {
         &mut self,
         bursts: &mut Bursts,
     ) -> impl Future<Output = Result<Option<Vec<Item>>>> + Send {
-        let (site, open) = (Location::caller(), self.claim());
+        let (site, open) = (Location::caller(), self.take_open());
         async move {
             let mut open = self.enter(open?).await?;
             if open.options.settle == Settle::Burst {
@@ -181,13 +181,13 @@ impl Scope {
         &'a mut self,
         target: &str,
     ) -> impl Future<Output = Result<&'a mut A::Connection>> + Send {
-        let (site, open) = (Location::caller(), self.claim());
+        let (site, open) = (Location::caller(), self.take_open());
         async move {
             let mut open = self.enter(open?).await?;
             let outcome = async {
                 let index = open.participant(target).await?;
                 open.participants[index].route.expect_type::<A>()?;
-                open.take(site, target).await.map(|()| index)
+                open.acquire(site, target).await.map(|()| index)
             };
             let outcome = outcome.await;
             let index = self.leave(open, outcome).await?;
@@ -206,10 +206,10 @@ impl Scope {
     /// [`Error::outcomes`] says for each resource whether its work is committed, rolled back or
     /// unknown. If any is unknown, the kind is [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
     pub async fn commit(mut self) -> Result<()> {
-        let open = self.claim()?;
+        let open = self.take_open()?;
         let open = self.enter(open).await?;
         let settled = self.settle_now(open).await;
-        let mut open = settled.map_err(|error| match self.claim() {
+        let mut open = settled.map_err(|error| match self.take_open() {
             // It has kept what succeeded, and would have gone on after any other call.
             Ok(open) => self.end(&open, error),
             Err(_) => error,
@@ -241,7 +241,7 @@ impl Scope {
         target: &str,
         request: Request,
     ) -> impl Future<Output = Result<Reply>> + Send {
-        let open = self.claim();
+        let open = self.take_open();
         async move {
             let mut open = self.enter(open?).await?;
             let reply = open.exchange(op, site, target, request).await;
@@ -261,7 +261,7 @@ impl Scope {
 
     /// A call does this before its first poll. A put that lost a `select!` without being polled
     /// would otherwise leave a scope whose commit acknowledges a read that was written nowhere.
-    fn claim(&mut self) -> Result<Box<OpenScope>> {
+    fn take_open(&mut self) -> Result<Box<OpenScope>> {
         if let State::Failed(error) = &self.state {
             return Err(error.clone());
         }

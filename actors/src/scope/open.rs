@@ -87,7 +87,7 @@ impl OpenScope {
     }
 
     /// The target's participant, with its connection free and a request counted against it.
-    async fn turn_to(&mut self, target: &str) -> Result<&mut Participant> {
+    async fn prepare(&mut self, target: &str) -> Result<&mut Participant> {
         let index = self.participant(target).await?;
         self.participants[index].finish().await?;
         if self.participants[index].work.undelivered {
@@ -115,7 +115,7 @@ impl OpenScope {
             .label
             .or_else(|| self.options.label.clone());
         tokio::task::coop::consume_budget().await;
-        let participant = self.turn_to(target).await?;
+        let participant = self.prepare(target).await?;
         let reply = participant.start(op, site, request).start().await;
         if !participant.is_streaming() {
             participant.finish().await?;
@@ -124,10 +124,10 @@ impl OpenScope {
     }
 
     /// Leases the target's connection for the caller to use as it likes.
-    pub(super) async fn take(&mut self, site: CallSite, target: &str) -> Result<()> {
+    pub(super) async fn acquire(&mut self, site: CallSite, target: &str) -> Result<()> {
         let wait_options = self.options.wait_options();
-        let participant = self.turn_to(target).await?;
-        let taken = participant.connection().take(site, &wait_options).await;
+        let participant = self.prepare(target).await?;
+        let taken = participant.connection().acquire(site, &wait_options).await;
         taken.map_err(|error| error.at(participant.name()))?;
         participant.did(Op::Get);
         participant.did(Op::Put);
@@ -194,7 +194,7 @@ impl OpenScope {
         // Its bursts go on, as they would if its reply had been small enough to end at once.
         participants.retain_mut(|participant| {
             let goes_on = on_failure == OnFailure::Keep && participant.is_streaming();
-            participant.work.undelivered = goes_on && participant.work.is_pending();
+            participant.work.undelivered = goes_on && participant.work.has_unread_bursts();
             !participant.work.undelivered
         });
         let goes_on = match on_failure {
@@ -214,7 +214,7 @@ impl OpenScope {
     }
 
     fn due(&mut self) -> Vec<&mut Participant> {
-        let due = |participant: &&mut Participant| !participant.work.is_pending();
+        let due = |participant: &&mut Participant| !participant.work.has_unread_bursts();
         self.participants.iter_mut().filter(due).collect()
     }
 }

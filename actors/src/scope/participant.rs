@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::connection::{ScopeConnection, TransactionMode};
-use super::pending::PendingRequest;
+use super::running::RunningRequest;
 use crate::contract::adapter::erased::TransactionCall;
 use crate::contract::data::request::Op;
 use crate::contract::wait::CallSite;
@@ -18,13 +18,13 @@ pub(super) struct Participant {
     pub(super) work: Work,
     /// Earlier work was committed, or may have been.
     has_settled: bool,
-    usage: Usage,
+    usage: ConnectionUse,
 }
 
-enum Usage {
+enum ConnectionUse {
     Empty,
     Free(Box<ScopeConnection>),
-    Busy(Op, PendingRequest),
+    Busy(Op, RunningRequest),
 }
 
 #[derive(Default)]
@@ -49,7 +49,7 @@ impl Work {
     }
 
     /// Whether it is the source of bursts, and must be left out when the others are settled.
-    pub(super) fn is_pending(&self) -> bool {
+    pub(super) fn has_unread_bursts(&self) -> bool {
         (!self.unread.is_empty() || self.undelivered) && !self.wrote
     }
 }
@@ -62,7 +62,7 @@ impl Participant {
             mode,
             work: Work::default(),
             has_settled: false,
-            usage: Usage::Empty,
+            usage: ConnectionUse::Empty,
         }
     }
 
@@ -87,44 +87,45 @@ impl Participant {
 
     /// The connection, once [`finish`](Self::finish) has freed it.
     pub(super) fn connection(&mut self) -> &mut ScopeConnection {
-        if !matches!(self.usage, Usage::Free(_)) {
-            self.usage = Usage::Free(ScopeConnection::new(self.route.pool().clone(), self.mode));
+        if !matches!(self.usage, ConnectionUse::Free(_)) {
+            self.usage =
+                ConnectionUse::Free(ScopeConnection::new(self.route.pool().clone(), self.mode));
         }
         match &mut self.usage {
-            Usage::Free(connection) => connection,
-            _ => unreachable!("seated just now"),
+            ConnectionUse::Free(connection) => connection,
+            _ => unreachable!("set just now"),
         }
     }
 
     /// Starts a request, once [`finish`](Self::finish) has freed the connection.
     pub(super) fn start(&mut self, op: Op, site: CallSite, request: Request) -> Reply {
-        let mut connection = match std::mem::replace(&mut self.usage, Usage::Empty) {
-            Usage::Free(connection) => connection,
+        let mut connection = match std::mem::replace(&mut self.usage, ConnectionUse::Empty) {
+            ConnectionUse::Free(connection) => connection,
             _ => ScopeConnection::new(self.route.pool().clone(), self.mode),
         };
         // A request that is given up takes the connection along.
         self.work.in_doubt |= connection.take_doubt();
-        let (pending, reply) = PendingRequest::new(connection, op, site, request);
-        self.usage = Usage::Busy(op, pending);
+        let (running, reply) = RunningRequest::new(connection, op, site, request);
+        self.usage = ConnectionUse::Busy(op, running);
         reply
     }
 
     /// Whether a request is still waiting for its reply to be read.
     pub(super) fn is_streaming(&self) -> bool {
-        matches!(&self.usage, Usage::Busy(_, pending) if !pending.has_ended())
+        matches!(&self.usage, ConnectionUse::Busy(_, running) if !running.has_ended())
     }
 
     /// Runs the last request to its end, and notes what it did.
     pub(super) async fn finish(&mut self) -> Result<()> {
-        let (op, pending) = match std::mem::replace(&mut self.usage, Usage::Empty) {
-            Usage::Busy(op, pending) => (op, pending),
+        let (op, running) = match std::mem::replace(&mut self.usage, ConnectionUse::Empty) {
+            ConnectionUse::Busy(op, running) => (op, running),
             other => {
                 self.usage = other;
                 return Ok(());
             }
         };
-        let (connection, outcome) = pending.finish().await;
-        self.usage = connection.map_or(Usage::Empty, Usage::Free);
+        let (connection, outcome) = running.finish().await;
+        self.usage = connection.map_or(ConnectionUse::Empty, ConnectionUse::Free);
         match &outcome {
             Ok(()) => self.did(op),
             Err(error) if self.mode == TransactionMode::None && !error.is_retry_safe() => {
@@ -171,18 +172,18 @@ impl Participant {
 
     /// Rolls back what is open. A request that is still running is given up with its connection.
     pub(super) async fn roll_back(&mut self) -> Result<()> {
-        if let Usage::Busy(_, pending) = &self.usage
-            && !pending.has_ended()
+        if let ConnectionUse::Busy(_, running) = &self.usage
+            && !running.has_ended()
         {
             // Without a transaction, a queue's get takes effect when its reply has been drained.
             match self.mode == TransactionMode::None
                 && self.route.pool().adapter.description().model.get_consumes()
             {
-                true if pending.is_drained() => self.work.outcome = Some(Outcome::Unknown),
+                true if running.is_drained() => self.work.outcome = Some(Outcome::Unknown),
                 true => {}
                 false => self.did(Op::Get),
             }
-            self.usage = Usage::Empty;
+            self.usage = ConnectionUse::Empty;
         }
         let _ = self.finish().await;
         let outcome = match self.connection().is_in_transaction() {

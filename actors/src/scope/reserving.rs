@@ -45,7 +45,7 @@ impl OpenScope {
             for (_, participant) in group {
                 let taken = participant
                     .connection()
-                    .take(site, &self.options.wait_options())
+                    .acquire(site, &self.options.wait_options())
                     .await;
                 taken.map_err(|error| error.at(participant.name()))?;
             }

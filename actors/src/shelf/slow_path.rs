@@ -171,7 +171,7 @@ impl<T> Locked<'_, T> {
         }
     }
 
-    /// Leaves a connection in the shelf's state in this state, or to be closed if it is retired.
+    /// Keeps a connection out of its cell, in `state`, or to be closed if it is retired.
     pub(super) fn park(&mut self, slot: &Slot<T>, item: Boxed<T>, state: SlotState) {
         let info = self.shelf.info(slot.index);
         info.parked = Some(item);

@@ -22,7 +22,7 @@ use super::{Behavior, Next};
 use crate::adapter::Condition;
 use crate::contract::adapter::erased::AnyConnection;
 use crate::contract::guard::{catching, guarded, within};
-use crate::policy::retry::is_lost;
+use crate::policy::failure::is_lost;
 use crate::pool::PoolCore;
 use crate::pool::lease::Pooled;
 use crate::pool::spec::PoolSpec;
@@ -53,7 +53,7 @@ impl Behavior for ConnectionActor {
         {
             NextJob::Done => return Next::Stop,
             NextJob::Wait(until) => return Next::Wait(until),
-            // Boxed, or every idle actor would carry room for its adapter's largest future.
+            // Boxed, or every idle actor would carry room for the largest of these futures.
             NextJob::Work(JobKind::Open, job) => Box::pin(self.open(job)).await,
             NextJob::Work(JobKind::Check(check), job) => Box::pin(self.check(job, check)).await,
             NextJob::Work(JobKind::Close(reason), job) => Box::pin(self.close(job, reason)).await,
@@ -288,7 +288,7 @@ impl ConnectionActor {
         let (began, limit) = (Instant::now(), spec.limits.ping_timeout);
         let session = AssertUnwindSafe(|| connection.session());
         let session = catch_unwind(session).unwrap_or(None);
-        let disconnect = hang_up(spec, connection);
+        let disconnect = disconnect_within(spec, connection);
         let Some(session) = session else {
             return disconnect.await;
         };
@@ -361,12 +361,12 @@ async fn ask(spec: &PoolSpec, host: usize, key: &str, limit: Duration) -> Result
         }
         sleep(Duration::from_millis(2 << round)).await;
     }
-    let _ = hang_up(spec, control).await;
+    let _ = disconnect_within(spec, control).await;
     gone
 }
 
 /// A panic must not end the actor here, which would free the place of a session that lives on.
-async fn hang_up(spec: &PoolSpec, connection: Box<dyn AnyConnection>) -> Result<()> {
+async fn disconnect_within(spec: &PoolSpec, connection: Box<dyn AnyConnection>) -> Result<()> {
     let disconnect = within(spec.limits.ping_timeout, "disconnect", async {
         connection.disconnect().await;
         Ok(())

@@ -21,7 +21,7 @@ use crate::policy::counts::Counts;
 use crate::policy::{shedding, sizing};
 use crate::pool::explain::busy_error;
 use crate::pool::update::Generations;
-use crate::pool::{PoolCore, Stage};
+use crate::pool::{Phase, PoolCore};
 use crate::shelf::Tier;
 use crate::sync::lock;
 use crate::telemetry::counters::ActorKind;
@@ -197,21 +197,21 @@ impl PoolActor {
         let Some((error, reason)) = closed.filter(|_| counts.waiting == 0) else {
             return ControlFlow::Continue(pool.supply(generations, &counts, &self.link, now));
         };
-        if *pool.stage.borrow() == Stage::Serving {
+        if *pool.phase.borrow() == Phase::Serving {
             generations
                 .current
                 .member
                 .iter()
                 .for_each(|member| member.withdraw());
             pool.shelf.retire_all(reason, None);
-            pool.stage.send_replace(Stage::Drained);
+            pool.phase.send_replace(Phase::Drained);
         }
         if counts.occupied() > 0 || !self.children.is_empty() {
             return ControlFlow::Continue(Supply::default());
         }
         self.publish(&counts, &Health::Stopped(error.to_string()), now);
         lock(&pool.publisher).withdraw();
-        pool.stage.send_replace(Stage::Finished);
+        pool.phase.send_replace(Phase::Finished);
         ControlFlow::Break(())
     }
 

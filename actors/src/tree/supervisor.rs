@@ -37,7 +37,7 @@ impl TypeSupervisor {
     }
 
     /// The next pool that needs an actor now.
-    fn unattended(&mut self, now: Instant) -> Option<(u64, Arc<PoolCore>)> {
+    fn next_without_actor(&mut self, now: Instant) -> Option<(u64, Arc<PoolCore>)> {
         let list = lock(&self.resource_type.list);
         if let Some((&id, pool)) = list.pools.range(self.first_new..).next() {
             self.first_new = id + 1;
@@ -77,7 +77,7 @@ impl Behavior for TypeSupervisor {
     async fn act(&mut self, me: &ActorCell) -> Next {
         // Read first: a pool that was added before the list closed is then seen below.
         let closed = lock(&self.resource_type.list).closed;
-        while let Some((id, pool)) = self.unattended(Instant::now()) {
+        while let Some((id, pool)) = self.next_without_actor(Instant::now()) {
             match tree::spawn(PoolActor::new(pool), Some(me)).await {
                 Some(child) => self.children.insert(child.actor.get_id(), id),
                 None => return Next::Wait(None),

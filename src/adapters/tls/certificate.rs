@@ -76,10 +76,11 @@ pub(crate) struct Certificate<'a> {
 /// What a certificate's extensions say. A certificate without any may do anything but issue.
 #[derive(Default)]
 pub(super) struct Extensions<'a> {
-    pub(super) is_authority: bool,
+    pub(super) is_authority: Option<bool>,
     /// How many authorities may stand between this one and a server.
     pub(super) path_length: Option<u32>,
-    pub(super) may_not_issue: bool,
+    /// By its key's usages.
+    pub(super) may_issue: Option<bool>,
     /// Its key is not for handshakes.
     pub(super) may_not_serve: bool,
     /// Its purposes leave TLS servers out.
@@ -118,7 +119,8 @@ impl<'a> Certificate<'a> {
             None => Some(time.decode::<GeneralizedTime>()?.to_unix_duration()),
         };
         let [from, until] = self.validity.exactly()?.map(seconds);
-        Some(from?.as_secs()..=until?.as_secs())
+        // The parser takes no time before 1970, and Go writes the year 1 for a start that is not set.
+        Some(from.unwrap_or_default().as_secs()..=until?.as_secs())
     }
 
     /// As a certificate of version 1 cannot.
@@ -146,7 +148,8 @@ impl<'a> Certificate<'a> {
             match id.decode::<ObjectIdentifier>() {
                 Some(BASIC_CONSTRAINTS) => {
                     let parts = value?.children()?;
-                    found.is_authority = parts.first().and_then(|one| one.decode()) == Some(true);
+                    let flag = parts.first().and_then(|one| one.decode());
+                    found.is_authority = flag.or(Some(false));
                     if let Some(length) = parts.get(1) {
                         found.path_length = Some(length.decode()?);
                     }
@@ -154,7 +157,7 @@ impl<'a> Certificate<'a> {
                 Some(KEY_USAGE) => {
                     let usages = value?.contents.get(1)?;
                     // keyCertSign; digitalSignature, keyEncipherment and keyAgreement.
-                    found.may_not_issue = usages & 0b0000_0100 == 0;
+                    found.may_issue = Some(usages & 0b0000_0100 != 0);
                     found.may_not_serve = usages & 0b1010_1000 == 0;
                 }
                 Some(PURPOSES) => {

@@ -149,7 +149,9 @@ impl ServerCertVerifier for Verifier {
                 CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. }
             )
         );
-        let is_authority = server.extensions().is_some_and(|all| all.is_authority);
+        let is_authority = server
+            .extensions()
+            .is_some_and(|all| all.is_authority == Some(true));
         if server.has_extensions() && !(is_pinned || is_authority || lacks_name) {
             if refusal == Error::InvalidCertificate(UnknownIssuer) {
                 // For the cause, if the issuer is in the file and unfit.
@@ -232,8 +234,14 @@ fn check_issuer(
     (is_fit.then_some(())).ok_or_else(|| fault("its issuer may not issue certificates"))
 }
 
+/// OpenSSL also lets a root issue that does not say whether it is an authority.
 fn may_issue(issuer: &Certificate<'_>, extensions: &Extensions<'_>, is_root: bool) -> bool {
-    (extensions.is_authority || (is_root && !issuer.has_extensions())) && !extensions.may_not_issue
+    let is_implied = is_root
+        && issuer.issuer == issuer.subject
+        && (!issuer.has_extensions() || extensions.may_issue == Some(true));
+    extensions.is_authority.unwrap_or(is_implied)
+        && extensions.may_issue != Some(false)
+        && !extensions.has_other_purposes
 }
 
 /// rustls takes any root for an authority that never expires.

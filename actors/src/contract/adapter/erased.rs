@@ -14,7 +14,7 @@ use crate::contract::params::AnyParams;
 use crate::contract::resource::AnyHook;
 use crate::{BoxError, Error, ErrorKind, Record, Request, Result};
 
-pub(crate) type Answer<'a, T = ()> = BoxFuture<'a, Result<T, BoxError>>;
+pub(crate) type AdapterFuture<'a, T = ()> = BoxFuture<'a, Result<T, BoxError>>;
 
 /// The [`Adapter`] method of that name.
 #[derive(Clone, Copy)]
@@ -41,6 +41,7 @@ pub(crate) trait AnyAdapter: Any + Send + Sync {
     fn params_type(&self) -> TypeId;
     /// Whether all adapters of its Rust type are alike, because it has no fields.
     fn is_stateless(&self) -> bool;
+    fn offers(&self, operation: Operation) -> bool;
     fn takes_hook(&self, hook: &AnyHook) -> bool;
     fn classify(&self, error: &(dyn StdError + 'static)) -> Option<ErrorKind>;
     fn parse(&self, address: &Address<'_>) -> Result<AnyParams, BoxError>;
@@ -49,13 +50,17 @@ pub(crate) trait AnyAdapter: Any + Send + Sync {
     fn servers(&self, params: &AnyParams) -> Vec<Server>;
     /// [`Transact::acknowledges`], if these params have transactions.
     fn acknowledges(&self, params: &AnyParams) -> Option<bool>;
-    fn start(&self) -> Answer<'_>;
+    fn start(&self) -> AdapterFuture<'_>;
     fn shutdown(&self) -> BoxFuture<'_, ()>;
-    fn call_back<'a>(&'a self, call: Callback, of: ResourceContext<'a, AnyParams>) -> Answer<'a>;
+    fn call_back<'a>(
+        &'a self,
+        call: Callback,
+        of: ResourceContext<'a, AnyParams>,
+    ) -> AdapterFuture<'a>;
     fn connect<'a>(
         self: Arc<Self>,
         context: ConnectContext<'a, AnyParams>,
-    ) -> Answer<'a, Box<dyn AnyConnection>>;
+    ) -> AdapterFuture<'a, Box<dyn AnyConnection>>;
 }
 
 /// An adapter's methods for one connection.
@@ -68,16 +73,21 @@ pub(crate) trait AnyConnection: Any + Send {
     fn warning(&self) -> Option<String>;
     fn encryption(&self) -> Option<Encryption>;
     fn is_in_doubt(&self) -> bool;
-    fn ping(&mut self) -> Answer<'_>;
-    fn reset(&mut self) -> Answer<'_>;
-    fn execute<'a>(&'a mut self, statement: &'a str) -> Answer<'a>;
-    fn run_hook<'a>(&'a mut self, hook: &'a AnyHook) -> Answer<'a>;
-    fn server_version(&mut self) -> Answer<'_, Option<String>>;
-    fn end_session<'a>(&'a mut self, key: &'a str) -> Answer<'a, bool>;
-    fn send<'a>(&'a mut self, op: Op, what: &'a mut Request, to: &'a ReplyWriter) -> Answer<'a>;
-    fn transact(&mut self, call: TransactionCall) -> Answer<'_>;
-    fn catalog(&mut self) -> Answer<'_, Vec<CatalogItem>>;
-    fn schema<'a>(&'a mut self, name: &'a str) -> Answer<'a, Record>;
+    fn ping(&mut self) -> AdapterFuture<'_>;
+    fn reset(&mut self) -> AdapterFuture<'_>;
+    fn execute<'a>(&'a mut self, statement: &'a str) -> AdapterFuture<'a>;
+    fn run_hook<'a>(&'a mut self, hook: &'a AnyHook) -> AdapterFuture<'a>;
+    fn server_version(&mut self) -> AdapterFuture<'_, Option<String>>;
+    fn end_session<'a>(&'a mut self, key: &'a str) -> AdapterFuture<'a, bool>;
+    fn send<'a>(
+        &'a mut self,
+        op: Op,
+        what: &'a mut Request,
+        to: &'a ReplyWriter,
+    ) -> AdapterFuture<'a>;
+    fn transact(&mut self, call: TransactionCall) -> AdapterFuture<'_>;
+    fn catalog(&mut self) -> AdapterFuture<'_, Vec<CatalogItem>>;
+    fn schema<'a>(&'a mut self, name: &'a str) -> AdapterFuture<'a, Record>;
     fn disconnect(self: Box<Self>) -> BoxFuture<'static, ()>;
 }
 
@@ -88,10 +98,6 @@ impl dyn AnyAdapter {
 
     pub(crate) fn schemes(&self) -> &'static [&'static str] {
         self.description().schemes
-    }
-
-    pub(crate) fn offers(&self, operation: Operation) -> bool {
-        self.description().operations.contains(&operation)
     }
 
     /// The names of its own settings.

@@ -19,7 +19,7 @@ use crate::{Error, ErrorKind, Reply, Request, Result};
 pub(super) type Ended = (Option<Box<ScopeConnection>>, Result<()>);
 
 /// The scope's end. Dropping it ends the request, and fails the rest of the reply.
-pub(super) struct PendingRequest {
+pub(super) struct RunningRequest {
     shared: Arc<Mutex<Progress>>,
     writer: Arc<ReplyWriter>,
 }
@@ -46,7 +46,7 @@ impl Progress {
     }
 }
 
-impl PendingRequest {
+impl RunningRequest {
     pub(super) fn new(
         mut connection: Box<ScopeConnection>,
         op: Op,
@@ -97,7 +97,7 @@ impl PendingRequest {
     }
 }
 
-impl Drop for PendingRequest {
+impl Drop for RunningRequest {
     fn drop(&mut self) {
         let mut shared = lock(&self.shared);
         let (connection, _) = shared.ended.get_or_insert_with(|| (None, Err(abandoned())));
