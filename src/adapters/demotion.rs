@@ -56,14 +56,14 @@ impl Hosts {
 
 /// Whether one connection is [`Demoted`](crate::adapter::Condition::Demoted).
 #[derive(Clone)]
-pub(crate) struct Standing {
+pub(crate) struct Demotion {
     hosts: Arc<Hosts>,
     host: usize,
     earlier_departures: u64,
     demoted: bool,
 }
 
-impl Standing {
+impl Demotion {
     pub(crate) fn new<P>(context: &ConnectContext<'_, P>) -> Self {
         let (hosts, host) = (context.factory::<Hosts>(), context.host());
         let earlier_departures = hosts.lock().get(&host).map_or(0, |host| host.count);

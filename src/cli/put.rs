@@ -109,10 +109,10 @@ impl Args {
             });
         };
         let format = self.reading.format(&input, model.name())?;
-        let (body, places) = input.into_body(format).await?;
+        let (body, lines) = input.into_body(format).await?;
         let outcome = broker.put(target, request.body(body)).await;
         outcome.map_err(|error| match refused(&error) {
-            true => places.locate(&error.into()).and("nothing was stored"),
+            true => lines.locate(&error.into()).and("nothing was stored"),
             false => error.into(),
         })
     }

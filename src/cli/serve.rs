@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7070")]
     listen: String,
 
-    /// The folder of the store, and of the places that flows keep
+    /// The folder of the store, and of flows' checkpoints
     #[arg(long, value_name = "DIR", default_value = usage::DATA_FOLDER, value_parser = usage::file())]
     data: PathBuf,
 

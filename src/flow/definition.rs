@@ -175,7 +175,7 @@ impl Flow {
         self
     }
 
-    /// The folder under which the flow keeps its place: a cursor, the files that it has kept, and
+    /// The folder under which the flow keeps its checkpoint: a cursor, the files that it has kept, and
     /// how far it is in a file. A cursor and [`After::Keep`](super::After::Keep) need one.
     pub fn data(mut self, folder: impl Into<PathBuf>) -> Self {
         self.data = Some(folder.into());

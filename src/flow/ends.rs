@@ -124,13 +124,13 @@ impl Source {
         self
     }
 
-    /// The arguments of a get that keeps no place.
+    /// The arguments of a get that keeps no checkpoint.
     pub fn args(mut self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.args = texts(args);
         self
     }
 
-    /// Metadata of a get that keeps no place, such as a header.
+    /// Metadata of a get that keeps no checkpoint, such as a header.
     pub fn meta(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.meta.insert(name.into(), value.into());
         self

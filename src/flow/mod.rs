@@ -22,6 +22,8 @@
 )]
 
 mod batch;
+mod bisect;
+mod checkpoint;
 mod definition;
 mod delivery;
 mod diagnosis;
@@ -31,16 +33,14 @@ pub(crate) mod format;
 #[cfg(feature = "_fuzz")]
 pub(crate) mod fuzz;
 mod parcel;
-mod patience;
-mod place;
 mod plan;
 mod running;
 mod settings;
-mod sieve;
 mod sink;
 mod source;
 mod status;
 mod step;
+mod waits;
 mod worker;
 
 pub use self::definition::Flow;

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use tokio::sync::watch;
 
-use super::patience::Patience;
-use super::status::Board;
+use super::status::StatusBoard;
+use super::waits::Waits;
 use super::worker::Worker;
 use super::{Flow, State, Status, Step, about};
 use crate::{Broker, Error, ErrorKind, Result};
@@ -24,12 +24,12 @@ pub struct Running {
 impl Running {
     pub(super) fn start(flow: Flow, broker: Broker, mut step: impl Step) -> Self {
         let (stop, stopped) = watch::channel(false);
-        let (board, status) = Board::new(&flow.name);
+        let (board, status) = StatusBoard::new(&flow.name);
         tokio::spawn(async move {
             let worked = guarded(async {
                 step.start(&broker).await?;
-                let patience = Patience::new(&board, stopped, flow.outage_timeout);
-                Worker::run(&flow, &broker, &mut step, &board, patience).await
+                let waits = Waits::new(&board, stopped, flow.outage_timeout);
+                Worker::run(&flow, &broker, &mut step, &board, waits).await
             });
             let worked = worked.await;
             let ended = guarded(async { step.shutdown().map(Ok).await }).await;

@@ -111,12 +111,12 @@ impl fmt::Display for Failed {
 }
 
 /// Where the worker posts its status.
-pub(super) struct Board {
+pub(super) struct StatusBoard {
     flow: String,
     status: watch::Sender<Status>,
 }
 
-impl Board {
+impl StatusBoard {
     pub(super) fn new(flow: &str) -> (Self, watch::Receiver<Status>) {
         let (status, reader) = watch::channel(Status {
             state: State::Running,

@@ -6,10 +6,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::batch::Batch;
 use super::delivery::{Delivered, Delivery};
-use super::patience::{Halt, Patience, may_pass};
 use super::plan::Plan;
-use super::source::{self, Purpose, Supply, Tap};
-use super::status::Board;
+use super::source::{self, OpenSource, Purpose, Supply};
+use super::status::StatusBoard;
+use super::waits::{Halt, Waits, may_pass};
 use super::{Flow, Next, Parcel, Quiet, State, Step, about, refused};
 use crate::{Broker, Result};
 
@@ -20,10 +20,10 @@ pub(super) struct Worker<'a, S> {
     pub(super) flow: &'a Flow,
     pub(super) plan: &'a Plan,
     pub(super) broker: &'a Broker,
-    pub(super) board: &'a Board,
+    pub(super) board: &'a StatusBoard,
     pub(super) step: &'a mut S,
-    pub(super) patience: Patience<'a>,
-    pub(super) tap: Box<dyn Tap>,
+    pub(super) waits: Waits<'a>,
+    pub(super) source: Box<dyn OpenSource>,
     /// What the step has asked for.
     pub(super) next: Next,
     /// How many batches in a row the step has rolled back.
@@ -39,27 +39,27 @@ impl<'a, S: Step> Worker<'a, S> {
         flow: &Flow,
         broker: &Broker,
         step: &mut S,
-        board: &Board,
-        patience: Patience<'_>,
+        board: &StatusBoard,
+        waits: Waits<'_>,
     ) -> Result<()> {
         let plan = Plan::new(flow, broker).await?;
         let streams = plan.streams() && !S::PROCESSES;
-        let tap = source::open(flow, &plan, broker, Purpose::Deliver { streams }).await?;
+        let source = source::open(flow, &plan, broker, Purpose::Deliver { streams }).await?;
         let mut worker = Worker {
             flow,
             plan: &plan,
             broker,
             board,
             step,
-            patience,
-            tap,
+            waits,
+            source,
             next: Next::Continue,
             rollbacks: 0,
             unacknowledged: 0,
             streams_broken: 0,
         };
         let outcome = worker.work().await;
-        worker.tap.give_back().await;
+        worker.source.give_back().await;
         match outcome {
             Ok(()) | Err(Halt::Asked) => Ok(()),
             Err(Halt::Failed(error)) => Err(error),
@@ -72,11 +72,11 @@ impl<'a, S: Step> Worker<'a, S> {
         let ends = plan.through.iter().chain([&plan.to]).map(|sink| &sink.end);
         let names: Vec<_> = ends.map(|end| &end.resource).collect();
         for name in [&plan.from.resource].into_iter().chain(names) {
-            self.patience.until_up(self.broker, name).await?;
+            self.waits.until_up(self.broker, name).await?;
         }
-        self.patience.clear();
+        self.waits.clear();
         let mut empty_polls = 0;
-        while self.next == Next::Continue && !self.patience.is_stopped() {
+        while self.next == Next::Continue && !self.waits.is_stopped() {
             if let Some(batch) = self.fill().await? {
                 empty_polls = 0;
                 self.settle(batch).await?;
@@ -92,9 +92,9 @@ impl<'a, S: Step> Worker<'a, S> {
     }
 
     async fn idle(&mut self, empty_polls: u64) -> Result<(), Halt> {
-        self.patience.clear();
+        self.waits.clear();
         self.board.state(State::Idle, None);
-        self.patience.unless_stopped(sleep(self.flow.wait)).await?;
+        self.waits.unless_stopped(sleep(self.flow.wait)).await?;
         if empty_polls.is_multiple_of(self.flow.quiet_after) {
             let (flow, broker) = (self.flow, self.broker);
             self.next = self
@@ -114,14 +114,14 @@ impl<'a, S: Step> Worker<'a, S> {
         let fresh = |worker: &Self| Batch::new(worker.flow, worker.plan, worker.plan.batch);
         let mut batch = fresh(self);
         loop {
-            let supply = match self.tap.fetch(&mut batch).await {
+            let supply = match self.source.fetch(&mut batch).await {
                 Ok(supply) => supply,
                 Err(error) if may_pass(&error) => {
                     batch = fresh(self);
-                    self.tap.give_back().await;
+                    self.source.give_back().await;
                     let source = &self.plan.from.resource;
-                    if self.patience.until_up(self.broker, source).await? {
-                        self.patience.back_off(error).await?;
+                    if self.waits.until_up(self.broker, source).await? {
+                        self.waits.back_off(error).await?;
                     }
                     continue;
                 }
@@ -137,15 +137,15 @@ impl<'a, S: Step> Worker<'a, S> {
                 }
                 (Supply::Empty, Some(deadline)) => {
                     let pause = sleep_until(deadline.min(Instant::now() + TOPPING_UP));
-                    if self.patience.unless_stopped(pause).await.is_err() {
+                    if self.waits.unless_stopped(pause).await.is_err() {
                         return Ok(Some(batch));
                     }
                 }
                 (Supply::Empty, None) => {
-                    self.tap.give_back().await;
+                    self.source.give_back().await;
                     return Ok(None);
                 }
-                (Supply::NotBefore(at), _) => self.patience.unless_stopped(sleep_until(at)).await?,
+                (Supply::NotBefore(at), _) => self.waits.unless_stopped(sleep_until(at)).await?,
                 (Supply::More | Supply::Closed, _) => {}
             }
         }
@@ -157,11 +157,11 @@ impl<'a, S: Step> Worker<'a, S> {
         match Delivery::run(self, batch).await? {
             Delivered::Yes => (self.rollbacks, self.streams_broken) = (0, 0),
             Delivered::Interrupted => {
-                self.tap.give_back().await;
+                self.source.give_back().await;
                 return Ok(());
             }
             Delivered::RolledBack => {
-                self.tap.give_back().await;
+                self.source.give_back().await;
                 self.rollbacks += 1;
                 if self.rollbacks >= self.flow.attempts && self.next == Next::Continue {
                     let times = self.rollbacks;
@@ -172,10 +172,11 @@ impl<'a, S: Step> Worker<'a, S> {
                 return Ok(());
             }
         }
-        match self.tap.acknowledge().await {
+        match self.source.acknowledge().await {
             Ok(()) => {
                 self.unacknowledged = 0;
-                self.board.settled(began.elapsed(), self.tap.has_moved_on());
+                self.board
+                    .settled(began.elapsed(), self.source.has_moved_on());
             }
             Err(error) if may_pass(&error) && self.unacknowledged >= self.flow.attempts => {
                 let subject = "batch after batch is delivered but not acknowledged; a smaller \
@@ -189,8 +190,8 @@ impl<'a, S: Step> Worker<'a, S> {
                     return Err(error.into());
                 }
                 self.unacknowledged += 1;
-                self.tap.give_back().await;
-                self.patience.back_off(error).await?;
+                self.source.give_back().await;
+                self.waits.back_off(error).await?;
             }
         }
         Ok(())
@@ -203,13 +204,13 @@ pub(super) async fn preview(
     most: usize,
 ) -> Result<Vec<Result<Parcel>>> {
     let plan = Plan::new(flow, broker).await?;
-    let mut tap = source::open(flow, &plan, broker, Purpose::Preview).await?;
+    let mut source = source::open(flow, &plan, broker, Purpose::Preview).await?;
     broker.ready(&plan.from.resource).await?;
     let mut batch = Batch::new(flow, &plan, most);
     while !batch.is_full() {
-        match tap.fetch(&mut batch).await? {
+        match source.fetch(&mut batch).await? {
             Supply::More => {}
-            Supply::Closed if batch.len() == 0 => tap.acknowledge().await?,
+            Supply::Closed if batch.len() == 0 => source.acknowledge().await?,
             Supply::NotBefore(at) => sleep_until(at).await,
             Supply::Empty | Supply::Closed => break,
         }
@@ -222,7 +223,7 @@ pub(super) async fn preview(
         _ => Ok(parcel),
     };
     let large = (batch.large.take()).map(|(_, label)| Ok(Parcel::unread(&label)));
-    tap.give_back().await;
+    source.give_back().await;
     let failures = batch
         .failures
         .iter()

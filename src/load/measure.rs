@@ -24,7 +24,7 @@ pub(super) struct Ended<'a> {
 pub(super) struct Meter {
     /// One for each thread, not each caller: recording neither contends nor grows with the
     /// concurrency.
-    threads: Box<[Shard<Tally>]>,
+    threads: Box<[Shard<Totals>]>,
     /// None for a lone resource, whose figures are the total.
     resources: Box<[Shard<Slice>]>,
     fault: Option<Window>,
@@ -54,7 +54,7 @@ impl Meter {
         }
     }
 
-    fn mine(&self) -> MutexGuard<'_, Tally> {
+    fn mine(&self) -> MutexGuard<'_, Totals> {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed));
         self.threads[THREAD.with(|thread| thread % self.threads.len())].lock()
@@ -104,8 +104,8 @@ impl Meter {
         (self.resources.iter().map(|one| mem::take(&mut *one.lock()))).collect()
     }
 
-    pub(super) fn total(&self) -> Tally {
-        let mut total = Tally::default();
+    pub(super) fn total(&self) -> Totals {
+        let mut total = Totals::default();
         for tally in self.threads.iter().map(Shard::lock) {
             total.all.add(&tally.all);
             total.witness.add(&tally.witness);
@@ -193,7 +193,7 @@ impl Slice {
 }
 
 /// How all of a run's requests ended.
-pub(super) struct Tally {
+pub(super) struct Totals {
     pub(super) all: Slice,
     pub(super) errors_by_kind: BTreeMap<&'static str, Errors>,
     pub(super) witness: Witness,
@@ -208,7 +208,7 @@ pub(super) struct Errors {
     pub(super) example: String,
 }
 
-impl Default for Tally {
+impl Default for Totals {
     fn default() -> Self {
         Self {
             all: Slice::with_digits(3),
@@ -221,7 +221,7 @@ impl Default for Tally {
     }
 }
 
-impl Tally {
+impl Totals {
     fn add_errors(&mut self, kind: &'static str, count: u64, example: &impl ToString) {
         let errors = self.errors_by_kind.entry(kind).or_insert_with(|| Errors {
             count: 0,

@@ -8,7 +8,7 @@
 
 mod args;
 mod arguments;
-mod census;
+mod connection_count;
 mod drive;
 mod fault;
 mod gates;

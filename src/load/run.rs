@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::{BudgetStats, PoolStats};
 
 use super::fault::Impact;
-use super::measure::{Slice, Tally};
+use super::measure::{Slice, Totals};
 use super::timeline::Point;
 
 /// How a run's pools are set up.
@@ -42,7 +42,7 @@ impl Mode {
 /// What became of a load.
 #[derive(Default)]
 pub(super) struct Measured {
-    pub(super) tally: Tally,
+    pub(super) tally: Totals,
     /// One for each resource, unless there is only one or no load was made.
     pub(super) resources: Vec<Slice>,
     /// Empty unless it is to be plotted.
@@ -131,7 +131,7 @@ pub(super) struct Share<'a> {
 }
 
 impl Run {
-    pub(super) fn tally(&self) -> &Tally {
+    pub(super) fn tally(&self) -> &Totals {
         &self.measured.tally
     }
 

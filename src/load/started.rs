@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::{Broker, PoolStats};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::census::Census;
+use super::connection_count::ConnectionCount;
 use super::fault::Relay;
 use super::run::Pools;
 use super::timeline::Gauges;
@@ -19,7 +19,7 @@ pub(super) struct Started {
     pub(super) broker: Broker,
     pub(super) names: Arc<[String]>,
     /// Only with several resources.
-    pub(super) census: Option<Census>,
+    pub(super) connection_count: Option<ConnectionCount>,
     pub(super) relay: Option<Relay>,
 }
 
@@ -44,7 +44,10 @@ impl Started {
     pub(super) fn gauges(&self) -> Gauges {
         let stats = self.broker.stats();
         let sum = |figure: fn(&PoolStats) -> usize| stats.pools().map(figure).sum();
-        let counted = self.census.as_ref().and_then(Census::count);
+        let counted = self
+            .connection_count
+            .as_ref()
+            .and_then(ConnectionCount::count);
         Gauges {
             open: counted.map_or_else(|| sum(|p| p.idle + p.leased + p.checking), |c| c.open),
             waiting: sum(|pool| pool.waiting),
@@ -68,8 +71,8 @@ impl Started {
                 .any(|one| one.1.budget.as_ref() == Some(&budget.name))
         });
         Ok(Pools {
-            peak: match &self.census {
-                Some(census) => census.count().map(|count| count.peak),
+            peak: match &self.connection_count {
+                Some(connection_count) => connection_count.count().map(|count| count.peak),
                 None => Some(each[0].1.peak),
             },
             each,
@@ -86,8 +89,8 @@ impl Started {
             }
         };
         let _ = tokio::time::timeout(patience, connects).await;
-        if let Some(census) = &self.census {
-            census.end().await;
+        if let Some(connection_count) = &self.connection_count {
+            connection_count.end().await;
         }
         self.broker.shutdown(patience).await
     }

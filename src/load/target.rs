@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use tempfile::TempDir;
 
 use super::Args;
-use super::census::Census;
+use super::connection_count::ConnectionCount;
 use super::fault::{Plan, Relay};
 use super::report::figures::counted;
 use super::run::{Mode, ceiling};
@@ -125,14 +125,15 @@ impl Target {
         let broker = self.broker().await?;
         let resource = |name: &String| self.resource(name, mode, relay.as_mut().zip(Some(&broker)));
         let resources: Vec<_> = self.names.iter().map(resource).collect::<Result<_, _>>()?;
-        let census = (self.names.len() > 1).then(|| Census::take(broker.events()));
+        let connection_count =
+            (self.names.len() > 1).then(|| ConnectionCount::take(broker.events()));
         for (name, resource) in self.names.iter().zip(resources) {
             (broker.add(name, resource).await).map_err(|error| self.locate(error))?;
         }
         Ok(Started {
             broker,
             names: self.names.as_slice().into(),
-            census,
+            connection_count,
             relay,
         })
     }

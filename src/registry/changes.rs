@@ -6,9 +6,9 @@ use std::time::Duration;
 use crate::Cause;
 
 use super::Definition;
-use super::core::{Actor, Core, Fault, Outcome, check_name, wrong};
+use super::core::{Core, Fault, Outcome, Principal, check_name, wrong};
 use super::entry::{Entry, Origin, Phase};
-use super::store::Note;
+use super::store::AuditEntry;
 use crate::{Checked, Result};
 
 /// The keys that mean nothing to a pool, but for whether it is shared at all.
@@ -16,7 +16,7 @@ const NOT_THE_POOLS: &[&str] = &["enabled", "owner", "shared_with"];
 
 /// What an operator does to a running pool. None of it is stored.
 #[derive(Clone, Copy)]
-pub(crate) enum Nudge {
+pub(crate) enum PoolCommand {
     Reset,
     Suspend,
     Resume,
@@ -34,7 +34,7 @@ pub(super) enum Start {
 impl Core {
     pub(crate) async fn register(
         self: &Arc<Self>,
-        actor: &Actor,
+        actor: &Principal,
         name: &str,
         definition: Definition,
     ) -> Outcome<Arc<Entry>> {
@@ -44,7 +44,7 @@ impl Core {
             core.check_vacant(&name)?;
             core.check_room(&actor, 1)?;
             let entry = core.newcomer(&actor, &name, &definition)?;
-            let note = Note::new(&actor, "register", &name).keys(entry.definition.0.keys());
+            let note = AuditEntry::new(&actor, "register", &name).keys(entry.definition.0.keys());
             Ok(core
                 .put_in_force(None, entry, Start::Now, Some(note))
                 .await?)
@@ -52,7 +52,12 @@ impl Core {
         .await
     }
 
-    pub(super) fn newcomer(&self, actor: &Actor, name: &str, given: &Definition) -> Outcome<Entry> {
+    pub(super) fn newcomer(
+        &self,
+        actor: &Principal,
+        name: &str,
+        given: &Definition,
+    ) -> Outcome<Entry> {
         check_name(name)?;
         let mut definition = given.clone();
         definition.0.retain(|_, value| !value.is_null());
@@ -60,7 +65,7 @@ impl Core {
         let owner = owner.or((!actor.admin).then_some(&*actor.user));
         let opened = definition.opened(&self.store.key, &self.types, owner, None);
         let mut definition = opened.map_err(|error| wrong(format!("{name}: {error}")))?;
-        if *actor.user != *Actor::program().user {
+        if *actor.user != *Principal::program().user {
             definition = definition.or("owner", &*actor.user);
         }
         let entry = self.compile(name, definition.or("enabled", false), Origin::Store, None)?;
@@ -69,7 +74,7 @@ impl Core {
 
     pub(crate) async fn change(
         self: &Arc<Self>,
-        actor: &Actor,
+        actor: &Principal,
         name: &str,
         change: Definition,
     ) -> Outcome<Arc<Entry>> {
@@ -79,7 +84,7 @@ impl Core {
     /// Enables or disables.
     pub(crate) async fn switch(
         self: &Arc<Self>,
-        actor: &Actor,
+        actor: &Principal,
         name: &str,
         on: bool,
     ) -> Outcome<Arc<Entry>> {
@@ -95,7 +100,7 @@ impl Core {
 
     async fn amend(
         self: &Arc<Self>,
-        actor: &Actor,
+        actor: &Principal,
         name: &str,
         change: Definition,
         action: &'static str,
@@ -106,8 +111,8 @@ impl Core {
             let definition = core.changed(&old, &change)?;
             let definition = definition.or("enabled", false);
             let keys = definition.differences(&old.definition);
-            let note =
-                Note::new(&actor, action, &name).keys(keys.iter().filter(|_| action == "change"));
+            let note = AuditEntry::new(&actor, action, &name)
+                .keys(keys.iter().filter(|_| action == "change"));
             let note = Some(note).filter(|_| !keys.is_empty());
             // Even what no longer compiles can be disabled.
             let new = match action {
@@ -135,7 +140,7 @@ impl Core {
         old: Option<&Entry>,
         mut new: Entry,
         start: Start,
-        note: Option<Note>,
+        note: Option<AuditEntry>,
     ) -> Result<Arc<Entry>> {
         let (name, serving) = (new.name.clone(), old.filter(|old| old.is_serving()));
         new.phase = match (serving, new.definition.is_enabled()) {
@@ -199,11 +204,11 @@ impl Core {
         }
     }
 
-    pub(crate) async fn delete(self: &Arc<Self>, actor: &Actor, name: &str) -> Outcome<()> {
+    pub(crate) async fn delete(self: &Arc<Self>, actor: &Principal, name: &str) -> Outcome<()> {
         let name = self.changeable(actor, name)?.name.clone();
         self.in_turn(actor, vec![name.clone()], async move |core, actor| {
             let old = core.changeable(&actor, &name)?;
-            let note = Note::new(&actor, "delete", &name);
+            let note = AuditEntry::new(&actor, "delete", &name);
             core.store.save(note, vec![(name.clone(), None)]).await?;
             core.forget(&name);
             core.drain(&old, Duration::MAX).await;
@@ -212,11 +217,11 @@ impl Core {
         .await
     }
 
-    pub(crate) async fn nudge(
+    pub(crate) async fn command_pool(
         self: &Arc<Self>,
-        actor: &Actor,
+        actor: &Principal,
         name: &str,
-        nudge: Nudge,
+        command_pool: PoolCommand,
     ) -> Outcome<Arc<Entry>> {
         let name = self.managed(actor, name)?.name.clone();
         self.in_turn(actor, vec![name.clone()], async move |core, actor| {
@@ -226,18 +231,18 @@ impl Core {
                     "`{name}` has no pool until it is enabled"
                 )));
             }
-            let action = match nudge {
-                Nudge::Reset => "reset",
-                Nudge::Suspend => "suspend",
-                Nudge::Resume => "resume",
+            let action = match command_pool {
+                PoolCommand::Reset => "reset",
+                PoolCommand::Suspend => "suspend",
+                PoolCommand::Resume => "resume",
             };
             core.store
-                .save(Note::new(&actor, action, &name), Vec::new())
+                .save(AuditEntry::new(&actor, action, &name), Vec::new())
                 .await?;
-            match nudge {
-                Nudge::Reset => broker.reset(&name).await?,
-                Nudge::Suspend => broker.suspend(&name).await?,
-                Nudge::Resume => broker.resume(&name).await?,
+            match command_pool {
+                PoolCommand::Reset => broker.reset(&name).await?,
+                PoolCommand::Suspend => broker.suspend(&name).await?,
+                PoolCommand::Resume => broker.resume(&name).await?,
             }
             Ok(entry)
         })
@@ -247,7 +252,7 @@ impl Core {
     /// Connects with a resource as it would be after `change`.
     pub(crate) async fn test(
         &self,
-        actor: &Actor,
+        actor: &Principal,
         name: &str,
         change: &Definition,
     ) -> Outcome<Checked> {
@@ -277,7 +282,7 @@ impl Core {
     /// Connects with a definition that is not registered.
     pub(crate) async fn test_new(
         &self,
-        actor: &Actor,
+        actor: &Principal,
         definition: &Definition,
     ) -> Outcome<Checked> {
         self.try_out(&self.newcomer(actor, "test", definition)?)
@@ -291,7 +296,7 @@ impl Core {
     }
 }
 
-fn check_owner(actor: &Actor, entry: Entry) -> Outcome<Entry> {
+fn check_owner(actor: &Principal, entry: Entry) -> Outcome<Entry> {
     match actor.admin || entry.is_owned_by(actor) {
         true => Ok(entry),
         false => Err(Fault::Forbidden(

@@ -26,12 +26,12 @@ const LAST_STEP: Duration = Duration::from_millis(100);
 
 /// Who asks.
 #[derive(Clone, Debug)]
-pub(crate) struct Actor {
+pub(crate) struct Principal {
     pub(crate) user: Arc<str>,
     pub(crate) admin: bool,
 }
 
-impl Actor {
+impl Principal {
     /// The program that embeds the registry. No user can have this name.
     pub(crate) fn program() -> Self {
         let (user, admin) = ("(program)".into(), true);
@@ -138,7 +138,7 @@ impl Core {
     }
 
     /// A resource that `actor` may at least use.
-    pub(crate) fn visible(&self, actor: &Actor, name: &str) -> Outcome<(Arc<Entry>, Access)> {
+    pub(crate) fn visible(&self, actor: &Principal, name: &str) -> Outcome<(Arc<Entry>, Access)> {
         let found = self
             .get(name)
             .and_then(|entry| Some((entry.access(actor)?, entry)));
@@ -152,7 +152,7 @@ impl Core {
         Ok((entry, access))
     }
 
-    pub(crate) fn managed(&self, actor: &Actor, name: &str) -> Outcome<Arc<Entry>> {
+    pub(crate) fn managed(&self, actor: &Principal, name: &str) -> Outcome<Arc<Entry>> {
         match self.visible(actor, name)? {
             (entry, Access::Manage) => Ok(entry),
             (_, Access::Use) => Err(Fault::Forbidden(format!(
@@ -161,7 +161,7 @@ impl Core {
         }
     }
 
-    pub(super) fn changeable(&self, actor: &Actor, name: &str) -> Outcome<Arc<Entry>> {
+    pub(super) fn changeable(&self, actor: &Principal, name: &str) -> Outcome<Arc<Entry>> {
         let entry = self.managed(actor, name)?;
         match entry.origin {
             Origin::Store => Ok(entry),
@@ -181,7 +181,7 @@ impl Core {
         }
     }
 
-    pub(super) fn check_room(&self, actor: &Actor, more: usize) -> Outcome<()> {
+    pub(super) fn check_room(&self, actor: &Principal, more: usize) -> Outcome<()> {
         let all = self.entries.read().unwrap_or_else(PoisonError::into_inner);
         let own = || all.values().filter(|one| one.is_owned_by(actor)).count();
         let refuse = |who, most| Err(Fault::Conflict(format!("{who} at most {most} resources")));
@@ -243,9 +243,9 @@ impl Core {
     /// Runs a change in its names' turn, and in a task of its own so that nothing cuts it short.
     pub(super) async fn in_turn<T, F>(
         self: &Arc<Self>,
-        actor: &Actor,
+        actor: &Principal,
         names: Vec<String>,
-        change: impl FnOnce(Arc<Self>, Actor) -> F + Send + 'static,
+        change: impl FnOnce(Arc<Self>, Principal) -> F + Send + 'static,
     ) -> Outcome<T>
     where
         T: Send + 'static,

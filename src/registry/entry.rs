@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tollgate_actors::admin::{AdapterState, Validated};
 
 use super::Definition;
-use super::core::{Actor, Core, check_name, wrong};
+use super::core::{Core, Principal, check_name, wrong};
 use super::store::key::Key;
 use crate::adapter::{Operation, Role, Url, UrlSyntax};
 use crate::{BrokerBuilder, Error, ErrorKind, Reset, Resource, Result, Secret, TransactionLevel};
@@ -110,7 +110,7 @@ pub(super) fn next_number() -> u64 {
 }
 
 impl Entry {
-    pub(crate) fn access(&self, actor: &Actor) -> Option<Access> {
+    pub(crate) fn access(&self, actor: &Principal) -> Option<Access> {
         if actor.admin || self.is_owned_by(actor) {
             return Some(Access::Manage);
         }
@@ -120,7 +120,7 @@ impl Entry {
             .then_some(Access::Use)
     }
 
-    pub(super) fn is_owned_by(&self, actor: &Actor) -> bool {
+    pub(super) fn is_owned_by(&self, actor: &Principal) -> bool {
         self.definition.text("owner") == Some(&actor.user)
     }
 

@@ -10,9 +10,9 @@ use futures_util::future::join_all;
 
 use super::Definition;
 use super::changes::Start;
-use super::core::{Actor, Core, Outcome, wrong};
+use super::core::{Core, Outcome, Principal, wrong};
 use super::entry::{Entry, Origin};
-use super::store::Note;
+use super::store::AuditEntry;
 use crate::config::Config;
 use crate::config::tables::Tables;
 use crate::{Error, ErrorKind, Result};
@@ -92,7 +92,7 @@ impl Core {
                 return Err(wrong(fixed).into());
             }
             core.store
-                .save(Note::new(&actor, "reload", ""), Vec::new())
+                .save(AuditEntry::new(&actor, "reload", ""), Vec::new())
                 .await?;
             let new_layers = tables.layers != file.tables.layers;
             core.admin.adopt_layers(&config.base_builder());
@@ -109,7 +109,8 @@ impl Core {
                 .into()),
             }
         };
-        self.in_turn(&Actor::program(), Vec::new(), reload).await
+        self.in_turn(&Principal::program(), Vec::new(), reload)
+            .await
     }
 
     /// Gives what went wrong.

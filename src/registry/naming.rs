@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use tollgate_actors::admin::Closed;
 
-use super::core::{Actor, Core, Fault, Outcome};
+use super::core::{Core, Fault, Outcome, Principal};
 use super::entry::Entry;
-use super::store::Note;
+use super::store::AuditEntry;
 use crate::Health;
 
 impl Core {
     pub(crate) async fn rename(
         self: &Arc<Self>,
-        actor: &Actor,
+        actor: &Principal,
         name: &str,
         to: &str,
     ) -> Outcome<Arc<Entry>> {
@@ -32,7 +32,7 @@ impl Core {
                     (to.clone(), Some(new.definition.clone())),
                 ];
                 core.store
-                    .save(Note::new(&actor, "rename", &name).keys([&to]), rows)
+                    .save(AuditEntry::new(&actor, "rename", &name).keys([&to]), rows)
                     .await?;
                 let mut closed = Closed::default();
                 if old.is_serving() {
@@ -55,7 +55,7 @@ impl Core {
     /// Whom each is shared with stays with the name, so that no caller loses its way.
     pub(crate) async fn swap(
         self: &Arc<Self>,
-        actor: &Actor,
+        actor: &Principal,
         name: &str,
         with: &str,
     ) -> Outcome<Arc<Entry>> {
@@ -89,7 +89,10 @@ impl Core {
                 .iter()
                 .map(|one| (one.name.clone(), Some(one.definition.clone())));
             core.store
-                .save(Note::new(&actor, "swap", name).keys([with]), rows.collect())
+                .save(
+                    AuditEntry::new(&actor, "swap", name).keys([with]),
+                    rows.collect(),
+                )
                 .await?;
             let moved = match one.is_serving() {
                 true => {

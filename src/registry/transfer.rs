@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Definition;
-use super::core::{Actor, Core, Outcome, check_name, wrong};
+use super::core::{Core, Outcome, Principal, check_name, wrong};
 use super::entry::{Access, Origin};
-use super::store::Note;
+use super::store::AuditEntry;
 use crate::config::tables::pasting_hint;
 use crate::{Error, ErrorKind, Result};
 
@@ -77,7 +77,7 @@ impl Definition {
 }
 
 impl Core {
-    pub(crate) fn export(&self, actor: &Actor) -> Result<String> {
+    pub(crate) fn export(&self, actor: &Principal) -> Result<String> {
         let mut entries = self.all();
         entries
             .retain(|one| one.origin == Origin::Store && one.access(actor) == Some(Access::Manage));
@@ -91,7 +91,7 @@ impl Core {
 
     pub(crate) async fn import(
         self: &Arc<Self>,
-        actor: &Actor,
+        actor: &Principal,
         definitions: BTreeMap<String, Definition>,
     ) -> Outcome<Imported> {
         let (taken, new): (BTreeMap<_, _>, _) =
@@ -113,7 +113,10 @@ impl Core {
                     .map(|one| (one.name.clone(), Some(one.definition.clone())));
                 if !added.is_empty() {
                     core.store
-                        .save(Note::new(&actor, "import", "").keys(&added), rows.collect())
+                        .save(
+                            AuditEntry::new(&actor, "import", "").keys(&added),
+                            rows.collect(),
+                        )
                         .await?;
                 }
                 for entry in entries {

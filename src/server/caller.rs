@@ -10,17 +10,17 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::app::App;
 use super::problem::{Answer, Problem};
-use crate::registry::core::Actor;
+use crate::registry::core::Principal;
 
 /// The holder of a token, with new work. The server drains until it is dropped.
 #[derive(Clone)]
 pub(super) struct Caller {
-    pub(super) actor: Actor,
+    pub(super) actor: Principal,
     _work: TaskTrackerToken,
 }
 
 /// A caller who is served while the server drains, as one must be who has a scope to finish.
-pub(super) struct Finishing(pub(super) Caller);
+pub(super) struct DrainingCaller(pub(super) Caller);
 
 pub(super) struct Admin(pub(super) Caller);
 
@@ -42,7 +42,7 @@ fn is_cross_site(headers: &HeaderMap) -> bool {
     }
 }
 
-pub(super) fn identify(app: &App, headers: &HeaderMap) -> Answer<Actor> {
+pub(super) fn identify(app: &App, headers: &HeaderMap) -> Answer<Principal> {
     if is_cross_site(headers) {
         return Err(Problem::forbidden(
             "a page of another site cannot call this server",
@@ -57,7 +57,7 @@ pub(super) fn identify(app: &App, headers: &HeaderMap) -> Answer<Actor> {
         .ok_or_else(|| refuse("the token is unknown, or has been revoked"))
 }
 
-impl FromRequestParts<Arc<App>> for Finishing {
+impl FromRequestParts<Arc<App>> for DrainingCaller {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Answer<Self> {
@@ -70,7 +70,7 @@ impl FromRequestParts<Arc<App>> for Caller {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Answer<Self> {
-        let Finishing(caller) = Finishing::from_request_parts(parts, app).await?;
+        let DrainingCaller(caller) = DrainingCaller::from_request_parts(parts, app).await?;
         if app.work.is_closed() {
             Err(Problem::draining())
         } else {

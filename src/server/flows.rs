@@ -28,11 +28,11 @@ pub(super) struct Flows {
     work: TaskTracker,
     stop: CancellationToken,
     /// Held through a reload, so that a flow has ended before its successor starts.
-    lanes: tokio::sync::Mutex<Vec<Lane>>,
+    entries: tokio::sync::Mutex<Vec<FlowEntry>>,
     histories: Mutex<BTreeMap<String, Arc<Mutex<History>>>>,
 }
 
-struct Lane {
+struct FlowEntry {
     flow: Flow,
     stop: CancellationToken,
     task: JoinHandle<()>,
@@ -102,7 +102,7 @@ impl Flows {
             data,
             work,
             stop: CancellationToken::new(),
-            lanes: Default::default(),
+            entries: Default::default(),
             histories: Mutex::default(),
         }
     }
@@ -114,13 +114,13 @@ impl Flows {
         wanted: impl FnOnce() -> Result<Vec<Flow>>,
         change: impl Future<Output = Result<()>>,
     ) -> Result<()> {
-        let mut lanes = self.lanes.lock().await;
+        let mut entries = self.entries.lock().await;
         let wanted = wanted()?;
-        let live = lanes.drain(..).filter(|lane| !lane.task.is_finished());
+        let live = entries.drain(..).filter(|entry| !entry.task.is_finished());
         let (paused, tasks): (Vec<_>, Vec<_>) = live
-            .map(|lane| {
-                lane.stop.cancel();
-                (lane.flow, lane.task)
+            .map(|entry| {
+                entry.stop.cancel();
+                (entry.flow, entry.task)
             })
             .unzip();
         join_all(tasks).await;
@@ -129,7 +129,7 @@ impl Flows {
             self.forget_all_but(&wanted);
         }
         let flows = if outcome.is_ok() { wanted } else { paused };
-        lanes.extend(flows.into_iter().map(|flow| self.start(flow)));
+        entries.extend(flows.into_iter().map(|flow| self.start(flow)));
         outcome
     }
 
@@ -140,7 +140,7 @@ impl Flows {
         }
     }
 
-    fn start(&self, flow: Flow) -> Lane {
+    fn start(&self, flow: Flow) -> FlowEntry {
         let history = lock(&self.histories)
             .entry(flow.name().to_owned())
             .or_default()
@@ -155,7 +155,7 @@ impl Flows {
             stop: stop.clone(),
         };
         let task = self.work.spawn(supervisor.run());
-        Lane { flow, stop, task }
+        FlowEntry { flow, stop, task }
     }
 
     /// Has each finish its batch. They count as the server's work until they have.

@@ -102,7 +102,7 @@ pub(super) struct Listener {
 }
 
 #[derive(Clone)]
-struct Attendant {
+struct ClientHandler {
     router: Router,
     tls: Option<TlsAcceptor>,
     patience: Duration,
@@ -120,13 +120,13 @@ impl Listener {
             .local_addr()
             .map_err(|error| Error::from_source(ErrorKind::Internal, error))?;
         let stop = CancellationToken::new();
-        let attendant = Attendant {
+        let handler = ClientHandler {
             router,
             tls,
             patience,
             stop: stop.clone(),
         };
-        let task = tokio::spawn(attendant.accept(socket));
+        let task = tokio::spawn(handler.accept(socket));
         Ok(Self {
             address,
             stop,
@@ -143,7 +143,7 @@ impl Listener {
     }
 }
 
-impl Attendant {
+impl ClientHandler {
     async fn accept(self, socket: TcpListener) {
         let (mut clients, mut is_failing) = (JoinSet::new(), false);
         loop {

@@ -10,13 +10,13 @@ mod listen;
 mod openapi;
 mod policy;
 mod problem;
+mod redactor;
 mod reply;
 mod routes;
 mod scopes;
 #[cfg(test)]
 mod tests;
 mod tokens;
-mod veil;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -43,7 +43,7 @@ pub struct Options {
     pub settings: Option<PathBuf>,
     /// It knows the types.
     pub reader: Reader,
-    /// The folder of the store, and of the places that flows keep.
+    /// The folder of the store, and of flows' checkpoints.
     pub data: PathBuf,
     /// `HOST:PORT`.
     pub listen: String,

@@ -10,7 +10,7 @@ use super::app::App;
 use super::problem::{Answer, Problem};
 use crate::adapter::{Parameter, ParameterKind, Place, Role, Server, Url};
 use crate::registry::Definition;
-use crate::registry::core::Actor;
+use crate::registry::core::Principal;
 use crate::registry::entry::Entry;
 use crate::{Broker, Resource};
 
@@ -116,7 +116,7 @@ fn is_local(parameters: &[Parameter]) -> bool {
 /// Refuses what `actor` may not set. `given` is a new definition, or a change to `old`.
 pub(super) fn check(
     app: &App,
-    actor: &Actor,
+    actor: &Principal,
     given: &Definition,
     old: Option<&Entry>,
 ) -> Answer<()> {

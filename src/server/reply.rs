@@ -12,7 +12,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::problem::Answer;
-use super::veil::Veil;
+use super::redactor::Redactor;
 use crate::{Error, ErrorKind, Item, Message, Record, Reply, Result};
 
 /// A reply up to this long is sent whole, so that a failure still has its status.
@@ -39,32 +39,36 @@ enum Form {
 }
 
 /// Told when the last of a reply has been read. If it is dropped instead, its client has gone.
-pub(super) trait Errand: Send + 'static {
+pub(super) trait OnReplyEnd: Send + 'static {
     fn done(self);
 }
 
 struct Encoder<E> {
     reply: Reply,
     form: Form,
-    veil: Veil,
+    redactor: Redactor,
     /// `None` once the reply has ended.
-    errand: Option<E>,
+    on_end: Option<E>,
 }
 
-pub(super) async fn respond(reply: Reply, veil: Veil, errand: impl Errand) -> Answer<Response> {
-    let (form, errand) = (Form::Undecided, Some(errand));
+pub(super) async fn respond(
+    reply: Reply,
+    redactor: Redactor,
+    on_end: impl OnReplyEnd,
+) -> Answer<Response> {
+    let (form, on_end) = (Form::Undecided, Some(on_end));
     let mut encoder = Encoder {
         reply,
         form,
-        veil,
-        errand,
+        redactor,
+        on_end,
     };
     let first = encoder
         .chunk(true)
         .await
-        .map_err(|error| encoder.veil.problem(&error))?;
+        .map_err(|error| encoder.redactor.problem(&error))?;
     let (form, meta) = (encoder.form, encoder.meta());
-    let mut response = Response::new(match encoder.errand {
+    let mut response = Response::new(match encoder.on_end {
         None => Body::from(first),
         // An error breaks the connection, so that no client takes a part for the whole.
         Some(_) => {
@@ -89,8 +93,8 @@ pub(super) async fn respond(reply: Reply, veil: Veil, errand: impl Errand) -> An
 
 const META: axum::http::HeaderName = axum::http::HeaderName::from_static("tollgate-meta");
 
-async fn rest<E: Errand>(mut encoder: Encoder<E>) -> Result<Option<(Vec<u8>, Encoder<E>)>> {
-    if encoder.errand.is_none() {
+async fn rest<E: OnReplyEnd>(mut encoder: Encoder<E>) -> Result<Option<(Vec<u8>, Encoder<E>)>> {
+    if encoder.on_end.is_none() {
         return Ok(None);
     }
     let chunk = encoder.chunk(false).await;
@@ -99,7 +103,7 @@ async fn rest<E: Errand>(mut encoder: Encoder<E>) -> Result<Option<(Vec<u8>, Enc
     Ok(Some((chunk?, encoder)))
 }
 
-impl<E: Errand> Encoder<E> {
+impl<E: OnReplyEnd> Encoder<E> {
     /// Unless it is to `fill` the chunk, it gives what it has rather than wait for more.
     async fn chunk(&mut self, fill: bool) -> Result<Vec<u8>> {
         let mut out = Vec::new();
@@ -114,7 +118,7 @@ impl<E: Errand> Encoder<E> {
                 Some(Err(error)) => return Err(error),
                 None => {
                     self.finish(&mut out)?;
-                    self.errand.take().into_iter().for_each(Errand::done);
+                    self.on_end.take().into_iter().for_each(OnReplyEnd::done);
                     break;
                 }
             }
@@ -135,7 +139,7 @@ impl<E: Errand> Encoder<E> {
             }
             (Item::Record(record), Form::Undecided | Form::Records) => record,
             (Item::Message(message), Form::Undecided | Form::Records) => {
-                envelope(message, |value| self.veil.text(&value))
+                envelope(message, |value| self.redactor.text(&value))
             }
             _ => {
                 return Err(Error::new(
@@ -186,7 +190,7 @@ impl<E: Errand> Encoder<E> {
     fn meta(&self) -> BTreeMap<String, String> {
         let pairs = self.reply.metadata().iter();
         pairs
-            .map(|(name, value)| (name.clone(), self.veil.text(value)))
+            .map(|(name, value)| (name.clone(), self.redactor.text(value)))
             .collect()
     }
 }

@@ -11,9 +11,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::caller::Caller;
 use super::problem::{Answer, Problem};
-use super::reply::Errand;
-use super::veil::Veil;
-use crate::registry::core::Actor;
+use super::redactor::Redactor;
+use super::reply::OnReplyEnd;
+use crate::registry::core::Principal;
 use crate::registry::store::key::random;
 use crate::{Error, ErrorKind, Outcome, Scope};
 
@@ -28,7 +28,7 @@ struct Slot {
     /// Has a drain wait for this scope.
     opener: Caller,
     /// `None` while a call has it.
-    held: Option<Held>,
+    held: Option<OpenScope>,
     idle_timeout: Duration,
     expires: Instant,
     end_of_life: Instant,
@@ -36,27 +36,27 @@ struct Slot {
     _timer: DropGuard,
 }
 
-pub(super) struct Held {
+pub(super) struct OpenScope {
     pub(super) scope: Scope,
     /// Over every resource that it has used.
-    pub(super) veil: Veil,
+    pub(super) redactor: Redactor,
     /// What a rollback would leave of its work on each.
     pub(super) outcomes: BTreeMap<String, Outcome>,
 }
 
 /// One call's use of a scope. Dropping it rolls the scope back and forgets it.
-pub(super) struct Turn {
-    pub(super) held: Held,
-    place: Place,
+pub(super) struct ScopeGuard {
+    pub(super) held: OpenScope,
+    registration: Registration,
 }
 
-struct Place {
+struct Registration {
     scopes: Arc<Scopes>,
     id: String,
     keep: bool,
 }
 
-impl Drop for Place {
+impl Drop for Registration {
     fn drop(&mut self) {
         if !self.keep {
             let _slot = self.scopes.slots().remove(&self.id);
@@ -64,23 +64,26 @@ impl Drop for Place {
     }
 }
 
-impl Turn {
+impl ScopeGuard {
     pub(super) fn id(&self) -> &str {
-        &self.place.id
+        &self.registration.id
     }
 
     /// Forgets the scope, and gives it for its last call.
-    pub(super) fn end(self) -> Held {
+    pub(super) fn end(self) -> OpenScope {
         self.held
     }
 }
 
-impl Errand for Turn {
+impl OnReplyEnd for ScopeGuard {
     /// Leaves the scope open for the next call.
     fn done(self) {
-        let Self { held, mut place } = self;
-        place.keep = true;
-        if let Some(slot) = place.scopes.slots().get_mut(&place.id) {
+        let Self {
+            held,
+            mut registration,
+        } = self;
+        registration.keep = true;
+        if let Some(slot) = registration.scopes.slots().get_mut(&registration.id) {
             slot.expires = slot.end_of_life.min(Instant::now() + slot.idle_timeout);
             slot.held = Some(held);
         }
@@ -101,7 +104,7 @@ impl Scopes {
         opener: Caller,
         scope: Scope,
         idle_timeout: Duration,
-    ) -> Answer<Turn> {
+    ) -> Answer<ScopeGuard> {
         let id = random::<18>().map_err(|error| Error::from_source(ErrorKind::Internal, error))?;
         let (id, now, mut slots) = (
             BASE64_URL_SAFE_NO_PAD.encode(id),
@@ -137,19 +140,19 @@ impl Scopes {
             _timer: timer.drop_guard(),
         };
         slots.insert(id.clone(), slot);
-        let (veil, outcomes) = Default::default();
+        let (redactor, outcomes) = Default::default();
         Ok(self.turn(
             id,
-            Held {
+            OpenScope {
                 scope,
-                veil,
+                redactor,
                 outcomes,
             },
         ))
     }
 
     /// Not even an admin can use another user's scope.
-    pub(super) fn take(self: &Arc<Self>, actor: &Actor, id: String) -> Answer<Turn> {
+    pub(super) fn take(self: &Arc<Self>, actor: &Principal, id: String) -> Answer<ScopeGuard> {
         let mut slots = self.slots();
         let slot = slots
             .get_mut(&id)
@@ -165,11 +168,11 @@ impl Scopes {
         Ok(self.turn(id, held))
     }
 
-    fn turn(self: &Arc<Self>, id: String, held: Held) -> Turn {
+    fn turn(self: &Arc<Self>, id: String, held: OpenScope) -> ScopeGuard {
         let (scopes, keep) = (self.clone(), false);
-        Turn {
+        ScopeGuard {
             held,
-            place: Place { scopes, id, keep },
+            registration: Registration { scopes, id, keep },
         }
     }
 

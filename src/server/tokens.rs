@@ -9,9 +9,9 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::registry::core::{Actor, Core, Fault, Outcome};
+use crate::registry::core::{Core, Fault, Outcome, Principal};
 use crate::registry::store::key::random;
-use crate::registry::store::{Note, now};
+use crate::registry::store::{AuditEntry, now};
 use crate::{Error, ErrorKind, Result};
 
 const VARIABLE: &str = "TOLLGATE_ADMIN_TOKEN";
@@ -91,10 +91,10 @@ impl Tokens {
         })
     }
 
-    pub(super) fn holder(&self, token: &str) -> Option<Actor> {
+    pub(super) fn holder(&self, token: &str) -> Option<Principal> {
         let digest = self.core.store.key.digest(token);
         let valid = self.valid.read().unwrap_or_else(PoisonError::into_inner);
-        valid.get(&digest).map(|token| Actor {
+        valid.get(&digest).map(|token| Principal {
             user: token.user.clone(),
             admin: token.role == Role::Admin,
         })
@@ -114,7 +114,7 @@ impl Tokens {
         &self,
         given: Option<&SecretString>,
     ) -> Result<Option<SecretString>> {
-        let actor = Actor::program();
+        let actor = Principal::program();
         if let Some(given) = given.map(|token| token.expose_secret().trim()) {
             if given.is_empty() || !given.bytes().all(|byte| byte.is_ascii_graphic()) {
                 let message =
@@ -150,7 +150,7 @@ impl Tokens {
 
     pub(super) async fn create(
         &self,
-        actor: &Actor,
+        actor: &Principal,
         user: &str,
         role: Role,
         label: &str,
@@ -172,7 +172,7 @@ impl Tokens {
 
     async fn add(
         &self,
-        actor: &Actor,
+        actor: &Principal,
         digest: Digest,
         user: &str,
         role: Role,
@@ -190,7 +190,7 @@ impl Tokens {
                 "there are {MOST_TOKENS} tokens; revoke one first"
             )));
         }
-        let note = Note::new(actor, "create token", user).keys([if role == Role::Admin {
+        let note = AuditEntry::new(actor, "create token", user).keys([if role == Role::Admin {
             "admin"
         } else {
             "user"
@@ -216,7 +216,7 @@ impl Tokens {
         Ok(token)
     }
 
-    pub(super) async fn revoke(&self, actor: &Actor, id: i64) -> Outcome<()> {
+    pub(super) async fn revoke(&self, actor: &Principal, id: i64) -> Outcome<()> {
         let _one_at_a_time = self.changing.lock().await;
         let (found, others): (Vec<_>, Vec<_>) =
             self.list().into_iter().partition(|token| token.id == id);
@@ -228,7 +228,7 @@ impl Tokens {
                 "this is the last admin token; create another first".into(),
             ));
         }
-        let note = Note::new(actor, "revoke token", &token.user).keys([id]);
+        let note = AuditEntry::new(actor, "revoke token", &token.user).keys([id]);
         let revoke = move |connection: &rusqlite::Connection| {
             Ok(connection.execute("update token set revoked = ? where id = ?", (now(), id))?)
         };

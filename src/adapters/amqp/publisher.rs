@@ -92,7 +92,7 @@ impl Publisher {
         let channel = self.channel(client).await?.clone();
         self.unfinished = true;
         let (mut under_way, mut bytes) = (FuturesOrdered::new(), 0);
-        let mut tally = Tally::default();
+        let mut tally = Confirmations::default();
         let mut unsent = messages.iter().enumerate();
         loop {
             while tally.failure.is_none() && under_way.len() < WINDOW && bytes < WINDOW_BYTES {
@@ -115,7 +115,7 @@ impl Publisher {
     }
 }
 
-enum Fate {
+enum Confirmation {
     Confirmed(Box<Confirmation>),
     /// The server closed the channel over the first message, and read none after it.
     TurnedAway(lapin::Error),
@@ -124,7 +124,11 @@ enum Fate {
 
 /// A closed channel fails every message that is not confirmed yet, the stored ones too. The
 /// answer to a `probe`, sent right behind the first message, tells whether there can be any.
-async fn send<'a>(channel: &Channel, message: &'a Outgoing, probe: bool) -> (&'a Outgoing, Fate) {
+async fn send<'a>(
+    channel: &Channel,
+    message: &'a Outgoing,
+    probe: bool,
+) -> (&'a Outgoing, Confirmation) {
     let options = BasicPublishOptions {
         mandatory: true,
         immediate: false,
@@ -137,15 +141,15 @@ async fn send<'a>(channel: &Channel, message: &'a Outgoing, probe: bool) -> (&'a
     };
     let probe = OptionFuture::from(probe.then(|| channel.basic_qos(0, Default::default())));
     let fate = match join(confirm, probe).await {
-        (Ok(confirmation), _) => Fate::Confirmed(Box::new(confirmation)),
-        (Err(error), Some(Err(_))) if is_refusal(&error) => Fate::TurnedAway(error),
-        (Err(error), _) => Fate::Unconfirmed(error),
+        (Ok(confirmation), _) => Confirmation::Confirmed(Box::new(confirmation)),
+        (Err(error), Some(Err(_))) if is_refusal(&error) => Confirmation::TurnedAway(error),
+        (Err(error), _) => Confirmation::Unconfirmed(error),
     };
     (message, fate)
 }
 
 #[derive(Default)]
-struct Tally {
+struct Confirmations {
     /// How many have had an answer.
     answered: usize,
     /// The places of those that are stored.
@@ -162,13 +166,13 @@ struct Tally {
     failure: Option<(String, Option<lapin::Error>)>,
 }
 
-impl Tally {
-    fn add(&mut self, message: &Outgoing, fate: Fate, is_alone: bool) {
+impl Confirmations {
+    fn add(&mut self, message: &Outgoing, fate: Confirmation, is_alone: bool) {
         let route: &Route = &message.route;
         let Route { exchange, key } = route;
         self.answered += 1;
         let failure = match fate {
-            Fate::Confirmed(confirmation) => {
+            Confirmation::Confirmed(confirmation) => {
                 match (self.claim(message, *confirmation), route.is_queue()) {
                     (Confirmation::Ack(None), _) => return self.stored.push(self.answered - 1),
                     (Confirmation::Ack(Some(returned)), _) => (unroutable(&returned), None),
@@ -187,11 +191,11 @@ impl Tally {
                     }
                 }
             }
-            Fate::TurnedAway(error) => {
+            Confirmation::TurnedAway(error) => {
                 self.turned_away = true;
                 (cause(&error), Some(error))
             }
-            Fate::Unconfirmed(error) => {
+            Confirmation::Unconfirmed(error) => {
                 self.turned_away |= is_alone && is_refusal(&error);
                 self.doubtful += 1;
                 (cause(&error), Some(error))
@@ -271,7 +275,7 @@ mod tests {
             reply_code: 312,
             reply_text: "NO_ROUTE".into(),
         };
-        let mut tally = Tally::default();
+        let mut tally = Confirmations::default();
         for (key, returned) in [("known", Some(returned)), ("other", None), ("known", None)] {
             let message = Outgoing {
                 route: Arc::new(Route {
@@ -281,7 +285,7 @@ mod tests {
                 properties: Arc::default(),
                 body: Vec::new(),
             };
-            let fate = Fate::Confirmed(Box::new(Confirmation::Ack(returned)));
+            let fate = Confirmation::Confirmed(Box::new(Confirmation::Ack(returned)));
             tally.add(&message, fate, false);
         }
         assert_eq!(tally.stored, [0, 2]);

@@ -36,13 +36,13 @@ pub(super) struct Sizes {
 }
 
 /// What bounds the memory of one round trip.
-pub(super) struct Intake<'a> {
+pub(super) struct FetchLimit<'a> {
     link: &'a Link,
     sizes: &'a Sizes,
     limit_mib: usize,
 }
 
-impl<'a> Intake<'a> {
+impl<'a> FetchLimit<'a> {
     pub(super) fn new(link: &'a Link, sizes: &'a Sizes, buffer_mib: u16) -> Self {
         let limit_mib = 4 * usize::from(buffer_mib);
         Self {
@@ -130,7 +130,7 @@ impl Receiver {
     pub(super) async fn take(
         &mut self,
         client: &lapin::Connection,
-        intake: &Intake<'_>,
+        intake: &FetchLimit<'_>,
         queue: &ShortString,
         request: &Request,
         reply: &ReplyWriter,

@@ -13,7 +13,7 @@ use super::params::{Encryption, Endpoint, Params};
 use super::{Connection, failure, guard, session};
 use crate::Result;
 use crate::adapter::ConnectContext;
-use crate::adapters::demotion::Standing;
+use crate::adapters::demotion::Demotion;
 use crate::adapters::site;
 use crate::adapters::tls::{Tls, Verify, provider};
 
@@ -51,15 +51,15 @@ pub(super) async fn connect(context: &ConnectContext<'_, Params>) -> Result<Conn
     );
     let known = || known.0.lock().unwrap_or_else(PoisonError::into_inner);
     let size = known().unwrap_or(wanted);
-    let (standing, reset) = (Standing::new(context), context.reset());
-    let connection = Connection::new(open(context, size).await?, standing.clone(), reset).await?;
+    let (demotion, reset) = (Demotion::new(context), context.reset());
+    let connection = Connection::new(open(context, size).await?, demotion.clone(), reset).await?;
     let fitting = wanted.min(connection.server.max_statements / 2).max(1);
     *known() = Some(fitting);
     if size <= fitting {
         return Ok(connection);
     }
     session::close(connection).await;
-    Connection::new(open(context, fitting).await?, standing, reset).await
+    Connection::new(open(context, fitting).await?, demotion, reset).await
 }
 
 async fn open(context: &ConnectContext<'_, Params>, statement_cache: usize) -> Result<Conn> {

@@ -16,7 +16,7 @@ use super::transact::Scope;
 use super::value::{Zone, text};
 use crate::adapter::Condition;
 use crate::adapters::bad_setting;
-use crate::adapters::demotion::Standing;
+use crate::adapters::demotion::Demotion;
 use crate::{Error, ErrorKind, Reset, Result};
 
 /// A connection to MySQL or MariaDB. It derefs to the driver's [`Conn`], whose queries are the
@@ -26,7 +26,7 @@ pub struct Connection {
     pub(super) server: Server,
     pub(super) login: Login,
     pub(super) identity: Option<Identity>,
-    pub(super) standing: Standing,
+    pub(super) demotion: Demotion,
     pub(super) scope: Scope,
     /// A statement may have run since the session was set up.
     pub(super) used: bool,
@@ -46,13 +46,13 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub(super) async fn new(conn: Conn, standing: Standing, reset: Reset) -> Result<Self> {
+    pub(super) async fn new(conn: Conn, demotion: Demotion, reset: Reset) -> Result<Self> {
         let mut connection = Self {
             login: Login::new(conn.opts().clone()),
             conn,
             server: Server::default(),
             identity: None,
-            standing,
+            demotion,
             scope: Scope::None,
             used: false,
             trusts_words: reset == Reset::Dirty,
@@ -138,7 +138,7 @@ impl Connection {
     }
 
     pub(super) fn condition(&mut self) -> Condition {
-        if self.standing.is_demoted() {
+        if self.demotion.is_demoted() {
             Condition::Demoted
         } else if !self.is_usable() {
             Condition::Broken
@@ -224,8 +224,8 @@ impl Connection {
         if !failure::report(&error).is_some_and(|e| failure::is_read_only(e.code, &e.message)) {
             return error;
         }
-        self.standing.found_read_only();
-        self.standing.error(error)
+        self.demotion.found_read_only();
+        self.demotion.error(error)
     }
 }
 

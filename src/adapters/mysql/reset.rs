@@ -139,7 +139,7 @@ impl Connection {
         if let Some((code, words)) = self.last_error().await?
             && failure::is_read_only(code, &words)
         {
-            self.standing.found_read_only();
+            self.demotion.found_read_only();
         }
         self.statements.clear();
         if self.trusts_words {

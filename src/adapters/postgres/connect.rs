@@ -11,7 +11,7 @@ use tokio_postgres::error::SqlState;
 use super::Connection;
 use super::connection::Setup;
 use super::distance::Distance;
-use super::hosts::{Turn, turns};
+use super::hosts::{HostAttempt, turns};
 use super::link::login::Login;
 use super::link::socket::{Encryption, Route, Socket, lost};
 use super::params::{Binding, Host, Params, SslMode, Wanted};
@@ -77,7 +77,10 @@ struct Connector<'a> {
 
 impl Connector<'_> {
     /// The first server that is as `wanted`. As in libpq, refused credentials end the search.
-    async fn first(&self, Turn { mut hosts, wanted }: Turn<'_>) -> Result<Connection> {
+    async fn first(
+        &self,
+        HostAttempt { mut hosts, wanted }: HostAttempt<'_>,
+    ) -> Result<Connection> {
         if self.params.shuffle {
             fastrand::shuffle(&mut hosts);
         }

@@ -15,11 +15,11 @@ use super::insert::Known;
 use super::link::Link;
 use super::link::socket::{Route, Socket};
 use super::params::{Pooling, Wanted};
-use super::scope::Point;
+use super::scope::Savepoint;
 use super::transaction::Shared;
 use super::{CancelToken, Params, Transaction, TransactionBuilder};
 use crate::adapter::ConnectContext;
-use crate::adapters::demotion::Standing;
+use crate::adapters::demotion::Demotion;
 use crate::adapters::sql::{Quoted, refused};
 use crate::{ErrorKind, Reset};
 
@@ -38,9 +38,9 @@ pub struct Connection {
     /// A ping or a reset is under way, or was given up.
     pub(super) is_checking: bool,
     /// `Some` from the beginning of a scope's transaction until the scope ends it.
-    pub(super) scope: Option<Point>,
+    pub(super) scope: Option<Savepoint>,
     pub(super) version: Option<String>,
-    pub(super) standing: Standing,
+    pub(super) demotion: Demotion,
     /// The URL asks for no standby and no read-only server.
     pub(super) wants_writes: bool,
 }
@@ -50,7 +50,7 @@ pub(super) struct Setup<'a> {
     params: &'a Params,
     generation: Arc<Generation>,
     provers: Arc<Provers>,
-    standing: Standing,
+    demotion: Demotion,
     reset: Reset,
 }
 
@@ -60,7 +60,7 @@ impl<'a> Setup<'a> {
             params: context.params(),
             generation: context.factory(),
             provers: context.factory(),
-            standing: Standing::new(context),
+            demotion: Demotion::new(context),
             reset: context.reset(),
         }
     }
@@ -109,7 +109,7 @@ impl Connection {
             is_checking: false,
             scope: None,
             version,
-            standing: setup.standing.clone(),
+            demotion: setup.demotion.clone(),
             wants_writes: matches!(
                 params.wanted,
                 Wanted::Any | Wanted::ReadWrite | Wanted::Primary

@@ -4,13 +4,13 @@ use super::params::{DEFAULT_HOSTS, Host, Params, Wanted};
 use crate::Result;
 
 /// What the engine counts as one host.
-pub(super) struct Turn<'a> {
+pub(super) struct HostAttempt<'a> {
     pub(super) hosts: Vec<Host<'a>>,
     pub(super) wanted: Wanted,
 }
 
 /// One for each host; for `prefer-standby`, a round for a standby and then one for any server.
-pub(super) fn turns(params: &Params) -> Result<Vec<Turn<'_>>> {
+pub(super) fn turns(params: &Params) -> Result<Vec<HostAttempt<'_>>> {
     let hosts = params.hosts()?;
     // Shuffled hosts have no order to keep, and the default folders stand for one server.
     let names = hosts.iter().map(|host| host.name);
@@ -23,7 +23,7 @@ pub(super) fn turns(params: &Params) -> Result<Vec<Turn<'_>>> {
         wanted => &[wanted],
     };
     let round = |&wanted| {
-        hosts.chunks(per_turn).map(move |hosts| Turn {
+        hosts.chunks(per_turn).map(move |hosts| HostAttempt {
             hosts: hosts.to_vec(),
             wanted,
         })

@@ -172,7 +172,7 @@ impl Adapter for Postgres {
     #[inline]
     fn inspect(&self, connection: &mut Connection) -> Condition {
         match connection.link.condition() {
-            _ if connection.standing.is_demoted() => Condition::Demoted,
+            _ if connection.demotion.is_demoted() => Condition::Demoted,
             condition => condition,
         }
     }

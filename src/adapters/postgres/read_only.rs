@@ -19,7 +19,7 @@ impl Connection {
         let answer = self.simple_query(include_str!("read_only.sql")).await;
         let read_only = says(&answer.map_err(|error| self.failure(error))?, "t");
         if read_only {
-            self.standing.found_read_only();
+            self.demotion.found_read_only();
         }
         Ok(read_only)
     }
@@ -33,7 +33,7 @@ impl Connection {
         if !matches!(self.finds_read_only_server().await, Ok(true)) {
             return error;
         }
-        self.standing.error(error)
+        self.demotion.error(error)
     }
 }
 

@@ -4,7 +4,7 @@
 //! server's messages show both, so neither costs a round trip to find.
 
 use super::failure::is_refusal;
-use super::link::Fate;
+use super::link::TransactionEnd;
 use super::read_only::says;
 use super::{Connection, Postgres};
 use crate::adapter::{BoxFuture, Transact};
@@ -17,7 +17,7 @@ const UNDO: &str = "ROLLBACK TO SAVEPOINT tollgate_mark";
 
 /// The latest point that a scope's transaction can return to.
 #[derive(Clone, Copy)]
-pub(super) struct Point {
+pub(super) struct Savepoint {
     /// It is the mark, and not the beginning.
     marked: bool,
     /// The link's count of executions there.
@@ -31,7 +31,7 @@ impl Connection {
         reached.map_err(|error| self.failure(error))?;
         self.link.watch_transaction();
         let executions = self.link.executions();
-        self.scope = Some(Point { marked, executions });
+        self.scope = Some(Savepoint { marked, executions });
         Ok(())
     }
 
@@ -44,7 +44,7 @@ impl Connection {
     pub(super) async fn retreat(&mut self) -> Result<()> {
         match self.scope {
             None => Ok(()),
-            Some(Point { marked: true, .. }) => self.reach(UNDO, true).await,
+            Some(Savepoint { marked: true, .. }) => self.reach(UNDO, true).await,
             Some(_) => self.reach(&format!("ROLLBACK; {BEGIN}"), false).await,
         }
     }
@@ -54,7 +54,7 @@ impl Connection {
     /// commit by itself and so leave the scope's outcome in doubt.
     pub(super) async fn recover(&mut self) -> Result<()> {
         match self.scope {
-            Some(Point { marked: false, .. }) => {
+            Some(Savepoint { marked: false, .. }) => {
                 let ended = self.batch_execute("ROLLBACK; BEGIN").await;
                 ended.map_err(|error| self.failure(error))
             }
@@ -76,13 +76,13 @@ impl Connection {
             settled.map_err(|error| self.failure(error))?;
         }
         let is_ours = match self.link.fate() {
-            Fate::Open => true,
-            Fate::Unsure => {
+            TransactionEnd::Open => true,
+            TransactionEnd::Unsure => {
                 let answer = self.simple_query("SHOW tollgate.scope").await;
                 says(&answer.map_err(|error| self.failure(error))?, "on")
             }
-            Fate::RolledBack => false,
-            Fate::Committed => return Err(committed_by_borrower()),
+            TransactionEnd::RolledBack => false,
+            TransactionEnd::Committed => return Err(committed_by_borrower()),
         };
         if !is_ours {
             return Err(refused(
@@ -99,7 +99,7 @@ impl Connection {
         self.link.watch_transaction();
         let executions = self.link.executions();
         match self.batch_execute("COMMIT").await {
-            Ok(()) if self.link.fate() == Fate::Committed => Ok(()),
+            Ok(()) if self.link.fate() == TransactionEnd::Committed => Ok(()),
             // The server answers without an error, but with the tag `ROLLBACK`.
             Ok(()) => Err(refused(
                 "the server rolled the transaction back, because a statement in it had failed",
@@ -149,7 +149,7 @@ impl Transact<Connection> for Postgres {
     }
 
     fn is_in_doubt(&self, connection: &Connection) -> bool {
-        connection.scope.is_some() && connection.link.fate() == Fate::Committed
+        connection.scope.is_some() && connection.link.fate() == TransactionEnd::Committed
     }
 
     fn mark<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {

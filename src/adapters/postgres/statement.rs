@@ -24,13 +24,13 @@ pub(super) struct Shape {
 }
 
 /// Why a statement did not begin to run.
-enum Setback {
+enum NotStarted {
     /// The arguments do not fit the parameters.
     Unfit(Error),
     Driver(tokio_postgres::Error),
 }
 
-impl Setback {
+impl NotStarted {
     /// Whether a change of the schema could be the cause. The server checks a statement and its
     /// arguments before it runs any of it, so another try repeats nothing.
     fn may_be_stale(&self) -> bool {
@@ -79,10 +79,10 @@ pub(super) async fn run(
             connection.cache.forget_types(connection);
         }
         match setback {
-            Setback::Unfit(_) if stale => {}
-            Setback::Driver(_) if stale && can_retreat => Box::pin(connection.retreat()).await?,
-            Setback::Unfit(error) => return Err(error),
-            Setback::Driver(error) => {
+            NotStarted::Unfit(_) if stale => {}
+            NotStarted::Driver(_) if stale && can_retreat => Box::pin(connection.retreat()).await?,
+            NotStarted::Unfit(error) => return Err(error),
+            NotStarted::Driver(error) => {
                 let sent = connection.link.executions() != executions;
                 return Err(not_started(connection, error, sent));
             }
@@ -133,19 +133,21 @@ async fn start(
     prepared: &Prepared,
     request: &Request,
     anew: bool,
-) -> Result<RowStream, Setback> {
+) -> Result<RowStream, NotStarted> {
     let (types, values) = (prepared.statement.params(), request.arguments());
     if types.len() != values.len() {
         let (takes, given) = (types.len(), values.len());
         let plural = if takes == 1 { "" } else { "s" };
         let message = format!("the statement takes {takes} argument{plural}, not {given}");
-        return Err(Setback::Unfit(refused(message)));
+        return Err(NotStarted::Unfit(refused(message)));
     }
     let convert = |(number, (value, ty)): (usize, (_, &Type))| {
         Argument::new(value, ty).map_err(|fault| refused(format!("argument ${number}: {fault}")))
     };
     let arguments = (1..).zip(values.iter().zip(types)).map(convert);
-    let arguments: Vec<_> = arguments.collect::<Result<_>>().map_err(Setback::Unfit)?;
+    let arguments: Vec<_> = arguments
+        .collect::<Result<_>>()
+        .map_err(NotStarted::Unfit)?;
     let started = match anew {
         false => connection.query_raw(&prepared.statement, arguments).await,
         true => {
@@ -153,7 +155,7 @@ async fn start(
             Box::pin(connection.query_typed_raw(request.what(), typed)).await
         }
     };
-    started.map_err(Setback::Driver)
+    started.map_err(NotStarted::Driver)
 }
 
 pub(super) fn not_started(

@@ -13,7 +13,7 @@ use super::session::{Change, Effect, Session};
 use super::wire::Wire;
 use super::{transport, tree};
 use crate::adapter::ConnectContext;
-use crate::adapters::demotion::Standing;
+use crate::adapters::demotion::Demotion;
 use crate::{Error, ErrorKind, Result};
 
 /// One connection to Redis. It is a [`ConnectionLike`], so it has the driver's
@@ -30,7 +30,7 @@ use crate::{Error, ErrorKind, Result};
 pub struct Connection {
     pub(super) wire: Wire,
     pub(super) session: Session,
-    pub(super) standing: Standing,
+    pub(super) demotion: Demotion,
     pub(super) identity: Identity,
     login: Login,
     database: u32,
@@ -38,14 +38,14 @@ pub struct Connection {
 
 impl Connection {
     pub(super) async fn open(context: &ConnectContext<'_, Params>) -> Result<Self> {
-        let (params, standing) = (context.params(), Standing::new(context));
+        let (params, demotion) = (context.params(), Demotion::new(context));
         let login = Login::new(params, context.password());
         let mut wire = Wire::new(transport::open(&params.server).await?);
         let identity = login.first(&mut wire, &context.factory()).await?;
         Ok(Self {
             wire,
             session: Session::default(),
-            standing,
+            demotion,
             identity,
             login,
             database: params.database,
@@ -80,7 +80,7 @@ impl Connection {
     fn answered(&mut self, effect: Effect, reply: &Value) {
         self.session.answered(effect, reply);
         if matches!(reply, Value::ServerError(error) if is_read_only(error)) {
-            self.standing.found_read_only();
+            self.demotion.found_read_only();
         }
     }
 

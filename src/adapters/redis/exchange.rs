@@ -175,7 +175,7 @@ fn refusal(connection: &mut Connection, effect: Effect, line: &[u8]) -> Error {
     let is_read_only = is_read_only(&error);
     let (kind, undone) = match effect {
         _ if is_read_only => {
-            connection.standing.found_read_only();
+            connection.demotion.found_read_only();
             if error.code() == "UNBLOCKED" {
                 // The server closes next.
                 connection.wire.mark_broken();
@@ -194,7 +194,7 @@ fn refusal(connection: &mut Connection, effect: Effect, line: &[u8]) -> Error {
     };
     let ours = super::error::reported(kind, message, error.clone().into()).with_retry_safe(undone);
     match is_read_only {
-        true => (connection.standing.error(ours)).with_source(RedisError::from(error)),
+        true => (connection.demotion.error(ours)).with_source(RedisError::from(error)),
         false => ours,
     }
 }

@@ -141,7 +141,7 @@ impl Adapter for Redis {
     #[inline]
     fn inspect(&self, connection: &mut Connection) -> Condition {
         match connection.wire.condition() {
-            _ if connection.standing.is_demoted() => Condition::Demoted,
+            _ if connection.demotion.is_demoted() => Condition::Demoted,
             Condition::Clean => connection.session.condition(),
             condition => condition,
         }

@@ -15,7 +15,7 @@ use crate::adapters::bad_setting;
 use crate::{BoxError, Error, ErrorKind, Result};
 
 pub(super) struct Link {
-    ssh: Handle<Doorman>,
+    ssh: Handle<HostKeyCheck>,
     socket: Socket,
     /// What the server calls itself, such as `OpenSSH_9.2p1`.
     pub(super) software: Option<String>,
@@ -32,12 +32,12 @@ impl Drop for Socket {
 }
 
 /// Checks the server's key.
-pub(super) struct Doorman {
+pub(super) struct HostKeyCheck {
     expected: Expected,
     software: Arc<OnceLock<String>>,
 }
 
-impl client::Handler for Doorman {
+impl client::Handler for HostKeyCheck {
     type Error = BoxError;
 
     async fn check_server_key(&mut self, key: &PublicKeyOrCertificate) -> Result<bool, BoxError> {
@@ -79,7 +79,7 @@ impl Link {
         let mut config = Config::default();
         (config.preferred.key.to_mut()).sort_by_key(|algorithm| !expected.knows(algorithm));
         let software = Arc::new(OnceLock::new());
-        let doorman = Doorman {
+        let doorman = HostKeyCheck {
             expected,
             software: software.clone(),
         };

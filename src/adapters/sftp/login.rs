@@ -7,7 +7,7 @@ use russh::keys::{self, HashAlg, PrivateKey, PrivateKeyWithHashAlg, decode_secre
 use russh::{MethodKind, MethodSet};
 
 use super::Params;
-use super::link::{Doorman, lost};
+use super::link::{HostKeyCheck, lost};
 use crate::adapters::bad_setting;
 use crate::{Error, ErrorKind, Result};
 
@@ -59,7 +59,7 @@ impl Credentials {
     }
 
     /// Offers the key and then the password. A server may ask for both.
-    pub(super) async fn present(self, ssh: &mut Handle<Doorman>) -> Result<()> {
+    pub(super) async fn present(self, ssh: &mut Handle<HostKeyCheck>) -> Result<()> {
         let (user, mut tried) = (&self.user, Vec::new());
         let mut outcome = None;
         if let Some(key) = self.key {
@@ -117,7 +117,7 @@ fn wanted(outcome: &AuthResult) -> Option<&MethodSet> {
 
 /// Gives the password to the first hidden prompt, as servers with PAM ask for it, and to no other.
 async fn answer_prompt(
-    ssh: &mut Handle<Doorman>,
+    ssh: &mut Handle<HostKeyCheck>,
     user: &str,
     password: String,
 ) -> Result<AuthResult, russh::Error> {

@@ -25,7 +25,7 @@ pub(crate) struct Remote {
 }
 
 /// The two questions about a path: where it leads, and what is there.
-pub(super) struct Look(Ticket, Ticket);
+pub(super) struct PathLookup(Ticket, Ticket);
 
 impl Remote {
     pub(super) async fn enter(mut wire: Wire, root: &str) -> Result<Self, Fault> {
@@ -65,12 +65,15 @@ impl Remote {
         }
     }
 
-    pub(super) fn look(&mut self, full: &[u8]) -> Look {
+    pub(super) fn look(&mut self, full: &[u8]) -> PathLookup {
         let resolved = self.wire.ask_about(Op::RealPath, full);
-        Look(resolved, self.wire.ask_about(Op::Stat, full))
+        PathLookup(resolved, self.wire.ask_about(Op::Stat, full))
     }
 
-    pub(super) async fn see(&mut self, Look(resolved, found): Look) -> Result<Stat, Fault> {
+    pub(super) async fn see(
+        &mut self,
+        PathLookup(resolved, found): PathLookup,
+    ) -> Result<Stat, Fault> {
         self.confine(resolved).await?;
         Ok(self.wire.attributes(found).await?.stat)
     }

@@ -53,7 +53,7 @@ pub struct Connection {
     closed: Option<oneshot::Receiver<()>>,
     pub(super) control: Arc<Control>,
     /// Held from the beginning of a scope's transaction to its end.
-    pub(super) scope_turn: Option<Turn>,
+    pub(super) scope_turn: Option<WriteTurn>,
     pub(super) renewal: Arc<Renewal>,
     reset: Reset,
 }
@@ -211,16 +211,16 @@ impl Connection {
     }
 
     /// Waits for the pool's earlier puts and scopes, unless this is a scope's put.
-    pub(super) async fn turn(&self) -> Result<Turn> {
+    pub(super) async fn turn(&self) -> Result<WriteTurn> {
         let (began, limit) = (Instant::now(), self.control.busy_timeout());
         if self.control.scoped() != Scoped::No {
-            return Ok(Turn {
+            return Ok(WriteTurn {
                 _guard: None,
                 patience: limit,
             });
         }
         match timeout(limit, self.renewal.database.writing.clone().lock_owned()).await {
-            Ok(guard) => Ok(Turn {
+            Ok(guard) => Ok(WriteTurn {
                 _guard: Some(guard),
                 patience: limit.saturating_sub(began.elapsed()),
             }),
@@ -238,7 +238,7 @@ impl fmt::Debug for Connection {
 }
 
 /// The right to be the pool's one running put or open scope.
-pub(super) struct Turn {
+pub(super) struct WriteTurn {
     _guard: Option<OwnedMutexGuard<()>>,
     /// What the wait for it has left of the busy timeout.
     pub(super) patience: Duration,

@@ -11,7 +11,7 @@ use rusqlite::{Batch, Row, Statement};
 use tokio::sync::mpsc;
 
 use super::column::{self, Meaning};
-use super::connection::{Connection, Turn};
+use super::connection::{Connection, WriteTurn};
 use super::control::Control;
 use super::error::convert;
 use super::size::{self, ValueLimit};
@@ -28,13 +28,13 @@ pub(super) async fn run(
     connection: &Connection,
     request: &Request,
     reply: &ReplyWriter,
-    turn: Option<Turn>,
+    turn: Option<WriteTurn>,
 ) -> Result<()> {
     let (sql, arguments) = (checked(request.what())?, request.arguments().to_vec());
     let is_put = turn.is_some();
     // Kept open here, so that a reply of one batch wakes this task only once.
     let (sender, mut batches) = mpsc::channel(1);
-    let mut outbox = Outbox::new(sender.clone());
+    let mut outbox = RowBatcher::new(sender.clone());
     let renewal = connection.renewal.clone();
     let mut call = connection.submit(move |driver, control| {
         if let Some(turn) = &turn {
@@ -76,7 +76,7 @@ fn attempt(
     control: &Control,
     sql: &str,
     arguments: &[Value],
-    outbox: &mut Outbox,
+    outbox: &mut RowBatcher,
 ) -> Result<u64> {
     let before = driver.total_changes();
     let outcome = patiently(driver, control, || {
@@ -207,13 +207,13 @@ fn bind(statement: &mut Statement<'_>, arguments: &[Value]) -> Result<()> {
 }
 
 /// Gathers rows into batches. The last batch is left in `records`, to travel with the outcome.
-struct Outbox {
+struct RowBatcher {
     sender: mpsc::Sender<Vec<Record>>,
     records: Vec<Record>,
     has_sent: bool,
 }
 
-impl Outbox {
+impl RowBatcher {
     fn new(sender: mpsc::Sender<Vec<Record>>) -> Self {
         Self {
             sender,

@@ -9,12 +9,12 @@ use tempfile::NamedTempFile;
 use crate::cli::Failure;
 
 /// A temporary file in the folder of its destination. Dropping it removes it.
-pub(super) struct Draft {
+pub(super) struct TempOutput {
     file: NamedTempFile,
     destination: PathBuf,
 }
 
-impl Draft {
+impl TempOutput {
     pub(super) fn beside(path: &Path) -> Result<Self, Failure> {
         Self::create(path).map_err(|error| Failure::usage(unwritable(path, &error)))
     }

@@ -11,7 +11,7 @@ use crate::{Broker, Record};
 use futures_util::stream;
 
 use self::document::Format;
-use self::draft::Draft;
+use self::draft::TempOutput;
 use super::output;
 use super::{Failure, Settings, note, target, usage};
 
@@ -86,10 +86,10 @@ pub async fn reach(broker: &Broker, target: &str) -> Result<(), Failure> {
 }
 
 impl Args {
-    fn file(&self, path: &Option<PathBuf>) -> Result<Option<(Draft, Format)>, Failure> {
+    fn file(&self, path: &Option<PathBuf>) -> Result<Option<(TempOutput, Format)>, Failure> {
         let Some(path) = path else { return Ok(None) };
         let format = self.format.map_or_else(|| format_by_name(path), Ok)?;
-        Ok(Some((Draft::beside(path)?, format)))
+        Ok(Some((TempOutput::beside(path)?, format)))
     }
 }
 

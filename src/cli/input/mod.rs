@@ -1,6 +1,6 @@
 //! The body of a put, read from a file or stdin while the put runs.
 
-mod places;
+mod lines;
 mod reading;
 
 use std::fs::File;
@@ -14,7 +14,7 @@ use crate::{Body, Error, ErrorKind, Record};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 
-pub use self::places::Places;
+pub use self::lines::RecordLines;
 pub use self::reading::Reading;
 use self::reading::with_flags;
 use super::Failure;
@@ -45,17 +45,17 @@ impl Input {
 
     /// Records, or without a format the bytes as they are. It waits for the first item: until then
     /// the put would only hold its transaction open and use up its `request_timeout`.
-    pub async fn into_body(self, format: Option<Format>) -> Result<(Body, Places), Failure> {
-        let places = Places::new(self.name());
+    pub async fn into_body(self, format: Option<Format>) -> Result<(Body, RecordLines), Failure> {
+        let lines = RecordLines::new(self.name());
         let chunks = self.into_chunks();
         let chunks = chunks.map_err(|e| Failure::failed(format!("cannot start reading: {e}")))?;
         let body = match format {
-            Some(format) => Body::from_stream(records(format.read(chunks), places.clone())),
+            Some(format) => Body::from_stream(records(format.read(chunks), lines.clone())),
             None => Body::from_stream(chunks),
         };
         let mut items = body.peekable();
         Pin::new(&mut items).peek().await;
-        Ok((Body::from_stream(items), places))
+        Ok((Body::from_stream(items), lines))
     }
 
     /// An empty input gives one empty chunk: it is a value of no bytes, not a body of no records.
@@ -102,20 +102,20 @@ async fn open_file(path: &Path) -> io::Result<File> {
 }
 
 /// Any bad row is an error, which ends the put.
-fn records(rows: Rows, places: Places) -> impl Stream<Item = Result<Record, Error>> {
-    let batches = stream::try_unfold((rows, places), async |(mut rows, places)| {
+fn records(rows: Rows, lines: RecordLines) -> impl Stream<Item = Result<Record, Error>> {
+    let batches = stream::try_unfold((rows, lines), async |(mut rows, lines)| {
         let Some(batch) = rows.next().await? else {
             return Ok::<_, Error>(None);
         };
-        places.extend(batch.iter().flatten().map(|row| row.line));
-        let named = places.clone();
+        lines.extend(batch.iter().flatten().map(|row| row.line));
+        let named = lines.clone();
         let records = batch.into_iter().map(move |row| {
             row.map(|row| row.record).map_err(|fault| {
                 let cause = format!("{}: {}", named.of_line(fault.line), with_flags(fault.cause));
                 Error::new(ErrorKind::Request, cause)
             })
         });
-        Ok(Some((stream::iter(records), (rows, places))))
+        Ok(Some((stream::iter(records), (rows, lines))))
     });
     batches.try_flatten()
 }

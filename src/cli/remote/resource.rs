@@ -249,7 +249,7 @@ async fn put(client: &Client<'_>, args: put::Args) -> Result<(), Failure> {
         .await?;
     let format = reading.format(&input, &model)?;
     let is_bytes = format.is_none();
-    let (mut body, places) = input.into_body(format).await?;
+    let (mut body, lines) = input.into_body(format).await?;
     if is_bytes {
         if !key.is_empty() {
             return Err(Failure::usage("--key is for records"));
@@ -277,7 +277,7 @@ async fn put(client: &Client<'_>, args: put::Args) -> Result<(), Failure> {
     let reply = client.call("POST", route, Some(text.into())).await;
     let located = |failure: Failure| {
         let error = (failure.error().cloned()).map(|error| error.with_resource(&call.target));
-        places.locate(&failure.caused_by(error))
+        lines.locate(&failure.caused_by(error))
     };
     show(reply.map_err(located)?).await
 }

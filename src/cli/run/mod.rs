@@ -49,18 +49,18 @@ pub struct Args {
     #[arg(long, conflicts_with = "dry_run")]
     json: bool,
 
-    /// The folder in which flows keep their places
+    /// The folder in which flows keep their checkpoints
     #[arg(long, value_name = "DIR", default_value = usage::DATA_FOLDER, value_parser = usage::file())]
     data: PathBuf,
 }
 
 /// A flow, once it has had its turn to start.
-struct Lane {
+struct StartedFlow {
     flow: Flow,
     running: Option<Running>,
 }
 
-impl Lane {
+impl StartedFlow {
     fn is_over(&self) -> bool {
         (self.running.as_ref()).is_some_and(|one| one.status().state.is_over())
     }
@@ -146,11 +146,11 @@ async fn drive(
     flows: Vec<Flow>,
     mut signals: Signals,
 ) -> Result<Summary, Failure> {
-    let lane = |flow| Lane {
+    let started = |flow| StartedFlow {
         flow,
         running: None,
     };
-    let mut lanes: Vec<_> = flows.into_iter().map(lane).collect();
+    let mut lanes: Vec<_> = flows.into_iter().map(started).collect();
     let (began, mut is_stopping) = (Instant::now(), false);
     let mut progress = Progress::new(&lanes);
     let mut redraw = tokio::time::interval(progress::REDRAW);
@@ -161,9 +161,9 @@ async fn drive(
                 lanes[at].running = Some(lanes[at].flow.clone().start(broker, ()));
             }
         }
-        let live = lanes.iter().filter(|lane| !lane.is_over());
-        let live: Vec<_> = live.filter_map(|lane| lane.running.clone()).collect();
-        if live.is_empty() && (is_stopping || lanes.iter().all(Lane::is_over)) {
+        let live = lanes.iter().filter(|started| !started.is_over());
+        let live: Vec<_> = live.filter_map(|started| started.running.clone()).collect();
+        if live.is_empty() && (is_stopping || lanes.iter().all(StartedFlow::is_over)) {
             return Ok(Summary::new(&lanes, began.elapsed(), is_stopping));
         }
         if live.is_empty() {

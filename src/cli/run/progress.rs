@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::flow::{State, Status};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::Lane;
+use super::StartedFlow;
 use super::summary::counts;
 use crate::cli::note;
 
@@ -30,16 +30,16 @@ struct Line {
 }
 
 impl Progress {
-    pub(super) fn new(lanes: &[Lane]) -> Self {
+    pub(super) fn new(lanes: &[StartedFlow]) -> Self {
         let screen = MultiProgress::new();
         let style = ProgressStyle::with_template("{spinner:.cyan} {prefix:.bold} {wide_msg}");
         let style = style.expect("the template is valid");
-        let line = |lane: &Lane| {
+        let line = |started: &StartedFlow| {
             let bar = screen
                 .add(ProgressBar::new_spinner())
                 .with_style(style.clone());
             Line {
-                bar: (bar.with_prefix(format!("{}:", lane.flow.name())))
+                bar: (bar.with_prefix(format!("{}:", started.flow.name())))
                     .with_finish(ProgressFinish::AndClear),
                 written: (counts(Default::default()), Instant::now()),
                 told: None,
@@ -54,13 +54,13 @@ impl Progress {
         self.screen.suspend(|| note(text));
     }
 
-    pub(super) fn show(&mut self, lanes: &[Lane]) {
-        for (line, lane) in self.lines.iter_mut().zip(lanes) {
-            let Some(running) = &lane.running else {
+    pub(super) fn show(&mut self, lanes: &[StartedFlow]) {
+        for (line, started) in self.lines.iter_mut().zip(lanes) {
+            let Some(running) = &started.running else {
                 continue;
             };
             if let Some(news) = line.show(&running.status()) {
-                (self.screen).suspend(|| note(format_args!("{}: {news}", lane.flow.name())));
+                (self.screen).suspend(|| note(format_args!("{}: {news}", started.flow.name())));
             }
         }
     }

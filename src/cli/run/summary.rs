@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::flow::{Counts, Status};
 use serde_json::json;
 
-use super::{Args, Lane};
+use super::{Args, StartedFlow};
 use crate::cli::{Failure, note, unless_closed};
 
 pub(super) struct Summary {
@@ -33,9 +33,13 @@ pub(super) fn counts(counts: Counts) -> String {
 }
 
 impl Summary {
-    pub(super) fn new(lanes: &[Lane], took: Duration, was_stopped: bool) -> Self {
-        let ended =
-            |lane: &Lane| Some((lane.flow.name().to_owned(), lane.running.as_ref()?.status()));
+    pub(super) fn new(lanes: &[StartedFlow], took: Duration, was_stopped: bool) -> Self {
+        let ended = |started: &StartedFlow| {
+            Some((
+                started.flow.name().to_owned(),
+                started.running.as_ref()?.status(),
+            ))
+        };
         let flows = lanes.iter().filter_map(ended).collect();
         Self {
             flows,

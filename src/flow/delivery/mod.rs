@@ -1,19 +1,19 @@
 //! One batch's way through the step and the service to the destination and the failure store.
 
-mod judging;
+mod failures;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use self::judging::{kept, unstored};
+use self::failures::{kept, unstored};
 use super::batch::Batch;
+use super::bisect::Bisect;
 use super::diagnosis::Diagnosis;
 use super::failure::Failure;
 use super::parcel::{Label, Stage};
-use super::patience::{Halt, may_pass};
 use super::running::guarded;
-use super::sieve::Sieve;
 use super::sink::Sink;
+use super::waits::{Halt, may_pass};
 use super::worker::Worker;
 use super::{Counts, Decision, Next, Output, Parcel, Put, Step, about, refused, scope_of};
 use crate::{Reply, Result, Scope};
@@ -115,10 +115,10 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
         service: Option<&Sink>,
     ) -> Result<Vec<Parcel>, Halt> {
         let singly = (0..parcels.len()).map(|at| at..at + 1);
-        let mut sieve = Sieve::new(singly, self.worker.flow.attempts);
+        let mut bisect = Bisect::new(singly, self.worker.flow.attempts);
         let mut outputs = vec![Vec::new(); parcels.len()];
         let (mut held, ceiling) = (0, self.worker.flow.batch_bytes + MOST_GROWTH);
-        while let Some(Range { start: at, .. }) = sieve.next() {
+        while let Some(Range { start: at, .. }) = bisect.next() {
             let parcel = &parcels[at];
             let outcome = match service {
                 _ if parcel.stage > stage => Ok(Output::from(parcel.clone())),
@@ -136,14 +136,14 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
                             ceiling >> 20
                         ))));
                     }
-                    sieve.pass();
-                    self.worker.patience.clear();
+                    bisect.pass();
+                    self.worker.waits.clear();
                     self.obey(output.next);
                     self.counts.dropped += u64::from(output.parcels.is_empty());
                     outputs[at] = output.parcels;
                 }
                 Err(error) => {
-                    self.judge(&mut sieve, &parcels, stage, service, error)
+                    self.judge(&mut bisect, &parcels, stage, service, error)
                         .await?
                 }
             }
@@ -154,15 +154,15 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
     /// Gives false if the step has had the batch rolled back.
     async fn put(&mut self, parcels: &[Parcel]) -> Result<bool, Halt> {
         let to = &self.worker.plan.to;
-        let mut sieve = Sieve::new(to.groups(parcels.len()), self.worker.flow.attempts);
+        let mut bisect = Bisect::new(to.groups(parcels.len()), self.worker.flow.attempts);
         let mut is_probed = false;
-        while let Some(range) = sieve.next() {
+        while let Some(range) = bisect.next() {
             let group = &parcels[range];
             let mut scope = self.scope();
             let put = to.put(&mut scope, group).await;
             let error = match self.commit(scope, group, put).await {
                 Ok(true) => {
-                    sieve.pass();
+                    bisect.pass();
                     continue;
                 }
                 Ok(false) => return Ok(false),
@@ -173,7 +173,7 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
                 Vec::from_iter(stored.map(|at| at as usize).filter(|at| *at < group.len()));
             if !stored.is_empty() {
                 self.counts.delivered += stored.len() as u64;
-                sieve.pass_part(&stored);
+                bisect.pass_part(&stored);
                 continue;
             }
             if Diagnosis::of(&error, true) == Diagnosis::Refused && !is_probed {
@@ -192,7 +192,7 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
                     );
                 }
             }
-            self.judge(&mut sieve, parcels, Stage::To, Some(to), error)
+            self.judge(&mut bisect, parcels, Stage::To, Some(to), error)
                 .await?;
         }
         Ok(true)
@@ -209,20 +209,20 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
             Ok(_) => Ok(Delivered::RolledBack),
             Err(error) if Diagnosis::of(&error, true).may_pass() => {
                 let Worker {
-                    tap,
-                    patience,
+                    source,
+                    waits,
                     broker,
                     streams_broken,
                     flow,
                     ..
                 } = self.worker;
-                tap.give_back().await;
-                if patience.until_up(broker, &to.end.resource).await? {
+                source.give_back().await;
+                if waits.until_up(broker, &to.end.resource).await? {
                     *streams_broken += u32::from(Diagnosis::of(&error, true) == Diagnosis::Unclear);
                     if *streams_broken >= flow.attempts {
                         return Err(about(&label.origin, error).into());
                     }
-                    patience.back_off(error).await?;
+                    waits.back_off(error).await?;
                 }
                 Ok(Delivered::Interrupted)
             }
@@ -251,7 +251,7 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
             self.tell(parcels, Err(error)).await?;
         }
         self.counts.delivered += count;
-        self.worker.patience.clear();
+        self.worker.waits.clear();
         Ok(true)
     }
 

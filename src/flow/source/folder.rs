@@ -12,11 +12,11 @@ use tokio::time::Instant;
 use super::feed::{Feed, whole};
 use super::inbox::{Inbox, Version, folders, is_same_folder, split_pattern};
 use super::progress::Progress;
-use super::{Base, Purpose, Supply, Tap, need_data_folder, release};
+use super::{Base, OpenSource, Purpose, Remaining, need_data_folder, release};
 use crate::adapter::Storage;
 use crate::flow::batch::Batch;
+use crate::flow::checkpoint::{Access, Checkpoint};
 use crate::flow::parcel::{FILE_NAME, Label, Meta};
-use crate::flow::place::{Access, Place};
 use crate::flow::{After, refused, wrong};
 use crate::{Error, ErrorKind, Record, Request, Result, Scope, Value};
 
@@ -35,7 +35,7 @@ pub(super) struct Folder {
     listing: Listing,
     inbox: Inbox,
     ready: VecDeque<(String, Version)>,
-    place: Place<Mark>,
+    checkpoint: Checkpoint<Mark>,
     current: Option<Current>,
     /// The last file whose get was refused. That may mean that it has gone or
     /// changed, so it stops the flow only if the next listing has it as it was.
@@ -104,7 +104,8 @@ impl Folder {
             },
             inbox: Inbox::new(settle, storage == Storage::Local),
             ready: VecDeque::new(),
-            place: Place::open(access, format!("folder {} {folder}", from.resource)).await?,
+            checkpoint: Checkpoint::open(access, format!("folder {} {folder}", from.resource))
+                .await?,
             current: None,
             suspect: None,
             base,
@@ -150,7 +151,7 @@ impl Folder {
         {
             return Err(error);
         }
-        self.place.retain(|name| names.contains(name)).await?;
+        self.checkpoint.retain(|name| names.contains(name)).await?;
         let (ready, next) = self.inbox.sort(files, (Instant::now(), SystemTime::now()));
         self.ready = ready.into();
         if self.listing == Listing::Once {
@@ -160,7 +161,7 @@ impl Folder {
     }
 
     fn is_delivered(&self, name: &str, version: &Version) -> bool {
-        (self.place.get(name)).is_some_and(|mark| mark.whole.as_ref() == Some(version))
+        (self.checkpoint.get(name)).is_some_and(|mark| mark.whole.as_ref() == Some(version))
     }
 
     fn keeps(&self) -> bool {
@@ -173,7 +174,8 @@ impl Folder {
         let is_it = |mark: &&Mark| {
             self.after == After::Keep || mark.whole.as_ref().is_none_or(|was| was == version)
         };
-        (self.place.get(name).filter(is_it)).map_or_else(Progress::default, |mark| mark.progress)
+        (self.checkpoint.get(name).filter(is_it))
+            .map_or_else(Progress::default, |mark| mark.progress)
     }
 
     fn origin(&self, name: &str) -> String {
@@ -218,7 +220,7 @@ impl Folder {
                     // Another file under the same name, or the same with its rows changed.
                     drop(feed);
                     release(&mut Some(scope)).await;
-                    return self.place.set(&name, Mark::default()).await;
+                    return self.checkpoint.set(&name, Mark::default()).await;
                 }
             }
             // Only its deletion or its move is left to do.
@@ -265,32 +267,32 @@ async fn exists(base: &Base, folder: &str) -> Result<bool> {
 }
 
 #[async_trait]
-impl Tap for Folder {
-    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Supply> {
+impl OpenSource for Folder {
+    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Remaining> {
         let Some(Current { feed, progress, .. }) = &mut self.current else {
             let mut next = None;
             if self.ready.is_empty() && self.listing != Listing::Over {
                 next = self.list().await?;
             }
             let Some((name, version)) = self.ready.front().cloned() else {
-                return Ok(next.map_or(Supply::Empty, Supply::NotBefore));
+                return Ok(next.map_or(Remaining::Empty, Remaining::NotBefore));
             };
             self.begin(name, version, batch).await?;
             let is_whole = self.current.as_ref().is_some_and(|one| one.feed.is_none());
             return Ok(if is_whole {
-                Supply::Closed
+                Remaining::Closed
             } else {
-                Supply::More
+                Remaining::More
             });
         };
         if let Some(rows) = feed
             && rows.refill().await?
         {
             rows.pour(batch, |row| progress.add(row))?;
-            return Ok(Supply::More);
+            return Ok(Remaining::More);
         }
         *feed = None;
-        Ok(Supply::Closed)
+        Ok(Remaining::Closed)
     }
 
     async fn acknowledge(&mut self) -> Result<()> {
@@ -299,7 +301,7 @@ impl Tap for Folder {
                 return Ok(());
             };
             return self
-                .place
+                .checkpoint
                 .set(
                     name,
                     Mark {
@@ -319,7 +321,7 @@ impl Tap for Folder {
         self.ready.pop_front();
         self.inbox.forget(&name);
         let whole = Some(version.clone());
-        self.place.set(&name, Mark { progress, whole }).await?;
+        self.checkpoint.set(&name, Mark { progress, whole }).await?;
         if self.keeps() {
             release(&mut { scope }).await;
             return Ok(());
@@ -327,7 +329,7 @@ impl Tap for Folder {
         if let Some(scope) = scope {
             scope.commit().await?;
         }
-        self.place.remove(&name).await
+        self.checkpoint.remove(&name).await
     }
 
     async fn give_back(&mut self) {

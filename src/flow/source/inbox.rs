@@ -34,10 +34,10 @@ pub(super) struct Inbox {
     settle: Duration,
     /// Whether the files' times are by this machine's clock, and exact.
     is_local: bool,
-    seen: HashMap<String, Sighting>,
+    seen: HashMap<String, Observation>,
 }
 
-struct Sighting {
+struct Observation {
     version: Version,
     ready_at: Instant,
     has_changed: bool,
@@ -66,7 +66,7 @@ impl Inbox {
         for (name, version) in files {
             let sighting = match before.remove(&name) {
                 Some(known) if known.version == version => known,
-                known => Sighting {
+                known => Observation {
                     ready_at: now + self.settle.saturating_sub(self.age(&version, clock)),
                     version: version.clone(),
                     has_changed: known.is_some(),

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
-use super::{Base, Purpose, Supply, Tap, gather};
+use super::{Base, OpenSource, Purpose, Remaining, gather};
 use crate::adapter::{Commands, Consumer, Subscription};
 use crate::flow::batch::Batch;
 use crate::flow::parcel::{Label, Meta};
@@ -59,15 +59,15 @@ impl Key {
 }
 
 #[async_trait]
-impl Tap for Key {
-    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Supply> {
+impl OpenSource for Key {
+    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Remaining> {
         let (broker, resource) = (&self.base.broker, &self.base.from.resource);
         let get = |request| broker.get(resource, request).boxed();
         if self.consumer.is_none() {
             self.consumer = self.commands.consumer(&self.subscription, &get).await?;
         }
         let Some(consumer) = &self.consumer else {
-            return Ok(Supply::Empty);
+            return Ok(Remaining::Empty);
         };
         let mut reply = get(consumer.fetch(&self.receipts, batch.room())).await?;
         // The server holds those that are left unread, and gives them first the next time.
@@ -76,8 +76,8 @@ impl Tap for Key {
         if records.is_empty() {
             let has_only_deleted = batch.len() == 0 && !self.receipts.is_empty();
             return Ok(match has_only_deleted && !self.subscription.is_preview {
-                true => Supply::Closed,
-                false => Supply::Empty,
+                true => Remaining::Closed,
+                false => Remaining::Empty,
             });
         }
         for record in records {
@@ -88,7 +88,7 @@ impl Tap for Key {
             }
             self.receipts.push(receipt);
         }
-        Ok(Supply::More)
+        Ok(Remaining::More)
     }
 
     async fn acknowledge(&mut self) -> Result<()> {

@@ -1,4 +1,4 @@
-//! The sources, each with its own way of keeping its place.
+//! The sources, each with its own way of keeping its checkpoint.
 
 mod feed;
 mod folder;
@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 pub(super) use self::inbox::{is_same_folder, split_pattern};
 use super::batch::Batch;
-use super::place::Access;
+use super::checkpoint::Access;
 use super::plan::Plan;
 use super::{Flow, Source, scope_of, wrong};
 use crate::adapter::{Description, Model, Queue};
@@ -22,9 +22,9 @@ use crate::{Broker, Record, Reply, Result, Scope, TransactionLevel};
 
 /// An open source. After a fetch that fails, the next call is `give_back`.
 #[async_trait]
-pub(super) trait Tap: Send {
+pub(super) trait OpenSource: Send {
     /// Adds to the batch.
-    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Supply>;
+    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Remaining>;
 
     /// Makes sure that what was fetched does not come again.
     async fn acknowledge(&mut self) -> Result<()>;
@@ -48,7 +48,7 @@ pub(super) trait Tap: Send {
 
 /// What a source says after a fetch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Supply {
+pub(super) enum Remaining {
     /// There may be more.
     More,
     /// There is no more for now.
@@ -106,7 +106,7 @@ pub(super) async fn open(
     plan: &Plan,
     broker: &Broker,
     purpose: Purpose,
-) -> Result<Box<dyn Tap>> {
+) -> Result<Box<dyn OpenSource>> {
     let from = &plan.from;
     let Description {
         model,
@@ -127,7 +127,7 @@ pub(super) async fn open(
             from.resource
         )));
     }
-    // A replay has a place of its own, so that it can run beside its flow.
+    // A replay has a checkpoint of its own, so that it can run beside its flow.
     let name = flow.name.clone() + if flow.is_replay { "+replay" } else { "" };
     let access = match (&flow.data, purpose) {
         (None, _) => Access::None,
@@ -141,7 +141,7 @@ pub(super) async fn open(
         purpose,
         type_name,
     };
-    let tap: Box<dyn Tap> = match model {
+    let source: Box<dyn OpenSource> = match model {
         Model::Files(storage) => {
             Box::new(folder::Folder::open(base, storage, &access, flow.is_replay).await?)
         }
@@ -164,14 +164,14 @@ pub(super) async fn open(
         }
         _ => Box::new(plain::Plain::open(base)?),
     };
-    if tap.holds_connection() && plan.writes_to_source() && has_one_connection(broker, from) {
+    if source.holds_connection() && plan.writes_to_source() && has_one_connection(broker, from) {
         return Err(wrong(format!(
             "`{}` needs a `max` of at least 2, since the flow holds one connection to read while \
              it writes with another",
             from.resource
         )));
     }
-    Ok(tap)
+    Ok(source)
 }
 
 fn has_one_connection(broker: &Broker, from: &Source) -> bool {
@@ -180,7 +180,7 @@ fn has_one_connection(broker: &Broker, from: &Source) -> bool {
 }
 
 /// The first records of a reply.
-struct Gathered {
+struct FirstRecords {
     records: Vec<Record>,
     /// Whether the reply may have more. There are then at least two.
     is_cut: bool,
@@ -188,7 +188,7 @@ struct Gathered {
 
 /// Reads records until they take more than `ceiling` bytes. A source asks for a number of them,
 /// and learns their size only as they come.
-async fn gather(reply: &mut Reply, ceiling: usize) -> Result<Gathered> {
+async fn gather(reply: &mut Reply, ceiling: usize) -> Result<FirstRecords> {
     let (mut records, mut size, mut is_cut) = (Vec::new(), 0, false);
     while !is_cut && let Some(item) = reply.next().await {
         let record = item?.into_record()?;
@@ -196,7 +196,7 @@ async fn gather(reply: &mut Reply, ceiling: usize) -> Result<Gathered> {
         records.push(record);
         is_cut = size > ceiling && records.len() > 1;
     }
-    Ok(Gathered { records, is_cut })
+    Ok(FirstRecords { records, is_cut })
 }
 
 /// Rolls a source's scope back. If that is not confirmed its connection is closed, which gives
@@ -210,7 +210,7 @@ async fn release(scope: &mut Option<Scope>) {
 fn need_data_folder(access: &Access, setting: &str) -> Result<()> {
     match access {
         Access::None => Err(wrong(format!(
-            "{setting} needs a folder to keep its place in; give the flow one with `Flow::data`"
+            "{setting} needs a folder to keep its checkpoint in; give the flow one with `Flow::data`"
         ))),
         Access::Read(_) | Access::Write(_) => Ok(()),
     }

@@ -1,11 +1,11 @@
-//! Any get. It keeps no place: each poll repeats it, and reads all of its reply.
+//! Any get. It keeps no checkpoint: each poll repeats it, and reads all of its reply.
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
 use super::feed::{Feed, whole};
-use super::{Base, Purpose, Supply, Tap, release};
+use super::{Base, OpenSource, Purpose, Remaining, release};
 use crate::flow::batch::Batch;
 use crate::flow::parcel::{CONTENT_TYPE, Label, Meta};
 use crate::flow::refused;
@@ -31,7 +31,7 @@ enum State {
 
 impl Plain {
     pub(super) fn open(base: Base) -> Result<Self> {
-        let it = format!("a get of `{}` that keeps no place", base.type_name);
+        let it = format!("a get of `{}` that keeps no checkpoint", base.type_name);
         base.takes_only(&it, &["args", "meta"])?;
         Ok(Self {
             base,
@@ -51,20 +51,20 @@ impl Plain {
     }
 
     /// Takes a reply that has turned out to be bytes.
-    async fn take_bytes(&mut self, first: Item, batch: &mut Batch<'_>) -> Result<Supply> {
+    async fn take_bytes(&mut self, first: Item, batch: &mut Batch<'_>) -> Result<Remaining> {
         let State::Items(reply, _) = std::mem::replace(&mut self.state, State::Drained) else {
-            return Ok(Supply::Closed);
+            return Ok(Remaining::Closed);
         };
         let label = Label::new(self.base.from.resource.clone(), media_type(&reply));
         let items = stream::iter([Ok(first)]).chain(reply);
         match batch.plan.format_of_message(label.meta.get(CONTENT_TYPE)) {
             Some(format) => {
                 self.state = State::Rows(Box::new(Feed::new(format, label, items)));
-                Ok(Supply::More)
+                Ok(Remaining::More)
             }
             None => {
                 batch.add_bytes(whole(items, &label.origin).await?, &label);
-                Ok(Supply::Closed)
+                Ok(Remaining::Closed)
             }
         }
     }
@@ -85,8 +85,8 @@ async fn in_time<T>(deadline: Option<Instant>, work: impl Future<Output = T>) ->
 }
 
 #[async_trait]
-impl Tap for Plain {
-    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Supply> {
+impl OpenSource for Plain {
+    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Remaining> {
         match &mut self.state {
             State::Unasked if self.restarts >= batch.flow.attempts => {
                 return Err(refused(format!(
@@ -98,11 +98,11 @@ impl Tap for Plain {
             State::Drained => {
                 self.restarts = 0;
                 self.state = State::Unasked;
-                return Ok(Supply::Empty);
+                return Ok(Remaining::Empty);
             }
             State::Items(reply, count) => {
                 let Some(next) = in_time(batch.deadline(), Reply::next(reply)).await else {
-                    return Ok(Supply::More);
+                    return Ok(Remaining::More);
                 };
                 *count += 1;
                 let origin = format!("{}, item {count}", self.base.from.resource);
@@ -132,8 +132,8 @@ impl Tap for Plain {
             }
         }
         Ok(match self.state {
-            State::Drained => Supply::Closed,
-            _ => Supply::More,
+            State::Drained => Remaining::Closed,
+            _ => Remaining::More,
         })
     }
 

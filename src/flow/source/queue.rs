@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use super::{Base, Supply, Tap, release};
+use super::{Base, OpenSource, Remaining, release};
 use crate::flow::batch::{Batch, LARGEST_PARCEL};
 use crate::flow::parcel::{Label, Meta};
 use crate::{Error, ErrorKind, Item, Request, Result, Scope, TransactionLevel};
@@ -44,8 +44,8 @@ impl Queue {
 }
 
 #[async_trait]
-impl Tap for Queue {
-    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Supply> {
+impl OpenSource for Queue {
+    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Remaining> {
         let fitting = LARGEST_PARCEL / self.largest.max(self.largest_before).max(1);
         let wanted = batch.room().min(fitting).max(1);
         let (from, before) = (&self.base.from, self.fetched);
@@ -79,9 +79,9 @@ impl Tap for Queue {
             release(&mut self.scope).await;
         }
         Ok(if self.fetched == before {
-            Supply::Empty
+            Remaining::Empty
         } else {
-            Supply::More
+            Remaining::More
         })
     }
 

@@ -13,7 +13,7 @@ use rusqlite::{Connection, OptionalExtension, ffi};
 
 use self::key::Key;
 use super::Definition;
-use super::core::{Actor, stopped};
+use super::core::{Principal, stopped};
 use crate::file_lock::FileLock;
 use crate::{BoxError, Error, ErrorKind, Result, open_files};
 
@@ -30,15 +30,15 @@ pub(crate) struct Store {
 }
 
 /// One line of the audit log. It names keys, and never holds their values.
-pub(crate) struct Note {
+pub(crate) struct AuditEntry {
     user: Arc<str>,
     action: &'static str,
     subject: String,
     detail: String,
 }
 
-impl Note {
-    pub(crate) fn new(actor: &Actor, action: &'static str, subject: &str) -> Self {
+impl AuditEntry {
+    pub(crate) fn new(actor: &Principal, action: &'static str, subject: &str) -> Self {
         let (user, subject, detail) = (actor.user.clone(), subject.to_owned(), String::new());
         Self {
             user,
@@ -149,13 +149,13 @@ impl Store {
     /// Commits `work` together with its line of the audit log.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
-        note: Note,
+        note: AuditEntry,
         work: impl FnOnce(&Connection) -> Result<T, BoxError> + Send + 'static,
     ) -> Result<T> {
         self.read(move |connection| {
             let transaction = connection.transaction()?;
             let outcome = work(&transaction)?;
-            let Note {
+            let AuditEntry {
                 user,
                 action,
                 subject,
@@ -175,7 +175,7 @@ impl Store {
     /// Gives each name this definition, or none.
     pub(super) async fn save(
         &self,
-        note: Note,
+        note: AuditEntry,
         rows: Vec<(String, Option<Definition>)>,
     ) -> Result<()> {
         let key = self.key.clone();

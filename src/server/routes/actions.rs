@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use super::resources::{Resource, view};
 use crate::registry::Definition;
-use crate::registry::changes::Nudge;
+use crate::registry::changes::PoolCommand;
 use crate::server::app::Shared;
 use crate::server::caller::Caller;
 use crate::server::input::Json;
@@ -33,11 +33,11 @@ plain! {
     /// Refuses new callers, and answers when its connections have closed.
     disable "/v1/resources/{name}/disable" => switch(false);
     /// Closes its idle connections now, and the others as they return.
-    reset "/v1/resources/{name}/reset" => nudge(Nudge::Reset);
+    reset "/v1/resources/{name}/reset" => command_pool(PoolCommand::Reset);
     /// Has its callers wait, each until its own deadline.
-    suspend "/v1/resources/{name}/suspend" => nudge(Nudge::Suspend);
+    suspend "/v1/resources/{name}/suspend" => command_pool(PoolCommand::Suspend);
     /// Ends a suspension.
-    resume "/v1/resources/{name}/resume" => nudge(Nudge::Resume);
+    resume "/v1/resources/{name}/resume" => command_pool(PoolCommand::Resume);
 }
 
 #[derive(Deserialize, ToSchema)]

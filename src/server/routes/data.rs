@@ -10,14 +10,14 @@ use axum::response::Response;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::Request;
-use crate::registry::core::Actor;
+use crate::registry::core::Principal;
 use crate::registry::entry::{Access, Entry, Phase};
 use crate::server::app::{App, Shared};
 use crate::server::caller::Caller;
 use crate::server::input::{self, Call, Share};
 use crate::server::problem::{Answer, Problem};
-use crate::server::reply::{self, Errand, Records};
-use crate::server::veil::{self, Veil};
+use crate::server::redactor::{self, Redactor};
+use crate::server::reply::{self, OnReplyEnd, Records};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Op {
@@ -43,30 +43,30 @@ pub(super) struct InQuery {
 #[expect(dead_code, reason = "it describes a stream")]
 pub(super) struct Bytes(Vec<u8>);
 
-impl Errand for Caller {
+impl OnReplyEnd for Caller {
     fn done(self) {}
 }
 
-/// A resource that serves and that `actor` may use. `veil` then covers it.
+/// A resource that serves and that `actor` may use. `redactor` then covers it.
 pub(super) async fn usable(
     app: &App,
-    actor: &Actor,
+    actor: &Principal,
     name: &str,
-    veil: &mut Veil,
+    redactor: &mut Redactor,
 ) -> Answer<Arc<Entry>> {
     let (mut entry, mut access) = app.core().visible(actor, name)?;
     if let Phase::Starting { cause: None, .. } = entry.phase {
         Box::pin(app.core().first_try(name)).await;
         (entry, access) = app.core().visible(actor, name)?;
     }
-    veil.over(&entry, access);
+    redactor.over(&entry, access);
     match (&entry.phase, entry.refusal()) {
         (Phase::Disabled, _) => Err(Problem::new(
             StatusCode::CONFLICT,
             "disabled",
             format!("`{name}` is disabled"),
         )),
-        (_, Some(starting)) => Err(veil.problem(&starting)),
+        (_, Some(starting)) => Err(redactor.problem(&starting)),
         (_, None) => Ok(entry),
     }
 }
@@ -75,7 +75,7 @@ pub(super) async fn usable(
 /// checked again afterwards, since a slow body leaves time for the name to change hands.
 pub(super) async fn read<'a>(
     app: &'a App,
-    actor: &Actor,
+    actor: &Principal,
     name: &str,
     op: Op,
     query: Option<String>,
@@ -88,7 +88,7 @@ pub(super) async fn read<'a>(
     let manages = access == Access::Manage;
     let (request, share) = input::request(app, query.as_deref(), body, manages).await?;
     if !manages {
-        veil::check_request(&entry, &request)?;
+        redactor::check_request(&entry, &request)?;
     }
     Ok((request.label(actor.user.to_string()), share))
 }
@@ -102,14 +102,20 @@ async fn exchange(
     body: Body,
 ) -> Answer<Response> {
     let (request, _share) = read(app, &caller.actor, name, op, query, body).await?;
-    let (mut veil, began, broker) = (Veil::default(), Instant::now(), app.registry.broker());
-    let entry = usable(app, &caller.actor, name, &mut veil).await?;
+    let (mut redactor, began, broker) =
+        (Redactor::default(), Instant::now(), app.registry.broker());
+    let entry = usable(app, &caller.actor, name, &mut redactor).await?;
     let reply = match op {
         Op::Get => broker.get(name, request).await,
         Op::Put => broker.put(name, request).await,
     };
     app.latencies.record(app.core(), entry.id, began.elapsed());
-    reply::respond(reply.map_err(|error| veil.problem(&error))?, veil, caller).await
+    reply::respond(
+        reply.map_err(|error| redactor.problem(&error))?,
+        redactor,
+        caller,
+    )
+    .await
 }
 
 /// Reads from a resource. A queue's messages are acknowledged as they are sent, so take them in a

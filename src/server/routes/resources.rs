@@ -9,7 +9,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::Health;
-use crate::registry::core::Actor;
+use crate::registry::core::Principal;
 use crate::registry::entry::{Access, Entry};
 use crate::registry::{Definition, Listing};
 use crate::server::app::{App, Shared};
@@ -33,7 +33,7 @@ pub(super) struct Resource {
     listing: Listing,
 }
 
-pub(super) fn view(app: &App, actor: &Actor, entry: &Entry) -> axum::Json<Resource> {
+pub(super) fn view(app: &App, actor: &Principal, entry: &Entry) -> axum::Json<Resource> {
     let (mut listing, manages) = (entry.listing(), entry.access(actor) == Some(Access::Manage));
     if !manages {
         listing

@@ -12,11 +12,11 @@ use utoipa::ToSchema;
 use super::data::{self, Bytes, InQuery, Op};
 use crate::registry::entry::Phase;
 use crate::server::app::{App, Shared};
-use crate::server::caller::{Caller, Finishing};
+use crate::server::caller::{Caller, DrainingCaller};
 use crate::server::input::{self, Call, Json};
 use crate::server::problem::{Answer, Problem};
-use crate::server::reply::{self, Errand, Records};
-use crate::server::scopes::Held;
+use crate::server::reply::{self, OnReplyEnd, Records};
+use crate::server::scopes::OpenScope;
 use crate::{Error, ErrorKind, Outcome, TransactionLevel};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -66,15 +66,17 @@ pub(super) async fn open(
         scope = scope.require_transactions();
     }
     let mut turn = app.scopes.open(caller, scope, timeout)?;
-    let Held { scope, veil, .. } = &mut turn.held;
+    let OpenScope {
+        scope, redactor, ..
+    } = &mut turn.held;
     for name in &rules.resources {
-        data::usable(&app, &actor, name, veil).await?;
+        data::usable(&app, &actor, name, redactor).await?;
     }
     if !rules.resources.is_empty() {
         scope
             .reserve(rules.resources)
             .await
-            .map_err(|error| veil.problem(&error))?;
+            .map_err(|error| redactor.problem(&error))?;
     }
     let (id, timeout) = (
         turn.id().to_owned(),
@@ -93,16 +95,16 @@ async fn exchange(
     body: Body,
 ) -> Answer<Response> {
     let mut turn = app.scopes.take(&caller.actor, id)?;
-    let Held {
+    let OpenScope {
         scope,
-        veil,
+        redactor,
         outcomes,
     } = &mut turn.held;
     let ready = async {
         let request = data::read(app, &caller.actor, &name, op, query, body).await?;
         Answer::Ok((
             request,
-            data::usable(app, &caller.actor, &name, veil).await?,
+            data::usable(app, &caller.actor, &name, redactor).await?,
         ))
     };
     // Any failure ends the scope, so that a caller who overlooks one cannot commit a part.
@@ -121,16 +123,19 @@ async fn exchange(
         Op::Put => scope.put(&name, request).await,
     };
     app.latencies.record(app.core(), entry.id, began.elapsed());
-    let (reply, veil) = (reply.map_err(|error| veil.problem(&error))?, veil.clone());
-    (reply::respond(reply, veil, turn).await).map_err(|mut problem| {
+    let (reply, redactor) = (
+        reply.map_err(|error| redactor.problem(&error))?,
+        redactor.clone(),
+    );
+    (reply::respond(reply, redactor, turn).await).map_err(|mut problem| {
         problem.detail += "; the scope is rolled back";
         problem
     })
 }
 
 /// Rolls a scope back for a call that never reached it.
-async fn give_up(held: Held, problem: Problem) -> Problem {
-    let Held {
+async fn give_up(held: OpenScope, problem: Problem) -> Problem {
+    let OpenScope {
         scope,
         mut outcomes,
         ..
@@ -145,7 +150,7 @@ async fn give_up(held: Held, problem: Problem) -> Problem {
 #[utoipa::path(post, path = "/v1/scopes/{id}/resources/{name}/get", params(("id" = String, Path), ("name" = String, Path)), request_body = Call,
     responses((status = OK, content((Records = "application/json"), (Bytes = "application/octet-stream")))))]
 pub(super) async fn get_in_scope(
-    Finishing(caller): Finishing,
+    DrainingCaller(caller): DrainingCaller,
     State(app): Shared,
     Path(path): Path<(String, String)>,
     RawQuery(query): RawQuery,
@@ -159,7 +164,7 @@ pub(super) async fn get_in_scope(
     request_body(content((Call = "application/json"), (Bytes = "application/octet-stream"))),
     responses((status = OK, content((Records = "application/json"), (Bytes = "application/octet-stream")))))]
 pub(super) async fn put_in_scope(
-    Finishing(caller): Finishing,
+    DrainingCaller(caller): DrainingCaller,
     State(app): Shared,
     Path(path): Path<(String, String)>,
     RawQuery(query): RawQuery,
@@ -171,31 +176,35 @@ pub(super) async fn put_in_scope(
 /// Commits the puts and then acknowledges the gets. A failure has each resource's outcome.
 #[utoipa::path(post, path = "/v1/scopes/{id}/commit", params(("id" = String, Path)), responses((status = NO_CONTENT)))]
 pub(super) async fn commit(
-    Finishing(caller): Finishing,
+    DrainingCaller(caller): DrainingCaller,
     State(app): Shared,
     Path(id): Path<String>,
 ) -> Answer<StatusCode> {
-    let Held { scope, veil, .. } = app.scopes.take(&caller.actor, id)?.end();
+    let OpenScope {
+        scope, redactor, ..
+    } = app.scopes.take(&caller.actor, id)?.end();
     // In a task, so that a client who goes away does not stop it between two resources.
     let committed = app.work.spawn(scope.commit()).await;
     let committed =
         committed.unwrap_or_else(|lost| Err(Error::from_source(ErrorKind::Internal, lost)));
     committed
         .map(|()| StatusCode::NO_CONTENT)
-        .map_err(|error| veil.problem(&error))
+        .map_err(|error| redactor.problem(&error))
 }
 
 /// Undoes the puts and gives the reads back.
 #[utoipa::path(post, path = "/v1/scopes/{id}/rollback", params(("id" = String, Path)), responses((status = NO_CONTENT)))]
 pub(super) async fn rollback(
-    Finishing(caller): Finishing,
+    DrainingCaller(caller): DrainingCaller,
     State(app): Shared,
     Path(id): Path<String>,
 ) -> Answer<StatusCode> {
-    let Held { scope, veil, .. } = app.scopes.take(&caller.actor, id)?.end();
+    let OpenScope {
+        scope, redactor, ..
+    } = app.scopes.take(&caller.actor, id)?.end();
     scope
         .rollback()
         .await
         .map(|()| StatusCode::NO_CONTENT)
-        .map_err(|error| veil.problem(&error))
+        .map_err(|error| redactor.problem(&error))
 }

@@ -30,7 +30,7 @@ pub(crate) struct Cleaner {
     keeps_no_plans: bool,
     /// The session's date settings while it is clean.
     dates: [Vec<u8>; 3],
-    debt: Debt,
+    leftovers: Leftovers,
     /// The answers that are not the driver's, each with the number of the driver's request whose
     /// answer it comes before.
     expected: VecDeque<(u64, Answer)>,
@@ -42,7 +42,7 @@ pub(crate) struct Cleaner {
 
 /// What earlier holders have left in the session.
 #[derive(Clone, Copy)]
-enum Debt {
+enum Leftovers {
     Nothing,
     /// Nothing, by proofs that are trusted until then.
     Spared(Instant),
@@ -96,7 +96,7 @@ impl Cleaner {
             takes_no_proof,
             keeps_no_plans: takes_no_proof || plans_hold_state,
             dates: Default::default(),
-            debt: Debt::Nothing,
+            leftovers: Leftovers::Nothing,
             expected: VecDeque::new(),
             unconfirmed: None,
             in_request: false,
@@ -124,7 +124,7 @@ impl Cleaner {
         }
         self.usage.forget();
         self.dates.clone_from(&session.dates);
-        self.debt = Debt::Nothing;
+        self.leftovers = Leftovers::Nothing;
     }
 
     /// Takes the connection back from its holder, unless its reset must be awaited.
@@ -142,12 +142,12 @@ impl Cleaner {
             [] => (true, None),
             queries => prover.judge(queries, now, script.has_check),
         };
-        self.debt = match self.debt {
-            _ if !is_proven => Debt::Owed {
+        self.leftovers = match self.leftovers {
+            _ if !is_proven => Leftovers::Owed {
                 discards_plans: self.discards_plans(),
             },
-            Debt::Nothing if !trace.queries.is_empty() => Debt::Spared(now + TRUST),
-            debt => debt,
+            Leftovers::Nothing if !trace.queries.is_empty() => Leftovers::Spared(now + TRUST),
+            leftovers => leftovers,
         };
         self.usage.forget();
         if check.is_some() && !self.in_request {
@@ -158,17 +158,17 @@ impl Cleaner {
 
     /// Whether time alone may make a reset due. While a holder uses the session, its return does.
     pub(crate) fn awaits_tick(&self) -> bool {
-        !matches!(self.debt, Debt::Nothing) && !self.usage.trace.is_used
+        !matches!(self.leftovers, Leftovers::Nothing) && !self.usage.trace.is_used
     }
 
     /// Whether a reset must come next. No holder has begun to use the session then.
     fn is_due(&self) -> bool {
         let is_free = !self.usage.trace.is_used && !self.in_request && self.unconfirmed.is_none();
         is_free
-            && match self.debt {
-                Debt::Nothing => false,
-                Debt::Spared(until) => until <= Instant::now(),
-                Debt::Owed { .. } => true,
+            && match self.leftovers {
+                Leftovers::Nothing => false,
+                Leftovers::Spared(until) => until <= Instant::now(),
+                Leftovers::Owed { .. } => true,
             }
     }
 
@@ -194,10 +194,10 @@ impl Cleaner {
         let Some(script) = &mut self.script else {
             return;
         };
-        let debt = std::mem::replace(&mut self.debt, Debt::Nothing);
+        let leftovers = std::mem::replace(&mut self.leftovers, Leftovers::Nothing);
         let reset = Reset {
             statements: self.usage.prepared(),
-            discards_plans: matches!(debt, Debt::Owed { discards_plans } if discards_plans),
+            discards_plans: matches!(leftovers, Leftovers::Owed { discards_plans } if discards_plans),
         };
         script.advance();
         script.reset(reset, out);

@@ -66,7 +66,7 @@ async fn in_transaction(
         let (described, facts) = all.map_err(|error| connection.failure(error))?;
         // Found out before the body is taken, after which the put could not be repeated elsewhere.
         if facts.is_read_only && connection.finds_read_only_server().await? {
-            return Err(connection.standing.error(refused("it takes no records")));
+            return Err(connection.demotion.error(refused("it takes no records")));
         }
         let key = request.key_columns();
         let mut layouts = Layouts::new(table, described.columns(), facts, key)?;

@@ -34,10 +34,10 @@ use tokio_postgres::{AsyncMessage, Client, Config};
 
 use self::cancel::{Backend, Canceller};
 use self::pooler::Unnamer;
-pub(super) use self::session::Fate;
 use self::session::Session;
+pub(super) use self::session::TransactionEnd;
 use self::socket::{Encryption, Route, Socket};
-use self::wire::{Negotiated, Tap, Wire};
+use self::wire::{DriverEnd, Negotiated, Wire};
 use super::cache::Generation;
 use super::clean::{Cleaner, SetUp};
 use super::failure::describe;
@@ -62,21 +62,21 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 pub(super) struct Link {
-    bell: Arc<Bell>,
+    driver_waker: Arc<DriverWaker>,
     pump: Arc<Pump>,
     task: AbortHandle,
     pub(super) canceller: Canceller,
 }
 
 /// The driver's waker. It is apart from the [`Pump`], since the driver keeps it.
-struct Bell {
+struct DriverWaker {
     flags: AtomicU8,
     /// The task is to look at the cleaner after a [`TICK`]. Written only under the wire's lock.
     ticks: AtomicBool,
     task: AtomicWaker,
 }
 
-impl Wake for Bell {
+impl Wake for DriverWaker {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -91,12 +91,12 @@ struct Pump {
     /// Locked before `wire`.
     driver: Mutex<Driver>,
     wire: Arc<Mutex<Wire>>,
-    bell: Arc<Bell>,
+    driver_waker: Arc<DriverWaker>,
     waker: Waker,
 }
 
 enum Driver {
-    Running(Box<tokio_postgres::Connection<Tap, Tap>>),
+    Running(Box<tokio_postgres::Connection<DriverEnd, DriverEnd>>),
     /// With the cause, which the driver does not pass on to its requests.
     Ended(Option<String>),
 }
@@ -105,7 +105,7 @@ impl Pump {
     /// Polls the driver, and gives the condition that this leaves; `None` once it has ended.
     fn turn(&self) -> Option<Condition> {
         let mut driver = lock(&self.driver);
-        self.bell.flags.swap(IN_DOUBT, AcqRel);
+        self.driver_waker.flags.swap(IN_DOUBT, AcqRel);
         let Driver::Running(connection) = &mut *driver else {
             return None;
         };
@@ -132,8 +132,8 @@ impl Pump {
         let wire = lock(&self.wire);
         let condition = wire.condition();
         match condition {
-            Condition::Clean => self.bell.flags.fetch_xor(IN_DOUBT, Release),
-            Condition::Used => self.bell.flags.fetch_xor(IN_DOUBT | USED, Release),
+            Condition::Clean => self.driver_waker.flags.fetch_xor(IN_DOUBT, Release),
+            Condition::Used => self.driver_waker.flags.fetch_xor(IN_DOUBT | USED, Release),
             _ => 0,
         };
         Some(condition)
@@ -141,7 +141,7 @@ impl Pump {
 
     /// Keeps `timer` running for as long as the cleaner has a reset to send, which the next turn does.
     fn tick(&self, timer: &mut Option<Pin<Box<Sleep>>>, cx: &mut Context<'_>) {
-        while self.bell.ticks.load(Relaxed) {
+        while self.driver_waker.ticks.load(Relaxed) {
             let running = timer.get_or_insert_with(|| Box::pin(sleep(TICK)));
             if running.as_mut().poll(cx).is_pending() {
                 return;
@@ -152,13 +152,13 @@ impl Pump {
                 cleaner.tick(&wire.session, &mut wire.unsent);
                 cleaner.awaits_tick()
             });
-            self.bell.ticks.store(goes_on, Relaxed);
+            self.driver_waker.ticks.store(goes_on, Relaxed);
         }
     }
 
     fn end(&self) {
         let mut driver = lock(&self.driver);
-        self.bell.flags.store(IN_DOUBT, Release);
+        self.driver_waker.flags.store(IN_DOUBT, Release);
         if let Driver::Running(_) = *driver {
             *driver = Driver::Ended(None);
         }
@@ -166,9 +166,9 @@ impl Pump {
 }
 
 /// The task's share of the pump. However the task ends, requests must fail and not wait for it.
-struct Crank(Arc<Pump>);
+struct PumpGuard(Arc<Pump>);
 
-impl Drop for Crank {
+impl Drop for PumpGuard {
     fn drop(&mut self) {
         self.0.end();
     }
@@ -184,7 +184,7 @@ impl Link {
     ) -> Result<(Client, Self, Option<String>), tokio_postgres::Error> {
         let wire = Wire::new(socket.stream, Session::new(generation));
         let wire = Arc::new(Mutex::new(wire));
-        let tap = Tap {
+        let tap = DriverEnd {
             wire: wire.clone(),
             binding: socket.binding,
         };
@@ -207,7 +207,7 @@ impl Link {
             },
             key,
         });
-        let bell = Arc::new(Bell {
+        let driver_waker = Arc::new(DriverWaker {
             flags: AtomicU8::new(IN_DOUBT),
             ticks: AtomicBool::new(false),
             task: AtomicWaker::new(),
@@ -215,13 +215,13 @@ impl Link {
         let pump = Arc::new(Pump {
             driver: Mutex::new(Driver::Running(Box::new(connection))),
             wire,
-            bell: bell.clone(),
-            waker: bell.clone().into(),
+            driver_waker: driver_waker.clone(),
+            waker: driver_waker.clone().into(),
         });
-        let (crank, mut timer) = (Crank(pump.clone()), None);
+        let (guard, mut timer) = (PumpGuard(pump.clone()), None);
         let task = tokio::spawn(poll_fn(move |cx| {
-            let Crank(pump) = &crank;
-            pump.bell.task.register(cx.waker());
+            let PumpGuard(pump) = &guard;
+            pump.driver_waker.task.register(cx.waker());
             pump.tick(&mut timer, cx);
             pump.turn().map_or(Poll::Ready(()), |_| Poll::Pending)
         }));
@@ -229,7 +229,7 @@ impl Link {
         Ok((
             client,
             Self {
-                bell,
+                driver_waker,
                 pump,
                 task,
                 canceller,
@@ -250,7 +250,7 @@ impl Link {
 
     #[inline]
     pub(super) fn condition(&self) -> Condition {
-        let condition = match self.bell.flags.load(Acquire) {
+        let condition = match self.driver_waker.flags.load(Acquire) {
             0 => Condition::Clean,
             USED => Condition::Used,
             _ => self.catch_up(),
@@ -274,15 +274,15 @@ impl Link {
             if !cleaner.release(&wire.session, &mut wire.unsent) {
                 return false;
             }
-            self.bell.flags.fetch_and(!USED, Release);
-            let starts = cleaner.awaits_tick() && !self.bell.ticks.load(Relaxed);
+            self.driver_waker.flags.fetch_and(!USED, Release);
+            let starts = cleaner.awaits_tick() && !self.driver_waker.ticks.load(Relaxed);
             if starts {
-                self.bell.ticks.store(true, Relaxed);
+                self.driver_waker.ticks.store(true, Relaxed);
             }
             starts || !wire.unsent.is_empty()
         };
         if wakes {
-            self.bell.task.wake();
+            self.driver_waker.task.wake();
         }
         true
     }
@@ -294,7 +294,7 @@ impl Link {
         if let Some(cleaner) = &mut wire.cleaner {
             cleaner.mark_clean(set_up, &wire.names, &wire.session);
         }
-        self.bell.flags.fetch_and(!USED, Release);
+        self.driver_waker.flags.fetch_and(!USED, Release);
     }
 
     /// Reads from the cleaner, if the session is the connection's own.
@@ -353,10 +353,10 @@ impl Link {
 
     /// Takes the transaction to be open now.
     pub(super) fn watch_transaction(&self) {
-        lock(&self.pump.wire).session.fate = Fate::Open;
+        lock(&self.pump.wire).session.fate = TransactionEnd::Open;
     }
 
-    pub(super) fn fate(&self) -> Fate {
+    pub(super) fn fate(&self) -> TransactionEnd {
         lock(&self.pump.wire).session.fate
     }
 

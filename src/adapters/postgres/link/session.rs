@@ -23,7 +23,7 @@ pub(crate) struct Session {
     unsynced: Request,
     copy: CopyIn,
     pub(super) in_transaction: bool,
-    pub(super) fate: Fate,
+    pub(super) fate: TransactionEnd,
     /// The latest statement of the present request succeeded, and was no rollback.
     succeeded: bool,
     pub(super) broken: bool,
@@ -43,7 +43,7 @@ pub(crate) struct Session {
 
 /// What has become of a transaction since it was last known to be open. It only ever grows.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Fate {
+pub(crate) enum TransactionEnd {
     Open,
     /// There was a rollback, which has the same tag if it only went back to a savepoint.
     Unsure,
@@ -84,7 +84,7 @@ impl Session {
             unsynced: Request::Inert,
             copy: CopyIn::Off,
             in_transaction: false,
-            fate: Fate::Open,
+            fate: TransactionEnd::Open,
             succeeded: false,
             broken: false,
             refused_write: false,
@@ -180,12 +180,12 @@ impl Session {
 
     fn follow_transaction(&mut self, tag: u8, head: &[u8]) {
         let (fate, succeeded) = match (tag, head) {
-            (b'C', b"COMMIT\0" | b"PREPARE TRANSACTION\0") => (Fate::Committed, true),
-            (b'C', b"ROLLBACK\0") => (Fate::Unsure, false),
-            (b'C', _) => (Fate::Open, true),
-            (b'Z', b"I") if self.succeeded => (Fate::Committed, false),
-            (b'Z', b"I") => (Fate::RolledBack, false),
-            (b'Z' | b'E', _) => (Fate::Open, false),
+            (b'C', b"COMMIT\0" | b"PREPARE TRANSACTION\0") => (TransactionEnd::Committed, true),
+            (b'C', b"ROLLBACK\0") => (TransactionEnd::Unsure, false),
+            (b'C', _) => (TransactionEnd::Open, true),
+            (b'Z', b"I") if self.succeeded => (TransactionEnd::Committed, false),
+            (b'Z', b"I") => (TransactionEnd::RolledBack, false),
+            (b'Z' | b'E', _) => (TransactionEnd::Open, false),
             _ => return,
         };
         (self.fate, self.succeeded) = (self.fate.max(fate), succeeded);

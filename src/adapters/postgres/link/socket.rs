@@ -42,7 +42,7 @@ pub(crate) enum Encryption {
 /// All that it takes to reach one address, which a cancel request must reach again.
 #[derive(Clone)]
 pub(crate) struct Route {
-    place: Place,
+    place: Endpoint,
     /// That of the server itself, also through a tunnel.
     pub(crate) distance: Distance,
     /// The name that the certificate must have.
@@ -54,12 +54,12 @@ pub(crate) struct Route {
 }
 
 #[derive(Clone)]
-enum Place {
+enum Endpoint {
     Tcp(SocketAddr),
     Unix(PathBuf),
 }
 
-impl Place {
+impl Endpoint {
     fn distance(&self) -> Distance {
         match self {
             Self::Tcp(address) => Distance::of(address.ip()),
@@ -73,12 +73,14 @@ impl Route {
     pub(crate) async fn to(host: &Host<'_>, params: &Params) -> Result<Vec<Self>> {
         let Host { name, port, .. } = *host;
         let places = match host.address {
-            Some(address) => Ok(vec![Place::Tcp((address, port).into())]),
+            Some(address) => Ok(vec![Endpoint::Tcp((address, port).into())]),
             None if name.starts_with('/') => {
                 let socket = Path::new(name).join(format!(".s.PGSQL.{port}"));
-                Ok(vec![Place::Unix(socket)])
+                Ok(vec![Endpoint::Unix(socket)])
             }
-            None => (lookup_host((name, port)).await).map(|found| found.map(Place::Tcp).collect()),
+            None => {
+                (lookup_host((name, port)).await).map(|found| found.map(Endpoint::Tcp).collect())
+            }
         };
         let places = match host.tunnel {
             None => Vec::from_iter(
@@ -89,8 +91,8 @@ impl Route {
             ),
             Some(tunnel) => {
                 // A name that only the tunnel's far end knows could be anywhere.
-                let beyond = places.iter().flatten().map(Place::distance).max();
-                let (beyond, tunnel) = (beyond.unwrap_or(Distance::Public), Place::Tcp(tunnel));
+                let beyond = places.iter().flatten().map(Endpoint::distance).max();
+                let (beyond, tunnel) = (beyond.unwrap_or(Distance::Public), Endpoint::Tcp(tunnel));
                 vec![(beyond.max(tunnel.distance()), tunnel)]
             }
         };
@@ -113,7 +115,7 @@ impl Route {
 
     /// A server offers no TLS on its Unix socket.
     pub(crate) fn is_local(&self) -> bool {
-        matches!(self.place, Place::Unix(_))
+        matches!(self.place, Endpoint::Unix(_))
     }
 
     /// Whether it is known who reads what is sent over `socket`.
@@ -124,18 +126,18 @@ impl Route {
 
     pub(crate) async fn dial(&self) -> Result<Stream> {
         match &self.place {
-            Place::Tcp(address) => {
+            Endpoint::Tcp(address) => {
                 let stream = TcpStream::connect(address).await.map_err(lost)?;
                 tune(&stream, self.tcp).map_err(lost)?;
                 Ok(Box::new(stream))
             }
             #[cfg(unix)]
-            Place::Unix(path) => {
+            Endpoint::Unix(path) => {
                 let stream = tokio::net::UnixStream::connect(path).await;
                 Ok(Box::new(stream.map_err(lost)?))
             }
             #[cfg(not(unix))]
-            Place::Unix(_) => Err(bad_setting("this system has no Unix sockets")),
+            Endpoint::Unix(_) => Err(bad_setting("this system has no Unix sockets")),
         }
     }
 
@@ -160,7 +162,7 @@ impl Route {
         // A name that is not checked need not be one that a certificate can have.
         let unfit = rustls::pki_types::ServerName::try_from(&*self.name).is_err();
         let name = match &self.place {
-            Place::Tcp(address) if unfit && self.tls.verify != Verify::ChainAndName => {
+            Endpoint::Tcp(address) if unfit && self.tls.verify != Verify::ChainAndName => {
                 &address.ip().to_string()
             }
             _ => &self.name,
@@ -239,9 +241,9 @@ pub(crate) fn lost(error: io::Error) -> Error {
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.place {
-            Place::Unix(path) => path.display().fmt(f),
-            Place::Tcp(address) if self.name.parse() == Ok(address.ip()) => address.fmt(f),
-            Place::Tcp(address) => write!(f, "{} ({address})", self.name),
+            Endpoint::Unix(path) => path.display().fmt(f),
+            Endpoint::Tcp(address) if self.name.parse() == Ok(address.ip()) => address.fmt(f),
+            Endpoint::Tcp(address) => write!(f, "{} ({address})", self.name),
         }
     }
 }

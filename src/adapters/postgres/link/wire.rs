@@ -193,12 +193,12 @@ impl Wire {
 }
 
 /// The driver's end of a [`Wire`].
-pub(super) struct Tap {
+pub(super) struct DriverEnd {
     pub(super) wire: Arc<Mutex<Wire>>,
     pub(super) binding: Option<Vec<u8>>,
 }
 
-impl AsyncRead for Tap {
+impl AsyncRead for DriverEnd {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -209,7 +209,7 @@ impl AsyncRead for Tap {
 }
 
 /// The driver flushes at every poll, which also sends what the cleaner has written meanwhile.
-impl AsyncWrite for Tap {
+impl AsyncWrite for DriverEnd {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -236,7 +236,7 @@ impl AsyncWrite for Tap {
     }
 }
 
-impl TlsStream for Tap {
+impl TlsStream for DriverEnd {
     fn channel_binding(&self) -> ChannelBinding {
         let binding = self.binding.clone();
         binding.map_or_else(ChannelBinding::none, ChannelBinding::tls_server_end_point)
@@ -247,12 +247,12 @@ impl TlsStream for Tap {
 /// came out of one.
 pub(super) struct Negotiated;
 
-impl TlsConnect<Tap> for Negotiated {
-    type Stream = Tap;
+impl TlsConnect<DriverEnd> for Negotiated {
+    type Stream = DriverEnd;
     type Error = io::Error;
-    type Future = Ready<io::Result<Tap>>;
+    type Future = Ready<io::Result<DriverEnd>>;
 
-    fn connect(self, tap: Tap) -> Self::Future {
+    fn connect(self, tap: DriverEnd) -> Self::Future {
         ready(Ok(tap))
     }
 }

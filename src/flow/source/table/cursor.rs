@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::{Ordered, Row};
 use crate::adapter::Dialect;
 use crate::flow::batch::Batch;
-use crate::flow::place::{Access, Place};
-use crate::flow::source::{Base, Gathered, Supply, Tap, gather, need_data_folder};
+use crate::flow::checkpoint::{Access, Checkpoint};
+use crate::flow::source::{Base, FirstRecords, OpenSource, Remaining, gather, need_data_folder};
 use crate::flow::{refused, wrong};
 use crate::{Result, Value};
 
@@ -19,7 +19,7 @@ const MOST_TIES: usize = 100_000;
 pub(super) struct Cursor {
     base: Base,
     ordered: Ordered,
-    place: Place<Vec<Stored>>,
+    checkpoint: Checkpoint<Vec<Stored>>,
     /// That of the batch's last row.
     reached: Option<Vec<Stored>>,
 }
@@ -76,7 +76,7 @@ impl Cursor {
         );
         Ok(Self {
             ordered: Ordered::new(&base, dialect, from.cursor.clone()),
-            place: Place::open(access, source).await?,
+            checkpoint: Checkpoint::open(access, source).await?,
             reached: None,
             base,
         })
@@ -98,7 +98,7 @@ impl Cursor {
             .broker
             .get(&self.base.from.resource, request)
             .await?;
-        let Gathered { records, is_cut } = gather(&mut reply, ceiling).await?;
+        let FirstRecords { records, is_cut } = gather(&mut reply, ceiling).await?;
         Ok((self.ordered.rows(records), is_cut))
     }
 
@@ -147,16 +147,16 @@ impl Cursor {
 }
 
 #[async_trait]
-impl Tap for Cursor {
-    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Supply> {
-        let after = self.reached.as_ref().or(self.place.get(NAME));
+impl OpenSource for Cursor {
+    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Remaining> {
+        let after = self.reached.as_ref().or(self.checkpoint.get(NAME));
         let after = after.map(|position| Vec::from_iter(position.iter().map(Stored::value)));
         let mut last = None;
         for row in self.page(after.as_deref(), batch).await? {
             last = Some(self.ordered.add(row, batch)?);
         }
         let Some(last) = last else {
-            return Ok(Supply::Empty);
+            return Ok(Remaining::Empty);
         };
         if after.as_ref() == Some(&last) {
             return Err(wrong(format!(
@@ -166,12 +166,12 @@ impl Tap for Cursor {
             )));
         }
         self.reached = Some(last.into_iter().map(Stored::of).collect::<Result<_>>()?);
-        Ok(Supply::More)
+        Ok(Remaining::More)
     }
 
     async fn acknowledge(&mut self) -> Result<()> {
         match self.reached.take() {
-            Some(position) => self.place.set(NAME, position).await,
+            Some(position) => self.checkpoint.set(NAME, position).await,
             None => Ok(()),
         }
     }

@@ -3,15 +3,19 @@
 mod cursor;
 mod outbox;
 
-use super::{Base, Tap};
+use super::{Base, OpenSource};
 use crate::adapter::Dialect;
 use crate::flow::batch::Batch;
+use crate::flow::checkpoint::Access;
 use crate::flow::parcel::{Label, Meta};
-use crate::flow::place::Access;
 use crate::flow::{After, wrong};
 use crate::{Columns, Record, Request, Result, Value};
 
-pub(super) async fn open(base: Base, dialect: Dialect, access: &Access) -> Result<Box<dyn Tap>> {
+pub(super) async fn open(
+    base: Base,
+    dialect: Dialect,
+    access: &Access,
+) -> Result<Box<dyn OpenSource>> {
     match &base.from.after {
         None => Ok(Box::new(cursor::Cursor::open(base, dialect, access).await?)),
         Some(After::Delete) => Ok(Box::new(outbox::Outbox::open(base, dialect)?)),

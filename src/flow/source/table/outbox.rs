@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::Ordered;
 use crate::adapter::Dialect;
 use crate::flow::batch::Batch;
-use crate::flow::source::{Base, Purpose, Supply, Tap, gather};
+use crate::flow::source::{Base, OpenSource, Purpose, Remaining, gather};
 use crate::flow::wrong;
 use crate::{Error, ErrorKind, Request, Result, Scope, Value};
 
@@ -58,17 +58,17 @@ impl Outbox {
     }
 
     /// Rows that others have locked are not delivered yet, and their holder may never deliver them.
-    async fn when_none_is_free(&mut self) -> Result<Supply> {
+    async fn when_none_is_free(&mut self) -> Result<Remaining> {
         self.loosen().await;
         let first = self.ordered.select(">", None, "limit 1");
         let reply = self.base.broker.get(&self.base.from.resource, first);
         Ok(match reply.await?.records().await?.is_empty() {
-            true => Supply::Empty,
-            false => Supply::NotBefore(Instant::now() + WHILE_LOCKED),
+            true => Remaining::Empty,
+            false => Remaining::NotBefore(Instant::now() + WHILE_LOCKED),
         })
     }
 
-    async fn claim(&mut self, batch: &mut Batch<'_>, waits: bool) -> Result<Supply> {
+    async fn claim(&mut self, batch: &mut Batch<'_>, waits: bool) -> Result<Remaining> {
         let locking = match self.ordered.dialect.row_locks.filter(|_| self.locks()) {
             Some((waiting, _)) if waits => waiting,
             Some((_, skipping)) => skipping,
@@ -90,8 +90,8 @@ impl Outbox {
         let rows = self.ordered.rows(records);
         let supply = match rows.is_empty() {
             true if self.locks() && self.claimed.is_empty() => self.when_none_is_free().await?,
-            true => Supply::Empty,
-            false => Supply::More,
+            true => Remaining::Empty,
+            false => Remaining::More,
         };
         for row in rows {
             self.claimed.extend(self.ordered.add(row, batch)?);
@@ -135,8 +135,8 @@ impl Outbox {
 }
 
 #[async_trait]
-impl Tap for Outbox {
-    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Supply> {
+impl OpenSource for Outbox {
+    async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Remaining> {
         let waits = std::mem::take(&mut self.may_hold_locks) && self.claimed.is_empty();
         let outcome = self.claim(batch, waits).await;
         // A lock that has outlasted the wait is somebody else's.

@@ -10,12 +10,12 @@ use crate::shell::Failure;
 
 /// Where in the input each record began.
 #[derive(Clone)]
-pub struct Places {
+pub struct RecordLines {
     name: Arc<str>,
     lines: Arc<Mutex<Lines>>,
 }
 
-impl Places {
+impl RecordLines {
     pub(super) fn new(name: String) -> Self {
         Self {
             name: name.into(),

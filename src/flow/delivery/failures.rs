@@ -1,47 +1,47 @@
 //! What follows a failure: another try, a wait, the failure store, or the end of the flow.
 
 use super::Delivery;
+use crate::flow::bisect::{Bisect, Verdict};
 use crate::flow::diagnosis::Diagnosis;
 use crate::flow::failure::{Failure, reason};
 use crate::flow::parcel::Stage;
-use crate::flow::patience::Halt;
-use crate::flow::sieve::{Sieve, Verdict};
 use crate::flow::sink::Sink;
+use crate::flow::waits::Halt;
 use crate::flow::worker::Worker;
 use crate::flow::{Parcel, Step, about, refused};
 use crate::{Error, ErrorKind, Record, Result};
 
 impl<S: Step> Delivery<'_, '_, S> {
-    /// Acts on the failure of the sieve's group at `sink`, or else in the step.
+    /// Acts on the failure of the bisection's group at `sink`, or else in the step.
     pub(super) async fn judge(
         &mut self,
-        sieve: &mut Sieve,
+        bisect: &mut Bisect,
         parcels: &[Parcel],
         stage: Stage,
         sink: Option<&Sink>,
         error: Error,
     ) -> Result<(), Halt> {
         let Worker {
-            tap,
-            patience,
+            source,
+            waits,
             broker,
             ..
         } = self.worker;
         let verdict = match Diagnosis::of(&error, sink.is_some()) {
             Diagnosis::Fatal => return Err(error.into()),
-            Diagnosis::Refused => sieve.refuse(),
+            Diagnosis::Refused => bisect.refuse(),
             passing => {
-                tap.loosen().await;
+                source.loosen().await;
                 let is_up = match sink {
-                    Some(sink) => patience.until_up(broker, &sink.end.resource).await?,
+                    Some(sink) => waits.until_up(broker, &sink.end.resource).await?,
                     None => true,
                 };
                 // A record that takes its server down each time is no outage.
-                let felled = sieve.next().filter(|_| !is_up);
+                let felled = bisect.next().filter(|_| !is_up);
                 let is_repeat = felled.is_some() && self.felled == felled;
                 self.felled = felled;
                 match passing {
-                    Diagnosis::Unclear if is_up || is_repeat => sieve.strike(),
+                    Diagnosis::Unclear if is_up || is_repeat => bisect.strike(),
                     _ if is_up => Verdict::Pause,
                     _ => Verdict::Next,
                 }
@@ -49,7 +49,7 @@ impl<S: Step> Delivery<'_, '_, S> {
         };
         match verdict {
             Verdict::Next => Ok(()),
-            Verdict::Pause => patience.back_off(error).await,
+            Verdict::Pause => waits.back_off(error).await,
             Verdict::Blame(at) => {
                 self.fail(Failure::new(parcels[at].clone(), stage, reason(&error)))
                     .await

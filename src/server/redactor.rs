@@ -8,7 +8,7 @@ use crate::registry::address::{Address, is_way};
 use crate::registry::entry::{Access, Entry};
 use crate::{Error, ErrorKind, Request};
 
-/// Refuses a request that would lift the veil, from one who only uses `entry`.
+/// Refuses a request that would lift the redactor, from one who only uses `entry`.
 pub(super) fn check_request(entry: &Entry, request: &Request) -> Answer<()> {
     let compiled = entry.compiled.as_ref();
     let checked = compiled.map_or(Ok(()), |one| (one.validated.kind.check_shared)(request));
@@ -17,9 +17,9 @@ pub(super) fn check_request(entry: &Entry, request: &Request) -> Answer<()> {
 
 /// What one caller may not see of the resources that it uses. The default hides nothing.
 #[derive(Clone, Default)]
-pub(super) struct Veil(Option<Vec<String>>);
+pub(super) struct Redactor(Option<Vec<String>>);
 
-impl Veil {
+impl Redactor {
     pub(super) fn over(&mut self, entry: &Entry, access: Access) {
         if access == Access::Manage {
             return;

@@ -26,7 +26,7 @@ pub(super) enum Verdict {
     Hopeless(usize),
 }
 
-pub(super) struct Sieve {
+pub(super) struct Bisect {
     pending: VecDeque<Group>,
     attempts: u32,
     /// How many groups have passed.
@@ -41,7 +41,7 @@ struct Group {
     is_aside: bool,
 }
 
-impl Sieve {
+impl Bisect {
     pub(super) fn new(groups: impl IntoIterator<Item = Range<usize>>, attempts: u32) -> Self {
         let groups = groups.into_iter().map(|range| Group {
             range,
@@ -141,19 +141,19 @@ mod tests {
     type Sifted = Option<(Vec<usize>, Vec<usize>, usize)>;
 
     fn sift(
-        mut sieve: Sieve,
+        mut bisect: Bisect,
         mut fails: impl FnMut(Range<usize>) -> bool,
-        how: fn(&mut Sieve) -> Verdict,
+        how: fn(&mut Bisect) -> Verdict,
     ) -> Sifted {
         let (mut passed, mut blamed, mut tries) = (Vec::new(), Vec::new(), 0);
-        while let Some(range) = sieve.next() {
+        while let Some(range) = bisect.next() {
             tries += 1;
             if !fails(range.clone()) {
                 passed.extend(range);
-                sieve.pass();
+                bisect.pass();
                 continue;
             }
-            match how(&mut sieve) {
+            match how(&mut bisect) {
                 Verdict::Blame(at) => blamed.push(at),
                 Verdict::Hopeless(_) => return None,
                 Verdict::Next | Verdict::Pause => {}
@@ -162,12 +162,12 @@ mod tests {
         Some((passed, blamed, tries))
     }
 
-    fn whole(count: usize) -> Sieve {
-        Sieve::new(Some(0..count), 5)
+    fn whole(count: usize) -> Bisect {
+        Bisect::new(Some(0..count), 5)
     }
 
-    fn singly(count: usize) -> Sieve {
-        Sieve::new((0..count).map(|at| at..at + 1), 5)
+    fn singly(count: usize) -> Bisect {
+        Bisect::new((0..count).map(|at| at..at + 1), 5)
     }
 
     #[test]
@@ -179,9 +179,9 @@ mod tests {
             let is_bad = |at: &usize| *at != good && random.u8(0..6) == 0;
             let (bad, rest): (Vec<_>, Vec<_>) = (0..count).partition(is_bad);
             let fails = |range: Range<usize>| bad.iter().any(|at| range.contains(at));
-            for how in [Sieve::refuse, Sieve::strike] {
-                for sieve in [whole(count), singly(count)] {
-                    let (passed, mut blamed, _) = sift(sieve, fails, how).unwrap();
+            for how in [Bisect::refuse, Bisect::strike] {
+                for bisect in [whole(count), singly(count)] {
+                    let (passed, mut blamed, _) = sift(bisect, fails, how).unwrap();
                     blamed.sort_unstable();
                     assert_eq!((&passed, &blamed), (&rest, &bad));
                 }
@@ -191,17 +191,17 @@ mod tests {
 
     #[test]
     fn of_a_group_that_is_partly_stored_only_the_rest_is_tried_again() {
-        let mut sieve = Sieve::new(Some(10..17), 5);
-        sieve.pass_part(&[0, 3, 4]);
+        let mut bisect = Bisect::new(Some(10..17), 5);
+        bisect.pass_part(&[0, 3, 4]);
         assert_eq!(
-            sift(sieve, |_| false, Sieve::strike).unwrap().0,
+            sift(bisect, |_| false, Bisect::strike).unwrap().0,
             [11, 12, 15, 16]
         );
     }
 
     #[test]
     fn one_refused_parcel_of_a_thousand_costs_two_tries_for_each_halving() {
-        let sifted = sift(whole(1024), |range| range.contains(&700), Sieve::refuse);
+        let sifted = sift(whole(1024), |range| range.contains(&700), Bisect::refuse);
         assert_eq!(sifted.unwrap().2, 21);
     }
 
@@ -213,21 +213,21 @@ mod tests {
                 tries += 1;
                 tries <= failures
             };
-            let (passed, blamed, _) = sift(singly(10), fails, Sieve::strike).unwrap();
+            let (passed, blamed, _) = sift(singly(10), fails, Bisect::strike).unwrap();
             assert_eq!((passed.len(), blamed.len()), (10, 0), "{failures}");
         }
     }
 
     #[test]
     fn a_parcel_alone_is_blamed_after_its_attempts_and_many_that_all_fail_are_hopeless() {
-        let alone = sift(singly(1), |_| true, Sieve::strike);
+        let alone = sift(singly(1), |_| true, Bisect::strike);
         assert_eq!(alone, Some((vec![], vec![0], 5)));
-        assert_eq!(sift(singly(4), |_| true, Sieve::strike), None);
+        assert_eq!(sift(singly(4), |_| true, Bisect::strike), None);
         assert_eq!(
-            sift(singly(9), |range| range.start > 0, Sieve::strike),
+            sift(singly(9), |range| range.start > 0, Bisect::strike),
             None
         );
-        assert_eq!(sift(singly(2), |_| true, Sieve::strike).unwrap().1, [0, 1]);
-        assert_eq!(sift(whole(8), |_| true, Sieve::strike), None);
+        assert_eq!(sift(singly(2), |_| true, Bisect::strike).unwrap().1, [0, 1]);
+        assert_eq!(sift(whole(8), |_| true, Bisect::strike), None);
     }
 }

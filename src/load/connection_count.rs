@@ -13,12 +13,12 @@ pub(super) struct Count {
     pub(super) peak: usize,
 }
 
-pub(super) struct Census {
+pub(super) struct ConnectionCount {
     count: watch::Receiver<Option<Count>>,
     end: Arc<Notify>,
 }
 
-impl Census {
+impl ConnectionCount {
     /// The events must begin before the first connect.
     pub(super) fn take(mut events: Events) -> Self {
         let (sender, count) = watch::channel(Some(Count::default()));

@@ -20,7 +20,7 @@ const VERSION: i32 = 1;
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"Tgfl");
 
 /// Named values of one source. Without a file they last as long as the run.
-pub(super) struct Place<T> {
+pub(super) struct Checkpoint<T> {
     values: HashMap<String, T>,
     store: Option<Arc<Store>>,
 }
@@ -33,7 +33,7 @@ struct Store {
     _lock: FileLock,
 }
 
-/// Where a flow's place is, and whether it may be changed.
+/// Where a flow's checkpoint is, and whether it may be changed.
 #[derive(Clone)]
 pub(super) enum Access {
     None,
@@ -47,7 +47,7 @@ impl Access {
     }
 }
 
-impl<T: Serialize + DeserializeOwned + Send + 'static> Place<T> {
+impl<T: Serialize + DeserializeOwned + Send + 'static> Checkpoint<T> {
     pub(super) async fn open(access: &Access, source: String) -> Result<Self> {
         let (values, store) = (HashMap::new(), None);
         let (path, writes) = match access.clone() {
@@ -145,7 +145,7 @@ fn connect(path: &Path, writes: bool) -> Result<Connection, BoxError> {
                 connection = Connection::open_in_memory()?;
             }
             let transaction = connection.transaction()?;
-            transaction.execute_batch(include_str!("place.sql"))?;
+            transaction.execute_batch(include_str!("checkpoint.sql"))?;
             transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
             transaction.pragma_update(None, "user_version", VERSION)?;
             transaction.commit()?;
@@ -179,7 +179,7 @@ async fn blocking<T: Send + 'static>(
     outcome
         .unwrap_or_else(|error| Err(error.into()))
         .map_err(|cause| {
-            let message = format!("cannot keep its place in {}: {cause}", path.display());
+            let message = format!("cannot keep its checkpoint in {}: {cause}", path.display());
             Error::new(ErrorKind::Internal, message).with_source(cause)
         })
 }

@@ -7,7 +7,7 @@ use futures_util::future::{Either, select};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::status::Board;
+use super::status::StatusBoard;
 use super::{State, about};
 use crate::{Broker, Error, ErrorKind, Result};
 
@@ -42,17 +42,17 @@ pub(super) fn may_pass(error: &Error) -> bool {
     )
 }
 
-pub(super) struct Patience<'a> {
-    board: &'a Board,
+pub(super) struct Waits<'a> {
+    board: &'a StatusBoard,
     stopped: watch::Receiver<bool>,
     limit: Option<Duration>,
     /// Since when nothing has succeeded, and the pause before the next try.
     trouble: Option<(Instant, Duration)>,
 }
 
-impl<'a> Patience<'a> {
+impl<'a> Waits<'a> {
     pub(super) fn new(
-        board: &'a Board,
+        board: &'a StatusBoard,
         stopped: watch::Receiver<bool>,
         limit: Option<Duration>,
     ) -> Self {
