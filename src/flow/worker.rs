@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::batch::Batch;
 use super::delivery::{Delivered, Delivery};
 use super::plan::Plan;
-use super::source::{self, OpenSource, Purpose, Supply};
+use super::source::{self, OpenSource, Purpose, Remaining};
 use super::status::StatusBoard;
 use super::waits::{Halt, Waits, may_pass};
 use super::{Flow, Next, Parcel, Quiet, State, Step, about, refused};
@@ -128,25 +128,25 @@ impl<'a, S: Step> Worker<'a, S> {
                 Err(error) => return Err(error.into()),
             };
             let is_due = batch.deadline().is_some_and(|at| at <= Instant::now());
-            if supply == Supply::Closed || batch.is_full() || is_due {
+            if supply == Remaining::Closed || batch.is_full() || is_due {
                 return Ok(Some(batch));
             }
             match (supply, batch.deadline()) {
-                (Supply::Empty, Some(_)) if self.flow.exits_if_empty() => {
+                (Remaining::Empty, Some(_)) if self.flow.exits_if_empty() => {
                     return Ok(Some(batch));
                 }
-                (Supply::Empty, Some(deadline)) => {
+                (Remaining::Empty, Some(deadline)) => {
                     let pause = sleep_until(deadline.min(Instant::now() + TOPPING_UP));
                     if self.waits.unless_stopped(pause).await.is_err() {
                         return Ok(Some(batch));
                     }
                 }
-                (Supply::Empty, None) => {
+                (Remaining::Empty, None) => {
                     self.source.give_back().await;
                     return Ok(None);
                 }
-                (Supply::NotBefore(at), _) => self.waits.unless_stopped(sleep_until(at)).await?,
-                (Supply::More | Supply::Closed, _) => {}
+                (Remaining::NotBefore(at), _) => self.waits.unless_stopped(sleep_until(at)).await?,
+                (Remaining::More | Remaining::Closed, _) => {}
             }
         }
     }
@@ -209,10 +209,10 @@ pub(super) async fn preview(
     let mut batch = Batch::new(flow, &plan, most);
     while !batch.is_full() {
         match source.fetch(&mut batch).await? {
-            Supply::More => {}
-            Supply::Closed if batch.len() == 0 => source.acknowledge().await?,
-            Supply::NotBefore(at) => sleep_until(at).await,
-            Supply::Empty | Supply::Closed => break,
+            Remaining::More => {}
+            Remaining::Closed if batch.len() == 0 => source.acknowledge().await?,
+            Remaining::NotBefore(at) => sleep_until(at).await,
+            Remaining::Empty | Remaining::Closed => break,
         }
     }
     let shaped = |parcel: Parcel| match (&plan.through, parcel.record()) {

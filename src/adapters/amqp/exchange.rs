@@ -2,7 +2,7 @@
 
 use super::failure::queue_name;
 use super::outbox::{Outbox, Route};
-use super::receiver::Intake;
+use super::receiver::FetchLimit;
 use super::{Amqp, Connection, meta};
 use crate::adapter::{BoxFuture, Get, Put, ReplyWriter, Transact};
 use crate::adapters::text::bad_request;
@@ -29,7 +29,7 @@ async fn get(connection: &mut Connection, request: &Request, reply: &ReplyWriter
     }
     let queue = queue_name(request.what())?;
     let (client, receiver) = (&connection.client, &mut connection.receiver);
-    let intake = Intake::new(&connection.link, &connection.sizes, connection.buffer_mib);
+    let intake = FetchLimit::new(&connection.link, &connection.sizes, connection.buffer_mib);
     let mut outcome = receiver.take(client, &intake, &queue, request, reply).await;
     if connection.transaction.is_some() {
         return outcome;

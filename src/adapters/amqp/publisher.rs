@@ -92,10 +92,10 @@ impl Publisher {
         let channel = self.channel(client).await?.clone();
         self.unfinished = true;
         let (mut under_way, mut bytes) = (FuturesOrdered::new(), 0);
-        let mut tally = Confirmations::default();
+        let mut counts = PublishCounts::default();
         let mut unsent = messages.iter().enumerate();
         loop {
-            while tally.failure.is_none() && under_way.len() < WINDOW && bytes < WINDOW_BYTES {
+            while counts.failure.is_none() && under_way.len() < WINDOW && bytes < WINDOW_BYTES {
                 let Some((index, message)) = unsent.next() else {
                     break;
                 };
@@ -103,19 +103,19 @@ impl Publisher {
                 let probe = index == 0 && messages.len() > 1;
                 under_way.push_back(send(&channel, message, probe));
             }
-            let Some((message, fate)) = under_way.next().await else {
+            let Some((message, result)) = under_way.next().await else {
                 break;
             };
             bytes -= message.body.len();
-            tally.add(message, fate, messages.len() == 1);
+            counts.add(message, result, messages.len() == 1);
             progress();
         }
         self.unfinished = false;
-        tally.outcome(messages.len())
+        counts.outcome(messages.len())
     }
 }
 
-enum Confirmation {
+enum PublishResult {
     Confirmed(Box<Confirmation>),
     /// The server closed the channel over the first message, and read none after it.
     TurnedAway(lapin::Error),
@@ -128,7 +128,7 @@ async fn send<'a>(
     channel: &Channel,
     message: &'a Outgoing,
     probe: bool,
-) -> (&'a Outgoing, Confirmation) {
+) -> (&'a Outgoing, PublishResult) {
     let options = BasicPublishOptions {
         mandatory: true,
         immediate: false,
@@ -140,16 +140,16 @@ async fn send<'a>(
         publish.await?.await
     };
     let probe = OptionFuture::from(probe.then(|| channel.basic_qos(0, Default::default())));
-    let fate = match join(confirm, probe).await {
-        (Ok(confirmation), _) => Confirmation::Confirmed(Box::new(confirmation)),
-        (Err(error), Some(Err(_))) if is_refusal(&error) => Confirmation::TurnedAway(error),
-        (Err(error), _) => Confirmation::Unconfirmed(error),
+    let result = match join(confirm, probe).await {
+        (Ok(confirmation), _) => PublishResult::Confirmed(Box::new(confirmation)),
+        (Err(error), Some(Err(_))) if is_refusal(&error) => PublishResult::TurnedAway(error),
+        (Err(error), _) => PublishResult::Unconfirmed(error),
     };
-    (message, fate)
+    (message, result)
 }
 
 #[derive(Default)]
-struct Confirmations {
+struct PublishCounts {
     /// How many have had an answer.
     answered: usize,
     /// The places of those that are stored.
@@ -166,13 +166,13 @@ struct Confirmations {
     failure: Option<(String, Option<lapin::Error>)>,
 }
 
-impl Confirmations {
-    fn add(&mut self, message: &Outgoing, fate: Confirmation, is_alone: bool) {
+impl PublishCounts {
+    fn add(&mut self, message: &Outgoing, result: PublishResult, is_alone: bool) {
         let route: &Route = &message.route;
         let Route { exchange, key } = route;
         self.answered += 1;
-        let failure = match fate {
-            Confirmation::Confirmed(confirmation) => {
+        let failure = match result {
+            PublishResult::Confirmed(confirmation) => {
                 match (self.claim(message, *confirmation), route.is_queue()) {
                     (Confirmation::Ack(None), _) => return self.stored.push(self.answered - 1),
                     (Confirmation::Ack(Some(returned)), _) => (unroutable(&returned), None),
@@ -191,11 +191,11 @@ impl Confirmations {
                     }
                 }
             }
-            Confirmation::TurnedAway(error) => {
+            PublishResult::TurnedAway(error) => {
                 self.turned_away = true;
                 (cause(&error), Some(error))
             }
-            Confirmation::Unconfirmed(error) => {
+            PublishResult::Unconfirmed(error) => {
                 self.turned_away |= is_alone && is_refusal(&error);
                 self.doubtful += 1;
                 (cause(&error), Some(error))
@@ -275,7 +275,7 @@ mod tests {
             reply_code: 312,
             reply_text: "NO_ROUTE".into(),
         };
-        let mut tally = Confirmations::default();
+        let mut counts = PublishCounts::default();
         for (key, returned) in [("known", Some(returned)), ("other", None), ("known", None)] {
             let message = Outgoing {
                 route: Arc::new(Route {
@@ -285,10 +285,10 @@ mod tests {
                 properties: Arc::default(),
                 body: Vec::new(),
             };
-            let fate = Confirmation::Confirmed(Box::new(Confirmation::Ack(returned)));
-            tally.add(&message, fate, false);
+            let result = PublishResult::Confirmed(Box::new(Confirmation::Ack(returned)));
+            counts.add(&message, result, false);
         }
-        assert_eq!(tally.stored, [0, 2]);
-        assert!(tally.returns.is_empty() && tally.failure.is_some());
+        assert_eq!(counts.stored, [0, 2]);
+        assert!(counts.returns.is_empty() && counts.failure.is_some());
     }
 }
