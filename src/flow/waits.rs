@@ -14,9 +14,6 @@ use crate::{Broker, Error, ErrorKind, Result};
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-/// The most that a server's own word on when to try again counts for.
-const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(3600);
-
 /// A resource that is down has a backoff of its own, so asking it often costs its server nothing.
 const LONGEST_PAUSE_WHILE_DOWN: Duration = Duration::from_secs(1);
 
@@ -111,12 +108,7 @@ impl<'a> Waits<'a> {
         let (since, mut pause) = self.trouble.unwrap_or((Instant::now(), FIRST_PAUSE));
         self.trouble = Some((since, (pause * 2).min(longest)));
         pause = pause.min(longest).mul_f64(1.0 - fastrand::f64() / 4.0);
-        pause = pause.max(
-            error
-                .retry_after()
-                .unwrap_or_default()
-                .min(LONGEST_ASKED_PAUSE),
-        );
+        pause = pause.max(error.retry_after().unwrap_or_default());
         if let Some(limit) = self.limit {
             let left = limit.saturating_sub(since.elapsed());
             if left.is_zero() {

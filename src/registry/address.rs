@@ -3,17 +3,7 @@
 use std::fmt;
 
 use crate::Result;
-use crate::adapter::{Url, UrlForm, UrlPair, UrlSyntax};
-
-/// The options that decide where a connect goes.
-const WAYS: &[&str] = &[
-    "host",
-    "hostaddr",
-    "port",
-    "socket",
-    "unix_socket",
-    "connect_to",
-];
+use crate::adapter::{Place, Role, Url, UrlForm, UrlPair, UrlSyntax};
 
 #[derive(Clone)]
 pub(crate) struct Address {
@@ -22,8 +12,11 @@ pub(crate) struct Address {
     is_lone_secret: bool,
 }
 
+/// Whether it decides where a connect goes, as any may that its adapter has not declared.
 pub(crate) fn is_way(pair: &UrlPair<'_>) -> bool {
-    WAYS.iter().any(|way| pair.is(way))
+    pair.parameter().map_or(!pair.is_secret(), |one| {
+        matches!(one.place, Place::Host | Place::Port) || one.role == Some(Role::Redirects)
+    })
 }
 
 /// Whether it is a secret that the resource's own password would replace.

@@ -23,9 +23,6 @@ const ADMINS_KEYS: &[&str] = &[
     "metrics_label",
 ];
 
-/// These send a connect somewhere else than to the URL's host.
-const DETOURS: &[&str] = &["connect_to", "hostaddr"];
-
 const LARGEST_POOL: u64 = 100;
 
 /// A name, `*.` and a name, an address or a network, each with an optional port.
@@ -206,7 +203,7 @@ fn check_options(url: &Url, stated: bool) -> Answer<()> {
             Place::Host | Place::Port | Place::Path => stated,
             _ => false,
         };
-        is_key && one.kind != ParameterKind::LocalPath && !DETOURS.contains(&one.name)
+        is_key && one.kind != ParameterKind::LocalPath && one.role != Some(Role::Redirects)
     };
     let harmless = Vec::from_iter(parameters.iter().filter(is_harmless).map(|one| one.name));
     if !url.query().all(|pair| harmless.contains(&&*pair.key())) {

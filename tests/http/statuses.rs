@@ -83,6 +83,7 @@ async fn a_rate_limit_has_the_delay_that_the_server_asks_for() {
         ("9", Some(9)),
         ("Sun, 06 Nov 1994 08:51:00 GMT", Some(60)),
         ("Sun, 06 Nov 1994 08:00:00 GMT", Some(0)),
+        ("18446744073709551615", Some(3600)),
         ("soon", None),
     ] {
         let head = "HTTP/1.1 429 No\r\nDate: Sun, 06 Nov 1994 08:50:00 GMT";

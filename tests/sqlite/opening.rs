@@ -227,10 +227,12 @@ async fn sqlalchemys_urls_open_the_file_that_it_would() {
         format!("sqlite+aiosqlite:///{name}/app.db"),
         format!("sqlite+pysqlite:///{whole}"),
         format!("sqlite:///{whole}"),
+        format!("sqlite:///.{whole}"),
         format!("jdbc:sqlite:{name}/app.db"),
     ] {
         broker.get(&url, "select * from item").await.expect(&url);
     }
-    let either = broker.ping(&format!("sqlite:///.{whole}")).await;
+    // The one name that both folders are sure to have.
+    let either = broker.ping("sqlite:///./.").await;
     assert_fails(either, ErrorKind::Settings, "ambiguous");
 }

@@ -290,10 +290,13 @@ impl Error {
         self.edit(|details| details.facts.stored = numbers)
     }
 
-    /// Sets [`retry_after`](Self::retry_after).
+    /// Sets [`retry_after`](Self::retry_after), to an hour at most.
     #[must_use]
     pub fn with_retry_after(self, delay: impl Into<Option<Duration>>) -> Self {
-        self.edit(|details| details.facts.retry_after = delay.into())
+        let delay = delay
+            .into()
+            .map(|delay| delay.min(Duration::from_secs(3600)));
+        self.edit(|details| details.facts.retry_after = delay)
     }
 
     /// Names the [`settings`](Self::settings) at fault, without changing the text.

@@ -60,10 +60,12 @@ pub(super) fn failure(head: &Parts, method: &Method, body: &str) -> Error {
     if !body.is_empty() {
         message += &format!(": {body}");
     }
+    let after = header(RETRY_AFTER).filter(|_| matches!(head.status.as_u16(), 429 | 503));
+    let after = after.and_then(|after| delay(after, header(DATE)));
     (Error::new(kind, message).with_retry_safe(retry_safe))
         .with_cause(cause)
         .with_code(head.status.as_u16())
-        .with_retry_after(header(RETRY_AFTER).and_then(|after| delay(after, header(DATE))))
+        .with_retry_after(after)
 }
 
 /// `Retry-After` is seconds or a date. The date counts from the server's own, whose clock may differ.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::adapter::ParameterKind::{Boolean, Choice, Integer, LocalPath, Text};
-use crate::adapter::{Parameter, Place};
+use crate::adapter::{Parameter, Place, Role};
 use crate::adapters::prisma;
 use crate::adapters::site::{self, option};
 use crate::adapters::tls::Tls;
@@ -77,6 +77,7 @@ pub(super) const PARAMETERS: &[Parameter] = &[
     Parameter::new("database", Place::Path, Text)
         .about("The database that names without one are looked up in."),
     Parameter::new("socket", Place::Query, LocalPath)
+        .role(Role::Redirects)
         .about("A Unix socket to connect to in place of the host."),
     site::CONNECT_TO,
     Parameter::new("ssl-mode", Place::Query, Choice(SSL_MODES)).about(

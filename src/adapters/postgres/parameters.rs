@@ -40,8 +40,8 @@ pub(super) const ALL: &[Parameter] = &[
         .about("The server's port."),
     Parameter::new("dbname", Place::Path, Text)
         .about("The database; without one, that of the user's name."),
-    query("hostaddr", Text).about("The IP address of each host, which spares looking it up."),
-    query("connect_to", Text).about("The IP address and port of a tunnel to each host."),
+    query("hostaddr", Text).role(Role::Redirects).about("The IP address of each host, which spares looking it up."),
+    query("connect_to", Text).role(Role::Redirects).about("The IP address and port of a tunnel to each host."),
     query("passfile", LocalPath).about("A file of passwords, in the form of `~/.pgpass`."),
     query("require_auth", Text)
         .about("The ways to log in that the server may ask for, such as `scram-sha-256`."),

@@ -68,6 +68,10 @@ pub(super) fn parse(url: &Url, environment: bool) -> Result<Params> {
             "ssl" if url.is_jdbc() && value.as_written().eq_ignore_ascii_case("true") => {
                 params.sslmode.get_or_insert(SslMode::VerifyFull);
             }
+            // asyncpg's name.
+            "ssl" if url.has_driver() && value.as_written() != "true" => {
+                params.set_encoded("sslmode", value)?;
+            }
             _ if params.set_encoded(name, value)? => {}
             _ => return Err(unknown(name, showable)),
         }
@@ -98,7 +102,7 @@ fn refuse_raw_percent(part: UrlPart<'_>) -> Result<()> {
 pub(super) fn unknown(name: &str, showable: bool) -> Error {
     if !showable {
         return bad_setting(
-            "an unknown parameter follows the password; write `&` in a password as %26",
+            "an unknown parameter follows the password; remove it, or write `&` in a password as %26",
         );
     }
     let known = super::parameters::ALL.iter().map(|one| one.name);

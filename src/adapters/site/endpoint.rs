@@ -8,13 +8,13 @@ use url::Host;
 
 use super::options::{Options, option};
 use crate::adapter::ParameterKind::Text;
-use crate::adapter::{Parameter, Place, Server};
+use crate::adapter::{Parameter, Place, Role, Server};
 use crate::adapters::bad_setting;
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) const HOST: Parameter =
     Parameter::new("host", Place::Host, Text).about("The server's name or address.");
-pub(crate) const CONNECT_TO: Parameter = option("connect_to", Text).about(
+pub(crate) const CONNECT_TO: Parameter = option("connect_to", Text).role(Role::Redirects).about(
     "The IP address and port of a tunnel to the server, which must still prove the URL's name.",
 );
 

@@ -129,7 +129,8 @@ impl Params {
 }
 
 /// To SQLAlchemy, the third slash ends the host, and only a fourth makes a path absolute. Without a
-/// driver in the scheme, only a path that goes on with `./` or `../` is read so.
+/// driver in the scheme, only a path that goes on with `./` or `../` is read so, and not if it
+/// names a file from the root, as it may in a stored URL.
 fn path(url: &Url) -> Result<String> {
     let path = url.host_list().text()? + &url.path().text()?;
     if !url.has_authority() || !url.host_list().is_empty() || url.is_jdbc() {
@@ -147,12 +148,13 @@ fn path(url: &Url) -> Result<String> {
         return Ok(path);
     }
     let found = |path: &str| std::fs::canonicalize(path).ok();
-    match found(&path).is_some_and(|at_root| Some(at_root) != found(&relative)) {
-        true => Err(bad_setting(
-            "the URL is ambiguous, since the root folder has such a file; write \
-             `sqlite:relative.db` or `sqlite:///absolute.db`",
+    match (found(&path), found(&relative)) {
+        (Some(at_root), Some(here)) if at_root != here => Err(bad_setting(
+            "the URL is ambiguous, since both the root folder and the working directory have such \
+             a file; write `sqlite:relative.db` or `sqlite:///absolute.db`",
         )),
-        false => Ok(relative),
+        (Some(_), _) => Ok(path),
+        (None, _) => Ok(relative),
     }
 }
 

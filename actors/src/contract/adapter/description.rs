@@ -88,6 +88,9 @@ pub enum Role {
     /// A boolean setting that keeps requests away from the rest of this machine. A registry turns it
     /// on unless the definition sets it, and always for a resource that is shared.
     Confines,
+    /// It sends the connect somewhere else than to the URL's host. A server's users may not give it,
+    /// and a registry asks for the password again when it changes.
+    Redirects,
 }
 
 /// Where a connect goes, from [`Adapter::servers`].

@@ -25,7 +25,7 @@ pub(super) fn parse(mut text: &str, syntax: UrlSyntax) -> Result<Url> {
         let Some((key, value, rest)) = pair(text) else {
             return Err(wrong(
                 "the connection string is ambiguous; write `key=value` with spaces between, and \
-                 put a value in '' if it is empty or holds a space, `=` or `://`",
+                 put a value in '' if it is empty or holds a space or `=`; no value may be a URL",
             ));
         };
         pairs.retain(|(earlier, _)| *earlier != key);
@@ -87,6 +87,7 @@ fn pair(text: &str) -> Option<(&str, String, &str)> {
     }
     // As in `user= password=x` or `host=a;password=x`, a secret would land in a value that is shown.
     let is_hidden = key == "password" || key == "options";
-    let has_swallowed = !is_quoted && !is_hidden && (value.contains('=') || value.contains("://"));
+    let holds_more = value.contains(if is_quoted { "password=" } else { "=" });
+    let has_swallowed = !is_hidden && (holds_more || value.contains("://"));
     (!has_swallowed).then_some((key, value, chars.as_str()))
 }

@@ -118,7 +118,13 @@ impl Url {
                  `?`; write these as %40, %23, %2F and %3F, or give the password separately",
             ));
         }
-        if self.is_jdbc() && (hosts.contains('=') || self.path.contains('=')) {
+        let holds_password = |pair: UrlPair<'_>| {
+            let value = pair.value().written.to_ascii_lowercase();
+            !pair.is_secret() && (value.contains(";password=") || value.contains("?password="))
+        };
+        if (self.is_jdbc() && (hosts.contains('=') || self.path.contains('=')))
+            || self.query().any(holds_password)
+        {
             return Err(wrong(
                 "the URL is ambiguous; its options must follow a `?`, with `&` between them",
             ));
@@ -359,6 +365,10 @@ mod tests {
             "host=a;password=marker",
             "user= password=marker",
             "db=pg://app:marker@host",
+            "db='pg://app:marker@host'",
+            "db='db=a password=marker'",
+            "jdbc:pg://host/db?user=app;password=marker",
+            "pg://host/db?user=app?password=marker",
             "password=mar ker",
             "password='marker",
         ] {

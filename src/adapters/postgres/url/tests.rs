@@ -36,6 +36,7 @@ fn spelling_makes_no_difference() {
             "postgres://db?sslmode=verify-full",
             "postgres://db?sslrootcert=system",
             "jdbc:postgresql://db?ssl=true",
+            "postgresql+asyncpg://db?ssl=verify-full",
         ],
         &[
             "postgres://db?sslmode=verify-ca&sslrootcert=ca.pem",
