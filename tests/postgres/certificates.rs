@@ -219,7 +219,7 @@ async fn a_certificate_in_the_ca_file_vouches_for_others_only_as_a_current_autho
     for (issuer, extensions, fault) in [
         ("pinned", FOR_DB, "invalid peer certificate"),
         ("plain", FOR_DB, "invalid peer certificate"),
-        ("narrow", FOR_DB, "InvalidPurpose"),
+        ("narrow", FOR_DB, "extended key usage"),
         ("old", FOR_DB, "xpired"),
         ("root", &for_lists, "InvalidPurpose"),
     ] {

@@ -80,6 +80,7 @@ impl<A: Adapter> fmt::Debug for Pool<A> {
 
 /// The way to a pool. Its own reference count tells the broker whether anyone is on that way.
 #[derive(Clone)]
+#[expect(clippy::redundant_allocation, reason = "the outer count is the point")]
 pub(crate) struct Route(pub(crate) Arc<Arc<PoolCore>>);
 
 impl Route {

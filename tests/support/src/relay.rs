@@ -248,7 +248,8 @@ impl Link {
             if self.passes().await {
                 self.look_for_marker(&mut recent, &chunk[..length]);
                 self.note_turn(true);
-                to.write_all(&chunk[..length]).await?;
+                // If the server has gone, its last words are still to be passed on.
+                let _ = to.write_all(&chunk[..length]).await;
             }
         }
         // The client has closed its half. The server's close ends the link, if it can get through.
