@@ -57,7 +57,7 @@ impl Bench {
         ));
         let read = |name| fs::read(self.path(name, "crt")).unwrap();
         self.folder
-            .write(&format!("{name}.crt"), [read(name), read(issuer)].concat());
+            .write(format!("{name}.crt"), [read(name), read(issuer)].concat());
     }
 
     fn path(&self, name: &str, extension: &str) -> String {

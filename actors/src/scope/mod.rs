@@ -25,7 +25,7 @@ pub use self::options::{OnFailure, Settle};
 /// One unit of work over any number of resources, from [`Broker::scope`].
 ///
 /// A scope takes one connection from each resource at its first use, keeps it, and begins a
-/// transaction where the resource [has them](TransactionLevel). Dropping it rolls back.
+/// transaction where the resource [has them](crate::TransactionLevel). Dropping it rolls back.
 ///
 /// This is not two-phase commit: the resources commit one after another, so a failure can leave
 /// some committed and others not. The resources that were only written to go first, so that a

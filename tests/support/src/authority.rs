@@ -68,7 +68,7 @@ impl Authority {
         let key = KeyPair::generate().expect("a key");
         let certificate = params.signed_by(&key, &self.issuer).expect("a certificate");
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
-        let write = |extension, pem| self.folder.write(&format!("{serial}.{extension}"), pem);
+        let write = |extension, pem| self.folder.write(format!("{serial}.{extension}"), pem);
         Identity {
             certificate: write("pem", certificate.pem()),
             key: write("key", key.serialize_pem()),

@@ -102,7 +102,7 @@ impl Nginx {
 
     /// Writes the file that the server calls `/name`.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
-        self.folder.write(&format!("files/{name}"), contents);
+        self.folder.write(format!("files/{name}"), contents);
     }
 
     /// How many clients the server counts, without the one that asks.

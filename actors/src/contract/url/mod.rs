@@ -372,7 +372,7 @@ mod tests {
             "password=mar ker",
             "password='marker",
         ] {
-            let error = Url::parse(url, &[PG]).err().expect(url).to_string();
+            let error = Url::parse(url, &[PG]).expect_err(url).to_string();
             assert!(
                 error.contains("ambiguous") && !error.contains("ker"),
                 "{url}"
