@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::panic::Location;
 use std::pin::Pin;
@@ -124,11 +125,12 @@ pub(crate) struct Acquire<P: Deref<Target = PoolCore>> {
     pub(crate) pool: P,
     site: CallSite,
     wait_options: WaitOptions,
-    state: State,
+    /// This and `timer` are emptied in `drop`, so that a warm lease calls no destructor for them.
+    state: ManuallyDrop<State>,
     /// When the caller first joined the queue.
     since: Option<Instant>,
     /// Only for a deadline that the pool's timer cannot keep.
-    timer: Option<Pin<Box<Sleep>>>,
+    timer: ManuallyDrop<Option<Pin<Box<Sleep>>>>,
 }
 
 enum State {
@@ -145,15 +147,15 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
             pool,
             site,
             wait_options,
-            state: State::Start,
+            state: ManuallyDrop::new(State::Start),
             since: None,
-            timer: None,
+            timer: ManuallyDrop::new(None),
         }
     }
 
     /// Takes a place in the queue before the first poll. It runs no adapter code.
     pub(crate) fn begin(&mut self) {
-        self.state = match self.pool.shelf.take(self.site) {
+        *self.state = match self.pool.shelf.take(self.site) {
             Some(claim) => State::Ready(Ok(claim)),
             None => self.join(Waker::noop(), false),
         };
@@ -161,7 +163,7 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
 
     /// Starts over, once it has given its lease.
     pub(crate) fn again(&mut self, wait_options: WaitOptions) {
-        (self.wait_options, self.since, self.timer) = (wait_options, None, None);
+        (self.wait_options, self.since, *self.timer) = (wait_options, None, None);
     }
 
     fn join(&mut self, waker: &Waker, first: bool) -> State {
@@ -214,7 +216,7 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
     /// The claim must become a lease at once.
     #[inline(always)]
     fn poll_claim(&mut self, cx: &mut Context<'_>) -> Poll<Result<Claim<Pooled>>> {
-        if matches!(self.state, State::Start)
+        if matches!(*self.state, State::Start)
             && let Some(claim) = self.pool.shelf.take(self.site)
         {
             if claim.is_eighth() && poll_budget(cx).is_pending() {
@@ -232,12 +234,12 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
     fn poll_slow(&mut self, cx: &mut Context<'_>) -> Poll<Result<Claim<Pooled>>> {
         let mut was_served = false;
         loop {
-            let answer = match std::mem::replace(&mut self.state, State::Start) {
+            let answer = match std::mem::replace(&mut *self.state, State::Start) {
                 State::Ready(answer) => answer,
                 State::Start => match self.join(cx.waker(), was_served) {
                     State::Waiting(ticket) => ready!(self.wait(ticket, cx)),
                     state => {
-                        self.state = state;
+                        *self.state = state;
                         ready!(poll_budget(cx));
                         continue;
                     }
@@ -257,14 +259,14 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
     /// Stays in the queue, unless the caller's own deadline has passed.
     #[inline]
     fn wait(&mut self, ticket: Ticket, cx: &mut Context<'_>) -> Poll<Result<Claim<Pooled>>> {
-        self.state = State::Waiting(ticket);
+        *self.state = State::Waiting(ticket);
         let (Some(timeout), Some(since)) = (self.wait_options.timeout, self.since) else {
             return Poll::Pending;
         };
         let timer = || Box::pin(sleep_until(since + timeout.min(LONGEST)));
         ready!(self.timer.get_or_insert_with(timer).as_mut().poll(cx));
         let error = self.pool.timeout_error(timeout);
-        self.state = State::Start;
+        *self.state = State::Start;
         let outcome = self.pool.shelf.leave(ticket).unwrap_or(Err(error));
         Poll::Ready(self.counted(outcome))
     }
@@ -276,7 +278,8 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
 
     #[cold]
     fn abandon(&mut self) {
-        let answer = match std::mem::replace(&mut self.state, State::Start) {
+        *self.timer = None;
+        let answer = match std::mem::replace(&mut *self.state, State::Start) {
             State::Start => None,
             State::Waiting(ticket) => self.pool.shelf.leave(ticket),
             State::Ready(answer) => Some(answer),
@@ -305,7 +308,7 @@ impl<P: Deref<Target = PoolCore> + Unpin> Future for Acquire<P> {
 impl<P: Deref<Target = PoolCore>> Drop for Acquire<P> {
     #[inline]
     fn drop(&mut self) {
-        if !matches!(self.state, State::Start) {
+        if !matches!(*self.state, State::Start) || self.timer.is_some() {
             self.abandon();
         }
     }

@@ -198,7 +198,10 @@ impl<T> Slot<T> {
 
     #[inline]
     pub(super) fn put(&self, item: Boxed<T>) {
-        self.cell.store(Some(item), SeqCst);
+        // The cell was empty. Unlike a store, this calls no destructor to find that out.
+        let earlier = self.cell.swap(Some(item), SeqCst);
+        debug_assert!(earlier.is_none(), "two connections in one slot");
+        std::mem::forget(earlier);
         let bit = 1 << (self.index % 64);
         if self.tier == Tier::Common && self.word.load(SeqCst) & bit == 0 {
             self.word.fetch_or(bit, SeqCst);
@@ -418,28 +421,35 @@ thread_local! {
 
 #[inline]
 fn push_hint(shelf: usize, window: u64, slot: u32) {
-    HINTS.with(|all| {
-        let hints = &all[shelf % SHELVES];
-        let kept = match hints.window.replace(window) == window {
-            true => hints.len.get().min(DEPTH - 1),
-            false => 0,
-        };
-        let top = hints.top.get().wrapping_add(1);
-        hints.slots[top % DEPTH].set(slot);
-        hints.top.set(top);
-        hints.len.set(kept + 1);
-    });
+    HINTS.with(move |all| all[shelf % SHELVES].push(window, slot));
 }
 
 #[inline]
 fn pop_hint(shelf: usize, window: u64) -> Option<u32> {
-    HINTS.with(|all| {
-        let hints = &all[shelf % SHELVES];
-        if hints.window.get() != window {
+    HINTS.with(move |all| all[shelf % SHELVES].pop(window))
+}
+
+impl Hints {
+    /// Apart, or `with` would be too large to be inlined.
+    #[inline(never)]
+    fn push(&self, window: u64, slot: u32) {
+        let kept = match self.window.replace(window) == window {
+            true => self.len.get().min(DEPTH - 1),
+            false => 0,
+        };
+        let top = self.top.get().wrapping_add(1);
+        self.slots[top % DEPTH].set(slot);
+        self.top.set(top);
+        self.len.set(kept + 1);
+    }
+
+    #[inline]
+    fn pop(&self, window: u64) -> Option<u32> {
+        if self.window.get() != window {
             return None;
         }
-        hints.len.set(hints.len.get().checked_sub(1)?);
-        let top = hints.top.replace(hints.top.get().wrapping_sub(1));
-        Some(hints.slots[top % DEPTH].get())
-    })
+        self.len.set(self.len.get().checked_sub(1)?);
+        let top = self.top.replace(self.top.get().wrapping_sub(1));
+        Some(self.slots[top % DEPTH].get())
+    }
 }

@@ -77,14 +77,7 @@ impl<T> AtomicOptionBox<T> {
         self.swap(None, order)
     }
 
-    pub(super) fn store(&self, item: Option<Box<T>>, order: Ordering) {
-        assert!(
-            self.swap(item, order).is_none(),
-            "two connections in one slot"
-        );
-    }
-
-    fn swap(&self, item: Option<Box<T>>, order: Ordering) -> Option<Box<T>> {
+    pub(super) fn swap(&self, item: Option<Box<T>>, order: Ordering) -> Option<Box<T>> {
         let was_full = self.full.swap(item.is_some(), order);
         let old = std::mem::replace(&mut *self.item.lock().unwrap(), item);
         assert_eq!(was_full, old.is_some());
