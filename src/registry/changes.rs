@@ -221,7 +221,7 @@ impl Core {
         self: &Arc<Self>,
         actor: &Principal,
         name: &str,
-        command_pool: PoolCommand,
+        command: PoolCommand,
     ) -> Outcome<Arc<Entry>> {
         let name = self.managed(actor, name)?.name.clone();
         self.in_turn(actor, vec![name.clone()], async move |core, actor| {
@@ -231,7 +231,7 @@ impl Core {
                     "`{name}` has no pool until it is enabled"
                 )));
             }
-            let action = match command_pool {
+            let action = match command {
                 PoolCommand::Reset => "reset",
                 PoolCommand::Suspend => "suspend",
                 PoolCommand::Resume => "resume",
@@ -239,7 +239,7 @@ impl Core {
             core.store
                 .save(AuditEntry::new(&actor, action, &name), Vec::new())
                 .await?;
-            match command_pool {
+            match command {
                 PoolCommand::Reset => broker.reset(&name).await?,
                 PoolCommand::Suspend => broker.suspend(&name).await?,
                 PoolCommand::Resume => broker.resume(&name).await?,

@@ -154,9 +154,6 @@ fn check_url(broker: &Broker, allowed: &[AllowedHost], text: &str) -> Answer<()>
             "the URL must begin with its type, as in `TYPE://`; see /v1/types",
         ));
     }
-    // A URL that its adapter refuses is judged as written, and so fails here or with that cause.
-    let stated = broker.servers(&Resource::new(text).without_environment());
-    let stated = stated.unwrap_or_default();
     if is_local(url.syntax().parameters) || url.scheme().ends_with("unix") {
         return own_machine();
     }
@@ -168,6 +165,9 @@ fn check_url(broker: &Broker, allowed: &[AllowedHost], text: &str) -> Answer<()>
             "write the URL as TYPE://user@host/path, with spaces, `#`, `\\` and any further `@` escaped",
         );
     }
+    // A URL that its adapter refuses is judged as written, and so fails here or with that cause.
+    let stated = broker.servers(&Resource::new(text).without_environment());
+    let stated = stated.unwrap_or_default();
     let mut hosts = Vec::new();
     for server in &stated {
         match server {

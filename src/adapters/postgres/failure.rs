@@ -60,8 +60,8 @@ pub(super) fn kind_of_refusal(error: &DriverError) -> ErrorKind {
 
 /// The error of a request that the server turned down.
 pub(super) fn refusal(prefix: &str, error: DriverError) -> Error {
-    let (kind, words) = (kind_of_refusal(&error), describe(&error));
-    let cause = error.as_db_error().and_then(|report| classify(report).1);
+    let (kind, cause) = (error.as_db_error()).map_or((ErrorKind::Request, None), classify);
+    let words = describe(&error);
     reported(kind, format!("{prefix}{words}"), error).with_cause(cause)
 }
 

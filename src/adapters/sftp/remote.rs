@@ -50,7 +50,7 @@ impl Remote {
         let found = self.wire.ask_about(Op::Stat, &self.root);
         match self.wire.attributes(found).await?.stat.kind {
             Kind::Folder => Ok(()),
-            _ => Err(Fault::refused("it is not a folder".to_owned())),
+            _ => Err(Fault::refused("it is not a folder")),
         }
     }
 
