@@ -11,18 +11,11 @@
 //! # Ok(()) }
 //! ```
 
-use std::fmt;
-use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut};
-
 use bb8::ManageConnection;
-use tokio::time::Instant;
 
-pub use super::bridge::hooks::Hooks;
-use super::bridge::hooks::{self, Bridged, Tracked};
-use super::bridge::{Params, no_url};
-use crate::adapter::{Address, Condition, ConnectContext};
-use crate::{Adapter, BoxError, Resource};
+pub use super::bridge::Hooks;
+use super::bridge::{self, Bridge, Convert, Manage};
+use crate::{BoxError, Resource};
 
 /// A resource whose connections come from `manager`. It brings its adapter along.
 ///
@@ -46,108 +39,41 @@ pub fn resource_with_hooks<M: ManageConnection>(
     convert: impl Fn(M::Error) -> BoxError + Send + Sync + 'static,
     hooks: Hooks<M::Connection>,
 ) -> Resource {
-    Params::resource::<Bb8<M>>(manager, convert, hooks)
+    bridge::resource(FromBb8(manager), Box::new(convert), hooks)
 }
 
 /// The adapter for managers of the type `M`. Its ping is `is_valid`, and a connection is closed
 /// when `has_broken` says so, or when it is dirty and there is no [reset hook](Hooks::reset).
-pub struct Bb8<M>(PhantomData<fn() -> M>);
+pub type Bb8<M> = Bridge<FromBb8<M>>;
 
 /// What a lease holds. It derefs to the manager's connection.
-pub struct Connection<M: ManageConnection> {
-    inner: Tracked<M::Connection>,
-    params: Params<M, M::Error, M::Connection>,
-}
+pub type Connection<M> = bridge::Connection<FromBb8<M>>;
 
-impl<M: ManageConnection> Adapter for Bb8<M> {
+/// A bb8 manager, as [`Bb8`] holds it.
+#[derive(Debug)]
+pub struct FromBb8<M>(M);
+
+impl<M: ManageConnection> Manage for FromBb8<M> {
     const NAME: &'static str = "bb8";
-    const SCHEMES: &'static [&'static str] = &[];
 
-    type Params = Params<M, M::Error, M::Connection>;
-    type Connection = Connection<M>;
-
-    fn parse(&self, _: &Address<'_>) -> Result<Self::Params, BoxError> {
-        Err(no_url(Self::NAME))
-    }
-
-    async fn connect(
-        &self,
-        context: &ConnectContext<'_, Self::Params>,
-    ) -> Result<Connection<M>, BoxError> {
-        let params = Params::of(context)?.clone();
-        let began = Instant::now();
-        let driver = params.manager.connect().await;
-        let driver = driver.map_err(|error| params.error(error))?;
-        let inner = Tracked::new(driver, &params.hooks, began);
-        Ok(Connection { inner, params })
-    }
-
-    async fn ping(&self, connection: &mut Connection<M>) -> Result<(), BoxError> {
-        hooks::ping(connection).await
-    }
-
-    async fn disconnect(&self, connection: Connection<M>) {
-        hooks::disconnect(connection).await;
-    }
-
-    async fn reset(&self, connection: &mut Connection<M>) -> Result<(), BoxError> {
-        hooks::reset(connection).await
-    }
-
-    fn mark_clean(&self, connection: &mut Connection<M>) {
-        connection.inner.mark_clean();
-    }
-
-    fn inspect(&self, connection: &mut Connection<M>) -> Condition {
-        let Connection { inner, params } = connection;
-        match params.manager.has_broken(&mut inner.driver) {
-            true => Condition::Broken,
-            false => inner.condition(),
-        }
-    }
-}
-
-impl<M: ManageConnection> Bridged for Connection<M> {
     type Driver = M::Connection;
+    type Error = M::Error;
+    type State = ();
 
-    fn tracked(&mut self) -> &mut Tracked<M::Connection> {
-        &mut self.inner
+    async fn connect(&self) -> Result<M::Connection, M::Error> {
+        self.0.connect().await
     }
 
-    async fn check(&mut self) -> Result<(), BoxError> {
-        let outcome = self.params.manager.is_valid(&mut self.inner.driver).await;
-        outcome.map_err(|error| self.params.error(error))
+    async fn check(
+        &self,
+        driver: &mut M::Connection,
+        _: &mut (),
+        convert: &Convert<M::Error>,
+    ) -> Result<(), BoxError> {
+        self.0.is_valid(driver).await.map_err(convert)
     }
-}
 
-impl<M> Default for Bb8<M> {
-    fn default() -> Self {
-        Self(PhantomData)
-    }
-}
-
-impl<M> fmt::Debug for Bb8<M> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Bb8")
-    }
-}
-
-impl<M: ManageConnection> Deref for Connection<M> {
-    type Target = M::Connection;
-
-    fn deref(&self) -> &M::Connection {
-        self.inner.lend()
-    }
-}
-
-impl<M: ManageConnection> DerefMut for Connection<M> {
-    fn deref_mut(&mut self) -> &mut M::Connection {
-        self.inner.lend_mut()
-    }
-}
-
-impl<M: ManageConnection> fmt::Debug for Connection<M> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Connection").finish_non_exhaustive()
+    fn has_broken(&self, driver: &mut M::Connection) -> bool {
+        self.0.has_broken(driver)
     }
 }

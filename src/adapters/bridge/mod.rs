@@ -1,6 +1,7 @@
 //! What the bridges to other pools' managers share.
 
-pub(super) mod hooks;
+mod connection;
+mod hooks;
 
 use std::error::Error as StdError;
 use std::fmt;
@@ -8,86 +9,97 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::hooks::Hooks;
-use crate::adapter::ConnectContext;
-use crate::{Adapter, BoxError, Error, ErrorKind, Resource};
+pub use self::connection::{Bridge, Connection};
+pub use self::hooks::Hooks;
+use crate::{BoxError, Error, ErrorKind, Resource};
 
-/// A manager `M`, what turns its errors `E` into ours, and the hooks for its connections `C`. It is
-/// equal only to its clones.
-pub struct Params<M, E, C> {
-    pub(super) manager: Arc<M>,
-    pub(super) hooks: Hooks<C>,
-    convert: Arc<dyn Fn(E) -> BoxError + Send + Sync>,
+/// Turns a manager's error into ours.
+pub type Convert<E> = dyn Fn(E) -> BoxError + Send + Sync;
+
+/// Another pool's manager, in the terms that all of them share.
+pub trait Manage: Send + Sync + 'static {
+    /// The name of the type, and of its module.
+    const NAME: &'static str;
+
+    /// The manager's connection.
+    type Driver: Send + 'static;
+    /// The manager's error.
+    type Error;
+    /// What the other pool would keep beside each connection.
+    type State: Default + Send;
+
+    /// Opens a connection.
+    fn connect(&self) -> impl Future<Output = Result<Self::Driver, Self::Error>> + Send;
+
+    /// Runs the manager's own check.
+    fn check(
+        &self,
+        driver: &mut Self::Driver,
+        state: &mut Self::State,
+        convert: &Convert<Self::Error>,
+    ) -> impl Future<Output = Result<(), BoxError>> + Send;
+
+    /// Whether the connection is known to be dead.
+    fn has_broken(&self, _: &mut Self::Driver) -> bool {
+        false
+    }
+
+    /// Runs before a connection is dropped.
+    fn detach(&self, _: &mut Self::Driver) {}
 }
 
-impl<M, E, C> Params<M, E, C> {
-    /// Both pools check a connection before each reuse, and managers count on that.
-    pub(super) fn resource<A: Adapter<Params = Self> + Default>(
-        manager: M,
-        convert: impl Fn(E) -> BoxError + Send + Sync + 'static,
-        hooks: Hooks<C>,
-    ) -> Resource {
-        let (manager, convert) = (Arc::new(manager), Arc::new(convert));
-        let params = Self {
-            manager,
-            hooks,
-            convert,
-        };
-        Resource::with_adapter(A::default(), params).ping_after(Duration::ZERO)
-    }
+/// A manager with what its resource adds. It is equal only to its clones.
+pub struct Params<M: Manage>(Arc<Managed<M>>);
 
-    pub(super) fn of<'a>(context: &ConnectContext<'a, Self>) -> Result<&'a Self, Error> {
-        let unused = "a manager has its own credentials, and takes no `password` from its resource";
-        match context.password() {
-            Some(_) => Err(Error::new(ErrorKind::Settings, unused)),
-            None => Ok(context.params()),
-        }
-    }
-
-    pub(super) fn error(&self, error: E) -> BoxError {
-        without_passwords((self.convert)(error))
-    }
+struct Managed<M: Manage> {
+    manager: M,
+    convert: Box<Convert<M::Error>>,
+    hooks: Hooks<M::Driver>,
 }
 
-impl<M, E, C> Clone for Params<M, E, C> {
+/// Both pools check a connection before each reuse, and managers count on that.
+pub(super) fn resource<M: Manage>(
+    manager: M,
+    convert: Box<Convert<M::Error>>,
+    hooks: Hooks<M::Driver>,
+) -> Resource {
+    let params = Params(Arc::new(Managed {
+        manager,
+        convert,
+        hooks,
+    }));
+    Resource::with_adapter(Bridge::<M>::default(), params).ping_after(Duration::ZERO)
+}
+
+impl<M: Manage> Clone for Params<M> {
     fn clone(&self) -> Self {
-        let (manager, convert) = (self.manager.clone(), self.convert.clone());
-        let hooks = self.hooks.clone();
-        Self {
-            manager,
-            hooks,
-            convert,
-        }
+        Self(self.0.clone())
     }
 }
 
-impl<M, E, C> PartialEq for Params<M, E, C> {
+impl<M: Manage> PartialEq for Params<M> {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.manager, &other.manager)
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }
 
-impl<M, E, C> Eq for Params<M, E, C> {}
+impl<M: Manage> Eq for Params<M> {}
 
-impl<M, E, C> Hash for Params<M, E, C> {
+impl<M: Manage> Hash for Params<M> {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        Arc::as_ptr(&self.manager).hash(state);
+        Arc::as_ptr(&self.0).hash(state);
     }
 }
 
-impl<M, E, C> fmt::Debug for Params<M, E, C> {
+impl<M: Manage> fmt::Debug for Params<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Params").finish_non_exhaustive()
     }
 }
 
-pub(super) fn no_url(module: &str) -> BoxError {
-    format!("this type takes no URL; use `tollgate::{module}::resource`").into()
-}
-
 /// The broker never sees a manager's password, so one can only be known by what stands around it.
 /// An error that shows one anywhere loses its source.
-pub(super) fn without_passwords(error: BoxError) -> BoxError {
+fn without_passwords(error: BoxError) -> BoxError {
     let error = match error.downcast::<Error>() {
         Ok(ours) => *ours,
         Err(theirs) => Error::from_source(ErrorKind::Connection, theirs),
