@@ -255,7 +255,7 @@ impl<'a, A: Adapter> Kit<'a, A> {
     /// Every check that failed, with what it saw.
     pub async fn run(self) -> Result<(), Failures> {
         let rig = Rig::start(&self).await;
-        let mut failures = Vec::new();
+        let mut failed = Vec::new();
         for check in Check::ALL {
             let outcome = match (self.waived.get(&check), &rig) {
                 (Some(reason), _) if reason.trim().is_empty() => {
@@ -268,12 +268,13 @@ impl<'a, A: Adapter> Kit<'a, A> {
                 (None, Ok(rig)) => rig.check(check).await,
                 (None, Err(cause)) => Err(cause.clone()),
             };
-            failures.extend(outcome.err().map(|seen| (check, seen)));
+            failed.extend(outcome.err().map(|seen| (check, seen)));
         }
         if let Ok(rig) = rig {
-            failures.extend(rig.stop().await.err().map(|seen| (Check::Pairing, seen)));
+            failed.extend(rig.stop().await.err().map(|seen| (Check::Pairing, seen)));
         }
-        Failures::of(A::NAME, failures)
+        let adapter = A::NAME;
+        (failed.is_empty().then_some(())).ok_or(Failures { adapter, failed })
     }
 }
 

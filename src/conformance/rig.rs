@@ -27,7 +27,11 @@ pub(super) struct Rig<'k, 'a, A: Adapter> {
 impl<'k, 'a, A: Adapter> Rig<'k, 'a, A> {
     pub(super) async fn start(kit: &'k Kit<'a, A>) -> Seen<Self> {
         let log = watch::Sender::new(Log::default());
-        let builder = Broker::builder().adapter(Watched::new(kit.adapter, log.clone()));
+        let builder = Broker::builder().adapter(Watched {
+            adapter: kit.adapter,
+            transact: Default::default(),
+            log: log.clone(),
+        });
         let broker = builder.start().await.or_say("no broker")?;
         let number = Cell::new(0);
         Ok(Self {

@@ -64,18 +64,11 @@ impl Check {
 
 /// The checks that an adapter failed.
 pub struct Failures {
-    adapter: &'static str,
-    failed: Vec<(Check, String)>,
+    pub(super) adapter: &'static str,
+    pub(super) failed: Vec<(Check, String)>,
 }
 
 impl Failures {
-    pub(super) fn of(adapter: &'static str, failed: Vec<(Check, String)>) -> Result<(), Self> {
-        match failed.is_empty() {
-            true => Ok(()),
-            false => Err(Self { adapter, failed }),
-        }
-    }
-
     /// Each failed check, with what it saw.
     pub fn iter(&self) -> impl Iterator<Item = (Check, &str)> {
         self.failed.iter().map(|(check, seen)| (*check, &**seen))

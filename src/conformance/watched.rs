@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use crate::adapter::{
     Address, BoxFuture, Condition, ConnectContext, Get, Model, Parameter, Put, ReplyWriter,
-    Session, Transact,
+    Session, Transact, UrlForm,
 };
 use crate::{Adapter, BoxError, Error, ErrorKind, Request};
 
@@ -46,21 +46,12 @@ pub(super) struct Log {
 
 /// It has the name, the params and the connections of `A`, so it takes the resources of `A`.
 pub(super) struct Watched<A: Adapter> {
-    adapter: &'static A,
-    transact: OnceLock<&'static dyn Transact<A::Connection>>,
-    log: watch::Sender<Log>,
+    pub(super) adapter: &'static A,
+    pub(super) transact: OnceLock<&'static dyn Transact<A::Connection>>,
+    pub(super) log: watch::Sender<Log>,
 }
 
 impl<A: Adapter> Watched<A> {
-    pub(super) fn new(adapter: &'static A, log: watch::Sender<Log>) -> Self {
-        let transact = OnceLock::new();
-        Self {
-            adapter,
-            transact,
-            log,
-        }
-    }
-
     fn transact(&self) -> &dyn Transact<A::Connection> {
         *self.transact.get().expect("set by `as_transact`")
     }
@@ -113,6 +104,7 @@ impl<A: Adapter> Adapter for Watched<A> {
     const NAME: &'static str = A::NAME;
     const MODEL: Model = A::MODEL;
     const SCHEMES: &'static [&'static str] = A::SCHEMES;
+    const URL_FORMS: &'static [UrlForm] = A::URL_FORMS;
     const PARAMETERS: &'static [Parameter] = A::PARAMETERS;
 
     type Params = A::Params;
