@@ -58,6 +58,9 @@ pub(crate) fn identity(options: &mut Options, cert: &str, key: &str) -> Result<O
     }
 }
 
+/// Whom to tell that bytes have moved, so that a slow transfer is not taken for a stall.
+pub(crate) type Watcher<'a> = Option<&'a ReplyWriter>;
+
 /// An open socket.
 pub(crate) trait Transport: AsyncRead + AsyncWrite + Send + Sync + Unpin {
     /// Whether the runtime has seen bytes or a close arrive. It makes no system call. Only a read
@@ -71,7 +74,7 @@ impl Transport for TcpStream {
     }
 }
 
-impl Transport for TlsStream<TcpStream> {
+impl<T: Transport> Transport for TlsStream<T> {
     fn has_news(&self) -> bool {
         let (socket, tls) = self.get_ref();
         socket.has_news() || !tls.wants_read()
@@ -100,7 +103,7 @@ impl Output {
         &mut self,
         cx: &mut Context<'_>,
         transport: &mut Box<dyn Transport>,
-        watcher: Option<&ReplyWriter>,
+        watcher: Watcher<'_>,
     ) -> Poll<io::Result<()>> {
         if self.bytes.is_empty() {
             return Poll::Ready(Ok(()));
@@ -121,6 +124,24 @@ impl Output {
         self.bytes.shrink_to(Self::KEPT);
         Poll::Ready(Ok(()))
     }
+}
+
+/// Reads into the room that `input` has. A close is an error with the text `closed`.
+#[cfg(any(feature = "redis", feature = "tcp"))]
+#[inline]
+pub(crate) fn poll_receive(
+    cx: &mut Context<'_>,
+    transport: &mut Box<dyn Transport>,
+    input: &mut bytes::BytesMut,
+    closed: &str,
+) -> Poll<io::Result<()>> {
+    let read = std::pin::pin!(transport.read_buf(input)).poll(cx);
+    read.map(|read| match read {
+        Ok(1..) => Ok(()),
+        // TLS reports a close without its farewell as an error, in words that help nobody.
+        Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
+        _ => Err(io::Error::new(io::ErrorKind::UnexpectedEof, closed)),
+    })
 }
 
 /// Connects, and shakes hands if there is `tls`.

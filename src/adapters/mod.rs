@@ -57,7 +57,7 @@ mod schema;
 mod site;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 mod sql;
-#[cfg(feature = "_dial")]
+#[cfg(any(feature = "_site", feature = "file"))]
 mod text;
 #[cfg(feature = "_tls")]
 pub(crate) mod tls;

@@ -29,7 +29,11 @@ async fn get(connection: &mut Connection, request: &Request, reply: &ReplyWriter
     }
     let queue = queue_name(request.what())?;
     let (client, receiver) = (&connection.client, &mut connection.receiver);
-    let intake = FetchLimit::new(&connection.link, &connection.sizes, connection.buffer_mib);
+    let intake = FetchLimit {
+        link: &connection.link,
+        sizes: &connection.sizes,
+        limit_mib: 4 * usize::from(connection.buffer_mib),
+    };
     let mut outcome = receiver.take(client, &intake, &queue, request, reply).await;
     if connection.transaction.is_some() {
         return outcome;

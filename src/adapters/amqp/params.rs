@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::Result;
 use crate::adapter::ParameterKind::{Choice, Integer, LocalPath, Text};
 use crate::adapter::{Address, Parameter, Place};
-use crate::adapters::site::{self, Endpoint, Login, Options, Site};
+use crate::adapters::site::{self, Endpoint, Login, Options, Site, option};
 use crate::adapters::tls::{Tls, Verify};
 use crate::adapters::{bad_setting, dial};
 
@@ -19,54 +19,39 @@ const SMALLEST_FRAME: u32 = 4096;
 const CHANNELS: u16 = 3;
 
 pub(super) const PARAMETERS: &[Parameter] = &[
-    Parameter::new("user", Place::User, Text)
-        .default("guest")
-        .about("The user to log in as."),
-    Parameter::new("password", Place::Password, Text)
-        .secret()
-        .about("The user's password; `guest` if the URL has no user either."),
-    Parameter::new("host", Place::Host, Text)
-        .default("localhost")
-        .about("The server's name or address."),
-    Parameter::new("port", Place::Port, Integer)
+    site::USER.default("guest").about("The user to log in as."),
+    site::PASSWORD.about("The user's password; `guest` if the URL has no user either."),
+    site::HOST.default("localhost"),
+    site::PORT
         .default("5672")
         .about("The server's port; with `amqps://` the default is 5671."),
     Parameter::new("vhost", Place::Path, Text)
         .default("/")
         .about("The virtual host."),
-    Parameter::new("heartbeat", Place::Query, Integer)
+    option("heartbeat", Integer)
         .about("The heartbeat timeout in seconds, if it is to be shorter than the server's."),
-    Parameter::new("frame_max", Place::Query, Integer)
+    option("frame_max", Integer)
         .about("The largest frame in bytes, if it is to be smaller than the server's."),
-    Parameter::new("channel_max", Place::Query, Integer)
+    option("channel_max", Integer)
         .about("The most channels on a connection, if they are to be fewer than the server's."),
-    Parameter::new("connection_timeout", Place::Query, Integer)
+    option("connection_timeout", Integer)
         .about("Milliseconds that a connect may take, if fewer than `connect_timeout` allows."),
-    Parameter::new(
-        "auth_mechanism",
-        Place::Query,
-        Choice(&["plain", "external"]),
-    )
-    .default("plain")
-    .about("Whether to log in with the password or with the client certificate."),
-    Parameter::new("connection_name", Place::Query, Text)
+    option("auth_mechanism", Choice(&["plain", "external"]))
+        .default("plain")
+        .about("Whether to log in with the password or with the client certificate."),
+    option("connection_name", Text)
         .default("tollgate")
         .about("What the server's list of connections calls these."),
     site::CONNECT_TO,
-    Parameter::new("cacertfile", Place::Query, LocalPath)
+    option("cacertfile", LocalPath)
         .about("A PEM file of the authorities to trust in place of the system's."),
-    Parameter::new("certfile", Place::Query, LocalPath)
-        .about("A PEM file with the client certificate."),
-    Parameter::new("keyfile", Place::Query, LocalPath)
+    option("certfile", LocalPath).about("A PEM file with the client certificate."),
+    option("keyfile", LocalPath)
         .about("A PEM file with the client certificate's key, unless `certfile` holds it."),
-    Parameter::new(
-        "verify",
-        Place::Query,
-        Choice(&["verify_peer", "verify_none"]),
-    )
-    .default("verify_peer")
-    .about("Whether the server's certificate is checked."),
-    Parameter::new("server_name_indication", Place::Query, Text)
+    option("verify", Choice(&["verify_peer", "verify_none"]))
+        .default("verify_peer")
+        .about("Whether the server's certificate is checked."),
+    option("server_name_indication", Text)
         .about("The name that the server's certificate must have, if it is not the host."),
     Parameter::new("buffer_mib", Place::Setting, Integer)
         .default("64")

@@ -37,21 +37,12 @@ pub(super) struct Sizes {
 
 /// What bounds the memory of one round trip.
 pub(super) struct FetchLimit<'a> {
-    link: &'a Link,
-    sizes: &'a Sizes,
-    limit_mib: usize,
+    pub(super) link: &'a Link,
+    pub(super) sizes: &'a Sizes,
+    pub(super) limit_mib: usize,
 }
 
-impl<'a> FetchLimit<'a> {
-    pub(super) fn new(link: &'a Link, sizes: &'a Sizes, buffer_mib: u16) -> Self {
-        let limit_mib = 4 * usize::from(buffer_mib);
-        Self {
-            link,
-            sizes,
-            limit_mib,
-        }
-    }
-
+impl FetchLimit<'_> {
     /// The most gets that may be under way, after a message of this size.
     fn window(&self, largest: usize) -> usize {
         let bytes = WINDOW_BYTES.min(self.limit_mib.saturating_mul(1 << 20) / 2);

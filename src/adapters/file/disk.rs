@@ -27,10 +27,6 @@ impl Disk {
         }
     }
 
-    pub(super) async fn find_root(&mut self) -> Result<(), Fault> {
-        self.in_root(|_| Ok(())).await
-    }
-
     /// Waits for the step of a request that was dropped.
     pub(super) async fn catch_up(&mut self) {
         drop(self.turn.lock().await);
@@ -49,7 +45,7 @@ impl Disk {
     }
 
     /// The root is opened each time, so that a folder which is replaced or mounted is followed.
-    async fn in_root<T: Send + 'static>(
+    pub(super) async fn in_root<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Dir) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {

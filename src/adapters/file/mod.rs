@@ -89,7 +89,7 @@ impl Adapter for File {
     }
 
     async fn ping(&self, connection: &mut Connection) -> Result<(), BoxError> {
-        let found = connection.0.store.find_root().await;
+        let found = connection.0.store.in_root(|_| Ok(())).await;
         Ok(found.map_err(|fault| Error::new(ErrorKind::Connection, fault.to_string()))?)
     }
 

@@ -1,8 +1,9 @@
 //! A folder's entries, as records and as a catalog.
 
 use super::path::is_temporary;
-use super::{Entry, FilePath, Kind, Store, refused};
+use super::{Entry, FilePath, Kind, Store};
 use crate::adapter::{CatalogItem, ItemStatus, ReplyWriter};
+use crate::adapters::text::bad_request;
 use crate::{Columns, Record, Result, Value};
 
 pub(super) const NEITHER: &str = "it is neither a file nor a folder";
@@ -84,6 +85,6 @@ pub(super) async fn schema(store: &mut impl Store, name: &str) -> Result<Record>
             let record = typed("object".into()).with("properties", properties);
             Ok(record.with("required", words(&COLUMNS)))
         }
-        _ => Err(refused(format!("cannot describe {path}: {NEITHER}"))),
+        _ => Err(bad_request(format!("cannot describe {path}: {NEITHER}"))),
     }
 }

@@ -22,7 +22,7 @@ pub(crate) use self::store::{
 };
 pub(crate) use self::upload::Upload;
 use crate::adapter::{BoxFuture, Catalog, CatalogItem, Get, Put, ReplyWriter, Transact};
-use crate::{BoxError, Error, ErrorKind, Record, Request};
+use crate::{BoxError, Record, Request};
 
 /// An adapter's connection.
 pub(crate) trait HasSession: Send {
@@ -79,8 +79,4 @@ impl<C: HasSession> Catalog<C> for Files {
     fn schema<'a>(&'a self, on: &'a mut C, name: &'a str) -> Done<'a, Record> {
         Box::pin(async { Ok(catalog::schema(&mut on.session().store, name).await?) })
     }
-}
-
-fn refused(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Request, message)
 }

@@ -4,8 +4,8 @@ use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::time::SystemTime;
 
-use super::refused;
 use crate::Result;
+use crate::adapters::text::bad_request;
 
 const LONGEST_PATH: usize = 4096;
 const LONGEST_NAME: usize = 255;
@@ -21,7 +21,7 @@ impl FilePath {
     pub(super) fn parse(text: &str) -> Result<Self> {
         if text.len() > LONGEST_PATH {
             let message = format!("the path is longer than {LONGEST_PATH} bytes");
-            return Err(refused(message));
+            return Err(bad_request(message));
         }
         let names = text.split('/').filter(|name| !matches!(*name, "" | "."));
         let cause = if text.starts_with('/') {
@@ -36,7 +36,8 @@ impl FilePath {
         } else {
             return Ok(Self(names.collect::<Vec<_>>().join("/")));
         };
-        Err(refused(format!("the path {} {cause}", Self(text.into()))))
+        let path = Self(text.into());
+        Err(bad_request(format!("the path {path} {cause}")))
     }
 
     /// Empty for the root.

@@ -1,7 +1,8 @@
 //! What a resource's settings say, and a request's metadata says in their place.
 
-use super::{FilePath, refused};
+use super::FilePath;
 use crate::adapter::{Address, Parameter, ParameterKind, Place};
+use crate::adapters::text::bad_request;
 use crate::{Error, ErrorKind, Request, Result};
 
 pub(crate) const OVERWRITE: Parameter =
@@ -70,10 +71,10 @@ impl Rules {
         };
         match chosen {
             After::Keep | After::Delete if move_to.is_some() => {
-                Err(refused("`move_to` needs `after` to be `move`"))
+                Err(bad_request("`move_to` needs `after` to be `move`"))
             }
             _ if in_scope => Ok(chosen),
-            After::Delete | After::Move(_) if !get.metadata().is_empty() => Err(refused(
+            After::Delete | After::Move(_) if !get.metadata().is_empty() => Err(bad_request(
                 "`after` is applied when a scope commits; outside one, a get consumes nothing",
             )),
             _ => Ok(After::Keep),
@@ -84,10 +85,10 @@ impl Rules {
 fn check(request: &Request, op: &str, known: &[&str]) -> Result<()> {
     if !request.arguments().is_empty() || !request.key_columns().is_empty() {
         let message = format!("a {op} of a file takes a path, and no arguments or key");
-        return Err(refused(message));
+        return Err(bad_request(message));
     }
     match (request.metadata().keys()).find(|key| !known.contains(&key.as_str())) {
-        Some(key) => Err(refused(format!(
+        Some(key) => Err(bad_request(format!(
             "a {op} of a file has no metadata `{}`; it takes `{}`",
             key.escape_debug(),
             known.join("` and `")
@@ -97,7 +98,7 @@ fn check(request: &Request, op: &str, known: &[&str]) -> Result<()> {
 }
 
 fn folder(text: &str) -> Result<FilePath> {
-    FilePath::parse(text).map_err(|error| refused(format!("`move_to`: {error}")))
+    FilePath::parse(text).map_err(|error| bad_request(format!("`move_to`: {error}")))
 }
 
 fn after(word: &str, move_to: Option<&FilePath>) -> Result<After> {
@@ -105,12 +106,12 @@ fn after(word: &str, move_to: Option<&FilePath>) -> Result<After> {
         ("keep", _) => Ok(After::Keep),
         ("delete", _) => Ok(After::Delete),
         ("move", Some(folder)) => Ok(After::Move(folder.clone())),
-        ("move", None) => Err(refused("`after` is `move`, but there is no `move_to`")),
-        _ => Err(refused("`after` must be keep, delete or move")),
+        ("move", None) => Err(bad_request("`after` is `move`, but there is no `move_to`")),
+        _ => Err(bad_request("`after` must be keep, delete or move")),
     }
 }
 
 fn flag(name: &str, word: Option<&str>) -> Result<Option<bool>> {
     let flag = word.map(|word| word.to_ascii_lowercase().parse());
-    (flag.transpose()).map_err(|_| refused(format!("`{name}` must be true or false")))
+    (flag.transpose()).map_err(|_| bad_request(format!("`{name}` must be true or false")))
 }

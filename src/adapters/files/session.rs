@@ -3,8 +3,9 @@
 use std::collections::{HashSet, VecDeque};
 
 use super::rules::After;
-use super::{Fault, FilePath, Kind, Rules, Stat, Store, Upload, catalog, refused};
+use super::{Fault, FilePath, Kind, Rules, Stat, Store, Upload, catalog};
 use crate::adapter::ReplyWriter;
+use crate::adapters::text::bad_request;
 use crate::{Request, Result};
 
 /// A store, with the work on it that is not settled.
@@ -51,7 +52,7 @@ impl<S: Store> Session<S> {
         let path = FilePath::parse(request.what())?;
         let after = self.rules.for_get(request, self.scope.is_some())?;
         let failed = |fault: Fault| match fault {
-            Fault::Missing if path.as_str().contains(char::REPLACEMENT_CHARACTER) => refused(
+            Fault::Missing if path.as_str().contains(char::REPLACEMENT_CHARACTER) => bad_request(
                 format!("cannot read {path}: {fault}; a name that is not UTF-8 cannot be used"),
             ),
             fault => fault.harmless(&format!("read {path}")),
@@ -66,7 +67,7 @@ impl<S: Store> Session<S> {
             }
             (Kind::File, _) => {}
             (Kind::Folder, _) => catalog::send_listing(&mut self.store, &path, reply).await?,
-            _ => return Err(failed(Fault::refused(catalog::NEITHER.to_owned()))),
+            _ => return Err(failed(Fault::refused(catalog::NEITHER))),
         }
         Ok(())
     }
@@ -76,16 +77,16 @@ impl<S: Store> Session<S> {
         let replace = self.rules.for_put(request)?;
         if path.is_root() || request.what().ends_with('/') {
             let message = format!("a put needs a file's name, and {path} stands for a folder");
-            return Err(refused(message));
+            return Err(bad_request(message));
         }
         if !request.has_body() {
             let message = "a put of a file needs a body; an empty one makes an empty file";
-            return Err(refused(message));
+            return Err(bad_request(message));
         }
         let failed = |fault: Fault| fault.harmless(&format!("write {path}"));
         // The rename decides. This look spares the transfer, and tells a scope before its commit.
         if !replace && self.is_taken(&path).await.map_err(failed)? {
-            return Err(failed(Fault::refused(TAKEN.to_owned())));
+            return Err(failed(Fault::refused(TAKEN)));
         }
         let temporary = path.temporary();
         self.staged.push_back(Staged {

@@ -205,6 +205,13 @@ pub(crate) struct Entry {
     pub(crate) denied: Option<String>,
 }
 
+impl Entry {
+    pub(crate) fn new(name: &[u8], stat: Stat) -> Self {
+        let (name, denied) = (name.to_vec(), None);
+        Self { name, stat, denied }
+    }
+}
+
 /// A folder's entries so far, within the limits.
 #[derive(Default)]
 pub(crate) struct Listing {
@@ -249,11 +256,7 @@ mod tests {
     fn an_endless_listing_is_refused_whether_its_names_are_short_or_long() {
         for (length, limit) in [(1, "1000000 entries"), (1 << 20, "128 MiB of names")] {
             let mut listing = Listing::default();
-            let entry = || Entry {
-                name: vec![0; length],
-                stat: Stat::of(Kind::File),
-                denied: None,
-            };
+            let entry = || Entry::new(&vec![0; length], Stat::of(Kind::File));
             let fault = std::iter::repeat_with(entry).find_map(|entry| listing.add(entry).err());
             assert!(fault.unwrap().to_string().contains(limit));
         }

@@ -1,19 +1,17 @@
 //! The lines of MLSD, MLST and LIST. The driver's parsers take only UTF-8, drop the spaces that a
 //! name begins with, and make up the facts that a server leaves out.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::SystemTime;
 
 use crate::adapters::files::{Entry, Kind, Stat};
 
 /// From `type=file;size=7; name` (RFC 3659, section 7). The folder's own lines give `None`.
 pub(super) fn from_facts(line: &[u8]) -> Option<Entry> {
-    let space = line.iter().position(|byte| *byte == b' ');
-    let Some((facts, name)) =
-        space.map(|at| (String::from_utf8_lossy(&line[..at]), &line[at + 1..]))
-    else {
+    let Some(space) = line.iter().position(|byte| *byte == b' ') else {
         return Some(unread(line));
     };
+    let (facts, name) = (String::from_utf8_lossy(&line[..space]), &line[space + 1..]);
     if matches!(fact(&facts, "type").as_deref(), Some("cdir" | "pdir")) {
         return None;
     }
@@ -28,11 +26,7 @@ pub(super) fn from_facts(line: &[u8]) -> Option<Entry> {
 }
 
 pub(super) fn stat(facts: &str) -> Stat {
-    let identity = value(facts, "unique").map(|unique| {
-        let mut hasher = DefaultHasher::new();
-        unique.hash(&mut hasher);
-        hasher.finish()
-    });
+    let hasher = BuildHasherDefault::<DefaultHasher>::new();
     Stat {
         kind: match fact(facts, "type").as_deref() {
             Some("file") => Kind::File,
@@ -42,7 +36,7 @@ pub(super) fn stat(facts: &str) -> Stat {
         },
         size: value(facts, "size").and_then(|size| size.parse().ok()),
         modified: value(facts, "modify").and_then(time),
-        identity,
+        identity: value(facts, "unique").map(|unique| hasher.hash_one(unique)),
     }
 }
 
@@ -145,14 +139,9 @@ fn unread(line: &[u8]) -> Entry {
 }
 
 fn entry(name: &[u8], kind: Kind, size: Option<u64>) -> Entry {
-    Entry {
-        name: name.to_vec(),
-        stat: Stat {
-            size,
-            ..Stat::of(kind)
-        },
-        denied: None,
-    }
+    let mut stat = Stat::of(kind);
+    stat.size = size;
+    Entry::new(name, stat)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Where to connect, as whom, and to which folder.
 
 use crate::Result;
-use crate::adapter::ParameterKind::{Integer, Text};
+use crate::adapter::ParameterKind::Text;
 use crate::adapter::{Address, Parameter, Place};
 use crate::adapters::files::{self, Rules};
 use crate::adapters::site::{self, Endpoint, Login, Site};
@@ -9,10 +9,10 @@ use crate::adapters::tls::Tls;
 use crate::adapters::{bad_setting, dial};
 
 pub(super) const PARAMETERS: &[Parameter] = &[
-    Parameter::new("user", Place::User, Text).default("anonymous").about("Who logs in."),
-    Parameter::new("password", Place::Password, Text).secret().about("The user's password."),
+    site::USER.default("anonymous").about("Who logs in."),
+    site::PASSWORD.about("The user's password."),
     site::HOST,
-    Parameter::new("port", Place::Port, Integer).about("By default 21, and 990 for `ftps://`."),
+    site::PORT.about("By default 21, and 990 for `ftps://`."),
     Parameter::new("root", Place::Path, Text).about(
         "The folder that no path leaves: from the login's own, or after a second slash from the top.",
     ),

@@ -34,9 +34,9 @@ impl Remote {
     pub(super) fn command(&self, verb: &str, path: &FilePath) -> Result<String, Fault> {
         match path.as_str() {
             "" => Ok(format!("{verb} {}", self.root)),
-            path if path.contains(['\r', '\n']) => Err(Fault::refused(
-                "FTP cannot carry a name with a line break".to_owned(),
-            )),
+            path if path.contains(['\r', '\n']) => {
+                Err(Fault::refused("FTP cannot carry a name with a line break"))
+            }
             path => Ok(format!("{verb} {}/{path}", self.root.trim_end_matches('/'))),
         }
     }
@@ -213,9 +213,7 @@ impl Store for Remote {
             let mut bounded = (&mut data).take(LONGEST_LINE as u64);
             match bounded.read_until(b'\n', &mut line).await {
                 Ok(LONGEST_LINE) => {
-                    return Err(Fault::refused(
-                        "the listing has a line of 8 KiB or more".to_owned(),
-                    ));
+                    return Err(Fault::refused("the listing has a line of 8 KiB or more"));
                 }
                 Ok(1..) => {}
                 end => break end.map(drop),

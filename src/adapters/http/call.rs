@@ -41,7 +41,7 @@ impl Call {
         for (key, value) in request.metadata() {
             call.apply(key, value)?;
         }
-        Ok(call)
+        check_method(&call.method).map(|()| call)
     }
 
     fn apply(&mut self, key: &str, value: &str) -> Result<()> {

@@ -70,7 +70,7 @@ impl Connection {
     pub(super) async fn open(context: &ConnectContext<'_, Params>) -> Result<Self> {
         let site = context.params().0.clone();
         let credentials = match context.password() {
-            Some(password) => Some(site.credentials_for(password)?),
+            Some(password) => Some(site.scheme.header(password.as_bytes())?),
             None => site.credentials.clone(),
         };
         let mut headers = HeaderMap::new();

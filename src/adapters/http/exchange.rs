@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Method, Uri};
 
-use super::call::{Call, check_method};
+use super::call::Call;
 use super::reply::{Reading, write_head};
 use super::upload::Upload;
 use super::{Connection, Http, headers, path};
@@ -66,7 +66,6 @@ impl Put<Connection> for Http {
 
 fn prepare(connection: &Connection, request: &Request, method: Method) -> Result<(Call, Uri)> {
     let call = Call::new(request, method)?;
-    check_method(&call.method)?;
     let uri = path::resolve(&connection.site.base, request.what(), request.arguments())?;
     Ok((call, uri))
 }

@@ -7,9 +7,10 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{Method, Request, Response, Version};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1::{self, SendRequest};
@@ -18,14 +19,11 @@ use tokio::task::coop::unconstrained;
 
 use super::headers::MOST;
 use super::upload::{Progress, Upload};
-use crate::adapter::{Condition, ReplyWriter};
-use crate::adapters::dial::{self, Transport};
+use crate::adapter::Condition;
+use crate::adapters::dial::{self, Transport, Watcher};
 use crate::adapters::text::bad_request;
 use crate::adapters::tls;
 use crate::{Error, ErrorKind, Result};
-
-/// Whom to tell that bytes have moved, so that a slow transfer is not taken for a stall.
-pub(super) type Watcher<'a> = Option<&'a ReplyWriter>;
 
 pub(super) struct Link {
     sender: SendRequest<Upload>,
@@ -114,11 +112,7 @@ impl Link {
             State::Spent => return Condition::Broken,
             State::Idle => {}
         }
-        let look = unconstrained(poll_fn(|cx| {
-            self.driver.poll(cx);
-            Poll::Ready(())
-        }));
-        let _ = pin!(look).poll(&mut Context::from_waker(Waker::noop()));
+        unconstrained(self.driver.beside(None, None, async {})).now_or_never();
         match self.sender.is_ready() {
             true => Condition::Clean,
             false => Condition::Broken,

@@ -19,13 +19,10 @@ use crate::adapters::{bad_setting, dial};
 const MAX_REPLY: usize = 16 << 20;
 
 pub(super) const PARAMETERS: &[Parameter] = &[
-    Parameter::new("user", Place::User, Text).about("The user for basic authentication."),
-    Parameter::new("password", Place::Password, Text)
-        .secret()
-        .about("The user's password, or a token."),
+    site::USER.about("The user for basic authentication."),
+    site::PASSWORD.about("The user's password, or a token."),
     site::HOST,
-    Parameter::new("port", Place::Port, Integer)
-        .about("The server's port, if it is not 80 for http or 443 for https."),
+    site::PORT.about("The server's port, if it is not 80 for http or 443 for https."),
     Parameter::new("path", Place::Path, Text)
         .default("/")
         .about("The base path, which no request can leave."),
@@ -60,14 +57,14 @@ pub(super) struct Site {
     pub(super) headers: Vec<(HeaderName, HeaderValue)>,
     pub(super) ping: Option<Uri>,
     pub(super) max_reply: usize,
-    scheme: Scheme,
+    pub(super) scheme: Scheme,
     /// What the URL's own credentials make.
     pub(super) credentials: Option<(HeaderName, HeaderValue)>,
 }
 
 /// How a password is sent.
 #[derive(PartialEq, Eq, Hash)]
-enum Scheme {
+pub(super) enum Scheme {
     Basic { user: Vec<u8> },
     Bearer,
     Header(HeaderName),
@@ -115,12 +112,6 @@ impl Params {
     }
 }
 
-impl Site {
-    pub(super) fn credentials_for(&self, password: &str) -> Result<(HeaderName, HeaderValue)> {
-        self.scheme.header(password.as_bytes())
-    }
-}
-
 fn has_credentials(url: &Url) -> bool {
     !url.user().is_empty() || !url.password().is_empty()
 }
@@ -152,7 +143,7 @@ impl Scheme {
         }
     }
 
-    fn header(&self, password: &[u8]) -> Result<(HeaderName, HeaderValue)> {
+    pub(super) fn header(&self, password: &[u8]) -> Result<(HeaderName, HeaderValue)> {
         let (name, value) = match self {
             Self::Basic { user } => {
                 let pair = STANDARD.encode([user, &b":"[..], password].concat());

@@ -8,9 +8,10 @@ use hyper::body::{Body, Incoming};
 
 use super::call::Form;
 use super::connection::Connection;
-use super::link::{Link, Watcher, lost};
+use super::link::{Link, lost};
 use super::status;
 use crate::adapter::ReplyWriter;
+use crate::adapters::dial::Watcher;
 use crate::adapters::text::bad_request;
 use crate::{Error, Item, Message, Result, Value};
 

@@ -2,7 +2,7 @@
 
 use redis::{Cmd, RedisWrite};
 
-use super::error::bad_request;
+use crate::adapters::text::bad_request;
 use crate::{Result, Value};
 
 /// Splits a line into words as `redis-cli` does. No error quotes it, since it may hold a secret.

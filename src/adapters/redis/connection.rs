@@ -40,7 +40,7 @@ impl Connection {
     pub(super) async fn open(context: &ConnectContext<'_, Params>) -> Result<Self> {
         let (params, demotion) = (context.params(), Demotion::new(context));
         let login = Login::new(params, context.password());
-        let mut wire = Wire::new(transport::open(&params.server).await?);
+        let mut wire = Wire::new(transport::open(params).await?);
         let identity = login.first(&mut wire, &context.factory()).await?;
         Ok(Self {
             wire,

@@ -5,10 +5,6 @@ use redis::{RedisError, ServerError};
 use super::tree::Unread;
 use crate::{Cause, Error, ErrorKind};
 
-pub(super) fn bad_request(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Request, message)
-}
-
 /// An error line as the driver's type, fit to be shown.
 pub(super) fn from_server(line: &[u8]) -> ServerError {
     let line = String::from_utf8_lossy(line);

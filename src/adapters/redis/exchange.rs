@@ -6,13 +6,14 @@ use std::sync::LazyLock;
 use redis::{Arg, Cmd, RedisError, RedisWrite};
 
 use super::connection::Waiting;
-use super::error::{bad_request, code_kind, from_server, is_outage, is_read_only, wording};
+use super::error::{code_kind, from_server, is_outage, is_read_only, wording};
 use super::resp::{Leaf, Shape, Token};
 use super::session::{Effect, check_stands_alone};
 use super::tree::{self, Tree, Unread};
 use super::wire::Wire;
 use super::{Connection, Redis, command};
 use crate::adapter::{BoxFuture, Condition, Get, Put, ReplyWriter};
+use crate::adapters::text::bad_request;
 use crate::{
     Body, BoxError, Columns, Error, ErrorKind, Item, Message, Record, Request, Result, Value,
 };

@@ -44,10 +44,10 @@ impl Login {
             Some(password) => &params.credentials.with_password(password),
             None => &params.credentials,
         };
-        let lone = credentials.is_lone();
+        let lone = credentials.lone;
         let mut steps = Vec::new();
         let mut add = |step, command: &mut Cmd| steps.push((step, command.take()));
-        match credentials.user_and_password() {
+        match credentials.login.with(None) {
             ("", "") => {}
             ("", password) => add(Step::Auth { lone }, cmd("AUTH").arg(password)),
             (user, password) => add(Step::Auth { lone }, cmd("AUTH").arg(user).arg(password)),
@@ -65,7 +65,7 @@ impl Login {
         add(Step::Ping, &mut cmd("PING"));
         Self {
             steps,
-            plain_tcp: matches!(params.server, Server::Tcp { tls: None, .. }),
+            plain_tcp: matches!(params.server, Server::Tcp(..)) && params.tls.is_none(),
         }
     }
 

@@ -53,7 +53,7 @@ use crate::adapter::{
     Address, Condition, ConnectContext, Encryption, Get, Model, Parameter, Put, Server, Session,
     UrlForm, Versions,
 };
-use crate::adapters::tls::Tls;
+use crate::adapters::{dial, tls::Tls};
 use crate::{Adapter, BoxError, ErrorKind};
 
 /// The adapter for `redis://`, `rediss://` and `unix://` URLs.
@@ -89,7 +89,7 @@ impl Adapter for Redis {
 
     fn servers(&self, params: &Params) -> Vec<Server> {
         match &params.server {
-            params::Server::Tcp { host, port, .. } => vec![Server::Tcp(host.clone(), *port)],
+            params::Server::Tcp(endpoint, _) => endpoint.servers(),
             params::Server::Unix(_) => vec![Server::Socket],
         }
     }
@@ -103,7 +103,8 @@ impl Adapter for Redis {
     }
 
     async fn disconnect(&self, connection: Connection) {
-        connection.wire.close().await;
+        // That also cancels a blocked command.
+        dial::close(connection.wire.transport).await;
     }
 
     fn session(&self, connection: &mut Connection) -> Option<Session> {
@@ -175,11 +176,7 @@ impl Adapter for Redis {
     }
 
     fn encryption(&self, params: &Params, _: &Connection) -> Option<Encryption> {
-        let tls = match &params.server {
-            params::Server::Tcp { tls, .. } => tls.as_ref().map(|secured| &secured.tls),
-            params::Server::Unix(_) => None,
-        };
-        Some(Tls::encryption(tls))
+        Some(Tls::encryption(params.tls.as_ref().map(|(tls, _)| tls)))
     }
 
     fn check_shared(request: &crate::Request) -> Result<(), BoxError> {

@@ -2,43 +2,35 @@
 
 use crate::adapter::ParameterKind::{Boolean, Choice, Integer, LocalPath, Text};
 use crate::adapter::{Parameter, Place};
+use crate::adapters::site::{self, option};
 
 pub(super) const ALL: &[Parameter] = &[
-    Parameter::new("user", Place::User, Text)
+    site::USER
         .default("default")
         .about("The ACL user to log in as."),
-    Parameter::new("password", Place::Password, Text)
-        .secret()
-        .about("The user's password."),
-    Parameter::new("host", Place::Host, Text)
-        .default("127.0.0.1")
-        .about("The server's name or address."),
-    Parameter::new("port", Place::Port, Integer)
-        .default("6379")
-        .about("The server's port."),
+    site::PASSWORD.about("The user's password."),
+    site::HOST.default("127.0.0.1"),
+    site::PORT.default("6379"),
     Parameter::new("db", Place::Path, Integer)
         .default("0")
         .about("The database. In a `unix://` URL the path is the socket, and this is `?db=`."),
-    Parameter::new("protocol", Place::Query, Choice(&["2", "3"]))
+    option("protocol", Choice(&["2", "3"]))
         .default("2")
         .about("The version of RESP to speak."),
-    Parameter::new("client_name", Place::Query, Text)
-        .about("The name that the server shows for each connection."),
-    crate::adapters::site::CONNECT_TO,
-    Parameter::new("cacert", Place::Query, LocalPath)
+    option("client_name", Text).about("The name that the server shows for each connection."),
+    site::CONNECT_TO,
+    option("cacert", LocalPath)
         .about("With TLS, the CA file to trust in place of the system's roots."),
-    Parameter::new("cert", Place::Query, LocalPath).about("With TLS, the client's certificate."),
-    Parameter::new("key", Place::Query, LocalPath)
-        .about("The key of `cert`, if it is not in that file."),
-    Parameter::new("sni", Place::Query, Text)
-        .about("With TLS, the name to ask for and check in place of the host."),
-    Parameter::new("insecure", Place::Query, Boolean)
+    option("cert", LocalPath).about("With TLS, the client's certificate."),
+    option("key", LocalPath).about("The key of `cert`, if it is not in that file."),
+    option("sni", Text).about("With TLS, the name to ask for and check in place of the host."),
+    option("insecure", Boolean)
         .default("false")
         .about("With TLS, whether to accept any certificate."),
-    Parameter::new("ssl_cert_reqs", Place::Query, Choice(&["required", "none"]))
+    option("ssl_cert_reqs", Choice(&["required", "none"]))
         .default("required")
         .about("redis-py's way to say `insecure`, with `none`."),
-    Parameter::new("ssl_check_hostname", Place::Query, Boolean)
+    option("ssl_check_hostname", Boolean)
         .default("true")
         .about("With TLS, whether the certificate must name the host."),
 ];

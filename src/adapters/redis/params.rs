@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use redis::io::tcp::TcpSettings;
 use redis::{ConnectionAddr, ConnectionInfo};
-use secrecy::{ExposeSecret, SecretString};
 
+use crate::adapters::bad_setting;
+use crate::adapters::site::{self, Endpoint, Login};
 use crate::adapters::tls::{Tls, Verify};
-use crate::adapters::{bad_setting, site};
 use crate::{Error, Result};
 
 /// A parsed Redis URL, or the driver's own configuration.
@@ -26,6 +26,8 @@ use crate::{Error, Result};
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Params {
     pub(super) server: Server,
+    /// With the name that is asked for, and that the certificate must have.
+    pub(super) tls: Option<(Tls, String)>,
     pub(super) credentials: Credentials,
     pub(super) database: u32,
     pub(super) resp3: bool,
@@ -34,20 +36,8 @@ pub struct Params {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Server {
-    Tcp {
-        host: String,
-        port: u16,
-        tls: Option<Secured>,
-        tuning: Tuning,
-    },
+    Tcp(Endpoint, Tuning),
     Unix(PathBuf),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Secured {
-    pub(super) tls: Tls,
-    /// The name that is asked for, and that the certificate must have.
-    pub(super) name: String,
 }
 
 /// The driver's socket options. They offer no comparison but their `Debug` form.
@@ -69,18 +59,16 @@ impl Hash for Tuning {
 /// An empty user is the default user, and an empty password is none.
 #[derive(Clone)]
 pub(super) struct Credentials {
-    user: String,
-    password: SecretString,
+    pub(super) login: Login,
     /// The password stood alone before the `@`. That matters only beside a resource's own
     /// password, and a resource shares its pool with nobody, so it is not compared.
-    lone: bool,
+    pub(super) lone: bool,
 }
 
 impl Credentials {
     pub(super) fn new(user: &str, password: &str) -> Self {
         Self {
-            user: if user == "default" { "" } else { user }.to_owned(),
-            password: password.into(),
+            login: Login::new(if user == "default" { "" } else { user }, password),
             lone: false,
         }
     }
@@ -95,24 +83,14 @@ impl Credentials {
 
     /// With a password from elsewhere, beside which a lone word can only be the user.
     pub(super) fn with_password(&self, password: &str) -> Self {
-        match self.lone {
-            true => Self::new(self.password.expose_secret(), password),
-            false => Self::new(&self.user, password),
-        }
-    }
-
-    pub(super) fn is_lone(&self) -> bool {
-        self.lone
-    }
-
-    pub(super) fn user_and_password(&self) -> (&str, &str) {
-        (&self.user, self.password.expose_secret())
+        let (user, word) = self.login.with(None);
+        Self::new(if self.lone { word } else { user }, password)
     }
 }
 
 impl PartialEq for Credentials {
     fn eq(&self, other: &Self) -> bool {
-        self.user_and_password() == other.user_and_password()
+        self.login == other.login
     }
 }
 
@@ -120,7 +98,7 @@ impl Eq for Credentials {}
 
 impl Hash for Credentials {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.user_and_password().hash(state);
+        self.login.hash(state);
     }
 }
 
@@ -132,34 +110,25 @@ impl TryFrom<ConnectionInfo> for Params {
     type Error = Error;
 
     fn try_from(info: ConnectionInfo) -> Result<Self> {
-        let tcp = |host: &str, port: u16, verify: Option<Verify>| {
-            let host = site::canonical_host(host)?;
-            let tls = verify.map(|verify| Secured {
-                tls: Tls {
-                    verify,
-                    ..Tls::default()
-                },
-                name: host.clone(),
-            });
-            Ok::<_, Error>(Server::Tcp {
-                host,
-                port,
-                tls,
-                tuning: Tuning(info.tcp_settings().clone()),
-            })
+        let tcp = |host: String, port| {
+            let tuning = Tuning(info.tcp_settings().clone());
+            Server::Tcp(Endpoint::direct(host, port), tuning)
         };
-        let server = match info.addr() {
-            ConnectionAddr::Tcp(host, port) => tcp(host, *port, None)?,
+        let (server, tls) = match info.addr() {
+            ConnectionAddr::Tcp(host, port) => (tcp(site::canonical_host(host)?, *port), None),
             ConnectionAddr::TcpTls {
                 host,
                 port,
                 insecure,
                 tls_params: None,
-            } => match insecure {
-                true => tcp(host, *port, Some(Verify::None))?,
-                false => tcp(host, *port, Some(Verify::ChainAndName))?,
-            },
-            ConnectionAddr::Unix(path) => Server::Unix(path.clone()),
+            } => {
+                let (host, mut tls) = (site::canonical_host(host)?, Tls::default());
+                if *insecure {
+                    tls.verify = Verify::None;
+                }
+                (tcp(host.clone(), *port), Some((tls, host)))
+            }
+            ConnectionAddr::Unix(path) => (Server::Unix(path.clone()), None),
             _ => {
                 return Err(bad_setting(
                     "the driver does not disclose its TLS parameters; use a `rediss://` URL with \
@@ -170,6 +139,7 @@ impl TryFrom<ConnectionInfo> for Params {
         let login = info.redis_settings();
         Ok(Self {
             server,
+            tls,
             credentials: Credentials::new(
                 login.username().unwrap_or(""),
                 login.password().unwrap_or(""),
@@ -186,6 +156,7 @@ impl fmt::Debug for Params {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Params")
             .field("server", &self.server)
+            .field("tls", &self.tls)
             .field("database", &self.database)
             .finish_non_exhaustive()
     }

@@ -7,9 +7,8 @@ use redis::io::tcp::TcpSettings;
 use redis::io::tcp::socket2::SockRef;
 use tokio::net::TcpStream;
 
-use super::params::Server;
+use super::params::{Params, Server};
 use crate::adapters::dial::{self, Transport};
-use crate::adapters::site::Endpoint;
 use crate::{Error, ErrorKind, Result};
 
 #[cfg(unix)]
@@ -20,30 +19,19 @@ impl Transport for tokio::net::UnixStream {
     }
 }
 
-pub(super) async fn open(server: &Server) -> Result<Box<dyn Transport>> {
-    match server {
-        Server::Unix(path) => unix(path).await,
-        Server::Tcp {
-            host,
-            port,
-            tls,
-            tuning,
-        } => {
-            let socket = async {
-                let endpoint = Endpoint {
-                    host: host.clone(),
-                    port: *port,
-                    tunnel: None,
-                };
-                let socket = endpoint.connect().await?;
-                let tuned = tune(&socket, &tuning.0).map(|()| socket);
-                tuned.map_err(|error| endpoint.unreachable(error))
-            };
-            match tls {
-                Some(secured) => dial::open(socket, Some(&secured.tls), &secured.name).await,
-                None => dial::open(socket, None, host).await,
-            }
-        }
+pub(super) async fn open(params: &Params) -> Result<Box<dyn Transport>> {
+    let (endpoint, tuning) = match &params.server {
+        Server::Unix(path) => return unix(path).await,
+        Server::Tcp(endpoint, tuning) => (endpoint, tuning),
+    };
+    let socket = async {
+        let socket = endpoint.connect().await?;
+        let tuned = tune(&socket, &tuning.0).map(|()| socket);
+        tuned.map_err(|error| endpoint.unreachable(error))
+    };
+    match &params.tls {
+        Some((tls, name)) => dial::open(socket, Some(tls), name).await,
+        None => Ok(Box::new(socket.await?)),
     }
 }
 

@@ -6,7 +6,8 @@ use redis::VerbatimFormat;
 
 use super::error::{from_server, wording};
 use super::resp::{Leaf, Shape, Token};
-use super::wire::{Watcher, Wire};
+use super::wire::Wire;
+use crate::adapters::dial::Watcher;
 use crate::{Record, RecordSize, Value};
 
 /// How many arrays, sets or maps of a reply may lie within one another.

@@ -5,17 +5,17 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::pin;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use bytes::BytesMut;
+use futures_util::FutureExt;
 use redis::Cmd;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::task::coop::unconstrained;
 
 use super::resp::{Decoder, Token};
-use crate::adapter::{Condition, ReplyWriter};
-use crate::adapters::dial::{self, Output, Transport};
+use crate::adapter::Condition;
+use crate::adapters::dial::{self, Output, Transport, Watcher};
 
 /// What the input buffer keeps between commands, and the size of a first read.
 const SMALL: usize = 4 * 1024;
@@ -23,11 +23,8 @@ const SMALL: usize = 4 * 1024;
 /// The size that reads grow to during a long reply.
 const LARGE: usize = 64 * 1024;
 
-/// Whom to tell that bytes have moved, so that a slow transfer is not taken for a stall.
-pub(super) type Watcher<'a> = Option<&'a ReplyWriter>;
-
 pub(super) struct Wire {
-    transport: Box<dyn Transport>,
+    pub(super) transport: Box<dyn Transport>,
     decoder: Decoder,
     input: BytesMut,
     read_size: usize,
@@ -82,9 +79,8 @@ impl Wire {
     /// Pushes are dropped. Anything else that comes unasked, a close included, breaks the wire.
     #[cold]
     fn read_news(&mut self) {
-        let read = pin!(unconstrained(poll_fn(|cx| self.poll_read(cx))))
-            .poll(&mut Context::from_waker(Waker::noop()));
-        self.broken |= matches!(read, Poll::Ready(Err(_)));
+        let read = unconstrained(poll_fn(|cx| self.poll_read(cx))).now_or_never();
+        self.broken |= matches!(read, Some(Err(_)));
         self.broken |= self.decoder.next(&mut self.input).is_err();
     }
 
@@ -97,8 +93,7 @@ impl Wire {
     pub(super) fn hang_up(&mut self) {
         self.has_hung_up = true;
         // What cannot be sent at once is left to the close.
-        let _ = pin!(unconstrained(self.transport.shutdown()))
-            .poll(&mut Context::from_waker(Waker::noop()));
+        let _ = unconstrained(self.transport.shutdown()).now_or_never();
     }
 
     /// Sends what is queued, and waits for no reply.
@@ -123,11 +118,6 @@ impl Wire {
             (self.input, self.read_size) = (BytesMut::new(), SMALL);
         }
         token.inspect_err(|_| self.broken = true)
-    }
-
-    /// Ends our half and waits for the server to end its own. That also cancels a blocked command.
-    pub(super) async fn close(self) {
-        dial::close(self.transport).await;
     }
 
     fn usable(&self) -> io::Result<()> {
@@ -167,16 +157,9 @@ impl Wire {
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.input.reserve(self.read_size);
-        let read = ready!(pin!(self.transport.read_buf(&mut self.input)).poll(cx));
-        // TLS reports a close without its farewell as an error, in words that help nobody here.
-        let length = match read {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => 0,
-            read => read?,
-        };
-        if length == 0 {
-            let closed = "the server closed the connection";
-            return Poll::Ready(Err(io::Error::new(io::ErrorKind::UnexpectedEof, closed)));
-        }
+        let closed = "the server closed the connection";
+        let read = dial::poll_receive(cx, &mut self.transport, &mut self.input, closed);
+        ready!(read)?;
         if self.input.len() >= SMALL {
             self.read_size = LARGE;
         }

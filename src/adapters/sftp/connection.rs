@@ -40,7 +40,7 @@ impl Connection {
         })?;
         Ok(Self {
             link,
-            root: String::from_utf8_lossy(remote.root()).into_owned(),
+            root: String::from_utf8_lossy(&remote.root).into_owned(),
             session: Session::new(remote, params.rules.clone()),
             client: None,
             opening: false,

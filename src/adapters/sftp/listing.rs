@@ -26,12 +26,7 @@ impl Remote {
                 _ => return Err(self.wire.out_of_step()),
             };
             for (name, attributes) in names {
-                let entry = Entry {
-                    name: name.to_vec(),
-                    stat: attributes.stat,
-                    denied: None,
-                };
-                listing.add(entry)?;
+                listing.add(Entry::new(&name, attributes.stat))?;
             }
         }
         let mut listing = listing.entries;

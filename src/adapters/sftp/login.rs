@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use russh::MethodKind;
 use russh::client::{AuthResult, Handle, KeyboardInteractiveAuthResponse as Dialogue};
 use russh::keys::{self, HashAlg, PrivateKey, PrivateKeyWithHashAlg, decode_secret_key};
-use russh::{MethodKind, MethodSet};
 
 use super::Params;
 use super::link::{HostKeyCheck, lost};
@@ -61,8 +61,7 @@ impl Credentials {
     /// Offers the key and then the password. A server may ask for both.
     pub(super) async fn present(self, ssh: &mut Handle<HostKeyCheck>) -> Result<()> {
         let (user, mut tried) = (&self.user, Vec::new());
-        let mut outcome = None;
-        if let Some(key) = self.key {
+        let mut outcome = if let Some(key) = self.key {
             tried.push("the key");
             let hash = match key.algorithm().is_rsa() {
                 true => ssh.best_supported_rsa_hash().await.map_err(lost)?,
@@ -70,14 +69,17 @@ impl Credentials {
             };
             let hash = hash.unwrap_or(Some(HashAlg::Sha256));
             let key = PrivateKeyWithHashAlg::new(Arc::new(key), hash);
-            outcome = Some(ssh.authenticate_publickey(user, key).await.map_err(lost)?);
-        }
-        // Its refusal says what the server takes.
-        let mut outcome = match outcome {
-            Some(outcome) => outcome,
-            None => ssh.authenticate_none(user).await.map_err(lost)?,
+            ssh.authenticate_publickey(user, key).await.map_err(lost)?
+        } else {
+            // Its refusal says what the server takes.
+            ssh.authenticate_none(user).await.map_err(lost)?
         };
-        if let (Some(password), Some(methods)) = (self.password, wanted(&outcome)) {
+        if let Some(password) = self.password
+            && let AuthResult::Failure {
+                remaining_methods: methods,
+                ..
+            } = &outcome
+        {
             tried.push("the password");
             if methods.contains(&MethodKind::Password) {
                 outcome = (ssh.authenticate_password(user, password).await).map_err(lost)?;
@@ -103,15 +105,6 @@ impl Credentials {
         let (tried, methods) = (tried.join(" and "), methods.join(", "));
         let message = format!("the server {verdict} {tried} of `{user}` (it takes: {methods})");
         Err(Error::new(ErrorKind::Authentication, message))
-    }
-}
-
-fn wanted(outcome: &AuthResult) -> Option<&MethodSet> {
-    match outcome {
-        AuthResult::Success => None,
-        AuthResult::Failure {
-            remaining_methods, ..
-        } => Some(remaining_methods),
     }
 }
 

@@ -6,31 +6,28 @@ use std::path::PathBuf;
 use russh::keys::ssh_key::Fingerprint;
 
 use crate::Result;
-use crate::adapter::ParameterKind::{Integer, LocalPath, Text};
+use crate::adapter::ParameterKind::{LocalPath, Text};
 use crate::adapter::{Address, Parameter, Place, Role};
 use crate::adapters::bad_setting;
 use crate::adapters::files::{AFTER, MOVE_TO, OVERWRITE, Rules};
-use crate::adapters::site::{self, Endpoint, Login, Site};
+use crate::adapters::site::{self, Endpoint, Login, Site, option};
 
 pub(super) const PARAMETERS: &[Parameter] = &[
-    Parameter::new("user", Place::User, Text).about("The account to log in to."),
-    Parameter::new("password", Place::Password, Text)
-        .secret()
+    site::USER.about("The account to log in to."),
+    site::PASSWORD
         .about("The account's password or, for an encrypted `key` alone, its passphrase."),
     site::HOST,
-    Parameter::new("port", Place::Port, Integer)
-        .default("22")
-        .about("The server's port."),
+    site::PORT.default("22"),
     Parameter::new("root", Place::Path, Text)
         .default("/~")
         .about("The folder that no path leaves; `/~/` begins one under the login folder."),
-    Parameter::new("key", Place::Query, LocalPath).about("A private key to log in with."),
-    Parameter::new("passphrase", Place::Query, Text)
+    option("key", LocalPath).about("A private key to log in with."),
+    option("passphrase", Text)
         .secret()
         .about("What unlocks the `key`."),
-    Parameter::new("known_hosts", Place::Query, LocalPath)
+    option("known_hosts", LocalPath)
         .about("The file with the server's key, in place of the user's and the system's."),
-    Parameter::new("fingerprint", Place::Query, Text)
+    option("fingerprint", Text)
         .role(Role::RequiredOfUsers)
         .about("The SHA256 fingerprints, between commas, of which the server's key must have one."),
     site::CONNECT_TO,

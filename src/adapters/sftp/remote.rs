@@ -17,7 +17,7 @@ const SMALL_PIECE: usize = 32 * 1024;
 pub(crate) struct Remote {
     pub(super) wire: Wire,
     /// As the server resolved it.
-    root: Bytes,
+    pub(super) root: Bytes,
     /// The most bytes in one read or write.
     pub(super) piece: usize,
     /// The name under which an old file may have stepped aside, and its own.
@@ -52,10 +52,6 @@ impl Remote {
             Kind::Folder => Ok(()),
             _ => Err(Fault::refused("it is not a folder")),
         }
-    }
-
-    pub(super) fn root(&self) -> &[u8] {
-        &self.root
     }
 
     pub(super) fn full(&self, path: &FilePath) -> Vec<u8> {

@@ -7,11 +7,15 @@ use tokio::net::TcpStream;
 use url::Host;
 
 use super::options::{Options, option};
-use crate::adapter::ParameterKind::Text;
+use crate::adapter::ParameterKind::{Integer, Text};
 use crate::adapter::{Parameter, Place, Role, Server};
 use crate::adapters::bad_setting;
 use crate::{Error, ErrorKind, Result};
 
+pub(crate) const USER: Parameter = Parameter::new("user", Place::User, Text);
+pub(crate) const PASSWORD: Parameter = Parameter::new("password", Place::Password, Text).secret();
+pub(crate) const PORT: Parameter =
+    Parameter::new("port", Place::Port, Integer).about("The server's port.");
 pub(crate) const HOST: Parameter =
     Parameter::new("host", Place::Host, Text).about("The server's name or address.");
 pub(crate) const CONNECT_TO: Parameter = option("connect_to", Text).role(Role::Redirects).about(
@@ -33,6 +37,12 @@ impl Endpoint {
             port: port.ok_or_else(|| bad_setting("the URL needs a port from 1 to 65535"))?,
             tunnel: (options.text(CONNECT_TO.name)?.as_deref().map(tunnel)).transpose()?,
         })
+    }
+
+    /// `host` is [canonical](canonical_host) already.
+    pub(crate) fn direct(host: String, port: u16) -> Self {
+        let tunnel = None;
+        Self { host, port, tunnel }
     }
 
     /// For [`Adapter::servers`](crate::Adapter::servers).
@@ -69,7 +79,7 @@ pub(crate) fn canonical_host(text: &str) -> Result<String> {
 }
 
 /// The value of [`CONNECT_TO`].
-pub(crate) fn tunnel(text: &str) -> Result<SocketAddr> {
+fn tunnel(text: &str) -> Result<SocketAddr> {
     text.parse().map_err(|_| {
         bad_setting("`connect_to` must be an IP address and a port, as in 127.0.0.1:9000")
     })

@@ -7,7 +7,7 @@ mod options;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::endpoint::{CONNECT_TO, Endpoint, HOST, canonical_host, tunnel};
+pub(crate) use self::endpoint::{CONNECT_TO, Endpoint, HOST, PASSWORD, PORT, USER, canonical_host};
 pub(crate) use self::login::Login;
 pub(crate) use self::options::{Options, option};
 use super::bad_setting;

@@ -49,6 +49,10 @@ impl<'a> Options<'a> {
         self.0.contains_key(name)
     }
 
+    pub(crate) fn unused(&self) -> Option<&'static str> {
+        self.0.keys().next().copied()
+    }
+
     pub(crate) fn bytes(&mut self, name: &str) -> Option<Vec<u8>> {
         self.0.remove(name).map(UrlPart::bytes)
     }

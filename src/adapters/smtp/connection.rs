@@ -15,7 +15,7 @@ use super::greeting::Session;
 use super::heading::Fields;
 use super::mailbox::{self, Envelope};
 use super::params::Params;
-use crate::adapter::{Condition, Encryption};
+use crate::adapter::Condition;
 use crate::adapters::dial;
 use crate::adapters::text::{bad_request, printable};
 use crate::{Error, ErrorKind, Result};
@@ -31,7 +31,7 @@ const NAMED: usize = 10;
 
 /// A session with a mail server, as a lease holds it.
 pub struct Connection {
-    session: Session,
+    pub(super) session: Session,
     state: State,
     pub(super) defaults: Fields,
 }
@@ -185,10 +185,6 @@ impl Connection {
             State::Begun => Condition::Dirty,
             State::Idle => Condition::Clean,
         }
-    }
-
-    pub(super) fn encryption(&self) -> Encryption {
-        self.session.encryption
     }
 
     /// What the greeting says after the server's host name.

@@ -7,6 +7,7 @@ use lettre::transport::smtp::authentication::Credentials;
 use lettre::transport::smtp::client::AsyncSmtpConnection;
 use lettre::transport::smtp::commands::Starttls;
 use lettre::transport::smtp::extension::{ClientId, Extension};
+use url::Host;
 
 use super::failure::{Refusal, lost};
 use super::params::{Params, Security};
@@ -32,37 +33,29 @@ pub(super) struct Session {
 impl Session {
     pub(super) async fn open(params: &Params, password: Option<&str>) -> Result<Self> {
         let (user, password) = params.login.with(password);
-        match (user, password) {
-            ("", "") => {}
-            ("", _) => {
-                return Err(bad_setting(
-                    "there is a password, but the URL names no user",
-                ));
-            }
-            (_, "") => {
-                return Err(bad_setting(
-                    "the URL names a user, but there is no password",
-                ));
-            }
-            _ => {}
+        if user.is_empty() != password.is_empty() {
+            return Err(bad_setting(match user {
+                "" => "there is a password, but the URL names no user",
+                _ => "the URL names a user, but there is no password",
+            }));
         }
         let (endpoint, host) = (&params.endpoint, &params.endpoint.host);
         let socket = endpoint.connect().await?;
         let local = (socket.local_addr()).map_err(|error| endpoint.unreachable(error))?;
-        let name = params.client_id().unwrap_or(match local.ip() {
-            IpAddr::V4(address) => ClientId::Ipv4(address),
-            IpAddr::V6(address) => ClientId::Ipv6(address),
-        });
+        let name = match (params.client_name.clone(), local.ip()) {
+            (Some(Host::Domain(name)), _) => ClientId::Domain(name),
+            (Some(Host::Ipv4(address)), _) | (None, IpAddr::V4(address)) => ClientId::Ipv4(address),
+            (Some(Host::Ipv6(address)), _) | (None, IpAddr::V6(address)) => ClientId::Ipv6(address),
+        };
         let implicit = match &params.security {
             Security::Implicit(tls) => Some(tls),
             _ => None,
         };
         let transport = dial::open(async { Ok(socket) }, implicit, host).await?;
         let mut session = match Self::greet(Wire::new(transport, b""), &name).await {
-            // RFC 5321, section 3.2. The driver has closed the first connection.
-            Err(error) if is_unknown_command(&error) => {
-                let socket = endpoint.connect().await?;
-                let transport = dial::open(async { Ok(socket) }, implicit, host).await?;
+            // EHLO is unknown (RFC 5321, section 3.2). The driver has closed the first connection.
+            Err(error) if matches!(error.code(), Some("500" | "502")) => {
+                let transport = dial::to(endpoint, implicit).await?;
                 Self::greet(Wire::new(transport, b"").with_helo(), &name).await?
             }
             outcome => outcome?,
@@ -159,10 +152,6 @@ impl Session {
             _ => failed("the login", error),
         })
     }
-}
-
-fn is_unknown_command(error: &Error) -> bool {
-    matches!(error.code(), Some("500" | "502"))
 }
 
 fn failed(step: &str, error: DriverError) -> Error {

@@ -79,16 +79,10 @@ pub(super) fn fields(
     let mut fields = Fields::default();
     for (name, value) in pairs {
         let (name, value) = (name.as_ref(), value.as_ref());
-        let key = match name.to_ascii_lowercase() {
-            key if matches!(
-                &*key,
-                "reply_to" | "return_path" | "content_type" | "message_id"
-            ) =>
-            {
-                key.replace('_', "-")
-            }
-            key => key,
-        };
+        let mut key = name.to_ascii_lowercase();
+        if ["reply_to", "return_path", "content_type", "message_id"].contains(&&*key) {
+            key = key.replace('_', "-");
+        }
         check(&key, value)?;
         let value = if key == "text" { value } else { value.trim() };
         if fields
@@ -157,10 +151,7 @@ impl Heading {
         }
         let (from, to) = (fields.mailboxes("from")?, mailbox::list("to", to)?);
         let (cc, bcc) = (fields.mailboxes("cc")?, fields.mailboxes("bcc")?);
-        let Some(Mailbox {
-            address: author, ..
-        }) = from.first()
-        else {
+        let Some(author) = from.first().map(|one| &one.address) else {
             return Err(bad_request(
                 "the message has no sender; give `from` as metadata or as a setting",
             ));

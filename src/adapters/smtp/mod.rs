@@ -96,7 +96,7 @@ impl Adapter for Smtp {
     }
 
     fn encryption(&self, _: &Params, connection: &Connection) -> Option<Encryption> {
-        Some(connection.encryption())
+        Some(connection.session.encryption)
     }
 
     fn as_put(&self) -> Option<&dyn Put<Connection>> {

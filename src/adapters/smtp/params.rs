@@ -1,35 +1,27 @@
 //! Where to connect, as whom, and the headers that every message starts from.
 
 use lettre::transport::smtp::authentication::Mechanism;
-use lettre::transport::smtp::extension::ClientId;
 use url::Host;
 
 use super::heading::{self, Fields};
 use crate::Result;
-use crate::adapter::ParameterKind::{Choice, Integer, Text};
+use crate::adapter::ParameterKind::{Choice, Text};
 use crate::adapter::{Address, Parameter, Place};
-use crate::adapters::site::{self, Endpoint, Login, Site};
+use crate::adapters::site::{self, Endpoint, Login, Site, option};
 use crate::adapters::tls::Tls;
 use crate::adapters::{bad_setting, dial};
 
 pub(super) const PARAMETERS: &[Parameter] = &[
-    Parameter::new("user", Place::User, Text).about("Who logs in. Without a user, nobody does."),
-    Parameter::new("password", Place::Password, Text)
-        .secret()
-        .about("The user's password, or the access token for XOAUTH2."),
+    site::USER.about("Who logs in. Without a user, nobody does."),
+    site::PASSWORD.about("The user's password, or the access token for XOAUTH2."),
     site::HOST,
-    Parameter::new("port", Place::Port, Integer)
-        .about("By default 587; 465 for `smtps://`, and 25 with `tls=off`."),
+    site::PORT.about("By default 587; 465 for `smtps://`, and 25 with `tls=off`."),
     Parameter::new("client_name", Place::Path, Text)
         .about("The name to greet the server with; by default this end's IP address."),
-    Parameter::new(
-        "tls",
-        Place::Query,
-        Choice(&["required", "opportunistic", "off"]),
-    )
-    .default("required")
-    .about("Whether `smtp://` insists on STARTTLS, uses it where offered, or goes without."),
-    Parameter::new("auth", Place::Query, Choice(&["plain", "login", "xoauth2"]))
+    option("tls", Choice(&["required", "opportunistic", "off"]))
+        .default("required")
+        .about("Whether `smtp://` insists on STARTTLS, uses it where offered, or goes without."),
+    option("auth", Choice(&["plain", "login", "xoauth2"]))
         .about("How to log in; by default PLAIN where it is offered, and otherwise LOGIN."),
     site::CONNECT_TO,
     dial::CACERT,
@@ -56,7 +48,7 @@ pub struct Params {
     pub(super) security: Security,
     pub(super) login: Login,
     pub(super) mechanisms: &'static [Mechanism],
-    client_name: Option<Host>,
+    pub(super) client_name: Option<Host>,
     pub(super) defaults: Fields,
 }
 
@@ -105,14 +97,6 @@ impl Params {
             login: site.login()?,
             security,
             client_name,
-        })
-    }
-
-    pub(super) fn client_id(&self) -> Option<ClientId> {
-        self.client_name.clone().map(|name| match name {
-            Host::Domain(name) => ClientId::Domain(name),
-            Host::Ipv4(address) => ClientId::Ipv4(address),
-            Host::Ipv6(address) => ClientId::Ipv6(address),
         })
     }
 }

@@ -59,13 +59,6 @@ impl Wire {
     }
 }
 
-impl Transport for tokio_rustls::client::TlsStream<Wire> {
-    fn has_news(&self) -> bool {
-        let (wire, tls) = self.get_ref();
-        wire.has_news() || !tls.wants_read()
-    }
-}
-
 impl Transport for Wire {
     fn has_news(&self) -> bool {
         self.shared().transport.has_news()

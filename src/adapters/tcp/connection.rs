@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::params::{NO_LOGIN, Params, Ping};
-use super::wire::{Watcher, Wire};
+use super::wire::Wire;
 use crate::adapter::{Condition, ConnectContext};
+use crate::adapters::bad_setting;
+use crate::adapters::dial::{self, Watcher};
 use crate::adapters::site::Endpoint;
 use crate::adapters::text::excerpt;
-use crate::adapters::{bad_setting, dial};
 use crate::{Error, ErrorKind, Reset, Result};
 
 const SURPLUS: &str = "the server has sent a message that nobody asked for, so each connection \
@@ -37,13 +38,6 @@ pub struct Connection {
     trusts_holders: bool,
     server: Endpoint,
     pool: Arc<Usage>,
-}
-
-/// Whether a get or put is the first on its connection.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Turn {
-    First,
-    Later,
 }
 
 /// What one pool's connections know together.
@@ -142,17 +136,15 @@ impl Connection {
         (self.is_used, self.is_spent) = (true, !self.trusts_holders);
     }
 
-    pub(super) fn begin_turn(&mut self) -> Turn {
-        match std::mem::replace(&mut self.is_used, true) {
-            true => Turn::Later,
-            false => Turn::First,
-        }
+    /// Says whether this get or put is the first on the connection.
+    pub(super) fn begin_turn(&mut self) -> bool {
+        !std::mem::replace(&mut self.is_used, true)
     }
 
     /// Fails if what has just been read may be left over from an earlier request.
-    pub(super) fn confirm_replies(&mut self, turn: Turn) -> Result<()> {
+    pub(super) fn confirm_replies(&mut self, is_first: bool) -> Result<()> {
         self.wire.condition();
-        if turn == Turn::First || !(self.knows_of_surplus() || self.wire.has_surplus) {
+        if is_first || !(self.knows_of_surplus() || self.wire.has_surplus) {
             return Ok(());
         }
         let message = format!("the reply may be an earlier request's: {SURPLUS}");

@@ -26,9 +26,9 @@ impl Get<Connection> for Tcp {
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async move {
             let message = message(request)?;
-            let turn = connection.begin_turn();
+            let is_first = connection.begin_turn();
             let answer = connection.exchange(&message, Some(reply)).await?;
-            connection.confirm_replies(turn)?;
+            connection.confirm_replies(is_first)?;
             reply.send(Message::new(answer)).await;
             Ok(())
         })
@@ -44,7 +44,7 @@ impl Put<Connection> for Tcp {
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async move {
             connection.wire.ensure_idle()?;
-            let turn = connection.begin_turn();
+            let is_first = connection.begin_turn();
             let mut put = Sending {
                 connection,
                 reply,
@@ -57,7 +57,7 @@ impl Put<Connection> for Tcp {
             let outcome = put.run(request).await;
             outcome.map_err(|error| put.explain(error))?;
             if connection.puts_are_answered() {
-                connection.confirm_replies(turn)?;
+                connection.confirm_replies(is_first)?;
             }
             Ok(())
         })

@@ -37,7 +37,7 @@ pub use params::Params;
 use crate::adapter::{
     Address, Condition, ConnectContext, Encryption, Get, Model, Parameter, Put, Server, Service,
 };
-use crate::adapters::tls::Tls;
+use crate::adapters::{dial, tls::Tls};
 use crate::{Adapter, BoxError};
 
 /// The adapter for `tcp://` and `tls://` URLs.
@@ -71,7 +71,7 @@ impl Adapter for Tcp {
     }
 
     async fn disconnect(&self, connection: Connection) {
-        connection.wire.close().await;
+        dial::close(connection.wire.transport).await;
     }
 
     fn mark_clean(&self, connection: &mut Connection) {

@@ -5,7 +5,7 @@ use std::fmt;
 use super::framing::{Boundary, Framing};
 use crate::Result;
 use crate::adapter::ParameterKind::{Boolean, Choice, Integer, Text};
-use crate::adapter::{Parameter, Place, Url};
+use crate::adapter::{Parameter, Url};
 use crate::adapters::site::{self, Endpoint, Options, option};
 use crate::adapters::tls::Tls;
 use crate::adapters::{bad_setting, dial};
@@ -15,7 +15,7 @@ const LONGEST_DELIMITER: usize = 16;
 
 pub(super) const PARAMETERS: &[Parameter] = &[
     site::HOST,
-    Parameter::new("port", Place::Port, Integer).about("The server's port."),
+    site::PORT,
     option("framing", Choice(&["line", "length"]))
         .default("line")
         .about("Whether a delimiter follows each message, or its length goes before it."),

@@ -3,16 +3,15 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::pin;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use bytes::BytesMut;
-use tokio::io::AsyncReadExt;
+use futures_util::FutureExt;
 use tokio::task::coop::unconstrained;
 
 use super::framing::Framing;
-use crate::adapter::{Condition, ReplyWriter};
-use crate::adapters::dial::{self, Output, Transport};
+use crate::adapter::Condition;
+use crate::adapters::dial::{self, Output, Transport, Watcher};
 use crate::adapters::tls;
 use crate::{Error, ErrorKind, Result};
 
@@ -21,11 +20,8 @@ const SMALL: usize = 4 * 1024;
 
 const UNASKED: &str = "the server sent something that nobody asked for";
 
-/// Whom to tell that bytes have moved, so that a slow transfer is not taken for a stall.
-pub(super) type Watcher<'a> = Option<&'a ReplyWriter>;
-
 pub(super) struct Wire {
-    transport: Box<dyn Transport>,
+    pub(super) transport: Box<dyn Transport>,
     pub(super) framing: Framing,
     input: BytesMut,
     searched: usize,
@@ -67,12 +63,11 @@ impl Wire {
 
     #[cold]
     fn read_news(&mut self) {
-        let read = pin!(unconstrained(poll_fn(|cx| self.poll_read(cx))))
-            .poll(&mut Context::from_waker(Waker::noop()));
+        let read = unconstrained(poll_fn(|cx| self.poll_read(cx))).now_or_never();
         if !self.input.is_empty() {
             self.note_surplus();
-        } else if let Poll::Ready(Err(error)) = read {
-            self.fault = Some(failure(ErrorKind::Connection, "", error));
+        } else if let Some(Err(error)) = read {
+            self.fault = Some(failure("", error));
         }
     }
 
@@ -133,10 +128,6 @@ impl Wire {
         Ok(message)
     }
 
-    pub(super) async fn close(self) {
-        dial::close(self.transport).await;
-    }
-
     fn poll_receive(
         &mut self,
         cx: &mut Context<'_>,
@@ -171,16 +162,8 @@ impl Wire {
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.input.reserve(SMALL);
-        let read = ready!(pin!(self.transport.read_buf(&mut self.input)).poll(cx));
-        Poll::Ready(match read {
-            // TLS reports a close without its farewell as an error, in words that help nobody.
-            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
-            Ok(1..) => Ok(()),
-            _ => Err(io::Error::new(
-                io::ErrorKind::UnexpectedEof,
-                "the server closed it",
-            )),
-        })
+        let closed = "the server closed it";
+        dial::poll_receive(cx, &mut self.transport, &mut self.input, closed)
     }
 
     /// Nothing says that a message is harmless, so one that may have arrived has an unknown outcome.
@@ -190,7 +173,7 @@ impl Wire {
             true => "",
             false => " in the middle of a reply (is the framing right?)",
         };
-        let failure = failure(ErrorKind::Connection, remark, error);
+        let failure = failure(remark, error);
         if failure.kind() != ErrorKind::Connection {
             return failure;
         }
@@ -199,10 +182,11 @@ impl Wire {
     }
 }
 
-fn failure(kind: ErrorKind, remark: &str, error: io::Error) -> Error {
+fn failure(remark: &str, error: io::Error) -> Error {
+    let lost = format!("the connection failed: {error}{remark}");
     match tls::refusal(&error) {
         Some(kind) => Error::new(kind, format!("the TLS handshake failed: {error}")),
-        None => Error::new(kind, format!("the connection failed: {error}{remark}")),
+        None => Error::new(ErrorKind::Connection, lost),
     }
     .with_source(error)
 }
