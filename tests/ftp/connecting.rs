@@ -116,11 +116,12 @@ async fn the_resources_password_outranks_the_urls_and_is_never_logged() {
 
     let rig = rig("ftp", &["--password=märker 1"]).await;
     rig.write("a", "x");
-    fails(
+    let error = fails(
         rig.get("a").await,
         ErrorKind::Authentication,
         "refused the login: 530",
     );
+    assert_eq!(error.code(), Some("530"));
     let with = |password| rig.site.resource().password(Secret::fixed(password));
     assert_eq!(get(with("märker 1"), "a").await.unwrap(), b"x");
     fails(
@@ -149,11 +150,12 @@ async fn the_urls_path_is_the_root() {
     let inner = broker(at("/in%20%221%22")).await.unwrap();
     inner.put("files", put("b", "new")).await.unwrap();
     assert_eq!(column(&rig.list("in \"1\"").await, "name"), ["2026", "b"]);
-    fails(
+    let error = fails(
         get(at("/gone"), "a").await,
         ErrorKind::Settings,
         "enter the URL's folder: 550",
     );
+    assert_eq!(error.code(), Some("550"));
 }
 
 #[tokio::test]
@@ -180,7 +182,8 @@ async fn a_holders_command_is_one_line_and_its_effect_reaches_nobody_else() {
     let mut lease = pool.lease().await.unwrap();
     assert_eq!(lease.root(), "/");
     refused(lease.command("NOOP\r\nDELE a").await, "line break");
-    refused(lease.command("MKD a").await, "550");
+    let error = refused(lease.command("MKD a").await, "550");
+    assert_eq!(error.code(), Some("550"));
     assert!(lease.command("TYPE A").await.unwrap().starts_with("200"));
     drop(lease);
     assert_eq!(rig.get("a").await.unwrap(), b"1\n2\n");

@@ -1,7 +1,7 @@
 //! Refusals, cut links and cancelled requests.
 
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
-use tollgate::{ErrorKind, Outcome, Resource};
+use tollgate::{Cause, ErrorKind, Outcome, Resource};
 use tollgate_test_support::eventually;
 use tollgate_test_support::tcp::Listener;
 
@@ -18,7 +18,9 @@ async fn a_552_after_or_within_the_data_fails_the_put_with_that_reply() {
     ] {
         let rig = rig(scheme, arguments).await;
         rig.put("a", "old").await.unwrap();
-        refused(rig.put("a", vec![7; size]).await, "552 Quota exceeded");
+        let error = refused(rig.put("a", vec![7; size]).await, "552 Quota exceeded");
+        assert_eq!(error.code(), Some("552"));
+        assert_eq!(error.cause(), Some(Cause::Exhausted));
         assert_eq!(rig.get("a").await.unwrap(), b"old");
         assert_eq!(rig.files(), ["a"]);
         assert_eq!(rig.site.relay.accepted(), 1);

@@ -111,9 +111,7 @@ impl Control {
 
     async fn send(&mut self, command: &str) -> Result<(), Fault> {
         if command.contains(['\r', '\n', '\0']) {
-            return Err(Fault::refused(
-                "FTP cannot carry a line break or a NUL".to_owned(),
-            ));
+            return Err(Fault::refused("FTP cannot carry a line break or a NUL"));
         }
         self.catch_up().await.map_err(Fault::not_begun)?;
         self.start(Some(command.to_owned()))
@@ -122,7 +120,7 @@ impl Control {
     /// Begins to read a reply, after sending the command if there is one.
     fn start(&mut self, command: Option<String>) -> Result<(), Fault> {
         let Line::Idle(mut client) = mem::replace(&mut self.line, Line::Closed) else {
-            return Err(Fault::down("the connection has failed before".to_owned()));
+            return Err(Fault::down("the connection has failed before"));
         };
         self.line = Line::Busy(Box::pin(async move {
             let outcome = match command {
@@ -216,7 +214,7 @@ impl Reply {
     }
 
     /// `fault` with this reply's code and cause.
-    fn behind(&self, fault: Fault) -> Fault {
+    pub(super) fn behind(&self, fault: Fault) -> Fault {
         let is_full = matches!(self.code, 452 | 552);
         fault.coded(self.code.into(), is_full.then_some(crate::Cause::Exhausted))
     }

@@ -38,12 +38,9 @@ pub(super) async fn open(params: &Params, password: Option<&str>) -> Result<Remo
             "FTP cannot carry a user or a password with a line break or a NUL",
         ));
     }
-    let mut config = match &params.tls {
-        Some(tls) => Some(tls.client_config().await?),
-        None => None,
-    };
-    if let Some(config) = &mut config {
-        config.resumption = Resumption::in_memory_sessions(32);
+    let mut config = None;
+    if let Some(tls) = &params.tls {
+        config.insert(tls.client_config().await?).resumption = Resumption::in_memory_sessions(32);
     }
     let endpoint = &params.endpoint;
     let socket = endpoint.connect().await?;
@@ -164,8 +161,8 @@ async fn insist(control: &mut Control, command: &str, purpose: &str) -> Result<R
     let cause = format!("the server will not {purpose}: {reply}");
     match reply.code {
         ..300 => Ok(reply),
-        400..500 => Err(Fault::down(cause)),
-        _ => Err(Fault::refused(cause)),
+        400..500 => Err(reply.behind(Fault::down(cause))),
+        _ => Err(reply.behind(Fault::refused(cause))),
     }
 }
 
@@ -187,11 +184,9 @@ fn failed(step: &str, error: FtpError, permanent: ErrorKind) -> Error {
     let refused_certificate = match &error {
         FtpError::UnexpectedResponse(response) => {
             let reply = Reply::from(response.clone());
-            let is_temporary = reply.code / 100 == 4 && reply.code != 430;
-            let kind = if is_temporary {
-                ErrorKind::Connection
-            } else {
-                permanent
+            let kind = match reply.code {
+                400..500 if reply.code != 430 => ErrorKind::Connection,
+                _ => permanent,
             };
             let error = Error::new(kind, format!("the server refused {step}: {reply}"));
             return error.with_code(reply.code);

@@ -59,10 +59,10 @@ impl Remote {
         if reply.code < 300 || present.is_some_and(|present| present & !mode & 0o077 == 0) {
             return Ok(());
         }
-        Err(Fault::refused(format!(
+        Err(reply.behind(Fault::refused(format!(
             "the new file would be open to more users than the old, since the server does not \
              take `SITE CHMOD`: {reply}"
-        )))
+        ))))
     }
 
     /// `None` unless there is a file whose permissions the server shows.
