@@ -86,14 +86,13 @@ pub use config::open;
 pub use metrics;
 #[cfg(feature = "tower")]
 pub use tollgate_actors::Call;
-use tollgate_actors::names;
 pub use tollgate_actors::{
     Adapter, Body, BoxError, Broker, BrokerBuilder, BudgetStats, Bursts, Cause, Checked,
     ClosedConnection, Columns, ConnectionState, ConnectionStats, Error, ErrorKind, Event,
     EventKind, Events, Health, Holder, Item, JsonError, Lease, LeaseFuture, Message, OnFailure,
     Outcome, PeerStats, Pool, PoolStats, Priority, Record, RecordSize, RecordTooLarge, Reply,
     Request, Reset, Resource, Result, Scope, Secret, Settings, Settle, ShareStats, Stats,
-    TransactionLevel, TypeStats, Value, adapter, republish_metrics,
+    TransactionLevel, TypeStats, Value, adapter, names, republish_metrics,
 };
 
 /// Runs the README's example as a test.

@@ -39,19 +39,24 @@ mod broker;
 mod scope;
 
 #[cfg(feature = "_fuzz")]
-#[doc(hidden)]
-pub mod fuzz;
+mod fuzz;
 #[cfg(test)]
 mod tests;
 
-pub use broker::Broker;
+/// What the registry, the fleet and the fuzzer of the `tollgate` crate need. It may change in any release.
 #[doc(hidden)]
-pub use broker::admin;
+pub mod internal {
+    pub use crate::broker::admin::{Admin, Closed, Validated};
+    pub use crate::budget::coordination::{Coordinator, Share, Usage, reveal};
+    pub use crate::contract::params::AdapterState;
+    #[cfg(feature = "_fuzz")]
+    pub use crate::fuzz::shown;
+}
+
+pub use broker::Broker;
 pub use broker::builder::BrokerBuilder;
 #[cfg(feature = "tower")]
 pub use broker::service::Call;
-#[doc(hidden)]
-pub use budget::coordination;
 pub use contract::adapter::{self, Adapter};
 pub use contract::data::body::Body;
 pub use contract::data::item::{Item, Message};

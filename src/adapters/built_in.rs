@@ -37,3 +37,38 @@ built_in! {
     "sqlite" [] => super::sqlite::Sqlite,
     "tcp" ["tls"] => super::tcp::Tcp,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::adapter::Place;
+    use crate::{Broker, BrokerBuilder, Resource};
+
+    struct All(BrokerBuilder);
+
+    impl Visitor for All {
+        fn with<A: Adapter>(self, make: impl Fn() -> A) -> Self {
+            Self(self.0.adapter(make()))
+        }
+    }
+
+    #[tokio::test]
+    async fn each_type_names_the_setting_that_it_refuses() {
+        let broker = visit(All(Broker::builder())).0.start().await.unwrap();
+        for kind in broker.types() {
+            let url = match kind.name {
+                "file" | "sqlite" => format!("{}:///data", kind.name),
+                name => format!("{name}://app:secret@localhost:1"),
+            };
+            for setting in kind
+                .parameters
+                .iter()
+                .filter(|one| one.place == Place::Setting)
+            {
+                let resource = Resource::new(&url).option(setting.name, "a\0\nb");
+                let error = broker.servers(&resource).expect_err(setting.name);
+                assert_eq!(error.settings(), [setting.name], "{url}: {error}");
+            }
+        }
+    }
+}

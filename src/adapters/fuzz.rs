@@ -44,6 +44,6 @@ fn url<A: Adapter + Default>(input: &[u8]) {
         .map(|(name, value)| (name.into(), value.into()))
         .collect();
     assert_hides_password(input, &url, |url| {
-        tollgate_actors::fuzz::shown(&A::default(), url, &options)
+        tollgate_actors::internal::shown(&A::default(), url, &options)
     });
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use etcd_client::{Certificate, Client, ConnectOptions, Error, Identity, TlsOptions};
 use secrecy::ExposeSecret;
 use tokio::time::timeout;
-use tollgate_actors::coordination::reveal;
+use tollgate_actors::internal::reveal;
 use url::Url;
 
 use super::Fleet;

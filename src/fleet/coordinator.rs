@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
-use tollgate_actors::coordination::{Coordinator, Share};
+use tollgate_actors::internal::{Coordinator, Share};
 
 use super::Fleet;
 use super::link::{Known, Link};

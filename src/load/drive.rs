@@ -141,8 +141,8 @@ impl Drive {
         self.sample(target);
         let shared = &self.shared;
         let started = shared.next.load(Relaxed).min(shared.total);
-        let mut tally = shared.meter.total();
-        let witness = std::mem::take(&mut tally.witness);
+        let mut totals = shared.meter.total();
+        let witness = std::mem::take(&mut totals.witness);
         let (until, due) = match shared.pacer.as_ref().map(|pacer| pacer.schedule) {
             // The last request has its share of the time too, or the rate would read high.
             Some(schedule) if shared.end.is_none() && started == shared.total => {
@@ -154,11 +154,11 @@ impl Drive {
         Measured {
             time: until - shared.began,
             not_started: due.saturating_sub(started),
-            unfinished: started - tally.all.requests(),
+            unfinished: started - totals.all.requests(),
             resources: shared.meter.take_resources(),
             timeline: self.timeline.as_ref().map_or(Vec::new(), Timeline::points),
             impact: (self.window).and_then(|window| witness.impact(window, shared.began, until)),
-            tally,
+            totals,
             ..Measured::default()
         }
     }

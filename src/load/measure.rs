@@ -64,29 +64,29 @@ impl Meter {
         if let Some(resource) = self.resources.get(ended.resource) {
             resource.lock().record(ended);
         }
-        let mut tally = self.mine();
-        tally.all.record(ended);
-        tally.recent.record(ended);
+        let mut totals = self.mine();
+        totals.all.record(ended);
+        totals.recent.record(ended);
         if let Some(error) = ended.error {
-            tally.add_errors(error.kind().as_str(), 1, error);
+            totals.add_errors(error.kind().as_str(), 1, error);
         }
         if let Some(window) = self.fault {
-            tally.witness.record(window, ended);
+            totals.witness.record(window, ended);
         }
     }
 
     /// Notes how late the timer woke a caller who was free in time.
     pub(super) fn woke_late(&self, lateness: Duration) {
-        let mut tally = self.mine();
-        tally.wakes += 1;
-        tally.lateness += lateness;
+        let mut totals = self.mine();
+        totals.wakes += 1;
+        totals.lateness += lateness;
     }
 
     /// The requests that have ended so far, and the errors among them.
     pub(super) fn counts(&self) -> (u64, u64) {
-        let tallies = self.threads.iter().map(Shard::lock);
-        tallies.fold((0, 0), |(requests, errors), tally| {
-            (requests + tally.all.requests(), errors + tally.all.errors)
+        let threads = self.threads.iter().map(Shard::lock);
+        threads.fold((0, 0), |(requests, errors), totals| {
+            (requests + totals.all.requests(), errors + totals.all.errors)
         })
     }
 
@@ -106,12 +106,12 @@ impl Meter {
 
     pub(super) fn total(&self) -> Totals {
         let mut total = Totals::default();
-        for tally in self.threads.iter().map(Shard::lock) {
-            total.all.add(&tally.all);
-            total.witness.add(&tally.witness);
-            total.wakes += tally.wakes;
-            total.lateness += tally.lateness;
-            for (kind, errors) in &tally.errors_by_kind {
+        for totals in self.threads.iter().map(Shard::lock) {
+            total.all.add(&totals.all);
+            total.witness.add(&totals.witness);
+            total.wakes += totals.wakes;
+            total.lateness += totals.lateness;
+            for (kind, errors) in &totals.errors_by_kind {
                 total.add_errors(kind, errors.count, &errors.example);
             }
         }

@@ -42,7 +42,7 @@ impl Mode {
 /// What became of a load.
 #[derive(Default)]
 pub(super) struct Measured {
-    pub(super) tally: Totals,
+    pub(super) totals: Totals,
     /// One for each resource, unless there is only one or no load was made.
     pub(super) resources: Vec<Slice>,
     /// Empty unless it is to be plotted.
@@ -131,13 +131,13 @@ pub(super) struct Share<'a> {
 }
 
 impl Run {
-    pub(super) fn tally(&self) -> &Totals {
-        &self.measured.tally
+    pub(super) fn totals(&self) -> &Totals {
+        &self.measured.totals
     }
 
     /// All the requests that ended.
     pub(super) fn ended(&self) -> &Slice {
-        &self.measured.tally.all
+        &self.measured.totals.all
     }
 
     pub(super) fn per_second(&self) -> f64 {

@@ -94,7 +94,7 @@ impl Runner {
                 ..load
             };
             let warmup = self.drive("warming up".into(), started, warmup).await?;
-            load.skip = warmup.tally.all.requests();
+            load.skip = warmup.totals.all.requests();
         }
         let measured = match self.is_interrupted() {
             true => Measured::default(),

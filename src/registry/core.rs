@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::{Either, join_all, select};
 use tokio::sync::{Mutex as Turn, OwnedMutexGuard, watch};
 use tokio::time::{Instant, timeout};
-use tollgate_actors::admin::Admin;
+use tollgate_actors::internal::Admin;
 
 use super::entry::{Access, Entry, Origin, Phase};
 use super::file::SettingsFile;

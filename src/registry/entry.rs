@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use tokio::sync::Notify;
-use tollgate_actors::admin::{AdapterState, Validated};
+use tollgate_actors::internal::{AdapterState, Validated};
 
 use super::Definition;
 use super::core::{Core, Principal, check_name, wrong};

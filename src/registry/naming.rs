@@ -1,7 +1,7 @@
 //! Giving resources other names.
 
 use std::sync::Arc;
-use tollgate_actors::admin::Closed;
+use tollgate_actors::internal::Closed;
 
 use super::core::{Core, Fault, Outcome, Principal};
 use super::entry::Entry;

@@ -6,6 +6,7 @@ mod folder;
 
 mod command;
 mod destinations;
+mod dialect;
 mod failures;
 mod folders;
 mod guide;

@@ -1,4 +1,4 @@
-//! When a batch closes, and what a flow does while its source is empty, on a paused clock.
+//! When a batch closes, and how a flow waits for its source and its destination, on a paused clock.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -7,7 +7,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tollgate::adapter::{Address, BoxFuture, ConnectContext, Get, Put, ReplyWriter};
 use tollgate::flow::{Counts, Decision, Destination, Flow, Next, Quiet, Source, Step};
-use tollgate::{Adapter, BoxError, Broker, Message, Request, Resource, Result};
+use tollgate::{
+    Adapter, BoxError, Broker, Cause, Error, ErrorKind, Message, Request, Resource, Result,
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -16,6 +18,9 @@ const SECOND: Duration = Duration::from_secs(1);
 struct Memory {
     waiting: Arc<Mutex<VecDeque<Vec<u8>>>>,
     pings: Arc<Mutex<u32>>,
+    /// The delays that the next puts are refused with.
+    delays: Arc<Mutex<VecDeque<Duration>>>,
+    puts: Arc<Mutex<Vec<Instant>>>,
 }
 
 impl Adapter for Memory {
@@ -66,7 +71,12 @@ impl Get<()> for Memory {
 
 impl Put<()> for Memory {
     fn put<'a>(&'a self, (): &'a mut (), _: &'a mut Request, _: &'a ReplyWriter) -> Done<'a> {
-        Box::pin(async { Ok(()) })
+        self.puts.lock().unwrap().push(Instant::now());
+        let refusal = self.delays.lock().unwrap().pop_front().map(|delay| {
+            let error = Error::new(ErrorKind::Overloaded, "slow down");
+            error.with_cause(Cause::RateLimited).with_retry_after(delay)
+        });
+        Box::pin(async { refusal.map_or(Ok(()), |error| Err(error.into())) })
     }
 }
 
@@ -182,4 +192,20 @@ async fn a_batch_closes_on_count_on_bytes_or_on_time() {
     };
     let (by_time, ()) = tokio::join!(Clock::new().run(&broker, flow), late);
     assert_eq!(by_time, [(3, 3)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flow_waits_as_long_as_its_destination_asks() {
+    let (memory, broker, flow) = setup().await;
+    memory.waiting.lock().unwrap().push_back(vec![1]);
+    memory
+        .delays
+        .lock()
+        .unwrap()
+        .extend([600 * SECOND, 7 * SECOND]);
+    let status = flow.max_empty_polls(1).run(&broker).await.unwrap();
+    assert_eq!(status.counts.delivered, 1);
+    let puts = memory.puts.lock().unwrap();
+    let pauses = puts.windows(2).map(|pair| (pair[1] - pair[0]).as_secs());
+    assert_eq!(Vec::from_iter(pauses), [600, 7]);
 }

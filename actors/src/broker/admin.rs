@@ -1,5 +1,5 @@
 //! Enabling, disabling and renaming resources. It serves `tollgate::registry`, which makes one
-//! change to a name at a time, and is no part of the stable interface.
+//! change to a name at a time.
 
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::time::Duration;
@@ -19,8 +19,6 @@ use crate::{
     Broker, BrokerBuilder, BudgetStats, Checked, Error, ErrorKind, PoolStats, Resource, Result,
     TransactionLevel,
 };
-
-pub use crate::contract::params::AdapterState;
 
 /// What a resource comes to, with every layer of settings.
 pub struct Validated {

@@ -155,6 +155,7 @@ impl BrokerBuilder {
         let types = self.types();
         let options: Vec<_> = types.iter().flat_map(|one| one.adapter.options()).collect();
         let pools = PoolBuilder {
+            syntaxes: Vec::from_iter(self.adapters.iter().map(|one| one.url_syntax())),
             types,
             budgets: Default::default(),
             events: Default::default(),

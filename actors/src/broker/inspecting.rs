@@ -14,7 +14,7 @@ impl Broker {
 
     /// What [`Url::parse`](crate::adapter::Url::parse) needs to read a URL as this broker does.
     pub fn url_syntaxes(&self) -> Vec<UrlSyntax> {
-        self.0.shared.pools.url_syntaxes()
+        self.0.shared.pools.syntaxes.clone()
     }
 
     /// The [servers](crate::Adapter::servers) of a resource and its fallbacks. It connects to none.

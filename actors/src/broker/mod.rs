@@ -1,6 +1,6 @@
 //! The user's handle on a broker.
 
-pub mod admin;
+pub(crate) mod admin;
 pub(crate) mod builder;
 mod changes;
 mod inspecting;

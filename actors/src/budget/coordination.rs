@@ -1,5 +1,4 @@
-//! The engine's side of a budget that several brokers share. It serves `tollgate::fleet`, and is no
-//! part of the stable interface.
+//! The engine's side of a budget that several brokers share. It serves `tollgate::fleet`.
 
 use std::sync::{Arc, Mutex};
 

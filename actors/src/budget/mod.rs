@@ -5,7 +5,7 @@
 //! the broker actor [balances](Budget::balance) the budget: it has connections closed, and their
 //! permits become free.
 
-pub mod coordination;
+pub(crate) mod coordination;
 
 mod accounts;
 mod balance;

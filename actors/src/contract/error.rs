@@ -102,8 +102,6 @@ pub enum Cause {
     ThisRecord,
     /// No data would pass: the statement, the table, the path or a permission is wrong.
     EveryRecord,
-    /// Every connection is in use, and the caller would not wait for one.
-    PoolBusy,
     /// The minimums of a budget's pools do not fit its `max`.
     BudgetTooSmall,
     /// This machine has no free port, or no address, to connect from.
@@ -130,7 +128,6 @@ impl Cause {
             Self::ServerFault => "server_fault",
             Self::ThisRecord => "this_record",
             Self::EveryRecord => "every_record",
-            Self::PoolBusy => "pool_busy",
             Self::BudgetTooSmall => "budget_too_small",
             Self::OutOfPorts => "out_of_ports",
             Self::OutOfFiles => "out_of_files",
@@ -169,6 +166,7 @@ pub struct Error(Arc<Details>);
 struct Details {
     kind: ErrorKind,
     retry_safe: bool,
+    is_busy: bool,
     facts: Facts,
     target: Option<Arc<str>>,
     /// False where `reason` quotes an error that names the record and column already.
@@ -197,6 +195,7 @@ impl Error {
         Self(Arc::new(Details {
             kind,
             retry_safe: !matches!(kind, ErrorKind::OutcomeUnknown | ErrorKind::Internal),
+            is_busy: false,
             facts: Facts::default(),
             target: None,
             shows_record: false,
@@ -383,6 +382,16 @@ impl Error {
     /// and what became of that work. Empty for any other error.
     pub fn outcomes(&self) -> &[(String, Outcome)] {
         &self.0.facts.outcomes
+    }
+
+    /// What `try_lease` turns into `None`, so no user sees it.
+    pub(crate) fn busy() -> Self {
+        Self::new(ErrorKind::Overloaded, "every connection is in use")
+            .edit(|details| details.is_busy = true)
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        self.0.is_busy
     }
 
     /// Adds the outcomes, each as a line of the text that ends in its remark.

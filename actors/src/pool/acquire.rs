@@ -14,13 +14,12 @@ use tokio::task::coop;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::PoolCore;
-use super::explain::busy_error;
 use super::lease::{AnyLease, Pooled};
 use crate::contract::wait::{CallSite, WaitLimit, WaitOptions};
 use crate::shelf::{Claim, Joined, Refused, Ticket, Waiter};
 use crate::telemetry::counters::Refusal;
 use crate::time::LONGEST;
-use crate::{Adapter, Cause, Error, Lease, Pool, Priority, Result};
+use crate::{Adapter, Error, Lease, Pool, Priority, Result};
 
 impl<A: Adapter> Pool<A> {
     /// Waits for a connection. Callers of one priority are served in order.
@@ -65,7 +64,7 @@ impl<A: Adapter> Pool<A> {
         lease.0.wait_options.wait_limit = WaitLimit::NoLease;
         async {
             match lease.await {
-                Err(error) if error.cause() == Some(Cause::PoolBusy) => Ok(None),
+                Err(error) if error.is_busy() => Ok(None),
                 outcome => outcome.map(Some),
             }
         }
@@ -190,7 +189,7 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
     #[cold]
     fn refusal_error(&self, refused: Refused) -> Error {
         let (refusal, error) = match refused {
-            Refused::Busy => (Refusal::Busy, busy_error()),
+            Refused::Busy => (Refusal::Busy, Error::busy()),
             Refused::Full => (Refusal::Overloaded, self.pool.overload_error()),
             Refused::Shed => (Refusal::Shed, self.pool.shed_error()),
             Refused::Breaker(error) => (Refusal::Breaker, error),

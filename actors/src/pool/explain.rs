@@ -14,12 +14,7 @@ use crate::policy::counts::Counts;
 use crate::sync::lock;
 use crate::telemetry::counters::{CloseReason, Label};
 use crate::time::HumanDuration;
-use crate::{Cause, ClosedConnection, ConnectionStats, Error, ErrorKind, PoolStats};
-
-/// What `try_lease` turns into `None`.
-pub(crate) fn busy_error() -> Error {
-    Error::new(ErrorKind::Overloaded, "every connection is in use").with_cause(Cause::PoolBusy)
-}
+use crate::{ClosedConnection, ConnectionStats, Error, ErrorKind, PoolStats};
 
 /// How many holders an error about a wait names.
 const LONGEST_HOLDERS: usize = 3;
@@ -58,6 +53,7 @@ impl PoolCore {
     fn obstacle(&self, counts: &Counts) -> String {
         let Limits { max, reserved, .. } = counts.limits;
         let member = self.member();
+        let breaker = lock(&self.history).breaker;
         let full = counts.common.occupied() - counts.common.opening >= counts.limits.common_max();
         match member.filter(|member| member.blocked_since().is_some()) {
             _ if counts.suspended => "the pool is suspended".to_owned(),
@@ -76,8 +72,11 @@ impl PoolCore {
                 };
                 member.budget.describe() + turns
             }
-            None if lock(&self.history).breaker.is_failing() => {
-                "the breaker, which lets one connect out at a time while they fail".to_owned()
+            None if breaker.has_tripped() => {
+                "the breaker, which is open until a connect works".to_owned()
+            }
+            None if breaker.is_failing() => {
+                "failing connects, which are retried one at a time".to_owned()
             }
             None => "no limit; a connect, ping or reset has not finished".to_owned(),
         }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::lease::Pooled;
 use crate::adapter::{
-    Address, BoxFuture, CatalogItem, Condition, ConnectContext, Description, Encryption, Operation,
-    ReplyWriter, ResourceContext, Server, Session, Transact, UrlSyntax,
+    Address, BoxFuture, CatalogItem, Condition, ConnectContext, Description, Encryption,
+    ReplyWriter, ResourceContext, Server, Session, Transact,
 };
 use crate::contract::adapter::erased::{
     AdapterFuture, AnyAdapter, AnyConnection, Callback, TransactionCall,
@@ -66,15 +66,6 @@ impl<A: Adapter> AnyAdapter for Erased<A> {
         size_of::<A>() == 0
     }
 
-    fn offers(&self, operation: Operation) -> bool {
-        match operation {
-            Operation::Lease => true,
-            Operation::Get => self.adapter.as_get().is_some(),
-            Operation::Put => self.adapter.as_put().is_some(),
-            Operation::Catalog => self.adapter.as_catalog().is_some(),
-        }
-    }
-
     fn takes_hook(&self, hook: &AnyHook) -> bool {
         hook.is::<Hook<A::Connection>>()
     }
@@ -89,10 +80,6 @@ impl<A: Adapter> AnyAdapter for Erased<A> {
 
     fn hosts(&self, params: &AnyParams) -> usize {
         self.adapter.hosts(params.get())
-    }
-
-    fn url_syntax(&self) -> UrlSyntax {
-        UrlSyntax::of::<A>()
     }
 
     fn servers(&self, params: &AnyParams) -> Vec<Server> {

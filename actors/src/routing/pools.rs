@@ -23,6 +23,8 @@ use crate::{Error, ErrorKind, Resource, Result, Settings};
 /// What a broker has to make pools from.
 pub(crate) struct PoolBuilder {
     pub(crate) types: Vec<Arc<ResourceType>>,
+    /// Of the types that were added for all.
+    pub(crate) syntaxes: Vec<UrlSyntax>,
     pub(crate) budgets: Budgets,
     pub(crate) events: Emitter,
     pub(crate) most_labels: usize,
@@ -49,21 +51,15 @@ impl PoolBuilder {
         spec.map_err(|error| error.with_kind(ErrorKind::Settings).at(&name.into()))
     }
 
-    pub(crate) fn url_syntaxes(&self) -> Vec<UrlSyntax> {
-        let for_all = self.types.iter().filter(|one| one.brought_by.is_none());
-        for_all.map(|one| one.adapter.url_syntax()).collect()
-    }
-
     /// A resource's URLs, the fallbacks last, and its type.
     fn urls(
         &self,
         purpose: Purpose<'_>,
         resource: &Resource,
     ) -> Result<(Vec<Url>, &Arc<ResourceType>)> {
-        let syntaxes = self.url_syntaxes();
         let (mut urls, resource_type) = match &resource.origin {
             Origin::Url(text) => {
-                let url = Url::parse(text.expose_secret(), &syntaxes)?;
+                let url = Url::parse(text.expose_secret(), &self.syntaxes)?;
                 let resource_type = by_scheme(&self.types, url.scheme())?;
                 (vec![url], resource_type)
             }
@@ -77,7 +73,7 @@ impl PoolBuilder {
         };
         let adapter = &resource_type.adapter;
         for (nth, text) in (1..).zip(&resource.fallbacks) {
-            let url = Url::parse(text.expose_secret(), &syntaxes);
+            let url = Url::parse(text.expose_secret(), &self.syntaxes);
             let url = url.map_err(|error| in_fallback(nth, error))?;
             if !adapter.schemes().contains(&url.scheme()) {
                 let message = format!("fallback {nth} is not a `{}` URL", adapter.name());
@@ -231,27 +227,17 @@ fn all_params(
     }
     for url in urls {
         let text = SecretString::from(url.to_string());
-        let parse = |options: &_| {
-            let address = Address {
-                url: text.expose_secret(),
-                parsed: url,
-                options,
-                uses_environment: resource.uses_environment,
-            };
-            (adapter.parse(&address)).map_err(|error| adapter.convert(error, ErrorKind::Settings))
+        let address = Address {
+            url: text.expose_secret(),
+            parsed: url,
+            options: &settings.options,
+            uses_environment: resource.uses_environment,
         };
-        let params = parse(&settings.options).map_err(|error| {
-            // An option is at fault if the adapter says otherwise without it.
-            let matters = |name: &&String| {
-                let mut others = settings.options.clone();
-                others.remove(*name);
-                !parse(&others).is_err_and(|other| other.reason() == error.reason())
-            };
-            let at_fault = Vec::from_iter(settings.options.keys().filter(matters));
+        let params = adapter.parse(&address).map_err(|error| {
+            let error = adapter.convert(error, ErrorKind::Settings);
             let secrets = Vec::from_iter(urls.iter().flat_map(Url::secrets));
             let error = error.without(secrets.iter().map(ExposeSecret::expose_secret));
             match all.len() {
-                0 if error.settings().is_empty() => error.with_settings(at_fault),
                 0 => error,
                 nth => in_fallback(nth, error),
             }

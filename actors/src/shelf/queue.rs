@@ -15,7 +15,7 @@ use crate::contract::wait::{CallSite, WaitLimit};
 use crate::policy::counts::Backlog;
 use crate::{Error, Priority, Result};
 
-/// A lane with waiters is served once it has been passed over this often.
+/// A list with waiters is served once it has been passed over this often.
 const MOST_PASSES: u8 = 8;
 
 const HIGHEST_FIRST: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
@@ -56,13 +56,13 @@ enum QueueEntry<T> {
 
 struct Node {
     waiter: Waiter,
-    /// Means nothing in the head of a lane, which spares a hand-over a write to the next waiter.
+    /// Means nothing in the head of a list, which spares a hand-over a write to the next waiter.
     ahead: Option<Ticket>,
     behind: Option<Ticket>,
 }
 
 #[derive(Default)]
-struct Lane {
+struct List {
     head: Option<Ticket>,
     tail: Option<Ticket>,
     /// The first waiter on the pool's timer. They share one timeout, so its deadline is next.
@@ -77,8 +77,8 @@ pub(super) struct Queue<T> {
     /// How many entries are `Waiting`. Exactly those are linked.
     len: u32,
     arrivals: u64,
-    /// Indexed by [`lane_of`], as `passes` is.
-    lanes: [Lane; 3],
+    /// Indexed by [`list_of`], as `passes` is.
+    lists: [List; 3],
     passes: [u8; 3],
     /// How many waiters have their own timer.
     untimed: u32,
@@ -87,7 +87,7 @@ pub(super) struct Queue<T> {
 }
 
 #[inline]
-fn lane_of(priority: Priority) -> usize {
+fn list_of(priority: Priority) -> usize {
     match priority {
         Priority::Normal => 0,
         Priority::High => 1,
@@ -102,7 +102,7 @@ impl<T> Queue<T> {
             free: None,
             len: 0,
             arrivals: 0,
-            lanes: Default::default(),
+            lists: Default::default(),
             passes: [0; 3],
             untimed: 0,
             most: 0,
@@ -117,7 +117,7 @@ impl<T> Queue<T> {
 
     #[inline]
     pub(super) fn len_of(&self, priority: Priority) -> usize {
-        self.lanes[lane_of(priority)].len as usize
+        self.lists[list_of(priority)].len as usize
     }
 
     pub(super) fn backlog(&self) -> Option<Backlog> {
@@ -130,7 +130,7 @@ impl<T> Queue<T> {
 
     /// Since when the first waiter of this priority has waited.
     pub(super) fn first_since(&self, priority: Priority) -> Option<Instant> {
-        Some(self.node(self.lanes[lane_of(priority)].head?).waiter.since)
+        Some(self.node(self.lists[list_of(priority)].head?).waiter.since)
     }
 
     #[inline]
@@ -143,17 +143,17 @@ impl<T> Queue<T> {
         if self.len > self.most {
             self.most = self.len;
         }
-        let (ticket, index) = (self.vacant(), lane_of(waiter.priority));
-        let lane = &mut self.lanes[index];
-        lane.len += 1;
+        let (ticket, index) = (self.vacant(), list_of(waiter.priority));
+        let list = &mut self.lists[index];
+        list.len += 1;
         if !waiter.timed {
             self.untimed += 1;
-        } else if waiter.first || lane.oldest_timed.is_none() {
-            lane.oldest_timed = Some(ticket);
+        } else if waiter.first || list.oldest_timed.is_none() {
+            list.oldest_timed = Some(ticket);
         }
         let (ahead, behind) = match waiter.first {
-            true => (None, lane.head),
-            false => (lane.tail, None),
+            true => (None, list.head),
+            false => (list.tail, None),
         };
         self.entries[ticket.index()] = QueueEntry::Waiting(Node {
             waiter,
@@ -165,35 +165,35 @@ impl<T> Queue<T> {
         ticket
     }
 
-    /// Whose turn it is: the head of the highest lane, unless a lower one is overdue.
+    /// Whose turn it is: the head of the highest list, unless a lower one is overdue.
     #[inline]
     pub(super) fn next(&mut self) -> Option<(Ticket, CallSite)> {
-        let usual = lane_of(Priority::Normal);
-        match self.lanes[usual].len == self.len && self.passes == [0; 3] {
+        let usual = list_of(Priority::Normal);
+        match self.lists[usual].len == self.len && self.passes == [0; 3] {
             true => self.head(usual),
             false => self.next_among_priorities(),
         }
     }
 
     fn next_among_priorities(&mut self) -> Option<(Ticket, CallSite)> {
-        let lanes = HIGHEST_FIRST.map(lane_of);
-        let occupied = lanes.map(|lane| self.lanes[lane].len > 0);
-        let overdue = |rank: &usize| occupied[*rank] && self.passes[lanes[*rank]] >= MOST_PASSES;
+        let lists = HIGHEST_FIRST.map(list_of);
+        let occupied = lists.map(|list| self.lists[list].len > 0);
+        let overdue = |rank: &usize| occupied[*rank] && self.passes[lists[*rank]] >= MOST_PASSES;
         let served = (0..3)
             .find(overdue)
             .or((0..3).find(|rank| occupied[*rank]))?;
-        for (rank, lane) in lanes.into_iter().enumerate() {
-            self.passes[lane] = match occupied[rank] && rank != served {
-                true => self.passes[lane].saturating_add((rank > served).into()),
+        for (rank, list) in lists.into_iter().enumerate() {
+            self.passes[list] = match occupied[rank] && rank != served {
+                true => self.passes[list].saturating_add((rank > served).into()),
                 false => 0,
             };
         }
-        self.head(lanes[served])
+        self.head(lists[served])
     }
 
     /// Whose turn it is for a reserved connection.
     pub(super) fn next_high(&self) -> Option<(Ticket, CallSite)> {
-        self.head(lane_of(Priority::High))
+        self.head(list_of(Priority::High))
     }
 
     /// Ends a wait. The waker must be woken once the lock is released.
@@ -231,15 +231,15 @@ impl<T> Queue<T> {
 
     /// The waiter on the pool's timer that has waited longest, and since when.
     pub(super) fn oldest_timed(&self) -> Option<(Ticket, Instant)> {
-        let tickets = self.lanes.iter().filter_map(|lane| lane.oldest_timed);
+        let tickets = self.lists.iter().filter_map(|list| list.oldest_timed);
         tickets
             .map(|ticket| (ticket, self.node(ticket).waiter.since))
             .min_by_key(|(_, since)| *since)
     }
 
-    /// Every waiter, lane by lane, in order.
+    /// Every waiter, list by list, in order.
     pub(super) fn iter(&self) -> impl Iterator<Item = (Ticket, &Waiter)> {
-        self.lanes.iter().flat_map(|lane| self.from(lane.head))
+        self.lists.iter().flat_map(|list| self.from(list.head))
     }
 
     /// Gives back the memory of a burst that is over.
@@ -269,8 +269,8 @@ impl<T> Queue<T> {
     }
 
     #[inline]
-    fn head(&self, lane: usize) -> Option<(Ticket, CallSite)> {
-        let ticket = self.lanes[lane].head?;
+    fn head(&self, list: usize) -> Option<(Ticket, CallSite)> {
+        let ticket = self.lists[list].head?;
         Some((ticket, self.node(ticket).waiter.site))
     }
 
@@ -281,36 +281,36 @@ impl<T> Queue<T> {
 
     #[inline]
     fn unlink(&mut self, ticket: Ticket, node: &Node) {
-        let index = lane_of(node.waiter.priority);
+        let index = list_of(node.waiter.priority);
         let ahead = node
             .ahead
-            .filter(|_| self.lanes[index].head != Some(ticket));
+            .filter(|_| self.lists[index].head != Some(ticket));
         self.link(index, ahead, node.behind);
         self.len -= 1;
-        self.lanes[index].len -= 1;
+        self.lists[index].len -= 1;
         if !node.waiter.timed {
             self.untimed -= 1;
-        } else if self.lanes[index].oldest_timed == Some(ticket) {
-            // This only moves backwards in the lane, so it passes each waiter once.
+        } else if self.lists[index].oldest_timed == Some(ticket) {
+            // This only moves backwards in the list, so it passes each waiter once.
             let timed = || self.from(node.behind).find(|(_, waiter)| waiter.timed);
-            self.lanes[index].oldest_timed = match self.untimed {
+            self.lists[index].oldest_timed = match self.untimed {
                 0 => node.behind,
                 _ => timed().map(|(ticket, _)| ticket),
             };
         }
     }
 
-    /// Makes two waiters neighbours. `None` stands for the lane's end.
+    /// Makes two waiters neighbours. `None` stands for the list's end.
     #[inline]
-    fn link(&mut self, lane: usize, ahead: Option<Ticket>, behind: Option<Ticket>) {
+    fn link(&mut self, list: usize, ahead: Option<Ticket>, behind: Option<Ticket>) {
         match ahead {
             Some(ticket) => self.node_mut(ticket).behind = behind,
-            None => self.lanes[lane].head = behind,
+            None => self.lists[list].head = behind,
         }
         match behind {
             Some(ticket) if ahead.is_some() => self.node_mut(ticket).ahead = ahead,
             Some(_) => {}
-            None => self.lanes[lane].tail = ahead,
+            None => self.lists[list].tail = ahead,
         }
     }
 

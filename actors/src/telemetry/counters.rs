@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::contract::data::request::Op;
-use crate::{Cause, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// An enum whose variants are the values of a metric's label.
 pub(crate) trait Label: Copy {
@@ -88,7 +88,7 @@ impl Refusal {
         match error.kind() {
             ErrorKind::Timeout => Self::Timeout,
             ErrorKind::Stopped | ErrorKind::UnknownTarget => Self::Stopped,
-            ErrorKind::Overloaded if error.cause() == Some(Cause::PoolBusy) => Self::Busy,
+            ErrorKind::Overloaded if error.is_busy() => Self::Busy,
             ErrorKind::Overloaded => Self::Shed,
             _ => Self::ConnectFailed,
         }

@@ -41,7 +41,7 @@ async fn a_timeout_carries_the_last_connect_error() {
                  last connect error: the server said no (";
     assert!(error.to_string().starts_with(start), "{error}");
     assert!(
-        error.to_string().contains("blocked by: the breaker"),
+        error.to_string().contains("blocked by: failing connects"),
         "{error}"
     );
     let cause = error.source().unwrap().downcast_ref::<Error>().unwrap();

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use super::budgets::Shared;
 use super::fake::{Act, Call, Fake};
 use super::rig::*;
-use crate::admin::Admin;
+use crate::internal::Admin;
 use crate::{ErrorKind, Health};
 
 const REFUSE: Act = Act::Fail(ErrorKind::Connection);

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::fake::{Act, Call, Fake};
 use super::rig::*;
-use crate::coordination::{Coordinator, Share};
+use crate::internal::{Coordinator, Share};
 use crate::{ErrorKind, Health, Resource, Result, ShareStats};
 
 /// Lends the share to the test, and notes how many connections were open when it was over.

@@ -4,7 +4,7 @@ use tokio::time::sleep;
 
 use super::fake::{Act, Call, Fake};
 use super::rig::*;
-use crate::admin::Admin;
+use crate::internal::Admin;
 use crate::{ErrorKind, Health, Resource};
 
 const LEVELS: [(usize, &str); 3] = [

@@ -19,7 +19,6 @@ use crate::contract::wait::WaitLimit;
 use crate::policy::breaker::Breaker;
 use crate::policy::counts::Counts;
 use crate::policy::{shedding, sizing};
-use crate::pool::explain::busy_error;
 use crate::pool::update::Generations;
 use crate::pool::{Phase, PoolCore};
 use crate::shelf::Tier;
@@ -155,7 +154,7 @@ impl PoolActor {
         let held_up =
             counts.lingering > 0 && counts.leased + counts.lingering >= counts.limits.common_max();
         if held_up || blocked_since.is_some_and(|since| since + TICK <= now) {
-            pool.shelf.fail(&busy_error(), |waiter| {
+            pool.shelf.fail(&Error::busy(), |waiter| {
                 waiter.wait_limit == WaitLimit::NoLease
             });
         }

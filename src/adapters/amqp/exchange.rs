@@ -29,12 +29,14 @@ async fn get(connection: &mut Connection, request: &Request, reply: &ReplyWriter
     }
     let queue = queue_name(request.what())?;
     let (client, receiver) = (&connection.client, &mut connection.receiver);
-    let intake = FetchLimit {
+    let fetch_limit = FetchLimit {
         link: &connection.link,
         sizes: &connection.sizes,
         limit_mib: 4 * usize::from(connection.buffer_mib),
     };
-    let mut outcome = receiver.take(client, &intake, &queue, request, reply).await;
+    let mut outcome = receiver
+        .take(client, &fetch_limit, &queue, request, reply)
+        .await;
     if connection.transaction.is_some() {
         return outcome;
     }

@@ -121,6 +121,7 @@ impl Params {
             connection_name: (options.text("connection_name")?).unwrap_or("tollgate".into()),
             buffer_mib: (buffer_mib.ok().filter(|mib| *mib > 0)).ok_or_else(|| {
                 bad_setting("`buffer_mib` must be a whole number from 1 to 65535")
+                    .with_settings(["buffer_mib"])
             })?,
         })
     }

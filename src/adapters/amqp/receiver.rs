@@ -121,7 +121,7 @@ impl Receiver {
     pub(super) async fn take(
         &mut self,
         client: &lapin::Connection,
-        intake: &FetchLimit<'_>,
+        fetch_limit: &FetchLimit<'_>,
         queue: &ShortString,
         request: &Request,
         reply: &ReplyWriter,
@@ -133,11 +133,12 @@ impl Receiver {
         // The first get tells how many more there are to ask for.
         let mut window = 1;
         while window > 0 {
-            let (mut deliveries, mut left) =
-                intake.bound(window, fetch(&channel, queue, window)).await?;
+            let (mut deliveries, mut left) = fetch_limit
+                .bound(window, fetch(&channel, queue, window))
+                .await?;
             if deliveries.is_empty() && taken == 0 && Instant::now() < deadline {
                 let first = self.wait(&channel, queue, deadline, reply);
-                deliveries.extend(intake.bound(1, first).await?);
+                deliveries.extend(fetch_limit.bound(1, first).await?);
                 left = deliveries.len();
             }
             for delivery in deliveries {
@@ -151,7 +152,7 @@ impl Receiver {
                 }
                 reply.send(message).await;
             }
-            window = intake.window(largest).min(left).min(wanted - taken);
+            window = fetch_limit.window(largest).min(left).min(wanted - taken);
         }
         self.unfinished = false;
         Ok(())

@@ -31,7 +31,8 @@ impl Params {
         let sync = address.option("sync").unwrap_or("true").to_lowercase();
         Ok(Self {
             root: root(address.parsed_url())?,
-            sync: (sync.parse()).map_err(|_| bad_setting("`sync` must be true or false"))?,
+            sync: (sync.parse())
+                .map_err(|_| bad_setting("`sync` must be true or false").with_settings(["sync"]))?,
             rules: Rules::parse(address)?,
         })
     }

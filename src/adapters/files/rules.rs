@@ -40,16 +40,20 @@ pub(super) enum After {
 
 impl Rules {
     pub(crate) fn parse(address: &Address<'_>) -> Result<Self> {
-        let read = || {
-            let move_to = address.option(MOVE_TO.name).map(folder).transpose()?;
-            let word = address.option(AFTER.name).unwrap_or("keep");
-            Ok(Self {
-                overwrite: flag(OVERWRITE.name, address.option(OVERWRITE.name))?.unwrap_or(true),
-                after: after(word, move_to.as_ref())?,
-                move_to,
-            })
+        let naming = |name: &'static str| {
+            move |error: Error| {
+                Error::new(ErrorKind::Settings, error.reason()).with_settings([name])
+            }
         };
-        read().map_err(|error: Error| Error::new(ErrorKind::Settings, error.to_string()))
+        let move_to = address.option(MOVE_TO.name).map(folder).transpose();
+        let move_to = move_to.map_err(naming(MOVE_TO.name))?;
+        let overwrite = flag(OVERWRITE.name, address.option(OVERWRITE.name));
+        let word = address.option(AFTER.name).unwrap_or("keep");
+        Ok(Self {
+            overwrite: overwrite.map_err(naming(OVERWRITE.name))?.unwrap_or(true),
+            after: after(word, move_to.as_ref()).map_err(naming(AFTER.name))?,
+            move_to,
+        })
     }
 
     /// Whether this put may replace a file.

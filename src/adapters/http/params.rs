@@ -95,7 +95,8 @@ impl Params {
         let host = host.map_err(|_| bad_setting("the URL's host is malformed"))?;
         let agent = HeaderValue::from_static(concat!("tollgate/", env!("CARGO_PKG_VERSION")));
         let mut headers = vec![(HOST, host), (USER_AGENT, agent)];
-        headers.extend(headers::setting(address.option("headers").unwrap_or(""))?);
+        let own = headers::setting(address.option("headers").unwrap_or(""));
+        headers.extend(own.map_err(|error| error.with_settings(["headers"]))?);
 
         let scheme = Scheme::of(url, &mut options)?;
         let credentials = has_credentials(url).then(|| scheme.header(&url.password().bytes()));

@@ -65,8 +65,10 @@ pub(super) fn parse(url: &Url, statement_cache: Option<&str>) -> Result<Params> 
         tls,
         server_name: options.text("ssl-server-name")?,
         cleartext_plugin,
-        statement_cache: (statement_cache.filter(|size| *size > 0))
-            .ok_or_else(|| bad_setting("`statement_cache` is a whole number, at least 1"))?,
+        statement_cache: (statement_cache.filter(|size| *size > 0)).ok_or_else(|| {
+            bad_setting("`statement_cache` is a whole number, at least 1")
+                .with_settings(["statement_cache"])
+        })?,
     })
 }
 

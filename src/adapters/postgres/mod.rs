@@ -96,7 +96,8 @@ impl Adapter for Postgres {
             (Self::PARAMETERS.iter()).filter(|one| one.place == Place::Setting)
         {
             if let Some(value) = address.option(name) {
-                params = params.with(name, value)?;
+                params =
+                    (params.with(name, value)).map_err(|error| error.with_settings([*name]))?;
             }
         }
         Ok(params)

@@ -75,7 +75,7 @@ impl Connection {
             let settled = self.check_connection().await;
             settled.map_err(|error| self.failure(error))?;
         }
-        let is_ours = match self.link.fate() {
+        let is_ours = match self.link.transaction_end() {
             TransactionEnd::Open => true,
             TransactionEnd::Unsure => {
                 let answer = self.simple_query("SHOW tollgate.scope").await;
@@ -99,7 +99,7 @@ impl Connection {
         self.link.watch_transaction();
         let executions = self.link.executions();
         match self.batch_execute("COMMIT").await {
-            Ok(()) if self.link.fate() == TransactionEnd::Committed => Ok(()),
+            Ok(()) if self.link.transaction_end() == TransactionEnd::Committed => Ok(()),
             // The server answers without an error, but with the tag `ROLLBACK`.
             Ok(()) => Err(refused(
                 "the server rolled the transaction back, because a statement in it had failed",
@@ -149,7 +149,7 @@ impl Transact<Connection> for Postgres {
     }
 
     fn is_in_doubt(&self, connection: &Connection) -> bool {
-        connection.scope.is_some() && connection.link.fate() == TransactionEnd::Committed
+        connection.scope.is_some() && connection.link.transaction_end() == TransactionEnd::Committed
     }
 
     fn mark<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {

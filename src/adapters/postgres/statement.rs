@@ -69,16 +69,16 @@ pub(super) async fn run(
         let risky = was_cached && !can_retreat && !shape.columns.names().is_empty();
         let anew = connection.cache.pooler || risky;
         let executions = connection.link.executions();
-        let setback = match start(connection, &prepared, request, anew).await {
+        let failure = match start(connection, &prepared, request, anew).await {
             Ok(rows) => return relay(connection, rows, shape, anew, sql, reply).await,
-            Err(setback) => setback,
+            Err(failure) => failure,
         };
-        let stale = was_cached && setback.may_be_stale();
+        let stale = was_cached && failure.may_be_stale();
         if stale {
             connection.cache.forget(sql, &[]);
             connection.cache.forget_types(connection);
         }
-        match setback {
+        match failure {
             NotStarted::Unfit(_) if stale => {}
             NotStarted::Driver(_) if stale && can_retreat => Box::pin(connection.retreat()).await?,
             NotStarted::Unfit(error) => return Err(error),

@@ -97,14 +97,14 @@ async fn send(
         Ok(Some(line)) => refusal(connection, effect, &line),
         Err(Unread::Beyond(limit)) => bad_request(limit).with_retry_safe(false),
         Err(Unread::Lost(error)) => {
-            let (kind, fate) = match connection.wire.has_unsent() {
+            let (kind, outcome) = match connection.wire.has_unsent() {
                 true => (ErrorKind::Connection, "the command could not be sent"),
                 false => (
                     ErrorKind::OutcomeUnknown,
                     "the reply was lost, so the command's outcome is unknown",
                 ),
             };
-            Error::new(kind, format!("{fate}: {error}")).with_source(RedisError::from(error))
+            Error::new(kind, format!("{outcome}: {error}")).with_source(RedisError::from(error))
         }
     };
     Err(error)

@@ -79,7 +79,7 @@ impl Link {
         let mut config = Config::default();
         (config.preferred.key.to_mut()).sort_by_key(|algorithm| !expected.knows(algorithm));
         let software = Arc::new(OnceLock::new());
-        let doorman = HostKeyCheck {
+        let host_key_check = HostKeyCheck {
             expected,
             software: software.clone(),
         };
@@ -94,7 +94,7 @@ impl Link {
             }
         };
         let (stream, socket) = dial(params).await.map_err(failed)?;
-        let ssh = client::connect_stream(Arc::new(config), stream, doorman).await;
+        let ssh = client::connect_stream(Arc::new(config), stream, host_key_check).await;
         let mut ssh = ssh.map_err(failed)?;
         credentials.present(&mut ssh).await?;
         Ok(Self {

@@ -103,11 +103,16 @@ impl Params {
 
 fn defaults(address: &Address<'_>) -> Result<Fields> {
     let named = ["from", "subject", "reply_to", "cc", "bcc", "return_path"].into_iter();
-    let mut pairs: Vec<_> = named
-        .filter_map(|name| Some((name, address.option(name)?)))
-        .collect();
-    let lines = address.option("headers").unwrap_or("").lines();
-    for line in lines.filter(|line| !line.trim().is_empty()) {
+    let pairs = Vec::from_iter(named.filter_map(|name| Some((name, address.option(name)?))));
+    for &(name, value) in &pairs {
+        heading::fields([(name, value)]).map_err(|error| error.with_settings([name]))?;
+    }
+    let headers = address.option("headers").unwrap_or("");
+    with_headers(pairs, headers).map_err(|error| error.with_settings(["headers"]))
+}
+
+fn with_headers<'a>(mut pairs: Vec<(&'a str, &'a str)>, headers: &'a str) -> Result<Fields> {
+    for line in headers.lines().filter(|line| !line.trim().is_empty()) {
         let pair = line.trim().split_once(':');
         pairs
             .push(pair.ok_or_else(|| bad_setting("each line of `headers` must be `Name: value`"))?);

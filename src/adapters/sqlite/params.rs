@@ -84,7 +84,9 @@ impl Params {
     /// Applies the setting `confined`.
     pub(super) fn confined(self, setting: Option<&str>) -> Result<Self> {
         let confined = setting.map_or(Ok(false), str::parse);
-        let confined = confined.map_err(|_| bad_setting("`confined` must be true or false"))?;
+        let confined = confined.map_err(|_| {
+            bad_setting("`confined` must be true or false").with_settings(["confined"])
+        })?;
         Ok(Self { confined, ..self })
     }
 

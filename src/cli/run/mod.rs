@@ -150,28 +150,28 @@ async fn drive(
         flow,
         running: None,
     };
-    let mut lanes: Vec<_> = flows.into_iter().map(started).collect();
+    let mut flows: Vec<_> = flows.into_iter().map(started).collect();
     let (began, mut is_stopping) = (Instant::now(), false);
-    let mut progress = Progress::new(&lanes);
+    let mut progress = Progress::new(&flows);
     let mut redraw = tokio::time::interval(progress::REDRAW);
     loop {
-        for at in 0..lanes.len() {
-            let is_held = lanes[..at].iter().any(|one| lanes[at].waits_for(one));
-            if lanes[at].running.is_none() && !is_held && !is_stopping {
-                lanes[at].running = Some(lanes[at].flow.clone().start(broker, ()));
+        for at in 0..flows.len() {
+            let is_held = flows[..at].iter().any(|one| flows[at].waits_for(one));
+            if flows[at].running.is_none() && !is_held && !is_stopping {
+                flows[at].running = Some(flows[at].flow.clone().start(broker, ()));
             }
         }
-        let live = lanes.iter().filter(|started| !started.is_over());
+        let live = flows.iter().filter(|started| !started.is_over());
         let live: Vec<_> = live.filter_map(|started| started.running.clone()).collect();
-        if live.is_empty() && (is_stopping || lanes.iter().all(StartedFlow::is_over)) {
-            return Ok(Summary::new(&lanes, began.elapsed(), is_stopping));
+        if live.is_empty() && (is_stopping || flows.iter().all(StartedFlow::is_over)) {
+            return Ok(Summary::new(&flows, began.elapsed(), is_stopping));
         }
         if live.is_empty() {
             continue;
         }
         tokio::select! {
             _ = select_all(live.iter().map(|one| Box::pin(one.wait()))) => {}
-            _ = redraw.tick() => progress.show(&lanes),
+            _ = redraw.tick() => progress.show(&flows),
             // A hang-up too: the terminal has gone.
             Signal::Stop | Signal::Reload = signals.next() => {
                 if std::mem::replace(&mut is_stopping, true) {

@@ -30,7 +30,7 @@ struct Line {
 }
 
 impl Progress {
-    pub(super) fn new(lanes: &[StartedFlow]) -> Self {
+    pub(super) fn new(flows: &[StartedFlow]) -> Self {
         let screen = MultiProgress::new();
         let style = ProgressStyle::with_template("{spinner:.cyan} {prefix:.bold} {wide_msg}");
         let style = style.expect("the template is valid");
@@ -46,7 +46,7 @@ impl Progress {
                 failed: 0,
             }
         };
-        let lines = lanes.iter().map(line).collect();
+        let lines = flows.iter().map(line).collect();
         Self { screen, lines }
     }
 
@@ -54,8 +54,8 @@ impl Progress {
         self.screen.suspend(|| note(text));
     }
 
-    pub(super) fn show(&mut self, lanes: &[StartedFlow]) {
-        for (line, started) in self.lines.iter_mut().zip(lanes) {
+    pub(super) fn show(&mut self, flows: &[StartedFlow]) {
+        for (line, started) in self.lines.iter_mut().zip(flows) {
             let Some(running) = &started.running else {
                 continue;
             };

@@ -33,14 +33,14 @@ pub(super) fn counts(counts: Counts) -> String {
 }
 
 impl Summary {
-    pub(super) fn new(lanes: &[StartedFlow], took: Duration, was_stopped: bool) -> Self {
+    pub(super) fn new(flows: &[StartedFlow], took: Duration, was_stopped: bool) -> Self {
         let ended = |started: &StartedFlow| {
             Some((
                 started.flow.name().to_owned(),
                 started.running.as_ref()?.status(),
             ))
         };
-        let flows = lanes.iter().filter_map(ended).collect();
+        let flows = flows.iter().filter_map(ended).collect();
         Self {
             flows,
             took,

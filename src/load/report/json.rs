@@ -121,7 +121,7 @@ fn figures(run: &Run, plan: Option<Plan>) -> Figures<'_> {
         connect_errors: run.pools.connect_errors(),
         not_started: run.measured.not_started,
         interrupted: run.interrupted,
-        errors_by_kind: &run.tally().errors_by_kind,
+        errors_by_kind: &run.totals().errors_by_kind,
         max: run.pools.max(),
         resources: run.shares().map(|one| resource(&one, time)).collect(),
         fault: plan.map(|plan| fault(run, plan)),

@@ -104,7 +104,7 @@ fn bar(filled: f64, full: usize) -> String {
 fn errors(out: &mut impl Write, report: &Report<'_>) -> io::Result<()> {
     for run in report.runs.iter().filter(|run| run.ended().errors > 0) {
         writeln!(out, "\nErrors in the {} run", run.mode.title())?;
-        for (kind, errors) in &run.tally().errors_by_kind {
+        for (kind, errors) in &run.totals().errors_by_kind {
             writeln!(out, "  {kind}: {}, such as", count(errors.count))?;
             for line in errors.example.lines() {
                 writeln!(out, "    {}", printable(line))?;

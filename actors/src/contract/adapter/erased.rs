@@ -41,12 +41,10 @@ pub(crate) trait AnyAdapter: Any + Send + Sync {
     fn params_type(&self) -> TypeId;
     /// Whether all adapters of its Rust type are alike, because it has no fields.
     fn is_stateless(&self) -> bool;
-    fn offers(&self, operation: Operation) -> bool;
     fn takes_hook(&self, hook: &AnyHook) -> bool;
     fn classify(&self, error: &(dyn StdError + 'static)) -> Option<ErrorKind>;
     fn parse(&self, address: &Address<'_>) -> Result<AnyParams, BoxError>;
     fn hosts(&self, params: &AnyParams) -> usize;
-    fn url_syntax(&self) -> UrlSyntax;
     fn servers(&self, params: &AnyParams) -> Vec<Server>;
     /// [`Transact::acknowledges`], if these params have transactions.
     fn acknowledges(&self, params: &AnyParams) -> Option<bool>;
@@ -98,6 +96,19 @@ impl dyn AnyAdapter {
 
     pub(crate) fn schemes(&self) -> &'static [&'static str] {
         self.description().schemes
+    }
+
+    pub(crate) fn url_syntax(&self) -> UrlSyntax {
+        let of = self.description();
+        UrlSyntax {
+            schemes: of.schemes,
+            parameters: of.parameters,
+            forms: of.url_forms,
+        }
+    }
+
+    pub(crate) fn offers(&self, operation: Operation) -> bool {
+        self.description().operations.contains(&operation)
     }
 
     /// The names of its own settings.

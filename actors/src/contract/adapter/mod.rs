@@ -72,7 +72,8 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     type Connection: Send + 'static;
 
     /// Parses a URL. It runs in the caller, so it must not block, and its error must not quote
-    /// the URL, which may hold a password.
+    /// the URL, which may hold a password. An error about an [option](Address::option) names it with
+    /// [`Error::with_settings`], so that its line in a settings file can be shown.
     fn parse(&self, address: &Address<'_>) -> Result<Self::Params, BoxError>;
 
     /// Opens one connection. The driver's own pooling and reconnecting must be off.

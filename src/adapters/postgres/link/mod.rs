@@ -184,7 +184,7 @@ impl Link {
     ) -> Result<(Client, Self, Option<String>), tokio_postgres::Error> {
         let wire = Wire::new(socket.stream, Session::new(generation));
         let wire = Arc::new(Mutex::new(wire));
-        let tap = DriverEnd {
+        let driver_end = DriverEnd {
             wire: wire.clone(),
             binding: socket.binding,
         };
@@ -192,7 +192,7 @@ impl Link {
         config
             .ssl_mode(SslMode::Require)
             .ssl_negotiation(SslNegotiation::Direct);
-        let (client, connection) = config.connect_raw(tap, Negotiated).await?;
+        let (client, connection) = config.connect_raw(driver_end, Negotiated).await?;
         let version = connection
             .parameter("server_version")
             .and_then(|text| text.split(' ').next());
@@ -344,7 +344,7 @@ impl Link {
         lock(&self.pump.wire).session.in_transaction
     }
 
-    /// Whether [`fate`](Self::fate) takes in every request so far.
+    /// Whether [`transaction_end`](Self::transaction_end) takes in every request so far.
     pub(super) fn is_settled(&self) -> bool {
         self.catch_up();
         let wire = lock(&self.pump.wire);
@@ -353,11 +353,11 @@ impl Link {
 
     /// Takes the transaction to be open now.
     pub(super) fn watch_transaction(&self) {
-        lock(&self.pump.wire).session.fate = TransactionEnd::Open;
+        lock(&self.pump.wire).session.transaction_end = TransactionEnd::Open;
     }
 
-    pub(super) fn fate(&self) -> TransactionEnd {
-        lock(&self.pump.wire).session.fate
+    pub(super) fn transaction_end(&self) -> TransactionEnd {
+        lock(&self.pump.wire).session.transaction_end
     }
 
     pub(super) fn has_refused_write(&self) -> bool {

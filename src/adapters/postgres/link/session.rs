@@ -23,7 +23,7 @@ pub(crate) struct Session {
     unsynced: Request,
     copy: CopyIn,
     pub(super) in_transaction: bool,
-    pub(super) fate: TransactionEnd,
+    pub(super) transaction_end: TransactionEnd,
     /// The latest statement of the present request succeeded, and was no rollback.
     succeeded: bool,
     pub(super) broken: bool,
@@ -84,7 +84,7 @@ impl Session {
             unsynced: Request::Inert,
             copy: CopyIn::Off,
             in_transaction: false,
-            fate: TransactionEnd::Open,
+            transaction_end: TransactionEnd::Open,
             succeeded: false,
             broken: false,
             refused_write: false,
@@ -179,7 +179,7 @@ impl Session {
     }
 
     fn follow_transaction(&mut self, tag: u8, head: &[u8]) {
-        let (fate, succeeded) = match (tag, head) {
+        let (transaction_end, succeeded) = match (tag, head) {
             (b'C', b"COMMIT\0" | b"PREPARE TRANSACTION\0") => (TransactionEnd::Committed, true),
             (b'C', b"ROLLBACK\0") => (TransactionEnd::Unsure, false),
             (b'C', _) => (TransactionEnd::Open, true),
@@ -188,7 +188,8 @@ impl Session {
             (b'Z' | b'E', _) => (TransactionEnd::Open, false),
             _ => return,
         };
-        (self.fate, self.succeeded) = (self.fate.max(fate), succeeded);
+        (self.transaction_end, self.succeeded) =
+            (self.transaction_end.max(transaction_end), succeeded);
     }
 
     fn failed(&mut self, fields: &[u8]) {

@@ -252,7 +252,7 @@ impl TlsConnect<DriverEnd> for Negotiated {
     type Error = io::Error;
     type Future = Ready<io::Result<DriverEnd>>;
 
-    fn connect(self, tap: DriverEnd) -> Self::Future {
-        ready(Ok(tap))
+    fn connect(self, driver_end: DriverEnd) -> Self::Future {
+        ready(Ok(driver_end))
     }
 }

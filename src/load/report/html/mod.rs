@@ -197,7 +197,7 @@ fn table(table: &Table) -> Markup {
 
 fn errors(run: &Run) -> Markup {
     html! {
-        @for (kind, errors) in &run.tally().errors_by_kind {
+        @for (kind, errors) in &run.totals().errors_by_kind {
             h3 { (count(errors.count)) " failed as " code { (kind) } ", such as" }
             pre { (lines(&errors.example)) }
         }
