@@ -17,6 +17,7 @@ mod sync;
 
 mod time;
 
+#[macro_use]
 mod contract;
 
 mod policy;

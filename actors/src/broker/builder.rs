@@ -1,7 +1,6 @@
 //! Putting a broker together.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -179,13 +178,14 @@ impl BrokerBuilder {
 
         let routes = Routes::default();
         for (nth, (name, resource)) in (1..).zip(self.resources) {
-            let refuse = |message| Err(Error::new(ErrorKind::Settings, message));
             if !is_name(&name) {
                 // Not quoted: it may be a URL that was given in the wrong place.
-                return refuse(format!("the name of resource {nth} must be {NAME_RULE}"));
+                return Err(Error::invalid(format!(
+                    "the name of resource {nth} must be {NAME_RULE}"
+                )));
             }
             if routes.contains_key(&*name) {
-                return refuse(format!("two resources are named `{name}`"));
+                return Err(Error::invalid(format!("two resources are named `{name}`")));
             }
             let pool = pools.build(pools.named_spec(&name, resource)?)?;
             routes.insert(name.into(), Route::new(pool));
@@ -204,11 +204,10 @@ impl BrokerBuilder {
             ended: watch::Sender::new(false),
         });
         let spawned = tree::spawn(BrokerActor::new(shared.clone()), None).await;
-        let spawned = spawned.ok_or_else(|| shared.stopped())?;
+        let (actor, task) = spawned.ok_or_else(|| shared.stopped())?;
         let fleets =
             (self.budgets.into_iter()).filter_map(|(name, (_, fleet))| Some((name, fleet?)));
-        monitor::start(shared.clone(), spawned.task, fleets);
-        let actor = spawned.actor;
+        monitor::start(shared.clone(), task, fleets);
         Ok(Broker(Arc::new(Handle { shared, actor })))
     }
 
@@ -236,8 +235,4 @@ impl BrokerBuilder {
     }
 }
 
-impl fmt::Debug for BrokerBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BrokerBuilder").finish_non_exhaustive()
-    }
-}
+partial_debug!(BrokerBuilder);

@@ -93,7 +93,7 @@ impl Broker {
     /// [`Settings`](ErrorKind::Settings) if the members' minimums would not fit.
     pub async fn set_budget(&self, name: &str, max: usize) -> Result<()> {
         let shared = &self.0.shared;
-        shared.closed.get().cloned().map_or(Ok(()), Err)?;
+        shared.check_open()?;
         shared.pools.budgets.set(name, max, false)
     }
 

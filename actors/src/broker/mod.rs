@@ -7,7 +7,6 @@ mod inspecting;
 #[cfg(feature = "tower")]
 pub(crate) mod service;
 
-use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
@@ -310,9 +309,7 @@ impl Broker {
 
     fn admit(&self) -> Result<OwnedSemaphorePermit> {
         let shared = &self.0.shared;
-        if let Some(error) = shared.closed.get() {
-            return Err(error.clone());
-        }
+        shared.check_open()?;
         shared.admissions.clone().try_acquire_owned().map_err(|_| {
             let message = format!("refused, because {MOST_SENT} sent requests are unanswered");
             Error::new(ErrorKind::Overloaded, message)
@@ -337,8 +334,4 @@ impl Broker {
     }
 }
 
-impl fmt::Debug for Broker {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Broker").finish_non_exhaustive()
-    }
-}
+partial_debug!(Broker);

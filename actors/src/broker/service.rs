@@ -92,7 +92,7 @@ impl tower_service::Service<Call> for Broker {
     /// not hold up calls to the others. A call waits in its own pool's queue, within that pool's
     /// `wait_timeout` and `max_waiting`.
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<()>> {
-        Poll::Ready(self.0.shared.closed.get().cloned().map_or(Ok(()), Err))
+        Poll::Ready(self.0.shared.check_open())
     }
 
     fn call(&mut self, call: Call) -> Self::Future {

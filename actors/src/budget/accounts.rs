@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use slab::Slab;
 use tokio::time::Instant;
 
+use super::MemberLink;
 use crate::Result;
 use crate::policy::breaker::ConnectFailures;
 use crate::policy::fair_share::{Need, need};
 use crate::policy::retry_turns::RetryTurns;
 
-/// One member's numbers. `C` is how to reach it.
-pub(super) struct Account<C> {
+/// One member's numbers.
+pub(super) struct Account {
     /// The connections that it keeps open; `None` once it is closing.
     pub(super) floor: Option<usize>,
     /// With those of its closing connections, and those `granted`.
@@ -24,10 +25,17 @@ pub(super) struct Account<C> {
     pub(super) turn: u64,
     /// When it got that turn.
     pub(super) since: Instant,
-    pub(super) link: Option<C>,
+    pub(super) link: Option<MemberLink>,
 }
 
-pub(super) struct Accounts<C> {
+impl Account {
+    fn wake(&self) {
+        self.link.iter().for_each(|link| link.waker.wake_by_ref());
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Accounts {
     max: usize,
     /// This broker's part of a `max` that it shares with others.
     share: Option<usize>,
@@ -35,7 +43,7 @@ pub(super) struct Accounts<C> {
     short: bool,
     /// The sum of all `permits`.
     used: usize,
-    accounts: Slab<Account<C>>,
+    accounts: Slab<Account>,
     /// The members with a `want`.
     needy: BTreeSet<Need>,
     /// The members with `permits`.
@@ -78,20 +86,13 @@ impl Floors {
     }
 }
 
-impl<C: Clone> Accounts<C> {
+impl Accounts {
     pub(super) fn new(max: usize, shared: bool) -> Self {
         Self {
             max,
             share: shared.then_some(0),
-            short: false,
-            used: 0,
-            accounts: Slab::new(),
-            needy: BTreeSet::new(),
-            holders: BTreeSet::new(),
-            floors: Floors::default(),
-            turns: 0,
-            retry_turns: RetryTurns::default(),
             changed: true,
+            ..Self::default()
         }
     }
 
@@ -123,7 +124,7 @@ impl<C: Clone> Accounts<C> {
         self.used
     }
 
-    pub(super) fn account(&self, id: usize) -> &Account<C> {
+    pub(super) fn account(&self, id: usize) -> &Account {
         &self.accounts[id]
     }
 
@@ -145,8 +146,8 @@ impl<C: Clone> Accounts<C> {
         self.holders.iter().copied()
     }
 
-    pub(super) fn links(&self) -> impl Iterator<Item = &C> {
-        (self.accounts.iter()).filter_map(|(_, account)| account.link.as_ref())
+    pub(super) fn wake_members(&self) {
+        (self.accounts.iter()).for_each(|(_, account)| account.wake());
     }
 
     /// Whether anything has changed since the last call.
@@ -201,7 +202,7 @@ impl<C: Clone> Accounts<C> {
         id: usize,
         want: usize,
         failures: Option<ConnectFailures>,
-        link: &C,
+        link: &MemberLink,
         now: Instant,
     ) -> usize {
         if want > 0 || self.share.is_some() {
@@ -266,11 +267,11 @@ impl<C: Clone> Accounts<C> {
         self.edit(id, Some(now), |account| account.permits -= 1);
     }
 
-    /// Gives the free permits to the neediest, and has them told.
-    pub(super) fn grant(&mut self, now: Instant, mut tell: impl FnMut(&C)) {
+    /// Gives the free permits to the neediest, and wakes them.
+    pub(super) fn grant(&mut self, now: Instant) {
         if self.short != self.is_short() {
             (self.short, self.changed) = (self.is_short(), true);
-            self.links().for_each(&mut tell);
+            self.wake_members();
         }
         let limit = self.limit();
         loop {
@@ -278,7 +279,7 @@ impl<C: Clone> Accounts<C> {
                 && let Some(&(.., id)) = self.needy.first()
             {
                 self.grant_one(id, now);
-                self.accounts[id].link.iter().for_each(&mut tell);
+                self.accounts[id].wake();
             }
             let free = limit.saturating_sub(self.used);
             let Some(id) = self.retry_turns.admit(limit, free, now) else {
@@ -297,9 +298,9 @@ impl<C: Clone> Accounts<C> {
     }
 
     /// Changes an account, and with it the sums and sets that it is in.
-    fn edit(&mut self, id: usize, new_turn: Option<Instant>, change: impl FnOnce(&mut Account<C>)) {
+    fn edit(&mut self, id: usize, new_turn: Option<Instant>, change: impl FnOnce(&mut Account)) {
         let account = &mut self.accounts[id];
-        let key = |one: &Account<C>| need(one.floor.unwrap_or(0), one.permits, one.turn, id);
+        let key = |one: &Account| need(one.floor.unwrap_or(0), one.permits, one.turn, id);
         self.needy.remove(&key(account));
         self.used -= account.permits;
         change(account);

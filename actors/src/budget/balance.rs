@@ -19,7 +19,7 @@ use crate::policy::fair_share::MemberState;
 use crate::sync::lock;
 use crate::telemetry::{Publisher, Series};
 use crate::time::{TICK, earliest};
-use crate::{BudgetStats, Error, ErrorKind, Result};
+use crate::{BudgetStats, Error, Result};
 
 /// The budgets of one broker.
 #[derive(Default)]
@@ -53,14 +53,15 @@ impl Budgets {
     /// Adds a budget, or changes its limit. One that is `shared` allows nothing until its
     /// [share](Self::share) is set.
     pub(crate) fn set(&self, name: &str, max: usize, shared: bool) -> Result<()> {
-        let refuse = |message| Err(Error::new(ErrorKind::Settings, message));
         if !is_name(name) {
-            return refuse(format!("the name of a budget must be {NAME_RULE}"));
+            return Err(Error::invalid(format!(
+                "the name of a budget must be {NAME_RULE}"
+            )));
         }
         if !(1..=MOST_CONNECTIONS).contains(&max) {
-            return refuse(format!(
+            return Err(Error::invalid(format!(
                 "budgets.{name}: `max` is {max}; it must be 1 to {MOST_CONNECTIONS}"
-            ));
+            )));
         }
         let mut all = lock(&self.all);
         let budget = all.entry(name.to_owned()).or_insert_with(|| {
@@ -93,11 +94,7 @@ impl Budgets {
         let all = lock(&self.all);
         all.get(name).cloned().ok_or_else(|| {
             let hint = did_you_mean(name, all.keys().map(String::as_str));
-            Error::new(
-                ErrorKind::Settings,
-                format!("no budget is named `{name}`{hint}"),
-            )
-            .with_settings(["budget"])
+            Error::invalid(format!("no budget is named `{name}`{hint}")).with_settings(["budget"])
         })
     }
 
@@ -165,23 +162,18 @@ impl Budget {
         // Time alone may have brought a failing member's turn.
         self.change(|_, _| ());
         lock(&self.publisher).publish_budget(&self.stats(), now);
-        let next_turn = {
-            let accounts = lock(&self.accounts);
-            let next_turn = accounts.retry_turns().due(accounts.limit());
-            if accounts.needy().len() == 0 && accounts.used() <= accounts.limit() {
-                return next_turn;
-            }
-            next_turn
-        };
+        let accounts = lock(&self.accounts);
+        let next_turn = accounts.retry_turns().due(accounts.limit());
+        let spares_new = accounts.used() <= accounts.limit();
+        if accounts.needy().len() == 0 && spares_new {
+            return next_turn;
+        }
+        let pool = |id| Some((id, accounts.account(id).link.as_ref()?.pool.clone()));
+        let holders = Vec::from_iter(accounts.holders().filter_map(pool));
+        drop(accounts);
 
         // The shelves come before the accounts. A close that ends in between is then counted
         // twice rather than not at all, so no connection is closed for nothing.
-        let (holders, spares_new) = {
-            let accounts = lock(&self.accounts);
-            let pool = |id| Some((id, accounts.account(id).link.as_ref()?.pool.clone()));
-            let holders = Vec::from_iter(accounts.holders().filter_map(pool));
-            (holders, accounts.used() <= accounts.limit())
-        };
         let mut shelves: HashMap<_, _> = (holders.into_iter())
             .filter_map(|(id, pool)| Some((id, pool.upgrade()?)))
             .map(|(id, pool)| (id, (pool.holdings((self.key(), id), spares_new, now), pool)))

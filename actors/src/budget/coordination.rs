@@ -27,6 +27,11 @@ pub(super) struct Coordinated {
     pub(super) changed: Notify,
 }
 
+/// Why a share has no connection at all.
+pub(super) fn denial(share: &ShareStats) -> Option<String> {
+    share.trouble.clone().filter(|_| share.connections == 0)
+}
+
 /// What a broker makes of a budget at one moment.
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
@@ -81,7 +86,6 @@ impl Share {
     /// Limits the broker to `stats.connections`. Gives the connections that it has, which from now
     /// on can only fall while they are above that.
     pub fn set(&self, stats: ShareStats) -> usize {
-        let denial = |share: &ShareStats| share.trouble.clone().filter(|_| share.connections == 0);
         let (limit, denied) = (stats.connections, denial(&stats));
         let earlier = std::mem::replace(&mut *lock(&self.coordinated.stats), stats);
         if earlier != *lock(&self.coordinated.stats) {
@@ -90,7 +94,7 @@ impl Share {
         self.budget.change(|accounts, _| {
             accounts.set_share(limit);
             if denied != denial(&earlier) {
-                (accounts.links()).for_each(|link| link.waker.wake_by_ref());
+                accounts.wake_members();
             }
             accounts.used()
         })

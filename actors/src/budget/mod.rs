@@ -16,18 +16,18 @@ use std::task::Waker;
 use tokio::time::Instant;
 
 use self::accounts::Accounts;
-use self::coordination::Coordinated;
+use self::coordination::{Coordinated, denial};
 use crate::policy::breaker::ConnectFailures;
 use crate::policy::fair_share::Holdings;
 use crate::sync::lock;
 use crate::telemetry::Publisher;
-use crate::{BudgetStats, Cause, Error, ErrorKind, Result, ShareStats};
+use crate::{BudgetStats, Cause, Error, Result, ShareStats};
 
 pub(crate) use self::balance::{Budgets, Reclaim};
 
 pub(crate) struct Budget {
     pub(crate) name: Arc<str>,
-    accounts: Mutex<Accounts<MemberLink>>,
+    accounts: Mutex<Accounts>,
     /// Held by the scope that is reserving several of its connections.
     pub(crate) turn: tokio::sync::Mutex<()>,
     /// Held by the member that has a control connection open.
@@ -117,10 +117,10 @@ impl Budget {
     }
 
     /// Changes the accounts, gives out what is then free, and tells whoever it concerns.
-    fn change<T>(&self, change: impl FnOnce(&mut Accounts<MemberLink>, Instant) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut Accounts, Instant) -> T) -> T {
         let (mut accounts, now) = (lock(&self.accounts), Instant::now());
         let outcome = change(&mut accounts, now);
-        accounts.grant(now, |link| link.waker.wake_by_ref());
+        accounts.grant(now);
         if accounts.take_changed() {
             self.waker.wake_by_ref();
             (self.coordinated.iter()).for_each(|coordinated| coordinated.changed.notify_one());
@@ -130,7 +130,7 @@ impl Budget {
 
     fn too_small(&self, cause: &str) -> Error {
         let message = format!("the budget `{}` is too small: {cause}", self.name);
-        (Error::new(ErrorKind::Settings, message).with_cause(Cause::BudgetTooSmall))
+        (Error::invalid(message).with_cause(Cause::BudgetTooSmall))
             .with_settings([format!("budgets.{}", self.name)])
     }
 }
@@ -150,8 +150,7 @@ impl Member {
         failures: Option<ConnectFailures>,
         link: &MemberLink,
     ) -> Vec<Permit> {
-        let ask =
-            |accounts: &mut Accounts<_>, now| accounts.ask(self.id, want, failures, link, now);
+        let ask = |accounts: &mut Accounts, now| accounts.ask(self.id, want, failures, link, now);
         let count = self.budget.change(ask);
         (0..count).map(|_| Permit(self.clone())).collect()
     }
@@ -163,8 +162,7 @@ impl Member {
 
     /// Why it cannot have a single connection, if only a change in its fleet can mend that.
     pub(crate) fn denial(&self) -> Option<String> {
-        let denied = |share: &ShareStats| share.trouble.clone().filter(|_| share.connections == 0);
-        let (name, trouble) = (&self.budget.name, self.budget.read_share(denied)??);
+        let (name, trouble) = (&self.budget.name, self.budget.read_share(denial)??);
         Some(format!(
             "this broker has no share of the budget `{name}`: {trouble}"
         ))

@@ -384,6 +384,11 @@ impl Error {
         &self.0.facts.outcomes
     }
 
+    /// An error about a URL or a setting.
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Settings, message)
+    }
+
     /// What `try_lease` turns into `None`, so no user sees it.
     pub(crate) fn busy() -> Self {
         Self::new(ErrorKind::Overloaded, "every connection is in use")

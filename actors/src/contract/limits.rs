@@ -2,35 +2,12 @@
 
 use std::time::Duration;
 
+pub(crate) use super::settings::Limits;
 use crate::time::LONGEST;
-use crate::{Error, ErrorKind, Reset, Result};
+use crate::{Error, Result};
 
 /// The largest `max`.
 pub(crate) const MOST_CONNECTIONS: usize = 1_000_000;
-
-/// The sizes and times that one pool runs with.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
-    pub(crate) pooled: bool,
-    pub(crate) min: usize,
-    pub(crate) max: usize,
-    pub(crate) wait_timeout: Duration,
-    pub(crate) max_waiting: usize,
-    pub(crate) connect_timeout: Duration,
-    pub(crate) request_timeout: Duration,
-    pub(crate) ping_after: Option<Duration>,
-    pub(crate) ping_every: Option<Duration>,
-    pub(crate) ping_timeout: Duration,
-    pub(crate) idle_timeout: Option<Duration>,
-    pub(crate) max_lifetime: Option<Duration>,
-    pub(crate) reserved: usize,
-    pub(crate) shed_after: Option<Duration>,
-    pub(crate) shed_interval: Duration,
-    pub(crate) breaker_after: Option<Duration>,
-    pub(crate) leak_after: Option<Duration>,
-    pub(crate) transactions: bool,
-    pub(crate) reset: Reset,
-}
 
 impl Limits {
     /// How many connections the pool keeps open.
@@ -53,7 +30,7 @@ impl Limits {
             min, max, reserved, ..
         } = self;
         let wrong = |names: &[&str], fault: &str| {
-            let error = Error::new(ErrorKind::Settings, format!("`{}` {fault}", names[0]));
+            let error = Error::invalid(format!("`{}` {fault}", names[0]));
             Err(error.with_settings(names.iter().copied()))
         };
         if !(1..=MOST_CONNECTIONS).contains(&max) {

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::future::Future;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{FutureExt, TryFutureExt};
 use secrecy::SecretString;
@@ -12,7 +13,7 @@ use super::adapter::BoxFuture;
 use super::adapter::erased::AnyAdapter;
 use super::params::{AdapterState, AnyParams};
 use super::settings::setters;
-use crate::{Adapter, BoxError, Result, Settings};
+use crate::{Adapter, BoxError, Reset, Result, Settings};
 
 /// A URL with its settings, to be registered under a name.
 ///
@@ -117,13 +118,7 @@ impl Resource {
     }
 }
 
-impl fmt::Debug for Resource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Resource")
-            .field("settings", &self.settings)
-            .finish_non_exhaustive()
-    }
-}
+partial_debug!(Resource: settings);
 
 type Fetch = dyn Fn() -> BoxFuture<'static, Result<SecretString, BoxError>> + Send + Sync;
 

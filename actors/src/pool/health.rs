@@ -10,7 +10,7 @@ use crate::policy::evidence::Evidence;
 use crate::sync::lock;
 use crate::telemetry::counters::CallResult;
 use crate::time::{HumanDuration, TICK, earliest};
-use crate::{Error, Health, Result};
+use crate::{Health, Result};
 
 /// How long a question waits for its probe. Readiness probes commonly allow a second.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
@@ -42,20 +42,12 @@ impl PoolCore {
         self.learn(now, |evidence| evidence.connect(awaited, now));
     }
 
-    pub(crate) fn not_connected(&self, error: Error, limit: Duration, now: Instant) {
-        self.learn(now, |evidence| evidence.fail_connect(error, limit, now));
-    }
-
     /// Notes that a connection has failed in use.
     pub(crate) fn lost_connection(&self) {
         self.learn(Instant::now(), Evidence::doubt);
     }
 
-    pub(crate) fn forget_evidence(&self) {
-        self.learn(Instant::now(), Evidence::forget);
-    }
-
-    fn learn(&self, answer_due: Instant, note: impl FnOnce(&mut Evidence)) {
+    pub(super) fn learn(&self, answer_due: Instant, note: impl FnOnce(&mut Evidence)) {
         {
             let mut history = lock(&self.history);
             note(&mut history.evidence);

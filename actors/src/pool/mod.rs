@@ -179,7 +179,10 @@ impl PoolCore {
             let last = history.last_connect_error.replace((error.clone(), now));
             (before, history.breaker, last)
         };
-        self.not_connected(error.clone(), counts.limits.connect_timeout, now);
+        let limit = counts.limits.connect_timeout;
+        self.learn(now, |evidence| {
+            evidence.fail_connect(error.clone(), limit, now)
+        });
         if !before.is_failing() || last.is_none_or(|(last, _)| last.reason() != error.reason()) {
             log!(warn, pool, error = error.reason(), "cannot connect");
         }

@@ -4,7 +4,7 @@ use std::error::Error as _;
 use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
-use tokio::sync::watch;
+use tokio::sync::SetOnce;
 
 use super::hosts::Hosts;
 use crate::adapter::{ConnectContext, ResourceContext};
@@ -20,7 +20,8 @@ use crate::{BoxError, Error, ErrorKind, Result, Secret, TransactionLevel};
 pub(crate) struct PoolSpec {
     pub(crate) name: Arc<str>,
     pub(crate) adapter: Arc<dyn AnyAdapter>,
-    pub(crate) started: Started,
+    /// The outcome of the adapter's `start`.
+    pub(crate) started: Arc<SetOnce<Result<()>>>,
     pub(crate) hosts: Hosts,
     /// A resize changes the shelf's copy only, so `min` and `max` are read there.
     pub(crate) limits: Limits,
@@ -33,17 +34,6 @@ pub(crate) struct PoolSpec {
     /// The passwords in the URL, to blank in case a driver quotes one.
     pub(crate) secrets: Vec<SecretString>,
     pub(crate) series: Arc<Series>,
-}
-
-/// The outcome of an adapter's `start`.
-pub(crate) struct Started(pub(crate) watch::Receiver<Option<Result<()>>>);
-
-impl Started {
-    pub(crate) async fn wait(&self) -> Result<()> {
-        let mut outcome = self.0.clone();
-        let _ = outcome.wait_for(Option::is_some).await;
-        outcome.borrow().clone().unwrap_or(Ok(()))
-    }
 }
 
 impl PoolSpec {
@@ -78,7 +68,7 @@ impl PoolSpec {
     }
 
     pub(crate) async fn connect(&self, host: usize) -> Result<Box<dyn AnyConnection>> {
-        self.started.wait().await?;
+        self.started.wait().await.clone()?;
         let password = match &self.password {
             Some(Secret(fetch)) => Some(
                 fetch()
@@ -111,7 +101,7 @@ impl PoolSpec {
             factories: &host.factories,
         };
         let call = async {
-            self.started.wait().await?;
+            self.started.wait().await.clone()?;
             let outcome = self.adapter.call_back(callback, context).await;
             outcome.map_err(|error| self.error(error, ErrorKind::Settings))
         };

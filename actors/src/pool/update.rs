@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::spec::PoolSpec;
 use super::{Phase, PoolCore};
 use crate::budget::{Member, MemberLink, Permit};
 use crate::contract::limits::Limits;
 use crate::policy::breaker::ConnectFailures;
+use crate::policy::evidence::Evidence;
 use crate::sync::lock;
 use crate::telemetry::counters::{CallResult, CloseReason};
 use crate::time::HumanDuration;
@@ -34,12 +35,6 @@ pub(crate) struct Update {
     outcome: oneshot::Sender<Result<()>>,
 }
 
-impl Generations {
-    fn take_update(&mut self, number: u64) -> Option<Update> {
-        self.update.take_if(|update| update.is_tried_by(number))
-    }
-}
-
 impl Update {
     fn is_tried_by(&self, number: u64) -> bool {
         self.trial.is_some_and(|(_, trial)| trial == number)
@@ -62,6 +57,39 @@ impl Generation {
         older.inspect(|older| spec.hosts.inherit(&older.spec.hosts));
         let spec = Arc::new(spec);
         Ok(Self { spec, member })
+    }
+
+    fn set_floor(&self, limits: &Limits) -> Result<()> {
+        (self.member.iter()).try_for_each(|member| member.set_floor(limits.budget_floor()))
+    }
+
+    fn leave(&self) {
+        self.member.iter().for_each(|member| member.leave());
+    }
+
+    pub(crate) fn withdraw(&self) {
+        self.member.iter().for_each(|member| member.withdraw());
+    }
+
+    pub(crate) fn keeps_minimum(&self) -> bool {
+        self.member.iter().all(|member| member.keeps_minimum())
+    }
+
+    /// Permission to open up to `want` connections: a permit for each, if there is a budget.
+    pub(crate) fn permits(
+        &self,
+        want: usize,
+        failures: Option<ConnectFailures>,
+        link: &MemberLink,
+    ) -> Vec<Option<Permit>> {
+        match &self.member {
+            Some(member) => member
+                .ask(want, failures, link)
+                .into_iter()
+                .map(Some)
+                .collect(),
+            None => (0..want).map(|_| None).collect(),
+        }
     }
 
     pub(crate) fn shares_budget_with(&self, other: &Self) -> bool {
@@ -136,20 +164,16 @@ impl PoolCore {
     /// The settings for connection `number`, and whether it is their trial.
     pub(crate) fn spec_for(&self, number: u64) -> (Arc<PoolSpec>, bool) {
         let generations = lock(&self.generations);
-        match generations
-            .update
-            .as_ref()
-            .filter(|update| update.is_tried_by(number))
-        {
-            Some(update) => (update.next.spec.clone(), true),
-            None => (generations.current.spec.clone(), false),
+        match &generations.update {
+            Some(update) if update.is_tried_by(number) => (update.next.spec.clone(), true),
+            _ => (generations.current.spec.clone(), false),
         }
     }
 
     /// Ends the update that connection `number` was the trial of, and says whether it was applied.
     pub(crate) fn end_trial(&self, number: u64, trial: Result<()>) -> bool {
         let mut generations = lock(&self.generations);
-        let Some(update) = generations.take_update(number) else {
+        let Some(update) = generations.update.take_if(|one| one.is_tried_by(number)) else {
             return false;
         };
         let outcome = trial.and_then(|()| self.apply(&mut generations, update.next, Some(number)));
@@ -166,22 +190,15 @@ impl PoolCore {
         trial: Option<u64>,
     ) -> Result<()> {
         let limits = next.spec.limits;
-        next.member
-            .iter()
-            .try_for_each(|member| member.set_floor(limits.budget_floor()))?;
-        if let Some(old) = generations
-            .current
-            .member
-            .as_ref()
-            .filter(|_| !next.shares_budget_with(&generations.current))
-        {
-            old.leave();
-            old.withdraw();
+        next.set_floor(&limits)?;
+        if !next.shares_budget_with(&generations.current) {
+            generations.current.leave();
+            generations.current.withdraw();
         }
         lock(&self.publisher).relabel(&next.spec.series, next.spec.budget_name.as_deref());
         generations.current = next;
         self.clear_breaker();
-        self.forget_evidence();
+        self.learn(Instant::now(), Evidence::forget);
         if trial.is_some() {
             self.answered();
         }
@@ -197,11 +214,7 @@ impl PoolCore {
         let old = self.shelf.limits();
         let min = if old.pooled { min } else { 0 };
         let limits = Limits { min, max, ..old }.checked()?;
-        generations
-            .current
-            .member
-            .iter()
-            .try_for_each(|member| member.set_floor(limits.budget_floor()))?;
+        generations.current.set_floor(&limits)?;
         self.shelf.set_limits(limits);
         log!(info, pool = &*self.name, min, max, "resized");
         Ok(())
@@ -214,11 +227,7 @@ impl PoolCore {
         if let Some(update) = generations.update.take() {
             let _ = update.outcome.send(Err(error.clone()));
         }
-        generations
-            .current
-            .member
-            .iter()
-            .for_each(|member| member.leave());
+        generations.current.leave();
     }
 
     /// Serves again under new settings, after its resource was removed. That is how a handle
@@ -256,33 +265,10 @@ impl PoolCore {
         };
         let message =
             format!("a `{old}` resource cannot become {new}; remove it, and add the new one");
-        Err(Error::new(ErrorKind::Settings, message))
+        Err(Error::invalid(message))
     }
 
     fn still_open(&self) -> Result<()> {
         self.shelf.closed().map_or(Ok(()), |(error, _)| Err(error))
-    }
-}
-
-impl Generation {
-    pub(crate) fn keeps_minimum(&self) -> bool {
-        self.member.iter().all(|member| member.keeps_minimum())
-    }
-
-    /// Permission to open up to `want` connections: a permit for each, if there is a budget.
-    pub(crate) fn permits(
-        &self,
-        want: usize,
-        failures: Option<ConnectFailures>,
-        link: &MemberLink,
-    ) -> Vec<Option<Permit>> {
-        match &self.member {
-            Some(member) => member
-                .ask(want, failures, link)
-                .into_iter()
-                .map(Some)
-                .collect(),
-            None => (0..want).map(|_| None).collect(),
-        }
     }
 }

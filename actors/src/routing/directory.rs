@@ -36,8 +36,7 @@ fn key_of(route: &Route) -> (Arc<str>, TypeId) {
 }
 
 fn taken(name: &str) -> Error {
-    let message = format!("a resource is already named `{name}`");
-    Error::new(ErrorKind::Settings, message)
+    Error::invalid(format!("a resource is already named `{name}`"))
 }
 
 impl Removed {
@@ -75,25 +74,19 @@ impl Directory {
         }
     }
 
-    pub(crate) fn route(&mut self, destination: Destination, caller: Caller, waker: &Waker) {
+    pub(crate) fn route(&mut self, destination: Destination, caller: Caller) {
         match destination {
             Destination::Published(route) => caller.answer(Ok(route)),
             Destination::Url(url, spec) => caller.answer(self.while_open(|this| {
-                let (BrokerState { routes, pools, .. }, key) =
-                    (&*this.shared, spec.hosts.get(0).params.clone());
-                let name = spec.name.clone();
+                let BrokerState { routes, pools, .. } = &*this.shared;
+                let (name, key) = (spec.name.clone(), spec.hosts.get(0).params.clone());
                 let open = || pools.build(*spec).map(Route::new);
-                match this.direct.find(routes, &key, &url) {
-                    Some(route) => Ok(route),
-                    None => this
-                        .direct
-                        .insert(routes, key, &url, open)
-                        .map_err(|error| error.at(&name)),
-                }
+                let route = this.direct.find_or_insert(routes, key, &url, open);
+                route.map_err(|error| error.at(&name))
             })),
             Destination::Name(name) => match self.named(&name) {
                 Some(route) => caller.answer(Ok(route)),
-                None => self.resolutions.join(&self.shared, name, caller, waker),
+                None => self.resolutions.join(&self.shared, name, caller),
             },
         }
     }
@@ -149,7 +142,7 @@ impl Directory {
         &mut self,
         names: Vec<(String, Option<PoolSpec>)>,
     ) -> Result<Vec<Route>> {
-        self.shared.closed.get().cloned().map_or(Ok(()), Err)?;
+        self.shared.check_open()?;
         // The minimums only change places, but would not fit a tight budget twice.
         for route in names
             .iter()
@@ -179,21 +172,21 @@ impl Directory {
     }
 
     /// Answers those whose name has been resolved and closes unused pools. Says when to do so next.
-    pub(crate) fn maintain(&mut self, now: Instant) -> Option<Instant> {
-        while let Some((name, spec, callers)) = self.resolutions.next_finished() {
+    pub(crate) fn maintain(&mut self, waker: &Waker, now: Instant) -> Option<Instant> {
+        while let Some((name, spec, callers)) = self.resolutions.next_finished(waker) {
             let route = self.named(&name).map(Ok).unwrap_or_else(|| {
                 self.while_open(|this| {
                     let (shared, spec) = (&*this.shared, spec?);
                     let open = || this.removed.reopen(shared, spec);
-                    let route = this
-                        .resolved
-                        .insert(&shared.routes, name.clone(), &name, open);
-                    route.map_err(|error| error.at(&name.into()))
+                    let route =
+                        this.resolved
+                            .find_or_insert(&shared.routes, name.clone(), &name, open);
+                    route.map_err(|error| error.with_resource(&name))
                 })
             });
-            callers
-                .into_iter()
-                .for_each(|caller| caller.answer(route.clone()));
+            for caller in callers {
+                caller.answer(route.clone());
+            }
         }
         self.direct.sweep(&self.shared.routes, now);
         self.resolved.sweep(&self.shared.routes, now);
@@ -207,15 +200,11 @@ impl Directory {
     }
 
     fn while_open(&mut self, open: impl FnOnce(&mut Self) -> Result<Route>) -> Result<Route> {
-        if let Some(error) = self.shared.closed.get() {
-            return Err(error.clone());
-        }
+        self.shared.check_open()?;
         let route = open(self)?;
         // Another thread that closed the broker meanwhile may have missed a pool this new.
-        let Some(error) = self.shared.closed.get() else {
-            return Ok(route);
-        };
-        route.pool().close(error, CloseReason::Shutdown);
-        Err(error.clone())
+        let close = |error: &Error| route.pool().close(error, CloseReason::Shutdown);
+        self.shared.check_open().inspect_err(close)?;
+        Ok(route)
     }
 }

@@ -18,7 +18,7 @@ use crate::contract::names::{did_you_mean, is_name};
 use crate::pool::PoolCore;
 use crate::pool::handle::Route;
 use crate::telemetry::counters::CloseReason;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Result};
 
 /// The published routes, by resource name or by URL as it was written. Once the broker has started,
 /// its actor is the only writer.
@@ -44,6 +44,10 @@ pub(crate) struct BrokerState {
 impl BrokerState {
     pub(crate) fn pools(&self) -> impl Iterator<Item = Arc<PoolCore>> {
         self.pools.types.iter().flat_map(|one| one.pools())
+    }
+
+    pub(crate) fn check_open(&self) -> Result<()> {
+        self.closed.get().cloned().map_or(Ok(()), Err)
     }
 
     /// The error for a caller whose message the actor never answered.

@@ -43,7 +43,7 @@ impl PoolBuilder {
     pub(crate) fn named_spec(&self, name: &str, resource: Resource) -> Result<PoolSpec> {
         if !is_name(name) {
             // Not quoted: it may be a URL that was given in the wrong place.
-            return Err(settings_error(format!(
+            return Err(Error::invalid(format!(
                 "the name of a resource must be {NAME_RULE}"
             )));
         }
@@ -77,7 +77,7 @@ impl PoolBuilder {
             let url = url.map_err(|error| in_fallback(nth, error))?;
             if !adapter.schemes().contains(&url.scheme()) {
                 let message = format!("fallback {nth} is not a `{}` URL", adapter.name());
-                return Err(settings_error(message).with_settings([FALLBACKS]));
+                return Err(Error::invalid(message).with_settings([FALLBACKS]));
             }
             urls.push(url);
         }
@@ -109,7 +109,7 @@ impl PoolBuilder {
         let params = all_params(&**adapter, &resource, &settings, &urls)?;
         if (resource.hook.as_deref()).is_some_and(|hook| !adapter.takes_hook(hook)) {
             let message = format!("the hook is not for the `{}` adapter", adapter.name());
-            return Err(settings_error(message));
+            return Err(Error::invalid(message));
         }
         let factories =
             (resource.adapter_state.as_ref()).map(|state| state.for_params(params.iter().cloned()));
@@ -119,7 +119,7 @@ impl PoolBuilder {
             name: name.map_or_else(|| shown().into(), Arc::from),
             series: Series::of(adapter.name(), label.unwrap_or(DIRECT), self.most_labels),
             adapter: adapter.clone(),
-            started: resource_type.started(),
+            started: resource_type.started.clone(),
             hosts: Hosts::new(hosts, factories),
             limits,
             budget,
@@ -202,7 +202,7 @@ fn layered(
     match settings.metrics_label.as_deref().is_none_or(is_name) {
         true => Ok(settings),
         false => Err(
-            settings_error(format!("`metrics_label` must be {NAME_RULE}"))
+            Error::invalid(format!("`metrics_label` must be {NAME_RULE}"))
                 .with_settings(["metrics_label"]),
         ),
     }
@@ -219,7 +219,7 @@ fn all_params(
     if let Origin::Params(params) = &resource.origin {
         let is_set = |name: &&str| settings.options.contains_key(*name);
         if let Some(name) = adapter.options().into_iter().find(is_set) {
-            return Err(settings_error(format!(
+            return Err(Error::invalid(format!(
                 "`{name}` applies to URLs only; set it in the params instead"
             )));
         }
@@ -251,10 +251,6 @@ const FALLBACKS: &str = "fallbacks";
 
 fn in_fallback(nth: usize, error: Error) -> Error {
     (error.context(&format!("fallback {nth}"))).with_settings([FALLBACKS])
-}
-
-fn settings_error(message: String) -> Error {
-    Error::new(ErrorKind::Settings, message)
 }
 
 fn no_adapter<'a>(what: &str, known: impl Iterator<Item = &'a str>) -> Error {
@@ -295,7 +291,7 @@ fn by_params<'a>(
         .filter(|one| one.adapter.name() == name);
     let found = named.find(|one| one.adapter.params_type() == params.rust_type());
     found.ok_or_else(|| {
-        settings_error(format!(
+        Error::invalid(format!(
             "the params are not for the `{name}` adapter; add theirs with `BrokerBuilder::adapter`"
         ))
     })
@@ -307,7 +303,7 @@ pub(crate) fn check_options(settings: &Settings, known: &[&str]) -> Result<()> {
         Some(name) => {
             let hint = did_you_mean(name, known.iter().copied());
             Err(
-                settings_error(format!("`{name}` is not a setting of this type{hint}"))
+                Error::invalid(format!("`{name}` is not a setting of this type{hint}"))
                     .with_settings([name]),
             )
         }

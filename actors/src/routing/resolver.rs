@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::task::AbortHandle;
+use tokio::task::JoinSet;
 
 use super::BrokerState;
 use super::callers::Caller;
@@ -24,75 +23,53 @@ pub(crate) struct Resolver {
     pub(crate) limit: Duration,
 }
 
-type Resolved = (Box<str>, Result<PoolSpec>);
-
-/// The names that are being resolved. Each has a caller, and callers are admitted, which bounds
-/// them and the channel.
+/// The names that are being resolved. Each has a caller, and callers are admitted, which bounds them.
+#[derive(Default)]
 pub(crate) struct Resolutions {
-    pending: HashMap<Box<str>, (AbortHandle, Vec<Caller>)>,
-    sender: UnboundedSender<Resolved>,
-    finished: UnboundedReceiver<Resolved>,
-}
-
-impl Default for Resolutions {
-    fn default() -> Self {
-        let (pending, (sender, finished)) = (HashMap::new(), unbounded_channel());
-        Self {
-            pending,
-            sender,
-            finished,
-        }
-    }
+    callers: HashMap<Box<str>, Vec<Caller>>,
+    tasks: JoinSet<(Box<str>, Result<PoolSpec>)>,
 }
 
 impl Resolutions {
-    /// Has `waker` woken when the name is resolved.
-    pub(crate) fn join(
-        &mut self,
-        shared: &Arc<BrokerState>,
-        name: Box<str>,
-        caller: Caller,
-        waker: &Waker,
-    ) {
-        let (_, callers) = self.pending.entry(name.clone()).or_insert_with(|| {
-            let (shared, sender, waker) = (shared.clone(), self.sender.clone(), waker.clone());
-            let task = tokio::spawn(async move {
-                let outcome = catching(resolve(&shared, &name)).await;
-                let outcome = outcome
-                    .unwrap_or_else(|panic| Err(panic.to_error("resolver").at(&(*name).into())));
-                let counter = match outcome.as_ref().map_err(Error::kind) {
-                    Ok(_) => ProcessCounter::Resolved,
-                    Err(ErrorKind::UnknownTarget) => ProcessCounter::Unknown,
-                    Err(_) => ProcessCounter::ResolverFailed,
-                };
-                telemetry::count(counter, 1);
-                let _ = sender.send((name, outcome));
-                waker.wake();
-            });
-            (task.abort_handle(), Vec::new())
-        });
+    pub(crate) fn join(&mut self, shared: &Arc<BrokerState>, name: Box<str>, caller: Caller) {
+        let callers = self.callers.entry(name.clone()).or_default();
         callers.push(caller);
+        if callers.len() > 1 {
+            return;
+        }
+        let shared = shared.clone();
+        self.tasks.spawn(async move {
+            let outcome = catching(resolve(&shared, &name)).await;
+            let outcome = outcome
+                .unwrap_or_else(|panic| Err(panic.to_error("resolver").with_resource(&name)));
+            let counter = match outcome.as_ref().map_err(Error::kind) {
+                Ok(_) => ProcessCounter::Resolved,
+                Err(ErrorKind::UnknownTarget) => ProcessCounter::Unknown,
+                Err(_) => ProcessCounter::ResolverFailed,
+            };
+            telemetry::count(counter, 1);
+            (name, outcome)
+        });
     }
 
-    /// A name with its outcome, and its callers in the order they came.
-    pub(crate) fn next_finished(&mut self) -> Option<(Box<str>, Result<PoolSpec>, Vec<Caller>)> {
-        let (name, outcome) = self.finished.try_recv().ok()?;
-        let (_, callers) = self.pending.remove(&name)?;
+    /// A name with its outcome, and its callers in the order they came. After `None`, `waker` is
+    /// woken when there is one.
+    pub(crate) fn next_finished(
+        &mut self,
+        waker: &Waker,
+    ) -> Option<(Box<str>, Result<PoolSpec>, Vec<Caller>)> {
+        let finished = self.tasks.poll_join_next(&mut Context::from_waker(waker));
+        let Poll::Ready(Some(Ok((name, outcome)))) = finished else {
+            return None;
+        };
+        let callers = self.callers.remove(&name)?;
         Some((name, outcome, callers))
     }
 }
 
-impl Drop for Resolutions {
-    fn drop(&mut self) {
-        self.pending.values().for_each(|(task, _)| task.abort());
-    }
-}
-
 async fn resolve(shared: &BrokerState, name: &str) -> Result<PoolSpec> {
-    let resolver = shared
-        .resolver
-        .as_ref()
-        .ok_or_else(|| shared.unknown(name))?;
+    let unknown = || shared.unknown(name);
+    let resolver = shared.resolver.as_ref().ok_or_else(unknown)?;
     let call = async {
         (resolver.resolve)(name.to_owned()).await.map_err(|error| {
             let error = error.downcast().map_or_else(
@@ -104,7 +81,5 @@ async fn resolve(shared: &BrokerState, name: &str) -> Result<PoolSpec> {
     };
     let resource = within(resolver.limit, "resolver", call).await;
     let resource = resource.map_err(|error| error.at(&name.into()))?;
-    shared
-        .pools
-        .named_spec(name, resource.ok_or_else(|| shared.unknown(name))?)
+    shared.pools.named_spec(name, resource.ok_or_else(unknown)?)
 }

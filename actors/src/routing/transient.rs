@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::Routes;
 use crate::pool::handle::Route;
 use crate::telemetry::counters::CloseReason;
+use crate::time::earliest;
 use crate::{Error, ErrorKind, Result};
 
 /// How long a pool stays unused before it goes, if `idle_timeout` is off.
@@ -52,6 +53,15 @@ impl Transient {
         self.route.pool().shelf.unused_since().filter(|_| only_ours)
     }
 
+    fn publish(&mut self, routes: &Routes, spelling: &str) -> Route {
+        let known = self.spellings.iter().any(|known| **known == *spelling);
+        if self.spellings.len() < MOST_SPELLINGS && !known {
+            routes.insert(spelling.into(), self.route.clone());
+            self.spellings.push(spelling.into());
+        }
+        self.route.clone()
+    }
+
     /// Closes the pool, unless somebody has just begun to use it.
     fn try_close(&mut self, routes: &Routes) -> bool {
         // Unpublished first, so that nobody can get the route once it has been found unused.
@@ -81,36 +91,30 @@ impl<K: Clone + Eq + Hash> TransientPools<K> {
 
     /// The route to the pool with this key, published under one more spelling.
     pub(crate) fn find(&mut self, routes: &Routes, key: &K, spelling: &str) -> Option<Route> {
-        let one = self.pools.get_mut(key)?;
-        let known = one.spellings.iter().any(|known| **known == *spelling);
-        if one.spellings.len() < MOST_SPELLINGS && !known {
-            routes.insert(spelling.into(), one.route.clone());
-            one.spellings.push(spelling.into());
-        }
-        Some(one.route.clone())
+        Some(self.pools.get_mut(key)?.publish(routes, spelling))
     }
 
-    /// Adds the pool that `open` makes, if there is room for it.
-    pub(crate) fn insert(
+    /// As [`find`](Self::find), or else adds the pool that `open` makes, if there is room for it.
+    pub(crate) fn find_or_insert(
         &mut self,
         routes: &Routes,
         key: K,
         spelling: &str,
         open: impl FnOnce() -> Result<Route>,
     ) -> Result<Route> {
+        if let Some(route) = self.find(routes, &key, spelling) {
+            return Ok(route);
+        }
         if self.pools.len() >= self.most {
             self.make_room(routes)?;
         }
-        let route = open()?;
-        routes.insert(spelling.into(), route.clone());
-        let one = Transient {
-            route: route.clone(),
-            spellings: vec![spelling.into()],
-        };
-        let due = Instant::now() + one.linger();
-        self.next_sweep = Some(self.next_sweep.map_or(due, |next| next.min(due)));
-        self.pools.insert(key, one);
-        Ok(route)
+        let (route, spellings) = (open()?, Vec::new());
+        let one = self
+            .pools
+            .entry(key)
+            .or_insert(Transient { route, spellings });
+        self.next_sweep = earliest([self.next_sweep, Some(Instant::now() + one.linger())]);
+        Ok(one.publish(routes, spelling))
     }
 
     /// Forgets a pool, without closing or unpublishing it.
@@ -160,8 +164,7 @@ impl<K: Clone + Eq + Hash> TransientPools<K> {
             let keep = due > now || !one.try_close(routes);
             if keep {
                 // A sweep looks at every pool, so pools that fall due close together share one.
-                let due = due.max(now + linger / 10);
-                next = Some(next.map_or(due, |next| next.min(due)));
+                next = earliest([next, Some(due.max(now + linger / 10))]);
             }
             keep
         });

@@ -5,15 +5,14 @@ use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
 use futures_util::FutureExt;
-use tokio::sync::watch;
+use tokio::sync::{SetOnce, watch};
 
 use crate::adapter::BoxFuture;
 use crate::contract::adapter::erased::AnyAdapter;
 use crate::contract::guard::{guarded, within};
 use crate::pool::PoolCore;
-use crate::pool::spec::Started;
 use crate::sync::lock;
-use crate::{ErrorKind, Result, Settings};
+use crate::{Error, ErrorKind, Result, Settings};
 
 pub(crate) struct ResourceType {
     pub(crate) adapter: Arc<dyn AnyAdapter>,
@@ -22,7 +21,7 @@ pub(crate) struct ResourceType {
     /// The type's layer over the broker's defaults.
     pub(crate) settings: Mutex<Settings>,
     pub(crate) list: Mutex<PoolList>,
-    started: watch::Sender<Option<Result<()>>>,
+    pub(crate) started: Arc<SetOnce<Result<()>>>,
     /// The last connection is closed and no pool will come, so the adapter may shut down.
     pub(crate) released: watch::Sender<bool>,
 }
@@ -49,13 +48,9 @@ impl ResourceType {
             brought_by,
             settings: Mutex::new(settings),
             list: Mutex::default(),
-            started: watch::Sender::new(None),
+            started: Arc::default(),
             released: watch::Sender::new(false),
         }
-    }
-
-    pub(crate) fn started(&self) -> Started {
-        Started(self.started.subscribe())
     }
 
     pub(crate) fn pools(&self) -> Vec<Arc<PoolCore>> {
@@ -104,15 +99,11 @@ impl ResourceType {
             (adapter.start().await).map_err(|error| adapter.convert(error, ErrorKind::Settings))
         };
         let started = run("start", Box::pin(start)).await;
-        self.started.send_replace(Some(started.map_err(|error| {
-            let context = format!("the `{name}` adapter did not start");
-            error.context(&context).with_kind(ErrorKind::Settings)
-        })));
+        let context = format!("the `{name}` adapter did not start");
+        let failed = |error: Error| error.context(&context).with_kind(ErrorKind::Settings);
+        let _ = self.started.set(started.map_err(failed));
         let _ = self.released.subscribe().wait_for(|done| *done).await;
-        let _ = run(
-            "shutdown",
-            Box::pin(async { adapter.shutdown().map(Ok).await }),
-        )
-        .await;
+        let shutdown = async { adapter.shutdown().map(Ok).await };
+        let _ = run("shutdown", Box::pin(shutdown)).await;
     }
 }

@@ -62,12 +62,7 @@ impl Bursts {
     }
 }
 
-/// Leaves out the target and the request, which may hold secrets.
-impl std::fmt::Debug for Bursts {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Bursts").finish_non_exhaustive()
-    }
-}
+partial_debug!(Bursts);
 
 impl OpenScope {
     /// The next items; none at the end.

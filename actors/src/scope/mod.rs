@@ -10,7 +10,6 @@ mod running;
 mod settling;
 
 use std::borrow::Cow;
-use std::fmt;
 use std::panic::Location;
 
 use self::open::{OpenScope, Options};
@@ -320,8 +319,4 @@ impl Scope {
     }
 }
 
-impl fmt::Debug for Scope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scope").finish_non_exhaustive()
-    }
-}
+partial_debug!(Scope);

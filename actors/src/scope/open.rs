@@ -7,7 +7,7 @@ use super::connection::TransactionMode;
 use super::participant::Participant;
 use super::settling;
 use crate::contract::data::request::Op;
-use crate::contract::wait::{CallSite, WaitOptions};
+use crate::contract::wait::CallSite;
 use crate::{
     Broker, Error, ErrorKind, OnFailure, Outcome, Reply, Request, Result, Settle, TransactionLevel,
 };
@@ -18,17 +18,6 @@ pub(super) struct Options {
     pub(super) on_failure: OnFailure,
     pub(super) needs_transactions: bool,
     pub(super) label: Option<Cow<'static, str>>,
-}
-
-impl Options {
-    /// For a connection that no request asks for.
-    pub(super) fn wait_options(&self) -> WaitOptions {
-        let label = self.label.clone();
-        WaitOptions {
-            label,
-            ..WaitOptions::default()
-        }
-    }
 }
 
 pub(super) struct OpenScope {
@@ -110,10 +99,9 @@ impl OpenScope {
         target: &str,
         mut request: Request,
     ) -> Result<Reply> {
-        request.wait_options.label = request
-            .wait_options
-            .label
-            .or_else(|| self.options.label.clone());
+        if request.wait_options.label.is_none() {
+            request.wait_options.label = self.options.label.clone();
+        }
         tokio::task::coop::consume_budget().await;
         let participant = self.prepare(target).await?;
         let reply = participant.start(op, site, request).start().await;
@@ -125,10 +113,9 @@ impl OpenScope {
 
     /// Leases the target's connection for the caller to use as it likes.
     pub(super) async fn acquire(&mut self, site: CallSite, target: &str) -> Result<()> {
-        let wait_options = self.options.wait_options();
+        let label = self.options.label.clone();
         let participant = self.prepare(target).await?;
-        let taken = participant.connection().acquire(site, &wait_options).await;
-        taken.map_err(|error| error.at(participant.name()))?;
+        participant.acquire(site, label).await?;
         participant.did(Op::Get);
         participant.did(Op::Put);
         Ok(())

@@ -1,12 +1,13 @@
 //! One resource of a scope, and the work on it that is not settled yet.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::connection::{ScopeConnection, TransactionMode};
 use super::running::RunningRequest;
 use crate::contract::adapter::erased::TransactionCall;
 use crate::contract::data::request::Op;
-use crate::contract::wait::CallSite;
+use crate::contract::wait::{CallSite, WaitOptions};
 use crate::pool::handle::Route;
 use crate::{Error, ErrorKind, Outcome, Reply, Request, Result};
 
@@ -95,6 +96,20 @@ impl Participant {
             ConnectionUse::Free(connection) => connection,
             _ => unreachable!("set just now"),
         }
+    }
+
+    /// Takes the connection without a request.
+    pub(super) async fn acquire(
+        &mut self,
+        site: CallSite,
+        label: Option<Cow<'static, str>>,
+    ) -> Result<()> {
+        let wait_options = WaitOptions {
+            label,
+            ..WaitOptions::default()
+        };
+        let taken = self.connection().acquire(site, &wait_options).await;
+        taken.map_err(|error| error.at(self.name()))
     }
 
     /// Starts a request, once [`finish`](Self::finish) has freed the connection.

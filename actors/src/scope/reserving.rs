@@ -12,6 +12,7 @@ use super::open::OpenScope;
 use super::participant::Participant;
 use crate::budget::Budget;
 use crate::contract::wait::CallSite;
+use crate::pool::PoolCore;
 use crate::time::HumanDuration;
 use crate::{Error, ErrorKind, Result};
 
@@ -39,46 +40,34 @@ impl OpenScope {
         for group in order.chunk_by_mut(|(one, _), (other, _)| name(one) == name(other)) {
             let budget = group[0].0.clone().filter(|_| group.len() > 1);
             let _turn = match &budget {
-                Some(budget) => Some(turn(budget, group.len(), group[0].1).await?),
+                Some(budget) => Some(turn(budget, group.len(), group[0].1.route.pool()).await?),
                 None => None,
             };
             for (_, participant) in group {
-                let taken = participant
-                    .connection()
-                    .acquire(site, &self.options.wait_options())
-                    .await;
-                taken.map_err(|error| error.at(participant.name()))?;
+                participant
+                    .acquire(site, self.options.label.clone())
+                    .await?;
             }
         }
         Ok(())
     }
 }
 
-fn turn<'a>(
-    budget: &'a Budget,
-    need: usize,
-    first: &Participant,
-) -> impl Future<Output = Result<MutexGuard<'a, ()>>> + use<'a> {
-    let (limit, first) = (
-        first.route.pool().spec().limits.wait_timeout,
-        first.name().clone(),
-    );
-    async move {
-        let (name, max) = (&budget.name, budget.max());
-        if need > max {
-            let message = format!(
-                "the scope needs {need} connections of the budget `{name}`, which has {max}"
-            );
-            return Err(Error::new(ErrorKind::Settings, message));
-        }
-        let turn = tokio::time::timeout(limit, budget.turn.lock()).await;
-        turn.map_err(|_| {
-            let message = format!(
-                "no connection within {}\n  blocked by: earlier scopes that wait for the budget \
-                 `{name}`",
-                HumanDuration(limit)
-            );
-            Error::new(ErrorKind::Timeout, message).at(&first)
-        })
+async fn turn<'a>(budget: &'a Budget, need: usize, first: &PoolCore) -> Result<MutexGuard<'a, ()>> {
+    let limit = first.spec().limits.wait_timeout;
+    let (name, max) = (&budget.name, budget.max());
+    if need > max {
+        let message =
+            format!("the scope needs {need} connections of the budget `{name}`, which has {max}");
+        return Err(Error::invalid(message));
     }
+    let turn = tokio::time::timeout(limit, budget.turn.lock()).await;
+    turn.map_err(|_| {
+        let message = format!(
+            "no connection within {}\n  blocked by: earlier scopes that wait for the budget \
+                 `{name}`",
+            HumanDuration(limit)
+        );
+        Error::new(ErrorKind::Timeout, message).at(&first.name)
+    })
 }

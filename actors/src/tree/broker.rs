@@ -65,9 +65,7 @@ impl Behavior for BrokerActor {
 
     fn receive(&mut self, message: BrokerMessage) {
         match message {
-            BrokerMessage::Route(destination, caller) => {
-                self.directory.route(destination, caller, &self.waker)
-            }
+            BrokerMessage::Route(destination, caller) => self.directory.route(destination, caller),
             BrokerMessage::Change(change) => change(&mut self.directory),
             BrokerMessage::Close => self.shared.close("the broker has been shut down"),
         }
@@ -93,7 +91,7 @@ impl Behavior for BrokerActor {
     async fn act(&mut self, me: &ActorCell) -> Next {
         let now = Instant::now();
         self.next_balance = self.shared.pools.budgets.balance(self.next_balance, now);
-        let mut next = earliest([self.directory.maintain(now), self.next_balance]);
+        let mut next = earliest([self.directory.maintain(&self.waker, now), self.next_balance]);
         let mut finished = true;
         for ((supervisor, _), resource_type) in
             self.supervisors.iter_mut().zip(&self.shared.pools.types)
@@ -107,8 +105,8 @@ impl Behavior for BrokerActor {
                 continue;
             }
             let behavior = TypeSupervisor::new(resource_type.clone());
-            if let Some(child) = tree::spawn(behavior, Some(me)).await {
-                *supervisor = Supervisor::Running(child.actor.get_id());
+            if let Some((child, _)) = tree::spawn(behavior, Some(me)).await {
+                *supervisor = Supervisor::Running(child.get_id());
             }
         }
         match finished && self.shared.closed.get().is_some() {

@@ -191,8 +191,7 @@ impl ConnectionActor {
         }
         match condition {
             Condition::Clean => Ok(()),
-            Condition::Used | Condition::Dirty => Err(Error::new(
-                ErrorKind::Settings,
+            Condition::Used | Condition::Dirty => Err(Error::invalid(
                 "`on_connect` or the hook left a transaction open or a request unfinished",
             )),
             Condition::Broken => Err(Error::new(

@@ -32,20 +32,17 @@ thread_local! {
 }
 
 /// What one kind of actor does.
+#[allow(unused_variables, reason = "the defaults ignore their arguments")]
 pub(crate) trait Behavior: Send + Sized + 'static {
     type Message: Send + 'static;
 
     /// Runs while the parent waits. Waking `waker` makes this actor [`act`](Self::act).
     fn start(&mut self, waker: &Waker) -> impl Future<Output = ()> + Send;
 
-    fn receive(&mut self, message: Self::Message) {
-        let _ = message;
-    }
+    fn receive(&mut self, message: Self::Message) {}
 
     /// A child has ended, whether it finished or not. `cause` says how.
-    fn child_ended(&mut self, child: ActorId, cause: &str) {
-        let _ = (child, cause);
-    }
+    fn child_ended(&mut self, child: ActorId, cause: &str) {}
 
     /// Does whatever is due. It runs at the start and after every event.
     fn act(&mut self, me: &ActorCell) -> impl Future<Output = Next> + Send;
@@ -66,23 +63,18 @@ pub(crate) enum Mail<M> {
 #[cfg(feature = "ractor-cluster")]
 impl<M: Send + 'static> ractor::Message for Mail<M> {}
 
-/// A started actor. The task ends when the actor does.
-pub(crate) struct Spawned<R: Behavior> {
-    pub(crate) actor: ActorRef<Mail<R::Message>>,
-    pub(crate) task: JoinHandle<()>,
-}
-
-/// Starts an actor under `parent`. It fails only when the parent or the runtime is ending.
+/// Starts an actor under `parent`, and gives its task too. It fails only when the parent or the
+/// runtime is ending.
 pub(crate) async fn spawn<R: Behavior>(
     behavior: R,
     parent: Option<&ActorCell>,
-) -> Option<Spawned<R>> {
+) -> Option<(ActorRef<Mail<R::Message>>, JoinHandle<()>)> {
     let shell = Shell::<R>(PhantomData);
-    let spawned = match parent {
+    match parent {
         Some(parent) => Actor::spawn_linked(None, shell, behavior, parent.clone()).await,
         None => Actor::spawn(None, shell, behavior).await,
-    };
-    spawned.ok().map(|(actor, task)| Spawned { actor, task })
+    }
+    .ok()
 }
 
 /// Puts at most one message in the mailbox, however often it is woken. That is the mailbox's bound.

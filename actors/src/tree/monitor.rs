@@ -58,7 +58,7 @@ pub(crate) fn start(
             // Its descendants died with it. A new tree disconnects what they had opened.
             sleep_until(restarts.crash(Instant::now())).await;
             match tree::spawn(BrokerActor::new(shared.clone()), None).await {
-                Some(successor) => task = successor.task,
+                Some((_, successor)) => task = successor,
                 None => return,
             }
         }

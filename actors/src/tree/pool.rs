@@ -197,11 +197,7 @@ impl PoolActor {
             return ControlFlow::Continue(pool.supply(generations, &counts, &self.link, now));
         };
         if *pool.phase.borrow() == Phase::Serving {
-            generations
-                .current
-                .member
-                .iter()
-                .for_each(|member| member.withdraw());
+            generations.current.withdraw();
             pool.shelf.retire_all(reason, None);
             pool.phase.send_replace(Phase::Drained);
         }
@@ -222,8 +218,8 @@ impl PoolActor {
                 index,
                 number,
             };
-            if let Some(child) = tree::spawn(behavior, Some(me)).await {
-                self.children.insert(child.actor.get_id(), (index, number));
+            if let Some((child, _)) = tree::spawn(behavior, Some(me)).await {
+                self.children.insert(child.get_id(), (index, number));
             }
         }
     }
@@ -263,11 +259,7 @@ impl PoolCore {
         {
             // Nothing else opens meanwhile, or it would take the room that was made for this.
             if !update.next.shares_budget_with(&generations.current) {
-                generations
-                    .current
-                    .member
-                    .iter()
-                    .for_each(|member| member.withdraw());
+                generations.current.withdraw();
             }
             let has_room = counts.occupied() < counts.limits.max;
             let permit = update.next.permits(has_room.into(), None, link).pop();

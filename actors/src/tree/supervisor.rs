@@ -79,7 +79,7 @@ impl Behavior for TypeSupervisor {
         let closed = lock(&self.resource_type.list).closed;
         while let Some((id, pool)) = self.next_without_actor(Instant::now()) {
             match tree::spawn(PoolActor::new(pool), Some(me)).await {
-                Some(child) => self.children.insert(child.actor.get_id(), id),
+                Some((child, _)) => self.children.insert(child.get_id(), id),
                 None => return Next::Wait(None),
             };
         }

@@ -9,7 +9,6 @@ mod transact;
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::fmt;
 use std::future::Future;
 use std::hash::Hash;
 use std::pin::Pin;
@@ -43,6 +42,7 @@ pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 /// its kind from [`classify`](Self::classify). A connect that fails as
 /// [`Authentication`](ErrorKind::Authentication) or [`Settings`](ErrorKind::Settings) fails the
 /// waiting callers at once; other failures are retried with backoff while they wait.
+#[allow(unused_variables, reason = "the defaults ignore their arguments")]
 pub trait Adapter: Send + Sync + Sized + 'static {
     /// The type's name, as in `[types.NAME]` and the `type` label.
     const NAME: &'static str;
@@ -91,7 +91,6 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     /// How many hosts these params name. A connect tries them in turn, each with its own
     /// `connect_timeout`; [`ConnectContext::host`] says whose turn it is.
     fn hosts(&self, params: &Self::Params) -> usize {
-        let _ = params;
         1
     }
 
@@ -99,7 +98,6 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     /// judges these, and `load --fault` relays to them. If there are none, the allow-list judges
     /// the URL's hosts as they are written.
     fn servers(&self, params: &Self::Params) -> Vec<Server> {
-        let _ = params;
         Vec::new()
     }
 
@@ -119,7 +117,6 @@ pub trait Adapter: Send + Sync + Sized + 'static {
         &self,
         resource: &ResourceContext<'_, Self::Params>,
     ) -> impl Future<Output = Result<(), BoxError>> + Send {
-        let _ = resource;
         async { Ok(()) }
     }
 
@@ -129,7 +126,6 @@ pub trait Adapter: Send + Sync + Sized + 'static {
         &self,
         resource: &ResourceContext<'_, Self::Params>,
     ) -> impl Future<Output = Result<(), BoxError>> + Send {
-        let _ = resource;
         async { Ok(()) }
     }
 
@@ -139,7 +135,6 @@ pub trait Adapter: Send + Sync + Sized + 'static {
         &self,
         resource: &ResourceContext<'_, Self::Params>,
     ) -> impl Future<Output = Result<(), BoxError>> + Send {
-        let _ = resource;
         async { Ok(()) }
     }
 
@@ -152,7 +147,6 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     /// The server's side of a connection that is about to be closed, if
     /// [`end_session`](Self::end_session) can end it.
     fn session(&self, connection: &mut Self::Connection) -> Option<Session> {
-        let _ = connection;
         None
     }
 
@@ -166,7 +160,6 @@ pub trait Adapter: Send + Sync + Sized + 'static {
         control: &mut Self::Connection,
         key: &str,
     ) -> impl Future<Output = Result<bool, BoxError>> + Send {
-        let _ = (control, key);
         async { Err(Error::new(ErrorKind::Unsupported, "this type ends no sessions").into()) }
     }
 
@@ -176,7 +169,6 @@ pub trait Adapter: Send + Sync + Sized + 'static {
         &self,
         connection: &mut Self::Connection,
     ) -> impl Future<Output = Result<(), BoxError>> + Send {
-        let _ = connection;
         async { Err(Error::new(ErrorKind::Unsupported, "this type has no reset").into()) }
     }
 
@@ -187,7 +179,6 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     /// force, or not at all; and that the session is cleared within a second if nobody comes.
     /// After `false`, the broker calls [`reset`](Self::reset).
     fn reset_ahead(&self, connection: &mut Self::Connection) -> bool {
-        let _ = connection;
         false
     }
 
@@ -197,33 +188,27 @@ pub trait Adapter: Send + Sync + Sized + 'static {
         connection: &mut Self::Connection,
         statement: &str,
     ) -> impl Future<Output = Result<(), BoxError>> + Send {
-        let _ = (connection, statement);
         async { Err(Error::new(ErrorKind::Settings, "this type runs no statements").into()) }
     }
 
     /// Called when a connect or a reset is complete, after `on_connect` and the resource's hook.
     /// An adapter that tracks server-side state takes the present state as the clean one.
-    fn mark_clean(&self, connection: &mut Self::Connection) {
-        let _ = connection;
-    }
+    fn mark_clean(&self, connection: &mut Self::Connection) {}
 
     /// Looks at a connection without waiting, whenever it is returned or about to be handed
     /// out. This is on the warm path: keep it to a few loads.
     fn inspect(&self, connection: &mut Self::Connection) -> Condition {
-        let _ = connection;
         Condition::Clean
     }
 
     /// The server's own id for a new connection, such as PostgreSQL's process id. Timeouts and
     /// statistics give it, so that the holder can be found on the server.
     fn session_id(&self, connection: &Self::Connection) -> Option<String> {
-        let _ = connection;
         None
     }
 
     /// What [`Broker::check`](crate::Broker::check) should warn of for this connection.
     fn warning(&self, connection: &Self::Connection) -> Option<String> {
-        let _ = connection;
         None
     }
 
@@ -234,7 +219,6 @@ pub trait Adapter: Send + Sync + Sized + 'static {
         params: &Self::Params,
         connection: &Self::Connection,
     ) -> Option<Encryption> {
-        let _ = (params, connection);
         None
     }
 
@@ -242,7 +226,6 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     /// [`Connection`](ErrorKind::Connection) and a failed get or put as
     /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
     fn classify(&self, error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {
-        let _ = error;
         None
     }
 
@@ -251,14 +234,12 @@ pub trait Adapter: Send + Sync + Sized + 'static {
         &self,
         connection: &mut Self::Connection,
     ) -> impl Future<Output = Result<Option<String>, BoxError>> + Send {
-        let _ = connection;
         async { Ok(None) }
     }
 
     /// Vets a request to the server from a user with whom the resource is only shared. It must refuse
     /// one that could show the resource's address or password.
     fn check_shared(request: &Request) -> Result<(), BoxError> {
-        let _ = request;
         Ok(())
     }
 
@@ -275,7 +256,6 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     /// `Some(self)` for an adapter that implements [`Transact`], unless these params rule
     /// transactions out.
     fn as_transact(&self, params: &Self::Params) -> Option<&dyn Transact<Self::Connection>> {
-        let _ = params;
         None
     }
 
@@ -419,12 +399,7 @@ impl<'a> Address<'a> {
     }
 }
 
-/// Shows neither the URL nor the options, which may hold secrets.
-impl fmt::Debug for Address<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Address").finish_non_exhaustive()
-    }
-}
+partial_debug!(Address<'_>);
 
 /// What [`Adapter::connect`] is given.
 pub struct ConnectContext<'a, P> {
@@ -465,14 +440,7 @@ impl<'a, P> ConnectContext<'a, P> {
     }
 }
 
-/// Shows no params, which may hold secrets.
-impl<P> fmt::Debug for ConnectContext<'_, P> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ConnectContext")
-            .field("host", &self.host)
-            .finish_non_exhaustive()
-    }
-}
+partial_debug!(ConnectContext<'_, P>: host);
 
 /// What [`Adapter::enable`], [`Adapter::started`] and [`Adapter::disable`] are given.
 pub struct ResourceContext<'a, P> {
@@ -499,14 +467,7 @@ impl<'a, P> ResourceContext<'a, P> {
     }
 }
 
-/// Shows no params, which may hold secrets.
-impl<P> fmt::Debug for ResourceContext<'_, P> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResourceContext")
-            .field("name", &self.name)
-            .finish_non_exhaustive()
-    }
-}
+partial_debug!(ResourceContext<'_, P>: name);
 
 /// One pool's factories, at most one of each Rust type.
 #[derive(Default)]

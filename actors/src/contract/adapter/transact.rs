@@ -12,6 +12,7 @@ use crate::BoxError;
 ///
 /// A scope that is dropped calls none of these. Its connections are
 /// [reset](crate::Adapter::reset) or [closed](crate::Adapter::disconnect), and both must roll back.
+#[allow(unused_variables, reason = "the defaults ignore their arguments")]
 pub trait Transact<C>: Send + Sync {
     /// Begins a transaction.
     fn begin<'a>(&'a self, connection: &'a mut C) -> BoxFuture<'a, Result<(), BoxError>>;
@@ -33,7 +34,6 @@ pub trait Transact<C>: Send + Sync {
     /// Consumes what the gets have read, once every connection of the scope has committed. Errors
     /// count as they do for [`commit`](Self::commit). A database has nothing left to do here.
     fn acknowledge<'a>(&'a self, connection: &'a mut C) -> BoxFuture<'a, Result<(), BoxError>> {
-        let _ = connection;
         Box::pin(async { Ok(()) })
     }
 
@@ -45,7 +45,6 @@ pub trait Transact<C>: Send + Sync {
     /// procedure or through the driver's own client. Asked before and after each call; unless the
     /// scope's commit then succeeds, its outcome is unknown.
     fn is_in_doubt(&self, connection: &C) -> bool {
-        let _ = connection;
         false
     }
 
@@ -54,14 +53,12 @@ pub trait Transact<C>: Send + Sync {
     ///
     /// The default suits a type whose refused requests leave nothing behind.
     fn mark<'a>(&'a self, connection: &'a mut C) -> BoxFuture<'a, Result<(), BoxError>> {
-        let _ = connection;
         Box::pin(async { Ok(()) })
     }
 
     /// Undoes what has been done since the [`mark`](Self::mark), after a request was refused. It
     /// must fail if the work before the mark is lost too.
     fn undo<'a>(&'a self, connection: &'a mut C) -> BoxFuture<'a, Result<(), BoxError>> {
-        let _ = connection;
         Box::pin(async { Ok(()) })
     }
 }

@@ -1,7 +1,6 @@
 //! What a get or put answers.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
@@ -139,7 +138,7 @@ impl Reply {
 }
 
 /// The request itself has run, so this is no invitation to repeat it.
-fn mismatch(holds: &str) -> Error {
+pub(super) fn mismatch(holds: &str) -> Error {
     Error::new(ErrorKind::Request, format!("the reply holds {holds}")).with_retry_safe(false)
 }
 
@@ -159,10 +158,4 @@ impl Stream for Reply {
     }
 }
 
-impl fmt::Debug for Reply {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reply")
-            .field("rows_affected", &self.rows_affected)
-            .finish_non_exhaustive()
-    }
-}
+partial_debug!(Reply: rows_affected);

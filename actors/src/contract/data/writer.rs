@@ -36,11 +36,7 @@ pub struct ReplyWriter {
     put_streams: bool,
 }
 
-impl fmt::Debug for ReplyWriter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ReplyWriter").finish_non_exhaustive()
-    }
-}
+partial_debug!(ReplyWriter);
 
 /// What the adapter has written since the reply last looked.
 #[derive(Default)]

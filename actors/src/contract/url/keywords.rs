@@ -2,9 +2,9 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{Url, UrlForm, UrlSyntax, wrong};
-use crate::Result;
+use super::{Url, UrlForm, UrlSyntax};
 use crate::adapter::Place;
+use crate::{Error, Result};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'.')
@@ -23,7 +23,7 @@ pub(super) fn parse(mut text: &str, syntax: UrlSyntax) -> Result<Url> {
     let mut pairs: Vec<(&str, String)> = Vec::new();
     while !text.trim().is_empty() {
         let Some((key, value, rest)) = pair(text) else {
-            return Err(wrong(
+            return Err(Error::invalid(
                 "the connection string is ambiguous; write `key=value` with spaces between, and \
                  put a value in '' if it is empty or holds a space or `=`; no value may be a URL",
             ));

@@ -14,7 +14,7 @@ use secrecy::SecretString;
 pub use self::part::{UrlPair, UrlPart};
 pub use self::syntax::{UrlForm, UrlSyntax};
 use crate::adapter::Role;
-use crate::{Error, ErrorKind, Result, Settings};
+use crate::{Error, Result, Settings};
 
 /// The longest URL, in bytes.
 const LONGEST_URL: usize = 16 * 1024;
@@ -56,16 +56,16 @@ impl Url {
     ///
     /// # Errors
     ///
-    /// [`Settings`](ErrorKind::Settings) if it is no URL, or if its password could end in two places.
+    /// [`Settings`](crate::ErrorKind::Settings) if it is no URL, or if its password could end in two places.
     pub fn parse(text: &str, types: &[UrlSyntax]) -> Result<Self> {
         if text.len() > LONGEST_URL {
-            return Err(wrong("the URL is longer than 16 KiB"));
+            return Err(Error::invalid("the URL is longer than 16 KiB"));
         }
         if let Some(syntax) = keywords::taker(text, types) {
             return keywords::parse(text, syntax);
         }
         let Some((mut url, rest)) = syntax::read_scheme(text.trim(), types) else {
-            return Err(wrong(
+            return Err(Error::invalid(
                 "not a URL: one begins with its type, as in `postgres://host/db`",
             ));
         };
@@ -113,7 +113,7 @@ impl Url {
             || (self.fragment.is_some() && ends_in_secret)
             || (self.query()).any(|pair| pair.is_secret() && pair.as_written().contains('#'))
         {
-            return Err(wrong(
+            return Err(Error::invalid(
                 "the URL is ambiguous, probably because its password holds a raw `@`, `#`, `/` or \
                  `?`; write these as %40, %23, %2F and %3F, or give the password separately",
             ));
@@ -125,7 +125,7 @@ impl Url {
         if (self.is_jdbc() && (hosts.contains('=') || self.path.contains('=')))
             || self.query().any(holds_password)
         {
-            return Err(wrong(
+            return Err(Error::invalid(
                 "the URL is ambiguous; its options must follow a `?`, with `&` between them",
             ));
         }
@@ -182,7 +182,7 @@ impl Url {
     ///
     /// # Errors
     ///
-    /// [`Settings`](ErrorKind::Settings) if a host or a port is malformed.
+    /// [`Settings`](crate::ErrorKind::Settings) if a host or a port is malformed.
     pub fn hosts(&self) -> Result<Vec<(String, Option<u16>)>> {
         let hosts = self.host_list().written.split(',');
         hosts.map(host_and_port).collect()
@@ -228,8 +228,9 @@ impl Url {
                 continue;
             };
             let number = || {
-                (pair.value().text()?.parse::<u32>())
-                    .map_err(|_| wrong(format!("`{}` must be a whole number", parameter.name)))
+                (pair.value().text()?.parse::<u32>()).map_err(|_| {
+                    Error::invalid(format!("`{}` must be a whole number", parameter.name))
+                })
             };
             settings = match parameter.role {
                 Some(Role::Max) => settings.max(number()? as usize),
@@ -307,13 +308,15 @@ fn host_and_port(text: &str) -> Result<(String, Option<u16>)> {
         }
     };
     let (host, port) = split.ok_or_else(|| {
-        wrong("the URL has an invalid IPv6 address; write it in brackets, as in `[::1]:80`")
+        Error::invalid(
+            "the URL has an invalid IPv6 address; write it in brackets, as in `[::1]:80`",
+        )
     })?;
     let port = match percent_decode_str(port).decode_utf8_lossy().parse() {
         Ok(port @ 1..) => Some(port),
         _ if port.is_empty() => None,
         _ => {
-            return Err(wrong(
+            return Err(Error::invalid(
                 "the URL has an invalid port; a port must be a number from 1 to 65535",
             ));
         }
@@ -323,10 +326,6 @@ fn host_and_port(text: &str) -> Result<(String, Option<u16>)> {
 
 fn cut(text: &str, at: char) -> (&str, Option<&str>) {
     (text.split_once(at)).map_or((text, None), |(before, after)| (before, Some(after)))
-}
-
-fn wrong(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Settings, message)
 }
 
 #[cfg(test)]

@@ -2,9 +2,9 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::{Url, cut, wrong};
-use crate::Result;
+use super::{Url, cut};
 use crate::adapter::Parameter;
+use crate::{Error, Result};
 
 /// A percent-encoded piece of a [`Url`]; empty where the URL has none.
 #[derive(Clone, Copy)]
@@ -52,7 +52,7 @@ impl<'a> UrlPart<'a> {
     pub fn text(self) -> Result<String> {
         let text = String::from_utf8(self.bytes()).ok();
         text.filter(|text| !text.contains('\0')).ok_or_else(|| {
-            wrong(
+            Error::invalid(
                 "a part of the URL is not UTF-8 without NUL (a zero byte) once it is decoded; write \
                  a percent sign as %25",
             )

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use self::build::Builder;
 use self::fault::Fault;
 use self::read::{Fields, Reader};
-use crate::{Error, ErrorKind, Item, Record, Reply, Result, Value};
+use super::reply::mismatch;
+use crate::{Item, Record, Reply, Result, Value};
 
 /// Newtype names for what serde's data model would flatten into a string. Formats look through
 /// them, and our own conversions use them to keep a [`Value`] inside a user's type as it is.
@@ -56,7 +57,7 @@ impl Value {
     ///
     /// # Errors
     ///
-    /// [`Request`](ErrorKind::Request), naming the field: for nesting more than 64 deep, a map
+    /// [`Request`](crate::ErrorKind::Request), naming the field: for nesting more than 64 deep, a map
     /// key that is neither text nor an integer, or an error of `T`'s own.
     pub fn from_serde<T: Serialize + ?Sized>(value: &T) -> Result<Self> {
         Ok(value.serialize(Builder(Depth::default()))?)
@@ -68,7 +69,7 @@ impl Value {
     ///
     /// # Errors
     ///
-    /// [`Request`](ErrorKind::Request), naming the field that does not fit.
+    /// [`Request`](crate::ErrorKind::Request), naming the field that does not fit.
     pub fn to_serde<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         Ok(T::deserialize(Reader(self, Depth::default()))?)
     }
@@ -117,10 +118,7 @@ impl Reply {
         let mut rows = Vec::new();
         while let Some(item) = self.next().await {
             let row = match item? {
-                Item::Bytes(_) => Err(Error::new(
-                    ErrorKind::Request,
-                    "the reply holds bytes, not records",
-                )),
+                Item::Bytes(_) => Err(mismatch("bytes, not records")),
                 item => (item.into_record().and_then(|record| record.to_serde()))
                     .map_err(|error| error.with_record(rows.len() as u64 + 1)),
             };
