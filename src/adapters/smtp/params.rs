@@ -93,7 +93,8 @@ impl Params {
             endpoint: site.endpoint(Some(port))?,
             mechanisms: (site.options.choice("auth", &mechanisms)?)
                 .unwrap_or(&[Mechanism::Plain, Mechanism::Login]),
-            defaults: defaults(address).map_err(|error| bad_setting(error.to_string()))?,
+            defaults: defaults(address)
+                .map_err(|error| bad_setting(error.reason()).with_settings(error.settings()))?,
             login: site.login()?,
             security,
             client_name,
