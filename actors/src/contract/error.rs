@@ -258,7 +258,13 @@ impl Error {
     /// those who may not see the text, so it must not hold an address or a secret.
     #[must_use]
     pub fn with_code(self, code: impl fmt::Display) -> Self {
-        self.edit(|details| details.facts.code = Some(code.to_string()))
+        self.with_optional_code(Some(code))
+    }
+
+    /// As [`with_code`](Self::with_code), for a driver's error that need not be the server's.
+    #[must_use]
+    pub fn with_optional_code(self, code: Option<impl fmt::Display>) -> Self {
+        self.edit(|details| details.facts.code = code.map(|code| code.to_string()))
     }
 
     /// Names the record at fault, counted from 1, here and in the text.

@@ -49,16 +49,8 @@ pub(super) fn without_effect(error: lapin::Error) -> Error {
         true => ErrorKind::Request,
         false => ErrorKind::Connection,
     };
-    reported(Error::new(kind, cause(&error)), error)
-}
-
-/// `ours` with the driver's error as its source, and the server's code if that has one.
-pub(super) fn reported(ours: Error, error: lapin::Error) -> Error {
-    match code(&error) {
-        Some(code) => ours.with_code(code),
-        None => ours,
-    }
-    .with_source(error)
+    let ours = Error::new(kind, cause(&error));
+    ours.with_optional_code(code(&error)).with_source(error)
 }
 
 /// `text` as one of the protocol's names and properties. `role` says which.

@@ -71,10 +71,8 @@ fn failed(error: lapin::Error, greeting: &[u8]) -> Error {
             "this port does not speak AMQP 0-9-1".to_owned(),
         ),
     };
-    super::failure::reported(
-        Error::new(kind, format!("the login failed: {cause}")),
-        error,
-    )
+    let ours = Error::new(kind, format!("the login failed: {cause}"));
+    ours.with_optional_code(code(&error)).with_source(error)
 }
 
 /// The product and version that a server gives in its greeting.

@@ -73,7 +73,7 @@ impl Publisher {
             Err(error) if code(&error) == Some(RESOURCE_LOCKED) => Ok(()),
             Err(error) if code(&error) == Some(NOT_FOUND) => {
                 let message = format!("the put is unroutable: {}", cause(&error));
-                Err(super::failure::reported(bad_request(message), error))
+                Err(bad_request(message).with_code(NOT_FOUND).with_source(error))
             }
             found => found.map_err(without_effect),
         }
@@ -235,7 +235,7 @@ impl PublishCounts {
         };
         let error = error.with_stored(self.stored.iter().map(|at| *at as u64 + 1));
         Err(match source {
-            Some(source) => super::failure::reported(error, source),
+            Some(source) => error.with_optional_code(code(&source)).with_source(source),
             None => error,
         })
     }

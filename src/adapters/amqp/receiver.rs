@@ -15,7 +15,7 @@ use lapin::{Channel, Consumer};
 use tokio::time::{Instant, timeout_at};
 
 use super::connection::{close, is_open};
-use super::failure::{cause, without_effect};
+use super::failure::{cause, code, without_effect};
 use super::link::Link;
 use super::meta;
 use crate::adapter::ReplyWriter;
@@ -221,7 +221,8 @@ impl Receiver {
         sent.map_err(|error| {
             let cause = cause(&error);
             let message = format!("the acknowledgement may not have arrived: {cause}");
-            super::failure::reported(Error::new(ErrorKind::OutcomeUnknown, message), error)
+            let ours = Error::new(ErrorKind::OutcomeUnknown, message);
+            ours.with_optional_code(code(&error)).with_source(error)
         })?;
         self.held = 0;
         Ok(())

@@ -109,15 +109,6 @@ pub(super) fn code(error: &Error) -> Option<u16> {
     report(error).map(|report| report.code)
 }
 
-/// An error in these words, with the number of the server's error if it is one.
-fn reported(kind: ErrorKind, message: String, error: Failure) -> Error {
-    match &error {
-        Failure::Server(report) => Error::new(kind, message).with_code(report.code),
-        _ => Error::new(kind, message),
-    }
-    .with_source(error)
-}
-
 fn describe(error: &Failure) -> String {
     match error {
         Failure::Server(ServerError {
@@ -161,7 +152,9 @@ pub(super) fn of_request(lost: ErrorKind, error: Failure) -> Error {
         ),
         _ => (lost, format!("the connection failed: {cause}")),
     };
-    reported(kind, message, error).with_cause(why)
+    let ours = Error::new(kind, message).with_source(error);
+    let code = code(&ours);
+    ours.with_optional_code(code).with_cause(why)
 }
 
 pub(super) fn of_connect(params: &Params, error: Failure) -> Error {
@@ -191,7 +184,9 @@ pub(super) fn of_connect(params: &Params, error: Failure) -> Error {
         _ => (Connection, ""),
     };
     let (endpoint, cause) = (&params.endpoint, describe(&error));
-    reported(kind, format!("{endpoint}: {cause}{hint}"), error)
+    let ours = Error::new(kind, format!("{endpoint}: {cause}{hint}")).with_source(error);
+    let code = code(&ours);
+    ours.with_optional_code(code)
 }
 
 fn of_handshake(error: &io::Error) -> (ErrorKind, &'static str) {

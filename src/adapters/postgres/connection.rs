@@ -10,7 +10,7 @@ use tokio_postgres::{Client, Config, Error, SimpleQueryMessage, Statement};
 use super::backend::{Backend, Survey};
 use super::cache::{Cache, Generation};
 use super::clean::{AWAITED_RESET, Cleaner, Provers, SetUp};
-use super::failure::{describe, is_refusal, of_connect, refusal};
+use super::failure::{code, describe, is_refusal, of_connect, refusal};
 use super::insert::Known;
 use super::link::Link;
 use super::link::socket::{Route, Socket};
@@ -190,7 +190,8 @@ impl Connection {
             }
             _ => format!("the connection failed: {cause}"),
         };
-        super::failure::reported(kind, message, error)
+        let ours = crate::Error::new(kind, message);
+        ours.with_optional_code(code(&error)).with_source(error)
     }
 
     pub(super) async fn reset(&mut self) -> crate::Result<()> {

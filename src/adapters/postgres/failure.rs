@@ -4,7 +4,7 @@ use std::error::Error as StdError;
 use std::fmt::Write;
 use std::io;
 
-use tokio_postgres::error::{DbError, Severity};
+use tokio_postgres::error::{DbError, Severity, SqlState};
 
 use crate::adapters::tls;
 use crate::{Cause, Error, ErrorKind};
@@ -62,22 +62,18 @@ pub(super) fn kind_of_refusal(error: &DriverError) -> ErrorKind {
 pub(super) fn refusal(prefix: &str, error: DriverError) -> Error {
     let (kind, cause) = (error.as_db_error()).map_or((ErrorKind::Request, None), classify);
     let words = describe(&error);
-    reported(kind, format!("{prefix}{words}"), error).with_cause(cause)
+    let ours = Error::new(kind, format!("{prefix}{words}")).with_cause(cause);
+    ours.with_optional_code(code(&error)).with_source(error)
+}
+
+pub(super) fn code(error: &DriverError) -> Option<&str> {
+    error.code().map(SqlState::code)
 }
 
 /// Whether a change of the schema could be why a statement was refused.
 pub(super) fn may_be_stale(error: &DriverError) -> bool {
-    let class = error.code().and_then(|code| code.code().get(..2));
+    let class = code(error).and_then(|code| code.get(..2));
     is_refusal(error) && matches!(class, Some("0A" | "22" | "42" | "XX"))
-}
-
-/// An error in these words, with the SQLSTATE of `error` if it has one.
-pub(super) fn reported(kind: ErrorKind, message: String, error: DriverError) -> Error {
-    match error.code() {
-        Some(code) => Error::new(kind, message).with_code(code.code()),
-        None => Error::new(kind, message),
-    }
-    .with_source(error)
 }
 
 pub(super) fn describe(error: &DriverError) -> String {
@@ -133,5 +129,6 @@ pub(super) fn of_connect(error: DriverError) -> Error {
         (None, None) if error.source().is_some() => ErrorKind::Authentication,
         (None, None) => ErrorKind::Connection,
     };
-    reported(kind, describe(&error), error)
+    let ours = Error::new(kind, describe(&error));
+    ours.with_optional_code(code(&error)).with_source(error)
 }

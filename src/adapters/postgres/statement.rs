@@ -4,7 +4,6 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Column, Row, RowStream};
 
@@ -163,7 +162,7 @@ pub(super) fn not_started(
     error: tokio_postgres::Error,
     sent: bool,
 ) -> Error {
-    let code = error.code().map_or("", SqlState::code);
+    let code = failure::code(&error).unwrap_or("");
     // The server has lost the statement, or ended the session, in place of accepting the request.
     if !sent || code == "26000" || code.starts_with("57P") {
         return connection.lost(ErrorKind::Connection, error);

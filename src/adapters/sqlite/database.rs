@@ -86,8 +86,9 @@ fn explain(params: &Params, error: rusqlite::Error, system: &io::Error) -> Error
         }
         _ => (ErrorKind::Connection, error.to_string()),
     };
-    let message = format!("cannot open {:?}: {cause}", params.path);
-    super::error::reported(kind, message, error)
+    Error::new(kind, format!("cannot open {:?}: {cause}", params.path))
+        .with_optional_code(error.sqlite_error().map(|failure| failure.extended_code))
+        .with_source(error)
         .with_cause(is_out_of_files.then_some(Cause::OutOfFiles))
 }
 

@@ -52,15 +52,6 @@ fn cause(error: &rusqlite::Error) -> Option<Cause> {
     })
 }
 
-/// An error in these words, with SQLite's extended code if it gave one.
-pub(super) fn reported(kind: ErrorKind, message: String, error: rusqlite::Error) -> Error {
-    match error.sqlite_error() {
-        Some(failure) => Error::new(kind, message).with_code(failure.extended_code),
-        None => Error::new(kind, message),
-    }
-    .with_source(error)
-}
-
 pub(super) fn convert(error: rusqlite::Error) -> Error {
     // This variant holds the whole statement, and that may hold a secret.
     if let rusqlite::Error::SqlInputError { error, msg, .. } = error {
@@ -88,6 +79,7 @@ pub(super) fn convert(error: rusqlite::Error) -> Error {
         }
         _ => error.to_string(),
     };
-    let cause = cause(&error);
-    reported(kind(&error), message, error).with_cause(cause)
+    let ours = Error::new(kind(&error), message).with_cause(cause(&error));
+    let code = error.sqlite_error().map(|failure| failure.extended_code);
+    ours.with_optional_code(code).with_source(error)
 }
