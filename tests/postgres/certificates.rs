@@ -232,6 +232,31 @@ async fn a_certificate_in_the_ca_file_vouches_for_others_only_as_a_current_autho
 }
 
 #[tokio::test]
+async fn a_root_may_begin_before_1970_or_be_an_authority_by_its_key_usage_alone() {
+    let mut bench = Bench::new();
+    bench.self_signed("root", "root", P256);
+    bench.issued("server", "db", "root", "", FOR_DB);
+    bench.show("server");
+    // Only `openssl ca` sets a start. Each certificate that it makes here has the root's name and key.
+    let settings = "[ca]\ndefault_ca=ca\ndatabase=index\nnew_certs_dir=.\nrand_serial=yes\n\
+        default_md=sha256\npolicy=names\n[names]\ncommonName=supplied\n";
+    bench.folder.write("settings", settings);
+    bench.openssl("req -new -key root.key -out csr -subj /CN=root");
+    for (name, start, extensions) in [
+        ("ancient", "00010101000000Z", AUTHORITY),
+        ("signer", "20200101000000Z", "keyUsage=keyCertSign"),
+    ] {
+        bench.folder.write("index", "");
+        bench.folder.write("extensions", extensions);
+        bench.openssl(&format!(
+            "ca -batch -notext -config settings -selfsign -keyfile root.key -in csr \
+             -out {name}.crt -startdate {start} -days 2 -extfile extensions"
+        ));
+        assert_encrypted(bench.url("either", "db.test", &bench.verifying(name))).await;
+    }
+}
+
+#[tokio::test]
 async fn a_failed_handshake_is_never_followed_by_plain_text() {
     let mut bench = Bench::new();
     bench.self_signed("unsupported", "db.test", "-newkey ed448");

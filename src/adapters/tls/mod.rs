@@ -25,7 +25,7 @@ use tokio_rustls::client::TlsStream;
 pub(crate) use self::certificate::Certificate;
 pub(crate) use self::provider::{Hash, digest, provider};
 pub(crate) use self::verify::RSA_PSS;
-use self::verify::{Verifier, may_be_root};
+use self::verify::Verifier;
 use crate::adapter::Encryption;
 use crate::{Error, ErrorKind, Result};
 
@@ -105,9 +105,6 @@ impl Tls {
         for certificate in &certificates {
             let added = roots.add(certificate.clone());
             added.map_err(|error| unusable("CA file", path, error))?;
-            if !may_be_root(certificate) {
-                roots.roots.pop();
-            }
         }
         Ok((Arc::new(roots), certificates))
     }
@@ -204,10 +201,7 @@ async fn system_roots() -> Result<Arc<RootCertStore>> {
                 "the system has no root certificates{}; install them or name a CA file",
                 cause.unwrap_or_default()
             );
-            let kind = found
-                .errors
-                .first()
-                .map(|error| crate::open_files::kind_of(error));
+            let kind = (found.errors.first()).map(|error| crate::open_files::kind_of(error));
             return Err(Error::new(kind.unwrap_or(ErrorKind::Settings), message));
         }
         Ok(Arc::new(roots))

@@ -36,21 +36,37 @@ const PSS_KEY_SCHEMES: [(u16, SignatureScheme); 3] = [
 pub(super) struct Verifier {
     pub(super) verify: Verify,
     pub(super) roots: Arc<RootCertStore>,
-    /// The certificates of the CA file, also those that may not be roots.
+    /// The certificates of the CA file, each at the index of its anchor in `roots`.
     pub(super) ca_file: Vec<CertificateDer<'static>>,
     pub(super) algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Verifier {
+    /// The anchors for `chain`. rustls takes any for an authority that never expires, so those of
+    /// the CA file that the chain names are judged here. The rest of the file is not parsed.
+    fn anchors(&self, chain: &[&Certificate<'_>], now: UnixTime) -> Arc<RootCertStore> {
+        if self.ca_file.is_empty() {
+            return self.roots.clone();
+        }
+        let fit = (self.roots.roots.iter().zip(&self.ca_file)).filter(|(anchor, der)| {
+            chain
+                .iter()
+                .any(|one| *one.issuer.contents == *anchor.subject)
+                && may_be_root(der, now)
+        });
+        Arc::new(fit.map(|(anchor, _)| anchor.clone()).collect())
+    }
+
     fn check_with_rustls(
         &self,
         der: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
+        roots: &RootCertStore,
         host: &ServerName<'_>,
         now: UnixTime,
     ) -> Result<(), Error> {
         let (server, all) = (ParsedCertificate::try_from(der)?, self.algorithms.all);
-        verify_server_cert_signed_by_trust_anchor(&server, &self.roots, intermediates, now, all)?;
+        verify_server_cert_signed_by_trust_anchor(&server, roots, intermediates, now, all)?;
         match self.verify {
             Verify::ChainAndName => verify_server_name(&server, host),
             _ => Ok(()),
@@ -60,10 +76,10 @@ impl Verifier {
     fn check_chain(
         &self,
         server: &Certificate<'_>,
-        intermediates: &[CertificateDer<'_>],
+        intermediates: &[Certificate<'_>],
         now: UnixTime,
     ) -> Result<(), CertificateError> {
-        let (roots, intermediates) = (parse_all(&self.ca_file), parse_all(intermediates));
+        let roots = parse_all(&self.ca_file);
         let mut last = server;
         for depth in 0..LONGEST_CHAIN {
             let mut algorithms = self.algorithms.all.iter();
@@ -132,12 +148,16 @@ impl ServerCertVerifier for Verifier {
         if self.verify == Verify::None {
             return Ok(ServerCertVerified::assertion());
         }
-        let outcome = self.check_with_rustls(der, intermediates, host, now);
         let server = Certificate::parse(der).ok_or(BadEncoding)?;
-        if server.extensions().is_some_and(|all| all.may_not_serve) {
+        let (extensions, issuers) = (
+            server.extensions().unwrap_or_default(),
+            parse_all(intermediates),
+        );
+        if extensions.may_not_serve {
             return Err(CertificateError::InvalidPurpose.into());
         }
-        let refusal = match outcome {
+        let roots = self.anchors(&Vec::from_iter(issuers.iter().chain([&server])), now);
+        let refusal = match self.check_with_rustls(der, intermediates, &roots, host, now) {
             Ok(()) => return Ok(ServerCertVerified::assertion()),
             Err(refusal) if self.ca_file.is_empty() => return Err(refusal),
             Err(refusal) => refusal,
@@ -149,13 +169,11 @@ impl ServerCertVerifier for Verifier {
                 CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. }
             )
         );
-        let is_authority = server
-            .extensions()
-            .is_some_and(|all| all.is_authority == Some(true));
+        let is_authority = extensions.is_authority == Some(true);
         if server.has_extensions() && !(is_pinned || is_authority || lacks_name) {
             if refusal == Error::InvalidCertificate(UnknownIssuer) {
                 // For the cause, if the issuer is in the file and unfit.
-                self.check_chain(&server, intermediates, now)?;
+                self.check_chain(&server, &issuers, now)?;
             }
             return Err(refusal);
         }
@@ -164,7 +182,7 @@ impl ServerCertVerifier for Verifier {
         }
         check_terms(&server, now)?;
         if !is_pinned {
-            self.check_chain(&server, intermediates, now)?;
+            self.check_chain(&server, &issuers, now)?;
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -244,11 +262,10 @@ fn may_issue(issuer: &Certificate<'_>, extensions: &Extensions<'_>, is_root: boo
         && !extensions.has_other_purposes
 }
 
-/// rustls takes any root for an authority that never expires.
-pub(super) fn may_be_root(der: &CertificateDer<'_>) -> bool {
-    let now = UnixTime::now().as_secs();
+fn may_be_root(der: &CertificateDer<'_>, now: UnixTime) -> bool {
     Certificate::parse(der).is_some_and(|root| {
-        root.validity().is_some_and(|time| time.contains(&now))
+        root.validity()
+            .is_some_and(|time| time.contains(&now.as_secs()))
             && (root.extensions()).is_some_and(|all| may_issue(&root, &all, true))
     })
 }
