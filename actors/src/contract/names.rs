@@ -9,6 +9,12 @@ pub fn is_name(text: &str) -> bool {
     (1..=64).contains(&text.len()) && text.bytes().all(allowed)
 }
 
+/// What `ssl-mode`, `ssl_mode` and `sslMode` have in common. The sign of `-1` stays.
+pub fn bare(word: &str) -> String {
+    let (first, rest) = word.split_at_checked(1).unwrap_or(("", word));
+    (first.to_owned() + &rest.replace(['-', '_'], "")).to_ascii_lowercase()
+}
+
 /// A hint to append to the error about a misspelt name; empty when none of `known` is close.
 pub fn did_you_mean<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
     known

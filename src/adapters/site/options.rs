@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use crate::adapter::{Parameter, ParameterKind, Place, Url, UrlPart};
 use crate::adapters::bad_setting;
+use crate::names::bare;
 use crate::{Error, Result};
 
 /// A key of the query.
@@ -107,12 +108,6 @@ impl<'a> Options<'a> {
             None => Ok(()),
         }
     }
-}
-
-/// Tools write `ssl-mode`, `ssl_mode` and `sslMode`. A sign before a number is not such a mark.
-fn bare(word: &str) -> String {
-    let (first, rest) = word.split_at_checked(1).unwrap_or(("", word));
-    (first.to_owned() + &rest.replace(['-', '_'], "")).to_ascii_lowercase()
 }
 
 fn unknown(key: &str, known: &[&Parameter], advice: &str) -> Error {

@@ -4,6 +4,7 @@ use percent_encoding::percent_decode_str;
 
 use super::{Url, cut};
 use crate::adapter::Parameter;
+use crate::names::bare;
 use crate::{Error, Result};
 
 /// A percent-encoded piece of a [`Url`]; empty where the URL has none.
@@ -110,8 +111,4 @@ impl<'a> UrlPair<'a> {
         let is_password = bare(&self.key()).contains("pass") && !self.is("passfile");
         is_password || self.parameter().is_some_and(|one| one.secret)
     }
-}
-
-fn bare(key: &str) -> String {
-    key.to_lowercase().replace(['-', '_'], "")
 }
