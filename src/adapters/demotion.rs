@@ -5,11 +5,12 @@
 //! each departure is followed by a pause, in which a refusal is no more than an error.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::lock;
 use crate::adapter::ConnectContext;
 use crate::{Cause, Error, ErrorKind};
 
@@ -48,12 +49,6 @@ impl Departures {
 #[derive(Default)]
 struct Hosts(Mutex<HashMap<usize, Departures>>);
 
-impl Hosts {
-    fn lock(&self) -> MutexGuard<'_, HashMap<usize, Departures>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 /// Whether one connection is [`Demoted`](crate::adapter::Condition::Demoted).
 #[derive(Clone)]
 pub(crate) struct Demotion {
@@ -66,7 +61,7 @@ pub(crate) struct Demotion {
 impl Demotion {
     pub(crate) fn new<P>(context: &ConnectContext<'_, P>) -> Self {
         let (hosts, host) = (context.factory::<Hosts>(), context.host());
-        let earlier_departures = hosts.lock().get(&host).map_or(0, |host| host.count);
+        let earlier_departures = lock(&hosts.0).get(&host).map_or(0, |host| host.count);
         Self {
             hosts,
             host,
@@ -82,7 +77,7 @@ impl Demotion {
 
     /// Notes that the server as a whole, and not just this session, takes no writes.
     pub(crate) fn found_read_only(&mut self) {
-        let mut hosts = self.hosts.lock();
+        let mut hosts = lock(&self.hosts.0);
         let departures = hosts.entry(self.host).or_default();
         self.demoted |= departures.refused(self.earlier_departures, Instant::now());
     }

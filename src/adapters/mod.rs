@@ -62,6 +62,8 @@ mod text;
 #[cfg(feature = "_tls")]
 pub(crate) mod tls;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use crate::{Error, ErrorKind};
 
 /// The path of a URL such as `file:///C:/data`, whose drive comes after a slash.
@@ -79,6 +81,10 @@ fn a_drive_letter_begins_a_path_only_where_there_are_drives() {
     for path in [r"C:\data.db", "/var/data.db", "/1:/a", "data.db"] {
         assert_eq!(local_path(path, true), path);
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// An error about a URL or a setting.

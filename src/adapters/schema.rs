@@ -22,7 +22,6 @@ impl Form {
     }
 
     /// [`Value::Bool`].
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
     pub(crate) fn boolean() -> Self {
         Self::of(&["boolean"])
     }

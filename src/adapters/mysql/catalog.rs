@@ -4,10 +4,10 @@ use super::name::Name;
 use super::table::Column;
 use super::value::{Kind, text};
 use super::{Connection, MySql, failure};
-use crate::adapter::{BoxFuture, Catalog, CatalogItem, ItemStatus};
+use crate::adapter::{Catalog, CatalogItem, ItemStatus};
 use crate::adapters::schema::{self, Form};
-use crate::adapters::sql::refused;
-use crate::{BoxError, Record, Result};
+use crate::adapters::sql::{Step, refused};
+use crate::{Record, Result};
 
 /// Those of the session's database, or without one those of all but the server's own.
 const ITEMS: &str = "SELECT IF(DATABASE() IS NULL, table_schema, ''), table_name, table_type \
@@ -15,18 +15,11 @@ const ITEMS: &str = "SELECT IF(DATABASE() IS NULL, table_schema, ''), table_name
     table_schema NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys'))";
 
 impl Catalog<Connection> for MySql {
-    fn list<'a>(
-        &'a self,
-        connection: &'a mut Connection,
-    ) -> BoxFuture<'a, Result<Vec<CatalogItem>, BoxError>> {
+    fn list<'a>(&'a self, connection: &'a mut Connection) -> Step<'a, Vec<CatalogItem>> {
         Box::pin(async { Ok(items(connection).await?) })
     }
 
-    fn schema<'a>(
-        &'a self,
-        connection: &'a mut Connection,
-        name: &'a str,
-    ) -> BoxFuture<'a, Result<Record, BoxError>> {
+    fn schema<'a>(&'a self, connection: &'a mut Connection, name: &'a str) -> Step<'a, Record> {
         Box::pin(async {
             match columns(connection, name).await {
                 Ok(columns) => Ok(schema::of_rows(columns)),

@@ -1,7 +1,7 @@
 //! Opening a connection.
 
 use std::net::IpAddr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
@@ -14,47 +14,31 @@ use super::{Connection, failure, guard, session};
 use crate::Result;
 use crate::adapter::ConnectContext;
 use crate::adapters::demotion::Demotion;
-use crate::adapters::site;
 use crate::adapters::tls::{Tls, Verify, provider};
+use crate::adapters::{lock, site};
 
-/// When a pool's server last turned out to offer no TLS. The driver finds that out only by giving
-/// up a handshake, which the server logs and counts against the client's host.
+/// What a pool has found out about its server.
 #[derive(Default)]
-struct Unencrypted(Mutex<Option<(Endpoint, Instant)>>);
-
-impl Unencrypted {
-    const REMEMBERED_FOR: Duration = Duration::from_secs(600);
-
-    fn holds_for(&self, endpoint: &Endpoint) -> bool {
-        let found = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        (found.as_ref())
-            .is_some_and(|(of, at)| of == endpoint && at.elapsed() < Self::REMEMBERED_FOR)
-    }
-
-    fn set(&self, endpoint: Option<&Endpoint>) {
-        let found = endpoint.map(|endpoint| (endpoint.clone(), Instant::now()));
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = found;
-    }
+struct Known {
+    /// When it last turned out to offer no TLS. The driver finds that out only by giving up a
+    /// handshake, which the server logs and counts against the client's host.
+    unencrypted: Mutex<Option<(Endpoint, Instant)>>,
+    /// The size of the statement cache that it last had room for.
+    cache_size: Mutex<Option<usize>>,
 }
 
-/// The size of the statement cache that a pool's server last had room for.
-#[derive(Default)]
-struct CacheSize(Mutex<Option<usize>>);
+const UNENCRYPTED_FOR: Duration = Duration::from_secs(600);
 
 /// The driver's cache is sized before the connect, and does not give way to the server's limit
 /// when the holder of a lease fills it. So a first connection whose cache would take more than half
 /// of that limit is replaced.
 pub(super) async fn connect(context: &ConnectContext<'_, Params>) -> Result<Connection> {
-    let (wanted, known) = (
-        context.params().statement_cache,
-        context.factory::<CacheSize>(),
-    );
-    let known = || known.0.lock().unwrap_or_else(PoisonError::into_inner);
-    let size = known().unwrap_or(wanted);
+    let (wanted, known) = (context.params().statement_cache, context.factory::<Known>());
+    let size = lock(&known.cache_size).unwrap_or(wanted);
     let (demotion, reset) = (Demotion::new(context), context.reset());
     let connection = Connection::new(open(context, size).await?, demotion.clone(), reset).await?;
     let fitting = wanted.min(connection.server.max_statements / 2).max(1);
-    *known() = Some(fitting);
+    *lock(&known.cache_size) = Some(fitting);
     if size <= fitting {
         return Ok(connection);
     }
@@ -67,16 +51,17 @@ async fn open(context: &ConnectContext<'_, Params>, statement_cache: usize) -> R
     let password = context.password().or(params.password.as_deref());
     let plain = options(params, password).stmt_cache_size(statement_cache);
     let failed = |error| failure::of_connect(params, error);
-    let unencrypted = context.factory::<Unencrypted>();
+    let unencrypted = &context.factory::<Known>().unencrypted;
     if params.encryption == Encryption::Never {
         return Conn::new(plain).await.map_err(failed);
     }
-    if !unencrypted.holds_for(&params.endpoint) {
+    let holds = |(of, at): &(_, Instant)| params.endpoint == *of && at.elapsed() < UNENCRYPTED_FOR;
+    if !lock(unencrypted).as_ref().is_some_and(holds) {
         match Conn::new(plain.clone().ssl_opts(tls_options(params).await?)).await {
             Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
                 if params.encryption == Encryption::IfOffered =>
             {
-                unencrypted.set(Some(&params.endpoint));
+                *lock(unencrypted) = Some((params.endpoint.clone(), Instant::now()));
             }
             opened => return opened.map_err(failed),
         }
@@ -92,7 +77,7 @@ async fn open(context: &ConnectContext<'_, Params>, statement_cache: usize) -> R
         _ => Conn::new(plain).await.map_err(failed),
     };
     // It may have come to offer TLS, or to insist on it.
-    opened.inspect_err(|_| unencrypted.set(None))
+    opened.inspect_err(|_| *lock(unencrypted) = None)
 }
 
 fn is_local(server: &site::Endpoint) -> bool {

@@ -194,10 +194,6 @@ impl Connection {
         }
     }
 
-    pub(super) fn mark_clean(&mut self) {
-        (self.used, self.changed, self.reconfigured) = (false, false, false);
-    }
-
     /// The code and words of the error that the holder of the driver last met, if that was the end
     /// of its last request. The driver does not keep them.
     pub(super) async fn last_error(&mut self) -> Result<Option<(u16, String)>> {

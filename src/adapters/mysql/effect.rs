@@ -4,6 +4,8 @@
 
 use std::iter;
 
+use crate::adapters::sql::is_among;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Effect {
     /// It runs inside a transaction, and is undone if it fails.
@@ -22,7 +24,7 @@ impl Effect {
     pub(super) fn of(sql: &str) -> Self {
         use Effect::{Commits, Configures, Controls, Ordinary, Unknown};
         let (first, rest) = verb(sql);
-        let has = |within, any| rest.clone().take(within).any(|word| is(word, any));
+        let has = |within, any| rest.clone().take(within).any(|word| is_among(word, any));
         match &*first.to_ascii_lowercase() {
             "select" | "insert" | "update" | "delete" | "replace" | "with" | "values" | "table"
             | "do" | "show" | "explain" | "describe" | "desc" | "checksum" | "kill" | "prepare"
@@ -50,11 +52,13 @@ pub(super) fn shows_state(sql: &str) -> bool {
     let (first, mut rest) = verb(sql);
     let by_verb = match Effect::of(sql) {
         Effect::Configures => true,
-        Effect::Unknown => !is(first, &["call"]),
-        Effect::Commits => is(first, &["lock", "flush", "backup"]),
-        Effect::Ordinary | Effect::Controls => is(first, &["prepare", "deallocate", "handler"]),
+        Effect::Unknown => !is_among(first, &["call"]),
+        Effect::Commits => is_among(first, &["lock", "flush", "backup"]),
+        Effect::Ordinary | Effect::Controls => {
+            is_among(first, &["prepare", "deallocate", "handler"])
+        }
     };
-    by_verb || rest.any(|word| is(word, &["@", "get_lock"]))
+    by_verb || rest.any(|word| is_among(word, &["@", "get_lock"]))
 }
 
 /// The word that says what a statement does, and those after it.
@@ -62,15 +66,11 @@ fn verb(sql: &str) -> (&str, impl Iterator<Item = &str> + Clone) {
     let mut rest = words(sql);
     let mut first = rest.next().unwrap_or_default();
     // MariaDB's settings for one statement.
-    while is(first, &["set"]) && rest.clone().next().is_some_and(|w| is(w, &["statement"])) {
-        rest.find(|word| is(word, &["for"]));
+    while is_among(first, &["set"]) && is_among(rest.clone().next().unwrap_or(""), &["statement"]) {
+        rest.find(|word| is_among(word, &["for"]));
         first = rest.next().unwrap_or_default();
     }
     (first, rest)
-}
-
-fn is(word: &str, any: &[&str]) -> bool {
-    any.iter().any(|one| word.eq_ignore_ascii_case(one))
 }
 
 /// The words outside quotes and comments, and an `@` before each user variable, which may be named

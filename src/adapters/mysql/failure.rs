@@ -111,11 +111,7 @@ pub(super) fn code(error: &Error) -> Option<u16> {
 
 fn describe(error: &Failure) -> String {
     match error {
-        Failure::Server(ServerError {
-            code,
-            message,
-            state,
-        }) => format!("{message} (error {code}, SQLSTATE {state})"),
+        Failure::Server(e) => format!("{} (error {}, SQLSTATE {})", e.message, e.code, e.state),
         Failure::Io(IoError::Io(error)) => error.to_string(),
         Failure::Io(IoError::Tls(error)) => error.to_string(),
         Failure::Driver(error) => error.to_string(),

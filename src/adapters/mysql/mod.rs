@@ -47,11 +47,11 @@ pub use connection::Connection;
 pub use mysql_async;
 pub use params::Params;
 
-use super::sql::refused;
+use super::sql::{Step, refused};
 use super::tls::Tls;
 use crate::adapter::{
-    Address, BoxFuture, Catalog, Condition, ConnectContext, Dialect, Encryption, Get, Model,
-    Parameter, Put, ReplyWriter, Server, Session, Transact, UrlForm, Versions,
+    Address, Catalog, Condition, ConnectContext, Dialect, Encryption, Get, Model, Parameter, Put,
+    ReplyWriter, Server, Session, Transact, UrlForm, Versions,
 };
 use crate::{Adapter, BoxError, ErrorKind, Request};
 
@@ -79,10 +79,8 @@ impl Adapter for MySql {
     type Connection = Connection;
 
     fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
-        Ok(url::parse(
-            address.parsed_url(),
-            address.option("statement_cache"),
-        )?)
+        let statement_cache = address.option("statement_cache");
+        Ok(url::parse(address.parsed_url(), statement_cache)?)
     }
 
     fn servers(&self, params: &Params) -> Vec<Server> {
@@ -121,7 +119,7 @@ impl Adapter for MySql {
     }
 
     fn mark_clean(&self, connection: &mut Connection) {
-        connection.mark_clean();
+        (connection.used, connection.changed, connection.reconfigured) = (false, false, false);
     }
 
     #[inline]
@@ -178,7 +176,7 @@ impl Get<Connection> for MySql {
         connection: &'a mut Connection,
         request: &'a mut Request,
         reply: &'a ReplyWriter,
-    ) -> BoxFuture<'a, Result<(), BoxError>> {
+    ) -> Step<'a> {
         Box::pin(async move {
             match statement::run(connection, request, reply).await {
                 Ok(_) => Ok(()),
@@ -194,7 +192,7 @@ impl Put<Connection> for MySql {
         connection: &'a mut Connection,
         request: &'a mut Request,
         reply: &'a ReplyWriter,
-    ) -> BoxFuture<'a, Result<(), BoxError>> {
+    ) -> Step<'a> {
         Box::pin(async move {
             let outcome = if request.has_body() {
                 Box::pin(insert::run(connection, request, reply)).await

@@ -3,6 +3,8 @@
 
 use std::fmt::{self, Display};
 
+use crate::adapters::sql::{is_bare, qualified_name};
+
 /// Displays a name as a quoted identifier.
 pub(super) struct Quoted<'a>(pub(super) &'a str);
 
@@ -35,12 +37,8 @@ pub(super) struct Name {
 impl Name {
     /// Takes `item` or `shop.item`, each part bare, in backticks or in double quotes.
     pub(super) fn parse(what: &str) -> Option<Self> {
-        let (first, rest) = identifier(what.trim())?;
-        let (database, (table, rest)) = match rest.strip_prefix('.') {
-            Some(rest) => (Some(first), identifier(rest)?),
-            None => (None, (first, rest)),
-        };
-        rest.is_empty().then_some(Self { database, table })
+        let (database, table) = qualified_name(what, &['`', '"'], str::to_owned)?;
+        Some(Self { database, table })
     }
 
     /// What [`parse`](Self::parse) takes, with no more quotes than that needs.
@@ -49,13 +47,8 @@ impl Name {
             true => name.clone(),
             false => Quoted(name).to_string(),
         };
-        let parts: Vec<_> = self
-            .database
-            .iter()
-            .chain([&self.table])
-            .map(part)
-            .collect();
-        parts.join(".")
+        let parts = self.database.iter().chain([&self.table]);
+        Vec::from_iter(parts.map(part)).join(".")
     }
 }
 
@@ -66,30 +59,6 @@ impl Display for Name {
         }
         Quoted(&self.table).fmt(f)
     }
-}
-
-fn is_bare(c: char) -> bool {
-    !c.is_ascii() || c.is_ascii_alphanumeric() || "_$".contains(c)
-}
-
-/// The identifier that `text` begins with, and what follows it.
-fn identifier(text: &str) -> Option<(String, &str)> {
-    let (name, rest) = match text.chars().next()? {
-        quote @ ('`' | '"') => {
-            let (mut parts, mut rest) = (Vec::new(), text);
-            while let Some(inside) = rest.strip_prefix(quote) {
-                let (part, after) = inside.split_once(quote)?;
-                parts.push(part);
-                rest = after;
-            }
-            (parts.join(&text[..1]), rest)
-        }
-        _ => {
-            let (name, rest) = text.split_at(text.find(|c| !is_bare(c)).unwrap_or(text.len()));
-            (name.to_owned(), rest)
-        }
-    };
-    (!name.is_empty() && !name.contains('\0')).then_some((name, rest))
 }
 
 #[test]

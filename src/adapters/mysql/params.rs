@@ -76,24 +76,23 @@ pub(super) const PARAMETERS: &[Parameter] = &[
         .about("The server's port."),
     Parameter::new("database", Place::Path, Text)
         .about("The database that names without one are looked up in."),
-    Parameter::new("socket", Place::Query, LocalPath)
+    option("socket", LocalPath)
         .role(Role::Redirects)
         .about("A Unix socket to connect to in place of the host."),
     site::CONNECT_TO,
-    Parameter::new("ssl-mode", Place::Query, Choice(SSL_MODES)).about(
+    option("ssl-mode", Choice(SSL_MODES)).about(
         "Whether to encrypt and verify; left out, TLS is used where it is offered, and verified.",
     ),
-    Parameter::new("ssl-ca", Place::Query, LocalPath)
+    option("ssl-ca", LocalPath)
         .about("A PEM file of the authorities to trust in place of the system's."),
-    Parameter::new("ssl-cert", Place::Query, LocalPath).about("A client certificate, in PEM."),
-    Parameter::new("ssl-key", Place::Query, LocalPath)
-        .about("The client certificate's unencrypted key, in PEM."),
-    Parameter::new("ssl-server-name", Place::Query, Text)
+    option("ssl-cert", LocalPath).about("A client certificate, in PEM."),
+    option("ssl-key", LocalPath).about("The client certificate's unencrypted key, in PEM."),
+    option("ssl-server-name", Text)
         .about("The name that the server's certificate must have, if that is not the host."),
-    Parameter::new("enable-cleartext-plugin", Place::Query, Boolean)
+    option("enable-cleartext-plugin", Boolean)
         .default("false")
         .about("Lets the server ask for the password as it is, as PAM and token logins do."),
-    Parameter::new("charset", Place::Query, Choice(&["utf8mb4"]))
+    option("charset", Choice(&["utf8mb4"]))
         .default("utf8mb4")
         .about("The connection's character set, which is always this one."),
     option("unix_socket", LocalPath).about("PyMySQL's way to say `socket`."),

@@ -4,7 +4,7 @@
 use futures_util::FutureExt;
 use mysql_async::Row;
 use mysql_async::prelude::Queryable;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
 use super::value::text;
 use super::{Connection, failure};
@@ -16,6 +16,7 @@ const NOT_ITS_OWNER: u16 = 1095;
 
 /// What tells a session from every other. Its id alone is given out again by another server, and
 /// by the same one after a restart.
+#[derive(Serialize, Deserialize)]
 pub(super) struct Identity {
     id: u32,
     /// The client's address and port, as the server sees them.
@@ -49,27 +50,13 @@ impl Identity {
         })
     }
 
-    fn key(&self) -> String {
-        json!([self.id, self.client, self.server, self.started]).to_string()
-    }
-
-    fn from_key(key: &str) -> Option<Self> {
-        let (id, client, server, started) = serde_json::from_str(key).ok()?;
-        Some(Self {
-            id,
-            client,
-            server,
-            started,
-        })
-    }
-
     fn shares_start_with(&self, other: &Self) -> bool {
         self.started.0 <= other.started.1 && other.started.0 <= self.started.1
     }
 }
 
 pub(super) fn of(connection: &mut Connection) -> Option<Session> {
-    let key = connection.identity.as_ref()?.key();
+    let key = serde_json::to_string(connection.identity.as_ref()?).ok()?;
     Some(match connection.is_quiet() {
         true => Session::idle(key),
         false => Session::abandoned(key),
@@ -91,7 +78,7 @@ pub(super) async fn close(mut connection: Connection) {
 
 /// Kills the session with this key, and says whether it is gone.
 pub(super) async fn end(control: &mut Connection, key: &str) -> Result<bool> {
-    let both = Identity::from_key(key).zip(control.identity.as_ref());
+    let both = (serde_json::from_str::<Identity>(key).ok()).zip(control.identity.as_ref());
     let Some((session, own)) = both.filter(|(session, own)| session.server == own.server) else {
         let message = "the session's address now leads to another server";
         return Err(Error::new(ErrorKind::Connection, message));

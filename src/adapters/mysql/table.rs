@@ -210,10 +210,8 @@ impl Table {
     fn check_key(&self, indexes: &[Row]) -> Result<()> {
         let mut unique = BTreeMap::<_, BTreeSet<_>>::new();
         for part in indexes.iter().filter(|part| text(part, 1) == "0") {
-            unique
-                .entry(text(part, 2))
-                .or_default()
-                .insert(text(part, 4));
+            let columns = unique.entry(text(part, 2)).or_default();
+            columns.insert(text(part, 4));
         }
         let key: BTreeSet<_> = self.key.iter().cloned().collect();
         if key.is_empty() || unique.values().any(|columns| *columns == key) {
@@ -234,11 +232,8 @@ impl Table {
         };
         exact.or_else(alike).ok_or_else(|| {
             let hint = did_you_mean(name, self.columns.iter().map(|column| &*column.name));
-            format!(
-                "{} has no column `{}`{hint}",
-                self.name,
-                name.escape_debug()
-            )
+            let (table, name) = (&self.name, name.escape_debug());
+            format!("{table} has no column `{name}`{hint}")
         })
     }
 }

@@ -9,8 +9,9 @@ use mysql_async::prelude::Queryable;
 use super::failure::{self, COMMIT_IN_DOUBT, DEADLOCK};
 use super::value::text;
 use super::{Connection, MySql};
-use crate::adapter::{BoxFuture, Transact};
-use crate::{BoxError, Cause, Error, ErrorKind, Result};
+use crate::adapter::Transact;
+use crate::adapters::sql::Step;
+use crate::{Cause, Error, ErrorKind, Result};
 
 const NO_SUCH_SAVEPOINT: u16 = 1305;
 
@@ -117,14 +118,6 @@ impl Connection {
         })
     }
 
-    async fn commit_scope(&mut self) -> Result<()> {
-        let mut outcome = self.check_scope().await;
-        if outcome.is_ok() {
-            outcome = self.commit("RELEASE SAVEPOINT tollgate; COMMIT").await;
-        }
-        self.conclude(outcome)
-    }
-
     async fn roll_back_scope(&mut self) -> Result<()> {
         self.follow_scope().await?;
         let sql = match self.scope {
@@ -145,11 +138,9 @@ impl Connection {
     /// A rollback warns of what it could not undo. A reset does away with a temporary table.
     async fn warns_only_of_temporary_tables(&mut self) -> bool {
         let sets = self.sets("SHOW WARNINGS").await.unwrap_or_default();
-        let codes: Vec<String> = sets.iter().flatten().map(|row| text(row, 1)).collect();
-        !codes.is_empty()
-            && codes
-                .iter()
-                .all(|code| TEMPORARY_TABLE_WARNINGS.contains(&code.as_str()))
+        let is_of_one = |row| TEMPORARY_TABLE_WARNINGS.contains(&&*text(row, 1));
+        let mut warnings = sets.iter().flatten().peekable();
+        warnings.peek().is_some() && warnings.all(is_of_one)
     }
 
     fn conclude(&mut self, outcome: Result<()>) -> Result<()> {
@@ -175,8 +166,6 @@ impl Connection {
     }
 }
 
-type Step<'a> = BoxFuture<'a, Result<(), BoxError>>;
-
 impl Transact<Connection> for MySql {
     fn begin<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {
         Box::pin(async move {
@@ -187,7 +176,15 @@ impl Transact<Connection> for MySql {
     }
 
     fn commit<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {
-        Box::pin(async move { Ok(connection.commit_scope().await?) })
+        Box::pin(async move {
+            let mut outcome = connection.check_scope().await;
+            if outcome.is_ok() {
+                outcome = connection
+                    .commit("RELEASE SAVEPOINT tollgate; COMMIT")
+                    .await;
+            }
+            Ok(connection.conclude(outcome)?)
+        })
     }
 
     fn rollback<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {

@@ -22,7 +22,7 @@ pub(super) struct Survey {
     pub(super) plans_hold_state: bool,
 }
 
-async fn rows(client: &Client, sql: &str) -> Result<Vec<SimpleQueryRow>, Error> {
+pub(super) async fn rows(client: &Client, sql: &str) -> Result<Vec<SimpleQueryRow>, Error> {
     let messages = client.simple_query(sql).await?.into_iter();
     let rows = messages.filter_map(|message| match message {
         SimpleQueryMessage::Row(row) => Some(row),
@@ -70,6 +70,12 @@ impl Survey {
 }
 
 impl Connection {
+    /// Whether a row of the answer to `question` begins with `value`.
+    pub(super) async fn says(&self, question: &str, value: &str) -> Result<bool, Error> {
+        let rows = rows(self, question).await?;
+        Ok(rows.iter().any(|row| text(row, 0) == Some(value)))
+    }
+
     /// A proxy may have given its process to another client by the time that it would be ended.
     pub(super) fn session(&self) -> Option<Session> {
         let Backend::Own {
@@ -86,7 +92,7 @@ impl Connection {
         );
         let is_abandoned = self.link.is_running() || self.link.has_ended() || self.is_checking;
         match is_abandoned {
-            _ if self.link.has_said_goodbye() => None,
+            _ if self.link.session(|session| session.is_over) => None,
             true => Some(Session::abandoned(key)),
             false => Some(Session::idle(key)),
         }

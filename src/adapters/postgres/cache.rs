@@ -10,8 +10,8 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error, Statement};
 
 use super::clean::Namespace;
-use super::link::lock;
 use super::statement::Shape;
+use crate::adapters::lock;
 
 /// Shared by a pool. When one connection finds that the schema has changed, it advances this, and
 /// every connection forgets its statements without having to fail first.

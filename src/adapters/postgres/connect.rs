@@ -5,20 +5,19 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 use tokio_postgres::Config;
-use tokio_postgres::config::ChannelBinding;
+use tokio_postgres::config::{self, ChannelBinding, SslNegotiation};
 use tokio_postgres::error::SqlState;
 
 use super::Connection;
-use super::connection::Setup;
 use super::distance::Distance;
 use super::hosts::{HostAttempt, turns};
 use super::link::login::Login;
 use super::link::socket::{Encryption, Route, Socket, lost};
 use super::params::{Binding, Host, Params, SslMode, Wanted};
-use super::read_only::says;
 use super::{failure, passfile};
 use crate::adapter::ConnectContext;
 use crate::adapters::bad_setting;
+use crate::adapters::demotion::Demotion;
 use crate::{Error, ErrorKind, Result};
 
 /// How long one address may take while others remain, unless the URL says. Without it, a mute
@@ -30,9 +29,9 @@ pub(super) async fn connect(context: &ConnectContext<'_, Params>) -> Result<Conn
     let turn = turns(params)?.into_iter().nth(context.host());
     let connector = Connector {
         params,
-        password: (context.password().map(str::as_bytes)).or(params.password.as_deref()),
+        context,
         mode: params.security()?.0,
-        setup: Setup::new(context),
+        demotion: Demotion::new(context),
     };
     connector
         .first(turn.ok_or_else(|| bad_setting("the URL has no such host"))?)
@@ -42,6 +41,9 @@ pub(super) async fn connect(context: &ConnectContext<'_, Params>) -> Result<Conn
 /// What the driver needs for the start-up that follows TLS.
 fn config(params: &Params, password: Option<&Vec<u8>>) -> Config {
     let mut config = Config::new();
+    // With these it sends no request for TLS, and still asks for the channel binding.
+    config.ssl_mode(config::SslMode::Require);
+    config.ssl_negotiation(SslNegotiation::Direct);
     if let Some(user) = &params.user {
         config.user(user);
     }
@@ -70,9 +72,9 @@ type Password = Result<Vec<u8>, String>;
 
 struct Connector<'a> {
     params: &'a Params,
-    password: Option<&'a [u8]>,
+    context: &'a ConnectContext<'a, Params>,
     mode: Option<SslMode>,
-    setup: Setup<'a>,
+    demotion: Demotion,
 }
 
 impl Connector<'_> {
@@ -120,7 +122,8 @@ impl Connector<'_> {
     }
 
     async fn password(&self, host: &Host<'_>) -> Password {
-        match self.password {
+        let given = self.context.password().map(str::as_bytes);
+        match given.or(self.params.password.as_deref()) {
             Some(password) => Ok(password.to_vec()),
             None => passfile::password(self.params, host).await,
         }
@@ -136,7 +139,7 @@ impl Connector<'_> {
         match mismatch(&connection, wanted).await? {
             None => Ok(connection),
             Some(fault) => {
-                connection.close().await;
+                connection.link.close().await;
                 let message = format!("the server {fault} (`target_session_attrs`)");
                 Err(Error::new(ErrorKind::Connection, message))
             }
@@ -154,7 +157,7 @@ impl Connector<'_> {
             None | Some(SslMode::Prefer) => (Encryption::IfOffered, Some(Encryption::Off)),
             Some(_) => (Encryption::Required, None),
         };
-        let socket = route.open(route.dial().await?, first).await?;
+        let socket = route.open(first).await?;
         let was_not_offered = first == Encryption::IfOffered && !socket.encrypted;
         if was_not_offered && second.is_none() {
             return Err(bad_setting(
@@ -174,7 +177,7 @@ impl Connector<'_> {
         let Some(second) = second.filter(|_| is_worth_another) else {
             return Err(error);
         };
-        let outcome = match route.open(route.dial().await?, second).await {
+        let outcome = match route.open(second).await {
             Ok(socket) if second == Encryption::IfOffered && !socket.encrypted => {
                 return Err(error);
             }
@@ -202,21 +205,21 @@ impl Connector<'_> {
             methods: self.params.methods.clone(),
             is_trusted: route.is_trusted(&socket),
             no_password: password.as_ref().err().cloned(),
+            head: Vec::new(),
         };
         let config = config(self.params, password.as_ref().ok());
-        let started = Connection::start(&config, route, login.guard(socket), &self.setup).await;
-        started.map_err(
-            |error| match (Login::refusal(&error), &self.params.options) {
-                (Some(refusal), _) => refusal,
-                (None, Some(options)) if error.kind() == ErrorKind::Settings => {
-                    // The names of the settings stay, so that the error can say which is wrong.
-                    let words = options.split_whitespace();
-                    let values = words.map(|word| word.split_once('=').map_or(word, |both| both.1));
-                    error.without_words_of(&Vec::from_iter(values).join(" "))
-                }
-                _ => error,
-            },
-        )
+        let demotion = self.demotion.clone();
+        let started = Connection::start(self.context, &config, route, socket, login, demotion);
+        started.await.map_err(|error| match &self.params.options {
+            _ if let Some(refusal) = Login::refusal(&error) => refusal,
+            Some(options) if error.kind() == ErrorKind::Settings => {
+                // The names of the settings stay, so that the error can say which is wrong.
+                let words = options.split_whitespace();
+                let values = words.map(|word| word.split_once('=').map_or(word, |both| both.1));
+                error.without_words_of(&Vec::from_iter(values).join(" "))
+            }
+            _ => error,
+        })
     }
 }
 
@@ -231,9 +234,8 @@ async fn mismatch(connection: &Connection, wanted: Wanted) -> Result<Option<&'st
         Wanted::Primary => (STANDBY, "f", "is a standby"),
         Wanted::Standby => (STANDBY, "t", "is not a standby"),
     };
-    let answer = connection.simple_query(question).await;
-    let fits = says(&answer.map_err(failure::of_connect)?, expected);
-    Ok((!fits).then_some(fault))
+    let fits = connection.says(question, expected).await;
+    Ok((!fits.map_err(failure::of_connect)?).then_some(fault))
 }
 
 async fn within<T>(limit: Option<Duration>, work: impl Future<Output = Result<T>>) -> Result<T> {

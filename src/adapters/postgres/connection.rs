@@ -2,17 +2,17 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
 
 use tokio_postgres::types::Type;
-use tokio_postgres::{Client, Config, Error, SimpleQueryMessage, Statement};
+use tokio_postgres::{Client, Config, Error, Statement};
 
-use super::backend::{Backend, Survey};
+use super::backend::{Backend, Survey, rows};
 use super::cache::{Cache, Generation};
 use super::clean::{AWAITED_RESET, Cleaner, Provers, SetUp};
 use super::failure::{code, describe, is_refusal, of_connect, refusal};
 use super::insert::Known;
 use super::link::Link;
+use super::link::login::Login;
 use super::link::socket::{Route, Socket};
 use super::params::{Pooling, Wanted};
 use super::scope::Savepoint;
@@ -45,57 +45,33 @@ pub struct Connection {
     pub(super) wants_writes: bool,
 }
 
-/// What a new connection takes from its pool.
-pub(super) struct Setup<'a> {
-    params: &'a Params,
-    generation: Arc<Generation>,
-    provers: Arc<Provers>,
-    demotion: Demotion,
-    reset: Reset,
-}
-
-impl<'a> Setup<'a> {
-    pub(super) fn new(context: &ConnectContext<'a, Params>) -> Self {
-        Self {
-            params: context.params(),
-            generation: context.factory(),
-            provers: context.factory(),
-            demotion: Demotion::new(context),
-            reset: context.reset(),
-        }
-    }
-}
-
 impl Connection {
     /// Logs in over `socket`.
     pub(super) async fn start(
+        context: &ConnectContext<'_, Params>,
         config: &Config,
         route: &Route,
         socket: Socket,
-        setup: &Setup<'_>,
+        login: Login,
+        demotion: Demotion,
     ) -> crate::Result<Self> {
-        let (params, generation) = (setup.params, setup.generation.clone());
-        let started = Link::start(config, route, socket, generation.clone());
+        let (params, generation) = (context.params(), context.factory::<Generation>());
+        let started = Link::start(config, route, socket, login, generation.clone());
         let (client, link, version) = started.await.map_err(of_connect)?;
-        let Survey {
-            backend,
-            given_settings,
-            plans_hold_state,
-        } = match params.pooler {
+        let survey = match params.pooler {
             Some(Pooling::Transaction) => Survey::SKIPPED,
             _ => (Survey::of(&client, link.process()).await).map_err(of_connect)?,
         };
         let is_shared =
-            matches!(backend, Backend::Proxied) && params.pooler != Some(Pooling::Session);
-        let cache = Cache::new(params.statement_cache, is_shared, generation.clone());
+            matches!(survey.backend, Backend::Proxied) && params.pooler != Some(Pooling::Session);
+        let cache = Cache::new(params.statement_cache, is_shared, generation);
         match is_shared {
             true => link.share_session(),
             false => link.own_session(Cleaner::new(
-                setup.provers.of(route.to_string()),
-                generation,
-                cache.namespace.clone(),
-                setup.reset == Reset::Always,
-                plans_hold_state,
+                context.factory::<Provers>().of(route.to_string()),
+                &cache,
+                context.reset() == Reset::Always,
+                survey.plans_hold_state,
             )),
         }
         Ok(Self {
@@ -103,13 +79,13 @@ impl Connection {
             link,
             cache,
             tables: Known::default(),
-            backend,
-            set_up: Some(SetUp::after(given_settings.clone())),
-            given_settings,
+            backend: survey.backend,
+            set_up: Some(SetUp(Some(survey.given_settings.clone()))),
+            given_settings: survey.given_settings,
             is_checking: false,
             scope: None,
             version,
-            demotion: setup.demotion.clone(),
+            demotion,
             wants_writes: matches!(
                 params.wanted,
                 Wanted::Any | Wanted::ReadWrite | Wanted::Primary
@@ -163,6 +139,11 @@ impl Connection {
         self.link.canceller.token()
     }
 
+    /// Runs statements of the adapter's own.
+    pub(super) async fn run(&self, sql: &str) -> crate::Result<()> {
+        (self.batch_execute(sql).await).map_err(|error| self.failure(error))
+    }
+
     /// The error of a request that has taken no effect, whatever became of it.
     pub(super) fn failure(&self, error: Error) -> crate::Error {
         match is_refusal(&error) {
@@ -198,19 +179,15 @@ impl Connection {
         self.scope = None;
         self.link.canceller.revoke().await;
         if self.link.is_running() {
-            let answered = self
-                .link
-                .canceller
-                .backend
-                .cancel_until(self.check_connection());
+            let backend = &self.link.canceller.backend;
+            let answered = backend.cancel_until(self.check_connection());
             answered.await?.map_err(|error| self.failure(error))?;
         }
         if self.link.in_transaction() {
-            let ended = self.batch_execute("ROLLBACK").await;
-            ended.map_err(|error| self.failure(error))?;
+            self.run("ROLLBACK").await?;
         }
         // Asked before the session is cleared, which would hide a `SET` of the holder's own.
-        if self.link.has_refused_write() {
+        if self.link.session(|session| session.refused_write) {
             self.finds_read_only_server().await?;
         }
         // Behind a pooler the session is not ours: clearing it would reach someone else's.
@@ -233,23 +210,13 @@ impl Connection {
         let sql =
             format!("{AWAITED_RESET} SELECT FROM pg_catalog.setseed({seed}); {plans} {given}");
         let mut kept = 0;
-        for message in self.simple_query(&sql).await? {
-            if let SimpleQueryMessage::Row(row) = message
-                && !row.is_empty()
-            {
-                match row.try_get(0)? {
-                    Some(name) => {
-                        (self.batch_execute(&format!("DEALLOCATE {}", Quoted(name)))).await?
-                    }
-                    None => kept = row.try_get(1)?.and_then(|n| n.parse().ok()).unwrap_or(0),
-                }
+        for row in rows(self, &sql).await?.iter().filter(|row| !row.is_empty()) {
+            match row.try_get(0)? {
+                Some(name) => (self.batch_execute(&format!("DEALLOCATE {}", Quoted(name)))).await?,
+                None => kept = row.try_get(1)?.and_then(|n| n.parse().ok()).unwrap_or(0),
             }
         }
         Ok(kept)
-    }
-
-    pub(super) async fn close(self) {
-        self.link.close().await;
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a statement's text shows of its effects. It is only ever a reason to refuse or to doubt.
 
 use super::tokens::tokens;
-use crate::adapters::sql::leading_keyword;
+use crate::adapters::sql::is_among;
 
 /// The functions that take a lock for the session.
 const LOCKS: &[&str] = &[
@@ -51,12 +51,12 @@ fn makes_a_lasting_call(tokens: &[&str]) -> bool {
 
 /// Whether the statement begins or ends a transaction, or a part of one.
 pub(super) fn controls_a_transaction(sql: &str) -> bool {
-    let (first, rest) = leading_keyword(sql);
+    let [first, second] = leading_words(sql);
     match first.to_ascii_lowercase().as_str() {
         "begin" | "start" | "end" | "abort" | "savepoint" | "release" => true,
         // The second phase of a two-phase commit does stand alone.
-        "commit" | "rollback" => !begins_with(rest, &["prepared"]),
-        "prepare" => begins_with(rest, &["transaction"]),
+        "commit" | "rollback" => !second.eq_ignore_ascii_case("prepared"),
+        "prepare" => second.eq_ignore_ascii_case("transaction"),
         _ => false,
     }
 }
@@ -70,6 +70,20 @@ pub(super) fn commits_in_steps(sql: &str) -> bool {
 
 /// Whether the statement begins with one of `keywords`.
 pub(super) fn begins_with(sql: &str, keywords: &[&str]) -> bool {
-    let (first, _) = leading_keyword(sql);
-    keywords.iter().any(|word| word.eq_ignore_ascii_case(first))
+    is_among(leading_words(sql)[0], keywords)
+}
+
+/// Past comments and empty statements.
+fn leading_words(sql: &str) -> [&str; 2] {
+    let mut words = tokens(sql).filter(|token| *token != ";");
+    [(); 2].map(|()| words.next().unwrap_or(""))
+}
+
+#[test]
+fn the_leading_words_lie_past_comments() {
+    assert_eq!(
+        leading_words("-- é\n ;/* é /* */ one */ two("),
+        ["two", "("]
+    );
+    assert_eq!(leading_words("/* open é"), ["", ""]);
 }

@@ -8,7 +8,7 @@ use super::link::fuzz::{pooler, wire};
 use super::tokens::tokens;
 use super::value::{Argument, Decoder};
 use crate::Value;
-use crate::adapters::sql::{Table, leading_keyword};
+use crate::adapters::sql::Table;
 use crate::fuzz::{Parser, parser};
 
 /// A tag with its high bit set is the driver's, and any other the server's.
@@ -60,11 +60,6 @@ fn sql(input: &[u8]) {
         controls_a_transaction(&sql),
         commits_in_steps(&sql),
     );
-    // A lone `e` may begin a text, and so may a `$`.
-    let (keyword, _) = leading_keyword(&sql);
-    if keyword.len() > 1 && !keyword.starts_with('$') {
-        assert_eq!(tokens(&sql).find(|token| *token != ";"), Some(keyword));
-    }
     if let Ok(table) = Table::parse(&sql) {
         let quoted = table.to_string();
         assert!(tokens(&quoted).all(|token| token == "." || token.starts_with('"')));

@@ -59,10 +59,10 @@ pub use transaction::{Transaction, TransactionBuilder};
 
 use self::backend::Backend;
 use self::effect::changes_the_session;
-use super::sql::{refuse_metadata, refused};
+use super::sql::{Step, refuse_metadata, refused};
 use crate::adapter::{
-    Address, BoxFuture, Catalog, Condition, ConnectContext, Dialect, Encryption, Get, Model,
-    Parameter, Place, Put, ReplyWriter, Server, Session, Transact, UrlForm, Versions,
+    Address, Catalog, Condition, ConnectContext, Dialect, Encryption, Get, Model, Parameter, Place,
+    Put, ReplyWriter, Server, Session, Transact, UrlForm, Versions,
 };
 use crate::{Adapter, BoxError, Error, ErrorKind, Request};
 
@@ -92,9 +92,8 @@ impl Adapter for Postgres {
 
     fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
         let mut params = url::parse(address.parsed_url(), address.uses_environment())?;
-        for Parameter { name, .. } in
-            (Self::PARAMETERS.iter()).filter(|one| one.place == Place::Setting)
-        {
+        let settings = (Self::PARAMETERS.iter()).filter(|one| one.place == Place::Setting);
+        for Parameter { name, .. } in settings {
             if let Some(value) = address.option(name) {
                 params =
                     (params.with(name, value)).map_err(|error| error.with_settings([*name]))?;
@@ -125,7 +124,7 @@ impl Adapter for Postgres {
     }
 
     async fn disconnect(&self, connection: Connection) {
-        connection.close().await;
+        connection.link.close().await;
     }
 
     fn session(&self, connection: &mut Connection) -> Option<Session> {
@@ -156,12 +155,13 @@ impl Adapter for Postgres {
                 `pooler = \"session\"` if the pooler is in that mode";
             return Err(Error::new(ErrorKind::Settings, message).into());
         }
-        let before = connection.link.completions();
-        if let Err(error) = connection.batch_execute(statement).await {
-            return Err(connection.explain(connection.failure(error)).await.into());
+        let before = connection.link.session(|session| session.completions);
+        if let Err(error) = connection.run(statement).await {
+            return Err(connection.explain(error).await.into());
         }
         if let Some(set_up) = &mut connection.set_up {
-            set_up.add(statement, connection.link.completions() - before);
+            let after = connection.link.session(|session| session.completions);
+            set_up.add(statement, after - before);
         }
         Ok(())
     }
@@ -230,7 +230,7 @@ impl Get<Connection> for Postgres {
         connection: &'a mut Connection,
         request: &'a mut Request,
         reply: &'a ReplyWriter,
-    ) -> BoxFuture<'a, Result<(), BoxError>> {
+    ) -> Step<'a> {
         Box::pin(async move {
             refuse_metadata(request)?;
             connection.link.limit_messages(LARGEST_MESSAGE);
@@ -250,7 +250,7 @@ impl Put<Connection> for Postgres {
         connection: &'a mut Connection,
         request: &'a mut Request,
         reply: &'a ReplyWriter,
-    ) -> BoxFuture<'a, Result<(), BoxError>> {
+    ) -> Step<'a> {
         Box::pin(async move {
             refuse_metadata(request)?;
             if !request.has_body() && !request.key_columns().is_empty() {

@@ -2,7 +2,6 @@
 //!
 //! All three refuse a write with the same code and words, so the server is asked afterwards.
 
-use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::error::SqlState;
 
 use super::Connection;
@@ -12,12 +11,12 @@ impl Connection {
     /// Whether the server is read-only, which may demote the connection. It must not be in a
     /// failed transaction.
     pub(super) async fn finds_read_only_server(&mut self) -> Result<bool> {
-        self.link.forget_refused_write();
+        self.link.session(|session| session.refused_write = false);
         if !self.wants_writes {
             return Ok(false);
         }
-        let answer = self.simple_query(include_str!("read_only.sql")).await;
-        let read_only = says(&answer.map_err(|error| self.failure(error))?, "t");
+        let answer = self.says(include_str!("read_only.sql"), "t").await;
+        let read_only = answer.map_err(|error| self.failure(error))?;
         if read_only {
             self.demotion.found_read_only();
         }
@@ -35,12 +34,4 @@ impl Connection {
         }
         self.demotion.error(error)
     }
-}
-
-/// Whether a row of `answer` begins with `value`.
-pub(super) fn says(answer: &[SimpleQueryMessage], value: &str) -> bool {
-    answer.iter().any(|message| match message {
-        SimpleQueryMessage::Row(row) => row.try_get(0).ok() == Some(Some(value)),
-        _ => false,
-    })
 }

@@ -5,11 +5,10 @@
 
 use super::failure::is_refusal;
 use super::link::TransactionEnd;
-use super::read_only::says;
 use super::{Connection, Postgres};
-use crate::adapter::{BoxFuture, Transact};
-use crate::adapters::sql::refused;
-use crate::{BoxError, Error, ErrorKind, Result};
+use crate::adapter::Transact;
+use crate::adapters::sql::{Step, refused};
+use crate::{Error, ErrorKind, Result};
 
 /// The setting lasts as long as the transaction, and so tells it from any later one.
 const BEGIN: &str = "BEGIN; SET LOCAL tollgate.scope = on";
@@ -27,8 +26,7 @@ pub(super) struct Savepoint {
 impl Connection {
     /// Runs `sql`, which leaves the transaction at a point that it can return to.
     async fn reach(&mut self, sql: &str, marked: bool) -> Result<()> {
-        let reached = self.batch_execute(sql).await;
-        reached.map_err(|error| self.failure(error))?;
+        self.run(sql).await?;
         self.link.watch_transaction();
         let executions = self.link.executions();
         self.scope = Some(Savepoint { marked, executions });
@@ -54,10 +52,7 @@ impl Connection {
     /// commit by itself and so leave the scope's outcome in doubt.
     pub(super) async fn recover(&mut self) -> Result<()> {
         match self.scope {
-            Some(Savepoint { marked: false, .. }) => {
-                let ended = self.batch_execute("ROLLBACK; BEGIN").await;
-                ended.map_err(|error| self.failure(error))
-            }
+            Some(Savepoint { marked: false, .. }) => self.run("ROLLBACK; BEGIN").await,
             _ => self.retreat().await,
         }
     }
@@ -78,8 +73,8 @@ impl Connection {
         let is_ours = match self.link.transaction_end() {
             TransactionEnd::Open => true,
             TransactionEnd::Unsure => {
-                let answer = self.simple_query("SHOW tollgate.scope").await;
-                says(&answer.map_err(|error| self.failure(error))?, "on")
+                let answer = self.says("SHOW tollgate.scope", "on").await;
+                answer.map_err(|error| self.failure(error))?
             }
             TransactionEnd::RolledBack => false,
             TransactionEnd::Committed => return Err(committed_by_borrower()),
@@ -118,8 +113,6 @@ fn committed_by_borrower() -> Error {
     Error::new(ErrorKind::OutcomeUnknown, message)
 }
 
-type Step<'a> = BoxFuture<'a, Result<(), BoxError>>;
-
 impl Transact<Connection> for Postgres {
     fn begin<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {
         Box::pin(async { Ok(connection.reach(BEGIN, false).await?) })
@@ -138,8 +131,7 @@ impl Transact<Connection> for Postgres {
             if connection.scope.is_none() {
                 return Ok(());
             }
-            let ended = connection.batch_execute("ROLLBACK").await;
-            ended.map_err(|error| connection.failure(error))?;
+            connection.run("ROLLBACK").await?;
             if self.is_in_doubt(connection) {
                 return Err(committed_by_borrower().into());
             }

@@ -26,12 +26,9 @@ pub(super) fn parse(url: &Url, environment: bool) -> Result<Params> {
     }
     let (mut params, mut given) = (Params::new(), Vec::new());
     refuse_raw_percent(url.host_list())?;
+    let (mut hosts, ports): (Vec<_>, Vec<_>) = url.hosts()?.into_iter().unzip();
     let port = |port: Option<u16>| port.map(|port| port.to_string()).unwrap_or_default();
-    let hosts = url
-        .hosts()?
-        .into_iter()
-        .map(|(host, number)| (host, port(number)));
-    let (mut hosts, ports): (Vec<_>, Vec<_>) = hosts.unzip();
+    let ports = Vec::from_iter(ports.into_iter().map(port));
     if url.is_jdbc() && hosts == [""] {
         hosts = vec!["localhost".into()];
     }
@@ -182,9 +179,8 @@ impl Params {
                 ])?);
             }
             "ssl" => {
-                self.sslmode = self
-                    .sslmode
-                    .max(given.one_of(&[("true", Some(SslMode::Require))])?)
+                given.among(&["true"])?;
+                self.sslmode = self.sslmode.max(Some(SslMode::Require));
             }
             "sslnegotiation" => self.direct_tls = given.switch("postgres", "direct")?,
             "sslsni" => self.sni = given.switch("0", "1")?,
@@ -297,12 +293,8 @@ impl Given<'_> {
     fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
         let found = (choices.iter()).find(|(word, _)| word.eq_ignore_ascii_case(self.value));
         found.map(|(_, choice)| *choice).ok_or_else(|| {
-            let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
-            bad_setting(format!(
-                "`{}` must be one of: {}",
-                self.name,
-                words.join(", ")
-            ))
+            let words = Vec::from_iter(choices.iter().map(|(word, _)| *word)).join(", ");
+            bad_setting(format!("`{}` must be one of: {words}", self.name))
         })
     }
 

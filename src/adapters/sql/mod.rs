@@ -2,16 +2,17 @@
 
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 pub(crate) mod convert;
-#[cfg(any(feature = "mysql", feature = "postgres"))]
 pub(crate) mod rewind;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod standard;
 
 use std::collections::HashSet;
 
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub(crate) use self::standard::*;
-use crate::{Error, ErrorKind, Result};
+use crate::adapter::BoxFuture;
+use crate::{BoxError, Error, ErrorKind, Result};
+
+/// What the methods of a get, a put, a transaction and a catalog return.
+pub(crate) type Step<'a, T = ()> = BoxFuture<'a, Result<T, BoxError>>;
 
 pub(crate) const NOT_A_NUMBER: &str = "expected a number, written like 1234 or -1234.5; for a CSV \
     file, set `decimal` if it has commas in numbers, or set `null` if this text means no value";
@@ -33,6 +34,11 @@ pub(crate) fn check_fields(number: u64, fields: &[String], key: &[String]) -> Re
         Some(column) => wrong(column, "it is part of the key, but the record lacks it"),
         None => Ok(()),
     }
+}
+
+/// Whether `word` is one of `all`, in any letter case.
+pub(crate) fn is_among(word: &str, all: &[&str]) -> bool {
+    all.iter().any(|one| one.eq_ignore_ascii_case(word))
 }
 
 /// Metadata would be dropped without a word.

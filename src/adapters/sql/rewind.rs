@@ -39,7 +39,6 @@ impl Rewindable {
     }
 
     /// Stops keeping a copy, after which nothing is given back.
-    #[cfg(feature = "mysql")]
     pub(crate) fn forget(&mut self) {
         self.read = None;
     }

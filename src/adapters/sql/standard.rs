@@ -32,21 +32,16 @@ impl Table {
     /// Takes `item`, `shop.item` or `"My Shop"."Item"`. A bare name is folded to lower case, as
     /// PostgreSQL does and SQLite does not mind.
     pub(crate) fn parse(what: &str) -> Result<Self> {
-        let table = || {
-            let (first, rest) = identifier(what.trim())?;
-            let (schema, (name, rest)) = match rest.strip_prefix('.') {
-                Some(rest) => (Some(first), identifier(rest)?),
-                None => (None, (first, rest)),
-            };
-            rest.is_empty().then_some(Self { schema, name })
-        };
+        let parts = qualified_name(what, &['"'], str::to_ascii_lowercase);
         // Not quoted: a statement may hold a secret.
-        table().ok_or_else(|| {
-            refused(
-                "a put of records takes a table's name, such as `item`, `shop.item` or \
+        parts
+            .map(|(schema, name)| Self { schema, name })
+            .ok_or_else(|| {
+                refused(
+                    "a put of records takes a table's name, such as `item`, `shop.item` or \
                  `\"Order Lines\"`; to run a statement, put it without records",
-            )
-        })
+                )
+            })
     }
 
     /// Takes the name of an item of the catalog.
@@ -69,65 +64,46 @@ impl Display for Table {
     }
 }
 
+/// The schema and the name in `item` or `shop.item`. Each stands in one of `quotes`, or is bare and
+/// goes through `fold`.
+pub(crate) fn qualified_name(
+    what: &str,
+    quotes: &[char],
+    fold: fn(&str) -> String,
+) -> Option<(Option<String>, String)> {
+    let (first, rest) = identifier(what.trim(), quotes, fold)?;
+    let (schema, (name, rest)) = match rest.strip_prefix('.') {
+        Some(rest) => (Some(first), identifier(rest, quotes, fold)?),
+        None => (None, (first, rest)),
+    };
+    rest.is_empty().then_some((schema, name))
+}
+
+/// Whether a name with `c` in it can do without quotes.
+pub(crate) fn is_bare(c: char) -> bool {
+    !c.is_ascii() || c.is_ascii_alphanumeric() || "_$".contains(c)
+}
+
 /// The identifier that `text` begins with, and what follows it.
-fn identifier(text: &str) -> Option<(String, &str)> {
-    let (name, rest) = match text.strip_prefix('"') {
-        Some(mut rest) => {
-            let mut name = String::new();
-            loop {
-                let (part, after) = rest.split_once('"')?;
-                name.push_str(part);
-                match after.strip_prefix('"') {
-                    Some(after) => rest = after,
-                    None => break (name, after),
-                }
-                name.push('"');
-            }
+fn identifier<'a>(
+    text: &'a str,
+    quotes: &[char],
+    fold: fn(&str) -> String,
+) -> Option<(String, &'a str)> {
+    let first = text.chars().next()?;
+    let (name, rest) = if quotes.contains(&first) {
+        let (mut parts, mut rest) = (Vec::new(), text);
+        while let Some(inside) = rest.strip_prefix(first) {
+            let (part, after) = inside.split_once(first)?;
+            parts.push(part);
+            rest = after;
         }
-        None => {
-            let (name, rest) = word(text);
-            (name.to_ascii_lowercase(), rest)
-        }
+        (parts.join(&text[..1]), rest)
+    } else {
+        let (name, rest) = text.split_at(text.find(|c| !is_bare(c)).unwrap_or(text.len()));
+        (fold(name), rest)
     };
     (!name.is_empty() && !name.contains('\0')).then_some((name, rest))
-}
-
-fn word(text: &str) -> (&str, &str) {
-    let ends = |c: char| c.is_ascii() && !c.is_ascii_alphanumeric() && !"_$".contains(c);
-    text.split_at(text.find(ends).unwrap_or(text.len()))
-}
-
-/// The first word of a statement as it is written, past white space, comments and empty
-/// statements, and what follows that word. The word is empty if something else comes first.
-/// Block comments nest, as they do in PostgreSQL.
-#[cfg(feature = "postgres")]
-pub(crate) fn leading_keyword(mut sql: &str) -> (&str, &str) {
-    loop {
-        sql = sql.trim_start_matches(|c: char| c.is_ascii_whitespace() || c == ';');
-        if let Some(comment) = sql.strip_prefix("--") {
-            sql = comment
-                .split_once(['\n', '\r'])
-                .map_or("", |(_, rest)| rest);
-        } else if let Some(comment) = sql.strip_prefix("/*") {
-            sql = past_block_comment(comment);
-        } else {
-            return word(sql);
-        }
-    }
-}
-
-#[cfg(feature = "postgres")]
-fn past_block_comment(comment: &str) -> &str {
-    let (mut open, mut at) = (1_usize, 0);
-    while open > 0 {
-        match comment.as_bytes()[at..] {
-            [b'*', b'/', ..] => (open, at) = (open - 1, at + 2),
-            [b'/', b'*', ..] => (open, at) = (open + 1, at + 2),
-            [_, ..] => at += 1,
-            [] => break,
-        }
-    }
-    &comment[at..]
 }
 
 /// What follows an insert of `fields` to make it an upsert on `key`, with a leading space.
@@ -170,14 +146,6 @@ mod tests {
         for what in ["", "a b", "a;", "a.", "a.b.c", "\"a", "\"\"", "\"a\0\""] {
             assert!(Table::parse(what).is_err(), "{what}");
         }
-    }
-
-    #[test]
-    #[cfg(feature = "postgres")]
-    fn the_leading_keyword_lies_past_comments() {
-        let sql = "-- é\n ;/* é /* */ one */ two(";
-        assert_eq!(leading_keyword(sql), ("two", "("));
-        assert_eq!(leading_keyword("/* open é"), ("", ""));
     }
 
     #[test]

@@ -5,10 +5,10 @@ use rusqlite::{ErrorCode, Row};
 use super::column::{Affinity, Meaning, of_statement};
 use super::error::convert;
 use super::{Connection, Sqlite};
-use crate::adapter::{BoxFuture, Catalog, CatalogItem, ItemStatus};
+use crate::Record;
+use crate::adapter::{Catalog, CatalogItem, ItemStatus};
 use crate::adapters::schema::{Column, Form, of_rows};
-use crate::adapters::sql::{Quoted, Table};
-use crate::{BoxError, Record, Result};
+use crate::adapters::sql::{Quoted, Step, Table};
 
 const ITEMS: &str = "SELECT schema, name, replace(type, 'virtual', 'virtual table') \
     FROM pragma_table_list WHERE type <> 'shadow' AND substr(name, 1, 7) <> 'sqlite_'";
@@ -19,21 +19,14 @@ const COLUMN: &str = "SELECT nullif(pk, 0), hidden IN (2, 3), \"notnull\" OR (pk
     FROM pragma_table_xinfo(?1, ?2) WHERE name = ?3";
 
 impl Catalog<Connection> for Sqlite {
-    fn list<'a>(
-        &'a self,
-        connection: &'a mut Connection,
-    ) -> BoxFuture<'a, Result<Vec<CatalogItem>, BoxError>> {
+    fn list<'a>(&'a self, connection: &'a mut Connection) -> Step<'a, Vec<CatalogItem>> {
         Box::pin(async {
             let items = connection.submit_renewed(|driver, _| items(driver));
             Ok(items.await.map_err(convert)?)
         })
     }
 
-    fn schema<'a>(
-        &'a self,
-        connection: &'a mut Connection,
-        name: &'a str,
-    ) -> BoxFuture<'a, Result<Record, BoxError>> {
+    fn schema<'a>(&'a self, connection: &'a mut Connection, name: &'a str) -> Step<'a, Record> {
         Box::pin(async {
             let table = Table::listed(name)?;
             let columns = connection.submit_renewed(move |driver, _| columns(driver, &table));

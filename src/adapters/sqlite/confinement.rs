@@ -4,6 +4,8 @@
 use rusqlite::ffi;
 use rusqlite::hooks::AuthAction;
 
+use crate::adapters::sql::is_among;
+
 /// These are set for the whole process, so no reset would undo them.
 const OF_THE_PROCESS: &[&str] = &[
     "data_store_directory",
@@ -22,7 +24,6 @@ pub(super) const REFUSAL: &str = "; only `on_connect` may set a pragma for the w
     the resource is `confined`, reach other files";
 
 pub(super) fn forbids(action: &AuthAction<'_>, confined: bool) -> bool {
-    let is_among = |name: &str, all: &[&str]| all.iter().any(|one| one.eq_ignore_ascii_case(name));
     match *action {
         AuthAction::Pragma {
             pragma_name,

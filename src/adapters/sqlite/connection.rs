@@ -6,7 +6,7 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Poll, ready};
 use std::thread;
 use std::time::Duration;
@@ -20,6 +20,7 @@ use super::database::{self, Database};
 use super::error::{LOCKED, convert};
 use super::params::Params;
 use super::renewal::Renewal;
+use crate::adapters::lock;
 use crate::{Error, ErrorKind, Reset, Result};
 
 type Job = Box<dyn FnOnce(&mut Option<Opened>) + Send>;
@@ -47,15 +48,14 @@ impl Drop for Opened {
 
 /// What a lease of a SQLite pool derefs to.
 pub struct Connection {
-    /// `None` from the start of a close.
-    jobs: Option<mpsc::Sender<Job>>,
-    /// Its sender is dropped once the database is closed. `None` from the end of a close.
-    closed: Option<oneshot::Receiver<()>>,
+    jobs: mpsc::Sender<Job>,
+    /// Its sender is dropped once the database is closed.
+    closed: oneshot::Receiver<()>,
     pub(super) control: Arc<Control>,
     /// Held from the beginning of a scope's transaction to its end.
     pub(super) scope_turn: Option<WriteTurn>,
     pub(super) renewal: Arc<Renewal>,
-    reset: Reset,
+    pub(super) reset: Reset,
 }
 
 impl Connection {
@@ -92,7 +92,11 @@ impl Connection {
         let (jobs, queue) = mpsc::channel::<Job>();
         let (report, opened) = oneshot::channel();
         let (alive, closed) = oneshot::channel();
-        let renewal = Arc::new(Renewal::new(params, database));
+        let renewal = Arc::new(Renewal {
+            params,
+            database,
+            on_connect: Mutex::default(),
+        });
         let shared = renewal.clone();
         let serve = move || {
             match Opened::new(&shared) {
@@ -113,8 +117,8 @@ impl Connection {
         builder.spawn(serve).map_err(|error| no_thread(&error))?;
         Ok(Self {
             control: opened.await.map_err(|error| no_thread(&error))??,
-            jobs: Some(jobs),
-            closed: Some(closed),
+            jobs,
+            closed,
             scope_turn: None,
             renewal,
             reset,
@@ -122,29 +126,16 @@ impl Connection {
     }
 
     /// Waits for a cancelled call to end, and for SQLite to roll back and let go of its locks.
-    pub(super) async fn close(&mut self) {
-        self.jobs = None;
-        if let Some(closed) = &mut self.closed {
-            let _ = closed.await;
-            self.closed = None;
-        }
-        self.scope_turn = None;
-    }
-
-    /// `on_connect` has run, and alone may do what a confined connection may not.
-    pub(super) fn mark_clean(&self) {
-        self.control.mark_clean(self.renewal.params.confined);
-    }
-
-    pub(super) fn put_off_reset(&self) -> bool {
-        self.reset != Reset::Always && self.control.put_off_reset()
+    pub(super) async fn close(self) {
+        drop(self.jobs);
+        let _ = self.closed.await;
     }
 
     /// SQLite has no statement that clears a connection's state.
     pub(super) async fn reopen(&mut self) -> Result<()> {
         let (report, reopened) = oneshot::channel();
         let renewal = self.renewal.clone();
-        self.queue(Box::new(move |opened| {
+        let _ = self.jobs.send(Box::new(move |opened| {
             // The last connection to close would write the log back and delete it.
             let old = opened.take().filter(|old| database::has_log(&old.driver));
             let control = Opened::new(&renewal);
@@ -155,14 +146,8 @@ impl Connection {
         let ended = |_| Error::new(ErrorKind::Connection, "the connection's thread has ended");
         self.control = reopened.await.map_err(ended)??;
         self.scope_turn = None;
-        self.renewal.on_connect().clear();
+        lock(&self.renewal.on_connect).clear();
         Ok(())
-    }
-
-    fn queue(&self, job: Job) {
-        if let Some(jobs) = &self.jobs {
-            let _ = jobs.send(job);
-        }
     }
 
     /// Queues `work` at once.
@@ -172,7 +157,7 @@ impl Connection {
     ) -> Call<'_, T> {
         let (answer, outcome) = oneshot::channel();
         let number = self.control.queued();
-        self.queue(Box::new(move |opened| {
+        let _ = self.jobs.send(Box::new(move |opened| {
             let Some(Opened { driver, control }) = opened else {
                 return;
             };

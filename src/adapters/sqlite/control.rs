@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
@@ -12,7 +12,8 @@ use rusqlite::{InterruptHandle, ffi};
 use super::confinement;
 use super::renewal::COUNTERS;
 use crate::adapter::Condition;
-use crate::adapters::sql::refused;
+use crate::adapters::lock;
+use crate::adapters::sql::{is_among, refused};
 
 /// Below the default `request_timeout`, so that the error can name the lock.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -138,7 +139,7 @@ impl Control {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     pub(super) fn queued(&self) -> u64 {
@@ -236,6 +237,7 @@ impl Control {
         self.changed.store(true, SeqCst);
     }
 
+    /// `on_connect` has run, and alone may do what a confined connection may not.
     pub(super) fn mark_clean(&self, confined: bool) {
         let mut state = self.state();
         (state.confined, state.counter_read) = (Some(confined), false);
@@ -329,7 +331,7 @@ impl Control {
                     let millis = value.parse::<i32>().map_or(0, |millis| millis.max(0));
                     state.own_timeout = Some(Duration::from_millis(millis as u64));
                 }
-                !INQUIRIES.iter().any(|one| one.eq_ignore_ascii_case(name))
+                !is_among(name, INQUIRIES)
             }
             AuthAction::Attach { .. } | AuthAction::Detach { .. } => true,
             // The same, with a name that is not a literal.
@@ -338,10 +340,7 @@ impl Control {
             }
             AuthAction::CreateTempTrigger { .. } => true,
             AuthAction::Function { function_name } => {
-                if COUNTERS
-                    .iter()
-                    .any(|one| one.eq_ignore_ascii_case(function_name))
-                {
+                if is_among(function_name, &COUNTERS) {
                     state.counter_read = true;
                     if state.counters == Counters::Hidden {
                         return Authorization::Deny;

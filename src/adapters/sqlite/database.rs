@@ -2,13 +2,14 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior};
 
 use super::error::{MOVED, convert};
 use super::params::{Mode, Params};
+use crate::adapters::lock;
 use crate::{Cause, Error, ErrorKind, Result};
 
 /// How many prepared statements a connection keeps.
@@ -43,7 +44,7 @@ impl Database {
         let name = format!("/tollgate-{:p}", Arc::as_ptr(self));
         let flags = OpenFlags::default();
         let open = || rusqlite::Connection::open_with_flags_and_vfs(&name, flags, "memdb");
-        let mut keeper = self.keeper.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut keeper = lock(&self.keeper);
         if keeper.is_none() {
             *keeper = Some(open()?);
         }

@@ -47,12 +47,12 @@ pub use rusqlite;
 pub use self::connection::Connection;
 pub use self::params::Params;
 pub use self::size::limit_memory;
-use super::sql::{refuse_metadata, refused};
+use super::sql::{Step, refuse_metadata, refused};
 use crate::adapter::{
-    Address, BoxFuture, Catalog, Condition, ConnectContext, Dialect, Get, Model, Parameter, Put,
-    ReplyWriter, Transact, UrlForm, Versions,
+    Address, Catalog, Condition, ConnectContext, Dialect, Get, Model, Parameter, Put, ReplyWriter,
+    Transact, UrlForm, Versions,
 };
-use crate::{Adapter, BoxError, ErrorKind, Request};
+use crate::{Adapter, BoxError, ErrorKind, Request, Reset};
 
 /// The adapter for `sqlite:` URLs.
 ///
@@ -83,12 +83,11 @@ impl Adapter for Sqlite {
     }
 
     async fn ping(&self, connection: &mut Connection) -> Result<(), BoxError> {
-        Ok(connection
-            .submit(|driver, _| database::ping(driver))
-            .await?)
+        let call = connection.submit(|driver, _| database::ping(driver));
+        Ok(call.await?)
     }
 
-    async fn disconnect(&self, mut connection: Connection) {
+    async fn disconnect(&self, connection: Connection) {
         connection.close().await;
     }
 
@@ -97,7 +96,7 @@ impl Adapter for Sqlite {
     }
 
     fn reset_ahead(&self, connection: &mut Connection) -> bool {
-        connection.put_off_reset()
+        connection.reset != Reset::Always && connection.control.put_off_reset()
     }
 
     async fn execute(&self, connection: &mut Connection, statement: &str) -> Result<(), BoxError> {
@@ -105,7 +104,8 @@ impl Adapter for Sqlite {
     }
 
     fn mark_clean(&self, connection: &mut Connection) {
-        connection.mark_clean();
+        let confined = connection.renewal.params.confined;
+        connection.control.mark_clean(confined);
     }
 
     #[inline]
@@ -144,7 +144,7 @@ impl Get<Connection> for Sqlite {
         connection: &'a mut Connection,
         request: &'a mut Request,
         reply: &'a ReplyWriter,
-    ) -> BoxFuture<'a, Result<(), BoxError>> {
+    ) -> Step<'a> {
         Box::pin(async {
             refuse_metadata(request)?;
             connection.control.admit(request)?;
@@ -160,7 +160,7 @@ impl Put<Connection> for Sqlite {
         connection: &'a mut Connection,
         request: &'a mut Request,
         reply: &'a ReplyWriter,
-    ) -> BoxFuture<'a, Result<(), BoxError>> {
+    ) -> Step<'a> {
         Box::pin(async {
             refuse_metadata(request)?;
             connection.control.admit(request)?;

@@ -3,30 +3,22 @@
 use std::path::{Component, Path, PathBuf};
 
 use crate::Result;
-use crate::adapter::{Parameter, ParameterKind, Place, Url};
+use crate::adapter::ParameterKind::{Boolean, Choice, LocalPath};
+use crate::adapter::{Parameter, Place, Role, Url};
 use crate::adapters::{bad_setting, local_path};
 
 const MEMORY: &str = ":memory:";
 
 pub(super) const PARAMETERS: &[Parameter] = &[
-    Parameter::new("path", Place::Path, ParameterKind::LocalPath)
-        .about("The database file, or `:memory:`."),
-    Parameter::new(
-        "mode",
-        Place::Query,
-        ParameterKind::Choice(&["ro", "rw", "rwc", "memory"]),
-    )
-    .default("rw")
-    .about("Whether to only read, to write too, to create a missing file, or to use no file."),
-    Parameter::new(
-        "cache",
-        Place::Query,
-        ParameterKind::Choice(&["shared", "private"]),
-    )
-    .about("Changes nothing: a pool's connections always share a database in memory."),
-    Parameter::new("confined", Place::Setting, ParameterKind::Boolean)
+    Parameter::new("path", Place::Path, LocalPath).about("The database file, or `:memory:`."),
+    Parameter::new("mode", Place::Query, Choice(&["ro", "rw", "rwc", "memory"]))
+        .default("rw")
+        .about("Whether to only read, to write too, to create a missing file, or to use no file."),
+    Parameter::new("cache", Place::Query, Choice(&["shared", "private"]))
+        .about("Changes nothing: a pool's connections always share a database in memory."),
+    Parameter::new("confined", Place::Setting, Boolean)
         .default("false")
-        .role(crate::adapter::Role::Confines)
+        .role(Role::Confines)
         .about("Whether SQL is kept from other files, and from the path of its own."),
 ];
 
@@ -97,12 +89,7 @@ impl Params {
             ));
         }
         // Errors show the path, so nothing that may be a password must become part of it.
-        let before_at = url
-            .path()
-            .as_written()
-            .rsplit_once('@')
-            .unwrap_or_default()
-            .0;
+        let (before_at, _) = url.path().as_written().rsplit_once('@').unwrap_or_default();
         if url.login().0.is_some() || before_at.contains(':') {
             return Err(bad_setting(
                 "a SQLite URL has no user, password or host; write `sqlite:relative.db` or \
@@ -139,12 +126,10 @@ fn path(url: &Url) -> Result<String> {
         return Ok(path);
     }
     let relative = url.path().without_slash().text()?;
-    if url.has_driver() {
-        return Ok(if path.is_empty() {
-            MEMORY.into()
-        } else {
-            relative
-        });
+    if url.has_driver() && path.is_empty() {
+        return Ok(MEMORY.into());
+    } else if url.has_driver() {
+        return Ok(relative);
     }
     if !relative.starts_with("./") && !relative.starts_with("../") {
         return Ok(path);

@@ -5,7 +5,7 @@
 //! repeated on a new one. Everything else gets a new one first: a call has the driver's accessors,
 //! and a scope could not move once it has begun.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rusqlite::functions::FunctionFlags;
 
@@ -14,6 +14,7 @@ use super::database::{self, Database};
 use super::error::convert;
 use super::params::Params;
 use super::statement;
+use crate::adapters::lock;
 use crate::{Error, ErrorKind, Result};
 
 /// The SQL functions that read the counters.
@@ -25,23 +26,11 @@ const UNREADABLE: &str = "a change counter is read where SQLite does not announc
 pub(super) struct Renewal {
     pub(super) params: Params,
     pub(super) database: Arc<Database>,
-    on_connect: Mutex<Vec<String>>,
+    /// The entries that have run since the last reset.
+    pub(super) on_connect: Mutex<Vec<String>>,
 }
 
 impl Renewal {
-    pub(super) fn new(params: Params, database: Arc<Database>) -> Self {
-        Self {
-            params,
-            database,
-            on_connect: Mutex::default(),
-        }
-    }
-
-    /// The entries that have run since the last reset.
-    pub(super) fn on_connect(&self) -> MutexGuard<'_, Vec<String>> {
-        (self.on_connect.lock()).unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// After this, no SQL can read an earlier holder's counters.
     pub(super) fn prepare(
         &self,
@@ -68,15 +57,11 @@ impl Renewal {
         }
         *driver = self.database.open(&self.params)?;
         control.attach(driver).map_err(convert)?;
-        for (number, script) in (1_usize..).zip(self.on_connect().iter()) {
+        for (number, script) in (1_usize..).zip(lock(&self.on_connect).iter()) {
             // SQLite's message may quote the script, which may hold a secret.
-            let failed = |error: Error| {
-                Error::new(
-                    error.kind(),
-                    format!("`on_connect` statement {number} failed"),
-                )
-            };
-            statement::run_script(driver, control, script).map_err(failed)?;
+            let message = || format!("`on_connect` statement {number} failed");
+            let ran = statement::run_script(driver, control, script);
+            ran.map_err(|error| Error::new(error.kind(), message()))?;
         }
         control.mark_renewed(driver, self.params.confined);
         Ok(())

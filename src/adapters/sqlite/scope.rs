@@ -7,10 +7,9 @@ use super::Sqlite;
 use super::connection::Connection;
 use super::control::Scoped;
 use super::error::{LOCKED, convert};
-use crate::adapter::{BoxFuture, Transact};
-use crate::{BoxError, Error, ErrorKind, Result};
-
-type Step<'a> = BoxFuture<'a, Result<(), BoxError>>;
+use crate::adapter::Transact;
+use crate::adapters::sql::Step;
+use crate::{Error, ErrorKind, Result};
 
 /// Says whether it has the write lock. A connection that may not write needs none.
 fn begin(driver: &mut rusqlite::Connection) -> rusqlite::Result<bool> {

@@ -17,6 +17,7 @@ use super::error::convert;
 use super::size::{self, ValueLimit};
 use super::value::{self, BATCH_BYTES};
 use crate::adapter::ReplyWriter;
+use crate::adapters::lock;
 use crate::adapters::sql::refused;
 use crate::{Columns, ErrorKind, Record, Request, Result, Value};
 
@@ -34,7 +35,11 @@ pub(super) async fn run(
     let is_put = turn.is_some();
     // Kept open here, so that a reply of one batch wakes this task only once.
     let (sender, mut batches) = mpsc::channel(1);
-    let mut outbox = RowBatcher::new(sender.clone());
+    let mut outbox = RowBatcher {
+        sender: sender.clone(),
+        records: Vec::new(),
+        has_sent: false,
+    };
     let renewal = connection.renewal.clone();
     let mut call = connection.submit(move |driver, control| {
         if let Some(turn) = &turn {
@@ -103,7 +108,7 @@ async fn send_all(reply: &ReplyWriter, records: Vec<Record>) {
 /// Runs one entry of `on_connect`, which may hold several statements.
 pub(super) async fn execute(connection: &Connection, script: &str) -> Result<()> {
     let script = checked(script)?;
-    connection.renewal.on_connect().push(script.clone());
+    lock(&connection.renewal.on_connect).push(script.clone());
     let call = connection.submit(move |driver, control| run_script(driver, control, &script));
     call.await
 }
@@ -214,14 +219,6 @@ struct RowBatcher {
 }
 
 impl RowBatcher {
-    fn new(sender: mpsc::Sender<Vec<Record>>) -> Self {
-        Self {
-            sender,
-            records: Vec::new(),
-            has_sent: false,
-        }
-    }
-
     fn fill(&mut self, statement: &mut Statement<'_>, control: &Control) -> Result<()> {
         // A statement with `RETURNING` has made all its changes by its first row, and would commit
         // them when it is left.

@@ -5,16 +5,13 @@ use tokio_postgres::{Error, Row};
 
 use super::value::form;
 use super::{Connection, Postgres};
-use crate::adapter::{BoxFuture, Catalog, CatalogItem, ItemStatus};
+use crate::Record;
+use crate::adapter::{Catalog, CatalogItem, ItemStatus};
 use crate::adapters::schema::{Column, of_rows};
-use crate::adapters::sql::{Table, refused};
-use crate::{BoxError, Record};
+use crate::adapters::sql::{Step, Table, refused};
 
 impl Catalog<Connection> for Postgres {
-    fn list<'a>(
-        &'a self,
-        connection: &'a mut Connection,
-    ) -> BoxFuture<'a, Result<Vec<CatalogItem>, BoxError>> {
+    fn list<'a>(&'a self, connection: &'a mut Connection) -> Step<'a, Vec<CatalogItem>> {
         Box::pin(async {
             let rows = connection.query_typed(include_str!("items.sql"), &[]).await;
             let items = rows.and_then(|rows| rows.iter().map(item).collect());
@@ -22,11 +19,7 @@ impl Catalog<Connection> for Postgres {
         })
     }
 
-    fn schema<'a>(
-        &'a self,
-        connection: &'a mut Connection,
-        name: &'a str,
-    ) -> BoxFuture<'a, Result<Record, BoxError>> {
+    fn schema<'a>(&'a self, connection: &'a mut Connection, name: &'a str) -> Step<'a, Record> {
         Box::pin(async {
             let columns = columns(connection, &Table::listed(name)?).await;
             let columns = columns.map_err(|error| connection.failure(error))?;

@@ -10,9 +10,9 @@ use tokio::time::Instant;
 
 use super::proof::{Check, Prover};
 use super::script::{self, AWAITED_RESET, Reset, Script, SetUp};
-use super::usage::{Namespace, Usage};
+use super::usage::Usage;
 use crate::adapter::Condition;
-use crate::adapters::postgres::cache::Generation;
+use crate::adapters::postgres::cache::Cache;
 use crate::adapters::postgres::link::frame::{Names, field, first_column, put};
 use crate::adapters::postgres::link::session::Session;
 
@@ -85,13 +85,12 @@ enum Stage {
 impl Cleaner {
     pub(crate) fn new(
         prover: Arc<Prover>,
-        generation: Arc<Generation>,
-        namespace: Arc<Namespace>,
+        cache: &Cache,
         takes_no_proof: bool,
         plans_hold_state: bool,
     ) -> Self {
         Self {
-            usage: Usage::new(prover, generation, namespace),
+            usage: Usage::new(prover, cache),
             script: None,
             takes_no_proof,
             keeps_no_plans: takes_no_proof || plans_hold_state,

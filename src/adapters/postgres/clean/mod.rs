@@ -25,7 +25,7 @@ use self::proof::Prover;
 pub(super) use self::reach::Reach;
 pub(super) use self::script::{AWAITED_RESET, SetUp};
 pub(super) use self::usage::Namespace;
-use super::link::lock;
+use crate::adapters::lock;
 
 /// A pool's provers, one for each address, since two servers need not have one schema.
 #[derive(Default)]
@@ -35,8 +35,6 @@ impl Provers {
     pub(super) fn of(&self, address: String) -> Arc<Prover> {
         let mut all = lock(&self.0);
         all.retain(|known, prover| *known == address || Arc::strong_count(prover) > 1);
-        (all.entry(address)
-            .or_insert_with(|| Arc::new(Prover::new())))
-        .clone()
+        all.entry(address).or_default().clone()
     }
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::reach::Reach;
-use crate::adapters::postgres::link::lock;
+use crate::adapters::lock;
 
 /// From when a check is sent. With the time for which a connection may go on without a reset, it
 /// must stay below the second in which a migration is noticed.
@@ -53,6 +53,7 @@ struct State {
     revocations: u64,
 }
 
+#[derive(Default)]
 pub(super) struct Query {
     names: Vec<String>,
     /// All of its text that could be part of an operator.
@@ -83,8 +84,8 @@ fn nanos(time: Duration) -> Stamp {
     time.as_nanos() as Stamp
 }
 
-impl Prover {
-    pub(super) fn new() -> Self {
+impl Default for Prover {
+    fn default() -> Self {
         Self {
             origin: Instant::now(),
             demand: AtomicU32::new(0),
@@ -93,7 +94,9 @@ impl Prover {
             state: Mutex::default(),
         }
     }
+}
 
+impl Prover {
     fn stamp(&self, at: Instant) -> Stamp {
         nanos(at.saturating_duration_since(self.origin))
     }
@@ -118,9 +121,7 @@ impl Prover {
             Arc::new(Query {
                 names,
                 signs: sql.replace(|c: char| c.is_ascii_alphanumeric(), " "),
-                uses: AtomicU32::new(0),
-                proven_until: AtomicU64::new(0),
-                refuted_until: AtomicU64::new(0),
+                ..Query::default()
             })
         });
         Risk::UnlessProven(query.clone())

@@ -4,6 +4,7 @@
 //! those. Every run of letters counts as a name, and every `;` as the end of a statement.
 
 use crate::adapters::postgres::tokens::tokens;
+use crate::adapters::sql::is_among;
 
 /// Longer statements are not worth a proof.
 const LONGEST: usize = 4096;
@@ -90,9 +91,7 @@ fn words(sql: &str) -> impl Iterator<Item = &str> {
 
 /// Whether it plainly changes which table a name stands for.
 pub(super) fn changes_names(sql: &str) -> bool {
-    let has = |wanted: &[&str]| {
-        words(sql).any(|word| wanted.iter().any(|one| one.eq_ignore_ascii_case(word)))
-    };
+    let has = |wanted: &[&str]| words(sql).any(|word| is_among(word, wanted));
     let first = tokens(sql).next().unwrap_or("").to_ascii_lowercase();
     match &*first {
         "insert" | "update" | "delete" => false,

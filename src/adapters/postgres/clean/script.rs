@@ -40,13 +40,9 @@ const CHECK_SETTINGS: &str = "SELECT FROM pg_catalog.set_config('jit', 'off', tr
     pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true) b";
 
 /// The statements of `on_connect`, as long as a reset can repeat them all.
-pub(crate) struct SetUp(Option<Vec<String>>);
+pub(crate) struct SetUp(pub(crate) Option<Vec<String>>);
 
 impl SetUp {
-    pub(crate) fn after(statements: Vec<String>) -> Self {
-        Self(Some(statements))
-    }
-
     /// Adds an entry of `on_connect`, in which the server has found `count` statements.
     pub(crate) fn add(&mut self, sql: &str, count: u64) {
         let offset = |token: &str| token.as_ptr() as usize - sql.as_ptr() as usize;

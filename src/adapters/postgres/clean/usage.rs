@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::proof::{Prover, Query, Risk};
 use super::reach::changes_names;
 use crate::adapter::Condition;
-use crate::adapters::postgres::cache::Generation;
+use crate::adapters::postgres::cache::{Cache, Generation};
 use crate::adapters::postgres::link::frame::split_name;
 
 /// A holder that runs more different queries than this pays little for a reset.
@@ -87,6 +87,7 @@ pub(super) struct Trace {
     is_lasting: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Usage {
     pub(super) trace: Trace,
     pub(super) prover: Arc<Prover>,
@@ -101,19 +102,12 @@ pub(super) struct Usage {
 }
 
 impl Usage {
-    pub(super) fn new(
-        prover: Arc<Prover>,
-        generation: Arc<Generation>,
-        namespace: Arc<Namespace>,
-    ) -> Self {
+    pub(super) fn new(prover: Arc<Prover>, cache: &Cache) -> Self {
         Self {
-            trace: Trace::default(),
             prover,
-            generation,
-            namespace,
-            statements: HashMap::new(),
-            parsing: VecDeque::new(),
-            is_migrating: false,
+            generation: cache.generation.clone(),
+            namespace: cache.namespace.clone(),
+            ..Self::default()
         }
     }
 

@@ -13,9 +13,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::RwLock;
 use tokio::time::timeout;
 
-use super::lock;
 use super::socket::{Encryption, Route, lost};
 use crate::Result;
+use crate::adapters::lock;
 
 /// Cancels whatever query its connection is running, from
 /// [`Connection::cancel_token`](crate::postgres::Connection::cancel_token). Once the lease has
@@ -109,14 +109,9 @@ impl Canceller {
 
 impl Backend {
     pub(super) async fn cancel(&self) -> Result<()> {
-        let Self {
-            route,
-            encryption,
-            key,
-        } = self;
-        let mut stream = route.open(route.dial().await?, *encryption).await?.stream;
+        let mut stream = self.route.open(self.encryption).await?.stream;
         let mut request = BytesMut::new();
-        frontend::cancel_request(key.0, key.1, &mut request);
+        frontend::cancel_request(self.key.0, self.key.1, &mut request);
         stream.write_all(&request).await.map_err(lost)?;
         stream.flush().await.map_err(lost)?;
         // The only answer is a close, tidy or not. Until then the request could hit a later query.

@@ -1,7 +1,5 @@
 //! The same messages are found however the bytes are cut.
 
-use std::sync::Arc;
-
 use super::frame::Splitter;
 pub(crate) use super::pooler::fuzz::pooler;
 use super::session::Session;
@@ -18,7 +16,7 @@ fn messages<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Vec<(u8, Vec<u8>)
 pub(crate) fn wire(input: &[u8]) {
     let whole = messages([input]);
     assert_eq!(messages(pieces(input)), whole);
-    let mut session = Session::new(Arc::default());
+    let mut session = Session::default();
     for (tag, head) in whole {
         match tag.checked_sub(0x80) {
             Some(tag) => session.sent(tag, &head),

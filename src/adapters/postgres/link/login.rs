@@ -1,12 +1,7 @@
 //! Which ways of logging in a server may ask for. The driver would answer any.
 
 use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-
-use super::socket::{Socket, Stream};
 use crate::adapters::bad_setting;
 use crate::{Error, ErrorKind, Result};
 
@@ -54,19 +49,12 @@ pub(crate) struct Login {
     pub(crate) is_trusted: bool,
     /// Why there is no password, if there is none.
     pub(crate) no_password: Option<String>,
+    /// What has come of the server's first message.
+    pub(crate) head: Vec<u8>,
 }
 
 impl Login {
-    /// Has the first read fail if the server's request breaks these terms.
-    pub(crate) fn guard(self, mut socket: Socket) -> Socket {
-        socket.stream = Box::new(Guarded {
-            stream: socket.stream,
-            pending: Some(Box::new((self, Vec::new()))),
-        });
-        socket
-    }
-
-    /// The refusal that a guard has passed through the driver, if that is what `error` is.
+    /// The refusal that the wire has passed through the driver, if that is what `error` is.
     pub(crate) fn refusal(error: &Error) -> Option<Error> {
         let first: &dyn std::error::Error = error;
         std::iter::successors(Some(first), |cause| cause.source())
@@ -96,65 +84,19 @@ impl Login {
         Err(Error::new(ErrorKind::Authentication, message))
     }
 
-    /// `None` while `head`, the start of what the server has sent, is too short to tell.
-    fn judge(&self, head: &[u8]) -> Option<Result<()>> {
-        match *head {
+    /// Takes what the server has sent, and says whether its first message has passed.
+    pub(super) fn admits(&mut self, bytes: &[u8]) -> Result<bool> {
+        self.head.extend(bytes);
+        match *self.head {
             [b'R', _, _, _, _, a, b, c, d, ..] => {
-                Some(self.check(u32::from_be_bytes([a, b, c, d])))
+                self.check(u32::from_be_bytes([a, b, c, d])).map(|()| true)
             }
-            [] | [b'R', ..] => None,
-            [b'E', ..] => Some(Ok(())),
-            _ => Some(Err(Error::new(
+            [] | [b'R', ..] => Ok(false),
+            [b'E', ..] => Ok(true),
+            _ => Err(Error::new(
                 ErrorKind::Connection,
                 "what answers there is not PostgreSQL",
-            ))),
+            )),
         }
-    }
-}
-
-struct Guarded {
-    stream: Stream,
-    /// With what has come so far, until the server's first message has passed.
-    pending: Option<Box<(Login, Vec<u8>)>>,
-}
-
-impl AsyncRead for Guarded {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        if let Some((login, head)) = self.pending.as_deref_mut() {
-            head.extend(&buffer.filled()[before..]);
-            match login.judge(head) {
-                None => {}
-                Some(Ok(())) => self.pending = None,
-                Some(Err(refusal)) => {
-                    buffer.set_filled(before);
-                    return Poll::Ready(Err(io::Error::other(refusal)));
-                }
-            }
-        }
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for Guarded {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

@@ -19,7 +19,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
@@ -29,10 +29,10 @@ use tokio::io::{self, AsyncWriteExt};
 use tokio::task::AbortHandle;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Sleep, sleep};
-use tokio_postgres::config::{SslMode, SslNegotiation};
 use tokio_postgres::{AsyncMessage, Client, Config};
 
 use self::cancel::{Backend, Canceller};
+use self::login::Login;
 use self::pooler::Unnamer;
 use self::session::Session;
 pub(super) use self::session::TransactionEnd;
@@ -42,6 +42,7 @@ use super::cache::Generation;
 use super::clean::{Cleaner, SetUp};
 use super::failure::describe;
 use crate::adapter::Condition;
+use crate::adapters::lock;
 
 /// Bounds how long one poll of the driver keeps its lock, however fast the server sends.
 const READS_PER_POLL: usize = 32;
@@ -56,10 +57,6 @@ const USED: u8 = 4;
 /// How often a session that is owed a reset is looked at, and so about the longest that an idle one
 /// keeps a lock.
 const TICK: Duration = Duration::from_millis(100);
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub(super) struct Link {
     driver_waker: Arc<DriverWaker>,
@@ -180,23 +177,18 @@ impl Link {
         config: &Config,
         route: &Route,
         socket: Socket,
+        login: Login,
         generation: Arc<Generation>,
     ) -> Result<(Client, Self, Option<String>), tokio_postgres::Error> {
-        let wire = Wire::new(socket.stream, Session::new(generation));
+        let wire = Wire::new(socket.stream, Session::new(generation), login);
         let wire = Arc::new(Mutex::new(wire));
         let driver_end = DriverEnd {
             wire: wire.clone(),
             binding: socket.binding,
         };
-        let mut config = config.clone();
-        config
-            .ssl_mode(SslMode::Require)
-            .ssl_negotiation(SslNegotiation::Direct);
         let (client, connection) = config.connect_raw(driver_end, Negotiated).await?;
-        let version = connection
-            .parameter("server_version")
-            .and_then(|text| text.split(' ').next());
-        let version = version.map(str::to_owned);
+        let version = connection.parameter("server_version");
+        let version = version.and_then(|text| Some(text.split(' ').next()?.to_owned()));
 
         let key = lock(&wire).session.key;
         let canceller = Canceller::new(Backend {
@@ -225,17 +217,13 @@ impl Link {
             pump.tick(&mut timer, cx);
             pump.turn().map_or(Poll::Ready(()), |_| Poll::Pending)
         }));
-        let task = task.abort_handle();
-        Ok((
-            client,
-            Self {
-                driver_waker,
-                pump,
-                task,
-                canceller,
-            },
-            version,
-        ))
+        let link = Self {
+            driver_waker,
+            pump,
+            task: task.abort_handle(),
+            canceller,
+        };
+        Ok((client, link, version))
     }
 
     /// From now on, expects nothing to outlive a transaction on the server.
@@ -312,18 +300,12 @@ impl Link {
         lock(&self.pump.wire).oversized
     }
 
-    /// How many statements have succeeded.
-    pub(super) fn completions(&self) -> u64 {
-        lock(&self.pump.wire).session.completions
+    pub(super) fn session<T>(&self, look: impl FnOnce(&mut Session) -> T) -> T {
+        look(&mut lock(&self.pump.wire).session)
     }
 
     pub(super) fn has_ended(&self) -> bool {
         matches!(*lock(&self.pump.driver), Driver::Ended(_))
-    }
-
-    /// Whether the server has said that it ends the session.
-    pub(super) fn has_said_goodbye(&self) -> bool {
-        lock(&self.pump.wire).session.is_over
     }
 
     /// Polls the driver now. The caller's task may have spent its budget, which would pass for a full socket.
@@ -358,14 +340,6 @@ impl Link {
 
     pub(super) fn transaction_end(&self) -> TransactionEnd {
         lock(&self.pump.wire).session.transaction_end
-    }
-
-    pub(super) fn has_refused_write(&self) -> bool {
-        lock(&self.pump.wire).session.refused_write
-    }
-
-    pub(super) fn forget_refused_write(&self) {
-        lock(&self.pump.wire).session.refused_write = false;
     }
 
     /// The process that the server named at the start-up.

@@ -14,6 +14,7 @@ pub(super) const STARTUP: u8 = 0;
 /// They decide what a date in a statement's text means, which the server works out when it parses that.
 const DATE_SETTINGS: [&[u8]; 3] = [b"TimeZone", b"DateStyle", b"IntervalStyle"];
 
+#[derive(Default)]
 pub(crate) struct Session {
     /// The requests whose ReadyForQuery has not come, oldest first.
     unanswered: VecDeque<Request>,
@@ -28,22 +29,23 @@ pub(crate) struct Session {
     succeeded: bool,
     pub(super) broken: bool,
     /// A write was refused as read-only, and nobody has yet asked the server why.
-    pub(super) refused_write: bool,
+    pub(crate) refused_write: bool,
     /// How many requests that can take effect have been sent.
     pub(crate) executions: u64,
     /// What the server has last reported of each of the [`DATE_SETTINGS`].
     pub(crate) dates: [Vec<u8>; 3],
     /// How many statements have succeeded.
-    pub(super) completions: u64,
+    pub(crate) completions: u64,
     /// The server has said that it ends the session.
-    pub(super) is_over: bool,
+    pub(crate) is_over: bool,
     pub(super) key: (i32, i32),
     generation: Arc<Generation>,
 }
 
 /// What has become of a transaction since it was last known to be open. It only ever grows.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum TransactionEnd {
+    #[default]
     Open,
     /// There was a rollback, which has the same tag if it only went back to a savepoint.
     Unsure,
@@ -80,21 +82,8 @@ enum CopyIn {
 impl Session {
     pub(super) fn new(generation: Arc<Generation>) -> Self {
         Self {
-            unanswered: VecDeque::new(),
-            unsynced: Request::Inert,
-            copy: CopyIn::Off,
-            in_transaction: false,
-            transaction_end: TransactionEnd::Open,
-            succeeded: false,
-            broken: false,
-            refused_write: false,
-            executions: 0,
-            answered: 0,
-            dates: Default::default(),
-            completions: 0,
-            is_over: false,
-            key: (0, 0),
             generation,
+            ..Self::default()
         }
     }
 

@@ -83,12 +83,10 @@ impl Route {
             }
         };
         let places = match host.tunnel {
-            None => Vec::from_iter(
-                places
-                    .map_err(lost)?
-                    .into_iter()
-                    .map(|one| (one.distance(), one)),
-            ),
+            None => {
+                let places = places.map_err(lost)?.into_iter();
+                places.map(|one| (one.distance(), one)).collect()
+            }
             Some(tunnel) => {
                 // A name that only the tunnel's far end knows could be anywhere.
                 let beyond = places.iter().flatten().map(Endpoint::distance).max();
@@ -124,7 +122,7 @@ impl Route {
         self.distance == Distance::ThisMachine || encryption == adapter::Encryption::Verified
     }
 
-    pub(crate) async fn dial(&self) -> Result<Stream> {
+    async fn dial(&self) -> Result<Stream> {
         match &self.place {
             Endpoint::Tcp(address) => {
                 let stream = TcpStream::connect(address).await.map_err(lost)?;
@@ -141,7 +139,8 @@ impl Route {
         }
     }
 
-    pub(crate) async fn open(&self, mut stream: Stream, encryption: Encryption) -> Result<Socket> {
+    pub(crate) async fn open(&self, encryption: Encryption) -> Result<Socket> {
+        let mut stream = self.dial().await?;
         let encrypted =
             encryption != Encryption::Off && (self.direct || offers_tls(&mut stream).await?);
         if !encrypted {

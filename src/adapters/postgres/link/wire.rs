@@ -12,10 +12,11 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 
 use super::frame::{self, HEADER, Names, Splitter, split_message};
-use super::lock;
+use super::login::Login;
 use super::session::{STARTUP, Session};
 use super::socket::Stream;
 use crate::adapter::Condition;
+use crate::adapters::lock;
 use crate::adapters::postgres::clean::Cleaner;
 
 /// About the most that one write takes from the driver, and the most room that is kept for it.
@@ -25,6 +26,8 @@ pub(super) struct Wire {
     /// `None` once the connection is being closed.
     pub(super) stream: Option<Stream>,
     pub(super) session: Session,
+    /// Until the server's first message has met its terms.
+    login: Option<Box<Login>>,
     /// `None` during the start-up, and behind a pooler that shares sessions.
     pub(super) cleaner: Option<Cleaner>,
     pub(super) names: Names,
@@ -52,10 +55,11 @@ fn open(stream: &mut Option<Stream>) -> io::Result<Pin<&mut Stream>> {
 }
 
 impl Wire {
-    pub(super) fn new(stream: Stream, session: Session) -> Self {
+    pub(super) fn new(stream: Stream, session: Session, login: Login) -> Self {
         Self {
             stream: Some(stream),
             session,
+            login: Some(Box::new(login)),
             cleaner: None,
             names: Names::new(),
             unsent: BytesMut::new(),
@@ -81,6 +85,11 @@ impl Wire {
 
     /// Notes bytes that go to the driver.
     fn pass(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if let Some(login) = &mut self.login
+            && login.admits(bytes).map_err(io::Error::other)?
+        {
+            self.login = None;
+        }
         self.incoming.feed(bytes, |tag, head| {
             if let Some(cleaner) = &mut self.cleaner {
                 cleaner.passed(&self.session, tag, head);
