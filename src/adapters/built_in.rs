@@ -66,7 +66,7 @@ mod tests {
                 .filter(|one| one.place == Place::Setting)
             {
                 let resource = Resource::new(&url).option(setting.name, "a\0\nb");
-                let error = broker.servers(&resource).expect_err(setting.name);
+                let error = broker.add("one", resource).await.expect_err(setting.name);
                 assert_eq!(error.settings(), [setting.name], "{url}: {error}");
             }
         }

@@ -2,12 +2,12 @@
 
 use std::process::ExitCode;
 
-use crate::config::Config;
-use crate::{Broker, Checked, Item, Record, Resource};
 use futures_util::{StreamExt, stream};
 
 use super::output;
 use super::{Failure, Settings, note, target};
+use crate::config::Config;
+use crate::{Broker, Checked, Record, Resource};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -55,12 +55,12 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
             Ok(checked) => {
                 let warning = checked.warning.as_ref();
                 warnings.extend(warning.map(|warning| format!("{}: {warning}", checked.name)));
-                passed.push(Ok(row(checked)));
+                passed.push(row(checked));
             }
             Err(failure) => failures.push(failure),
         }
     }
-    output::print(stream::iter(passed)).await?;
+    output::print_all(passed).await?;
     for warning in &warnings {
         note(format_args!("warning: {warning}"));
     }
@@ -84,18 +84,14 @@ async fn validate(
     let add = async |broker: &Broker, target: &str| {
         let resource = target::resource(settings, config, target)?;
         if let Some(resource) = resource.clone() {
-            broker
-                .add(target, target::held_back(resource))
-                .await
-                .map_err(|error| config.locate(error))?;
+            let added = broker.add(target, target::held_back(resource)).await;
+            added.map_err(|error| config.locate(error))?;
         }
         Ok(resource)
     };
-    target::with_broker(config, config.base_builder(), async |broker| {
-        Ok(stream::iter(targets)
-            .then(|target| add(broker, target))
-            .collect()
-            .await)
+    target::rehearse(config, async |broker| {
+        let added = stream::iter(targets).then(|target| add(broker, target));
+        Ok(added.collect().await)
     })
     .await
 }
@@ -116,14 +112,13 @@ async fn check(
     Ok(checked?)
 }
 
-fn row(checked: Checked) -> Item {
-    let record = Record::new()
+fn row(checked: Checked) -> Record {
+    Record::new()
         .with("name", checked.name)
         .with("type", checked.type_name)
         .with("version", checked.server_version)
         .with("transactions", checked.transaction_level.to_string())
         .with("encrypted", checked.encrypted)
         .with("verified", checked.verified)
-        .with("ping_ms", checked.ping.as_micros() as f64 / 1000.0);
-    record.into()
+        .with("ping_ms", checked.ping.as_micros() as f64 / 1000.0)
 }

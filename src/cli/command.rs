@@ -9,7 +9,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use super::{catalog, check, get, put, remote, run, schema, serve, types};
 use crate::config::Reader;
 use crate::shell::{Failure, Logging, Settings, unless_closed, usage};
-use crate::{Adapter, load};
+use crate::{Adapter, load, server};
 
 const STATUSES: &str = "Exit status: 0 done, 1 the work failed, 2 bad usage or settings.";
 
@@ -53,7 +53,7 @@ enum Action {
 
     /// Keep named resources, and share their pools over HTTP, with a console and /metrics
     #[command(after_help = serve::EXAMPLES)]
-    Serve(serve::Args),
+    Serve(server::Options),
 
     /// Manage and use the resources of a running server
     #[command(after_help = remote::resource::EXAMPLES)]

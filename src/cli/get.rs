@@ -4,13 +4,13 @@ use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use crate::adapter::Operation;
-use crate::{Broker, Item};
 use futures_util::StreamExt;
 
 use super::call::Call;
 use super::output::{self, Messages};
 use super::{Failure, Settings, note, target};
+use crate::adapter::Operation;
+use crate::{Broker, Item};
 
 pub const EXAMPLES: &str = "\
 WHAT is:

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use crate::adapter::Model;
-use crate::{Broker, Error, ErrorKind, Reply};
 use futures_util::TryStreamExt;
 
 use super::call::Call;
 use super::input::{Input, Reading};
 use super::output;
 use super::{Failure, Settings, note, target, usage};
+use crate::adapter::Model;
+use crate::{Broker, Error, ErrorKind, Reply};
 
 pub const EXAMPLES: &str = "\
 WHAT is:
@@ -60,9 +60,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
         if reply.metadata().contains_key("nil") {
             note("(nil)");
         }
-        if let Some(rows) = reply.rows_affected() {
-            note(format_args!("{} affected", output::rows(rows)));
-        }
+        output::note_affected(reply.rows_affected());
         printed
     };
     target::using(settings, &args.call.target, work).await
@@ -108,7 +106,7 @@ impl Args {
                 }
             });
         };
-        let format = self.reading.format(&input, model.name())?;
+        let format = self.reading.format(&input, Some(model.takes_records()))?;
         let (body, lines) = input.into_body(format).await?;
         let outcome = broker.put(target, request.body(body)).await;
         outcome.map_err(|error| match refused(&error) {

@@ -2,10 +2,8 @@
 
 use std::process::ExitCode;
 
-use crate::{ErrorKind, Item};
-use futures_util::stream;
-
 use super::{Failure, Settings, catalog, output, target};
+use crate::ErrorKind;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -28,10 +26,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
         let mut status = ExitCode::SUCCESS;
         for name in &args.names {
             match broker.schema(&args.target, name).await {
-                Ok(schema) => {
-                    let document = Item::from(output::json(&schema)?);
-                    output::print(stream::iter([Ok(document)])).await?;
-                }
+                Ok(schema) => output::print_all([output::json(&schema)?]).await?,
                 // That name's own fault, which says nothing of the others.
                 Err(error) if error.kind() == ErrorKind::Request => {
                     Failure::from(error).report();

@@ -1,12 +1,10 @@
-//! `tollgate types`, and what the other commands need to know of a type.
+//! `tollgate types`.
 
 use std::io::{self, IsTerminal};
 
+use super::{Failure, Settings, output, target};
 use crate::adapter::{Description, Parameter, ParameterKind, Versions};
 use crate::{Broker, Item, Record};
-use futures_util::stream;
-
-use super::{Failure, Settings, output, target};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -18,12 +16,6 @@ pub struct Args {
     /// The type whose parameters to show, by its name or a URL scheme [default: list them all]
     #[arg(value_name = "TYPE")]
     name: Option<String>,
-}
-
-/// Whether a file is sent as records to a type whose model has this name. A file that is sent as it
-/// is loses nothing, so that is the default.
-pub fn takes_records(model: &str) -> bool {
-    matches!(model, "tables" | "messages")
 }
 
 pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
@@ -54,25 +46,18 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
             items.extend(one.parameters.iter().map(|one| parameter(one).into()));
         }
     }
-    output::print(stream::iter(items.into_iter().map(Ok))).await
+    output::print_all(items).await
 }
 
 fn summary(one: &Description) -> Record {
     let range = |one: &Versions| format!("{} {} to {}", one.product, one.oldest, one.newest);
-    let versions: Vec<_> = one.versions.iter().map(range).collect();
+    let versions = (one.versions.iter().map(range)).reduce(|all, one| all + ", " + &one);
     let operations: Vec<_> = one.operations.iter().map(output::word).collect();
     Record::new()
         .with("type", one.name)
         .with("model", one.model.name())
         .with("operations", operations.join(" "))
-        .with(
-            "versions",
-            if versions.is_empty() {
-                "any".into()
-            } else {
-                versions.join(", ")
-            },
-        )
+        .with("versions", versions.unwrap_or("any".into()))
         .with("schemes", one.schemes.join(" "))
 }
 

@@ -25,23 +25,29 @@ impl Fault {
         }
     }
 
+    /// Only the message and the place are kept: the error's own text quotes the line.
+    pub(crate) fn of_syntax(text: &str, error: &toml::de::Error) -> Self {
+        let line = Lines::of(text).number(error.span().map_or(0, |span| span.start));
+        // What a web page or a word processor leaves in a line looks right to the eye.
+        let hint = match text.lines().nth(line - 1).unwrap_or("") {
+            line if line.starts_with("```") => "; remove the code fence",
+            line if line.contains(['\u{a0}', '\u{202f}']) => "; the line has a no-break space",
+            line if line.contains(['“', '”', '‘', '’']) => "; the line has a curly quote",
+            _ => "",
+        };
+        Self::new(line, format!("not valid TOML: {}{hint}", error.message()))
+    }
+
     pub(super) fn of(self, resource: &str) -> Self {
         let resource = Some(resource.to_owned());
         Self { resource, ..self }
     }
 
     pub(crate) fn in_file(self, path: Option<&Path>) -> Error {
-        let Self {
-            line,
-            message,
-            resource,
-        } = self;
         let file = path.map_or(String::new(), |path| format!("{}, ", path.display()));
-        let resource = resource.map_or(String::new(), |name| name + ": ");
-        Error::new(
-            ErrorKind::Settings,
-            format!("{file}line {line}: {resource}{message}"),
-        )
+        let resource = self.resource.map_or(String::new(), |name| name + ": ");
+        let message = format!("{file}line {}: {resource}{}", self.line, self.message);
+        Error::new(ErrorKind::Settings, message)
     }
 }
 
@@ -80,8 +86,7 @@ pub(crate) struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     pub(crate) fn fault(&self, message: impl Into<String>) -> Fault {
-        let (line, message) = (self.line, message.into());
-        Fault::new(line, message)
+        Fault::new(self.line, message.into())
     }
 
     pub(crate) fn must_be(&self, wanted: &str) -> Fault {

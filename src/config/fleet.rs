@@ -73,13 +73,7 @@ pub(super) fn read(table: &Entry<'_>, folder: &Path) -> Result<Fleet, Fault> {
     }
     match fleet.fault(usize::MAX) {
         None => Ok(fleet),
-        Some(fault) => {
-            let entry = fault
-                .split('`')
-                .nth(1)
-                .and_then(|key| entries.iter().find(|one| one.key == key));
-            Err(entry.unwrap_or(table).fault(fault))
-        }
+        Some((key, fault)) => Err(find(key).unwrap_or(table).fault(fault)),
     }
 }
 

@@ -67,31 +67,30 @@ pub(super) struct Layer {
     lines: Vec<(&'static str, usize)>,
 }
 
-/// The keys that a table may have beside the pool settings.
-pub(super) struct Allowed<'a> {
-    /// The table, as in "in [defaults]".
-    pub(super) place: &'a str,
-    pub(super) options: &'a [&'static str],
-    /// Those that the caller reads itself.
-    pub(super) own: &'a [&'static str],
-}
-
 impl Layer {
-    pub(super) fn read(entries: &[Entry<'_>], allowed: &Allowed<'_>) -> Result<Self, Fault> {
+    /// Beside the pool settings, the table may have `options`, and keys of its `own` that the caller reads.
+    pub(super) fn read(
+        entries: &[Entry<'_>],
+        heading: &str,
+        options: &[&'static str],
+        own: &[&str],
+    ) -> Result<Self, Fault> {
         let (mut settings, mut lines) = (Settings::new(), Vec::new());
         for entry in entries {
             if let Some((key, set)) = SETTERS.iter().find(|(key, _)| *key == entry.key) {
                 settings = set(settings, entry)?;
                 lines.push((*key, entry.line));
-            } else if let Some(key) = allowed.options.iter().find(|key| **key == entry.key) {
+            } else if let Some(key) = options.iter().find(|key| **key == entry.key) {
                 settings = settings.option(*key, entry.option()?);
                 lines.push((*key, entry.line));
-            } else if !allowed.own.contains(&entry.key) {
-                let known: Vec<_> = (allowed.own.iter().copied())
-                    .chain(pool_keys())
-                    .chain(allowed.options.iter().copied())
-                    .collect();
-                return Err(unknown_key(entry.key, entry.line, allowed.place, &known));
+            } else if !own.contains(&entry.key) {
+                let known = [own, &Vec::from_iter(pool_keys()), options].concat();
+                return Err(unknown_key(
+                    entry.key,
+                    entry.line,
+                    &format!("in {heading}"),
+                    &known,
+                ));
             }
         }
         let joined = entries.iter().find(|entry| entry.key == "budget");

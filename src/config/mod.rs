@@ -131,13 +131,12 @@ impl Config {
         mut replace: impl FnMut(&str) -> Result<String, E>,
     ) -> Result<Resource, E> {
         let declared = self.declared(name).ok_or_else(|| self.no_resource(name))?;
-        let (url, fallbacks) =
-            (declared.urls(&self.types)).map_err(|fault| fault.in_file(self.path.as_deref()))?;
-        let mut resource = Resource::new(replace(url.expose_secret())?);
-        for url in fallbacks {
-            resource = resource.fallback(replace(url.expose_secret())?);
+        let urls = declared.urls(&self.types);
+        let mut urls = urls.map_err(|fault| fault.in_file(self.path.as_deref()))?;
+        for url in &mut urls {
+            *url = replace(url.expose_secret())?.into();
         }
-        Ok(declared.complete(resource))
+        Ok(declared.at(&urls))
     }
 
     /// For a command that soon ends, and perhaps abruptly: it leaves no floor in a fleet.
@@ -225,14 +224,10 @@ impl Config {
     }
 
     fn no_resource(&self, name: &str) -> Error {
-        let place = match &self.path {
-            Some(path) => format!(" in {}", path.display()),
-            None => String::new(),
-        };
-        let hint = match nearest(name, self.resource_names()) {
-            Some(nearest) => format!("; did you mean `{nearest}`?"),
-            None => String::new(),
-        };
+        let place =
+            (self.path.as_ref()).map_or(String::new(), |it| format!(" in {}", it.display()));
+        let nearest = nearest(name, self.resource_names());
+        let hint = nearest.map_or(String::new(), |name| format!("; did you mean `{name}`?"));
         let message = format!("no resource{place} is named {}{hint}", entry::quoted(name));
         Error::new(ErrorKind::UnknownTarget, message)
     }

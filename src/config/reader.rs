@@ -8,7 +8,7 @@ use toml::de::DeTable;
 use super::Config;
 use super::budget::{self, Budget};
 use super::entry::{Entry, Fault, Lines, unknown_key};
-use super::layer::{Allowed, Layer, pool_keys};
+use super::layer::{Layer, pool_keys};
 use super::resource::Declared;
 use super::types::Types;
 use crate::secret::read_text;
@@ -18,6 +18,16 @@ use crate::{Adapter, Error, Result};
 const VERSION: usize = 1;
 
 const LARGEST_FILE_MIB: u64 = 16;
+const SECTIONS: &[&str] = &[
+    "version",
+    "broker",
+    "budgets",
+    "fleet",
+    "defaults",
+    "types",
+    "resources",
+    "flows",
+];
 
 /// Reads settings that name types beyond the compiled-in ones.
 ///
@@ -95,13 +105,7 @@ impl Reader {
 
     fn config(self, text: &str, folder: &Path) -> Result<Config, Fault> {
         let lines = Lines::of(text);
-        // Only the message and the place are kept: the error's own text quotes the line.
-        let root = DeTable::parse(text).map_err(|error| {
-            let line = lines.number(error.span().map_or(0, |span| span.start));
-            let hint = pasting_hint(text.lines().nth(line - 1).unwrap_or(""));
-            let message = format!("not valid TOML: {}{hint}", error.message());
-            Fault::new(line, message)
-        })?;
+        let root = DeTable::parse(text).map_err(|error| Fault::of_syntax(text, &error))?;
         let entries = lines.entries(root.get_ref());
         // First, because the keys of a newer version would be reported as unknown.
         if let Some(version) = entries.iter().find(|entry| entry.key == "version") {
@@ -133,16 +137,6 @@ impl Reader {
     }
 }
 
-/// Names what a web page or a word processor leaves in a line, since it looks right to the eye.
-pub(crate) fn pasting_hint(line: &str) -> &'static str {
-    match line {
-        _ if line.starts_with("```") => "; remove the code fence",
-        _ if line.contains(['\u{a0}', '\u{202f}']) => "; the line has a no-break space",
-        _ if line.contains(['“', '”', '‘', '’']) => "; the line has a curly quote",
-        _ => "",
-    }
-}
-
 fn check_version(entry: &Entry<'_>) -> Result<(), Fault> {
     match entry.count()? {
         0 => Err(entry.must_be("at least 1")),
@@ -156,14 +150,7 @@ fn check_version(entry: &Entry<'_>) -> Result<(), Fault> {
 
 impl Config {
     fn read_section(&mut self, section: &Entry<'_>, folder: &Path) -> Result<(), Fault> {
-        let layer = |table: &Entry<'_>, heading: &str, options: &[&'static str]| {
-            let allowed = Allowed {
-                place: &format!("in [{heading}]"),
-                options,
-                own: &[],
-            };
-            Layer::read(&table.table()?, &allowed)
-        };
+        let unknown = |known| unknown_key(section.key, section.line, "at the top level", known);
         match section.key {
             "version" => {}
             "broker" => self.read_broker(section)?,
@@ -171,14 +158,18 @@ impl Config {
                 let tables = section.table()?;
                 self.budgets = tables.iter().map(Budget::read).collect::<Result<_, _>>()?;
             }
-            "defaults" => self.defaults = layer(section, "defaults", &self.types.options())?,
+            "defaults" => {
+                let options = self.types.options();
+                self.defaults = Layer::read(&section.table()?, "[defaults]", &options, &[])?;
+            }
             "types" => {
                 for table in section.table()? {
                     let named = self.types.named(table.key);
                     let found = named.map_err(|cause| table.fault(cause))?;
-                    let name = found.name;
-                    let layer = layer(&table, &format!("types.{name}"), &found.options())?;
-                    self.type_layers.push((name, layer));
+                    let (heading, options) =
+                        (format!("[types.{}]", found.name), found.syntax.options());
+                    let layer = Layer::read(&table.table()?, &heading, &options, &[])?;
+                    self.type_layers.push((found.name, layer));
                 }
             }
             "resources" => {
@@ -199,32 +190,13 @@ impl Config {
                 ));
             }
             "flows" => drop(section.table()?),
-            "budget" if section.table().is_ok() => {
-                return Err(unknown_key(
-                    "budget",
-                    section.line,
-                    "at the top level",
-                    &["budgets"],
-                ));
-            }
+            "budget" if section.table().is_ok() => return Err(unknown(&["budgets"])),
             key if pool_keys().any(|known| known == key) => {
                 return Err(section.fault(format!(
                     "`{key}` belongs under [defaults], [types.TYPE] or [resources.NAME]"
                 )));
             }
-            key => {
-                let known = [
-                    "version",
-                    "broker",
-                    "budgets",
-                    "fleet",
-                    "defaults",
-                    "types",
-                    "resources",
-                    "flows",
-                ];
-                return Err(unknown_key(key, section.line, "at the top level", &known));
-            }
+            _ => return Err(unknown(SECTIONS)),
         }
         Ok(())
     }

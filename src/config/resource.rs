@@ -5,7 +5,7 @@ use std::path::Path;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::entry::{Entry, Fault};
-use super::layer::{Allowed, Layer};
+use super::layer::Layer;
 use super::types::Types;
 use crate::names::{NAME_RULE, is_name};
 use crate::{Resource, Secret, secret};
@@ -62,17 +62,12 @@ impl Declared {
             Some(entry) if entry.key == "url" => {
                 let found = types.of_url(entry.text()?);
                 let found = found.map_err(|cause| entry.fault(cause).of(name))?;
-                found.options()
+                found.syntax.options()
             }
             _ => types.options(),
         };
-        let allowed = Allowed {
-            place: &format!("in {heading}"),
-            options: &options,
-            own: OWN_KEYS,
-        };
         // Before the missing URL is reported, because a misspelt `url` is the likelier fault.
-        let layer = Layer::read(&entries, &allowed).map_err(|fault| {
+        let layer = Layer::read(&entries, &heading, &options, OWN_KEYS).map_err(|fault| {
             let nested = entries.iter().find(|one| one.line == fault.line);
             match nested.filter(|one| url.is_none() && one.line == table.line) {
                 Some(one) if one.table().is_ok() => table.fault(
@@ -103,19 +98,21 @@ impl Declared {
     }
 
     /// The URL, and then the fallbacks.
-    pub(super) fn urls(&self, types: &Types) -> Result<(SecretString, &[SecretString]), Fault> {
+    pub(super) fn urls(&self, types: &Types) -> Result<Vec<SecretString>, Fault> {
         let url =
             (self.url(types)).map_err(|cause| Fault::new(self.url_line, cause).of(&self.name))?;
-        Ok((url, &self.fallbacks))
+        Ok([&[url], &self.fallbacks[..]].concat())
     }
 
-    /// Adds all but the URLs.
-    pub(super) fn complete(&self, resource: Resource) -> Resource {
+    /// The resource at these [`urls`](Self::urls).
+    pub(super) fn at(&self, urls: &[SecretString]) -> Resource {
+        let fallbacks = urls[1..].iter().map(ExposeSecret::expose_secret);
+        let resource = fallbacks.fold(Resource::new(urls[0].expose_secret()), Resource::fallback);
         let resource = resource.settings(self.layer.settings.clone());
-        match &self.password {
-            Some(password) => resource.password(password.clone()),
-            None => resource,
-        }
+        self.password
+            .iter()
+            .cloned()
+            .fold(resource, Resource::password)
     }
 
     pub(super) fn type_name(&self, types: &Types) -> Option<&'static str> {

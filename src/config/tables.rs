@@ -8,7 +8,6 @@ use toml::de::DeTable;
 use toml::{Table, Value};
 
 use super::entry::Lines;
-pub(crate) use super::reader::pasting_hint;
 use super::resource::Declared;
 use super::{Config, Reader};
 use crate::{Error, ErrorKind, Resource, Result};
@@ -62,17 +61,11 @@ impl Reader {
         let text = Table::from_iter([(name.to_owned(), table.into())]).to_string();
         let root = DeTable::parse(&text).map_err(|error| wrong(error.message()))?;
         let lines = Lines::of(&text);
-        let read = Declared::read(
-            &lines.entries(root.get_ref())[0],
-            &self.types,
-            Path::new(""),
-        );
-        let declared = read.map_err(|fault| wrong(&fault.message))?;
-        let (url, fallbacks) =
-            (declared.urls(&self.types)).map_err(|fault| wrong(&fault.message))?;
-        let resource = (fallbacks.iter().map(ExposeSecret::expose_secret))
-            .fold(Resource::new(url.expose_secret()), Resource::fallback);
-        Ok((declared.complete(resource), [&[url], fallbacks].concat()))
+        let table = &lines.entries(root.get_ref())[0];
+        let declared = Declared::read(table, &self.types, Path::new(""));
+        let declared = declared.map_err(|fault| wrong(&fault.message))?;
+        let urls = (declared.urls(&self.types)).map_err(|fault| wrong(&fault.message))?;
+        Ok((declared.at(&urls), urls))
     }
 }
 

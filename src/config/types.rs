@@ -4,22 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::entry::{nearest, quoted};
-use crate::adapter::{Place, Url, UrlSyntax};
+use crate::adapter::{Url, UrlSyntax};
 use crate::adapters::built_in::{self, FEATURES, Visitor};
 use crate::{Adapter, Broker, BrokerBuilder};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Type {
     pub(super) name: &'static str,
-    syntax: UrlSyntax,
-}
-
-impl Type {
-    /// The names of its own settings.
-    pub(super) fn options(&self) -> Vec<&'static str> {
-        let settings = (self.syntax.parameters.iter()).filter(|one| one.place == Place::Setting);
-        settings.map(|one| one.name).collect()
-    }
+    pub(super) syntax: UrlSyntax,
 }
 
 type AddAdapter = Arc<dyn Fn(BrokerBuilder) -> BrokerBuilder + Send + Sync>;
@@ -72,7 +64,10 @@ impl Types {
 
     /// The options of every type, for a table that is not tied to one.
     pub(super) fn options(&self) -> Vec<&'static str> {
-        self.known.iter().flat_map(Type::options).collect()
+        self.known
+            .iter()
+            .flat_map(|one| one.syntax.options())
+            .collect()
     }
 
     pub(super) fn named(&self, name: &str) -> Result<Type, String> {

@@ -10,6 +10,7 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use tollgate_actors::internal::{Coordinator, Share};
+use tollgate_actors::log;
 
 use super::Fleet;
 use super::link::{Known, Link};
@@ -25,7 +26,9 @@ const KEPT_WAITING: &str = "other brokers still claim the place of its floor; th
 
 impl Coordinator for Fleet {
     fn check(&self, max: usize) -> Result<()> {
-        (self.fault(max)).map_or(Ok(()), |fault| Err(Error::new(ErrorKind::Settings, fault)))
+        (self.fault(max)).map_or(Ok(()), |(_, fault)| {
+            Err(Error::new(ErrorKind::Settings, fault))
+        })
     }
 
     fn run(self: Box<Self>, share: Share) -> BoxFuture<'static, ()> {
@@ -38,7 +41,7 @@ async fn run(fleet: Fleet, share: Share) {
     let (known, mut news) = watch::channel(Known::default());
     let (writes, mut to_write) = watch::channel(Vec::new());
     let mut member = Member::new(&fleet, prefix.clone(), &share);
-    tollgate_actors::log!(
+    log!(
         info,
         budget = share.name(),
         broker = member.name,
@@ -53,7 +56,7 @@ async fn run(fleet: Fleet, share: Share) {
     }
     if let Err(cause) = link.leave().await {
         let budget = share.name();
-        tollgate_actors::log!(
+        log!(
             warn,
             budget,
             cause,
@@ -213,15 +216,15 @@ impl<'a> Member<'a> {
         if self.trouble != stats.trouble {
             self.trouble.clone_from(&stats.trouble);
             match &stats.trouble {
-                Some(cause) => tollgate_actors::log!(warn, budget, broker, share, "{cause}"),
+                Some(cause) => log!(warn, budget, broker, share, "{cause}"),
                 None => {
-                    tollgate_actors::log!(info, budget, broker, "nothing holds the share back")
+                    log!(info, budget, broker, "nothing holds the share back")
                 }
             }
         }
         let fleet_max = stats.fleet_max;
         if self.fleet_max.replace(fleet_max) != Some(fleet_max) && fleet_max < max {
-            tollgate_actors::log!(
+            log!(
                 warn,
                 budget,
                 max,

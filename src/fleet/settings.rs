@@ -100,44 +100,44 @@ impl Fleet {
         Times::of(self.floor_ttl, self.share_ttl)
     }
 
-    /// What is wrong, beginning with the key in backticks. It quotes no URL.
-    pub(crate) fn fault(&self, max: usize) -> Option<String> {
+    /// The key that is at fault, and what is wrong. It quotes no URL.
+    pub(crate) fn fault(&self, max: usize) -> Option<(&'static str, String)> {
         let needs_tls = self.ca_file.is_some() || self.identity.is_some();
         let identity = self.identity.iter().flat_map(|(cert, key)| [cert, key]);
         let is_text = |path: &PathBuf| path.to_string_lossy().contains("-----BEGIN");
         let has_text = identity.chain(&self.ca_file).any(is_text);
         let endpoint = |(nth, url): (usize, &String)| {
             let fault = endpoint_fault(url, needs_tls)?;
-            Some(format!("`etcd`: URL {nth} {fault}"))
+            Some(("etcd", format!("`etcd`: URL {nth} {fault}")))
         };
         let is_plain = |id: &String| {
             (1..=253).contains(&id.len()) && id.bytes().all(|b| b.is_ascii_graphic() && b != b'/')
         };
-        Some(match () {
-            () if !is_name(&self.name) => format!("`name` must be {NAME_RULE}"),
-            () if self.etcd.is_empty() => "`etcd` needs the URL of at least one member".to_owned(),
-            () if !(1..=max).contains(&self.floor) => {
-                format!(
-                    "`floor` is {}; it must be 1 to the `max` of {max}",
-                    self.floor
-                )
-            }
+        let (key, fault): (_, &str) = match () {
+            () if !is_name(&self.name) => ("name", &format!("must be {NAME_RULE}")),
+            () if self.etcd.is_empty() => ("etcd", "needs the URL of at least one member"),
+            () if !(1..=max).contains(&self.floor) => (
+                "floor",
+                &format!("is {}; it must be 1 to the `max` of {max}", self.floor),
+            ),
             () if !(SHORTEST_TTL..=LONGEST_TTL).contains(&self.share_ttl) => {
-                "`share_ttl` must be between 3s and 30 days".to_owned()
+                ("share_ttl", "must be between 3s and 30 days")
             }
             () if !(self.share_ttl..=LONGEST_TTL).contains(&self.floor_ttl) => {
-                "`floor_ttl` must be between `share_ttl` and 30 days".to_owned()
+                ("floor_ttl", "must be between `share_ttl` and 30 days")
             }
             () if has_text => {
-                "`ca_file`, `cert_file` and `key_file` take the path of a file, not its text"
-                    .to_owned()
+                let fault =
+                    "`ca_file`, `cert_file` and `key_file` take the path of a file, not its text";
+                return Some(("ca_file", fault.to_owned()));
             }
-            () if !self.id.iter().all(is_plain) => {
-                "`id_env` or `id` must give 1 to 253 ASCII characters, without a space or /"
-                    .to_owned()
-            }
+            () if !self.id.iter().all(is_plain) => (
+                "id_env",
+                "or `id` must give 1 to 253 ASCII characters, without a space or /",
+            ),
             () => return (1..).zip(&self.etcd).find_map(endpoint),
-        })
+        };
+        Some((key, format!("`{key}` {fault}")))
     }
 }
 

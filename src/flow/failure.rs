@@ -90,7 +90,7 @@ impl Failure {
 /// Leaves out what a put says of the record's place in it and of its own rollback. The origin and
 /// the stage say more.
 pub(super) fn reason(error: &Error) -> String {
-    let column = (error.column()).map(|name| format!("column `{}`", name.escape_debug()));
+    let column = error.column_label();
     let parts = [error.resource(), column.as_deref(), Some(error.reason())];
     let mut reason = Vec::from_iter(parts.into_iter().flatten()).join(": ");
     for (name, outcome) in error.outcomes() {

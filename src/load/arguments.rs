@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use crate::Value;
 use serde_json::value::RawValue;
+
+use crate::Value;
 
 /// The file is kept in memory, so that reading it is no part of any latency.
 const LARGEST_MIB: u64 = 64;

@@ -4,8 +4,9 @@
 
 use std::sync::Arc;
 
-use crate::{EventKind, Events};
 use tokio::sync::{Notify, watch};
+
+use crate::{EventKind, Events};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Count {

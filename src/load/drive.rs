@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::Broker;
 use tokio::task::JoinSet;
 
 use super::fault::{Plan, Window};
@@ -14,6 +13,7 @@ use super::run::Measured;
 use super::started::Started;
 use super::timeline::Timeline;
 use super::work::Work;
+use crate::Broker;
 use crate::shell::Failure;
 
 /// How hard and how long to drive.
@@ -40,7 +40,7 @@ pub(super) enum Length {
 pub(super) struct Drive {
     shared: Arc<Shared>,
     callers: JoinSet<()>,
-    window: Option<Window>,
+    pub(super) window: Option<Window>,
     timeline: Option<Timeline>,
     /// A sample of many pools takes long, so the next waits: sampling gets a tenth of the time.
     rested: Instant,
@@ -98,10 +98,6 @@ impl Drive {
             timeline,
             rested: began,
         })
-    }
-
-    pub(super) fn window(&self) -> Option<Window> {
-        self.window
     }
 
     /// When the timeline wants its next [`sample`](Self::sample).

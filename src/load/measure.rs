@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::Error;
 use hdrhistogram::Histogram;
+use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 
 use super::fault::{Window, Witness};
+use crate::Error;
 
 /// One request that has ended.
 pub(super) struct Ended<'a> {
@@ -41,7 +41,7 @@ impl<T: Default> Shard<T> {
     }
 
     fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 
@@ -84,8 +84,8 @@ impl Meter {
 
     /// The requests that have ended so far, and the errors among them.
     pub(super) fn counts(&self) -> (u64, u64) {
-        let threads = self.threads.iter().map(Shard::lock);
-        threads.fold((0, 0), |(requests, errors), totals| {
+        let shards = self.threads.iter().map(Shard::lock);
+        shards.fold((0, 0), |(requests, errors), totals| {
             (requests + totals.all.requests(), errors + totals.all.errors)
         })
     }
@@ -243,7 +243,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_tallies_of_all_threads_add_up_to_three_digits() {
+    fn the_totals_of_all_threads_add_up_to_three_digits() {
         let (meter, due) = (Meter::new(3, 2, None), Instant::now());
         let record = |resource, millis, error: Option<&Error>| {
             let at = due + Duration::from_millis(millis);

@@ -47,7 +47,7 @@ const SHORT_TIME: Duration = Duration::from_secs(3);
 pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     let target = Target::new(&args, settings).await?;
     let load = load(&args, &target)?;
-    let work = Arc::new(Work::new(&args, target.names().len())?);
+    let work = Arc::new(Work::new(&args, target.names.len())?);
     let page = args.html.as_deref().map(html::File::reserve).transpose()?;
     let runner = Runner::new(work.clone(), load, args.warmup);
     if let Some(address) = &args.metrics {
@@ -68,7 +68,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
         }
     }
 
-    let advice = Advice::from_runs(&runs, args.concurrency.min(target.ceiling()));
+    let advice = Advice::from_runs(&runs, args.concurrency.min(target.ceiling));
     let judged = &runs[advice.map_or(0, |advice| advice.recommended)];
     let report = Report {
         heading: report::heading(&args, &work, &target, judged),
@@ -117,7 +117,7 @@ fn load(args: &Args, target: &Target) -> Result<Load, Failure> {
 fn modes(args: &Args, target: &Target) -> Vec<Mode> {
     let sizes = match &args.sweep {
         Some(Some(given)) => given.clone(),
-        Some(None) => sweep::Sizes::usual(args.concurrency.min(target.ceiling())),
+        Some(None) => sweep::Sizes::usual(args.concurrency.min(target.ceiling)),
         None if args.compare || target.is_temporary() => return vec![Mode::Pooled, Mode::Unpooled],
         None => return vec![Mode::Pooled],
     };

@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::{BudgetStats, PoolStats};
-
 use super::fault::Impact;
 use super::measure::{Slice, Totals};
 use super::timeline::Point;
+use crate::{BudgetStats, PoolStats};
 
 /// How a run's pools are set up.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -131,10 +130,6 @@ pub(super) struct Share<'a> {
 }
 
 impl Run {
-    pub(super) fn totals(&self) -> &Totals {
-        &self.measured.totals
-    }
-
     /// All the requests that ended.
     pub(super) fn ended(&self) -> &Slice {
         &self.measured.totals.all

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join};
 use tokio::task::JoinSet;
+use tokio::time::timeout_at;
 
 use super::drive::{Drive, Length, Load};
 use super::fault::Relay;
@@ -15,7 +16,7 @@ use super::started::Started;
 use super::target::Target;
 use super::work::Work;
 use crate::shell::Failure;
-use crate::shell::target::sigterm;
+use crate::shell::target::interruption;
 
 /// How long connections get to close: after a run that ended by itself, and after Ctrl-C.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -31,18 +32,11 @@ pub(super) struct Runner {
 impl Runner {
     /// From here on, Ctrl-C or SIGTERM ends a run instead of the process.
     pub(super) fn new(work: Arc<Work>, load: Load, warmup: Option<Duration>) -> Self {
-        let signal = async {
-            tokio::select! {
-                Ok(()) = tokio::signal::ctrl_c() => {}
-                Some(_) = sigterm() => {}
-                else => std::future::pending().await,
-            }
-        };
         let runner = Self {
             work,
             load,
             warmup: warmup.filter(|time| !time.is_zero()),
-            signal: signal.boxed().shared(),
+            signal: interruption().map(drop).boxed().shared(),
         };
         // The first look installs the handlers.
         runner.is_interrupted();
@@ -114,17 +108,14 @@ impl Runner {
     ) -> Result<Measured, Failure> {
         let mut progress = Progress::new(title, load.length);
         let mut drive = Drive::start(started, &self.work, load)?;
-        let fault = started.relay.as_ref().zip(drive.window());
+        let fault = started.relay.as_ref().zip(drive.window);
         let mut injection = fault.map_or_else(JoinSet::new, |(relay, window)| relay.inject(window));
         let watch = async {
             loop {
                 let redraw = Instant::now() + REDRAW;
                 let sample = drive.next_sample().filter(|due| *due <= redraw);
                 let wake = sample.unwrap_or(redraw).into();
-                if tokio::time::timeout_at(wake, drive.finished())
-                    .await
-                    .is_ok()
-                {
+                if timeout_at(wake, drive.finished()).await.is_ok() {
                     return;
                 }
                 if sample.is_some() {

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Broker, PoolStats};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::connection_count::ConnectionCount;
@@ -12,6 +11,7 @@ use super::fault::Relay;
 use super::run::Pools;
 use super::timeline::Gauges;
 use crate::shell::Failure;
+use crate::{Broker, PoolStats};
 
 const PINGS_AT_ONCE: usize = 32;
 

@@ -1,7 +1,5 @@
 //! What the load is aimed at: one resource, or all those of a settings file.
 
-use crate::config::Config;
-use crate::{Broker, Resource, Stats};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use tempfile::TempDir;
 
@@ -11,8 +9,10 @@ use super::fault::{Plan, Relay};
 use super::report::figures::counted;
 use super::run::{Mode, ceiling};
 use super::started::Started;
-use crate::shell::target::{close, frugal, held_back, resource};
+use crate::config::Config;
+use crate::shell::target::{frugal, held_back, rehearse, resource};
 use crate::shell::{Failure, Settings, printable};
+use crate::{Broker, Resource};
 
 /// The resource's name when the target has none.
 const UNNAMED: &str = "load";
@@ -22,10 +22,11 @@ const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/');
 pub(super) struct Target {
     config: Config,
     /// Never empty.
-    names: Vec<String>,
+    pub(super) names: Vec<String>,
     origin: Origin,
     max: Option<usize>,
-    ceiling: usize,
+    /// The most connections that the budgets leave any one of the pools.
+    pub(super) ceiling: usize,
 }
 
 enum Origin {
@@ -73,22 +74,21 @@ impl Target {
             ceiling: usize::MAX,
         };
         let first = args.sweep.as_ref().map_or(Mode::Pooled, |_| Mode::Sized(1));
-        let stats = target.rehearse(first).await?;
+        // The adapters judge each URL as it was written, before a relay takes it apart.
+        let stats = rehearse(&target.config, async |broker| {
+            for name in &target.names {
+                let resource = held_back(target.resource(name, first, None)?);
+                (broker.add(name, resource).await).map_err(|error| target.locate(error))?;
+            }
+            Ok(broker.stats())
+        });
+        let stats = stats.await?;
         target.ceiling = ceiling(stats.pools(), &stats.budgets);
         Ok(target)
     }
 
-    pub(super) fn names(&self) -> &[String] {
-        &self.names
-    }
-
     pub(super) fn is_temporary(&self) -> bool {
         matches!(self.origin, Origin::Temporary { .. })
-    }
-
-    /// The most connections that the budgets leave any one of the pools.
-    pub(super) fn ceiling(&self) -> usize {
-        self.ceiling
     }
 
     /// The target in words. A URL is never shown: it may hold a password.
@@ -104,25 +104,10 @@ impl Target {
         }
     }
 
-    /// Has the adapters judge each URL as it was written, before a relay takes it apart.
-    async fn rehearse(&self, mode: Mode) -> Result<Stats, Failure> {
-        let broker = self.broker().await?;
-        let stats = async {
-            for name in &self.names {
-                let resource = held_back(self.resource(name, mode, None)?);
-                (broker.add(name, resource).await).map_err(|error| self.locate(error))?;
-            }
-            Ok(broker.stats())
-        };
-        let stats = stats.await;
-        close(&broker).await;
-        stats
-    }
-
     /// Starts a broker that has these resources and no other.
     pub(super) async fn start(&self, mode: Mode, fault: Option<Plan>) -> Result<Started, Failure> {
         let mut relay = fault.map(Relay::new);
-        let broker = self.broker().await?;
+        let broker = self.config.base_builder().start().await?;
         let resource = |name: &String| self.resource(name, mode, relay.as_mut().zip(Some(&broker)));
         let resources: Vec<_> = self.names.iter().map(resource).collect::<Result<_, _>>()?;
         let connection_count =
@@ -136,10 +121,6 @@ impl Target {
             connection_count,
             relay,
         })
-    }
-
-    async fn broker(&self) -> crate::Result<Broker> {
-        self.config.base_builder().start().await
     }
 
     /// The file may have a resource called [`UNNAMED`], whose lines are not a URL's.

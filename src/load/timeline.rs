@@ -78,19 +78,15 @@ impl Timeline {
     pub(super) fn points(&self) -> Vec<Point> {
         let mut from = Duration::ZERO;
         let points = self.samples.iter().map(|sample| {
-            let Sample {
-                until,
-                ended,
-                gauges,
-            } = sample;
-            let time = *until - std::mem::replace(&mut from, *until);
+            let (until, ended) = (sample.until, &sample.ended);
+            let time = until - std::mem::replace(&mut from, until);
             Point {
-                until: *until,
+                until,
                 successes_a_second: ended.per_second(time),
                 errors_a_second: ended.errors as f64 / time.as_secs_f64(),
                 p50: ended.latency(0.5),
                 p99: ended.latency(0.99),
-                gauges: *gauges,
+                gauges: sample.gauges,
             }
         });
         points.collect()

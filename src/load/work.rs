@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use crate::{Broker, Request, Value};
-
 use super::spread::Spread;
 use super::{Args, arguments};
 use crate::shell::Failure;
+use crate::{Broker, Request, Value};
 
 pub(super) struct Work {
     action: Action,

@@ -53,7 +53,7 @@ impl Address {
 
     /// Whether it has no host, or a scheme such as `x+unix`, so that its path is the place.
     pub(crate) fn leads_to_path(&self) -> bool {
-        self.url.host_list().is_empty() || self.url.scheme().ends_with("unix")
+        self.url.host_list().is_empty() || self.url.is_unix_socket()
     }
 
     /// Equal for two URLs only if their connects go to the same place.

@@ -78,7 +78,8 @@ impl RegistryBuilder {
     /// if the key is missing or another store's, or if another process has the store open.
     pub async fn start(self) -> Result<Registry> {
         let config = self.reader.read_or_empty(self.settings_file.as_deref())?;
-        let file = SettingsFile::new(self.settings_file, config.tables()?);
+        let (path, tables) = (self.settings_file, config.tables()?);
+        let file = SettingsFile { path, tables };
         let (store, stored) = Store::open(self.data, self.key_file).await?;
         let builder = (self.adapters.into_iter()).fold(config.base_builder(), |to, add| add(to));
         let broker = builder
@@ -94,11 +95,8 @@ impl RegistryBuilder {
                 return Err(error);
             }
         };
-        let names: Vec<_> = (entries
-            .into_iter()
-            .map(|entry| core.settle(entry).name.clone()))
-        .collect();
-        let first_tries = names.iter().map(|name| core.first_try(name));
+        let entries = Vec::from_iter(entries.into_iter().map(|entry| core.settle(entry)));
+        let first_tries = entries.iter().map(|entry| core.first_try(&entry.name));
         let _ = tokio::time::timeout(HEAD_START, join_all(first_tries)).await;
         Ok(Registry(core))
     }
@@ -121,7 +119,8 @@ impl Core {
             }
             // One that no longer compiles, as when its variable is unset, must not hold up the rest.
             let entry = self.compile(&name, definition.clone(), Origin::Store, None);
-            entries.push(entry.unwrap_or_else(|fault| self.unfit(name, definition, fault)));
+            let unfit = |fault| self.entry(&name, definition, Origin::Store, Err(fault));
+            entries.push(entry.unwrap_or_else(unfit));
         }
         Ok(entries)
     }

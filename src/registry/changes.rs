@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Cause;
-
 use super::Definition;
 use super::core::{Core, Fault, Outcome, Principal, check_name, wrong};
 use super::entry::{Entry, Origin, Phase};
+use super::session::{Changed, Session};
 use super::store::AuditEntry;
-use crate::{Checked, Result};
+use crate::{Cause, Checked, Result};
 
 /// The keys that mean nothing to a pool, but for whether it is shared at all.
 const NOT_THE_POOLS: &[&str] = &["enabled", "owner", "shared_with"];
@@ -31,87 +30,56 @@ pub(super) enum Start {
     Eventually,
 }
 
-impl Core {
-    pub(crate) async fn register(
-        self: &Arc<Self>,
-        actor: &Principal,
-        name: &str,
-        definition: Definition,
-    ) -> Outcome<Arc<Entry>> {
+impl Session {
+    pub(crate) async fn register(self, name: &str, definition: Definition) -> Changed {
         let name = name.to_owned();
-        self.check_vacant(&name)?;
-        self.in_turn(actor, vec![name.clone()], async move |core, actor| {
-            core.check_vacant(&name)?;
-            core.check_room(&actor, 1)?;
-            let entry = core.newcomer(&actor, &name, &definition)?;
-            let note = AuditEntry::new(&actor, "register", &name).keys(entry.definition.0.keys());
-            Ok(core
-                .put_in_force(None, entry, Start::Now, Some(note))
-                .await?)
+        self.core.check_vacant(&name)?;
+        self.in_turn(vec![name.clone()], async move |this| {
+            this.core.check_vacant(&name)?;
+            this.check_room(1)?;
+            let entry = this.newcomer(&name, &definition)?;
+            let note = this.note("register", &name).keys(entry.definition.0.keys());
+            let entry = this.core.put_in_force(None, entry, Start::Now, Some(note));
+            Ok(entry.await?)
         })
         .await
     }
 
-    pub(super) fn newcomer(
-        &self,
-        actor: &Principal,
-        name: &str,
-        given: &Definition,
-    ) -> Outcome<Entry> {
+    pub(super) fn newcomer(&self, name: &str, given: &Definition) -> Outcome<Entry> {
         check_name(name)?;
+        let Self { core, who } = self;
         let mut definition = given.clone();
         definition.0.retain(|_, value| !value.is_null());
-        let owner = given.text("owner").filter(|_| actor.admin);
-        let owner = owner.or((!actor.admin).then_some(&*actor.user));
-        let opened = definition.opened(&self.store.key, &self.types, owner, None);
+        let owner = given.text("owner").filter(|_| who.admin);
+        let owner = owner.or((!who.admin).then_some(&*who.user));
+        let opened = definition.opened(&core.store.key, &core.types, owner, None);
         let mut definition = opened.map_err(|error| wrong(format!("{name}: {error}")))?;
-        if *actor.user != *Principal::program().user {
-            definition = definition.or("owner", &*actor.user);
+        if *who.user != *Principal::program().user {
+            definition = definition.or("owner", &*who.user);
         }
-        let entry = self.compile(name, definition.or("enabled", false), Origin::Store, None)?;
-        check_owner(actor, entry)
-    }
-
-    pub(crate) async fn change(
-        self: &Arc<Self>,
-        actor: &Principal,
-        name: &str,
-        change: Definition,
-    ) -> Outcome<Arc<Entry>> {
-        self.amend(actor, name, change, "change").await
+        let entry = core.compile(name, definition.or("enabled", false), Origin::Store, None)?;
+        check_owner(who, entry)
     }
 
     /// Enables or disables.
-    pub(crate) async fn switch(
-        self: &Arc<Self>,
-        actor: &Principal,
-        name: &str,
-        on: bool,
-    ) -> Outcome<Arc<Entry>> {
+    pub(crate) async fn switch(self, name: &str, on: bool) -> Changed {
         let change = Definition::default().set("enabled", on);
-        (self.amend(actor, name, change, if on { "enable" } else { "disable" })).await
+        (self.amend(name, change, if on { "enable" } else { "disable" })).await
     }
 
-    fn changed(&self, old: &Entry, change: &Definition) -> Result<Definition> {
-        let old = &old.definition;
-        let new = old.changed(change, &self.types)?;
-        new.opened(&self.store.key, &self.types, old.text("owner"), Some(old))
+    pub(crate) async fn change(self, name: &str, change: Definition) -> Changed {
+        self.amend(name, change, "change").await
     }
 
-    async fn amend(
-        self: &Arc<Self>,
-        actor: &Principal,
-        name: &str,
-        change: Definition,
-        action: &'static str,
-    ) -> Outcome<Arc<Entry>> {
-        let name = self.changeable(actor, name)?.name.clone();
-        self.in_turn(actor, vec![name.clone()], async move |core, actor| {
-            let old = core.changeable(&actor, &name)?;
+    async fn amend(self, name: &str, change: Definition, action: &'static str) -> Changed {
+        let name = self.changeable(name)?.name.clone();
+        self.in_turn(vec![name.clone()], async move |this| {
+            let (core, old) = (&this.core, this.changeable(&name)?);
             let definition = core.changed(&old, &change)?;
             let definition = definition.or("enabled", false);
             let keys = definition.differences(&old.definition);
-            let note = AuditEntry::new(&actor, action, &name)
+            let note = this
+                .note(action, &name)
                 .keys(keys.iter().filter(|_| action == "change"));
             let note = Some(note).filter(|_| !keys.is_empty());
             // Even what no longer compiles can be disabled.
@@ -127,12 +95,80 @@ impl Core {
             } else {
                 Start::Eventually
             };
-            let new = check_owner(&actor, new)?;
+            let new = check_owner(&this.who, new)?;
             Ok(core.put_in_force(Some(&old), new, start, note).await?)
         })
         .await
     }
 
+    pub(crate) async fn delete(self, name: &str) -> Outcome<()> {
+        let name = self.changeable(name)?.name.clone();
+        self.in_turn(vec![name.clone()], async move |this| {
+            let old = this.changeable(&name)?;
+            let note = this.note("delete", &name);
+            let rows = vec![(name.clone(), None)];
+            this.core.store.save(note, rows).await?;
+            this.core.forget(&name);
+            this.core.drain(&old, Duration::MAX).await;
+            Ok(())
+        })
+        .await
+    }
+
+    pub(crate) async fn command_pool(self, name: &str, command: PoolCommand) -> Changed {
+        let name = self.managed(name)?.name.clone();
+        self.in_turn(vec![name.clone()], async move |this| {
+            let (entry, broker) = (this.managed(&name)?, this.core.broker());
+            if !entry.is_serving() {
+                return Err(Fault::Conflict(format!(
+                    "`{name}` has no pool until it is enabled"
+                )));
+            }
+            let action = match command {
+                PoolCommand::Reset => "reset",
+                PoolCommand::Suspend => "suspend",
+                PoolCommand::Resume => "resume",
+            };
+            let note = this.note(action, &name);
+            this.core.store.save(note, Vec::new()).await?;
+            match command {
+                PoolCommand::Reset => broker.reset(&name).await?,
+                PoolCommand::Suspend => broker.suspend(&name).await?,
+                PoolCommand::Resume => broker.resume(&name).await?,
+            }
+            Ok(entry)
+        })
+        .await
+    }
+
+    /// Connects with a resource as it would be after `change`.
+    pub(crate) async fn test(&self, name: &str, change: &Definition) -> Outcome<Checked> {
+        let old = self.managed(name)?;
+        let definition = self.core.changed(&old, change)?;
+        // Once it is changed, a resource of the file is no longer the operator's.
+        let origin = match definition == old.definition {
+            true => old.origin,
+            false => Origin::Store,
+        };
+        let entry = self.core.compile(name, definition, origin, None)?;
+        let is_unchanged = old.is_serving() && change.0.is_empty();
+        Ok(match self.core.try_out(&entry).await {
+            // The minimums fill its budget, so no further pool fits. Its own has a connection.
+            Err(error) if is_unchanged && error.cause() == Some(Cause::BudgetTooSmall) => {
+                self.core.broker().check(name).await?
+            }
+            outcome => outcome?,
+        })
+    }
+
+    /// Connects with a definition that is not registered.
+    pub(crate) async fn test_new(&self, definition: &Definition) -> Outcome<Checked> {
+        let entry = self.newcomer("test", definition)?;
+        Ok(self.core.try_out(&entry).await?)
+    }
+}
+
+impl Core {
     /// Brings the pool, the store and the names from `old` to `new`, or leaves them all as they
     /// were. Without a `note`, the store is not written.
     pub(super) async fn put_in_force(
@@ -154,10 +190,7 @@ impl Core {
             _ => Phase::Disabled,
         };
         if let Some(note) = note
-            && let Err(error) = self
-                .store
-                .save(note, vec![(name.clone(), Some(new.definition.clone()))])
-                .await
+            && let Err(error) = self.store.save(note, vec![new.row()]).await
         {
             match serving {
                 Some(old) if new.is_serving() => {
@@ -204,100 +237,21 @@ impl Core {
         }
     }
 
-    pub(crate) async fn delete(self: &Arc<Self>, actor: &Principal, name: &str) -> Outcome<()> {
-        let name = self.changeable(actor, name)?.name.clone();
-        self.in_turn(actor, vec![name.clone()], async move |core, actor| {
-            let old = core.changeable(&actor, &name)?;
-            let note = AuditEntry::new(&actor, "delete", &name);
-            core.store.save(note, vec![(name.clone(), None)]).await?;
-            core.forget(&name);
-            core.drain(&old, Duration::MAX).await;
-            Ok(())
-        })
-        .await
-    }
-
-    pub(crate) async fn command_pool(
-        self: &Arc<Self>,
-        actor: &Principal,
-        name: &str,
-        command: PoolCommand,
-    ) -> Outcome<Arc<Entry>> {
-        let name = self.managed(actor, name)?.name.clone();
-        self.in_turn(actor, vec![name.clone()], async move |core, actor| {
-            let (entry, broker) = (core.managed(&actor, &name)?, core.broker());
-            if !entry.is_serving() {
-                return Err(Fault::Conflict(format!(
-                    "`{name}` has no pool until it is enabled"
-                )));
-            }
-            let action = match command {
-                PoolCommand::Reset => "reset",
-                PoolCommand::Suspend => "suspend",
-                PoolCommand::Resume => "resume",
-            };
-            core.store
-                .save(AuditEntry::new(&actor, action, &name), Vec::new())
-                .await?;
-            match command {
-                PoolCommand::Reset => broker.reset(&name).await?,
-                PoolCommand::Suspend => broker.suspend(&name).await?,
-                PoolCommand::Resume => broker.resume(&name).await?,
-            }
-            Ok(entry)
-        })
-        .await
-    }
-
-    /// Connects with a resource as it would be after `change`.
-    pub(crate) async fn test(
-        &self,
-        actor: &Principal,
-        name: &str,
-        change: &Definition,
-    ) -> Outcome<Checked> {
-        let old = self.managed(actor, name)?;
-        let definition = self.changed(&old, change)?;
-        // Once it is changed, a resource of the file is no longer the operator's.
-        let origin = match definition == old.definition {
-            true => old.origin,
-            false => Origin::Store,
-        };
-        match self
-            .try_out(&self.compile(name, definition, origin, None)?)
-            .await
-        {
-            // The minimums fill its budget, so no further pool fits. Its own has a connection.
-            Err(Fault::Failed(error))
-                if old.is_serving()
-                    && change.0.is_empty()
-                    && error.cause() == Some(Cause::BudgetTooSmall) =>
-            {
-                Ok(self.broker().check(name).await?)
-            }
-            outcome => outcome,
-        }
-    }
-
-    /// Connects with a definition that is not registered.
-    pub(crate) async fn test_new(
-        &self,
-        actor: &Principal,
-        definition: &Definition,
-    ) -> Outcome<Checked> {
-        self.try_out(&self.newcomer(actor, "test", definition)?)
-            .await
-    }
-
-    pub(super) async fn try_out(&self, entry: &Entry) -> Outcome<Checked> {
+    pub(super) async fn try_out(&self, entry: &Entry) -> Result<Checked> {
         let mut checked = self.admin.check_once(entry.resource()?).await?;
         checked.name.clone_from(&entry.name);
         Ok(checked)
     }
+
+    fn changed(&self, old: &Entry, change: &Definition) -> Result<Definition> {
+        let old = &old.definition;
+        let new = old.changed(change, &self.types)?;
+        new.opened(&self.store.key, &self.types, old.text("owner"), Some(old))
+    }
 }
 
-fn check_owner(actor: &Principal, entry: Entry) -> Outcome<Entry> {
-    match actor.admin || entry.is_owned_by(actor) {
+fn check_owner(who: &Principal, entry: Entry) -> Outcome<Entry> {
+    match who.admin || entry.is_owned_by(who) {
         true => Ok(entry),
         false => Err(Fault::Forbidden(
             "only an admin gives a resource another `owner`".into(),

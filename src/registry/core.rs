@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::{Either, join_all, select};
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Mutex as Turn, OwnedMutexGuard, watch};
 use tokio::time::{Instant, timeout};
 use tollgate_actors::internal::Admin;
 
-use super::entry::{Access, Entry, Origin, Phase};
+use super::entry::{Access, Entry, Phase};
 use super::file::SettingsFile;
 use super::store::Store;
 use crate::adapter::UrlSyntax;
@@ -18,8 +19,7 @@ use crate::config::Reader;
 use crate::names::{NAME_RULE, is_name};
 use crate::{Broker, BudgetStats, Error, ErrorKind, PoolStats, Result};
 
-const MOST_RESOURCES: usize = 10_000;
-const MOST_OF_A_USER: usize = 100;
+pub(super) const MOST_RESOURCES: usize = 10_000;
 
 /// What the adapters' callbacks, and then the broker, get once a shutdown's deadline has passed.
 const LAST_STEP: Duration = Duration::from_millis(100);
@@ -41,7 +41,7 @@ impl Principal {
 
 /// Why a change was not made.
 pub(crate) enum Fault {
-    /// Also for a resource that the actor may not know of.
+    /// Also for a resource that the principal may not know of.
     Unknown(String),
     Forbidden(String),
     /// It does not suit the present state.
@@ -83,7 +83,7 @@ pub(crate) struct Core {
     /// Those of the settings file.
     pub(super) budgets: watch::Sender<BTreeMap<String, usize>>,
     pub(crate) types: Arc<[UrlSyntax]>,
-    entries: RwLock<BTreeMap<String, Arc<Entry>>>,
+    pub(super) entries: RwLock<BTreeMap<String, Arc<Entry>>>,
     /// A change holds the turn of each name that it touches, so a slow server delays no other name.
     turns: Mutex<BTreeMap<String, Weak<Turn<()>>>>,
     closing: watch::Sender<bool>,
@@ -128,20 +128,18 @@ impl Core {
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Entry>> {
-        let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
-        entries.values().cloned().collect()
+        self.entries.read().values().cloned().collect()
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<Arc<Entry>> {
-        let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
-        entries.get(name).cloned()
+        self.entries.read().get(name).cloned()
     }
 
-    /// A resource that `actor` may at least use.
-    pub(crate) fn visible(&self, actor: &Principal, name: &str) -> Outcome<(Arc<Entry>, Access)> {
+    /// A resource that `who` may at least use.
+    pub(crate) fn visible(&self, who: &Principal, name: &str) -> Outcome<(Arc<Entry>, Access)> {
         let found = self
             .get(name)
-            .and_then(|entry| Some((entry.access(actor)?, entry)));
+            .and_then(|entry| Some((entry.access(who)?, entry)));
         let (access, entry) = found.ok_or_else(|| {
             Fault::Unknown(match is_name(name) {
                 true => format!("no resource is named `{name}`"),
@@ -150,25 +148,6 @@ impl Core {
             })
         })?;
         Ok((entry, access))
-    }
-
-    pub(crate) fn managed(&self, actor: &Principal, name: &str) -> Outcome<Arc<Entry>> {
-        match self.visible(actor, name)? {
-            (entry, Access::Manage) => Ok(entry),
-            (_, Access::Use) => Err(Fault::Forbidden(format!(
-                "`{name}` is shared with you, and only its owner or an admin manages it"
-            ))),
-        }
-    }
-
-    pub(super) fn changeable(&self, actor: &Principal, name: &str) -> Outcome<Arc<Entry>> {
-        let entry = self.managed(actor, name)?;
-        match entry.origin {
-            Origin::Store => Ok(entry),
-            Origin::File => Err(Fault::Conflict(format!(
-                "`{name}` comes from the settings file; change it there, and reload"
-            ))),
-        }
     }
 
     pub(super) fn check_vacant(&self, name: &str) -> Outcome<()> {
@@ -181,32 +160,19 @@ impl Core {
         }
     }
 
-    pub(super) fn check_room(&self, actor: &Principal, more: usize) -> Outcome<()> {
-        let all = self.entries.read().unwrap_or_else(PoisonError::into_inner);
-        let own = || all.values().filter(|one| one.is_owned_by(actor)).count();
-        let refuse = |who, most| Err(Fault::Conflict(format!("{who} at most {most} resources")));
-        match () {
-            () if all.len() + more > MOST_RESOURCES => refuse("a registry holds", MOST_RESOURCES),
-            () if !actor.admin && own() + more > MOST_OF_A_USER => {
-                refuse("a user owns", MOST_OF_A_USER)
-            }
-            () => Ok(()),
-        }
-    }
-
     /// Makes `entry` the one of its name. The caller has that name's turn.
     pub(super) fn publish(&self, entry: Entry) -> Arc<Entry> {
         let entry = Arc::new(entry);
         self.admin.explain(&entry.name, entry.refusal());
-        let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
-        entries.insert(entry.name.clone(), entry.clone());
+        self.entries
+            .write()
+            .insert(entry.name.clone(), entry.clone());
         entry
     }
 
     pub(super) fn forget(&self, name: &str) {
         self.admin.explain(name, None);
-        let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
-        entries.remove(name);
+        self.entries.write().remove(name);
     }
 
     /// Waits for these names' turns, always in one order.
@@ -216,7 +182,7 @@ impl Core {
         let mut held = Vec::new();
         for name in names {
             let turn = {
-                let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut turns = self.turns.lock();
                 if turns.len() > 2 * MOST_RESOURCES {
                     turns.retain(|_, turn| turn.strong_count() > 0);
                 }
@@ -238,27 +204,6 @@ impl Core {
             }
         }
         self.turns(names).await
-    }
-
-    /// Runs a change in its names' turn, and in a task of its own so that nothing cuts it short.
-    pub(super) async fn in_turn<T, F>(
-        self: &Arc<Self>,
-        actor: &Principal,
-        names: Vec<String>,
-        change: impl FnOnce(Arc<Self>, Principal) -> F + Send + 'static,
-    ) -> Outcome<T>
-    where
-        T: Send + 'static,
-        F: Future<Output = Outcome<T>> + Send,
-    {
-        let (core, actor) = (self.clone(), actor.clone());
-        let task = tokio::spawn(async move {
-            let _turns = core.turns_to_change(names).await;
-            core.check_open()?;
-            change(core, actor).await
-        });
-        let lost = |_| Error::new(ErrorKind::Internal, "the change was cut short");
-        task.await.map_err(lost)?
     }
 
     pub(super) fn check_open(&self) -> Result<()> {

@@ -110,18 +110,16 @@ pub(super) fn next_number() -> u64 {
 }
 
 impl Entry {
-    pub(crate) fn access(&self, actor: &Principal) -> Option<Access> {
-        if actor.admin || self.is_owned_by(actor) {
+    pub(crate) fn access(&self, who: &Principal) -> Option<Access> {
+        if who.admin || self.is_owned_by(who) {
             return Some(Access::Manage);
         }
         let mut users = self.definition.texts("shared_with");
-        users
-            .any(|user| *user == *actor.user)
-            .then_some(Access::Use)
+        users.any(|user| *user == *who.user).then_some(Access::Use)
     }
 
-    pub(super) fn is_owned_by(&self, actor: &Principal) -> bool {
-        self.definition.text("owner") == Some(&actor.user)
+    pub(super) fn is_owned_by(&self, who: &Principal) -> bool {
+        self.definition.text("owner") == Some(&who.user)
     }
 
     pub(super) fn is_serving(&self) -> bool {
@@ -130,6 +128,11 @@ impl Entry {
 
     pub(crate) fn type_name(&self) -> Option<&'static str> {
         Some(self.compiled.as_ref().ok()?.validated.kind.name)
+    }
+
+    /// As the store takes it.
+    pub(super) fn row(&self) -> (String, Option<Definition>) {
+        (self.name.clone(), Some(self.definition.clone()))
     }
 
     pub(super) fn resource(&self) -> Result<Resource> {
@@ -157,10 +160,9 @@ impl Entry {
             Phase::Starting { cause, .. } => (State::Starting, cause.as_ref(), None),
             Phase::Serving(level) => (State::Enabled, None, Some(*level)),
         };
-        let kind = self.compiled.as_ref().ok().map(|one| &one.validated.kind);
-        let operations = kind
-            .filter(|_| self.is_serving())
-            .map(|kind| kind.operations.clone());
+        let compiled = self.compiled.as_ref().ok().filter(|_| self.is_serving());
+        let operations = compiled.map(|one| one.validated.kind.operations.clone());
+        let shown = self.definition.without_secrets(&self.types);
         Listing {
             name: self.name.clone(),
             type_name: self.type_name(),
@@ -170,11 +172,7 @@ impl Entry {
             transaction_level,
             operations: operations.unwrap_or_default(),
             has_password: self.definition.has_password(&self.types),
-            definition: (self.definition.without_secrets(&self.types)).sealed(
-                &self.key,
-                &self.types,
-                &self.definition,
-            ),
+            definition: shown.sealed(&self.key, &self.types, &self.definition),
         }
     }
 }
@@ -234,33 +232,31 @@ impl Core {
                 "no budget is named `{budget}` any more"
             ))));
         }
-        Ok(Entry {
+        let compiled = Ok(Arc::new(Compiled {
+            validated,
+            urls,
+            resource,
+        }));
+        let mut entry = self.entry(name, definition, origin, compiled);
+        (entry.id, entry.adapter_state) = (older.map_or(entry.id, |older| older.id), adapter_state);
+        Ok(entry)
+    }
+
+    /// A new one, disabled. If it has not `compiled`, it can be listed, mended and deleted, but not enabled.
+    pub(super) fn entry(
+        &self,
+        name: &str,
+        definition: Definition,
+        origin: Origin,
+        compiled: Result<Arc<Compiled>>,
+    ) -> Entry {
+        Entry {
             name: name.to_owned(),
-            id: older.map_or_else(next_number, |older| older.id),
+            id: next_number(),
             origin,
             definition,
             phase: Phase::Disabled,
-            compiled: Ok(Arc::new(Compiled {
-                validated,
-                urls,
-                resource,
-            })),
-            adapter_state,
-            types: self.types.clone(),
-            key: self.store.key.clone(),
-            stale: false,
-        })
-    }
-
-    /// A stored resource that can be listed, mended and deleted, but not enabled.
-    pub(super) fn unfit(&self, name: String, definition: Definition, fault: Error) -> Entry {
-        Entry {
-            name,
-            id: next_number(),
-            origin: Origin::Store,
-            definition,
-            phase: Phase::Disabled,
-            compiled: Err(fault),
+            compiled,
             adapter_state: AdapterState::default(),
             types: self.types.clone(),
             key: self.store.key.clone(),

@@ -5,77 +5,27 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Cause;
 use futures_util::future::join_all;
 
 use super::Definition;
 use super::changes::Start;
-use super::core::{Core, Outcome, Principal, wrong};
+use super::core::{Core, Outcome, wrong};
 use super::entry::{Entry, Origin};
-use super::store::AuditEntry;
+use super::session::Session;
 use crate::config::Config;
 use crate::config::tables::Tables;
-use crate::{Error, ErrorKind, Result};
+use crate::{Cause, Error, ErrorKind, Result};
 
 pub(super) struct SettingsFile {
-    path: Option<PathBuf>,
+    pub(super) path: Option<PathBuf>,
     /// As they are in force.
     pub(super) tables: Tables,
 }
 
-impl SettingsFile {
-    pub(super) fn new(path: Option<PathBuf>, tables: Tables) -> Self {
-        Self { path, tables }
-    }
-}
-
-impl Core {
-    /// The file's resources. Fails unless they and the stored ones that serve work under its
-    /// defaults and fit its budgets.
-    pub(super) fn entries_of(&self, config: &Config) -> Result<Vec<Entry>> {
-        let (tables, builder) = (config.tables()?, config.base_builder());
-        let compile = |name: &str, definition, origin| {
-            let entry = self.compile_under(
-                Some(&builder),
-                name,
-                definition,
-                origin,
-                self.get(name).as_deref(),
-            );
-            entry.map_err(|error| config.locate(error))
-        };
-        let mut entries = Vec::new();
-        for (name, table) in &tables.resources {
-            if self
-                .get(name)
-                .is_some_and(|old| old.origin == Origin::Store)
-            {
-                let error = wrong("a registered resource has this name");
-                return Err(config.locate(error.with_resource(name)));
-            }
-            let definition = Definition::of_table(table).or("enabled", true);
-            entries.push(match compile(name, definition.clone(), Origin::File) {
-                // Its variable need not be set.
-                Err(fault) if !definition.is_enabled() && definition.has("url_env") => Entry {
-                    origin: Origin::File,
-                    ..self.unfit(name.clone(), definition, fault)
-                },
-                other => other?,
-            });
-        }
-        let stored = self
-            .all()
-            .into_iter()
-            .filter(|one| one.origin == Origin::Store && one.is_serving());
-        let stored = stored.map(|one| compile(&one.name, one.definition.clone(), Origin::Store));
-        let stored: Vec<_> = stored.collect::<Result<_>>()?;
-        check_budgets(&tables.budgets, entries.iter().chain(&stored))
-            .map_err(|error| config.locate(error))?;
-        Ok(entries)
-    }
-
-    pub(super) async fn reload(self: &Arc<Self>) -> Outcome<()> {
-        let reload = async |core: Arc<Self>, actor| {
+impl Session {
+    pub(super) async fn reload(self) -> Outcome<()> {
+        let reload = async |this: Self| {
+            let core = &this.core;
             let mut file = core.file.lock().await;
             let path = file
                 .path
@@ -91,9 +41,7 @@ impl Core {
                     "[fleet], and a budget's `shared` and `floor`, change only at a restart";
                 return Err(wrong(fixed).into());
             }
-            core.store
-                .save(AuditEntry::new(&actor, "reload", ""), Vec::new())
-                .await?;
+            core.store.save(this.note("reload", ""), Vec::new()).await?;
             let new_layers = tables.layers != file.tables.layers;
             core.admin.adopt_layers(&config.base_builder());
             core.budgets.send_replace(tables.budgets.clone());
@@ -109,8 +57,48 @@ impl Core {
                 .into()),
             }
         };
-        self.in_turn(&Principal::program(), Vec::new(), reload)
-            .await
+        self.in_turn(Vec::new(), reload).await
+    }
+}
+
+impl Core {
+    /// The file's resources. Fails unless they and the stored ones that serve work under its
+    /// defaults and fit its budgets.
+    pub(super) fn entries_of(&self, config: &Config) -> Result<Vec<Entry>> {
+        let (tables, builder) = (config.tables()?, config.base_builder());
+        let compile = |name: &str, definition, origin| {
+            let older = self.get(name);
+            let entry =
+                self.compile_under(Some(&builder), name, definition, origin, older.as_deref());
+            entry.map_err(|error| config.locate(error))
+        };
+        let mut entries = Vec::new();
+        for (name, table) in &tables.resources {
+            if self
+                .get(name)
+                .is_some_and(|old| old.origin == Origin::Store)
+            {
+                let error = wrong("a registered resource has this name");
+                return Err(config.locate(error.with_resource(name)));
+            }
+            let definition = Definition::of_table(table).or("enabled", true);
+            entries.push(match compile(name, definition.clone(), Origin::File) {
+                // Its variable need not be set.
+                Err(fault) if !definition.is_enabled() && definition.has("url_env") => {
+                    self.entry(name, definition, Origin::File, Err(fault))
+                }
+                other => other?,
+            });
+        }
+        let stored = self
+            .all()
+            .into_iter()
+            .filter(|one| one.origin == Origin::Store && one.is_serving());
+        let stored = stored.map(|one| compile(&one.name, one.definition.clone(), Origin::Store));
+        let stored: Vec<_> = stored.collect::<Result<_>>()?;
+        check_budgets(&tables.budgets, entries.iter().chain(&stored))
+            .map_err(|error| config.locate(error))?;
+        Ok(entries)
     }
 
     /// Gives what went wrong.
@@ -206,7 +194,7 @@ impl Core {
             |old: &mut Arc<Entry>| old.is_serving() && old.type_name() != new.type_name();
         if let Some(other) = old.take_if(is_other_type) {
             if new.definition.is_enabled()
-                && let Err(error) = self.try_out(&new).await.map_err(Error::from)
+                && let Err(error) = self.try_out(&new).await
                 && error.cause() != Some(Cause::BudgetTooSmall)
             {
                 return Err(Error::new(error.kind(), format!("{name}: {error}")).caused_by(error));

@@ -26,6 +26,7 @@ pub(crate) mod core;
 pub(crate) mod entry;
 #[cfg(feature = "_fuzz")]
 pub(crate) mod fuzz;
+pub(crate) mod session;
 pub(crate) mod store;
 
 mod builder;
@@ -44,6 +45,7 @@ pub use self::builder::RegistryBuilder;
 use self::core::{Core, Principal};
 pub use self::definition::Definition;
 pub use self::entry::{Listing, State};
+use self::session::Session;
 pub use self::transfer::Imported;
 use crate::{Broker, Checked, Result};
 
@@ -78,68 +80,63 @@ impl Registry {
     /// Adds a resource, which is disabled unless its definition sets `enabled`. If enabling it
     /// fails, it is not added.
     pub async fn register(&self, name: &str, definition: Definition) -> Result<()> {
-        self.0
-            .register(&Principal::program(), name, definition)
-            .await?;
+        self.session().register(name, definition).await?;
         Ok(())
     }
 
     /// Changes the keys that `change` sets or unsets. A resource that serves proves them first, as
     /// in [`Broker::update`]. Another host needs the password again.
     pub async fn change(&self, name: &str, change: Definition) -> Result<()> {
-        self.0.change(&Principal::program(), name, change).await?;
+        self.session().change(name, change).await?;
         Ok(())
     }
 
     /// Fills the resource's pool and lets callers reach it. A failure names its step.
     pub async fn enable(&self, name: &str) -> Result<()> {
-        self.0.switch(&Principal::program(), name, true).await?;
+        self.session().switch(name, true).await?;
         Ok(())
     }
 
     /// Refuses new callers, serves those who wait, and gives the leases `wait_timeout` to return.
     pub async fn disable(&self, name: &str) -> Result<()> {
-        self.0.switch(&Principal::program(), name, false).await?;
+        self.session().switch(name, false).await?;
         Ok(())
     }
 
     /// Disables a resource and forgets it.
     pub async fn delete(&self, name: &str) -> Result<()> {
-        Ok(self.0.delete(&Principal::program(), name).await?)
+        Ok(self.session().delete(name).await?)
     }
 
     /// Gives a resource another name. Handles stay with the old name, and serve again once another
     /// resource of their type has it.
     pub async fn rename(&self, name: &str, to: &str) -> Result<()> {
-        self.0.rename(&Principal::program(), name, to).await?;
+        self.session().rename(name, to).await?;
         Ok(())
     }
 
     /// Exchanges the names of two resources that are both enabled or both disabled. No request
     /// fails for it.
     pub async fn swap(&self, name: &str, with: &str) -> Result<()> {
-        self.0.swap(&Principal::program(), name, with).await?;
+        self.session().swap(name, with).await?;
         Ok(())
     }
 
     /// Connects and pings on a connection of its own, whether or not the resource is enabled.
     pub async fn test(&self, name: &str) -> Result<Checked> {
-        Ok((self
-            .0
-            .test(&Principal::program(), name, &Definition::default()))
-        .await?)
+        Ok(self.session().test(name, &Definition::default()).await?)
     }
 
     /// The stored resources as TOML, without their secrets.
     pub fn export(&self) -> Result<String> {
-        self.0.export(&Principal::program())
+        self.session().export()
     }
 
     /// Adds the resources of an [`export`](Self::export), all or none. Names that are taken are
     /// skipped. Those that are enabled start in the background.
     pub async fn import(&self, toml: &str) -> Result<Imported> {
         let definitions = Definition::of_export(toml)?;
-        Ok(self.0.import(&Principal::program(), definitions).await?)
+        Ok(self.session().import(definitions).await?)
     }
 
     /// Reads the settings file again. A file with a fault changes nothing.
@@ -148,7 +145,7 @@ impl Registry {
     ///
     /// That fault; or else each resource whose new settings did not work, and which keeps its old.
     pub async fn reload(&self) -> Result<()> {
-        Ok(self.0.reload().await?)
+        Ok(self.session().reload().await?)
     }
 
     /// Drains every resource, and shuts the broker down. They stay enabled in the store.
@@ -158,6 +155,11 @@ impl Registry {
     /// As for [`Broker::shutdown`].
     pub async fn shutdown(&self, deadline: Duration) -> Result<()> {
         self.0.shutdown(deadline).await
+    }
+
+    fn session(&self) -> Session {
+        let (core, who) = (self.0.clone(), Principal::program());
+        Session { core, who }
     }
 }
 

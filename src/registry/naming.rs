@@ -1,109 +1,79 @@
 //! Giving resources other names.
 
-use std::sync::Arc;
 use tollgate_actors::internal::Closed;
 
-use super::core::{Core, Fault, Outcome, Principal};
+use super::core::{Fault, Outcome};
 use super::entry::Entry;
-use super::store::AuditEntry;
+use super::session::{Changed, Session};
 use crate::Health;
 
-impl Core {
-    pub(crate) async fn rename(
-        self: &Arc<Self>,
-        actor: &Principal,
-        name: &str,
-        to: &str,
-    ) -> Outcome<Arc<Entry>> {
-        let (name, to) = (self.changeable(actor, name)?.name.clone(), to.to_owned());
-        self.check_vacant(&to)?;
-        self.in_turn(
-            actor,
-            vec![name.clone(), to.clone()],
-            async move |core, actor| {
-                let old = core.changeable(&actor, &name)?;
-                core.check_vacant(&to)?;
-                let new = Entry {
-                    name: to.clone(),
-                    ..Entry::clone(&old)
-                };
-                let rows = vec![
-                    (name.clone(), None),
-                    (to.clone(), Some(new.definition.clone())),
-                ];
-                core.store
-                    .save(AuditEntry::new(&actor, "rename", &name).keys([&to]), rows)
-                    .await?;
-                let mut closed = Closed::default();
-                if old.is_serving() {
-                    let was_suspended = core.is_suspended(&name);
-                    let names = vec![(&*name, None), (&*to, Some(new.resource()?))];
-                    closed = core.admin.reassign(names).await?;
-                    if was_suspended {
-                        core.broker().suspend(&to).await?;
-                    }
+impl Session {
+    pub(crate) async fn rename(self, name: &str, to: &str) -> Changed {
+        let (name, to) = (self.changeable(name)?.name.clone(), to.to_owned());
+        self.core.check_vacant(&to)?;
+        self.in_turn(vec![name.clone(), to.clone()], async move |this| {
+            let old = this.changeable(&name)?;
+            this.core.check_vacant(&to)?;
+            let new = Entry {
+                name: to.clone(),
+                ..Entry::clone(&old)
+            };
+            let note = this.note("rename", &name).keys([&to]);
+            let rows = vec![(name.clone(), None), new.row()];
+            this.core.store.save(note, rows).await?;
+            let mut closed = Closed::default();
+            if old.is_serving() {
+                let was_suspended = this.is_suspended(&name);
+                let names = vec![(&*name, None), (&*to, Some(new.resource()?))];
+                closed = this.core.admin.reassign(names).await?;
+                if was_suspended {
+                    this.core.broker().suspend(&to).await?;
                 }
-                let entry = core.settle(new);
-                core.forget(&name);
-                closed.drained().await;
-                Ok(entry)
-            },
-        )
+            }
+            let entry = this.core.settle(new);
+            this.core.forget(&name);
+            closed.drained().await;
+            Ok(entry)
+        })
         .await
     }
 
     /// Whom each is shared with stays with the name, so that no caller loses its way.
-    pub(crate) async fn swap(
-        self: &Arc<Self>,
-        actor: &Principal,
-        name: &str,
-        with: &str,
-    ) -> Outcome<Arc<Entry>> {
-        let (one, other) = (self.changeable(actor, name)?, self.changeable(actor, with)?);
+    pub(crate) async fn swap(self, name: &str, with: &str) -> Changed {
+        let (one, other) = (self.changeable(name)?, self.changeable(with)?);
         let names = [one.name.clone(), other.name.clone()];
-        self.in_turn(actor, names.to_vec(), async move |core, actor| {
+        self.in_turn(names.to_vec(), async move |this| {
             let [name, with] = &names;
-            let (one, other) = (
-                core.changeable(&actor, name)?,
-                core.changeable(&actor, with)?,
-            );
-            check_swap(
-                &one,
-                &other,
-                core.is_suspended(name) || core.is_suspended(with),
-            )?;
+            let (one, other) = (this.changeable(name)?, this.changeable(with)?);
+            let is_suspended = this.is_suspended(name) || this.is_suspended(with);
+            check_swap(&one, &other, is_suspended)?;
             let renamed = |from: &Entry, to: &Entry| {
                 let mut definition = from.definition.clone();
                 definition.0.remove("shared_with");
                 if let Some(users) = to.definition.0.get("shared_with") {
                     definition = definition.set("shared_with", users);
                 }
-                let entry = core.compile(&to.name, definition, from.origin, Some(from))?;
+                let entry = this
+                    .core
+                    .compile(&to.name, definition, from.origin, Some(from))?;
                 Outcome::Ok(Entry {
                     phase: from.phase.clone(),
                     ..entry
                 })
             };
             let new = [renamed(&other, &one)?, renamed(&one, &other)?];
-            let rows = new
-                .iter()
-                .map(|one| (one.name.clone(), Some(one.definition.clone())));
-            core.store
-                .save(
-                    AuditEntry::new(&actor, "swap", name).keys([with]),
-                    rows.collect(),
-                )
-                .await?;
+            let note = this.note("swap", name).keys([with]);
+            let rows = new.iter().map(Entry::row).collect();
+            this.core.store.save(note, rows).await?;
             let moved = match one.is_serving() {
                 true => {
                     let [ours, theirs] = [new[0].resource()?, new[1].resource()?].map(Some);
-                    core.admin
-                        .reassign(vec![(name, ours), (with, theirs)])
-                        .await
+                    let names = vec![(&**name, ours), (with, theirs)];
+                    this.core.admin.reassign(names).await
                 }
                 false => Ok(Closed::default()),
             };
-            let [entry, _] = new.map(|entry| core.settle(entry));
+            let [entry, _] = new.map(|entry| this.core.settle(entry));
             moved?.drained().await;
             Ok(entry)
         })
@@ -111,7 +81,7 @@ impl Core {
     }
 
     fn is_suspended(&self, name: &str) -> bool {
-        (self.admin.stats(name)).is_some_and(|stats| stats.health == Health::Suspended)
+        (self.core.stats(name)).is_some_and(|stats| stats.health == Health::Suspended)
     }
 }
 

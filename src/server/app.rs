@@ -12,14 +12,13 @@ use super::latency::Latencies;
 use super::scopes::Scopes;
 use super::tokens::Tokens;
 use crate::Result;
-use crate::adapter::Description;
 use crate::registry::Registry;
 use crate::registry::core::Core;
 
 pub(super) struct App {
     pub(super) options: Options,
     pub(super) registry: Registry,
-    pub(super) types: Vec<Description>,
+
     pub(super) tokens: Tokens,
     pub(super) scopes: Arc<Scopes>,
     pub(super) flows: Flows,
@@ -50,8 +49,6 @@ impl App {
             "1 if the latest reload had a fault."
         );
         metrics::gauge!("tollgate_reload_failed").set(0.0);
-        let mut types = registry.broker().types();
-        types.sort_by_key(|one| one.name);
         let work = TaskTracker::new();
         Ok(Self {
             flows: Flows::new(
@@ -60,7 +57,6 @@ impl App {
                 work.clone(),
             ),
             options,
-            types,
             tokens: Tokens::load(registry.0.clone()).await?,
             registry,
             scopes: Arc::default(),

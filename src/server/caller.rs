@@ -11,12 +11,20 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::app::App;
 use super::problem::{Answer, Problem};
 use crate::registry::core::Principal;
+use crate::registry::session::Session;
 
 /// The holder of a token, with new work. The server drains until it is dropped.
-#[derive(Clone)]
 pub(super) struct Caller {
-    pub(super) actor: Principal,
-    _work: TaskTrackerToken,
+    pub(super) app: Arc<App>,
+    pub(super) who: Principal,
+    pub(super) work: TaskTrackerToken,
+}
+
+impl Caller {
+    pub(super) fn session(&self) -> Session {
+        let (core, who) = (self.app.core().clone(), self.who.clone());
+        Session { core, who }
+    }
 }
 
 /// A caller who is served while the server drains, as one must be who has a scope to finish.
@@ -30,10 +38,8 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 
 /// A browser never sends a token by itself, so this is a second line of defence.
 fn is_cross_site(headers: &HeaderMap) -> bool {
-    match (
-        header(headers, "sec-fetch-site"),
-        header(headers, ORIGIN.as_str()),
-    ) {
+    let site = header(headers, "sec-fetch-site");
+    match (site, header(headers, ORIGIN.as_str())) {
         (Some(site), _) => !matches!(site, "same-origin" | "none"),
         (None, Some(origin)) => {
             origin.split_once("://").map(|(_, host)| host) != header(headers, HOST.as_str())
@@ -61,8 +67,9 @@ impl FromRequestParts<Arc<App>> for DrainingCaller {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Answer<Self> {
-        let (actor, _work) = (identify(app, &parts.headers)?, app.work.token());
-        Ok(Self(Caller { actor, _work }))
+        let (who, app) = (identify(app, &parts.headers)?, app.clone());
+        let work = app.work.token();
+        Ok(Self(Caller { app, who, work }))
     }
 }
 
@@ -84,7 +91,7 @@ impl FromRequestParts<Arc<App>> for Admin {
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Answer<Self> {
         let caller = Caller::from_request_parts(parts, app).await?;
-        match caller.actor.admin {
+        match caller.who.admin {
             true => Ok(Self(caller)),
             false => Err(Problem::forbidden("this call is for admins")),
         }

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
@@ -88,11 +89,7 @@ struct Failure {
 }
 
 pub(super) fn read(options: &super::Options) -> Result<Vec<Flow>> {
-    Flow::all(&options.reader.read_or_empty(options.settings.as_deref())?)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    Flow::all(&options.reader.read_or_empty(options.file.as_deref())?)
 }
 
 impl Flows {
@@ -135,17 +132,19 @@ impl Flows {
 
     fn forget_all_but(&self, flows: &[Flow]) {
         let is_gone = |name: &String, _: &mut _| flows.iter().all(|one| one.name() != name);
-        for (name, _) in lock(&self.histories).extract_if(.., is_gone) {
+        for (name, _) in self.histories.lock().extract_if(.., is_gone) {
             publish_state(&name, None);
         }
     }
 
     fn start(&self, flow: Flow) -> FlowEntry {
-        let history = lock(&self.histories)
+        let history = self
+            .histories
+            .lock()
             .entry(flow.name().to_owned())
             .or_default()
             .clone();
-        lock(&history).resources = flow.resources().into_iter().map(Into::into).collect();
+        history.lock().resources = flow.resources().into_iter().map(Into::into).collect();
         let (stop, mut served) = (self.stop.child_token(), flow.clone().data(&self.data));
         served.exit_if_empty.get_or_insert(false);
         let supervisor = Supervisor {
@@ -164,11 +163,9 @@ impl Flows {
     }
 
     pub(super) fn list(&self) -> Vec<Shown> {
-        let histories = lock(&self.histories);
-        (histories
-            .iter()
-            .map(|(name, history)| lock(history).show(name)))
-        .collect()
+        let histories = self.histories.lock();
+        let show = |(name, history): (&String, &Arc<Mutex<History>>)| history.lock().show(name);
+        histories.iter().map(show).collect()
     }
 }
 
@@ -227,13 +224,8 @@ impl Supervisor {
         );
         let restarts = metrics::counter!("tollgate_flow_restarts_total", "flow" => name);
         restarts.increment(0);
-        let mut fruitless = 0;
-        while self
-            .stop
-            .run_until_cancelled(self.until_all_are_up())
-            .await
-            .is_some()
-        {
+        let (stop, mut fruitless) = (&self.stop, 0);
+        while let Some(()) = stop.run_until_cancelled(self.until_all_are_up()).await {
             let status = self.run_once().await;
             fruitless = if status.settled > 0 { 1 } else { fruitless + 1 };
             if status.state != State::Failed {
@@ -251,7 +243,7 @@ impl Supervisor {
             if self.stop.run_until_cancelled(pause).await.is_none() {
                 return;
             }
-            lock(&self.history).restarts += 1;
+            self.history.lock().restarts += 1;
             restarts.increment(1);
         }
     }
@@ -260,7 +252,7 @@ impl Supervisor {
     async fn until_all_are_up(&self) {
         let names = self.flow.resources();
         while let Err(error) = try_join_all(names.iter().map(|one| self.broker.ready(one))).await {
-            lock(&self.history).now = Now::Between(State::Waiting, Some(error));
+            self.history.lock().now = Now::Between(State::Waiting, Some(error));
             publish_state(self.flow.name(), Some(State::Waiting));
             sleep(FIRST_PAUSE).await;
         }
@@ -268,17 +260,13 @@ impl Supervisor {
 
     async fn run_once(&self) -> Status {
         let running = self.flow.clone().start(&self.broker, ());
-        lock(&self.history).now = Now::Running(running.clone());
-        if self
-            .stop
-            .run_until_cancelled(running.wait())
-            .await
-            .is_none()
-        {
+        self.history.lock().now = Now::Running(running.clone());
+        let ended = self.stop.run_until_cancelled(running.wait()).await;
+        if ended.is_none() {
             running.stop();
             let _ = running.wait().await;
         }
-        let (status, mut history) = (running.status(), lock(&self.history));
+        let (status, mut history) = (running.status(), self.history.lock());
         (history.counts, history.failures) = history.with(&status);
         history.now = Now::Between(status.state, status.error.clone());
         status

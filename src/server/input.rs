@@ -236,11 +236,9 @@ pub(super) async fn request<'a>(
     body: Body,
     manages: bool,
 ) -> Answer<(Request, Share<'a>)> {
-    if let Some(query) = query.filter(|query| !query.is_empty()) {
-        return Ok((
-            of_query(query, body, app.options.client_timeout)?,
-            Share::default(),
-        ));
+    if let Some(query) = query {
+        let request = of_query(query, body, app.options.client_timeout)?;
+        return Ok((request, Share::default()));
     }
     let (text, share) = whole(app, body, LARGEST_REQUEST).await?;
     let call: Call<'_> = parse(&text)?;
@@ -276,12 +274,8 @@ pub(super) async fn request<'a>(
         Some(Urgency::Low) => Priority::Low,
         Some(Urgency::Normal) | None => Priority::Normal,
     };
-    Ok((
-        request
-            .batch(call.batch.unwrap_or(1).into())
-            .priority(priority),
-        share,
-    ))
+    let request = request.batch(call.batch.unwrap_or(1).into());
+    Ok((request.priority(priority), share))
 }
 
 fn list(key: &str, raw: Option<&RawValue>) -> Answer<Vec<Value>> {
@@ -303,13 +297,11 @@ fn records_of(values: Vec<Value>) -> Answer<Vec<Record>> {
 }
 
 fn of_query(query: &str, body: Body, patience: Duration) -> Answer<Request> {
-    let pairs: Vec<_> = form_urlencoded::parse(query.as_bytes())
-        .into_owned()
-        .collect();
+    let pairs = form_urlencoded::parse(query.as_bytes()).into_owned();
     let wrong = || {
         Problem::bad("the query takes `what` once, and any number of `arg` and `meta=NAME=VALUE`")
     };
-    let (what, others): (Vec<_>, Vec<_>) = pairs.into_iter().partition(|(key, _)| key == "what");
+    let (what, others): (Vec<_>, Vec<_>) = pairs.partition(|(key, _)| key == "what");
     let [(_, what)] = <[_; 1]>::try_from(what).map_err(|_| wrong())?;
     let mut request = Request::new(what);
     for (key, value) in others {

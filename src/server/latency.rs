@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{PoisonError, RwLock};
 use std::time::Duration;
+
+use parking_lot::RwLock;
 
 use crate::prometheus::BUCKETS;
 use crate::registry::core::Core;
@@ -15,16 +16,11 @@ pub(super) struct Latencies(RwLock<HashMap<u64, Vec<AtomicU64>>>);
 impl Latencies {
     pub(super) fn record(&self, core: &Core, id: u64, time: Duration) {
         let bucket = BUCKETS.partition_point(|bound| *bound < time.as_secs_f64());
-        if let Some(counts) = self
-            .0
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get(&id)
-        {
+        if let Some(counts) = self.0.read().get(&id) {
             counts[bucket].fetch_add(1, Relaxed);
             return;
         }
-        let mut all = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.0.write();
         if all.len() == all.capacity() {
             let alive: HashSet<_> = core.all().iter().map(|entry| entry.id).collect();
             all.retain(|id, _| alive.contains(id));
@@ -36,7 +32,7 @@ impl Latencies {
 
     /// Empty until its first request.
     pub(super) fn of(&self, id: u64) -> Vec<u64> {
-        let all = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let all = self.0.read();
         all.get(&id)
             .into_iter()
             .flatten()

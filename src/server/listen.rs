@@ -69,16 +69,13 @@ pub(super) async fn bind(address: &str) -> Result<TcpListener> {
 }
 
 pub(super) fn tls(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
-    let unusable = |path: &Path, error: &dyn Display| {
-        wrong(format!("cannot use {} for TLS: {error}", path.display()))
+    let cannot = |path: &Path, error: &dyn Display| {
+        format!("cannot use {} for TLS: {error}", path.display())
     };
+    let unusable = |path: &Path, error: &dyn Display| wrong(cannot(path, error));
     let read = |path: &Path| {
-        read_text(path, LARGEST_PEM_MIB).map_err(|error| {
-            Error::new(
-                open_files::kind_of(&error),
-                unusable(path, &error).to_string(),
-            )
-        })
+        let text = read_text(path, LARGEST_PEM_MIB);
+        text.map_err(|error| Error::new(open_files::kind_of(&error), cannot(path, &error)))
     };
     let certificates: Result<_, _> =
         CertificateDer::pem_slice_iter(read(chain)?.as_bytes()).collect();

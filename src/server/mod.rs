@@ -8,6 +8,7 @@ mod input;
 mod latency;
 mod listen;
 mod openapi;
+mod options;
 mod policy;
 mod problem;
 mod redactor;
@@ -19,7 +20,7 @@ mod tests;
 mod tokens;
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,35 +32,10 @@ pub use self::input::LARGEST_CALL_MIB;
 #[cfg(feature = "_fuzz")]
 pub(crate) use self::input::fuzz;
 use self::listen::Listener;
-pub use self::policy::AllowedHost;
+pub use self::options::Options;
 pub use self::reply::envelope;
-use crate::config::Reader;
 use crate::registry::Registry;
 use crate::{Error, Result};
-
-/// How a server is to run.
-pub struct Options {
-    /// The settings file, which has the flows.
-    pub settings: Option<PathBuf>,
-    /// It knows the types.
-    pub reader: Reader,
-    /// The folder of the store, and of flows' checkpoints.
-    pub data: PathBuf,
-    /// `HOST:PORT`.
-    pub listen: String,
-    /// Where `/metrics` is served, if not beside the API.
-    pub metrics_listen: Option<String>,
-    /// Whether `/metrics` needs a token.
-    pub metrics_token: bool,
-    /// The PEM files of the certificate and of its key.
-    pub tls: Option<(PathBuf, PathBuf)>,
-    /// Where the resources of users may lead.
-    pub allowed_hosts: Vec<AllowedHost>,
-    /// How long a client may keep the server waiting.
-    pub client_timeout: Duration,
-    /// The admin token from the environment.
-    pub admin_token: Option<SecretString>,
-}
 
 /// How long the connections get to close.
 const CLOSING: Duration = Duration::from_secs(5);
@@ -81,11 +57,8 @@ impl Server {
     /// Also gives the first admin token, if it had to make one.
     pub async fn start(options: Options, key_file: &Path) -> Result<(Self, Option<SecretString>)> {
         // First what fails most often, so that a wrong flag leaves no store behind.
-        let tls = options
-            .tls
-            .as_ref()
-            .map(|(chain, key)| listen::tls(chain, key))
-            .transpose()?;
+        let tls = options.tls_cert.as_ref().zip(options.tls_key.as_ref());
+        let tls = tls.map(|(cert, key)| listen::tls(cert, key)).transpose()?;
         let flows = flows::read(&options)?;
         let api = listen::bind(&options.listen).await?;
         let metrics = match &options.metrics_listen {
@@ -94,14 +67,13 @@ impl Server {
         };
         let mut registry =
             Registry::builder(&options.data, key_file).reader(options.reader.clone());
-        if let Some(file) = &options.settings {
+        if let Some(file) = &options.file {
             registry = registry.settings_file(file);
         }
         let (recorder, registry) = (crate::prometheus::recorder()?, registry.start().await?);
         let started = async {
             let app = Arc::new(App::new(options, recorder, registry.clone()).await?);
-            let admin_token = app.options.admin_token.as_ref();
-            let first_token = app.tokens.provide_admin(admin_token).await?;
+            let first_token = app.tokens.provide_admin().await?;
             let patience = app.options.client_timeout;
             let listen = |socket, router| Listener::start(socket, router, tls.clone(), patience);
             let server = Self {

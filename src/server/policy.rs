@@ -6,13 +6,12 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
-use super::app::App;
+use super::caller::Caller;
 use super::problem::{Answer, Problem};
+use crate::Broker;
 use crate::adapter::{Parameter, ParameterKind, Place, Role, Server, Url};
 use crate::registry::Definition;
-use crate::registry::core::Principal;
 use crate::registry::entry::Entry;
-use crate::{Broker, Resource};
 
 /// These read the server's files or environment, or take from what all users share.
 const ADMINS_KEYS: &[&str] = &[
@@ -110,26 +109,17 @@ fn is_local(parameters: &[Parameter]) -> bool {
     !parameters.iter().any(|one| one.place == Place::Host)
 }
 
-/// Refuses what `actor` may not set. `given` is a new definition, or a change to `old`.
-pub(super) fn check(
-    app: &App,
-    actor: &Principal,
-    given: &Definition,
-    old: Option<&Entry>,
-) -> Answer<()> {
-    if actor.admin {
+/// Refuses what `caller` may not set. `given` is a new definition, or a change to `old`.
+pub(super) fn check(caller: &Caller, given: &Definition, old: Option<&Entry>) -> Answer<()> {
+    let Caller { app, who, .. } = caller;
+    if who.admin {
         return Ok(());
     }
     let refuse = |what: String| Err(Problem::forbidden(format!("{what} for admins")));
     if let Some(key) = ADMINS_KEYS.iter().find(|key| given.has(key)) {
         return refuse(format!("`{key}` is"));
     }
-    if given
-        .0
-        .get("max")
-        .and_then(|max| max.as_u64())
-        .is_some_and(|max| max > LARGEST_POOL)
-    {
+    if given.0.get("max").and_then(|max| max.as_u64()) > Some(LARGEST_POOL) {
         return refuse(format!("a `max` above {LARGEST_POOL} is"));
     }
     let compiled = old.and_then(|old| old.compiled.as_ref().ok());
@@ -140,7 +130,7 @@ pub(super) fn check(
     {
         return refuse("the settings of a resource on the server's own machine are".into());
     }
-    let check = |url| check_url(app.registry.broker(), &app.options.allowed_hosts, url);
+    let check = |url| check_url(app.registry.broker(), &app.options.allow_host, url);
     given.urls().try_for_each(check)
 }
 
@@ -154,7 +144,7 @@ fn check_url(broker: &Broker, allowed: &[AllowedHost], text: &str) -> Answer<()>
             "the URL must begin with its type, as in `TYPE://`; see /v1/types",
         ));
     }
-    if is_local(url.syntax().parameters) || url.scheme().ends_with("unix") {
+    if is_local(url.syntax().parameters) || url.is_unix_socket() {
         return own_machine();
     }
     // An adapter with a parser of its own could find other hosts in a URL that has any of these.
@@ -166,8 +156,7 @@ fn check_url(broker: &Broker, allowed: &[AllowedHost], text: &str) -> Answer<()>
         );
     }
     // A URL that its adapter refuses is judged as written, and so fails here or with that cause.
-    let stated = broker.servers(&Resource::new(text).without_environment());
-    let stated = stated.unwrap_or_default();
+    let stated = broker.servers(&url, false).unwrap_or_default();
     let mut hosts = Vec::new();
     for server in &stated {
         match server {

@@ -120,11 +120,9 @@ impl Problem {
     /// The failure of a get, a put or a scope.
     pub(super) fn of_request(error: &Error) -> Self {
         if std::error::Error::source(error).is_some_and(|cause| cause.is::<TooSlow>()) {
+            let problem = Self::with_status(StatusCode::REQUEST_TIMEOUT, error);
             let kind = ErrorKind::Timeout.as_str();
-            return Self {
-                kind,
-                ..Self::with_status(StatusCode::REQUEST_TIMEOUT, error)
-            };
+            return Self { kind, ..problem };
         }
         let status = match error.kind() {
             ErrorKind::Request | ErrorKind::Unsupported => StatusCode::UNPROCESSABLE_ENTITY,
@@ -143,14 +141,9 @@ impl Problem {
     }
 
     /// For a failure that has ended a scope, and so answers for all of its work.
-    pub(super) fn ending(self, outcomes: BTreeMap<String, Outcome>) -> Self {
-        let retry_safe =
-            self.retry_safe && outcomes.values().all(|one| *one == Outcome::RolledBack);
-        Self {
-            retry_safe,
-            outcomes,
-            ..self
-        }
+    pub(super) fn ending(mut self, outcomes: BTreeMap<String, Outcome>) -> Self {
+        self.retry_safe &= outcomes.values().all(|one| *one == Outcome::RolledBack);
+        Self { outcomes, ..self }
     }
 
     pub(super) fn unsafe_to_retry(self) -> Self {

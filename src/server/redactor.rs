@@ -8,7 +8,7 @@ use crate::registry::address::{Address, is_way};
 use crate::registry::entry::{Access, Entry};
 use crate::{Error, ErrorKind, Request};
 
-/// Refuses a request that would lift the redactor, from one who only uses `entry`.
+/// Refuses what the adapter allows only a resource's managers, such as a request that would show its address.
 pub(super) fn check_request(entry: &Entry, request: &Request) -> Answer<()> {
     let compiled = entry.compiled.as_ref();
     let checked = compiled.map_or(Ok(()), |one| (one.validated.kind.check_shared)(request));

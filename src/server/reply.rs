@@ -38,11 +38,6 @@ enum Form {
     Records,
 }
 
-/// Told when the last of a reply has been read. If it is dropped instead, its client has gone.
-pub(super) trait OnReplyEnd: Send + 'static {
-    fn done(self);
-}
-
 struct Encoder<E> {
     reply: Reply,
     form: Form,
@@ -51,10 +46,12 @@ struct Encoder<E> {
     on_end: Option<E>,
 }
 
+/// `on_end` is called when the last of the reply has been read. If it is dropped instead, the client
+/// has gone.
 pub(super) async fn respond(
     reply: Reply,
     redactor: Redactor,
-    on_end: impl OnReplyEnd,
+    on_end: impl FnOnce() + Send + 'static,
 ) -> Answer<Response> {
     let (form, on_end) = (Form::Undecided, Some(on_end));
     let mut encoder = Encoder {
@@ -63,10 +60,8 @@ pub(super) async fn respond(
         redactor,
         on_end,
     };
-    let first = encoder
-        .chunk(true)
-        .await
-        .map_err(|error| encoder.redactor.problem(&error))?;
+    let first = encoder.chunk(true).await;
+    let first = first.map_err(|error| encoder.redactor.problem(&error))?;
     let (form, meta) = (encoder.form, encoder.meta());
     let mut response = Response::new(match encoder.on_end {
         None => Body::from(first),
@@ -93,7 +88,7 @@ pub(super) async fn respond(
 
 const META: axum::http::HeaderName = axum::http::HeaderName::from_static("tollgate-meta");
 
-async fn rest<E: OnReplyEnd>(mut encoder: Encoder<E>) -> Result<Option<(Vec<u8>, Encoder<E>)>> {
+async fn rest<E: FnOnce()>(mut encoder: Encoder<E>) -> Result<Option<(Vec<u8>, Encoder<E>)>> {
     if encoder.on_end.is_none() {
         return Ok(None);
     }
@@ -103,7 +98,7 @@ async fn rest<E: OnReplyEnd>(mut encoder: Encoder<E>) -> Result<Option<(Vec<u8>,
     Ok(Some((chunk?, encoder)))
 }
 
-impl<E: OnReplyEnd> Encoder<E> {
+impl<E: FnOnce()> Encoder<E> {
     /// Unless it is to `fill` the chunk, it gives what it has rather than wait for more.
     async fn chunk(&mut self, fill: bool) -> Result<Vec<u8>> {
         let mut out = Vec::new();
@@ -118,7 +113,7 @@ impl<E: OnReplyEnd> Encoder<E> {
                 Some(Err(error)) => return Err(error),
                 None => {
                     self.finish(&mut out)?;
-                    self.on_end.take().into_iter().for_each(OnReplyEnd::done);
+                    self.on_end.take().into_iter().for_each(|done| done());
                     break;
                 }
             }

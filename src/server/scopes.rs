@@ -1,21 +1,21 @@
 //! The scopes that are open through the API.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::caller::Caller;
 use super::problem::{Answer, Problem};
 use super::redactor::Redactor;
-use super::reply::OnReplyEnd;
+use super::tokens::random_text;
 use crate::registry::core::Principal;
-use crate::registry::store::key::random;
-use crate::{Error, ErrorKind, Outcome, Scope};
+use crate::{Outcome, Scope};
 
 const MOST_SCOPES: usize = 2000;
 const MOST_OF_A_USER: usize = 200;
@@ -25,8 +25,9 @@ const LONGEST_LIFE: Duration = Duration::from_secs(3600);
 pub(super) struct Scopes(Mutex<HashMap<String, Slot>>);
 
 struct Slot {
+    user: Arc<str>,
     /// Has a drain wait for this scope.
-    opener: Caller,
+    _work: TaskTrackerToken,
     /// `None` while a call has it.
     held: Option<OpenScope>,
     idle_timeout: Duration,
@@ -59,7 +60,7 @@ struct Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         if !self.keep {
-            let _slot = self.scopes.slots().remove(&self.id);
+            let _slot = self.scopes.0.lock().remove(&self.id);
         }
     }
 }
@@ -73,48 +74,32 @@ impl ScopeGuard {
     pub(super) fn end(self) -> OpenScope {
         self.held
     }
-}
 
-impl OnReplyEnd for ScopeGuard {
     /// Leaves the scope open for the next call.
-    fn done(self) {
-        let Self {
-            held,
-            mut registration,
-        } = self;
+    pub(super) fn done(self) {
+        let mut registration = self.registration;
         registration.keep = true;
-        if let Some(slot) = registration.scopes.slots().get_mut(&registration.id) {
+        if let Some(slot) = registration.scopes.0.lock().get_mut(&registration.id) {
             slot.expires = slot.end_of_life.min(Instant::now() + slot.idle_timeout);
-            slot.held = Some(held);
+            slot.held = Some(self.held);
         }
     }
 }
 
 impl Scopes {
-    fn slots(&self) -> MutexGuard<'_, HashMap<String, Slot>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(super) fn count(&self) -> usize {
-        self.slots().len()
+        self.0.lock().len()
     }
 
     pub(super) fn open(
         self: &Arc<Self>,
-        opener: Caller,
+        opener: &Caller,
         scope: Scope,
         idle_timeout: Duration,
     ) -> Answer<ScopeGuard> {
-        let id = random::<18>().map_err(|error| Error::from_source(ErrorKind::Internal, error))?;
-        let (id, now, mut slots) = (
-            BASE64_URL_SAFE_NO_PAD.encode(id),
-            Instant::now(),
-            self.slots(),
-        );
-        let own = slots
-            .values()
-            .filter(|slot| slot.opener.actor.user == opener.actor.user);
-        let is_at_own_limit = !opener.actor.admin && own.count() >= MOST_OF_A_USER;
+        let (id, now, mut slots) = (random_text::<18>()?, Instant::now(), self.0.lock());
+        let own = slots.values().filter(|slot| slot.user == opener.who.user);
+        let is_at_own_limit = !opener.who.admin && own.count() >= MOST_OF_A_USER;
         if is_at_own_limit || slots.len() >= MOST_SCOPES {
             let detail = format!(
                 "a user may have {MOST_OF_A_USER} scopes open, and all together {MOST_SCOPES}"
@@ -126,13 +111,11 @@ impl Scopes {
             ));
         }
         let timer = CancellationToken::new();
-        tokio::spawn(
-            timer
-                .clone()
-                .run_until_cancelled_owned(expire(Arc::downgrade(self), id.clone())),
-        );
+        let expiry = expire(Arc::downgrade(self), id.clone());
+        tokio::spawn(timer.clone().run_until_cancelled_owned(expiry));
         let slot = Slot {
-            opener,
+            user: opener.who.user.clone(),
+            _work: opener.work.clone(),
             held: None,
             idle_timeout,
             expires: now + idle_timeout,
@@ -141,22 +124,18 @@ impl Scopes {
         };
         slots.insert(id.clone(), slot);
         let (redactor, outcomes) = Default::default();
-        Ok(self.turn(
-            id,
-            OpenScope {
-                scope,
-                redactor,
-                outcomes,
-            },
-        ))
+        let held = OpenScope {
+            scope,
+            redactor,
+            outcomes,
+        };
+        Ok(self.guard(id, held))
     }
 
     /// Not even an admin can use another user's scope.
-    pub(super) fn take(self: &Arc<Self>, actor: &Principal, id: String) -> Answer<ScopeGuard> {
-        let mut slots = self.slots();
-        let slot = slots
-            .get_mut(&id)
-            .filter(|slot| slot.opener.actor.user == actor.user);
+    pub(super) fn take(self: &Arc<Self>, who: &Principal, id: String) -> Answer<ScopeGuard> {
+        let mut slots = self.0.lock();
+        let slot = slots.get_mut(&id).filter(|slot| slot.user == who.user);
         let unknown = "you have no such scope: it has ended, or it has expired and was rolled back";
         let held = slot.ok_or_else(|| Problem::not_found(unknown))?.held.take();
         let Some(held) = held else {
@@ -165,10 +144,10 @@ impl Scopes {
             let detail = "a scope takes one call at a time; this one is rolled back when the call under way ends";
             return Err(Problem::conflict(detail).unsafe_to_retry());
         };
-        Ok(self.turn(id, held))
+        Ok(self.guard(id, held))
     }
 
-    fn turn(self: &Arc<Self>, id: String, held: OpenScope) -> ScopeGuard {
+    fn guard(self: &Arc<Self>, id: String, held: OpenScope) -> ScopeGuard {
         let (scopes, keep) = (self.clone(), false);
         ScopeGuard {
             held,
@@ -177,7 +156,7 @@ impl Scopes {
     }
 
     pub(super) fn end_all(&self) {
-        let _all = std::mem::take(&mut *self.slots());
+        let _all = std::mem::take(&mut *self.0.lock());
     }
 }
 
@@ -185,7 +164,7 @@ async fn expire(scopes: Weak<Scopes>, id: String) -> Option<()> {
     loop {
         let due = {
             let (scopes, now) = (scopes.upgrade()?, Instant::now());
-            let mut slots = scopes.slots();
+            let mut slots = scopes.0.lock();
             match slots.get(&id)? {
                 slot if slot.held.is_none() => now + slot.idle_timeout,
                 slot if slot.expires > now => slot.expires,
@@ -194,7 +173,7 @@ async fn expire(scopes: Weak<Scopes>, id: String) -> Option<()> {
                     drop(slots);
                     tollgate_actors::log!(
                         warn,
-                        user = &*slot.opener.actor.user,
+                        user = &*slot.user,
                         "a scope expired; rolling back"
                     );
                     return None;

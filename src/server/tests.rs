@@ -10,16 +10,19 @@ use super::*;
 async fn both_probes_fail_once_the_broker_has_stopped() {
     let folder = tempfile::tempdir().unwrap();
     let options = Options {
-        settings: None,
-        reader: Reader::new(),
+        file: None,
+        reader: Default::default(),
         data: folder.path().join("data"),
         listen: "127.0.0.1:0".into(),
         metrics_listen: None,
         metrics_token: false,
-        tls: None,
-        allowed_hosts: Vec::new(),
+        tls_cert: None,
+        tls_key: None,
+        allow_host: Vec::new(),
         client_timeout: PATIENCE,
-        admin_token: None,
+        drain_timeout: PATIENCE,
+        key_file: None,
+        sqlite_mib: 16,
     };
     let key_file = folder.path().join("key");
     let (server, _) = Server::start(options, &key_file).await.unwrap();

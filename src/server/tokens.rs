@@ -1,11 +1,12 @@
 //! Tokens. Only their digests are kept.
 
 use std::collections::HashMap;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use parking_lot::RwLock;
 use rusqlite::Row;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -49,6 +50,12 @@ fn text<S: serde::Serializer>(user: &str, serializer: S) -> Result<S::Ok, S::Err
     serializer.serialize_str(user)
 }
 
+/// This many random bytes, in a form that fits a URL.
+pub(super) fn random_text<const N: usize>() -> Result<String> {
+    let bytes = random::<N>().map_err(|error| Error::from_source(ErrorKind::Internal, error))?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
+}
+
 type Digest = [u8; 32];
 
 pub(super) struct Tokens {
@@ -61,19 +68,14 @@ pub(super) struct Tokens {
 impl Tokens {
     pub(super) async fn load(core: Arc<Core>) -> Result<Self> {
         let token = |row: &Row<'_>| {
-            let (digest, id, user, admin, label, created) =
-                <(_, _, String, _, _, _)>::try_from(row)?;
-            let (user, role) = (user.into(), Role::of(admin));
-            Ok((
-                digest,
-                Token {
-                    id,
-                    user,
-                    role,
-                    label,
-                    created,
-                },
-            ))
+            let token = Token {
+                id: row.get(1)?,
+                user: row.get(2)?,
+                role: Role::of(row.get(3)?),
+                label: row.get(4)?,
+                created: row.get(5)?,
+            };
+            Ok((row.get(0)?, token))
         };
         let valid = core.store.read(move |connection| {
             let select =
@@ -93,8 +95,7 @@ impl Tokens {
 
     pub(super) fn holder(&self, token: &str) -> Option<Principal> {
         let digest = self.core.store.key.digest(token);
-        let valid = self.valid.read().unwrap_or_else(PoisonError::into_inner);
-        valid.get(&digest).map(|token| Principal {
+        self.valid.read().get(&digest).map(|token| Principal {
             user: token.user.clone(),
             admin: token.role == Role::Admin,
         })
@@ -102,20 +103,18 @@ impl Tokens {
 
     /// The oldest first.
     pub(super) fn list(&self) -> Vec<Token> {
-        let valid = self.valid.read().unwrap_or_else(PoisonError::into_inner);
-        let mut tokens: Vec<_> = valid.values().cloned().collect();
+        let mut tokens: Vec<_> = self.valid.read().values().cloned().collect();
         tokens.sort_by_key(|token| token.id);
         tokens
     }
 
-    /// Makes `given` an admin's token in the place of the variable's earlier one, unless it has been
+    /// Makes the [`VARIABLE`] an admin's token in the place of its earlier one, unless it has been
     /// revoked. Gives a new token if there is then no admin.
-    pub(super) async fn provide_admin(
-        &self,
-        given: Option<&SecretString>,
-    ) -> Result<Option<SecretString>> {
-        let actor = Principal::program();
-        if let Some(given) = given.map(|token| token.expose_secret().trim()) {
+    pub(super) async fn provide_admin(&self) -> Result<Option<SecretString>> {
+        let who = Principal::program();
+        if let Some(given) = std::env::var_os(VARIABLE).filter(|token| !token.is_empty()) {
+            let given = given.to_string_lossy();
+            let given = given.trim();
             if given.is_empty() || !given.bytes().all(|byte| byte.is_ascii_graphic()) {
                 let message =
                     format!("{VARIABLE} must be ASCII letters, digits and marks, without spaces");
@@ -129,10 +128,10 @@ impl Tokens {
             if !self.core.store.read(count).await? {
                 let mut earlier = self.list();
                 earlier.retain(|token| token.label == VARIABLE);
-                self.add(&actor, digest, "admin", Role::Admin, VARIABLE)
+                self.add(&who, digest, "admin", Role::Admin, VARIABLE)
                     .await?;
                 for token in earlier {
-                    self.revoke(&actor, token.id).await?;
+                    self.revoke(&who, token.id).await?;
                 }
             } else if self.holder(given).is_none() {
                 tollgate_actors::log!(warn, "the token in {VARIABLE} has been revoked");
@@ -141,60 +140,39 @@ impl Tokens {
         if self.list().iter().any(|token| token.role == Role::Admin) {
             return Ok(None);
         }
-        Ok(Some(
-            self.create(&actor, "admin", Role::Admin, "first token")
-                .await?
-                .1,
-        ))
+        let first = self.create(&who, "admin", Role::Admin, "first token");
+        Ok(Some(first.await?.1))
     }
 
     pub(super) async fn create(
         &self,
-        actor: &Principal,
+        who: &Principal,
         user: &str,
         role: Role,
         label: &str,
     ) -> Outcome<(Token, SecretString)> {
-        let bytes =
-            random::<32>().map_err(|error| Error::from_source(ErrorKind::Internal, error))?;
-        let secret = format!("tg_{}", BASE64_URL_SAFE_NO_PAD.encode(bytes));
-        let token = self
-            .add(
-                actor,
-                self.core.store.key.digest(&secret),
-                user,
-                role,
-                label,
-            )
-            .await?;
+        let secret = format!("tg_{}", random_text::<32>()?);
+        let digest = self.core.store.key.digest(&secret);
+        let token = self.add(who, digest, user, role, label).await?;
         Ok((token, secret.into()))
     }
 
     async fn add(
         &self,
-        actor: &Principal,
+        who: &Principal,
         digest: Digest,
         user: &str,
         role: Role,
         label: &str,
     ) -> Outcome<Token> {
         let _one_at_a_time = self.changing.lock().await;
-        if self
-            .valid
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .len()
-            >= MOST_TOKENS
-        {
+        if self.valid.read().len() >= MOST_TOKENS {
             return Err(Fault::Conflict(format!(
                 "there are {MOST_TOKENS} tokens; revoke one first"
             )));
         }
-        let note = AuditEntry::new(actor, "create token", user).keys([if role == Role::Admin {
-            "admin"
-        } else {
-            "user"
-        }]);
+        let word = if role == Role::Admin { "admin" } else { "user" };
+        let note = AuditEntry::new(who, "create token", user).keys([word]);
         let (user, label) = (Arc::<str>::from(user), label.to_owned());
         let token = self.core.store.write(note, move |connection| {
             let created = now();
@@ -212,11 +190,11 @@ impl Tokens {
             })
         });
         let token = token.await?;
-        (self.valid.write().unwrap_or_else(PoisonError::into_inner)).insert(digest, token.clone());
+        self.valid.write().insert(digest, token.clone());
         Ok(token)
     }
 
-    pub(super) async fn revoke(&self, actor: &Principal, id: i64) -> Outcome<()> {
+    pub(super) async fn revoke(&self, who: &Principal, id: i64) -> Outcome<()> {
         let _one_at_a_time = self.changing.lock().await;
         let (found, others): (Vec<_>, Vec<_>) =
             self.list().into_iter().partition(|token| token.id == id);
@@ -228,13 +206,12 @@ impl Tokens {
                 "this is the last admin token; create another first".into(),
             ));
         }
-        let note = AuditEntry::new(actor, "revoke token", &token.user).keys([id]);
+        let note = AuditEntry::new(who, "revoke token", &token.user).keys([id]);
         let revoke = move |connection: &rusqlite::Connection| {
             Ok(connection.execute("update token set revoked = ? where id = ?", (now(), id))?)
         };
         self.core.store.write(note, revoke).await?;
-        (self.valid.write().unwrap_or_else(PoisonError::into_inner))
-            .retain(|_, token| token.id != id);
+        self.valid.write().retain(|_, token| token.id != id);
         Ok(())
     }
 }

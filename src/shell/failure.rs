@@ -2,15 +2,13 @@
 
 use std::fmt;
 
-use crate::{Error, ErrorKind};
-
 use super::note;
+use crate::{Error, ErrorKind};
 
 /// What a shell reports for a program that SIGINT ended.
 const INTERRUPTED: u8 = 130;
 
 /// The same for SIGTERM.
-#[cfg(unix)]
 const TERMINATED: u8 = 143;
 
 /// A message for the user, and the exit status that goes with it.
@@ -46,7 +44,6 @@ impl Failure {
         Self::new(INTERRUPTED, "interrupted")
     }
 
-    #[cfg(unix)]
     pub fn terminated() -> Self {
         Self::new(TERMINATED, "terminated")
     }

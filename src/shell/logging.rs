@@ -4,12 +4,15 @@
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::collections::VecDeque;
 use std::io::{self, Write};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use parking_lot::{Condvar, Mutex};
 use tollgate_actors::log::count_dropped;
+use tracing::{Level, Metadata};
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::fmt::writer::MakeWriterExt;
 
 /// The most bytes that wait to be written.
 const BACKLOG: usize = 1 << 20;
@@ -29,6 +32,8 @@ static QUEUE: Mutex<Queue> = Mutex::new(Queue {
     bytes: 0,
     writing_since: None,
 });
+/// While this is set, only warnings and errors are logged.
+pub(super) static QUIET: AtomicBool = AtomicBool::new(false);
 static QUEUED: Condvar = Condvar::new();
 static EMPTIED: Condvar = Condvar::new();
 
@@ -43,10 +48,6 @@ impl Queue {
     fn stuck_for(&self) -> Duration {
         (self.writing_since).map_or(Duration::ZERO, |since| since.elapsed())
     }
-}
-
-fn queue() -> MutexGuard<'static, Queue> {
-    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Dropping it waits for the last lines.
@@ -72,10 +73,11 @@ impl Logging {
             1 => EnvFilter::new("warn,tollgate=debug"),
             _ => EnvFilter::new("warn,tollgate=trace"),
         };
+        let is_shown = |event: &Metadata<'_>| *event.level() <= Level::WARN || !QUIET.load(Relaxed);
         // A program that builds the command may have a subscriber of its own.
         let _ = tracing_subscriber::fmt()
             .with_env_filter(filter)
-            .with_writer(|| Events)
+            .with_writer((|| Events).with_filter(is_shown))
             .with_ansi(false)
             .log_internal_errors(false)
             .try_init();
@@ -110,7 +112,7 @@ pub(super) fn write_note(text: String) {
 }
 
 fn push(text: Vec<u8>, unless_stuck_for: Duration) {
-    let mut queue = queue();
+    let mut queue = QUEUE.lock();
     if queue.bytes >= BACKLOG || queue.stuck_for() >= unless_stuck_for {
         drop(queue);
         return count_dropped(1);
@@ -122,24 +124,23 @@ fn push(text: Vec<u8>, unless_stuck_for: Duration) {
 
 /// Waits until all is written, one write has been `stuck` that long, or `limit` has passed.
 fn flush(stuck: Duration, limit: Duration) {
-    let (began, mut queue) = (Instant::now(), queue());
+    let (began, mut queue) = (Instant::now(), QUEUE.lock());
     loop {
         let left = stuck.saturating_sub(queue.stuck_for());
         let left = left.min(limit.saturating_sub(began.elapsed()));
         if queue.bytes == 0 || left.is_zero() {
             return;
         }
-        let woken = EMPTIED.wait_timeout(queue, left);
-        queue = woken.unwrap_or_else(PoisonError::into_inner).0;
+        EMPTIED.wait_for(&mut queue, left);
     }
 }
 
 fn write_queue() {
-    let mut waiting = queue();
+    let mut waiting = QUEUE.lock();
     loop {
         let Some(text) = waiting.texts.pop_front() else {
             EMPTIED.notify_all();
-            waiting = QUEUED.wait(waiting).unwrap_or_else(PoisonError::into_inner);
+            QUEUED.wait(&mut waiting);
             continue;
         };
         waiting.writing_since = Some(Instant::now());
@@ -147,7 +148,7 @@ fn write_queue() {
         if io::stderr().write_all(&text).is_err() {
             count_dropped(1);
         }
-        waiting = queue();
+        waiting = QUEUE.lock();
         waiting.writing_since = None;
         waiting.bytes -= text.len();
     }

@@ -2,9 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::{Config, Reader};
-
 use super::{Failure, usage};
+use crate::config::{Config, Reader};
 
 const DEFAULT_FILE: &str = "tollgate.toml";
 

@@ -1,12 +1,13 @@
 //! A broker that lives for one command, and knows only that command's target.
 
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::logging::QUIET;
+use super::{Failure, Settings};
 use crate::config::Config;
 use crate::{Broker, BrokerBuilder, Resource, Secret};
-
-use super::{Failure, Settings};
 
 /// How long the connections get to close. The work is over by then, so its outcome stands.
 const CLOSING: Duration = Duration::from_secs(3);
@@ -38,6 +39,18 @@ pub fn frugal_builder(config: &Config) -> BrokerBuilder {
     (config.type_names()).fold(config.base_builder(), |builder, name| {
         builder.type_defaults(name, frugal())
     })
+}
+
+/// Runs `work` with a broker that only judges [`held_back`] resources. It logs no progress, which the
+/// real one would repeat.
+pub async fn rehearse<T>(
+    config: &Config,
+    work: impl AsyncFnOnce(&Broker) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    QUIET.store(true, Relaxed);
+    let outcome = with_broker(config, config.base_builder(), work).await;
+    QUIET.store(false, Relaxed);
+    outcome
 }
 
 /// For having its settings judged: a connect begins with the password, which never comes, so no
@@ -81,8 +94,7 @@ pub async fn with_broker<T>(
     let broker = builder.start().await.map_err(|e| config.locate(e))?;
     let outcome = tokio::select! {
         biased;
-        Ok(()) = tokio::signal::ctrl_c() => Err(Failure::interrupted()),
-        Some(failure) = sigterm() => Err(failure),
+        failure = interruption() => Err(failure),
         outcome = work(&broker) => outcome,
     };
     close(&broker).await;
@@ -95,16 +107,21 @@ pub async fn close(broker: &Broker) {
     }
 }
 
-/// Waits for SIGTERM, or gives `None` at once if it cannot be caught.
-#[cfg(unix)]
-pub async fn sigterm() -> Option<Failure> {
-    use tokio::signal::unix::{SignalKind, signal};
-
-    signal(SignalKind::terminate()).ok()?.recv().await?;
-    Some(Failure::terminated())
-}
-
-#[cfg(not(unix))]
-pub async fn sigterm() -> Option<Failure> {
-    None
+/// Waits for Ctrl-C or SIGTERM, of which the first poll begins to catch those that it can.
+pub async fn interruption() -> Failure {
+    let sigterm = async {
+        #[cfg(unix)]
+        {
+            use tokio::signal::unix::{SignalKind, signal};
+            signal(SignalKind::terminate()).ok()?.recv().await
+        }
+        #[cfg(not(unix))]
+        None::<()>
+    };
+    tokio::select! {
+        biased;
+        Ok(()) = tokio::signal::ctrl_c() => Failure::interrupted(),
+        Some(()) = sigterm => Failure::terminated(),
+        else => std::future::pending().await,
+    }
 }

@@ -120,3 +120,12 @@ fn a_server_outside_the_supported_versions_passes_with_a_warning() {
     );
     old_redis.join().unwrap();
 }
+
+#[test]
+fn the_log_has_each_resource_added_once() {
+    let folder = Folder::new();
+    folder.write("tollgate.toml", format!("[resources.a]\n{MEMORY}"));
+    let ran = folder.run(&["check", "-v"]);
+    ran.done();
+    assert_eq!(ran.stderr.matches("added").count(), 1, "{}", ran.stderr);
+}

@@ -152,7 +152,10 @@ impl BrokerBuilder {
         let wrong =
             |place: &str, error: Error| error.with_kind(ErrorKind::Settings).at(&place.into());
         let types = self.types();
-        let options: Vec<_> = types.iter().flat_map(|one| one.adapter.options()).collect();
+        let options: Vec<_> = types
+            .iter()
+            .flat_map(|one| one.adapter.url_syntax().options())
+            .collect();
         let pools = PoolBuilder {
             syntaxes: Vec::from_iter(self.adapters.iter().map(|one| one.url_syntax())),
             types,
@@ -172,7 +175,7 @@ impl BrokerBuilder {
         check(&self.defaults, &options).map_err(|error| wrong("defaults", error))?;
         for (name, settings) in &self.type_defaults {
             by_name(&pools.types, name)
-                .and_then(|found| check(settings, &found.adapter.options()))
+                .and_then(|found| check(settings, &found.adapter.url_syntax().options()))
                 .map_err(|error| wrong(&format!("types.{name}"), error))?;
         }
 

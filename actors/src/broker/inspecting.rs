@@ -2,8 +2,8 @@
 
 use std::panic::Location;
 
-use crate::adapter::{CatalogItem, Description, Server, UrlSyntax};
-use crate::{Broker, Checked, Health, Record, Resource, Result, TransactionLevel};
+use crate::adapter::{CatalogItem, Description, Server, Url, UrlSyntax};
+use crate::{Broker, Checked, Health, Record, Result, TransactionLevel};
 
 impl Broker {
     /// What each of its adapters states about itself.
@@ -12,18 +12,20 @@ impl Broker {
         types.map(|one| one.adapter.description().clone()).collect()
     }
 
-    /// What [`Url::parse`](crate::adapter::Url::parse) needs to read a URL as this broker does.
+    /// What [`Url::parse`] needs to read a URL as this broker does.
     pub fn url_syntaxes(&self) -> Vec<UrlSyntax> {
         self.0.shared.pools.syntaxes.clone()
     }
 
-    /// The [servers](crate::Adapter::servers) of a resource and its fallbacks. It connects to none.
+    /// The [servers](crate::Adapter::servers) of a URL that was read by
+    /// [`url_syntaxes`](Self::url_syntaxes), for a resource with or
+    /// [without](crate::Resource::without_environment) the environment. It connects to none.
     ///
     /// # Errors
     ///
-    /// If no adapter takes one of its URLs.
-    pub fn servers(&self, resource: &Resource) -> Result<Vec<Server>> {
-        self.0.shared.pools.servers(resource)
+    /// If no adapter takes the URL.
+    pub fn servers(&self, url: &Url, with_environment: bool) -> Result<Vec<Server>> {
+        self.0.shared.pools.servers(url, with_environment)
     }
 
     /// What the target's adapter states about itself. It needs no connection.

@@ -347,6 +347,12 @@ impl Error {
         self.0.facts.column.as_deref()
     }
 
+    /// The [`column`](Self::column) as `Display` names it, for a message that tells the record's
+    /// place in its own way.
+    pub fn column_label(&self) -> Option<String> {
+        (self.column()).map(|name| format!("column `{}`", name.escape_debug()))
+    }
+
     /// The records of a failed put that have taken effect all the same, in order, counted from 1.
     pub fn stored(&self) -> &[u64] {
         &self.0.facts.stored
@@ -438,7 +444,7 @@ impl Error {
             (first, last) if first == last => format!("record {first}"),
             (first, last) => format!("one of records {first} to {last}"),
         });
-        let column = (self.column()).map(|name| format!("column `{}`", name.escape_debug()));
+        let column = self.column_label();
         match Vec::from_iter(records.into_iter().chain(column)).join(", ") {
             label if self.0.shows_record => label + ": ",
             _ => String::new(),

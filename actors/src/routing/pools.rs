@@ -84,12 +84,18 @@ impl PoolBuilder {
         Ok((urls, resource_type))
     }
 
-    pub(crate) fn servers(&self, resource: &Resource) -> Result<Vec<Server>> {
-        let purpose = Purpose::Validation(None);
-        let (urls, resource_type) = self.urls(purpose, resource)?;
+    pub(crate) fn servers(&self, url: &Url, with_environment: bool) -> Result<Vec<Server>> {
+        let resource = match Resource::new(url.to_string()) {
+            resource if with_environment => resource,
+            resource => resource.without_environment(),
+        };
+        let (urls, resource_type) = (
+            std::slice::from_ref(url),
+            by_scheme(&self.types, url.scheme())?,
+        );
         let adapter = &*resource_type.adapter;
-        let settings = layered(resource_type, purpose, resource, &urls)?;
-        let params = all_params(adapter, resource, &settings, &urls)?;
+        let settings = layered(resource_type, Purpose::Validation(None), &resource, urls)?;
+        let params = all_params(adapter, &resource, &settings, urls)?;
         Ok(params.iter().flat_map(|one| adapter.servers(one)).collect())
     }
 
@@ -182,7 +188,7 @@ fn layered(
     resource: &Resource,
     urls: &[Url],
 ) -> Result<Settings> {
-    check_options(&resource.settings, &of.adapter.options())?;
+    check_options(&resource.settings, &of.adapter.url_syntax().options())?;
     let mut below = match purpose {
         Purpose::Validation(Some(settings_of)) => settings_of(of.adapter.name()),
         _ => lock(&of.settings).clone(),
@@ -218,7 +224,7 @@ fn all_params(
     let mut all = Vec::new();
     if let Origin::Params(params) = &resource.origin {
         let is_set = |name: &&str| settings.options.contains_key(*name);
-        if let Some(name) = adapter.options().into_iter().find(is_set) {
+        if let Some(name) = adapter.url_syntax().options().into_iter().find(is_set) {
             return Err(Error::invalid(format!(
                 "`{name}` applies to URLs only; set it in the params instead"
             )));

@@ -26,7 +26,7 @@ const AMBIGUOUS: &str = "the URL is ambiguous, probably because its password hol
 
 pub(super) fn parse(url: &Url) -> Result<Params> {
     let (scheme, path) = (url.scheme(), url.path().as_written());
-    let (is_unix, fragment) = (scheme.ends_with("unix"), url.fragment().unwrap_or(""));
+    let (is_unix, fragment) = (url.is_unix_socket(), url.fragment().unwrap_or(""));
     if !(url.has_authority() || (is_unix && path.starts_with('/'))) {
         return Err(bad_setting(format!("the URL must begin `{scheme}://`")));
     }

@@ -32,7 +32,7 @@ pub(crate) fn year_first(text: &str) -> Result<Cow<'_, str>, BoxError> {
     if !is_plain || year.len() < 4 || (day <= 12 && month != day) {
         let message = format!(
             "the date `{}` can be read in more than one way; write it as YYYY-MM-DD, or for a CSV \
-             file set `date_format`",
+             file set --date-format (`date_format` in a flow)",
             text.trim().escape_debug()
         );
         return Err(message.into());

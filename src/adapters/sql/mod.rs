@@ -15,7 +15,8 @@ use crate::{BoxError, Error, ErrorKind, Result};
 pub(crate) type Step<'a, T = ()> = BoxFuture<'a, Result<T, BoxError>>;
 
 pub(crate) const NOT_A_NUMBER: &str = "expected a number, written like 1234 or -1234.5; for a CSV \
-    file, set `decimal` if it has commas in numbers, or set `null` if this text means no value";
+    file, set --decimal (`decimal` in a flow) if it has commas in numbers, or set --null (`null`) \
+    if this text means no value";
 
 /// Checks that the fields of record `number`, counted from 1, can name columns, each once, and
 /// that they include the whole key.

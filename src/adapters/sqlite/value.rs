@@ -160,7 +160,8 @@ fn parsed<'a>(text: &'a str, column: &Column) -> Stored<'a> {
         }
         Meaning::Time => number.unwrap_or(Err(
             "expected a date or time that SQLite can read, written like 2024-12-31, 23:59:00 or \
-             2024-12-31T23:59:00Z; for a CSV file with other dates, set `date_format`",
+             2024-12-31T23:59:00Z; for a CSV file with other dates, set --date-format \
+             (`date_format` in a flow)",
         )),
     }
 }

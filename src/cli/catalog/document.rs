@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
-use crate::Record;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
+
+use crate::Record;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Format {

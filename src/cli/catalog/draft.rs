@@ -58,13 +58,8 @@ impl TempOutput {
     }
 
     pub(super) fn publish(self) -> Result<(), Failure> {
-        match self.file.persist(&self.destination) {
-            Ok(_) => Ok(()),
-            Err(failed) => Err(Failure::failed(unwritable(
-                &self.destination,
-                &failed.error,
-            ))),
-        }
+        let persisted = self.file.persist(&self.destination).map(drop);
+        persisted.map_err(|failed| Failure::failed(unwritable(&self.destination, &failed.error)))
     }
 }
 

@@ -6,14 +6,12 @@ mod draft;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use crate::adapter::{CatalogItem, ItemStatus, Operation};
-use crate::{Broker, Record};
-use futures_util::stream;
-
 use self::document::Format;
 use self::draft::TempOutput;
 use super::output;
 use super::{Failure, Settings, note, target, usage};
+use crate::adapter::{CatalogItem, ItemStatus, Operation};
+use crate::{Broker, Record};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -62,7 +60,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
             draft.publish()?;
         }
         if args.out.is_none() {
-            output::print(stream::iter(rows.into_iter().map(|row| Ok(row.into())))).await?;
+            output::print_all(rows).await?;
         }
         if args.out.is_some() || io::stdout().is_terminal() {
             note(summary(&items));
@@ -113,11 +111,8 @@ fn row(item: &CatalogItem) -> Record {
 
 fn summary(items: &[CatalogItem]) -> String {
     let (all, plural) = (items.len(), if items.len() == 1 { "" } else { "s" });
-    match items
-        .iter()
-        .filter(|item| item.status != ItemStatus::Ok)
-        .count()
-    {
+    let unusable = items.iter().filter(|item| item.status != ItemStatus::Ok);
+    match unusable.count() {
         0 => format!("({all} item{plural})"),
         unusable => format!("({all} item{plural}, of which {unusable} cannot be read)"),
     }

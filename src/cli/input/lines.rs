@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use super::reading::with_flags;
+use parking_lot::Mutex;
+
 use crate::Error;
 use crate::shell::Failure;
 
@@ -25,38 +26,29 @@ impl RecordLines {
 
     /// The lines of the next records.
     pub(super) fn extend(&self, lines: impl Iterator<Item = u64>) {
-        let mut known = self.lines();
+        let mut known = self.lines.lock();
         lines.for_each(|line| known.push(line));
     }
 
     /// Adapters count records. This reports a failed put with the file and its lines in their place.
     pub fn locate(&self, failure: &Failure) -> Failure {
         let located = |error: &Error| {
-            let line = |number| self.lines().of_record(number);
+            let line = |number| self.lines.lock().of_record(number);
             let (first, last) = error.records()?.into_inner();
             let mut place = match (line(first)?, line(last)?) {
                 (line, _) if first == last => self.of_line(line),
                 (first, last) => format!("{}, one of lines {first} to {last}", self.name),
             };
-            if let Some(name) = error.column() {
-                place += &format!(", column `{}`", name.escape_debug());
-            }
-            Some(format!(
-                "{}: {place}: {}",
-                error.resource()?,
-                error.reason()
-            ))
+            place.extend(error.column_label().map(|column| format!(", {column}")));
+            let (resource, reason) = (error.resource()?, error.reason());
+            Some(format!("{resource}: {place}: {reason}"))
         };
         let message = (failure.error().and_then(located)).unwrap_or_else(|| failure.to_string());
-        Failure::failed(with_flags(message)).caused_by(failure.error().cloned())
+        Failure::failed(message).caused_by(failure.error().cloned())
     }
 
     pub(super) fn of_line(&self, line: u64) -> String {
         format!("{}, line {line}", self.name)
-    }
-
-    fn lines(&self) -> MutexGuard<'_, Lines> {
-        self.lines.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -9,15 +9,14 @@ use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::thread;
 
-use crate::flow::format::{Format, Rows};
-use crate::{Body, Error, ErrorKind, Record};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 
 pub use self::lines::RecordLines;
 pub use self::reading::Reading;
-use self::reading::with_flags;
 use super::Failure;
+use crate::flow::format::{Format, Rows};
+use crate::{Body, Error, ErrorKind, Record};
 
 const ONE_READ: usize = 64 * 1024;
 
@@ -111,7 +110,7 @@ fn records(rows: Rows, lines: RecordLines) -> impl Stream<Item = Result<Record, 
         let named = lines.clone();
         let records = batch.into_iter().map(move |row| {
             row.map(|row| row.record).map_err(|fault| {
-                let cause = format!("{}: {}", named.of_line(fault.line), with_flags(fault.cause));
+                let cause = format!("{}: {}", named.of_line(fault.line), fault.cause);
                 Error::new(ErrorKind::Request, cause)
             })
         });

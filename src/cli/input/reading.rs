@@ -1,10 +1,8 @@
 //! The flags that say how to read `--from`.
 
-use crate::flow::format::Format;
-
 use super::Input;
 use crate::cli::Failure;
-use crate::cli::types::takes_records;
+use crate::flow::format::{Format, Spelling};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum Kind {
@@ -56,27 +54,36 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// `None` is the bytes as they are.
-    pub fn format(&self, input: &Input, model: &str) -> Result<Option<Format>, Failure> {
+    /// `None` is the bytes as they are. An older server does not say whether a type `takes_records`.
+    pub fn format(
+        &self,
+        input: &Input,
+        takes_records: Option<bool>,
+    ) -> Result<Option<Format>, Failure> {
         let mut format = match self.format {
             Some(Kind::Csv) => Some(Format::csv()),
             Some(Kind::Json) => Some(Format::json()),
             Some(Kind::Jsonl) => Some(Format::json_lines()),
             Some(Kind::Bytes) => None,
-            None if !takes_records(model) => None,
-            None => Some(by_name(input)?),
-        };
+            None => match takes_records {
+                Some(true) => Some(by_name(input)?),
+                Some(false) => None,
+                None => {
+                    return Err(Failure::usage(
+                        "this server needs --format csv, json, jsonl or bytes",
+                    ));
+                }
+            },
+        }
+        .map(|format| format.spelling(Spelling::Flags));
         for (name, value) in self.options() {
-            let flag = flag(name);
+            let flag = Spelling::Flags.of(name);
             let records = format.ok_or_else(|| {
                 Failure::usage(format!(
                     "{flag} is for records; add --format csv, json or jsonl"
                 ))
             })?;
-            format = Some(records.option(name, value).map_err(|error| {
-                let message = error.to_string().replacen(&format!("`{name}`"), &flag, 1);
-                Failure::usage(with_flags(message))
-            })?);
+            format = Some(records.option(name, value).map_err(Failure::usage)?);
         }
         Ok(format)
     }
@@ -105,16 +112,4 @@ fn by_name(input: &Input) -> Result<Format, Failure> {
             "cannot tell the format of {name} from its name; add --format csv, json, jsonl or bytes"
         ))
     })
-}
-
-/// The library's advice names an option as a settings file does. This names its flag.
-pub(super) fn with_flags(message: String) -> String {
-    let names = Format::OPTIONS.iter().chain(&["format"]);
-    names.fold(message, |message, name| {
-        message.replace(&format!("set `{name}`"), &format!("set {}", flag(name)))
-    })
-}
-
-fn flag(option: &str) -> String {
-    format!("--{}", option.replace('_', "-"))
 }

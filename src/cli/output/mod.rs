@@ -9,15 +9,15 @@ use std::io::{self, IsTerminal};
 use std::pin::pin;
 use std::time::Duration;
 
-use crate::server::envelope;
-use crate::{Columns, Item, Record};
-use futures_util::{FutureExt, Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt, stream};
 use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 
 use self::table::Table;
 use self::text::Text;
 use super::{Failure, note, unless_closed};
+use crate::server::envelope;
+use crate::{Columns, Item, Record};
 
 const ONE_WRITE: usize = 64 * 1024;
 
@@ -37,6 +37,11 @@ pub enum Messages {
 /// A reader that has gone away ends the printing, and is no failure.
 pub async fn print(items: impl Stream<Item = crate::Result<Item>>) -> Result<(), Failure> {
     print_with(Messages::AsBytes, items).await
+}
+
+/// Prints what is all there.
+pub async fn print_all(items: impl IntoIterator<Item: Into<Item>>) -> Result<(), Failure> {
+    print(stream::iter(items).map(|item| Ok(item.into()))).await
 }
 
 /// Like [`print`].
@@ -181,6 +186,12 @@ fn warn_of_repeated_name(record: &Record) {
             "warning: two columns are named `{name}`, and most JSON readers keep only one; rename \
              one with AS"
         ));
+    }
+}
+
+pub fn note_affected(count: Option<u64>) {
+    if let Some(count) = count {
+        note(format_args!("{} affected", rows(count)));
     }
 }
 

@@ -4,10 +4,10 @@
 use std::borrow::Cow;
 use std::iter::repeat_n;
 
-use crate::{Columns, Record, Value};
 use unicode_width::UnicodeWidthStr;
 
 use crate::shell::printable;
+use crate::{Columns, Record, Value};
 
 const MEASURED_ROWS: usize = 1000;
 const MEASURED_BYTES: usize = 1 << 20;

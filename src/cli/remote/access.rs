@@ -1,10 +1,10 @@
 //! `tollgate token`.
 
-use crate::Value;
 use serde_json::json;
 
-use super::{Client, print, records};
-use crate::cli::{Failure, note, output};
+use super::Client;
+use crate::Value;
+use crate::cli::{Failure, note, output::print_all};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -42,39 +42,24 @@ pub enum Command {
 
 pub async fn run(command: Command, client: Client<'_>) -> Result<(), Failure> {
     match command {
-        Command::List => {
-            print(records(
-                &client.json("GET", "v1/tokens".into(), None).await?,
-                "tokens",
-            ))
-            .await
-        }
+        Command::List => print_all(client.list("v1/tokens", "tokens").await?).await,
         Command::Create { user, admin, label } => {
             let body =
                 json!({"user": user, "role": if admin { "admin" } else { "user" }, "label": label});
-            let created = client.json("POST", "v1/tokens".into(), Some(body)).await?;
-            let token = created
-                .get("token")
-                .and_then(Value::as_str)
-                .unwrap_or_default();
-            output::print(futures_util::stream::iter([Ok(format!("{token}\n")
-                .into_bytes()
-                .into())]))
-            .await
+            let created = client.json("POST", "v1/tokens", Some(body)).await?;
+            let token = created.get("token").and_then(Value::as_str);
+            print_all([format!("{}\n", token.unwrap_or_default()).into_bytes()]).await
         }
         Command::Revoke { id } => {
-            client
-                .call("DELETE", format!("v1/tokens/{id}"), None)
-                .await?;
+            let path = format!("v1/tokens/{id}");
+            client.call("DELETE", &path, None).await?;
             note(format_args!("token {id} is revoked"));
             Ok(())
         }
         Command::Audit { limit, before } => {
-            let path = format!(
-                "v1/audit?limit={limit}&before={}",
-                before.unwrap_or(i64::MAX)
-            );
-            print(records(&client.json("GET", path, None).await?, "changes")).await
+            let before = before.unwrap_or(i64::MAX);
+            let path = format!("v1/audit?limit={limit}&before={before}");
+            print_all(client.list(&path, "changes").await?).await
         }
     }
 }

@@ -5,15 +5,13 @@ pub mod resource;
 
 use std::time::Duration;
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value as Json;
+
+use super::{Failure, target};
 use crate::adapter::Url;
 use crate::config::Config;
-use crate::{
-    Body, Broker, Error, ErrorKind, Item, Record, Reply, Request, Resource, Secret, Value,
-};
-use futures_util::stream;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-
-use super::{Failure, output, target};
+use crate::{Body, Broker, Error, ErrorKind, Record, Reply, Request, Resource, Secret, Value};
 
 const SERVER: &str = "server";
 
@@ -59,20 +57,13 @@ impl<C: clap::Subcommand> Remote<C> {
             .password(Secret::fixed(token.trim()))
             .request_timeout(Duration::from_secs(3600));
         let config = Config::default();
+        let builder = config.base_builder().resource(SERVER, server);
         let work = async |broker: &Broker| {
             let hint = "is `tollgate serve` running there? --server names another";
-            broker
-                .ready(SERVER)
-                .await
-                .map_err(|error| Failure::from(error).and(hint))?;
+            (broker.ready(SERVER).await).map_err(|error| Failure::from(error).and(hint))?;
             run(self.command, Client(broker)).await
         };
-        target::with_broker(
-            &config,
-            config.base_builder().resource(SERVER, server),
-            work,
-        )
-        .await
+        target::with_broker(&config, builder, work).await
     }
 }
 
@@ -85,19 +76,17 @@ fn escaped(text: &str) -> String {
 
 impl Client<'_> {
     /// The reply, which is bytes, of a call that succeeded.
-    async fn call(&self, method: &str, path: String, body: Option<Body>) -> Result<Reply, Failure> {
-        let request = Request::new(path)
+    async fn call(&self, method: &str, path: &str, body: Option<Body>) -> Result<Reply, Failure> {
+        let request = Request::new(path.to_owned())
             .meta("reply", "bytes")
             .meta("allow_status", FAILURES);
-        let reply = match (method, body) {
-            ("GET", _) => self.0.get(SERVER, request).await,
-            (_, Some(body)) => {
-                self.0
-                    .put(SERVER, request.meta("method", method).body(body))
-                    .await
+        let reply = match method {
+            "GET" => self.0.get(SERVER, request).await?,
+            _ => {
+                let request = body.into_iter().fold(request, Request::body);
+                self.0.put(SERVER, request.meta("method", method)).await?
             }
-            (_, None) => self.0.put(SERVER, request.meta("method", method)).await,
-        }?;
+        };
         let status = reply.metadata().get("status").cloned().unwrap_or_default();
         if status.starts_with('2') {
             return Ok(reply);
@@ -115,37 +104,33 @@ impl Client<'_> {
         .caused_by(error_of(&problem)))
     }
 
-    /// The name of a type's model. The server may have types that this program lacks.
-    async fn model(&self, type_name: Option<&str>) -> Result<String, Failure> {
-        if let Some(ours) = self
-            .0
-            .types()
-            .iter()
-            .find(|one| Some(one.name) == type_name)
-        {
-            return Ok(ours.model.name().to_owned());
-        }
-        let all = self.json("GET", "v1/types".into(), None).await?;
-        let all = serde_json::to_value(all).map_err(Failure::failed)?;
-        let mut types = all["types"].as_array().into_iter().flatten();
-        let theirs = types.find(|one| one["name"].as_str() == type_name);
-        Ok(theirs
-            .and_then(|one| one["model"].as_str())
-            .unwrap_or("")
-            .to_owned())
+    /// Whether a resource's type takes a file as records, if the server says.
+    async fn takes_records(&self, path: &str) -> Result<Option<bool>, Failure> {
+        let resource = self.json("GET", path, None).await?;
+        let types = self.list("v1/types", "types").await?;
+        let Some(its) = (types.iter()).find(|one| one.get("name") == resource.get("type")) else {
+            // Its definition does not work, as the put will tell.
+            return Ok(Some(false));
+        };
+        Ok(its.get("takes_records").map(|it| *it == Value::Bool(true)))
     }
 
-    async fn json(
-        &self,
-        method: &str,
-        path: String,
-        body: Option<serde_json::Value>,
-    ) -> Result<Record, Failure> {
-        document(
-            self.call(method, path, body.map(|body| body.to_string().into()))
-                .await?,
-        )
-        .await
+    /// The objects of the list under `key`.
+    async fn list(&self, path: &str, key: &str) -> Result<Vec<Record>, Failure> {
+        let document = self.json("GET", path, None).await?;
+        let Some(Value::List(values)) = document.get(key) else {
+            return Ok(Vec::new());
+        };
+        let record = |value: &Value| match value {
+            Value::Record(record) => Some(record.clone()),
+            _ => None,
+        };
+        Ok(values.iter().filter_map(record).collect())
+    }
+
+    async fn json(&self, method: &str, path: &str, body: Option<Json>) -> Result<Record, Failure> {
+        let body = body.map(|body| body.to_string().into());
+        document(self.call(method, path, body).await?).await
     }
 }
 
@@ -190,22 +175,6 @@ fn with_floats(value: Value) -> Value {
         }
         other => other,
     }
-}
-
-/// The objects of the list under `key`.
-fn records(document: &Record, key: &str) -> Vec<Record> {
-    let Some(Value::List(values)) = document.get(key) else {
-        return Vec::new();
-    };
-    let record = |value: &Value| match value {
-        Value::Record(record) => Some(record.clone()),
-        _ => None,
-    };
-    values.iter().filter_map(record).collect()
-}
-
-async fn print(records: impl IntoIterator<Item = Record>) -> Result<(), Failure> {
-    output::print(stream::iter(records.into_iter().map(Item::from).map(Ok))).await
 }
 
 /// The token goes to another machine in plain text only if the user writes `http://`.

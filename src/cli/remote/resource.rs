@@ -3,17 +3,18 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use crate::server::LARGEST_CALL_MIB;
-use crate::{Error, ErrorKind, Record, Reply, Value};
 use futures_util::{TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json, json};
 
-use super::{Client, document, escaped, not_a_server, print, records, with_floats};
+use super::{Client, document, escaped, not_a_server, with_floats};
 use crate::cli::call::Call;
 use crate::cli::input::Input;
+use crate::cli::output::print_all;
 use crate::cli::{Failure, note, output, put, usage};
+use crate::server::LARGEST_CALL_MIB;
+use crate::{Error, ErrorKind, Record, Reply, Value};
 
 pub const EXAMPLES: &str = "\
 A setting is KEY=VALUE, with a key of the settings file. An empty value puts it back to its default.
@@ -108,14 +109,8 @@ impl Keys {
             let typed = serde_json::from_str(value)
                 .ok()
                 .filter(|_| !TEXTS.contains(&key));
-            keys.insert(
-                key.into(),
-                if value.is_empty() {
-                    Json::Null
-                } else {
-                    typed.unwrap_or(value.into())
-                },
-            );
+            let value = (!value.is_empty()).then(|| typed.unwrap_or(value.into()));
+            keys.insert(key.into(), value.unwrap_or(Json::Null));
         }
         if self.password_stdin {
             let mut line = String::new();
@@ -142,49 +137,31 @@ fn path(name: &str, action: &str) -> Result<String, Failure> {
 pub async fn run(command: Command, client: Client<'_>) -> Result<(), Failure> {
     let (method, path, body) = match command {
         Command::List => {
-            let all = records(
-                &client.json("GET", "v1/resources".into(), None).await?,
-                "resources",
-            );
-            return print(all.into_iter().map(summary)).await;
+            let all = client.list("v1/resources", "resources").await?;
+            return print_all(all.into_iter().map(summary)).await;
         }
         Command::Show { name } => {
-            let resource = client.json("GET", path(&name, "")?, None).await?;
-            return output::print(futures_util::stream::iter([Ok(
-                output::json(&resource)?.into()
-            )]))
-            .await;
+            let resource = client.json("GET", &path(&name, "")?, None).await?;
+            return print_all([output::json(&resource)?]).await;
         }
         Command::Delete { name } => {
-            client.call("DELETE", path(&name, "")?, None).await?;
+            client.call("DELETE", &path(&name, "")?, None).await?;
             note(format_args!("{name} is deleted"));
             return Ok(());
         }
         Command::Test { name, keys } => {
-            return print([client
-                .json("POST", path(&name, "/test")?, Some(keys.json()?.into()))
-                .await?])
-            .await;
+            let (path, keys) = (path(&name, "/test")?, keys.json()?.into());
+            return print_all([client.json("POST", &path, Some(keys)).await?]).await;
         }
-        Command::Get(call) => {
-            let body = Some(call.json().to_string().into());
-            return show(
-                client
-                    .call("POST", path(&call.target, "/get")?, body)
-                    .await?,
-            )
-            .await;
-        }
+        Command::Get(call) => return exchange(&client, &call, "/get").await,
         Command::Put(args) => return put(&client, args).await,
         Command::Export => {
-            return output::print(client.call("GET", "v1/export".into(), None).await?).await;
+            return output::print(client.call("GET", "v1/export", None).await?).await;
         }
         Command::Import { file } => {
             let (body, _) = Input::open(file).await?.into_body(None).await?;
-            return print([
-                document(client.call("POST", "v1/import".into(), Some(body)).await?).await?,
-            ])
-            .await;
+            let reply = client.call("POST", "v1/import", Some(body)).await?;
+            return print_all([document(reply).await?]).await;
         }
         Command::Add {
             name,
@@ -211,7 +188,7 @@ pub async fn run(command: Command, client: Client<'_>) -> Result<(), Failure> {
             ("POST", path(&name, "/swap")?, Some(json!({"with": with})))
         }
     };
-    print([summary(client.json(method, path, body).await?)]).await
+    print_all([summary(client.json(method, &path, body).await?)]).await
 }
 
 /// All of it for a program, and for a person what fits a line.
@@ -226,28 +203,21 @@ fn summary(resource: Record) -> Record {
         .collect()
 }
 
+/// A get, or a put without a body.
+async fn exchange(client: &Client<'_>, call: &Call, action: &str) -> Result<(), Failure> {
+    let (path, body) = (path(&call.target, action)?, call.json().to_string());
+    show(client.call("POST", &path, Some(body.into())).await?).await
+}
+
 async fn put(client: &Client<'_>, args: put::Args) -> Result<(), Failure> {
-    let put::Args {
-        call,
-        from,
-        key,
-        reading,
-    } = args;
-    let (mut route, mut json) = (path(&call.target, "/put")?, call.json());
-    let Some(from) = from else {
-        return show(
-            client
-                .call("POST", route, Some(json.to_string().into()))
-                .await?,
-        )
-        .await;
+    let (call, key) = (args.call, args.key);
+    let Some(from) = args.from else {
+        return exchange(client, &call, "/put").await;
     };
+    let (mut route, mut json) = (path(&call.target, "/put")?, call.json());
     let input = Input::open(from).await?;
-    let resource = client.json("GET", path(&call.target, "")?, None).await?;
-    let model = client
-        .model(resource.get("type").and_then(Value::as_str))
-        .await?;
-    let format = reading.format(&input, &model)?;
+    let takes_records = client.takes_records(&path(&call.target, "")?).await?;
+    let format = args.reading.format(&input, takes_records)?;
     let is_bytes = format.is_none();
     let (mut body, lines) = input.into_body(format).await?;
     if is_bytes {
@@ -258,7 +228,7 @@ async fn put(client: &Client<'_>, args: put::Args) -> Result<(), Failure> {
             .query()
             .map(|(name, value)| format!("{name}={}", escaped(&value)));
         route = format!("{route}?{}", Vec::from_iter(pairs).join("&"));
-        return show(client.call("POST", route, Some(body)).await?).await;
+        return show(client.call("POST", &route, Some(body)).await?).await;
     }
     let mut list = String::new();
     while let Some(item) = body.try_next().await? {
@@ -274,7 +244,7 @@ async fn put(client: &Client<'_>, args: put::Args) -> Result<(), Failure> {
     json["key"] = key.iter().map(|name| name.trim()).collect();
     // Joined as text, so that no number passes through a float.
     let text = format!(r#"{{"records":[{list}],{}"#, &json.to_string()[1..]);
-    let reply = client.call("POST", route, Some(text.into())).await;
+    let reply = client.call("POST", &route, Some(text.into())).await;
     let located = |failure: Failure| {
         let error = (failure.error().cloned()).map(|error| error.with_resource(&call.target));
         lines.locate(&failure.caused_by(error))
@@ -291,11 +261,8 @@ struct Answer<'a> {
 }
 
 async fn show(reply: Reply) -> Result<(), Failure> {
-    if reply
-        .metadata()
-        .get("content-type")
-        .is_none_or(|kind| kind != "application/json")
-    {
+    let media_type = reply.metadata().get("content-type");
+    if media_type.is_none_or(|kind| kind != "application/json") {
         return output::print(reply).await;
     }
     let text = reply.bytes().await?;
@@ -307,8 +274,6 @@ async fn show(reply: Reply) -> Result<(), Failure> {
         Err(error) => Err(Error::from_source(ErrorKind::Request, error)),
     });
     output::print(stream::iter(items)).await?;
-    if let Some(rows) = answer.rows_affected {
-        note(format_args!("{} affected", output::rows(rows)));
-    }
+    output::note_affected(answer.rows_affected);
     Ok(())
 }

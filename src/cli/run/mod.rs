@@ -8,14 +8,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use crate::flow::{Flow, Running};
-use crate::{Broker, config::Config};
 use futures_util::future::select_all;
 
 use self::progress::Progress;
 use self::summary::Summary;
 use super::signals::{Signal, Signals};
 use super::{Failure, Settings, printable, target, usage};
+use crate::flow::{Flow, Running};
+use crate::{Broker, config::Config};
 
 pub const EXAMPLES: &str = "\
 Ctrl-C or SIGTERM finishes the batch, and a second one does not wait. Neither loses a record.
@@ -89,10 +89,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
         return target::with_broker(&config, builder, show).await;
     }
     let signals = Signals::new()?;
-    let broker = builder
-        .start()
-        .await
-        .map_err(|error| config.locate(error))?;
+    let broker = builder.start().await.map_err(|e| config.locate(e))?;
     let summary = drive(&broker, flows, signals).await;
     target::close(&broker).await;
     summary?.report(&args)
@@ -150,28 +147,28 @@ async fn drive(
         flow,
         running: None,
     };
-    let mut flows: Vec<_> = flows.into_iter().map(started).collect();
+    let mut all: Vec<_> = flows.into_iter().map(started).collect();
     let (began, mut is_stopping) = (Instant::now(), false);
-    let mut progress = Progress::new(&flows);
+    let mut progress = Progress::new(&all);
     let mut redraw = tokio::time::interval(progress::REDRAW);
     loop {
-        for at in 0..flows.len() {
-            let is_held = flows[..at].iter().any(|one| flows[at].waits_for(one));
-            if flows[at].running.is_none() && !is_held && !is_stopping {
-                flows[at].running = Some(flows[at].flow.clone().start(broker, ()));
+        for at in 0..all.len() {
+            let is_held = all[..at].iter().any(|one| all[at].waits_for(one));
+            if all[at].running.is_none() && !is_held && !is_stopping {
+                all[at].running = Some(all[at].flow.clone().start(broker, ()));
             }
         }
-        let live = flows.iter().filter(|started| !started.is_over());
+        let live = all.iter().filter(|started| !started.is_over());
         let live: Vec<_> = live.filter_map(|started| started.running.clone()).collect();
-        if live.is_empty() && (is_stopping || flows.iter().all(StartedFlow::is_over)) {
-            return Ok(Summary::new(&flows, began.elapsed(), is_stopping));
+        if live.is_empty() && (is_stopping || all.iter().all(StartedFlow::is_over)) {
+            break;
         }
         if live.is_empty() {
             continue;
         }
         tokio::select! {
             _ = select_all(live.iter().map(|one| Box::pin(one.wait()))) => {}
-            _ = redraw.tick() => progress.show(&flows),
+            _ = redraw.tick() => progress.show(&all),
             // A hang-up too: the terminal has gone.
             Signal::Stop | Signal::Reload = signals.next() => {
                 if std::mem::replace(&mut is_stopping, true) {
@@ -182,4 +179,10 @@ async fn drive(
             }
         }
     }
+    let ended = |one: StartedFlow| Some((one.flow.name().to_owned(), one.running?.status()));
+    Ok(Summary {
+        flows: all.into_iter().filter_map(ended).collect(),
+        took: began.elapsed(),
+        was_stopped: is_stopping,
+    })
 }

@@ -2,12 +2,10 @@
 
 use std::process::ExitCode;
 
-use crate::flow::{Flow, Parcel};
-use crate::{Broker, Item, Record, Value};
-use futures_util::stream;
-
 use super::summary::nothing_came;
 use crate::cli::{Failure, note, output};
+use crate::flow::{Flow, Parcel};
+use crate::{Broker, Item, Record, Value};
 
 const SHOWN: usize = 10;
 
@@ -31,14 +29,14 @@ pub(super) async fn show(
                 seen += parcels.len();
                 for parcel in parcels {
                     match parcel {
-                        Ok(parcel) => items.push(Ok(item(&parcel))),
+                        Ok(parcel) => items.push(item(&parcel)),
                         Err(error) => failures.push(Failure::failed(&error).caused_by(error)),
                     }
                 }
             }
             Err(error) => failures.push(error.into()),
         }
-        output::print(stream::iter(items)).await?;
+        output::print_all(items).await?;
         for failure in failures {
             failure.report();
             status = status.max(failure.status());

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use crate::flow::{State, Status};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::StartedFlow;
 use super::summary::counts;
 use crate::cli::note;
+use crate::flow::{State, Status};
 
 pub(super) const REDRAW: Duration = Duration::from_millis(100);
 

@@ -4,50 +4,29 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::flow::{Counts, Status};
 use serde_json::json;
 
-use super::{Args, StartedFlow};
+use super::Args;
 use crate::cli::{Failure, note, unless_closed};
+use crate::flow::{Counts, Status};
 
 pub(super) struct Summary {
     /// Those that have started.
-    flows: Vec<(String, Status)>,
-    took: Duration,
-    was_stopped: bool,
+    pub(super) flows: Vec<(String, Status)>,
+    pub(super) took: Duration,
+    pub(super) was_stopped: bool,
 }
 
 pub(super) fn counts(counts: Counts) -> String {
-    let Counts {
-        read,
-        delivered,
-        failed,
-        dropped,
-        ..
-    } = counts;
+    let (read, delivered, failed) = (counts.read, counts.delivered, counts.failed);
     let text = format!("{read} read, {delivered} delivered, {failed} failed");
-    match dropped {
+    match counts.dropped {
         0 => text,
-        _ => format!("{text}, {dropped} dropped"),
+        dropped => format!("{text}, {dropped} dropped"),
     }
 }
 
 impl Summary {
-    pub(super) fn new(flows: &[StartedFlow], took: Duration, was_stopped: bool) -> Self {
-        let ended = |started: &StartedFlow| {
-            Some((
-                started.flow.name().to_owned(),
-                started.running.as_ref()?.status(),
-            ))
-        };
-        let flows = flows.iter().filter_map(ended).collect();
-        Self {
-            flows,
-            took,
-            was_stopped,
-        }
-    }
-
     fn total(&self) -> Counts {
         (self.flows.iter()).fold(Counts::default(), |total, one| total + one.1.counts)
     }

@@ -5,8 +5,10 @@ use encoding_rs::{Decoder, UTF_8, UTF_16BE, UTF_16LE};
 pub(super) const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// UTF-16 without a byte order mark is often valid UTF-8.
-pub(super) const ZERO_BYTES: &str =
-    "the text has zero bytes; if it is UTF-16, set `encoding` to utf-16le or utf-16be";
+pub(super) fn zero_bytes(spelling: super::Spelling) -> String {
+    let encoding = spelling.of("encoding");
+    format!("the text has zero bytes; if it is UTF-16, set {encoding} to utf-16le or utf-16be")
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Encoding {

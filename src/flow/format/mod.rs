@@ -35,6 +35,25 @@ use crate::{Error, ErrorKind, Record, Result};
 pub struct Format {
     syntax: Syntax,
     encoding: Encoding,
+    spelling: Spelling,
+}
+
+/// How a message names an option.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Spelling {
+    #[default]
+    Keys,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    Flags,
+}
+
+impl Spelling {
+    pub(crate) fn of(self, option: &str) -> String {
+        match self {
+            Self::Keys => format!("`{option}`"),
+            Self::Flags => format!("--{}", option.replace('_', "-")),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -126,8 +145,19 @@ impl Format {
     }
 
     fn of(syntax: Syntax) -> Self {
-        let encoding = Encoding::UTF_8;
-        Self { syntax, encoding }
+        Self {
+            syntax,
+            encoding: Encoding::UTF_8,
+            spelling: Spelling::Keys,
+        }
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn spelling(mut self, spelling: Spelling) -> Self {
+        if let Syntax::Csv(options) = &mut self.syntax {
+            Arc::make_mut(options).spelling = spelling;
+        }
+        Self { spelling, ..self }
     }
 
     /// Sets an option from its text in a settings file or flag. JSON takes only `encoding`.
@@ -145,6 +175,7 @@ impl Format {
     ///
     /// [`Settings`](ErrorKind::Settings), for a name or a value that this format does not take.
     pub fn option(mut self, name: &str, value: &str) -> Result<Self> {
+        let (shown, format) = (self.spelling.of(name), self.spelling.of("format"));
         let outcome = match (&mut self.syntax, name) {
             _ if !Self::OPTIONS.contains(&name) => {
                 let known = Self::OPTIONS.join(", ");
@@ -152,9 +183,11 @@ impl Format {
             }
             (_, "encoding") => Encoding::named(value).map(|named| self.encoding = named),
             (Syntax::Csv(options), _) => Arc::make_mut(options).set(name, value),
-            _ => Err("applies only to CSV; if this is CSV, set `format` to csv".to_owned()),
+            _ => Err(format!(
+                "applies only to CSV; if this is CSV, set {format} to csv"
+            )),
         };
-        let wrong = |cause| Error::new(ErrorKind::Settings, format!("`{name}` {cause}"));
+        let wrong = |cause| Error::new(ErrorKind::Settings, format!("{shown} {cause}"));
         outcome.map(|()| self).map_err(wrong)
     }
 

@@ -27,7 +27,7 @@ pub(super) struct Parser {
 impl Parser {
     pub(super) fn new(format: &Format) -> Self {
         Self {
-            text: Text::new(format.encoding),
+            text: Text::new(format.encoding, format.spelling),
             reader: match &format.syntax {
                 Syntax::Csv(options) => Reader::Csv(csv::Reader::new(options.clone())),
                 Syntax::Json => Reader::Json(json::Reader::of_document()),

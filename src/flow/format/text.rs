@@ -3,8 +3,8 @@
 use encoding_rs::{Decoder, DecoderResult};
 use memchr::memchr2_iter;
 
-use super::Fault;
 use super::encoding::Encoding;
+use super::{Fault, Spelling};
 
 pub(super) const LINE_ENDS: [char; 2] = ['\r', '\n'];
 
@@ -20,6 +20,7 @@ pub(super) enum Supply {
 
 pub(super) struct Text {
     decoder: Decoder,
+    pub(super) spelling: Spelling,
     supply: Supply,
     buffer: String,
     /// How much of `buffer` has been taken.
@@ -30,9 +31,10 @@ pub(super) struct Text {
 }
 
 impl Text {
-    pub(super) fn new(encoding: Encoding) -> Self {
+    pub(super) fn new(encoding: Encoding, spelling: Spelling) -> Self {
         Self {
             decoder: encoding.decoder(),
+            spelling,
             supply: Supply::Open,
             buffer: String::new(),
             at: 0,
@@ -112,8 +114,9 @@ impl Text {
     pub(super) fn invalid(&mut self) -> Fault {
         self.take(self.rest().len());
         let cause = format!(
-            "the text is not {}; set `encoding` to the file's, such as windows-1252",
-            self.decoder.encoding().name()
+            "the text is not {}; set {} to the file's, such as windows-1252",
+            self.decoder.encoding().name(),
+            self.spelling.of("encoding")
         );
         Fault::last(self.line, cause)
     }

@@ -2,9 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::ErrorKind;
-
 use super::Window;
+use crate::ErrorKind;
 use crate::load::measure::{Ended, Slice};
 
 /// Collects what [`Impact`] is made of, as requests end.

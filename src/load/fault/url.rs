@@ -1,9 +1,8 @@
 //! Pointing a URL at the relay, while TLS still asks for the server's own name.
 
-use crate::adapter::{Place, Server, Url};
-use crate::{Broker, Resource};
-
 use super::relay::LOOPBACK;
+use crate::Broker;
+use crate::adapter::{Place, Server, Url};
 
 const TUNNEL: &str = "connect_to";
 const UNIX_SOCKET: &str = "it is reached by a Unix socket; give a URL with a host and port";
@@ -19,7 +18,9 @@ pub(super) fn divert(
     if !parameters.iter().any(|one| one.place == Place::Host) {
         return Err(format!("`{scheme}` has no TCP address"));
     }
-    let servers = (broker.servers(&Resource::new(text))).map_err(|error| error.to_string())?;
+    let servers = broker
+        .servers(&url, true)
+        .map_err(|error| error.to_string())?;
     if servers.is_empty() || !parameters.iter().any(|one| one.name == TUNNEL) {
         return Err(format!(
             "`{scheme}` takes no `{TUNNEL}`, so its data connections would go past it"

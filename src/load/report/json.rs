@@ -89,12 +89,9 @@ struct Fault {
 
 pub(in crate::load) fn write(out: &mut impl Write, report: &Report<'_>) -> io::Result<()> {
     let size = |nth: usize| report.runs[nth].pools.max();
+    let figures = |run| figures(run, report.load.fault);
     let whole = Whole {
-        runs: (report
-            .runs
-            .iter()
-            .map(|run| figures(run, report.load.fault)))
-        .collect(),
+        runs: report.runs.iter().map(figures).collect(),
         gates_missed: &report.misses,
         sweep: report.is_sweep().then(|| Sweep {
             recommended: report.advice.map(|advice| size(advice.recommended)),
@@ -121,7 +118,7 @@ fn figures(run: &Run, plan: Option<Plan>) -> Figures<'_> {
         connect_errors: run.pools.connect_errors(),
         not_started: run.measured.not_started,
         interrupted: run.interrupted,
-        errors_by_kind: &run.totals().errors_by_kind,
+        errors_by_kind: &run.measured.totals.errors_by_kind,
         max: run.pools.max(),
         resources: run.shares().map(|one| resource(&one, time)).collect(),
         fault: plan.map(|plan| fault(run, plan)),

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use crate::Cause;
-
 use super::figures::{counted, time};
+use crate::Cause;
 use crate::load::drive::Load;
 use crate::load::run::Run;
 
@@ -28,7 +27,7 @@ pub(super) fn about(run: &Run, load: Load, in_full: bool) -> Vec<String> {
     }
     let median = run.ended().latency(0.5).unwrap_or_default();
     let matters = |lateness: &Duration| in_full && *lateness > median / 10;
-    if let Some(lateness) = run.totals().timer_lateness().filter(matters) {
+    if let Some(lateness) = run.measured.totals.timer_lateness().filter(matters) {
         notes.push(format!(
             "latency counts from the intended start, so it includes the timer's lateness: {} on \
              average",

@@ -81,17 +81,11 @@ fn table(out: &mut impl Write, table: &Table) -> io::Result<()> {
         });
         Vec::from_iter(cells).join(GAP).trim_end().to_owned()
     };
-    writeln!(
-        out,
-        "\n{}",
-        line(table.head.iter().map(|text| (text, None)).collect())
-    )?;
+    let head = line(table.head.iter().map(|text| (text, None)).collect());
+    writeln!(out, "\n{head}")?;
     for row in &table.rows {
-        writeln!(
-            out,
-            "{}",
-            line(row.iter().map(|cell| (&cell.text, cell.bar)).collect())
-        )?;
+        let row = line(row.iter().map(|cell| (&cell.text, cell.bar)).collect());
+        writeln!(out, "{row}")?;
     }
     Ok(())
 }
@@ -104,7 +98,7 @@ fn bar(filled: f64, full: usize) -> String {
 fn errors(out: &mut impl Write, report: &Report<'_>) -> io::Result<()> {
     for run in report.runs.iter().filter(|run| run.ended().errors > 0) {
         writeln!(out, "\nErrors in the {} run", run.mode.title())?;
-        for (kind, errors) in &run.totals().errors_by_kind {
+        for (kind, errors) in &run.measured.totals.errors_by_kind {
             writeln!(out, "  {kind}: {}, such as", count(errors.count))?;
             for line in errors.example.lines() {
                 writeln!(out, "    {}", printable(line))?;

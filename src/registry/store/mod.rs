@@ -6,9 +6,10 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, ffi};
 
 use self::key::Key;
@@ -38,13 +39,12 @@ pub(crate) struct AuditEntry {
 }
 
 impl AuditEntry {
-    pub(crate) fn new(actor: &Principal, action: &'static str, subject: &str) -> Self {
-        let (user, subject, detail) = (actor.user.clone(), subject.to_owned(), String::new());
+    pub(crate) fn new(who: &Principal, action: &'static str, subject: &str) -> Self {
         Self {
-            user,
+            user: who.user.clone(),
             action,
-            subject,
-            detail,
+            subject: subject.to_owned(),
+            detail: String::new(),
         }
     }
 
@@ -126,10 +126,7 @@ impl Store {
         }
         let stored = definitions(&transaction, &key)?;
         transaction.commit()?;
-        let (key, open) = (
-            Arc::new(key),
-            Arc::new(Mutex::new(Some((connection, lock)))),
-        );
+        let (key, open) = (key.into(), Arc::new(Some((connection, lock)).into()));
         Ok((Self { key, open }, stored))
     }
 
@@ -139,7 +136,7 @@ impl Store {
         work: impl FnOnce(&mut Connection) -> Result<T, BoxError> + Send + 'static,
     ) -> Result<T> {
         let open = self.open.clone();
-        let run = move || match &mut *open.lock().unwrap_or_else(PoisonError::into_inner) {
+        let run = move || match &mut *open.lock() {
             Some((connection, _)) => work(connection).map_err(failed),
             None => Err(stopped()),
         };
@@ -155,18 +152,14 @@ impl Store {
         self.read(move |connection| {
             let transaction = connection.transaction()?;
             let outcome = work(&transaction)?;
-            let AuditEntry {
-                user,
-                action,
-                subject,
-                detail,
-            } = note;
+            let (user, action) = (&*note.user, note.action);
+            let (subject, detail) = (note.subject, note.detail);
             transaction.execute(
                 "insert into audit (time, user, action, subject, detail) values (?, ?, ?, ?, ?)",
-                (now(), &*user, action, &subject, &detail),
+                (now(), user, action, &subject, &detail),
             )?;
             transaction.commit()?;
-            tollgate_actors::log!(info, user = &*user, subject, detail, "{action}");
+            tollgate_actors::log!(info, user, subject, detail, "{action}");
             Ok(outcome)
         })
         .await
@@ -195,7 +188,7 @@ impl Store {
     /// Lets another process open it.
     pub(super) async fn close(&self) {
         let open = self.open.clone();
-        let close = move || drop(open.lock().unwrap_or_else(PoisonError::into_inner).take());
+        let close = move || drop(open.lock().take());
         let _ = tokio::task::spawn_blocking(close).await;
     }
 }

@@ -1,19 +1,17 @@
 //! Tokens and the audit log.
 
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::names::{NAME_RULE, is_name};
-use crate::registry::core::Fault;
-use crate::server::app::Shared;
+use crate::registry::session::to_its_end;
 use crate::server::caller::{Admin, Caller};
 use crate::server::input::Json;
 use crate::server::problem::{Answer, Problem};
 use crate::server::tokens::{Role, Token};
-use crate::{Error, ErrorKind};
 
 const LONGEST_LABEL: usize = 200;
 const LONGEST_PAGE: u32 = 1000;
@@ -26,8 +24,8 @@ pub(super) struct Me {
 
 /// Who holds the token of this call.
 #[utoipa::path(get, path = "/v1/me", responses((status = OK, body = Me)))]
-pub(super) async fn me(Caller { actor, .. }: Caller) -> axum::Json<Me> {
-    let (user, role) = (actor.user.to_string(), Role::of(actor.admin));
+pub(super) async fn me(Caller { who, .. }: Caller) -> axum::Json<Me> {
+    let (user, role) = (who.user.to_string(), Role::of(who.admin));
     axum::Json(Me { user, role })
 }
 
@@ -38,10 +36,9 @@ pub(super) struct Tokens {
 
 /// The tokens that are not revoked. For admins.
 #[utoipa::path(get, path = "/v1/tokens", responses((status = OK, body = Tokens)))]
-pub(super) async fn tokens(_: Admin, State(app): Shared) -> axum::Json<Tokens> {
-    axum::Json(Tokens {
-        tokens: app.tokens.list(),
-    })
+pub(super) async fn tokens(Admin(caller): Admin) -> axum::Json<Tokens> {
+    let tokens = caller.app.tokens.list();
+    axum::Json(Tokens { tokens })
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -69,7 +66,6 @@ pub(super) struct CreatedToken {
 #[utoipa::path(post, path = "/v1/tokens", request_body = NewToken, responses((status = CREATED, body = CreatedToken)))]
 pub(super) async fn create_token(
     Admin(caller): Admin,
-    State(app): Shared,
     Json(new): Json<NewToken>,
 ) -> Answer<(StatusCode, axum::Json<CreatedToken>)> {
     if !is_name(&new.user) || new.label.chars().count() > LONGEST_LABEL {
@@ -78,9 +74,8 @@ pub(super) async fn create_token(
         return Err(Problem::bad(detail));
     }
     let create = async move {
-        app.tokens
-            .create(&caller.actor, &new.user, new.role, &new.label)
-            .await
+        let Caller { app, who, .. } = &caller;
+        (app.tokens.create(who, &new.user, new.role, &new.label)).await
     };
     let (about, secret) = to_its_end(create).await?;
     let token = secret.expose_secret().to_owned();
@@ -92,21 +87,13 @@ pub(super) async fn create_token(
 
 /// Revokes a token, from its next call on. For admins.
 #[utoipa::path(delete, path = "/v1/tokens/{id}", params(("id" = i64, Path)), responses((status = NO_CONTENT)))]
-pub(super) async fn revoke_token(
-    Admin(caller): Admin,
-    State(app): Shared,
-    Path(id): Path<i64>,
-) -> Answer<StatusCode> {
-    to_its_end(async move { app.tokens.revoke(&caller.actor, id).await }).await?;
+pub(super) async fn revoke_token(Admin(caller): Admin, Path(id): Path<i64>) -> Answer<StatusCode> {
+    to_its_end(async move {
+        let Caller { app, who, .. } = &caller;
+        app.tokens.revoke(who, id).await
+    })
+    .await?;
     Ok(StatusCode::NO_CONTENT)
-}
-
-/// A client who goes away must not leave the store changed and the memory not.
-async fn to_its_end<T: Send + 'static>(
-    change: impl Future<Output = Result<T, Fault>> + Send + 'static,
-) -> Answer<T> {
-    let outcome = tokio::spawn(change).await;
-    Ok(outcome.map_err(|lost| Error::from_source(ErrorKind::Internal, lost))??)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -139,15 +126,14 @@ struct Change {
 /// The audit log. For admins.
 #[utoipa::path(get, path = "/v1/audit", params(Page), responses((status = OK, body = Audit)))]
 pub(super) async fn audit(
-    _: Admin,
-    State(app): Shared,
+    Admin(caller): Admin,
     Query(page): Query<Page>,
 ) -> Answer<axum::Json<Audit>> {
     let bounds = (
         page.before.unwrap_or(i64::MAX),
         page.limit.unwrap_or(100).min(LONGEST_PAGE),
     );
-    let changes = app.core().store.read(move |connection| {
+    let changes = caller.app.core().store.read(move |connection| {
         let select = "select id, time, user, action, subject, detail from audit where id < ? order by id desc limit ?";
         let mut select = connection.prepare(select)?;
         let changes = select.query_map(bounds, |row| {

@@ -1,28 +1,25 @@
 //! What can be done to a resource beside changing its definition.
 
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::resources::{Resource, view};
+use super::resources::{Changed, Resource, view};
 use crate::registry::Definition;
 use crate::registry::changes::PoolCommand;
-use crate::server::app::Shared;
 use crate::server::caller::Caller;
 use crate::server::input::Json;
 use crate::server::problem::Answer;
 use crate::server::{openapi, policy};
-
-type Changed = Answer<axum::Json<Resource>>;
 
 /// Routes that take no body, each with the registry's method and that method's last argument.
 macro_rules! plain {
     ($(#[doc = $doc:tt] $name:ident $path:tt => $method:ident($argument:expr);)+) => {$(
         #[doc = $doc]
         #[utoipa::path(post, path = $path, params(("name" = String, Path)), responses((status = OK, body = Resource)))]
-        pub(super) async fn $name(caller: Caller, State(app): Shared, Path(name): Path<String>) -> Changed {
-            let entry = app.core().$method(&caller.actor, &name, $argument).await?;
-            Ok(view(&app, &caller.actor, &entry))
+        pub(super) async fn $name(caller: Caller, Path(name): Path<String>) -> Changed {
+            let entry = caller.session().$method(&name, $argument).await?;
+            Ok(view(&caller, &entry))
         }
     )+};
 }
@@ -52,12 +49,11 @@ pub(super) struct Rename {
 #[utoipa::path(post, path = "/v1/resources/{name}/rename", params(("name" = String, Path)), request_body = Rename, responses((status = OK, body = Resource)))]
 pub(super) async fn rename(
     caller: Caller,
-    State(app): Shared,
     Path(name): Path<String>,
     Json(body): Json<Rename>,
 ) -> Changed {
-    let entry = app.core().rename(&caller.actor, &name, &body.to).await?;
-    Ok(view(&app, &caller.actor, &entry))
+    let entry = caller.session().rename(&name, &body.to).await?;
+    Ok(view(&caller, &entry))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -72,12 +68,11 @@ pub(super) struct Swap {
 #[utoipa::path(post, path = "/v1/resources/{name}/swap", params(("name" = String, Path)), request_body = Swap, responses((status = OK, body = Resource)))]
 pub(super) async fn swap(
     caller: Caller,
-    State(app): Shared,
     Path(name): Path<String>,
     Json(body): Json<Swap>,
 ) -> Changed {
-    let entry = app.core().swap(&caller.actor, &name, &body.with).await?;
-    Ok(view(&app, &caller.actor, &entry))
+    let entry = caller.session().swap(&name, &body.with).await?;
+    Ok(view(&caller, &entry))
 }
 
 /// `type`, `server_version`, a `warning` about that, `transaction_level`, whether the link is
@@ -91,27 +86,23 @@ pub(super) struct Checked(crate::Checked);
 #[utoipa::path(post, path = "/v1/resources/{name}/test", params(("name" = String, Path)), request_body = Option<openapi::Definition>, responses((status = OK, body = Checked)))]
 pub(super) async fn test(
     caller: Caller,
-    State(app): Shared,
     Path(name): Path<String>,
     Json(change): Json<Definition>,
 ) -> Answer<axum::Json<Checked>> {
-    let old = app.core().managed(&caller.actor, &name)?;
-    policy::check(&app, &caller.actor, &change, Some(&old))?;
-    Ok(axum::Json(Checked(
-        app.core().test(&caller.actor, &name, &change).await?,
-    )))
+    let old = caller.session().managed(&name)?;
+    policy::check(&caller, &change, Some(&old))?;
+    let checked = caller.session().test(&name, &change).await?;
+    Ok(axum::Json(Checked(checked)))
 }
 
 /// Connects and pings with a definition that is not registered.
 #[utoipa::path(post, path = "/v1/test", request_body = openapi::Definition, responses((status = OK, body = Checked)))]
 pub(super) async fn test_new(
     caller: Caller,
-    State(app): Shared,
     Json(mut definition): Json<Definition>,
 ) -> Answer<axum::Json<Checked>> {
     definition.0.remove("name");
-    policy::check(&app, &caller.actor, &definition, None)?;
-    Ok(axum::Json(Checked(
-        app.core().test_new(&caller.actor, &definition).await?,
-    )))
+    policy::check(&caller, &definition, None)?;
+    let checked = caller.session().test_new(&definition).await?;
+    Ok(axum::Json(Checked(checked)))
 }

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::body::Body;
-use axum::extract::{Path, RawQuery, State};
+use axum::extract::{Path, Request as Sent};
 use axum::http::StatusCode;
 use axum::response::Response;
 use utoipa::{IntoParams, ToSchema};
@@ -12,12 +11,12 @@ use utoipa::{IntoParams, ToSchema};
 use crate::Request;
 use crate::registry::core::Principal;
 use crate::registry::entry::{Access, Entry, Phase};
-use crate::server::app::{App, Shared};
+use crate::server::app::App;
 use crate::server::caller::Caller;
 use crate::server::input::{self, Call, Share};
 use crate::server::problem::{Answer, Problem};
 use crate::server::redactor::{self, Redactor};
-use crate::server::reply::{self, OnReplyEnd, Records};
+use crate::server::reply::{self, Records};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Op {
@@ -43,21 +42,17 @@ pub(super) struct InQuery {
 #[expect(dead_code, reason = "it describes a stream")]
 pub(super) struct Bytes(Vec<u8>);
 
-impl OnReplyEnd for Caller {
-    fn done(self) {}
-}
-
-/// A resource that serves and that `actor` may use. `redactor` then covers it.
+/// A resource that serves and that `caller` may use. `redactor` then covers it.
 pub(super) async fn usable(
-    app: &App,
-    actor: &Principal,
+    caller: &Caller,
     name: &str,
     redactor: &mut Redactor,
 ) -> Answer<Arc<Entry>> {
-    let (mut entry, mut access) = app.core().visible(actor, name)?;
+    let Caller { app, who, .. } = caller;
+    let (mut entry, mut access) = app.core().visible(who, name)?;
     if let Phase::Starting { cause: None, .. } = entry.phase {
         Box::pin(app.core().first_try(name)).await;
-        (entry, access) = app.core().visible(actor, name)?;
+        (entry, access) = app.core().visible(who, name)?;
     }
     redactor.over(&entry, access);
     match (&entry.phase, entry.refusal()) {
@@ -75,73 +70,51 @@ pub(super) async fn usable(
 /// checked again afterwards, since a slow body leaves time for the name to change hands.
 pub(super) async fn read<'a>(
     app: &'a App,
-    actor: &Principal,
+    who: &Principal,
     name: &str,
     op: Op,
-    query: Option<String>,
-    body: Body,
+    sent: Sent,
 ) -> Answer<(Request, Share<'a>)> {
-    let (entry, access) = app.core().visible(actor, name)?;
-    if op == Op::Get && query.as_ref().is_some_and(|query| !query.is_empty()) {
+    let (entry, access) = app.core().visible(who, name)?;
+    let query = (sent.uri().query().map(str::to_owned)).filter(|query| !query.is_empty());
+    if op == Op::Get && query.is_some() {
         return Err(Problem::bad("a get takes a JSON body, and no query"));
     }
     let manages = access == Access::Manage;
-    let (request, share) = input::request(app, query.as_deref(), body, manages).await?;
+    let (request, share) = input::request(app, query.as_deref(), sent.into_body(), manages).await?;
     if !manages {
         redactor::check_request(&entry, &request)?;
     }
-    Ok((request.label(actor.user.to_string()), share))
+    Ok((request.label(who.user.to_string()), share))
 }
 
-async fn exchange(
-    app: &App,
-    caller: Caller,
-    name: &str,
-    op: Op,
-    query: Option<String>,
-    body: Body,
-) -> Answer<Response> {
-    let (request, _share) = read(app, &caller.actor, name, op, query, body).await?;
+async fn exchange(caller: Caller, name: &str, op: Op, sent: Sent) -> Answer<Response> {
+    let app = caller.app.clone();
+    let (request, _share) = read(&app, &caller.who, name, op, sent).await?;
     let (mut redactor, began, broker) =
         (Redactor::default(), Instant::now(), app.registry.broker());
-    let entry = usable(app, &caller.actor, name, &mut redactor).await?;
+    let entry = usable(&caller, name, &mut redactor).await?;
     let reply = match op {
         Op::Get => broker.get(name, request).await,
         Op::Put => broker.put(name, request).await,
     };
     app.latencies.record(app.core(), entry.id, began.elapsed());
-    reply::respond(
-        reply.map_err(|error| redactor.problem(&error))?,
-        redactor,
-        caller,
-    )
-    .await
+    let reply = reply.map_err(|error| redactor.problem(&error))?;
+    reply::respond(reply, redactor, || drop(caller)).await
 }
 
 /// Reads from a resource. A queue's messages are acknowledged as they are sent, so take them in a
 /// scope if none may be lost.
 #[utoipa::path(post, path = "/v1/resources/{name}/get", params(("name" = String, Path)), request_body = Call,
     responses((status = OK, content((Records = "application/json"), (Bytes = "application/octet-stream")))))]
-pub(super) async fn get(
-    caller: Caller,
-    State(app): Shared,
-    Path(name): Path<String>,
-    RawQuery(query): RawQuery,
-    body: Body,
-) -> Answer<Response> {
-    exchange(&app, caller, &name, Op::Get, query, body).await
+pub(super) async fn get(caller: Caller, Path(name): Path<String>, sent: Sent) -> Answer<Response> {
+    exchange(caller, &name, Op::Get, sent).await
 }
 
 /// Writes to a resource.
 #[utoipa::path(post, path = "/v1/resources/{name}/put", params(("name" = String, Path), InQuery),
     request_body(content((Call = "application/json"), (Bytes = "application/octet-stream"))),
     responses((status = OK, content((Records = "application/json"), (Bytes = "application/octet-stream")))))]
-pub(super) async fn put(
-    caller: Caller,
-    State(app): Shared,
-    Path(name): Path<String>,
-    RawQuery(query): RawQuery,
-    body: Body,
-) -> Answer<Response> {
-    exchange(&app, caller, &name, Op::Put, query, body).await
+pub(super) async fn put(caller: Caller, Path(name): Path<String>, sent: Sent) -> Answer<Response> {
+    exchange(caller, &name, Op::Put, sent).await
 }

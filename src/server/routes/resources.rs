@@ -1,7 +1,7 @@
 //! Listing, registering, changing and deleting resources.
 
 use axum::body::Body;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, LOCATION};
 use axum::response::IntoResponse;
@@ -9,10 +9,8 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::Health;
-use crate::registry::core::Principal;
 use crate::registry::entry::{Access, Entry};
 use crate::registry::{Definition, Listing};
-use crate::server::app::{App, Shared};
 use crate::server::caller::Caller;
 use crate::server::input::{self, Json};
 use crate::server::problem::{Answer, Problem};
@@ -33,8 +31,11 @@ pub(super) struct Resource {
     listing: Listing,
 }
 
-pub(super) fn view(app: &App, actor: &Principal, entry: &Entry) -> axum::Json<Resource> {
-    let (mut listing, manages) = (entry.listing(), entry.access(actor) == Some(Access::Manage));
+pub(super) type Changed = Answer<axum::Json<Resource>>;
+
+pub(super) fn view(caller: &Caller, entry: &Entry) -> axum::Json<Resource> {
+    let Caller { app, who, .. } = caller;
+    let (mut listing, manages) = (entry.listing(), entry.access(who) == Some(Access::Manage));
     if !manages {
         listing
             .definition
@@ -61,15 +62,10 @@ pub(super) struct Resources {
 
 /// The resources that the caller manages or may use, in the order of their names.
 #[utoipa::path(get, path = "/v1/resources", responses((status = OK, body = Resources)))]
-pub(super) async fn list(caller: Caller, State(app): Shared) -> axum::Json<Resources> {
-    let visible = app
-        .core()
-        .all()
-        .into_iter()
-        .filter(|entry| entry.access(&caller.actor).is_some());
-    let resources = visible
-        .map(|entry| view(&app, &caller.actor, &entry).0)
-        .collect();
+pub(super) async fn list(caller: Caller) -> axum::Json<Resources> {
+    let mut all = caller.app.core().all();
+    all.retain(|entry| entry.access(&caller.who).is_some());
+    let resources = all.iter().map(|entry| view(&caller, entry).0).collect();
     axum::Json(Resources { resources })
 }
 
@@ -88,36 +84,24 @@ pub(super) struct NewResource {
 #[utoipa::path(post, path = "/v1/resources", request_body = NewResource, responses((status = CREATED, body = Resource)))]
 pub(super) async fn register(
     caller: Caller,
-    State(app): Shared,
     Json(mut definition): Json<Definition>,
 ) -> Answer<impl IntoResponse> {
     let Some(serde_json::Value::String(name)) = definition.0.remove("name") else {
         return Err(Problem::bad("a resource needs a `name`, as text"));
     };
-    policy::check(&app, &caller.actor, &definition, None)?;
-    let entry = app
-        .core()
-        .register(&caller.actor, &name, definition)
-        .await?;
+    policy::check(&caller, &definition, None)?;
+    let entry = caller.session().register(&name, definition).await?;
     let location = [(LOCATION, format!("/v1/resources/{name}"))];
-    Ok((
-        StatusCode::CREATED,
-        location,
-        view(&app, &caller.actor, &entry),
-    ))
+    Ok((StatusCode::CREATED, location, view(&caller, &entry)))
 }
 
 /// One resource. If the evidence for its health is old, this waits up to half a second for a ping.
 #[utoipa::path(get, path = "/v1/resources/{name}", params(("name" = String, Path)), responses((status = OK, body = Resource)))]
-pub(super) async fn show(
-    caller: Caller,
-    State(app): Shared,
-    Path(name): Path<String>,
-) -> Answer<axum::Json<Resource>> {
-    let (entry, _) = app.core().visible(&caller.actor, &name)?;
+pub(super) async fn show(caller: Caller, Path(name): Path<String>) -> Changed {
+    let (entry, _) = caller.app.core().visible(&caller.who, &name)?;
     // It fails for a resource that has no pool, which `state` says.
-    let _ = app.core().broker().health(&name).await;
-    Ok(view(&app, &caller.actor, &entry))
+    let _ = caller.app.core().broker().health(&name).await;
+    Ok(view(&caller, &entry))
 }
 
 /// Changes the keys that are given. An enabled resource proves them with one connection first.
@@ -125,37 +109,30 @@ pub(super) async fn show(
 #[utoipa::path(patch, path = "/v1/resources/{name}", params(("name" = String, Path)), request_body = openapi::Definition, responses((status = OK, body = Resource)))]
 pub(super) async fn change(
     caller: Caller,
-    State(app): Shared,
     Path(name): Path<String>,
     Json(change): Json<Definition>,
-) -> Answer<axum::Json<Resource>> {
-    let old = app.core().managed(&caller.actor, &name)?;
+) -> Changed {
+    let old = caller.session().managed(&name)?;
     if change.has("name") {
         return Err(Problem::bad("`name` is changed by a rename"));
     }
-    policy::check(&app, &caller.actor, &change, Some(&old))?;
-    let entry = app.core().change(&caller.actor, &name, change).await?;
-    Ok(view(&app, &caller.actor, &entry))
+    policy::check(&caller, &change, Some(&old))?;
+    let entry = caller.session().change(&name, change).await?;
+    Ok(view(&caller, &entry))
 }
 
 /// Drains a resource and forgets it.
 #[utoipa::path(delete, path = "/v1/resources/{name}", params(("name" = String, Path)), responses((status = NO_CONTENT)))]
-pub(super) async fn delete(
-    caller: Caller,
-    State(app): Shared,
-    Path(name): Path<String>,
-) -> Answer<StatusCode> {
-    app.core().delete(&caller.actor, &name).await?;
+pub(super) async fn delete(caller: Caller, Path(name): Path<String>) -> Answer<StatusCode> {
+    caller.session().delete(&name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// The registered resources that the caller manages, as TOML and without their secrets.
 #[utoipa::path(get, path = "/v1/export", responses((status = OK, body = String, content_type = "application/toml")))]
-pub(super) async fn export(caller: Caller, State(app): Shared) -> Answer<impl IntoResponse> {
-    Ok((
-        [(CONTENT_TYPE, "application/toml")],
-        app.core().export(&caller.actor)?,
-    ))
+pub(super) async fn export(caller: Caller) -> Answer<impl IntoResponse> {
+    let toml = caller.session().export()?;
+    Ok(([(CONTENT_TYPE, "application/toml")], toml))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -167,20 +144,15 @@ pub(super) struct Imported {
 
 /// Adds the resources of an export, all or none. Those that are enabled start in the background.
 #[utoipa::path(post, path = "/v1/import", request_body(content = String, content_type = "text/plain"), responses((status = OK, body = Imported)))]
-pub(super) async fn import(
-    caller: Caller,
-    State(app): Shared,
-    body: Body,
-) -> Answer<axum::Json<Imported>> {
-    let definitions =
-        Definition::of_export(&input::whole(&app, body, input::LARGEST_SETTINGS).await?.0)?;
+pub(super) async fn import(caller: Caller, body: Body) -> Answer<axum::Json<Imported>> {
+    let text = input::whole(&caller.app, body, input::LARGEST_SETTINGS);
+    let definitions = Definition::of_export(&text.await?.0)?;
     for (name, definition) in &definitions {
-        policy::check(&app, &caller.actor, definition, None).map_err(|mut problem| {
+        policy::check(&caller, definition, None).map_err(|mut problem| {
             problem.detail = format!("{name}: {}", problem.detail);
             problem
         })?;
     }
-    let crate::registry::Imported { added, skipped } =
-        app.core().import(&caller.actor, definitions).await?;
+    let crate::registry::Imported { added, skipped } = caller.session().import(definitions).await?;
     Ok(axum::Json(Imported { added, skipped }))
 }

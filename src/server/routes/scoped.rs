@@ -2,8 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use axum::body::Body;
-use axum::extract::{Path, RawQuery, State};
+use axum::extract::{Path, Request as Sent};
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
@@ -11,11 +10,10 @@ use utoipa::ToSchema;
 
 use super::data::{self, Bytes, InQuery, Op};
 use crate::registry::entry::Phase;
-use crate::server::app::{App, Shared};
 use crate::server::caller::{Caller, DrainingCaller};
 use crate::server::input::{self, Call, Json};
 use crate::server::problem::{Answer, Problem};
-use crate::server::reply::{self, OnReplyEnd, Records};
+use crate::server::reply::{self, Records};
 use crate::server::scopes::OpenScope;
 use crate::{Error, ErrorKind, Outcome, TransactionLevel};
 
@@ -48,7 +46,6 @@ pub(super) struct Scope {
 #[utoipa::path(post, path = "/v1/scopes", request_body = Option<NewScope>, responses((status = CREATED, body = Scope)))]
 pub(super) async fn open(
     caller: Caller,
-    State(app): Shared,
     Json(rules): Json<NewScope>,
 ) -> Answer<(StatusCode, axum::Json<Scope>)> {
     let timeout = (rules.timeout).map_or(Ok(USUAL_TIMEOUT), |text| {
@@ -60,90 +57,70 @@ pub(super) async fn open(
         );
         return Err(Problem::bad(detail));
     }
-    let (actor, mut scope) = (caller.actor.clone(), app.registry.broker().scope());
-    scope = scope.label(actor.user.to_string());
+    let Caller { app, who, .. } = &caller;
+    let mut scope = app.registry.broker().scope().label(who.user.to_string());
     if rules.require_transactions {
         scope = scope.require_transactions();
     }
-    let mut turn = app.scopes.open(caller, scope, timeout)?;
-    let OpenScope {
-        scope, redactor, ..
-    } = &mut turn.held;
+    let mut guard = app.scopes.open(&caller, scope, timeout)?;
+    let held = &mut guard.held;
     for name in &rules.resources {
-        data::usable(&app, &actor, name, redactor).await?;
+        data::usable(&caller, name, &mut held.redactor).await?;
     }
     if !rules.resources.is_empty() {
-        scope
-            .reserve(rules.resources)
-            .await
-            .map_err(|error| redactor.problem(&error))?;
+        let reserved = held.scope.reserve(rules.resources).await;
+        reserved.map_err(|error| held.redactor.problem(&error))?;
     }
-    let (id, timeout) = (
-        turn.id().to_owned(),
-        humantime::format_duration(timeout).to_string(),
-    );
-    turn.done();
+    let id = guard.id().to_owned();
+    let timeout = humantime::format_duration(timeout).to_string();
+    guard.done();
     Ok((StatusCode::CREATED, axum::Json(Scope { id, timeout })))
 }
 
 async fn exchange(
-    app: &App,
     caller: Caller,
     (id, name): (String, String),
     op: Op,
-    query: Option<String>,
-    body: Body,
+    sent: Sent,
 ) -> Answer<Response> {
-    let mut turn = app.scopes.take(&caller.actor, id)?;
-    let OpenScope {
-        scope,
-        redactor,
-        outcomes,
-    } = &mut turn.held;
+    let Caller { app, who, .. } = &caller;
+    let mut guard = app.scopes.take(who, id)?;
+    let held = &mut guard.held;
     let ready = async {
-        let request = data::read(app, &caller.actor, &name, op, query, body).await?;
-        Answer::Ok((
-            request,
-            data::usable(app, &caller.actor, &name, redactor).await?,
-        ))
+        let request = data::read(app, who, &name, op, sent).await?;
+        let entry = data::usable(&caller, &name, &mut held.redactor).await?;
+        Answer::Ok((request, entry))
     };
     // Any failure ends the scope, so that a caller who overlooks one cannot commit a part.
     let ((request, _share), entry) = match ready.await {
         Ok(ready) => ready,
-        Err(problem) => return Err(give_up(turn.end(), problem).await),
+        Err(problem) => return Err(give_up(guard.end(), problem).await),
     };
     let outcome = match entry.phase {
         Phase::Serving(TransactionLevel::Local) => Outcome::RolledBack,
         _ => Outcome::Committed,
     };
-    outcomes.insert(name.clone(), outcome);
+    held.outcomes.insert(name.clone(), outcome);
     let began = Instant::now();
     let reply = match op {
-        Op::Get => scope.get(&name, request).await,
-        Op::Put => scope.put(&name, request).await,
+        Op::Get => held.scope.get(&name, request).await,
+        Op::Put => held.scope.put(&name, request).await,
     };
     app.latencies.record(app.core(), entry.id, began.elapsed());
-    let (reply, redactor) = (
-        reply.map_err(|error| redactor.problem(&error))?,
-        redactor.clone(),
-    );
-    (reply::respond(reply, redactor, turn).await).map_err(|mut problem| {
+    let redactor = held.redactor.clone();
+    let reply = reply.map_err(|error| redactor.problem(&error))?;
+    (reply::respond(reply, redactor, || guard.done()).await).map_err(|mut problem| {
         problem.detail += "; the scope is rolled back";
         problem
     })
 }
 
 /// Rolls a scope back for a call that never reached it.
-async fn give_up(held: OpenScope, problem: Problem) -> Problem {
-    let OpenScope {
-        scope,
-        mut outcomes,
-        ..
-    } = held;
-    if let Err(error) = scope.rollback().await {
-        outcomes.extend(error.outcomes().iter().cloned());
+async fn give_up(mut held: OpenScope, problem: Problem) -> Problem {
+    if let Err(error) = held.scope.rollback().await {
+        held.outcomes.extend(error.outcomes().iter().cloned());
     }
-    problem.ending(outcomes)
+    problem.ending(held.outcomes)
 }
 
 /// Reads from a resource in a scope. A message or a file is consumed at the commit.
@@ -151,12 +128,10 @@ async fn give_up(held: OpenScope, problem: Problem) -> Problem {
     responses((status = OK, content((Records = "application/json"), (Bytes = "application/octet-stream")))))]
 pub(super) async fn get_in_scope(
     DrainingCaller(caller): DrainingCaller,
-    State(app): Shared,
     Path(path): Path<(String, String)>,
-    RawQuery(query): RawQuery,
-    body: Body,
+    sent: Sent,
 ) -> Answer<Response> {
-    exchange(&app, caller, path, Op::Get, query, body).await
+    exchange(caller, path, Op::Get, sent).await
 }
 
 /// Writes to a resource in a scope.
@@ -165,46 +140,34 @@ pub(super) async fn get_in_scope(
     responses((status = OK, content((Records = "application/json"), (Bytes = "application/octet-stream")))))]
 pub(super) async fn put_in_scope(
     DrainingCaller(caller): DrainingCaller,
-    State(app): Shared,
     Path(path): Path<(String, String)>,
-    RawQuery(query): RawQuery,
-    body: Body,
+    sent: Sent,
 ) -> Answer<Response> {
-    exchange(&app, caller, path, Op::Put, query, body).await
+    exchange(caller, path, Op::Put, sent).await
 }
 
 /// Commits the puts and then acknowledges the gets. A failure has each resource's outcome.
 #[utoipa::path(post, path = "/v1/scopes/{id}/commit", params(("id" = String, Path)), responses((status = NO_CONTENT)))]
 pub(super) async fn commit(
     DrainingCaller(caller): DrainingCaller,
-    State(app): Shared,
     Path(id): Path<String>,
 ) -> Answer<StatusCode> {
-    let OpenScope {
-        scope, redactor, ..
-    } = app.scopes.take(&caller.actor, id)?.end();
+    let held = caller.app.scopes.take(&caller.who, id)?.end();
     // In a task, so that a client who goes away does not stop it between two resources.
-    let committed = app.work.spawn(scope.commit()).await;
+    let committed = caller.app.work.spawn(held.scope.commit()).await;
     let committed =
         committed.unwrap_or_else(|lost| Err(Error::from_source(ErrorKind::Internal, lost)));
-    committed
-        .map(|()| StatusCode::NO_CONTENT)
-        .map_err(|error| redactor.problem(&error))
+    committed.map_err(|error| held.redactor.problem(&error))?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Undoes the puts and gives the reads back.
 #[utoipa::path(post, path = "/v1/scopes/{id}/rollback", params(("id" = String, Path)), responses((status = NO_CONTENT)))]
 pub(super) async fn rollback(
     DrainingCaller(caller): DrainingCaller,
-    State(app): Shared,
     Path(id): Path<String>,
 ) -> Answer<StatusCode> {
-    let OpenScope {
-        scope, redactor, ..
-    } = app.scopes.take(&caller.actor, id)?.end();
-    scope
-        .rollback()
-        .await
-        .map(|()| StatusCode::NO_CONTENT)
-        .map_err(|error| redactor.problem(&error))
+    let held = caller.app.scopes.take(&caller.who, id)?.end();
+    (held.scope.rollback().await).map_err(|error| held.redactor.problem(&error))?;
+    Ok(StatusCode::NO_CONTENT)
 }

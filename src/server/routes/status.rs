@@ -44,18 +44,12 @@ pub(super) async fn metrics(State(app): Shared, headers: HeaderMap) -> Answer<im
     }
     let recorder = app.recorder.clone().lock_owned().await;
     let render = move || {
-        let mut states = [("disabled", 0.0), ("starting", 0.0), ("enabled", 0.0)];
-        for entry in app.core().all() {
-            states[match entry.phase {
-                Phase::Disabled => 0,
-                Phase::Starting { .. } => 1,
-                Phase::Serving(_) => 2,
-            }]
-            .1 += 1.0;
-        }
-        for (state, count) in states {
-            metrics::gauge!("tollgate_resources", "state" => state).set(count);
-        }
+        let all = app.core().all();
+        let count = |is: fn(&Phase) -> bool| all.iter().filter(|one| is(&one.phase)).count() as f64;
+        let gauge = |state: &'static str| metrics::gauge!("tollgate_resources", "state" => state);
+        gauge("disabled").set(count(|phase| matches!(phase, Phase::Disabled)));
+        gauge("starting").set(count(|phase| matches!(phase, Phase::Starting { .. })));
+        gauge("enabled").set(count(|phase| matches!(phase, Phase::Serving(_))));
         metrics::gauge!("tollgate_api_scopes").set(app.scopes.count() as f64);
         recorder.render()
     };
@@ -93,16 +87,13 @@ struct Pool {
 
 /// The supervision tree, down to each connection.
 #[utoipa::path(get, path = "/v1/stats", responses((status = OK, body = Stats)))]
-pub(super) async fn stats(
-    Caller { actor, .. }: Caller,
-    State(app): Shared,
-) -> Answer<impl IntoResponse> {
+pub(super) async fn stats(Caller { app, who, .. }: Caller) -> Answer<impl IntoResponse> {
     let gather = move || {
         let core = app.core();
         let managed = core
             .all()
             .into_iter()
-            .filter(|entry| entry.access(&actor) == Some(Access::Manage));
+            .filter(|entry| entry.access(&who) == Some(Access::Manage));
         let pools = managed.filter_map(|entry| {
             Some(Pool {
                 type_name: entry.type_name()?,
@@ -110,10 +101,9 @@ pub(super) async fn stats(
                 stats: core.stats(&entry.name)?,
             })
         });
-        let budgets = if actor.admin {
-            core.budget_stats()
-        } else {
-            Vec::new()
+        let budgets = match who.admin {
+            true => core.budget_stats(),
+            false => Vec::new(),
         };
         Json(Stats {
             pools: pools.collect(),
@@ -134,10 +124,10 @@ pub(super) struct Types {
 
 /// Each resource type's model, schemes, parameters and operations.
 #[utoipa::path(get, path = "/v1/types", responses((status = OK, body = Types)))]
-pub(super) async fn types(_: Caller, State(app): Shared) -> Json<Types> {
-    Json(Types {
-        types: app.types.clone(),
-    })
+pub(super) async fn types(caller: Caller) -> Json<Types> {
+    let mut types = caller.app.registry.broker().types();
+    types.sort_by_key(|one| one.name);
+    Json(Types { types })
 }
 
 #[derive(Serialize, ToSchema)]
@@ -147,7 +137,7 @@ pub(super) struct Flows {
 
 /// The flows of the settings file. For admins.
 #[utoipa::path(get, path = "/v1/flows", responses((status = OK, body = Flows)))]
-pub(super) async fn flows(_: Admin, State(app): Shared) -> Json<Flows> {
-    let flows = app.flows.list();
+pub(super) async fn flows(Admin(caller): Admin) -> Json<Flows> {
+    let flows = caller.app.flows.list();
     Json(Flows { flows })
 }

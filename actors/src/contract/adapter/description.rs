@@ -228,6 +228,8 @@ pub struct Description {
     pub operations: Vec<Operation>,
     /// [`Adapter::MODEL`].
     pub model: Model,
+    /// [`Model::takes_records`], for a client that has only the serialized form.
+    pub takes_records: bool,
     /// [`Adapter::VERSIONS`].
     pub versions: &'static [Versions],
     /// [`Adapter::check_shared`].
@@ -244,16 +246,18 @@ impl Description {
             adapter.as_catalog().map(|_| Operation::Catalog),
         ];
         let is_queue = adapter.as_get().is_some_and(|get| get.is_queue());
+        let model = match is_queue && !A::MODEL.get_consumes() {
+            true => Model::Messages(Queue::BestEffort),
+            false => A::MODEL,
+        };
         Self {
             name: A::NAME,
             schemes: A::SCHEMES,
             url_forms: A::URL_FORMS,
             parameters: A::PARAMETERS,
             operations: operations.into_iter().flatten().collect(),
-            model: match is_queue && !A::MODEL.get_consumes() {
-                true => Model::Messages(Queue::BestEffort),
-                false => A::MODEL,
-            },
+            takes_records: model.takes_records(),
+            model,
             check_shared: A::check_shared,
             versions: A::VERSIONS,
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{
     Address, BoxFuture, CatalogItem, Condition, ConnectContext, Description, Encryption, Operation,
-    Place, ReplyWriter, ResourceContext, Server, Session, UrlSyntax,
+    ReplyWriter, ResourceContext, Server, Session, UrlSyntax,
 };
 use crate::contract::data::request::Op;
 use crate::contract::params::AnyParams;
@@ -109,13 +109,6 @@ impl dyn AnyAdapter {
 
     pub(crate) fn offers(&self, operation: Operation) -> bool {
         self.description().operations.contains(&operation)
-    }
-
-    /// The names of its own settings.
-    pub(crate) fn options(&self) -> Vec<&'static str> {
-        let parameters = self.description().parameters.iter();
-        let settings = parameters.filter(|one| one.place == Place::Setting);
-        settings.map(|one| one.name).collect()
     }
 
     pub(crate) fn rust_type(&self) -> TypeId {

@@ -46,6 +46,11 @@ impl Model {
         }
     }
 
+    /// Whether a file is put as its records. Otherwise it is put as it is, which loses nothing.
+    pub fn takes_records(&self) -> bool {
+        matches!(self, Self::Tables(_) | Self::Messages(_))
+    }
+
     /// Whether a get takes away what it reads.
     pub fn get_consumes(&self) -> bool {
         matches!(self, Self::Messages(_))

@@ -142,6 +142,11 @@ impl Url {
         &self.scheme
     }
 
+    /// Whether its scheme is one such as `unix` or `redis+unix`, whose path is a socket.
+    pub fn is_unix_socket(&self) -> bool {
+        self.scheme.ends_with("unix")
+    }
+
     /// Whether its scheme names a [driver](UrlForm::Driver).
     pub fn has_driver(&self) -> bool {
         self.written_scheme != self.scheme

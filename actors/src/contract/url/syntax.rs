@@ -2,7 +2,7 @@
 
 use super::Url;
 use crate::Adapter;
-use crate::adapter::Parameter;
+use crate::adapter::{Parameter, Place};
 
 /// A way of writing URLs that only some types take. See [`Adapter::URL_FORMS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -40,6 +40,12 @@ impl UrlSyntax {
             parameters: A::PARAMETERS,
             forms: A::URL_FORMS,
         }
+    }
+
+    /// The names of the type's own settings.
+    pub fn options(&self) -> Vec<&'static str> {
+        let settings = (self.parameters.iter()).filter(|one| one.place == Place::Setting);
+        settings.map(|one| one.name).collect()
     }
 
     /// Whether it takes this form.

@@ -43,7 +43,7 @@ pub(super) fn write_name(name: &str) -> Cow<'_, str> {
 
 fn rewritten(text: &str, options: &Options) -> Result<Option<Value>, String> {
     if let Some(format) = &options.date_format
-        && let Some(time) = format.read(text)?
+        && let Some(time) = format.read(text, options.spelling)?
     {
         return Ok(Some(Value::Time(time)));
     }

@@ -3,6 +3,8 @@
 use jiff::civil::{Date, Time};
 use jiff::fmt::strtime::{self, BrokenDownTime};
 
+use crate::flow::format::Spelling;
+
 /// A spreadsheet's notation, longest first, in lower case.
 const SPELLED: [(&str, &str); 11] = [
     ("hh:mm:ss", "%H:%M:%S"),
@@ -54,7 +56,7 @@ impl DateFormat {
     }
 
     /// The date as RFC 3339 writes it, or `None` for text that is no such date.
-    pub(super) fn read(&self, text: &str) -> Result<Option<String>, String> {
+    pub(super) fn read(&self, text: &str, spelling: Spelling) -> Result<Option<String>, String> {
         // Spares most cells the parser, whose errors are costly.
         let digits = || text.bytes().filter(u8::is_ascii_digit).count();
         if !(6..=64).contains(&text.len()) || digits() < 3 {
@@ -64,9 +66,10 @@ impl DateFormat {
             // It shows that the file's other dates are being read wrongly.
             None if standard(&self.swapped, text).is_some_and(|other| other != text) => {
                 Err(format!(
-                    "`{text}` has its day and month the other way round than {}; set `date_format` to \
+                    "`{text}` has its day and month the other way round than {}; set {} to \
                  the file's",
-                    self.pattern
+                    self.pattern,
+                    spelling.of("date_format")
                 ))
             }
             date => Ok(date),

@@ -39,7 +39,8 @@ impl Header {
         while named.pop_if(|named| !*named).is_some() {}
         let names = names.filter(|name| !name.is_empty());
         check_names(names.clone()).map_err(|cause| {
-            format!("{cause}; if this row does not have the column names, set `header`")
+            let header = dialect.spelling.of("header");
+            format!("{cause}; if this row does not have the column names, set {header}")
         })?;
         Ok(Self {
             line: Some(line),
@@ -97,8 +98,9 @@ impl Header {
                 _ if cell::is_null(&text, options) => Ok(Value::Null),
                 false if self.dialect.doubts_points && number::reads_two_ways(&text) => {
                     Err(format!(
-                        "the point in `{text}` may set off thousands; set `decimal` to \",\" if it \
-                     does, and otherwise to \".\""
+                        "the point in `{text}` may set off thousands; set {} to \",\" if it \
+                     does, and otherwise to \".\"",
+                        options.spelling.of("decimal")
                     ))
                 }
                 _ => cell::read(text, options),
@@ -133,8 +135,10 @@ impl Header {
     fn doubting(&self, line: u64, cause: String) -> String {
         match self.line {
             Some(own) if line - own <= opening::LINES as u64 => {
-                cause
-                    + "; if a title or notes stand above the column names, set `header` to their line"
+                let header = self.dialect.spelling.of("header");
+                format!(
+                    "{cause}; if a title or notes stand above the column names, set {header} to their line"
+                )
             }
             _ => cause,
         }

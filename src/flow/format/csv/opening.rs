@@ -4,7 +4,8 @@
 use super::options::{Names, Options, can_delimit};
 use super::{USUAL_DELIMITERS, number};
 use crate::flow::format::Fault;
-use crate::flow::format::encoding::{BYTE_ORDER_MARK, ZERO_BYTES};
+use crate::flow::format::Spelling;
+use crate::flow::format::encoding::{BYTE_ORDER_MARK, zero_bytes};
 use crate::flow::format::text::{LINE_ENDS, Text, is_line_end};
 
 /// How much is looked at.
@@ -14,6 +15,7 @@ const BYTES: usize = 64 * 1024;
 /// How a file writes its rows.
 #[derive(Clone, Copy)]
 pub(super) struct Dialect {
+    pub(super) spelling: Spelling,
     pub(super) delimiter: u8,
     /// Whether `1.234` could be a whole number. Spreadsheets use semicolons where it is.
     pub(super) doubts_points: bool,
@@ -34,6 +36,7 @@ impl Dialect {
         };
         let is_open = delimiter == b';' && options.decimal.is_none();
         Self {
+            spelling: options.spelling,
             delimiter,
             doubts_points: is_open && (!has('.', ',') || has(',', '.')),
         }
@@ -68,7 +71,7 @@ impl Opening {
         let line_of = |offset| here + line_ends(&window[..offset]);
         let first = lines.first().copied().unwrap_or_default();
         if first.contains('\0') {
-            return Err(Fault::last(here, ZERO_BYTES));
+            return Err(Fault::last(here, zero_bytes(options.spelling)));
         }
         if first.starts_with("```") {
             let cause = "a code fence stands above the column names; remove it";
@@ -90,7 +93,8 @@ impl Opening {
             }
             let cause = format!(
                 "this row has fewer columns than those below; if a title or notes stand above the \
-                 column names, set `header` to {}, and if it has the names, to {here}",
+                 column names, set {} to {}, and if it has the names, to {here}",
+                options.spelling.of("header"),
                 line_of(start)
             );
             return Err(Fault::last(here, cause));
@@ -173,7 +177,8 @@ fn guess(lines: &[&str], options: &Options) -> Result<u8, String> {
         [] => Ok(options.written_delimiter()),
         [only] => Ok(only as u8),
         [one, other, ..] => Err(format!(
-            "both {one:?} and {other:?} could separate these columns; set `delimiter`"
+            "both {one:?} and {other:?} could separate these columns; set {}",
+            options.spelling.of("delimiter")
         )),
     }
 }

@@ -4,6 +4,7 @@ use super::date::DateFormat;
 use super::header::check_names;
 use super::split::needs_quotes;
 use crate::Columns;
+use crate::flow::format::Spelling;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Options {
@@ -14,6 +15,7 @@ pub(crate) struct Options {
     pub(super) null: Option<String>,
     pub(super) decimal: Option<char>,
     pub(super) date_format: Option<DateFormat>,
+    pub(crate) spelling: Spelling,
 }
 
 /// Where the columns' names come from.

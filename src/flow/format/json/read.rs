@@ -3,7 +3,8 @@
 use serde_json::value::RawValue;
 
 use super::extent::Extent;
-use crate::flow::format::encoding::ZERO_BYTES;
+use crate::flow::format::Spelling;
+use crate::flow::format::encoding::zero_bytes;
 use crate::flow::format::parser::Found;
 use crate::flow::format::text::{LINE_ENDS, Text};
 use crate::flow::format::{Fault, Row};
@@ -60,7 +61,7 @@ impl Reader {
                 (Expect::Document | Expect::FirstLine, b'[') => (1, Expect::ElementOrClose),
                 (Expect::Document, b'{') => (0, Expect::Object),
                 (Expect::Document | Expect::FirstLine, _) => match text.peek_lines(1, GLIMPSE) {
-                    Some(first) => (0, self.layout(first)?),
+                    Some(first) => (0, self.layout(first, text.spelling)?),
                     None => return Ok(None),
                 },
                 (Expect::Line, _) => return self.line(text),
@@ -85,10 +86,10 @@ impl Reader {
         }
     }
 
-    fn layout(&self, first: &str) -> Result<Expect, Fault> {
+    fn layout(&self, first: &str, spelling: Spelling) -> Result<Expect, Fault> {
         match self.expect {
-            _ if first.contains('\0') => Err(Fault::last(self.line, ZERO_BYTES)),
-            Expect::Document => Err(Fault::last(self.line, not_an_object(first))),
+            _ if first.contains('\0') => Err(Fault::last(self.line, zero_bytes(spelling))),
+            Expect::Document => Err(Fault::last(self.line, not_an_object(first, spelling))),
             _ if first.trim_end() == "{" => Ok(Expect::Object),
             _ => Ok(Expect::Line),
         }
@@ -101,7 +102,7 @@ impl Reader {
         let (line, size) = (self.line, raw.len());
         let record = match raw.starts_with('{') {
             true => record(raw).map_err(|(_, cause)| cause),
-            false => Err(not_an_object(raw)),
+            false => Err(not_an_object(raw, text.spelling)),
         };
         let record = record.map_err(|cause| {
             let text = Some(format!("{raw}\n"));
@@ -152,12 +153,14 @@ fn record(text: &str) -> Result<Record, (u64, String)> {
     }
 }
 
-fn not_an_object(line: &str) -> String {
+fn not_an_object(line: &str, spelling: Spelling) -> String {
     let hint = match line {
         _ if line.starts_with(['/', '#']) => "; JSON has no comments",
         _ if line.starts_with("```") => "; remove the code fence",
         _ if line.starts_with('[') => "",
-        _ if line.contains([',', ';', '\t']) => "; if this is CSV, set `format` to csv",
+        _ if line.contains([',', ';', '\t']) => {
+            &format!("; if this is CSV, set {} to csv", spelling.of("format"))
+        }
         _ => "",
     };
     format!("{NOT_AN_OBJECT}{hint}")

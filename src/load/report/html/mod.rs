@@ -82,11 +82,8 @@ fn sweep(report: &Report<'_>) -> Markup {
     let size = |run: &Run| run.pools.max() as f64;
     let line = |name, look, value: &dyn Fn(&Run) -> Option<f64>| {
         let points = report.runs.iter().map(|run| (size(run), value(run)));
-        Line {
-            name,
-            look,
-            points: points.collect(),
-        }
+        let points = points.collect();
+        Line { name, look, points }
     };
     let chosen = report.advice.map(|_| Band {
         name: "recommended",
@@ -119,11 +116,8 @@ fn over_time(report: &Report<'_>, run: &Run) -> Markup {
     };
     let line = |name, look, value: &dyn Fn(&Point) -> Option<f64>| {
         let points = (timeline.iter()).map(|point| (point.until.as_secs_f64(), value(point)));
-        Line {
-            name,
-            look,
-            points: points.collect(),
-        }
+        let points = points.collect();
+        Line { name, look, points }
     };
     let mut bands = Vec::new();
     if let Some((plan, impact)) = report.load.fault.zip(run.measured.impact.as_ref()) {
@@ -197,7 +191,7 @@ fn table(table: &Table) -> Markup {
 
 fn errors(run: &Run) -> Markup {
     html! {
-        @for (kind, errors) in &run.totals().errors_by_kind {
+        @for (kind, errors) in &run.measured.totals.errors_by_kind {
             h3 { (count(errors.count)) " failed as " code { (kind) } ", such as" }
             pre { (lines(&errors.example)) }
         }

@@ -1,0 +1,69 @@
+//! The flags of `tollgate serve`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::policy::AllowedHost;
+use crate::config::Reader;
+use crate::shell::usage;
+
+#[derive(clap::Args, Debug)]
+pub struct Options {
+    /// Where the API and the console listen; port 0 picks a free one
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7070")]
+    pub listen: String,
+
+    /// The folder of the store, and of flows' checkpoints
+    #[arg(long, value_name = "DIR", default_value = usage::DATA_FOLDER, value_parser = usage::file())]
+    pub data: PathBuf,
+
+    /// The key that the store is encrypted with, made at the first start; keep it out of DIR
+    /// [default: ~/.config/tollgate/key]
+    #[arg(long, value_name = "FILE", env = "TOLLGATE_KEY_FILE", value_parser = usage::file())]
+    pub key_file: Option<PathBuf>,
+
+    /// A host that the resources of users may lead to: a name, *.name, an address or a network,
+    /// each with an optional :PORT; repeat for more [default: none]
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    pub allow_host: Vec<AllowedHost>,
+
+    /// Serve HTTPS with this certificate chain, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key", value_parser = usage::file())]
+    pub tls_cert: Option<PathBuf>,
+
+    /// The certificate's key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert", value_parser = usage::file())]
+    pub tls_key: Option<PathBuf>,
+
+    /// Serve /metrics at this address, and not beside the API
+    #[arg(long, value_name = "HOST:PORT")]
+    pub metrics_listen: Option<String>,
+
+    /// Make /metrics need a token
+    #[arg(long)]
+    pub metrics_token: bool,
+
+    /// How long a client may stay silent, take over a request, or leave a reply unread
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
+    pub client_timeout: Duration,
+
+    /// How long calls, scopes and flows get to end after SIGTERM
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
+    pub drain_timeout: Duration,
+
+    /// The most memory that all SQLite databases and their statements take together
+    #[arg(long, value_name = "MIB", default_value = "1536", value_parser = clap::value_parser!(u32).range(16..))]
+    pub sqlite_mib: u32,
+    /// The settings file, which has the flows.
+    #[arg(skip)]
+    pub file: Option<PathBuf>,
+    /// It knows the types.
+    #[arg(skip)]
+    pub reader: Reader,
+}
+
+fn time(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(86_400);
+    let time = humantime::parse_duration(&text.to_lowercase()).ok();
+    (time.filter(|time| allowed.contains(time))).ok_or("it takes 1ms to 24h, with its unit")
+}
