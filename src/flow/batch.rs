@@ -1,11 +1,13 @@
 //! A batch while it fills: what a source gives, turned into parcels.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
 use super::failure::{Entry, Failure};
 use super::format::{Fault, Format, Row};
+use super::id::Id;
 use super::parcel::{CONTENT_TYPE, Data, Label, Meta, Stage};
 use super::plan::Plan;
 use super::{Flow, Parcel, about, refused};
@@ -22,9 +24,11 @@ pub(super) struct Batch<'a> {
     /// What could not be read.
     pub(super) failures: Vec<Failure>,
     /// A file that is too large to hold, alone in its batch.
-    pub(super) large: Option<(Reply, Arc<Label>)>,
+    pub(super) large: Option<(Reply, Parcel)>,
     pub(super) flow: &'a Flow,
     pub(super) plan: &'a Plan,
+    /// How many rows have had each id, since a table's rows can be equal.
+    twins: HashMap<Id, usize>,
     most: usize,
     bytes: usize,
     opened: Option<Instant>,
@@ -38,6 +42,7 @@ impl<'a> Batch<'a> {
             large: None,
             flow,
             plan,
+            twins: HashMap::new(),
             most,
             bytes: 0,
             opened: None,
@@ -86,32 +91,46 @@ impl<'a> Batch<'a> {
         self.opened.get_or_insert_with(Instant::now);
     }
 
-    pub(super) fn add_bytes(&mut self, bytes: Vec<u8>, label: &Arc<Label>) {
+    pub(super) fn add_bytes(&mut self, bytes: Vec<u8>, label: &Arc<Label>, id: Id) -> Result<()> {
         self.weigh(bytes.len());
-        self.parcels.push(Parcel::of(Data::Bytes(bytes), label, 0));
+        self.take(Parcel::of(Data::Bytes(bytes), label, 0).with_id(id), 0)
     }
 
-    pub(super) fn add_record(&mut self, record: Record, label: &Arc<Label>) -> Result<()> {
+    pub(super) fn add_record(&mut self, record: Record, label: &Arc<Label>, id: Id) -> Result<()> {
         self.weigh(record.size());
-        self.take(Parcel::of(Data::Record(record.into()), label, 0))
+        let twins = self.twins.entry(id).or_default();
+        let id = id.part(std::mem::replace(twins, *twins + 1));
+        self.take(
+            Parcel::of(Data::Record(record.into()), label, 0).with_id(id),
+            0,
+        )
     }
 
     /// A message is read whole, or fails whole.
-    pub(super) fn add_message(&mut self, body: Vec<u8>, origin: String, meta: Meta) -> Result<()> {
+    pub(super) fn add_message(
+        &mut self,
+        body: Vec<u8>,
+        origin: String,
+        meta: Meta,
+        id: Id,
+    ) -> Result<()> {
         let format = self.plan.format_of_message(meta.get(CONTENT_TYPE));
         let label = Label::new(origin, meta);
         let Some(format) = format else {
-            self.add_bytes(body, &label);
-            return Ok(());
+            return self.add_bytes(body, &label, id);
         };
         match records(format.decode(&body)) {
             Ok(records) => {
                 self.weigh(records.iter().map(Record::size).sum());
-                (records.into_iter()).try_for_each(|one| self.take(row_of(&format, one, &label, 0)))
+                (records.into_iter().enumerate()).try_for_each(|(nth, one)| {
+                    self.take(row_of(&format, one, &label, 0).with_id(id.part(nth)), nth)
+                })
             }
             Err(cause) => {
                 self.weigh(body.len());
-                self.unreadable(Parcel::of(Data::Bytes(body), &label, 0), &format, cause)
+                let parcel = Parcel::of(Data::Bytes(body), &label, 0).with_id(id);
+                let id = self.named_id(&parcel, 0).unwrap_or(id);
+                self.unreadable(parcel.with_id(id), &format, cause)
             }
         }
     }
@@ -124,11 +143,12 @@ impl<'a> Batch<'a> {
         row: Result<Row, Fault>,
         label: &Arc<Label>,
         format: &Format,
+        id: Id,
     ) -> Result<()> {
         match row {
             Ok(Row { record, line, .. }) => {
                 self.weigh(record.size());
-                self.take(row_of(format, record, label, line))
+                self.take(row_of(format, record, label, line).with_id(id), 0)
             }
             Err(Fault {
                 line, cause, text, ..
@@ -136,7 +156,7 @@ impl<'a> Batch<'a> {
                 let text =
                     text.ok_or_else(|| refused(format!("{}, line {line}: {cause}", label.origin)))?;
                 self.weigh(text.len());
-                let parcel = Parcel::of(Data::Bytes(text.into()), label, line);
+                let parcel = Parcel::of(Data::Bytes(text.into()), label, line).with_id(id);
                 self.unreadable(parcel, format, cause)
             }
         }
@@ -157,23 +177,38 @@ impl<'a> Batch<'a> {
         });
     }
 
-    fn take(&mut self, parcel: Parcel) -> Result<()> {
-        match parcel.record().filter(|_| self.flow.is_replay) {
-            Some(entry) => (self.revive(entry)).map_err(|error| about(parcel.origin(), error)),
-            None => {
-                self.parcels.push(parcel);
-                Ok(())
+    /// The id that the source's `id` names, for the `nth` record of a message.
+    fn named_id(&self, parcel: &Parcel, nth: usize) -> Option<Id> {
+        let name = self.plan.from.id.as_ref()?;
+        if let Some(id) = parcel.metadata().get(name) {
+            return (!id.is_empty()).then(|| Id::of(id).part(nth));
+        }
+        let field = parcel.record()?.get(name)?;
+        (!field.is_null() && field.as_str() != Some("")).then(|| Id::default().and_value(field))
+    }
+
+    fn take(&mut self, parcel: Parcel, nth: usize) -> Result<()> {
+        if let Some(entry) = parcel.record().filter(|_| self.flow.is_replay) {
+            return (self.revive(entry, parcel.id)).map_err(|error| about(parcel.origin(), error));
+        }
+        match (&self.plan.from.id, self.named_id(&parcel, nth)) {
+            (None, _) => self.parcels.push(parcel),
+            (_, Some(id)) => self.parcels.push(parcel.with_id(id)),
+            (Some(name), None) => {
+                let cause = format!("it has no `{name}`, which the source's `id` names");
+                self.failures.push(Failure::new(parcel, Stage::Step, cause));
             }
         }
+        Ok(())
     }
 
     /// Takes the parcel out of an entry of the failure store.
-    fn revive(&mut self, entry: &Record) -> Result<()> {
+    fn revive(&mut self, entry: &Record, id: Id) -> Result<()> {
         let Entry {
             flow,
             parcel,
             format,
-        } = Entry::read(entry)?;
+        } = Entry::read(entry, id)?;
         if flow != self.flow.name {
             return Err(refused(format!(
                 "this entry is of the flow `{}`; give each flow a `failed` of its own",
@@ -188,6 +223,7 @@ impl<'a> Batch<'a> {
             self.parcels.push(match again {
                 Some((format, row)) => Parcel {
                     stage: parcel.stage,
+                    id: parcel.id,
                     ..row_of(format, row, &parcel.label, 0)
                 },
                 None => parcel,
@@ -201,8 +237,10 @@ impl<'a> Batch<'a> {
         match decoded {
             Ok(records) => {
                 self.weigh(records.iter().map(Record::size).sum());
-                let parcel = |one| row_of(format, one, &parcel.label, 0);
-                self.parcels.extend(records.into_iter().map(parcel));
+                let part =
+                    |(nth, one)| row_of(format, one, &parcel.label, 0).with_id(parcel.id.part(nth));
+                self.parcels
+                    .extend(records.into_iter().enumerate().map(part));
             }
             Err(cause) => self.fail(parcel, format, cause),
         }

@@ -33,6 +33,9 @@ pub struct Flow {
     pub(super) quiet_after: u64,
     pub(super) data: Option<PathBuf>,
     pub(super) is_replay: bool,
+    /// Unset, it is wherever the source and the destination allow it.
+    pub(super) exactly_once: Option<bool>,
+    pub(super) starts_over: bool,
 }
 
 impl Flow {
@@ -55,6 +58,8 @@ impl Flow {
             quiet_after: 0,
             data: None,
             is_replay: false,
+            exactly_once: None,
+            starts_over: false,
         }
     }
 
@@ -179,6 +184,20 @@ impl Flow {
     /// how far it is in a file. A cursor and [`After::Keep`](super::After::Keep) need one.
     pub fn data(mut self, folder: impl Into<PathBuf>) -> Self {
         self.data = Some(folder.into());
+        self
+    }
+
+    /// By default a flow delivers exactly once wherever its source and its destination allow it.
+    /// With `true` it refuses to start elsewhere. With `false` it may repeat a batch after a crash,
+    /// and keeps nothing at its destination.
+    pub fn exactly_once(mut self, exactly: bool) -> Self {
+        self.exactly_once = Some(exactly);
+        self
+    }
+
+    /// Makes it forget its checkpoint when it starts, and so read all that its source has.
+    pub fn start_over(mut self) -> Self {
+        self.starts_over = true;
         self
     }
 

@@ -53,6 +53,7 @@ pub struct Source {
     pub(super) key: Vec<String>,
     pub(super) group: Option<String>,
     pub(super) consumer: Option<String>,
+    pub(super) id: Option<String>,
 }
 
 impl Source {
@@ -70,6 +71,7 @@ impl Source {
             key: Vec::new(),
             group: None,
             consumer: None,
+            id: None,
         }
     }
 
@@ -121,6 +123,13 @@ impl Source {
     /// The name under which Redis holds what this flow has taken. Default: the flow's name.
     pub fn consumer(mut self, name: impl Into<String>) -> Self {
         self.consumer = Some(name.into());
+        self
+    }
+
+    /// The metadata, or else the field, that tells a queue's messages apart, such as `message_id`.
+    /// With it they reach a table exactly once.
+    pub fn id(mut self, name: impl Into<String>) -> Self {
+        self.id = Some(name.into());
         self
     }
 

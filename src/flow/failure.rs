@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::format::{Format, Unset};
+use super::id::Id;
 use super::parcel::{Data, Label, Meta, Stage};
 use super::sink::unique_name;
 use super::{Parcel, refused};
@@ -53,6 +54,7 @@ impl Failure {
         let mut entry = Record::new()
             .with("version", VERSION)
             .with("flow", flow)
+            .with("record_id", self.parcel.id.to_string())
             .with("time", Value::Time(time))
             .with("origin", self.parcel.origin())
             .with("stage", stage)
@@ -109,10 +111,11 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    pub(super) fn read(entry: &Record) -> Result<Self> {
+    /// `id` is for an entry that has none.
+    pub(super) fn read(entry: &Record, id: Id) -> Result<Self> {
         let text = |name| entry.get(name).and_then(Value::as_str);
         if let Some(Ok(Value::Record(inner))) = text(ENTRY).map(Value::from_json) {
-            return Self::read(&inner);
+            return Self::read(&inner, id);
         }
         let lacks = |name| refused(format!("this is no entry of a failure: it lacks `{name}`"));
         match entry.get("version").and_then(Value::as_i64) {
@@ -145,6 +148,7 @@ impl Entry {
         Ok(Self {
             flow: text("flow").ok_or_else(|| lacks("flow"))?.to_owned(),
             parcel: Parcel {
+                id: text("record_id").and_then(Id::parse).unwrap_or(id),
                 stage: stage.ok_or_else(|| lacks("stage"))?.0,
                 unset: Unset::of_names(
                     |name| matches!(entry.get("unset"), Some(Value::List(all)) if all.contains(&name.into())),

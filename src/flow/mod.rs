@@ -32,6 +32,8 @@ mod failure;
 pub(crate) mod format;
 #[cfg(feature = "_fuzz")]
 pub(crate) mod fuzz;
+mod id;
+mod once;
 mod parcel;
 mod plan;
 mod running;

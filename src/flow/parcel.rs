@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::format::Unset;
+use super::id::Id;
 use super::refused;
 use crate::{Record, Result};
 
@@ -16,9 +17,10 @@ pub(super) const FILE_NAME: &str = "file_name";
 pub(super) const CONTENT_TYPE: &str = "content_type";
 
 /// One record, or the bytes of one file or message, with its metadata and its origin.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Parcel {
     pub(super) data: Data,
+    pub(super) id: Id,
     pub(super) label: Arc<Label>,
     /// In its file, from 1; otherwise 0.
     pub(super) line: u64,
@@ -26,6 +28,12 @@ pub struct Parcel {
     pub(super) stage: Stage,
     /// For a row of CSV that is as it was read.
     pub(super) unset: Unset,
+}
+
+impl PartialEq for Parcel {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.data, &self.label, self.line) == (&other.data, &other.label, other.line)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -66,6 +74,7 @@ impl Parcel {
     pub(super) fn of(data: Data, label: &Arc<Label>, line: u64) -> Self {
         Self {
             data,
+            id: Id::default(),
             label: label.clone(),
             line,
             stage: Stage::Step,
@@ -73,9 +82,13 @@ impl Parcel {
         }
     }
 
+    pub(super) fn with_id(self, id: Id) -> Self {
+        Self { id, ..self }
+    }
+
     /// Stands for a file that is too large to hold.
-    pub(super) fn unread(label: &Arc<Label>) -> Self {
-        Self::of(Data::Bytes(Vec::new()), label, 0)
+    pub(super) fn unread(label: &Arc<Label>, id: Id) -> Self {
+        Self::of(Data::Bytes(Vec::new()), label, 0).with_id(id)
     }
 
     /// Its record, unless it holds bytes.

@@ -18,6 +18,7 @@ const FLOW: &[&str] = &[
     "batch_bytes",
     "batch_time",
     "attempts",
+    "delivery",
     "outage_timeout",
     "exit_if_empty",
     "wait",
@@ -26,7 +27,7 @@ const FLOW: &[&str] = &[
 ];
 const ANY_END: &[&str] = &["resource", "what", "args", "meta"];
 const FROM: &[&str] = &[
-    "format", "after", "move_to", "settle", "cursor", "key", "group", "consumer",
+    "format", "after", "move_to", "settle", "cursor", "key", "group", "consumer", "id",
 ];
 const THROUGH: &[&str] = &["format", "fields", "rename", "merge"];
 const TO: &[&str] = &["format", "fields", "rename", "key"];
@@ -64,6 +65,13 @@ pub(super) fn read(table: &Entry<'_>, config: &Config) -> Result<Flow, Fault> {
             "batch_bytes" => flow.batch_bytes = entry.count()?,
             "batch_time" => flow.batch_time = entry.duration()?,
             "attempts" => flow.attempts = entry.count()?.try_into().unwrap_or(u32::MAX),
+            "delivery" => {
+                let word = entry.text()?.to_lowercase().replace(['_', ' '], "-");
+                if !["exactly-once", "at-least-once"].contains(&word.as_str()) {
+                    return Err(entry.must_be(r#""exactly-once" or "at-least-once""#));
+                }
+                flow.exactly_once = Some(word == "exactly-once");
+            }
             "outage_timeout" => flow.outage_timeout = entry.duration_or_off()?,
             "exit_if_empty" => flow.exit_if_empty = Some(entry.flag()?),
             "wait" => flow.wait = entry.duration()?,
@@ -127,6 +135,7 @@ impl<'a> End<'a> {
                     Ok(column) => source.key = column.into(),
                     Err(_) => return Err(entry.must_be("one column")),
                 },
+                "id" => source.id = Some(entry.text()?.to_owned()),
                 "group" => source.group = Some(entry.text()?.to_owned()),
                 "consumer" => source.consumer = Some(entry.text()?.to_owned()),
                 _ => {}

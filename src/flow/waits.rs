@@ -77,6 +77,11 @@ impl<'a> Waits<'a> {
         }
     }
 
+    /// Whether nothing has succeeded since the last failure.
+    pub(super) fn is_in_trouble(&self) -> bool {
+        self.trouble.is_some()
+    }
+
     /// Notes a success.
     pub(super) fn clear(&mut self) {
         if self.trouble.take().is_some() {

@@ -6,11 +6,12 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::batch::Batch;
 use super::delivery::{Delivered, Delivery};
+use super::once::ExactlyOnce;
 use super::plan::Plan;
 use super::source::{self, OpenSource, Purpose, Remaining};
 use super::status::StatusBoard;
 use super::waits::{Halt, Waits, may_pass};
-use super::{Flow, Next, Parcel, Quiet, State, Step, about, refused};
+use super::{Flow, Next, Parcel, Quiet, State, Step, about, refused, scope_of, wrong};
 use crate::{Broker, Result};
 
 /// How often an empty source is asked again while a batch is open.
@@ -24,6 +25,12 @@ pub(super) struct Worker<'a, S> {
     pub(super) step: &'a mut S,
     pub(super) waits: Waits<'a>,
     pub(super) source: Box<dyn OpenSource>,
+    /// `None` if it delivers at least once.
+    pub(super) once: Option<ExactlyOnce>,
+    /// Whether `once` may still come, when the source turns out to have ids.
+    is_undecided: bool,
+    /// Whether it has looked for its notes at the destination anew, and committed nothing since.
+    pub(super) has_lost_notes: bool,
     /// What the step has asked for.
     pub(super) next: Next,
     /// How many batches in a row the step has rolled back.
@@ -53,6 +60,9 @@ impl<'a, S: Step> Worker<'a, S> {
             step,
             waits,
             source,
+            once: None,
+            is_undecided: true,
+            has_lost_notes: false,
             next: Next::Continue,
             rollbacks: 0,
             unacknowledged: 0,
@@ -60,6 +70,9 @@ impl<'a, S: Step> Worker<'a, S> {
         };
         let outcome = worker.work().await;
         worker.source.give_back().await;
+        if !worker.waits.is_in_trouble() {
+            worker.flush().await;
+        }
         match outcome {
             Ok(()) | Err(Halt::Asked) => Ok(()),
             Err(Halt::Failed(error)) => Err(error),
@@ -74,14 +87,22 @@ impl<'a, S: Step> Worker<'a, S> {
         for name in [&plan.from.resource].into_iter().chain(names) {
             self.waits.until_up(self.broker, name).await?;
         }
+        self.decide().await?;
         self.waits.clear();
         let mut empty_polls = 0;
         while self.next == Next::Continue && !self.waits.is_stopped() {
             if let Some(batch) = self.fill().await? {
                 empty_polls = 0;
-                self.settle(batch).await?;
+                match self.is_undecided && self.decide().await? {
+                    true => self.source.give_back().await,
+                    false => self.settle(batch).await?,
+                }
                 continue;
             }
+            if let Some(once) = self.once.as_mut().filter(|_| self.source.empties_for_all()) {
+                once.acknowledged(None);
+            }
+            self.flush().await;
             empty_polls += 1;
             if flow.exits_if_empty() || empty_polls == flow.max_empty_polls {
                 break;
@@ -89,6 +110,41 @@ impl<'a, S: Step> Worker<'a, S> {
             self.idle(empty_polls).await?;
         }
         Ok(())
+    }
+
+    /// Finds out whether it delivers exactly once, and gives true if so.
+    pub(super) async fn decide(&mut self) -> Result<bool, Halt> {
+        let Self {
+            flow, plan, broker, ..
+        } = *self;
+        loop {
+            let decided = async {
+                let once = ExactlyOnce::open(flow, plan, broker, &mut *self.source).await?;
+                let is_undecided = once.is_none() && self.source.may_have_ids();
+                Ok((once, is_undecided))
+            };
+            match decided.await {
+                Ok((None, false)) if flow.exactly_once == Some(true) => {
+                    let cause = "only a SQL destination is delivered to exactly once, from a \
+                                 folder, a cursor, an outbox, a stream, or a queue with `id`";
+                    return Err(wrong(cause).into());
+                }
+                Ok(decided) => {
+                    (self.once, self.is_undecided) = decided;
+                    return Ok(self.once.is_some());
+                }
+                Err(error) if may_pass(&error) => self.waits.back_off(error).await?,
+                Err(error) => return Err(Halt::Failed(error)),
+            }
+        }
+    }
+
+    /// Brings the destination's notes up to date. If that fails, the next batch does it.
+    async fn flush(&mut self) {
+        if let Some(once) = &mut self.once {
+            let scope = scope_of(self.broker, &self.flow.name);
+            let _ = once.flush(scope, &mut *self.source).await;
+        }
     }
 
     async fn idle(&mut self, empty_polls: u64) -> Result<(), Halt> {
@@ -154,8 +210,9 @@ impl<'a, S: Step> Worker<'a, S> {
     async fn settle(&mut self, batch: Batch<'a>) -> Result<(), Halt> {
         let began = Instant::now();
         self.board.state(State::Running, None);
-        match Delivery::run(self, batch).await? {
-            Delivered::Yes => (self.rollbacks, self.streams_broken) = (0, 0),
+        stage(&mut *self.source)?;
+        let (ids, had_failures) = match Delivery::run(self, batch).await? {
+            Delivered::Yes { ids, had_failures } => (ids, had_failures),
             Delivered::Interrupted => {
                 self.source.give_back().await;
                 return Ok(());
@@ -171,9 +228,20 @@ impl<'a, S: Step> Worker<'a, S> {
                 }
                 return Ok(());
             }
+        };
+        (self.rollbacks, self.streams_broken) = (0, 0);
+        let acknowledged = acknowledge(&mut *self.source).await;
+        if let Some(once) = &mut self.once
+            && (acknowledged.is_ok() || once.has_position())
+        {
+            once.acknowledged(Some(&ids));
         }
-        match self.source.acknowledge().await {
+        match acknowledged {
             Ok(()) => {
+                // Until then, a crash would store the failures again.
+                if had_failures {
+                    self.flush().await;
+                }
                 self.unacknowledged = 0;
                 self.board
                     .settled(began.elapsed(), self.source.has_moved_on());
@@ -198,6 +266,20 @@ impl<'a, S: Step> Worker<'a, S> {
     }
 }
 
+fn stage(source: &mut dyn OpenSource) -> Result<()> {
+    if let Some(checkpoint) = source.checkpoint() {
+        checkpoint.unstage();
+    }
+    source.stage()
+}
+
+async fn acknowledge(source: &mut dyn OpenSource) -> Result<()> {
+    if let Some(checkpoint) = source.checkpoint() {
+        checkpoint.advance().await?;
+    }
+    source.acknowledge().await
+}
+
 pub(super) async fn preview(
     flow: &Flow,
     broker: &Broker,
@@ -210,7 +292,10 @@ pub(super) async fn preview(
     while !batch.is_full() {
         match source.fetch(&mut batch).await? {
             Remaining::More => {}
-            Remaining::Closed if batch.len() == 0 => source.acknowledge().await?,
+            Remaining::Closed if batch.len() == 0 => {
+                stage(&mut *source)?;
+                acknowledge(&mut *source).await?;
+            }
             Remaining::NotBefore(at) => sleep_until(at).await,
             Remaining::Empty | Remaining::Closed => break,
         }
@@ -222,7 +307,7 @@ pub(super) async fn preview(
         },
         _ => Ok(parcel),
     };
-    let large = (batch.large.take()).map(|(_, label)| Ok(Parcel::unread(&label)));
+    let large = (batch.large.take()).map(|(_, parcel)| Ok(parcel));
     source.give_back().await;
     let failures = batch
         .failures

@@ -12,6 +12,7 @@ mod folders;
 mod guide;
 #[cfg(target_os = "linux")]
 mod memory;
+mod once;
 mod queues;
 mod redis;
 mod rig;
@@ -19,3 +20,4 @@ mod services;
 mod settings;
 mod steps;
 mod tables;
+mod upsets;

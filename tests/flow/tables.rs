@@ -199,7 +199,7 @@ fn an_acknowledgement_that_always_fails_does_not_repeat_the_batch_for_ever() {
     let rig = Rig::new().with("db", &server.url());
     let ran = rig.flow(&[OUTBOX, TO, "attempts = 2"]).go();
     ran.failed(1, "batch after batch is delivered but not acknowledged");
-    assert_eq!(rig.ids(), [1, 1, 1]);
+    assert_eq!(rig.ids(), [1]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -221,8 +221,7 @@ async fn an_outbox_whose_link_is_swallowed_in_a_batch_delivers_every_row_in_orde
         async move { Ok(Output::from(parcel)) }
     });
     running.wait().await.unwrap();
-    // The batch whose acknowledgement was lost comes again, before any other.
-    assert_eq!(rig.ids(), ids((1..=10).chain(1..=50)));
+    assert_eq!(rig.ids(), ids(1..=50));
     assert_eq!(server.sql("select count(*) from event"), "0");
 }
 

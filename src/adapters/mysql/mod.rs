@@ -65,6 +65,7 @@ impl Adapter for MySql {
     const MODEL: Model = Model::Tables(
         Dialect::STANDARD
             .quotes('`', '`')
+            .long_text("longtext")
             .row_locks("for update", "for update skip locked"),
     );
     const SCHEMES: &'static [&'static str] = &["mysql", "mariadb"];

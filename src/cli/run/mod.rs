@@ -41,6 +41,10 @@ pub struct Args {
     #[arg(long)]
     replay: bool,
 
+    /// Forget how far the flows have come, and read their sources from the start
+    #[arg(long, requires = "flows", conflicts_with = "replay")]
+    start_over: bool,
+
     /// Exit with 1 if nothing was read
     #[arg(long)]
     expect_data: bool,
@@ -123,6 +127,7 @@ fn chosen(args: &Args, settings: &Settings, config: &Config) -> Result<Vec<Flow>
     flows.sort_by_key(position);
     let prepared = |flow: Flow| match args.replay {
         true => flow.data(&args.data).replay(),
+        false if args.start_over => flow.data(&args.data).start_over(),
         false => flow.data(&args.data),
     };
     Ok(feeders_first(flows).map(prepared).collect())

@@ -1,16 +1,18 @@
 //! One batch's way through the step and the service to the destination and the failure store.
 
 mod failures;
+mod group;
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use self::failures::{kept, unstored};
+use self::group::Sent;
 use super::batch::Batch;
 use super::bisect::Bisect;
 use super::diagnosis::Diagnosis;
 use super::failure::Failure;
-use super::parcel::{Label, Stage};
+use super::id::Id;
+use super::parcel::Stage;
 use super::running::guarded;
 use super::sink::Sink;
 use super::waits::{Halt, may_pass};
@@ -27,10 +29,10 @@ const MOST_GROWTH: usize = 256 << 20;
 
 pub(super) enum Delivered {
     /// Each record is at the destination or in the failure store.
-    Yes,
+    Yes { ids: Vec<Id>, had_failures: bool },
     /// By the step's decision.
     RolledBack,
-    /// An outage broke a stream off, which must be read again.
+    /// An outage broke a stream off, or another run has gone on. The batch must be read again.
     Interrupted,
 }
 
@@ -63,11 +65,14 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
             felled: None,
         };
         let outcome = match batch.large.take() {
-            Some((file, label)) => delivery.stream(file, &label).await,
+            Some((file, like)) => delivery.stream(file, &like).await,
             None => delivery.deliver(batch.parcels, batch.failures).await,
         };
         let has_failed = matches!(outcome, Err(Halt::Failed(_)));
-        if matches!(outcome, Ok(Delivered::Yes)) || has_failed || delivery.counts.delivered > 0 {
+        if matches!(outcome, Ok(Delivered::Yes { .. }))
+            || has_failed
+            || delivery.counts.delivered > 0
+        {
             delivery.worker.board.count(delivery.counts);
         }
         outcome
@@ -90,7 +95,10 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
                 .transform(parcels, Stage::Through, Some(service))
                 .await?;
         }
-        if !self.put(&parcels).await? || !self.approve(0).await {
+        if let Some(unfinished) = self.put(&parcels).await? {
+            return Ok(unfinished);
+        }
+        if !self.approve(0).await {
             return Ok(Delivered::RolledBack);
         }
         if let (Some(store), [first, ..]) = (&plan.failed, &self.failures[..]) {
@@ -101,10 +109,12 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
             stored.map_err(|error| kept(first, &unstored(error)))?;
             self.worker.board.stored(&self.failures);
         }
+        let ids = parcels.iter().map(|parcel| parcel.id).collect();
         if parcels.len() >= FREED_ASIDE {
             tokio::task::spawn_blocking(|| drop(parcels));
         }
-        Ok(Delivered::Yes)
+        let had_failures = !self.failures.is_empty();
+        Ok(Delivered::Yes { ids, had_failures })
     }
 
     /// Passes each parcel through `service`, or else the step.
@@ -140,7 +150,9 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
                     self.worker.waits.clear();
                     self.obey(output.next);
                     self.counts.dropped += u64::from(output.parcels.is_empty());
-                    outputs[at] = output.parcels;
+                    let parts = output.parcels.into_iter().enumerate();
+                    let part = |(nth, one): (_, Parcel)| one.with_id(parcel.id.part(nth));
+                    outputs[at] = parts.map(part).collect();
                 }
                 Err(error) => {
                     self.judge(&mut bisect, &parcels, stage, service, error)
@@ -151,22 +163,21 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
         Ok(outputs.into_iter().flatten().collect())
     }
 
-    /// Gives false if the step has had the batch rolled back.
-    async fn put(&mut self, parcels: &[Parcel]) -> Result<bool, Halt> {
+    /// Gives what has become of the batch, unless it has been put.
+    async fn put(&mut self, parcels: &[Parcel]) -> Result<Option<Delivered>, Halt> {
         let to = &self.worker.plan.to;
         let mut bisect = Bisect::new(to.groups(parcels.len()), self.worker.flow.attempts);
         let mut is_probed = false;
         while let Some(range) = bisect.next() {
             let group = &parcels[range];
-            let mut scope = self.scope();
-            let put = to.put(&mut scope, group).await;
-            let error = match self.commit(scope, group, put).await {
-                Ok(true) => {
+            let is_whole = group.len() == parcels.len() && self.failures.is_empty();
+            let error = match self.send(group, is_whole).await? {
+                Sent::Committed => {
                     bisect.pass();
                     continue;
                 }
-                Ok(false) => return Ok(false),
-                Err(error) => error,
+                Sent::Not(outcome) => return Ok(Some(outcome)),
+                Sent::Failed(error) => error,
             };
             let stored = error.stored().iter().filter_map(|nth| nth.checked_sub(1));
             let stored =
@@ -195,17 +206,18 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
             self.judge(&mut bisect, parcels, Stage::To, Some(to), error)
                 .await?;
         }
-        Ok(true)
+        Ok(None)
     }
 
-    async fn stream(&mut self, file: Reply, label: &Arc<Label>) -> Result<Delivered, Halt> {
+    async fn stream(&mut self, file: Reply, like: &Parcel) -> Result<Delivered, Halt> {
         let to = &self.worker.plan.to;
         let mut scope = self.scope();
-        let put = to
-            .put_stream(&mut scope, &Parcel::unread(label), file)
-            .await;
+        let put = to.put_stream(&mut scope, like, file).await;
         match self.commit(scope, &[], put).await {
-            Ok(true) if self.approve(0).await => Ok(Delivered::Yes),
+            Ok(true) if self.approve(0).await => Ok(Delivered::Yes {
+                ids: Vec::new(),
+                had_failures: false,
+            }),
             Ok(_) => Ok(Delivered::RolledBack),
             Err(error) if Diagnosis::of(&error, true).may_pass() => {
                 let Worker {
@@ -220,7 +232,7 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
                 if waits.until_up(broker, &to.end.resource).await? {
                     *streams_broken += u32::from(Diagnosis::of(&error, true) == Diagnosis::Unclear);
                     if *streams_broken >= flow.attempts {
-                        return Err(about(&label.origin, error).into());
+                        return Err(about(like.origin(), error).into());
                     }
                     waits.back_off(error).await?;
                 }
@@ -228,7 +240,7 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
             }
             Err(error) => {
                 self.counts.failed += 1;
-                let subject = format!("{}, which is too large for `failed`", label.origin);
+                let subject = format!("{}, which is too large for `failed`", like.origin());
                 Err(about(subject, error).into())
             }
         }

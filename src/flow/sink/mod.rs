@@ -121,6 +121,21 @@ impl Sink {
         matches!(self.model, Model::Tables(_)) && self.args.is_empty()
     }
 
+    /// The schema that its table's name begins with, as it is written.
+    pub(super) fn schema(&self) -> Option<&str> {
+        let (schema, _) = self.end.what.split_once('.').filter(|_| self.is_table())?;
+        let is_word = schema
+            .chars()
+            .all(|one| one.is_alphanumeric() || one == '_');
+        let is_quoted = |quote| {
+            let inner = schema
+                .strip_prefix(quote)
+                .and_then(|rest| rest.strip_suffix(quote));
+            inner.is_some_and(|inner| !inner.contains(['"', '`', '\\']))
+        };
+        (is_word || is_quoted('"') || is_quoted('`')).then_some(schema)
+    }
+
     pub(super) fn is_folder(&self) -> bool {
         matches!(self.model, Model::Files(_))
     }

@@ -6,6 +6,7 @@ use futures_util::{Stream, StreamExt};
 
 use crate::flow::batch::{Batch, LARGEST_PARCEL};
 use crate::flow::format::{Fault, Format, Row, Rows};
+use crate::flow::id::Id;
 use crate::flow::parcel::Label;
 use crate::flow::refused;
 use crate::{Item, Result};
@@ -36,17 +37,17 @@ impl Feed {
         self.ahead.next()
     }
 
-    /// Fills the batch with the rows that need no waiting, and shows each to `see`.
+    /// Fills the batch with the rows that need no waiting, each with the id that `identify` gives.
     pub(super) fn pour(
         &mut self,
         batch: &mut Batch<'_>,
-        mut see: impl FnMut(&Result<Row, Fault>),
+        mut identify: impl FnMut(&Result<Row, Fault>) -> Id,
     ) -> Result<()> {
         while !batch.is_full()
             && let Some(row) = self.next()
         {
-            see(&row);
-            batch.add_row(row, &self.label, &self.format)?;
+            let id = identify(&row);
+            batch.add_row(row, &self.label, &self.format, id)?;
         }
         Ok(())
     }

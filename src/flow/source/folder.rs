@@ -12,12 +12,13 @@ use tokio::time::Instant;
 use super::feed::{Feed, whole};
 use super::inbox::{Inbox, Version, folders, is_same_folder, split_pattern};
 use super::progress::Progress;
-use super::{Base, OpenSource, Purpose, Remaining, need_data_folder, release};
+use super::{Base, Identity, OpenSource, Purpose, Remaining, need_data_folder, release};
 use crate::adapter::Storage;
 use crate::flow::batch::Batch;
 use crate::flow::checkpoint::{Access, Checkpoint};
+use crate::flow::id::Id;
 use crate::flow::parcel::{FILE_NAME, Label, Meta};
-use crate::flow::{After, refused, wrong};
+use crate::flow::{After, Parcel, refused, wrong};
 use crate::{Error, ErrorKind, Record, Request, Result, Scope, Value};
 
 const MATCHING: MatchOptions = MatchOptions {
@@ -35,7 +36,7 @@ pub(super) struct Folder {
     listing: Listing,
     inbox: Inbox,
     ready: VecDeque<(String, Version)>,
-    checkpoint: Checkpoint<Mark>,
+    checkpoint: Checkpoint,
     current: Option<Current>,
     /// The last file whose get was refused. That may mean that it has gone or
     /// changed, so it stops the flow only if the next listing has it as it was.
@@ -56,11 +57,14 @@ struct Mark {
     progress: Progress,
     /// What it was when it was delivered to its end.
     whole: Option<Version>,
+    /// The file's id, which must not change as the file grows.
+    id: Option<String>,
 }
 
 struct Current {
     name: String,
     version: Version,
+    id: Id,
     scope: Option<Scope>,
     /// `None` once all of it is in a batch.
     feed: Option<Feed>,
@@ -142,7 +146,7 @@ impl Folder {
                 size: (entry.get("size").and_then(Value::as_i64)).map_or(0, i64::cast_unsigned),
                 modified: text("modified").map(str::to_owned),
             };
-            if !(self.keeps() && self.is_delivered(name, &version)) {
+            if !(self.keeps() && self.is_delivered(name, &version)?) {
                 files.push((name.to_owned(), version));
             }
         }
@@ -160,22 +164,30 @@ impl Folder {
         Ok(next)
     }
 
-    fn is_delivered(&self, name: &str, version: &Version) -> bool {
-        (self.checkpoint.get(name)).is_some_and(|mark| mark.whole.as_ref() == Some(version))
+    fn is_delivered(&self, name: &str, version: &Version) -> Result<bool> {
+        let mark: Option<Mark> = self.checkpoint.get(name)?;
+        Ok(mark.is_some_and(|mark| mark.whole.as_ref() == Some(version)))
     }
 
     fn keeps(&self) -> bool {
         self.after == After::Keep || self.base.purpose == Purpose::Preview
     }
 
-    /// What is delivered of a file. One that was to be deleted or moved and is not the same now is
-    /// another file, however it begins.
-    fn progress(&self, name: &str, version: &Version) -> Progress {
-        let is_it = |mark: &&Mark| {
+    /// A file's id, and what is delivered of it. One that was to be deleted or moved and is not the
+    /// same now is another file, however it begins.
+    async fn recall(&mut self, name: &str, version: &Version) -> Result<(Id, Progress)> {
+        let is_it = |mark: &Mark| {
             self.after == After::Keep || mark.whole.as_ref().is_none_or(|was| was == version)
         };
-        (self.checkpoint.get(name).filter(is_it))
-            .map_or_else(Progress::default, |mark| mark.progress)
+        let mut mark = (self.checkpoint.get(name)?.filter(is_it)).unwrap_or_default();
+        if let Some(id) = mark.id.as_deref().and_then(Id::parse) {
+            return Ok((id, mark.progress));
+        }
+        let id = Id::of(self.origin(name)).and(version.size.to_le_bytes());
+        let id = id.and(version.modified.as_deref().unwrap_or_default());
+        mark.id = Some(id.to_string());
+        self.checkpoint.set(name, &mark).await?;
+        Ok((id, mark.progress))
     }
 
     fn origin(&self, name: &str) -> String {
@@ -210,30 +222,32 @@ impl Folder {
         }
         let meta = Meta::from([(FILE_NAME.to_owned(), name.clone())]);
         let label = Label::new(self.origin(&name), meta);
-        let (mut feed, mut progress) = (None, Progress::default());
+        let (mut feed, (id, progress)) = (None, self.recall(&name, &version).await?);
+        // A kept file that has changed is delivered anew.
+        let whole_id = id.and(serde_json::to_vec(&version).unwrap_or_default());
         let is_large = version.size > batch.flow.batch_bytes as u64;
         match (batch.plan.format_of_file(&name)?, self.base.purpose) {
             (Some(format), _) => {
                 let rows = feed.insert(Feed::new(format, label, reply));
-                progress = self.progress(&name, &version);
                 if !progress.pass_over(rows).await? {
                     // Another file under the same name, or the same with its rows changed.
                     drop(feed);
                     release(&mut Some(scope)).await;
-                    return self.checkpoint.set(&name, Mark::default()).await;
+                    return self.checkpoint.remove(&name).await;
                 }
             }
             // Only its deletion or its move is left to do.
-            (None, _) if self.is_delivered(&name, &version) => {}
+            (None, _) if self.is_delivered(&name, &version)? => {}
             (None, Purpose::Deliver { streams: true } | Purpose::Preview) if is_large => {
-                batch.large = Some((reply, label));
+                batch.large = Some((reply, Parcel::unread(&label, whole_id)));
             }
-            (None, _) => batch.add_bytes(whole(reply, &label.origin).await?, &label),
+            (None, _) => batch.add_bytes(whole(reply, &label.origin).await?, &label, whole_id)?,
         }
         let scope = Some(scope);
         self.current = Some(Current {
             name,
             version,
+            id,
             scope,
             feed,
             progress,
@@ -269,7 +283,10 @@ async fn exists(base: &Base, folder: &str) -> Result<bool> {
 #[async_trait]
 impl OpenSource for Folder {
     async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Remaining> {
-        let Some(Current { feed, progress, .. }) = &mut self.current else {
+        let Some(Current {
+            feed, progress, id, ..
+        }) = &mut self.current
+        else {
             let mut next = None;
             if self.ready.is_empty() && self.listing != Listing::Over {
                 next = self.list().await?;
@@ -288,40 +305,43 @@ impl OpenSource for Folder {
         if let Some(rows) = feed
             && rows.refill().await?
         {
-            rows.pour(batch, |row| progress.add(row))?;
+            rows.pour(batch, |row| {
+                progress.add(row);
+                progress.id(*id)
+            })?;
             return Ok(Remaining::More);
         }
         *feed = None;
         Ok(Remaining::Closed)
     }
 
-    async fn acknowledge(&mut self) -> Result<()> {
-        let Some(current) = self.current.take_if(|one| one.feed.is_none()) else {
-            let Some(Current { name, progress, .. }) = &self.current else {
-                return Ok(());
-            };
-            return self
-                .checkpoint
-                .set(
-                    name,
-                    Mark {
-                        progress: *progress,
-                        whole: None,
-                    },
-                )
-                .await;
+    fn checkpoint(&mut self) -> Option<&mut Checkpoint> {
+        Some(&mut self.checkpoint)
+    }
+
+    fn stage(&mut self) -> Result<()> {
+        let Some(current) = &self.current else {
+            return Ok(());
         };
-        let Current {
-            name,
-            version,
-            scope,
-            progress,
-            ..
-        } = current;
+        let mark = Mark {
+            progress: current.progress,
+            whole: current.feed.is_none().then(|| current.version.clone()),
+            id: Some(current.id.to_string()),
+        };
+        self.checkpoint.stage(&current.name, &mark)
+    }
+
+    async fn identity(&mut self) -> Result<Identity> {
+        Ok(Identity::Local)
+    }
+
+    async fn acknowledge(&mut self) -> Result<()> {
+        let Some(Current { name, scope, .. }) = self.current.take_if(|one| one.feed.is_none())
+        else {
+            return Ok(());
+        };
         self.ready.pop_front();
         self.inbox.forget(&name);
-        let whole = Some(version.clone());
-        self.checkpoint.set(&name, Mark { progress, whole }).await?;
         if self.keeps() {
             release(&mut { scope }).await;
             return Ok(());

@@ -1,13 +1,20 @@
 //! A key, such as a list or a stream, whose adapter says how to consume it.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use futures_util::FutureExt;
+use tokio::time::Instant;
 
-use super::{Base, OpenSource, Purpose, Remaining, gather};
+use super::{Base, Identity, OpenSource, Purpose, Remaining, gather};
 use crate::adapter::{Commands, Consumer, Subscription};
 use crate::flow::batch::Batch;
+use crate::flow::id::Id;
 use crate::flow::parcel::{Label, Meta};
 use crate::{Item, Result, Value};
+
+/// No server gives one consumer's items to another sooner.
+const HELD_FOR: Duration = Duration::from_secs(60);
 
 pub(super) struct Key {
     base: Base,
@@ -18,11 +25,15 @@ pub(super) struct Key {
     /// What acknowledges each item of the batch.
     receipts: Vec<String>,
     fetched: u64,
+    /// When the batch's first item was asked for.
+    since: Instant,
+    /// Whether it has given a record, whose receipt is its id.
+    has_ids: bool,
 }
 
 impl Key {
     pub(super) fn open(base: Base, commands: &'static dyn Commands) -> Result<Self> {
-        base.takes_only("a key", &["group", "consumer"])?;
+        base.takes_only("a key", &["group", "consumer", "id"])?;
         let mut subscription = Subscription::default();
         subscription.key = base.from.what.trim().to_owned();
         subscription.flow.clone_from(&base.flow);
@@ -36,6 +47,8 @@ impl Key {
             consumer: None,
             receipts: Vec::new(),
             fetched: 0,
+            since: Instant::now(),
+            has_ids: false,
         })
     }
 
@@ -43,17 +56,18 @@ impl Key {
         let place = format!("{}/{}", self.base.from.resource, self.subscription.key);
         let Item::Record(record) = item else {
             let origin = format!("{place}, item {}", self.fetched);
-            return batch.add_message(item.into_bytes()?, origin, Meta::new());
+            return batch.add_message(item.into_bytes()?, origin, Meta::new(), Id::random());
         };
         let origin = format!("{place}, entry {receipt}");
         let meta = Meta::from([("entry_id".to_owned(), receipt.to_owned())]);
+        let id = Id::of(receipt).and_record(&record);
         let has_format = batch.plan.from.reading != Default::default();
         match record.values() {
-            [Value::Bytes(only)] if has_format => batch.add_message(only.clone(), origin, meta),
+            [Value::Bytes(only)] if has_format => batch.add_message(only.clone(), origin, meta, id),
             [Value::Text(only)] if has_format => {
-                batch.add_message(only.clone().into(), origin, meta)
+                batch.add_message(only.clone().into(), origin, meta, id)
             }
-            _ => batch.add_record(record, &Label::new(origin, meta)),
+            _ => batch.add_record(record, &Label::new(origin, meta), id),
         }
     }
 }
@@ -69,6 +83,9 @@ impl OpenSource for Key {
         let Some(consumer) = &self.consumer else {
             return Ok(Remaining::Empty);
         };
+        if self.receipts.is_empty() {
+            self.since = Instant::now();
+        }
         let mut reply = get(consumer.fetch(&self.receipts, batch.room())).await?;
         // The server holds those that are left unread, and gives them first the next time.
         let records = gather(&mut reply, batch.ceiling()).await?.records;
@@ -84,6 +101,7 @@ impl OpenSource for Key {
             let (receipt, item) = consumer.read(record)?;
             self.fetched += 1;
             if let Some(item) = item {
+                self.has_ids |= matches!(item, Item::Record(_));
                 self.add(&receipt, item, batch)?;
             }
             self.receipts.push(receipt);
@@ -98,6 +116,22 @@ impl OpenSource for Key {
         let request = consumer.acknowledge(std::mem::take(&mut self.receipts));
         let put = self.base.broker.put(&self.base.from.resource, request);
         put.await.map(drop)
+    }
+
+    async fn identity(&mut self) -> Result<Identity> {
+        let group = self.subscription.group.clone().unwrap_or_default();
+        Ok(match self.has_ids {
+            true => Identity::Shared(group),
+            false => Identity::None,
+        })
+    }
+
+    fn may_have_ids(&self) -> bool {
+        self.fetched == 0
+    }
+
+    async fn is_held(&mut self) -> bool {
+        self.receipts.is_empty() || self.since.elapsed() < HELD_FOR
     }
 
     async fn give_back(&mut self) {

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 pub(super) use self::inbox::{is_same_folder, split_pattern};
 use super::batch::Batch;
-use super::checkpoint::Access;
+use super::checkpoint::{Access, Checkpoint};
 use super::plan::Plan;
 use super::{Flow, Source, scope_of, wrong};
 use crate::adapter::{Description, Model, Queue};
@@ -26,8 +26,38 @@ pub(super) trait OpenSource: Send {
     /// Adds to the batch.
     async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Remaining>;
 
-    /// Makes sure that what was fetched does not come again.
+    /// That of a source which is read by position. After `give_back`, the next fetch must go by it
+    /// alone, since the flow may have replaced its values.
+    fn checkpoint(&mut self) -> Option<&mut Checkpoint> {
+        None
+    }
+
+    /// [Stages](Checkpoint::stage) where the batch ends, before it is delivered.
+    fn stage(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes sure that what was fetched does not come again. What was staged holds by then.
     async fn acknowledge(&mut self) -> Result<()>;
+
+    async fn identity(&mut self) -> Result<Identity> {
+        Ok(Identity::None)
+    }
+
+    /// Whether its [`Identity::None`] may change once it has given something.
+    fn may_have_ids(&self) -> bool {
+        false
+    }
+
+    /// Whether no other process can have been given what was fetched.
+    async fn is_held(&mut self) -> bool {
+        true
+    }
+
+    /// Whether [`Remaining::Empty`] means that nobody holds anything of it either.
+    fn empties_for_all(&self) -> bool {
+        false
+    }
 
     /// Makes sure that what was fetched comes again.
     async fn give_back(&mut self);
@@ -44,6 +74,16 @@ pub(super) trait OpenSource: Send {
     fn holds_connection(&self) -> bool {
         true
     }
+}
+
+/// Which source it is, among all that flows of one name may read into one table.
+pub(super) enum Identity {
+    /// Its records have no ids that stay the same when they come again.
+    None,
+    /// Only the flow's machine and data folder tell.
+    Local,
+    /// Every process that reads it gives this.
+    Shared(String),
 }
 
 /// What a source says after a fetch.
@@ -93,6 +133,7 @@ impl Base {
             ("key", !from.key.is_empty()),
             ("group", from.group.is_some()),
             ("consumer", from.consumer.is_some()),
+            ("id", from.id.is_some()),
         ];
         match (given.iter()).find(|(key, is_given)| *is_given && !allowed.contains(key)) {
             Some((key, _)) => Err(wrong(format!("`from` is {it}, which takes no `{key}`"))),
@@ -141,7 +182,7 @@ pub(super) async fn open(
         purpose,
         type_name,
     };
-    let source: Box<dyn OpenSource> = match model {
+    let mut source: Box<dyn OpenSource> = match model {
         Model::Files(storage) => {
             Box::new(folder::Folder::open(base, storage, &access, flow.is_replay).await?)
         }
@@ -170,6 +211,9 @@ pub(super) async fn open(
              it writes with another",
             from.resource
         )));
+    }
+    if let Some(checkpoint) = source.checkpoint().filter(|_| flow.starts_over) {
+        checkpoint.retain(|_| false).await?;
     }
     Ok(source)
 }

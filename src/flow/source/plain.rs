@@ -7,6 +7,7 @@ use tokio::time::{Instant, timeout_at};
 use super::feed::{Feed, whole};
 use super::{Base, OpenSource, Purpose, Remaining, release};
 use crate::flow::batch::Batch;
+use crate::flow::id::Id;
 use crate::flow::parcel::{CONTENT_TYPE, Label, Meta};
 use crate::flow::refused;
 use crate::{Item, Reply, Request, Result, Scope};
@@ -63,7 +64,7 @@ impl Plain {
                 Ok(Remaining::More)
             }
             None => {
-                batch.add_bytes(whole(items, &label.origin).await?, &label);
+                batch.add_bytes(whole(items, &label.origin).await?, &label, Id::random())?;
                 Ok(Remaining::Closed)
             }
         }
@@ -108,17 +109,17 @@ impl OpenSource for Plain {
                 let origin = format!("{}, item {count}", self.base.from.resource);
                 match next.transpose()? {
                     Some(Item::Record(record)) => {
-                        batch.add_record(record, &Label::new(origin, Meta::new()))?;
+                        batch.add_record(record, &Label::new(origin, Meta::new()), Id::random())?;
                     }
                     // The whole answer of a service, which may be a long list or an empty one.
                     Some(Item::Message(message)) if reply.metadata().contains_key("status") => {
                         if batch.plan.format_of_message(None).is_some() {
                             return self.take_bytes(message.into(), batch).await;
                         }
-                        batch.add_message(message.body, origin, media_type(reply))?;
+                        batch.add_message(message.body, origin, media_type(reply), Id::random())?;
                     }
                     Some(Item::Message(message)) => {
-                        batch.add_message(message.body, origin, message.meta)?;
+                        batch.add_message(message.body, origin, message.meta, Id::random())?;
                     }
                     Some(bytes) => return self.take_bytes(bytes, batch).await,
                     None => self.state = State::Drained,
@@ -127,7 +128,7 @@ impl OpenSource for Plain {
             State::Rows(feed) => {
                 match in_time(batch.deadline(), feed.refill()).await.transpose()? {
                     Some(false) => self.state = State::Drained,
-                    _ => feed.pour(batch, |_| {})?,
+                    _ => feed.pour(batch, |_| Id::random())?,
                 }
             }
         }

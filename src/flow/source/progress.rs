@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::feed::Feed;
 use crate::flow::format::{Fault, Row};
+use crate::flow::id::Id;
 use crate::{Result, Value};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +25,11 @@ impl Progress {
                 .for_each(|one| self.mix_value(one)),
             Err(fault) => self.mix(fault.text.as_deref().unwrap_or_default().as_bytes()),
         }
+    }
+
+    /// That of the last row, in the file with the id `file`.
+    pub(super) fn id(self, file: Id) -> Id {
+        Id(file.0 ^ (u128::from(self.digest) << 64 | u128::from(self.rows)))
     }
 
     fn mix_value(&mut self, value: &Value) {

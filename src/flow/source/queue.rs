@@ -4,6 +4,7 @@ use async_trait::async_trait;
 
 use super::{Base, OpenSource, Remaining, release};
 use crate::flow::batch::{Batch, LARGEST_PARCEL};
+use crate::flow::id::Id;
 use crate::flow::parcel::{Label, Meta};
 use crate::{Error, ErrorKind, Item, Request, Result, Scope, TransactionLevel};
 
@@ -22,7 +23,7 @@ pub(super) struct Queue {
 
 impl Queue {
     pub(super) async fn open(base: Base) -> Result<Self> {
-        base.takes_only("a queue", &[])?;
+        base.takes_only("a queue", &["id"])?;
         let level = base.broker.transaction_level(&base.from.resource).await?;
         Ok(Self {
             can_give_back: level != TransactionLevel::None,
@@ -60,16 +61,18 @@ impl OpenSource for Queue {
                 continue;
             }
             self.fetched += 1;
-            let bytes = batch.bytes();
+            let (bytes, id) = (batch.bytes(), Id::random());
             match item {
                 Item::Record(record) => {
-                    batch.add_record(record, &Label::new(self.origin(None), Meta::new()))?;
+                    batch.add_record(record, &Label::new(self.origin(None), Meta::new()), id)?;
                 }
                 Item::Message(message) => {
                     let origin = self.origin(message.meta.get("message_id"));
-                    batch.add_message(message.body, origin, message.meta)?;
+                    batch.add_message(message.body, origin, message.meta, id)?;
                 }
-                other => batch.add_message(other.into_bytes()?, self.origin(None), Meta::new())?,
+                other => {
+                    batch.add_message(other.into_bytes()?, self.origin(None), Meta::new(), id)?
+                }
             }
             self.largest = self.largest.max(batch.bytes() - bytes);
         }

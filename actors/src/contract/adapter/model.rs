@@ -85,6 +85,8 @@ pub struct Dialect {
     pub as_stored: &'static str,
     /// See [`reads_block_writes`](Self::reads_block_writes()).
     pub reads_block_writes: bool,
+    /// See [`long_text`](Self::long_text()).
+    pub long_text: &'static str,
 }
 
 impl Dialect {
@@ -95,6 +97,7 @@ impl Dialect {
         row_locks: None,
         as_stored: "",
         reads_block_writes: false,
+        long_text: "text",
     };
 
     /// Sets what stands around a name. Within the name, `close` is doubled.
@@ -125,6 +128,12 @@ impl Dialect {
     /// Says that no connection can write while a query's rows are still being read.
     pub const fn reads_block_writes(mut self) -> Self {
         self.reads_block_writes = true;
+        self
+    }
+
+    /// Sets the type of a column for text of any length, in place of `text`.
+    pub const fn long_text(mut self, name: &'static str) -> Self {
+        self.long_text = name;
         self
     }
 

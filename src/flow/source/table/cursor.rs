@@ -7,7 +7,9 @@ use super::{Ordered, Row};
 use crate::adapter::Dialect;
 use crate::flow::batch::Batch;
 use crate::flow::checkpoint::{Access, Checkpoint};
-use crate::flow::source::{Base, FirstRecords, OpenSource, Remaining, gather, need_data_folder};
+use crate::flow::source::{
+    Base, FirstRecords, Identity, OpenSource, Remaining, gather, need_data_folder,
+};
 use crate::flow::{refused, wrong};
 use crate::{Result, Value};
 
@@ -19,7 +21,7 @@ const MOST_TIES: usize = 100_000;
 pub(super) struct Cursor {
     base: Base,
     ordered: Ordered,
-    checkpoint: Checkpoint<Vec<Stored>>,
+    checkpoint: Checkpoint,
     /// That of the batch's last row.
     reached: Option<Vec<Stored>>,
 }
@@ -149,7 +151,8 @@ impl Cursor {
 #[async_trait]
 impl OpenSource for Cursor {
     async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Remaining> {
-        let after = self.reached.as_ref().or(self.checkpoint.get(NAME));
+        let stored: Option<Vec<Stored>> = self.checkpoint.get(NAME)?;
+        let after = self.reached.as_ref().or(stored.as_ref());
         let after = after.map(|position| Vec::from_iter(position.iter().map(Stored::value)));
         let mut last = None;
         for row in self.page(after.as_deref(), batch).await? {
@@ -169,11 +172,24 @@ impl OpenSource for Cursor {
         Ok(Remaining::More)
     }
 
-    async fn acknowledge(&mut self) -> Result<()> {
-        match self.reached.take() {
-            Some(position) => self.checkpoint.set(NAME, position).await,
+    fn checkpoint(&mut self) -> Option<&mut Checkpoint> {
+        Some(&mut self.checkpoint)
+    }
+
+    fn stage(&mut self) -> Result<()> {
+        match &self.reached {
+            Some(position) => self.checkpoint.stage(NAME, position),
             None => Ok(()),
         }
+    }
+
+    async fn acknowledge(&mut self) -> Result<()> {
+        self.reached = None;
+        Ok(())
+    }
+
+    async fn identity(&mut self) -> Result<Identity> {
+        Ok(Identity::Local)
     }
 
     async fn give_back(&mut self) {

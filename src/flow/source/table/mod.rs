@@ -7,6 +7,7 @@ use super::{Base, OpenSource};
 use crate::adapter::Dialect;
 use crate::flow::batch::Batch;
 use crate::flow::checkpoint::Access;
+use crate::flow::id::Id;
 use crate::flow::parcel::{Label, Meta};
 use crate::flow::{After, wrong};
 use crate::{Columns, Record, Request, Result, Value};
@@ -125,7 +126,8 @@ impl Ordered {
     /// Gives the row's position.
     fn add(&self, row: Row, batch: &mut Batch<'_>) -> Result<Vec<Value>> {
         let origin = format!("{}, {}", self.subject, self.describe(&row.position));
-        batch.add_record(row.record, &Label::new(origin, Meta::new()))?;
+        let id = Id::default().and_record(&row.record);
+        batch.add_record(row.record, &Label::new(origin, Meta::new()), id)?;
         Ok(row.position)
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::Ordered;
 use crate::adapter::Dialect;
 use crate::flow::batch::Batch;
-use crate::flow::source::{Base, OpenSource, Purpose, Remaining, gather};
+use crate::flow::source::{Base, Identity, OpenSource, Purpose, Remaining, gather};
 use crate::flow::wrong;
 use crate::{Error, ErrorKind, Request, Result, Scope, Value};
 
@@ -149,6 +149,33 @@ impl OpenSource for Outbox {
         let outcome = self.delete().await;
         self.may_hold_locks |= outcome.is_err();
         outcome
+    }
+
+    async fn identity(&mut self) -> Result<Identity> {
+        Ok(match self.locks() {
+            true => Identity::Shared(String::new()),
+            false => Identity::Local,
+        })
+    }
+
+    async fn is_held(&mut self) -> bool {
+        match &mut self.scope {
+            Some(scope) => {
+                let alive = async {
+                    scope
+                        .get(&self.base.from.resource, "select 1")
+                        .await?
+                        .records()
+                        .await
+                };
+                alive.await.is_ok()
+            }
+            None => self.claimed.is_empty(),
+        }
+    }
+
+    fn empties_for_all(&self) -> bool {
+        true
     }
 
     async fn give_back(&mut self) {

@@ -1,0 +1,104 @@
+//! One transaction at the destination: a group of parcels, and the note that they are delivered.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use super::{Delivered, Delivery};
+use crate::flow::once::{ExactlyOnce, Found, Part};
+use crate::flow::waits::{Halt, may_pass};
+use crate::flow::worker::Worker;
+use crate::flow::{Parcel, Step, about};
+use crate::{Error, Result};
+
+pub(super) enum Sent {
+    Committed,
+    /// The group may be at fault.
+    Failed(Error),
+    /// The batch ends here.
+    Not(Delivered),
+}
+
+impl<S: Step> Delivery<'_, '_, S> {
+    /// `is_whole` says that nothing else of the batch is still to be delivered or stored.
+    pub(super) async fn send(&mut self, group: &[Parcel], is_whole: bool) -> Result<Sent, Halt> {
+        loop {
+            let error = match self.try_to_send(group, is_whole).await {
+                Ok(sent) => return Ok(sent),
+                Err(error) => about("cannot note what is delivered", error),
+            };
+            if !may_pass(&error) {
+                // The resource may lead to another database by now.
+                if std::mem::replace(&mut self.worker.has_lost_notes, true) {
+                    return Err(error.into());
+                }
+                self.worker.source.give_back().await;
+                self.worker.decide().await?;
+                return Ok(Sent::Not(Delivered::Interrupted));
+            }
+            let Worker {
+                source,
+                waits,
+                broker,
+                plan,
+                ..
+            } = self.worker;
+            source.loosen().await;
+            if waits.until_up(broker, &plan.to.end.resource).await? {
+                waits.back_off(error).await?;
+            }
+        }
+    }
+
+    /// An error is of the note, and so no record's fault.
+    async fn try_to_send(&mut self, group: &[Parcel], is_whole: bool) -> Result<Sent> {
+        let mut scope = self.scope();
+        let mut due = Cow::Borrowed(group);
+        let Worker {
+            once, source, plan, ..
+        } = self.worker;
+        if let Some(once) = once {
+            match once.begin(&mut scope, &mut **source).await? {
+                Found::Due => {}
+                found => {
+                    let _ = scope.rollback().await;
+                    if found == Found::Overtaken {
+                        return Ok(Sent::Not(Delivered::Interrupted));
+                    }
+                    self.counts.delivered += group.len() as u64;
+                    return Ok(Sent::Committed);
+                }
+            }
+            due = undelivered(group, once);
+            let ids = Vec::from_iter(due.iter().map(|parcel| parcel.id));
+            let part = if is_whole { Part::Whole } else { Part::Some };
+            once.note(&mut scope, &mut **source, part(&ids)).await?;
+        }
+        let put = plan.to.put(&mut scope, &due).await;
+        match self.commit(scope, group, put).await {
+            Ok(true) => {}
+            Ok(false) => return Ok(Sent::Not(Delivered::RolledBack)),
+            Err(error) => return Ok(Sent::Failed(error)),
+        }
+        let Worker {
+            once,
+            source,
+            has_lost_notes,
+            ..
+        } = self.worker;
+        *has_lost_notes = false;
+        if let Some(once) = once {
+            once.committed(source.checkpoint())?;
+        }
+        Ok(Sent::Committed)
+    }
+}
+
+/// Those that are not delivered yet, and of those with one id the first.
+fn undelivered<'a>(group: &'a [Parcel], once: &ExactlyOnce) -> Cow<'a, [Parcel]> {
+    if !once.may_see_repeats() {
+        return Cow::Borrowed(group);
+    }
+    let mut seen = HashSet::with_capacity(group.len());
+    let is_due = |parcel: &&Parcel| !once.has(parcel.id) && seen.insert(parcel.id);
+    group.iter().filter(is_due).cloned().collect()
+}

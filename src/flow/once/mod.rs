@@ -1,0 +1,403 @@
+//! Delivery into SQL tables exactly once: what is delivered is noted in the batch's own transaction.
+//!
+//! The note is the source's [checkpoint](Checkpoint) where one commit delivers the whole batch.
+//! Otherwise, and for a source without a position, it is the records' [ids](delivered).
+//!
+//! Each transaction begins by swapping the row [`HEAD`]. That waits for any other that is under way,
+//! even one of a process that has died, and shows whether one has committed unseen.
+
+mod delivered;
+mod table;
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use self::delivered::{CLOSED, DeliveredIds, OPEN};
+use self::table::Table;
+use super::checkpoint::{Change, Checkpoint};
+use super::id::Id;
+use super::plan::Plan;
+use super::source::{Identity, OpenSource};
+use super::waits::may_pass;
+use super::{Flow, scope_of, wrong};
+use crate::adapter::{Dialect, Model};
+use crate::{Broker, Error, ErrorKind, Result, Scope};
+
+const FORMAT: &str = "1";
+
+/// Its value is the format, the number of commits, and a random mark of the last one.
+const HEAD: &str = "head";
+
+/// What the name of a row with one of the checkpoint's values begins with.
+const POSITION: char = 'p';
+
+/// What a transaction finds at its beginning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Found {
+    /// The batch is still to be delivered, but for the ids that say otherwise.
+    Due,
+    /// The last commit, whose reply was lost, delivered the whole batch.
+    Delivered,
+    /// Another run has gone on, so the batch must be read again.
+    Overtaken,
+}
+
+/// What a transaction delivers.
+#[derive(Clone, Copy)]
+pub(super) enum Part<'a> {
+    Whole(&'a [Id]),
+    Some(&'a [Id]),
+}
+
+pub(super) struct ExactlyOnce {
+    table: Table,
+    /// Whether the source's checkpoint is kept here.
+    has_position: bool,
+    head: String,
+    /// By the names of their rows.
+    positions: HashMap<String, String>,
+    ids: DeliveredIds,
+    /// The last transaction that has swapped the head, until it is known to have committed.
+    attempt: Attempt,
+}
+
+#[derive(Default)]
+struct Attempt {
+    head: String,
+    changes: Vec<Change>,
+    moves_position: bool,
+}
+
+impl ExactlyOnce {
+    /// `None` for a flow that delivers at least once.
+    pub(super) async fn open(
+        flow: &Flow,
+        plan: &Plan,
+        broker: &Broker,
+        source: &mut dyn OpenSource,
+    ) -> Result<Option<Self>> {
+        let mut once = None;
+        if let (Model::Tables(dialect), None | Some(true)) = (plan.to.model, flow.exactly_once)
+            && let Some(key) = key(flow, source).await?
+        {
+            match Self::attach(flow, plan, broker, source, (dialect, key)).await {
+                Ok(attached) => once = Some(attached),
+                Err(error) if may_pass(&error) || error.kind() == ErrorKind::Internal => {
+                    return Err(error);
+                }
+                // A repeat is an upsert there.
+                Err(_) if !plan.to.end.key.is_empty() && flow.exactly_once.is_none() => {}
+                Err(error) => {
+                    return Err(wrong(format!(
+                        "to deliver exactly once, the flow must read and write the table \
+                         `tollgate_checkpoints` in each batch's transaction: {error}\n  or give `to` \
+                         a `key`, or allow repeats with `delivery = \"at-least-once\"`"
+                    )));
+                }
+            }
+        }
+        if let Some(checkpoint) = source.checkpoint()
+            && !once.as_ref().is_some_and(|once| once.has_position)
+        {
+            checkpoint.set_original(None).await?;
+        }
+        Ok(once)
+    }
+
+    /// Reads what the destination has, and settles whose checkpoint counts.
+    async fn attach(
+        flow: &Flow,
+        plan: &Plan,
+        broker: &Broker,
+        source: &mut dyn OpenSource,
+        (dialect, key): (Dialect, Id),
+    ) -> Result<Self> {
+        if !plan.to.is_transactional {
+            return Err(wrong("its `transactions` is false"));
+        }
+        let mut checkpoint = source.checkpoint().filter(|_| !flow.is_replay);
+        let mut once = Self {
+            table: Table::open(broker, &plan.to, dialect, (&flow.name, key)).await?,
+            has_position: checkpoint.is_some(),
+            head: String::new(),
+            positions: HashMap::new(),
+            ids: DeliveredIds::new(plan.from.id.is_some() || flow.is_replay),
+            attempt: Attempt::default(),
+        };
+        // Another process may be doing the same. If this has failed for another reason, the next
+        // statements do so too.
+        let mut scope = scope_of(broker, &flow.name);
+        let created = async {
+            if !once.table.has(&mut scope, HEAD).await? {
+                (once.table.insert(&mut scope, HEAD, &format!("{FORMAT} 0"))).await?;
+            }
+            scope.commit().await
+        };
+        let created = created.await;
+        let mut scope = scope_of(broker, &flow.name);
+        if let Err(error) = once.reload(&mut scope).await {
+            return Err(created.err().unwrap_or(error));
+        }
+        let is_new = once.version()? == 0;
+        once.attempt.head = once.next_head()?;
+        // This shows that it has the rights which a batch needs.
+        once.table.delete(&mut scope, HEAD).await?;
+        (once.table.insert(&mut scope, HEAD, &once.attempt.head)).await?;
+        let starts_over = flow.starts_over && !flow.is_replay;
+        let mut changes = Vec::new();
+        if let Some(checkpoint) = &mut checkpoint {
+            // The file counts if the flow has gone on without the table. To delete it starts over,
+            // but only where a repeat does no harm.
+            let is_ahead = checkpoint.original().is_none()
+                && (!checkpoint.values().is_empty() || !plan.to.end.key.is_empty());
+            if is_new || is_ahead || starts_over {
+                let mut rows = HashMap::<_, _>::from_iter(
+                    (once.positions.keys()).map(|name| (name.clone(), None)),
+                );
+                let values = checkpoint.values().iter();
+                rows.extend(values.map(|(name, value)| position_row(name, Some(value))));
+                changes.extend(rows);
+            }
+        }
+        if starts_over {
+            once.ids.acknowledge_all();
+            changes.extend(once.ids.changes(once.version()? + 1, &[]));
+        }
+        once.write(&mut scope, changes).await?;
+        scope.commit().await?;
+        once.committed(None)?;
+        if let Some(checkpoint) = checkpoint {
+            checkpoint.replace(once.position()?).await?;
+            checkpoint.set_original(Some(key)).await?;
+        }
+        Ok(once)
+    }
+
+    /// Begins a transaction. Unless the batch is due, the scope must be rolled back.
+    pub(super) async fn begin(
+        &mut self,
+        scope: &mut Scope,
+        source: &mut dyn OpenSource,
+    ) -> Result<Found> {
+        let mut next = self.next_head()?;
+        if !self.table.swap(scope, HEAD, [&self.head, &next]).await? {
+            self.reload(scope).await?;
+            let attempt = std::mem::take(&mut self.attempt);
+            let checkpoint = source.checkpoint().filter(|_| self.has_position);
+            match (self.head == attempt.head, checkpoint) {
+                (true, checkpoint) => {
+                    self.mark_sent(checkpoint);
+                    if attempt.moves_position {
+                        return Ok(Found::Delivered);
+                    }
+                }
+                (false, Some(checkpoint)) => {
+                    self.ids.forget_acknowledgements();
+                    checkpoint.replace(self.position()?).await?;
+                    return Ok(Found::Overtaken);
+                }
+                // Whoever has taken its records since may have delivered them and dropped their ids.
+                (false, None) => {
+                    if !source.is_held().await {
+                        return Ok(Found::Overtaken);
+                    }
+                }
+            }
+            next = self.next_head()?;
+            self.table.update(scope, HEAD, &next).await?;
+        }
+        self.attempt = Attempt {
+            head: next,
+            ..Attempt::default()
+        };
+        Ok(Found::Due)
+    }
+
+    /// Whether a record may be [delivered](Self::has) already, or have the id of another.
+    pub(super) fn may_see_repeats(&self) -> bool {
+        !self.has_position || !self.ids.is_empty()
+    }
+
+    pub(super) fn has(&self, id: Id) -> bool {
+        self.ids.contains(id)
+    }
+
+    /// Notes what the transaction that has [begun](Self::begin) delivers.
+    pub(super) async fn note(
+        &mut self,
+        scope: &mut Scope,
+        source: &mut dyn OpenSource,
+        part: Part<'_>,
+    ) -> Result<()> {
+        let (moves_position, ids) = match part {
+            Part::Whole(_) if self.has_position => (true, &[][..]),
+            Part::Whole(ids) | Part::Some(ids) => (false, ids),
+        };
+        let changes = self.changes(source, moves_position, ids)?;
+        self.attempt.moves_position = moves_position;
+        self.write(scope, changes).await
+    }
+
+    fn changes(
+        &self,
+        source: &mut dyn OpenSource,
+        staged: bool,
+        ids: &[Id],
+    ) -> Result<Vec<Change>> {
+        let mut changes = self.ids.changes(self.version()? + 1, ids);
+        if let Some(checkpoint) = source.checkpoint().filter(|_| self.has_position) {
+            let rows = checkpoint.unsent(staged).into_iter();
+            let rows = rows.map(|(name, value)| position_row(name, value));
+            changes.extend(rows.filter(|(name, value)| self.positions.get(name) != value.as_ref()));
+        }
+        Ok(changes)
+    }
+
+    async fn write(&mut self, scope: &mut Scope, changes: Vec<Change>) -> Result<()> {
+        for (name, value) in &changes {
+            match value {
+                None => self.table.delete(scope, name).await?,
+                Some(value) if self.positions.contains_key(name) => {
+                    self.table.update(scope, name, value).await?;
+                }
+                Some(value) => self.table.insert(scope, name, value).await?,
+            }
+        }
+        self.attempt.changes = changes;
+        Ok(())
+    }
+
+    /// Hears that the transaction has committed.
+    pub(super) fn committed(&mut self, checkpoint: Option<&mut Checkpoint>) -> Result<()> {
+        let Attempt { head, changes, .. } = std::mem::take(&mut self.attempt);
+        self.head = head;
+        self.mark_sent(checkpoint);
+        (changes.into_iter()).try_for_each(|(name, value)| self.apply(name, value))
+    }
+
+    fn mark_sent(&mut self, checkpoint: Option<&mut Checkpoint>) {
+        self.ids.forget_acknowledgements();
+        if let Some(checkpoint) = checkpoint {
+            checkpoint.mark_sent();
+        }
+    }
+
+    /// Whether the source's checkpoint says what is acknowledged, and not the source itself.
+    pub(super) fn has_position(&self) -> bool {
+        self.has_position
+    }
+
+    /// Hears that the source will not give these again, or with `None` any that it has given.
+    pub(super) fn acknowledged(&mut self, ids: Option<&[Id]>) {
+        match ids {
+            Some(ids) => self.ids.acknowledge(ids),
+            None => self.ids.acknowledge_all(),
+        }
+    }
+
+    /// Writes what has happened since the last batch's commit, which otherwise goes with the next.
+    pub(super) async fn flush(
+        &mut self,
+        mut scope: Scope,
+        source: &mut dyn OpenSource,
+    ) -> Result<()> {
+        if self.changes(source, false, &[])?.is_empty() {
+            return Ok(());
+        }
+        if self.begin(&mut scope, source).await? != Found::Due {
+            return scope.rollback().await;
+        }
+        self.note(&mut scope, source, Part::Some(&[])).await?;
+        scope.commit().await?;
+        self.committed(source.checkpoint())
+    }
+
+    /// Locks the head, and reads the rows as they are now.
+    async fn reload(&mut self, scope: &mut Scope) -> Result<()> {
+        self.table.lock(scope, HEAD).await?;
+        let rows = self.table.read(scope, &self.ids.known_up_to()).await?;
+        if !rows.iter().any(|[name, _]| name == HEAD) {
+            return Err(wrong("its rows in `tollgate_checkpoints` have gone"));
+        }
+        self.positions.clear();
+        self.ids.clear_open();
+        (rows.into_iter()).try_for_each(|[name, value]| self.apply(name, Some(value)))
+    }
+
+    fn apply(&mut self, name: String, value: Option<String>) -> Result<()> {
+        match value {
+            _ if name.starts_with([OPEN, CLOSED]) => {
+                (self.ids.apply(&name, value.as_deref())).ok_or_else(|| damaged(&name))?;
+            }
+            Some(value) if name == HEAD => self.head = value,
+            Some(value) => drop(self.positions.insert(name, value)),
+            None => drop(self.positions.remove(&name)),
+        }
+        Ok(())
+    }
+
+    fn position(&self) -> Result<HashMap<String, String>> {
+        let pair = |(name, row): (&String, &String)| {
+            serde_json::from_str::<(String, String)>(row).map_err(|_| damaged(name))
+        };
+        self.positions.iter().map(pair).collect()
+    }
+
+    fn version(&self) -> Result<u64> {
+        let mut words = self.head.split(' ');
+        match (words.next(), words.next().map(str::parse)) {
+            (Some(FORMAT), Some(Ok(version))) => Ok(version),
+            _ => Err(damaged(HEAD)),
+        }
+    }
+
+    fn next_head(&self) -> Result<String> {
+        Ok(format!("{FORMAT} {} {}", self.version()? + 1, Id::random()))
+    }
+}
+
+/// What tells this flow's rows from those of every other flow, also one of the same name elsewhere.
+/// `None` if the source cannot recognise what it gives again.
+async fn key(flow: &Flow, source: &mut dyn OpenSource) -> Result<Option<Id>> {
+    let checkpoint = source.checkpoint();
+    if let Some(original) = checkpoint.as_ref().and_then(|one| one.original()) {
+        return Ok(Some(original));
+    }
+    let read = checkpoint.map_or(&*flow.from.what, |one| one.source());
+    let key = Id::of(&flow.name).and([u8::from(flow.is_replay)]);
+    let key = key.and(read).and(&flow.to.what);
+    Ok(match source.identity().await? {
+        Identity::None => (flow.from.id.is_some() || flow.is_replay).then_some(key),
+        Identity::Shared(identity) => Some(key.and(identity)),
+        Identity::Local => {
+            let folder = std::path::absolute(flow.data.as_deref().unwrap_or(".".as_ref()));
+            let key = key.and(gethostname::gethostname().as_encoded_bytes());
+            Some(key.and(folder.unwrap_or_default().as_os_str().as_encoded_bytes()))
+        }
+    })
+}
+
+/// In ASCII, which every database stores as it is.
+fn position_row(name: &str, value: Option<impl AsRef<str>>) -> Change {
+    let row = value.map(|value| {
+        let mut row = String::new();
+        for unit in serde_json::json!([name, value.as_ref()])
+            .to_string()
+            .encode_utf16()
+        {
+            match u8::try_from(unit) {
+                Ok(byte) if byte.is_ascii() => row.push(byte.into()),
+                _ => drop(write!(row, "\\u{unit:04x}")),
+            }
+        }
+        row
+    });
+    (format!("{POSITION}{}", Id::of(name)), row)
+}
+
+fn damaged(name: &str) -> Error {
+    let message = format!(
+        "its row `{name}` in `tollgate_checkpoints` is damaged, or was written by a later Tollgate"
+    );
+    Error::new(ErrorKind::Internal, message)
+}
