@@ -98,9 +98,9 @@ impl<A: Adapter> LeaseFuture<'_, A> {
 impl<A: Adapter> Future for LeaseFuture<'_, A> {
     type Output = Result<Lease<A>>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        poll_lease(&mut self.0, cx).map_ok(Lease::new)
+        Poll::Ready(Ok(Lease::new(ready!(poll_lease(&mut self.0, cx))?)))
     }
 }
 

@@ -30,7 +30,7 @@ pub struct Lease<A: Adapter> {
 }
 
 impl<A: Adapter> Lease<A> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(mut claim: Claim<Pooled>) -> Self {
         let connection: Box<dyn Any> = claim.item_mut().connection.take();
         let mut connection: Box<TypedConnection<A>> =

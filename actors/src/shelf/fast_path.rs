@@ -430,8 +430,7 @@ fn pop_hint(shelf: usize, window: u64) -> Option<u32> {
 }
 
 impl Hints {
-    /// Apart, or `with` would be too large to be inlined.
-    #[inline(never)]
+    #[inline]
     fn push(&self, window: u64, slot: u32) {
         let kept = match self.window.replace(window) == window {
             true => self.len.get().min(DEPTH - 1),
