@@ -193,7 +193,7 @@ async fn a_flow_with_a_place_runs_once_at_a_time_and_leaves_a_newer_place_alone(
     running.stop();
     running.wait().await.unwrap();
     let place = "sqlite:tollgate-data/flows/import.db";
-    rig.run(&["put", place, "pragma user_version = 2"]).done();
+    rig.run(&["put", place, "pragma user_version = 3"]).done();
     rig.go()
-        .failed(1, "it is version 2, and this Tollgate reads up to 1");
+        .failed(1, "it is version 3, and this Tollgate reads up to 2");
 }

@@ -42,6 +42,24 @@ async fn a_commit_whose_reply_is_lost_is_not_repeated_whole_or_in_part() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_record_whose_last_attempt_commits_unheard_is_delivered_and_not_failed() {
+    let server = shop();
+    let relay = Arc::new(Relay::start(server.port()).await);
+    let rig = Rig::new().with("db", &url_at(relay.port()));
+    rig.drop_in("a.csv", csv([1], &[]));
+    let (broker, flow) = rig
+        .flow(&[FROM, TO_DB, FAILED, "attempts = 1"])
+        .open()
+        .await;
+    flow.start(&broker, Cutter(relay.clone()))
+        .wait()
+        .await
+        .unwrap();
+    relay.marker_seen().await;
+    assert_eq!((stored(&server), rig.rejected().len()), (vec![1], 0));
+}
+
 /// Has the reply to the first commit of each batch lost.
 struct Cutter(Arc<Relay>);
 
@@ -116,8 +134,8 @@ fn without_the_right_to_its_table_only_a_keyed_flow_or_one_that_allows_repeats_r
     let rig = Rig::new().with("db", &url);
     rig.drop_in("a.csv", csv([1], &[]));
     let ran = rig.flow(&[FROM, TO_DB]).go();
-    ran.failed(2, r#"allow repeats with `delivery = "at-least-once"`"#);
-    ran.failed(2, "permission denied for schema public");
+    ran.failed(1, r#"allow repeats with `delivery = "at-least-once"`"#);
+    ran.failed(1, "permission denied for schema public");
     assert_eq!((stored(&server), rig.files("inbox").len()), (vec![], 1));
 
     rig.flow(&[FROM, KEYED]).counts(&[], [1, 1, 0]).done();
@@ -129,7 +147,7 @@ fn without_the_right_to_its_table_only_a_keyed_flow_or_one_that_allows_repeats_r
     server.sql(&ran.stderr[start..ran.stderr.find("or give `to`").unwrap()]);
     server.sql("grant select, insert, update on tollgate_checkpoints to loader");
     rig.drop_in("a.csv", csv([3], &[]));
-    rig.flow(&[FROM, TO_DB]).go().failed(2, "permission denied");
+    rig.flow(&[FROM, TO_DB]).go().failed(1, "permission denied");
     server.sql("grant delete on tollgate_checkpoints to loader");
     rig.counts(&[], [1, 1, 0]).done();
     assert_eq!(stored(&server), [1, 2, 3]);

@@ -21,8 +21,8 @@ use tollgate_test_support::{Relay, eventually};
 
 use crate::rig::{FAILED, Rig};
 
-const ROUNDS: i64 = 4;
-const ROWS_OF_A_ROUND: i64 = 30;
+const ROUNDS: i64 = 6;
+const ROWS_OF_A_ROUND: i64 = 25;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Source {
@@ -248,7 +248,13 @@ async fn upset(seed: u64, servers: &Servers) {
                 .map(|row| row.0.to_string()),
         );
         writer.begin(&rows, &mut random).await;
-        sleep(Duration::from_millis(random.u64(0..40))).await;
+        // Every other round shows that the process is at work, and so sees the next one's pause.
+        if round % 2 == 0 {
+            writer.finish().await;
+            reach(good.len(), &mut runs).await;
+            continue;
+        }
+        sleep(Duration::from_millis(random.u64(0..60))).await;
         writer.finish().await;
         // The upset comes while the round is being delivered.
         reach(random.usize(before..good.len()), &mut runs).await;

@@ -8,7 +8,7 @@ use crate::flow::once::{ExactlyOnce, Found, Part};
 use crate::flow::waits::{Halt, may_pass};
 use crate::flow::worker::Worker;
 use crate::flow::{Parcel, Step, about};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 pub(super) enum Sent {
     Committed,
@@ -21,8 +21,11 @@ pub(super) enum Sent {
 impl<S: Step> Delivery<'_, '_, S> {
     /// `is_whole` says that nothing else of the batch is still to be delivered or stored.
     pub(super) async fn send(&mut self, group: &[Parcel], is_whole: bool) -> Result<Sent, Halt> {
+        let mut doubt = None;
         loop {
-            let error = match self.try_to_send(group, is_whole).await {
+            let error = match self.try_to_send(group, is_whole, &mut doubt).await {
+                // It is settled at once, while the group is still the same.
+                Ok(Sent::Failed(_)) if doubt.is_some() => continue,
                 Ok(sent) => return Ok(sent),
                 Err(error) => about("cannot note what is delivered", error),
             };
@@ -49,35 +52,49 @@ impl<S: Step> Delivery<'_, '_, S> {
         }
     }
 
+    /// `doubt` is the error of a commit that may have taken effect; with one, this only finds out.
     /// An error is of the note, and so no record's fault.
-    async fn try_to_send(&mut self, group: &[Parcel], is_whole: bool) -> Result<Sent> {
+    async fn try_to_send(
+        &mut self,
+        group: &[Parcel],
+        is_whole: bool,
+        doubt: &mut Option<Error>,
+    ) -> Result<Sent> {
         let mut scope = self.scope();
         let mut due = Cow::Borrowed(group);
         let Worker {
             once, source, plan, ..
         } = self.worker;
         if let Some(once) = once {
-            match once.begin(&mut scope, &mut **source).await? {
-                Found::Due => {}
-                found => {
-                    let _ = scope.rollback().await;
-                    if found == Found::Overtaken {
-                        return Ok(Sent::Not(Delivered::Interrupted));
-                    }
-                    self.counts.delivered += group.len() as u64;
-                    return Ok(Sent::Committed);
-                }
-            }
+            let found = once.begin(&mut scope, &mut **source).await?;
             due = undelivered(group, once);
+            let sent = match (found, doubt.take()) {
+                (Found::Overtaken, _) => Some(Sent::Not(Delivered::Interrupted)),
+                (Found::Due, None) => None,
+                (Found::Due, Some(error)) if !due.is_empty() => Some(Sent::Failed(error)),
+                (Found::Due | Found::Delivered, _) => {
+                    self.counts.delivered += group.len() as u64;
+                    Some(Sent::Committed)
+                }
+            };
+            if let Some(sent) = sent {
+                let _ = scope.rollback().await;
+                return Ok(sent);
+            }
             let ids = Vec::from_iter(due.iter().map(|parcel| parcel.id));
             let part = if is_whole { Part::Whole } else { Part::Some };
             once.note(&mut scope, &mut **source, part(&ids)).await?;
         }
         let put = plan.to.put(&mut scope, &due).await;
+        let is_noted = put.is_ok() && once.is_some();
         match self.commit(scope, group, put).await {
             Ok(true) => {}
             Ok(false) => return Ok(Sent::Not(Delivered::RolledBack)),
-            Err(error) => return Ok(Sent::Failed(error)),
+            Err(error) => {
+                *doubt =
+                    (is_noted && error.kind() == ErrorKind::OutcomeUnknown).then(|| error.clone());
+                return Ok(Sent::Failed(error));
+            }
         }
         let Worker {
             once,

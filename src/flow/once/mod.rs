@@ -21,7 +21,7 @@ use super::source::{Identity, OpenSource};
 use super::waits::may_pass;
 use super::{Flow, scope_of, wrong};
 use crate::adapter::{Dialect, Model};
-use crate::{Broker, Error, ErrorKind, Result, Scope};
+use crate::{Broker, Cause, Error, ErrorKind, Result, Scope};
 
 const FORMAT: &str = "1";
 
@@ -87,12 +87,14 @@ impl ExactlyOnce {
                 }
                 // A repeat is an upsert there.
                 Err(_) if !plan.to.end.key.is_empty() && flow.exactly_once.is_none() => {}
+                Err(error) if error.cause() == Some(Cause::ReadOnly) => return Err(error),
                 Err(error) => {
-                    return Err(wrong(format!(
+                    let message = format!(
                         "to deliver exactly once, the flow must read and write the table \
                          `tollgate_checkpoints` in each batch's transaction: {error}\n  or give `to` \
                          a `key`, or allow repeats with `delivery = \"at-least-once\"`"
-                    )));
+                    );
+                    return Err(Error::new(error.kind(), message).caused_by(error));
                 }
             }
         }
@@ -359,15 +361,19 @@ impl ExactlyOnce {
 /// What tells this flow's rows from those of every other flow, also one of the same name elsewhere.
 /// `None` if the source cannot recognise what it gives again.
 async fn key(flow: &Flow, source: &mut dyn OpenSource) -> Result<Option<Id>> {
+    let key = Id::of(&flow.name).and(&flow.to.what);
+    // A replay shares these ids, since a sender may have repeated the message that failed.
+    if flow.from.id.is_some() {
+        return Ok(Some(key.and(&flow.from.what)));
+    }
     let checkpoint = source.checkpoint();
     if let Some(original) = checkpoint.as_ref().and_then(|one| one.original()) {
         return Ok(Some(original));
     }
     let read = checkpoint.map_or(&*flow.from.what, |one| one.source());
-    let key = Id::of(&flow.name).and([u8::from(flow.is_replay)]);
-    let key = key.and(read).and(&flow.to.what);
+    let key = key.and([u8::from(flow.is_replay)]).and(read);
     Ok(match source.identity().await? {
-        Identity::None => (flow.from.id.is_some() || flow.is_replay).then_some(key),
+        Identity::None => flow.is_replay.then_some(key),
         Identity::Shared(identity) => Some(key.and(identity)),
         Identity::Local => {
             let folder = std::path::absolute(flow.data.as_deref().unwrap_or(".".as_ref()));

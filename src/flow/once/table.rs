@@ -2,10 +2,10 @@
 
 use crate::adapter::Dialect;
 use crate::flow::id::Id;
+use crate::flow::refused;
 use crate::flow::sink::Sink;
 use crate::flow::waits::may_pass;
-use crate::flow::wrong;
-use crate::{Broker, Reply, Request, Result, Scope, Value};
+use crate::{Broker, Cause, Reply, Request, Result, Scope, Value};
 
 const NAME: &str = "tollgate_checkpoints";
 
@@ -53,11 +53,14 @@ impl Table {
                 }
             }
         }
-        let cause = refusal.map_or_else(|| "it cannot be read".to_owned(), |one| one.to_string());
-        Err(wrong(format!(
-            "{cause}\n  an owner can create it with:\n{}",
-            table(&names[0]).definition()
-        )))
+        let definition = table(&names[0]).definition();
+        Err(match refusal {
+            Some(error) if error.cause() == Some(Cause::ReadOnly) => error,
+            Some(error) => refused(format!(
+                "{error}\n  an owner can create it with:\n{definition}"
+            )),
+            None => refused("it cannot be read"),
+        })
     }
 
     fn definition(&self) -> String {
