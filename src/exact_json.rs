@@ -57,7 +57,10 @@ pub(crate) fn push_record(
     for (index, (name, value)) in record.iter().enumerate() {
         json.push_str(if index > 0 { "," } else { "" });
         *json += &(serde_json::to_string(name)? + ":");
-        push(json, value, deeper(depth)?)?;
+        match record.printed_document(index) {
+            Some(document) => json.push_str(&document),
+            None => push(json, value, deeper(depth)?)?,
+        }
     }
     json.push('}');
     Ok(())

@@ -28,7 +28,12 @@ pub mod cli;
 pub mod config;
 #[cfg(feature = "conformance")]
 pub mod conformance;
-#[cfg(any(feature = "flow", feature = "mysql", feature = "postgres"))]
+#[cfg(any(
+    feature = "flow",
+    feature = "mysql",
+    feature = "postgres",
+    feature = "sqlite"
+))]
 mod exact_json;
 #[cfg(any(feature = "flow", feature = "registry"))]
 mod file_lock;
@@ -89,9 +94,9 @@ pub use tollgate_actors::Call;
 pub use tollgate_actors::{
     Adapter, Body, BoxError, Broker, BrokerBuilder, BudgetStats, Bursts, Cause, Checked,
     ClosedConnection, Columns, ConnectionState, ConnectionStats, Error, ErrorKind, Event,
-    EventKind, Events, Health, Holder, Item, JsonError, Lease, LeaseFuture, Message, OnFailure,
-    Outcome, PeerStats, Pool, PoolStats, Priority, Record, RecordSize, RecordTooLarge, Reply,
-    Request, Reset, Resource, Result, Scope, Secret, Settings, Settle, ShareStats, Stats,
+    EventKind, Events, Health, Holder, Item, JsonError, Lease, LeaseFuture, Message, Notation,
+    OnFailure, Outcome, PeerStats, Pool, PoolStats, Priority, Record, RecordSize, RecordTooLarge,
+    Reply, Request, Reset, Resource, Result, Scope, Secret, Settings, Settle, ShareStats, Stats,
     TransactionLevel, TypeStats, Value, adapter, names, republish_metrics,
 };
 

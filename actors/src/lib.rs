@@ -62,6 +62,7 @@ pub use contract::adapter::{self, Adapter};
 pub use contract::data::body::Body;
 pub use contract::data::item::{Item, Message};
 pub use contract::data::json::JsonError;
+pub use contract::data::notation::Notation;
 pub use contract::data::record::{Columns, Record};
 pub use contract::data::reply::Reply;
 pub use contract::data::request::Request;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{amqp, file, files, ftp, http, mysql, postgres, redis, sftp, smtp, sqlite, tcp, tls};
+use super::{
+    amqp, file, files, ftp, http, mysql, postgres, redis, sftp, smtp, sql, sqlite, tcp, tls,
+};
 use crate::Adapter;
 use crate::fuzz::{Parser, assert_hides_password, first_line, parser};
 
@@ -15,7 +17,7 @@ pub(crate) const GROUPS: &[&[Parser]] = &[
     redis::fuzz::PARSERS,
     sftp::fuzz::PARSERS,
     smtp::fuzz::PARSERS,
-    sqlite::fuzz::PARSERS,
+    sql::convert::fuzz::PARSERS,
     tcp::fuzz::PARSERS,
     tls::fuzz::PARSERS,
     URLS,

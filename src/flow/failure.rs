@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::format::{Format, Unset};
 use super::id::Id;
+use super::notation;
 use super::parcel::{Data, Label, Meta, Stage};
 use super::sink::unique_name;
 use super::{Parcel, refused};
@@ -67,7 +68,7 @@ impl Failure {
             entry = entry.with("unset", unset);
         }
         entry = match data {
-            Data::Record(record) => entry.with("record", Record::clone(record)),
+            Data::Record(record) => notation::kept(entry, record),
             Data::Bytes(bytes) => match str::from_utf8(bytes) {
                 Ok(text) => entry.with("text", text),
                 Err(_) => entry.with("base64", BASE64_STANDARD.encode(bytes)),
@@ -129,7 +130,9 @@ impl Entry {
         }
         let stage = STAGES.iter().find(|one| Some(one.1) == text("stage"));
         let data = match (entry.get("record"), text("text"), text("base64")) {
-            (Some(Value::Record(record)), ..) => Data::Record(record.clone().into()),
+            (Some(Value::Record(record)), ..) => {
+                Data::Record(notation::restored(entry, record).into())
+            }
             (_, Some(text), _) => Data::Bytes(text.into()),
             (.., Some(encoded)) => Data::Bytes(
                 (BASE64_STANDARD.decode(encoded))

@@ -33,6 +33,7 @@ pub(crate) mod format;
 #[cfg(feature = "_fuzz")]
 pub(crate) mod fuzz;
 mod id;
+mod notation;
 mod once;
 mod parcel;
 mod plan;

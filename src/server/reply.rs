@@ -147,7 +147,7 @@ impl<E: FnOnce()> Encoder<E> {
             Form::Records => out.push(b','),
             _ => self.begin(record.columns().names(), out)?,
         }
-        json(&record, out)
+        json(&record.as_json(), out)
     }
 
     fn begin(&mut self, columns: &[String], out: &mut Vec<u8>) -> Result<()> {

@@ -21,3 +21,4 @@ mod settings;
 mod steps;
 mod tables;
 mod upsets;
+mod values;

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod connecting;
+mod exact;
 mod faults;
 mod fixture;
 mod passwords;

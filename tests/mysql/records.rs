@@ -28,7 +28,7 @@ async fn a_put_that_fails_late_stores_nothing() {
     let db = database.open().await;
     let session = db.session().await;
     let duplicate = db.put(items((1..=600).chain([1]))).await;
-    assert_refused(duplicate, "records 501 to 601: Duplicate entry '1'");
+    assert_refused(duplicate, "record 601: Duplicate entry '1'");
     let good = stream::iter(1..=600).map(|id| Ok(Record::new().with("id", id)));
     let body = Body::from_stream(good.chain(stream::iter([Err("the disk failed")])));
     let put = db.put(Request::new("item").body(body)).await;

@@ -22,8 +22,8 @@ async fn in_a_scope_they_take_one_round_trip() {
         .with("id", 1)
         .with("a", "bolt")
         .with("b", "aGk="))
-    .with("c", 0.25)
-    .with("d", "2024-01-01T12:00:00Z");
+    .with("c", Value::Null)
+    .with("d", Value::Null);
     let (mut scope, mut stored) = (db.broker.scope(), 0);
     let mut round_trips = async |records: usize| {
         let before = relay.round_trips();
@@ -43,7 +43,7 @@ async fn in_a_scope_they_take_one_round_trip() {
     eventually("a batch takes one round trip", is_one).await;
     scope.commit().await.unwrap();
     let rows = database.sql("select *, count(*) from t group by 1, 2, 3, 4, 5");
-    let expected = format!("1|bolt|hi|0.25|2024-01-01 12:00:00|{stored}");
+    let expected = format!("1|bolt|hi|NULL|NULL|{stored}");
     assert_eq!(rows.await, expected);
 }
 

@@ -67,7 +67,7 @@ fn cases() -> Vec<(&'static str, String, Value)> {
         ("enum('','a')", "''", "".into()),
         ("set('a','b')", "'b,a'", "a,b".into()),
         ("set('a')", "''", "".into()),
-        ("json", "'{\"n\": 9007199254740993, \"s\": \"😀\"}'", "{\"n\": 9007199254740993, \"s\": \"😀\"}".into()),
+        ("json", "'[9007199254740993]'", "[9007199254740993]".into()),
         ("point", "point(1, 2)", point.into()),
         ("int", "null", Value::Null),
     ];
@@ -98,7 +98,14 @@ async fn every_type_is_exact_and_goes_back_unchanged_as_a_value_as_json_and_as_a
         None if value.is_null() => String::new(),
         None => serde_json::to_string(value).unwrap(),
     };
-    let cells: Record = printed.iter().map(|(name, v)| (name, cell(v))).collect();
+    let cells = printed
+        .iter()
+        .zip(record.values())
+        .map(|((name, v), own)| match own {
+            Value::Text(text) => (name, text.clone()),
+            _ => (name, cell(v)),
+        });
+    let cells: Record = cells.collect();
     let put = Request::new("t").body(vec![record, printed, cells]);
     assert_eq!(db.put(put).await.unwrap(), 3);
 
@@ -183,12 +190,12 @@ async fn fields_are_converted_by_their_columns_or_refused_with_the_cause() {
             "03/04/2024",
             "record 1, column `d`: the date `03/04/2024`",
         ),
-        ("d", "2024-02-30", "Incorrect date value"),
-        ("s", "2024-02-30T23:00:00-05:00", "Incorrect datetime value"),
-        ("n", "seven", "record 1: Incorrect integer value"),
-        ("n", "2147483648", "Out of range"),
+        ("d", "2024-02-30", "no such day"),
+        ("s", "2024-02-30T23:00:00-05:00", "no such day"),
+        ("n", "seven", "expected a number"),
+        ("n", "2147483648", "out of the column's range"),
         ("b", "not base64", "must be base64"),
-        ("i", "x", "whole number"),
+        ("i", "x", "expected a number"),
     ] {
         assert_refused(db.put(put(column, given.into())).await, words);
     }

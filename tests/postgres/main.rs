@@ -13,6 +13,7 @@ mod changes;
 mod clean;
 mod conformance;
 mod connecting;
+mod exact;
 mod faults;
 mod outages;
 mod passing;

@@ -70,7 +70,7 @@ async fn one_bad_record_is_named_and_nothing_is_stored() {
         (
             777,
             with_id("seven".into()),
-            "record 777, column `id`: invalid input syntax",
+            "record 777, column `id`: expected a number",
         ),
         (777, item(3, "again"), "record 777: duplicate key"),
         (1005, item(3, "again"), "record 1005: duplicate key"),
@@ -225,7 +225,7 @@ async fn a_put_converts_by_the_columns_present_type() {
     let database = Database::with("create table item (at date)").await;
     let db = database.open().await;
     let noon = || put(vec![Record::new().with("at", "2024-01-01T12:00:00"); 3]);
-    db.put(noon()).await.unwrap();
+    db.put(noon()).await.unwrap_err();
     database
         .sql("truncate item; alter table item alter at type timestamp")
         .await;
@@ -249,7 +249,7 @@ async fn a_put_takes_back_the_identity_and_generated_columns_of_a_get() {
     database.sql("truncate item restart identity").await;
     assert_eq!(db.put(put(rows.clone())).await.unwrap(), 250);
     assert_eq!(db.get(all).await.unwrap(), rows);
-    assert_eq!(database.sql("select nextval('item_id_seq')").await, "1");
+    assert_eq!(database.sql("select nextval('item_id_seq')").await, "251");
 
     for key in ["id", "name"] {
         database.sql("update item set stock = 0").await;
@@ -275,14 +275,19 @@ async fn an_upsert_must_satisfy_not_null_even_for_a_row_that_exists() {
 }
 
 #[tokio::test]
-async fn the_server_rounds_to_the_column_and_drops_a_timestamps_offset() {
+async fn values_are_rounded_to_their_columns_where_that_is_asked_for() {
     let table = "create table item (price numeric(5,2), weight real, at timestamp)";
     let database = Database::with(table).await;
     let record = Record::new()
         .with("price", "1.239")
         .with("weight", "0.123456789")
         .with("at", "2024-01-01T12:00:00+02:00");
-    database.open().await.put(put([record])).await.unwrap();
+    database
+        .open()
+        .await
+        .put(put([record]).meta("round", "*"))
+        .await
+        .unwrap();
     let stored = database.sql("table item").await;
-    assert_eq!(stored, "1.24|0.12345679|2024-01-01 12:00:00");
+    assert_eq!(stored, "1.24|0.12345679|2024-01-01 10:00:00");
 }

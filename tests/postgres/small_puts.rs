@@ -88,7 +88,7 @@ async fn one_that_is_refused_stores_nothing_and_is_not_repeated() {
     for (request, words) in [
         (ids([0]), "record 1: new row"),
         (ids([9, 1]), "one of records 1 to 2: duplicate key"),
-        (put("id", "x"), "record 1, column `id`: invalid input"),
+        (put("id", "x"), "record 1, column `id`: expected a number"),
         (put("di", 1), "has no column `di`"),
     ] {
         let error = db.put(request).await.unwrap_err();

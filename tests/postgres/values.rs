@@ -339,17 +339,21 @@ async fn a_date_that_does_not_begin_with_its_year_is_read_only_if_it_is_clear() 
 }
 
 #[tokio::test]
-async fn a_column_that_cannot_be_decoded_is_named_before_anything_runs() {
+async fn a_column_that_cannot_be_decoded_comes_as_text_or_is_named_before_anything_runs() {
     let database = Database::with("create table item (id int)").await;
     let db = database.open().await;
-    let insert = "insert into item values (1) returning id, acldefault('r', 10) as rights";
-    let error = db.put(insert).await.unwrap_err();
+    let insert = "insert into item values (1) returning acldefault('r', 10) as rights";
+    let error = db
+        .put(format!("with new as ({insert}) table new"))
+        .await
+        .unwrap_err();
     assert_says(
         &error,
         ErrorKind::Request,
         "column `rights`: the type `aclitem`",
     );
     assert_eq!(database.sql("table item").await, "");
+    assert!(matches!(db.value(insert).await, Value::List(rights) if rights.len() == 1));
 
     // Only the value itself shows what an anonymous record holds.
     let error = db

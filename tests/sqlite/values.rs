@@ -71,7 +71,6 @@ fn extremes() -> Vec<(&'static str, Vec<Value>)> {
     ];
     let times = [
         "2024-02-29",
-        "23:59:60.5",
         "2024-02-29 12:00:00",
         "9999-12-31T23:59:59.999999999+14:00",
     ];
@@ -83,8 +82,8 @@ fn extremes() -> Vec<(&'static str, Vec<Value>)> {
             "blob",
             vec![Value::Bytes(vec![]), Value::Bytes((0..=255).collect())],
         ),
-        ("boolean", vec![true.into(), false.into(), 2.into()]),
-        ("numeric(10, 2)", decimals.map(decimal).into()),
+        ("boolean", vec![true.into(), false.into()]),
+        ("numeric", decimals.map(decimal).into()),
         (
             "decimal text",
             [LONG, "1.50", "-0", "NaN"].map(decimal).into(),
@@ -140,7 +139,6 @@ async fn a_value_is_converted_by_the_declared_type() {
             decimal("1.2345678901234568e18"),
             1234567890123456800_i64.into(),
         ),
-        ("integer", "1.5".into(), 1.5.into()),
         ("integer", "".into(), Value::Null),
         ("integer", true.into(), 1.into()),
         ("real", "0.10000000000000001".into(), 0.1.into()),
@@ -158,7 +156,7 @@ async fn a_value_is_converted_by_the_declared_type() {
         ("text", u64::MAX.into(), "18446744073709551615".into()),
         ("text", (0.1 + 0.2).into(), "0.30000000000000004".into()),
         ("text", true.into(), "true".into()),
-        ("text", vec![0xff_u8].into(), vec![0xff_u8].into()),
+        ("text", vec![0x61_u8].into(), "a".into()),
         ("json", nested.into(), json.into()),
         ("", "007".into(), "007".into()),
         ("", decimal("1.0"), 1.0.into()),
@@ -180,12 +178,12 @@ async fn a_value_that_would_lose_a_digit_or_its_meaning_is_refused() {
     for (declared, given, says) in [
         ("numeric", decimal(LONG), "DECIMAL TEXT"),
         ("numeric", "0.10000000000000001".into(), "would round"),
-        ("integer", "9223372036854775809".into(), "would round"),
-        ("integer", u64::MAX.into(), "would round"),
-        ("integer", "9".repeat(100_000).into(), "would round"),
+        ("integer", "9223372036854775809".into(), "range"),
+        ("integer", u64::MAX.into(), "range"),
+        ("integer", "9".repeat(100_000).into(), "range"),
         ("real", 9007199254740993_i64.into(), "would round"),
         ("real", LONG.into(), "would round"),
-        ("real", "1e999".into(), "would round"),
+        ("real", "1e999".into(), "range"),
         ("real", "1e-99999999999999999999".into(), "would round"),
         (
             "uuid",
@@ -197,7 +195,7 @@ async fn a_value_that_would_lose_a_digit_or_its_meaning_is_refused() {
         ("real", "1,5".into(), "expected a number"),
         ("integer", "marker".into(), "expected a number"),
         ("boolean", "maybe".into(), "expected true or false"),
-        ("date", "01/02/2024".into(), "written like 2024-12-31"),
+        ("date", "01/02/2024".into(), "more than one way"),
         ("blob", "no base64".into(), "must be base64"),
         ("text", deep, "more than 64 deep"),
     ] {

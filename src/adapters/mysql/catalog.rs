@@ -2,10 +2,11 @@
 
 use super::name::Name;
 use super::table::Column;
-use super::value::{Kind, text};
+use super::value::text;
 use super::{Connection, MySql, failure};
 use crate::adapter::{Catalog, CatalogItem, ItemStatus};
 use crate::adapters::schema::{self, Form};
+use crate::adapters::sql::convert::Kind;
 use crate::adapters::sql::{Step, refused};
 use crate::{Record, Result};
 
@@ -76,27 +77,26 @@ async fn columns(connection: &mut Connection, name: &str) -> Result<Vec<schema::
             declared: column.declared,
         }
     };
-    let visible = (columns.iter().map(Column::new)).filter(|column| !column.is_invisible());
+    let columns = Column::all(connection, &name, &columns).await?;
+    let visible = columns.into_iter().filter(|column| !column.is_invisible());
     Ok(visible.map(describe).collect())
 }
 
 /// Dates have no `format`, since a column may hold `0000-00-00`.
 fn form(column: &Column) -> Form {
-    let declared = &*column.declared;
-    let length = || {
-        let rest = declared.trim_start_matches("var").strip_prefix("char(")?;
-        rest.split_once(')')?.0.parse::<i64>().ok()
-    };
-    let is_unsigned_64 =
-        declared == "bit(64)" || (declared.starts_with("bigint") && declared.contains("unsigned"));
-    match (column.kind, length()) {
-        _ if is_unsigned_64 => Form::of(&["integer", "string"]).with("pattern", "^[0-9]+$"),
-        (Kind::Integer | Kind::Bit, _) => Form::integer(),
-        (Kind::Float | Kind::Double, _) => Form::float(),
-        (Kind::Decimal, _) => Form::decimal(),
-        (Kind::Binary | Kind::Geometry, _) => Form::bytes(),
-        (Kind::Json, _) => Form::text().with("contentMediaType", "application/json"),
-        (_, Some(length)) => Form::text().with("maxLength", length),
+    match column.target.kind {
+        Kind::Integer { max: u64::MAX, .. } => {
+            Form::of(&["integer", "string"]).with("pattern", "^[0-9]+$")
+        }
+        Kind::Integer { .. } => Form::integer(),
+        Kind::Float { .. } => Form::float(),
+        Kind::Decimal(_) => Form::decimal(),
+        Kind::Binary { .. } => Form::bytes(),
+        Kind::Json => Form::of(&[]),
+        Kind::Text {
+            length: Some(length),
+            ..
+        } => Form::text().with("maxLength", length),
         _ => Form::text(),
     }
 }

@@ -13,7 +13,8 @@ use super::reset::{Login, Server};
 use super::session::Identity;
 use super::table::Recent;
 use super::transact::Scope;
-use super::value::{Zone, text};
+use super::value::text;
+use super::zone::{Pinned, Zone};
 use crate::adapter::Condition;
 use crate::adapters::bad_setting;
 use crate::adapters::demotion::Demotion;
@@ -40,6 +41,8 @@ pub struct Connection {
     ended: bool,
     /// `None` from a change of the session's settings until the next get or put.
     pub(super) zone: Option<Zone>,
+    /// `None` once the user has set a zone.
+    pub(super) pinned: Option<Pinned>,
     /// What gets and puts have in the driver's cache, the latest last.
     pub(super) statements: VecDeque<Statement>,
     pub(super) tables: Recent,
@@ -60,6 +63,7 @@ impl Connection {
             reconfigured: false,
             ended: false,
             zone: None,
+            pinned: None,
             statements: VecDeque::new(),
             tables: Recent::default(),
         };
@@ -164,7 +168,10 @@ impl Connection {
     /// Catches up with a change of the session's settings, and gives its time zone.
     pub(super) async fn catch_up(&mut self) -> Result<Zone> {
         if let Some(zone) = self.zone {
-            return Ok(zone);
+            return match self.pinned.as_ref().is_some_and(Pinned::may_be_outdated) {
+                true => Box::pin(self.pin_again()).await,
+                false => Ok(zone),
+            };
         }
         if self.trusts_words {
             // No reset need follow, so the session as it is now is the one to know tables in.
@@ -174,16 +181,16 @@ impl Connection {
         let closed = Box::pin(self.close_statements()).await;
         closed.map_err(|error| self.failure(ErrorKind::Connection, error))?;
         let sets = Box::pin(self.sets("SELECT @@time_zone")).await?;
-        let is_utc = |row| matches!(&*text(row, 0), "+00:00" | "UTC");
-        Ok(*self.zone.insert(match sets.iter().flatten().any(is_utc) {
-            true => Zone::Utc,
-            false => Zone::Other,
-        }))
+        let name = sets.iter().flatten().next().map(|row| text(row, 0));
+        Ok(self.note_zone(&name.unwrap_or_default()))
     }
 
     /// Runs a statement of `on_connect`.
     pub(super) async fn configure(&mut self, statement: &str) -> Result<()> {
         self.zone = None;
+        if statement.to_ascii_lowercase().contains("time_zone") {
+            self.pinned = None;
+        }
         self.sets(statement).await?;
         match self.commits_at_once() {
             // Now, or the first request after each reset would wait for it.

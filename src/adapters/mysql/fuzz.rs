@@ -1,26 +1,18 @@
-//! Statements, names and times.
+//! Statements and names.
 
 use super::effect::Effect;
 use super::name::Name;
-use super::value::fuzz::time;
 use crate::fuzz::{Parser, parser};
 
-pub(crate) const PARSERS: &[Parser] = &[
-    parser(
-        "mysql_sql",
-        sql,
-        &[
-            b"SET STATEMENT a=1 FOR /*!50000 select */ @a, 'b\\'' -- c\n# d",
-            b"create or replace temporary table `a` /* b */",
-            b"shop.`a``b`",
-        ],
-    ),
-    parser(
-        "mysql_time",
-        time,
-        &[b"2024-12-31T23:30:00.5-01:00", b"2024-03-01 00:00Z"],
-    ),
-];
+pub(crate) const PARSERS: &[Parser] = &[parser(
+    "mysql_sql",
+    sql,
+    &[
+        b"SET STATEMENT a=1 FOR /*!50000 select */ @a, 'b\\'' -- c\n# d",
+        b"create or replace temporary table `a` /* b */",
+        b"shop.`a``b`",
+    ],
+)];
 
 fn sql(input: &[u8]) {
     let sql = String::from_utf8_lossy(input);

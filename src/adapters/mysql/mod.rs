@@ -41,6 +41,7 @@ mod table;
 mod transact;
 mod url;
 mod value;
+mod zone;
 
 pub use connection::Connection;
 /// The driver, in the version that a [`Connection`] derefs to.

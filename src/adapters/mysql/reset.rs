@@ -14,7 +14,8 @@ use tokio::time::timeout;
 
 use super::table::Recent;
 use super::transact::Scope;
-use super::value::{Zone, text};
+use super::value::text;
+use super::zone::PIN;
 use super::{Connection, failure};
 use crate::{Error, ErrorKind, Result};
 
@@ -96,12 +97,14 @@ impl Connection {
 
     /// Runs the statements in `first` and then the adapter's own, in one round trip.
     pub(super) async fn set_up(&mut self, first: &str) -> Result<Server> {
-        let sql = [first, include_str!("set_up.sql")].concat();
+        let sql = [first, include_str!("set_up.sql"), PIN].concat();
         let sets = self.sets(&sql).await?;
-        let row = sets.iter().flatten().last();
+        let mut rows = sets.iter().flatten().rev();
+        let (zone, row) = (rows.next(), rows.next());
         let [version, max_packet, database, role, max_statements] =
             [0, 1, 2, 3, 4].map(|index| row.map(|row| text(row, index)).unwrap_or_default());
-        (self.scope, self.zone) = (Scope::None, Some(Zone::Utc));
+        self.scope = Scope::None;
+        self.note_pin(zone);
         Ok(Server {
             version,
             max_packet: max_packet.parse().unwrap_or(usize::MAX),

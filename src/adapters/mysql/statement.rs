@@ -1,16 +1,20 @@
 //! A get, or a put without records: one statement.
 
+use mysql_async::consts::ColumnType::MYSQL_TYPE_JSON;
 use mysql_async::prelude::{Protocol, Queryable};
 use mysql_async::{QueryResult, Statement, Value as Sent};
 
 use super::Connection;
 use super::effect::{Effect, shows_state};
 use super::failure::LARGEST_PACKET;
+use super::name::Name;
+use super::table::json_columns;
 use super::transact::Scope;
-use super::value::{self, Zone};
+use super::value;
+use super::zone::Zone;
 use crate::adapter::ReplyWriter;
 use crate::adapters::sql::{refuse_metadata, refused};
-use crate::{Columns, ErrorKind, Record, Request, Result};
+use crate::{Columns, ErrorKind, Notation, Record, Request, Result};
 
 const CANNOT_BE_PREPARED: u16 = 1295;
 const TOO_MANY_STATEMENTS: u16 = 1461;
@@ -36,7 +40,8 @@ pub(super) async fn run(
         }
         _ => {}
     }
-    let zone = connection.admit(request).await?;
+    refuse_metadata(request)?;
+    let zone = connection.admit().await?;
     let (stood_alone, scope) = (connection.commits_at_once(), connection.scope);
     if connection.trusts_words {
         connection.changed |= shows_state(request.what());
@@ -98,31 +103,70 @@ async fn send(
             let arguments = given.iter().zip(wanted).enumerate().map(convert);
             let arguments = arguments.collect::<Result<Vec<Sent>>>()?;
             connection.check_size("the arguments", arguments.iter().map(value::size).sum())?;
+            let documents = match statement.columns().iter().any(value::may_be_json) {
+                true if connection.server.is_mariadb() => {
+                    Box::pin(documents(connection, &statement)).await?
+                }
+                _ => Vec::new(),
+            };
             let result = connection.conn.exec_iter(statement, arguments).await;
-            forward(result, zone, reply).await
+            forward(result, zone, &documents, reply).await
         }
         // The server has parsed it by then, so it is one statement and not several.
         Err(mysql_async::Error::Server(report))
             if report.code == CANNOT_BE_PREPARED && given.is_empty() =>
         {
             let result = connection.conn.query_iter(sql).await;
-            Box::pin(forward(result, zone, reply)).await
+            Box::pin(forward(result, zone, &[], reply)).await
         }
         Err(error) => return Err(connection.failure(ErrorKind::Connection, error)),
     };
     rows.map_err(|error| connection.failure(ErrorKind::OutcomeUnknown, error))
 }
 
+/// The places of the columns that MariaDB describes as text, but checks as JSON.
+async fn documents(connection: &mut Connection, statement: &Statement) -> Result<Vec<usize>> {
+    let (mut places, mut last) = (Vec::new(), None::<(Name, Vec<String>)>);
+    let columns = statement.columns();
+    for (place, column) in columns.iter().enumerate() {
+        if !value::may_be_json(column) {
+            continue;
+        }
+        let table = Name {
+            database: Some(column.schema_str().into_owned()),
+            table: column.org_table_str().into_owned(),
+        };
+        let checked = match last.take() {
+            Some((name, checked)) if name == table => checked,
+            _ => json_columns(connection, &table).await?,
+        };
+        places.extend(
+            checked
+                .contains(&column.org_name_str().into_owned())
+                .then_some(place),
+        );
+        last = Some((table, checked));
+    }
+    Ok(places)
+}
+
 /// Writes the rows of every result set to `reply`.
 async fn forward<P: Protocol>(
     result: mysql_async::Result<QueryResult<'_, 'static, P>>,
     zone: Zone,
+    documents: &[usize],
     reply: &ReplyWriter,
 ) -> mysql_async::Result<u64> {
     let (mut result, mut rows) = (result?, 0);
     while !result.is_empty() {
         let columns = result.columns().unwrap_or_default();
         let names: Columns = columns.iter().map(|column| column.name_str()).collect();
+        let names = names.with_notations(columns.iter().enumerate().map(|(place, column)| {
+            match column.column_type() == MYSQL_TYPE_JSON || documents.contains(&place) {
+                true => Notation::Document,
+                false => Notation::Verbatim,
+            }
+        }));
         while let Some(row) = result.next().await? {
             let cells = row.unwrap().into_iter().zip(&*columns);
             let values = cells.map(|(cell, column)| value::decode(cell, column, zone));
@@ -166,8 +210,7 @@ impl Connection {
     }
 
     /// Checks what every get and put needs, and gives the session's time zone.
-    pub(super) async fn admit(&mut self, request: &Request) -> Result<Zone> {
-        refuse_metadata(request)?;
+    pub(super) async fn admit(&mut self) -> Result<Zone> {
         self.used = true;
         if self.scope != Scope::None {
             Box::pin(self.check_scope()).await?;

@@ -5,33 +5,50 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use mysql_async::Row;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Row, Value as Sent};
 
 use super::name::{Literal, Name};
-use super::value::{Kind, text};
+use super::value::{Target, text};
 use super::{Connection, failure};
-use crate::adapters::sql::convert::did_you_mean;
-use crate::adapters::sql::refused;
+use crate::adapters::sql::{find_column, refused};
 use crate::{ErrorKind, Result};
 
 pub(super) struct Column {
     pub(super) name: String,
     /// As it would be declared: `decimal(10,2) unsigned`.
     pub(super) declared: String,
-    pub(super) kind: Kind,
+    pub(super) target: Target,
     pub(super) nullable: bool,
     /// The words of `SHOW COLUMNS`, such as `auto_increment`, in upper case.
     extra: String,
 }
 
 impl Column {
-    /// From a row of `SHOW COLUMNS`.
-    pub(super) fn new(row: &Row) -> Self {
+    /// From the rows of `SHOW COLUMNS`.
+    pub(super) async fn all(
+        connection: &mut Connection,
+        name: &Name,
+        rows: &[Row],
+    ) -> Result<Vec<Self>> {
+        let mut columns = Vec::from_iter(rows.iter().map(Self::new));
+        let may_be_json = |column: &Self| column.declared == "longtext";
+        if connection.server.is_mariadb() && columns.iter().any(may_be_json) {
+            let checked = json_columns(connection, name).await?;
+            for column in &mut columns {
+                if may_be_json(column) && checked.contains(&column.name) {
+                    column.target = Target::JSON_AS_TEXT;
+                }
+            }
+        }
+        Ok(columns)
+    }
+
+    fn new(row: &Row) -> Self {
         let declared = text(row, 1);
         Self {
             name: text(row, 0),
-            kind: Kind::of(&declared),
+            target: Target::of(&declared),
             declared,
             nullable: text(row, 2) == "YES",
             extra: text(row, 5).to_ascii_uppercase(),
@@ -47,26 +64,36 @@ impl Column {
         self.extra.contains("INVISIBLE")
     }
 
-    /// Even as text, a number that is no label would pick an enum's label by its position, or a
-    /// set's by its bits.
-    pub(super) fn check_label(&self, sent: Sent) -> Result<Sent, String> {
-        let has_labels = self.declared.starts_with("enum(") || self.declared.starts_with("set(");
-        if has_labels
-            && let Sent::Bytes(bytes) = &sent
-            && let Ok(given) = str::from_utf8(bytes)
-            && given.trim().parse::<i128>().is_ok()
-            && !self.declared.contains(&format!("'{}'", given.trim_end()))
-        {
-            return Err("this number is none of the column's labels".to_owned());
-        }
-        Ok(sent)
+    pub(super) fn is_numbered(&self) -> bool {
+        self.extra.contains("AUTO_INCREMENT")
     }
+}
+
+fn database_of(name: &Name) -> String {
+    (name.database.as_deref())
+        .map_or_else(|| "DATABASE()".to_owned(), |name| Literal(name).to_string())
+}
+
+/// In MariaDB, `JSON` is long text with a check.
+pub(super) async fn json_columns(connection: &mut Connection, name: &Name) -> Result<Vec<String>> {
+    let sql = format!(
+        "SELECT check_clause FROM information_schema.check_constraints \
+         WHERE constraint_schema = {} AND table_name = {}",
+        database_of(name),
+        Literal(&name.table),
+    );
+    let column = |row: &Row| {
+        let clause = text(row, 0);
+        Some(Name::parse(clause.strip_prefix("json_valid(")?.strip_suffix(')')?)?.table)
+    };
+    let checks = connection.sets_if_allowed(&sql).await?;
+    Ok(checks.iter().flatten().filter_map(column).collect())
 }
 
 /// A table that is fit for a put of records.
 pub(super) struct Table {
     pub(super) name: Name,
-    columns: Vec<Column>,
+    pub(super) columns: Vec<Column>,
     /// The columns to upsert on, by their own names.
     pub(super) key: Vec<String>,
 }
@@ -168,8 +195,7 @@ impl Table {
     }
 
     async fn read(connection: &mut Connection, name: Name, key: &[String]) -> Result<Self> {
-        let database = (name.database.as_deref())
-            .map_or_else(|| "DATABASE()".to_owned(), |name| Literal(name).to_string());
+        let database = database_of(&name);
         let mut sql = format!(
             "SHOW COLUMNS FROM {name}; \
              SELECT IFNULL(engine, '') FROM information_schema.tables \
@@ -193,12 +219,12 @@ impl Table {
             )));
         }
         let mut table = Self {
+            columns: Column::all(connection, &name, &columns).await?,
             name,
-            columns: columns.iter().map(Column::new).collect(),
             key: Vec::new(),
         };
         let own_name = |name: &String| match table.column(name) {
-            Ok(column) => Ok(column.name.clone()),
+            Ok(place) => Ok(table.columns[place].name.clone()),
             Err(fault) => Err(refused(format!("the key: {fault}"))),
         };
         table.key = key.iter().map(own_name).collect::<Result<_>>()?;
@@ -223,17 +249,12 @@ impl Table {
         )))
     }
 
-    /// Names of columns differ in more than letter case.
-    pub(super) fn column(&self, name: &str) -> Result<&Column, String> {
-        let exact = self.columns.iter().find(|column| column.name == name);
-        let alike = || {
-            let folded = name.to_lowercase();
-            (self.columns.iter()).find(|column| column.name.to_lowercase() == folded)
-        };
-        exact.or_else(alike).ok_or_else(|| {
-            let hint = did_you_mean(name, self.columns.iter().map(|column| &*column.name));
-            let (table, name) = (&self.name, name.escape_debug());
-            format!("{table} has no column `{name}`{hint}")
-        })
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.columns.iter().map(|column| column.name.as_str())
+    }
+
+    /// The place of the column for a field.
+    pub(super) fn column(&self, name: &str) -> Result<usize, String> {
+        find_column(&self.name, self.names(), name)
     }
 }

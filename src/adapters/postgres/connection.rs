@@ -57,11 +57,17 @@ impl Connection {
     ) -> crate::Result<Self> {
         let (params, generation) = (context.params(), context.factory::<Generation>());
         let started = Link::start(config, route, socket, login, generation.clone());
-        let (client, link, version) = started.await.map_err(of_connect)?;
-        let survey = match params.pooler {
+        let (client, link, [version, encoding]) = started.await.map_err(of_connect)?;
+        let mut survey = match params.pooler {
             Some(Pooling::Transaction) => Survey::SKIPPED,
             _ => (Survey::of(&client, link.process()).await).map_err(of_connect)?,
         };
+        if encoding.as_deref() == Some("SQL_ASCII") {
+            // The server converts nothing there, and would refuse to send text that is not UTF-8.
+            let as_stored = "SET client_encoding = 'SQL_ASCII'";
+            client.batch_execute(as_stored).await.map_err(of_connect)?;
+            survey.given_settings.push(as_stored.to_owned());
+        }
         let is_shared =
             matches!(survey.backend, Backend::Proxied) && params.pooler != Some(Pooling::Session);
         let cache = Cache::new(params.statement_cache, is_shared, generation);

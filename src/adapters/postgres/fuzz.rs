@@ -6,7 +6,7 @@ use super::clean::Reach;
 use super::effect::{changes_the_session, commits_in_steps, controls_a_transaction};
 use super::link::fuzz::{pooler, wire};
 use super::tokens::tokens;
-use super::value::{Argument, Decoder};
+use super::value::{Argument, Decoder, Target};
 use crate::Value;
 use crate::adapters::sql::Table;
 use crate::fuzz::{Parser, parser};
@@ -78,6 +78,10 @@ fn value(input: &[u8]) {
     let text = Value::Text(String::from_utf8_lossy(raw).into_owned());
     let decoded = Decoder::for_version(Some("17")).value(&ty, Some(raw), &Default::default());
     for value in decoded.iter().chain([&text]) {
-        drop(Argument::of_field(value, &ty));
+        drop(Argument::of_field(
+            value,
+            &Target::column(&ty, -1, None),
+            Default::default(),
+        ));
     }
 }

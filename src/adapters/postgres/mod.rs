@@ -252,7 +252,9 @@ impl Put<Connection> for Postgres {
         reply: &'a ReplyWriter,
     ) -> Step<'a> {
         Box::pin(async move {
-            refuse_metadata(request)?;
+            if !request.has_body() {
+                refuse_metadata(request)?;
+            }
             if !request.has_body() && !request.key_columns().is_empty() {
                 return Err(refused("a key is for a put of records, and this put has none").into());
             }

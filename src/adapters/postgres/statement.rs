@@ -4,16 +4,18 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use tokio_postgres::types::Type;
+use tokio_postgres::types::{Kind, Type};
 use tokio_postgres::{Column, Row, RowStream};
 
 use super::Connection;
 use super::cache::Prepared;
 use super::effect::{begins_with, changes_the_session, commits_in_steps, controls_a_transaction};
 use super::failure::{self, is_refusal, refusal};
+use super::tokens::tokens;
 use super::value::{self, Argument, Decoder, Raw};
 use crate::adapter::ReplyWriter;
-use crate::adapters::sql::refused;
+use crate::adapters::sql::convert::time::Time;
+use crate::adapters::sql::{Quoted, refused};
 use crate::{Columns, Error, ErrorKind, Record, RecordSize, RecordTooLarge, Request, Result};
 
 /// What gets and puts know of a prepared statement whose columns they can decode.
@@ -47,28 +49,43 @@ pub(super) async fn run(
     reply: &ReplyWriter,
 ) -> Result<u64> {
     connection.check_scope().await?;
-    let (sql, can_retreat) = (request.what(), connection.can_retreat());
-    let mut cached = connection.cache.find(connection, sql, &[]);
+    let can_retreat = connection.can_retreat();
+    let mut cached = connection.cache.find(connection, request.what(), &[]);
+    // The statement with casts, and why it has them.
+    let mut recast: Option<(String, Error)> = None;
     loop {
+        let sql = recast.as_ref().map_or(request.what(), |(sql, _)| sql);
         let was_cached = cached.is_some();
         let prepared = match cached.take() {
             Some(prepared) => prepared,
-            None => Box::pin(prepare(connection, sql)).await?,
+            None => match (Box::pin(prepare(connection, sql)).await, &recast) {
+                (Err(error), Some((_, cause))) if error.kind() == ErrorKind::Request => {
+                    return Err(cause.clone());
+                }
+                (prepared, _) => prepared?,
+            },
         };
         let shape = match prepared.shape.get() {
             Some(shape) => shape,
             None => match Box::pin(examine(connection, &prepared, sql)).await {
                 Ok(shape) => prepared.shape.get_or_init(|| shape),
                 Err(_) if was_cached => continue,
-                Err(error) => return Err(error),
+                Err(error) => match with_casts(sql, prepared.statement.columns()) {
+                    Some(cast) if recast.is_none() => {
+                        cached = connection.cache.find(connection, &cast, &[]);
+                        recast = Some((cast, error));
+                        continue;
+                    }
+                    _ => return Err(error),
+                },
             },
         };
         // The server refuses a prepared statement whose columns have changed, and that would cost
         // a scope its work. A savepoint against it would cost every scope a subtransaction.
         let risky = was_cached && !can_retreat && !shape.columns.names().is_empty();
-        let anew = connection.cache.pooler || risky;
+        let anew = connection.cache.pooler || risky || (was_cached && may_lose(&prepared, request));
         let executions = connection.link.executions();
-        let failure = match start(connection, &prepared, request, anew).await {
+        let failure = match start(connection, &prepared, (sql, request), anew).await {
             Ok(rows) => return relay(connection, rows, shape, anew, sql, reply).await,
             Err(failure) => failure,
         };
@@ -121,16 +138,57 @@ async fn examine(connection: &Connection, prepared: &Prepared, sql: &str) -> Res
     let named_types = columns_and_types.chain(parameters.iter().map(|ty| ("an argument", ty)));
     value::check_money(connection, named_types.collect()).await?;
     Ok(Shape {
-        columns: columns.iter().map(Column::name).collect(),
+        columns: names(columns),
         decoder: Decoder::for_version(connection.version.as_deref()),
     })
+}
+
+fn names(columns: &[Column]) -> Columns {
+    let notations = columns.iter().map(|column| value::notation(column.type_()));
+    Columns::from_iter(columns.iter().map(Column::name)).with_notations(notations)
+}
+
+/// The statement with each column that cannot be decoded, such as an extension's, cast to text. The
+/// driver asks for every result in the binary format. `None` if there is no such column.
+fn with_casts(sql: &str, columns: &[Column]) -> Option<String> {
+    let cast = |column: &Column| match (
+        value::check_decodable(column.type_()),
+        column.type_().kind(),
+    ) {
+        (Ok(()), _) => "",
+        (_, Kind::Array(_)) => "::pg_catalog.text[]",
+        _ => "::pg_catalog.text",
+    };
+    columns.iter().find(|column| !cast(column).is_empty())?;
+    let last = tokens(sql).filter(|token| *token != ";").last()?;
+    let sql = &sql[..last.as_ptr().addr() - sql.as_ptr().addr() + last.len()];
+    let inner = Vec::from_iter((0..columns.len()).map(|at| format!("c{at}")));
+    let outer = (inner.iter().zip(columns))
+        .map(|(name, column)| format!("{name}{} AS {}", cast(column), Quoted(column.name())));
+    let (outer, inner) = (Vec::from_iter(outer).join(", "), inner.join(", "));
+    Some(format!(
+        "WITH tollgate_rows ({inner}) AS (\n{sql}\n) SELECT {outer} FROM tollgate_rows"
+    ))
+}
+
+/// Whether a write could lose digits or an offset, if another client has widened a column since its
+/// parameters' types were worked out. Any other type refuses a value that it would change, and the
+/// statement is then prepared again.
+fn may_lose(prepared: &Prepared, request: &Request) -> bool {
+    let has_offset = |text: &str| Time::parse(text.trim()).is_ok_and(|time| time.offset.is_some());
+    let mut arguments = prepared.statement.params().iter().zip(request.arguments());
+    arguments.any(|(ty, value)| match *ty {
+        Type::FLOAT4 => true,
+        Type::TIMESTAMP => value.as_str().is_some_and(has_offset),
+        _ => false,
+    }) && !begins_with(request.what(), &["select"])
 }
 
 /// With `anew` the server parses the statement again, and describes its present columns.
 async fn start(
     connection: &Connection,
     prepared: &Prepared,
-    request: &Request,
+    (sql, request): (&str, &Request),
     anew: bool,
 ) -> Result<RowStream, NotStarted> {
     let (types, values) = (prepared.statement.params(), request.arguments());
@@ -150,8 +208,11 @@ async fn start(
     let started = match anew {
         false => connection.query_raw(&prepared.statement, arguments).await,
         true => {
-            let typed = arguments.into_iter().zip(types.iter().cloned());
-            Box::pin(connection.query_typed_raw(request.what(), typed)).await
+            let types = types.iter().map(|ty| match *ty {
+                Type::FLOAT4 | Type::TIMESTAMP => Type::UNKNOWN,
+                _ => ty.clone(),
+            });
+            Box::pin(connection.query_typed_raw(sql, arguments.into_iter().zip(types))).await
         }
     };
     started.map_err(NotStarted::Driver)
@@ -188,9 +249,7 @@ async fn relay(
         let row = row.map_err(|error| interrupted(connection, error, sql))?;
         let columns = match anew {
             false => &shape.columns,
-            true => {
-                described.get_or_insert_with(|| row.columns().iter().map(Column::name).collect())
-            }
+            true => described.get_or_insert_with(|| names(row.columns())),
         };
         let record = decode(&row, columns, shape.decoder).inspect_err(|_| {
             // A composite type may have changed, which the server does not mind.

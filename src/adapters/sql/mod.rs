@@ -1,22 +1,19 @@
 //! What the SQL adapters share.
 
-#[cfg(any(feature = "mysql", feature = "postgres"))]
 pub(crate) mod convert;
+mod fields;
 pub(crate) mod rewind;
 mod standard;
 
 use std::collections::HashSet;
 
+pub(crate) use self::fields::{Asked, NULL_IN_KEY, Options, find_column};
 pub(crate) use self::standard::*;
 use crate::adapter::BoxFuture;
 use crate::{BoxError, Error, ErrorKind, Result};
 
 /// What the methods of a get, a put, a transaction and a catalog return.
 pub(crate) type Step<'a, T = ()> = BoxFuture<'a, Result<T, BoxError>>;
-
-pub(crate) const NOT_A_NUMBER: &str = "expected a number, written like 1234 or -1234.5; for a CSV \
-    file, set --decimal (`decimal` in a flow) if it has commas in numbers, or set --null (`null`) \
-    if this text means no value";
 
 /// Checks that the fields of record `number`, counted from 1, can name columns, each once, and
 /// that they include the whole key.

@@ -106,6 +106,7 @@ fn columns(driver: &rusqlite::Connection, table: &Table) -> rusqlite::Result<Vec
 fn form(declared: &str) -> Form {
     match (Meaning::of(declared), Affinity::of(declared)) {
         (Meaning::Binary, _) => Form::bytes(),
+        (Meaning::Json, _) => Form::of(&[]),
         (Meaning::Decimal, _) => Form::decimal(),
         (_, Affinity::Text) => Form::text(),
         (Meaning::Integer, _) => Form::integer(),

@@ -5,7 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rusqlite::{Statement, ffi};
 
-use crate::adapters::sql::Table;
+use crate::adapters::sql::convert::Kind;
+use crate::adapters::sql::{Table, is_among};
 
 /// What SQLite does to a value as it stores it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,6 +48,7 @@ pub(super) enum Meaning {
     Bool,
     Time,
     Binary,
+    Json,
     Other,
 }
 
@@ -68,6 +70,7 @@ impl Meaning {
             "BLOB" | "TINYBLOB" | "MEDIUMBLOB" | "LONGBLOB" | "BINARY" | "VARBINARY" | "BYTEA" => {
                 Some(Self::Binary)
             }
+            "JSON" | "JSONB" => Some(Self::Json),
             _ => None,
         });
         meaning.unwrap_or(Self::Other)
@@ -91,6 +94,8 @@ pub(super) struct Column {
     pub(super) declared: String,
     pub(super) affinity: Affinity,
     pub(super) meaning: Meaning,
+    /// `None` if its type says nothing of its values.
+    pub(super) kind: Option<Kind>,
     /// A get shows it, but SQLite computes it and lets nobody write it.
     pub(super) generated: bool,
 }
@@ -113,12 +118,45 @@ impl Column {
                 name: row.get(0)?,
                 affinity,
                 meaning: Meaning::of(&declared),
+                kind: kind(&declared, affinity),
                 declared,
                 generated: row.get(2)?,
             })
         });
         columns?.collect()
     }
+}
+
+/// Every integer and float has 64 bits, and text any length.
+fn kind(declared: &str, affinity: Affinity) -> Option<Kind> {
+    let has =
+        |any| (declared.split(|c: char| !c.is_ascii_alphabetic())).any(|word| is_among(word, any));
+    let limits = declared.split(['(', ')']).nth(1).unwrap_or_default();
+    let mut limits = limits
+        .split(',')
+        .map(|number| number.trim().parse::<u8>().ok());
+    let (first, second) = (limits.next().flatten(), limits.next().flatten());
+    let digits = first.unwrap_or(9);
+    let decimal =
+        Kind::Decimal(first.map(|precision| (precision.into(), second.unwrap_or(0).into())));
+    Some(match (Meaning::of(declared), affinity) {
+        (Meaning::Binary, _) => Kind::Binary { length: None },
+        (Meaning::Json, _) => Kind::Json,
+        (_, Affinity::Text) => Kind::TEXT,
+        (_, Affinity::None) => return None,
+        (Meaning::Integer, _) => Kind::signed(64),
+        (Meaning::Float, _) => Kind::Float { is_single: false },
+        (Meaning::Decimal, _) => decimal,
+        (Meaning::Bool, _) => Kind::Bool,
+        (Meaning::Time, _) if has(&["date"]) => Kind::Date,
+        (Meaning::Time, _) if has(&["time", "timetz"]) => Kind::Time {
+            digits,
+            has_offset: true,
+        },
+        (Meaning::Time, _) => Kind::DateTime { digits },
+        (Meaning::Other, _) if has(&["money", "number"]) => decimal,
+        (Meaning::Other, _) => return None,
+    })
 }
 
 fn is_strict(driver: &rusqlite::Connection, table: &Table) -> rusqlite::Result<bool> {

@@ -1,6 +1,5 @@
 //! A put of records: one transaction, its own or a scope's, fed in batches.
 
-use std::collections::HashMap;
 use std::iter;
 use std::pin::pin;
 use std::rc::Rc;
@@ -14,9 +13,12 @@ use super::column::Column;
 use super::connection::Connection;
 use super::control::{Control, Scoped};
 use super::error::convert;
-use super::value::{self, BATCH_BYTES};
+use super::value::{self, BATCH_BYTES, Cell};
 use crate::adapter::ReplyWriter;
-use crate::adapters::sql::{Table, check_fields, quoted_list, refused, upsert_clause};
+use crate::adapters::sql::{
+    Asked, NULL_IN_KEY, Options, Table, check_fields, find_column, quoted_list, refused,
+    upsert_clause,
+};
 use crate::{Body, Columns, Item, Record, Request, Result};
 
 struct Batch {
@@ -35,6 +37,7 @@ pub(super) async fn run(
         Table::parse(request.what())?,
         request.key_columns().to_vec(),
     );
+    let options = Options::of(request)?;
     if !request.arguments().is_empty() {
         return Err(refused("a put of records takes no arguments"));
     }
@@ -56,7 +59,7 @@ pub(super) async fn run(
             let rest = iter::from_fn(|| receiver.blocking_recv().map(Rc::new));
             let batches = iter::once(first.clone()).chain(rest);
             let outcome = control.with_our_handler(driver, |driver| {
-                store(driver, control, &table, &key, batches)
+                store(driver, control, &table, (&key, &options), batches)
             });
             if matches!(outcome, Ok(Ok(_))) || !control.missed_counters() {
                 break outcome;
@@ -109,7 +112,7 @@ fn store(
     driver: &rusqlite::Connection,
     control: &Control,
     table: &Table,
-    key: &[String],
+    asks: (&[String], &Options),
     batches: impl Iterator<Item = Rc<Batch>>,
 ) -> Result<u64> {
     let begin = || Transaction::new_unchecked(driver, TransactionBehavior::Immediate);
@@ -118,7 +121,7 @@ fn store(
     // With the write lock held, SQLite waits only to spill its cache past a reader, and does
     // without if it may not wait. That reader may be the very get that feeds this put.
     control.set_patience(Duration::ZERO);
-    let target = Target::look_up(driver, table, key)?;
+    let target = Target::look_up(driver, table, asks)?;
     let (mut insert, mut number, mut rows) = (None::<Insert<'_>>, 0, 0);
     for batch in batches {
         for record in &batch.records {
@@ -143,40 +146,43 @@ fn store(
 struct Target<'a> {
     table: &'a Table,
     columns: Vec<Column>,
-    /// By name in lower case, since SQLite ignores the case of ASCII letters.
-    places: HashMap<String, usize>,
+    /// For each column.
+    asked: Vec<Asked>,
     /// As the table spells it.
     key: Vec<String>,
 }
 
 impl<'a> Target<'a> {
-    fn look_up(driver: &rusqlite::Connection, table: &'a Table, key: &[String]) -> Result<Self> {
+    fn look_up(
+        driver: &rusqlite::Connection,
+        table: &'a Table,
+        (key, options): (&[String], &Options),
+    ) -> Result<Self> {
         let columns = Column::all_of(driver, table).map_err(convert)?;
         if columns.is_empty() {
             return Err(refused(format!("no such table: {table}")));
         }
-        let names = columns.iter().map(|one| one.name.to_ascii_lowercase());
+        let names = columns.iter().map(|one| one.name.as_str());
         let mut target = Self {
             table,
-            places: names.zip(0..).collect(),
+            asked: options.for_columns(table, names)?,
             columns,
             key: Vec::new(),
         };
         for name in key {
             let column = target.column(name);
             let column = column.map_err(|fault| refused(format!("the key: {fault}")))?;
-            target.key.push(column.name.clone());
+            target.key.push(target.columns[column].name.clone());
         }
         Ok(target)
     }
 
-    fn column(&self, name: &str) -> Result<&Column, String> {
-        let place = self.places.get(&name.to_ascii_lowercase());
-        place.map(|place| &self.columns[*place]).ok_or_else(|| {
-            let names: Vec<_> = self.columns.iter().map(|one| one.name.clone()).collect();
-            let (table, name, names) = (self.table, name.escape_debug(), quoted_list(&names));
-            format!("{table} has no column `{name}`; its columns are {names}")
-        })
+    fn column(&self, name: &str) -> Result<usize, String> {
+        find_column(
+            self.table,
+            self.columns.iter().map(|one| one.name.as_str()),
+            name,
+        )
     }
 
     fn prepare(
@@ -185,12 +191,24 @@ impl<'a> Target<'a> {
         number: u64,
         fields: &Columns,
     ) -> Result<Insert<'a>> {
-        let columns: Result<Vec<_>, _> = fields.names().iter().map(|f| self.column(f)).collect();
-        let columns = columns.map_err(|fault| refused(fault).with_record(number))?;
-        let all: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
+        let places: Result<Vec<_>, _> = fields.names().iter().map(|f| self.column(f)).collect();
+        let places = places.map_err(|fault| refused(fault).with_record(number))?;
+        let all: Vec<_> = places
+            .iter()
+            .map(|at| self.columns[*at].name.clone())
+            .collect();
         check_fields(number, &all, &self.key)?;
-        let stored = columns.iter().filter(|column| !column.generated);
-        let names: Vec<_> = stored.map(|column| column.name.clone()).collect();
+        let stored = places.into_iter().enumerate().map(|(place, at)| Field {
+            place,
+            column: &self.columns[at],
+            asked: self.asked[at],
+            is_key: self.key.contains(&self.columns[at].name),
+        });
+        let stored = Vec::from_iter(stored.filter(|field| !field.column.generated));
+        let names: Vec<_> = stored
+            .iter()
+            .map(|field| field.column.name.clone())
+            .collect();
         let sql = match names.len() {
             0 => format!("INSERT INTO {} DEFAULT VALUES", self.table),
             count => format!(
@@ -204,7 +222,7 @@ impl<'a> Target<'a> {
         Ok(Insert {
             statement: driver.prepare_cached(&sql).map_err(convert)?,
             fields: fields.clone(),
-            columns,
+            stored,
         })
     }
 }
@@ -213,22 +231,38 @@ impl<'a> Target<'a> {
 struct Insert<'a> {
     statement: CachedStatement<'a>,
     fields: Columns,
-    /// One for each field.
-    columns: Vec<&'a Column>,
+    stored: Vec<Field<'a>>,
+}
+
+struct Field<'a> {
+    /// Among the record's fields.
+    place: usize,
+    column: &'a Column,
+    asked: Asked,
+    is_key: bool,
 }
 
 impl Insert<'_> {
     fn run(&mut self, number: u64, record: &Record) -> Result<u64> {
         let failed = |error| convert(error).with_record(number);
-        let cells = self.columns.iter().zip(record.values());
-        let stored = cells.filter(|(column, _)| !column.generated);
-        for (index, (column, value)) in (1_usize..).zip(stored) {
-            let value = value::typed(value, column).map_err(|fault| {
-                let reason = format!("declared as {}: {fault}", column.declared.escape_debug());
+        for (index, field) in (1_usize..).zip(&self.stored) {
+            let Field { place, column, .. } = *field;
+            let refuse = |reason: String| {
                 refused(reason)
                     .with_record(number)
                     .with_column(&column.name)
-            })?;
+            };
+            let reading = field.asked.reading(record.columns().notation(place));
+            let value =
+                value::typed(&record.values()[place], column, reading).map_err(|fault| {
+                    refuse(format!(
+                        "declared as {}: {fault}",
+                        column.declared.escape_debug()
+                    ))
+                })?;
+            if field.is_key && matches!(value, Cell::Null) {
+                return Err(refuse(NULL_IN_KEY.into()));
+            }
             let bound = self.statement.raw_bind_parameter(index, value);
             bound.map_err(failed)?;
         }

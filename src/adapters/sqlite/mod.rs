@@ -29,10 +29,7 @@ mod connection;
 mod control;
 mod database;
 mod error;
-#[cfg(feature = "_fuzz")]
-pub(super) mod fuzz;
 mod insert;
-mod number;
 mod params;
 mod renewal;
 mod scope;
@@ -162,11 +159,11 @@ impl Put<Connection> for Sqlite {
         reply: &'a ReplyWriter,
     ) -> Step<'a> {
         Box::pin(async {
-            refuse_metadata(request)?;
             connection.control.admit(request)?;
             if let Some(body) = request.take_body() {
                 return Ok(insert::run(connection, request, body, reply).await?);
             }
+            refuse_metadata(request)?;
             if !request.key_columns().is_empty() {
                 return Err(refused("a key is for a put of records, and there are none").into());
             }

@@ -257,9 +257,15 @@ impl Shape {
     fn of(statement: &Statement<'_>) -> Result<Self> {
         let columns = column::of_statement(statement).map_err(convert)?;
         let meaning = |column: &rusqlite::Column<'_>| Meaning::of(column.decl_type().unwrap_or(""));
+        let meanings = Vec::from_iter(columns.iter().map(meaning));
+        let notations = meanings.iter().map(|meaning| match meaning {
+            Meaning::Json => crate::Notation::Document,
+            _ => crate::Notation::Verbatim,
+        });
+        let names = Columns::from_iter(columns.iter().map(|column| column.name()));
         Ok(Self {
-            columns: columns.iter().map(|column| column.name()).collect(),
-            meanings: columns.iter().map(meaning).collect(),
+            columns: names.with_notations(notations),
+            meanings,
         })
     }
 

@@ -4,25 +4,19 @@
 use std::borrow::Cow;
 use std::str::Utf8Error;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use rusqlite::types::{Null, ToSql, ToSqlOutput, ValueRef};
-use serde::{Serialize, Serializer};
-use serde_json::value::RawValue;
 
 use super::column::{Affinity, Column, Meaning};
-use super::number::{self, Number};
 use crate::Value;
-use crate::adapters::sql::NOT_A_NUMBER;
+use crate::adapters::sql::convert::number::{self, Number};
+use crate::adapters::sql::convert::time::Time;
+use crate::adapters::sql::convert::{self, Fault, Kind, Reading, Short, Stored};
 
 /// About how much crosses between a connection's thread and its holder at a time.
 pub(super) const BATCH_BYTES: usize = 64 * 1024;
 
 /// SQLite would store the float as null.
 const NAN: &str = "NaN";
-
-/// As deep as values convert to and from serde.
-const DEEPEST: u8 = 64;
 
 const ROUNDED: &str = "SQLite would round this number, since it keeps only 64-bit integers and \
     floats; declare the column as TEXT or DECIMAL TEXT to keep every digit";
@@ -49,8 +43,6 @@ impl ToSql for Cell<'_> {
     }
 }
 
-type Stored<'a> = Result<Cell<'a>, &'static str>;
-
 /// About how many bytes a record with these values holds.
 pub(super) fn weight(values: &[Value]) -> usize {
     let held = values.iter().map(|value| match value {
@@ -69,7 +61,7 @@ pub(super) fn read(stored: ValueRef<'_>, meaning: Meaning) -> Result<Value, Utf8
         (ValueRef::Integer(truth @ (0 | 1)), Meaning::Bool) => Value::Bool(truth == 1),
         (ValueRef::Integer(whole), Meaning::Decimal) => Value::Decimal(whole.to_string()),
         (ValueRef::Integer(whole), _) => Value::Int(whole),
-        (ValueRef::Real(float), Meaning::Decimal) => Value::Decimal(number::spell(float)),
+        (ValueRef::Real(float), Meaning::Decimal) => Value::Decimal(spell(float)),
         (ValueRef::Real(float), _) => Value::Float(float),
         // As text it would be taken for base64 on its way back.
         (ValueRef::Blob(bytes), _) | (ValueRef::Text(bytes), Meaning::Binary) => bytes.into(),
@@ -83,7 +75,7 @@ pub(super) fn read(stored: ValueRef<'_>, meaning: Meaning) -> Result<Value, Utf8
 }
 
 /// A value for an argument, or for a column that converts nothing.
-pub(super) fn untyped(value: &Value) -> Stored<'_> {
+pub(super) fn untyped(value: &Value) -> Result<Cell<'_>, Fault> {
     Ok(match value {
         Value::Null => Cell::Null,
         Value::Bool(truth) => Cell::Integer((*truth).into()),
@@ -97,133 +89,146 @@ pub(super) fn untyped(value: &Value) -> Stored<'_> {
         },
         Value::Text(text) | Value::Time(text) => Cell::Text(text.into()),
         Value::Bytes(bytes) => Cell::Blob(bytes.into()),
-        nested => match serde_json::to_string(&Json(nested, 0)) {
-            Ok(json) => Cell::Text(json.into()),
-            Err(_) => return Err("lists and records are nested more than 64 deep"),
-        },
+        nested => Cell::Text(convert::to_text(nested)?),
     })
 }
 
 /// A value for a column, in a form that loses nothing to the column's affinity.
-pub(super) fn typed<'a>(value: &'a Value, column: &Column) -> Stored<'a> {
-    match (value, column.affinity) {
-        (Value::Text(text), _) if column.meaning == Meaning::Binary => (STANDARD.decode(text))
-            .map(|bytes| Cell::Blob(bytes.into()))
-            .map_err(|_| "text for a binary column must be base64"),
-        (Value::Bool(truth), Affinity::Text) => Ok(Cell::Text(truth.to_string().into())),
-        (Value::Float(float), Affinity::Text) => Ok(Cell::Text(number::spell(*float).into())),
-        (Value::Decimal(digits), Affinity::Text) => Ok(Cell::Text(digits.into())),
-        (_, Affinity::Text | Affinity::None) => untyped(value),
-        (Value::Int(whole), Affinity::Real) if whole.unsigned_abs() > 1 << 53 => {
-            numeric(&whole.to_string(), column).unwrap_or(Err(ROUNDED))
+pub(super) fn typed<'a>(
+    value: &'a Value,
+    column: &Column,
+    reading: Reading,
+) -> Result<Cell<'a>, Fault> {
+    let kind = match (column.kind, value) {
+        (Some(kind), _) if kind.is_null(value, reading) => return Ok(Cell::Null),
+        // SQLite's own binary form of JSON.
+        (Some(Kind::Json), Value::Bytes(_)) => return untyped(value),
+        (Some(Kind::Date | Kind::Time { .. } | Kind::DateTime { .. }), _)
+            if is_count_of_time(value) =>
+        {
+            Kind::Decimal(None)
         }
-        (Value::Time(time), _) if column.meaning == Meaning::Time => Ok(Cell::Text(time.into())),
-        (Value::Text(text) | Value::Decimal(text) | Value::Time(text), _) => parsed(text, column),
-        _ => untyped(value),
-    }
+        (Some(kind), _) => kind,
+        (None, _) if column.affinity == Affinity::None => return untyped(value),
+        (None, _) => return unknown(value, column.affinity, reading),
+    };
+    Ok(match convert::convert(value, kind, reading)? {
+        Stored::Null => Cell::Null,
+        Stored::Bool(truth) => Cell::Integer(truth.into()),
+        Stored::Integer(whole) => Cell::Integer(whole.try_into().map_err(|_| ROUNDED)?),
+        Stored::Float(float) => Cell::Real(float),
+        Stored::Digits(digits) if column.meaning == Meaning::Float => {
+            Cell::Real(digits.parse().map_err(|_| ROUNDED)?)
+        }
+        Stored::Text(text) if column.affinity == Affinity::Text => Cell::Text(text),
+        Stored::Digits(text) | Stored::Text(text) => {
+            numeric(text.trim(), column.affinity, reading).unwrap_or(Ok(Cell::Text(text)))?
+        }
+        Stored::Bytes(bytes) => Cell::Blob(bytes),
+        Stored::Endless(word) => Cell::Text(word.into()),
+        // Times are compared as text, so one that SQLite can read keeps the spelling of its table.
+        Stored::Time(time) => Cell::Text(match value.as_str().map(str::trim) {
+            Some(text) if is_readable(text) && !(reading.rounds && differs(text, time)) => {
+                text.into()
+            }
+            _ => time.spelled().as_str().to_owned().into(),
+        }),
+    })
 }
 
-/// About 1954 to 2119. As Julian days these are in antiquity, and as Unix times all on one day.
-const SPREADSHEET_DAYS: std::ops::Range<f64> = 20_000.0..80_000.0;
+fn differs(text: &str, time: Time) -> bool {
+    Time::parse(text).is_ok_and(|given| given.at_offset(0) != time.at_offset(0))
+}
 
-/// Text for a column that turns whatever reads as a number into one.
-fn parsed<'a>(text: &'a str, column: &Column) -> Stored<'a> {
-    let bare = text.trim();
-    let number = numeric(bare, column);
-    match column.meaning {
-        Meaning::Other | Meaning::Binary => match (number, bare.as_bytes()) {
-            (Some(_), [b'+', ..] | [b'0', b'0'..=b'9', ..]) => Err(
-                "SQLite would take this text for a number and drop its leading `0` or `+`; \
-                 declare the column as TEXT",
-            ),
-            (number, _) => number.unwrap_or(Ok(Cell::Text(text.into()))),
-        },
-        _ if bare.is_empty() => Ok(Cell::Null),
-        Meaning::Integer | Meaning::Float | Meaning::Decimal => number
-            .or_else(|| number::special(bare).map(Cell::Real).map(Ok))
-            .unwrap_or(Err(NOT_A_NUMBER)),
-        Meaning::Bool => match bare.to_ascii_lowercase().as_str() {
-            "true" | "t" | "yes" | "y" | "on" => Ok(Cell::Integer(1)),
-            "false" | "f" | "no" | "n" | "off" => Ok(Cell::Integer(0)),
-            _ => number.unwrap_or(Err("expected true or false")),
-        },
-        Meaning::Time if is_time(bare) => Ok(Cell::Text(bare.into())),
-        Meaning::Time
-            if bare
-                .parse()
-                .is_ok_and(|days| SPREADSHEET_DAYS.contains(&days)) =>
-        {
-            Err(
-                "this looks like a spreadsheet's count of days, which SQLite would take for another \
-             date; format the column as dates and save it again",
-            )
-        }
-        Meaning::Time => number.unwrap_or(Err(
-            "expected a date or time that SQLite can read, written like 2024-12-31, 23:59:00 or \
-             2024-12-31T23:59:00Z; for a CSV file with other dates, set --date-format \
-             (`date_format` in a flow)",
-        )),
-    }
+/// A Julian day or a Unix time, which is how SQLite keeps a time as a number. Eight digits are a
+/// date without its hyphens.
+fn is_count_of_time(value: &Value) -> bool {
+    let count = match value {
+        Value::Int(whole) => Some(*whole as f64),
+        Value::Float(float) => Some(*float),
+        other => other.as_str().and_then(|text| text.trim().parse().ok()),
+    };
+    count.is_some_and(|count: f64| count.is_finite() && !(2e4..8e4).contains(&count))
+        && convert::to_text(value).is_ok_and(|text| Time::parse(text.trim()).is_err())
+}
+
+/// A value for a type of no known meaning, in which whatever reads as a number becomes one.
+fn unknown(value: &Value, affinity: Affinity, reading: Reading) -> Result<Cell<'_>, Fault> {
+    let Some(text) = value.as_str() else {
+        return untyped(value);
+    };
+    let Some(cell) = numeric(text.trim(), affinity, reading).transpose()? else {
+        return Ok(Cell::Text(text.into()));
+    };
+    let is_kept = match cell {
+        _ if matches!(value, Value::Decimal(_)) => true,
+        Cell::Integer(whole) => Short::of_integer(whole.into()).as_str() == text,
+        Cell::Real(float) => Short::of_float(float).as_str() == text,
+        _ => false,
+    };
+    is_kept.then_some(cell).ok_or(Fault::from(
+        "SQLite would take this text for a number and spell it otherwise, as without a leading `0` \
+         or `+`; declare the column as TEXT",
+    ))
 }
 
 /// `None` if the text is no number. SQLite's own conversion would round without a word.
-fn numeric(text: &str, column: &Column) -> Option<Stored<'static>> {
-    if let (Ok(whole), Affinity::Numeric) = (text.parse(), column.affinity) {
-        return Some(Ok(Cell::Integer(whole)));
-    }
+fn numeric(
+    text: &str,
+    affinity: Affinity,
+    reading: Reading,
+) -> Option<Result<Cell<'static>, Fault>> {
     let number = Number::parse(text)?;
-    let exact = match column.affinity {
-        Affinity::Real => number.float_at_any_length().map(Cell::Real),
-        _ => (number.integer().map(Cell::Integer)).or_else(|| number.float().map(Cell::Real)),
-    };
-    Some(exact.ok_or(ROUNDED))
+    let whole = number.integer().filter(|_| affinity != Affinity::Real);
+    let whole = whole
+        .and_then(|whole| whole.try_into().ok())
+        .map(Cell::Integer);
+    let rounded = || (text.parse().ok()).filter(|float: &f64| reading.rounds && float.is_finite());
+    let cell = whole.or_else(|| number.float().or_else(rounded).map(Cell::Real));
+    Some(cell.ok_or(ROUNDED.into()))
+}
+
+/// The shortest text that reads back as this float.
+fn spell(float: f64) -> String {
+    match float.is_finite() {
+        true => format!("{float:?}"),
+        false => Short::of_float(float).as_str().to_owned(),
+    }
 }
 
 fn is_decimal(text: &str) -> bool {
     matches!(text, NAN | "Infinity" | "-Infinity") || Number::parse(text).is_some()
 }
 
-/// Whether the text begins as the dates and times do that SQLite's functions read, or is one of
-/// PostgreSQL's two endless times.
 fn is_time(text: &str) -> bool {
-    let fits = |pattern: &str| {
-        let fits = |(wanted, byte): (u8, u8)| match wanted {
-            b'9' => byte.is_ascii_digit(),
-            _ => byte == wanted,
-        };
-        text.len() >= pattern.len() && pattern.bytes().zip(text.bytes()).all(fits)
-    };
-    // What follows a time of day could be a date in any order.
-    let is_clock = fits("99:99")
-        && !text
-            .split(' ')
-            .skip(1)
-            .any(|word| word.starts_with(char::is_numeric));
-    fits("9999-99-99") || is_clock || matches!(text, "infinity" | "-infinity")
+    has_shape(text, "9999-99-99").is_some()
+        || is_readable(text)
+        || matches!(text, "infinity" | "-infinity")
+        || Time::parse(text).is_ok_and(|time| time.spelled().as_str() == text)
 }
 
-/// A list or record as JSON, at this depth. Its decimals are numbers, as they were in the
-/// document that it came from.
-struct Json<'a>(&'a Value, u8);
+/// What follows the beginning of `text`, if that has a digit for each 9 of `pattern`.
+fn has_shape<'a>(text: &'a str, pattern: &str) -> Option<&'a str> {
+    let (head, rest) = text.split_at_checked(pattern.len())?;
+    let fits = |(wanted, byte): (u8, u8)| match wanted {
+        b'9' => byte.is_ascii_digit(),
+        _ => byte == wanted,
+    };
+    pattern.bytes().zip(head.bytes()).all(fits).then_some(rest)
+}
 
-impl Serialize for Json<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let inner = |value| Json(value, self.1 + 1);
-        match self.0 {
-            Value::List(_) | Value::Record(_) if self.1 == DEEPEST => {
-                Err(serde::ser::Error::custom("too deep"))
-            }
-            Value::List(values) => serializer.collect_seq(values.iter().map(inner)),
-            Value::Record(record) => {
-                serializer.collect_map(record.iter().map(|(name, value)| (name, inner(value))))
-            }
-            Value::Decimal(digits)
-                if Number::parse(digits).is_some()
-                    && let Ok(number) = serde_json::from_str::<&RawValue>(digits) =>
-            {
-                number.serialize(serializer)
-            }
-            other => other.serialize(serializer),
-        }
-    }
+/// Whether it is in one of the forms that SQLite's functions read.
+fn is_readable(text: &str) -> bool {
+    let clock = match has_shape(text, "9999-99-99") {
+        Some("") => return true,
+        Some(rest) => rest.strip_prefix([' ', 'T']).unwrap_or("-"),
+        None => text,
+    };
+    has_shape(clock, "99:99").is_some_and(|rest| {
+        let zone = rest.trim_start_matches(|c: char| c.is_ascii_digit() || ":.".contains(c));
+        let offset = zone
+            .strip_prefix(['+', '-'])
+            .and_then(|rest| has_shape(rest, "99:99"));
+        matches!(zone, "" | "Z") || offset == Some("")
+    })
 }

@@ -143,7 +143,7 @@ impl Printer {
                     warn_of_repeated_name(&record);
                     *before = Some(record.columns().clone());
                 }
-                serde_json::to_writer(&mut *out, &record)?;
+                serde_json::to_writer(&mut *out, &record.as_json())?;
                 out.push(b'\n');
             }
             (Form::Pipe(_), Item::Bytes(bytes)) => out.extend(bytes),

@@ -14,7 +14,7 @@ use crate::cli::input::Input;
 use crate::cli::output::print_all;
 use crate::cli::{Failure, note, output, put, usage};
 use crate::server::LARGEST_CALL_MIB;
-use crate::{Error, ErrorKind, Record, Reply, Value};
+use crate::{Error, ErrorKind, Notation, Record, Reply, Value, exact_json};
 
 pub const EXAMPLES: &str = "\
 A setting is KEY=VALUE, with a key of the settings file. An empty value puts it back to its default.
@@ -268,12 +268,31 @@ async fn show(reply: Reply) -> Result<(), Failure> {
     let text = reply.bytes().await?;
     let answer: Answer<'_> = serde_json::from_slice(&text).map_err(|_| not_a_server())?;
     let values = Value::each_from_json(answer.records.get()).map_err(Failure::failed)?;
-    let items = values.map(|value| match value.map(with_floats) {
-        Ok(Value::Record(record)) => Ok(record.into()),
+    let items = values.map(|value| match value {
+        Ok(Value::Record(record)) => Ok(as_printed(record).into()),
         Ok(_) => Err(Error::new(ErrorKind::Request, "a record is no JSON object")),
         Err(error) => Err(Error::from_source(ErrorKind::Request, error)),
     });
     output::print(stream::iter(items)).await?;
     output::note_affected(answer.rows_affected);
     Ok(())
+}
+
+/// A record that prints as the server has written it. An object or an array may be a document,
+/// whose numbers are no floats.
+fn as_printed(record: Record) -> Record {
+    let columns = record.columns().clone();
+    let field = |value: Value| {
+        let document = match &value {
+            Value::Record(inner) if let Some(json) = inner.wrapped_document() => Some(json.into()),
+            Value::Record(_) | Value::List(_) => exact_json::json(&value).ok(),
+            _ => None,
+        };
+        match document {
+            Some(json) => (Notation::Document, Value::Text(json)),
+            None => (Notation::Literal, with_floats(value)),
+        }
+    };
+    let (notations, values): (Vec<_>, _) = record.into_values().into_iter().map(field).unzip();
+    Record::from_columns(columns.with_notations(notations), values)
 }

@@ -90,7 +90,9 @@ impl Sink {
                 "takes records in no `format`",
             ),
             (
-                matches!(self.model, Model::Tables(_) | Model::Keys(_)) && !end.meta.is_empty(),
+                matches!(self.model, Model::Tables(_) | Model::Keys(_))
+                    && !self.is_table()
+                    && !end.meta.is_empty(),
                 "takes no `meta`",
             ),
             (self.is_folder() && !end.args.is_empty(), "takes no `args`"),

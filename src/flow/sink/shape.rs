@@ -36,7 +36,12 @@ impl<'a> Shaper<'a> {
             return Ok(record.clone());
         }
         let layout = match self.layout.take() {
-            Some(layout) if layout.given == *record.columns() => layout,
+            Some(layout)
+                if layout.given == *record.columns()
+                    && layout.given.notations().eq(record.columns().notations()) =>
+            {
+                layout
+            }
             _ => Layout::new(self.end, record.columns())?,
         };
         let Layout { picked, sent, .. } = self.layout.insert(layout);
@@ -74,6 +79,7 @@ impl Layout {
             }
         }
         let sent = Columns::from_iter(picked.iter().map(|at| &names[*at]));
+        let sent = sent.with_notations(picked.iter().map(|at| given.notation(*at)));
         let is_twice = |new: &&String| sent.names().iter().filter(|one| one == new).count() > 1;
         if let Some(new) = renamed.map(|(_, new)| new).find(is_twice) {
             return Err(refused(format!(

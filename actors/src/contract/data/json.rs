@@ -87,9 +87,11 @@ impl Value {
 }
 
 impl Record {
-    /// One JSON object on one line. It fails only for a record that is nested too deep.
+    /// One JSON object on one line, with each [document](crate::Notation::Document) as its value.
+    /// It fails only for a record that is nested too deep.
     pub fn to_json(&self) -> Result<String> {
-        serde_json::to_string(self).map_err(|error| Error::from_source(ErrorKind::Request, error))
+        serde_json::to_string(&self.as_json())
+            .map_err(|error| Error::from_source(ErrorKind::Request, error))
     }
 }
 
@@ -121,7 +123,7 @@ impl<'a> Document<'a> {
                     return Err(self.error(at.get(), 1, cause));
                 }
                 let values = self.values(values, depth)?;
-                Value::Record(Record::from_columns(Columns::exactly(names), values))
+                Value::Record(Record::from_columns(Columns::of_json(names), values))
             }
             Some(b'"') => Value::Text(self.parse(raw)?),
             Some(b't') => Value::Bool(true),

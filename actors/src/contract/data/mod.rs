@@ -3,6 +3,7 @@
 pub(crate) mod body;
 pub(crate) mod item;
 pub(crate) mod json;
+pub(crate) mod notation;
 pub(crate) mod record;
 pub(crate) mod reply;
 pub(crate) mod request;

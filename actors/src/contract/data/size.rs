@@ -10,7 +10,7 @@ const VALUE: usize = size_of::<Value>();
 
 /// What a name costs beyond its text, and a list of names beyond those.
 const NAME: usize = 56;
-const NAMES: usize = 96;
+const NAMES: usize = 120;
 
 /// Counts the memory of a record while it is decoded, since a few bytes on the wire can stand for
 /// a great deal of it. Add each part before making it.

@@ -2,7 +2,7 @@
 
 use crate::Record;
 
-/// An argument, or one field of a [`Record`]. Only a server rounds it, to its column.
+/// An argument, or one field of a [`Record`]. A table stores it as it is, or refuses it.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Value {

@@ -3,15 +3,16 @@
 mod batch;
 mod shortcut;
 
-use self::batch::{Batch, MOST_BYTES};
+use self::batch::{Batch, MOST_BYTES, may_be_of_a_row};
 use super::Connection;
-use super::name::Name;
+use super::name::{Literal, Name};
 use super::table::Table;
-use super::value::{self, Zone};
+use super::value::{self, text};
+use super::zone::Zone;
 use crate::adapter::ReplyWriter;
-use crate::adapters::sql::refused;
 use crate::adapters::sql::rewind::Rewindable;
-use crate::{Request, Result};
+use crate::adapters::sql::{Asked, Options, refused};
+use crate::{Error, Request, Result};
 
 /// Gives the number of records.
 pub(super) async fn run(
@@ -29,20 +30,24 @@ pub(super) async fn run(
     if !request.arguments().is_empty() {
         return Err(refused("a put of records takes no arguments"));
     }
-    let zone = connection.admit(request).await?;
+    let options = Options::of(request)?;
+    let zone = connection.admit().await?;
     if let Some(records) = shortcut::run(connection, &name, request, zone).await? {
         return Ok(records);
     }
     let nested = !connection.commits_at_once();
     let table = Table::of(connection, name, request.key_columns()).await?;
+    let asked = options.for_columns(&table.name, table.names())?;
     let mut put = Put {
         connection,
         reply,
         body: Rewindable::take(request),
         nested,
         begun: false,
+        mode: None,
     };
-    let outcome = put.write(&table, zone).await;
+    let outcome = put.write((&table, &asked), zone).await;
+    put.restore_mode().await;
     let Put { body, begun, .. } = put;
     if outcome.is_err() {
         body.give_back(request);
@@ -73,10 +78,12 @@ struct Put<'a> {
     nested: bool,
     /// It has a transaction or savepoint of its own. A single statement needs neither.
     begun: bool,
+    /// If it has changed `sql_mode`: the one before, and whether the session was changed already.
+    mode: Option<(String, bool)>,
 }
 
 impl Put<'_> {
-    async fn write(&mut self, table: &Table, zone: Zone) -> Result<u64> {
+    async fn write(&mut self, table: (&Table, &[Asked]), zone: Zone) -> Result<u64> {
         let most_bytes = MOST_BYTES.min(self.connection.largest_request());
         let (mut batch, mut number) = (None::<Batch<'_>>, 0);
         while let Some(item) = self.body.next().await {
@@ -90,7 +97,10 @@ impl Put<'_> {
                 Some(batch) => batch,
                 None => batch.insert(Batch::new(table, number, record.columns(), most_bytes)?),
             };
-            let row = batch.convert(number, record, zone)?;
+            let row = batch.convert(number, &record, zone)?;
+            if self.mode.is_none() && batch.has_zero_id(&row) {
+                self.keep_zeros().await?;
+            }
             let size = row.iter().map(value::size).sum();
             if size > most_bytes {
                 let fits = self.connection.check_size("it", size);
@@ -111,7 +121,25 @@ impl Put<'_> {
         if batch.records == 0 {
             return Ok(());
         }
-        if !self.begun && !is_last {
+        if !is_last {
+            self.begin().await?;
+        }
+        if let Err(error) = batch
+            .execute(self.connection, batch.all(), None, self.begun)
+            .await
+        {
+            return Err(Box::pin(self.find_refused(batch, error))
+                .await
+                .unwrap_or_else(|other| other));
+        }
+        self.body.forget();
+        self.reply.progress();
+        batch.advance();
+        Ok(())
+    }
+
+    async fn begin(&mut self) -> Result<()> {
+        if !self.begun {
             let begin = match self.nested {
                 true => "SAVEPOINT tollgate_put",
                 false => "START TRANSACTION",
@@ -119,12 +147,48 @@ impl Put<'_> {
             self.connection.sets(begin).await?;
             self.begun = true;
         }
-        let sql = batch.sql(None);
-        let sent = batch.execute(self.connection, &sql, self.begun).await;
-        sent.map_err(|error| batch.blame(error))?;
-        self.body.forget();
-        self.reply.progress();
-        batch.advance();
         Ok(())
+    }
+
+    /// The error of a batch, with the record that has caused it. The server names none, so halves
+    /// of the batch are sent again, to be rolled back with the rest of the put.
+    async fn find_refused(&mut self, batch: &Batch<'_>, error: Error) -> Result<Error> {
+        if batch.records > 1 && may_be_of_a_row(&error) {
+            self.begin().await?;
+            let mut left = batch.all();
+            while !left.is_empty() {
+                let half = left.start..left.start + left.len().div_ceil(2);
+                match batch
+                    .execute(self.connection, half.clone(), None, true)
+                    .await
+                {
+                    Ok(()) => left.start = half.end,
+                    Err(other) if !may_be_of_a_row(&other) => return Err(other),
+                    Err(own) if half.len() == 1 => return Ok(batch.blame(half, own)),
+                    Err(_) => left = half,
+                }
+            }
+        }
+        Ok(batch.blame(batch.all(), error))
+    }
+
+    /// Only for this put: in a caller's own statements, a zero still asks for the next number.
+    async fn keep_zeros(&mut self) -> Result<()> {
+        let was_changed = std::mem::replace(&mut self.connection.changed, true);
+        let sql = "SELECT @@sql_mode; \
+            SET sql_mode = TRIM(LEADING ',' FROM CONCAT(@@sql_mode, ',NO_AUTO_VALUE_ON_ZERO'))";
+        let sets = self.connection.sets(sql).await?;
+        self.mode = (sets.iter().flatten().next()).map(|row| (text(row, 0), was_changed));
+        Ok(())
+    }
+
+    /// If this fails the session counts as changed, and is reset.
+    async fn restore_mode(&mut self) {
+        if let Some((mode, was_changed)) = self.mode.take()
+            && self.connection.is_usable()
+        {
+            let sql = format!("SET sql_mode = {}", Literal(&mode));
+            self.connection.changed = self.connection.sets(&sql).await.is_err() || was_changed;
+        }
     }
 }

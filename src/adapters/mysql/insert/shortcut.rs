@@ -2,17 +2,16 @@
 //!
 //! After an `ALTER TABLE` the server prepares a statement again without a word. So the statement
 //! itself insists that each column is still of its family: text, bytes, or numbers and times.
-//! Within a family, a value is converted alike for every type, or else refused by the server.
+//! That shows no precision, so only integers, text and bytes go this way.
 
-use std::borrow::Cow;
-
-use super::batch::{Batch, MOST_BYTES, insisting, is_unmet};
+use super::batch::{Batch, Field, MOST_BYTES, insisting, is_unmet, may_be_of_a_row};
 use crate::adapters::mysql::name::{Name, Quoted};
 use crate::adapters::mysql::reset::Server;
-use crate::adapters::mysql::table::{Column, Table};
-use crate::adapters::mysql::value::{self, Kind, Zone};
+use crate::adapters::mysql::table::Table;
+use crate::adapters::mysql::value::{self, Special, Target};
+use crate::adapters::mysql::zone::Zone;
 use crate::adapters::mysql::{Connection, failure};
-use crate::adapters::sql::convert::year_first;
+use crate::adapters::sql::convert::Kind;
 use crate::adapters::sql::rewind::Rewindable;
 use crate::{ErrorKind, Request, Result, Value};
 
@@ -27,7 +26,9 @@ pub(super) async fn run(
     zone: Zone,
 ) -> Result<Option<u64>> {
     // A statement cannot insist on the index that a key needs.
-    let is_fit = request.key_columns().is_empty() && !connection.reconfigured;
+    let is_fit = request.key_columns().is_empty()
+        && request.metadata().is_empty()
+        && !connection.reconfigured;
     let Some(known) = connection.tables.find(name, &[]).filter(|_| is_fit) else {
         return Ok(None);
     };
@@ -37,12 +38,15 @@ pub(super) async fn run(
         // One row is all or nothing with any engine.
         let batch = gather(&known.table, &mut body, most_bytes, zone);
         let batch = batch.filter(|batch| batch.records == 1 || known.is_fresh());
-        let guarded = |batch: &Batch<'_>| guarded_row(&batch.columns, &connection.server);
-        let Some((row, mut batch)) = batch.and_then(|batch| Some((guarded(&batch)?, batch))) else {
+        let guarded = |batch: &Batch<'_>| guarded_row(&batch.sent, &connection.server);
+        let Some((row, batch)) = batch.and_then(|batch| Some((guarded(&batch)?, batch))) else {
             return Ok(None);
         };
-        let (sql, nested) = (batch.sql(Some(&row)), !connection.commits_at_once());
-        let Err(error) = batch.execute(connection, &sql, false).await else {
+        let nested = !connection.commits_at_once();
+        let Err(error) = batch
+            .execute(connection, batch.all(), Some(&row), false)
+            .await
+        else {
             return Ok(Some(batch.records as u64));
         };
         if error.kind() != ErrorKind::Request {
@@ -55,12 +59,16 @@ pub(super) async fn run(
             || !known.holds(connection).await?;
         if is_stale || !known.is_fresh() {
             connection.tables.forget(name, &[]);
+        }
+        // The long way finds the record that is at fault.
+        let goes_again = is_stale || (batch.records > 1 && may_be_of_a_row(&error));
+        if goes_again {
             connection.refresh().await?;
         }
         // After a deadlock, another try would commit by itself.
-        match is_stale && nested == connection.in_transaction() {
+        match goes_again && nested == connection.in_transaction() {
             true => Ok(None),
-            false => Err(batch.blame(error)),
+            false => Err(batch.blame(batch.all(), error)),
         }
     };
     let outcome = outcome.await;
@@ -78,12 +86,13 @@ fn gather<'a>(
     zone: Zone,
 ) -> Option<Batch<'a>> {
     let mut next = body.at_hand()?;
-    let mut batch = Batch::new(table, 1, next.as_ref()?.columns(), most_bytes).ok()?;
+    let mut batch = Batch::new((table, &[]), 1, next.as_ref()?.columns(), most_bytes).ok()?;
     while let Some(record) = next {
-        let is_alike = (record.iter().zip(&batch.columns))
-            .all(|((_, value), column)| suits_family(value, column.kind));
-        (is_alike && batch.fields == *record.columns()).then_some(())?;
-        let row = batch.convert(1, record, zone).ok()?;
+        (batch.fields == *record.columns()).then_some(())?;
+        let suits =
+            |field: &Field<'_>| suits_family(&record.values()[field.place], &field.column.target);
+        let row = batch.convert(1, &record, zone).ok()?;
+        (batch.sent.iter().all(suits) && !batch.has_zero_id(&row)).then_some(())?;
         let size = row.iter().map(value::size).sum();
         batch.has_room(size).then(|| batch.push(row, size))?;
         next = body.at_hand()?;
@@ -91,40 +100,42 @@ fn gather<'a>(
     Some(batch)
 }
 
-/// False for the values that another type of the family would take in another sense.
-fn suits_family(value: &Value, kind: Kind) -> bool {
-    let (Value::Text(text) | Value::Time(text)) = value else {
-        return true;
-    };
-    match kind {
-        Kind::Token => !text.is_empty(),
-        Kind::Text | Kind::Binary | Kind::Geometry | Kind::Date | Kind::DateTime => true,
-        _ => matches!(year_first(text), Ok(Cow::Borrowed(_))),
+/// False for the values that another type of the family could round, cut or take in another sense.
+fn suits_family(value: &Value, target: &Target) -> bool {
+    match (target.kind, &target.special) {
+        _ if value.is_null() => true,
+        (Kind::Integer { .. }, Special::None | Special::Flag) | (Kind::Binary { .. }, _) => true,
+        (Kind::Text { .. }, Special::None | Special::Bounded(_)) => !value
+            .as_str()
+            .is_some_and(|text| text.ends_with(char::is_whitespace)),
+        _ => false,
     }
 }
 
 /// A row of parameters, of which one passes through the check of all the columns.
-fn guarded_row(columns: &[&Column], server: &Server) -> Option<String> {
-    let in_family = |column: &&Column| {
+fn guarded_row(fields: &[Field<'_>], server: &Server) -> Option<String> {
+    let in_family = |Field { column, .. }: &Field<'_>| {
         let name = Quoted(&column.name);
-        match column.kind {
-            Kind::Text | Kind::Token => Some(format!("CHARSET({name}) <> 'binary'")),
-            Kind::Binary | Kind::Geometry => Some(format!(
+        match (column.target.kind, &column.target.special) {
+            // No expression tells them from bytes.
+            (_, Special::Bits(_) | Special::ParsedJson) => None,
+            (Kind::Text { .. } | Kind::Json, _) => Some(format!("CHARSET({name}) <> 'binary'")),
+            (Kind::Binary { .. }, _) => Some(format!(
                 "CHARSET({name}) = 'binary' AND COERCIBILITY({name}) = 2"
             )),
-            // No expression tells them from bytes.
-            Kind::Bit | Kind::Json => None,
             _ => Some(format!("COERCIBILITY({name}) > 2")),
         }
     };
-    let conditions: Vec<_> = columns.iter().map(in_family).collect::<Option<_>>()?;
+    let conditions: Vec<_> = fields.iter().map(in_family).collect::<Option<_>>()?;
     let guarded = format!("IF({}, ?, NULL)", insisting(&conditions.join(" AND ")));
     // `IF` leaves the values of these as they are. MySQL would take text as being in the column's
     // character set already.
-    let carries = |column: &&Column| {
-        column.kind == Kind::Integer || (column.kind == Kind::Text && server.is_mariadb())
+    let carries = |field: &Field<'_>| match field.column.target.kind {
+        Kind::Integer { .. } => true,
+        Kind::Text { .. } => server.is_mariadb(),
+        _ => false,
     };
-    let mut row = vec!["?"; columns.len()];
-    row[columns.iter().position(carries)?] = &guarded;
+    let mut row = vec!["?"; fields.len()];
+    row[fields.iter().position(carries)?] = &guarded;
     Some(format!("({})", row.join(",")))
 }

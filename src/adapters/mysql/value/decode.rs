@@ -1,10 +1,12 @@
 //! From what the server sends to values.
 
+use mysql_async::consts::ColumnFlags;
 use mysql_async::consts::ColumnType::*;
 use mysql_async::{Column, Value as Cell};
 
-use super::{Zone, time};
 use crate::Value;
+use crate::adapters::mysql::zone::Zone;
+use crate::adapters::sql::convert::time::{Clock, Date, Time};
 
 /// The character set of everything that is not text.
 const BINARY: u16 = 63;
@@ -19,24 +21,26 @@ pub(crate) fn decode(cell: Cell, column: &Column, zone: Zone) -> Value {
         Cell::Float(number) => Value::Float(number.to_string().parse().unwrap_or(number.into())),
         Cell::Double(number) => number.into(),
         Cell::Date(year, month, day, hour, minute, second, micros) => {
-            let date = format!("{year:04}-{month:02}-{day:02}");
-            let clock = || time::clock(hour.into(), minute, second, micros);
-            let is_date = matches!(ty, MYSQL_TYPE_DATE | MYSQL_TYPE_NEWDATE);
+            let has_clock = !matches!(ty, MYSQL_TYPE_DATE | MYSQL_TYPE_NEWDATE);
+            let clock = clock(false, hour.into(), minute, second, micros).filter(|_| has_clock);
             let is_instant = matches!(ty, MYSQL_TYPE_TIMESTAMP | MYSQL_TYPE_TIMESTAMP2);
-            match (time::exists(year, month, day), is_date) {
-                (true, true) => Value::Time(date),
-                (true, false) if is_instant && zone == Zone::Utc => {
-                    Value::Time(format!("{date}T{}Z", clock()))
+            // A server may hold `0000-00-00`, `2024-05-00` or `2024-02-31`.
+            match Date::new(year.into(), month.into(), day.into()).filter(|_| year > 0) {
+                None => {
+                    let clock = spelled(None, clock, None);
+                    let text = format!("{year:04}-{month:02}-{day:02} {clock}");
+                    Value::Text(text.trim_end().to_owned())
                 }
-                (true, false) => Value::Time(format!("{date}T{}", clock())),
-                (false, true) => Value::Text(date),
-                (false, false) => Value::Text(format!("{date} {}", clock())),
+                date => Value::Time(spelled(date, clock, zone.offset().filter(|_| is_instant))),
             }
         }
-        Cell::Time(negative, days, hours, minute, second, micros) => {
-            let hours = u64::from(days) * 24 + u64::from(hours);
-            let sign = if negative { "-" } else { "" };
-            Value::Time(sign.to_owned() + &time::clock(hours, minute, second, micros))
+        Cell::Time(is_negative, days, hours, minute, second, micros) => {
+            let hours = days.saturating_mul(24).saturating_add(hours.into());
+            Value::Time(spelled(
+                None,
+                clock(is_negative, hours, minute, second, micros),
+                None,
+            ))
         }
         Cell::Bytes(bytes) if ty == MYSQL_TYPE_BIT && bytes.len() <= 8 => {
             let push = |bits: u64, byte: &u8| bits << 8 | u64::from(*byte);
@@ -51,6 +55,32 @@ pub(crate) fn decode(cell: Cell, column: &Column, zone: Zone) -> Value {
             Err(error) => Value::Bytes(error.into_bytes()),
         },
     }
+}
+
+fn clock(is_negative: bool, hours: u32, minute: u8, second: u8, micros: u32) -> Option<Clock> {
+    Some(Clock {
+        is_negative,
+        seconds: i64::from(hours) * 3600 + i64::from(minute) * 60 + i64::from(second),
+        nanos: micros.saturating_mul(1000),
+    })
+}
+
+fn spelled(date: Option<Date>, clock: Option<Clock>, offset: Option<i32>) -> String {
+    let time = Time {
+        date,
+        clock,
+        offset,
+    };
+    time.at_offset(0).spelled().as_str().to_owned()
+}
+
+/// MariaDB describes a `JSON` column as long text with a binary collation.
+pub(crate) fn may_be_json(column: &Column) -> bool {
+    matches!(column.column_type(), MYSQL_TYPE_BLOB | MYSQL_TYPE_LONG_BLOB)
+        && column.character_set() != BINARY
+        && column.flags().contains(ColumnFlags::BINARY_FLAG)
+        && column.column_length() >= 1 << 30
+        && !column.org_table_ref().is_empty()
 }
 
 fn holds_bytes(column: &Column) -> bool {

@@ -9,7 +9,7 @@ use super::layout::Layout;
 use crate::adapters::postgres::Connection;
 use crate::adapters::postgres::failure::{self, is_refusal, refusal};
 use crate::adapters::postgres::value::Argument;
-use crate::adapters::sql::refused;
+use crate::adapters::sql::{NULL_IN_KEY, refused};
 use crate::{Error, ErrorKind, Record, Result};
 
 /// About the most bytes in a batch, and the most records.
@@ -54,23 +54,18 @@ impl Batch {
     }
 
     pub(super) fn push(&mut self, record: &Record) -> Result<()> {
-        let Layout {
-            sent, names, types, ..
-        } = &*self.layout;
         let number = self.first + self.records as u64;
-        let values = record.values().iter().zip(sent);
-        let values = values.filter_map(|(value, sent)| sent.then_some(value));
-        for ((name, value), ty) in names.iter().zip(values).zip(types) {
-            let argument = Argument::of_field(value, ty);
-            let argument = argument.map_err(|fault| {
-                refused(fault.to_string())
-                    .with_record(number)
-                    .with_column(name)
-            })?;
+        for (field, name) in self.layout.sent.iter().zip(&self.layout.names) {
+            let refuse = |fault: String| refused(fault).with_record(number).with_column(name);
+            let reading = field.asked.reading(record.columns().notation(field.place));
+            let argument =
+                Argument::of_field(&record.values()[field.place], &field.target, reading);
+            let argument = argument.map_err(|fault| refuse(fault.to_string()))?;
             (self.data).extend_from_slice(argument.bytes().unwrap_or_default());
             let form = match argument {
+                Argument::Null if field.refuses_null => return Err(refuse(NULL_IN_KEY.into())),
                 Argument::Null => Form::Null,
-                Argument::Text(_) => Form::Text,
+                Argument::Text(_) | Argument::Short(_) => Form::Text,
                 Argument::Binary(_) => Form::Binary,
             };
             self.cells.push((self.data.len(), form));
@@ -104,7 +99,7 @@ impl Batch {
         match form {
             Form::Null => Argument::Null,
             Form::Text => Argument::Text(bytes.into()),
-            Form::Binary => Argument::Binary(bytes),
+            Form::Binary => Argument::Binary(bytes.into()),
         }
     }
 
@@ -113,14 +108,50 @@ impl Batch {
         cells.map(|cell| self.argument(cell)).collect()
     }
 
-    /// The records from `start` on that fit one insert. Since that cannot update a row twice, they
-    /// end before a key that is plainly a repeat.
-    pub(super) fn run_from(&self, start: usize) -> Range<usize> {
-        let mut run = start..self.records.min(start + self.layout.capacity);
+    /// The values of one field, which is not binary.
+    pub(super) fn texts(
+        &self,
+        field: usize,
+        records: Range<usize>,
+    ) -> impl Iterator<Item = Option<&[u8]>> {
+        records.map(move |record| {
+            let cell = record * self.layout.types.len() + field;
+            let (end, form) = self.cells[cell];
+            (!matches!(form, Form::Null)).then(|| &self.data[self.start_of(cell)..end])
+        })
+    }
+
+    /// The same as the literal of an array.
+    pub(super) fn array(&self, field: usize, records: Range<usize>) -> Argument<'static> {
+        let mut out = Vec::with_capacity(records.len() * 16);
+        let is_special = |byte: &u8| matches!(byte, b'"' | b'\\');
+        for text in self.texts(field, records) {
+            out.push(if out.is_empty() { b'{' } else { b',' });
+            let Some(mut text) = text else {
+                out.extend(b"NULL");
+                continue;
+            };
+            out.push(b'"');
+            while let Some(at) = text.iter().position(is_special) {
+                out.extend_from_slice(&text[..at]);
+                out.extend([b'\\', text[at]]);
+                text = &text[at + 1..];
+            }
+            out.extend_from_slice(text);
+            out.push(b'"');
+        }
+        out.push(b'}');
+        Argument::Text(out.into())
+    }
+
+    /// At most `most` records from `start` on. Since one insert cannot update a row twice, they end
+    /// before a key that is plainly a repeat.
+    pub(super) fn run_from(&self, start: usize, most: usize) -> Range<usize> {
+        let mut run = start..self.records.min(start + most);
         let Some(key) = &self.layout.key else {
             return run;
         };
-        let mut seen = HashSet::with_capacity(run.len());
+        let mut seen = HashSet::with_capacity(run.len().min(128));
         let is_repeat = |&record: &usize| {
             let (first, mut hasher) = (record * self.layout.types.len(), DefaultHasher::new());
             for field in key {

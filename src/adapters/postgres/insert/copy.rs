@@ -115,6 +115,7 @@ pub(super) fn lines(batch: &Batch) -> Bytes {
         for cell in record * width..(record + 1) * width {
             match batch.argument(cell) {
                 Argument::Null => out.extend(b"\\N"),
+                Argument::Short(text) => out.extend_from_slice(text.as_bytes()),
                 Argument::Text(text) if is_plain => out.extend_from_slice(&text),
                 Argument::Text(text) => push_escaped(&mut out, &text),
                 Argument::Binary(bytes) => {

@@ -21,6 +21,10 @@ pub(super) struct Facts {
     pub(super) allows_copy: bool,
     /// Of the transaction, for whatever reason.
     pub(super) is_read_only: bool,
+    /// The identity and serial columns, each with its sequence.
+    pub(super) numbered: Vec<(String, u32)>,
+    /// Columns of an index in which nulls are equal.
+    pub(super) matching_nulls: Vec<String>,
 }
 
 impl Facts {
@@ -38,6 +42,7 @@ impl Facts {
             let statement = connection.prepare_typed_cached(sql, &types).await?;
             (connection.query_one(&statement, &[&table, &has_key])).await?
         };
+        let (names, sequences): (Vec<String>, Vec<u32>) = (row.try_get(7)?, row.try_get(8)?);
         Ok(Self {
             computed: row.try_get(0)?,
             identities: row.try_get(1)?,
@@ -46,6 +51,8 @@ impl Facts {
             takes_many: row.try_get(4)?,
             allows_copy: row.try_get(5)?,
             is_read_only: row.try_get(6)?,
+            numbered: names.into_iter().zip(sequences).collect(),
+            matching_nulls: row.try_get(9)?,
         })
     }
 }

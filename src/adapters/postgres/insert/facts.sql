@@ -24,6 +24,18 @@ WITH RECURSIVE family (member) AS (
     ) _ (home, id, is_check)
     JOIN pg_catalog.pg_depend ON classid = home AND objid = id
     WHERE refclassid = 'pg_catalog.pg_proc'::pg_catalog.regclass
+), numbered (attname, sequence) AS (
+    SELECT attname, objid FROM pg_catalog.pg_attribute
+    JOIN pg_catalog.pg_depend ON refobjid = attrelid AND refobjsubid = attnum
+    WHERE attrelid = $1::pg_catalog.regclass AND attidentity <> '' AND deptype = 'i'
+        AND refclassid = 'pg_catalog.pg_class'::pg_catalog.regclass AND classid = refclassid
+    UNION ALL
+    SELECT attname, refobjid FROM pg_catalog.pg_attrdef d
+    JOIN pg_catalog.pg_attribute ON attrelid = adrelid AND attnum = adnum
+    JOIN pg_catalog.pg_depend ON classid = d.tableoid AND objid = d.oid
+    WHERE adrelid = $1::pg_catalog.regclass AND refobjid <> adrelid
+        AND refclassid = 'pg_catalog.pg_class'::pg_catalog.regclass
+        AND pg_catalog.pg_get_expr(adbin, adrelid) LIKE 'nextval(%::regclass)'
 )
 SELECT
     ARRAY(SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attgenerated <> ''),
@@ -46,6 +58,14 @@ SELECT
     NOT EXISTS (SELECT FROM fired WHERE NOT tgisinternal)
         AND NOT pg_catalog.row_security_active(c.oid)
         AND pg_catalog.has_table_privilege(c.oid, 'INSERT'),
-    pg_catalog.current_setting('transaction_read_only') = 'on'
+    pg_catalog.current_setting('transaction_read_only') = 'on',
+    ARRAY(SELECT attname FROM numbered ORDER BY attname),
+    ARRAY(SELECT sequence FROM numbered ORDER BY attname),
+    ARRAY(
+        SELECT attname FROM pg_catalog.pg_index
+        JOIN pg_catalog.pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey)
+        WHERE $2 AND indrelid = c.oid AND indisunique AND NOT indisprimary
+            AND pg_catalog.pg_get_indexdef(indexrelid) LIKE '%) NULLS NOT DISTINCT%'
+    )
 FROM pg_catalog.pg_class c, LATERAL (SELECT relkind IN ('r', 'p') AND NOT relhasrules) _ (is_table)
 WHERE c.oid = $1::pg_catalog.regclass

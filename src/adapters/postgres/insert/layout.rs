@@ -10,9 +10,10 @@ use tokio_postgres::{Column, Statement};
 
 use super::copy::Copy;
 use super::facts::Facts;
-use crate::adapters::postgres::value::{holds_interval, holds_money};
-use crate::adapters::sql::convert::did_you_mean;
-use crate::adapters::sql::{Table, check_fields, quoted_list, refused, upsert_clause};
+use crate::adapters::postgres::value::{Modifiers, Target, holds_interval, holds_money};
+use crate::adapters::sql::{
+    Asked, Options, Table, check_fields, find_column, quoted_list, refused, upsert_clause,
+};
 use crate::{Columns, Result};
 
 /// The most records in one insert, and the most parameters.
@@ -24,8 +25,8 @@ const MOST_LAYOUTS: usize = 64;
 
 pub(super) struct Layout {
     pub(super) fields: Columns,
-    /// For each field, whether it is sent. That of a computed column is not.
-    pub(super) sent: Vec<bool>,
+    /// The fields that are sent. That of a computed column is not.
+    pub(super) sent: Vec<Sent>,
     /// The name and the type of each field that is sent.
     pub(super) names: Vec<String>,
     pub(super) types: Vec<Type>,
@@ -39,9 +40,22 @@ pub(super) struct Layout {
     pub(super) inserts: [Insert; 2],
     /// If that would do just what the inserts do.
     pub(super) copy: Option<Arc<Copy>>,
+    /// The upsert of any number of records from an array for each field, with the arrays' types.
+    pub(super) from_arrays: Option<(String, Vec<Type>)>,
     /// The statement's text before and after its values.
     head: String,
     tail: String,
+}
+
+pub(super) struct Sent {
+    /// Among the record's fields.
+    pub(super) place: usize,
+    pub(super) target: Target,
+    pub(super) asked: Asked,
+    /// It is part of the key.
+    pub(super) refuses_null: bool,
+    /// What numbers the rows that lack this field.
+    pub(super) sequence: Option<u32>,
 }
 
 /// A statement that is prepared when it is needed a second time.
@@ -77,8 +91,8 @@ impl Layout {
     }
 }
 
-/// The name and type of each column of a table.
-pub(super) type Described = Arc<[(String, Type)]>;
+/// The name, type and type modifier of each column of a table.
+pub(super) type Described = Arc<[(String, Type, i32)]>;
 
 pub(super) struct Layouts {
     pub(super) table: Table,
@@ -86,6 +100,9 @@ pub(super) struct Layouts {
     pub(super) facts: Facts,
     /// Columns such as `interval year`, for which `COPY` reads `1` as a year and an insert does not.
     intervals: Vec<String>,
+    modifiers: Option<Arc<Modifiers>>,
+    /// For each column.
+    asked: Vec<Asked>,
     key: Vec<String>,
     known: LruCache<Columns, Arc<Layout>>,
 }
@@ -94,23 +111,31 @@ impl Layouts {
     pub(super) fn new(
         table: Table,
         columns: &[Column],
-        facts: Facts,
-        key: &[String],
+        (facts, modifiers): (Facts, Option<Arc<Modifiers>>),
+        (key, options): (&[String], &Options),
     ) -> Result<Self> {
-        let own = |column: &Column| (column.name().to_owned(), column.type_().clone());
+        let own = |column: &Column| {
+            (
+                column.name().to_owned(),
+                column.type_().clone(),
+                column.type_modifier(),
+            )
+        };
         let has_fields = |one: &&Column| one.type_modifier() >= 0 && holds_interval(one.type_());
         let intervals = columns.iter().filter(has_fields);
         let intervals = intervals.map(|column| column.name().to_owned()).collect();
         let columns: Described = columns.iter().map(own).collect();
-        let name = |name: &String| match find(&table, &columns, name) {
-            Ok((name, _)) => Ok(name.clone()),
+        let name = |name: &String| match find_column(&table, names(&columns), name) {
+            Ok(place) => Ok(columns[place].0.clone()),
             Err(fault) => Err(refused(format!("the key: {fault}"))),
         };
         Ok(Self {
             key: key.iter().map(name).collect::<Result<_>>()?,
+            asked: options.for_columns(&table, names(&columns))?,
             table,
             columns,
             facts,
+            modifiers,
             intervals,
             known: LruCache::new(MOST_LAYOUTS),
         })
@@ -128,17 +153,24 @@ impl Layouts {
         }
         let (mut given, mut sent) = (Vec::new(), Vec::new());
         let (mut names, mut targets, mut types) = (Vec::new(), Vec::new(), Vec::new());
-        for field in fields.names() {
-            let column = find(&self.table, &self.columns, field);
+        for (place, field) in fields.names().iter().enumerate() {
+            let column = find_column(&self.table, self::names(&self.columns), field);
             let column = column.map_err(|fault| refused(fault).with_record(number))?;
-            let (name, ty) = column.clone();
-            let is_sent = !self.facts.computed.contains(&name);
-            if is_sent {
+            let (name, ty, modifier) = self.columns[column].clone();
+            if !self.facts.computed.contains(&name) {
+                let numbered = self.facts.numbered.iter().find(|(own, _)| *own == name);
+                sent.push(Sent {
+                    place,
+                    target: Target::column(&ty, modifier, self.modifiers.clone()),
+                    asked: self.asked[column],
+                    refuses_null: self.key.contains(&name)
+                        && !self.facts.matching_nulls.contains(&name),
+                    sequence: numbered.map(|(_, sequence)| *sequence),
+                });
                 names.push(field.clone());
                 targets.push(name.clone());
                 types.push(ty);
             }
-            sent.push(is_sent);
             given.push(name);
         }
         check_fields(number, &given, &self.key)?;
@@ -148,9 +180,19 @@ impl Layouts {
         };
         let mut updated = targets.clone();
         updated.retain(|name| !is_kept(name));
-        let is_plain = updated.len() == given.len() && !types.iter().any(holds_money);
+        let is_plain = updated.len() == given.len()
+            && !types.iter().any(holds_money)
+            && self.modifiers.is_none()
+            && sent.iter().all(|field| field.sequence.is_none());
         let (list, upsert) = (quoted_list(&targets), upsert_clause(&updated, &self.key));
         let table = &self.table;
+        let arrays: Option<Vec<_>> = types.iter().map(array_of).collect();
+        let from_arrays = arrays.filter(|_| !self.key.is_empty()).map(|arrays| {
+            let each = (1..=arrays.len()).map(|number| format!("pg_catalog.unnest(${number})"));
+            let each = Vec::from_iter(each).join(", ");
+            let head = format!("INSERT INTO {table} ({list}) OVERRIDING SYSTEM VALUE");
+            (format!("{head} SELECT {each}{upsert}"), arrays)
+        });
         let (head, tail) = match names.is_empty() {
             true => (format!("INSERT INTO {table} DEFAULT VALUES"), upsert),
             false => (
@@ -175,6 +217,7 @@ impl Layouts {
             capacity,
             inserts: Default::default(),
             copy: copies.then(|| Arc::new(Copy::new(table, targets))),
+            from_arrays,
             head,
             tail,
         });
@@ -196,25 +239,29 @@ impl Layouts {
     }
 }
 
-/// The column of this name, or else the only one that differs from it in letter case alone.
-fn find<'a>(
-    table: &Table,
-    columns: &'a Described,
-    name: &str,
-) -> Result<&'a (String, Type), String> {
-    if let Some(column) = columns.iter().find(|(own, _)| own == name) {
-        return Ok(column);
-    }
-    let (folded, shown) = (name.to_lowercase(), name.escape_debug());
-    let mut alike = (columns.iter()).filter(|(own, _)| own.to_lowercase() == folded);
-    match (alike.next(), alike.next()) {
-        (Some(column), None) => Ok(column),
-        (Some((one, _)), Some((other, _))) => Err(format!(
-            "`{shown}` could be the column `{one}` or `{other}`"
-        )),
-        (None, _) => {
-            let hint = did_you_mean(name, columns.iter().map(|(own, _)| &**own));
-            Err(format!("{table} has no column `{shown}`{hint}"))
-        }
-    }
+fn names(columns: &Described) -> impl Iterator<Item = &str> + Clone {
+    columns.iter().map(|(name, ..)| name.as_str())
+}
+
+fn array_of(ty: &Type) -> Option<Type> {
+    Some(match *ty {
+        Type::BOOL => Type::BOOL_ARRAY,
+        Type::INT2 => Type::INT2_ARRAY,
+        Type::INT4 => Type::INT4_ARRAY,
+        Type::INT8 => Type::INT8_ARRAY,
+        Type::FLOAT4 => Type::FLOAT4_ARRAY,
+        Type::FLOAT8 => Type::FLOAT8_ARRAY,
+        Type::NUMERIC => Type::NUMERIC_ARRAY,
+        Type::TEXT => Type::TEXT_ARRAY,
+        Type::VARCHAR => Type::VARCHAR_ARRAY,
+        Type::BPCHAR => Type::BPCHAR_ARRAY,
+        Type::DATE => Type::DATE_ARRAY,
+        Type::TIME => Type::TIME_ARRAY,
+        Type::TIMESTAMP => Type::TIMESTAMP_ARRAY,
+        Type::TIMESTAMPTZ => Type::TIMESTAMPTZ_ARRAY,
+        Type::UUID => Type::UUID_ARRAY,
+        Type::JSON => Type::JSON_ARRAY,
+        Type::JSONB => Type::JSONB_ARRAY,
+        _ => return None,
+    })
 }

@@ -5,6 +5,7 @@ mod copy;
 mod facts;
 mod layout;
 mod pipeline;
+mod sequences;
 mod shortcut;
 
 use futures_util::future::join4;
@@ -13,11 +14,12 @@ use self::batch::Batch;
 use self::facts::Facts;
 use self::layout::Layouts;
 use self::pipeline::Pipeline;
+use self::sequences::Given;
 pub(super) use self::shortcut::Known;
 use super::Connection;
-use super::value::check_money;
+use super::value::{Modifiers, check_money};
 use crate::adapter::ReplyWriter;
-use crate::adapters::sql::{Table, refused};
+use crate::adapters::sql::{Options, Table, refused};
 use crate::{Item, Request, Result};
 
 /// Gives the number of rows affected.
@@ -40,7 +42,7 @@ async fn in_transaction(
     request: &mut Request,
     reply: &ReplyWriter,
 ) -> Result<u64> {
-    let table = Table::parse(request.what())?;
+    let (table, options) = (Table::parse(request.what())?, Options::of(request)?);
     connection.check_scope().await?;
     let is_alone = connection.scope.is_none();
     connection.cache.refresh(connection);
@@ -68,8 +70,9 @@ async fn in_transaction(
         if facts.is_read_only && connection.finds_read_only_server().await? {
             return Err(connection.demotion.error(refused("it takes no records")));
         }
-        let key = request.key_columns();
-        let mut layouts = Layouts::new(table, described.columns(), facts, key)?;
+        let (columns, key) = (described.columns(), request.key_columns());
+        let modifiers = Modifiers::within(connection, columns).await?;
+        let mut layouts = Layouts::new(table, columns, (facts, modifiers), (key, &options))?;
         let rows = send(connection, &mut layouts, request, reply).await?;
         connection.tables.remember(request, layouts);
         Ok(rows)
@@ -99,7 +102,7 @@ async fn send(
         return Ok(0);
     };
     let mut pipeline = Pipeline::new(connection, reply);
-    let mut batch: Option<Batch> = None;
+    let (mut batch, mut given) = (None::<Batch>, Given::default());
     for number in 1.. {
         let record = match body.next().await.transpose()? {
             None => break,
@@ -110,6 +113,7 @@ async fn send(
         };
         let takes_it = |batch: &mut Batch| batch.layout.fields == *record.columns();
         if let Some(ended) = batch.take_if(|batch| !takes_it(batch) || batch.is_full()) {
+            given.note(&ended);
             pipeline.send(ended).await?;
         }
         let batch = match &mut batch {
@@ -126,11 +130,16 @@ async fn send(
         batch.push(&record)?;
     }
     match batch {
-        Some(last) => pipeline.send(last).await?,
+        Some(last) => {
+            given.note(&last);
+            pipeline.send(last).await?;
+        }
         None => {
             let planned = connection.batch_execute(&layouts.trial()).await;
             planned.map_err(|error| connection.failure(error))?;
         }
     }
-    pipeline.drain().await
+    let rows = pipeline.drain().await?;
+    given.move_sequences(connection).await?;
+    Ok(rows)
 }

@@ -20,6 +20,9 @@ use crate::{ErrorKind, Result};
 
 const MOST_UNANSWERED: usize = 64;
 
+/// How many records an upsert from arrays takes. It is planned each time, so a few go one by one.
+const IN_ARRAYS: Range<usize> = 8..1000;
+
 pub(super) struct Pipeline<'a> {
     connection: &'a Connection,
     reply: &'a ReplyWriter,
@@ -45,7 +48,7 @@ impl<'a> Pipeline<'a> {
     /// | the batch | goes as |
     /// | --- | --- |
     /// | is short of a full insert, or its table could tell one statement from many | an insert for each record |
-    /// | has a key | full upserts, under a savepoint |
+    /// | has a key | upserts from arrays, or for other types full ones, under a savepoint |
     /// | could come out differently by `COPY` (see `Layouts::can_copy`) | full inserts |
     /// | any other | one `COPY` |
     pub(super) async fn send(&mut self, batch: Batch) -> Result<()> {
@@ -104,15 +107,38 @@ impl<'a> Pipeline<'a> {
 
     /// A run that is not full goes record by record, so a layout needs only two inserts.
     async fn insert_runs(&mut self, batch: &Arc<Batch>) -> Result<()> {
-        let mut run = batch.run_from(0);
+        let (capacity, has_arrays) = (batch.layout.capacity, batch.layout.from_arrays.is_some());
+        let most = if has_arrays { IN_ARRAYS.end } else { capacity };
+        let mut run = batch.run_from(0, most);
         while !run.is_empty() {
-            match run.len() == batch.layout.capacity {
-                true => self.insert(batch, run.clone()).await?,
-                false => self.insert_each(batch, run.clone()).await?,
+            match run.len() {
+                count if has_arrays && count >= IN_ARRAYS.start => {
+                    self.insert_arrays(batch, run.clone()).await?;
+                }
+                count if count == capacity => self.insert(batch, run.clone()).await?,
+                _ => self.insert_each(batch, run.clone()).await?,
             }
-            run = batch.run_from(run.end);
+            run = batch.run_from(run.end, most);
         }
         Ok(())
+    }
+
+    /// The server sets up each row of a `VALUES` list anew, and the rows of arrays once.
+    async fn insert_arrays(&mut self, batch: &Arc<Batch>, records: Range<usize>) -> Result<()> {
+        let (connection, batch) = (self.connection, batch.clone());
+        let bytes = batch.size(&records);
+        let answer = async move {
+            let Some((sql, types)) = &batch.layout.from_arrays else {
+                return Ok(0);
+            };
+            let arrays =
+                Vec::from_iter((0..types.len()).map(|at| batch.array(at, records.clone())));
+            let arguments = arrays.iter().map(|one| one as &(dyn ToSql + Sync));
+            let arguments: Vec<_> = arguments.zip(types.iter().cloned()).collect();
+            let outcome = connection.execute_typed(sql, &arguments).await;
+            outcome.map_err(|error| batch.blame(connection, records, None, error))
+        };
+        self.start(answer.boxed(), bytes).await
     }
 
     async fn insert_each(&mut self, batch: &Arc<Batch>, records: Range<usize>) -> Result<()> {

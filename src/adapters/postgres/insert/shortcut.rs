@@ -30,7 +30,7 @@ impl Default for Known {
 
 impl Known {
     pub(super) fn remember(&mut self, request: &Request, mut layouts: Layouts) {
-        if layouts.facts.can_return_its_type {
+        if layouts.facts.can_return_its_type && request.metadata().is_empty() {
             layouts.clear();
             let key = request.key_columns().to_vec();
             self.0.insert(request.what().to_owned(), (key, layouts));
@@ -45,6 +45,7 @@ pub(super) async fn run(connection: &mut Connection, request: &mut Request) -> R
         return Ok(None);
     }
     let known = connection.tables.0.get_mut(request.what());
+    let known = known.filter(|_| request.metadata().is_empty());
     let Some((_, layouts)) = known.filter(|(key, _)| key == request.key_columns()) else {
         return Ok(None);
     };
@@ -98,8 +99,12 @@ async fn insert(
         connection.cache.forget_types(connection);
         Ok(None)
     };
-    let returned = (statement.columns().iter()).map(|column| (column.name(), column.type_()));
-    if !returned.eq(columns.iter().map(|(name, ty)| (&**name, ty))) {
+    let returned = (statement.columns().iter())
+        .map(|column| (column.name(), column.type_(), column.type_modifier()));
+    if !returned.eq(columns
+        .iter()
+        .map(|(name, ty, modifier)| (&**name, ty, *modifier)))
+    {
         return stale();
     }
     let executions = connection.link.executions();

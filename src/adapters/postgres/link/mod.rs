@@ -172,14 +172,14 @@ impl Drop for PumpGuard {
 }
 
 impl Link {
-    /// Runs the start-up over `socket`. Gives the server's version too.
+    /// Runs the start-up over `socket`. Gives the server's version and encoding too.
     pub(super) async fn start(
         config: &Config,
         route: &Route,
         socket: Socket,
         login: Login,
         generation: Arc<Generation>,
-    ) -> Result<(Client, Self, Option<String>), tokio_postgres::Error> {
+    ) -> Result<(Client, Self, [Option<String>; 2]), tokio_postgres::Error> {
         let wire = Wire::new(socket.stream, Session::new(generation), login);
         let wire = Arc::new(Mutex::new(wire));
         let driver_end = DriverEnd {
@@ -187,8 +187,9 @@ impl Link {
             binding: socket.binding,
         };
         let (client, connection) = config.connect_raw(driver_end, Negotiated).await?;
-        let version = connection.parameter("server_version");
-        let version = version.and_then(|text| Some(text.split(' ').next()?.to_owned()));
+        let first_word =
+            |name: &str| Some(connection.parameter(name)?.split(' ').next()?.to_owned());
+        let reported = ["server_version", "server_encoding"].map(first_word);
 
         let key = lock(&wire).session.key;
         let canceller = Canceller::new(Backend {
@@ -223,7 +224,7 @@ impl Link {
             task: task.abort_handle(),
             canceller,
         };
-        Ok((client, link, version))
+        Ok((client, link, reported))
     }
 
     /// From now on, expects nothing to outlive a transaction on the server.

@@ -2,7 +2,7 @@
 
 use tokio_postgres::types::{Field, Kind, Type};
 
-use super::encode::{push_quoted, to_text};
+use super::encode::{literal_of, push_quoted};
 use super::{Fault, MALFORMED, Reader, base, deeper, find_leaf, literal, search, time};
 use crate::{Record, RecordSize, Value};
 
@@ -233,7 +233,7 @@ impl Level<'_> {
         Ok(format!(
             "{}={}",
             bounds.collect::<String>(),
-            to_text(&list, &array, 0)?
+            literal_of(&list, &array)?
         )
         .into())
     }
@@ -299,7 +299,7 @@ impl Level<'_> {
         ] {
             if !absent {
                 let value = self.value(bound, raw.field()?)?;
-                push_quoted(&mut text, &to_text(&value, bound, 0)?)?;
+                push_quoted(&mut text, &literal_of(&value, bound)?)?;
             }
             text.push(after);
         }

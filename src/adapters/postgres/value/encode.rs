@@ -3,48 +3,81 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use bytes::BytesMut;
 use tokio_postgres::types::{Field, Format, IsNull, Kind, ToSql, Type, to_sql_checked};
 
-use super::{Fault, base, deeper, json, literal};
-use crate::adapters::sql::{NOT_A_NUMBER, convert};
-use crate::{Record, RecordSize, Value};
+use super::{Fault, Target, base, deeper, json, literal};
+use crate::adapters::sql::convert::{self, NOT_A_NUMBER, Reading, Short, Stored};
+use crate::adapters::sql::is_among;
+use crate::{Notation, Record, RecordSize, Value};
 
 /// A value that is ready to be sent.
 pub(crate) enum Argument<'a> {
     Null,
     Text(Cow<'a, [u8]>),
-    Binary(&'a [u8]),
+    Short(Short),
+    Binary(Cow<'a, [u8]>),
 }
 
 impl<'a> Argument<'a> {
+    /// The argument of a statement.
     pub(crate) fn new(value: &'a Value, ty: &Type) -> Result<Self, Fault> {
-        Ok(match value {
-            Value::Null => Self::Null,
-            Value::Bytes(bytes) if *base(ty) == Type::BYTEA => Self::Binary(bytes),
-            _ => Self::Text(match to_text(value, ty, 0)? {
-                Cow::Borrowed(text) => text.as_bytes().into(),
-                Cow::Owned(text) => text.into_bytes().into(),
-            }),
-        })
+        Self::converted(value, &Target::parameter(ty), Reading::default())
     }
 
     /// The field of a record. Empty text, as an empty cell gives it, is null for a type that has
     /// no such value.
-    pub(crate) fn of_field(value: &'a Value, ty: &Type) -> Result<Self, Fault> {
-        match value {
-            Value::Text(text) if text.is_empty() && !can_be_empty(ty) => Ok(Self::Null),
-            _ => Self::new(value, ty),
+    #[inline]
+    pub(crate) fn of_field(
+        value: &'a Value,
+        target: &Target,
+        reading: Reading,
+    ) -> Result<Self, Fault> {
+        let is_null = match target.kind {
+            Some(kind) => kind.is_null(value, reading),
+            None => value.as_str() == Some("") && !can_be_empty(&target.ty),
+        };
+        match is_null {
+            true => Ok(Self::Null),
+            false => Self::converted(value, target, reading),
         }
+    }
+
+    fn converted(value: &'a Value, target: &Target, reading: Reading) -> Result<Self, Fault> {
+        match (value, target.kind) {
+            (Value::Null, _) => Ok(Self::Null),
+            (Value::Text(text), Some(_)) if target.leaves_to_server(text) => {
+                Self::text(text.into())
+            }
+            (_, Some(kind)) => Ok(match convert::convert(value, kind, reading)? {
+                Stored::Null => Self::Null,
+                Stored::Bool(truth) => Self::Text(if truth { b"t" } else { b"f" }[..].into()),
+                Stored::Integer(whole) => Self::Short(Short::of_integer(whole)),
+                Stored::Float(float) => Self::Short(Short::of_float(float)),
+                Stored::Digits(text) | Stored::Text(text) => Self::text(text)?,
+                Stored::Bytes(bytes) => Self::Binary(bytes),
+                Stored::Time(time) => Self::Short(time.spelled()),
+                Stored::Endless(word) => Self::Text(word.as_bytes().into()),
+            }),
+            (_, None) => Self::text(to_text(value, target, reading, 0)?),
+        }
+    }
+
+    fn text(text: Cow<'a, str>) -> Result<Self, Fault> {
+        Ok(Self::Text(match text {
+            _ if text.contains('\0') => {
+                return Err("PostgreSQL's text cannot hold a zero byte".into());
+            }
+            Cow::Borrowed(text) => text.as_bytes().into(),
+            Cow::Owned(text) => text.into_bytes().into(),
+        }))
     }
 
     pub(crate) fn bytes(&self) -> Option<&[u8]> {
         match self {
             Self::Null => None,
-            Self::Text(text) => Some(text),
-            Self::Binary(bytes) => Some(bytes),
+            Self::Text(bytes) | Self::Binary(bytes) => Some(bytes),
+            Self::Short(text) => Some(text.as_bytes()),
         }
     }
 }
@@ -86,12 +119,8 @@ fn can_be_empty(ty: &Type) -> bool {
         Kind::Simple if Type::from_oid(ty.oid()).is_none() => true,
         _ => matches!(
             *ty,
-            Type::TEXT
-                | Type::VARCHAR
-                | Type::BPCHAR
-                | Type::NAME
+            Type::NAME
                 | Type::CHAR
-                | Type::BYTEA
                 | Type::XML
                 | Type::VARBIT
                 | Type::TS_VECTOR
@@ -101,79 +130,120 @@ fn can_be_empty(ty: &Type) -> bool {
     }
 }
 
+/// The literal of a value that the server has sent, and that is not null.
+pub(super) fn literal_of<'a>(value: &'a Value, ty: &Type) -> Result<Cow<'a, str>, Fault> {
+    to_text(value, &Target::parameter(ty), Reading::default(), 0)
+}
+
 /// The literal of a value that is not null.
-pub(super) fn to_text<'a>(
+fn to_text<'a>(
     value: &'a Value,
-    ty: &Type,
+    target: &Target,
+    mut reading: Reading,
     depth: usize,
 ) -> Result<Cow<'a, str>, Fault> {
-    let ty = base(ty);
-    let is_json = matches!(*ty, Type::JSON | Type::JSONB);
-    Ok(match value {
-        Value::Text(text) => from_text(text, ty, depth)?,
-        _ if is_json => convert::json(value)?.into(),
-        Value::Bool(truth) => if *truth { "true" } else { "false" }.into(),
-        Value::Int(number) => number.to_string().into(),
-        Value::Float(number) => literal::float(*number).into(),
-        Value::Decimal(text) | Value::Time(text) => checked(text)?.into(),
-        Value::Bytes(bytes) if *ty == Type::BYTEA => bytea(bytes).into(),
-        Value::Bytes(bytes) => {
-            let text = str::from_utf8(bytes).map_err(|_| misfit("binary data", ty))?;
-            checked(text)?.into()
+    // Inside an array or a composite value, a get prints a document as a string.
+    if reading.notation != Notation::Verbatim {
+        reading.notation = Notation::Literal;
+    }
+    if target.kind.is_some() {
+        return Ok(match Argument::converted(value, target, reading)? {
+            Argument::Binary(bytes) => format!("\\x{}", literal::hex(&bytes, "")),
+            other => str::from_utf8(other.bytes().unwrap_or_default())?.to_owned(),
         }
-        Value::List(values) => match ty.kind() {
-            Kind::Array(element) if matches!(*ty, Type::INT2_VECTOR | Type::OID_VECTOR) => {
-                let numbers = values.iter().map(|value| to_text(value, element, depth));
-                numbers.collect::<Result<Vec<_>, _>>()?.join(" ").into()
+        .into());
+    }
+    let ty = &target.ty;
+    Ok(match (value, ty.kind()) {
+        (Value::List(values), Kind::Array(element)) => {
+            let element = target.element(element);
+            if !matches!(*ty, Type::INT2_VECTOR | Type::OID_VECTOR) {
+                return Ok(array(values, &element, reading, deeper(depth)?)?.into());
             }
-            Kind::Array(element) => array(values, element, deeper(depth)?)?.into(),
-            _ => return Err(misfit("a list", ty)),
-        },
-        Value::Record(record) => match ty.kind() {
-            Kind::Composite(fields) => composite(record, fields, deeper(depth)?)?.into(),
-            _ => return Err(misfit("a record", ty)),
-        },
-        _ => return Err(misfit("this value", ty)),
+            let numbers = values
+                .iter()
+                .map(|one| to_text(one, &element, reading, depth));
+            numbers.collect::<Result<Vec<_>, _>>()?.join(" ").into()
+        }
+        (Value::Record(record), Kind::Composite(fields)) => {
+            composite(record, (target, fields), reading, deeper(depth)?)?.into()
+        }
+        (Value::List(_), _) => return Err(misfit("a list", ty)),
+        (Value::Record(_), _) => return Err(misfit("a record", ty)),
+        // Its decimal digits could pass for bits.
+        (Value::Int(2..), _) if matches!(*ty, Type::BIT | Type::VARBIT) => {
+            return Err(misfit("a number", ty));
+        }
+        _ => from_text(convert::to_text(value)?, target, reading, depth)?,
     })
 }
 
 /// Text is the type's own literal, or the JSON that a get's value is printed as.
-fn from_text<'a>(text: &'a str, ty: &Type, depth: usize) -> Result<Cow<'a, str>, Fault> {
-    let printed = match ty.kind() {
-        Kind::Array(_) if text.trim_start().starts_with('[') && text.trim_end().ends_with(']') => {
-            json::read(text, ty, depth, &RecordSize::default())?
-        }
-        Kind::Composite(_) if text.trim_start().starts_with('{') => {
-            json::read(text, ty, depth, &RecordSize::default())?
-        }
-        _ if *ty == Type::BYTEA && !text.starts_with("\\x") => {
-            let bytes = BASE64_STANDARD.decode(text);
-            Value::Bytes(bytes.map_err(|_| "text for `bytea` must be base64, or hex after `\\x`")?)
-        }
-        _ if matches!(*ty, Type::DATE | Type::TIMESTAMP | Type::TIMESTAMPTZ) => {
-            return convert::year_first(checked(text)?);
-        }
-        _ => return Ok(checked(as_number(text, ty)?)?.into()),
+fn from_text<'a>(
+    text: Cow<'a, str>,
+    target: &Target,
+    mut reading: Reading,
+    depth: usize,
+) -> Result<Cow<'a, str>, Fault> {
+    let ty = &target.ty;
+    let is_printed = match ty.kind() {
+        Kind::Array(_) => text.trim_start().starts_with('[') && text.trim_end().ends_with(']'),
+        Kind::Composite(_) => text.trim_start().starts_with('{'),
+        _ => false,
     };
-    Ok(to_text(&printed, ty, depth)?.into_owned().into())
-}
-
-fn as_number<'a>(text: &'a str, ty: &Type) -> Result<&'a str, Fault> {
-    match *ty {
-        Type::INT2 | Type::INT4 | Type::INT8 | Type::FLOAT4 | Type::FLOAT8 | Type::NUMERIC => {
-            convert::check_number(text)?;
+    if is_printed {
+        let printed = json::read(&text, ty, depth, &RecordSize::default())?;
+        reading.notation = Notation::Literal;
+        return Ok(to_text(&printed, target, reading, depth)?
+            .into_owned()
+            .into());
+    }
+    match ty.kind() {
+        Kind::Array(part) => return each_part(text, &target.element(part), reading),
+        Kind::Range(part) | Kind::Multirange(part) => {
+            return each_part(text, &target.part(part), reading);
         }
-        // The server passes over every comma, so that 1,5 would be 15.
-        Type::MONEY if text.rfind(',') > text.rfind('.') => return Err(NOT_A_NUMBER.into()),
-        _ => {}
+        _ if *ty == Type::MONEY => return money(&text, reading).map(Into::into),
+        _ => target.check_literal(&text, reading)?,
     }
     Ok(text)
 }
 
-fn checked(text: &str) -> Result<&str, Fault> {
-    match text.contains('\0') {
-        true => Err("PostgreSQL's text cannot hold a zero byte".into()),
-        false => Ok(text),
+/// Converts the numbers or times in the literal of an array or a range. None has a sign of that
+/// syntax in it.
+fn each_part<'a>(
+    text: Cow<'a, str>,
+    part: &Target,
+    reading: Reading,
+) -> Result<Cow<'a, str>, Fault> {
+    use convert::Kind::{Date, DateTime, Decimal, Float, Time};
+    let Some(Float { .. } | Decimal(Some(_)) | Date | Time { .. } | DateTime { .. }) = part.kind
+    else {
+        return Ok(text);
+    };
+    let is_sign = |c: char| "{}[](),\"".contains(c);
+    let (bounds, rest) = text.split_at(text.find('=').map_or(0, |at| at + 1));
+    let mut converted = bounds.to_owned();
+    for piece in rest.split_inclusive(is_sign) {
+        let word = piece.trim_end_matches(is_sign);
+        match is_among(word.trim(), &["", "null", "empty"]) {
+            true => converted += word,
+            false => converted += &to_text(&word.into(), part, reading, 0)?,
+        }
+        converted += &piece[word.len()..];
+    }
+    Ok(converted.into())
+}
+
+/// It may be written as the server prints it: `-$1,234.50`.
+fn money(text: &str, reading: Reading) -> Result<String, Fault> {
+    if text.rfind(',') > text.rfind('.') {
+        return Err(NOT_A_NUMBER.into());
+    }
+    let number = Value::Text(text.replace([',', '$'], ""));
+    match convert::convert(&number, convert::Kind::Decimal(Some((19, 2))), reading)? {
+        Stored::Digits(digits) => Ok(digits.into_owned()),
+        _ => Err(NOT_A_NUMBER.into()),
     }
 }
 
@@ -181,17 +251,14 @@ fn misfit(what: &str, ty: &Type) -> Fault {
     format!("{what} does not fit the type `{}`", ty.name()).into()
 }
 
-fn bytea(bytes: &[u8]) -> String {
-    format!("\\x{}", literal::hex(bytes, ""))
-}
-
-fn array(values: &[Value], element: &Type, depth: usize) -> Result<String, Fault> {
-    let delimiter = if *base(element) == Type::BOX {
-        ';'
-    } else {
-        ','
-    };
-    let holds_lists = matches!(base(element).kind(), Kind::Array(_));
+fn array(
+    values: &[Value],
+    element: &Target,
+    reading: Reading,
+    depth: usize,
+) -> Result<String, Fault> {
+    let delimiter = if element.ty == Type::BOX { ';' } else { ',' };
+    let holds_lists = matches!(element.ty.kind(), Kind::Array(_));
     let mut text = String::from('{');
     for (index, value) in values.iter().enumerate() {
         if index > 0 {
@@ -200,16 +267,21 @@ fn array(values: &[Value], element: &Type, depth: usize) -> Result<String, Fault
         match value {
             Value::Null => text.push_str("NULL"),
             Value::List(inner) if !holds_lists => {
-                text += &array(inner, element, deeper(depth)?)?;
+                text += &array(inner, element, reading, deeper(depth)?)?;
                 RecordSize::default().check(text.len())?;
             }
-            _ => push_quoted(&mut text, &to_text(value, element, depth)?)?,
+            _ => push_quoted(&mut text, &to_text(value, element, reading, depth)?)?,
         }
     }
     Ok(text + "}")
 }
 
-fn composite(record: &Record, fields: &[Field], depth: usize) -> Result<String, Fault> {
+fn composite(
+    record: &Record,
+    (target, fields): (&Target, &[Field]),
+    reading: Reading,
+    depth: usize,
+) -> Result<String, Fault> {
     let is_known = |name: &str| fields.iter().any(|field| field.name() == name);
     if let Some((name, _)) = record.iter().find(|(name, _)| !is_known(name)) {
         return Err(format!("its type has no field `{}`", name.escape_debug()).into());
@@ -220,7 +292,8 @@ fn composite(record: &Record, fields: &[Field], depth: usize) -> Result<String, 
             text.push(',');
         }
         if let Some(value) = record.get(field.name()).filter(|value| !value.is_null()) {
-            push_quoted(&mut text, &to_text(value, field.type_(), depth)?)?;
+            let part = to_text(value, &target.field(field), reading, depth)?;
+            push_quoted(&mut text, &part)?;
         }
     }
     Ok(text + ")")

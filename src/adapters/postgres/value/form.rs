@@ -2,23 +2,38 @@
 
 use tokio_postgres::types::{Field, Kind, Type};
 
-use crate::Value;
+use super::base;
 use crate::adapters::schema::Form;
+use crate::{Notation, Value};
+
+pub(crate) fn notation(ty: &Type) -> Notation {
+    match *base(ty) {
+        Type::JSON | Type::JSONB => Notation::Document,
+        _ => Notation::Verbatim,
+    }
+}
 
 pub(crate) fn form(ty: &Type) -> Form {
+    match notation(ty) {
+        Notation::Document => Form::of(&[]),
+        _ => part(ty),
+    }
+}
+
+fn part(ty: &Type) -> Form {
     match ty.kind() {
-        Kind::Domain(under) => form(under),
+        Kind::Domain(under) => part(under),
         Kind::Enum(labels) => {
             let labels: Vec<Value> = labels.iter().map(Into::into).collect();
             Form::text().with("enum", labels)
         }
         Kind::Composite(fields) => {
-            let field = |field: &Field| (field.name().to_owned(), form(field.type_()).or_null());
+            let field = |field: &Field| (field.name().to_owned(), part(field.type_()).or_null());
             Form::record(fields.iter().map(field).collect())
         }
         // The type fixes neither the dimensions nor the bounds, and odd bounds make it a literal.
         Kind::Array(element) => {
-            let items = [form(element).or_null(), Form::of(&["array"])];
+            let items = [part(element).or_null(), Form::of(&["array"])];
             let items = items.map(|item| Value::from(item.schema())).to_vec();
             (Form::of(&["array", "string"]).with("pattern", r"^\["))
                 .with("items", Form::of(&[]).with("anyOf", items).schema())
@@ -42,7 +57,7 @@ fn scalar(ty: &Type) -> Form {
         Type::JSON | Type::JSONB => Form::text().with("contentMediaType", "application/json"),
         Type::ANYARRAY => Form::of(&["array", "string"]),
         _ if ty.schema() == "pg_catalog" && ty.name().starts_with("reg") => Form::integer(),
-        // A get gives any other type as text, or asks for a cast to that.
+        // A get gives any other type as text.
         _ => Form::text(),
     }
 }

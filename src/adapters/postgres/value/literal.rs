@@ -4,16 +4,10 @@ use std::fmt::Write;
 use std::net::IpAddr;
 
 use super::{Fault, MALFORMED, Reader};
+use crate::adapters::sql::convert::Short;
 
-/// The shortest digits that give the number back. Where it could be an integer of any column
-/// type, there is no exponent.
-pub(super) fn float(number: f64) -> String {
-    match number.abs() {
-        f64::INFINITY if number < 0.0 => "-Infinity".to_owned(),
-        f64::INFINITY => "Infinity".to_owned(),
-        0.0 | 1e-4..1e19 => number.to_string(),
-        _ => format!("{number:e}"),
-    }
+fn float(number: f64) -> String {
+    Short::of_float(number).as_str().to_owned()
 }
 
 /// Groups of four digits, of which the first is worth 10,000 to the power of `weight`.

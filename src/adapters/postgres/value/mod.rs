@@ -1,7 +1,7 @@
 //! Values to and from PostgreSQL's types.
 //!
 //! Results come in the binary format, which no setting of the session changes. Arguments go as
-//! text, so that the server's own parser converts them, whatever their type.
+//! text: as the table of conversions spells them, or for a type outside it as its own literal.
 
 mod decode;
 mod encode;
@@ -9,13 +9,15 @@ mod form;
 mod json;
 mod literal;
 mod search;
+mod target;
 mod time;
 
 use tokio_postgres::types::{FromSql, Kind, Type};
 
 pub(super) use self::decode::{Decoder, check_decodable};
 pub(super) use self::encode::Argument;
-pub(super) use self::form::form;
+pub(super) use self::form::{form, notation};
+pub(super) use self::target::{Modifiers, Target};
 use super::Connection;
 use crate::adapters::sql::convert::deeper;
 use crate::adapters::sql::refused;
@@ -129,7 +131,10 @@ impl<'a> Reader<'a> {
     }
 
     fn text(&mut self) -> Result<String, Fault> {
-        Ok(str::from_utf8(self.take(self.0.len())?)?.to_owned())
+        let bytes = self.take(self.0.len())?;
+        // Only a `SQL_ASCII` database, which records no encoding, sends anything but UTF-8.
+        let latin1 = |_| bytes.iter().copied().map(char::from).collect();
+        Ok(str::from_utf8(bytes).map_or_else(latin1, str::to_owned))
     }
 
     /// Reads `count` things, without trusting `count` with an allocation.

@@ -101,7 +101,11 @@ impl Ordered {
     fn rows(&self, records: Vec<Record>) -> Vec<Row> {
         let names = records.first().map_or(&[][..], |one| one.columns().names());
         let own = names.len().saturating_sub(self.columns.len());
-        let columns = Columns::from_iter(&names[..own]);
+        let notations = records
+            .iter()
+            .take(1)
+            .flat_map(|one| one.columns().notations());
+        let columns = Columns::from_iter(&names[..own]).with_notations(notations);
         let row = |record: Record| {
             let mut values = record.into_values();
             let position = values.split_off(own);

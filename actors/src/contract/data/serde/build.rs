@@ -8,7 +8,7 @@ use serde::ser::{self, Serialize, Serializer};
 
 use super::fault::Fault;
 use super::{Depth, mark};
-use crate::{Record, Value};
+use crate::{Columns, Notation, Record, Value};
 
 type Built<T = Value> = Result<T, Fault>;
 
@@ -32,6 +32,7 @@ impl Builder {
             variant,
             names: Vec::new(),
             values: Vec::new(),
+            notations: Vec::new(),
         })
     }
 }
@@ -170,6 +171,8 @@ pub(super) struct Parts {
     /// Empty for a list.
     names: Vec<String>,
     values: Vec<Value>,
+    /// Up to the last field that is no literal.
+    notations: Vec<Notation>,
 }
 
 impl Parts {
@@ -181,6 +184,10 @@ impl Parts {
             };
             self.variant.into_iter().fold(fault, Fault::in_field)
         })?;
+        if !self.names.is_empty() && matches!(value, Value::Text(_)) && is_json_value::<T>() {
+            self.notations.resize(self.values.len(), Notation::Literal);
+            self.notations.push(Notation::JsonString);
+        }
         self.values.push(value);
         Ok(())
     }
@@ -195,9 +202,18 @@ impl Parts {
     }
 
     fn record(self) -> Built {
-        let record = self.names.into_iter().zip(self.values).collect();
+        let columns = Columns::from_iter(self.names.into_iter().take(self.values.len()));
+        let mut values = self.values;
+        values.truncate(columns.names().len());
+        let record = Record::from_columns(columns.with_notations(self.notations), values);
         Ok(tagged(self.variant, Value::Record(record)))
     }
+}
+
+/// serde presents the string in a `serde_json::Value` like any other, so only its type tells it
+/// from a `String` that holds a document. The type may be behind a reference or in an `Option`.
+fn is_json_value<T: ?Sized>() -> bool {
+    (type_name::<T>().trim_end_matches('>')).ends_with(type_name::<serde_json::Value>())
 }
 
 fn tagged(variant: Option<&str>, content: Value) -> Value {

@@ -1,6 +1,7 @@
 //! Values and records as serde sees them, and conversion to and from users' serde types.
 
 mod build;
+mod document;
 mod fault;
 mod parse;
 mod read;

@@ -8,9 +8,10 @@ use serde::de::{
 };
 use serde::forward_to_deserialize_any;
 
+use super::document::Document;
 use super::fault::Fault;
 use super::{Depth, mark};
-use crate::{Record, Value};
+use crate::{Columns, Notation, Record, Value};
 
 type Read<T> = Result<T, Fault>;
 type Names = &'static [&'static str];
@@ -127,7 +128,7 @@ impl<'de> Deserializer<'de> for Reader<'de> {
                 visitor.visit_borrowed_str(text)
             }
             Value::Bytes(bytes) => visitor.visit_borrowed_bytes(bytes),
-            Value::List(values) => Walk::new(&[], values, self.1)?.visit_all(visitor),
+            Value::List(values) => Walk::new(None, values, self.1)?.visit_all(visitor),
             Value::Record(record) => Fields(record, self.1).deserialize_any(visitor),
         }
     }
@@ -206,7 +207,7 @@ pub(super) struct Fields<'de>(pub(super) &'de Record, pub(super) Depth);
 
 impl<'de> Fields<'de> {
     fn walk(&self) -> Read<Walk<'de>> {
-        Walk::new(self.0.columns().names(), self.0.values(), self.1)
+        Walk::new(Some(self.0.columns()), self.0.values(), self.1)
     }
 }
 
@@ -281,21 +282,25 @@ impl<'de> Deserializer<'de> for Key<'de> {
 
 /// Goes through the values of a list or a record, and says in an error which one failed.
 struct Walk<'de> {
-    /// Empty for a list.
-    names: &'de [String],
+    /// `None` for a list.
+    columns: Option<&'de Columns>,
     values: &'de [Value],
     next: usize,
     depth: Depth,
 }
 
 impl<'de> Walk<'de> {
-    fn new(names: &'de [String], values: &'de [Value], depth: Depth) -> Read<Self> {
+    fn new(columns: Option<&'de Columns>, values: &'de [Value], depth: Depth) -> Read<Self> {
         Ok(Self {
-            names,
+            columns,
             values,
             next: 0,
             depth: depth.deeper()?,
         })
+    }
+
+    fn name(&self, index: usize) -> Option<&'de String> {
+        self.columns?.names().get(index)
     }
 
     /// Values that a tuple has no room for are an error rather than lost.
@@ -319,8 +324,11 @@ impl<'de> SeqAccess<'de> for Walk<'de> {
             return Ok(None);
         };
         self.next += 1;
-        let read = seed.deserialize(Reader(value, self.depth));
-        read.map(Some).map_err(|fault| match self.names.get(index) {
+        let read = match (value, self.columns.map(|all| all.notation(index))) {
+            (Value::Text(json), Some(Notation::Document)) => seed.deserialize(Document(json)),
+            _ => seed.deserialize(Reader(value, self.depth)),
+        };
+        read.map(Some).map_err(|fault| match self.name(index) {
             Some(name) => fault.in_field(name),
             None => fault.at_index(index),
         })
@@ -335,7 +343,7 @@ impl<'de> MapAccess<'de> for Walk<'de> {
     type Error = Fault;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Read<Option<K::Value>> {
-        let key = self.names.get(self.next).map(|name| {
+        let key = self.name(self.next).map(|name| {
             let read = seed.deserialize(Key(name));
             read.map_err(|fault| fault.in_field(name))
         });

@@ -2,8 +2,9 @@
 
 use base64::display::Base64Display;
 use base64::engine::general_purpose::STANDARD;
-use serde::ser::Error;
+use serde::ser::{Error, SerializeMap};
 use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
 
 use super::{Depth, mark};
 use crate::{Record, Value};
@@ -13,24 +14,53 @@ use crate::{Record, Value};
 /// `"Infinity"` and `"-Infinity"`.
 impl Serialize for Value {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Nested(self, Depth::default()).serialize(serializer)
+        Nested(self, Depth::default(), Documents::AsText).serialize(serializer)
     }
 }
 
-/// A map with the fields in order.
+/// A map with the fields in order. The document of a JSON column is a string, since only JSON could
+/// hold it as it is: see [`Record::as_json`].
 impl Serialize for Record {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        fields(self, Depth::default(), serializer)
+        Fields(self, Depth::default(), Documents::AsText).serialize(serializer)
     }
 }
 
-fn fields<S: Serializer>(record: &Record, depth: Depth, serializer: S) -> Result<S::Ok, S::Error> {
-    let depth = depth.deeper().map_err(S::Error::custom)?;
-    let fields = record.iter();
-    serializer.collect_map(fields.map(|(name, value)| (name, Nested(value, depth))))
+impl Record {
+    /// What [`to_json`](Self::to_json) writes, for a serializer of `serde_json`.
+    pub fn as_json(&self) -> impl Serialize {
+        Fields(self, Depth::default(), Documents::AsValues)
+    }
 }
 
-struct Nested<'a>(&'a Value, Depth);
+#[derive(Clone, Copy, PartialEq)]
+enum Documents {
+    AsText,
+    AsValues,
+}
+
+struct Fields<'a>(&'a Record, Depth, Documents);
+
+impl Serialize for Fields<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(record, depth, documents) = *self;
+        let depth = depth.deeper().map_err(S::Error::custom)?;
+        let mut map = serializer.serialize_map(Some(record.values().len()))?;
+        for (index, (name, value)) in record.iter().enumerate() {
+            if documents == Documents::AsValues
+                && let Some(json) = record.printed_document(index)
+            {
+                let json: &RawValue = serde_json::from_str(&json).map_err(S::Error::custom)?;
+                map.serialize_entry(name, json)?;
+            } else {
+                map.serialize_entry(name, &Nested(value, depth, documents))?;
+            }
+        }
+        map.end()
+    }
+}
+
+struct Nested<'a>(&'a Value, Depth, Documents);
 
 impl Serialize for Nested<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -58,9 +88,9 @@ impl Serialize for Nested<'_> {
             Value::Time(time) => serializer.serialize_newtype_struct(mark::TIME, time),
             Value::List(values) => {
                 let depth = self.1.deeper().map_err(S::Error::custom)?;
-                serializer.collect_seq(values.iter().map(|value| Nested(value, depth)))
+                serializer.collect_seq(values.iter().map(|value| Nested(value, depth, self.2)))
             }
-            Value::Record(record) => fields(record, self.1, serializer),
+            Value::Record(record) => Fields(record, self.1, self.2).serialize(serializer),
         }
     }
 }
