@@ -43,12 +43,10 @@ impl Id {
         record.values().iter().fold(self, Self::and_value)
     }
 
-    /// That of one of the records into which this one is split, counting from 0.
+    /// That of one of the records into which this one is split, counting from 0. Even the
+    /// first has its own, or the parts of its parts would have those of the others.
     pub(super) fn part(self, nth: usize) -> Self {
-        match nth {
-            0 => self,
-            _ => self.and((nth as u64).to_le_bytes()),
-        }
+        self.and((nth as u64).to_le_bytes())
     }
 
     pub(super) fn parse(text: &str) -> Option<Self> {

@@ -211,8 +211,8 @@ impl<'a, S: Step> Worker<'a, S> {
         let began = Instant::now();
         self.board.state(State::Running, None);
         stage(&mut *self.source)?;
-        let (ids, had_failures) = match Delivery::run(self, batch).await? {
-            Delivered::Yes { ids, had_failures } => (ids, had_failures),
+        let ids = match Delivery::run(self, batch).await? {
+            Delivered::Yes { ids } => ids,
             Delivered::Interrupted => {
                 self.source.give_back().await;
                 return Ok(());
@@ -238,10 +238,6 @@ impl<'a, S: Step> Worker<'a, S> {
         }
         match acknowledged {
             Ok(()) => {
-                // Until then, a crash would store the failures again.
-                if had_failures {
-                    self.flush().await;
-                }
                 self.unacknowledged = 0;
                 self.board
                     .settled(began.elapsed(), self.source.has_moved_on());

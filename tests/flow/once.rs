@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
-use tollgate::flow::{Counts, Decision, Output, Parcel, Step};
+use tollgate::Broker;
+use tollgate::flow::{Counts, Decision, Flow, Output, Parcel, Running, Step};
 use tollgate_test_support::Relay;
 use tollgate_test_support::postgres::{PostgresServer, url_at};
 use tollgate_test_support::redis::RedisServer;
@@ -181,17 +182,7 @@ async fn a_run_that_has_lost_its_outbox_rows_to_another_does_not_deliver_them_to
     let rig = Rig::new().with("db", &server.url());
     let from = r#"from = { resource = "db", what = "event", after = "delete" }"#;
     let (broker, flow) = rig.flow(&[from, TO_DB]).open().await;
-    let (arrived, gate) = (Arc::new(Semaphore::new(0)), Arc::new(Semaphore::new(0)));
-    let (tells, waits) = (arrived.clone(), gate.clone());
-    let stalled = flow.start(&broker, move |parcel: Parcel| {
-        tells.add_permits(1);
-        let waits = waits.clone();
-        async move {
-            drop(waits.acquire().await);
-            Ok(Output::from(parcel))
-        }
-    });
-    drop(arrived.acquire().await);
+    let (stalled, gate) = stall(flow, &broker).await;
     server.sql(
         "select pg_terminate_backend(pid, 9000) from pg_stat_activity
          where state = 'idle in transaction'",
@@ -229,9 +220,122 @@ fn a_failure_that_was_stored_twice_is_replayed_once() {
     let rig = Rig::new();
     rig.drop_in("a.csv", csv(1..=2, &[2]));
     let _ = rig.flow(&[FROM, TO, FAILED]).counts(&[], [2, 1, 1]);
-    let name = format!("spool/rejected/{}", rig.files("spool/rejected")[0]);
-    let mended = rig.read(&name).replace(r#""price":"-1""#, r#""price":"1""#);
-    rig.write(&name, mended.repeat(2));
+    mend_and_replay(&rig, 2);
+    assert_eq!(rig.ids(), [1, 2]);
+}
+
+#[tokio::test]
+async fn the_parts_of_a_message_s_records_are_all_delivered() {
+    let server = RedisServer::start();
+    let rig = Rig::new().with("cache", &server.url());
+    server.cli(&["XADD", "jobs", "*", "body", r#"[{"id":1},{"id":2}]"#]);
+    let from = r#"from = { resource = "cache", what = "jobs", format = "json" }"#;
+    let (broker, flow) = rig.flow(&[from, TO]).open().await;
+    let twice = |parcel: Parcel| async move { Ok(Output::from_iter([parcel.clone(), parcel])) };
+    flow.start(&broker, twice).wait().await.unwrap();
+    assert_eq!(rig.ids(), [1, 1, 2, 2]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_runs_under_one_consumer_s_name_deliver_a_stream_once() {
+    let server = RedisServer::start();
+    let rig = Rig::new().with("cache", &server.url());
+    let from = r#"from = { resource = "cache", what = "jobs" }"#;
+    server.cli(&["XADD", "jobs", "*", "id", "1"]);
+    let (broker, flow) = rig.flow(&[from, TO]).open().await;
+    let (stalled, gate) = stall(flow, &broker).await;
+    rig.counts(&[], [1, 1, 0]).done();
+    gate.add_permits(1);
+    stalled.wait().await.unwrap();
+    assert_eq!(rig.ids(), [1]);
+}
+
+#[test]
+fn a_copy_of_a_data_folder_has_a_checkpoint_of_its_own() {
+    let rig = Rig::new();
+    rig.sql("create table other (id integer, price integer)");
+    rig.drop_in("a.csv", csv([1], &[]));
+    rig.flow(&[KEEP, TO]).counts(&[], [1, 1, 0]).done();
+    let mut copy = rig.program("cp");
+    assert!(
+        copy.args(["-R", "tollgate-data", "copy"])
+            .status()
+            .unwrap()
+            .success()
+    );
+    rig.drop_in("a.csv", csv(1..=3, &[]));
+    rig.flow(&[KEEP, &TO.replace("item", "other")]);
+    rig.counts(&["--data", "copy"], [2, 2, 0]).done();
+    rig.flow(&[KEEP, TO]).counts(&[], [2, 2, 0]).done();
+    assert_eq!(rig.ids(), [1, 2, 3]);
+}
+
+#[test]
+fn a_record_that_fails_again_after_a_start_over_is_replayed_again() {
+    let rig = Rig::new();
+    rig.drop_in("a.csv", csv(1..=2, &[2]));
+    for _ in 0..2 {
+        let _ = (rig.flow(&[KEEP, TO, FAILED])).counts(&["import", "--start-over"], [2, 1, 1]);
+        mend_and_replay(&rig, 1);
+        assert_eq!(rig.ids(), [1, 2]);
+        rig.take_items();
+    }
+}
+
+#[test]
+fn a_record_that_is_in_the_failure_store_is_not_delivered_by_the_next_run_too() {
+    let rig = Rig::new().with("db", "sqlite:events.db?mode=rwc");
+    let from = r#"from = { resource = "db", what = "event", after = "delete" }"#;
+    rig.flow(&[from, TO, FAILED]);
+    let sql = |statement| rig.run(&["put", "db", statement]).done();
+    sql("create table event as select 1 as id, 1 as price union select 2, -1");
+    sql("create trigger stuck before delete on event begin select raise(abort, 'no'); end");
+    rig.go().failed(1, "delivered but not acknowledged");
+    sql("drop trigger stuck");
+    rig.sql("alter table item rename to old");
+    rig.sql("create table item as select * from old");
+    rig.go().done();
     rig.run(&["run", "--replay"]).done();
     assert_eq!(rig.ids(), [1, 2]);
+}
+
+#[test]
+fn a_row_that_is_mended_in_its_file_after_its_batch_has_landed_repeats_no_other() {
+    let rig = Rig::new();
+    rig.sql("create table bin (id, flow, origin check (origin not like '%line%'), reason, entry)");
+    rig.drop_in("a.csv", csv(1..=4, &[2]));
+    rig.flow(&[
+        FROM,
+        TO,
+        r#"failed = { resource = "orders", what = "bin" }"#,
+    ]);
+    rig.go().failed(1, "`failed` cannot take it");
+    assert_eq!(rig.ids(), [1, 3, 4]);
+    rig.drop_in("a.csv", csv(1..=4, &[]));
+    rig.go().done();
+    assert_eq!(rig.ids(), [1, 3, 4, 2]);
+}
+
+/// Mends the prices in the one file of failures, and has each entry there `times` times.
+fn mend_and_replay(rig: &Rig, times: usize) {
+    let name = format!("spool/rejected/{}", rig.files("spool/rejected")[0]);
+    let mended = rig.read(&name).replace(r#""price":"-1""#, r#""price":"1""#);
+    rig.write(&name, mended.repeat(times));
+    rig.run(&["run", "--replay"]).done();
+}
+
+/// Starts a flow, which holds its first batch until the gate has a permit.
+async fn stall(flow: Flow, broker: &Broker) -> (Running, Arc<Semaphore>) {
+    let (arrived, gate) = (Arc::new(Semaphore::new(0)), Arc::new(Semaphore::new(0)));
+    let (tells, waits) = (arrived.clone(), gate.clone());
+    let stalled = flow.start(broker, move |parcel: Parcel| {
+        tells.add_permits(1);
+        let waits = waits.clone();
+        async move {
+            drop(waits.acquire().await);
+            Ok(Output::from(parcel))
+        }
+    });
+    drop(arrived.acquire().await);
+    (stalled, gate)
 }

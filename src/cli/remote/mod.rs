@@ -112,7 +112,11 @@ impl Client<'_> {
             // Its definition does not work, as the put will tell.
             return Ok(Some(false));
         };
-        Ok(its.get("takes_records").map(|it| *it == Value::Bool(true)))
+        // An older server does not say, and has only the types that are built in.
+        let name = its.get("name").and_then(Value::as_str);
+        let ours = (self.0.types().into_iter()).find(|one| Some(one.name) == name);
+        let theirs = its.get("takes_records").map(|it| *it == Value::Bool(true));
+        Ok(theirs.or(ours.map(|one| one.takes_records)))
     }
 
     /// The objects of the list under `key`.

@@ -22,6 +22,22 @@ pub(super) type Change = (String, Option<String>);
 /// The name under which the file says which of a destination's checkpoints it is a copy of.
 const ORIGINAL: &str = "original";
 
+/// A checkpoint at a destination.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Original {
+    pub(super) key: Id,
+    /// Of the data folder and the destination's table, so that a copy of the file gets its own.
+    pub(super) setting: Id,
+}
+
+impl Original {
+    fn parse(text: &str) -> Option<Self> {
+        let (key, setting) = text.split_once(' ')?;
+        let (key, setting) = (Id::parse(key)?, Id::parse(setting)?);
+        Some(Self { key, setting })
+    }
+}
+
 /// Named values of one source. Without a file or a destination they last as long as the run.
 pub(super) struct Checkpoint {
     /// Tells apart what one flow has read under different settings.
@@ -30,7 +46,7 @@ pub(super) struct Checkpoint {
     /// What holds once the batch is delivered.
     staged: Vec<Change>,
     /// The destination's checkpoint that this one is a copy of.
-    original: Option<Id>,
+    original: Option<Original>,
     /// The names whose values that one lacks.
     unsent: HashSet<String>,
     file: Option<File>,
@@ -44,7 +60,7 @@ impl Checkpoint {
             source,
             values,
             staged: Vec::new(),
-            original: notes.remove(ORIGINAL).as_deref().and_then(Id::parse),
+            original: notes.remove(ORIGINAL).as_deref().and_then(Original::parse),
             unsent: HashSet::new(),
             file,
         })
@@ -118,16 +134,19 @@ impl Checkpoint {
         &self.values
     }
 
-    pub(super) fn original(&self) -> Option<Id> {
+    pub(super) fn original(&self) -> Option<Original> {
         self.original
     }
 
     /// Says which checkpoint at the destination this one is a copy of from now on, if any.
-    pub(super) async fn set_original(&mut self, original: Option<Id>) -> Result<()> {
+    pub(super) async fn set_original(&mut self, original: Option<Original>) -> Result<()> {
         if std::mem::replace(&mut self.original, original) == original {
             return Ok(());
         }
-        let note = (ORIGINAL.to_owned(), original.map(|id| id.to_string()));
+        let note = (
+            ORIGINAL.to_owned(),
+            original.map(|one| format!("{} {}", one.key, one.setting)),
+        );
         self.write(notes(&self.source), vec![note]).await
     }
 

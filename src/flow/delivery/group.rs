@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use super::{Delivered, Delivery};
+use crate::flow::id::Id;
 use crate::flow::once::{ExactlyOnce, Found, Part};
 use crate::flow::waits::{Halt, may_pass};
 use crate::flow::worker::Worker;
@@ -96,6 +97,9 @@ impl<S: Step> Delivery<'_, '_, S> {
                 return Ok(Sent::Failed(error));
             }
         }
+        let repeats = (group.len() - due.len()) as u64;
+        self.counts.delivered -= repeats;
+        self.counts.dropped += repeats;
         let Worker {
             once,
             source,
@@ -107,6 +111,29 @@ impl<S: Step> Delivery<'_, '_, S> {
             once.committed(source.checkpoint())?;
         }
         Ok(Sent::Committed)
+    }
+
+    /// Gives the failures the ids of their entries, and leaves out those that are stored already.
+    /// Gives the ids of their records.
+    pub(super) fn identify_failures(&mut self) -> Vec<Id> {
+        let ids = self.failures.iter().map(|one| one.parcel.id).collect();
+        if let Some(once) = &self.worker.once {
+            self.failures.retain_mut(|one| {
+                let id = once.entry_id(one.parcel.id);
+                id.map(|id| one.parcel.id = id).is_some()
+            });
+        }
+        ids
+    }
+
+    /// Gives false if another run has gone on. Where the note fails, the acknowledgement serves.
+    pub(super) async fn settle_failures(&mut self, ids: &[Id]) -> bool {
+        let scope = self.scope();
+        let Some(once) = &mut self.worker.once else {
+            return true;
+        };
+        let found = once.settle_failures(scope, &mut *self.worker.source, ids);
+        !matches!(found.await, Ok(Found::Overtaken))
     }
 }
 

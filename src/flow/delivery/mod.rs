@@ -29,7 +29,7 @@ const MOST_GROWTH: usize = 256 << 20;
 
 pub(super) enum Delivered {
     /// Each record is at the destination or in the failure store.
-    Yes { ids: Vec<Id>, had_failures: bool },
+    Yes { ids: Vec<Id> },
     /// By the step's decision.
     RolledBack,
     /// An outage broke a stream off, or another run has gone on. The batch must be read again.
@@ -101,6 +101,7 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
         if !self.approve(0).await {
             return Ok(Delivered::RolledBack);
         }
+        let mut ids = self.identify_failures();
         if let (Some(store), [first, ..]) = (&plan.failed, &self.failures[..]) {
             self.counts.failed += self.failures.len() as u64;
             let stored = store
@@ -108,13 +109,15 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
                 .await;
             stored.map_err(|error| kept(first, &unstored(error)))?;
             self.worker.board.stored(&self.failures);
+            if !self.settle_failures(&ids).await {
+                return Ok(Delivered::Interrupted);
+            }
         }
-        let ids = parcels.iter().map(|parcel| parcel.id).collect();
+        ids.extend(parcels.iter().map(|parcel| parcel.id));
         if parcels.len() >= FREED_ASIDE {
             tokio::task::spawn_blocking(|| drop(parcels));
         }
-        let had_failures = !self.failures.is_empty();
-        Ok(Delivered::Yes { ids, had_failures })
+        Ok(Delivered::Yes { ids })
     }
 
     /// Passes each parcel through `service`, or else the step.
@@ -214,10 +217,7 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
         let mut scope = self.scope();
         let put = to.put_stream(&mut scope, like, file).await;
         match self.commit(scope, &[], put).await {
-            Ok(true) if self.approve(0).await => Ok(Delivered::Yes {
-                ids: Vec::new(),
-                had_failures: false,
-            }),
+            Ok(true) if self.approve(0).await => Ok(Delivered::Yes { ids: Vec::new() }),
             Ok(_) => Ok(Delivered::RolledBack),
             Err(error) if Diagnosis::of(&error, true).may_pass() => {
                 let Worker {

@@ -42,6 +42,10 @@ impl DeliveredIds {
         }
     }
 
+    pub(super) fn remembers(&self) -> bool {
+        self.remembers
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.all.is_empty()
     }

@@ -14,7 +14,7 @@ use std::fmt::Write;
 
 use self::delivered::{CLOSED, DeliveredIds, OPEN};
 use self::table::Table;
-use super::checkpoint::{Change, Checkpoint};
+use super::checkpoint::{Change, Checkpoint, Original};
 use super::id::Id;
 use super::plan::Plan;
 use super::source::{Identity, OpenSource};
@@ -25,7 +25,8 @@ use crate::{Broker, Cause, Error, ErrorKind, Result, Scope};
 
 const FORMAT: &str = "1";
 
-/// Its value is the format, the number of commits, and a random mark of the last one.
+/// Its value is the format, the number of commits, a random mark of the last one, and that of the
+/// last one which settled failures.
 const HEAD: &str = "head";
 
 /// What the name of a row with one of the checkpoint's values begins with.
@@ -57,6 +58,8 @@ pub(super) struct ExactlyOnce {
     /// By the names of their rows.
     positions: HashMap<String, String>,
     ids: DeliveredIds,
+    /// Whether the next commit settles failures.
+    has_stored_failures: bool,
     /// The last transaction that has swapped the head, until it is known to have committed.
     attempt: Attempt,
 }
@@ -124,6 +127,7 @@ impl ExactlyOnce {
             head: String::new(),
             positions: HashMap::new(),
             ids: DeliveredIds::new(plan.from.id.is_some() || flow.is_replay),
+            has_stored_failures: false,
             attempt: Attempt::default(),
         };
         // Another process may be doing the same. If this has failed for another reason, the next
@@ -170,7 +174,10 @@ impl ExactlyOnce {
         once.committed(None)?;
         if let Some(checkpoint) = checkpoint {
             checkpoint.replace(once.position()?).await?;
-            checkpoint.set_original(Some(key)).await?;
+            let setting = setting(flow);
+            checkpoint
+                .set_original(Some(Original { key, setting }))
+                .await?;
         }
         Ok(once)
     }
@@ -272,7 +279,7 @@ impl ExactlyOnce {
     /// Hears that the transaction has committed.
     pub(super) fn committed(&mut self, checkpoint: Option<&mut Checkpoint>) -> Result<()> {
         let Attempt { head, changes, .. } = std::mem::take(&mut self.attempt);
-        self.head = head;
+        (self.head, self.has_stored_failures) = (head, false);
         self.mark_sent(checkpoint);
         (changes.into_iter()).try_for_each(|(name, value)| self.apply(name, value))
     }
@@ -282,6 +289,31 @@ impl ExactlyOnce {
         if let Some(checkpoint) = checkpoint {
             checkpoint.mark_sent();
         }
+    }
+
+    /// The id of a record's entry in the failure store, or `None` if it has one already. An entry
+    /// that a crash repeats has the same id, and is replayed once. That of an equal record which
+    /// fails later has another.
+    pub(super) fn entry_id(&self, record: Id) -> Option<Id> {
+        match self.ids.remembers() {
+            true => Some(record),
+            false if self.has(record) => None,
+            false => Some(record.and(self.settled_mark().unwrap_or_default())),
+        }
+    }
+
+    /// Notes that these records are in the failure store, so that no later try delivers them too.
+    pub(super) async fn settle_failures(
+        &mut self,
+        scope: Scope,
+        source: &mut dyn OpenSource,
+        ids: &[Id],
+    ) -> Result<Found> {
+        if self.ids.remembers() {
+            return Ok(Found::Due);
+        }
+        self.has_stored_failures = true;
+        self.commit_alone(scope, source, ids).await
     }
 
     /// Whether the source's checkpoint says what is acknowledged, and not the source itself.
@@ -298,20 +330,29 @@ impl ExactlyOnce {
     }
 
     /// Writes what has happened since the last batch's commit, which otherwise goes with the next.
-    pub(super) async fn flush(
+    pub(super) async fn flush(&mut self, scope: Scope, source: &mut dyn OpenSource) -> Result<()> {
+        match self.changes(source, false, &[])?.is_empty() {
+            true => Ok(()),
+            false => self.commit_alone(scope, source, &[]).await.map(drop),
+        }
+    }
+
+    async fn commit_alone(
         &mut self,
         mut scope: Scope,
         source: &mut dyn OpenSource,
-    ) -> Result<()> {
-        if self.changes(source, false, &[])?.is_empty() {
-            return Ok(());
+        ids: &[Id],
+    ) -> Result<Found> {
+        let found = self.begin(&mut scope, source).await?;
+        if found != Found::Due {
+            let _ = scope.rollback().await;
+            return Ok(found);
         }
-        if self.begin(&mut scope, source).await? != Found::Due {
-            return scope.rollback().await;
-        }
-        self.note(&mut scope, source, Part::Some(&[])).await?;
+        let ids = Vec::from_iter(ids.iter().copied().filter(|id| !self.has(*id)));
+        self.note(&mut scope, source, Part::Some(&ids)).await?;
         scope.commit().await?;
-        self.committed(source.checkpoint())
+        self.committed(source.checkpoint())?;
+        Ok(found)
     }
 
     /// Locks the head, and reads the rows as they are now.
@@ -354,7 +395,16 @@ impl ExactlyOnce {
     }
 
     fn next_head(&self) -> Result<String> {
-        Ok(format!("{FORMAT} {} {}", self.version()? + 1, Id::random()))
+        let (version, mark) = (self.version()? + 1, Id::random().to_string());
+        let settled = self.settled_mark().filter(|_| !self.has_stored_failures);
+        Ok(format!(
+            "{FORMAT} {version} {mark} {}",
+            settled.unwrap_or(&mark)
+        ))
+    }
+
+    fn settled_mark(&self) -> Option<&str> {
+        self.head.split(' ').nth(3)
     }
 }
 
@@ -364,11 +414,13 @@ async fn key(flow: &Flow, source: &mut dyn OpenSource) -> Result<Option<Id>> {
     let key = Id::of(&flow.name).and(&flow.to.what);
     // A replay shares these ids, since a sender may have repeated the message that failed.
     if flow.from.id.is_some() {
-        return Ok(Some(key.and(&flow.from.what)));
+        return Ok(Some(key.and(&flow.from.resource).and(&flow.from.what)));
     }
     let checkpoint = source.checkpoint();
-    if let Some(original) = checkpoint.as_ref().and_then(|one| one.original()) {
-        return Ok(Some(original));
+    if let Some(original) = checkpoint.as_ref().and_then(|one| one.original())
+        && original.setting == setting(flow)
+    {
+        return Ok(Some(original.key));
     }
     let read = checkpoint.map_or(&*flow.from.what, |one| one.source());
     let key = key.and([u8::from(flow.is_replay)]).and(read);
@@ -376,11 +428,18 @@ async fn key(flow: &Flow, source: &mut dyn OpenSource) -> Result<Option<Id>> {
         Identity::None => flow.is_replay.then_some(key),
         Identity::Shared(identity) => Some(key.and(identity)),
         Identity::Local => {
-            let folder = std::path::absolute(flow.data.as_deref().unwrap_or(".".as_ref()));
-            let key = key.and(gethostname::gethostname().as_encoded_bytes());
-            Some(key.and(folder.unwrap_or_default().as_os_str().as_encoded_bytes()))
+            let host = gethostname::gethostname();
+            Some(
+                key.and(host.as_encoded_bytes())
+                    .and(setting(flow).to_string()),
+            )
         }
     })
+}
+
+fn setting(flow: &Flow) -> Id {
+    let folder = std::path::absolute(flow.data.as_deref().unwrap_or(".".as_ref()));
+    Id::of(&flow.to.what).and(folder.unwrap_or_default().as_os_str().as_encoded_bytes())
 }
 
 /// In ASCII, which every database stores as it is.

@@ -305,10 +305,7 @@ impl OpenSource for Folder {
         if let Some(rows) = feed
             && rows.refill().await?
         {
-            rows.pour(batch, |row| {
-                progress.add(row);
-                progress.id(*id)
-            })?;
+            rows.pour(batch, |row| progress.identify(row, *id))?;
             return Ok(Remaining::More);
         }
         *feed = None;

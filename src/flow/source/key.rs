@@ -1,10 +1,7 @@
 //! A key, such as a list or a stream, whose adapter says how to consume it.
 
-use std::time::Duration;
-
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use tokio::time::Instant;
 
 use super::{Base, Identity, OpenSource, Purpose, Remaining, gather};
 use crate::adapter::{Commands, Consumer, Subscription};
@@ -12,9 +9,6 @@ use crate::flow::batch::Batch;
 use crate::flow::id::Id;
 use crate::flow::parcel::{Label, Meta};
 use crate::{Item, Result, Value};
-
-/// No server gives one consumer's items to another sooner.
-const HELD_FOR: Duration = Duration::from_secs(60);
 
 pub(super) struct Key {
     base: Base,
@@ -25,8 +19,6 @@ pub(super) struct Key {
     /// What acknowledges each item of the batch.
     receipts: Vec<String>,
     fetched: u64,
-    /// When the batch's first item was asked for.
-    since: Instant,
     /// Whether it has given a record, whose receipt is its id.
     has_ids: bool,
 }
@@ -47,7 +39,6 @@ impl Key {
             consumer: None,
             receipts: Vec::new(),
             fetched: 0,
-            since: Instant::now(),
             has_ids: false,
         })
     }
@@ -83,9 +74,6 @@ impl OpenSource for Key {
         let Some(consumer) = &self.consumer else {
             return Ok(Remaining::Empty);
         };
-        if self.receipts.is_empty() {
-            self.since = Instant::now();
-        }
         let mut reply = get(consumer.fetch(&self.receipts, batch.room())).await?;
         // The server holds those that are left unread, and gives them first the next time.
         let records = gather(&mut reply, batch.ceiling()).await?.records;
@@ -131,7 +119,16 @@ impl OpenSource for Key {
     }
 
     async fn is_held(&mut self) -> bool {
-        self.receipts.is_empty() || self.since.elapsed() < HELD_FOR
+        let (Some(consumer), Some(first)) = (&self.consumer, self.receipts.first()) else {
+            return true;
+        };
+        // Whoever takes items over, or reads under the same name, begins with the first.
+        let held = async {
+            let reply = (self.base.broker).get(&self.base.from.resource, consumer.fetch(&[], 1));
+            let record = reply.await.ok()?.records().await.ok()?.pop()?;
+            consumer.read(record).ok()
+        };
+        held.await.is_some_and(|(receipt, _)| receipt == *first)
     }
 
     async fn give_back(&mut self) {

@@ -27,9 +27,13 @@ impl Progress {
         }
     }
 
-    /// That of the last row, in the file with the id `file`.
-    pub(super) fn id(self, file: Id) -> Id {
-        Id(file.0 ^ (u128::from(self.digest) << 64 | u128::from(self.rows)))
+    /// Adds a row of the file with the id `file`, and gives its id. That depends on no other row,
+    /// since one may be mended in place.
+    pub(super) fn identify(&mut self, row: &Result<Row, Fault>, file: Id) -> Id {
+        let mut alone = Self::default();
+        alone.add(row);
+        self.add(row);
+        Id(file.0 ^ (u128::from(alone.digest) << 64 | u128::from(self.rows)))
     }
 
     fn mix_value(&mut self, value: &Value) {
