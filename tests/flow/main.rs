@@ -5,6 +5,7 @@
 mod folder;
 
 mod command;
+mod copies;
 mod destinations;
 mod dialect;
 mod failures;

@@ -14,7 +14,7 @@ pub const TYPES: [&str; 3] = ["postgres", "mysql", "sqlite"];
 
 type Servers = (PostgresServer, MySqlServer);
 
-/// A resource of each SQL type, named after it, and the folder `files`. The tests that run at one
+/// A resource of each SQL type, named after it, the SQLite database `other` and the folder `files`. The tests that run at one
 /// time share the servers, so each has tables of its own.
 pub struct Databases {
     broker: Broker,
@@ -49,6 +49,10 @@ impl Databases {
             .resource("postgres", Resource::new(servers.0.url()))
             .resource("mysql", Resource::new(servers.1.url()))
             .resource("sqlite", sqlite.on_connect(["pragma synchronous = off"]))
+            .resource(
+                "other",
+                Resource::new(format!("sqlite:{path}/other.db?mode=rwc")),
+            )
             .resource("files", Resource::new(format!("file:{path}")));
         let all = Self {
             broker: broker.start().await.unwrap(),
