@@ -150,7 +150,11 @@ async fn run(cli: Cli) -> Result<ExitCode, Failure> {
         Action::Put(args) => put::run(args, &cli.settings).await?,
         Action::Check(args) => return check::run(args, &cli.settings).await,
         Action::Serve(args) => serve::run(args, &cli.settings).await?,
-        Action::Resource(args) => args.run(remote::resource::run).await?,
+        Action::Resource(args) => {
+            let mut stdout = super::pipe::Unfinished::mark_stdout();
+            args.run(remote::resource::run).await?;
+            stdout.finish();
+        }
         Action::Token(args) => args.run(remote::access::run).await?,
         Action::Run(args) => return run::run(args, &cli.settings).await,
         Action::Catalog(args) => catalog::run(args, &cli.settings).await?,

@@ -8,6 +8,7 @@ use futures_util::StreamExt;
 
 use super::call::Call;
 use super::output::{self, Messages};
+use super::pipe::Unfinished;
 use super::{Failure, Settings, note, target};
 use crate::adapter::Operation;
 use crate::{Broker, Item};
@@ -45,12 +46,13 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
-    let get = async |broker: &Broker| args.get(broker).await;
+    let mut stdout = Unfinished::mark_stdout();
+    let get = async |broker: &Broker| args.get(broker, &mut stdout).await;
     target::using(settings, &args.call.target, get).await
 }
 
 impl Args {
-    async fn get(&self, broker: &Broker) -> Result<(), Failure> {
+    async fn get(&self, broker: &Broker, stdout: &mut Unfinished) -> Result<(), Failure> {
         let target = &self.call.target;
         let found = broker.describe(target).await?;
         let name = found.name;
@@ -73,12 +75,17 @@ impl Args {
 
         broker.ready(target).await?;
         let mut reply = broker.get(target, request).await?;
+        if is_queue {
+            // The queue may have let go of whatever is printed, so its reader must keep it.
+            stdout.finish();
+        }
         let (mut rows, mut others) = (0_u64, false);
         let items = (&mut reply).inspect(|item| match item {
             Ok(Item::Record(_)) => rows += 1,
             _ => others = true,
         });
         output::print_with(messages, items).await?;
+        stdout.finish();
         // On stdout, a missing value looks like an empty one.
         if reply.metadata().contains_key("nil") {
             note("(nil)");

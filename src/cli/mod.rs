@@ -10,6 +10,7 @@ mod command;
 mod get;
 mod input;
 mod output;
+mod pipe;
 mod put;
 mod remote;
 mod run;

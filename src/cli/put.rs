@@ -9,6 +9,7 @@ use super::input::{Input, Reading};
 use super::output;
 use super::{Failure, Settings, note, target, usage};
 use crate::adapter::Model;
+use crate::flow::format::{ColumnTypes, Format};
 use crate::{Broker, Error, ErrorKind, Reply};
 
 pub const EXAMPLES: &str = "\
@@ -25,6 +26,7 @@ Examples:
   tollgate put 'sqlite:shop.db?mode=rwc' 'create table item (id integer primary key, name text)'
   tollgate put sqlite:shop.db item --from items.csv --key id
   tollgate put orders item --from export.csv --decimal , --date-format DD.MM.YYYY
+  tollgate put orders item --from stock.xlsx --sheet May
   tollgate put orders 'delete from item where id = $1' --arg 7
   tollgate get orders 'select * from item' | tollgate put sqlite:shop.db item --from -
   tollgate put redis://localhost SET --arg logo --from logo.png
@@ -106,7 +108,11 @@ impl Args {
                 }
             });
         };
-        let format = self.reading.format(&input, Some(model.takes_records()))?;
+        let mut format = self.reading.format(&input, Some(model.takes_records()))?;
+        if matches!(model, Model::Tables(_)) && format.as_ref().is_some_and(Format::has_cells) {
+            let types = ColumnTypes::of_table(broker, target, what).await?;
+            format = format.map(|format| format.bound_for(types));
+        }
         let (body, lines) = input.into_body(format).await?;
         let outcome = broker.put(target, request.body(body)).await;
         outcome.map_err(|error| match refused(&error) {

@@ -33,6 +33,7 @@ impl Fault {
             line if line.starts_with("```") => "; remove the code fence",
             line if line.contains(['\u{a0}', '\u{202f}']) => "; the line has a no-break space",
             line if line.contains(['“', '”', '‘', '’']) => "; the line has a curly quote",
+            line if line.contains('\r') => "; save it with Unix or Windows line ends",
             _ => "",
         };
         Self::new(line, format!("not valid TOML: {}{hint}", error.message()))
@@ -118,7 +119,8 @@ impl<'a> Entry<'a> {
     pub(crate) fn count(&self) -> Result<usize, Fault> {
         (self.value.as_integer())
             .and_then(|number| usize::from_str_radix(number.as_str(), number.radix()).ok())
-            .ok_or_else(|| self.must_be("a whole number that is not negative, without quotes"))
+            .or_else(|| self.value.as_str()?.trim().parse().ok())
+            .ok_or_else(|| self.must_be("a whole number that is not negative"))
     }
 
     /// Adapters take their options as text.

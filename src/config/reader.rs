@@ -85,7 +85,11 @@ impl Reader {
     pub fn read(self, path: impl AsRef<Path>) -> Result<Config> {
         let path = path.as_ref();
         let unreadable = |error: io::Error| {
-            let message = format!("cannot read the settings {}: {error}", path.display());
+            let hint = match error.kind() {
+                io::ErrorKind::InvalidData => "; save the file as UTF-8",
+                _ => "",
+            };
+            let message = format!("cannot read the settings {}: {error}{hint}", path.display());
             Error::new(crate::open_files::kind_of(&error), message).with_source(error)
         };
         let text = read_text(path, LARGEST_FILE_MIB).map_err(unreadable)?;

@@ -121,9 +121,9 @@ impl<'a> Batch<'a> {
         };
         match records(format.decode(&body)) {
             Ok(records) => {
-                self.weigh(records.iter().map(Record::size).sum());
+                self.weigh(records.iter().map(|row| row.record.size()).sum());
                 (records.into_iter().enumerate()).try_for_each(|(nth, one)| {
-                    self.take(row_of(&format, one, &label, 0).with_id(id.part(nth)), nth)
+                    self.take(row_of(one, &label, 0).with_id(id.part(nth)), nth)
                 })
             }
             Err(cause) => {
@@ -146,15 +146,18 @@ impl<'a> Batch<'a> {
         id: Id,
     ) -> Result<()> {
         match row {
-            Ok(Row { record, line, .. }) => {
-                self.weigh(record.size());
-                self.take(row_of(format, record, label, line).with_id(id), 0)
+            Ok(row) => {
+                self.weigh(row.record.size());
+                let line = row.line;
+                self.take(row_of(row, label, line).with_id(id), 0)
             }
+            Err(fault @ Fault { text: None, .. }) => Err(refused(fault.in_input(&label.origin))),
             Err(Fault {
-                line, cause, text, ..
+                line,
+                cause,
+                text: Some(text),
+                ..
             }) => {
-                let text =
-                    text.ok_or_else(|| refused(format!("{}, line {line}: {cause}", label.origin)))?;
                 self.weigh(text.len());
                 let parcel = Parcel::of(Data::Bytes(text.into()), label, line).with_id(id);
                 self.unreadable(parcel, format, cause)
@@ -215,16 +218,18 @@ impl<'a> Batch<'a> {
                 flow.escape_debug()
             )));
         }
-        let format = self.flow.from.reading.format().or(format.as_ref());
+        let format = self.flow.from.reading.format().cloned().or(format);
+        let format = format.map(|format| self.plan.types.bind(format));
+        let format = format.as_ref();
         let (Stage::Read, Some(bytes), Some(format)) = (parcel.stage, parcel.bytes(), format)
         else {
             let again = (format.zip(parcel.record()))
-                .and_then(|(format, row)| Some((format, format.read_again(row, parcel.unset)?)));
+                .and_then(|(format, row)| format.read_again(row, parcel.unset));
             self.parcels.push(match again {
-                Some((format, row)) => Parcel {
+                Some(row) => Parcel {
                     stage: parcel.stage,
                     id: parcel.id,
-                    ..row_of(format, row, &parcel.label, 0)
+                    ..row_of(row, &parcel.label, 0)
                 },
                 None => parcel,
             });
@@ -236,9 +241,8 @@ impl<'a> Batch<'a> {
         };
         match decoded {
             Ok(records) => {
-                self.weigh(records.iter().map(Record::size).sum());
-                let part =
-                    |(nth, one)| row_of(format, one, &parcel.label, 0).with_id(parcel.id.part(nth));
+                self.weigh(records.iter().map(|row| row.record.size()).sum());
+                let part = |(nth, one)| row_of(one, &parcel.label, 0).with_id(parcel.id.part(nth));
                 self.parcels
                     .extend(records.into_iter().enumerate().map(part));
             }
@@ -248,28 +252,28 @@ impl<'a> Batch<'a> {
     }
 }
 
-fn row_of(format: &Format, record: Record, label: &Arc<Label>, line: u64) -> Parcel {
-    let mut parcel = Parcel::of(Data::Record(record.into()), label, line);
-    parcel.unset = format.unset();
+fn row_of(row: Row, label: &Arc<Label>, line: u64) -> Parcel {
+    let mut parcel = Parcel::of(Data::Record(row.record.into()), label, line);
+    parcel.unset = row.unset;
     parcel
 }
 
 /// All of a message's records, which must be at least one.
-fn records(rows: impl Iterator<Item = Result<Row, Fault>>) -> Result<Vec<Record>, String> {
+fn records(rows: impl Iterator<Item = Result<Row, Fault>>) -> Result<Vec<Row>, String> {
     let (mut records, mut size) = (Vec::new(), 0);
     for row in rows {
-        let Row { record, .. } = row.map_err(|Fault { line, cause, .. }| match line {
+        let row = row.map_err(|Fault { line, cause, .. }| match line {
             0 | 1 => cause,
             _ => format!("line {line}: {cause}"),
         })?;
-        size += size_of::<Parcel>() + record.size();
+        size += size_of::<Parcel>() + row.record.size();
         if size > LARGEST_PARCEL {
             let mib = LARGEST_PARCEL >> 20;
             return Err(format!(
                 "the message is larger than {mib} MiB once it is decoded"
             ));
         }
-        records.push(record);
+        records.push(row);
     }
     match records.is_empty() {
         true => Err("the message holds no record".to_owned()),

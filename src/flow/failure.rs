@@ -158,7 +158,7 @@ impl Entry {
                 ),
                 ..Parcel::of(data, &label, 0)
             },
-            format: text("format").and_then(|name| Format::of_file(&format!("a.{name}"))),
+            format: text("format").and_then(Format::named),
         })
     }
 }

@@ -26,6 +26,7 @@ mod bisect;
 mod checkpoint;
 mod definition;
 mod delivery;
+mod destination_types;
 mod diagnosis;
 mod ends;
 mod failure;

@@ -1,5 +1,6 @@
 //! A flow's settings, joined with the types of its resources.
 
+use super::destination_types::DestinationTypes;
 use super::ends::Reading;
 use super::format::Format;
 use super::sink::{Role, Sink};
@@ -20,6 +21,7 @@ pub(super) struct Plan {
     pub(super) through: Option<Sink>,
     pub(super) to: Sink,
     pub(super) failed: Option<Sink>,
+    pub(super) types: DestinationTypes,
     needs_records: bool,
 }
 
@@ -57,6 +59,7 @@ impl Plan {
             through,
             to,
             failed,
+            types: DestinationTypes::default(),
         })
     }
 
@@ -66,11 +69,12 @@ impl Plan {
     }
 
     fn format(&self, as_needed: impl FnOnce() -> Result<Format>) -> Result<Option<Format>> {
-        match &self.from.reading {
-            Reading::Records(format) => Ok(Some(format.clone())),
-            Reading::AsNeeded if self.needs_records => as_needed().map(Some),
-            Reading::AsNeeded | Reading::Bytes => Ok(None),
-        }
+        let format = match &self.from.reading {
+            Reading::Records(format) => format.clone(),
+            Reading::AsNeeded if self.needs_records => as_needed()?,
+            Reading::AsNeeded | Reading::Bytes => return Ok(None),
+        };
+        Ok(Some(self.types.bind(format)))
     }
 
     /// `None` if it moves as bytes.

@@ -187,8 +187,8 @@ impl<'a> End<'a> {
             match entry.text()?.to_lowercase().as_str() {
                 "bytes" => unformatted = Reading::Bytes,
                 name => {
-                    let named = Format::of_file(&format!("a.{name}"));
-                    let choices = r#""csv", "json", "jsonl" or "bytes""#;
+                    let named = Format::named(name);
+                    let choices = r#""csv", "json", "jsonl", "xlsx" or "bytes""#;
                     format = Some(named.ok_or_else(|| entry.must_be(choices))?);
                 }
             }

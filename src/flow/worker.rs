@@ -12,6 +12,7 @@ use super::source::{self, OpenSource, Purpose, Remaining};
 use super::status::StatusBoard;
 use super::waits::{Halt, Waits, may_pass};
 use super::{Flow, Next, Parcel, Quiet, State, Step, about, refused, scope_of, wrong};
+use crate::adapter::Model;
 use crate::{Broker, Result};
 
 /// How often an empty source is asked again while a batch is open.
@@ -88,12 +89,14 @@ impl<'a, S: Step> Worker<'a, S> {
             self.waits.until_up(self.broker, name).await?;
         }
         self.decide().await?;
+        self.look_up_types().await?;
         self.waits.clear();
         let mut empty_polls = 0;
         while self.next == Next::Continue && !self.waits.is_stopped() {
             if let Some(batch) = self.fill().await? {
                 empty_polls = 0;
-                match self.is_undecided && self.decide().await? {
+                let is_misread = plan.types.were_used() && self.look_up_types().await?;
+                match is_misread || (self.is_undecided && self.decide().await?) {
                     true => self.source.give_back().await,
                     false => self.settle(batch).await?,
                 }
@@ -135,6 +138,21 @@ impl<'a, S: Step> Worker<'a, S> {
                 }
                 Err(error) if may_pass(&error) => self.waits.back_off(error).await?,
                 Err(error) => return Err(Halt::Failed(error)),
+            }
+        }
+    }
+
+    /// Gives whether the types of the destination's columns have changed.
+    async fn look_up_types(&mut self) -> Result<bool, Halt> {
+        let (plan, broker) = (self.plan, self.broker);
+        loop {
+            match plan.types.look_up(broker, &plan.to).await {
+                Err(error) if may_pass(&error) => {
+                    if self.waits.until_up(broker, &plan.to.end.resource).await? {
+                        self.waits.back_off(error).await?;
+                    }
+                }
+                outcome => return Ok(outcome?),
             }
         }
     }
@@ -284,6 +302,12 @@ pub(super) async fn preview(
     let plan = Plan::new(flow, broker).await?;
     let mut source = source::open(flow, &plan, broker, Purpose::Preview).await?;
     broker.ready(&plan.from.resource).await?;
+    let model = broker.describe(&plan.from.resource).await?.model;
+    let has_cells = matches!(model, Model::Files(_)) || plan.from.reading.format().is_some();
+    // A source can be previewed while the destination is down.
+    if has_cells && plan.to.is_table() && broker.ready(&plan.to.end.resource).await.is_ok() {
+        plan.types.look_up(broker, &plan.to).await?;
+    }
     let mut batch = Batch::new(flow, &plan, most);
     while !batch.is_full() {
         match source.fetch(&mut batch).await? {

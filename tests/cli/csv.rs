@@ -28,6 +28,7 @@ fn a_file_as_people_save_it_gives_the_rows_of_a_clean_one() {
         format!("\u{feff}{clean}"),
         format!("\n,,\n{clean}"),
         format!("\"\",\"\"\n{clean}"),
+        format!("```csv\n{clean}```\n"),
         format!("Parts\n\n{clean}"),
         format!("Parts,,\nMay,,\n{clean}"),
         format!("sep=:\r\n{}", separated(":")),
@@ -98,7 +99,10 @@ fn a_file_that_cannot_be_read_one_way_names_the_line_and_the_cause() {
         (b"Parts\nid;name\n1;a\n", "set --header to 2"),
         (b"id,name,id\n1,a,2\n", "line 1: two columns are named `id`"),
         (b"id;name,note\n", "line 1: both ',' and ';' could separate"),
-        (b"```csv\nid\n1\n```\n", "line 1: a code fence"),
+        (
+            b"```csv\nid\n1\n```\n2",
+            "line 5: text follows the code fence",
+        ),
         (wide.as_bytes(), "line 2: the row has more than 32768 cells"),
     ] {
         folder.put("items.csv", file).failed(1, cause);
@@ -109,7 +113,7 @@ fn a_file_that_cannot_be_read_one_way_names_the_line_and_the_cause() {
 #[test]
 fn the_flags_settle_what_a_file_leaves_open() {
     let folder = Folder::with_table("id integer, name text, price real, day date");
-    folder.write("a.csv", b"1:Gr\xf6\xdfe:1.234,5:3.4.26\r\n2:NA:NA:NA\r\n");
+    folder.write("a.csv", b"1:Gr\xf6\xdfe:1,234:3.4.26\r\n2:NA:NA:NA\r\n");
     let put = |flags: &str| {
         let put = ["put", DB, "item", "--from", "a.csv"].into_iter();
         folder.run(&put.chain(flags.split_whitespace()).collect::<Vec<_>>())
@@ -125,7 +129,7 @@ fn the_flags_settle_what_a_file_leaves_open() {
         flags += &format!(" {flag} {value}");
     }
     put(&flags).done();
-    let rows = "{\"id\":1,\"name\":\"Größe\",\"price\":1234.5,\"day\":\"2026-04-03\"}\n\
+    let rows = "{\"id\":1,\"name\":\"Größe\",\"price\":1.234,\"day\":\"2026-04-03\"}\n\
                 {\"id\":2,\"name\":null,\"price\":null,\"day\":null}\n";
     assert_eq!(folder.items(), rows);
     put("--decimal x").failed(2, "--decimal must be");
@@ -143,11 +147,8 @@ fn assert_spellings_need_their_flags(url: &str, price: &str) {
         folder.run(&[&["put", url, "item", "--from", "a.csv"], flags].concat())
     };
     for (row, advice) in [
-        ("1;1,5;", "set --decimal"),
         ("1;1,234;", "set --decimal"),
         ("1;1.234;", "set --decimal"),
-        ("1;1.234,5;", "set --decimal"),
-        ("1 234;1;", "set --decimal"),
         ("N/A;1;", "set --null"),
         ("1;1;03/04/2026", "set --date-format"),
         ("1;1;3.4.26", "set --date-format"),

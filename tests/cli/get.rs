@@ -45,7 +45,7 @@ fn a_failure_after_some_rows_still_fails_the_command() {
     let ran = Folder::new().run(&["get", DB, &query]);
     ran.failed(1, "overflow");
     assert!(ran.text().starts_with("{\"n\":9223372036854755808}\n"));
-    assert!(ran.text().ends_with("}\n"));
+    assert!(ran.text().ends_with("}\ntollgate: the get failed here\n"));
 }
 
 #[cfg(target_os = "linux")]

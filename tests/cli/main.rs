@@ -10,6 +10,11 @@ mod get;
 mod json;
 #[cfg(target_os = "linux")]
 mod memory;
+mod notation;
+mod packed;
+mod packing;
+#[cfg(target_os = "linux")]
+mod pipes;
 mod put;
 #[cfg(target_os = "linux")]
 mod queue;

@@ -13,7 +13,7 @@ const MANUAL: &str = include_str!("../../docs/reference/settings.md");
 #[tokio::test]
 async fn a_resource_outranks_its_type_which_outranks_the_defaults() {
     let broker = open(
-        "[resources.own]\nurl = 'probe:'\nmax = 3\ncolour = 7\n\
+        "[resources.own]\nurl = 'probe:'\nmax = '3'\ncolour = 7\n\
          [resources.typed]\nurl = 'probe:'\n\
          [resources.plain]\nurl = 'sqlite::memory:'\n\
          [types.probe]\nmax = 0x10\ncolour = 'red'\n\

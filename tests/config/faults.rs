@@ -50,7 +50,7 @@ async fn an_unknown_name_has_its_line_and_the_nearest_valid_one() {
 #[tokio::test]
 async fn a_wrong_value_is_told_what_it_must_be() {
     assert_refusals(&[
-        ("~max = '16'", 3, "without quotes"),
+        ("~max = 'many'", 3, "a whole number"),
         ("~max = -1", 3, "not negative"),
         ("~max = 1.5", 3, "a whole number"),
         ("~pooled = 'no'", 3, "true or false"),

@@ -281,7 +281,7 @@ fn a_failure_store_that_can_take_nothing_lets_none_of_the_batch_land() {
 fn a_replay_applies_an_option_that_was_set_on_the_error_s_advice_and_applies_it_once() {
     let rig = Rig::new();
     rig.sql("create table stock (id integer, kilos real check (kilos < 10))");
-    rig.drop_in("a.csv", "id;kilos\n1;1,5\n2;12,345\n");
+    rig.drop_in("a.csv", "id;kilos\n1;1,500\n2;12,345\n");
     let to = TO.replace("item", "stock");
     rig.flow(&[FROM, &to, FAILED])
         .counts(&[], [2, 0, 2])

@@ -4,12 +4,16 @@
 #[allow(dead_code, reason = "the other commands' tests use the rest")]
 mod folder;
 
+#[path = "../cli/packing.rs"]
+mod packing;
+
 mod command;
 mod copies;
 mod destinations;
 mod dialect;
 mod failures;
 mod folders;
+mod formats;
 mod guide;
 #[cfg(target_os = "linux")]
 mod memory;

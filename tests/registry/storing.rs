@@ -115,7 +115,7 @@ async fn a_wrong_definition_names_its_fault_and_shows_no_secret() {
     for (definition, words) in [
         (Definition::default(), "needs `url`"),
         (db().set("maxx", 1), "did you mean `max`?"),
-        (db().set("max", "3"), "whole number"),
+        (db().set("max", "three"), "whole number"),
         (db().set("max", u64::MAX), "too large"),
         (db().set("min", 11), "`min`"),
         (db().set("budget", "none"), "no budget is named"),

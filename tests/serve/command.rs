@@ -102,3 +102,19 @@ async fn every_registry_action_works_from_a_terminal() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_file_s_options_leave_a_served_table_s_text_alone() {
+    let server = Server::start("").await;
+    fs::write(server.path("stdin"), "").unwrap();
+    fs::write(server.path("a.csv"), "pos;v\n1.200;1.200\n").unwrap();
+    for line in [
+        "resource|add|db|sqlite::memory:|--enable",
+        "resource|put|db|create table t (pos text, v integer)",
+        "resource|put|db|t|--from|a.csv|--decimal|,",
+    ] {
+        run(&server, line, 0).await;
+    }
+    let rows = run(&server, "resource|get|db|select * from t", 0).await;
+    assert_eq!(rows, "{\"pos\":\"1.200\",\"v\":1200}\n");
+}

@@ -65,6 +65,7 @@ const ROUTES: &[(&str, &str, [u16; 6])] = &[
     ),
     ("POST /v1/resources/{name}/get", WHAT, uses(200)),
     ("POST /v1/resources/{name}/put", WHAT, uses(200)),
+    ("POST /v1/resources/{name}/schema", WHAT, uses(422)),
     ("POST /v1/scopes", r#"{"resources": ["{name}"]}"#, uses(201)),
     (
         "POST /v1/scopes/{id}/resources/{name}/get",

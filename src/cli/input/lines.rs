@@ -12,7 +12,7 @@ use crate::shell::Failure;
 /// Where in the input each record began.
 #[derive(Clone)]
 pub struct RecordLines {
-    name: Arc<str>,
+    pub(super) name: Arc<str>,
     lines: Arc<Mutex<Lines>>,
 }
 
@@ -47,7 +47,7 @@ impl RecordLines {
         Failure::failed(message).caused_by(failure.error().cloned())
     }
 
-    pub(super) fn of_line(&self, line: u64) -> String {
+    fn of_line(&self, line: u64) -> String {
         format!("{}, line {line}", self.name)
     }
 }

@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 
 pub use self::lines::RecordLines;
 pub use self::reading::Reading;
-use super::Failure;
+use super::{Failure, pipe};
 use crate::flow::format::{Format, Rows};
 use crate::{Body, Error, ErrorKind, Record};
 
@@ -67,6 +67,10 @@ impl Input {
             loop {
                 let mut chunk = vec![0; ONE_READ];
                 let (chunk, is_last) = match self.reader.read(&mut chunk) {
+                    Ok(0) if pipe::was_left_unfinished(self.path.as_deref()) => {
+                        let cause = format!("the command that wrote to {} failed", self.name());
+                        (Err(Error::new(ErrorKind::Request, cause)), true)
+                    }
                     Ok(0) if !is_first => return,
                     Ok(count) => {
                         chunk.truncate(count);
@@ -109,10 +113,8 @@ fn records(rows: Rows, lines: RecordLines) -> impl Stream<Item = Result<Record, 
         lines.extend(batch.iter().flatten().map(|row| row.line));
         let named = lines.clone();
         let records = batch.into_iter().map(move |row| {
-            row.map(|row| row.record).map_err(|fault| {
-                let cause = format!("{}: {}", named.of_line(fault.line), fault.cause);
-                Error::new(ErrorKind::Request, cause)
-            })
+            row.map(|row| row.record)
+                .map_err(|fault| Error::new(ErrorKind::Request, fault.in_input(&named.name)))
         });
         Ok(Some((stream::iter(records), (rows, lines))))
     });

@@ -12,6 +12,8 @@ enum Kind {
     Json,
     /// An object a line, as `get` prints them
     Jsonl,
+    /// An Excel workbook
+    Xlsx,
     /// The bytes as they are
     Bytes,
 }
@@ -51,6 +53,10 @@ pub struct Reading {
     /// CSV: how dates are written, such as DD/MM/YYYY or %d/%m/%Y
     #[arg(long, requires = "from", value_name = "PATTERN")]
     date_format: Option<String>,
+
+    /// A workbook's sheet, if it has several. The flags for CSV apply to it too
+    #[arg(long, requires = "from", value_name = "NAME")]
+    sheet: Option<String>,
 }
 
 impl Reading {
@@ -64,6 +70,7 @@ impl Reading {
             Some(Kind::Csv) => Some(Format::csv()),
             Some(Kind::Json) => Some(Format::json()),
             Some(Kind::Jsonl) => Some(Format::json_lines()),
+            Some(Kind::Xlsx) => Some(Format::xlsx()),
             Some(Kind::Bytes) => None,
             None => match takes_records {
                 Some(true) => Some(by_name(input)?),
@@ -96,6 +103,7 @@ impl Reading {
             ("null", &self.null),
             ("decimal", &self.decimal),
             ("date_format", &self.date_format),
+            ("sheet", &self.sheet),
         ];
         (all.into_iter()).filter_map(|(name, value)| Some((name, value.as_deref()?)))
     }
@@ -109,7 +117,7 @@ fn by_name(input: &Input) -> Result<Format, Failure> {
     let name = input.name();
     Format::of_file(&name).ok_or_else(|| {
         Failure::usage(format!(
-            "cannot tell the format of {name} from its name; add --format csv, json, jsonl or bytes"
+            "cannot tell the format of {name} from its name; add --format csv, json, jsonl, xlsx or bytes"
         ))
     })
 }

@@ -16,6 +16,7 @@ use tokio::io::AsyncWriteExt;
 use self::table::Table;
 use self::text::Text;
 use super::{Failure, note, unless_closed};
+use crate::flow::format::INCOMPLETE;
 use crate::server::envelope;
 use crate::{Columns, Item, Record};
 
@@ -33,7 +34,8 @@ pub enum Messages {
     AsRecords,
 }
 
-/// Prints items as they come. An error among them is returned after what came before it is out.
+/// Prints items as they come. An error among them is returned after what came before it is out,
+/// and JSON Lines then end in a line that says so.
 /// A reader that has gone away ends the printing, and is no failure.
 pub async fn print(items: impl Stream<Item = crate::Result<Item>>) -> Result<(), Failure> {
     print_with(Messages::AsBytes, items).await
@@ -85,7 +87,7 @@ impl Printer {
         messages: Messages,
         items: impl Stream<Item = crate::Result<Item>>,
     ) -> io::Result<crate::Result<()>> {
-        let mut items = pin!(items);
+        let (mut items, mut has_messages) = (pin!(items), false);
         let outcome = loop {
             let next = match items.next().now_or_never() {
                 Some(next) => next,
@@ -93,6 +95,7 @@ impl Printer {
             };
             match next {
                 Some(Ok(Item::Message(message))) => {
+                    has_messages = true;
                     self.add(match messages {
                         Messages::AsBytes => message.body.into(),
                         Messages::AsRecords => envelope(message, identity).into(),
@@ -108,6 +111,9 @@ impl Printer {
                 self.write().await?;
             }
         };
+        if outcome.is_err() && !has_messages && matches!(self.form, Form::Pipe(Some(_))) {
+            self.unwritten.extend([INCOMPLETE, "\n"].concat().bytes());
+        }
         self.write_all().await?;
         Ok(outcome)
     }

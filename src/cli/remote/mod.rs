@@ -11,6 +11,7 @@ use serde_json::Value as Json;
 use super::{Failure, target};
 use crate::adapter::Url;
 use crate::config::Config;
+use crate::flow::format::ColumnTypes;
 use crate::{Body, Broker, Error, ErrorKind, Record, Reply, Request, Resource, Secret, Value};
 
 const SERVER: &str = "server";
@@ -77,16 +78,23 @@ fn escaped(text: &str) -> String {
 impl Client<'_> {
     /// The reply, which is bytes, of a call that succeeded.
     async fn call(&self, method: &str, path: &str, body: Option<Body>) -> Result<Reply, Failure> {
+        Self::succeeded(self.send(method, path, body).await?).await
+    }
+
+    async fn send(&self, method: &str, path: &str, body: Option<Body>) -> Result<Reply, Failure> {
         let request = Request::new(path.to_owned())
             .meta("reply", "bytes")
             .meta("allow_status", FAILURES);
-        let reply = match method {
+        Ok(match method {
             "GET" => self.0.get(SERVER, request).await?,
             _ => {
                 let request = body.into_iter().fold(request, Request::body);
                 self.0.put(SERVER, request.meta("method", method)).await?
             }
-        };
+        })
+    }
+
+    async fn succeeded(reply: Reply) -> Result<Reply, Failure> {
         let status = reply.metadata().get("status").cloned().unwrap_or_default();
         if status.starts_with('2') {
             return Ok(reply);
@@ -117,6 +125,17 @@ impl Client<'_> {
         let ours = (self.0.types().into_iter()).find(|one| Some(one.name) == name);
         let theirs = its.get("takes_records").map(|it| *it == Value::Bool(true));
         Ok(theirs.or(ours.map(|one| one.takes_records)))
+    }
+
+    /// Knows no column if `table` is none, or the server is too old to say.
+    async fn column_types(&self, path: &str, table: &str) -> Result<ColumnTypes, Failure> {
+        let body = serde_json::json!({"what": table}).to_string();
+        let reply = self.send("POST", path, Some(body.into())).await?;
+        if let Some("404" | "422") = reply.metadata().get("status").map(String::as_str) {
+            return Ok(ColumnTypes::default());
+        }
+        let schema = document(Self::succeeded(reply).await?).await?;
+        Ok(ColumnTypes::of_schema(&schema))
     }
 
     /// The objects of the list under `key`.

@@ -13,6 +13,7 @@ use crate::cli::call::Call;
 use crate::cli::input::Input;
 use crate::cli::output::print_all;
 use crate::cli::{Failure, note, output, put, usage};
+use crate::flow::format::Format;
 use crate::server::LARGEST_CALL_MIB;
 use crate::{Error, ErrorKind, Notation, Record, Reply, Value, exact_json};
 
@@ -217,7 +218,13 @@ async fn put(client: &Client<'_>, args: put::Args) -> Result<(), Failure> {
     let (mut route, mut json) = (path(&call.target, "/put")?, call.json());
     let input = Input::open(from).await?;
     let takes_records = client.takes_records(&path(&call.target, "")?).await?;
-    let format = args.reading.format(&input, takes_records)?;
+    let mut format = args.reading.format(&input, takes_records)?;
+    if format.as_ref().is_some_and(Format::has_cells) {
+        let types = client
+            .column_types(&path(&call.target, "/schema")?, &call.what)
+            .await?;
+        format = format.map(|format| format.bound_for(types));
+    }
     let is_bytes = format.is_none();
     let (mut body, lines) = input.into_body(format).await?;
     if is_bytes {

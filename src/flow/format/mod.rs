@@ -1,26 +1,33 @@
-//! Records as bytes: CSV, JSON and JSON Lines.
+//! Records as bytes: CSV, JSON, JSON Lines and workbooks, compressed or not.
 
+mod column_types;
 mod csv;
 mod encoding;
 #[cfg(feature = "_fuzz")]
 pub(super) mod fuzz;
 mod json;
+mod packed;
 mod parser;
 mod rows;
 #[cfg(test)]
 mod tests;
 mod text;
+mod workbook;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::Stream;
 
+pub(crate) use self::column_types::ColumnTypes;
 pub(crate) use self::csv::Unset;
 use self::encoding::Encoding;
 use self::parser::Parser;
 pub(crate) use self::rows::Rows;
-use crate::{Error, ErrorKind, Record, Result};
+use crate::{Error, ErrorKind, Record, Result, Value};
+
+/// The last line of JSON Lines whose writer failed. It is no JSON, so no reader takes them for whole.
+pub(crate) const INCOMPLETE: &str = "tollgate: the get failed here";
 
 /// How records are read from bytes and written as bytes.
 ///
@@ -71,11 +78,37 @@ pub(crate) struct Row {
     pub line: u64,
     /// About how many bytes of input it took.
     pub size: usize,
+    /// The options that a replay may still apply to it.
+    pub unset: Unset,
+    /// See [`values_as_read`]. `None` if they are the record's.
+    as_read: Option<Vec<Value>>,
+}
+
+impl Row {
+    fn new(record: Record, line: u64, size: usize) -> Self {
+        Self {
+            record,
+            line,
+            size,
+            unset: Unset::default(),
+            as_read: None,
+        }
+    }
+}
+
+/// A row's values as the options alone make them. Checkpoints know a row by these, since they
+/// change neither with the destination's columns nor with the rows that are added to the file.
+pub(crate) fn values_as_read(row: &Result<Row, Fault>) -> Option<&[Value]> {
+    match row {
+        Ok(row) => Some(row.as_read.as_deref().unwrap_or(row.record.values())),
+        Err(fault) => fault.as_read.as_deref(),
+    }
 }
 
 /// What is wrong with the input, and on which line.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Fault {
+    /// 0 if the whole input is at fault.
     pub line: u64,
     pub cause: String,
     /// A document that holds just the bad row, if reading goes on after it. Without one, the rest
@@ -83,6 +116,8 @@ pub(crate) struct Fault {
     pub text: Option<String>,
     /// Whether the input holds nothing at all.
     pub(crate) is_blank: bool,
+    /// See [`values_as_read`].
+    as_read: Option<Vec<Value>>,
 }
 
 impl Fault {
@@ -92,6 +127,15 @@ impl Fault {
             cause,
             text,
             is_blank: false,
+            as_read: None,
+        }
+    }
+
+    /// Its cause, after the input's name and the line.
+    pub(crate) fn in_input(&self, name: &str) -> String {
+        match self.line {
+            0 => format!("{name}: {}", self.cause),
+            line => format!("{name}, line {line}: {}", self.cause),
         }
     }
 
@@ -116,6 +160,7 @@ impl Format {
         "null",
         "decimal",
         "date_format",
+        "sheet",
     ];
 
     /// A row of column names, then a record a row.
@@ -133,14 +178,41 @@ impl Format {
         Self::of(Syntax::JsonLines)
     }
 
-    /// By a file's extension, in any letter case: `csv`, `tsv`, `json`, `jsonl` or `ndjson`.
+    /// An Excel workbook, which can only be read. It takes the options of CSV, and `sheet`.
+    pub fn xlsx() -> Self {
+        Self::of(Syntax::Csv(Arc::new(csv::Options::workbook())))
+    }
+
+    /// By a file's extension, in any letter case: `csv`, `tsv`, `json`, `jsonl`, `ndjson`, `xlsx`
+    /// or `xlsm`. A `gz` or `zip` after it is passed over.
     pub fn of_file(name: &str) -> Option<Self> {
-        match Path::new(name).extension()?.to_ascii_lowercase().to_str()? {
+        let name = Path::new(name);
+        let unpacked = || Self::of_file(name.file_stem()?.to_str()?).filter(Self::is_writable);
+        match name.extension()?.to_ascii_lowercase().to_str()? {
             "csv" => Some(Self::csv()),
             "tsv" => Some(Self::of(Syntax::Csv(Arc::new(csv::Options::tabbed())))),
             "json" => Some(Self::json()),
             "jsonl" | "ndjson" => Some(Self::json_lines()),
+            "xlsx" | "xlsm" => Some(Self::xlsx()),
+            "gz" => unpacked(),
+            "zip" => unpacked().or_else(|| Some(Self::csv())),
             _ => None,
+        }
+    }
+
+    /// By an extension alone, as a settings file names one.
+    pub(crate) fn named(extension: &str) -> Option<Self> {
+        let is_packing = extension.contains('.') || extension.eq_ignore_ascii_case("zip");
+        Self::of_file(&format!("a.{extension}")).filter(|_| !is_packing)
+    }
+
+    /// For the file of this name in an archive, whose own name may have said nothing.
+    fn within_archive(&self, name: &str) -> Self {
+        match Self::of_file(name) {
+            Some(Self { syntax, .. }) if self.has_cells() && !matches!(syntax, Syntax::Csv(_)) => {
+                Self { syntax, ..*self }
+            }
+            _ => self.clone(),
         }
     }
 
@@ -170,6 +242,7 @@ impl Format {
     /// | `null` | a text that means null, such as `NULL` |
     /// | `decimal` | `,` or `.` |
     /// | `date_format` | a pattern such as `%d/%m/%Y` or `DD/MM/YYYY` |
+    /// | `sheet` | the name of a workbook's sheet |
     ///
     /// # Errors
     ///
@@ -191,28 +264,30 @@ impl Format {
         outcome.map(|()| self).map_err(wrong)
     }
 
-    pub(crate) fn unset(&self) -> Unset {
-        match &self.syntax {
-            Syntax::Csv(options) => options.unset(),
-            Syntax::Json | Syntax::JsonLines => Unset::default(),
-        }
+    /// Whether the destination's column types say how it is read.
+    pub(crate) fn has_cells(&self) -> bool {
+        matches!(self.syntax, Syntax::Csv(_))
     }
 
-    /// A row that was read with options `unset`, as it would have been read with this format's.
-    /// `None` if that makes no difference, or it could not be read then.
-    pub(crate) fn read_again(&self, row: &Record, unset: Unset) -> Option<Record> {
-        let Syntax::Csv(options) = &self.syntax else {
-            return None;
-        };
-        let syntax = Syntax::Csv(Arc::new(options.set_since(unset)?));
-        let text = String::from_utf8(Self::csv().encode_one(row).ok()?).ok()?;
-        let again = Self {
-            syntax,
-            ..Self::csv()
+    pub(crate) fn is_writable(&self) -> bool {
+        !matches!(&self.syntax, Syntax::Csv(options) if options.is_workbook())
+    }
+
+    /// For rows that are bound for columns of these types.
+    pub(crate) fn bound_for(mut self, types: ColumnTypes) -> Self {
+        if let Syntax::Csv(options) = &mut self.syntax {
+            Arc::make_mut(options).set_types(types);
         }
-        .decode_kept(&text)
-        .next()?;
-        Some(again.ok()?.record)
+        self
+    }
+
+    /// A record that was read with options `unset`, as it would have been read with this format's.
+    /// `None` if that makes no difference, or it could not be read then.
+    pub(crate) fn read_again(&self, record: &Record, unset: Unset) -> Option<Row> {
+        match &self.syntax {
+            Syntax::Csv(options) => options.read_again(record, unset),
+            Syntax::Json | Syntax::JsonLines => None,
+        }
     }
 
     pub(crate) fn extension(&self) -> &'static str {
@@ -253,9 +328,10 @@ impl Format {
         Self::of(syntax).decode(text.as_bytes())
     }
 
-    /// The rows of a file of any size, parsed off the async workers and a bounded amount ahead.
+    /// The rows of a file of any size, parsed off the async workers and a bounded amount ahead. It
+    /// may be compressed, or a workbook.
     pub(crate) fn read(&self, body: impl Stream<Item = Result<Vec<u8>>> + Send + 'static) -> Rows {
-        Rows::start(Parser::new(self), body)
+        Rows::start(self.clone(), body)
     }
 
     /// One whole document.
@@ -264,6 +340,7 @@ impl Format {
         records: impl Iterator<Item = &'a Record> + Clone,
     ) -> Result<Vec<u8>> {
         self.bytes_of(match &self.syntax {
+            _ if !self.is_writable() => Err("a workbook can only be read; write CSV".to_owned()),
             Syntax::Csv(options) => csv::write(options, records),
             Syntax::Json => json::write_array(records),
             Syntax::JsonLines => json::write_lines(records),

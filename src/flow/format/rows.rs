@@ -1,14 +1,18 @@
 //! Parses a stream of bytes on a blocking thread, a little ahead of whoever takes the rows.
 
+use std::fs::File;
 use std::pin::pin;
+use std::{io, mem, thread};
 
-use futures_util::{Stream, TryStreamExt};
-use tokio::sync::mpsc;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::{self, AbortHandle};
 
+use super::packed::{Packing, damaged};
 use super::parser::Parser;
-use super::{Fault, Row};
-use crate::{Error, ErrorKind, Result};
+use super::{Fault, Format, Row};
+use crate::{Error, ErrorKind, Result, open_files};
 
 /// With the size of a batch, this bounds the memory.
 const BATCHES_AHEAD: usize = 4;
@@ -30,12 +34,12 @@ pub struct Rows {
 
 impl Rows {
     pub(super) fn start(
-        parser: Parser,
+        format: Format,
         body: impl Stream<Item = Result<Vec<u8>>> + Send + 'static,
     ) -> Self {
         let (sender, receiver) = mpsc::channel(BATCHES_AHEAD);
         let reader = tokio::spawn(async move {
-            let outcome = read(parser, body, &sender).await;
+            let outcome = read(format, body, &sender).await;
             let _ = sender.send(outcome.map(|()| None)).await;
         });
         Self {
@@ -71,8 +75,84 @@ impl Drop for Rows {
     }
 }
 
-/// No thread is held while this waits for the stream or for the caller.
 async fn read(
+    format: Format,
+    body: impl Stream<Item = Result<Vec<u8>>>,
+    sender: &mpsc::Sender<Message>,
+) -> Result<()> {
+    let (mut body, mut head) = (pin!(body.fuse()), Vec::new());
+    while Packing::is_undecided(&head)
+        && let Some(chunk) = body.try_next().await?
+    {
+        head.extend(chunk);
+    }
+    let packing = Packing::of(&head);
+    let body = stream::iter([Ok(head)]).chain(body);
+    let Some(packing) = packing else {
+        return read_text(Parser::new(&format), body, sender).await;
+    };
+    let fault = match packing.refusal() {
+        Some(fault) => Some(fault),
+        None => unpack(packing, spool(body).await?, format, sender.clone()).await?,
+    };
+    if let Some(fault) = fault {
+        let _ = sender.send(Ok(Some(vec![Err(fault)]))).await;
+    }
+    Ok(())
+}
+
+/// A file without a name that holds all of `body`. An archive has its index at its end.
+async fn spool(body: impl Stream<Item = Result<Vec<u8>>>) -> Result<File> {
+    let file = task::spawn_blocking(tempfile::tempfile).await;
+    let mut file = tokio::fs::File::from_std(file.map_err(|_| stopped())?.map_err(no_room)?);
+    let mut body = pin!(body);
+    while let Some(chunk) = body.try_next().await? {
+        file.write_all(&chunk).await.map_err(no_room)?;
+    }
+    file.flush().await.map_err(no_room)?;
+    Ok(file.into_std().await)
+}
+
+/// Sends the rows, and gives the fault that ended them. The thread is not Tokio's, which would
+/// wait for it when the program ends.
+async fn unpack(
+    packing: Packing,
+    file: File,
+    format: Format,
+    sender: mpsc::Sender<Message>,
+) -> Result<Option<Fault>> {
+    let (done, outcome) = oneshot::channel();
+    let work = move || {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let read = packing.read(file, &format, &mut |item| {
+            bytes += size(&item);
+            batch.push(item);
+            if batch.len() < BATCH_ROWS && bytes < BATCH_BYTES {
+                return true;
+            }
+            bytes = 0;
+            sender
+                .blocking_send(Ok(Some(mem::take(&mut batch))))
+                .is_ok()
+        });
+        if !batch.is_empty() {
+            let _ = sender.blocking_send(Ok(Some(batch)));
+        }
+        let _ = done.send(read.err());
+    };
+    thread::Builder::new().spawn(work).map_err(no_room)?;
+    let crashed = |_| Some(damaged("its reader failed"));
+    Ok(outcome.await.unwrap_or_else(crashed))
+}
+
+fn no_room(error: io::Error) -> Error {
+    let folder = tempfile::env::temp_dir();
+    let message = format!("cannot unpack a file in {}: {error}", folder.display());
+    Error::new(open_files::kind_of(&error), message).with_source(error)
+}
+
+/// No thread is held while this waits for the stream or for the caller.
+async fn read_text(
     parser: Parser,
     body: impl Stream<Item = Result<Vec<u8>>>,
     sender: &mpsc::Sender<Message>,
@@ -125,14 +205,18 @@ impl Work {
                 self.hungry = true;
                 break;
             };
-            bytes += match &item {
-                Ok(row) => row.record.size(),
-                Err(fault) => fault.text.as_ref().map_or(0, String::len),
-            };
+            bytes += size(&item);
             batch.push(item);
         }
         self.used = chunk.len() - input.len();
         (batch, bytes)
+    }
+}
+
+fn size(item: &Result<Row, Fault>) -> usize {
+    match item {
+        Ok(row) => row.record.size(),
+        Err(fault) => fault.text.as_ref().map_or(0, String::len),
     }
 }
 

@@ -86,6 +86,10 @@ impl Sink {
             ),
             (end.merge && !is_through, "only `through` takes `merge`"),
             (
+                (end.format.as_ref()).is_some_and(|format| !format.is_writable()),
+                "cannot be written as a workbook; write CSV",
+            ),
+            (
                 is_sql && end.format.is_some(),
                 "takes records in no `format`",
             ),
@@ -119,7 +123,7 @@ impl Sink {
     }
 
     /// Without arguments, WHAT is a table; with them, a statement.
-    fn is_table(&self) -> bool {
+    pub(super) fn is_table(&self) -> bool {
         matches!(self.model, Model::Tables(_)) && self.args.is_empty()
     }
 

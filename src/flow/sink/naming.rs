@@ -64,7 +64,7 @@ impl Naming {
     }
 
     pub(super) fn format(&self) -> Option<Format> {
-        Format::of_file(&format!("a.{}", self.extension.as_ref()?))
+        Format::named(self.extension.as_ref()?).filter(Format::is_writable)
     }
 
     pub(super) fn fresh(&self, extension: &str) -> String {

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::feed::Feed;
-use crate::flow::format::{Fault, Row};
+use crate::flow::format::{Fault, Row, values_as_read};
 use crate::flow::id::Id;
 use crate::{Result, Value};
 
@@ -17,13 +17,12 @@ pub(super) struct Progress {
 impl Progress {
     pub(super) fn add(&mut self, row: &Result<Row, Fault>) {
         self.rows += 1;
-        match row {
-            Ok(row) => row
-                .record
-                .values()
-                .iter()
+        match (values_as_read(row), row) {
+            (None, Err(fault)) => self.mix(fault.text.as_deref().unwrap_or_default().as_bytes()),
+            (values, _) => values
+                .into_iter()
+                .flatten()
                 .for_each(|one| self.mix_value(one)),
-            Err(fault) => self.mix(fault.text.as_deref().unwrap_or_default().as_bytes()),
         }
     }
 

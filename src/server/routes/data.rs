@@ -6,9 +6,9 @@ use std::time::Instant;
 use axum::extract::{Path, Request as Sent};
 use axum::http::StatusCode;
 use axum::response::Response;
+use serde::Serialize;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::Request;
 use crate::registry::core::Principal;
 use crate::registry::entry::{Access, Entry, Phase};
 use crate::server::app::App;
@@ -17,6 +17,7 @@ use crate::server::input::{self, Call, Share};
 use crate::server::problem::{Answer, Problem};
 use crate::server::redactor::{self, Redactor};
 use crate::server::reply::{self, Records};
+use crate::{Record, Request};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Op {
@@ -117,4 +118,25 @@ pub(super) async fn get(caller: Caller, Path(name): Path<String>, sent: Sent) ->
     responses((status = OK, content((Records = "application/json"), (Bytes = "application/octet-stream")))))]
 pub(super) async fn put(caller: Caller, Path(name): Path<String>, sent: Sent) -> Answer<Response> {
     exchange(caller, &name, Op::Put, sent).await
+}
+
+/// A JSON Schema of one record.
+#[derive(Serialize, ToSchema)]
+#[schema(value_type = Object)]
+pub(super) struct Structure(Record);
+
+/// Describes the table, or other item of the catalog, that `what` names.
+#[utoipa::path(post, path = "/v1/resources/{name}/schema", params(("name" = String, Path)), request_body = Call,
+    responses((status = OK, body = Structure)))]
+pub(super) async fn schema(
+    caller: Caller,
+    Path(name): Path<String>,
+    sent: Sent,
+) -> Answer<axum::Json<Structure>> {
+    let (request, _share) = read(&caller.app, &caller.who, &name, Op::Get, sent).await?;
+    let (mut redactor, broker) = (Redactor::default(), caller.app.registry.broker());
+    usable(&caller, &name, &mut redactor).await?;
+    let schema = broker.schema(&name, request.what()).await;
+    let schema = schema.map_err(|error| redactor.problem(&error))?;
+    Ok(axum::Json(Structure(schema)))
 }

@@ -56,6 +56,7 @@ pub(super) fn api(app: &Arc<App>) -> Router {
         .routes(routes!(actions::test_new))
         .routes(routes!(data::get))
         .routes(routes!(data::put))
+        .routes(routes!(data::schema))
         .routes(routes!(scoped::open))
         .routes(routes!(scoped::get_in_scope))
         .routes(routes!(scoped::put_in_scope))

@@ -1,4 +1,4 @@
-//! The `date_format` option.
+//! Dates as a locale spells them.
 
 use jiff::civil::{Date, Time};
 use jiff::fmt::strtime::{self, BrokenDownTime};
@@ -84,6 +84,17 @@ impl DateFormat {
         let written = |pattern: &str| parts.to_string(pattern).ok().filter(holds_all);
         written(&self.pattern).or_else(|| written(&format!("{} {}", self.pattern, CLOCKS[0])))
     }
+}
+
+/// A date such as `3/4/2026` or `03.04.2026 14:05`, read with its day first and with its month first.
+pub(super) fn both_ways(text: &str) -> [Option<String>; 2] {
+    let patterns = match text.bytes().take(3).find(|byte| !byte.is_ascii_digit()) {
+        Some(b'/') => ["%d/%m/%Y", "%m/%d/%Y"],
+        Some(b'.') => ["%d.%m.%Y", "%m.%d.%Y"],
+        Some(b'-') => ["%d-%m-%Y", "%m-%d-%Y"],
+        _ => return [None, None],
+    };
+    patterns.map(|pattern| standard(pattern, text))
 }
 
 fn standard(pattern: &str, text: &str) -> Option<String> {

@@ -1,5 +1,6 @@
 //! Numbers as a locale spells them.
 
+use std::borrow::Cow;
 use std::net::Ipv4Addr;
 
 /// What sets off thousands, besides whichever of the point and the comma is not the decimal mark.
@@ -30,6 +31,24 @@ pub(super) fn read(text: &str, mark: char) -> Option<String> {
     })
 }
 
+/// With ASCII for full-width digits, and a leading `-` for `−17`, `(17)` and `17-`.
+pub(super) fn in_ascii(text: &str) -> Cow<'_, str> {
+    let narrow = |one: char| match one {
+        '−' => '-',
+        '０'..='９' | '．' | '－' | '＋' => char::from((u32::from(one) - 0xfee0) as u8),
+        other => other,
+    };
+    let text: Cow<'_, str> = match text.is_ascii() {
+        true => text.into(),
+        false => text.chars().map(narrow).collect::<String>().into(),
+    };
+    let in_brackets = (text.strip_prefix('(')).and_then(|rest| rest.strip_suffix(')'));
+    match in_brackets.or_else(|| text.strip_suffix('-')) {
+        Some(unsigned) => format!("-{unsigned}").into(),
+        None => text,
+    }
+}
+
 /// Such as `-12.5` or `1e-3`, but not `-inf`.
 pub(super) fn is_plain(text: &str) -> bool {
     text.ends_with(|c: char| c.is_ascii_digit()) && text.parse::<f64>().is_ok()
@@ -37,7 +56,7 @@ pub(super) fn is_plain(text: &str) -> bool {
 
 /// Such as `1.234`, which is a fraction in one country and a whole number in the next.
 pub(super) fn reads_two_ways(text: &str) -> bool {
-    let unsigned = text.strip_prefix('-').unwrap_or(text);
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
     matches!(unsigned.as_bytes(), [.., b'.', _, _, _] if unsigned.len() <= "999.999".len())
         && is_grouped(unsigned, ',')
 }

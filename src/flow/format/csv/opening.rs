@@ -4,7 +4,6 @@
 use super::options::{Names, Options, can_delimit};
 use super::{USUAL_DELIMITERS, number};
 use crate::flow::format::Fault;
-use crate::flow::format::Spelling;
 use crate::flow::format::encoding::{BYTE_ORDER_MARK, zero_bytes};
 use crate::flow::format::text::{LINE_ENDS, Text, is_line_end};
 
@@ -12,33 +11,28 @@ use crate::flow::format::text::{LINE_ENDS, Text, is_line_end};
 pub(super) const LINES: usize = 20;
 const BYTES: usize = 64 * 1024;
 
+pub(super) const CODE_FENCE: &str = "```";
+
 /// How a file writes its rows.
-#[derive(Clone, Copy)]
 pub(super) struct Dialect {
-    pub(super) spelling: Spelling,
     pub(super) delimiter: u8,
-    /// Whether `1.234` could be a whole number. Spreadsheets use semicolons where it is.
     pub(super) doubts_points: bool,
+    /// The cells of the first rows, which show how numbers and dates are written.
+    pub(super) sample: Vec<Vec<String>>,
 }
 
 impl Dialect {
-    /// Of a file that begins with these lines, where one such as `1.5` would settle the doubt.
-    pub(super) fn of(lines: &[&str], delimiter: u8, options: &Options) -> Self {
-        let all = || {
-            lines
-                .iter()
-                .flat_map(|line| cells(line, char::from(delimiter)))
-        };
-        let has = |mark, other| {
-            all().any(|cell| {
-                number::read(cell, mark).is_some() && number::read(cell, other).is_none()
-            })
-        };
-        let is_open = delimiter == b';' && options.decimal.is_none();
+    /// `lines` are those of `window`, from the header on.
+    fn of(mut lines: &[&str], window: &str, delimiter: u8, options: &Options) -> Self {
+        // The last may then be cut, even within a number.
+        if window.len() + char::MAX.len_utf8() > BYTES {
+            lines = &lines[..lines.len().saturating_sub(1)];
+        }
+        let row = |line: &&str| Vec::from_iter(cells(line, delimiter.into()).map(str::to_owned));
         Self {
-            spelling: options.spelling,
             delimiter,
-            doubts_points: is_open && (!has('.', ',') || has(',', '.')),
+            doubts_points: options.doubts_points(delimiter),
+            sample: lines.iter().map(row).collect(),
         }
     }
 }
@@ -46,12 +40,16 @@ impl Dialect {
 pub(super) struct Opening {
     /// By the option, or else by a `sep=` line.
     named: Option<u8>,
+    /// It was copied with the marks that set code apart in Markdown.
+    pub(super) is_fenced: bool,
 }
 
 impl Opening {
     pub(super) fn new(options: &Options) -> Self {
-        let named = options.delimiter;
-        Self { named }
+        Self {
+            named: options.delimiter,
+            is_fenced: false,
+        }
     }
 
     /// Takes what stands above the first row, and tells how the rows are written. `None` until enough text
@@ -66,16 +64,13 @@ impl Opening {
             return Ok(None);
         };
         let lines = outside_quotes(window, &LINE_ENDS).filter(|line| !is_blank(line));
+        let lines = lines.take_while(|line| !self.is_fenced || line.trim() != CODE_FENCE);
         let lines: Vec<_> = lines.collect();
         let here = text.line();
         let line_of = |offset| here + line_ends(&window[..offset]);
         let first = lines.first().copied().unwrap_or_default();
         if first.contains('\0') {
             return Err(Fault::last(here, zero_bytes(options.spelling)));
-        }
-        if first.starts_with("```") {
-            let cause = "a code fence stands above the column names; remove it";
-            return Err(Fault::last(here, cause));
         }
         if options.names == Names::Found
             && let Some((index, delimiter)) = self.header_below_a_title(&lines)
@@ -87,7 +82,7 @@ impl Opening {
                 .iter()
                 .all(|line| is_title(line, delimiter, follows_a_gap))
             {
-                let dialect = Dialect::of(&lines, delimiter as u8, options);
+                let dialect = Dialect::of(&lines[index..], window, delimiter as u8, options);
                 text.take(start);
                 return Ok(Some(dialect));
             }
@@ -101,7 +96,7 @@ impl Opening {
         }
         let delimiter = self.named.map_or_else(|| guess(&lines, options), Ok);
         let delimiter = delimiter.map_err(|cause| Fault::last(here, cause))?;
-        Ok(Some(Dialect::of(&lines, delimiter, options)))
+        Ok(Some(Dialect::of(&lines, window, delimiter, options)))
     }
 
     fn skip_to_a_row(&mut self, text: &mut Text, options: &Options) -> Option<()> {
@@ -111,6 +106,7 @@ impl Opening {
             let is_above = matches!(options.names, Names::OnLine(header) if text.line() < header);
             match separator_named_by(line) {
                 Some(named) => self.named = self.named.or(Some(named)),
+                None if !self.is_fenced && opens_a_fence(line) => self.is_fenced = true,
                 None if line.is_empty() || !(is_above || is_blank(line)) => return Some(()),
                 None => {}
             }
@@ -151,6 +147,11 @@ fn separator_named_by(line: &str) -> Option<u8> {
     let (named, padding) = rest.split_at_checked(1)?;
     let named = named.bytes().next().filter(|&named| can_delimit(named));
     named.filter(|_| start.eq_ignore_ascii_case("sep=") && is_blank(padding))
+}
+
+fn opens_a_fence(line: &str) -> bool {
+    let language = line.trim_end().strip_prefix(CODE_FENCE);
+    language.is_some_and(|language| language.chars().all(char::is_alphanumeric))
 }
 
 /// The delimiter in the first line. Of several, the one that gives the most rows its length.

@@ -4,6 +4,7 @@ use super::date::DateFormat;
 use super::header::check_names;
 use super::split::needs_quotes;
 use crate::Columns;
+use crate::flow::format::ColumnTypes;
 use crate::flow::format::Spelling;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,6 +17,12 @@ pub(crate) struct Options {
     pub(super) decimal: Option<char>,
     pub(super) date_format: Option<DateFormat>,
     pub(crate) spelling: Spelling,
+    pub(super) sheet: Option<String>,
+    /// The file's name says `xlsx`.
+    pub(super) is_workbook: bool,
+    /// The text is one row that was kept, without the rows that showed how its file is written.
+    pub(super) is_kept: bool,
+    pub(super) types: ColumnTypes,
 }
 
 /// Where the columns' names come from.
@@ -39,8 +46,33 @@ impl Options {
         }
     }
 
+    pub(crate) fn workbook() -> Self {
+        Self {
+            is_workbook: true,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn is_workbook(&self) -> bool {
+        self.is_workbook
+    }
+
+    pub(crate) fn sheet(&self) -> Option<&str> {
+        self.sheet.as_deref()
+    }
+
+    pub(crate) fn set_types(&mut self, types: ColumnTypes) {
+        self.types = types;
+    }
+
+    /// Whether `1.234` could be a whole number. Spreadsheets use semicolons where it is.
+    pub(super) fn doubts_points(&self, delimiter: u8) -> bool {
+        self.decimal.is_none() && (delimiter == b';' || (self.is_kept && delimiter != b','))
+    }
+
     pub(crate) fn for_kept(&self) -> Self {
         Self {
+            is_kept: true,
             names: Names::OnLine(1),
             ..self.clone()
         }
@@ -66,6 +98,7 @@ impl Options {
                 ));
             }
             "null" => self.null = Some(value.to_owned()),
+            "sheet" => self.sheet = Some(value.to_owned()),
             "decimal" => self.decimal = Some(decimal(value)?),
             _ => self.date_format = Some(DateFormat::new(value)?),
         }

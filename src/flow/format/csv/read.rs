@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::header::{BAD_QUOTE, Header};
-use super::opening::{Dialect, Opening};
+use super::opening::{CODE_FENCE, Dialect, Opening};
 use super::options::{Names, Options};
 use super::split::{Cell, Splitter};
+use crate::flow::format::Fault;
 use crate::flow::format::parser::Found;
 use crate::flow::format::text::{LINE_ENDS, Text};
-use crate::flow::format::{Fault, Row};
 
 pub(crate) struct Reader {
     options: Arc<Options>,
@@ -25,6 +25,14 @@ struct Table {
     splitter: Splitter,
     /// `None` before the first row.
     header: Option<Header>,
+    fence: Fence,
+}
+
+#[derive(PartialEq)]
+enum Fence {
+    None,
+    Open,
+    Closed,
 }
 
 impl Reader {
@@ -42,10 +50,16 @@ impl Reader {
                         return Ok(None);
                     };
                     let (splitter, header) = (Splitter::new(dialect.delimiter), None);
+                    let fence = if opening.is_fenced {
+                        Fence::Open
+                    } else {
+                        Fence::None
+                    };
                     self.stage = Stage::Rows(Box::new(Table {
                         dialect,
                         splitter,
                         header,
+                        fence,
                     }));
                 }
             }
@@ -80,33 +94,42 @@ impl Table {
 
     /// `None` for a row that is no record.
     fn read(&mut self, row: &str, line: u64, options: &Options) -> Found {
-        let (cells, dialect) = (self.splitter.cells(row), self.dialect);
+        match self.fence {
+            Fence::Open if row.trim() == CODE_FENCE => {
+                self.fence = Fence::Closed;
+                return Ok(None);
+            }
+            Fence::Closed => {
+                return Err(Fault::last(line, "text follows the code fence; remove it"));
+            }
+            Fence::Open | Fence::None => {}
+        }
+        let (cells, dialect) = (self.splitter.cells(row), &self.dialect);
         let is_empty = cells.clone().all(Cell::is_empty);
         let header = match (&mut self.header, &options.names) {
             (Some(header), _) => header,
             (None, Names::Found | Names::OnLine(_)) => {
-                let header = (!is_empty).then(|| Header::of_row(cells, row, line, dialect));
+                let header =
+                    (!is_empty).then(|| Header::of_row(cells, row, line, dialect, options));
                 self.header = (header.transpose()).map_err(|cause| Fault::last(line, cause))?;
                 return Ok(None);
             }
             (unset, Names::Numbered) => {
-                let names = (1..=cells.len()).map(|place| format!("column{place}"));
-                unset.insert(Header::of_names(names.collect(), dialect))
+                unset.insert(Header::numbered(cells.len(), dialect, options))
             }
-            (unset, Names::Given(names)) => unset.insert(Header::of_names(names.clone(), dialect)),
+            (unset, Names::Given(names)) => {
+                unset.insert(Header::of_names(names.names(), dialect, options))
+            }
         };
         let has_text = || header.quotes_tell(cells.clone()) && cells.clone().any(Cell::is_quoted);
         if is_empty && !has_text() {
             return Ok(None);
         }
-        let size = row.len();
-        match header.record(cells.clone(), line, options) {
-            Ok(record) => Ok(Some(Row { record, line, size })),
+        let kept = || header.with_row(row.trim_end_matches(LINE_ENDS), options);
+        match header.cells(cells.clone(), line, options) {
+            Ok(read) => read.into_row(line, row.len(), kept).map(Some),
             Err(_) if cells.clone().any(swallows_rows) => Err(Fault::last(line, BAD_QUOTE)),
-            Err(cause) => {
-                let text = Some(header.with_row(row.trim_end_matches(LINE_ENDS), options));
-                Err(Fault::new(line, cause, text))
-            }
+            Err(cause) => Err(Fault::new(line, cause, Some(kept()))),
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::flow::format::encoding::BYTE_ORDER_MARK;
 use crate::flow::format::text::{LINE_ENDS, is_line_end};
 
 /// More than any spreadsheet or table has.
-pub(super) const MOST_CELLS: usize = 32_768;
+pub(crate) const MOST_CELLS: usize = 32_768;
 
 thread_local! {
     /// The last reader and its delimiter. To build one takes longer than to read a small message.

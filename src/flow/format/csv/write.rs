@@ -7,7 +7,6 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::header::check_names;
-use super::opening::Dialect;
 use super::options::{Names, Options};
 use super::split::{MOST_CELLS, needs_quotes};
 use super::{cell, number};
@@ -18,7 +17,6 @@ pub(crate) fn write<'a>(
     records: impl Iterator<Item = &'a Record> + Clone,
 ) -> Result<String, String> {
     let (delimiter, mut csv) = (options.written_delimiter(), String::new());
-    let dialect = Dialect::of(&[], delimiter, options);
     let layout = Layout::of(records.clone(), options)?;
     if matches!(options.names, Names::Found | Names::OnLine(_)) && !layout.names.is_empty() {
         csv = header(&layout.names, delimiter) + "\n";
@@ -35,7 +33,7 @@ pub(crate) fn write<'a>(
         }
         for (index, value) in row.iter().enumerate() {
             csv.extend((index > 0).then_some(char::from(delimiter)));
-            push_value(&mut csv, value, dialect, options)?;
+            push_value(&mut csv, value, delimiter, options)?;
         }
         csv.push('\n');
     }
@@ -108,7 +106,7 @@ impl<'a> Layout<'a> {
 fn push_value(
     csv: &mut String,
     value: &Value,
-    dialect: Dialect,
+    delimiter: u8,
     options: &Options,
 ) -> Result<(), String> {
     let plain: Cow<'_, str> = match value {
@@ -124,7 +122,6 @@ fn push_value(
             json.trim_matches('"').to_owned().into()
         }
     };
-    let delimiter = dialect.delimiter;
     let (text, quoted) = match value {
         Value::Decimal(_) | Value::Float(_)
             if options.decimal == Some(',') && number::is_plain(&plain) =>
@@ -141,13 +138,13 @@ fn push_value(
             (text, quoted)
         }
     };
-    let is_misread =
-        cell::is_null(&text, options) || (dialect.doubts_points && number::reads_two_ways(&text));
+    let is_misread = cell::is_null(&text, options)
+        || (options.doubts_points(delimiter) && number::reads_two_ways(&text));
     push(csv, &text, quoted || is_misread);
     Ok(())
 }
 
-fn push(csv: &mut String, text: &str, quoted: bool) {
+pub(super) fn push(csv: &mut String, text: &str, quoted: bool) {
     match quoted {
         true => csv.extend(["\"", &text.replace('"', "\"\""), "\""]),
         false => csv.push_str(text),

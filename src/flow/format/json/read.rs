@@ -7,7 +7,7 @@ use crate::flow::format::Spelling;
 use crate::flow::format::encoding::zero_bytes;
 use crate::flow::format::parser::Found;
 use crate::flow::format::text::{LINE_ENDS, Text};
-use crate::flow::format::{Fault, Row};
+use crate::flow::format::{Fault, INCOMPLETE, Row};
 use crate::{Record, Value};
 
 const NOT_AN_OBJECT: &str = r#"a record must be a JSON object, such as {"id": 7}"#;
@@ -99,6 +99,9 @@ impl Reader {
         let Some(raw) = whole(self.extent.of_line(text.rest()), text) else {
             return Ok(None);
         };
+        if raw == INCOMPLETE {
+            return Err(incomplete(self.line));
+        }
         let (line, size) = (self.line, raw.len());
         let record = match raw.starts_with('{') {
             true => record(raw).map_err(|(_, cause)| cause),
@@ -109,13 +112,16 @@ impl Reader {
             Fault::new(line, cause, text)
         });
         text.take(size);
-        record.map(|record| Some(Row { record, line, size }))
+        record.map(|record| Some(Row::new(record, line, size)))
     }
 
     fn value(&mut self, text: &mut Text, then: Expect) -> Found {
         let Some(raw) = whole(self.extent.of_value(text.rest()), text) else {
             return Ok(None);
         };
+        if raw == INCOMPLETE {
+            return Err(incomplete(self.line));
+        }
         let (line, size) = (self.line, raw.len());
         let record = record(raw).map_err(|error| {
             // `serde_json` counts only LF as the end of a line.
@@ -128,12 +134,16 @@ impl Reader {
         });
         text.take(size);
         (self.expect, self.line) = (then, text.line());
-        record.map(|record| Some(Row { record, line, size }))
+        record.map(|record| Some(Row::new(record, line, size)))
     }
 
     fn invalid(&self, cause: &str) -> Fault {
         Fault::last(self.line, format!("not valid JSON: {cause}"))
     }
+}
+
+fn incomplete(line: u64) -> Fault {
+    Fault::last(line, "the get that wrote this failed, so rows are missing")
 }
 
 /// The end of the input ends a record too.

@@ -41,9 +41,9 @@ fn decimal_rewrites_a_cell_only_if_all_of_it_is_a_number() {
 fn a_point_between_semicolons_is_in_doubt_until_something_settles_it() {
     let doubt = "2: column `b`: the point in `1.234` may set off thousands; set `decimal`";
     assert_reads(&csv(&[]), "a;b\nx;1.234", &[doubt]);
-    assert_reads(&csv(&[]), "a;b\n1,5;1.234\n1.5;1", &[doubt, "{"]);
-    let row = r#"{"a":"1.5","b":"1.234"}"#;
-    assert_reads(&csv(&[]), "a;b\n1.5;1.234", &[row]);
+    assert_reads(&csv(&[]), "a;b\n1.5;1.234", &[doubt]);
+    let row = r#"{"a":"x","b":"1.234"}"#;
+    assert_reads(&csv(&[]), "a;b\nx;1.234\ny;1.5", &[row, "{"]);
     assert_reads(
         &csv(&[("decimal", ".")]),
         "a;b\nx;1.234",
