@@ -430,3 +430,43 @@ async fn a_copy_that_is_refused_at_its_start_gives_its_cause_and_spoils_no_later
         assert_eq!(db.value(COUNT).await, 0.into());
     }
 }
+
+#[tokio::test]
+async fn many_new_integer_keys_go_as_a_copy_and_any_other_as_an_upsert() {
+    let database = Database::with(&format!(
+        "{NOTED}; insert into item values (3000, 'old', '-')"
+    ))
+    .await;
+    let db = database.open().await;
+    assert_eq!(db.put(put(items(0..7000)).key(["id"])).await.unwrap(), 7000);
+    let stored = "select by, name, count(*) from item group by 1, 2 order by 3";
+    assert_eq!(
+        database.sql(stored).await,
+        "-|x|1\nCOPY \"|x|3000\nINSERT|x|3999"
+    );
+
+    // Another client's row that is not yet committed is found by the copy alone.
+    database.sql("truncate item").await;
+    database
+        .sql("begin; insert into item values (500, 'old', '-')")
+        .await;
+    let waits = "select count(*) from pg_locks where not granted and pg_backend_pid() = any (pg_blocking_pids(pid))";
+    let commit = async {
+        tollgate_test_support::eventually("it waits", async || database.sql(waits).await == "1")
+            .await;
+        database.sql("commit").await
+    };
+    let (rows, _) = tokio::join!(db.put(put(items(0..1000)).key(["id"])), commit);
+    assert_eq!(rows.unwrap(), 1000);
+    assert_eq!(database.sql(stored).await, "-|x|1\nINSERT|x|999");
+
+    database
+        .sql("truncate item; alter table item drop constraint item_pkey")
+        .await;
+    let error = db.put(put(items(0..1000)).key(["id"])).await.unwrap_err();
+    assert_says(
+        &error,
+        ErrorKind::Request,
+        "no unique or exclusion constraint",
+    );
+}

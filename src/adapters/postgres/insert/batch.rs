@@ -109,11 +109,7 @@ impl Batch {
     }
 
     /// The values of one field, which is not binary.
-    pub(super) fn texts(
-        &self,
-        field: usize,
-        records: Range<usize>,
-    ) -> impl Iterator<Item = Option<&[u8]>> {
+    fn texts(&self, field: usize, records: Range<usize>) -> impl Iterator<Item = Option<&[u8]>> {
         records.map(move |record| {
             let cell = record * self.layout.types.len() + field;
             let (end, form) = self.cells[cell];
@@ -121,7 +117,21 @@ impl Batch {
         })
     }
 
-    /// The same as the literal of an array.
+    /// The values of one field that are integers.
+    pub(super) fn integers(&self, field: usize) -> impl Iterator<Item = i64> {
+        let texts = self.texts(field, self.all());
+        texts.filter_map(|text| str::from_utf8(text?).ok()?.parse().ok())
+    }
+
+    /// The lowest and the highest value of a field, if each record has an integer of its own there.
+    pub(super) fn distinct_integers(&self, field: usize) -> Option<[i64; 2]> {
+        let mut all = Vec::from_iter(self.integers(field));
+        all.sort_unstable();
+        all.dedup();
+        (all.len() == self.records).then_some([*all.first()?, *all.last()?])
+    }
+
+    /// The values of one field as the literal of an array.
     pub(super) fn array(&self, field: usize, records: Range<usize>) -> Argument<'static> {
         let mut out = Vec::with_capacity(records.len() * 16);
         let is_special = |byte: &u8| matches!(byte, b'"' | b'\\');

@@ -12,7 +12,7 @@ use super::copy::Copy;
 use super::facts::Facts;
 use crate::adapters::postgres::value::{Modifiers, Target, holds_interval, holds_money};
 use crate::adapters::sql::{
-    Asked, Options, Table, check_fields, find_column, quoted_list, refused, upsert_clause,
+    Asked, Options, Quoted, Table, check_fields, find_column, quoted_list, refused, upsert_clause,
 };
 use crate::{Columns, Result};
 
@@ -40,11 +40,22 @@ pub(super) struct Layout {
     pub(super) inserts: [Insert; 2],
     /// If that would do just what the inserts do.
     pub(super) copy: Option<Arc<Copy>>,
+    /// If the key is one integer.
+    pub(super) probe: Option<Probe>,
     /// The upsert of any number of records from an array for each field, with the arrays' types.
     pub(super) from_arrays: Option<(String, Vec<Type>)>,
     /// The statement's text before and after its values.
     head: String,
     tail: String,
+}
+
+/// The statements that show whether records with a key would only be inserted.
+pub(super) struct Probe {
+    /// The key, among the fields that are sent.
+    pub(super) field: usize,
+    pub(super) trial: String,
+    /// Finds a row with a key from `$1` to `$2`.
+    pub(super) look_up: String,
 }
 
 pub(super) struct Sent {
@@ -205,8 +216,21 @@ impl Layouts {
             false => 1,
         };
         let in_key = (0..targets.len()).filter(|&field| self.key.contains(&targets[field]));
-        let key = (!self.key.is_empty()).then(|| in_key.collect());
-        let copies = capacity > 1 && key.is_none() && self.can_copy(&targets);
+        let key: Option<Vec<_>> = (!self.key.is_empty()).then(|| in_key.collect());
+        let probe = match key.as_deref() {
+            Some(&[field]) if matches!(types[field], Type::INT2 | Type::INT4 | Type::INT8) => {
+                let name = Quoted(&targets[field]);
+                Some(Probe {
+                    field,
+                    trial: self.trial(),
+                    look_up: format!(
+                        "SELECT FROM {table} WHERE {name} BETWEEN $1 AND $2 ORDER BY {name} LIMIT 1"
+                    ),
+                })
+            }
+            _ => None,
+        };
+        let copies = capacity > 1 && (key.is_none() || probe.is_some()) && self.can_copy(&targets);
         let layout = Arc::new(Layout {
             fields: fields.clone(),
             sent,
@@ -217,6 +241,7 @@ impl Layouts {
             capacity,
             inserts: Default::default(),
             copy: copies.then(|| Arc::new(Copy::new(table, targets))),
+            probe,
             from_arrays,
             head,
             tail,

@@ -121,7 +121,7 @@ async fn send(
             None => {
                 let (layout, is_new) = layouts.of(number, record.columns())?;
                 if is_new && layout.holds_money() {
-                    pipeline.drain().await?;
+                    pipeline.finish().await?;
                     check_money(connection, layout.named_types()).await?;
                 }
                 batch.insert(Batch::new(layout, number))
@@ -139,7 +139,7 @@ async fn send(
             planned.map_err(|error| connection.failure(error))?;
         }
     }
-    let rows = pipeline.drain().await?;
+    let rows = pipeline.finish().await?;
     given.move_sequences(connection).await?;
     Ok(rows)
 }

@@ -8,20 +8,24 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
+use futures_util::future::join3;
 use futures_util::{FutureExt, TryFutureExt};
 use tokio_postgres::Statement;
-use tokio_postgres::types::ToSql;
+use tokio_postgres::types::{ToSql, Type};
 
 use super::batch::{Batch, MOST_BYTES};
 use super::copy::{Copy, lines};
 use crate::adapter::{BoxFuture, ReplyWriter};
 use crate::adapters::postgres::Connection;
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 const MOST_UNANSWERED: usize = 64;
 
 /// How many records an upsert from arrays takes. It is planned each time, so a few go one by one.
 const IN_ARRAYS: Range<usize> = 8..1000;
+
+/// From this many records on, a `COPY` saves more than the round trips that ask whether it will do.
+const WORTH_ASKING: usize = 1000;
 
 pub(super) struct Pipeline<'a> {
     connection: &'a Connection,
@@ -30,6 +34,16 @@ pub(super) struct Pipeline<'a> {
     unanswered: VecDeque<(BoxFuture<'a, Result<u64>>, usize)>,
     bytes: usize,
     rows: u64,
+    upserting: Option<Upserting>,
+}
+
+/// A batch with a key that the server works on, under a savepoint, while the next is converted.
+struct Upserting {
+    batch: Arc<Batch>,
+    /// The rows affected before it.
+    rows: u64,
+    /// Nothing can be sent behind a `COPY`, so its savepoint is still to be released.
+    is_copy: bool,
 }
 
 impl<'a> Pipeline<'a> {
@@ -40,6 +54,7 @@ impl<'a> Pipeline<'a> {
             unanswered: VecDeque::new(),
             bytes: 0,
             rows: 0,
+            upserting: None,
         }
     }
 
@@ -48,17 +63,19 @@ impl<'a> Pipeline<'a> {
     /// | the batch | goes as |
     /// | --- | --- |
     /// | is short of a full insert, or its table could tell one statement from many | an insert for each record |
+    /// | has integer keys in a range where the table has none | one `COPY`, under a savepoint |
     /// | has a key | upserts from arrays, or for other types full ones, under a savepoint |
     /// | could come out differently by `COPY` (see `Layouts::can_copy`) | full inserts |
     /// | any other | one `COPY` |
     pub(super) async fn send(&mut self, batch: Batch) -> Result<()> {
+        self.settle().await?;
         let (layout, batch) = (batch.layout.clone(), Arc::new(batch));
         match &layout.copy {
             _ if layout.capacity == 1 || batch.records < layout.capacity => {
                 self.insert_each(&batch, batch.all()).await
             }
+            _ if layout.key.is_some() => self.upsert(batch).await,
             Some(copy) => self.copy(copy, batch).await,
-            None if layout.key.is_some() => self.upsert(&batch).await,
             None => self.insert_runs(&batch).await,
         }
     }
@@ -76,27 +93,91 @@ impl<'a> Pipeline<'a> {
         Ok(())
     }
 
-    /// Only the server knows that `1` and `01` are one key, and says so by refusing the statement.
-    /// After any refusal the records go one by one, which also finds the one that is at fault.
-    async fn upsert(&mut self, batch: &Arc<Batch>) -> Result<()> {
+    async fn upsert(&mut self, batch: Arc<Batch>) -> Result<()> {
         let rows = self.drain().await?;
-        let together = async {
+        let mut is_copy = false;
+        let started = async {
             self.command("SAVEPOINT tollgate_put").await?;
-            self.insert_runs(batch).await?;
-            self.command("RELEASE tollgate_put").await?;
+            if let Some(copy) = &batch.layout.copy
+                && self.has_only_new_keys(&batch).await?
+            {
+                is_copy = true;
+                return self.copy(copy, batch.clone()).await;
+            }
+            self.insert_runs(&batch).await?;
+            self.command("RELEASE tollgate_put").await
+        };
+        let started = started.await;
+        let upserting = Upserting {
+            batch,
+            rows,
+            is_copy,
+        };
+        match started {
+            Ok(()) => self.upserting = Some(upserting),
+            Err(error) => return self.one_by_one(upserting, error).await,
+        }
+        self.connection.link.catch_up();
+        Ok(())
+    }
+
+    /// An upsert of new keys takes the server more than twice as long as their `COPY`.
+    async fn has_only_new_keys(&mut self, batch: &Batch) -> Result<bool> {
+        let Some(probe) = batch
+            .layout
+            .probe
+            .as_ref()
+            .filter(|_| batch.records >= WORTH_ASKING)
+        else {
+            return Ok(false);
+        };
+        let Some([lowest, highest]) = batch.distinct_integers(probe.field) else {
+            return Ok(false);
+        };
+        let connection = self.connection;
+        let range = [(&lowest as _, Type::INT8), (&highest as _, Type::INT8)];
+        let (saved, tried, found) = join3(
+            self.drain(),
+            connection.batch_execute(&probe.trial),
+            connection.execute_typed(&probe.look_up, &range),
+        )
+        .await;
+        saved?;
+        Ok(tried
+            .and(found)
+            .map_err(|error| connection.failure(error))?
+            == 0)
+    }
+
+    /// Waits for the last batch with a key.
+    async fn settle(&mut self) -> Result<()> {
+        let Some(upserting) = self.upserting.take() else {
+            return Ok(());
+        };
+        let stored = async {
+            if upserting.is_copy {
+                self.command("RELEASE tollgate_put").await?;
+            }
             self.drain().await
         };
-        match together.await {
-            Err(error) if error.kind() == ErrorKind::Request => {
-                self.unanswered.clear();
-                (self.bytes, self.rows) = (0, rows);
-                let undo = "ROLLBACK TO tollgate_put; RELEASE tollgate_put";
-                let undone = self.connection.batch_execute(undo).await;
-                undone.map_err(|error| self.connection.failure(error))?;
-                self.insert_each(batch, batch.all()).await
-            }
-            outcome => outcome.map(drop),
+        match stored.await {
+            Ok(_) => Ok(()),
+            Err(error) => self.one_by_one(upserting, error).await,
         }
+    }
+
+    /// Only the server knows that `A` and `a` are one key, or that another client has just added
+    /// one, and says so by refusing the statement. After any refusal the records go one by one,
+    /// which also finds the one that is at fault.
+    async fn one_by_one(&mut self, refused: Upserting, error: Error) -> Result<()> {
+        if error.kind() != ErrorKind::Request {
+            return Err(error);
+        }
+        self.unanswered.clear();
+        (self.bytes, self.rows) = (0, refused.rows);
+        let undo = "ROLLBACK TO tollgate_put; RELEASE tollgate_put";
+        self.connection.run(undo).await?;
+        self.insert_each(&refused.batch, refused.batch.all()).await
     }
 
     async fn command(&mut self, sql: &'static str) -> Result<()> {
@@ -217,8 +298,14 @@ impl<'a> Pipeline<'a> {
         Ok(())
     }
 
-    /// Waits for every answer. Gives the number of rows affected so far.
-    pub(super) async fn drain(&mut self) -> Result<u64> {
+    /// Waits until all that was sent is stored. Gives the number of rows affected so far.
+    pub(super) async fn finish(&mut self) -> Result<u64> {
+        self.settle().await?;
+        self.drain().await
+    }
+
+    /// Waits for every answer.
+    async fn drain(&mut self) -> Result<u64> {
         while !self.unanswered.is_empty() {
             self.take_answer().await?;
         }

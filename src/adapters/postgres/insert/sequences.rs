@@ -18,8 +18,7 @@ impl Given {
             let Some(sequence) = sent.sequence else {
                 continue;
             };
-            let texts = batch.texts(field, batch.all());
-            for number in texts.filter_map(|text| str::from_utf8(text?).ok()?.parse::<i64>().ok()) {
+            for number in batch.integers(field) {
                 let (lowest, highest) = self.0.entry(sequence).or_insert((number, number));
                 (*lowest, *highest) = (number.min(*lowest), number.max(*highest));
             }
