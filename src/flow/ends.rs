@@ -50,6 +50,7 @@ pub struct Source {
     pub(super) after: Option<After>,
     pub(super) settle: Option<Duration>,
     pub(super) cursor: Vec<String>,
+    pub(super) window: Option<usize>,
     pub(super) key: Vec<String>,
     pub(super) group: Option<String>,
     pub(super) consumer: Option<String>,
@@ -68,6 +69,7 @@ impl Source {
             after: None,
             settle: None,
             cursor: Vec::new(),
+            window: None,
             key: Vec::new(),
             group: None,
             consumer: None,
@@ -101,9 +103,17 @@ impl Source {
     }
 
     /// Reads a table or a query in the order of these columns, and stores how far it has come. A
-    /// row that is committed after one with a higher value may be missed; an outbox misses none.
+    /// row that is committed after one with a higher value is found in the [window](Self::window).
     pub fn cursor(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.cursor = texts(columns);
+        self
+    }
+
+    /// Says that no row comes later than after this many with a higher cursor, unless its
+    /// transaction was open by then. Without it a cursor watches 10,000 rows, stops if it counts a
+    /// new row below those, and takes only numbers and times.
+    pub fn window(mut self, rows: usize) -> Self {
+        self.window = Some(rows);
         self
     }
 

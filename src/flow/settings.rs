@@ -27,7 +27,7 @@ const FLOW: &[&str] = &[
 ];
 const ANY_END: &[&str] = &["resource", "what", "args", "meta"];
 const FROM: &[&str] = &[
-    "format", "after", "move_to", "settle", "cursor", "key", "group", "consumer", "id",
+    "format", "after", "move_to", "settle", "cursor", "window", "key", "group", "consumer", "id",
 ];
 const THROUGH: &[&str] = &["format", "fields", "rename", "merge"];
 const TO: &[&str] = &["format", "fields", "rename", "key"];
@@ -131,6 +131,7 @@ impl<'a> End<'a> {
                 "meta" => source.meta = pairs(entry)?.into_iter().collect(),
                 "settle" => source.settle = Some(entry.duration()?),
                 "cursor" => source.cursor = names(entry)?,
+                "window" => source.window = Some(entry.count()?),
                 "key" => match <[String; 1]>::try_from(names(entry)?) {
                     Ok(column) => source.key = column.into(),
                     Err(_) => return Err(entry.must_be("one column")),

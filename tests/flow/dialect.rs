@@ -1,5 +1,6 @@
 //! A SQL type from outside the crate, with a dialect of its own.
 
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
 use tollgate::adapter::{Address, BoxFuture, ConnectContext, Dialect, Get, Model, ReplyWriter};
@@ -40,17 +41,23 @@ impl Adapter for Brackets {
     }
 }
 
-/// The id after which a query begins, and its limit.
-fn understand(query: &Request) -> Option<(i64, usize)> {
+/// The ids that a query asks for, and its limit.
+fn understand(query: &Request) -> Option<(RangeInclusive<i64>, usize)> {
+    if query.what()
+        == "select raw t.[id] as tollgate_0 from event as t where t.[id] is null limit 1"
+    {
+        return Some((0..=0, 0));
+    }
     let start = "select t.*, raw t.[id] as tollgate_0 from event as t where t.[id] is not null";
     let rest = query.what().strip_prefix(start)?;
     let (condition, limit) = rest.split_once(" order by t.[id] limit ")?;
-    let after = match (condition, query.arguments()) {
-        ("", []) => i64::MIN,
-        (" and (t.[id]) > (@p1)", [Value::Int(id)]) => *id,
+    let ids = match (condition, query.arguments()) {
+        ("", []) => i64::MIN..=i64::MAX,
+        (" and (t.[id]) > (@p1)", [Value::Int(id)]) => id + 1..=i64::MAX,
+        (" and (t.[id]) <= (@p1)", [Value::Int(id)]) => i64::MIN..=*id,
         _ => return None,
     };
-    Some((after, limit.parse().ok()?))
+    Some((ids, limit.parse().ok()?))
 }
 
 impl Get<()> for Brackets {
@@ -61,11 +68,11 @@ impl Get<()> for Brackets {
         reply: &'a ReplyWriter,
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async {
-            let (after, limit) = understand(query).ok_or_else(|| {
+            let (wanted, limit) = understand(query).ok_or_else(|| {
                 Error::new(ErrorKind::Request, format!("bad SQL: {}", query.what()))
             })?;
             let ids = self.0.lock().unwrap().clone();
-            for id in ids.into_iter().filter(|id| *id > after).take(limit) {
+            for id in ids.into_iter().filter(|id| wanted.contains(id)).take(limit) {
                 let row = Record::new().with("id", id).with("tollgate_0", id);
                 reply.send(row).await;
             }

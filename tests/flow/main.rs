@@ -9,6 +9,7 @@ mod packing;
 
 mod command;
 mod copies;
+mod cursors;
 mod destinations;
 mod dialect;
 mod failures;

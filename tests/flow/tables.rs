@@ -57,7 +57,7 @@ fn a_cursor_goes_on_where_it_stopped_even_among_rows_that_tie() {
         let sources = [
             cursor("event", r#""id""#),
             cursor("event", r#""at""#),
-            cursor("event", r#""tag""#),
+            cursor("event", r#""tag", window = 100"#),
             cursor("select * from event where id > 0; ", r#"["at", "id"]"#),
         ];
         let expect = |wanted: &[i64]| {
@@ -111,12 +111,9 @@ fn an_outbox_s_rows_are_deleted_once_delivered_and_never_by_a_key_that_is_not_un
 }
 
 #[tokio::test]
-async fn a_row_committed_late_is_delivered_from_an_outbox_and_missed_by_a_cursor_as_documented() {
+async fn a_row_committed_late_is_delivered_from_an_outbox_and_by_a_cursor() {
     let server = PostgresServer::start();
-    for (from, wanted) in [
-        (OUTBOX.to_owned(), &[2, 1][..]),
-        (cursor("event", r#""id""#), &[2]),
-    ] {
+    for from in [OUTBOX.to_owned(), cursor("event", r#""id""#)] {
         server.sql("drop table if exists event; create table event (id int)");
         let rig = Rig::new().with("db", &server.url());
         let (broker, flow) = rig.flow(&[&from, TO]).open().await;
@@ -128,7 +125,7 @@ async fn a_row_committed_late_is_delivered_from_an_outbox_and_missed_by_a_cursor
         flow.clone().run(&broker).await.unwrap();
         late.commit().await.unwrap();
         flow.run(&broker).await.unwrap();
-        assert_eq!(rig.ids(), wanted);
+        assert_eq!(rig.ids(), [2, 1]);
     }
 }
 

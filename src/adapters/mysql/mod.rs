@@ -26,6 +26,7 @@
 mod catalog;
 mod connect;
 mod connection;
+mod dialect;
 mod effect;
 mod failure;
 #[cfg(feature = "_fuzz")]
@@ -51,7 +52,7 @@ pub use params::Params;
 use super::sql::{Step, refused};
 use super::tls::Tls;
 use crate::adapter::{
-    Address, Catalog, Condition, ConnectContext, Dialect, Encryption, Get, Model, Parameter, Put,
+    Address, Catalog, Condition, ConnectContext, Encryption, Get, Model, Parameter, Put,
     ReplyWriter, Server, Session, Transact, UrlForm, Versions,
 };
 use crate::{Adapter, BoxError, ErrorKind, Request};
@@ -63,12 +64,7 @@ pub struct MySql;
 
 impl Adapter for MySql {
     const NAME: &'static str = "mysql";
-    const MODEL: Model = Model::Tables(
-        Dialect::STANDARD
-            .quotes('`', '`')
-            .long_text("longtext")
-            .row_locks("for update", "for update skip locked"),
-    );
+    const MODEL: Model = Model::Tables(dialect::DIALECT);
     const SCHEMES: &'static [&'static str] = &["mysql", "mariadb"];
     const URL_FORMS: &'static [UrlForm] = &[UrlForm::Driver];
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;

@@ -5,6 +5,7 @@ use mysql_async::prelude::{Protocol, Queryable};
 use mysql_async::{QueryResult, Statement, Value as Sent};
 
 use super::Connection;
+use super::dialect::is_dirty_read;
 use super::effect::{Effect, shows_state};
 use super::failure::LARGEST_PACKET;
 use super::name::Name;
@@ -40,7 +41,9 @@ pub(super) async fn run(
         }
         _ => {}
     }
-    refuse_metadata(request)?;
+    if !is_dirty_read(request) {
+        refuse_metadata(request)?;
+    }
     let zone = connection.admit().await?;
     let (stood_alone, scope) = (connection.commits_at_once(), connection.scope);
     if connection.trusts_words {
@@ -109,6 +112,12 @@ async fn send(
                 }
                 _ => Vec::new(),
             };
+            if is_dirty_read(request) {
+                // It holds for the next statement alone, and is reset if that never runs.
+                connection.changed = true;
+                Box::pin(connection.sets("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED"))
+                    .await?;
+            }
             let result = connection.conn.exec_iter(statement, arguments).await;
             forward(result, zone, &documents, reply).await
         }

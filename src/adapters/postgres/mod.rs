@@ -28,6 +28,7 @@ mod catalog;
 mod clean;
 mod connect;
 mod connection;
+mod dialect;
 mod distance;
 mod effect;
 mod environment;
@@ -61,8 +62,8 @@ use self::backend::Backend;
 use self::effect::changes_the_session;
 use super::sql::{Step, refuse_metadata, refused};
 use crate::adapter::{
-    Address, Catalog, Condition, ConnectContext, Dialect, Encryption, Get, Model, Parameter, Place,
-    Put, ReplyWriter, Server, Session, Transact, UrlForm, Versions,
+    Address, Catalog, Condition, ConnectContext, Encryption, Get, Model, Parameter, Place, Put,
+    ReplyWriter, Server, Session, Transact, UrlForm, Versions,
 };
 use crate::{Adapter, BoxError, Error, ErrorKind, Request};
 
@@ -76,11 +77,7 @@ pub struct Postgres;
 
 impl Adapter for Postgres {
     const NAME: &'static str = "postgres";
-    const MODEL: Model = Model::Tables(
-        Dialect::STANDARD
-            .numbered("$")
-            .row_locks("for update", "for update skip locked"),
-    );
+    const MODEL: Model = Model::Tables(dialect::DIALECT);
     const SCHEMES: &'static [&'static str] = &["postgres", "postgresql"];
     const URL_FORMS: &'static [UrlForm] =
         &[UrlForm::Driver, UrlForm::Keywords, UrlForm::LiteralHash];

@@ -28,6 +28,7 @@ mod confinement;
 mod connection;
 mod control;
 mod database;
+mod dialect;
 mod error;
 mod insert;
 mod params;
@@ -46,8 +47,8 @@ pub use self::params::Params;
 pub use self::size::limit_memory;
 use super::sql::{Step, refuse_metadata, refused};
 use crate::adapter::{
-    Address, Catalog, Condition, ConnectContext, Dialect, Get, Model, Parameter, Put, ReplyWriter,
-    Transact, UrlForm, Versions,
+    Address, Catalog, Condition, ConnectContext, Get, Model, Parameter, Put, ReplyWriter, Transact,
+    UrlForm, Versions,
 };
 use crate::{Adapter, BoxError, ErrorKind, Request, Reset};
 
@@ -61,8 +62,7 @@ pub struct Sqlite;
 
 impl Adapter for Sqlite {
     const NAME: &'static str = "sqlite";
-    // An expression has no declared type, so nothing converts `+column`.
-    const MODEL: Model = Model::Tables(Dialect::STANDARD.as_stored("+").reads_block_writes());
+    const MODEL: Model = Model::Tables(dialect::DIALECT);
     const URL_FORMS: &'static [UrlForm] = &[UrlForm::Driver];
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
     const VERSIONS: &'static [Versions] = &[Versions::new("SQLite", "3.37", "3")];

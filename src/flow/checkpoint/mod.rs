@@ -85,6 +85,12 @@ impl Checkpoint {
         Ok(())
     }
 
+    pub(super) fn stage_removal(&mut self, name: &str) {
+        if self.values.contains_key(name) {
+            self.staged.push((name.to_owned(), None));
+        }
+    }
+
     pub(super) async fn remove(&mut self, name: &str) -> Result<()> {
         self.apply(vec![(name.to_owned(), None)]).await
     }

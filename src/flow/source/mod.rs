@@ -130,6 +130,7 @@ impl Base {
             ("after", from.after.is_some()),
             ("settle", from.settle.is_some()),
             ("cursor", !from.cursor.is_empty()),
+            ("window", from.window.is_some()),
             ("key", !from.key.is_empty()),
             ("group", from.group.is_some()),
             ("consumer", from.consumer.is_some()),

@@ -63,8 +63,8 @@ impl Serialize for Model {
     }
 }
 
-/// How a flow writes SQL for a type. Every dialect must have `limit N`, and comparisons of rows such
-/// as `(a, b) > (1, 2)`.
+/// How a flow writes SQL for a type. Every dialect must have `limit N` and, unless it
+/// [expands](Self::expands_rows()) them, comparisons of rows such as `(a, b) > (1, 2)`.
 ///
 /// ```
 /// use tollgate_actors::adapter::Dialect;
@@ -87,6 +87,14 @@ pub struct Dialect {
     pub reads_block_writes: bool,
     /// See [`long_text`](Self::long_text()).
     pub long_text: &'static str,
+    /// See [`expands_rows`](Self::expands_rows()).
+    pub expands_rows: bool,
+    /// See [`open_transactions`](Self::open_transactions()).
+    pub open_transactions: Option<&'static str>,
+    /// See [`dirty_reads`](Self::dirty_reads()).
+    pub dirty_reads: Option<&'static str>,
+    /// See [`origin`](Self::origin()).
+    pub origin: &'static [&'static str],
 }
 
 impl Dialect {
@@ -98,6 +106,10 @@ impl Dialect {
         as_stored: "",
         reads_block_writes: false,
         long_text: "text",
+        expands_rows: false,
+        open_transactions: None,
+        dirty_reads: None,
+        origin: &[],
     };
 
     /// Sets what stands around a name. Within the name, `close` is doubled.
@@ -134,6 +146,45 @@ impl Dialect {
     /// Sets the type of a column for text of any length, in place of `text`.
     pub const fn long_text(mut self, name: &'static str) -> Self {
         self.long_text = name;
+        self
+    }
+
+    /// Writes `(a, b) > (1, 2)` as `a > 1 or a = 1 and b > 2`, for a server that uses an index only then.
+    pub const fn expands_rows(mut self) -> Self {
+        self.expands_rows = true;
+        self
+    }
+
+    /// Sets a query with a row for each open transaction of another session: a text that names it,
+    /// and whether it has written. A cursor goes on watching the rows that it has read until those
+    /// that were open then have ended.
+    pub const fn open_transactions(mut self, query: &'static str) -> Self {
+        self.open_transactions = Some(query);
+        self
+    }
+
+    /// In place of [`open_transactions`](Self::open_transactions()), sets the name of the metadata
+    /// whose value `true` makes a get give uncommitted rows too.
+    pub const fn dirty_reads(mut self, name: &'static str) -> Self {
+        self.dirty_reads = Some(name);
+        self
+    }
+
+    /// Sets queries that tell which source a flow reads. Each gives a row of facts. A null, or a
+    /// query that the server refuses, says nothing.
+    ///
+    /// | column | meaning |
+    /// | --- | --- |
+    /// | `cluster`, `database`, `relation` | If one changes, a cursor refuses the source as another. |
+    /// | `server` | It stands for `cluster` where a failover changes it. |
+    /// | `reuses_ids` | A new row may get the id of one that was deleted. |
+    /// | any other | If it or `server` changes, the source must still have the delivered rows. |
+    ///
+    /// `{table}` is an argument with the table as the settings write it, or null for a query.
+    /// `{schema}` and `{name}` are its parts without quotes, or null and the query's text.
+    /// `{column}` is the first that orders the rows.
+    pub const fn origin(mut self, queries: &'static [&'static str]) -> Self {
+        self.origin = queries;
         self
     }
 

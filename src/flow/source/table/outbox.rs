@@ -1,16 +1,19 @@
 //! A table whose rows are claimed with locks, and deleted once they are delivered.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use super::Ordered;
+use super::ordered::{ALL, Ordered};
+use super::origin::Origin;
 use crate::adapter::Dialect;
 use crate::flow::batch::Batch;
+use crate::flow::id::Id;
 use crate::flow::source::{Base, Identity, OpenSource, Purpose, Remaining, gather};
 use crate::flow::wrong;
-use crate::{Error, ErrorKind, Request, Result, Scope, Value};
+use crate::{Error, ErrorKind, Result, Scope, Value};
 
 const ROWS_OF_ONE_DELETE: usize = 1000;
 
@@ -24,6 +27,8 @@ pub(super) struct Outbox {
     scope: Option<Scope>,
     /// The keys of the batch, in order.
     claimed: Vec<Value>,
+    /// The ids of its rows, which follow from all of their values.
+    contents: HashSet<Id>,
     /// A claim has ended in a failure. If its link was lost, its session holds the first rows until
     /// the pool has ended it, and to skip them would deliver them out of order.
     may_hold_locks: bool,
@@ -38,7 +43,7 @@ impl Outbox {
             _ => return Err(wrong("`key` must be one column")),
         };
         let ordered = Ordered::new(&base, dialect, vec![key]);
-        if ordered.is_query {
+        if ordered.relation.table().is_none() {
             return Err(wrong(
                 r#"with `after = "delete"`, `what` must be a table's name"#,
             ));
@@ -48,6 +53,7 @@ impl Outbox {
             ordered,
             scope: None,
             claimed: Vec::new(),
+            contents: HashSet::new(),
             may_hold_locks: false,
         })
     }
@@ -60,11 +66,9 @@ impl Outbox {
     /// Rows that others have locked are not delivered yet, and their holder may never deliver them.
     async fn when_none_is_free(&mut self) -> Result<Remaining> {
         self.loosen().await;
-        let first = self.ordered.select(">", None, "limit 1");
-        let reply = self.base.broker.get(&self.base.from.resource, first);
-        Ok(match reply.await?.records().await?.is_empty() {
-            true => Remaining::Empty,
-            false => Remaining::NotBefore(Instant::now() + WHILE_LOCKED),
+        Ok(match self.ordered.has(ALL).await? {
+            true => Remaining::NotBefore(Instant::now() + WHILE_LOCKED),
+            false => Remaining::Empty,
         })
     }
 
@@ -75,8 +79,8 @@ impl Outbox {
             None => "",
         };
         let ending = format!("limit {} {locking}", batch.room());
-        let after = self.claimed.last().map(std::slice::from_ref);
-        let request = self.ordered.select(">", after, &ending);
+        let after = self.claimed.last().map(|key| (">", vec![key.clone()]));
+        let request = self.ordered.select(&[Vec::from_iter(after)], &ending);
         let resource = &self.base.from.resource;
         let mut reply = if self.locks() {
             let scope = self.scope.get_or_insert_with(|| self.base.scope());
@@ -93,41 +97,68 @@ impl Outbox {
             true => Remaining::Empty,
             false => Remaining::More,
         };
+        if supply == Remaining::Empty && self.claimed.is_empty() {
+            self.ordered.refuse_nulls("key").await?;
+        }
         for row in rows {
-            self.claimed.extend(self.ordered.add(row, batch)?);
+            self.claimed.extend_from_slice(&row.position);
+            self.contents.insert(self.ordered.add(row, batch)?);
         }
         Ok(supply)
     }
 
+    /// Locks the rows with these keys. Gives the key of each, and whether it is as it was claimed.
+    async fn read_again(&self, scope: &mut Scope, keys: &[Value]) -> Result<Vec<(Value, bool)>> {
+        let (waiting, _) = self.ordered.dialect.row_locks.unwrap_or_default();
+        let request = self.ordered.select(&[vec![("in", keys.to_vec())]], waiting);
+        let mut reply = scope.get(&self.ordered.resource, request).await?;
+        let mut found = Vec::new();
+        while let Some(item) = reply.next().await {
+            for row in self.ordered.rows(vec![item?.into_record()?]) {
+                let is_same = self.contents.contains(&row.id());
+                found.extend(row.position.into_iter().map(|key| (key, is_same)));
+            }
+        }
+        Ok(found)
+    }
+
+    /// A row that has changed since it was claimed stays, and so comes again.
     async fn delete(&mut self) -> Result<()> {
-        let Ordered {
-            relation, columns, ..
-        } = &self.ordered;
-        let (key, claimed) = (&columns[0], std::mem::take(&mut self.claimed));
+        let claimed = std::mem::take(&mut self.claimed);
         let was_locked = self.scope.is_some();
         let mut scope = self.scope.take().unwrap_or_else(|| self.base.scope());
-        let mut deleted = 0;
+        let relation = self.ordered.relation.sql();
+        let key = self.ordered.dialect.quoted(&self.ordered.columns[0]);
+        let (mut deleted, mut left) = (0, 0);
         for keys in claimed.chunks(ROWS_OF_ONE_DELETE) {
-            let (key, list) = (
-                self.ordered.dialect.quoted(key),
-                self.ordered.parameters(keys.len()),
-            );
-            let delete = Request::new(format!("delete from {relation} where {key} in ({list})"));
-            let reply = scope
-                .put(&self.base.from.resource, delete.args(keys.to_vec()))
-                .await?;
-            deleted += reply.rows_affected().unwrap_or(0);
+            let mut keys = keys.to_vec();
+            if !was_locked {
+                let found = self.read_again(&mut scope, &keys).await?;
+                let changed = Vec::from_iter(found.iter().filter(|(_, is_same)| !is_same));
+                keys = Vec::from_iter(found.iter().map(|(key, _)| key.clone()));
+                keys.retain(|key| changed.iter().all(|(other, _)| other != key));
+                left += (found.len() - keys.len()) as u64;
+            }
+            if !keys.is_empty() {
+                let mut args = self.ordered.arguments();
+                let list = args.bind_all(&keys);
+                let delete =
+                    args.request(format!("delete from {relation} where {key} in ({list})"));
+                let reply = scope.put(&self.ordered.resource, delete).await?;
+                deleted += reply.rows_affected().unwrap_or(0);
+            }
         }
-        let claimed = claimed.len() as u64;
-        if deleted > claimed {
+        if deleted + left > claimed.len() as u64 {
             return Err(wrong(format!(
-                "`{key}` is not unique, so deleting by it would lose rows; set `key` to a column \
-                 that is"
+                "`{}` is not unique, so deleting by it would lose rows; set `key` to a column \
+                 that is",
+                self.ordered.columns[0]
             )));
         }
-        if deleted == 0 && (was_locked || !self.locks()) {
+        if deleted + left == 0 && (was_locked || !self.locks()) {
             return Err(wrong(format!(
-                "deleting the delivered rows by `{key}` removes none"
+                "deleting the delivered rows by `{}` removes none",
+                self.ordered.columns[0]
             )));
         }
         scope.commit().await
@@ -147,15 +178,18 @@ impl OpenSource for Outbox {
 
     async fn acknowledge(&mut self) -> Result<()> {
         let outcome = self.delete().await;
+        self.contents.clear();
         self.may_hold_locks |= outcome.is_err();
         outcome
     }
 
     async fn identity(&mut self) -> Result<Identity> {
-        Ok(match self.locks() {
-            true => Identity::Shared(String::new()),
-            false => Identity::Local,
-        })
+        if !self.locks() {
+            return Ok(Identity::Local);
+        }
+        let mut queries = self.ordered.dialect.origin.to_vec();
+        let origin = Origin::read(&self.ordered, &mut queries).await?;
+        Ok(Identity::Shared(origin.database()))
     }
 
     async fn is_held(&mut self) -> bool {
@@ -180,6 +214,7 @@ impl OpenSource for Outbox {
 
     async fn give_back(&mut self) {
         self.claimed.clear();
+        self.contents.clear();
         self.loosen().await;
     }
 

@@ -1,0 +1,4 @@
+-- A query may read any table whose name it has.
+SELECT MAX(create_time) AS created FROM information_schema.tables
+WHERE table_schema = COALESCE({schema}, DATABASE())
+  AND (table_name = {name} OR {table} IS NULL AND LOCATE(table_name, {name}) > 0)

@@ -1,0 +1,3 @@
+-- Only MySQL runs the first comment, and only MariaDB the second.
+SELECT DATABASE() AS `database`,
+    /*!80000 @@server_uuid */ /*M! CONCAT(@@hostname, ':', @@port, @@datadir) */ AS server
