@@ -19,7 +19,7 @@ pub struct Counts {
     pub read: u64,
     /// Committed at the destination.
     pub delivered: u64,
-    /// Refused or unreadable: in the failure store, or the one that stopped the flow.
+    /// Refused or unreadable: in the failure store, the one that stopped the flow, or a file that stays.
     pub failed: u64,
     /// Those for which the step or the service gave nothing.
     pub dropped: u64,
@@ -88,13 +88,13 @@ pub struct Status {
     pub counts: Counts,
     /// Why it waits, or what stopped it.
     pub error: Option<Error>,
-    /// The last ten records that went to the failure store.
+    /// The last ten records that went to the failure store, or files that could not be read.
     pub failures: Vec<Failed>,
     /// How many batches have moved the source on for good.
     pub(crate) settled: u64,
 }
 
-/// A record that went to the failure store.
+/// A record that went to the failure store, or a file that could not be read.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Failed {
@@ -102,6 +102,19 @@ pub struct Failed {
     pub origin: String,
     /// Why it was refused, or could not be read.
     pub reason: String,
+    /// Whether its source keeps it, and not the failure store.
+    #[serde(skip)]
+    pub(crate) is_kept: bool,
+}
+
+impl Failed {
+    pub(super) fn kept(origin: String, reason: String) -> Self {
+        Self {
+            origin,
+            reason,
+            is_kept: true,
+        }
+    }
 }
 
 impl fmt::Display for Failed {
@@ -171,12 +184,33 @@ impl StatusBoard {
             .send_modify(|status| status.counts = status.counts + more);
     }
 
+    /// Hears of files that their source cannot read.
+    pub(super) fn kept(&self, files: Vec<Failed>) {
+        for file in files {
+            tollgate_actors::log!(
+                warn,
+                flow = self.flow,
+                error = file.reason,
+                "passes over a file"
+            );
+            self.status.send_modify(|Status { failures, .. }| {
+                failures.push(file);
+                failures.drain(..failures.len().saturating_sub(LATEST_FAILURES));
+            });
+            self.count(Counts {
+                failed: 1,
+                ..Counts::default()
+            });
+        }
+    }
+
     pub(super) fn stored(&self, failures: &[Failure]) {
         let latest = &failures[failures.len().saturating_sub(LATEST_FAILURES)..];
         self.status.send_modify(|Status { failures, .. }| {
             failures.extend(latest.iter().map(|one| Failed {
                 origin: one.parcel.origin(),
                 reason: one.reason.clone(),
+                is_kept: false,
             }));
             failures.drain(..failures.len().saturating_sub(LATEST_FAILURES));
         });

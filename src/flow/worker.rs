@@ -108,7 +108,7 @@ impl<'a, S: Step> Worker<'a, S> {
             self.flush().await;
             empty_polls += 1;
             if flow.exits_if_empty() || empty_polls == flow.max_empty_polls {
-                break;
+                return (self.source.left_unread()).map_or(Ok(()), |error| Err(error.into()));
             }
             self.idle(empty_polls).await?;
         }
@@ -201,6 +201,7 @@ impl<'a, S: Step> Worker<'a, S> {
                 }
                 Err(error) => return Err(error.into()),
             };
+            self.board.kept(self.source.take_unreadable());
             let is_due = batch.deadline().is_some_and(|at| at <= Instant::now());
             if supply == Remaining::Closed || batch.is_full() || is_due {
                 return Ok(Some(batch));
@@ -334,5 +335,6 @@ pub(super) async fn preview(
         .iter()
         .map(|one| Err(refused(one.to_string())));
     let parcels = batch.parcels.into_iter().take(most).map(shaped);
+    let failures = failures.chain(source.left_unread().map(Err));
     Ok(parcels.chain(large).chain(failures).collect())
 }

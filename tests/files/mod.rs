@@ -12,6 +12,7 @@
 
 mod reading;
 mod scopes;
+mod writers;
 mod writing;
 
 use std::fs;
@@ -70,7 +71,7 @@ impl Rig {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// The path of every file on the disk, temporary ones included, in order.
+    /// The path of every file on the disk, temporary ones included but not consumed ones, in order.
     pub fn files(&self) -> Vec<String> {
         let mut found = Vec::new();
         walk(self.site.root(), "", &mut found);
@@ -117,6 +118,7 @@ fn walk(folder: &Path, prefix: &str, found: &mut Vec<String>) {
     for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
         let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
         match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            true if entry.file_name() == ".tollgate-aside" => {}
             true => walk(&entry.path(), &format!("{name}/"), found),
             false => found.push(name),
         }

@@ -142,7 +142,8 @@ fn ftp_and_sftp_folders_are_sources() {
             .done();
         rig.counts(&[], [0, 0, 0]).done();
         assert_eq!(rig.ids(), ids(1..=7));
-        assert_eq!(fs::read_dir(root.join("in")).unwrap().count(), 1);
+        let left = fs::read_dir(root.join("in")).unwrap().flatten();
+        assert_eq!(left.filter(|entry| entry.path().is_file()).count(), 1);
     }
 }
 

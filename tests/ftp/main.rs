@@ -2,6 +2,7 @@
 
 mod conformance;
 mod connecting;
+mod daemons;
 mod dialects;
 mod faults;
 #[path = "../files/mod.rs"]

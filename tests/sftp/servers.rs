@@ -9,7 +9,7 @@ use tollgate::adapter::ItemStatus;
 use tollgate_test_support::sftp::SftpServer;
 
 use crate::Site;
-use crate::files::{Rig, broker, noise, refused};
+use crate::files::{Rig, broker, noise, put, refused};
 
 async fn rig(options: &str) -> Rig {
     let site = Site::on(SftpServer::start_with(options));
@@ -58,7 +58,7 @@ async fn without_extensions_a_put_cancelled_at_any_point_leaves_the_old_file_or_
 
 #[tokio::test]
 async fn a_refusal_at_any_step_of_a_put_keeps_the_old_file_and_leaves_nothing() {
-    for options in ["-R", "-P write", "-P close", "-P rename,posix-rename"] {
+    for options in ["-R", "-P write", "-P close"] {
         let rig = rig(options).await;
         rig.write("a", "old");
         for size in [10, 3 << 20] {
@@ -68,6 +68,40 @@ async fn a_refusal_at_any_step_of_a_put_keeps_the_old_file_and_leaves_nothing() 
         assert_eq!(rig.get("a").await.unwrap(), b"old");
         assert_eq!(rig.site.server.log().matches("Accepted").count(), 1);
     }
+}
+
+#[tokio::test]
+async fn a_server_with_one_key_exchange_and_one_cipher_takes_an_upload() {
+    let settings = "KexAlgorithms ecdh-sha2-nistp256\nCiphers aes128-gcm@openssh.com";
+    let site = Site::on(SftpServer::configured(settings, ""));
+    let broker = broker(site.resource()).await.unwrap();
+    broker.put("files", put("a", "x")).await.unwrap();
+    assert_eq!(fs::read(site.root().join("a")).unwrap(), b"x");
+}
+
+#[tokio::test]
+async fn a_server_that_forbids_renaming_takes_uploads_and_gets_no_temporary_file() {
+    for options in ["-P rename", "-P rename,posix-rename,remove"] {
+        let rig = rig(options).await;
+        let contents = noise(3 << 20);
+        rig.put("in/a", "old, and longer").await.unwrap();
+        rig.put("in/a", "new").await.unwrap();
+        let sparing = put("in/b", contents.clone()).meta("overwrite", "false");
+        rig.broker.put("files", sparing).await.unwrap();
+        let mut scope = rig.broker.scope();
+        scope.put("files", put("in/a", "undone")).await.unwrap();
+        scope.rollback().await.unwrap();
+        assert_eq!(rig.files(), ["in/a", "in/b"], "{options}");
+        assert_eq!(rig.read("in/a"), "new");
+        assert!(rig.get("in/b").await.unwrap() == contents);
+    }
+}
+
+#[tokio::test]
+async fn a_temporary_file_that_cannot_be_removed_is_named() {
+    let rig = rig("-P write,remove").await;
+    let error = refused(rig.put("a", "x").await, "left behind");
+    assert!(error.to_string().contains(&rig.files()[0]), "{error}");
 }
 
 #[tokio::test]

@@ -3,12 +3,14 @@
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use cap_std::fs::{Dir, File, Metadata, OpenOptions};
 use tokio::sync::Mutex;
 
-use crate::adapter::ReplyWriter;
-use crate::adapters::files::{CHUNK, Entry, Fault, FilePath, Kind, Listing, Stat, Store, Upload};
+use crate::adapters::files::{
+    CHUNK, Download, Entry, Fault, FilePath, Kind, Listing, Stat, Store, Upload,
+};
 
 pub(crate) struct Disk {
     pub(super) root: Arc<Path>,
@@ -60,7 +62,9 @@ impl Disk {
 }
 
 impl Store for Disk {
-    async fn read(&mut self, path: &FilePath, reply: &ReplyWriter) -> Result<Stat, Fault> {
+    const SEES_WRITERS: bool = cfg!(target_os = "linux");
+
+    async fn read(&mut self, path: &FilePath, to: &mut Download<'_>) -> Result<Stat, Fault> {
         let path = path.clone();
         let opened = self.in_root(move |root| {
             // Opening a pipe would wait for its writer.
@@ -74,12 +78,12 @@ impl Store for Disk {
         });
         let (stat, mut next) = opened.await?;
         if next.is_some() {
-            stat.announce(reply);
+            to.announce(&stat);
         }
         while let Some((file, piece)) = next.take() {
             let is_last = piece.len() < CHUNK;
             if !piece.is_empty() {
-                reply.send(piece).await;
+                to.send(piece).await;
             }
             if !is_last {
                 next = Some(self.step(move || read_piece(file, None)).await?);
@@ -107,7 +111,13 @@ impl Store for Disk {
         Ok(())
     }
 
-    async fn list(&mut self, path: &FilePath, probe: bool) -> Result<Vec<Entry>, Fault> {
+    async fn touch(&mut self, path: &FilePath) -> Result<(), Fault> {
+        let path = path.clone();
+        self.in_root(move |root| root.create(local(&path)).map(drop).map_err(fault))
+            .await
+    }
+
+    async fn list(&mut self, path: &FilePath, probe: bool) -> Result<Listing, Fault> {
         let path = path.clone();
         self.in_root(move |root| list(root, local(&path), probe))
             .await
@@ -139,6 +149,26 @@ impl Store for Disk {
         self.in_root(move |root| {
             root.create_dir(local(&path)).map_err(fault)?;
             sync_name(root, &path, sync)
+        })
+        .await
+    }
+
+    async fn remove_folder(&mut self, path: &FilePath) -> Result<(), Fault> {
+        let path = path.clone();
+        self.in_root(move |root| root.remove_dir(local(&path)).map_err(fault))
+            .await
+    }
+
+    #[cfg(target_os = "linux")]
+    async fn open_files(
+        &mut self,
+        folder: &FilePath,
+    ) -> Result<crate::adapters::files::OpenFiles, Fault> {
+        let folder = folder.clone();
+        self.in_root(move |root| {
+            Ok(super::writers::open_files(
+                &root.open_dir(local(&folder)).map_err(fault)?,
+            ))
         })
         .await
     }
@@ -184,6 +214,10 @@ fn create(root: &Dir, path: &FilePath, destination: &FilePath) -> io::Result<Fil
 
 fn rename(root: &Dir, from: &Path, to: &Path, replace: bool) -> io::Result<()> {
     if !replace {
+        #[cfg(target_os = "linux")]
+        if let Some(outcome) = rename_to_free(root, from, to) {
+            return outcome;
+        }
         // Unlike a rename, a link fails if the name is taken. Not every file can have one.
         if root.hard_link(from, root, to).is_ok() {
             return (root.remove_file(from)).inspect_err(|_| drop(root.remove_file(to)));
@@ -195,11 +229,26 @@ fn rename(root: &Dir, from: &Path, to: &Path, replace: bool) -> io::Result<()> {
     root.rename(from, root, to)
 }
 
+/// In one step, so that no crash leaves both names. `None` if the file system cannot.
+#[cfg(target_os = "linux")]
+fn rename_to_free(root: &Dir, from: &Path, to: &Path) -> Option<io::Result<()>> {
+    use rustix::fs::{RenameFlags, renameat_with};
+    use rustix::io::Errno;
+
+    let folder = |path: &Path| root.open_dir(Path::new(".").join(path.parent()?)).ok();
+    let (old, new) = (from.file_name()?, to.file_name()?);
+    match renameat_with(folder(from)?, old, folder(to)?, new, RenameFlags::NOREPLACE) {
+        Err(Errno::INVAL | Errno::NOSYS | Errno::PERM) => None,
+        outcome => Some(outcome.map_err(io::Error::from)),
+    }
+}
+
 /// A name is on the disk once its folder is. A folder that cannot be opened cannot be synced.
 fn sync_name(root: &Dir, path: &FilePath, sync: bool) -> Result<(), Fault> {
     use io::ErrorKind::{InvalidInput, Unsupported};
-    // Windows syncs no folder.
-    let folder = (sync && cfg!(unix)).then(|| root.open(local(&path.parent())).ok());
+    // Windows syncs no folder. To set a file aside is to delete it, which a power cut may undo.
+    let folder =
+        (sync && cfg!(unix) && !path.is_aside()).then(|| root.open(local(&path.parent())).ok());
     match folder.flatten().map(|folder| folder.sync_all()) {
         Some(Err(error)) if !matches!(error.kind(), InvalidInput | Unsupported) => {
             Err(Fault::Lost(format!("its folder was not synced: {error}")))
@@ -208,7 +257,7 @@ fn sync_name(root: &Dir, path: &FilePath, sync: bool) -> Result<(), Fault> {
     }
 }
 
-fn list(root: &Dir, folder: &Path, probe: bool) -> Result<Vec<Entry>, Fault> {
+fn list(root: &Dir, folder: &Path, probe: bool) -> Result<Listing, Fault> {
     let mut listing = Listing::default();
     for entry in root.read_dir(folder).map_err(fault)? {
         let entry = entry.map_err(fault)?;
@@ -224,14 +273,19 @@ fn list(root: &Dir, folder: &Path, probe: bool) -> Result<Vec<Entry>, Fault> {
             true if found.is_dir() => root.read_dir(folder.join(&name)).err(),
             _ => None,
         };
+        let birth = found
+            .created()
+            .ok()
+            .and_then(|time| time.into_std().duration_since(UNIX_EPOCH).ok());
         let entry = Entry {
+            birth: birth.map_or(0, |time| time.as_nanos() as u64),
             name: name.into_encoded_bytes(),
             stat: stat(&found),
             denied: refusal.map(|error| error.to_string()),
         };
         listing.add(entry)?;
     }
-    Ok(listing.entries)
+    Ok(listing)
 }
 
 fn stat(found: &Metadata) -> Stat {
@@ -245,9 +299,17 @@ fn stat(found: &Metadata) -> Stat {
         size: Some(found.len()),
         modified: found.modified().ok().map(|time| time.into_std()),
         #[cfg(unix)]
-        identity: Some(cap_std::fs::MetadataExt::ino(found)),
+        identity: Some(identity(
+            cap_std::fs::MetadataExt::dev(found),
+            cap_std::fs::MetadataExt::ino(found),
+        )),
         ..Stat::of(kind)
     }
+}
+
+#[cfg(unix)]
+pub(super) fn identity(device: u64, inode: u64) -> u64 {
+    inode ^ device.reverse_bits()
 }
 
 fn fault(error: io::Error) -> Fault {

@@ -23,6 +23,8 @@
 
 mod disk;
 mod params;
+#[cfg(target_os = "linux")]
+mod writers;
 
 use std::fmt;
 use std::path::Path;

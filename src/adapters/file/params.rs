@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::adapter::{Address, Parameter, ParameterKind, Place, Url};
-use crate::adapters::files::{AFTER, MOVE_TO, OVERWRITE, Rules};
+use crate::adapters::files::{AFTER, LINGER, MOVE_TO, OVERWRITE, Rules};
 use crate::adapters::{bad_setting, local_path};
 use crate::{Error, ErrorKind, Result};
 
@@ -13,6 +13,7 @@ pub(super) const PARAMETERS: &[Parameter] = &[
     OVERWRITE,
     AFTER,
     MOVE_TO,
+    LINGER,
     Parameter::new("sync", Place::Setting, ParameterKind::Boolean)
         .default("true")
         .about("Whether a put waits until its file and its name are on the disk."),

@@ -4,7 +4,10 @@
 //! An adapter keeps a [`Session`] in its connection, and answers `as_get`, `as_put`, `as_transact`
 //! and `as_catalog` with [`Files`].
 
+mod aside;
 mod catalog;
+mod consuming;
+mod download;
 #[cfg(feature = "_fuzz")]
 pub(super) mod fuzz;
 mod path;
@@ -14,11 +17,12 @@ mod settling;
 mod store;
 mod upload;
 
+pub(crate) use self::download::Download;
 pub(crate) use self::path::FilePath;
-pub(crate) use self::rules::{AFTER, MOVE_TO, OVERWRITE, Rules};
+pub(crate) use self::rules::{AFTER, LINGER, MOVE_TO, OVERWRITE, Rules};
 pub(crate) use self::session::Session;
 pub(crate) use self::store::{
-    CHUNK, Entry, Fault, Kind, Listing, Stat, Store, mode_for_another_group,
+    CHUNK, Entry, Fault, Kind, Listing, OpenFiles, Stat, Store, Writer, mode_for_another_group,
 };
 pub(crate) use self::upload::Upload;
 use crate::adapter::{BoxFuture, Catalog, CatalogItem, Get, Put, ReplyWriter, Transact};

@@ -73,14 +73,33 @@ impl FilePath {
 
     /// A new name beside this one, with the time before its extension.
     pub(crate) fn stamped(&self) -> Self {
+        self.stamped_within(LONGEST_NAME)
+    }
+
+    pub(super) fn stamped_within(&self, longest: usize) -> Self {
         let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let (now, mark) = (now.replace(['-', ':'], ""), random() as u32);
+        self.marked(&format!(".{now}-{mark:08x}"), longest)
+    }
+
+    /// The name beside this one that only a file with this digest gets.
+    pub(super) fn for_digest(&self, digest: u128) -> Self {
+        self.marked(&format!(".{:016x}", digest as u64), LONGEST_NAME)
+    }
+
+    /// This name with `mark` before its extension, shortened to `longest` bytes.
+    pub(super) fn marked(&self, mark: &str, longest: usize) -> Self {
         let name = self.name();
         let dot = (name.rfind('.')).filter(|dot| *dot > 0 && name.len() - dot <= 16);
         let (stem, extension) = name.split_at(dot.unwrap_or(name.len()));
-        let (now, mark) = (now.replace(['-', ':'], ""), random() as u32);
-        let end = format!(".{now}-{mark:08x}{extension}");
-        let stem = &stem[..stem.floor_char_boundary(LONGEST_NAME - end.len())];
-        self.parent().join(&format!("{stem}{end}"))
+        let stem = &stem[..stem.floor_char_boundary(longest - mark.len() - extension.len())];
+        self.parent().join(&format!("{stem}{mark}{extension}"))
+    }
+
+    /// Whether it is the folder of the files that are [kept aside](super::aside), or one of them.
+    #[cfg(feature = "file")]
+    pub(crate) fn is_aside(&self) -> bool {
+        self.name() == super::aside::FOLDER || self.parent().name() == super::aside::FOLDER
     }
 }
 
@@ -105,6 +124,6 @@ pub(super) fn is_temporary(name: &[u8]) -> bool {
 }
 
 /// Seeded by the system, so that processes which share a folder draw different numbers.
-fn random() -> u64 {
+pub(super) fn random() -> u64 {
     RandomState::new().hash_one(())
 }

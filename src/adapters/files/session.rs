@@ -2,8 +2,10 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use super::rules::After;
-use super::{Fault, FilePath, Kind, Rules, Stat, Store, Upload, catalog};
+use super::aside::Aside;
+use super::consuming::{Taken, deferred};
+use super::rules::{After, Namesake, Reader};
+use super::{Download, Fault, FilePath, Kind, Rules, Stat, Store, Upload, Writer, catalog};
 use crate::adapter::ReplyWriter;
 use crate::adapters::text::bad_request;
 use crate::{Request, Result};
@@ -16,21 +18,27 @@ pub(crate) struct Session<S> {
     /// it is gone, so that a request which is dropped leaves it to the reset.
     pub(super) staged: VecDeque<Staged>,
     pub(super) scope: Option<Unsettled>,
+    /// Temporary files that the store would not remove, for the next error to name.
+    pub(super) leftovers: Vec<FilePath>,
+    /// How many commits go without a sweep. It grows with what the last one left, so that each
+    /// commit's share of the work stays the same.
+    pub(super) commits_to_sweep: usize,
 }
 
 pub(super) struct Staged {
     pub(super) temporary: FilePath,
     pub(super) destination: FilePath,
     pub(super) replace: bool,
-    /// Only a file that was written to its end is ever given its name.
+    /// The name that it gets if its own is taken, and its size.
+    pub(super) other: Option<(FilePath, u64)>,
+    /// Only a file that was written to its end, and is not there already, is given its name.
     pub(super) whole: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Unsettled {
     pub(super) put: HashSet<FilePath>,
-    /// The files to consume, as they were when they were read.
-    pub(super) read: Vec<(FilePath, Stat, After)>,
+    pub(super) read: Vec<Taken>,
 }
 
 impl<S: Store> Session<S> {
@@ -40,6 +48,8 @@ impl<S: Store> Session<S> {
             rules,
             staged: VecDeque::new(),
             scope: None,
+            leftovers: Vec::new(),
+            commits_to_sweep: 0,
         }
     }
 
@@ -50,31 +60,72 @@ impl<S: Store> Session<S> {
 
     pub(super) async fn get(&mut self, request: &Request, reply: &ReplyWriter) -> Result<()> {
         let path = FilePath::parse(request.what())?;
-        let after = self.rules.for_get(request, self.scope.is_some())?;
+        let reading = self.rules.for_get(request, self.scope.is_some())?;
         let failed = |fault: Fault| match fault {
             Fault::Missing if path.as_str().contains(char::REPLACEMENT_CHARACTER) => bad_request(
                 format!("cannot read {path}: {fault}; a name that is not UTF-8 cannot be used"),
             ),
             fault => fault.harmless(&format!("read {path}")),
         };
-        let stat = match path.is_root() {
-            true => Stat::of(Kind::Folder),
-            false => self.store.read(&path, reply).await.map_err(failed)?,
+        let file = match (Aside::at(&path), &reading.after) {
+            (Some(aside), After::Move(folder)) if aside.is_moved => folder.join(&aside.name),
+            _ => path.clone(),
         };
+        let consumes = reading.after != After::Keep;
+        let stat = match path.is_root() {
+            true => Ok(Stat::of(Kind::Folder)),
+            // A flow has looked for writers when it listed the folder.
+            false if consumes && reading.reader == Reader::PLAIN => self.take(&file, reply).await,
+            false => self.read(&file, reply).await,
+        };
+        let stat = stat.map_err(failed)?;
         match (stat.kind, &mut self.scope) {
-            (Kind::File, Some(scope)) if after != After::Keep => {
-                scope.read.push((path, stat, after));
-            }
+            (Kind::File, Some(scope)) if consumes => scope.read.push(Taken {
+                path,
+                file,
+                stat,
+                reading,
+            }),
             (Kind::File, _) => {}
-            (Kind::Folder, _) => catalog::send_listing(&mut self.store, &path, reply).await?,
+            (Kind::Folder, _) if reading.reader == Reader::PLAIN => self.list(&path, reply).await?,
+            (Kind::Folder, _) => self.list_for_flow(&path, &reading, reply).await?,
             _ => return Err(failed(Fault::refused(catalog::NEITHER))),
         }
         Ok(())
     }
 
+    async fn read(&mut self, path: &FilePath, reply: &ReplyWriter) -> Result<Stat, Fault> {
+        let digest = None;
+        self.store.read(path, &mut Download { reply, digest }).await
+    }
+
+    /// Reads a file that is to be consumed.
+    async fn take(&mut self, path: &FilePath, reply: &ReplyWriter) -> Result<Stat, Fault> {
+        if S::SEES_WRITERS
+            && let Some(found) = self.look(path).await?
+            && self.store.open_files(&path.parent()).await?.writer(&found) == Writer::Open
+        {
+            return Err(deferred("it is still open for writing"));
+        }
+        match self.read(path, reply).await {
+            // It may have been consumed, and have grown since.
+            Err(Fault::Missing) => self.tidy(&path.parent(), Some(reply)).await?,
+            outcome => return outcome,
+        }
+        self.read(path, reply).await
+    }
+
+    /// What is at `path`, if anything can be seen there.
+    pub(super) async fn look(&mut self, path: &FilePath) -> Result<Option<Stat>, Fault> {
+        match self.store.stat(path).await {
+            Err(fault) if fault.is_fatal() => Err(fault.not_begun()),
+            found => Ok(found.ok()),
+        }
+    }
+
     pub(super) async fn put(&mut self, request: &mut Request, reply: &ReplyWriter) -> Result<()> {
         let path = FilePath::parse(request.what())?;
-        let replace = self.rules.for_put(request)?;
+        let namesake = self.rules.for_put(request)?;
         if path.is_root() || request.what().ends_with('/') {
             let message = format!("a put needs a file's name, and {path} stands for a folder");
             return Err(bad_request(message));
@@ -85,27 +136,48 @@ impl<S: Store> Session<S> {
         }
         let failed = |fault: Fault| fault.harmless(&format!("write {path}"));
         // The rename decides. This look spares the transfer, and tells a scope before its commit.
-        if !replace && self.is_taken(&path).await.map_err(failed)? {
+        if namesake == Namesake::Refuse && self.is_taken(&path).await.map_err(failed)? {
             return Err(failed(Fault::refused(TAKEN)));
         }
         let temporary = path.temporary();
         self.staged.push_back(Staged {
             temporary: temporary.clone(),
             destination: path.clone(),
-            replace,
+            replace: namesake == Namesake::Replace,
+            other: None,
             whole: false,
         });
         let mut upload = Upload::new(&path, request, reply);
-        if let Err(fault) = self.write(&temporary, &mut upload).await {
-            if !fault.is_fatal() && self.discard(&temporary).await.is_ok() {
-                self.staged.pop_back();
+        if matches!(
+            namesake,
+            Namesake::RefuseUnlessEqual | Namesake::KeepBothUnlessEqual
+        ) {
+            upload.digest = Some(Box::default());
+        }
+        let written = self.write(&temporary, &mut upload).await;
+        let (size, digest) = (
+            upload.size,
+            upload.digest.take().map(|digest| digest.digest128()),
+        );
+        let is_there = match (written, digest) {
+            (Ok(()), Some(digest)) => self.holds(&path, size, digest, reply).await,
+            (written, _) => written.map(|()| false),
+        };
+        let is_there = match is_there {
+            Ok(is_there) => is_there,
+            Err(fault) => {
+                if !fault.is_fatal() && self.discard(&temporary).await.is_ok() {
+                    self.staged.pop_back();
+                }
+                return Err(self.with_leftovers(failed(fault)));
             }
-            return Err(failed(fault));
-        }
+        };
         if let Some(staged) = self.staged.back_mut() {
-            staged.whole = true;
+            staged.whole = !is_there;
+            let digest = digest.filter(|_| namesake == Namesake::KeepBothUnlessEqual);
+            staged.other = digest.map(|digest| (path.for_digest(digest), size));
         }
-        reply.set_meta("size", upload.size.to_string());
+        reply.set_meta("size", size.to_string());
         match &mut self.scope {
             Some(scope) => drop(scope.put.insert(path)),
             None => self.commit().await?,
@@ -117,9 +189,28 @@ impl<S: Store> Session<S> {
         if (self.scope.as_ref()).is_some_and(|scope| scope.put.contains(path)) {
             return Ok(true);
         }
-        match self.store.stat(path).await {
+        Ok(self.look(path).await?.is_some())
+    }
+
+    /// Whether the file at `path` can be shown to have this content.
+    async fn holds(
+        &mut self,
+        path: &FilePath,
+        size: u64,
+        digest: u128,
+        reply: &ReplyWriter,
+    ) -> Result<bool, Fault> {
+        let is_alike = |found: Stat| found.kind == Kind::File && found.size == Some(size);
+        if !self.look(path).await?.is_some_and(is_alike) {
+            return Ok(false);
+        }
+        let mut found = Download {
+            reply,
+            digest: Some(Box::default()),
+        };
+        match self.store.read(path, &mut found).await {
             Err(fault) if fault.is_fatal() => Err(fault),
-            found => Ok(found.is_ok()),
+            read => Ok(read.is_ok() && found.digest.is_some_and(|one| one.digest128() == digest)),
         }
     }
 

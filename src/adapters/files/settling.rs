@@ -1,8 +1,7 @@
-//! Giving temporary files their names or removing them, and consuming what was read.
+//! Giving temporary files their names or removing them.
 
-use super::rules::After;
 use super::session::{TAKEN, Unsettled};
-use super::{Fault, FilePath, Session, Stat, Store};
+use super::{Fault, FilePath, Session, Store};
 use crate::{Error, ErrorKind, Result};
 
 impl<S: Store> Session<S> {
@@ -15,9 +14,16 @@ impl<S: Store> Session<S> {
         let mut landed = Vec::new();
         while let Some(file) = self.staged.front() {
             let (from, to) = (file.temporary.clone(), file.destination.clone());
+            let other = file.other.clone();
             let outcome = match file.whole {
                 true => self.store.rename(&from, &to, file.replace).await,
                 false => self.discard(&from).await,
+            };
+            let outcome = match (outcome, other) {
+                (Err(Fault::Exists), Some((other, size))) => {
+                    self.keep_beside(&from, &other, size).await
+                }
+                (outcome, _) => outcome,
             };
             if let Err(fault) = outcome {
                 return Err(self.give_up(fault, &to, &landed).await);
@@ -26,6 +32,19 @@ impl<S: Store> Session<S> {
             landed.extend(file.map(|file| file.destination));
         }
         Ok(())
+    }
+
+    /// `other` is made of the file's digest, so a file that has it is this one, or a part of it.
+    async fn keep_beside(
+        &mut self,
+        from: &FilePath,
+        other: &FilePath,
+        size: u64,
+    ) -> Result<(), Fault> {
+        match self.look(other).await? {
+            Some(found) if found.size == Some(size) => self.discard(from).await,
+            _ => self.store.rename(from, other, true).await,
+        }
     }
 
     async fn give_up(&mut self, fault: Fault, at: &FilePath, landed: &[FilePath]) -> Error {
@@ -40,7 +59,7 @@ impl<S: Store> Session<S> {
             Fault::Missing => Fault::refused("its temporary file is gone"),
             fault => fault,
         };
-        let error = fault.decisive(&format!("write {at}"));
+        let error = self.with_leftovers(fault.decisive(&format!("write {at}")));
         if landed.is_empty() {
             return error;
         }
@@ -49,77 +68,11 @@ impl<S: Store> Session<S> {
         Error::new(ErrorKind::OutcomeUnknown, message).caused_by(error)
     }
 
-    /// Consumes every file that it can, so that one which fails does not bring the others back.
-    pub(super) async fn acknowledge(&mut self) -> Result<()> {
-        let Unsettled { put, read } = self.scope.take().unwrap_or_default();
-        let (mut consumed, mut left, mut failure) = (0, Vec::new(), None);
-        let mut read = read.iter().filter(|(path, ..)| !put.contains(path));
-        while let Some((path, stat, after)) = read.next() {
-            let fault = match self.consume(path, stat, after).await {
-                Ok(done) => {
-                    consumed += usize::from(done);
-                    continue;
-                }
-                Err(fault) => fault,
-            };
-            let doing = match after {
-                After::Move(folder) => format!("move {path} to {folder}"),
-                _ => format!("delete {path}"),
-            };
-            left.push(path);
-            if fault.is_fatal() {
-                left.extend(read.by_ref().map(|(path, ..)| path));
-                failure = None;
-            }
-            failure.get_or_insert_with(|| fault.decisive(&doing));
-        }
-        match failure {
-            None => Ok(()),
-            Some(error) if consumed == 0 => Err(error),
-            Some(error) => {
-                let left = names(left.into_iter());
-                let message = format!("{error}; the files read are consumed, except {left}");
-                Err(Error::new(ErrorKind::OutcomeUnknown, message).caused_by(error))
-            }
-        }
-    }
-
-    /// Says whether there was anything to do. A file that has changed holds data that nobody has
-    /// read, so it stays.
-    async fn consume(&mut self, path: &FilePath, was: &Stat, after: &After) -> Result<bool, Fault> {
-        match self.store.stat(path).await {
-            Ok(now) if now == *was => {}
-            Ok(_) | Err(Fault::Missing) => return Ok(false),
-            Err(fault) => return Err(fault.not_begun()),
-        }
-        let outcome = match after {
-            After::Delete => self.store.remove(path).await,
-            After::Move(folder) if *folder != path.parent() => self.shelve(path, folder).await,
-            _ => return Ok(false),
-        };
-        match outcome {
-            Err(Fault::Missing) => Ok(false),
-            outcome => outcome.map(|()| true),
-        }
-    }
-
-    async fn shelve(&mut self, path: &FilePath, folder: &FilePath) -> Result<(), Fault> {
-        let to = folder.join(path.name());
-        let mut outcome = self.store.rename(path, &to, false).await;
-        if let Err(Fault::Missing | Fault::Refused(_)) = outcome {
-            self.make_folders(folder).await?;
-            outcome = self.store.rename(path, &to, false).await;
-        }
-        match outcome {
-            Err(Fault::Exists) => self.store.rename(path, &to.stamped(), false).await,
-            outcome => outcome,
-        }
-    }
-
     /// Ends the scope, and removes every temporary file. A reset and a disconnect call it too.
     pub(crate) async fn roll_back(&mut self) -> Result<()> {
         self.scope = None;
         let outcome = self.discard_all().await;
+        self.leftovers.clear();
         outcome.map_err(|fault| fault.harmless("remove a temporary file"))
     }
 
@@ -137,15 +90,33 @@ impl<S: Store> Session<S> {
         match self.store.remove(temporary).await {
             Err(fault) if fault.is_fatal() => Err(fault.not_begun()),
             Err(Fault::Refused(cause)) => {
-                tollgate_actors::log!(debug, %temporary, %cause, "a temporary file was not removed");
+                if self.look(temporary).await?.is_some() {
+                    tollgate_actors::log!(warn, %temporary, %cause, "a temporary file was not removed");
+                    self.leftovers.push(temporary.clone());
+                }
                 Ok(())
             }
             _ => Ok(()),
         }
     }
+
+    /// Names the temporary files that could not be removed.
+    pub(super) fn with_leftovers(&mut self, error: Error) -> Error {
+        match &std::mem::take(&mut self.leftovers)[..] {
+            [] => error,
+            left => {
+                let left = names(left.iter());
+                let reason = format!(
+                    "{}; left behind, and safe to delete: {left}",
+                    error.reason()
+                );
+                error.with_reason(reason)
+            }
+        }
+    }
 }
 
-fn names<'a>(paths: impl Iterator<Item = &'a FilePath>) -> String {
+pub(super) fn names<'a>(paths: impl Iterator<Item = &'a FilePath>) -> String {
     let names: Vec<_> = paths.map(FilePath::to_string).collect();
     match names.is_empty() {
         true => "none".to_owned(),

@@ -1,9 +1,9 @@
 //! The operations that a protocol supplies.
 
+use std::collections::HashSet;
 use std::time::{Duration, SystemTime};
 
-use super::{FilePath, Upload};
-use crate::adapter::ReplyWriter;
+use super::{Download, FilePath, Upload};
 use crate::{Cause, Error, ErrorKind};
 
 /// The most bytes that a transfer moves in one step.
@@ -21,17 +21,23 @@ const NAMES_MIB: usize = 128;
 /// Any of them may be dropped at any await. The adapter's reset and disconnect must then bring the
 /// store back in step before they call [`Session::roll_back`](super::Session::roll_back).
 pub(crate) trait Store: Send {
-    /// Says what is at `path`, through links. For a file, it first [announces](Stat::announce)
+    /// Whether [`open_files`](Self::open_files) may find any.
+    const SEES_WRITERS: bool = false;
+
+    /// Says what is at `path`, through links. For a file, it first [announces](Download::announce)
     /// that and sends the bytes.
-    fn read(&mut self, path: &FilePath, reply: &ReplyWriter) -> impl Answer<Stat>;
+    fn read(&mut self, path: &FilePath, to: &mut Download<'_>) -> impl Answer<Stat>;
 
     /// Makes the new file `path`, from all of `upload`. It reads nothing of that before the file
     /// is open: a refusal until then has the missing folders made, and the write tried again.
     fn write(&mut self, path: &FilePath, upload: &mut Upload<'_>) -> impl Answer<()>;
 
-    /// A folder's entries in any order, gathered in a [`Listing`]. With
-    /// `probe`, it also finds out which of them [cannot be read](Entry::denied), if it can.
-    fn list(&mut self, path: &FilePath, probe: bool) -> impl Answer<Vec<Entry>>;
+    /// Makes the new, empty file `path`.
+    fn touch(&mut self, path: &FilePath) -> impl Answer<()>;
+
+    /// A folder's entries in any order. With `probe`, it also finds out which of them
+    /// [cannot be read](Entry::denied), if it can.
+    fn list(&mut self, path: &FilePath, probe: bool) -> impl Answer<Listing>;
 
     /// What [`read`](Self::read) would say: the two are compared to see whether a file has changed.
     fn stat(&mut self, path: &FilePath) -> impl Answer<Stat>;
@@ -44,6 +50,39 @@ pub(crate) trait Store: Send {
 
     /// Makes one folder, in a folder that is there.
     fn make_folder(&mut self, path: &FilePath) -> impl Answer<()>;
+
+    /// Removes a folder if it is empty.
+    fn remove_folder(&mut self, path: &FilePath) -> impl Answer<()>;
+
+    /// What is known of the writers of this folder's files.
+    fn open_files(&mut self, _folder: &FilePath) -> impl Answer<OpenFiles> {
+        async { Ok(OpenFiles::default()) }
+    }
+}
+
+/// The files that were open for writing at one time.
+#[derive(Default)]
+pub(crate) struct OpenFiles {
+    pub(crate) identities: HashSet<u64>,
+    /// Whether every possible writer was seen.
+    pub(crate) is_complete: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Writer {
+    Open,
+    None,
+    Unknown,
+}
+
+impl OpenFiles {
+    pub(super) fn writer(&self, file: &Stat) -> Writer {
+        match file.identity {
+            Some(identity) if self.identities.contains(&identity) => Writer::Open,
+            Some(_) if self.is_complete => Writer::None,
+            _ => Writer::Unknown,
+        }
+    }
 }
 
 /// What an `async fn` of a [`Store`] returns.
@@ -176,16 +215,6 @@ impl Stat {
         }
     }
 
-    /// Gives a file's size and time as the reply's metadata.
-    pub(crate) fn announce(&self, reply: &ReplyWriter) {
-        if let Some(size) = self.size {
-            reply.set_meta("size", size.to_string());
-        }
-        if let Some(time) = self.time() {
-            reply.set_meta("modified", time);
-        }
-    }
-
     /// In RFC 3339, for the years 1970 to 9999: `humantime` panics on others.
     pub(super) fn time(&self) -> Option<String> {
         const YEAR_10000: Duration = Duration::from_secs(253_402_300_800);
@@ -203,12 +232,19 @@ pub(crate) struct Entry {
     pub(crate) stat: Stat,
     /// Why this login cannot read it.
     pub(crate) denied: Option<String>,
+    /// Stands for when it was made, since a new file may get the identity of a deleted one.
+    pub(crate) birth: u64,
 }
 
 impl Entry {
     pub(crate) fn new(name: &[u8], stat: Stat) -> Self {
         let (name, denied) = (name.to_vec(), None);
-        Self { name, stat, denied }
+        Self {
+            name,
+            stat,
+            denied,
+            birth: 0,
+        }
     }
 }
 
@@ -216,6 +252,8 @@ impl Entry {
 #[derive(Default)]
 pub(crate) struct Listing {
     pub(crate) entries: Vec<Entry>,
+    /// The words of a server that has left entries out.
+    pub(crate) cut: Option<String>,
     name_bytes: usize,
 }
 

@@ -1,6 +1,7 @@
 //! A put's body, in pieces of a size that suits a transfer.
 
 use futures_util::{FutureExt, StreamExt};
+use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{CHUNK, Fault, FilePath};
 use crate::adapter::ReplyWriter;
@@ -19,6 +20,8 @@ pub(crate) struct Upload<'a> {
     held: Vec<u8>,
     taken: usize,
     pub(super) size: u64,
+    /// Of the bytes handed out, if it is wanted.
+    pub(super) digest: Option<Box<Xxh3Default>>,
 }
 
 impl<'a> Upload<'a> {
@@ -31,6 +34,7 @@ impl<'a> Upload<'a> {
             held: Vec::new(),
             taken: 0,
             size: 0,
+            digest: None,
         }
     }
 
@@ -79,6 +83,9 @@ impl<'a> Upload<'a> {
             rest
         };
         self.size += piece.len() as u64;
+        if let Some(digest) = &mut self.digest {
+            digest.update(&piece);
+        }
         self.progress();
         Ok(Some(piece).filter(|piece| !piece.is_empty()))
     }

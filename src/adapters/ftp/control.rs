@@ -104,9 +104,10 @@ impl Control {
     }
 
     /// Says goodbye, and waits for the server to close its end.
-    pub(super) async fn close(mut self) {
+    pub(super) async fn close(&mut self) {
         let _ = self.send("QUIT").await;
         while self.next().await.is_ok() {}
+        self.line = Line::Closed;
     }
 
     async fn send(&mut self, command: &str) -> Result<(), Fault> {

@@ -12,7 +12,7 @@ use rustls::ClientConfig;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use super::control::Control;
+use super::control::{Control, Reply};
 use crate::adapters::dial::Transport;
 use crate::adapters::files::Fault;
 use crate::adapters::tls;
@@ -119,19 +119,19 @@ pub(super) async fn end_upload(
     written.map_err(broken)
 }
 
-/// Ends a transfer from the server, and says whether the data came to a proper end. Many servers
-/// close without the notice that TLS asks for, which by itself is no failure.
+/// Ends a transfer from the server, with its reply and whether the data came to a proper end. Many
+/// servers close without the notice that TLS asks for, which by itself is no failure.
 pub(super) async fn end_download(
     control: &mut Control,
     mut data: Data,
     read: io::Result<()>,
-) -> Result<bool, Fault> {
+) -> Result<(Reply, bool), Fault> {
     let _ = data.shutdown().await;
     drop(data);
-    control.finish().await?.transferred()?;
+    let reply = control.finish().await?.transferred()?;
     match read {
-        Ok(()) => Ok(true),
-        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
+        Ok(()) => Ok((reply, true)),
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok((reply, false)),
         Err(error) => Err(broken(error)),
     }
 }

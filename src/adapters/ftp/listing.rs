@@ -19,9 +19,8 @@ pub(super) fn from_facts(line: &[u8]) -> Option<Entry> {
     let needed = if stat.kind == Kind::Folder { 'l' } else { 'r' };
     let denied = fact(&facts, "perm").filter(|granted| !granted.contains(needed));
     Some(Entry {
-        name: name.to_vec(),
-        stat,
         denied: denied.map(|_| "the server does not let this login read it".to_owned()),
+        ..Entry::new(name, stat)
     })
 }
 

@@ -4,7 +4,6 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 
 use rustls::ClientConfig;
-use rustls::client::Resumption;
 use secrecy::{ExposeSecret, SecretString};
 use suppaftp::tokio::{AsyncRustlsFtpStream as Client, AsyncRustlsStream, AsyncTlsConnector};
 use suppaftp::{Encoding, FtpError, FtpResult, Utf8Encoding};
@@ -14,13 +13,15 @@ use super::control::{self, Control, Reply};
 use super::data::Passive;
 use super::params::Params;
 use super::remote::Remote;
+use super::tickets::Tickets;
 use crate::adapters::bad_setting;
 use crate::adapters::files::Fault;
 use crate::adapters::text::printable;
 use crate::adapters::tls;
-use crate::{Error, ErrorKind, Result};
+use crate::{Cause, Error, ErrorKind, Result};
 
 pub(super) async fn open(params: &Params, password: Option<&str>) -> Result<Remote> {
+    let mut tickets = (params.tls.is_some()).then(|| Tickets::new(params, password));
     let (user, password) = match params.login.with(password) {
         ("" | "anonymous", "") => ("anonymous", "anonymous@"),
         ("", _) => {
@@ -39,14 +40,17 @@ pub(super) async fn open(params: &Params, password: Option<&str>) -> Result<Remo
         ));
     }
     let mut config = None;
-    if let Some(tls) = &params.tls {
-        config.insert(tls.client_config().await?).resumption = Resumption::in_memory_sessions(32);
+    if let (Some(tls), Some(tickets)) = (&params.tls, &tickets) {
+        config.insert(tls.client_config().await?).resumption = tickets.resumption();
     }
     let endpoint = &params.endpoint;
     let socket = endpoint.connect().await?;
     let server = (socket.peer_addr()).map_err(|error| endpoint.unreachable(error))?;
     let mut client = greet(params, socket, config.clone()).await?;
     log_in(&mut client, user, password).await?;
+    if let Some(tickets) = &mut tickets {
+        tickets.note_login();
+    }
 
     let greeting = client
         .get_welcome_msg()
@@ -55,6 +59,8 @@ pub(super) async fn open(params: &Params, password: Option<&str>) -> Result<Remo
         banner: printable(greeting.unwrap_or("").trim()),
         control: Control::new(client),
         passive: Passive::new(server, config.map(|config| (config, endpoint.host.clone()))),
+        tickets,
+        setup: Vec::new(),
         root: String::new(),
         has_facts: false,
         has_mode_fact: false,
@@ -184,12 +190,14 @@ fn failed(step: &str, error: FtpError, permanent: ErrorKind) -> Error {
     let refused_certificate = match &error {
         FtpError::UnexpectedResponse(response) => {
             let reply = Reply::from(response.clone());
+            let is_full = is_full(&reply);
             let kind = match reply.code {
+                _ if is_full => ErrorKind::Connection,
                 400..500 if reply.code != 430 => ErrorKind::Connection,
                 _ => permanent,
             };
             let error = Error::new(kind, format!("the server refused {step}: {reply}"));
-            return error.with_code(reply.code);
+            return (error.with_code(reply.code)).with_cause(is_full.then_some(Cause::Exhausted));
         }
         FtpError::ConnectionError(error) => tls::refusal(error),
         _ => None,
@@ -203,6 +211,16 @@ fn failed(step: &str, error: FtpError, permanent: ErrorKind) -> Error {
         message,
     )
     .with_source(error)
+}
+
+/// Whether the server has no room for another client. ProFTPD says so with 530, the code of a wrong
+/// password, so only the words tell.
+fn is_full(reply: &Reply) -> bool {
+    let text = reply.text.to_ascii_lowercase();
+    let has = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    has(&["maximum", "too many"])
+        && has(&["clients", "connections", "hosts", "users", "sessions"])
+        && !has(&["attempt", "fail"])
 }
 
 /// The driver keeps only the text of a failed handshake, so the error is put aside.

@@ -25,6 +25,7 @@ mod login;
 mod params;
 mod permissions;
 mod remote;
+mod tickets;
 
 use std::fmt;
 
@@ -38,6 +39,9 @@ use crate::adapter::{
 use crate::adapters::tls::Tls;
 use crate::{Adapter, BoxError, Error, ErrorKind, Result};
 
+/// Bounds what is kept of the commands of a long lease.
+const LONGEST_SETUP: usize = 1000;
+
 /// The adapter for `ftp://`, `ftpes://` and `ftps://` URLs.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -48,6 +52,8 @@ pub struct Connection {
     session: Session<Remote>,
     /// A holder has sent a command of its own. FTP has no way to undo what that may have set.
     altered: bool,
+    /// The first of those commands. They are its setup if it is then marked clean.
+    sent: Vec<String>,
 }
 
 impl Connection {
@@ -68,6 +74,9 @@ impl Connection {
         let remote = &mut self.session.store;
         (remote.return_to_root().await).map_err(|fault| fault.harmless("enter the root"))?;
         let reply = remote.control.run(line).await;
+        if reply.is_ok() && self.sent.len() < LONGEST_SETUP {
+            self.sent.push(line.to_owned());
+        }
         Ok(reply
             .map_err(|fault| fault.decisive("run the command"))?
             .text)
@@ -110,6 +119,7 @@ impl Adapter for Ftp {
         Ok(Connection {
             session: Session::new(remote, context.params().rules.clone()),
             altered: false,
+            sent: Vec::new(),
         })
     }
 
@@ -142,7 +152,9 @@ impl Adapter for Ftp {
     }
 
     fn mark_clean(&self, connection: &mut Connection) {
-        connection.altered = false;
+        if std::mem::take(&mut connection.altered) {
+            connection.session.store.setup = std::mem::take(&mut connection.sent);
+        }
     }
 
     fn inspect(&self, connection: &mut Connection) -> Condition {

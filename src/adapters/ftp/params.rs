@@ -23,6 +23,7 @@ pub(super) const PARAMETERS: &[Parameter] = &[
     files::OVERWRITE,
     files::AFTER,
     files::MOVE_TO,
+    files::LINGER,
 ];
 
 /// A parsed FTP URL with the resource's rules for files.

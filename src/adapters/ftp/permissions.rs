@@ -3,9 +3,9 @@
 //! `STOR` takes no mode, but keeps that of a file which is there. So an empty file is stored first,
 //! and has its mode before it has any content.
 
+use super::listing;
 use super::remote::Remote;
-use super::{data, listing};
-use crate::adapters::files::{Fault, FilePath, mode_for_another_group};
+use crate::adapters::files::{Fault, FilePath, Store, mode_for_another_group};
 
 /// A file's permission bits, and its group as the server names it.
 #[derive(Debug, PartialEq)]
@@ -25,9 +25,7 @@ impl Remote {
         let Some(old) = self.permissions(old).await? else {
             return Ok(None);
         };
-        let command = self.command("STOR", new)?;
-        let empty = self.passive.open(&mut self.control, &command).await?;
-        data::end_upload(&mut self.control, empty, Ok(())).await?;
+        self.touch(new).await?;
         let made = self.permissions(new).await?;
         let mode = match &made {
             Some(made) if made.group != old.group => mode_for_another_group(old.mode),

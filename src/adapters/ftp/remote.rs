@@ -6,8 +6,10 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use super::control::{Control, Reply};
 use super::data::{self, Data, Passive};
 use super::listing;
-use crate::adapter::ReplyWriter;
-use crate::adapters::files::{CHUNK, Entry, Fault, FilePath, Kind, Listing, Stat, Store, Upload};
+use super::tickets::Tickets;
+use crate::adapters::files::{
+    CHUNK, Download, Fault, FilePath, Kind, Listing, Stat, Store, Upload,
+};
 
 /// The longest line of a listing, in bytes.
 const LONGEST_LINE: usize = 8 * 1024;
@@ -17,6 +19,10 @@ const LONGEST_LINE: usize = 8 * 1024;
 pub(crate) struct Remote {
     pub(super) control: Control,
     pub(super) passive: Passive,
+    /// With TLS.
+    pub(super) tickets: Option<Tickets>,
+    /// The commands of `on_connect` and `after_connect`, for a new login.
+    pub(super) setup: Vec<String>,
     pub(super) root: String,
     /// The server has MLST and MLSD.
     pub(super) has_facts: bool,
@@ -90,7 +96,14 @@ impl Remote {
         }
     }
 
+    async fn open_upload(&mut self, path: &FilePath) -> Result<Data, Fault> {
+        let command = self.command("STOR", path)?;
+        self.renew_tickets().await?;
+        self.passive.open(&mut self.control, &command).await
+    }
+
     async fn open_listing(&mut self, path: &FilePath) -> Result<Data, Fault> {
+        self.renew_tickets().await?;
         if self.has_facts {
             let command = self.command("MLSD", path)?;
             return self.passive.open(&mut self.control, &command).await;
@@ -121,8 +134,9 @@ impl Remote {
 }
 
 impl Store for Remote {
-    async fn read(&mut self, path: &FilePath, reply: &ReplyWriter) -> Result<Stat, Fault> {
+    async fn read(&mut self, path: &FilePath, to: &mut Download<'_>) -> Result<Stat, Fault> {
         let command = self.command("RETR", path)?;
+        self.renew_tickets().await?;
         let address = self.passive.listen(&mut self.control).await?;
         // The look shares its round trip with the connect.
         let (socket, looked) = join(data::connect(address), self.stat(path)).await;
@@ -143,7 +157,7 @@ impl Store for Remote {
             }
             outcome => outcome?,
         };
-        stat.announce(reply);
+        to.announce(&stat);
         let mut received = 0;
         let read = loop {
             let expected = stat.size.and_then(|size| size.checked_sub(received));
@@ -155,9 +169,9 @@ impl Store for Remote {
             }
             // A scope may hold many pieces, and counts only their lengths.
             piece.shrink_to_fit();
-            reply.send(piece).await;
+            to.send(piece).await;
         };
-        let ended_well = data::end_download(&mut self.control, data, read).await?;
+        let (_, ended_well) = data::end_download(&mut self.control, data, read).await?;
         self.check_shortfall(path, stat, received, ended_well)
             .await?;
         Ok(stat)
@@ -167,8 +181,7 @@ impl Store for Remote {
         // Refused now, and not by the rename after the whole transfer.
         self.command("RNTO", upload.destination)?;
         let mode = self.prepare_replacement(upload.destination, path).await?;
-        let command = self.command("STOR", path)?;
-        let mut data = self.passive.open(&mut self.control, &command).await?;
+        let mut data = self.open_upload(path).await?;
         let mut sent = 0;
         let written = loop {
             match upload.next().await {
@@ -199,7 +212,12 @@ impl Store for Remote {
         }
     }
 
-    async fn list(&mut self, path: &FilePath, _probe: bool) -> Result<Vec<Entry>, Fault> {
+    async fn touch(&mut self, path: &FilePath) -> Result<(), Fault> {
+        let empty = self.open_upload(path).await?;
+        data::end_upload(&mut self.control, empty, Ok(())).await
+    }
+
+    async fn list(&mut self, path: &FilePath, _probe: bool) -> Result<Listing, Fault> {
         let mut data = BufReader::new(self.open_listing(path).await?);
         let parse = if self.has_facts {
             listing::from_facts
@@ -224,9 +242,11 @@ impl Store for Remote {
                 listing.add(entry)?;
             }
         };
-        data::end_download(&mut self.control, data.into_inner(), read).await?;
-        let mut entries = listing.entries;
-        for entry in entries
+        let (reply, _) = data::end_download(&mut self.control, data.into_inner(), read).await?;
+        // Pure-FTPd stops at its limit, and tells so only in words.
+        listing.cut = reply.text.contains("truncated").then(|| reply.to_string());
+        for entry in listing
+            .entries
             .iter_mut()
             .filter(|entry| entry.stat.kind == Kind::Link)
         {
@@ -239,7 +259,7 @@ impl Store for Remote {
                 Err(_) => {}
             }
         }
-        Ok(entries)
+        Ok(listing)
     }
 
     async fn stat(&mut self, path: &FilePath) -> Result<Stat, Fault> {
@@ -283,5 +303,9 @@ impl Store for Remote {
 
     async fn make_folder(&mut self, path: &FilePath) -> Result<(), Fault> {
         self.ask("MKD", path).await?.accepted().map(drop)
+    }
+
+    async fn remove_folder(&mut self, path: &FilePath) -> Result<(), Fault> {
+        self.ask("RMD", path).await?.accepted().map(drop)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use russh::client::{self, Config, Handle, Msg, Session};
 use russh::keys::PublicKeyOrCertificate;
-use russh::{ChannelMsg, ChannelStream, Disconnect, Names};
+use russh::{ChannelMsg, ChannelStream, Disconnect, Names, cipher, kex};
 use tokio::net::TcpStream;
 
 use super::Params;
@@ -78,6 +78,15 @@ impl Link {
 
         let mut config = Config::default();
         (config.preferred.key.to_mut()).sort_by_key(|algorithm| !expected.knows(algorithm));
+        // Sound, but not among the driver's defaults. Some servers are set to take nothing else.
+        (config.preferred.cipher.to_mut()).push(cipher::AES_128_GCM);
+        (config.preferred.kex.to_mut()).extend([
+            kex::ECDH_SHA2_NISTP256,
+            kex::ECDH_SHA2_NISTP384,
+            kex::ECDH_SHA2_NISTP521,
+            kex::DH_G16_SHA512,
+            kex::DH_G18_SHA512,
+        ]);
         let software = Arc::new(OnceLock::new());
         let host_key_check = HostKeyCheck {
             expected,

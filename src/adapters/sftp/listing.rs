@@ -9,11 +9,7 @@ const BATCH: usize = 16;
 
 impl Remote {
     /// A get has shown that `path` is under the root.
-    pub(super) async fn entries(
-        &mut self,
-        path: &FilePath,
-        probe: bool,
-    ) -> Result<Vec<Entry>, Fault> {
+    pub(super) async fn entries(&mut self, path: &FilePath, probe: bool) -> Result<Listing, Fault> {
         let folder = self.full(path);
         let opened = self.wire.ask_about(Op::OpenFolder, &folder);
         let handle = self.wire.handle(opened).await?;
@@ -29,13 +25,12 @@ impl Remote {
                 listing.add(Entry::new(&name, attributes.stat))?;
             }
         }
-        let mut listing = listing.entries;
-        let links = (listing.iter_mut()).filter(|entry| entry.stat.kind == Kind::Link);
+        let links = (listing.entries.iter_mut()).filter(|entry| entry.stat.kind == Kind::Link);
         for batch in links.collect::<Vec<_>>().chunks_mut(BATCH) {
             self.follow(&folder, batch).await?;
         }
         if probe {
-            for batch in listing.chunks_mut(BATCH) {
+            for batch in listing.entries.chunks_mut(BATCH) {
                 self.probe(&folder, batch).await?;
             }
         }

@@ -26,6 +26,7 @@
 mod connection;
 #[cfg(feature = "_fuzz")]
 pub(super) mod fuzz;
+mod in_place;
 mod link;
 mod listing;
 mod login;

@@ -26,6 +26,7 @@ pub(super) enum Op {
     ReadFolder = 12,
     Remove = 13,
     MakeFolder = 14,
+    RemoveFolder = 15,
     RealPath = 16,
     Stat = 17,
     Rename = 18,
@@ -47,6 +48,8 @@ pub(super) enum Field<'a> {
 pub(super) const FOR_READING: Field = Field::Word(0x01);
 /// Write, create and exclusive.
 pub(super) const AS_NEW: Field = Field::Word(0x02 | 0x08 | 0x20);
+/// Write, create and truncate.
+pub(super) const EMPTIED: Field = Field::Word(0x02 | 0x08 | 0x10);
 
 const HAS_SIZE: u32 = 0x01;
 const HAS_OWNER: u32 = 0x02;

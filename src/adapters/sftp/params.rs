@@ -9,7 +9,7 @@ use crate::Result;
 use crate::adapter::ParameterKind::{LocalPath, Text};
 use crate::adapter::{Address, Parameter, Place, Role};
 use crate::adapters::bad_setting;
-use crate::adapters::files::{AFTER, MOVE_TO, OVERWRITE, Rules};
+use crate::adapters::files::{AFTER, LINGER, MOVE_TO, OVERWRITE, Rules};
 use crate::adapters::site::{self, Endpoint, Login, Site, option};
 
 pub(super) const PARAMETERS: &[Parameter] = &[
@@ -34,6 +34,7 @@ pub(super) const PARAMETERS: &[Parameter] = &[
     OVERWRITE,
     AFTER,
     MOVE_TO,
+    LINGER,
 ];
 
 /// A parsed `sftp://` URL, with the resource's settings.

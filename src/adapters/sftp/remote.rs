@@ -2,12 +2,15 @@
 //!
 //! The server resolves a path before it is used, which shows a link that leads out of the root.
 
+use std::collections::HashMap;
+
 use bytes::{Buf, Bytes};
 
-use super::packet::{Field, Op, Reply};
+use super::packet::{AS_NEW, Field, Op, Reply};
 use super::wire::{Ticket, Wire};
-use crate::adapter::ReplyWriter;
-use crate::adapters::files::{CHUNK, Entry, Fault, FilePath, Kind, Stat, Store, Upload};
+use crate::adapters::files::{
+    CHUNK, Download, Fault, FilePath, Kind, Listing, Stat, Store, Upload,
+};
 
 const LIMITS: &[u8] = b"limits@openssh.com";
 
@@ -22,6 +25,10 @@ pub(crate) struct Remote {
     pub(super) piece: usize,
     /// The name under which an old file may have stepped aside, and its own.
     pub(super) aside: Option<(FilePath, FilePath)>,
+    /// The server has shown that it takes renames.
+    pub(super) renames: bool,
+    /// The temporary files that are [on this machine](super::in_place).
+    pub(super) held: HashMap<FilePath, tokio::fs::File>,
 }
 
 /// The two questions about a path: where it leads, and what is there.
@@ -36,6 +43,8 @@ impl Remote {
             wire,
             piece: SMALL_PIECE,
             aside: None,
+            renames: false,
+            held: HashMap::new(),
         };
         if let Some(limits) = limits
             && let Ok(Reply::Extended(mut limits)) = remote.wire.reply(limits).await
@@ -102,8 +111,8 @@ impl Remote {
 }
 
 impl Store for Remote {
-    async fn read(&mut self, path: &FilePath, reply: &ReplyWriter) -> Result<Stat, Fault> {
-        let outcome = self.download(path, reply).await;
+    async fn read(&mut self, path: &FilePath, to: &mut Download<'_>) -> Result<Stat, Fault> {
+        let outcome = self.download(path, to).await;
         self.finish(outcome).await
     }
 
@@ -112,7 +121,16 @@ impl Store for Remote {
         self.finish(outcome).await
     }
 
-    async fn list(&mut self, path: &FilePath, probe: bool) -> Result<Vec<Entry>, Fault> {
+    async fn touch(&mut self, path: &FilePath) -> Result<(), Fault> {
+        self.confine_parent(path).await?;
+        let full = self.full(path);
+        let opened = (self.wire).ask(Op::Open, &[Field::Text(&full), AS_NEW, Field::Mode(None)]);
+        let handle = self.wire.handle(opened).await?;
+        let closed = self.wire.close(&handle);
+        self.wire.done(closed).await
+    }
+
+    async fn list(&mut self, path: &FilePath, probe: bool) -> Result<Listing, Fault> {
         let outcome = self.entries(path, probe).await;
         self.finish(outcome).await
     }
@@ -125,6 +143,9 @@ impl Store for Remote {
 
     async fn rename(&mut self, from: &FilePath, to: &FilePath, replace: bool) -> Result<(), Fault> {
         self.wire.check()?;
+        if self.held.contains_key(from) {
+            return self.write_in_place(from, to, replace).await;
+        }
         // Only a temporary file stays in its folder, and its write has checked that.
         if from.parent() != to.parent() {
             self.confine_parent(from).await.map_err(Fault::not_begun)?;
@@ -137,6 +158,9 @@ impl Store for Remote {
     }
 
     async fn remove(&mut self, path: &FilePath) -> Result<(), Fault> {
+        if self.held.remove(path).is_some() {
+            return Ok(());
+        }
         self.confine_parent(path).await.map_err(Fault::not_begun)?;
         let removed = self.wire.ask_about(Op::Remove, &self.full(path));
         self.wire.done(removed).await
@@ -147,6 +171,12 @@ impl Store for Remote {
         let full = self.full(path);
         let made = (self.wire).ask(Op::MakeFolder, &[Field::Text(&full), Field::Mode(None)]);
         self.wire.done(made).await
+    }
+
+    async fn remove_folder(&mut self, path: &FilePath) -> Result<(), Fault> {
+        self.confine_parent(path).await?;
+        let removed = self.wire.ask_about(Op::RemoveFolder, &self.full(path));
+        self.wire.done(removed).await
     }
 }
 

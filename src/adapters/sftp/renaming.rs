@@ -13,8 +13,28 @@ impl Remote {
         self.wire.done(renamed).await
     }
 
+    async fn posix_rename(&mut self, from: &FilePath, to: &FilePath) -> Result<(), Fault> {
+        let (from, to) = (self.full(from), self.full(to));
+        let fields = [RENAME_OVER, &from, &to].map(Field::Text);
+        let renamed = self.wire.ask(Op::Extended, &fields);
+        self.wire.done(renamed).await
+    }
+
+    /// Asks to rename a file that is not there. A server that would do so misses the file.
+    pub(super) async fn may_rename(&mut self, missing: &FilePath) -> Result<bool, Fault> {
+        if !self.renames {
+            let mut outcome = self.plain_rename(missing, missing).await;
+            if is_forbidden(&outcome) && self.wire.offers(RENAME_OVER) {
+                outcome = self.posix_rename(missing, missing).await;
+            }
+            self.renames = !is_forbidden(&outcome);
+            self.wire.check()?;
+        }
+        Ok(self.renames)
+    }
+
     /// What has this name, without following it.
-    async fn holder(&mut self, path: &FilePath) -> Result<Option<Kind>, Fault> {
+    pub(super) async fn holder(&mut self, path: &FilePath) -> Result<Option<Kind>, Fault> {
         let found = self.wire.ask_about(Op::StatLink, &self.full(path));
         match self.wire.attributes(found).await {
             Err(fault) if fault.is_fatal() => Err(fault),
@@ -35,6 +55,9 @@ impl Remote {
             Err(Fault::Refused(_)) if matches!(self.holder(to).await, Ok(Some(_))) => {
                 Err(Fault::Exists)
             }
+            outcome if is_forbidden(&outcome) && self.wire.offers(RENAME_OVER) => {
+                self.posix_rename(from, to).await
+            }
             outcome => outcome,
         }
     }
@@ -47,10 +70,7 @@ impl Remote {
         to: &FilePath,
     ) -> Result<(), Fault> {
         if self.wire.offers(RENAME_OVER) {
-            let (from, to) = (self.full(from), self.full(to));
-            let fields = [RENAME_OVER, &from, &to].map(Field::Text);
-            let renamed = self.wire.ask(Op::Extended, &fields);
-            return self.wire.done(renamed).await;
+            return self.posix_rename(from, to).await;
         }
         let refusal = match self.plain_rename(from, to).await {
             Err(refusal @ Fault::Refused(_)) => refusal,
@@ -89,4 +109,9 @@ impl Remote {
             outcome => outcome,
         }
     }
+}
+
+/// Whether the reply was "permission denied" or "unsupported".
+fn is_forbidden(outcome: &Result<(), Fault>) -> bool {
+    matches!(outcome, Err(Fault::Refused(error)) if matches!(error.code(), Some("3" | "8")))
 }

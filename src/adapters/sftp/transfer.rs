@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 use super::packet::{AS_NEW, FOR_READING, Field, Op, Reply};
 use super::remote::Remote;
 use super::wire::Ticket;
-use crate::adapter::ReplyWriter;
-use crate::adapters::files::{Fault, FilePath, Kind, Stat, Upload, mode_for_another_group};
+use crate::adapters::files::{
+    Download, Fault, FilePath, Kind, Stat, Upload, mode_for_another_group,
+};
 
 /// The most bytes that are asked for or sent, and not answered yet.
 const WINDOW: usize = 2 << 20;
@@ -19,7 +20,7 @@ impl Remote {
     pub(super) async fn download(
         &mut self,
         path: &FilePath,
-        reply: &ReplyWriter,
+        download: &mut Download<'_>,
     ) -> Result<Stat, Fault> {
         let full = self.full(path);
         let look = self.look(&full);
@@ -31,7 +32,7 @@ impl Remote {
         let fields = [Field::Text(&full), FOR_READING, Field::Mode(None)];
         let opened = self.wire.ask(Op::Open, &fields);
         let handle = self.wire.handle(opened).await?;
-        stat.announce(reply);
+        download.announce(&stat);
 
         // Asking for one byte more than is expected shows the end without a further round trip.
         let mut end = stat.size.unwrap_or(u64::MAX).saturating_add(1);
@@ -54,7 +55,7 @@ impl Remote {
                 _ => return Err(self.wire.out_of_step()),
             };
             let reached = from + data.len() as u64;
-            reply.send(data.to_vec()).await;
+            download.send(data.to_vec()).await;
             if reached < to {
                 if Some(reached) == stat.size {
                     return Ok(stat);
@@ -84,6 +85,29 @@ impl Remote {
         }
     }
 
+    /// Sends bytes that belong at `offset`, and adds to the `writes` that are not answered yet.
+    pub(super) async fn write_piece(
+        &mut self,
+        handle: &[u8],
+        bytes: &[u8],
+        mut offset: u64,
+        writes: &mut VecDeque<Ticket>,
+    ) -> Result<(), Fault> {
+        // Equal parts, so that a piece just over the server's limit leaves no sliver.
+        let part = bytes.len().div_ceil(bytes.len().div_ceil(self.piece));
+        for part in bytes.chunks(part) {
+            if writes.len() >= self.most_requests()
+                && let Some(oldest) = writes.pop_front()
+            {
+                self.wire.done(oldest).await?;
+            }
+            let fields = [Field::Text(handle), Field::Long(offset), Field::Text(part)];
+            writes.push_back(self.wire.ask(Op::Write, &fields));
+            offset += part.len() as u64;
+        }
+        Ok(())
+    }
+
     pub(super) async fn upload(
         &mut self,
         path: &FilePath,
@@ -91,6 +115,9 @@ impl Remote {
     ) -> Result<(), Fault> {
         let old = (self.wire).ask_about(Op::Stat, &self.full(upload.destination));
         self.confine_parent(path).await?;
+        if !self.may_rename(path).await? {
+            return self.hold(path, upload).await;
+        }
         // At no time is the new file easier to read than the one that it is to replace.
         let old = self.wire.attributes(old).await.ok();
         let old = old.filter(|old| old.stat.kind == Kind::File);
@@ -111,18 +138,9 @@ impl Remote {
 
         let (mut offset, mut writes) = (0, VecDeque::new());
         while let Some(bytes) = upload.next().await? {
-            // Equal parts, so that a piece just over the server's limit leaves no sliver.
-            let part = bytes.len().div_ceil(bytes.len().div_ceil(self.piece));
-            for part in bytes.chunks(part) {
-                if writes.len() >= self.most_requests()
-                    && let Some(oldest) = writes.pop_front()
-                {
-                    self.wire.done(oldest).await?;
-                }
-                let fields = [handle_field, Field::Long(offset), Field::Text(part)];
-                writes.push_back(self.wire.ask(Op::Write, &fields));
-                offset += part.len() as u64;
-            }
+            self.write_piece(&handle, &bytes, offset, &mut writes)
+                .await?;
+            offset += bytes.len() as u64;
             if !upload.has_ended() {
                 self.wire.flush().await?;
             }

@@ -56,10 +56,12 @@ impl Summary {
     pub(super) fn report(&self, args: &Args) -> Result<ExitCode, Failure> {
         let mut status = u8::from(self.total().failed > 0);
         for (name, flow) in &self.flows {
-            for failure in &flow.failures {
+            // A flow's error names the files that its source keeps.
+            for failure in (flow.failures.iter()).filter(|one| !one.is_kept || flow.error.is_none())
+            {
                 note(format_args!("{name}: failed: {failure}"));
             }
-            if !flow.failures.is_empty() {
+            if flow.failures.iter().any(|one| !one.is_kept) {
                 note(format_args!(
                     "{name}: each failed record is in `failed`; `tollgate run {name} --replay` \
                      tries them again"

@@ -72,6 +72,13 @@ impl Naming {
         format!("{}{}{}.{extension}", self.folder, self.stem, unique_name())
     }
 
+    /// Whether the name of its file is not the flow's choice, and so may be taken.
+    pub(super) fn keeps_name(&self, parcel: &Parcel) -> bool {
+        parcel.bytes().is_some()
+            && self.stem.is_empty()
+            && parcel.metadata().contains_key(FILE_NAME)
+    }
+
     /// Bytes keep the name of the file that they came from, unless WHAT gives one.
     pub(super) fn of_bytes(&self, parcel: &Parcel) -> Result<String> {
         match parcel

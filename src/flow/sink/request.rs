@@ -22,6 +22,9 @@ impl Sink {
             _ => self.end.what.clone(),
         };
         let mut request = Request::new(what).key(&self.end.key);
+        if self.is_folder() && self.naming.keeps_name(parcel) {
+            request = request.meta("keep_both", "true");
+        }
         for arg in &self.args {
             request = request.arg(arg.value(parcel)?);
         }

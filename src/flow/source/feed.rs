@@ -37,6 +37,11 @@ impl Feed {
         self.ahead.next()
     }
 
+    /// The row that [`next`](Self::next) would give.
+    pub(super) fn peek(&self) -> Option<&Result<Row, Fault>> {
+        self.ahead.as_slice().first()
+    }
+
     /// Fills the batch with the rows that need no waiting, each with the id that `identify` gives.
     pub(super) fn pour(
         &mut self,

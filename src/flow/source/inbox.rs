@@ -11,6 +11,9 @@ use tokio::time::Instant;
 pub(super) struct Version {
     pub(super) size: u64,
     pub(super) modified: Option<String>,
+    /// Whether it is known to be open for writing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_open: bool,
 }
 
 /// The folder and the pattern of a source's WHAT.
@@ -106,6 +109,7 @@ mod tests {
         let version = |size| Version {
             size,
             modified: modified.clone(),
+            is_open: false,
         };
         let files = files
             .iter()

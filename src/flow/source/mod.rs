@@ -16,15 +16,25 @@ pub(super) use self::inbox::{is_same_folder, split_pattern};
 use super::batch::Batch;
 use super::checkpoint::{Access, Checkpoint};
 use super::plan::Plan;
-use super::{Flow, Source, scope_of, wrong};
+use super::{Failed, Flow, Source, scope_of, wrong};
 use crate::adapter::{Description, Model, Queue};
-use crate::{Broker, Record, Reply, Result, Scope, TransactionLevel};
+use crate::{Broker, Error, Record, Reply, Result, Scope, TransactionLevel};
 
 /// An open source. After a fetch that fails, the next call is `give_back`.
 #[async_trait]
 pub(super) trait OpenSource: Send {
     /// Adds to the batch.
     async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Remaining>;
+
+    /// What it has newly found that it cannot read, and keeps.
+    fn take_unreadable(&mut self) -> Vec<Failed> {
+        Vec::new()
+    }
+
+    /// Names all that it keeps for that reason.
+    fn left_unread(&self) -> Option<Error> {
+        None
+    }
 
     /// That of a source which is read by position. After `give_back`, the next fetch must go by it
     /// alone, since the flow may have replaced its values.

@@ -47,14 +47,24 @@ impl Progress {
         self.digest = xxhash_rust::xxh3::xxh3_64_with_seed(bytes, self.digest);
     }
 
-    /// Reads as many rows as are delivered, and gives whether they are the same.
-    pub(super) async fn pass_over(self, feed: &mut Feed) -> Result<bool> {
+    /// Reads as many rows as are delivered, and gives where it stands if they are the same. If only
+    /// the last differs, that was half a row, and it stands before it.
+    pub(super) async fn pass_over(
+        self,
+        before_last: Option<Self>,
+        feed: &mut Feed,
+    ) -> Result<Option<Self>> {
         let mut found = Self::default();
         while found.rows < self.rows && feed.refill().await? {
-            if let Some(row) = feed.next() {
-                found.add(&row);
+            let before = found;
+            if let Some(row) = feed.peek() {
+                found.add(row);
             }
+            if found != self && Some(before) == before_last {
+                return Ok(before_last);
+            }
+            drop(feed.next());
         }
-        Ok(found == self)
+        Ok((found == self).then_some(found))
     }
 }

@@ -5,6 +5,7 @@
 pub mod amqp;
 pub mod etcd;
 pub mod ftp;
+pub mod ftp_daemon;
 pub mod mysql;
 pub mod nginx;
 pub mod postgres;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::process::{Folder, NotReady, Process, on_free_port, program, run};
 
 /// From `openssl passwd -6 -salt tollgate right-word`.
-const PASSWORD_HASH: &str = "$6$tollgate$c0W9gsPjR5E8K0rUxehkk4jGK1fO4LP6TZnUV61YqKFIvFC79XwrKLhsAoiwyI0.SQtCwSdPQtc3Ftek2p2Ij.";
+pub(crate) const PASSWORD_HASH: &str = "$6$tollgate$c0W9gsPjR5E8K0rUxehkk4jGK1fO4LP6TZnUV61YqKFIvFC79XwrKLhsAoiwyI0.SQtCwSdPQtc3Ftek2p2Ij.";
 
 /// An `sshd` on a free loopback port that serves only SFTP, stopped on drop. It has the host keys
 /// `ed25519` and `ecdsa`, and the user `app`, with the key `id` and the password `right-word`.
@@ -28,6 +28,11 @@ impl SftpServer {
 
     /// Like [`start`](Self::start), with `sftp-server`'s options, such as `-R`.
     pub fn start_with(options: &str) -> Self {
+        Self::configured("", options)
+    }
+
+    /// Like [`start_with`](Self::start_with), with more lines for `sshd_config`.
+    pub fn configured(settings: &str, options: &str) -> Self {
         let folder = Folder::new();
         let mut server = Self {
             process: None,
@@ -44,7 +49,7 @@ impl SftpServer {
              AuthorizedKeysFile {at}/authorized_keys\nStrictModes no\nUsePAM no\n\
              KbdInteractiveAuthentication no\nDisableForwarding yes\n\
              MaxStartups 200\nSubsystem sftp internal-sftp\n\
-             ForceCommand internal-sftp -d {at}/home {options}\n"
+             ForceCommand internal-sftp -d {at}/home {options}\n{settings}\n"
         );
         server.folder.write("sshd_config", config);
         let owner = server.root().metadata().expect("the root's owner");
