@@ -223,6 +223,10 @@ impl<A: Adapter> Get<A::Connection> for Watched<A> {
     fn is_queue(&self) -> bool {
         self.adapter.as_get().is_some_and(Get::is_queue)
     }
+
+    fn consumes(&self, request: &Request) -> bool {
+        (self.adapter.as_get()).is_some_and(|get| get.consumes(request))
+    }
 }
 
 impl<A: Adapter> Put<A::Connection> for Watched<A> {

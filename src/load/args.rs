@@ -53,6 +53,10 @@ pub struct Args {
     #[arg(long, requires = "work")]
     pub(super) put: bool,
 
+    /// Allow a get that takes away what it reads, such as a queue's; that data is thrown away
+    #[arg(long, requires = "work", conflicts_with = "put")]
+    pub(super) consume: bool,
+
     /// How many callers make requests at once
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = up_to_a_million())]
     #[arg(help_heading = "Load")]

@@ -74,11 +74,22 @@ impl Target {
             ceiling: usize::MAX,
         };
         let first = args.sweep.as_ref().map_or(Mode::Pooled, |_| Mode::Sized(1));
+        let get =
+            (args.what.as_deref().or(args.each.as_deref())).filter(|_| !args.put && !args.consume);
         // The adapters judge each URL as it was written, before a relay takes it apart.
         let stats = rehearse(&target.config, async |broker| {
             for name in &target.names {
                 let resource = held_back(target.resource(name, first, None)?);
                 (broker.add(name, resource).await).map_err(|error| target.locate(error))?;
+                if let Some(what) = get
+                    && broker.consumes(name, what.into()).await?
+                {
+                    let whom = target.whom(name);
+                    return Err(Failure::usage(format!(
+                        "each of these gets may take data away from {whom}, and the load would \
+                         throw it away; give --consume to allow that"
+                    )));
+                }
             }
             Ok(broker.stats())
         });
@@ -131,6 +142,13 @@ impl Target {
         }
     }
 
+    fn whom<'a>(&self, name: &'a str) -> &'a str {
+        match self.origin {
+            Origin::Name | Origin::File(_) => name,
+            Origin::Url(_) | Origin::Temporary { .. } => "the target",
+        }
+    }
+
     fn resource(
         &self,
         name: &str,
@@ -139,10 +157,7 @@ impl Target {
     ) -> Result<Resource, Failure> {
         let mut route = |url: &str| match &mut relay {
             Some((relay, broker)) => relay.divert(broker, url).map_err(|cause| {
-                let whom = match self.origin {
-                    Origin::Name | Origin::File(_) => name,
-                    Origin::Url(_) | Origin::Temporary { .. } => "the target",
-                };
+                let whom = self.whom(name);
                 Failure::usage(format!("--fault cannot put a relay before {whom}: {cause}"))
             }),
             None => Ok(url.to_owned()),

@@ -22,6 +22,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
+use super::receipt::{Acknowledging, Unflushed};
 use crate::adapters::tls::provider;
 use crate::linger::linger;
 use crate::secret::read_text;
@@ -32,6 +33,11 @@ const MOST_CLIENTS: usize = 20_000;
 const BACKLOG: u32 = 4096;
 const LONGEST_HEAD: usize = 64 * 1024;
 const LARGEST_PEM_MIB: u64 = 4;
+
+/// Without this limit the system takes megabytes for a client that has stopped reading, and they
+/// would count as sent.
+#[cfg(target_os = "linux")]
+const MOST_UNSENT: u32 = 32 * 1024;
 
 /// The pause after a failed accept, such as one at the open-file limit.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -173,6 +179,8 @@ impl ClientHandler {
 
     async fn greet(self, stream: TcpStream) {
         let _ = stream.set_nodelay(true);
+        #[cfg(target_os = "linux")]
+        let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(MOST_UNSENT);
         let mut stream = TimeoutWriter::new(stream);
         stream.set_timeout(Some(self.patience));
         let stream = Box::pin(stream);
@@ -196,7 +204,15 @@ impl ClientHandler {
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
     ) -> Option<hyper::Result<()>> {
-        let service = service_fn(|request| self.router.clone().call(request));
+        let unflushed = Unflushed::default();
+        let stream = Acknowledging {
+            stream,
+            unflushed: unflushed.clone(),
+        };
+        let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
+            request.extensions_mut().insert(unflushed.clone());
+            self.router.clone().call(request)
+        });
         let mut builder = http1::Builder::new();
         builder
             .timer(TokioTimer::new())

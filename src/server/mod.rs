@@ -11,6 +11,7 @@ mod openapi;
 mod options;
 mod policy;
 mod problem;
+mod receipt;
 mod redactor;
 mod reply;
 mod routes;

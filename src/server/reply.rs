@@ -12,6 +12,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::problem::Answer;
+use super::receipt::Unflushed;
 use super::redactor::Redactor;
 use crate::{Error, ErrorKind, Item, Message, Record, Reply, Result};
 
@@ -44,27 +45,36 @@ struct Encoder<E> {
     redactor: Redactor,
     /// `None` once the reply has ended.
     on_end: Option<E>,
+    unflushed: Option<Unflushed>,
 }
 
 /// `on_end` is called when the last of the reply has been read. If it is dropped instead, the client
-/// has gone.
+/// has gone. With `unflushed`, a queue's messages are acknowledged only when all has been sent.
 pub(super) async fn respond(
-    reply: Reply,
+    mut reply: Reply,
     redactor: Redactor,
     on_end: impl FnOnce() + Send + 'static,
+    unflushed: Option<Unflushed>,
 ) -> Answer<Response> {
+    if unflushed.is_some() {
+        reply.defer_acknowledgement();
+    }
     let (form, on_end) = (Form::Undecided, Some(on_end));
     let mut encoder = Encoder {
         reply,
         form,
         redactor,
         on_end,
+        unflushed,
     };
     let first = encoder.chunk(true).await;
     let first = first.map_err(|error| encoder.redactor.problem(&error))?;
     let (form, meta) = (encoder.form, encoder.meta());
     let mut response = Response::new(match encoder.on_end {
-        None => Body::from(first),
+        None => {
+            encoder.hand_over();
+            Body::from(first)
+        }
         // An error breaks the connection, so that no client takes a part for the whole.
         Some(_) => {
             Body::from_stream(stream::iter([Ok(first)]).chain(stream::try_unfold(encoder, rest)))
@@ -90,6 +100,7 @@ const META: axum::http::HeaderName = axum::http::HeaderName::from_static("tollga
 
 async fn rest<E: FnOnce()>(mut encoder: Encoder<E>) -> Result<Option<(Vec<u8>, Encoder<E>)>> {
     if encoder.on_end.is_none() {
+        encoder.hand_over();
         return Ok(None);
     }
     let chunk = encoder.chunk(false).await;
@@ -99,6 +110,13 @@ async fn rest<E: FnOnce()>(mut encoder: Encoder<E>) -> Result<Option<(Vec<u8>, E
 }
 
 impl<E: FnOnce()> Encoder<E> {
+    /// Call it as HTTP gets the last of the response.
+    fn hand_over(self) {
+        if let Some(unflushed) = self.unflushed {
+            unflushed.add(self.reply);
+        }
+    }
+
     /// Unless it is to `fill` the chunk, it gives what it has rather than wait for more.
     async fn chunk(&mut self, fill: bool) -> Result<Vec<u8>> {
         let mut out = Vec::new();

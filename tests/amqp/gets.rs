@@ -250,9 +250,7 @@ async fn a_quorum_queue_serves_waits_batches_and_rollbacks() {
     assert_eq!(bodies(&messages(rest).await), all[10..]);
     scope.rollback().await.unwrap();
     rig.until_ready(10).await;
-    let mut left = rig.left().await;
-    left.sort();
-    assert_eq!(left, all[10..]);
+    assert_eq!(rig.left().await, all[10..]);
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ mod faults;
 mod gets;
 mod leases;
 mod puts;
+mod queue_kinds;
 mod scopes;
 #[cfg(feature = "sqlite")]
 mod tables;

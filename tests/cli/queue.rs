@@ -44,6 +44,11 @@ async fn a_queue_gives_up_its_messages_only_once_they_are_on_stdout() {
     Ran::of(command("get", &["--batch", "9"]).stdout(full)).failed(1, "cannot write the output");
     eventually("their return", async || queue().await.message_count() == 3).await;
 
+    let (reader, closed) = std::io::pipe().unwrap();
+    drop(reader);
+    Ran::of(command("get", &[]).stdout(closed)).done();
+    eventually("its return", async || queue().await.message_count() == 3).await;
+
     assert_eq!(run("get", &[]).done(), r#"{"id":"1"}"#);
     let batch = run("get", &["--batch", "9"]).done();
     let seen = |line| {

@@ -14,11 +14,11 @@ use tollgate_test_support::postgres::PostgresServer;
 use crate::folder::Ran;
 use crate::rig::{FAILED, FROM, Rig, TO, csv, ids};
 
-fn queue(end: &str, name: &str) -> String {
+pub fn queue(end: &str, name: &str) -> String {
     format!(r#"{end} = {{ resource = "mq", what = "{name}" }}"#)
 }
 
-async fn declare(rig: &Rig, names: &[&str]) -> Broker {
+pub async fn declare(rig: &Rig, names: &[&str]) -> Broker {
     let (broker, _) = rig.flow(&[FROM, TO]).open().await;
     let pool = broker.pool::<Amqp>("mq").await.unwrap();
     for name in names {
@@ -32,7 +32,7 @@ async fn declare(rig: &Rig, names: &[&str]) -> Broker {
     broker
 }
 
-async fn depth(broker: &Broker, name: &str) -> u32 {
+pub async fn depth(broker: &Broker, name: &str) -> u32 {
     let pool = broker.pool::<Amqp>("mq").await.unwrap();
     let mut lease = pool.lease().await.unwrap();
     let passive = QueueDeclareOptions {

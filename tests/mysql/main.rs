@@ -12,4 +12,5 @@ mod scopes;
 mod small_puts;
 mod state;
 mod statements;
+mod taking;
 mod values;

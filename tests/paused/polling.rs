@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
-use tollgate::adapter::{Address, BoxFuture, ConnectContext, Get, Put, ReplyWriter};
+use tollgate::adapter::{Address, BoxFuture, ConnectContext, Get, Put, ReplyWriter, Transact};
 use tollgate::flow::{Counts, Decision, Destination, Flow, Next, Quiet, Source, Step};
 use tollgate::{
     Adapter, BoxError, Broker, Cause, Error, ErrorKind, Message, Request, Resource, Result,
@@ -17,6 +17,7 @@ const SECOND: Duration = Duration::from_secs(1);
 #[derive(Clone, Default)]
 struct Memory {
     waiting: Arc<Mutex<VecDeque<Vec<u8>>>>,
+    lacks_transactions: bool,
     pings: Arc<Mutex<u32>>,
     /// The delays that the next puts are refused with.
     delays: Arc<Mutex<VecDeque<Duration>>>,
@@ -46,6 +47,10 @@ impl Adapter for Memory {
         Some(self)
     }
 
+    fn as_transact(&self, (): &()) -> Option<&dyn Transact<()>> {
+        (!self.lacks_transactions).then_some(self)
+    }
+
     fn as_put(&self) -> Option<&dyn Put<()>> {
         Some(self)
     }
@@ -66,6 +71,21 @@ impl Get<()> for Memory {
 
     fn is_queue(&self) -> bool {
         true
+    }
+}
+
+/// No test here gives a message back.
+impl Transact<()> for Memory {
+    fn begin<'a>(&'a self, (): &'a mut ()) -> Done<'a> {
+        Box::pin(async { Ok(()) })
+    }
+
+    fn commit<'a>(&'a self, (): &'a mut ()) -> Done<'a> {
+        Box::pin(async { Ok(()) })
+    }
+
+    fn rollback<'a>(&'a self, (): &'a mut ()) -> Done<'a> {
+        Box::pin(async { Ok(()) })
     }
 }
 
@@ -208,4 +228,21 @@ async fn a_flow_waits_as_long_as_its_destination_asks() {
     let puts = memory.puts.lock().unwrap();
     let pauses = puts.windows(2).map(|pair| (pair[1] - pair[0]).as_secs());
     assert_eq!(Vec::from_iter(pauses), [600, 7]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queue_without_transactions_is_refused_before_it_is_read() {
+    let memory = Memory {
+        lacks_transactions: true,
+        ..Memory::default()
+    };
+    memory.waiting.lock().unwrap().push_back(vec![1]);
+    let broker = Broker::builder().adapter(memory.clone());
+    let broker = broker.resource("queue", Resource::new("memory:")).start();
+    let (from, to) = (Source::new("queue", "in"), Destination::new("queue", "out"));
+    let ran = Flow::new("poll", from, to)
+        .run(&broker.await.unwrap())
+        .await;
+    assert!(ran.unwrap_err().to_string().contains("no transactions"));
+    assert_eq!(memory.waiting.lock().unwrap().len(), 1);
 }

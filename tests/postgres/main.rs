@@ -26,5 +26,6 @@ mod scopes;
 mod small_puts;
 mod state;
 mod statements;
+mod taking;
 mod tls;
 mod values;

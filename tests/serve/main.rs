@@ -8,6 +8,7 @@ mod flows;
 mod limits;
 mod logging;
 mod process;
+mod queues;
 mod roles;
 mod scopes;
 mod secrets;

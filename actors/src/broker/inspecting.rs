@@ -3,7 +3,7 @@
 use std::panic::Location;
 
 use crate::adapter::{CatalogItem, Description, Server, Url, UrlSyntax};
-use crate::{Broker, Checked, Health, Record, Result, TransactionLevel};
+use crate::{Broker, Checked, Health, Record, Request, Result, TransactionLevel};
 
 impl Broker {
     /// What each of its adapters states about itself.
@@ -37,6 +37,11 @@ impl Broker {
     /// Whether a scope's work on the target can be rolled back. It needs no connection.
     pub async fn transaction_level(&self, target: &str) -> Result<TransactionLevel> {
         Ok(self.route(target).await?.pool().spec().transaction_level())
+    }
+
+    /// Whether `request`, as a get, may take away what it reads. It needs no connection.
+    pub async fn consumes(&self, target: &str, request: Request) -> Result<bool> {
+        Ok(self.route(target).await?.pool().adapter.consumes(&request))
     }
 
     /// [`Pool::health`](crate::Pool::health) for a target of any type, to answer a readiness probe.

@@ -90,6 +90,11 @@ impl<A: Adapter> AnyAdapter for Erased<A> {
         (self.adapter.as_transact(params.get())).map(Transact::acknowledges)
     }
 
+    fn consumes(&self, request: &Request) -> bool {
+        self.description.model.get_consumes()
+            || (self.adapter.as_get()).is_some_and(|get| get.consumes(request))
+    }
+
     fn start(&self) -> AdapterFuture<'_> {
         Box::pin(self.adapter.start())
     }
@@ -231,6 +236,13 @@ impl<A: Adapter> AnyConnection for TypedConnection<A> {
             TransactionCall::Commit => adapter.commit(&mut self.driver),
             TransactionCall::Acknowledge => adapter.acknowledge(&mut self.driver),
             TransactionCall::Rollback => adapter.rollback(&mut self.driver),
+        }
+    }
+
+    fn rows_taken(&mut self) -> AdapterFuture<'_, u64> {
+        match self.of.adapter.as_transact(self.params.get()) {
+            Some(adapter) => adapter.rows_taken(&mut self.driver),
+            None => no_longer_offered("transactions"),
         }
     }
 

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use super::connection::TransactionMode;
 use super::open::OpenScope;
+use super::participant::Participant;
 use crate::contract::data::request::Op;
 use crate::contract::wait::CallSite;
 use crate::{Error, ErrorKind, Item, Reply, Request, Result};
@@ -39,10 +41,12 @@ impl Bursts {
     /// Bursts of up to `size` items, and at least one.
     pub fn new(target: impl Into<String>, request: impl Into<Request>, size: usize) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
+        let (id, mut request) = (NEXT.fetch_add(1, Relaxed), request.into().batch(size));
+        request.bursts = Some(id);
         Self {
-            id: NEXT.fetch_add(1, Relaxed),
+            id,
             target: target.into(),
-            request: request.into().batch(size),
+            request,
             left: u64::MAX,
             source: Source::Unasked,
         }
@@ -112,6 +116,15 @@ impl OpenScope {
     }
 
     async fn ask(&mut self, site: CallSite, index: usize, bursts: &mut Bursts) -> Result<Source> {
+        let Participant { route, mode, .. } = &self.participants[index];
+        if bursts.left != u64::MAX
+            && *mode == TransactionMode::None
+            && route.pool().adapter.consumes(&bursts.request)
+        {
+            let message = "outside a transaction, this get would take away more than the `total` \
+                           that its bursts hand out; limit the get itself";
+            return Err(Error::new(ErrorKind::Request, message).at(&route.pool().name));
+        }
         let deadline = Instant::now() + bursts.request.first_wait();
         let untouched = self.participants[index].work.since.is_none();
         loop {

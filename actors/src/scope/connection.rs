@@ -43,6 +43,8 @@ pub(super) struct ScopeConnection {
     lease: Option<AnyLease>,
     state: State,
     in_doubt: bool,
+    /// Whether the last request was a get that may have taken rows away in the transaction.
+    pub(super) has_taken: bool,
 }
 
 /// What would be lost with the connection.
@@ -67,6 +69,7 @@ impl ScopeConnection {
             lease: None,
             state: State::Nothing,
             in_doubt: false,
+            has_taken: false,
         })
     }
 
@@ -140,12 +143,21 @@ impl ScopeConnection {
         reply: &ReplyWriter,
     ) -> Result<()> {
         self.pool.check_request(op, request)?;
+        let may_take = op == Op::Get
+            && self.mode != TransactionMode::None
+            && self.pool.spec().acknowledges() == Some(false);
+        self.has_taken = may_take && self.pool.adapter.consumes(request);
+        let is_watched = may_take && request.is_watched && !self.has_taken;
         let mut retry = Retry::new(request);
         loop {
             self.acquire(site, &request.wait_options).await?;
             if (self.mode, self.state) == (TransactionMode::Savepoints, State::Working) {
                 self.call(TransactionCall::Mark).await?;
             }
+            let count = match is_watched {
+                true => Some(Box::pin(self.rows_taken()).await?),
+                false => None,
+            };
             let before = self.state;
             let lease = self.lease.as_mut().expect("taken just now");
             let outcome = self.pool.send(lease, op, request, reply).await;
@@ -157,13 +169,27 @@ impl ScopeConnection {
                 (Err(_), _) => self.state = State::Refused,
             }
             match (outcome, before) {
-                (Ok(()), _) => return Ok(()),
+                (Ok(()), _) => {
+                    if let Some(count) = count {
+                        self.has_taken = Box::pin(self.rows_taken()).await? != count;
+                    }
+                    return Ok(());
+                }
                 (Err(error), State::Nothing | State::Begun) if !self.in_doubt => {
                     retry.after(error, request, reply)?
                 }
                 (Err(error), _) => return Err(error),
             }
         }
+    }
+
+    /// Only while it has a lease, which it gives up if this fails.
+    async fn rows_taken(&mut self) -> Result<u64> {
+        let lease = self.lease.as_mut().expect("in a transaction");
+        let count = (self.pool).call(lease, "count of changed rows", |on| on.rows_taken());
+        let count = count.await;
+        self.note_doubt();
+        count.inspect_err(|_| self.give_up())
     }
 
     /// A call that fails gives the connection up, which rolls its transaction back.

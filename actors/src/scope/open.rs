@@ -75,8 +75,9 @@ impl OpenScope {
         Ok(self.participants.len() - 1)
     }
 
-    /// The target's participant, with its connection free and a request counted against it.
-    async fn prepare(&mut self, target: &str) -> Result<&mut Participant> {
+    /// The index of the target's participant, with its connection free and a request counted
+    /// against it.
+    async fn prepare(&mut self, target: &str) -> Result<usize> {
         let index = self.participant(target).await?;
         self.participants[index].finish().await?;
         if self.participants[index].work.undelivered {
@@ -87,9 +88,17 @@ impl OpenScope {
             settling::forget(&mut self.due());
         }
         self.requests += 1;
-        let participant = &mut self.participants[index];
-        participant.work.since.get_or_insert(self.requests);
-        Ok(participant)
+        (self.participants[index].work.since).get_or_insert(self.requests);
+        Ok(index)
+    }
+
+    /// Whether it might, by the order of their first requests.
+    fn commits_before_a_database(&self, index: usize) -> bool {
+        let since = self.participants[index].work.since;
+        self.participants.iter().any(|other| {
+            (other.work.since.is_some() && other.work.since < since)
+                && (other.mode != TransactionMode::None && !other.acknowledges())
+        })
     }
 
     pub(super) async fn exchange(
@@ -103,7 +112,11 @@ impl OpenScope {
             request.wait_options.label = self.options.label.clone();
         }
         tokio::task::coop::consume_budget().await;
-        let participant = self.prepare(target).await?;
+        let index = self.prepare(target).await?;
+        request.is_watched = request.bursts.is_some()
+            || self.options.on_failure == OnFailure::Keep
+            || self.commits_before_a_database(index);
+        let participant = &mut self.participants[index];
         let reply = participant.start(op, site, request).start().await;
         if !participant.is_streaming() {
             participant.finish().await?;
@@ -114,7 +127,8 @@ impl OpenScope {
     /// Leases the target's connection for the caller to use as it likes.
     pub(super) async fn acquire(&mut self, site: CallSite, target: &str) -> Result<()> {
         let label = self.options.label.clone();
-        let participant = self.prepare(target).await?;
+        let index = self.prepare(target).await?;
+        let participant = &mut self.participants[index];
         participant.acquire(site, label).await?;
         participant.did(Op::Get);
         participant.did(Op::Put);
@@ -133,12 +147,14 @@ impl OpenScope {
         Ok(())
     }
 
-    /// Runs the requests to their ends, except where bursts are still handing a reply out.
+    /// Runs the requests to their ends, except where bursts are still handing a reply out, and
+    /// refuses a commit that could lose rows.
     pub(super) async fn finish(&mut self) -> Result<()> {
-        for participant in self.due() {
+        let mut due = self.due();
+        for participant in &mut due {
             participant.finish().await?;
         }
-        Ok(())
+        settling::check(&due)
     }
 
     /// Commits what [`finish`](Self::finish) has finished.

@@ -25,7 +25,8 @@ pub(super) struct Participant {
 enum ConnectionUse {
     Empty,
     Free(Box<ScopeConnection>),
-    Busy(Op, RunningRequest),
+    /// With the id of the bursts whose get it is.
+    Busy(Op, Option<u64>, RunningRequest),
 }
 
 #[derive(Default)]
@@ -34,6 +35,10 @@ pub(super) struct Work {
     pub(super) since: Option<u64>,
     pub(super) read: bool,
     pub(super) wrote: bool,
+    /// A get has deleted or updated rows, which the commit makes last.
+    pub(super) took: bool,
+    /// The ids of the bursts whose gets have done so.
+    taking: Vec<u64>,
     /// The ids of the bursts that have not yet handed out all that their gets have read.
     pub(super) unread: Vec<u64>,
     /// A burst of such a get was not delivered, so the get must never be committed.
@@ -47,6 +52,16 @@ pub(super) struct Work {
 impl Work {
     pub(super) fn is_some(&self) -> bool {
         self.read || self.wrote
+    }
+
+    /// Whether its puts cannot be committed without the rows that its gets took.
+    pub(super) fn took_and_wrote(&self) -> bool {
+        self.took && self.wrote
+    }
+
+    /// Whether a commit would take away rows that bursts have not handed out.
+    pub(super) fn has_taken_unread_rows(&self) -> bool {
+        self.taking.iter().any(|id| self.unread.contains(id))
     }
 
     /// Whether it is the source of bursts, and must be left out when the others are settled.
@@ -120,26 +135,31 @@ impl Participant {
         };
         // A request that is given up takes the connection along.
         self.work.in_doubt |= connection.take_doubt();
+        let bursts = request.bursts;
         let (running, reply) = RunningRequest::new(connection, op, site, request);
-        self.usage = ConnectionUse::Busy(op, running);
+        self.usage = ConnectionUse::Busy(op, bursts, running);
         reply
     }
 
     /// Whether a request is still waiting for its reply to be read.
     pub(super) fn is_streaming(&self) -> bool {
-        matches!(&self.usage, ConnectionUse::Busy(_, running) if !running.has_ended())
+        matches!(&self.usage, ConnectionUse::Busy(_, _, running) if !running.has_ended())
     }
 
     /// Runs the last request to its end, and notes what it did.
     pub(super) async fn finish(&mut self) -> Result<()> {
-        let (op, running) = match std::mem::replace(&mut self.usage, ConnectionUse::Empty) {
-            ConnectionUse::Busy(op, running) => (op, running),
+        let (op, bursts, running) = match std::mem::replace(&mut self.usage, ConnectionUse::Empty) {
+            ConnectionUse::Busy(op, bursts, running) => (op, bursts, running),
             other => {
                 self.usage = other;
                 return Ok(());
             }
         };
         let (connection, outcome) = running.finish().await;
+        if outcome.is_ok() && connection.as_ref().is_some_and(|one| one.has_taken) {
+            self.work.took = true;
+            self.work.taking.extend(bursts);
+        }
         self.usage = connection.map_or(ConnectionUse::Empty, ConnectionUse::Free);
         match &outcome {
             Ok(()) => self.did(op),
@@ -187,7 +207,7 @@ impl Participant {
 
     /// Rolls back what is open. A request that is still running is given up with its connection.
     pub(super) async fn roll_back(&mut self) -> Result<()> {
-        if let ConnectionUse::Busy(_, running) = &self.usage
+        if let ConnectionUse::Busy(_, _, running) = &self.usage
             && !running.has_ended()
         {
             // Without a transaction, a queue's get takes effect when its reply has been drained.

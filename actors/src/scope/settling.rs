@@ -13,6 +13,8 @@ enum CommitOrder {
     Destination,
     /// A database with gets and puts: either may have taken rows away.
     Both,
+    /// The same, where a get is known to have.
+    BothAndTook,
     /// A database with gets only.
     Source,
 }
@@ -22,10 +24,31 @@ fn commit_order(participant: &Participant) -> Option<CommitOrder> {
     match (wrote, read && !participant.acknowledges()) {
         _ if participant.mode == TransactionMode::None => None,
         (true, false) => Some(CommitOrder::Destination),
+        (true, true) if participant.work.took => Some(CommitOrder::BothAndTook),
         (true, true) => Some(CommitOrder::Both),
         (false, true) => Some(CommitOrder::Source),
         (false, false) => None,
     }
+}
+
+/// Refuses work that no order of commits can keep from losing rows.
+pub(super) fn check(participants: &[&mut Participant]) -> Result<()> {
+    let both = participants.iter().filter(|one| one.work.took_and_wrote());
+    for (earlier, participant) in both.enumerate() {
+        let cause = match earlier {
+            _ if participant.work.has_taken_unread_rows() => {
+                "committing its puts would also take away rows that its bursts have not handed out; \
+                 read them all before one commit, or put to a second resource"
+            }
+            0 => continue,
+            _ => {
+                "gets have taken rows from two databases that also have puts, so the first to commit \
+                 could lose its rows; use a scope for each"
+            }
+        };
+        return Err(Error::new(ErrorKind::Request, cause).at(participant.name()));
+    }
+    Ok(())
 }
 
 /// Commits the participants up to `last`. Among equals, data has most likely moved from the
@@ -79,6 +102,8 @@ pub(super) async fn keep(participants: &mut [&mut Participant]) -> bool {
         if participant.work.wrote && participant.mode != TransactionMode::None {
             let _ = participant.finish().await;
             whole &= participant.call(TransactionCall::Undo).await.is_ok();
+            // The put that failed may have carried the rows.
+            whole &= !participant.work.took;
         }
     }
     // A database with gets may be the source of what was lost.

@@ -12,10 +12,12 @@ use lapin::protocol::constants::REPLY_SUCCESS;
 use lapin::types::FieldTable;
 
 use super::failure::{queue_name, without_effect};
+use super::fetch_limit::Sizes;
 use super::link::Link;
 use super::outbox::Outbox;
 use super::publisher::Publisher;
-use super::receiver::{Receiver, Sizes};
+use super::queues::{Kinds, Queues};
+use super::receiver::Receiver;
 use super::{Params, login};
 use crate::adapter::{Condition, ConnectContext};
 use crate::{Error, ErrorKind, Result};
@@ -34,6 +36,7 @@ pub struct Connection {
     lent: bool,
     pub(super) link: Link,
     pub(super) sizes: Arc<Sizes>,
+    pub(super) kinds: Arc<Kinds>,
 }
 
 impl Connection {
@@ -74,6 +77,7 @@ impl Connection {
             lent: false,
             link,
             sizes: context.factory(),
+            kinds: context.factory(),
         })
     }
 
@@ -95,9 +99,20 @@ impl Connection {
         }
     }
 
+    pub(super) async fn give_back(&mut self) -> Result<()> {
+        let mut queues = Queues {
+            client: &self.client,
+            publisher: &mut self.publisher,
+            kinds: &self.kinds,
+        };
+        let mut numbers = (self.version.iter()).flat_map(|text| text.split([' ', '.']));
+        let major = numbers.find_map(|part| part.parse().ok()).unwrap_or(0);
+        self.receiver.give_back(&mut queues, major).await
+    }
+
     pub(super) async fn roll_back(&mut self) -> Result<()> {
         self.transaction = None;
-        self.receiver.give_back().await?;
+        self.give_back().await?;
         self.link.limit_reads(None);
         Ok(())
     }

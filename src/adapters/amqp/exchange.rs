@@ -1,8 +1,9 @@
 //! Gets, puts and the transactions around them.
 
 use super::failure::queue_name;
+use super::fetch_limit::FetchLimit;
 use super::outbox::{Outbox, Route};
-use super::receiver::FetchLimit;
+use super::queues::Queues;
 use super::{Amqp, Connection, meta};
 use crate::adapter::{BoxFuture, Get, Put, ReplyWriter, Transact};
 use crate::adapters::text::bad_request;
@@ -34,8 +35,13 @@ async fn get(connection: &mut Connection, request: &Request, reply: &ReplyWriter
         sizes: &connection.sizes,
         limit_mib: 4 * usize::from(connection.buffer_mib),
     };
+    let mut queues = Queues {
+        client,
+        publisher: &mut connection.publisher,
+        kinds: &connection.kinds,
+    };
     let mut outcome = receiver
-        .take(client, &fetch_limit, &queue, request, reply)
+        .take(&mut queues, &fetch_limit, &queue, request, reply)
         .await;
     if connection.transaction.is_some() {
         return outcome;
@@ -45,7 +51,7 @@ async fn get(connection: &mut Connection, request: &Request, reply: &ReplyWriter
         outcome = receiver.acknowledge(client, false).await;
     }
     // This settles a failed get, which a scope without transactions would not have reset.
-    outcome.and(receiver.give_back().await)
+    outcome.and(connection.give_back().await)
 }
 
 impl Put<Connection> for Amqp {
@@ -75,7 +81,7 @@ async fn put(
     // The body is taken last: until then the request can be repeated on another connection.
     match &connection.transaction {
         Some(outbox) if outbox.ends_with(&route) => {}
-        Some(_) => publisher.check(client, &route).await?,
+        Some(_) => publisher.check(client, &route, &connection.kinds).await?,
         None => _ = publisher.channel(client).await?,
     }
     let body = request.take_body();

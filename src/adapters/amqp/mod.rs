@@ -26,12 +26,14 @@ mod connection;
 mod exchange;
 mod exclusive;
 mod failure;
+mod fetch_limit;
 mod link;
 mod login;
 mod meta;
 mod outbox;
 mod params;
 mod publisher;
+mod queues;
 mod receiver;
 
 pub use connection::Connection;

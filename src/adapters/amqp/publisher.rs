@@ -9,8 +9,11 @@ use lapin::types::FieldTable;
 use lapin::{Channel, Confirmation, ExchangeKind};
 
 use super::connection::{close, is_open};
-use super::failure::{NOT_FOUND, RESOURCE_LOCKED, cause, code, is_refusal, without_effect};
+use super::failure::{
+    ACCESS_REFUSED, NOT_FOUND, RESOURCE_LOCKED, cause, code, is_refusal, without_effect,
+};
 use super::outbox::{Outgoing, Route};
+use super::queues::{Kind, Kinds};
 use crate::adapters::text::bad_request;
 use crate::{Cause, Error, ErrorKind, Result};
 
@@ -48,8 +51,21 @@ impl Publisher {
         }
     }
 
-    /// Fails unless the route's queue or exchange exists.
-    pub(super) async fn check(&mut self, client: &lapin::Connection, route: &Route) -> Result<()> {
+    /// Fails unless the route's queue or exchange exists, if the user may know that.
+    pub(super) async fn check(
+        &mut self,
+        client: &lapin::Connection,
+        route: &Route,
+        kinds: &Kinds,
+    ) -> Result<()> {
+        let name = if route.is_queue() {
+            &route.key
+        } else {
+            &route.exchange
+        };
+        if kinds.of(name) == Some(Kind::Hidden) {
+            return Ok(());
+        }
         let (channel, none) = (self.channel(client).await?, FieldTable::default());
         let found = if route.is_queue() {
             let options = QueueDeclareOptions {
@@ -71,6 +87,10 @@ impl Publisher {
         match found {
             // Another connection's exclusive queue, as for a reply, takes messages all the same.
             Err(error) if code(&error) == Some(RESOURCE_LOCKED) => Ok(()),
+            Err(error) if code(&error) == Some(ACCESS_REFUSED) => {
+                kinds.learn(name, Kind::Hidden);
+                Ok(())
+            }
             Err(error) if code(&error) == Some(NOT_FOUND) => {
                 let message = format!("the put is unroutable: {}", cause(&error));
                 Err(bad_request(message).with_code(NOT_FOUND).with_source(error))

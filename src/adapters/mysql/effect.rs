@@ -61,6 +61,12 @@ pub(super) fn shows_state(sql: &str) -> bool {
     by_verb || rest.any(|word| is_among(word, &["@", "get_lock"]))
 }
 
+/// Whether the words show that it may delete or update rows.
+pub(super) fn takes_rows(sql: &str) -> bool {
+    let (first, rest) = verb(sql);
+    crate::adapters::sql::takes_rows(iter::once(first).chain(rest))
+}
+
 /// The word that says what a statement does, and those after it.
 fn verb(sql: &str) -> (&str, impl Iterator<Item = &str> + Clone) {
     let mut rest = words(sql);

@@ -182,6 +182,10 @@ impl Get<Connection> for MySql {
             }
         })
     }
+
+    fn consumes(&self, request: &Request) -> bool {
+        effect::takes_rows(request.what())
+    }
 }
 
 impl Put<Connection> for MySql {

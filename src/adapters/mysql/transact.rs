@@ -195,6 +195,17 @@ impl Transact<Connection> for MySql {
         connection.scope == Scope::InDoubt
     }
 
+    /// `Handler_update` would also count what a `GROUP BY` does to its temporary table.
+    fn rows_taken<'a>(&'a self, connection: &'a mut Connection) -> Step<'a, u64> {
+        Box::pin(async move {
+            connection.check_scope().await?;
+            let sql = "SHOW SESSION STATUS LIKE 'Handler_delete'";
+            let sets = connection.sets_if_allowed(sql).await?;
+            let count = (sets.iter().flatten()).find_map(|row| text(row, 1).parse().ok());
+            Ok(count.unwrap_or(0))
+        })
+    }
+
     fn mark<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {
         Box::pin(async move { Ok(connection.within_scope("SAVEPOINT tollgate_mark").await?) })
     }

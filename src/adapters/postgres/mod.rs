@@ -60,7 +60,7 @@ pub use transaction::{Transaction, TransactionBuilder};
 
 use self::backend::Backend;
 use self::effect::changes_the_session;
-use super::sql::{Step, refuse_metadata, refused};
+use super::sql::{Step, refuse_metadata, refused, takes_rows};
 use crate::adapter::{
     Address, Catalog, Condition, ConnectContext, Encryption, Get, Model, Parameter, Place, Put,
     ReplyWriter, Server, Session, Transact, UrlForm, Versions,
@@ -238,6 +238,10 @@ impl Get<Connection> for Postgres {
                 Err(error) => Err(Box::pin(connection.explain(error)).await.into()),
             }
         })
+    }
+
+    fn consumes(&self, request: &Request) -> bool {
+        takes_rows(tokens::tokens(request.what()).filter(|token| *token != ";"))
     }
 }
 

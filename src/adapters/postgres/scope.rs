@@ -3,6 +3,8 @@
 //! The scope may lend the client out, and the borrower may fail in the transaction or end it. The
 //! server's messages show both, so neither costs a round trip to find.
 
+use tokio_postgres::SimpleQueryMessage;
+
 use super::failure::is_refusal;
 use super::link::TransactionEnd;
 use super::{Connection, Postgres};
@@ -142,6 +144,26 @@ impl Transact<Connection> for Postgres {
 
     fn is_in_doubt(&self, connection: &Connection) -> bool {
         connection.scope.is_some() && connection.link.transaction_end() == TransactionEnd::Committed
+    }
+
+    fn rows_taken<'a>(&'a self, connection: &'a mut Connection) -> Step<'a, u64> {
+        Box::pin(async {
+            connection.check_scope().await?;
+            let can_retreat = connection.can_retreat();
+            let answer = connection
+                .simple_query(include_str!("rows_taken.sql"))
+                .await;
+            let answer = answer.map_err(|error| connection.failure(error))?;
+            let executions = connection.link.executions();
+            if let Some(point) = connection.scope.as_mut().filter(|_| can_retreat) {
+                point.executions = executions;
+            }
+            let count = answer.iter().find_map(|message| match message {
+                SimpleQueryMessage::Row(row) => row.try_get(0).ok()??.parse().ok(),
+                _ => None,
+            });
+            Ok(count.unwrap_or(0))
+        })
     }
 
     fn mark<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {

@@ -8,7 +8,7 @@ use redis::{Arg, Cmd, RedisError, RedisWrite};
 use super::connection::Waiting;
 use super::error::{code_kind, from_server, is_outage, is_read_only, wording};
 use super::resp::{Leaf, Shape, Token};
-use super::session::{Effect, check_stands_alone};
+use super::session::{Effect, check_stands_alone, consumes};
 use super::tree::{self, Tree, Unread};
 use super::wire::Wire;
 use super::{Connection, Redis, command};
@@ -32,6 +32,10 @@ impl Get<Connection> for Redis {
         reply: &'a ReplyWriter,
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(exchange(connection, request, reply))
+    }
+
+    fn consumes(&self, request: &Request) -> bool {
+        command::parse(request.what()).is_ok_and(|command| consumes(&command))
     }
 }
 

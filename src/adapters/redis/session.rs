@@ -105,6 +105,16 @@ pub(super) fn check_stands_alone(command: &Cmd) -> Result<(), String> {
     ))
 }
 
+/// Whether the command may take data away, or hand it to a consumer.
+#[rustfmt::skip]
+pub(super) fn consumes(command: &Cmd) -> bool {
+    let (first, mut buffer) = (command.args_iter().next(), [0; LONGEST_NAME]);
+    let name = first.map_or("", |word| upper_case(word, &mut buffer));
+    // By these parts, so that modules' commands such as `JSON.ARRPOP` count too.
+    ["POP", "DEL", "REM", "MOVE", "TRIM", "CLAIM", "FLUSH"].iter().any(|part| name.contains(part))
+        || matches!(name, "GETSET" | "UNLINK" | "XACK" | "XREADGROUP" | "EVAL" | "EVALSHA" | "FCALL")
+}
+
 /// Empty for a word that is too long or not text.
 fn upper_case<'a>(word: Arg<&[u8]>, buffer: &'a mut [u8]) -> &'a str {
     let Arg::Simple(word) = word else { return "" };

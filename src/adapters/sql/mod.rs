@@ -39,6 +39,20 @@ pub(crate) fn is_among(word: &str, all: &[&str]) -> bool {
     all.iter().any(|one| one.eq_ignore_ascii_case(word))
 }
 
+/// Whether a statement of these words, without what is quoted, may delete or update rows.
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+pub(crate) fn takes_rows<'a>(mut words: impl Iterator<Item = &'a str>) -> bool {
+    let changes = |word| is_among(word, &["delete", "update", "merge"]);
+    let mut last = words.next().unwrap_or_default();
+    if !is_among(last, &["with", "explain", "analyze"]) {
+        return changes(last) || is_among(last, &["truncate", "call", "do", "execute"]);
+    }
+    // These go before the `update` of a lock or an upsert.
+    words.any(|word| {
+        !is_among(std::mem::replace(&mut last, word), &["for", "key", "do"]) && changes(word)
+    })
+}
+
 /// Metadata would be dropped without a word.
 pub(crate) fn refuse_metadata(request: &crate::Request) -> Result<()> {
     match request.metadata().is_empty() {

@@ -149,6 +149,10 @@ impl Get<Connection> for Sqlite {
             Ok(statement::run(connection, request, reply, None).await?)
         })
     }
+
+    fn consumes(&self, request: &Request) -> bool {
+        transaction::takes_rows(request.what())
+    }
 }
 
 impl Put<Connection> for Sqlite {

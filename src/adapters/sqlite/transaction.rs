@@ -3,7 +3,7 @@
 //! scope's own transaction.
 
 use crate::Result;
-use crate::adapters::sql::refused;
+use crate::adapters::sql::{is_among, refused};
 
 const CONTROL: [&str; 6] = ["BEGIN", "COMMIT", "END", "ROLLBACK", "SAVEPOINT", "RELEASE"];
 
@@ -16,6 +16,17 @@ pub(super) fn refuse_control(sql: &str) -> Result<()> {
              savepoint; use a scope (`Broker::scope`), which does that itself"
         ))),
         None => Ok(()),
+    }
+}
+
+/// Whether it may delete or update rows. No view or built-in function of SQLite does.
+pub(super) fn takes_rows(sql: &str) -> bool {
+    let has =
+        |any| (sql.split(|c: char| !c.is_alphanumeric() && c != '_')).any(|it| is_among(it, any));
+    let changes = &["delete", "update"][..];
+    match first_word(sql) {
+        first if is_among(first, &["with"]) => has(changes) && has(&["returning"]),
+        first => is_among(first, changes),
     }
 }
 

@@ -17,8 +17,8 @@ use super::batch::Batch;
 use super::checkpoint::{Access, Checkpoint};
 use super::plan::Plan;
 use super::{Failed, Flow, Source, scope_of, wrong};
-use crate::adapter::{Description, Model, Queue};
-use crate::{Broker, Error, Record, Reply, Result, Scope, TransactionLevel};
+use crate::adapter::{Description, Model};
+use crate::{Broker, Error, ErrorKind, Record, Reply, Request, Result, Scope, TransactionLevel};
 
 /// An open source. After a fetch that fails, the next call is `give_back`.
 #[async_trait]
@@ -165,19 +165,10 @@ pub(super) async fn open(
         name: type_name,
         ..
     } = broker.describe(&from.resource).await?;
-    // Outside a transaction, a get would consume what is not delivered yet.
-    let needs_transactions = match model {
-        Model::Messages(queue) => queue != Queue::BestEffort,
-        Model::Files(_) | Model::Tables(_) => from.after.is_some(),
-        _ => false,
-    };
-    if needs_transactions
-        && broker.transaction_level(&from.resource).await? == TransactionLevel::None
+    if from.after.is_some() && matches!(model, Model::Files(_) | Model::Tables(_))
+        || model.get_consumes()
     {
-        return Err(wrong(format!(
-            "`{}` cannot hold what is read until it is delivered; set its `transactions` to true",
-            from.resource
-        )));
+        need_transactions(broker, from).await?;
     }
     // A replay has a checkpoint of its own, so that it can run beside its flow.
     let name = flow.name.clone() + if flow.is_replay { "+replay" } else { "" };
@@ -197,7 +188,7 @@ pub(super) async fn open(
         Model::Files(storage) => {
             Box::new(folder::Folder::open(base, storage, &access, flow.is_replay).await?)
         }
-        Model::Messages(_) => Box::new(queue::Queue::open(base).await?),
+        Model::Messages(_) => Box::new(queue::Queue::open(base)?),
         Model::Tables(dialect) if from.after.is_some() || !from.cursor.is_empty() => {
             table::open(base, dialect, &access).await?
         }
@@ -214,7 +205,10 @@ pub(super) async fn open(
                 "a query that is still being read keeps its database from writing; give `from` a `cursor`",
             ));
         }
-        _ => Box::new(plain::Plain::open(base)?),
+        _ => {
+            check_plain_get(&base, model).await?;
+            Box::new(plain::Plain::open(base)?)
+        }
     };
     if source.holds_connection() && plan.writes_to_source() && has_one_connection(broker, from) {
         return Err(wrong(format!(
@@ -227,6 +221,39 @@ pub(super) async fn open(
         checkpoint.retain(|_| false).await?;
     }
     Ok(source)
+}
+
+/// Outside a transaction, a get would consume what is not delivered yet.
+async fn need_transactions(broker: &Broker, from: &Source) -> Result<()> {
+    match broker.transaction_level(&from.resource).await? {
+        TransactionLevel::None => Err(wrong(format!(
+            "`{}` cannot hold what is read until it is delivered, since it has no transactions; \
+             if its type has them, set its `transactions` to true",
+            from.resource
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// Refuses a get that takes away what it reads, unless a transaction holds that for a delivery.
+async fn check_plain_get(base: &Base, model: Model) -> Result<()> {
+    let Base { broker, from, .. } = base;
+    let request = Request::new(from.what.clone()).args(&from.args);
+    let request = (from.meta.iter()).fold(request, |all, (name, value)| all.meta(name, value));
+    if !broker.consumes(&from.resource, request).await? {
+        return Ok(());
+    }
+    match (model, base.purpose) {
+        (Model::Keys(_), _) => Err(wrong(
+            "this command may take away what it reads, which a failure would then lose; give \
+             `from` the name of a list or a stream, or a command that only reads",
+        )),
+        (_, Purpose::Preview) => Err(Error::new(
+            ErrorKind::Unsupported,
+            "a dry run does not send a get that may take away what it reads",
+        )),
+        (_, Purpose::Deliver { .. }) => need_transactions(broker, from).await,
+    }
 }
 
 fn has_one_connection(broker: &Broker, from: &Source) -> bool {

@@ -2,17 +2,15 @@
 
 use async_trait::async_trait;
 
-use super::{Base, OpenSource, Remaining, release};
+use super::{Base, OpenSource, Purpose, Remaining, release};
 use crate::flow::batch::{Batch, LARGEST_PARCEL};
 use crate::flow::id::Id;
 use crate::flow::parcel::{Label, Meta};
-use crate::{Error, ErrorKind, Item, Request, Result, Scope, TransactionLevel};
+use crate::{Error, ErrorKind, Item, Request, Result, Scope};
 
 pub(super) struct Queue {
     base: Base,
     scope: Option<Scope>,
-    /// Without transactions, a message is gone from the queue once it is read.
-    can_give_back: bool,
     /// In this run.
     fetched: u64,
     /// The size of the largest item that was seen since the last batch was acknowledged.
@@ -22,11 +20,9 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    pub(super) async fn open(base: Base) -> Result<Self> {
+    pub(super) fn open(base: Base) -> Result<Self> {
         base.takes_only("a queue", &["id"])?;
-        let level = base.broker.transaction_level(&base.from.resource).await?;
         Ok(Self {
-            can_give_back: level != TransactionLevel::None,
             base,
             scope: None,
             fetched: 0,
@@ -48,14 +44,24 @@ impl Queue {
 impl OpenSource for Queue {
     async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Remaining> {
         let fitting = LARGEST_PARCEL / self.largest.max(self.largest_before).max(1);
-        let wanted = batch.room().min(fitting).max(1);
+        let wanted = match batch.len() {
+            // It shows their size, and whether the queue keeps its order if more are taken.
+            0 => 1,
+            _ => batch.room().min(fitting).max(1),
+        };
+        let is_preview = self.base.purpose == Purpose::Preview;
         let (from, before) = (&self.base.from, self.fetched);
         let scope = self.scope.get_or_insert_with(|| self.base.scope());
         let request = Request::new(from.what.clone()).batch(wanted);
+        let request = if is_preview {
+            request.preview()
+        } else {
+            request
+        };
         let mut reply = scope.get(&from.resource, request).await?;
         let mut is_too_much = false;
         while let Some(item) = reply.next().await.transpose()? {
-            if self.can_give_back && batch.bytes() > batch.ceiling() {
+            if batch.bytes() > batch.ceiling() {
                 // The rest is still read, so that the rollback puts all back in their order.
                 is_too_much = true;
                 continue;
@@ -83,6 +89,8 @@ impl OpenSource for Queue {
         }
         Ok(if self.fetched == before {
             Remaining::Empty
+        } else if reply.metadata().contains_key("settle") && !is_too_much && !is_preview {
+            Remaining::Closed
         } else {
             Remaining::More
         })

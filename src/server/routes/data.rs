@@ -15,6 +15,7 @@ use crate::server::app::App;
 use crate::server::caller::Caller;
 use crate::server::input::{self, Call, Share};
 use crate::server::problem::{Answer, Problem};
+use crate::server::receipt::Unflushed;
 use crate::server::redactor::{self, Redactor};
 use crate::server::reply::{self, Records};
 use crate::{Record, Request};
@@ -91,6 +92,8 @@ pub(super) async fn read<'a>(
 
 async fn exchange(caller: Caller, name: &str, op: Op, sent: Sent) -> Answer<Response> {
     let app = caller.app.clone();
+    let unflushed = sent.extensions().get::<Unflushed>().cloned();
+    let unflushed = unflushed.filter(|_| op == Op::Get);
     let (request, _share) = read(&app, &caller.who, name, op, sent).await?;
     let (mut redactor, began, broker) =
         (Redactor::default(), Instant::now(), app.registry.broker());
@@ -101,11 +104,11 @@ async fn exchange(caller: Caller, name: &str, op: Op, sent: Sent) -> Answer<Resp
     };
     app.latencies.record(app.core(), entry.id, began.elapsed());
     let reply = reply.map_err(|error| redactor.problem(&error))?;
-    reply::respond(reply, redactor, || drop(caller)).await
+    reply::respond(reply, redactor, || drop(caller), unflushed).await
 }
 
-/// Reads from a resource. A queue's messages are acknowledged as they are sent, so take them in a
-/// scope if none may be lost.
+/// Reads from a resource. A queue's messages are acknowledged once the whole reply has been sent.
+/// In a scope they stay until you have dealt with them.
 #[utoipa::path(post, path = "/v1/resources/{name}/get", params(("name" = String, Path)), request_body = Call,
     responses((status = OK, content((Records = "application/json"), (Bytes = "application/octet-stream")))))]
 pub(super) async fn get(caller: Caller, Path(name): Path<String>, sent: Sent) -> Answer<Response> {

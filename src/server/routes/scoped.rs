@@ -109,7 +109,7 @@ async fn exchange(
     app.latencies.record(app.core(), entry.id, began.elapsed());
     let redactor = held.redactor.clone();
     let reply = reply.map_err(|error| redactor.problem(&error))?;
-    (reply::respond(reply, redactor, || guard.done()).await).map_err(|mut problem| {
+    (reply::respond(reply, redactor, || guard.done(), None).await).map_err(|mut problem| {
         problem.detail += "; the scope is rolled back";
         problem
     })

@@ -21,6 +21,7 @@ use crate::{Authority, Identity};
 /// | --- | --- | --- |
 /// | `guest` | `guest` | do anything in `/` and in `shop` |
 /// | `app` | [`PASSWORD`](Self::PASSWORD), or [`client`](Self::client) | do anything in `/` |
+/// | `worker` | [`PASSWORD`](Self::PASSWORD) | read and write in `/` |
 /// | `reader` | [`PASSWORD`](Self::PASSWORD) | read in `/` |
 pub struct AmqpServer {
     keeper: Option<Child>,
@@ -36,7 +37,7 @@ struct Ports {
 }
 
 impl AmqpServer {
-    /// The password of `app` and of `reader`.
+    /// The password of `app`, `worker` and `reader`.
     pub const PASSWORD: &str = "s3cret-marker";
 
     /// The largest message that the server takes, in bytes.
@@ -141,9 +142,10 @@ impl AmqpServer {
 
     fn launch(&mut self) -> Result<(), String> {
         // What Debian puts on the `PATH` is a wrapper for the system's own node.
-        let server = Some(Path::new("/usr/lib/rabbitmq/bin/rabbitmq-server"))
-            .filter(|path| path.is_file())
-            .map_or_else(|| program("rabbitmq-server"), Path::to_owned);
+        let debian = Some(Path::new("/usr/lib/rabbitmq/bin/rabbitmq-server"));
+        let server = (std::env::var_os("TOLLGATE_TEST_RABBITMQ").map(PathBuf::from))
+            .or(debian.filter(|path| path.is_file()).map(Path::to_owned))
+            .unwrap_or_else(|| program("rabbitmq-server"));
         let log_file = self.folder.path().join("rabbitmq.log");
         let log = File::create(&log_file).expect("a log file");
         let mut command = self.folder.command("sh");

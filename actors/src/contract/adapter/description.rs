@@ -247,7 +247,7 @@ impl Description {
         ];
         let is_queue = adapter.as_get().is_some_and(|get| get.is_queue());
         let model = match is_queue && !A::MODEL.get_consumes() {
-            true => Model::Messages(Queue::BestEffort),
+            true => Model::Messages(Queue::Transactional),
             false => A::MODEL,
         };
         Self {

@@ -48,6 +48,8 @@ pub(crate) trait AnyAdapter: Any + Send + Sync {
     fn servers(&self, params: &AnyParams) -> Vec<Server>;
     /// [`Transact::acknowledges`], if these params have transactions.
     fn acknowledges(&self, params: &AnyParams) -> Option<bool>;
+    /// Whether a get may take away what it reads.
+    fn consumes(&self, request: &Request) -> bool;
     fn start(&self) -> AdapterFuture<'_>;
     fn shutdown(&self) -> BoxFuture<'_, ()>;
     fn call_back<'a>(
@@ -84,6 +86,7 @@ pub(crate) trait AnyConnection: Any + Send {
         to: &'a ReplyWriter,
     ) -> AdapterFuture<'a>;
     fn transact(&mut self, call: TransactionCall) -> AdapterFuture<'_>;
+    fn rows_taken(&mut self) -> AdapterFuture<'_, u64>;
     fn catalog(&mut self) -> AdapterFuture<'_, Vec<CatalogItem>>;
     fn schema<'a>(&'a mut self, name: &'a str) -> AdapterFuture<'a, Record>;
     fn disconnect(self: Box<Self>) -> BoxFuture<'static, ()>;

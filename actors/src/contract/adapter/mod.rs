@@ -291,9 +291,15 @@ pub trait Get<C>: Send + Sync {
     /// [`ReplyWriter::progress`] meanwhile. Outside a transaction it acknowledges them after
     /// [`ReplyWriter::drained`].
     ///
-    /// `true` stands for [`Model::Messages`] with [`Queue::BestEffort`]. An adapter that declares
-    /// that model need not implement this.
+    /// `true` stands for [`Model::Messages`]. An adapter that declares that model need not implement
+    /// this.
     fn is_queue(&self) -> bool {
+        false
+    }
+
+    /// Whether this get may take away what it reads, as `LPOP` or `delete … returning` does. Flows
+    /// then send it only in a transaction, and rehearsals not at all. A queue need not say so.
+    fn consumes(&self, _request: &Request) -> bool {
         false
     }
 }

@@ -21,7 +21,8 @@ pub enum Model {
     /// of a folder gives a record for each entry, with `name`, `kind`, `size` and `modified`.
     Files(Storage),
     /// Queues, whose name is WHAT. A put sends each item of its body as a message. A get consumes,
-    /// as [`Get::is_queue`](super::Get::is_queue) describes.
+    /// as [`Get::is_queue`](super::Get::is_queue) describes. If its reply has the metadata `settle`,
+    /// a flow delivers and acknowledges what it holds before it gets more.
     Messages(Queue),
     /// Keys. WHAT is a command, and a put's body is its last argument.
     Keys(&'static dyn Commands),
@@ -51,7 +52,7 @@ impl Model {
         matches!(self, Self::Tables(_) | Self::Messages(_))
     }
 
-    /// Whether a get takes away what it reads.
+    /// Whether every get takes away what it reads.
     pub fn get_consumes(&self) -> bool {
         matches!(self, Self::Messages(_))
     }
@@ -217,8 +218,6 @@ pub enum Storage {
 pub enum Queue {
     /// A flow reads only in [transactions](super::Transact), and so loses no message.
     Transactional,
-    /// A flow also reads without them, and then loses what it has read if it cannot deliver that.
-    BestEffort,
 }
 
 /// How a flow calls a [service](Model::Service).

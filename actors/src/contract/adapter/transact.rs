@@ -48,6 +48,13 @@ pub trait Transact<C>: Send + Sync {
         false
     }
 
+    /// A count that changes when the transaction deletes or updates rows. Where a scope must know
+    /// whether a get has done so although its text [does not show it](super::Get::consumes), it
+    /// asks before and after.
+    fn rows_taken<'a>(&'a self, connection: &'a mut C) -> BoxFuture<'a, Result<u64, BoxError>> {
+        Box::pin(async { Ok(0) })
+    }
+
     /// Marks the present point, in place of any earlier mark. A scope that
     /// [keeps what succeeded](crate::OnFailure::Keep) calls it before each request.
     ///

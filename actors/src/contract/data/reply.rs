@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 
 use futures_util::{Stream, StreamExt};
 
+use super::writer::Acknowledgement;
 use crate::adapter::{BoxFuture, ReplyWriter};
 use crate::{Error, ErrorKind, Item, Record, Result};
 
@@ -126,6 +127,27 @@ impl Reply {
         Ok(all)
     }
 
+    /// Keeps a queue's messages unacknowledged past the end of the reply, until
+    /// [`acknowledge`](Self::acknowledge). Dropping the reply gives them back.
+    pub fn defer_acknowledgement(&mut self) {
+        self.writer.written().acknowledgement = Acknowledgement::Deferred;
+    }
+
+    /// Whether it has been read to its end, and holds messages for [`acknowledge`](Self::acknowledge).
+    pub fn awaits_acknowledgement(&self) -> bool {
+        self.writer.written().acknowledgement == Acknowledgement::Awaited
+    }
+
+    /// Acknowledges all of its messages, read or not, unless a scope's commit is to do that.
+    pub async fn acknowledge(mut self) -> Result<()> {
+        {
+            let mut written = self.writer.written();
+            (written.acknowledgement, written.paused) = (Acknowledgement::AtTheEnd, false);
+        }
+        while self.next().await.transpose()?.is_some() {}
+        Ok(())
+    }
+
     /// How many rows the request changed, for the types that count them.
     pub fn rows_affected(&self) -> Option<u64> {
         self.rows_affected
@@ -149,6 +171,9 @@ impl Stream for Reply {
         if self.items.is_empty() && matches!(self.source(), Source::Running(_)) {
             let _ = self.advance(cx);
             self.fetch();
+        }
+        if self.items.is_empty() && self.awaits_acknowledgement() {
+            return Poll::Ready(None);
         }
         match (self.items.pop_front(), self.source()) {
             (Some(item), _) => Poll::Ready(Some(Ok(item))),

@@ -33,6 +33,11 @@ pub struct Request {
     pub(crate) body: Option<Body>,
     pub(crate) idempotent: bool,
     pub(crate) in_scope: bool,
+    /// The id of the bursts whose get it is.
+    pub(crate) bursts: Option<u64>,
+    /// Whether its scope must find out if it takes rows away.
+    pub(crate) is_watched: bool,
+    is_preview: bool,
     pub(crate) wait_options: WaitOptions,
     pub(crate) hold: Duration,
     pub(super) streams: bool,
@@ -51,6 +56,9 @@ impl Request {
             body: None,
             idempotent: false,
             in_scope: false,
+            bursts: None,
+            is_watched: false,
+            is_preview: false,
             wait_options: WaitOptions::default(),
             hold: Duration::ZERO,
             streams: false,
@@ -138,6 +146,13 @@ impl Request {
         self
     }
 
+    /// Says that the scope of this get will be rolled back. A queue that would be the worse for that
+    /// refuses it.
+    pub fn preview(mut self) -> Self {
+        self.is_preview = true;
+        self
+    }
+
     /// The query, table or command.
     pub fn what(&self) -> &str {
         &self.what
@@ -176,6 +191,11 @@ impl Request {
     /// Whether a scope sent it. Only then may its caller go on using the connection.
     pub fn is_in_scope(&self) -> bool {
         self.in_scope
+    }
+
+    /// Whether it is a [preview](Self::preview).
+    pub fn is_preview(&self) -> bool {
+        self.is_preview
     }
 
     /// Takes the body out. From then on the broker cannot repeat the request.

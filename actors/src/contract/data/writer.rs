@@ -51,11 +51,23 @@ pub(crate) struct Written {
     pub(crate) handed_over: bool,
     /// The adapter has been told that the caller has taken every item.
     pub(crate) drained: bool,
+    pub(super) acknowledgement: Acknowledgement,
     /// A scope is reading on, without waiting for the caller.
     buffering: bool,
     pub(super) weight: usize,
     /// Why the rest of a put's reply is left out. The caller gets this if the put succeeds.
     pub(super) omission: Option<Error>,
+}
+
+/// When a queue outside a transaction may acknowledge.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Acknowledgement {
+    #[default]
+    AtTheEnd,
+    /// When the caller says so.
+    Deferred,
+    /// The same, and nothing else is left to do.
+    Awaited,
 }
 
 impl ReplyWriter {
@@ -132,7 +144,16 @@ impl ReplyWriter {
             written.progressed = true;
         }
         self.resumed().await;
-        self.written().drained = true;
+        poll_fn(|_| {
+            let mut written = self.written();
+            if written.acknowledgement == Acknowledgement::AtTheEnd {
+                written.drained = true;
+                return Poll::Ready(());
+            }
+            (written.acknowledgement, written.paused) = (Acknowledgement::Awaited, true);
+            Poll::Pending
+        })
+        .await;
     }
 
     async fn resumed(&self) {
@@ -161,6 +182,7 @@ impl ReplyWriter {
     pub(crate) fn buffer_all(&self) {
         let mut written = self.written();
         (written.buffering, written.paused) = (true, false);
+        written.acknowledgement = Acknowledgement::AtTheEnd;
     }
 
     pub(crate) fn written(&self) -> MutexGuard<'_, Written> {

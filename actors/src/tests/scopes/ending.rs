@@ -216,23 +216,6 @@ async fn keeping_ends_the_scope_when_a_put_that_succeeded_is_lost() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn keeping_gives_back_the_rows_of_a_table_unless_it_has_puts_to_keep() {
-    for (has_put, outcome, left) in [(false, RolledBack, &[-1, 5][..]), (true, Committed, &[9])] {
-        let (world, broker) = start().await;
-        world.add("b", [-1, 5]);
-        let mut scope = broker.scope().on_failure(OnFailure::Keep);
-        let taken = scope.get("b", "take").await.unwrap();
-        if has_put {
-            scope.put("b", rows([9])).await.unwrap();
-        }
-        let put = scope.put("a", Request::new("item").body(taken));
-        let error = put.await.unwrap_err();
-        assert_eq!(outcomes(&error), [("b", outcome), ("a", RolledBack)]);
-        assert_eq!(world.items("b"), left);
-    }
-}
-
-#[tokio::test(start_paused = true)]
 async fn keeping_undoes_nothing_for_a_request_that_was_never_sent() {
     let (world, broker) = start().await;
     let mut scope = broker.scope().on_failure(OnFailure::Keep);

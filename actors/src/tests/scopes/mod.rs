@@ -5,6 +5,7 @@ mod ending;
 mod model;
 mod reporting;
 pub(super) mod store;
+mod taking;
 mod using;
 
 use self::store::{Store, World};

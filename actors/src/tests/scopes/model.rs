@@ -21,8 +21,12 @@ const CALLS: [&str; 9] = [
     "rollback",
 ];
 
-/// Ignores every failure, as a careless caller would. With `logs`, it writes to its source too.
+/// Ignores every failure, as a careless caller would. With `logs`, it reads its destination and
+/// writes to its source too.
 async fn work(mut scope: Scope, mut bursts: Bursts, source: &str, logs: bool) -> Result<()> {
+    if logs {
+        let _ = scope.get("a", "read").await;
+    }
     for _ in 0..8 {
         if let Ok(Some(burst)) = scope.next_burst(&mut bursts).await {
             if logs {
@@ -57,9 +61,9 @@ async fn no_fault_or_cancellation_loses_an_item_or_a_connection() {
                     .unwrap(),
             );
         let size = random.usize(1..=count as usize / 2);
-        let bursts = Bursts::new(source, "take", size).total(random.u64(1..2 * count as u64));
-        // A table that is written to cannot give its rows back apart from that.
-        let logs = source == "jobs" && random.bool();
+        let what = random.choice(["take", "call"]).unwrap();
+        let bursts = Bursts::new(source, what, size).total(random.u64(1..2 * count as u64));
+        let logs = random.bool();
         let mut polls = random.usize(..300);
         let end = {
             let mut work = pin!(work(scope, bursts, source, logs));

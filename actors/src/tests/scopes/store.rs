@@ -193,7 +193,7 @@ impl<const QUEUE: bool> Adapter for Store<QUEUE> {
 }
 
 /// A queue gives its next messages. A table gives its rows for `read`, and takes them away for
-/// `take`. `N MiB` is that many bytes, `set` changes the session, and `bye` ends it.
+/// `take` and, unannounced, for `call`. `N MiB` is that many bytes, `set` changes the session, and `bye` ends it.
 impl<const QUEUE: bool> Get<Link> for Store<QUEUE> {
     fn get<'a>(
         &'a self,
@@ -210,7 +210,7 @@ impl<const QUEUE: bool> Get<Link> for Store<QUEUE> {
             let mut items = Vec::new();
             let read = |link: &mut Link| match get.what() {
                 _ if QUEUE => items = link.take(get.batch_size()),
-                "take" => items = link.take(usize::MAX),
+                "take" | "call" => items = link.take(usize::MAX),
                 "read" => items = link.world.items(&link.host),
                 "set" => link.session = true,
                 "bye" => link.closed = true,
@@ -236,6 +236,10 @@ impl<const QUEUE: bool> Get<Link> for Store<QUEUE> {
 
     fn is_queue(&self) -> bool {
         QUEUE
+    }
+
+    fn consumes(&self, get: &Request) -> bool {
+        get.what() == "take"
     }
 }
 
@@ -296,6 +300,10 @@ impl<const QUEUE: bool> Transact<Link> for Store<QUEUE> {
 
     fn is_in_doubt(&self, link: &Link) -> bool {
         link.in_doubt
+    }
+
+    fn rows_taken<'a>(&'a self, link: &'a mut Link) -> BoxFuture<'a, Result<u64, BoxError>> {
+        Box::pin(async { Ok(link.taken.len() as u64) })
     }
 
     fn mark<'a>(&'a self, link: &'a mut Link) -> Done<'a> {

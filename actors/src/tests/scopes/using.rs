@@ -94,6 +94,24 @@ async fn outside_a_scope_a_message_is_acknowledged_once_its_reply_is_drained() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_deferred_acknowledgement_waits_past_the_end_of_the_reply() {
+    let (world, broker) = start().await;
+    for (acknowledges, left) in [(false, &[1, 2, 3][..]), (true, &[2, 3])] {
+        let mut reply = broker.get("jobs", "next").await.unwrap();
+        reply.defer_acknowledgement();
+        reply.next().await.unwrap().unwrap();
+        assert!(reply.next().await.is_none() && reply.awaits_acknowledgement());
+        sleep(600 * SECOND).await;
+        match acknowledges {
+            true => reply.acknowledge().await.unwrap(),
+            false => drop(reply),
+        }
+        assert_all_returned(&broker).await;
+        assert_eq!(world.items("jobs"), left);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_dead_connection_is_replaced_only_while_nothing_is_lost_with_it() {
     let (world, broker) = start().await;
     let mut scope = broker.scope();
