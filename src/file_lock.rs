@@ -13,7 +13,9 @@ impl FileLock {
         let file = File::create(path)?;
         match file.try_lock() {
             Ok(()) => Ok(Self(file)),
-            Err(TryLockError::WouldBlock) => Err(io::Error::other(if_taken)),
+            Err(TryLockError::WouldBlock) => {
+                Err(io::Error::new(io::ErrorKind::WouldBlock, if_taken))
+            }
             Err(TryLockError::Error(error)) => Err(error),
         }
     }

@@ -66,11 +66,22 @@ pub(crate) trait Transport: AsyncRead + AsyncWrite + Send + Sync + Unpin {
     /// Whether the runtime has seen bytes or a close arrive. It makes no system call. Only a read
     /// tells what the news is: it may be nothing, or TLS's own traffic.
     fn has_news(&self) -> bool;
+
+    /// The TCP socket under it.
+    #[cfg(feature = "tcp")]
+    fn socket(&self) -> Option<&TcpStream> {
+        None
+    }
 }
 
 impl Transport for TcpStream {
     fn has_news(&self) -> bool {
         self.try_io(Interest::READABLE, || Ok(())).is_ok()
+    }
+
+    #[cfg(feature = "tcp")]
+    fn socket(&self) -> Option<&TcpStream> {
+        Some(self)
     }
 }
 
@@ -78,6 +89,11 @@ impl<T: Transport> Transport for TlsStream<T> {
     fn has_news(&self) -> bool {
         let (socket, tls) = self.get_ref();
         socket.has_news() || !tls.wants_read()
+    }
+
+    #[cfg(feature = "tcp")]
+    fn socket(&self) -> Option<&TcpStream> {
+        self.get_ref().0.socket()
     }
 }
 

@@ -10,7 +10,8 @@ use super::call::Call;
 use super::output::{self, Messages};
 use super::pipe::Unfinished;
 use super::{Failure, Settings, note, target};
-use crate::adapter::Operation;
+use crate::adapter::{Model, Operation};
+use crate::flow::pages::Joined;
 use crate::{Broker, Item};
 
 pub const EXAMPLES: &str = "\
@@ -78,6 +79,12 @@ impl Args {
         if is_queue {
             // The queue may have let go of whatever is printed, so its reader must keep it.
             stdout.finish();
+        }
+        if matches!(found.model, Model::Service(_)) && Joined::is_paged(&reply) {
+            let meta = self.call.request().metadata().clone();
+            output::print(Joined::new(broker, target, meta, reply).into_stream()).await?;
+            stdout.finish();
+            return Ok(());
         }
         let (mut rows, mut others) = (0_u64, false);
         let items = (&mut reply).inspect(|item| match item {

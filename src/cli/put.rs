@@ -92,8 +92,18 @@ impl Args {
     async fn put(&self, broker: &Broker, input: Option<Input>) -> Result<Reply, Failure> {
         let Call { target, what, .. } = &self.call;
         let request = self.call.request().key(self.key.iter().map(|k| k.trim()));
-        let request = request.stream_reply();
-        let model = broker.describe(target).await?.model;
+        let mut request = request.stream_reply();
+        let found = broker.describe(target).await?;
+        for (name, value) in found.delivery_metadata {
+            let is_given = request
+                .metadata()
+                .keys()
+                .any(|own| own.eq_ignore_ascii_case(name));
+            if !is_given && !value.contains("{id}") {
+                request = request.meta(*name, *value);
+            }
+        }
+        let model = found.model;
         broker.ready(target).await?;
         let refused = |error: &Error| error.kind() == ErrorKind::Request && error.is_retry_safe();
 

@@ -10,6 +10,7 @@ use super::format::{Fault, Format, Row};
 use super::id::Id;
 use super::parcel::{CONTENT_TYPE, Data, Label, Meta, Stage};
 use super::plan::Plan;
+use super::replay::Stamp;
 use super::{Flow, Parcel, about, refused};
 use crate::{Record, RecordSize, Reply, Result};
 
@@ -36,6 +37,8 @@ pub(super) struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     pub(super) fn new(flow: &'a Flow, plan: &'a Plan, most: usize) -> Self {
+        // Its parcels count on from here.
+        Stamp::now();
         Self {
             parcels: Vec::new(),
             failures: Vec::new(),
@@ -228,8 +231,7 @@ impl<'a> Batch<'a> {
             self.parcels.push(match again {
                 Some(row) => Parcel {
                     stage: parcel.stage,
-                    id: parcel.id,
-                    ..row_of(row, &parcel.label, 0)
+                    ..row_of(row, &parcel.label, 0).in_place_of(&parcel)
                 },
                 None => parcel,
             });
@@ -242,7 +244,7 @@ impl<'a> Batch<'a> {
         match decoded {
             Ok(records) => {
                 self.weigh(records.iter().map(|row| row.record.size()).sum());
-                let part = |(nth, one)| row_of(one, &parcel.label, 0).with_id(parcel.id.part(nth));
+                let part = |(nth, one)| row_of(one, &parcel.label, 0).part_of(&parcel, nth);
                 self.parcels
                     .extend(records.into_iter().enumerate().map(part));
             }

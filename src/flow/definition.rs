@@ -26,13 +26,16 @@ pub struct Flow {
     pub(super) batch_time: Duration,
     pub(super) attempts: u32,
     pub(super) outage_timeout: Option<Duration>,
-    /// A server makes it false where it is unset.
-    pub(crate) exit_if_empty: Option<bool>,
+    pub(super) exit_if_empty: Option<bool>,
+    /// Whether it runs under a server, and so polls by default.
+    pub(crate) is_served: bool,
     pub(super) wait: Duration,
+    pub(super) has_own_wait: bool,
     pub(super) max_empty_polls: u64,
     pub(super) quiet_after: u64,
     pub(super) data: Option<PathBuf>,
     pub(super) is_replay: bool,
+    pub(super) overwrites: bool,
     /// Unset, it is wherever the source and the destination allow it.
     pub(super) exactly_once: Option<bool>,
     pub(super) starts_over: bool,
@@ -53,11 +56,14 @@ impl Flow {
             attempts: 5,
             outage_timeout: None,
             exit_if_empty: None,
+            is_served: false,
+            has_own_wait: false,
             wait: Duration::from_secs(1),
             max_empty_polls: 0,
             quiet_after: 0,
             data: None,
             is_replay: false,
+            overwrites: false,
             exactly_once: None,
             starts_over: false,
         }
@@ -108,7 +114,13 @@ impl Flow {
 
     /// Whether it ends when its source is empty.
     pub(crate) fn exits_if_empty(&self) -> bool {
-        self.exit_if_empty.unwrap_or(self.max_empty_polls == 0) || self.is_replay
+        let by_default = self.max_empty_polls == 0 && !self.is_served;
+        self.exit_if_empty.unwrap_or(by_default) || self.is_replay
+    }
+
+    /// Whether its user has said anything about polling.
+    pub(crate) fn asks_for_polls(&self) -> bool {
+        self.exit_if_empty.is_some() || self.has_own_wait || self.max_empty_polls > 0
     }
 
     /// Sends each parcel to a service after the step, and goes on with the reply.
@@ -164,7 +176,7 @@ impl Flow {
 
     /// The time between polls of an empty source. Default 1 s.
     pub fn wait(mut self, time: Duration) -> Self {
-        self.wait = time;
+        (self.wait, self.has_own_wait) = (time, true);
         self
     }
 
@@ -202,9 +214,16 @@ impl Flow {
     }
 
     /// Makes it read its own failure store in place of its source. Each record goes on from where
-    /// it failed, and leaves the store once it is delivered.
+    /// it failed, and leaves the store once it is delivered. In a table with a key, one that a newer
+    /// record has superseded is dropped, and one whose row may be newer stays in the store.
     pub fn replay(mut self) -> Self {
         self.is_replay = true;
+        self
+    }
+
+    /// Makes a [replay](Self::replay) write the entries whose rows may be newer, too.
+    pub fn overwrite(mut self) -> Self {
+        self.overwrites = true;
         self
     }
 

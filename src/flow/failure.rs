@@ -9,11 +9,13 @@ use super::format::{Format, Unset};
 use super::id::Id;
 use super::notation;
 use super::parcel::{Data, Label, Meta, Stage};
+use super::replay::{Seen, Stamp};
 use super::sink::unique_name;
 use super::{Parcel, refused};
 use crate::{Error, Outcome, Record, Result, Value};
 
-const VERSION: i64 = 1;
+/// Version 1 lacks `record_id`, `read_at`, `key` and `row`.
+const VERSION: i64 = 2;
 
 const STAGES: [(Stage, &str); 4] = [
     (Stage::Read, "read"),
@@ -74,7 +76,14 @@ impl Failure {
                 Err(_) => entry.with("base64", BASE64_STANDARD.encode(bytes)),
             },
         };
-        entry.with("meta", Record::from_iter(self.parcel.metadata()))
+        entry = entry.with("meta", Record::from_iter(self.parcel.metadata()));
+        if self.parcel.stamp.is_known() {
+            entry = entry.with("read_at", self.parcel.stamp.to_string());
+        }
+        match &self.parcel.seen {
+            Some(seen) => seen.add_to(entry),
+            None => entry,
+        }
     }
 
     /// The entry for a table, whose columns are all text.
@@ -120,7 +129,7 @@ impl Entry {
         }
         let lacks = |name| refused(format!("this is no entry of a failure: it lacks `{name}`"));
         match entry.get("version").and_then(Value::as_i64) {
-            Some(VERSION) => {}
+            Some(1..=VERSION) => {}
             Some(other) => {
                 return Err(refused(format!(
                     "this entry is version {other}, and this Tollgate reads up to {VERSION}"
@@ -152,6 +161,8 @@ impl Entry {
             flow: text("flow").ok_or_else(|| lacks("flow"))?.to_owned(),
             parcel: Parcel {
                 id: text("record_id").and_then(Id::parse).unwrap_or(id),
+                stamp: text("read_at").and_then(Stamp::parse).unwrap_or_default(),
+                seen: Seen::of_entry(entry).map(Into::into),
                 stage: stage.ok_or_else(|| lacks("stage"))?.0,
                 unset: Unset::of_names(
                     |name| matches!(entry.get("unset"), Some(Value::List(all)) if all.contains(&name.into())),

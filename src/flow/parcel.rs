@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::format::Unset;
 use super::id::Id;
 use super::refused;
+use super::replay::{Seen, Stamp};
 use crate::{Record, Result};
 
 pub(super) type Meta = BTreeMap<String, String>;
@@ -28,6 +29,9 @@ pub struct Parcel {
     pub(super) stage: Stage,
     /// For a row of CSV that is as it was read.
     pub(super) unset: Unset,
+    pub(super) stamp: Stamp,
+    /// The row that it would overwrite, as that was when it failed.
+    pub(super) seen: Option<Arc<Seen>>,
 }
 
 impl PartialEq for Parcel {
@@ -79,11 +83,27 @@ impl Parcel {
             line,
             stage: Stage::Step,
             unset: Unset::default(),
+            stamp: Stamp::next(),
+            seen: None,
         }
     }
 
     pub(super) fn with_id(self, id: Id) -> Self {
         Self { id, ..self }
+    }
+
+    /// Makes it the `nth` of what `whole` has become, counting from 0.
+    pub(super) fn part_of(self, whole: &Self, nth: usize) -> Self {
+        self.in_place_of(whole).with_id(whole.id.part(nth))
+    }
+
+    pub(super) fn in_place_of(self, other: &Self) -> Self {
+        Self {
+            id: other.id,
+            stamp: other.stamp,
+            seen: other.seen.clone(),
+            ..self
+        }
     }
 
     /// Stands for a file that is too large to hold.

@@ -28,13 +28,13 @@ pub(super) struct Plan {
 impl Plan {
     pub(super) async fn new(flow: &Flow, broker: &Broker) -> Result<Self> {
         flow.checked()?;
-        let to = Sink::new(broker, &flow.to, Role::To).await?;
+        let to = Sink::new(broker, &flow.name, &flow.to, Role::To).await?;
         let (mut through, mut failed) = (None, None);
         if let Some(service) = &flow.through {
-            through = Some(Sink::new(broker, service, Role::Through).await?);
+            through = Some(Sink::new(broker, &flow.name, service, Role::Through).await?);
         }
         if let Some(store) = &flow.failed {
-            failed = Some(Sink::new(broker, store, Role::Failed(flow.name.clone())).await?);
+            failed = Some(Sink::new(broker, &flow.name, store, Role::Failed).await?);
         }
         for sink in [Some(&to), failed.as_ref()].into_iter().flatten() {
             if sink.feeds(&flow.from) {

@@ -74,7 +74,7 @@ pub(super) fn read(table: &Entry<'_>, config: &Config) -> Result<Flow, Fault> {
             }
             "outage_timeout" => flow.outage_timeout = entry.duration_or_off()?,
             "exit_if_empty" => flow.exit_if_empty = Some(entry.flag()?),
-            "wait" => flow.wait = entry.duration()?,
+            "wait" => flow = flow.wait(entry.duration()?),
             "max_empty_polls" => flow.max_empty_polls = entry.count()? as u64,
             "quiet_after" => flow.quiet_after = entry.count()? as u64,
             _ => {}

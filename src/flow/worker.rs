@@ -8,6 +8,7 @@ use super::batch::Batch;
 use super::delivery::{Delivered, Delivery};
 use super::once::ExactlyOnce;
 use super::plan::Plan;
+use super::replay::ReplayGuard;
 use super::source::{self, OpenSource, Purpose, Remaining};
 use super::status::StatusBoard;
 use super::waits::{Halt, Waits, may_pass};
@@ -28,6 +29,7 @@ pub(super) struct Worker<'a, S> {
     pub(super) source: Box<dyn OpenSource>,
     /// `None` if it delivers at least once.
     pub(super) once: Option<ExactlyOnce>,
+    pub(super) guard: Option<ReplayGuard<'a>>,
     /// Whether `once` may still come, when the source turns out to have ids.
     is_undecided: bool,
     /// Whether it has looked for its notes at the destination anew, and committed nothing since.
@@ -62,6 +64,7 @@ impl<'a, S: Step> Worker<'a, S> {
             waits,
             source,
             once: None,
+            guard: ReplayGuard::new(flow, broker, &plan.to),
             is_undecided: true,
             has_lost_notes: false,
             next: Next::Continue,
@@ -90,6 +93,9 @@ impl<'a, S: Step> Worker<'a, S> {
         }
         self.decide().await?;
         self.look_up_types().await?;
+        if let Some(guard) = &mut self.guard {
+            guard.open().await?;
+        }
         self.waits.clear();
         let mut empty_polls = 0;
         while self.next == Next::Continue && !self.waits.is_stopped() {
@@ -107,7 +113,11 @@ impl<'a, S: Step> Worker<'a, S> {
             }
             self.flush().await;
             empty_polls += 1;
-            if flow.exits_if_empty() || empty_polls == flow.max_empty_polls {
+            if let Some(guard) = self.guard.as_mut().filter(|_| flow.is_replay) {
+                guard.replayed().await?;
+            }
+            let would_repeat = self.source.repeats() && !flow.asks_for_polls();
+            if flow.exits_if_empty() || would_repeat || empty_polls == flow.max_empty_polls {
                 return (self.source.left_unread()).map_or(Ok(()), |error| Err(error.into()));
             }
             self.idle(empty_polls).await?;
@@ -194,7 +204,9 @@ impl<'a, S: Step> Worker<'a, S> {
                     batch = fresh(self);
                     self.source.give_back().await;
                     let source = &self.plan.from.resource;
-                    if self.waits.until_up(self.broker, source).await? {
+                    if error.retry_after().is_some()
+                        || self.waits.until_up(self.broker, source).await?
+                    {
                         self.waits.back_off(error).await?;
                     }
                     continue;

@@ -113,7 +113,11 @@ impl Flows {
     ) -> Result<()> {
         let mut entries = self.entries.lock().await;
         let wanted = wanted()?;
-        let live = entries.drain(..).filter(|entry| !entry.task.is_finished());
+        let is_done =
+            |entry: &FlowEntry| wanted.contains(&entry.flow) && self.has_read_once(&entry.flow);
+        let (done, others): (Vec<_>, Vec<_>) = entries.drain(..).partition(is_done);
+        *entries = done;
+        let live = others.into_iter().filter(|entry| !entry.task.is_finished());
         let (paused, tasks): (Vec<_>, Vec<_>) = live
             .map(|entry| {
                 entry.stop.cancel();
@@ -125,9 +129,17 @@ impl Flows {
         if outcome.is_ok() {
             self.forget_all_but(&wanted);
         }
-        let flows = if outcome.is_ok() { wanted } else { paused };
+        let mut flows = if outcome.is_ok() { wanted } else { paused };
+        flows.retain(|flow| entries.iter().all(|done| done.flow != *flow));
         entries.extend(flows.into_iter().map(|flow| self.start(flow)));
         outcome
+    }
+
+    /// Whether it has finished because another poll would repeat its records, as a new run would.
+    fn has_read_once(&self, flow: &Flow) -> bool {
+        let history = self.histories.lock().get(flow.name()).cloned();
+        !flow.asks_for_polls()
+            && history.is_some_and(|one| matches!(one.lock().now, Now::Between(State::Finished, _)))
     }
 
     fn forget_all_but(&self, flows: &[Flow]) {
@@ -144,9 +156,10 @@ impl Flows {
             .entry(flow.name().to_owned())
             .or_default()
             .clone();
+        history.lock().now = Now::default();
         history.lock().resources = flow.resources().into_iter().map(Into::into).collect();
         let (stop, mut served) = (self.stop.child_token(), flow.clone().data(&self.data));
-        served.exit_if_empty.get_or_insert(false);
+        served.is_served = true;
         let supervisor = Supervisor {
             flow: served,
             broker: self.broker.clone(),

@@ -255,9 +255,9 @@ fn an_entry_of_version_1_is_replayed_and_one_of_a_later_version_is_left() {
         .done();
     let name = "spool/rejected/import-20260501T093000123456Z-5be01f3a.jsonl";
     let entry = r#"{"version":1,"flow":"import","time":"2026-05-01T09:30:00.123Z","origin":"inbox/may.csv, line 3","stage":"to","reason":"no","record":{"id":"2","price":"1"},"meta":{}}"#;
-    rig.write(name, entry.replace(":1,", ":2,"));
+    rig.write(name, entry.replace(":1,", ":3,"));
     rig.run(&["run", "--replay"])
-        .failed(1, "this entry is version 2");
+        .failed(1, "this entry is version 3");
     assert!(fs::exists(rig.path(name)).unwrap());
     rig.write(name, entry);
     rig.counts(&["--replay"], [1, 1, 0]).done();

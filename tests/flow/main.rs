@@ -20,9 +20,12 @@ mod guide;
 #[cfg(target_os = "linux")]
 mod memory;
 mod once;
+mod pages;
 mod queues;
 mod quorum;
+mod receipts;
 mod redis;
+mod replays;
 mod rig;
 mod services;
 mod settings;

@@ -4,6 +4,8 @@ mod bodies;
 mod conformance;
 mod connecting;
 mod faults;
+mod gzip;
+mod pages;
 mod paths;
 mod replies;
 mod statuses;

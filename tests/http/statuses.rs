@@ -70,8 +70,10 @@ async fn a_redirect_is_not_followed() {
     let words = "302 Found (to /new; redirects are not followed)";
     assert!(refused(site.get("found").await, Own, words).is_retry_safe());
     assert!(!refused(site.put("found").await, Own, words).is_retry_safe());
+    assert!(!refused(site.put("done").await, Own, "303 See Other").is_retry_safe());
+    let allowed = Request::new("done").meta("allow_status", "303");
     assert_eq!(
-        meta(&site.put("done").await.unwrap(), "location"),
+        meta(&site.put(allowed).await.unwrap(), "location"),
         Some("/new")
     );
     assert!(!server.requests().concat().contains("/new"));

@@ -232,3 +232,36 @@ async fn a_batch_is_acknowledged_where_it_was_read_though_a_reload_moves_the_sou
         assert_eq!(left.stdout, b"{\"n\":0}\n", "{file}: {left:?}");
     }
 }
+
+#[tokio::test]
+async fn a_query_without_a_cursor_is_read_once_unless_a_repeat_is_asked_for() {
+    let flow = "
+[resources.other]
+url = 'sqlite:other.db?mode=rwc'
+[flows.import]
+from = { resource = 'other', what = 'select 7 as id' }
+to = { resource = 'orders', what = 'item' }
+";
+    let server = start(flow).await;
+    until(&server, json!({"state": "finished", "delivered": 1})).await;
+    let reload = async |more: &str| {
+        fs::write(
+            server.path("tollgate.toml"),
+            [RESOURCES, flow, more].concat(),
+        )
+        .unwrap();
+        server.signal("HUP").await;
+    };
+    let listed = async || server.admin().get("/v1/flows").await.is(200)["flows"].clone();
+    reload(&IMPORT.replace("import", "later")).await;
+    eventually("it is reloaded", async || {
+        listed().await[1]["state"] == "idle"
+    })
+    .await;
+    until(&server, json!({"state": "finished", "delivered": 1})).await;
+    reload("wait = '10ms'").await;
+    eventually("it repeats", async || {
+        listed().await[0]["delivered"].as_u64() > Some(3)
+    })
+    .await;
+}

@@ -56,6 +56,7 @@ pub struct Amqp {}
 impl Adapter for Amqp {
     const NAME: &'static str = "amqp";
     const MODEL: Model = Model::Messages(Queue::Transactional);
+    const DELIVERY_METADATA: &'static [(&'static str, &'static str)] = &[("message_id", "{id}")];
     const SCHEMES: &'static [&'static str] = &["amqp", "amqps"];
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
     const VERSIONS: &'static [Versions] = &[Versions::new("RabbitMQ", "3.10", "4")];

@@ -13,6 +13,8 @@ pub(super) enum Form {
     /// Messages if it is JSON, and else bytes.
     ByType,
     Bytes,
+    /// Bytes, still compressed.
+    Raw,
     Records,
 }
 
@@ -21,6 +23,8 @@ pub(super) struct Call {
     pub(super) headers: HeaderMap,
     pub(super) joining: Option<Joining>,
     pub(super) form: Form,
+    /// Whether the reply is to name its next page.
+    pub(super) wants_pages: bool,
     /// Statuses that the caller takes as a reply, though they are failures.
     allowed: Vec<StatusCode>,
 }
@@ -36,6 +40,7 @@ impl Call {
             headers: HeaderMap::new(),
             joining: None,
             form: Form::ByType,
+            wants_pages: true,
             allowed: Vec::new(),
         };
         for (key, value) in request.metadata() {
@@ -61,8 +66,16 @@ impl Call {
             "reply" => {
                 self.form = match word().as_str() {
                     "BYTES" => Form::Bytes,
+                    "RAW" => Form::Raw,
                     "RECORDS" => Form::Records,
-                    _ => return Err(bad_request("`reply` must be `bytes` or `records`")),
+                    _ => return Err(bad_request("`reply` must be `bytes`, `raw` or `records`")),
+                };
+            }
+            "pages" => {
+                self.wants_pages = match word().as_str() {
+                    "ALL" => true,
+                    "ONE" => false,
+                    _ => return Err(bad_request("`pages` must be `all` or `one`")),
                 };
             }
             "allow_status" => {

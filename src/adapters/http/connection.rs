@@ -5,11 +5,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{AUTHORIZATION, CONTENT_LENGTH, PROXY_AUTHORIZATION, SERVER, TRANSFER_ENCODING};
+use http::header::{
+    ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, PROXY_AUTHORIZATION, SERVER, TRANSFER_ENCODING,
+};
 use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use hyper::body::Incoming;
 
+use super::gzip::Gunzip;
 use super::link::Link;
 use super::params::{Params, Site};
 use super::reply::Reading;
@@ -44,7 +47,8 @@ impl Connection {
     ///
     /// The URI is a path under the resource's base path. It and the headers are checked as those
     /// of a get are, and the resource's headers and credentials are added. The reply's body may
-    /// have `max_reply` bytes. No timeout applies.
+    /// have `max_reply` bytes. Gzip is decoded, unless the request has an `Accept-Encoding` of its
+    /// own. No timeout applies.
     ///
     /// # Cancel safety
     ///
@@ -59,9 +63,13 @@ impl Connection {
         (head.headers.keys().try_for_each(headers::allow)).map_err(bad_request)?;
         let uri = path::resolve(&self.site.base, &head.uri.to_string(), &[])?;
         let upload = Upload::new(body.into().into(), None);
+        let decodes = !head.headers.contains_key(ACCEPT_ENCODING);
         let request = self.request(&head.method, uri, head.headers, upload);
-        let (reply, body) = self.link.send(request, None).await?.into_parts();
+        let (mut reply, body) = self.link.send(request, None).await?.into_parts();
         let mut reading = Reading::new(self, &head.method, reply.status, body, None);
+        if decodes {
+            reading.decode(&mut reply);
+        }
         let body = reading.all().await?;
         self.note(reply.status);
         Ok(Response::from_parts(reply, body))
@@ -137,10 +145,8 @@ impl Connection {
             ),
             _ => (ErrorKind::Connection, ""),
         };
-        Err(Error::new(
-            kind,
-            format!("the ping failed: {failure}{hint}"),
-        ))
+        let error = Error::new(kind, format!("the ping failed: {failure}{hint}"));
+        Err(error.with_retry_after(failure.retry_after()))
     }
 
     /// The `Server` header of the reply to a ping.
@@ -156,7 +162,7 @@ impl Connection {
     pub(super) async fn failure(
         &mut self,
         method: &Method,
-        head: Parts,
+        mut head: Parts,
         mut body: Incoming,
     ) -> Error {
         let ((most, patience), link, mut start) = (FAILURE_BODY, &mut self.link, Vec::new());
@@ -173,6 +179,10 @@ impl Connection {
         };
         let _ = tokio::time::timeout(patience, read).await;
         self.note(head.status);
+        if let Some(mut gunzip) = Gunzip::of(&mut head, method) {
+            gunzip.feed(start.into());
+            start = gunzip.next().ok().flatten().unwrap_or_default().into();
+        }
         status::failure(&head, method, &self.without_secrets(&start))
     }
 

@@ -6,10 +6,10 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Method, Uri};
 
-use super::call::Call;
+use super::call::{Call, Form};
 use super::reply::{Reading, write_head};
 use super::upload::Upload;
-use super::{Connection, Http, headers, path};
+use super::{Connection, Http, headers, pages, path};
 use crate::adapter::{BoxFuture, Get, Put, ReplyWriter};
 use crate::adapters::text::bad_request;
 use crate::{BoxError, Request, Result};
@@ -89,15 +89,22 @@ async fn exchange(
     reply: &ReplyWriter,
     is_held: bool,
 ) -> Result<()> {
+    let page = (call.wants_pages && call.method == Method::GET).then(|| uri.clone());
     let request = connection.request(&call.method, uri, mem::take(&mut call.headers), upload);
     let response = connection.link.send(request, Some(reply)).await?;
-    let (head, body) = response.into_parts();
+    let (mut head, body) = response.into_parts();
     reply.progress();
     if !call.takes(head.status) {
         return Err(Box::pin(connection.failure(&call.method, head, body)).await);
     }
-    write_head(&head, reply);
+    if let Some(page) = page.filter(|_| head.status.is_success()) {
+        pages::write(&connection.site, &page, &head.headers, reply);
+    }
     let mut reading = Reading::new(connection, &call.method, head.status, body, Some(reply));
+    if call.form != Form::Raw {
+        reading.decode(&mut head);
+    }
+    write_head(&head, reply);
     if is_held {
         reading.limit()?;
     }

@@ -30,8 +30,10 @@ mod connection;
 mod exchange;
 #[cfg(feature = "_fuzz")]
 pub(super) mod fuzz;
+mod gzip;
 mod headers;
 mod link;
+mod pages;
 mod params;
 mod path;
 mod reply;
@@ -58,6 +60,8 @@ pub struct Http {}
 impl Adapter for Http {
     const NAME: &'static str = "http";
     const MODEL: Model = Model::Service(Service::PLAIN.streams());
+    const DELIVERY_METADATA: &'static [(&'static str, &'static str)] =
+        &[("Idempotency-Key", "{id}")];
     const SCHEMES: &'static [&'static str] = &["http", "https"];
     const URL_FORMS: &'static [UrlForm] = &[UrlForm::LonePassword];
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;

@@ -94,7 +94,7 @@ fn check_literal(what: &str, path: &str) -> Result<()> {
 
 /// Keeps the escapes that are there. Any other `%` stands for itself, so it cannot make an escape
 /// of the argument that follows.
-fn push_literal(target: &mut String, text: &str) {
+pub(super) fn push_literal(target: &mut String, text: &str) {
     for (index, run) in text.split('%').enumerate() {
         let digits = run.as_bytes().get(..2);
         match digits.is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit)) {

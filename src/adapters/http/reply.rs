@@ -8,8 +8,9 @@ use hyper::body::{Body, Incoming};
 
 use super::call::Form;
 use super::connection::Connection;
+use super::gzip::Gunzip;
 use super::link::{Link, lost};
-use super::status;
+use super::{pages, status};
 use crate::adapter::ReplyWriter;
 use crate::adapters::dial::Watcher;
 use crate::adapters::text::bad_request;
@@ -23,7 +24,8 @@ const JSON_LINES: &[&str] = &[
 ];
 
 pub(super) fn write_head(head: &Parts, reply: &ReplyWriter) {
-    for name in head.headers.keys() {
+    let is_ours = |name: &&http::HeaderName| pages::METADATA.contains(&name.as_str());
+    for name in head.headers.keys().filter(|name| !is_ours(name)) {
         // A cookie's date holds a comma.
         let separator = if name == SET_COOKIE { "\n" } else { ", " };
         let mut joined = String::new();
@@ -41,6 +43,8 @@ pub(super) struct Reading<'a> {
     method: &'a Method,
     status: StatusCode,
     body: Incoming,
+    gunzip: Option<Box<Gunzip>>,
+    has_ended: bool,
     watcher: Watcher<'a>,
     max_reply: usize,
     /// How many more bytes may come, if all of them are held in memory.
@@ -61,9 +65,16 @@ impl<'a> Reading<'a> {
             method,
             status,
             body,
+            gunzip: None,
+            has_ended: false,
             watcher,
             room: None,
         }
+    }
+
+    /// Has it decode a compressed body, which the head then describes.
+    pub(super) fn decode(&mut self, head: &mut Parts) {
+        self.gunzip = Gunzip::of(head, self.method);
     }
 
     /// Has the reading fail at the first sign of more than `max_reply` bytes.
@@ -92,7 +103,7 @@ impl<'a> Reading<'a> {
         let suffix = essence.rsplit(['/', '+']).next().unwrap_or("");
         let is_plain = header(CONTENT_ENCODING).is_none_or(|coding| coding == "identity");
         match form {
-            Form::Bytes => self.bytes(to).await,
+            Form::Bytes | Form::Raw => self.bytes(to).await,
             _ if is_plain && JSON_LINES.iter().copied().any(is) => self.lines(form, to).await,
             Form::Records => self.records(to).await,
             _ if is_plain && suffix.eq_ignore_ascii_case("json") => {
@@ -180,22 +191,53 @@ impl<'a> Reading<'a> {
     }
 
     async fn next(&mut self) -> Result<Option<Bytes>> {
-        let piece = match self.link.next(&mut self.body, self.watcher).await {
-            Ok(Some(piece)) => piece,
-            Ok(None) => return self.link.finish(self.watcher).await.map(|()| None),
+        let piece = match self.gunzip.take() {
+            Some(mut gunzip) => {
+                let piece = self.decoded(&mut gunzip).await;
+                self.gunzip = Some(gunzip);
+                piece?
+            }
+            None => self.received().await?,
+        };
+        if let (Some(room), Some(piece)) = (self.room, &piece) {
+            let room = room.checked_sub(piece.len());
+            self.room = Some(room.ok_or_else(|| self.too_large("its reply"))?);
+        }
+        Ok(piece)
+    }
+
+    async fn decoded(&mut self, gunzip: &mut Gunzip) -> Result<Option<Bytes>> {
+        loop {
+            let piece = gunzip.next().map_err(|error| self.no_gzip(&error))?;
+            if piece.is_some() || self.has_ended {
+                return Ok(piece);
+            }
+            match self.received().await? {
+                Some(piece) => gunzip.feed(piece),
+                None => gunzip.finish().map_err(|error| self.no_gzip(&error))?,
+            }
+        }
+    }
+
+    async fn received(&mut self) -> Result<Option<Bytes>> {
+        match self.link.next(&mut self.body, self.watcher).await {
+            Ok(Some(piece)) => Ok(Some(piece)),
+            Ok(None) => {
+                self.has_ended = true;
+                self.link.finish(self.watcher).await.map(|()| None)
+            }
             Err(error) => {
                 if let Some(Err(of_the_body)) = self.link.upload_outcome() {
                     return Err(of_the_body.with_retry_safe(false));
                 }
                 let when = format!("in the middle of a reply of {}", status::line(self.status));
-                return Err(lost(Some(self.method), &when, error));
+                Err(lost(Some(self.method), &when, error))
             }
-        };
-        if let Some(room) = self.room {
-            let room = room.checked_sub(piece.len());
-            self.room = Some(room.ok_or_else(|| self.too_large("its reply"))?);
         }
-        Ok(Some(piece))
+    }
+
+    fn no_gzip(&self, cause: &std::io::Error) -> Error {
+        self.unusable(&format!("its gzip is damaged or cut short: {cause}"))
     }
 
     fn is_announced_as_large(&self) -> bool {

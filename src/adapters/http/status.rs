@@ -9,11 +9,9 @@ use http::{Method, StatusCode};
 use crate::adapters::text::excerpt;
 use crate::{Cause, Error, ErrorKind};
 
-/// 304 is what a conditional request hopes for, and 303 says that a write is done.
+/// 304 is what a conditional read hopes for. A 303 may lead to a result, or to a login page.
 pub(super) fn is_success(status: StatusCode, method: &Method) -> bool {
-    status.is_success()
-        || status == StatusCode::NOT_MODIFIED
-        || (status == StatusCode::SEE_OTHER && !method.is_safe())
+    status.is_success() || (status == StatusCode::NOT_MODIFIED && method.is_safe())
 }
 
 /// Whether a ping of a path that nobody chose has found a server at work.
@@ -30,8 +28,8 @@ pub(super) fn failure(head: &Parts, method: &Method, body: &str) -> Error {
         429 => (ErrorKind::Overloaded, true),
         // A gateway also says this of a request that it has passed on.
         503 => (ErrorKind::Overloaded, repeatable),
-        // Forms answer a write that is done with this.
-        302 => (ErrorKind::Request, repeatable),
+        // Forms answer a write that is done with these.
+        302 | 303 => (ErrorKind::Request, repeatable),
         300..=499 | 501 | 505 => (ErrorKind::Request, true),
         502 | 504 if is_read => (ErrorKind::Connection, true),
         _ if is_read => (ErrorKind::Request, true),

@@ -223,6 +223,7 @@ fn message_id(given: Option<String>, author: &Address) -> Result<String> {
             .bytes()
             .all(|byte| byte.is_ascii_graphic() && !b"<>".contains(&byte))
     {
+        true if id.ends_with('@') => Ok(format!("<{id}{}>", author.domain())),
         true => Ok(format!("<{id}>")),
         false => Err(bad_request(
             "`message-id` must look like `<order-7@example.com>`",

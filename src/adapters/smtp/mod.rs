@@ -54,6 +54,7 @@ pub struct Smtp {}
 impl Adapter for Smtp {
     const NAME: &'static str = "smtp";
     const MODEL: Model = Model::Service(Service::PLAIN);
+    const DELIVERY_METADATA: &'static [(&'static str, &'static str)] = &[("message-id", "{id}@")];
     const SCHEMES: &'static [&'static str] = &["smtp", "smtps"];
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
 

@@ -17,6 +17,9 @@ const BATCH: (usize, Duration) = (64 * 1024, Duration::from_millis(500));
 /// How many bytes of memory the replies to one put may take.
 const REPLIES: usize = 16 << 20;
 
+/// The metadata that has a put succeed only once the server has read it.
+pub(super) const CONFIRM: &str = "confirm";
+
 impl Get<Connection> for Tcp {
     fn get<'a>(
         &'a self,
@@ -25,6 +28,9 @@ impl Get<Connection> for Tcp {
         reply: &'a ReplyWriter,
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async move {
+            if !request.metadata().is_empty() {
+                return Err(bad_request("a get of the type `tcp` takes no metadata").into());
+            }
             let message = message(request)?;
             let is_first = connection.begin_turn();
             let answer = connection.exchange(&message, Some(reply)).await?;
@@ -43,6 +49,7 @@ impl Put<Connection> for Tcp {
         reply: &'a ReplyWriter,
     ) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async move {
+            let confirms = confirms(request)?;
             connection.wire.ensure_idle()?;
             let is_first = connection.begin_turn();
             let mut put = Sending {
@@ -58,16 +65,32 @@ impl Put<Connection> for Tcp {
             outcome.map_err(|error| put.explain(error))?;
             if connection.puts_are_answered() {
                 connection.confirm_replies(is_first)?;
+            } else if confirms {
+                connection.wire.confirm_by_closing().await?;
             }
             Ok(())
         })
     }
 }
 
+fn confirms(request: &Request) -> Result<bool> {
+    let mut confirms = false;
+    for (name, value) in request.metadata() {
+        if !name.eq_ignore_ascii_case(CONFIRM) {
+            return Err(bad_request(
+                "the type `tcp` takes no metadata but `confirm`",
+            ));
+        }
+        confirms = (value.to_ascii_lowercase().parse())
+            .map_err(|_| bad_request("`confirm` must be true or false"))?;
+    }
+    Ok(confirms)
+}
+
 /// Without arguments the text stands as it is, so JSON needs no escaping.
 fn message(request: &Request) -> Result<Cow<'_, [u8]>> {
-    if !request.metadata().is_empty() || !request.key_columns().is_empty() {
-        return Err(bad_request("the type `tcp` takes no metadata and no key"));
+    if !request.key_columns().is_empty() {
+        return Err(bad_request("the type `tcp` takes no key"));
     }
     if request.arguments().is_empty() {
         return Ok(request.what().as_bytes().into());

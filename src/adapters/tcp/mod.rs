@@ -48,6 +48,8 @@ pub struct Tcp {}
 impl Adapter for Tcp {
     const NAME: &'static str = "tcp";
     const MODEL: Model = Model::Service(Service::PLAIN.gets_with_arguments());
+    const DELIVERY_METADATA: &'static [(&'static str, &'static str)] =
+        &[(exchange::CONFIRM, "true")];
     const SCHEMES: &'static [&'static str] = &["tcp", "tls"];
     const PARAMETERS: &'static [Parameter] = params::PARAMETERS;
 

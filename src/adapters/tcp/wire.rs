@@ -4,9 +4,11 @@
 use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::BytesMut;
 use futures_util::FutureExt;
+use tokio::io::AsyncWriteExt;
 use tokio::task::coop::unconstrained;
 
 use super::framing::Framing;
@@ -17,6 +19,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// What the input buffer keeps between requests.
 const SMALL: usize = 4 * 1024;
+
+/// How often to look whether the server's system has acknowledged our close.
+const WHILE_CLOSING: Duration = Duration::from_millis(2);
 
 const UNASKED: &str = "the server sent something that nobody asked for";
 
@@ -114,6 +119,41 @@ impl Wire {
             Poll::Ready(Ok(()))
         });
         flushed.await.map_err(|error| self.lost(error))
+    }
+
+    /// Ends our half of the connection, and waits for the server to end its own. A system resets a
+    /// connection that its program closes with bytes unread, so a clean end shows that all are read.
+    pub(super) async fn confirm_by_closing(&mut self) -> Result<()> {
+        self.break_off("the connection was closed to confirm a put");
+        self.close_both_halves().await.map_err(|error| {
+            if tls::refusal(&error).is_some() {
+                return failure("", error);
+            }
+            let message = format!(
+                "the server did not read all that was sent ({error}), so the outcome is unknown"
+            );
+            Error::new(ErrorKind::OutcomeUnknown, message).with_source(error)
+        })
+    }
+
+    async fn close_both_halves(&mut self) -> io::Result<()> {
+        self.transport.shutdown().await?;
+        loop {
+            self.input.clear();
+            match poll_fn(|cx| self.poll_read(cx)).await {
+                Ok(()) => {}
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => break,
+                Err(error) => return Err(error),
+            }
+        }
+        let Some(socket) = self.transport.socket() else {
+            return Ok(());
+        };
+        // The server's close may have crossed our bytes, and the reset then comes after it.
+        while socket.peer_addr().is_ok() {
+            tokio::time::sleep(WHILE_CLOSING).await;
+        }
+        socket.take_error()?.map_or(Ok(()), Err)
     }
 
     /// Sends what is queued, and reads the next frame.

@@ -41,6 +41,10 @@ pub struct Args {
     #[arg(long)]
     replay: bool,
 
+    /// With --replay: also write the entries whose rows may hold newer data
+    #[arg(long, requires = "replay")]
+    overwrite: bool,
+
     /// Forget how far the flows have come, and read their sources from the start
     #[arg(long, requires = "flows", conflicts_with = "replay")]
     start_over: bool,
@@ -126,6 +130,7 @@ fn chosen(args: &Args, settings: &Settings, config: &Config) -> Result<Vec<Flow>
     }
     flows.sort_by_key(position);
     let prepared = |flow: Flow| match args.replay {
+        true if args.overwrite => flow.data(&args.data).replay().overwrite(),
         true => flow.data(&args.data).replay(),
         false if args.start_over => flow.data(&args.data).start_over(),
         false => flow.data(&args.data),

@@ -32,7 +32,8 @@ impl<S: Step> Delivery<'_, '_, S> {
             Diagnosis::Refused => bisect.refuse(),
             passing => {
                 source.loosen().await;
-                let is_up = match sink {
+                // A server that has named a delay is not even pinged before its end.
+                let is_up = match sink.filter(|_| error.retry_after().is_none()) {
                     Some(sink) => waits.until_up(broker, &sink.end.resource).await?,
                     None => true,
                 };

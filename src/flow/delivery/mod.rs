@@ -2,6 +2,7 @@
 
 mod failures;
 mod group;
+mod newer;
 
 use std::ops::Range;
 
@@ -95,9 +96,11 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
                 .transform(parcels, Stage::Through, Some(service))
                 .await?;
         }
+        let turn = self.begin_turn(&mut parcels).await?;
         if let Some(unfinished) = self.put(&parcels).await? {
             return Ok(unfinished);
         }
+        self.end_turn(turn, &parcels).await?;
         if !self.approve(0).await {
             return Ok(Delivered::RolledBack);
         }
@@ -133,8 +136,13 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
         let (mut held, ceiling) = (0, self.worker.flow.batch_bytes + MOST_GROWTH);
         while let Some(Range { start: at, .. }) = bisect.next() {
             let parcel = &parcels[at];
+            if parcel.stage > stage {
+                // It has been here before it failed, and keeps the id that it left with.
+                outputs[at].push(parcel.clone());
+                bisect.pass();
+                continue;
+            }
             let outcome = match service {
-                _ if parcel.stage > stage => Ok(Output::from(parcel.clone())),
                 Some(service) => service.ask(self.worker.broker, parcel).await,
                 None => guarded(async { self.worker.step.process(parcel.clone()).await }).await,
             };
@@ -154,7 +162,7 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
                     self.obey(output.next);
                     self.counts.dropped += u64::from(output.parcels.is_empty());
                     let parts = output.parcels.into_iter().enumerate();
-                    let part = |(nth, one): (_, Parcel)| one.with_id(parcel.id.part(nth));
+                    let part = |(nth, one): (_, Parcel)| one.part_of(parcel, nth);
                     outputs[at] = parts.map(part).collect();
                 }
                 Err(error) => {
@@ -229,7 +237,8 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
                     ..
                 } = self.worker;
                 source.give_back().await;
-                if waits.until_up(broker, &to.end.resource).await? {
+                if error.retry_after().is_some() || waits.until_up(broker, &to.end.resource).await?
+                {
                     *streams_broken += u32::from(Diagnosis::of(&error, true) == Diagnosis::Unclear);
                     if *streams_broken >= flow.attempts {
                         return Err(about(like.origin(), error).into());

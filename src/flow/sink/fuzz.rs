@@ -3,6 +3,7 @@
 use super::template::Template;
 use crate::Record;
 use crate::flow::Parcel;
+use crate::flow::id::Id;
 
 pub(crate) fn template(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
@@ -10,7 +11,7 @@ pub(crate) fn template(input: &[u8]) {
     let as_written = |name: &str| (name.to_owned(), format!("{{{name}}}"));
     let record: Record = template.fields().map(as_written).collect();
     let filled = template
-        .text(&Parcel::new(record))
+        .text(&Parcel::new(record), Id::default())
         .expect("each field is there");
     // Doubled braces become single ones.
     if !text.contains("{{") {

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "_fuzz")]
 pub(super) mod fuzz;
+mod marks;
 mod naming;
 mod request;
 mod service;
@@ -13,12 +14,15 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::TryStreamExt;
 
+use self::marks::Marks;
 use self::naming::Naming;
 pub(super) use self::naming::unique_name;
 use self::shape::Shaper;
-use self::template::Template;
+pub(super) use self::template::as_text;
+use self::template::{ID, Template};
 use super::failure::Failure;
 use super::format::Format;
+use super::id::Id;
 use super::parcel::{Data, FILE_NAME, Stage};
 use super::source::{is_same_folder, split_pattern};
 use super::{Destination, Parcel, Source, scope_of, wrong};
@@ -28,8 +32,7 @@ use crate::{Body, Broker, Record, Reply, Request, Result, Scope, TransactionLeve
 pub(super) enum Role {
     Through,
     To,
-    /// Of the flow with this name.
-    Failed(String),
+    Failed,
 }
 
 pub(super) struct Sink {
@@ -39,20 +42,34 @@ pub(super) struct Sink {
     role: Role,
     args: Vec<Template>,
     meta: Vec<(String, Template)>,
+    marks: Marks,
     naming: Naming,
     format: Option<Format>,
 }
 
 impl Sink {
-    pub(super) async fn new(broker: &Broker, end: &Destination, role: Role) -> Result<Self> {
-        let Description { model, name, .. } = broker.describe(&end.resource).await?;
+    pub(super) async fn new(
+        broker: &Broker,
+        flow: &str,
+        end: &Destination,
+        role: Role,
+    ) -> Result<Self> {
+        let Description {
+            model,
+            name,
+            delivery_metadata,
+            ..
+        } = broker.describe(&end.resource).await?;
         let level = broker.transaction_level(&end.resource).await?;
         let naming = match &role {
-            Role::Failed(flow) => Naming::parse(&end.what).for_failures(flow),
+            Role::Failed => Naming::parse(&end.what).for_failures(flow),
             _ => Naming::parse(&end.what),
         };
         let by_name = naming.format().filter(|_| matches!(model, Model::Files(_)));
-        let meta = (end.meta.iter()).map(|(name, text)| (name.clone(), Template::parse(text)));
+        let marks = Marks::new(flow, &role, delivery_metadata, &end.meta);
+        let meta = (end.meta.iter())
+            .filter(|(name, text)| !marks::is_opt_out(delivery_metadata, name, text));
+        let meta = meta.map(|(name, text)| (name.clone(), Template::parse(text)));
         let sink = Self {
             end: end.clone(),
             model,
@@ -60,6 +77,7 @@ impl Sink {
             role,
             args: end.args.iter().map(|text| Template::parse(text)).collect(),
             meta: meta.collect(),
+            marks,
             naming,
             format: end.format.clone().or(by_name),
         };
@@ -77,7 +95,7 @@ impl Sink {
         let end = &self.end;
         let is_sql = matches!(self.model, Model::Tables(_));
         let is_through = matches!(self.role, Role::Through);
-        let is_store = matches!(self.role, Role::Failed(_));
+        let is_store = matches!(self.role, Role::Failed);
         let takes_key = (self.is_table() || matches!(self.model, Model::Other)) && !is_through;
         let misfits = [
             (
@@ -118,7 +136,7 @@ impl Sink {
         match self.role {
             Role::Through => "through",
             Role::To => "to",
-            Role::Failed(_) => "failed",
+            Role::Failed => "failed",
         }
     }
 
@@ -164,7 +182,7 @@ impl Sink {
             || self.format.is_some()
             || self.end.merge
             || self.end.meta.contains_key("records")
-            || self.fields().any(|name| name != FILE_NAME)
+            || self.fields().any(|name| ![FILE_NAME, ID].contains(&name))
     }
 
     pub(super) fn takes_streams(&self) -> bool {
@@ -244,7 +262,9 @@ impl Sink {
         let broken = Arc::new(OnceLock::new());
         let witness = broken.clone();
         let file = file.inspect_err(move |error| drop(witness.set(error.clone())));
-        let request = self.address(like)?.body(Body::from_stream(file));
+        let request = self
+            .marked(std::slice::from_ref(like))?
+            .body(Body::from_stream(file));
         let put = scope.put(&self.end.resource, request).await;
         put.map(drop)
             .map_err(|error| broken.get().cloned().unwrap_or(error))
@@ -261,12 +281,10 @@ impl Sink {
             // It could not be taken back.
             Model::Files(_) if !self.is_transactional => return Ok(()),
             // As large as they are, to find a full disk.
-            Model::Files(_) => {
-                Request::new(self.naming.fresh("bin"))
-                    .body(vec![0_u8; refused.iter().map(size).sum()])
-            }
+            Model::Files(_) => Request::new(self.naming.fresh("bin", Id::random()))
+                .body(vec![0_u8; refused.iter().map(size).sum()]),
             // A whole row, to find a missing column.
-            Model::Tables(_) if self.is_transactional && matches!(self.role, Role::Failed(_)) => {
+            Model::Tables(_) if self.is_transactional && matches!(self.role, Role::Failed) => {
                 let failure = Failure::new(refused[0].clone(), Stage::To, "");
                 self.request(&[Parcel::new(failure.row("")?)])?
             }
@@ -293,6 +311,7 @@ impl Sink {
             Model::Tables(_) => failure.row(flow).map(Parcel::new),
             _ => Ok(Parcel::new(failure.entry(flow))),
         };
+        let entry = |failure| entry(failure).map(|one| one.with_id(Id::random()));
         let entries = failures.iter().map(entry).collect::<Result<Vec<_>>>()?;
         let mut scope = scope_of(broker, flow);
         self.put(&mut scope, &entries).await?;

@@ -5,11 +5,16 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::Result;
 use crate::flow::format::Format;
+use crate::flow::id::Id;
 use crate::flow::parcel::FILE_NAME;
 use crate::flow::{Parcel, refused};
 
-/// The time and a random mark. Those of one process sort in the order in which they were made.
 pub(in crate::flow) fn unique_name() -> String {
+    format!("{}-{:08x}", time(), fastrand::u32(..))
+}
+
+/// Those of one process differ, and sort in the order in which they were made.
+fn time() -> String {
     static LAST: AtomicU64 = AtomicU64::new(0);
     let now = SystemTime::now()
         .duration_since(UNIX_EPOCH)
@@ -18,8 +23,7 @@ pub(in crate::flow) fn unique_name() -> String {
     let later = |last: u64| now.max(last + 1);
     let last = LAST.update(Ordering::Relaxed, Ordering::Relaxed, later);
     let time = humantime::format_rfc3339_micros(UNIX_EPOCH + Duration::from_micros(later(last)));
-    let time = time.to_string().replace(['-', ':', '.'], "");
-    format!("{time}-{:08x}", fastrand::u32(..))
+    time.to_string().replace(['-', ':', '.'], "")
 }
 
 /// A destination's WHAT: a folder, or a name such as `out/orders.csv` that each file's is made of.
@@ -67,9 +71,10 @@ impl Naming {
         Format::named(self.extension.as_ref()?).filter(Format::is_writable)
     }
 
-    pub(super) fn fresh(&self, extension: &str) -> String {
+    /// The time keeps the files in order, and the id shows a repeat.
+    pub(super) fn fresh(&self, extension: &str, id: Id) -> String {
         let extension = self.extension.as_deref().unwrap_or(extension);
-        format!("{}{}{}.{extension}", self.folder, self.stem, unique_name())
+        format!("{}{}{}-{id}.{extension}", self.folder, self.stem, time())
     }
 
     /// Whether the name of its file is not the flow's choice, and so may be taken.
@@ -80,7 +85,7 @@ impl Naming {
     }
 
     /// Bytes keep the name of the file that they came from, unless WHAT gives one.
-    pub(super) fn of_bytes(&self, parcel: &Parcel) -> Result<String> {
+    pub(super) fn of_bytes(&self, parcel: &Parcel, id: Id) -> Result<String> {
         match parcel
             .metadata()
             .get(FILE_NAME)
@@ -91,7 +96,7 @@ impl Naming {
                 "its `{FILE_NAME}` is a path, and must be a name alone"
             ))),
             Some(name) => Ok(format!("{}{name}", self.folder)),
-            None => Ok(self.fresh("bin")),
+            None => Ok(self.fresh("bin", id)),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Parcels as the request that a resource's type takes.
 
+use std::slice::from_ref;
 use std::sync::Arc;
 
 use futures_util::stream;
@@ -16,9 +17,22 @@ use crate::{Body, Item, Message, Record, Request, Result, Value};
 impl Sink {
     /// A request without its body.
     pub(super) fn address(&self, parcel: &Parcel) -> Result<Request> {
+        self.address_all(from_ref(parcel))
+    }
+
+    /// A put without its body, with the metadata that its type declares.
+    pub(super) fn marked(&self, parcels: &[Parcel]) -> Result<Request> {
+        let (request, marks) = (self.address_all(parcels)?, self.marks.metadata(parcels));
+        Ok((marks.into_iter()).fold(request, |request, (name, value)| request.meta(name, value)))
+    }
+
+    fn address_all(&self, parcels: &[Parcel]) -> Result<Request> {
+        let (parcel, id) = (&parcels[0], self.marks.id(&parcels[..1]));
         let what = match (self.model, &parcel.data) {
-            (Model::Files(_), Data::Bytes(_)) => self.naming.of_bytes(parcel)?,
-            (Model::Files(_), Data::Record(_)) => self.naming.fresh(self.file_format().extension()),
+            (Model::Files(_), Data::Bytes(_)) => self.naming.of_bytes(parcel, id)?,
+            (Model::Files(_), Data::Record(_)) => self
+                .naming
+                .fresh(self.file_format().extension(), self.marks.id(parcels)),
             _ => self.end.what.clone(),
         };
         let mut request = Request::new(what).key(&self.end.key);
@@ -26,10 +40,10 @@ impl Sink {
             request = request.meta("keep_both", "true");
         }
         for arg in &self.args {
-            request = request.arg(arg.value(parcel)?);
+            request = request.arg(arg.value(parcel, id)?);
         }
         for (name, value) in &self.meta {
-            request = request.meta(name, value.text(parcel)?);
+            request = request.meta(name, value.text(parcel, id)?);
         }
         Ok(request)
     }
@@ -41,7 +55,12 @@ impl Sink {
     /// One request for parcels that can share it, of which there is at least one.
     pub(super) fn request(&self, parcels: &[Parcel]) -> Result<Request> {
         let first = &parcels[0];
-        let request = self.address(first)?;
+        let has_no_fields = self.end.fields.as_ref().is_some_and(Vec::is_empty);
+        let request = match self.model {
+            // Each message has its own marks.
+            Model::Messages(_) if !has_no_fields => self.address(first)?,
+            _ => self.marked(parcels)?,
+        };
         let mut shaper = Shaper::new(&self.end);
         let mut records = || -> Result<Vec<Record>> {
             parcels
@@ -49,7 +68,6 @@ impl Sink {
                 .map(|one| shaper.shape(one.need_record()?))
                 .collect()
         };
-        let has_no_fields = self.end.fields.as_ref().is_some_and(Vec::is_empty);
         Ok(match (self.model, &first.data) {
             (Model::Tables(_), _) if self.is_table() && !self.end.is_shaped() => {
                 request.body(copies(parcels)?)
@@ -96,6 +114,11 @@ impl Sink {
                 message.meta.remove("content_encoding");
                 // Many records come from one file, and a folder would write each over the last.
                 message.meta.remove(FILE_NAME);
+            }
+        }
+        if matches!(self.model, Model::Messages(_)) {
+            for (name, value) in self.marks.metadata(from_ref(parcel)) {
+                message.meta.entry(name.to_owned()).or_insert(value);
             }
         }
         Ok(message)

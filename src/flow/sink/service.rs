@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Sink;
 use crate::adapter::Model;
 use crate::flow::batch::LARGEST_PARCEL;
+use crate::flow::pages::Joined;
 use crate::flow::parcel::{CONTENT_TYPE, Data};
 use crate::flow::plan::by_media_type;
 use crate::flow::{Output, Parcel, refused};
@@ -37,14 +38,17 @@ impl Sink {
             Model::Service(service) if service.gets_with_arguments => !self.args.is_empty(),
             _ => method.is_some_and(|method| method.eq_ignore_ascii_case("get")),
         };
-        let mut reply = match is_get {
-            true => broker.get(resource, self.address(parcel)?).await?,
-            false => {
-                broker
-                    .put(resource, self.request(std::slice::from_ref(parcel))?)
-                    .await?
-            }
+        let request = match is_get {
+            true => self.address(parcel)?,
+            false => self.request(std::slice::from_ref(parcel))?,
         };
+        let meta = request.metadata().clone();
+        let reply = match is_get {
+            true => broker.get(resource, request).await?,
+            false => broker.put(resource, request).await?,
+        };
+        let media_type = reply.metadata().get("content-type").cloned();
+        let mut reply = Joined::new(broker, resource, meta, reply);
         let (mut answers, mut bytes) = (Answers::default(), Vec::new());
         let asked = parcel.record().filter(|_| self.end.merge);
         let too_large = || {
@@ -53,7 +57,7 @@ impl Sink {
                 "{resource}: the reply is too large to hold, at over {mib} MiB"
             ))
         };
-        while let Some(item) = reply.next().await.transpose()? {
+        while let Some(item) = reply.next().await? {
             match item {
                 Item::Record(record) => answers.add(record, asked),
                 // Each line of a reply comes as a message, without its line break.
@@ -66,7 +70,7 @@ impl Sink {
                 return Err(too_large());
             }
         }
-        let media_type = reply.metadata().get("content-type");
+        let media_type = media_type.as_ref();
         if !bytes.is_empty() && parcel.record().is_none() {
             let mut answer = parcel.clone().with_bytes(bytes);
             if let Some(media_type) = media_type {
@@ -94,6 +98,7 @@ impl Sink {
             data: Data::Record(Arc::new(record)),
             label: parcel.label.clone(),
             unset: Default::default(),
+            seen: None,
             ..*parcel
         };
         Ok(answers.records.into_iter().map(answer).collect())

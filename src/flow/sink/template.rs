@@ -1,8 +1,12 @@
 //! An argument or a value of metadata, in which `{name}` stands for a field.
 
 use super::shape::field;
+use crate::flow::id::Id;
 use crate::flow::{Parcel, refused};
 use crate::{Result, Value};
+
+/// The name that stands for the id by which a receiver recognises a repeat.
+pub(super) const ID: &str = "tollgate.id";
 
 pub(super) struct Template(Vec<Part>);
 
@@ -39,17 +43,17 @@ impl Template {
     }
 
     /// A field that stands alone keeps its type.
-    pub(super) fn value(&self, parcel: &Parcel) -> Result<Value> {
+    pub(super) fn value(&self, parcel: &Parcel, id: Id) -> Result<Value> {
         match &self.0[..] {
-            [Part::Field(name)] => find(name, parcel),
-            _ => self.text(parcel).map(Value::Text),
+            [Part::Field(name)] => find(name, parcel, id),
+            _ => self.text(parcel, id).map(Value::Text),
         }
     }
 
-    pub(super) fn text(&self, parcel: &Parcel) -> Result<String> {
+    pub(super) fn text(&self, parcel: &Parcel, id: Id) -> Result<String> {
         let text = |part: &Part| match part {
             Part::Text(text) => Ok(text.clone()),
-            Part::Field(name) => Ok(as_text(&find(name, parcel)?)),
+            Part::Field(name) => Ok(as_text(&find(name, parcel, id)?)),
         };
         self.0.iter().map(text).collect()
     }
@@ -62,16 +66,17 @@ fn name_before<'a>(text: &'a str, close: &str) -> Option<(&'a str, &'a str)> {
     Some((name, rest.strip_prefix(close)?))
 }
 
-fn find(name: &str, parcel: &Parcel) -> Result<Value> {
+fn find(name: &str, parcel: &Parcel, id: Id) -> Result<Value> {
     let own = parcel
         .record()
         .and_then(|record| Some(record.values()[field(record.columns(), name)?].clone()));
     (own.or_else(|| parcel.metadata().get(name).map(Value::from)))
+        .or_else(|| (name == ID).then(|| id.to_string().into()))
         .ok_or_else(|| refused(format!("it has no field or metadata `{name}`")))
 }
 
 /// Text as it is, null as nothing, and anything else as JSON has it.
-pub(super) fn as_text(value: &Value) -> String {
+pub(in crate::flow) fn as_text(value: &Value) -> String {
     match (value, value.as_str()) {
         (_, Some(text)) => text.to_owned(),
         (Value::Null, _) => String::new(),
@@ -91,7 +96,7 @@ mod tests {
     fn only_a_plain_name_in_single_braces_is_filled_in_and_what_fills_it_stays_text() {
         let record = Record::new().with("Id", 7).with("name", "{id}");
         let parcel = Parcel::new(record).with_meta("file_name", "a.csv");
-        let filled = |text| Template::parse(text).value(&parcel).unwrap();
+        let filled = |text| Template::parse(text).value(&parcel, Id(1)).unwrap();
         assert_eq!(filled("{id}"), Value::Int(7));
         for (text, wanted) in [
             ("user:{id}/{name}", "user:7/{id}"),
@@ -102,14 +107,14 @@ mod tests {
         ] {
             assert_eq!(filled(text), Value::from(wanted));
         }
-        let error = Template::parse("{nope}").value(&parcel).unwrap_err();
+        let error = Template::parse("{nope}").value(&parcel, Id(1)).unwrap_err();
         assert_eq!(error.to_string(), "it has no field or metadata `nope`");
     }
 
     #[test]
     fn a_million_open_braces_stand_for_themselves() {
         let text = "{".repeat(1_000_000);
-        let filled = Template::parse(&text).text(&Parcel::new(Record::new()));
+        let filled = Template::parse(&text).text(&Parcel::new(Record::new()), Id(1));
         assert!(filled.unwrap() == text);
     }
 }

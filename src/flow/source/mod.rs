@@ -75,6 +75,11 @@ pub(super) trait OpenSource: Send {
     /// Frees what must not be held through a long outage. The batch can still be acknowledged.
     async fn loosen(&mut self) {}
 
+    /// Whether each poll gives all its records again.
+    fn repeats(&self) -> bool {
+        false
+    }
+
     /// Whether a new run would begin past what was just acknowledged.
     fn has_moved_on(&self) -> bool {
         true

@@ -1,25 +1,64 @@
-//! Any get. It keeps no checkpoint: each poll repeats it, and reads all of its reply.
+//! Any get. It keeps no checkpoint: each poll repeats it, and reads all the pages of its reply.
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
 use super::feed::{Feed, whole};
+use super::progress::Progress;
 use super::{Base, OpenSource, Purpose, Remaining, release};
 use crate::flow::batch::Batch;
 use crate::flow::id::Id;
+use crate::flow::pages::{self, Pages};
 use crate::flow::parcel::{CONTENT_TYPE, Label, Meta};
 use crate::flow::refused;
-use crate::{Item, Reply, Request, Result, Scope};
+use crate::{Item, Reply, Result, Scope};
 
 pub(super) struct Plain {
     base: Base,
     scope: Option<Scope>,
     state: State,
-    /// Whether a part of this reply is acknowledged.
+    pages: Pages,
+    page: Page,
+}
+
+/// One get, which begins again if its reply breaks off.
+struct Page {
+    /// `None` for the first.
+    what: Option<String>,
+    next: Result<Option<String>>,
+    /// What its records' ids are made of. Those of another poll are other records.
+    id: Id,
+    read: Progress,
+    /// What is acknowledged, and so is passed over when it comes again.
+    done: Progress,
+    /// Whether that is all of it, and whether its scope has then committed.
+    is_delivered: bool,
+    is_settled: bool,
+    /// Whether something is acknowledged since it last began, and how often it has then broken off.
     is_partly_done: bool,
-    /// How often the get has begun again after that.
     restarts: u32,
+}
+
+impl Page {
+    fn new(what: Option<String>) -> Self {
+        Self {
+            what,
+            next: Ok(None),
+            id: Id::random(),
+            read: Progress::default(),
+            done: Progress::default(),
+            is_delivered: false,
+            is_settled: false,
+            is_partly_done: false,
+            restarts: 0,
+        }
+    }
+
+    /// The id of what was read last, unless that is delivered already.
+    fn fresh_id(&self) -> Option<Id> {
+        (self.read.rows() > self.done.rows()).then(|| self.read.id(self.id))
+    }
 }
 
 enum State {
@@ -38,36 +77,56 @@ impl Plain {
             base,
             scope: None,
             state: State::Unasked,
-            is_partly_done: false,
-            restarts: 0,
+            pages: Pages::default(),
+            page: Page::new(None),
         })
     }
 
     async fn ask(&mut self) -> Result<Reply> {
         let from = &self.base.from;
-        let request = Request::new(from.what.clone()).args(&from.args);
-        let request = (from.meta.iter()).fold(request, |all, (name, value)| all.meta(name, value));
+        let request = match &self.page.what {
+            Some(what) => pages::request(what, &from.meta),
+            None => pages::request(&from.what, &from.meta).args(&from.args),
+        };
         let scope = self.scope.insert(self.base.scope());
-        scope.get(&from.resource, request).await
+        let reply = scope.get(&from.resource, request).await?;
+        (self.page.next, self.page.read) = (self.pages.after(&reply), Progress::default());
+        Ok(reply)
+    }
+
+    /// For a reply that no longer begins with what is delivered of it.
+    async fn start_over(&mut self, batch: &Batch<'_>) -> Result<Remaining> {
+        if batch.plan.to.end.key.is_empty() && !self.page.is_delivered {
+            return Err(refused(format!(
+                "the reply of `{}` broke off after {} records, and now begins with others; only \
+                 with a `key` in `to` could it be read again without repeats",
+                self.base.from.resource,
+                self.page.done.rows()
+            )));
+        }
+        (self.page.done, self.page.is_delivered) = (Progress::default(), false);
+        self.give_back().await;
+        Ok(Remaining::More)
     }
 
     /// Takes a reply that has turned out to be bytes.
-    async fn take_bytes(&mut self, first: Item, batch: &mut Batch<'_>) -> Result<Remaining> {
+    async fn take_bytes(&mut self, first: Item, batch: &mut Batch<'_>) -> Result<()> {
         let State::Items(reply, _) = std::mem::replace(&mut self.state, State::Drained) else {
-            return Ok(Remaining::Closed);
+            return Ok(());
         };
         let label = Label::new(self.base.from.resource.clone(), media_type(&reply));
         let items = stream::iter([Ok(first)]).chain(reply);
         match batch.plan.format_of_message(label.meta.get(CONTENT_TYPE)) {
-            Some(format) => {
-                self.state = State::Rows(Box::new(Feed::new(format, label, items)));
-                Ok(Remaining::More)
-            }
+            Some(format) => self.state = State::Rows(Box::new(Feed::new(format, label, items))),
             None => {
-                batch.add_bytes(whole(items, &label.origin).await?, &label, Id::random())?;
-                Ok(Remaining::Closed)
+                let bytes = whole(items, &label.origin).await?;
+                self.page.read.add_bytes(&bytes);
+                if let Some(id) = self.page.fresh_id() {
+                    batch.add_bytes(bytes, &label, id)?;
+                }
             }
         }
+        Ok(())
     }
 }
 
@@ -88,18 +147,21 @@ async fn in_time<T>(deadline: Option<Instant>, work: impl Future<Output = T>) ->
 #[async_trait]
 impl OpenSource for Plain {
     async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Remaining> {
+        let page = &mut self.page;
         match &mut self.state {
-            State::Unasked if self.restarts >= batch.flow.attempts => {
+            State::Unasked if page.restarts >= batch.flow.attempts => {
                 return Err(refused(format!(
-                    "the reply of `{}` has broken off {} times, and each get repeats its records",
-                    self.base.from.resource, self.restarts
+                    "the reply of `{}` has broken off {} times",
+                    self.base.from.resource, page.restarts
                 )));
             }
             State::Unasked => self.state = State::Items(Box::new(self.ask().await?), 0),
             State::Drained => {
-                self.restarts = 0;
-                self.state = State::Unasked;
-                return Ok(Remaining::Empty);
+                (self.page, self.state) = (Page::new(page.next.clone()?), State::Unasked);
+                if self.page.what.is_none() {
+                    self.pages = Pages::default();
+                    return Ok(Remaining::Empty);
+                }
             }
             State::Items(reply, count) => {
                 let Some(next) = in_time(batch.deadline(), Reply::next(reply)).await else {
@@ -107,34 +169,54 @@ impl OpenSource for Plain {
                 };
                 *count += 1;
                 let origin = format!("{}, item {count}", self.base.from.resource);
+                // The whole answer of a service, which may be a long list or an empty one.
+                let is_answer = reply.metadata().contains_key("status");
+                let needs_records = batch.plan.format_of_message(None).is_some();
                 match next.transpose()? {
                     Some(Item::Record(record)) => {
-                        batch.add_record(record, &Label::new(origin, Meta::new()), Id::random())?;
-                    }
-                    // The whole answer of a service, which may be a long list or an empty one.
-                    Some(Item::Message(message)) if reply.metadata().contains_key("status") => {
-                        if batch.plan.format_of_message(None).is_some() {
-                            return self.take_bytes(message.into(), batch).await;
+                        page.read.add_values(record.values());
+                        if let Some(id) = page.fresh_id() {
+                            batch.add_record(record, &Label::new(origin, Meta::new()), id)?;
                         }
-                        batch.add_message(message.body, origin, media_type(reply), Id::random())?;
                     }
-                    Some(Item::Message(message)) => {
-                        batch.add_message(message.body, origin, message.meta, Id::random())?;
+                    Some(Item::Message(message)) if !(is_answer && needs_records) => {
+                        let meta = if is_answer {
+                            media_type(reply)
+                        } else {
+                            message.meta
+                        };
+                        page.read.add_bytes(&message.body);
+                        if let Some(id) = page.fresh_id() {
+                            batch.add_message(message.body, origin, meta, id)?;
+                        }
                     }
-                    Some(bytes) => return self.take_bytes(bytes, batch).await,
+                    Some(bytes) => self.take_bytes(bytes, batch).await?,
                     None => self.state = State::Drained,
                 }
             }
             State::Rows(feed) => {
                 match in_time(batch.deadline(), feed.refill()).await.transpose()? {
                     Some(false) => self.state = State::Drained,
-                    _ => feed.pour(batch, |_| Id::random())?,
+                    _ if page.read.rows() < page.done.rows() => {
+                        if let Some(row) = feed.next() {
+                            page.read.add(&row);
+                        }
+                    }
+                    _ => feed.pour(batch, |row| {
+                        page.read.add(row);
+                        page.read.id(page.id)
+                    })?,
                 }
             }
         }
-        Ok(match self.state {
-            State::Drained => Remaining::Closed,
-            _ => Remaining::More,
+        let (read, done) = (self.page.read, self.page.done);
+        let is_drained = matches!(self.state, State::Drained);
+        if read != done && (read.rows() == done.rows() || is_drained && read.rows() < done.rows()) {
+            return self.start_over(batch).await;
+        }
+        Ok(match is_drained {
+            true => Remaining::Closed,
+            false => Remaining::More,
         })
     }
 
@@ -142,20 +224,29 @@ impl OpenSource for Plain {
         if self.base.purpose == Purpose::Preview {
             return Ok(());
         }
-        self.is_partly_done = !matches!(self.state, State::Drained);
-        match self.scope.take_if(|_| !self.is_partly_done) {
-            Some(scope) => scope.commit().await,
-            None => Ok(()),
+        let page = &mut self.page;
+        (page.done, page.is_partly_done) = (page.read, true);
+        page.is_delivered = matches!(self.state, State::Drained);
+        if let Some(scope) = self.scope.take_if(|_| page.is_delivered) {
+            scope.commit().await?;
+            page.is_settled = true;
         }
+        Ok(())
+    }
+
+    fn repeats(&self) -> bool {
+        true
     }
 
     fn has_moved_on(&self) -> bool {
-        !self.is_partly_done
+        self.page.is_settled && matches!(self.page.next, Ok(None))
     }
 
     async fn give_back(&mut self) {
-        self.restarts += u32::from(std::mem::take(&mut self.is_partly_done));
-        self.state = State::Unasked;
+        if !self.page.is_settled {
+            self.page.restarts += u32::from(std::mem::take(&mut self.page.is_partly_done));
+            self.state = State::Unasked;
+        }
         release(&mut self.scope).await;
     }
 }

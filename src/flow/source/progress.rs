@@ -16,23 +16,38 @@ pub(super) struct Progress {
 
 impl Progress {
     pub(super) fn add(&mut self, row: &Result<Row, Fault>) {
-        self.rows += 1;
         match (values_as_read(row), row) {
-            (None, Err(fault)) => self.mix(fault.text.as_deref().unwrap_or_default().as_bytes()),
-            (values, _) => values
-                .into_iter()
-                .flatten()
-                .for_each(|one| self.mix_value(one)),
+            (None, Err(fault)) => self.add_bytes(fault.text.as_deref().unwrap_or("").as_bytes()),
+            (values, _) => self.add_values(values.unwrap_or_default()),
         }
+    }
+
+    pub(super) fn add_values(&mut self, values: &[Value]) {
+        self.rows += 1;
+        values.iter().for_each(|one| self.mix_value(one));
+    }
+
+    pub(super) fn add_bytes(&mut self, bytes: &[u8]) {
+        self.rows += 1;
+        self.mix(bytes);
+    }
+
+    pub(super) fn rows(self) -> u64 {
+        self.rows
+    }
+
+    /// That of the last row, in the reply with the id `whole`.
+    pub(super) fn id(self, whole: Id) -> Id {
+        Id(whole.0 ^ (u128::from(self.digest) << 64 | u128::from(self.rows)))
     }
 
     /// Adds a row of the file with the id `file`, and gives its id. That depends on no other row,
     /// since one may be mended in place.
     pub(super) fn identify(&mut self, row: &Result<Row, Fault>, file: Id) -> Id {
-        let mut alone = Self::default();
+        let mut alone = Self { digest: 0, ..*self };
         alone.add(row);
         self.add(row);
-        Id(file.0 ^ (u128::from(alone.digest) << 64 | u128::from(self.rows)))
+        alone.id(file)
     }
 
     fn mix_value(&mut self, value: &Value) {

@@ -230,6 +230,9 @@ pub struct Description {
     pub model: Model,
     /// [`Model::takes_records`], for a client that has only the serialized form.
     pub takes_records: bool,
+    /// [`Adapter::DELIVERY_METADATA`].
+    #[serde(skip)]
+    pub delivery_metadata: &'static [(&'static str, &'static str)],
     /// [`Adapter::VERSIONS`].
     pub versions: &'static [Versions],
     /// [`Adapter::check_shared`].
@@ -258,6 +261,7 @@ impl Description {
             operations: operations.into_iter().flatten().collect(),
             takes_records: model.takes_records(),
             model,
+            delivery_metadata: A::DELIVERY_METADATA,
             check_shared: A::check_shared,
             versions: A::VERSIONS,
         }

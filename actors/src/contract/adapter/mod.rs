@@ -64,6 +64,11 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     /// What it holds, which decides how flows and the command use it.
     const MODEL: Model = Model::Other;
 
+    /// Metadata that a flow gives each put, or each message for a queue, unless its user gives the
+    /// same name. `{id}` in a value stands for an id that stays the same when the put is repeated.
+    /// The command's put gives the values that have no `{id}`.
+    const DELIVERY_METADATA: &'static [(&'static str, &'static str)] = &[];
+
     /// A parsed URL. Direct URLs with equal params share a pool, so params must cover the
     /// credentials and TLS settings, and should not keep a difference that is only spelling.
     type Params: Eq + Hash + Send + Sync + 'static;

@@ -28,6 +28,9 @@ pub enum Model {
     Keys(&'static dyn Commands),
     /// A service that answers requests. A flow sends it one record at a time, or with the metadata
     /// `records` a batch.
+    ///
+    /// A get's reply may be one page of several. Its metadata `next_page` is then the WHAT of the
+    /// next get, and `this_page` its own; or `next_page_refused` says why there can be no such get.
     Service(Service),
     /// None of these. A flow repeats its get at each poll, and puts a batch of records in one request
     /// if it has transactions.
