@@ -4,8 +4,6 @@ use std::io;
 use std::time::Duration;
 
 use tokio::time::timeout;
-use tokio_postgres::Config;
-use tokio_postgres::config::{self, ChannelBinding, SslNegotiation};
 use tokio_postgres::error::SqlState;
 
 use super::Connection;
@@ -13,7 +11,7 @@ use super::distance::Distance;
 use super::hosts::{HostAttempt, turns};
 use super::link::login::Login;
 use super::link::socket::{Encryption, Route, Socket, lost};
-use super::params::{Binding, Host, Params, SslMode, Wanted};
+use super::params::{Host, Params, SslMode, Wanted};
 use super::{failure, passfile};
 use crate::adapter::ConnectContext;
 use crate::adapters::bad_setting;
@@ -36,35 +34,6 @@ pub(super) async fn connect(context: &ConnectContext<'_, Params>) -> Result<Conn
     connector
         .first(turn.ok_or_else(|| bad_setting("the URL has no such host"))?)
         .await
-}
-
-/// What the driver needs for the start-up that follows TLS.
-fn config(params: &Params, password: Option<&Vec<u8>>) -> Config {
-    let mut config = Config::new();
-    // With these it sends no request for TLS, and still asks for the channel binding.
-    config.ssl_mode(config::SslMode::Require);
-    config.ssl_negotiation(SslNegotiation::Direct);
-    if let Some(user) = &params.user {
-        config.user(user);
-    }
-    if let Some(password) = password {
-        config.password(password);
-    }
-    if let Some(dbname) = &params.dbname {
-        config.dbname(dbname);
-    }
-    if let Some(options) = &params.options {
-        config.options(options);
-    }
-    if let Some(name) = &params.application_name {
-        config.application_name(name);
-    }
-    config.channel_binding(match params.channel_binding {
-        Binding::Disable => ChannelBinding::Disable,
-        Binding::Prefer => ChannelBinding::Prefer,
-        Binding::Require => ChannelBinding::Require,
-    });
-    config
 }
 
 /// A host's password, or why it has none.
@@ -198,20 +167,18 @@ impl Connector<'_> {
     async fn start(
         &self,
         route: &Route,
-        socket: Socket,
+        mut socket: Socket,
         password: &Password,
     ) -> Result<Connection> {
         let login = Login {
-            methods: self.params.methods.clone(),
+            params: self.params,
             is_trusted: route.is_trusted(&socket),
-            no_password: password.as_ref().err().cloned(),
-            head: Vec::new(),
+            password,
+            hasher: self.context.factory(),
         };
-        let config = config(self.params, password.as_ref().ok());
-        let demotion = self.demotion.clone();
-        let started = Connection::start(self.context, &config, route, socket, login, demotion);
+        login.run(&mut socket).await?;
+        let started = Connection::start(self.context, route, socket, self.demotion.clone());
         started.await.map_err(|error| match &self.params.options {
-            _ if let Some(refusal) = Login::refusal(&error) => refusal,
             Some(options) if error.kind() == ErrorKind::Settings => {
                 // The names of the settings stay, so that the error can say which is wrong.
                 let words = options.split_whitespace();

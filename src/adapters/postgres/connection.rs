@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use tokio_postgres::types::Type;
-use tokio_postgres::{Client, Config, Error, Statement};
+use tokio_postgres::{Client, Error, Statement};
 
 use super::backend::{Backend, Survey, rows};
 use super::cache::{Cache, Generation};
@@ -12,7 +12,6 @@ use super::clean::{AWAITED_RESET, Cleaner, Provers, SetUp};
 use super::failure::{code, describe, is_refusal, of_connect, refusal};
 use super::insert::Known;
 use super::link::Link;
-use super::link::login::Login;
 use super::link::socket::{Route, Socket};
 use super::params::{Pooling, Wanted};
 use super::scope::Savepoint;
@@ -46,17 +45,15 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Logs in over `socket`.
+    /// Takes over after the login on `socket`.
     pub(super) async fn start(
         context: &ConnectContext<'_, Params>,
-        config: &Config,
         route: &Route,
         socket: Socket,
-        login: Login,
         demotion: Demotion,
     ) -> crate::Result<Self> {
         let (params, generation) = (context.params(), context.factory::<Generation>());
-        let started = Link::start(config, route, socket, login, generation.clone());
+        let started = Link::start(route, socket, generation.clone());
         let (client, link, [version, encoding]) = started.await.map_err(of_connect)?;
         let mut survey = match params.pooler {
             Some(Pooling::Transaction) => Survey::SKIPPED,

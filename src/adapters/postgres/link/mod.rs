@@ -11,6 +11,7 @@ pub(super) mod frame;
 pub(super) mod fuzz;
 pub(super) mod login;
 mod pooler;
+pub(super) mod scram;
 pub(super) mod session;
 pub(super) mod socket;
 mod wire;
@@ -29,15 +30,16 @@ use tokio::io::{self, AsyncWriteExt};
 use tokio::task::AbortHandle;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Sleep, sleep};
-use tokio_postgres::{AsyncMessage, Client, Config};
+use tokio_postgres::config::SslMode;
+use tokio_postgres::tls::NoTlsStream;
+use tokio_postgres::{AsyncMessage, Client, Config, NoTls};
 
 use self::cancel::{Backend, Canceller};
-use self::login::Login;
 use self::pooler::Unnamer;
 use self::session::Session;
 pub(super) use self::session::TransactionEnd;
 use self::socket::{Encryption, Route, Socket};
-use self::wire::{DriverEnd, Negotiated, Wire};
+use self::wire::{DriverEnd, Wire};
 use super::cache::Generation;
 use super::clean::{Cleaner, SetUp};
 use super::failure::describe;
@@ -93,7 +95,7 @@ struct Pump {
 }
 
 enum Driver {
-    Running(Box<tokio_postgres::Connection<DriverEnd, DriverEnd>>),
+    Running(Box<tokio_postgres::Connection<DriverEnd, NoTlsStream>>),
     /// With the cause, which the driver does not pass on to its requests.
     Ended(Option<String>),
 }
@@ -172,21 +174,19 @@ impl Drop for PumpGuard {
 }
 
 impl Link {
-    /// Runs the start-up over `socket`. Gives the server's version and encoding too.
+    /// Ends the start-up after a login over `socket`. Gives the server's version and encoding too.
     pub(super) async fn start(
-        config: &Config,
         route: &Route,
         socket: Socket,
-        login: Login,
         generation: Arc<Generation>,
     ) -> Result<(Client, Self, [Option<String>; 2]), tokio_postgres::Error> {
-        let wire = Wire::new(socket.stream, Session::new(generation), login);
+        let wire = Wire::new(socket.stream, Session::new(generation), socket.unread);
         let wire = Arc::new(Mutex::new(wire));
-        let driver_end = DriverEnd {
-            wire: wire.clone(),
-            binding: socket.binding,
-        };
-        let (client, connection) = config.connect_raw(driver_end, Negotiated).await?;
+        let driver_end = DriverEnd { wire: wire.clone() };
+        let mut config = Config::new();
+        // Without a user, the driver would ask the system for one.
+        config.user("unsent").ssl_mode(SslMode::Disable);
+        let (client, connection) = config.connect_raw(driver_end, NoTls).await?;
         let first_word =
             |name: &str| Some(connection.parameter(name)?.split(' ').next()?.to_owned());
         let reported = ["server_version", "server_encoding"].map(first_word);

@@ -30,6 +30,8 @@ pub(crate) struct Socket {
     pub(crate) encrypted: bool,
     /// What ties a SCRAM exchange to this TLS session.
     pub(super) binding: Option<Vec<u8>>,
+    /// What the login has read and left for the driver.
+    pub(super) unread: BytesMut,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -152,6 +154,7 @@ impl Route {
                     stream,
                     encrypted,
                     binding: None,
+                    unread: BytesMut::new(),
                 }),
             };
         }
@@ -180,6 +183,7 @@ impl Route {
             binding: certificate.and_then(|certificate| server_end_point(certificate)),
             stream: Box::new(stream),
             encrypted,
+            unread: BytesMut::new(),
         })
     }
 }

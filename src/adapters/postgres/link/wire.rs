@@ -1,7 +1,6 @@
 //! The stream that the driver is given. It lies inside TLS, tells the [`Session`] of each message,
 //! and lets the [`Cleaner`] put its own among them.
 
-use std::future::{Ready, ready};
 use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
@@ -9,10 +8,8 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 
 use super::frame::{self, HEADER, Names, Splitter, split_message};
-use super::login::Login;
 use super::session::{STARTUP, Session};
 use super::socket::Stream;
 use crate::adapter::Condition;
@@ -26,14 +23,12 @@ pub(super) struct Wire {
     /// `None` once the connection is being closed.
     pub(super) stream: Option<Stream>,
     pub(super) session: Session,
-    /// Until the server's first message has met its terms.
-    login: Option<Box<Login>>,
     /// `None` during the start-up, and behind a pooler that shares sessions.
     pub(super) cleaner: Option<Cleaner>,
     pub(super) names: Names,
     /// Whole messages that the socket has yet to take.
     pub(super) unsent: BytesMut,
-    /// What was read while the cleaner expected answers, and has not been dealt out.
+    /// What the login has left, or was read while the cleaner expected answers, and has not been dealt out.
     unsorted: BytesMut,
     /// Follows what goes to the driver.
     incoming: Splitter,
@@ -55,15 +50,14 @@ fn open(stream: &mut Option<Stream>) -> io::Result<Pin<&mut Stream>> {
 }
 
 impl Wire {
-    pub(super) fn new(stream: Stream, session: Session, login: Login) -> Self {
+    pub(super) fn new(stream: Stream, session: Session, unread: BytesMut) -> Self {
         Self {
             stream: Some(stream),
             session,
-            login: Some(Box::new(login)),
             cleaner: None,
             names: Names::new(),
             unsent: BytesMut::new(),
-            unsorted: BytesMut::new(),
+            unsorted: unread,
             incoming: Splitter::default(),
             largest_message: usize::MAX,
             oversized: None,
@@ -85,11 +79,6 @@ impl Wire {
 
     /// Notes bytes that go to the driver.
     fn pass(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if let Some(login) = &mut self.login
-            && login.admits(bytes).map_err(io::Error::other)?
-        {
-            self.login = None;
-        }
         self.incoming.feed(bytes, |tag, head| {
             if let Some(cleaner) = &mut self.cleaner {
                 cleaner.passed(&self.session, tag, head);
@@ -163,8 +152,8 @@ impl Wire {
     /// Takes some of the driver's messages, which it only ever offers whole.
     fn accept(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.session.requests() == 0 {
+            // The login has sent the real one.
             self.session.sent(STARTUP, &[]);
-            self.unsent.extend_from_slice(bytes);
             return Ok(bytes.len());
         }
         let mut taken = 0;
@@ -204,7 +193,6 @@ impl Wire {
 /// The driver's end of a [`Wire`].
 pub(super) struct DriverEnd {
     pub(super) wire: Arc<Mutex<Wire>>,
-    pub(super) binding: Option<Vec<u8>>,
 }
 
 impl AsyncRead for DriverEnd {
@@ -242,26 +230,5 @@ impl AsyncWrite for DriverEnd {
         let wire = &mut *lock(&self.wire);
         ready!(wire.poll_send(cx))?;
         open(&mut wire.stream)?.poll_shutdown(cx)
-    }
-}
-
-impl TlsStream for DriverEnd {
-    fn channel_binding(&self) -> ChannelBinding {
-        let binding = self.binding.clone();
-        binding.map_or_else(ChannelBinding::none, ChannelBinding::tls_server_end_point)
-    }
-}
-
-/// A handshake that is already over. The driver asks for a channel binding only of a stream that
-/// came out of one.
-pub(super) struct Negotiated;
-
-impl TlsConnect<DriverEnd> for Negotiated {
-    type Stream = DriverEnd;
-    type Error = io::Error;
-    type Future = Ready<io::Result<DriverEnd>>;
-
-    fn connect(self, driver_end: DriverEnd) -> Self::Future {
-        ready(Ok(driver_end))
     }
 }
