@@ -17,15 +17,20 @@ pub(super) enum Diagnosis {
 impl Diagnosis {
     /// `is_of_resource` is false for the step's errors, whose kind is the step's own word.
     pub(super) fn of(error: &Error, is_of_resource: bool) -> Self {
-        use Cause::{Deferred, EveryRecord, ReadOnly, ServerFault, StatementTimeout, Unavailable};
+        use Cause::{
+            Deadlock, Deferred, EveryRecord, LockTimeout, ReadOnly, SerializationFailure,
+            ServerFault, StatementTimeout, Unavailable,
+        };
         match (error.cause().filter(|_| is_of_resource), error.kind()) {
             // A smaller batch may keep within the statement's time.
             (Some(StatementTimeout | ServerFault | Deferred), _) => Self::Unclear,
-            (Some(Unavailable), _) | (_, ErrorKind::Overloaded) => Self::Outage,
+            (Some(Unavailable | LockTimeout | Deadlock | SerializationFailure), _)
+            | (Some(ReadOnly), ErrorKind::Connection)
+            | (_, ErrorKind::Overloaded) => Self::Outage,
+            (Some(EveryRecord | ReadOnly), _) => Self::Fatal,
             (_, ErrorKind::OutcomeUnknown) => Self::Unclear,
             (_, ErrorKind::Connection | ErrorKind::Timeout) if is_of_resource => Self::Unclear,
             (_, ErrorKind::Connection | ErrorKind::Timeout) => Self::Outage,
-            (Some(EveryRecord | ReadOnly), _) => Self::Fatal,
             (_, ErrorKind::Request) => Self::Refused,
             (_, ErrorKind::Internal) if !is_of_resource => Self::Refused,
             _ => Self::Fatal,

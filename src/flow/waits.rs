@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::status::StatusBoard;
 use super::{State, about};
-use crate::{Broker, Error, ErrorKind, Result};
+use crate::{Broker, Cause, Error, ErrorKind, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -36,7 +36,7 @@ pub(super) fn may_pass(error: &Error) -> bool {
     matches!(
         error.kind(),
         Connection | Timeout | Overloaded | OutcomeUnknown
-    )
+    ) && error.cause() != Some(Cause::EveryRecord)
 }
 
 pub(super) struct Waits<'a> {

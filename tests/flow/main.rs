@@ -7,6 +7,7 @@ mod folder;
 #[path = "../cli/packing.rs"]
 mod packing;
 
+mod causes;
 mod command;
 mod copies;
 mod cursors;

@@ -1,6 +1,7 @@
 //! The `mysql` adapter against a real server.
 
 mod catalog;
+mod causes;
 mod connecting;
 mod exact;
 mod faults;

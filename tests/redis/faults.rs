@@ -109,7 +109,7 @@ async fn a_multi_cancelled_on_the_wire_does_not_capture_the_next_write() {
     relay.release();
     cache.put("SET k v").await;
     assert_eq!(server.cli(&["GET", "k"]), "v");
-    assert_eq!(client_field(&server, "multi"), "-1");
+    assert_eq!(client_field(&server, "flags"), "N");
 }
 
 #[tokio::test]

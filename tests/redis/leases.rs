@@ -245,8 +245,8 @@ async fn with_reset_always_the_set_up_applies_again() {
     }
     drop(lease);
     let _lease = cache.pool.lease().await.unwrap();
-    let fields = ["id", "db", "name", "multi"].map(|name| client_field(&server, name));
-    assert_eq!(fields, [&id.to_string(), "4", "hook", "-1"]);
+    let fields = ["id", "db", "name", "flags"].map(|name| client_field(&server, name));
+    assert_eq!(fields, [&id.to_string(), "4", "hook", "e"]);
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ mod faults;
 mod leases;
 mod outages;
 mod pooling;
+mod proxy;
 mod read_only;
 mod requests;
 mod tls;

@@ -152,7 +152,8 @@ async fn an_argument_is_one_word_whatever_it_holds() {
 /// The server splits an inline command with the function that `redis-cli` uses.
 #[tokio::test]
 async fn a_command_is_split_as_redis_splits_it() {
-    let server = RedisServer::start();
+    // Valkey takes some lines that Redis refuses.
+    let server = RedisServer::builder().redis_itself().start();
     let cache = Cache::single(server.url()).await;
     let mut random = fastrand::Rng::with_seed(2);
     let parts = [

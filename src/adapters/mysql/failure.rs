@@ -37,33 +37,65 @@ pub(super) fn is_refusal(error: &Failure) -> bool {
     matches!(error, Failure::Server(_)) && !ends_session(error)
 }
 
-/// Tells the state that the server is in from the request's own fault.
+/// Tells the server's state, the data and the statement apart. Most of the server's errors have the
+/// SQLSTATE `HY000` and are no record's fault, so those that are must be listed.
 pub(super) fn classify(error: &Failure) -> (ErrorKind, Option<Cause>) {
     use ErrorKind::{OutcomeUnknown, Overloaded, Request};
     let Failure::Server(report) = error else {
         return (Request, None);
     };
     let (kind, cause) = match report.code {
+        _ if ends_session(error) => return (Request, None),
+
+        // The server's state, which may pass.
         1020 | 3101 => (Overloaded, Cause::SerializationFailure),
-        DEADLOCK => (Overloaded, Cause::Deadlock),
-        1205 | 3572 => (Overloaded, Cause::LockTimeout),
+        DEADLOCK | 1614 | 3058 | 3132 => (Overloaded, Cause::Deadlock),
+        1205 | 1613 | 3133 | 3572 => (Overloaded, Cause::LockTimeout),
         // In MariaDB and in MySQL.
         1969 | 3024 => (Overloaded, Cause::StatementTimeout),
         // It cannot write, as to a full disk.
-        3 | 1021 | 1026 | 1030 | 1114
-        // It is out of memory, locks, threads, statements or transactions, or the user of a quota.
-        | 5 | 1037 | 1041 | 1135 | 1206 | 1226 | 1461 | 1637 => (Overloaded, Cause::Exhausted),
-        // A cluster's node is not ready.
-        1047 => (Overloaded, Cause::Unavailable),
-        // Another session has changed a table's definition meanwhile, or killed the statement.
-        1412 | 1615 | 1317 => return (Overloaded, None),
+        1 | 3 | 1004 | 1021 | 1026 | 1030 | 1114 | 1811 | 1878 | 3019 | 3675
+        // It is out of memory, files, locks, threads, connections, statements or transactions, or
+        // the user of a quota.
+        | 5 | 23 | 1037 | 1040 | 1041 | 1135 | 1203 | 1206 | 1226 | 1461 | 1637 | 3015 | 3044 | 3985 => {
+            (Overloaded, Cause::Exhausted)
+        }
+        // It is offline, or a cluster's node or a federated server is not ready.
+        1047 | 1297 | 1429 | 3032 | 3168 | 3781..=3783 | 6400 => (Overloaded, Cause::Unavailable),
+        // It cannot lock, open or read a file.
+        2 | 1015 | 1016 | 1024 | 1027 | 1810
+        // Another session has changed a table's definition meanwhile, or killed the statement or its lock.
+        | 1412 | 1615 | 1317 | 1689 | 3177 => return (Overloaded, None),
         // One engine failed to commit, and the server goes on with the others and the binary log.
         1180 => return (OutcomeUnknown, None),
-        1792 => (Request, Cause::ReadOnly),
-        // No access to the database or the table, syntax, no such table.
-        1044 | 1142 | 1064 | 1146 => (Request, Cause::EveryRecord),
-        _ if matches!(report.state.get(..2), Some("22" | "23")) => (Request, Cause::ThisRecord),
-        _ => return (Request, None),
+        1105 | 1296 | 1430 | 1815 => (Request, Cause::ServerFault),
+        1036 | 1207 | 1223 | 1792 | 1874 | 1881 | 3989 => (Request, Cause::ReadOnly),
+
+        // `AUTO_INCREMENT` has run out, or a column's name is ambiguous. Their SQLSTATEs are of data.
+        167 | 1052 => (Request, Cause::EveryRecord),
+        // A value is missing, cut short, malformed or too large.
+        1118 | 1153 | 1162 | 1256 | 1258 | 1259 | 1261..=1265 | 1298..=1301 | 1364 | 1366 | 1411
+        | 1423 | 1470 | 1525 | 1713 | 1916..=1922 | 1958 | 1977 | 3751 | 3752 | 3854 | 3988 | 4074
+        // The same of JSON, a geometry or a vector.
+        | 3033..=3043 | 3055 | 3069..=3073 | 3134 | 3142 | 3548 | 3643 | 3905 | 3906 | 3934
+        | 4035..=4040 | 4048..=4050 | 6136..=6138
+        // It fails a check, has no partition, or is given for a generated column.
+        | 1369 | 3819 | 1526 | 1591 | 1748 | 1906 | 3105 => (Request, Cause::ThisRecord),
+        // Fewer records may fit the transaction or the statement.
+        1197 | 1390 | 1705 | 3100 | 3231
+        // Other values may pass: the fields, a subquery's rows, a function's arguments, a pattern,
+        // a comparison, a cascade, or a `SIGNAL`.
+        | 1110 | 1172 | 1210 | 1242 | 1139 | 3684..=3700 | 1267 | 1270 | 1271 | 3064 | 4078 | 4079
+        | 3045..=3051 | 3008 | 1642..=1644 => return (Request, None),
+        _ => match report.state.get(..2).unwrap_or("HY") {
+            "22" | "23" => (Request, Cause::ThisRecord),
+            // The statement, the schema, a privilege, a setting or a damaged table.
+            "08" | "0A" | "0K" | "21" | "24" | "25" | "28" | "2F" | "35" | "3D" | "42" | "HY" | "XA" => {
+                (Request, Cause::EveryRecord)
+            }
+            // A `SIGNAL` with a number of its own.
+            _ => return (Request, None),
+        },
     };
     (kind, Some(cause))
 }
@@ -158,9 +190,8 @@ pub(super) fn of_connect(params: &Params, error: Failure) -> Error {
     let (kind, hint) = match &error {
         Failure::Server(report) => match report.code {
             // The password, the database's grants, the host, the plugin, or the account's state.
-            1044 | 1045 | 1130 | 1251 | 1698 | 1820 | 1862 | 3118 | 3955 | 4150 | 4151 => {
-                (Authentication, "")
-            }
+            1044 | 1045 | 1129 | 1130 | 1251 | 1275 | 1524 | 1698 | 1820 | 1862 | 3118 | 3955
+            | 4150 | 4151 | 6126 | 6127 => (Authentication, ""),
             // No such database, or TLS is required.
             1049 | 1102 | 3159 => (Settings, ""),
             _ => (Connection, ""),

@@ -14,7 +14,7 @@ use super::transact::Scope;
 use super::value;
 use super::zone::Zone;
 use crate::adapter::ReplyWriter;
-use crate::adapters::sql::{refuse_metadata, refused};
+use crate::adapters::sql::{refuse_metadata, refused, wrong_statement};
 use crate::{Columns, ErrorKind, Notation, Record, Request, Result};
 
 const CANNOT_BE_PREPARED: u16 = 1295;
@@ -29,12 +29,12 @@ pub(super) async fn run(
     let effect = Effect::of(request.what());
     match effect {
         Effect::Controls => {
-            return Err(refused(
+            return Err(wrong_statement(
                 "a get or put cannot control a transaction; use a scope or a lease",
             ));
         }
         Effect::Commits if connection.scope != Scope::None => {
-            return Err(refused(
+            return Err(wrong_statement(
                 "the server would commit the scope's transaction before this statement; run it \
                  outside the scope",
             ));
@@ -97,7 +97,7 @@ async fn send(
             if wanted.len() != count {
                 let wanted = wanted.len();
                 let message = format!("the statement has {wanted} `?` for {count} arguments");
-                return Err(refused(message));
+                return Err(wrong_statement(message));
             }
             let convert = |(index, (value, parameter))| {
                 let sent = value::argument(value, parameter, zone);

@@ -24,34 +24,73 @@ pub(super) fn is_refusal(error: &DriverError) -> bool {
     })
 }
 
-/// What a report comes to, if it is the refusal of a request.
+/// What a report comes to, if it is the refusal of a request. One without a cause is of the kind
+/// that other data may not meet, such as a trigger's own exception.
 fn classify(report: &DbError) -> (ErrorKind, Option<Cause>) {
-    use ErrorKind::{Overloaded, Request};
-    // A function or a trigger may run for some records only.
-    let is_outermost = report.where_().is_none();
-    let (kind, cause) = match report.code().code() {
-        "40001" => (Overloaded, Cause::SerializationFailure),
-        "40P01" => (Overloaded, Cause::Deadlock),
-        "55P03" => (Overloaded, Cause::LockTimeout),
-        "57014" => (Overloaded, Cause::StatementTimeout),
-        // Another conflict, or the server's disk, or its link to a foreign server.
-        "40000" | "55006" | "72000" | "58000" | "58030" | "08000" | "08001" | "08003" | "08006" => {
+    use Cause::{EveryRecord, ThisRecord};
+    use ErrorKind::{OutcomeUnknown, Overloaded, Request};
+    let code = report.code().code();
+    let (kind, cause) = match (code.get(..2).unwrap_or(""), code) {
+        // The server's state, which may pass.
+        (_, "40001") => (Overloaded, Cause::SerializationFailure),
+        (_, "40P01") => (Overloaded, Cause::Deadlock),
+        (_, "55P03") => (Overloaded, Cause::LockTimeout),
+        (_, "57014") => (Overloaded, Cause::StatementTimeout),
+        // The statement needs more than a setting such as `temp_file_limit` allows it.
+        (_, "53400") => (Request, EveryRecord),
+        ("53", _) | (_, "HV001") => (Overloaded, Cause::Exhausted),
+        // It gives out no transaction ids until a vacuum has freed some.
+        (_, "54000")
+            if matches!(
+                report.routine(),
+                Some("GetNewTransactionId" | "GetNewMultiXactId")
+            ) =>
+        {
+            (Overloaded, Cause::Exhausted)
+        }
+        (_, "08007" | "40003") => return (OutcomeUnknown, None),
+        (_, "08P01") => (Request, EveryRecord),
+        // An operator, another conflict, the server's disk, or its link to a foreign server.
+        ("08" | "57", _)
+        | (_, "40000" | "55006" | "72000" | "58000" | "58030" | "HV00L" | "HV00M" | "HV00N") => {
             return (Overloaded, None);
         }
-        code if code.starts_with("57") => return (Overloaded, None),
-        code if code.starts_with("53") => (Overloaded, Cause::Exhausted),
-        "25006" if is_outermost => (Request, Cause::ReadOnly),
-        // No index for the key, no such table, no such schema.
-        "42P10" | "42P01" | "3F000" if is_outermost => (Request, Cause::EveryRecord),
-        // Syntax or no such function, in the statement and not in a value.
-        "42601" | "42883" if report.position().is_some() => (Request, Cause::EveryRecord),
+
+        // The data. A sequence that has run out is in their class, but fails any record.
+        (_, "2200H") => (Request, EveryRecord),
+        ("22" | "23" | "27" | "44", _) | (_, "40002") => (Request, ThisRecord),
         // A policy for rows refuses with the code of a missing privilege.
-        "42501" if report.routine() == Some("ExecWithCheckOptions") => (Request, Cause::ThisRecord),
-        "42501" => (Request, Cause::EveryRecord),
-        code if code.starts_with("22") || code.starts_with("23") => (Request, Cause::ThisRecord),
+        (_, "42501") if report.routine() == Some("ExecWithCheckOptions") => (Request, ThisRecord),
+        // A type may refuse its input with the code of any syntax, name or limit.
+        ("0A" | "3F" | "42" | "54" | "XX", _) if is_of_input(report) => (Request, ThisRecord),
+        // So may a function, as `to_tsquery` does. In a statement, these come with a position.
+        (_, "42601" | "42602" | "42622") if report.position().is_none() => return (Request, None),
+        // A value is too large or too deep, or the record's fields are not those to be given.
+        (_, "54000" | "54001" | "42701" | "428C9") => return (Request, None),
+
+        // The statement, the schema, the session or the server's files.
+        (_, "25006") => (Request, Cause::ReadOnly),
+        (_, "XX000") => (Request, Cause::ServerFault),
+        (
+            "03" | "0A" | "0B" | "0F" | "0L" | "0P" | "0Z" | "24" | "25" | "26" | "28" | "2B"
+            | "2D" | "2F" | "34" | "3B" | "3D" | "3F" | "42" | "54" | "55" | "58" | "F0" | "HV"
+            | "XX",
+            _,
+        )
+        | (_, "38001" | "38002" | "38003" | "38004" | "39001" | "39P01" | "39P02" | "39P03") => {
+            (Request, EveryRecord)
+        }
         _ => return (Request, None),
     };
     (kind, Some(cause))
+}
+
+/// Whether the server was converting a parameter, or a column of a `COPY`.
+fn is_of_input(report: &DbError) -> bool {
+    report.where_().is_some_and(|context| {
+        let is_column = |line: &str| line.starts_with("COPY ") && line.contains(", column ");
+        context.contains("portal parameter $") || context.lines().any(is_column)
+    })
 }
 
 pub(super) fn kind_of_refusal(error: &DriverError) -> ErrorKind {
@@ -115,8 +154,10 @@ pub(super) fn of_connect(error: DriverError) -> Error {
     let kind = match (error.as_db_error(), io) {
         (Some(report), _) => match (report.code().code(), report.message()) {
             ("28000" | "28P01" | "42501", _) => ErrorKind::Authentication,
-            // No such database, or wrong `options`.
-            ("3D000" | "42601" | "42704" | "22023" | "55P02", _) => ErrorKind::Settings,
+            // No such database or conversion of its encoding, or wrong `options`.
+            ("3D000" | "0A000" | "42883" | "42602" | "42601" | "42704" | "22023" | "55P02", _) => {
+                ErrorKind::Settings
+            }
             // PgBouncer has one code for everything.
             ("08P01", text) if text.contains("authentication failed") => ErrorKind::Authentication,
             ("08P01", text) if text.starts_with("no such database") => ErrorKind::Settings,
@@ -124,9 +165,6 @@ pub(super) fn of_connect(error: DriverError) -> Error {
             _ => ErrorKind::Connection,
         },
         (None, Some(io)) => tls::refusal(io).unwrap_or(ErrorKind::Connection),
-        // The driver keeps its kinds private. What has a cause of another type is its own verdict
-        // on the exchange of credentials: no password, no channel binding, an unknown method.
-        (None, None) if error.source().is_some() => ErrorKind::Authentication,
         (None, None) => ErrorKind::Connection,
     };
     let ours = Error::new(kind, describe(&error));

@@ -82,7 +82,7 @@ impl Adapter for Postgres {
     const URL_FORMS: &'static [UrlForm] =
         &[UrlForm::Driver, UrlForm::Keywords, UrlForm::LiteralHash];
     const PARAMETERS: &'static [Parameter] = parameters::ALL;
-    const VERSIONS: &'static [Versions] = &[Versions::new("PostgreSQL", "12", "17")];
+    const VERSIONS: &'static [Versions] = &[Versions::new("PostgreSQL", "12", "18")];
 
     type Params = Params;
     type Connection = Connection;

@@ -15,8 +15,10 @@ use super::tokens::tokens;
 use super::value::{self, Argument, Decoder, Raw};
 use crate::adapter::ReplyWriter;
 use crate::adapters::sql::convert::time::Time;
-use crate::adapters::sql::{Quoted, refused};
-use crate::{Columns, Error, ErrorKind, Record, RecordSize, RecordTooLarge, Request, Result};
+use crate::adapters::sql::{Quoted, refused, wrong_statement};
+use crate::{
+    Cause, Columns, Error, ErrorKind, Record, RecordSize, RecordTooLarge, Request, Result,
+};
 
 /// What gets and puts know of a prepared statement whose columns they can decode.
 pub(super) struct Shape {
@@ -100,7 +102,12 @@ pub(super) async fn run(
             NotStarted::Unfit(error) => return Err(error),
             NotStarted::Driver(error) => {
                 let sent = connection.link.executions() != executions;
-                return Err(not_started(connection, error, sent));
+                let error = not_started(connection, error, sent);
+                // Only a statement that is prepared anew can show that it is wrong.
+                return Err(match stale && error.cause() == Some(Cause::EveryRecord) {
+                    true => error.with_cause(Cause::ServerFault),
+                    false => error,
+                });
             }
         }
     }
@@ -108,7 +115,7 @@ pub(super) async fn run(
 
 async fn prepare(connection: &Connection, sql: &str) -> Result<Arc<Prepared>> {
     if sql.contains('\0') {
-        return Err(refused("the statement holds a zero byte"));
+        return Err(wrong_statement("the statement holds a zero byte"));
     }
     let prepared = connection.cache.prepare(connection, sql, &[]).await;
     prepared.map_err(|error| connection.failure(error))
@@ -117,13 +124,13 @@ async fn prepare(connection: &Connection, sql: &str) -> Result<Arc<Prepared>> {
 /// Refuses, before it runs, a statement whose effect or result would be lost.
 async fn examine(connection: &Connection, prepared: &Prepared, sql: &str) -> Result<Shape> {
     if controls_a_transaction(sql) {
-        return Err(refused(
+        return Err(wrong_statement(
             "a get or put cannot begin or end a transaction or a savepoint; use a scope \
              (`Broker::scope`), which does that itself",
         ));
     }
     if connection.cache.pooler && changes_the_session(sql) {
-        return Err(refused(
+        return Err(wrong_statement(
             "this statement changes the session, which behind a transaction pooler is shared \
              with other clients; use a scope, with SET LOCAL for a setting or \
              pg_advisory_xact_lock for a lock, or set `pooler = \"session\"` if the \
@@ -196,7 +203,7 @@ async fn start(
         let (takes, given) = (types.len(), values.len());
         let plural = if takes == 1 { "" } else { "s" };
         let message = format!("the statement takes {takes} argument{plural}, not {given}");
-        return Err(NotStarted::Unfit(refused(message)));
+        return Err(NotStarted::Unfit(wrong_statement(message)));
     }
     let convert = |(number, (value, ty)): (usize, (_, &Type))| {
         Argument::new(value, ty).map_err(|fault| refused(format!("argument ${number}: {fault}")))

@@ -10,8 +10,8 @@ use super::identity::Identity;
 use super::login::Login;
 use super::params::Params;
 use super::session::{Change, Effect, Session};
+use super::tree;
 use super::wire::Wire;
-use super::{transport, tree};
 use crate::adapter::ConnectContext;
 use crate::adapters::demotion::Demotion;
 use crate::{Error, ErrorKind, Result};
@@ -40,8 +40,7 @@ impl Connection {
     pub(super) async fn open(context: &ConnectContext<'_, Params>) -> Result<Self> {
         let (params, demotion) = (context.params(), Demotion::new(context));
         let login = Login::new(params, context.password());
-        let mut wire = Wire::new(transport::open(params).await?);
-        let identity = login.first(&mut wire, &context.factory()).await?;
+        let (wire, identity) = login.first(context).await?;
         Ok(Self {
             wire,
             session: Session::default(),
@@ -57,6 +56,8 @@ impl Connection {
             "a command was abandoned before all of it was sent"
         } else if self.may_be_blocked() {
             "a blocking command was abandoned, and only a close ends it"
+        } else if self.identity.is_behind_strict_proxy {
+            "the proxy has no `RESET`"
         } else if self.session.change == Change::Lasting {
             "a command changed something that `RESET` may not undo"
         } else {

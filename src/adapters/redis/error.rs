@@ -5,6 +5,31 @@ use redis::{RedisError, ServerError};
 use super::tree::Unread;
 use crate::{Cause, Error, ErrorKind};
 
+/// All that twemproxy says when it cannot reach its server, and when it loses it on the way.
+const NOT_FORWARDED: &[&str] = &["Connection refused"];
+const NOT_ANSWERED: &[&str] = &[
+    "Broken pipe",
+    "Connection reset by peer",
+    "Connection timed out",
+    "Host is down",
+    "Network is unreachable",
+    "No route to host",
+    "unknown",
+];
+
+/// How the refusals begin that no other arguments would mend. They have no code of their own.
+const WRONG_COMMAND: &[&str] = &[
+    "unknown command",
+    "unknown subcommand",
+    "Unknown subcommand",
+    "syntax error",
+    "wrong number of arguments",
+    "Error compiling script",
+    "Function not found",
+    "ACL failure in script",
+    "The user executing the script",
+];
+
 /// An error line as the driver's type, fit to be shown.
 pub(super) fn from_server(line: &[u8]) -> ServerError {
     let line = String::from_utf8_lossy(line);
@@ -37,6 +62,10 @@ pub(super) fn code_kind(code: &str, details: Option<&str>) -> ErrorKind {
         ("ERR", text) if text.starts_with("max number of clients") => ErrorKind::Connection,
         // It takes no writes until it has memory, a disk or replicas again.
         ("OOM" | "MISCONF" | "NOREPLICAS", _) => ErrorKind::Overloaded,
+        // It answers a ping, while its cluster lacks a node or moves the key's slot.
+        ("CLUSTERDOWN" | "TRYAGAIN", _) => ErrorKind::Overloaded,
+        ("ERR", text) if NOT_FORWARDED.contains(&text) => ErrorKind::Overloaded,
+        ("ERR", text) if NOT_ANSWERED.contains(&text) => ErrorKind::OutcomeUnknown,
         _ => ErrorKind::Request,
     }
 }
@@ -45,9 +74,16 @@ fn cause(code: &str, details: &str) -> Option<Cause> {
     Some(match code {
         "READONLY" => Cause::ReadOnly,
         "OOM" => Cause::Exhausted,
-        // These have no code of their own.
-        _ if details.starts_with("unknown command") => Cause::EveryRecord,
-        _ if details.contains("no permissions to run the") => Cause::EveryRecord,
+        "CLUSTERDOWN" | "TRYAGAIN" | "NOREPLICAS" => Cause::Unavailable,
+        "ERR" if NOT_FORWARDED.contains(&details) || NOT_ANSWERED.contains(&details) => {
+            Cause::Unavailable
+        }
+        "NOPERM" | "NOSCRIPT" | "NOGROUP" | "CROSSSLOT" | "MOVED" | "ASK" | "REDIRECT" => {
+            Cause::EveryRecord
+        }
+        // A record without fields makes this one too short.
+        _ if details.starts_with("wrong number of arguments for 'xadd'") => return None,
+        "ERR" if WRONG_COMMAND.iter().any(|words| details.starts_with(words)) => Cause::EveryRecord,
         _ => return None,
     })
 }
@@ -86,7 +122,8 @@ pub(super) fn is_outage(error: &ServerError) -> bool {
     let details = error.details().unwrap_or("");
     let has_any = |words: &[&str]| words.iter().any(|word| details.contains(*word));
     match error.code() {
-        "OOM" | "MISCONF" | "NOREPLICAS" | "MASTERDOWN" => true,
+        "OOM" | "MISCONF" | "NOREPLICAS" | "MASTERDOWN" | "CLUSTERDOWN" | "TRYAGAIN" => true,
+        "ERR" if NOT_FORWARDED.contains(&details) => true,
         "LOADING" | "BUSY" => has_any(&["is loading the dataset", "is busy running"]),
         _ => {
             details.starts_with("Error running script")

@@ -15,7 +15,7 @@ use super::{Connection, Redis, command};
 use crate::adapter::{BoxFuture, Condition, Get, Put, ReplyWriter};
 use crate::adapters::text::bad_request;
 use crate::{
-    Body, BoxError, Columns, Error, ErrorKind, Item, Message, Record, Request, Result, Value,
+    Body, BoxError, Cause, Columns, Error, ErrorKind, Item, Message, Record, Request, Result, Value,
 };
 
 /// A body is in memory twice while it is sent.
@@ -64,15 +64,23 @@ async fn exchange(
     }
     let mut command = command::parse(request.what())?;
     check_stands_alone(&command).map_err(bad_request)?;
+    let names_its_key = command.args_iter().len() > 1;
     command::add_arguments(&mut command, request.arguments())?;
     let body = request.take_body();
     let has_body = body.is_some();
     if let Some(body) = body {
         add_body(&mut command, body).await?;
     }
-    let Err(error) = send(connection, &command, has_body, reply).await else {
+    let Err(mut error) = send(connection, &command, has_body, reply).await else {
         return Ok(());
     };
+    // A script's keys may be among the arguments.
+    if names_its_key
+        && error.code() == Some("WRONGTYPE")
+        && Effect::of(&command) != Ok(Effect::Script)
+    {
+        error = error.with_cause(Cause::EveryRecord);
+    }
     // The whole body is at hand, and with it back the request can be repeated.
     if has_body
         && error.kind() == ErrorKind::Connection
@@ -108,7 +116,12 @@ async fn send(
                     "the reply was lost, so the command's outcome is unknown",
                 ),
             };
-            Error::new(kind, format!("{outcome}: {error}")).with_source(RedisError::from(error))
+            let hint = match connection.identity.is_behind_strict_proxy {
+                true => " (as this proxy does at a command that it does not support)",
+                false => "",
+            };
+            Error::new(kind, format!("{outcome}: {error}{hint}"))
+                .with_source(RedisError::from(error))
         }
     };
     Err(error)
@@ -178,7 +191,9 @@ fn refusal(connection: &mut Connection, effect: Effect, line: &[u8]) -> Error {
         message.push_str(" (another node of the cluster has this key; redirects are not followed)");
     }
     let is_read_only = is_read_only(&error);
+    let kind = code_kind(error.code(), error.details());
     let (kind, undone) = match effect {
+        _ if kind == ErrorKind::OutcomeUnknown => (kind, false),
         _ if is_read_only => {
             connection.demotion.found_read_only();
             if error.code() == "UNBLOCKED" {
@@ -195,7 +210,7 @@ fn refusal(connection: &mut Connection, effect: Effect, line: &[u8]) -> Error {
         Effect::Script if is_outage(&error) => (ErrorKind::Overloaded, false),
         // A script chooses its own errors, and keeps the writes that it made before one.
         Effect::Script if error.code() != "NOSCRIPT" => (ErrorKind::Request, false),
-        _ => (code_kind(error.code(), error.details()), true),
+        _ => (kind, true),
     };
     let ours = super::error::reported(kind, message, error.clone().into()).with_retry_safe(undone);
     match is_read_only {

@@ -9,6 +9,8 @@ pub(super) struct Identity {
     pub(super) id: Option<i64>,
     /// The `run_id` of `INFO`, which is new at each start.
     pub(super) run: Option<String>,
+    /// The peer hangs up on a command that it does not support, as twemproxy does on these two.
+    pub(super) is_behind_strict_proxy: bool,
 }
 
 impl Identity {

@@ -1,7 +1,9 @@
 //! The adapter's own commands: those that begin a session, and the ping.
 
+use std::collections::HashMap;
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::slice;
+use std::sync::Mutex;
 
 use redis::{Cmd, ServerError, cmd};
 
@@ -10,9 +12,11 @@ use super::identity::Identity;
 use super::params::{Params, Server};
 use super::resp::{self, Leaf, Token};
 use super::session::is_undone_by_reset;
+use super::transport;
 use super::tree::{self, Unread};
 use super::wire::Wire;
-use crate::adapters::tls;
+use crate::adapter::ConnectContext;
+use crate::adapters::{bad_setting, lock, tls};
 use crate::{Error, ErrorKind, Result, Value};
 
 /// What takes a new or reset connection to the state that its params describe, in one round trip.
@@ -23,10 +27,19 @@ pub(super) struct Login {
     plain_tcp: bool,
 }
 
-/// Whether a pool's server has ever answered a login. Until it has, a connection that was cut
-/// cannot be told from one that a TLS port hung up on.
+/// A pool's factory: what its logins have shown of each host that has ever answered one.
 #[derive(Default)]
-pub(super) struct Answered(AtomicBool);
+struct Peers(Mutex<HashMap<usize, Peer>>);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Peer {
+    /// It answers or refuses the questions about a connection's identity.
+    Answers,
+    /// It did, but the last login was cut.
+    InDoubt,
+    /// It hangs up on them, and drops the answers to all that came with them.
+    StrictProxy,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Step {
@@ -69,33 +82,111 @@ impl Login {
         }
     }
 
-    pub(super) async fn first(&self, wire: &mut Wire, answered: &Answered) -> Result<Identity> {
+    /// Opens a connection and logs in.
+    pub(super) async fn first(
+        &self,
+        context: &ConnectContext<'_, Params>,
+    ) -> Result<(Wire, Identity)> {
+        let (params, peers, host) = (context.params(), context.factory::<Peers>(), context.host());
+        let known = lock(&peers.0).get(&host).copied();
+        let note = |peer| lock(&peers.0).insert(host, peer);
         let questions = [
             cmd("CLIENT").arg("ID").take(),
             cmd("INFO").arg("server").take(),
         ];
-        let outcome = run(wire, &self.steps, &questions).await;
-        let has_answered = answered.0.fetch_or(outcome.is_ok(), Relaxed);
-        let answers = outcome.unwrap_or_else(|error| {
-            let hint = match self.plain_tcp && !has_answered {
-                true => " (if this port speaks TLS, begin the URL with `rediss://`)",
-                false => "",
+        let mut peer = known;
+        loop {
+            let is_behind_strict_proxy = peer == Some(Peer::StrictProxy);
+            let questions = if is_behind_strict_proxy {
+                &[]
+            } else {
+                &questions[..]
             };
-            let kind = tls::refusal(&error).unwrap_or(ErrorKind::Connection);
-            let message = match kind {
-                ErrorKind::Authentication => {
-                    format!("the server wants a client certificate that it trusts: {error}")
+            let mut wire = Wire::new(transport::open(params).await?);
+            let error = match run(&mut wire, &self.steps, questions).await {
+                Ok(answers) => {
+                    note(
+                        peer.filter(|_| is_behind_strict_proxy)
+                            .unwrap_or(Peer::Answers),
+                    );
+                    let answers = answers?;
+                    let info = answers.last().and_then(Value::as_str).unwrap_or("");
+                    let run = info.lines().find_map(|line| line.strip_prefix("run_id:"));
+                    let identity = Identity {
+                        id: answers.first().and_then(Value::as_i64),
+                        run: run.map(str::to_owned),
+                        is_behind_strict_proxy,
+                    };
+                    return Ok((wire, identity));
                 }
-                _ => format!("no answer to the login: {error}{hint}"),
+                Err(error) => error,
             };
-            Err(Error::new(kind, message).with_source(error))
-        })?;
-        let info = answers.last().and_then(Value::as_str).unwrap_or("");
-        let run = info.lines().find_map(|line| line.strip_prefix("run_id:"));
-        Ok(Identity {
-            id: answers.first().and_then(Value::as_i64),
-            run: run.map(str::to_owned),
+            drop(wire);
+            if peer == Some(Peer::Answers) {
+                note(Peer::InDoubt);
+            }
+            peer = match peer {
+                None | Some(Peer::InDoubt) if is_hang_up(&error) => {
+                    self.probe(params, questions, known.is_none()).await?
+                }
+                _ => None,
+            };
+            if peer.is_none() {
+                return Err(self.unanswered(error, known.is_some()));
+            }
+        }
+    }
+
+    /// Finds out what a peer hangs up on, by sending one command at a time. Gives `None` if that
+    /// shows nothing. A server that `is_new` cannot have taken the steps before.
+    async fn probe(
+        &self,
+        params: &Params,
+        questions: &[Cmd],
+        is_new: bool,
+    ) -> Result<Option<Peer>> {
+        let mut wire = Wire::new(transport::open(params).await?);
+        match run(&mut wire, &[(Step::Ping, cmd("PING"))], &[]).await {
+            // A full server says so, and then hangs up on anything.
+            Ok(Err(refusal)) if refusal.code() != Some("NOAUTH") => return Err(refusal),
+            Ok(_) => {}
+            Err(_) => return Ok(None),
+        }
+        for step in &self.steps {
+            match (
+                run(&mut wire, slice::from_ref(step), &[]).await,
+                step.0.setting(),
+            ) {
+                (Ok(outcome), _) => drop(outcome?),
+                (Err(error), Some(setting)) if is_new && is_hang_up(&error) => {
+                    return Err(bad_setting(format!(
+                        "the server answers a ping but hangs up on {setting}, as twemproxy does; \
+                         leave that out of the URL"
+                    )));
+                }
+                (Err(_), _) => return Ok(None),
+            }
+        }
+        Ok(match run(&mut wire, &[], questions).await {
+            Ok(_) => Some(Peer::Answers),
+            Err(error) => is_hang_up(&error).then_some(Peer::StrictProxy),
         })
+    }
+
+    /// Until a server `has_answered`, a cut cannot be told from a TLS port that hangs up.
+    fn unanswered(&self, error: io::Error, has_answered: bool) -> Error {
+        let hint = match self.plain_tcp && !has_answered {
+            true => " (if this port speaks TLS, begin the URL with `rediss://`)",
+            false => "",
+        };
+        let kind = tls::refusal(&error).unwrap_or(ErrorKind::Connection);
+        let message = match kind {
+            ErrorKind::Authentication => {
+                format!("the server wants a client certificate that it trusts: {error}")
+            }
+            _ => format!("no answer to the login: {error}{hint}"),
+        };
+        Error::new(kind, message).with_source(error)
     }
 
     /// `RESET` ends any transaction, and also logs out and goes back to database 0. This fails
@@ -121,6 +212,11 @@ impl Login {
 pub(super) async fn ping(wire: &mut Wire) -> Result<()> {
     let steps = [(Step::Ping, cmd("PING"))];
     run(wire, &steps, &[]).await.unwrap_or_else(lost).map(drop)
+}
+
+fn is_hang_up(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
 }
 
 fn lost<T>(error: io::Error) -> Result<T> {
@@ -169,6 +265,17 @@ async fn run(
 }
 
 impl Step {
+    /// The part of a URL that asks for it.
+    fn setting(self) -> Option<&'static str> {
+        match self {
+            Self::Auth { .. } => Some("a user's name"),
+            Self::Hello => Some("`protocol=3`"),
+            Self::Select(_) => Some("a database's number"),
+            Self::Name => Some("`client_name`"),
+            Self::Reset | Self::Ping => None,
+        }
+    }
+
     /// No message names the user, which may be a password in the wrong place.
     fn refused(self, error: ServerError) -> Error {
         let said = wording(&error);

@@ -160,6 +160,9 @@ impl Adapter for Redis {
         &self,
         connection: &mut Connection,
     ) -> Result<Option<String>, BoxError> {
+        if connection.identity.is_behind_strict_proxy {
+            return Ok(None);
+        }
         let mut info = redis::cmd("INFO");
         let info: String = match info.arg("server").query_async(connection).await {
             Ok(info) => info,

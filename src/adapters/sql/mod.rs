@@ -10,7 +10,7 @@ use std::collections::HashSet;
 pub(crate) use self::fields::{Asked, NULL_IN_KEY, Options, find_column};
 pub(crate) use self::standard::*;
 use crate::adapter::BoxFuture;
-use crate::{BoxError, Error, ErrorKind, Result};
+use crate::{BoxError, Cause, Error, ErrorKind, Result};
 
 /// What the methods of a get, a put, a transaction and a catalog return.
 pub(crate) type Step<'a, T = ()> = BoxFuture<'a, Result<T, BoxError>>;
@@ -64,4 +64,9 @@ pub(crate) fn refuse_metadata(request: &crate::Request) -> Result<()> {
 /// An error that is the request's own fault.
 pub(crate) fn refused(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Request, message)
+}
+
+/// An error that the statement would meet with any arguments.
+pub(crate) fn wrong_statement(message: impl Into<String>) -> Error {
+    refused(message).with_cause(Cause::EveryRecord)
 }

@@ -1,6 +1,9 @@
 //! The driver's errors as ours.
 
-use rusqlite::{ErrorCode, ffi};
+use std::error::Error as _;
+
+use rusqlite::fallible_iterator::FallibleIterator;
+use rusqlite::{Batch, ErrorCode, ffi};
 
 use crate::{Cause, Error, ErrorKind};
 
@@ -10,46 +13,55 @@ pub(super) const LOCKED: &str = "the database stayed locked by another connectio
 
 pub(super) const MOVED: &str = "the database file was moved, replaced or deleted while it was open";
 
-pub(super) fn kind(error: &rusqlite::Error) -> ErrorKind {
+/// What an error comes to. `SQLITE_ERROR` has no cause until [`blame`] has found it.
+fn classify(error: &rusqlite::Error) -> (ErrorKind, Option<Cause>) {
+    use ErrorKind::{Connection, Internal, OutcomeUnknown, Overloaded, Request, Timeout};
     let Some(failure) = error.sqlite_error() else {
-        return ErrorKind::Request;
+        return (Request, None);
     };
-    match failure.code {
-        ErrorCode::DatabaseBusy => ErrorKind::Timeout,
-        ErrorCode::DiskFull | ErrorCode::OutOfMemory | ErrorCode::DatabaseLocked => {
-            ErrorKind::Overloaded
+    let (kind, cause) = match failure.code {
+        // Another connection has written since this transaction began to read.
+        _ if failure.extended_code == ffi::SQLITE_BUSY_SNAPSHOT => {
+            (Timeout, Cause::SerializationFailure)
         }
-        ErrorCode::ReadOnly if has_moved(failure) => ErrorKind::Connection,
-        ErrorCode::DatabaseCorrupt
-        | ErrorCode::NotADatabase
-        | ErrorCode::FileLockingProtocolFailed => ErrorKind::Connection,
+        ErrorCode::DatabaseBusy => (Timeout, Cause::LockTimeout),
+        ErrorCode::DiskFull | ErrorCode::OutOfMemory => (Overloaded, Cause::Exhausted),
+        ErrorCode::DatabaseLocked | ErrorCode::SchemaChanged => return (Overloaded, None),
+        ErrorCode::ReadOnly if has_moved(failure) => (Connection, Cause::Unavailable),
+        ErrorCode::FileLockingProtocolFailed => (Connection, Cause::Unavailable),
         // The commit may have reached the disk before a sync or an unlock failed.
-        ErrorCode::SystemIoFailure => ErrorKind::OutcomeUnknown,
-        ErrorCode::InternalMalfunction | ErrorCode::ApiMisuse => ErrorKind::Internal,
-        _ => ErrorKind::Request,
-    }
+        ErrorCode::SystemIoFailure => (OutcomeUnknown, Cause::Unavailable),
+        ErrorCode::InternalMalfunction | ErrorCode::ApiMisuse => return (Internal, None),
+        ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase => (Connection, Cause::EveryRecord),
+        ErrorCode::ReadOnly => (Request, Cause::ReadOnly),
+        ErrorCode::CannotOpen
+        | ErrorCode::PermissionDenied
+        | ErrorCode::NoLargeFileSupport
+        | ErrorCode::AuthorizationForStatementDenied
+        | ErrorCode::ParameterOutOfRange => (Request, Cause::EveryRecord),
+        ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch => (Request, Cause::ThisRecord),
+        _ => return (Request, None),
+    };
+    (kind, Some(cause))
+}
+
+pub(super) fn kind(error: &rusqlite::Error) -> ErrorKind {
+    classify(error).0
 }
 
 fn has_moved(failure: &ffi::Error) -> bool {
     failure.extended_code == ffi::SQLITE_READONLY_DBMOVED
 }
 
-fn cause(error: &rusqlite::Error) -> Option<Cause> {
-    let failure = error.sqlite_error()?;
-    Some(match failure.code {
-        // Another connection has written since this transaction began to read.
-        _ if failure.extended_code == ffi::SQLITE_BUSY_SNAPSHOT => Cause::SerializationFailure,
-        ErrorCode::DatabaseBusy => Cause::LockTimeout,
-        ErrorCode::DiskFull | ErrorCode::OutOfMemory => Cause::Exhausted,
-        ErrorCode::ReadOnly if !has_moved(failure) => Cause::ReadOnly,
-        ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch => Cause::ThisRecord,
-        // All faults of a statement share one code.
-        _ => {
-            let words = error.to_string();
-            let is_syntax = words.starts_with("near ") && words.contains("syntax error");
-            (is_syntax || words.starts_with("no such table")).then_some(Cause::EveryRecord)?
-        }
-    })
+/// Finds the cause of an error of `sql`. A missing table has the same code as malformed JSON, and a
+/// cached statement meets both only as it runs. But only the first keeps it from being prepared.
+pub(super) fn blame(driver: &rusqlite::Connection, sql: &str, error: Error) -> Error {
+    let failure = (error.source()).and_then(|source| source.downcast_ref::<rusqlite::Error>());
+    let code = failure.and_then(rusqlite::Error::sqlite_error_code);
+    match code == Some(ErrorCode::Unknown) && Batch::new(driver, sql).next().is_err() {
+        true => error.with_cause(Cause::EveryRecord),
+        false => error,
+    }
 }
 
 pub(super) fn convert(error: rusqlite::Error) -> Error {
@@ -79,7 +91,8 @@ pub(super) fn convert(error: rusqlite::Error) -> Error {
         }
         _ => error.to_string(),
     };
-    let ours = Error::new(kind(&error), message).with_cause(cause(&error));
+    let (kind, cause) = classify(&error);
+    let ours = Error::new(kind, message).with_cause(cause);
     let code = error.sqlite_error().map(|failure| failure.extended_code);
     ours.with_optional_code(code).with_source(error)
 }

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use super::column::Column;
 use super::connection::Connection;
 use super::control::{Control, Scoped};
-use super::error::convert;
+use super::error::{blame, convert};
 use super::value::{self, BATCH_BYTES, Cell};
 use crate::adapter::ReplyWriter;
 use crate::adapters::sql::{
@@ -131,7 +131,9 @@ fn store(
                 Some(fitting) => fitting,
                 None => target.prepare(driver, number, record.columns())?,
             };
-            rows += insert.insert(fitting).run(number, record)?;
+            let fitting = insert.insert(fitting);
+            let stored = fitting.run(number, record);
+            rows += stored.map_err(|error| blame(driver, &fitting.sql, error))?;
         }
         if batch.last {
             drop(insert);
@@ -220,7 +222,9 @@ impl<'a> Target<'a> {
             ),
         };
         Ok(Insert {
-            statement: driver.prepare_cached(&sql).map_err(convert)?,
+            statement: (driver.prepare_cached(&sql))
+                .map_err(|error| blame(driver, &sql, convert(error)))?,
+            sql,
             fields: fields.clone(),
             stored,
         })
@@ -230,6 +234,7 @@ impl<'a> Target<'a> {
 /// The statement for records with these fields.
 struct Insert<'a> {
     statement: CachedStatement<'a>,
+    sql: String,
     fields: Columns,
     stored: Vec<Field<'a>>,
 }

@@ -13,12 +13,12 @@ use tokio::sync::mpsc;
 use super::column::{self, Meaning};
 use super::connection::{Connection, WriteTurn};
 use super::control::Control;
-use super::error::convert;
+use super::error::{blame, convert};
 use super::size::{self, ValueLimit};
 use super::value::{self, BATCH_BYTES};
 use crate::adapter::ReplyWriter;
 use crate::adapters::lock;
-use crate::adapters::sql::refused;
+use crate::adapters::sql::{refused, wrong_statement};
 use crate::{Columns, ErrorKind, Record, Request, Result, Value};
 
 /// Rows that come slowly are passed on this often, so that they count as progress.
@@ -133,7 +133,7 @@ pub(super) fn run_script(
 /// SQLite would stop reading at a NUL, and run a `DELETE` without its `WHERE`.
 fn checked(sql: &str) -> Result<String> {
     match sql.contains('\0') {
-        true => Err(refused("the statement holds a NUL character")),
+        true => Err(wrong_statement("the statement holds a NUL character")),
         false => Ok(sql.trim_end_matches([';', ' ', '\t', '\r', '\n']).into()),
     }
 }
@@ -161,16 +161,19 @@ fn with_statement(
     sql: &str,
     work: impl FnOnce(&mut Statement<'_>) -> Result<()>,
 ) -> Result<()> {
+    let unprepared = |error| blame(driver, sql, convert(error));
+    let work =
+        |statement: &mut Statement<'_>| work(statement).map_err(|error| blame(driver, sql, error));
     if !sql.contains(';') {
-        return work(&mut *driver.prepare_cached(sql).map_err(convert)?);
+        return work(&mut *driver.prepare_cached(sql).map_err(unprepared)?);
     }
     // The driver's own check for a second statement recurses once for each that follows.
     let mut statements = Batch::new(driver, sql);
-    let first = statements.next().map_err(convert)?;
+    let first = statements.next().map_err(unprepared)?;
     let mut first = first.ok_or_else(|| convert(rusqlite::Error::Empty))?;
     match statements.next() {
         Ok(None) => work(&mut first),
-        _ => Err(refused(
+        _ => Err(wrong_statement(
             "a get or put runs one statement, and more follows this one; send each by itself",
         )),
     }
@@ -186,21 +189,23 @@ fn bind(statement: &mut Statement<'_>, arguments: &[Value]) -> Result<()> {
         if digits.starts_with(|first: char| first.is_ascii_digit()) {
             let number = digits.parse::<usize>().ok().filter(|number| *number > 0);
             numbers.push(number.ok_or_else(|| {
-                refused("parameters are `$1`, `$2` and so on; to cast one, write `CAST($1 AS …)`")
+                wrong_statement(
+                    "parameters are `$1`, `$2` and so on; to cast one, write `CAST($1 AS …)`",
+                )
             })?);
         }
     }
     if numbers.is_empty() {
         numbers.extend(1..=count);
     } else if numbers.len() < count {
-        return Err(refused(
+        return Err(wrong_statement(
             "the statement mixes `$1` with another kind of parameter; use one kind",
         ));
     }
     let (wanted, given) = (numbers.iter().max().copied().unwrap_or(0), arguments.len());
     if wanted != given {
         let plural = if wanted == 1 { "" } else { "s" };
-        return Err(refused(format!(
+        return Err(wrong_statement(format!(
             "the statement takes {wanted} argument{plural}, but got {given}"
         )));
     }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use crate::process::{Folder, NotReady, Process, Template, on_free_port, program, run};
+use crate::process::{Folder, NotReady, Process, Template, on_free_port, program, program_in, run};
 use crate::{Authority, Identity};
 
 /// The user that URLs name. It is a superuser, and owns the database [`DATABASE`].
@@ -22,6 +22,9 @@ pub const STORED_PASSWORD: &str = match cfg!(debug_assertions) {
 };
 /// The database that URLs name.
 pub const DATABASE: &str = "shop";
+
+/// Names a folder with the programs of another PostgreSQL.
+const PROGRAMS: &str = "TOLLGATE_TEST_POSTGRES_BIN";
 
 /// The URL of a [`PostgresServer`] as reached through `port`, such as a relay's. It has no query.
 pub fn url_at(port: u16) -> String {
@@ -93,7 +96,7 @@ impl PostgresBuilder {
 
 static INITIAL: LazyLock<Template> = LazyLock::new(|| {
     Template::of(|folder| {
-        let mut initdb = folder.command(program("initdb"));
+        let mut initdb = folder.command(program_in(PROGRAMS, "initdb"));
         initdb.args(["-D", "data", "-U", "postgres", "-E", "UTF8"]);
         run(initdb.args(["--no-sync", "--wal-segsize=1"]));
         let setup = format!(
@@ -101,7 +104,7 @@ static INITIAL: LazyLock<Template> = LazyLock::new(|| {
              create database {DATABASE} owner {USER}\n"
         );
         let setup = File::open(folder.write("setup.sql", setup)).expect("the statements");
-        let mut alone = folder.command(program("postgres"));
+        let mut alone = folder.command(program_in(PROGRAMS, "postgres"));
         alone.args(["--single", "-F", "-D", "data", "-c", "exit_on_error=on"]);
         run(alone.arg("postgres").stdin(setup));
     })
@@ -109,12 +112,12 @@ static INITIAL: LazyLock<Template> = LazyLock::new(|| {
 
 /// The one beside the server, since what Debian puts on the `PATH` is a slow wrapper.
 fn client(name: &str) -> PathBuf {
-    let beside = Some(program("postgres").with_file_name(name));
+    let beside = Some(program_in(PROGRAMS, "postgres").with_file_name(name));
     (beside.filter(|path| path.is_file())).unwrap_or_else(|| program(name))
 }
 
 fn launch(folder: &Folder, port: u16) -> Result<Process, NotReady> {
-    let mut command = folder.command(program("postgres"));
+    let mut command = folder.command(program_in(PROGRAMS, "postgres"));
     command.args(["-D", "data", "-p", &port.to_string(), "-k"]);
     command.arg(folder.path());
     Process::spawn(&mut command, &folder.path().join("postgres.log"))

@@ -41,6 +41,11 @@ pub fn program(name: &str) -> PathBuf {
         .unwrap_or_else(|| panic!("`{name}` is not installed; run `scripts/test` to install it"))
 }
 
+/// Finds a program in the folder that this environment variable names, or else as [`program`] does.
+pub(crate) fn program_in(variable: &str, name: &str) -> PathBuf {
+    env::var_os(variable).map_or_else(|| program(name), |folder| Path::new(&folder).join(name))
+}
+
 /// Each `parent/prefix*/bin`, the last by name first.
 fn versioned_bins(parent: &str, prefix: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(parent).into_iter().flatten().flatten();

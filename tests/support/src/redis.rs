@@ -1,9 +1,15 @@
-//! A throw-away Redis.
+//! A throw-away Redis, and a twemproxy to put in front of it.
 
+use std::net::TcpStream;
 use std::path::PathBuf;
 
-use crate::process::{Folder, NotReady, Process, free_port, on_free_port, program, run};
+use crate::process::{
+    Folder, NotReady, Process, free_port, on_free_port, program, program_in, run,
+};
 use crate::{Authority, Identity};
+
+/// Names a folder with another `redis-server` and `redis-cli`, such as Valkey's.
+const PROGRAMS: &str = "TOLLGATE_TEST_REDIS_BIN";
 
 /// A `redis-server` on a free loopback port and a Unix socket, stopped on drop. It saves nothing.
 ///
@@ -27,6 +33,7 @@ pub struct RedisBuilder {
     config: String,
     password: Option<String>,
     tls: bool,
+    is_redis_itself: bool,
 }
 
 impl RedisBuilder {
@@ -50,6 +57,12 @@ impl RedisBuilder {
             .config(&format!("tls-cert-file {:?}", identity.certificate))
             .config(&format!("tls-key-file {:?}", identity.key))
             .config("tls-auth-clients no")
+    }
+
+    /// Runs the system's Redis, even if `TOLLGATE_TEST_REDIS_BIN` names another server.
+    pub fn redis_itself(mut self) -> Self {
+        self.is_redis_itself = true;
+        self
     }
 
     /// Adds a line of `redis.conf`.
@@ -107,7 +120,7 @@ impl RedisServer {
     /// Runs one command with `redis-cli` as the default user, over the Unix socket, and returns
     /// what it printed less the last line break. Each call is a connection in the server's counts.
     pub fn cli(&self, command: &[&str]) -> String {
-        let mut cli = self.folder.command(program("redis-cli"));
+        let mut cli = self.folder.command(program_in(PROGRAMS, "redis-cli"));
         match &self.setup.password {
             Some(password) => cli.env("REDISCLI_AUTH", password),
             None => cli.env_remove("REDISCLI_AUTH"),
@@ -154,11 +167,59 @@ impl RedisServer {
             self.setup.config
         );
         config.extend(self.tls_port.map(|port| format!("tls-port {port}\n")));
-        let mut command = self.folder.command(program("redis-server"));
+        let mut command = self.folder.command(match self.setup.is_redis_itself {
+            true => program("redis-server"),
+            false => program_in(PROGRAMS, "redis-server"),
+        });
         command.arg(self.folder.write("redis.conf", config));
         let process = Process::spawn(&mut command, &self.folder.path().join("redis.log"));
         let ready = |log: &str| log.to_lowercase().contains("ready to accept connections");
         self.process = Some(process.wait_until(ready)?);
         Ok(())
+    }
+}
+
+/// A twemproxy on a free loopback port, stopped on drop.
+pub struct Twemproxy {
+    _process: Process,
+    port: u16,
+    _folder: Folder,
+}
+
+impl Twemproxy {
+    /// Starts one that spreads keys over `servers` and asks for the password of the first, and
+    /// blocks until it is ready.
+    pub fn start(servers: &[&RedisServer]) -> Self {
+        let folder = Folder::new();
+        let mut pool = "  redis: true\n  hash: md5\n  distribution: modula\n".to_owned();
+        let password = servers[0].setup.password.as_ref();
+        pool.extend(password.map(|password| format!("  redis_auth: {password}\n")));
+        pool += "  servers:\n";
+        for (nth, server) in servers.iter().enumerate() {
+            pool += &format!("    - 127.0.0.1:{}:1 shard{nth}\n", server.port);
+        }
+        let (process, port) = on_free_port(|port| {
+            let config = format!("pool:\n  listen: 127.0.0.1:{port}\n{pool}");
+            let mut command = folder.command(program("nutcracker"));
+            command
+                .arg("-c")
+                .arg(folder.write("nutcracker.yml", config));
+            // An empty name for the log is stderr.
+            command.args(["-o", "", "-a", "127.0.0.1", "-s", &free_port().to_string()]);
+            let process = Process::spawn(&mut command, &folder.path().join("nutcracker.log"));
+            // It logs nothing once it listens.
+            let listens = |_: &str| TcpStream::connect(("127.0.0.1", port)).is_ok();
+            Ok((process.wait_until(listens)?, port))
+        });
+        Self {
+            _process: process,
+            port,
+            _folder: folder,
+        }
+    }
+
+    /// Its URL, without credentials.
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
     }
 }

@@ -1,6 +1,6 @@
 -- Removes delivered items by their digests and not by position, so that two runs under one name
 -- cannot remove what neither has delivered.
-local held, delivered = KEYS[1], {}
+local held, delivered = KEYS[2], {}
 for _, digest in ipairs(ARGV) do delivered[digest] = (delivered[digest] or 0) + 1 end
 
 while true do

@@ -39,9 +39,18 @@ impl Commands for Keys {
             purpose: if of.is_preview { "preview" } else { "deliver" },
         };
         Box::pin(async move {
-            for name in [key.name.clone(), key.held.clone()] {
-                key.is_stream = match &get(Request::new("TYPE").arg(name)).await?.bytes().await?[..]
-                {
+            let of_held = [
+                "return redis.call('TYPE', ARGV[1])",
+                "1",
+                &key.name,
+                &key.held,
+            ];
+            let questions = [
+                Request::new("TYPE").arg(key.name.clone()),
+                Request::new("EVAL").args(of_held),
+            ];
+            for question in questions {
+                key.is_stream = match &get(question).await?.bytes().await?[..] {
                     b"none" => continue,
                     b"stream" => true,
                     b"list" if of.group.is_none() => false,
@@ -67,7 +76,8 @@ fn words(command: &str) -> Vec<&str> {
 struct Key {
     is_stream: bool,
     name: String,
-    /// The list in which a list's items wait to be acknowledged.
+    /// The list in which a list's items wait to be acknowledged. A proxy routes by a command's
+    /// first key, so only scripts that name the list first reach it.
     held: String,
     group: String,
     consumer: String,
@@ -109,7 +119,12 @@ impl Consumer for Key {
 
     fn acknowledge(&self, receipts: Vec<String>) -> Request {
         let request = match self.is_stream {
-            false => Request::new("EVAL").args([include_str!("list_done.lua"), "1", &self.held]),
+            false => Request::new("EVAL").args([
+                include_str!("list_done.lua"),
+                "2",
+                &self.name,
+                &self.held,
+            ]),
             true => Request::new("XACK").args([&self.name, &self.group]),
         };
         request.args(receipts)
