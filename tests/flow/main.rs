@@ -33,8 +33,5 @@ mod settings;
 mod steps;
 mod tables;
 mod upsets;
-<<<<<<< HEAD
 mod values;
-=======
 mod writers;
->>>>>>> 416eaac (Deliver what slow writers add, and keep namesakes)
