@@ -1,7 +1,7 @@
 //! The `tollgate` command with one more type: queues in the memory of this process.
 //!
 //! ```text
-//! cargo run --example custom_command -- load memory:shop jobs
+//! cargo run --example custom_command -- load memory:shop jobs --consume
 //! ```
 
 mod memory;

@@ -105,7 +105,8 @@ fn each_subcommand_knows_the_type() {
 }
 
 fn it_is_a_load_target() {
-    let report = Folder::new("").run("load memory:shop jobs --requests 50 --warmup 0s --json");
+    let report =
+        Folder::new("").run("load memory:shop jobs --consume --requests 50 --warmup 0s --json");
     let run = &report[0]["runs"][0];
     assert_eq!([&run["requests"], &run["errors"]], [50, 0], "{run}");
 }

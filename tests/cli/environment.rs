@@ -11,6 +11,7 @@ use crate::folder::{Folder, Ran};
 const WHO: &str = "select current_user || ' ' || current_setting('application_name') as who";
 
 /// Runs with `home` as its home, and with `variables`, which are `NAME=value` between spaces.
+#[must_use]
 fn run(home: &Folder, variables: &str, args: &[&str]) -> Ran {
     let variables = variables.split(' ').filter_map(|one| one.split_once('='));
     let mut command = home.command(args);

@@ -76,11 +76,13 @@ impl Folder {
         command
     }
 
+    #[must_use]
     pub fn run(&self, args: &[&str]) -> Ran {
         Ran::of(&mut self.command(args))
     }
 
     /// Runs with `input` on stdin.
+    #[must_use]
     pub fn feed(&self, args: &[&str], input: impl AsRef<[u8]>) -> Ran {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(input.as_ref()).unwrap();
@@ -89,6 +91,7 @@ impl Folder {
     }
 
     /// Writes a file and puts it into `item`.
+    #[must_use]
     pub fn put(&self, name: &str, contents: impl AsRef<[u8]>) -> Ran {
         self.write(name, contents);
         self.run(&["put", DB, "item", "--from", name])
@@ -107,7 +110,6 @@ impl Folder {
     }
 }
 
-#[must_use]
 pub struct Ran {
     pub status: Option<i32>,
     pub stdout: Vec<u8>,
@@ -115,10 +117,12 @@ pub struct Ran {
 }
 
 impl Ran {
+    #[must_use]
     pub fn of(command: &mut Command) -> Self {
         Self::after(command.spawn().unwrap())
     }
 
+    #[must_use]
     pub fn after(child: Child) -> Self {
         let output: Output = child.wait_with_output().unwrap();
         Self {

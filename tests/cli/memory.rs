@@ -8,6 +8,7 @@ use crate::folder::{Folder, Ran};
 
 const TOO_LARGE: &str = "the record is larger than 64 MiB once it is decoded";
 
+#[must_use]
 fn capped(folder: &Folder, args: &[&str]) -> Ran {
     Ran::of(&mut folder.capped(384, args))
 }

@@ -9,6 +9,7 @@ const INTO_TABLE: [&str; 5] = ["put", DB, "item", "--from", "-"];
 const INTO_FILE: [&str; 5] = ["put", "file:.", "copy", "--from", "-"];
 
 /// Gives how the put ends.
+#[must_use]
 fn pipe(folder: &Folder, mut get: Child, put: &[&str]) -> Ran {
     let ran = Ran::of(folder.command(put).stdin(get.stdout.take().unwrap()));
     get.wait().unwrap();

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::join_all;
-use tollgate::flow::{Destination, Flow, Format, Source};
+use tollgate::flow::{After, Destination, Flow, Format, Source};
 use tollgate::{Notation, Value};
 
 use crate::values::{Databases, TYPES};
@@ -228,6 +228,10 @@ fn is_equal(given: &Value, stored: &Value, (family, declared, _): &Column) -> bo
         Value::Float(float) if float.fract() == 0.0 => canonical(&format!("{float:.0}")),
         other => canonical(&spelled(other)),
     };
+    let held = match (stored, *declared) {
+        (Value::Float(float), "float" | "float4") => Value::Float(f64::from(*float as f32)),
+        _ => stored.clone(),
+    };
     match (given, family) {
         // An empty cell is null where a type has no empty value.
         _ if stored.is_null() => given.is_null() || (one.is_empty() && *family != Family::Bytes),
@@ -239,7 +243,7 @@ fn is_equal(given: &Value, stored: &Value, (family, declared, _): &Column) -> bo
             one.trim_end() == other.trim_end()
         }
         (Value::Text(_) | Value::Bytes(_), Family::Text | Family::Bytes) => false,
-        _ => canonical(&one) == canonical(&other) || exact(given) == exact(stored),
+        _ => canonical(&one) == canonical(&other) || exact(given) == exact(&held),
     }
 }
 
@@ -319,7 +323,9 @@ async fn copy(
         let files = Destination::new("files", format!("{case}/")).format(format);
         all.run(Flow::new(format!("out_{case}"), source, files))
             .await;
-        source = Source::new("files", format!("{case}/*")).settle(Duration::ZERO);
+        source = Source::new("files", format!("{case}/*"))
+            .settle(Duration::ZERO)
+            .after(After::Keep);
     }
     let flow = Flow::new(
         format!("in_{case}"),

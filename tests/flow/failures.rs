@@ -128,12 +128,16 @@ fn promise_9_a_source_is_acknowledged_only_after_the_destination_or_the_failure_
     store.cli(&["SET", "bad", "no list"]);
     rig.go()
         .failed(1, "`failed` cannot take it: store: WRONGTYPE");
-    assert_eq!(rig.files("inbox").len(), 1);
+    assert_eq!((rig.files("inbox").len(), rig.ids().len()), (1, 9));
 
-    rig.take_items();
     store.cli(&["DEL", "bad"]);
-    rig.counts(&[], [10, 9, 1]).failed(1, "line 8");
-    assert!(rig.files("inbox").is_empty());
+    let ran = rig.go();
+    ran.failed(1, "line 8");
+    assert_eq!(
+        ran.text(),
+        "import: 10 read, 0 delivered, 1 failed, 9 dropped\n"
+    );
+    assert_eq!((rig.files("inbox").len(), rig.ids().len()), (0, 9));
     rig.counts(&["--replay"], [1, 0, 1])
         .failed(1, "the replay ends here");
     rig.sql("drop table item");

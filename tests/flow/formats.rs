@@ -45,6 +45,17 @@ fn a_workbook_s_bad_row_is_replayed_with_its_numbers_as_they_were() {
     assert_eq!(stock, "{\"typed\":1.234,\"written\":1200.0}\n");
 }
 
+#[test]
+fn a_replay_does_not_guess_at_a_number_that_its_file_left_in_doubt() {
+    let rig = Rig::new();
+    rig.sql("create table stock (a real, b real)");
+    rig.drop_in("a.csv", "a,b\n\"1,5\",2\n2.5,3\n1.200,4.5\n");
+    rig.flow(&[FROM, &TO.replace("item", "stock"), FAILED]);
+    rig.counts(&[], [3, 2, 1])
+        .failed(1, "may set off thousands");
+    (rig.counts(&["--replay"], [1, 0, 1])).failed(1, "may set off thousands");
+}
+
 #[tokio::test]
 async fn options_go_by_the_type_that_a_column_has_when_its_file_arrives() {
     let rig = Rig::new();

@@ -9,9 +9,9 @@ mod packing;
 
 mod causes;
 mod command;
+mod consuming;
 mod copies;
 mod cursors;
-mod consuming;
 mod destinations;
 mod dialect;
 mod failures;

@@ -11,6 +11,7 @@ const TO_ID: &str = r#"to = { resource = "orders", what = "item", fields = ["id"
 /// Without it, a slow machine would close each batch before it is large.
 const PATIENT: &str = r#"batch_time = "1m""#;
 
+#[must_use]
 fn capped(rig: &Rig, mib: usize, lines: &[&str]) -> Ran {
     rig.flow(&[lines, &[PATIENT]].concat());
     Ran::of(&mut rig.capped(mib, &["run"]))

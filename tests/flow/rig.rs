@@ -80,6 +80,7 @@ impl Rig {
         fs::rename(self.path("arriving"), self.path("inbox").join(name)).unwrap();
     }
 
+    #[must_use]
     pub fn go(&self) -> Ran {
         self.run(&["run"])
     }

@@ -53,7 +53,7 @@ fn a_mistake_in_the_file_is_reported_with_its_line_by_run_and_by_check() {
             "line 8: `after` must be \"delete\"",
         ),
         (
-            &[&with(FROM, "format = 'xlsx'"), TO],
+            &[&with(FROM, "format = 'parquet'"), TO],
             "line 8: `format` must be \"csv\"",
         ),
         (&[&with(FROM, "encoding = 'klingon'"), TO], "line 8: "),

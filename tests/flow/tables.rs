@@ -105,8 +105,10 @@ fn an_outbox_s_rows_are_deleted_once_delivered_and_never_by_a_key_that_is_not_un
         ]);
         rig.go().failed(2, "`price` is not unique");
         assert_eq!(left(), 2);
-        rig.flow(&[OUTBOX, TO]).counts(&[], [2, 2, 0]).done();
-        assert_eq!(left(), 0);
+        // One of the two was delivered before its delete failed.
+        let counts = rig.flow(&[OUTBOX, TO]).go().done();
+        assert_eq!(counts, "import: 2 read, 1 delivered, 0 failed, 1 dropped\n");
+        assert_eq!((rig.ids(), left()), (ids(1..=5), 0));
     });
 }
 

@@ -61,8 +61,13 @@ async fn a_refused_put_says_whether_one_record_or_all_are_at_fault() {
         .put(Request::new("item").body(ids.to_vec()))
         .await
         .unwrap_err();
-    assert_eq!(facts(&error), (Some(Cause::ThisRecord), Some("22P02")));
+    assert_eq!(facts(&error), (Some(Cause::ThisRecord), None));
     assert_eq!((error.records(), error.column()), (Some(2..=2), Some("id")));
+    database.sql("alter table item add check (id > 0)").await;
+    let ids = [1, -1].map(|id| tollgate::Record::new().with("id", id));
+    let put = db.put(Request::new("item").body(ids.to_vec()));
+    let error = put.await.unwrap_err();
+    assert_eq!(facts(&error), (Some(Cause::ThisRecord), Some("23514")));
     let error = db.put("delete from nothing").await.unwrap_err();
     assert_eq!(facts(&error), (Some(Cause::EveryRecord), Some("42P01")));
 }

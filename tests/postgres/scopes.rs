@@ -256,7 +256,7 @@ async fn a_bad_argument_of_a_cached_statement_is_reported_as_itself() {
     let mut scope = db.broker.scope();
     scope.put("db", insert(1)).await.unwrap();
     let error = scope.put("db", insert("many")).await.unwrap_err();
-    assert_says(&error, ErrorKind::Request, "argument $1: invalid input");
+    assert_says(&error, ErrorKind::Request, "argument $1: expected a number");
 }
 
 #[tokio::test]

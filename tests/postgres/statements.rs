@@ -51,14 +51,14 @@ async fn a_refused_request_names_its_cause_and_keeps_the_connection() {
             "Key (id)=(1) already exists",
         ),
         (one(), "takes 2 arguments, not 1"),
-        (one().arg("two"), "argument $2: invalid input syntax"),
+        (one().arg("two"), "argument $2: expected a number"),
         (
-            one().arg("\0"),
-            "argument $2: PostgreSQL's text cannot hold a zero",
+            Request::new("select $1::text").arg("\0"),
+            "argument $1: PostgreSQL's text cannot hold a zero",
         ),
         (
             one().arg(vec![Value::Null]),
-            "a list does not fit the type `int4`",
+            "argument $2: a list or record fits only",
         ),
         (
             Request::new("select 1").key(["id"]),

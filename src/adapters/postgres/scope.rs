@@ -101,7 +101,7 @@ impl Connection {
             Ok(()) => Err(refused(
                 "the server rolled the transaction back, because a statement in it had failed",
             )),
-            Err(error) if is_refusal(&error) || self.link.executions() == executions => {
+            Err(error) if is_refusal(&error) || !self.link.has_sent_since(executions) => {
                 Err(self.failure(error))
             }
             Err(error) => Err(self.lost(ErrorKind::OutcomeUnknown, error)),

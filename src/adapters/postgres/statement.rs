@@ -101,7 +101,7 @@ pub(super) async fn run(
             NotStarted::Driver(_) if stale && can_retreat => Box::pin(connection.retreat()).await?,
             NotStarted::Unfit(error) => return Err(error),
             NotStarted::Driver(error) => {
-                let sent = connection.link.executions() != executions;
+                let sent = connection.link.has_sent_since(executions);
                 let error = not_started(connection, error, sent);
                 // Only a statement that is prepared anew can show that it is wrong.
                 return Err(match stale && error.cause() == Some(Cause::EveryRecord) {

@@ -18,7 +18,7 @@ use super::running::guarded;
 use super::sink::Sink;
 use super::waits::{Halt, may_pass};
 use super::worker::Worker;
-use super::{Counts, Decision, Next, Output, Parcel, Put, Step, about, refused, scope_of};
+use super::{Counts, Decision, Next, Parcel, Put, Step, about, refused, scope_of};
 use crate::{Reply, Result, Scope};
 
 /// Freeing this many parcels takes long enough for the destination not to wait for it.

@@ -11,6 +11,9 @@ use crate::adapters::sql::convert::time::{Clock, Date, Time};
 /// The character set of everything that is not text.
 const BINARY: u16 = 63;
 
+/// The decimals of a float whose type fixes none.
+const ANY_DECIMALS: u8 = 31;
+
 pub(crate) fn decode(cell: Cell, column: &Column, zone: Zone) -> Value {
     let ty = column.column_type();
     match cell {
@@ -19,6 +22,11 @@ pub(crate) fn decode(cell: Cell, column: &Column, zone: Zone) -> Value {
         Cell::UInt(number) => number.into(),
         // By its shortest digits, so that 0.1 is 0.1.
         Cell::Float(number) => Value::Float(number.to_string().parse().unwrap_or(number.into())),
+        // The server's own rounding leaves -0.01 as -0.010000000000000009, and prints it as -0.01.
+        Cell::Double(number) if column.decimals() < ANY_DECIMALS => {
+            let printed = format!("{number:.*}", column.decimals().into());
+            Value::Float(printed.parse().unwrap_or(number))
+        }
         Cell::Double(number) => number.into(),
         Cell::Date(year, month, day, hour, minute, second, micros) => {
             let has_clock = !matches!(ty, MYSQL_TYPE_DATE | MYSQL_TYPE_NEWDATE);

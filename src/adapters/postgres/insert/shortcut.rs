@@ -115,7 +115,7 @@ async fn insert(
         Ok(rows) => rows,
         Err(error) if may_be_stale(&error) => return stale(),
         Err(error) => {
-            let sent = connection.link.executions() != executions;
+            let sent = connection.link.has_sent_since(executions);
             return Err(not_started(connection, error, sent));
         }
     });

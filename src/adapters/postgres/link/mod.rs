@@ -348,9 +348,14 @@ impl Link {
         self.canceller.backend.key.0
     }
 
-    /// How many requests that can take effect may have reached the server.
+    /// How many requests that can take effect the driver has made.
     pub(super) fn executions(&self) -> u64 {
         lock(&self.pump.wire).session.executions
+    }
+
+    /// See [`Wire::has_sent_since`].
+    pub(super) fn has_sent_since(&self, executions: u64) -> bool {
+        lock(&self.pump.wire).has_sent_since(executions)
     }
 
     /// Fails every request from now on.

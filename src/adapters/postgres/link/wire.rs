@@ -28,6 +28,8 @@ pub(super) struct Wire {
     pub(super) names: Names,
     /// Whole messages that the socket has yet to take.
     pub(super) unsent: BytesMut,
+    /// The session's count of executions when the socket last took anything.
+    executions_written: u64,
     /// What the login has left, or was read while the cleaner expected answers, and has not been dealt out.
     unsorted: BytesMut,
     /// Follows what goes to the driver.
@@ -57,6 +59,7 @@ impl Wire {
             cleaner: None,
             names: Names::new(),
             unsent: BytesMut::new(),
+            executions_written: 0,
             unsorted: unread,
             incoming: Splitter::default(),
             largest_message: usize::MAX,
@@ -75,6 +78,11 @@ impl Wire {
             (Condition::Clean, usage) => usage,
             (condition, _) => condition,
         }
+    }
+
+    /// Whether a request may have reached the server since the session had this many executions.
+    pub(super) fn has_sent_since(&self, executions: u64) -> bool {
+        self.session.executions.min(self.executions_written) > executions
     }
 
     /// Notes bytes that go to the driver.
@@ -182,6 +190,7 @@ impl Wire {
                 all if all == self.unsent.len() && !is_large => self.unsent.clear(),
                 written => self.unsent.advance(written),
             }
+            self.executions_written = self.session.executions;
         }
         if is_large {
             frame::release(&mut self.unsent);

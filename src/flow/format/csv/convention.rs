@@ -57,7 +57,8 @@ impl Convention {
             Shown::by(cells.map(|cell| as_number(cell)))
         });
         let mut usual = elsewhere.map(Shown::only);
-        if !doubts_points && !elsewhere.iter().any(|shown| shown.0[COMMA]) {
+        let has_rows = columns.iter().any(|(_, cells)| !cells.is_empty());
+        if has_rows && !doubts_points && !elsewhere.iter().any(|shown| shown.0[COMMA]) {
             usual[POINT] = Some(POINT);
         }
         let convention = |(kind, cells): &(Kind, Vec<&str>)| {

@@ -24,8 +24,11 @@ pub(super) struct Dialect {
 impl Dialect {
     /// `lines` are those of `window`, from the header on.
     fn of(mut lines: &[&str], window: &str, delimiter: u8, options: &Options) -> Self {
-        // The last may then be cut, even within a number.
-        if window.len() + char::MAX.len_utf8() > BYTES {
+        if options.is_kept {
+            // Its own cells must not settle what the rows of its file left in doubt.
+            lines = &[];
+        } else if window.len() + char::MAX.len_utf8() > BYTES {
+            // The last may then be cut, even within a number.
             lines = &lines[..lines.len().saturating_sub(1)];
         }
         let row = |line: &&str| Vec::from_iter(cells(line, delimiter.into()).map(str::to_owned));
