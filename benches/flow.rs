@@ -60,6 +60,20 @@ impl<'a> Load<'a> {
         load
     }
 
+    /// The same rows in files of ten.
+    fn in_files(server: &'a PostgresServer, files: u64) -> Self {
+        let load = Self::new(server, files * 10);
+        let inbox = load.folder.path().join("inbox");
+        let all = fs::read_to_string(inbox.join("rows.csv")).unwrap();
+        fs::remove_file(inbox.join("rows.csv")).unwrap();
+        let lines = Vec::from_iter(all.split_inclusive('\n'));
+        for (nth, rows) in lines[1..].chunks(10).enumerate() {
+            let file = lines[0].to_owned() + &rows.concat();
+            fs::write(inbox.join(format!("{nth:07}.csv")), file).unwrap();
+        }
+        load
+    }
+
     fn psql(&self, command: &str) -> Command {
         let mut psql = Command::new(program("psql"));
         psql.args(["-Xq", &self.server.url(), "-c", command]);
@@ -71,7 +85,7 @@ impl<'a> Load<'a> {
         self.measure(self.psql("\\copy purchase from 'inbox/rows.csv' csv header"))
     }
 
-    fn by_flow(&self, (_, flow, to): Scenario) -> Run {
+    fn by_flow(&self, (_, flow, to): Scenario, after: &str) -> Run {
         let (folder, url) = (self.folder.path(), self.server.url());
         let settings = format!(
             r#"
@@ -79,7 +93,7 @@ impl<'a> Load<'a> {
             resources.shop.url = "{url}"
 
             [flows.import]
-            from = {{ resource = "inbox", what = "*.csv", after = "keep", settle = "0s" }}
+            from = {{ resource = "inbox", what = "*.csv", after = "{after}", settle = "0s" }}
             to = {{ resource = "shop", what = "purchase"{to} }}
             {flow}
             "#,
@@ -88,7 +102,9 @@ impl<'a> Load<'a> {
         fs::write(folder.join("tollgate.toml"), settings).unwrap();
         let places = TempDir::new_in(folder).unwrap();
         let mut tollgate = Command::new(env!("CARGO_BIN_EXE_tollgate"));
-        tollgate.args(["run", "--data"]).arg(places.path());
+        tollgate
+            .args(["run", "--start-over", "--data"])
+            .arg(places.path());
         tollgate.current_dir(folder);
         self.measure(tollgate)
     }
@@ -132,7 +148,7 @@ fn speed(million: &Load<'_>, scenarios: &[Scenario], options: &Options) {
         let Some(scenario) = scenarios.get(at) else {
             return million.by_psql().seconds;
         };
-        let run = million.by_flow(*scenario);
+        let run = million.by_flow(*scenario, "keep");
         peaks[at] = peaks[at].max(run.mib);
         run.seconds
     });
@@ -156,20 +172,25 @@ fn speed(million: &Load<'_>, scenarios: &[Scenario], options: &Options) {
     }
 }
 
-fn memory(million: &Load<'_>, options: &Options) {
-    let loads = [million, &Load::new(million.server, 10 * MILLION)];
-    let [one, ten] = loads.map(|load| load.by_flow(SCENARIOS[0]).mib);
+/// Time and memory for a load, and for ten times as much.
+fn growth(name: &str, loads: [&Load<'_>; 2], after: &str, options: &Options) {
+    let runs = loads.map(|load| load.by_flow(SCENARIOS[0], after));
+    let (seconds, mib) = (
+        runs.each_ref().map(|run| run.seconds),
+        runs.map(|run| run.mib),
+    );
     match options.json {
-        true => println!("{}", json!({"scenario": "memory", "mib": [one, ten]})),
-        false => {
-            println!("\nMiB at the peak: {one:.1} for a million rows, {ten:.1} for ten million")
-        }
+        true => println!(
+            "{}",
+            json!({"scenario": name, "seconds": seconds, "mib": mib})
+        ),
+        false => println!("\n`{name}`, and ten times that: {seconds:.2?} s, {mib:.1?} MiB"),
     }
 }
 
 fn main() {
     let mut names = Vec::from(SCENARIOS.map(|(name, ..)| name));
-    names.push("memory");
+    names.extend(["rows", "files"]);
     let options = Options::parse(&names, 5);
     // The server's own defaults, in place of those for tests.
     let builder = PostgresServer::builder().config("fsync = on");
@@ -181,7 +202,12 @@ fn main() {
     if !scenarios.is_empty() {
         speed(&million, &scenarios, &options);
     }
-    if options.wants("memory") {
-        memory(&million, &options);
+    if options.wants("rows") {
+        let ten = Load::new(&server, 10 * MILLION);
+        growth("rows", [&million, &ten], "keep", &options);
+    }
+    if options.wants("files") {
+        let [few, many] = [2000, 20_000].map(|files| Load::in_files(&server, files));
+        growth("files", [&few, &many], "delete", &options);
     }
 }

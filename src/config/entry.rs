@@ -33,7 +33,6 @@ impl Fault {
             line if line.starts_with("```") => "; remove the code fence",
             line if line.contains(['\u{a0}', '\u{202f}']) => "; the line has a no-break space",
             line if line.contains(['“', '”', '‘', '’']) => "; the line has a curly quote",
-            line if line.contains('\r') => "; save it with Unix or Windows line ends",
             _ => "",
         };
         Self::new(line, format!("not valid TOML: {}{hint}", error.message()))

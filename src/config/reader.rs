@@ -108,6 +108,7 @@ impl Reader {
     }
 
     fn config(self, text: &str, folder: &Path) -> Result<Config, Fault> {
+        let text = &*as_meant(text);
         let lines = Lines::of(text);
         let root = DeTable::parse(text).map_err(|error| Fault::of_syntax(text, &error))?;
         let entries = lines.entries(root.get_ref());
@@ -217,5 +218,18 @@ impl Config {
             }
         }
         Ok(())
+    }
+}
+
+/// Without a Markdown fence around it, and with LF for a lone CR. Each line keeps its number.
+fn as_meant(text: &str) -> String {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let inner = text
+        .trim()
+        .strip_prefix("```")
+        .and_then(|rest| rest.strip_suffix("```"));
+    match inner {
+        Some(inner) => format!("{}#{inner}", &text[..text.len() - text.trim_start().len()]),
+        None => text,
     }
 }

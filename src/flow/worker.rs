@@ -14,7 +14,7 @@ use super::status::StatusBoard;
 use super::waits::{Halt, Waits, may_pass};
 use super::{Flow, Next, Parcel, Quiet, State, Step, about, refused, scope_of, wrong};
 use crate::adapter::Model;
-use crate::{Broker, Result};
+use crate::{Broker, Cause, Result};
 
 /// How often an empty source is asked again while a batch is open.
 const TOPPING_UP: Duration = Duration::from_millis(25);
@@ -196,7 +196,10 @@ impl<'a, S: Step> Worker<'a, S> {
     /// The next batch, or `None` if the source is empty.
     async fn fill(&mut self) -> Result<Option<Batch<'a>>, Halt> {
         let fresh = |worker: &Self| Batch::new(worker.flow, worker.plan, worker.plan.batch);
-        let mut batch = fresh(self);
+        let (mut batch, mut tries) = (fresh(self), 1..self.flow.attempts);
+        let mut may_pass = |error: &crate::Error| {
+            may_pass(error) || (error.cause() == Some(Cause::ServerFault) && tries.next().is_some())
+        };
         loop {
             let supply = match self.source.fetch(&mut batch).await {
                 Ok(supply) => supply,

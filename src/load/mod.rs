@@ -48,6 +48,9 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     let target = Target::new(&args, settings).await?;
     let load = load(&args, &target)?;
     let work = Arc::new(Work::new(&args, target.names.len())?);
+    if !args.consume {
+        target.refuse_consuming(&work).await?;
+    }
     let page = args.html.as_deref().map(html::File::reserve).transpose()?;
     let runner = Runner::new(work.clone(), load, args.warmup);
     if let Some(address) = &args.metrics {

@@ -9,6 +9,7 @@ use super::fault::{Plan, Relay};
 use super::report::figures::counted;
 use super::run::{Mode, ceiling};
 use super::started::Started;
+use super::work::Work;
 use crate::config::Config;
 use crate::shell::target::{frugal, held_back, rehearse, resource};
 use crate::shell::{Failure, Settings, printable};
@@ -74,28 +75,39 @@ impl Target {
             ceiling: usize::MAX,
         };
         let first = args.sweep.as_ref().map_or(Mode::Pooled, |_| Mode::Sized(1));
-        let get =
-            (args.what.as_deref().or(args.each.as_deref())).filter(|_| !args.put && !args.consume);
         // The adapters judge each URL as it was written, before a relay takes it apart.
         let stats = rehearse(&target.config, async |broker| {
             for name in &target.names {
                 let resource = held_back(target.resource(name, first, None)?);
                 (broker.add(name, resource).await).map_err(|error| target.locate(error))?;
-                if let Some(what) = get
-                    && broker.consumes(name, what.into()).await?
-                {
-                    let whom = target.whom(name);
-                    return Err(Failure::usage(format!(
-                        "each of these gets may take data away from {whom}, and the load would \
-                         throw it away; give --consume to allow that"
-                    )));
-                }
             }
             Ok(broker.stats())
         });
         let stats = stats.await?;
         target.ceiling = ceiling(stats.pools(), &stats.budgets);
         Ok(target)
+    }
+
+    /// Refuses gets that take data away, since the load would throw that away.
+    pub(super) async fn refuse_consuming(&self, work: &Work) -> Result<(), Failure> {
+        rehearse(&self.config, async |broker| {
+            for name in self.names.iter().filter(|_| work.is_get()) {
+                let resource = self.resource(name, Mode::Sized(1), None)?;
+                broker
+                    .add(name, resource.metrics_label("rehearsal"))
+                    .await?;
+                if work.consumes(broker, name).await? {
+                    let whom = self.whom(name);
+                    return Err(Failure::usage(format!(
+                        "each of these gets may take data away from {whom}, and the load would \
+                         throw it away; give --consume to allow that"
+                    )));
+                }
+                broker.reset(name).await?;
+            }
+            Ok(())
+        })
+        .await
     }
 
     pub(super) fn is_temporary(&self) -> bool {

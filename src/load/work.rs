@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use super::spread::Spread;
 use super::{Args, arguments};
+use crate::adapter::Model;
 use crate::shell::Failure;
-use crate::{Broker, Request, Value};
+use crate::{Broker, ErrorKind, Request, TransactionLevel, Value};
+
+const LONGEST_TRY: Duration = Duration::from_secs(2);
 
 pub(super) struct Work {
     action: Action,
@@ -50,6 +53,35 @@ impl Work {
             Action::Get(_) => "Gets",
             Action::Put(_) => "Puts",
         }
+    }
+
+    pub(super) fn is_get(&self) -> bool {
+        matches!(self.action, Action::Get(_))
+    }
+
+    /// Whether it is a get that takes data away. Only a try that is rolled back shows what a
+    /// function does.
+    pub(super) async fn consumes(&self, broker: &Broker, target: &str) -> crate::Result<bool> {
+        let Action::Get(what) = self.action else {
+            return Ok(false);
+        };
+        if broker.consumes(target, Request::new(what)).await? {
+            return Ok(true);
+        }
+        let is_sql = matches!(broker.describe(target).await?.model, Model::Tables(_));
+        let level = broker.transaction_level(target).await?;
+        if !is_sql || !what.contains('(') || level == TransactionLevel::None {
+            return Ok(false);
+        }
+        let request = Request::new(what).args(self.arguments[0].iter().cloned());
+        let mut scope = broker.scope();
+        let tried = async {
+            let mut reply = scope.get(target, request.preview()).await?;
+            while reply.next().await.transpose()?.is_some() {}
+            Ok::<_, crate::Error>(())
+        };
+        let tried = tokio::time::timeout(LONGEST_TRY, tried).await;
+        Ok(matches!(tried, Ok(Err(error)) if error.kind() == ErrorKind::Unsupported))
     }
 
     /// Makes the `nth` request and reads its reply to the end.

@@ -4,6 +4,7 @@ use tollgate_test_support::mysql::MySqlServer;
 use tollgate_test_support::postgres::PostgresServer;
 
 use crate::folder::{DB, Folder};
+use crate::packing::{parts, zip};
 
 fn assert_options_go_by_column(url: &str, time: &str) {
     let folder = Folder::new();
@@ -83,4 +84,46 @@ fn a_cell_that_nothing_settles_is_refused_with_the_option_that_would() {
         folder.put("a.csv", file).failed(1, cause);
     }
     assert_eq!(folder.items(), "");
+}
+
+#[test]
+fn no_number_is_read_a_thousand_times_too_large_or_too_small() {
+    let folder = Folder::with_table("n integer, v real");
+    folder
+        .put("a.csv", "n\n1.000\n12.000\n950")
+        .failed(1, "may set off thousands");
+    folder.write("a.csv", "v\n234.567\n1234.567");
+    let put = ["put", DB, "item", "--from", "a.csv", "--decimal", ","];
+    folder
+        .run(&put)
+        .failed(1, "`1234.567` has the decimal mark \".\"");
+    folder.put("a.csv", "n\n12.000\n0.000\n3.0").done();
+    let sum = folder
+        .run(&["get", DB, "select sum(n) as n from item"])
+        .done();
+    assert_eq!(sum, "{\"n\":15}\n");
+}
+
+#[test]
+fn a_code_fence_around_json_is_skipped() {
+    let folder = Folder::with_table("n integer");
+    folder.put("a.json", "```json\n[{\"n\":1}]\n```\n").done();
+    folder.put("a.jsonl", "```\n{\"n\":2}\n```").done();
+    assert_eq!(folder.items(), "{\"n\":1}\n{\"n\":2}\n");
+}
+
+#[test]
+fn a_formula_s_zero_is_no_result_in_a_workbook_that_was_never_calculated() {
+    let folder = Folder::with_table("n integer");
+    let book = |settings: &str| {
+        let mut parts = parts(&[("May", "n\n=1+1")]);
+        for (_, xml) in &mut parts {
+            *xml = (xml.replace("<v></v>", "<v>0</v>"))
+                .replace("</workbook>", &format!("<calcPr {settings}/></workbook>"));
+        }
+        zip(&parts)
+    };
+    (folder.put("a.xlsx", book("fullCalcOnLoad=\"1\""))).failed(1, "has no saved result");
+    folder.put("a.xlsx", book("")).done();
+    assert_eq!(folder.items(), "{\"n\":0}\n");
 }

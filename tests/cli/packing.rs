@@ -33,6 +33,11 @@ pub fn zip(files: &[(impl AsRef<str>, impl AsRef<[u8]>)]) -> Vec<u8> {
 /// Each sheet is a name, and lines of cells between bars. A cell is a number, `number@style`,
 /// `TRUE`, `=formula`, or text, which may follow an apostrophe.
 pub fn workbook(sheets: &[(&str, &str)]) -> Vec<u8> {
+    zip(&parts(sheets))
+}
+
+/// The files of that workbook, by their names.
+pub fn parts(sheets: &[(&str, &str)]) -> Vec<(String, String)> {
     let link = |id: &str, kind: &str, target: &str| {
         format!(r#"<Relationship Id="{id}" Type="{LINKS}/{kind}" Target="{target}"/>"#)
     };
@@ -64,7 +69,7 @@ pub fn workbook(sheets: &[(&str, &str)]) -> Vec<u8> {
         ),
     ];
     files.extend(parts.map(|(name, xml)| (name.to_owned(), xml)));
-    zip(&files)
+    files
 }
 
 fn cell(text: &str) -> String {

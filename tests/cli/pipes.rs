@@ -30,6 +30,8 @@ fn a_get_that_fails_far_down_stores_nothing() {
     for name in ["a.jsonl", "a.json"] {
         folder.put(name, &saved).failed(1, cause);
     }
+    let as_bytes = ["put", "file:.", "copy", "--from", "a.jsonl"];
+    folder.run(&as_bytes).failed(1, "wrote to a.jsonl failed");
     assert_eq!(folder.items(), "");
     assert!(!folder.path().join("copy").exists());
 }

@@ -148,10 +148,11 @@ async fn a_file_that_is_not_toml_has_its_line_and_cause() {
     assert_refusals(&[
         ("~max = 1\nmax = 2", 4, "duplicate key"),
         ("~wait_timeout = 5s", 3, "not valid TOML"),
-        ("[defaults]\rmax = 1", 1, "carriage return"),
+        ("[defaults]\rmax = -1", 2, "`max`"),
         ("~max\u{a0}= 1", 3, "no-break space"),
         ("~reset = “always”", 3, "curly quote"),
-        ("```toml\n~```", 1, "code fence"),
+        ("```toml\n~max = -1\n```", 4, "`max`"),
+        ("```toml\n~", 1, "code fence"),
     ])
     .await;
 }

@@ -65,3 +65,27 @@ fn a_load_leaves_the_files_of_a_resource_with_after() {
         .done();
     assert_eq!(rig.files("inbox"), ["a.csv"]);
 }
+
+#[test]
+fn a_function_that_deletes_is_called_by_no_rehearsal_for_good() {
+    let server = tollgate_test_support::postgres::PostgresServer::start();
+    server.sql(
+        "create table job as select generate_series(1, 9) as id;
+         create function pop() returns setof job language sql
+         as 'delete from job where id = (select min(id) from job) returning *'",
+    );
+    let rig = Rig::new().with("db", &server.url());
+    let rig = rig.with(
+        "bare",
+        &format!("{}'\ntransactions = false\n#", server.url()),
+    );
+    let from = |name| format!("from = {{ resource = '{name}', what = 'select * from pop()' }}");
+    rig.flow(&[&from("db"), TO])
+        .run(&["run", "--dry-run"])
+        .done();
+    (rig.flow(&[&from("bare"), TO]).run(&["run", "--dry-run"])).failed(2, "no transactions");
+    (rig.run(&["load", "db", "select * from pop()", "--requests", "3"])).failed(2, "--consume");
+    rig.run(&["load", "db", "select count(*) from job", "--requests", "3"])
+        .done();
+    assert_eq!(server.sql("select count(*) from job"), "9");
+}

@@ -483,3 +483,52 @@ async fn an_outbox_row_that_changes_while_it_is_not_locked_is_delivered_again() 
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_table_that_is_emptied_and_filled_is_refused_to_a_user_who_may_only_read() {
+    on_servers(async |db| {
+        let from = by("event", &["pos"]);
+        db.create("event").await;
+        db.fill("event", 1..=3).await;
+        db.expect(&from, 1..=3).await;
+        db.sql("truncate table event").await;
+        db.fill("event", 1..=4).await;
+        db.sql("update event set id = id + 10").await;
+        db.refuses(&from, "--start-over").await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_restarted_sequence_or_another_schema_is_noticed() {
+    let server = PostgresServer::start();
+    let db = Db::postgres(&server).await;
+    db.sql("create table event (pos serial, id int); insert into event (id) values (1), (2)")
+        .await;
+    let (table, query) = (by("event", &["pos"]), by("select * from event", &["pos"]));
+    db.expect(&table, 1..=2).await;
+    db.expect(&query, 1..=2).await;
+    db.sql(
+        "create schema reader; create table reader.event as select pos, id + 10 as id from event",
+    )
+    .await;
+    db.sql("grant usage on schema reader to reader").await;
+    db.broker.reset("db").await.unwrap();
+    db.refuses(&query, "--start-over").await;
+
+    db.sql("drop schema reader cascade; delete from event; alter sequence event_pos_seq restart")
+        .await;
+    db.sql("insert into event (id) values (11), (12), (13)")
+        .await;
+    db.refuses(&table, "--start-over").await;
+}
+
+#[tokio::test]
+async fn an_outbox_that_cannot_lock_its_rows_is_refused() {
+    let server = MySqlServer::start();
+    let db = Db::mysql(&server).await;
+    db.sql("create table event (id int primary key) engine = MyISAM; insert into event values (1)")
+        .await;
+    let from = Source::new("owner", "event").after(After::Delete);
+    db.refuses(&from, "InnoDB").await;
+}

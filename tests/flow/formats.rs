@@ -86,3 +86,14 @@ fn a_kept_file_s_rows_are_not_repeated_when_a_new_row_changes_how_they_read() {
     rig.drop_in("a.csv", "v;\n1.200;\n3;\n1,5;\n");
     rig.counts(&[], [1, 1, 0]);
 }
+
+#[test]
+fn fields_match_names_as_a_table_does() {
+    let rig = Rig::new();
+    rig.sql("create table stock (id integer, updated_at text)");
+    rig.drop_in("a.csv", "ID,Updated At,extra\n1,May,x\n");
+    let to = "to = { resource = 'orders', what = 'stock', fields = ['id', 'updated_at?'] }";
+    rig.flow(&[FROM, to]).counts(&[], [1, 1, 0]);
+    let stock = rig.run(&["get", "orders", "select * from stock"]).done();
+    assert_eq!(stock, "{\"id\":1,\"updated_at\":\"May\"}\n");
+}

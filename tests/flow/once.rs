@@ -244,10 +244,33 @@ async fn two_runs_under_one_consumer_s_name_deliver_a_stream_once() {
     server.cli(&["XADD", "jobs", "*", "id", "1"]);
     let (broker, flow) = rig.flow(&[from, TO]).open().await;
     let (stalled, gate) = stall(flow, &broker).await;
-    rig.counts(&[], [1, 1, 0]).done();
+    rig.go().failed(1, "running already");
+    rig.counts(&["--data", "elsewhere"], [1, 1, 0]).done();
     gate.add_permits(1);
     stalled.wait().await.unwrap();
     assert_eq!(rig.ids(), [1]);
+}
+
+#[test]
+fn a_folder_s_checkpoint_is_found_from_any_data_folder() {
+    let rig = Rig::new();
+    rig.drop_in("a.csv", csv(1..=2, &[]));
+    rig.flow(&[KEEP, TO]).counts(&[], [2, 2, 0]).done();
+    rig.counts(&["--data", "elsewhere"], [0, 0, 0]).done();
+}
+
+#[test]
+fn a_kept_file_that_comes_back_is_known_and_its_namesake_is_not() {
+    let rig = Rig::new();
+    let (here, away) = (rig.path("inbox/a.csv"), rig.path("away"));
+    rig.drop_in("a.csv", csv(1..=2, &[]));
+    rig.flow(&[KEEP, TO]).counts(&[], [2, 2, 0]).done();
+    for (from, to) in [(&here, &away), (&away, &here), (&here, &away)] {
+        std::fs::rename(from, to).unwrap();
+        rig.counts(&[], [0, 0, 0]).done();
+    }
+    rig.drop_in("a.csv", csv(1..=3, &[]));
+    rig.counts(&[], [3, 3, 0]).done();
 }
 
 #[test]

@@ -44,7 +44,15 @@ async fn site() -> Rig {
         if (&*kind, number) == ("busy", 3) && asked.fetch_add(1, SeqCst).is_multiple_of(2) {
             return (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "0")]).into_response();
         }
-        page(&kind, number, headers["host"].to_str().unwrap())
+        let page = page(&kind, number, headers["host"].to_str().unwrap());
+        match (&*kind, number) {
+            ("faulty", 2) if asked.fetch_add(1, SeqCst).is_multiple_of(2) => {
+                StatusCode::INTERNAL_SERVER_ERROR.into_response()
+            }
+            ("part", _) => (StatusCode::PARTIAL_CONTENT, page).into_response(),
+            ("packed", _) => ([("content-encoding", "br")], page).into_response(),
+            _ => page,
+        }
     };
     let routes = Router::new().route("/{kind}/{number}", get(answer));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -142,4 +150,13 @@ async fn a_reply_that_breaks_off_goes_on_where_it_was_unless_it_has_changed() {
             }
         }
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_fault_of_the_server_is_tried_again_and_a_reply_that_is_not_the_data_is_refused() {
+    let rig = site().await;
+    rig.flow(&[&from("part"), TO]).go().failed(1, "no `Range`");
+    rig.flow(&[&from("packed"), TO]).go().failed(1, "in `br`");
+    rig.flow(&[&from("faulty"), TO]).counts(&[], [2, 2, 0]);
+    assert_eq!(rig.ids(), [1, 3]);
 }

@@ -177,3 +177,18 @@ async fn neither_a_dry_run_nor_a_load_takes_from_a_quorum_queue() {
     rig.run(&[&load[..], &["--consume"]].concat()).done();
     assert_eq!(depth(&broker, "rehearsed").await, 15);
 }
+
+#[tokio::test]
+async fn a_message_that_stops_each_run_uses_up_no_other_s_delivery_limit() {
+    let rig = Rig::new().with("mq", &AmqpServer::shared().url());
+    filled(&rig, "stopping", 2, 20).await;
+    rig.sql("drop table item");
+    rig.sql("create table item (id integer check (id <> 7), price integer)");
+    rig.flow(&[&queue("from", "stopping"), TO]);
+    // The server drops the bad one at its limit.
+    let is_drained = async || rig.go().status == Some(0) && rig.ids().contains(&20);
+    eventually("the others arrive", is_drained).await;
+    let mut arrived = rig.ids();
+    arrived.sort_unstable();
+    assert_eq!(arrived, ids((1..=20).filter(|id| *id != 7)));
+}

@@ -2,6 +2,7 @@
 
 use tollgate_test_support::mysql::MySqlServer;
 use tollgate_test_support::postgres::PostgresServer;
+use tollgate_test_support::redis::RedisServer;
 
 use crate::folder::Ran;
 use crate::rig::{FAILED, Rig, json_lines};
@@ -160,7 +161,7 @@ fn an_entry_stays_where_its_row_may_be_newer_until_the_user_overwrites_it() {
         let ran = stock.replay(&[], "4 read, 0 delivered, 4 failed");
         for cause in [
             "has changed since",
-            "has set some of its columns",
+            "may have set some of what it sets",
             "was not looked at",
             "does not say how old",
             "`--overwrite`",
@@ -182,4 +183,32 @@ fn without_the_flow_s_notes_an_entry_for_a_row_that_exists_stays() {
     (stock.replay(&["--data", "elsewhere"], "2 read, 1 delivered, 1 failed"))
         .failed(1, "no note of the failure");
     assert_eq!(stock.values(), "A !only");
+}
+
+#[test]
+fn an_entry_for_a_statement_or_a_key_stays_once_a_later_record_has_gone_there() {
+    let stock = Stock::new();
+    let upsert = "insert into stock (id, v) values ($1, $2) on conflict (id) do update set v = $2";
+    let to = format!("to = {{ resource = 'db', what = '{upsert}', args = ['{{id}}', '{{v}}'] }}");
+    stock.0.flow(&[FROM, &to, FAILED]);
+    stock.load("1,!old 1,new");
+    stock.mend();
+    (stock.replay(&[], "1 read, 0 delivered, 1 failed")).failed(1, "--overwrite");
+    assert_eq!(stock.values(), "new");
+
+    let server = RedisServer::start();
+    let rig = Rig::new().with("cache", &server.url());
+    let to =
+        "to = { resource = 'cache', what = 'HSET', args = ['u:{id}', 'v', '{v}'], fields = [] }";
+    rig.flow(&[FROM, to, FAILED]);
+    server.cli(&["MSET", "u:1", "taken", "u:2", "taken"]);
+    rig.drop_in("a.csv", "id,v\n1,old\n2,only\n");
+    rig.counts(&[], [2, 0, 2]);
+    server.cli(&["DEL", "u:1", "u:2"]);
+    rig.drop_in("a.csv", "id,v\n1,new\n");
+    rig.counts(&[], [1, 1, 0]);
+    rig.counts(&["--replay"], [2, 1, 1])
+        .failed(1, "--overwrite");
+    let values = ["u:1", "u:2"].map(|key| server.cli(&["HGET", key, "v"]));
+    assert_eq!(values.each_ref().map(|one| one.trim()), ["new", "only"]);
 }

@@ -118,7 +118,12 @@ impl Rig {
     }
 
     pub fn rejected(&self) -> Vec<Value> {
-        json_lines(&self.contents("spool/rejected"))
+        // A run that is killed may leave a temporary file.
+        let names = self.files("spool/rejected").into_iter();
+        let entries = names.filter(|name| name.ends_with(".jsonl") && !name.starts_with('.'));
+        json_lines(&String::from_iter(
+            entries.map(|name| self.read(&format!("spool/rejected/{name}"))),
+        ))
     }
 
     pub fn sql(&self, statement: &str) {

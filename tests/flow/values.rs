@@ -149,6 +149,8 @@ async fn a_value_is_stored_as_it_was_meant_or_refused_with_its_record_and_column
         ("d", "20260304", "", "d = '2026-03-04'"),
         ("d", "03/04/2026", "more than one way", ""),
         ("d", "46085", "spreadsheet", ""),
+        ("d", "12112011", "no such day", ""),
+        ("d", "2026-03-04 00:00:00", "", "d = '2026-03-04'"),
         ("d", "2026-02-30", "no such day", ""),
         ("d", "today", "expected a date", ""),
         ("d", "2026-03-04 12:00", "time of day", "d = '2026-03-04'"),
@@ -362,5 +364,23 @@ async fn json_keeps_its_type_from_a_file_through_serde_and_from_get_to_put() {
             let back = all.rows(db, query).await[0].to_serde::<Row<serde_json::Value>>();
             assert_eq!(back.unwrap(), row, "{db}");
         }
+    }
+}
+
+#[tokio::test]
+async fn a_record_without_an_id_gets_one_above_those_before_it() {
+    let all = Databases::start().await;
+    for (db, serial) in TYPES
+        .into_iter()
+        .zip(["serial", "int auto_increment", "integer"])
+    {
+        all.create(db, "mixed", &format!("id {serial} primary key, v text"))
+            .await;
+        let records = [r#"{"id":1,"v":"a"}"#, r#"{"v":"b"}"#].map(from_json);
+        all.put(db, Request::new("mixed").body(records.to_vec()))
+            .await
+            .unwrap();
+        let ids = all.printed(db, "select id from mixed order by v").await;
+        assert_eq!(ids, [r#"{"id":1}"#, r#"{"id":2}"#], "{db}");
     }
 }

@@ -216,3 +216,41 @@ async fn files_that_cannot_be_read_stay_and_are_reported_and_the_others_are_deli
     assert_eq!((status.counts.failed, status.failures.len()), (3, 3));
     assert!(misnamed.exists() && rig.path("inbox/b.unknown").exists());
 }
+
+#[tokio::test]
+async fn what_is_written_into_a_consumed_file_without_changing_its_size_is_delivered() {
+    let sftp = SftpServer::start();
+    let url = format!("{}'\nlinger = '4s'\n#", sftp.url(sftp.port()));
+    let rig = Rig::new().with("far", &url);
+    rig.flow(&[
+        &from("far", "*.bin", DELETE),
+        "to = { resource = 'spool', what = 'out/' }",
+    ]);
+    let mut writer = File::create(sftp.root().join("a.bin")).unwrap();
+    writer.set_len(4).unwrap();
+    writer.write_all(b"ab").unwrap();
+    writer.set_modified(std::time::UNIX_EPOCH).unwrap();
+    rig.counts(&[], [1, 1, 0]).done();
+    writer.write_all(b"cd").unwrap();
+    let has_arrived = async || {
+        rig.go().done();
+        rig.contents("spool/out").contains("abcd")
+    };
+    tollgate_test_support::eventually("the whole file arrives", has_arrived).await;
+}
+
+#[test]
+fn a_file_of_one_line_that_is_no_header_stays() {
+    let rig = Rig::new();
+    rig.drop_in("a.csv", "7,only row");
+    rig.drop_in("b.xlsx", "Error: the session has expired");
+    rig.drop_in("c.csv", "ID,note\n");
+    rig.drop_in("~$b.xlsx", "Excel's lock");
+    let ran = rig.flow(&[&from("inbox", "*", DELETE), TO]).go();
+    ran.failed(
+        1,
+        "a.csv, line 1: its only line names none of the table's columns",
+    );
+    ran.failed(1, "b.xlsx: it is no workbook");
+    assert_eq!(rig.files("inbox"), ["a.csv", "b.xlsx", "~$b.xlsx"]);
+}

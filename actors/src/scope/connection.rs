@@ -147,7 +147,8 @@ impl ScopeConnection {
             && self.mode != TransactionMode::None
             && self.pool.spec().acknowledges() == Some(false);
         self.has_taken = may_take && self.pool.adapter.consumes(request);
-        let is_watched = may_take && request.is_watched && !self.has_taken;
+        let is_watched =
+            may_take && (request.is_watched || request.is_preview()) && !self.has_taken;
         let mut retry = Retry::new(request);
         loop {
             self.acquire(site, &request.wait_options).await?;
@@ -172,6 +173,10 @@ impl ScopeConnection {
                 (Ok(()), _) => {
                     if let Some(count) = count {
                         self.has_taken = Box::pin(self.rows_taken()).await? != count;
+                        if self.has_taken && request.is_preview() {
+                            let message = "this get changes or deletes rows";
+                            return Err(Error::new(ErrorKind::Unsupported, message));
+                        }
                     }
                     return Ok(());
                 }

@@ -182,8 +182,10 @@ impl Receiver {
                     self.held.leading_get = Some(first_tag);
                 }
                 // If more were taken and the connection failed, they would go back out of order.
-                if request.is_in_scope() && (is_by_get || self.held.consumers >= ORDERED_CONSUMERS)
-                {
+                let may_reorder = is_by_get || self.held.consumers >= ORDERED_CONSUMERS;
+                // One that fails each time must not use up the delivery limit of those beside it.
+                let was_returned = deliveries.iter().any(|one| one.redelivered);
+                if request.is_in_scope() && (may_reorder || was_returned) {
                     reply.set_meta("settle", "now");
                 }
             }

@@ -87,7 +87,13 @@ impl Adapter for File {
             let message = format!("cannot open the folder {}: {error}", params.root.display());
             Error::new(crate::open_files::kind_of(&error), message).with_source(error)
         })?;
-        Ok(Connection(Session::new(disk, params.rules.clone())))
+        let root = tokio::fs::canonicalize(&params.root).await?;
+        let location = root.display().to_string();
+        Ok(Connection(Session::new(
+            disk,
+            params.rules.clone(),
+            location,
+        )))
     }
 
     async fn ping(&self, connection: &mut Connection) -> Result<(), BoxError> {

@@ -16,7 +16,7 @@ use crate::adapter::ReplyWriter;
 pub(super) const FOLDER: &str = ".tollgate-aside";
 
 /// The most bytes of a file's own name that fit behind the rest.
-pub(super) const LONGEST_NAME: usize = 200;
+pub(super) const LONGEST_NAME: usize = 190;
 
 /// What the name of an entry of that folder says. It is stored, so its form must not change.
 #[derive(Debug, PartialEq)]
@@ -26,6 +26,8 @@ pub(super) struct Aside {
     /// The size at which the file was read.
     taken: u64,
     reader: Reader,
+    /// A digest of the time at which it was last changed before it was read.
+    changed: u32,
     /// The entry is empty, and stands for the file of this name in its reader's `move_to`.
     pub(super) is_moved: bool,
     pub(super) name: String,
@@ -42,14 +44,16 @@ pub(super) struct Watched {
 }
 
 impl Aside {
-    pub(super) fn new(name: &str, taken: u64, reader: Reader, linger: Duration) -> Self {
-        Self {
+    /// `None` if the store does not say how large it is.
+    pub(super) fn new(name: &str, read: &Stat, reader: Reader, linger: Duration) -> Option<Self> {
+        Some(Self {
             until: millis(now().saturating_add(linger)),
-            taken,
+            taken: read.size?,
             reader,
+            changed: digest_of_time(read),
             is_moved: false,
             name: name.to_owned(),
-        }
+        })
     }
 
     pub(super) fn at(path: &FilePath) -> Option<Self> {
@@ -57,11 +61,12 @@ impl Aside {
     }
 
     fn parse(entry: &str) -> Option<Self> {
-        let mut parts = entry.splitn(5, '-');
+        let mut parts = entry.splitn(6, '-');
         Some(Self {
             until: parts.next()?.parse().ok()?,
             taken: parts.next()?.parse().ok()?,
             reader: Reader(u32::from_str_radix(parts.next()?, 16).ok()?),
+            changed: u32::from_str_radix(parts.next()?, 16).ok()?,
             is_moved: parts.next()?.starts_with('m'),
             name: (parts
                 .next()
@@ -75,7 +80,8 @@ impl Aside {
         let (until, taken, reader, name) = (self.until, self.taken, self.reader.0, &self.name);
         let (kind, mark) = (if self.is_moved { 'm' } else { 'd' }, random() as u32);
         (folder.join(FOLDER)).join(&format!(
-            "{until}-{taken}-{reader:08x}-{kind}{mark:08x}-{name}"
+            "{until}-{taken}-{reader:08x}-{:08x}-{kind}{mark:08x}-{name}",
+            self.changed
         ))
     }
 
@@ -107,7 +113,7 @@ impl<S: Store> Session<S> {
         // After the listing, so none of these can be opened by its old name any more.
         let open = self.store.open_files(&home).await?;
         let (mut watched, mut moved, mut left) = (Vec::new(), HashSet::new(), entries.len());
-        for (aside, entry, listed) in entries {
+        for (mut aside, entry, listed) in entries {
             reply.inspect(|reply| reply.progress());
             let (path, is_own) = (home.join(&entry), aside.reader == reader);
             let is_over = |writer: Writer| match writer {
@@ -123,7 +129,14 @@ impl<S: Store> Session<S> {
                 (false, _) if listed.kind == Kind::File && is_over(open.writer(&listed)) => {
                     match self.look(&path).await? {
                         None => continue,
-                        found => found,
+                        Some(found) => {
+                            // A writer that has set its size first changes only its time.
+                            if aside.is_as_taken(&found) && aside.changed != digest_of_time(&found)
+                            {
+                                aside.taken = 0;
+                            }
+                            Some(found)
+                        }
                     }
                 }
                 (false, _) => Some(listed).filter(|listed| listed.kind == Kind::File),
@@ -223,6 +236,13 @@ impl<S: Store> Session<S> {
             fault => fault,
         })
     }
+}
+
+fn digest_of_time(stat: &Stat) -> u32 {
+    let since = stat
+        .modified
+        .and_then(|at| at.duration_since(SystemTime::UNIX_EPOCH).ok());
+    since.unwrap_or_default().as_micros() as u32
 }
 
 fn now() -> Duration {

@@ -86,6 +86,7 @@ impl<S: Store> Session<S> {
             values.extend(aside);
             Record::from_columns(columns.clone(), values)
         };
+        reply.set_meta("location", &self.location);
         if let Some(move_to) = &reading.sweep {
             let watched = self.sweep(path, (reading.reader, move_to.as_ref()), Some(reply));
             for file in watched.await.map_err(failed)? {

@@ -82,8 +82,8 @@ impl<S: Store> Session<S> {
             Err(fault) => return Err(fault.not_begun()),
         }
         let watch = |name: &str| {
-            let size = taken.stat.size.filter(|_| !reading.linger.is_zero())?;
-            Some(Aside::new(name, size, reading.reader, reading.linger))
+            Aside::new(name, &taken.stat, reading.reader, reading.linger)
+                .filter(|_| !reading.linger.is_zero())
         };
         let outcome = match (Aside::at(path), &reading.after) {
             (Some(before), _) => match watch(&before.name) {

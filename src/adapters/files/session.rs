@@ -14,6 +14,8 @@ use crate::{Request, Result};
 pub(crate) struct Session<S> {
     pub(crate) store: S,
     rules: Rules,
+    /// Tells its root from others, without a secret. A flow's listing has it.
+    pub(super) location: String,
     /// Every temporary file that may exist, oldest first. One is noted before it is made and until
     /// it is gone, so that a request which is dropped leaves it to the reset.
     pub(super) staged: VecDeque<Staged>,
@@ -42,9 +44,10 @@ pub(super) struct Unsettled {
 }
 
 impl<S: Store> Session<S> {
-    pub(crate) fn new(store: S, rules: Rules) -> Self {
+    pub(crate) fn new(store: S, rules: Rules, location: String) -> Self {
         Self {
             store,
+            location,
             rules,
             staged: VecDeque::new(),
             scope: None,

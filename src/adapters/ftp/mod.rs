@@ -115,9 +115,14 @@ impl Adapter for Ftp {
     }
 
     async fn connect(&self, context: &ConnectContext<'_, Params>) -> Result<Connection, BoxError> {
-        let remote = login::open(context.params(), context.password()).await?;
+        let params = context.params();
+        let remote = login::open(params, context.password()).await?;
         Ok(Connection {
-            session: Session::new(remote, context.params().rules.clone()),
+            session: Session::new(
+                remote,
+                params.rules.clone(),
+                params.endpoint.location(&params.login, &params.root),
+            ),
             altered: false,
             sent: Vec::new(),
         })

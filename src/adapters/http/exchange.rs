@@ -3,7 +3,7 @@
 use std::mem;
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
+use http::header::{ACCEPT_ENCODING, CONTENT_TYPE, RANGE};
 use http::{Method, Uri};
 
 use super::call::{Call, Form};
@@ -90,6 +90,11 @@ async fn exchange(
     is_held: bool,
 ) -> Result<()> {
     let page = (call.wants_pages && call.method == Method::GET).then(|| uri.clone());
+    let asks = |name| {
+        call.headers.contains_key(&name)
+            || connection.site.headers.iter().any(|(own, _)| *own == name)
+    };
+    let (asks_for_part, asks_for_coding) = (asks(RANGE), asks(ACCEPT_ENCODING));
     let request = connection.request(&call.method, uri, mem::take(&mut call.headers), upload);
     let response = connection.link.send(request, Some(reply)).await?;
     let (mut head, body) = response.into_parts();
@@ -103,6 +108,9 @@ async fn exchange(
     let mut reading = Reading::new(connection, &call.method, head.status, body, Some(reply));
     if call.form != Form::Raw {
         reading.decode(&mut head);
+        if call.method == Method::GET {
+            reading.check_whole(&head, asks_for_part, asks_for_coding)?;
+        }
     }
     write_head(&head, reply);
     if is_held {

@@ -77,6 +77,27 @@ impl<'a> Reading<'a> {
         self.gunzip = Gunzip::of(head, self.method);
     }
 
+    /// Refuses a part or a coding that the request has not asked for, which would pass for the data.
+    pub(super) fn check_whole(&self, head: &Parts, as_part: bool, as_coded: bool) -> Result<()> {
+        let coding = head
+            .headers
+            .get(CONTENT_ENCODING)
+            .and_then(|one| one.to_str().ok());
+        let is_packing = |name: &&str| ["deflate", "br", "zstd", "compress"].contains(name);
+        let cause = match coding.filter(is_packing) {
+            _ if head.status == StatusCode::PARTIAL_CONTENT && !as_part => {
+                "no `Range` was asked for".to_owned()
+            }
+            Some(name) if !as_coded => {
+                format!("its reply is in `{name}`, and only gzip is decoded")
+            }
+            _ => return Ok(()),
+        };
+        Err(self.unusable(&format!(
+            "{cause}; the metadata `reply=raw` takes it as it is"
+        )))
+    }
+
     /// Has the reading fail at the first sign of more than `max_reply` bytes.
     pub(super) fn limit(&mut self) -> Result<()> {
         self.room = Some(self.max_reply);

@@ -41,7 +41,11 @@ impl Connection {
         Ok(Self {
             link,
             root: String::from_utf8_lossy(&remote.root).into_owned(),
-            session: Session::new(remote, params.rules.clone()),
+            session: Session::new(
+                remote,
+                params.rules.clone(),
+                params.endpoint.location(&params.login, &params.root),
+            ),
             client: None,
             opening: false,
         })

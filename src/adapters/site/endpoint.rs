@@ -31,6 +31,12 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
+    /// Names a folder there, which may lie in the user's home.
+    #[cfg(any(feature = "ftp", feature = "sftp"))]
+    pub(crate) fn location(&self, login: &super::Login, root: &str) -> String {
+        format!("{}@{}:{}/{root}", login.with(None).0, self.host, self.port)
+    }
+
     pub(crate) fn new(host: &str, port: Option<u16>, options: &mut Options) -> Result<Self> {
         Ok(Self {
             host: canonical_host(host)?,

@@ -116,6 +116,7 @@ impl Asked {
                 other => other,
             },
             rounds: self.rounds,
+            is_argument: false,
         }
     }
 }

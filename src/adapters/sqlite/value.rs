@@ -128,7 +128,11 @@ pub(super) fn typed<'a>(
         Stored::Endless(word) => Cell::Text(word.into()),
         // Times are compared as text, so one that SQLite can read keeps the spelling of its table.
         Stored::Time(time) => Cell::Text(match value.as_str().map(str::trim) {
-            Some(text) if is_readable(text) && !(reading.rounds && differs(text, time)) => {
+            Some(text)
+                if kind != Kind::Date
+                    && is_readable(text)
+                    && !(reading.rounds && differs(text, time)) =>
+            {
                 text.into()
             }
             _ => time.spelled().as_str().to_owned().into(),
@@ -140,15 +144,17 @@ fn differs(text: &str, time: Time) -> bool {
     Time::parse(text).is_ok_and(|given| given.at_offset(0) != time.at_offset(0))
 }
 
-/// A Julian day or a Unix time, which is how SQLite keeps a time as a number. Eight digits are a
-/// date without its hyphens.
+/// A Julian day or a Unix time, which is how SQLite keeps a time as a number. A whole number of up
+/// to eight digits is more likely a date without its hyphens.
 fn is_count_of_time(value: &Value) -> bool {
     let count = match value {
         Value::Int(whole) => Some(*whole as f64),
         Value::Float(float) => Some(*float),
         other => other.as_str().and_then(|text| text.trim().parse().ok()),
     };
-    count.is_some_and(|count: f64| count.is_finite() && !(2e4..8e4).contains(&count))
+    let is_julian = |days: f64| (1.7e6..5.4e6).contains(&days) && days.fract() != 0.0;
+    let is_unix = |seconds: f64| seconds.is_finite() && (seconds == 0.0 || seconds.abs() >= 1e8);
+    count.is_some_and(|count| is_julian(count) || is_unix(count))
         && convert::to_text(value).is_ok_and(|text| Time::parse(text.trim()).is_err())
 }
 

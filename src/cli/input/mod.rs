@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 pub use self::lines::RecordLines;
 pub use self::reading::Reading;
 use super::{Failure, pipe};
-use crate::flow::format::{Format, Rows};
+use crate::flow::format::{Format, INCOMPLETE, Rows};
 use crate::{Body, Error, ErrorKind, Record};
 
 const ONE_READ: usize = 64 * 1024;
@@ -63,17 +63,20 @@ impl Input {
     fn into_chunks(mut self) -> io::Result<impl Stream<Item = Result<Vec<u8>, Error>> + use<>> {
         let (sender, mut receiver) = mpsc::channel(1);
         thread::Builder::new().spawn(move || {
-            let mut is_first = true;
+            let (mut is_first, mut tail) = (true, Vec::<u8>::new());
+            let marker = [INCOMPLETE, "\n"].concat().into_bytes();
             loop {
                 let mut chunk = vec![0; ONE_READ];
                 let (chunk, is_last) = match self.reader.read(&mut chunk) {
-                    Ok(0) if pipe::was_left_unfinished(self.path.as_deref()) => {
+                    Ok(0) if tail == marker || pipe::was_left_unfinished(self.path.as_deref()) => {
                         let cause = format!("the command that wrote to {} failed", self.name());
                         (Err(Error::new(ErrorKind::Request, cause)), true)
                     }
                     Ok(0) if !is_first => return,
                     Ok(count) => {
                         chunk.truncate(count);
+                        tail.extend(&chunk[count.saturating_sub(marker.len())..]);
+                        tail.drain(..tail.len().saturating_sub(marker.len()));
                         (Ok(chunk), count == 0)
                     }
                     Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,

@@ -28,6 +28,7 @@ Examples:
   tollgate resource export > resources.toml";
 
 #[derive(clap::Subcommand, Debug)]
+#[allow(clippy::large_enum_variant, reason = "a process has one")]
 pub enum Command {
     /// List the resources that you manage or may use
     List,

@@ -12,6 +12,7 @@ use rusqlite::{Connection, OpenFlags};
 
 use super::Change;
 use crate::file_lock::FileLock;
+use crate::flow::id::Id;
 use crate::{BoxError, Error, ErrorKind, Result};
 
 /// Version 1 has the same table, and fewer kinds of values.
@@ -39,6 +40,19 @@ pub(in crate::flow) enum Access {
 impl Access {
     pub(in crate::flow) fn path(data: &Path, flow: &str) -> PathBuf {
         data.join("flows").join(format!("{flow}.db"))
+    }
+
+    /// A lock for a source that has no checkpoint, and so can do without a folder to write in.
+    pub(in crate::flow) fn lock_beside(&self, name: Id) -> Result<Option<FileLock>> {
+        let Self::Write(path) = self else {
+            return Ok(None);
+        };
+        match lock(&path.with_extension(format!("{name}.db"))) {
+            Err(held) if held.kind() == std::io::ErrorKind::WouldBlock => {
+                Err(Error::new(ErrorKind::Internal, held.to_string()))
+            }
+            outcome => Ok(outcome.ok()),
+        }
     }
 }
 

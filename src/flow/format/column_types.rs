@@ -8,6 +8,7 @@ use crate::{Broker, ErrorKind, Record, Result, Value};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Number,
+    Integer,
     /// A date, with or without a time of day.
     Date,
     /// Text, and whatever else a cell reaches as it was written.
@@ -64,6 +65,12 @@ impl ColumnTypes {
         found.copied().unwrap_or(Kind::Unknown)
     }
 
+    /// Whether the table is known, and has none of these columns.
+    pub(super) fn lacks_all(&self, names: &[String]) -> bool {
+        let has = |name: &String| self.0[2].contains_key(&joined(name));
+        !self.0[2].is_empty() && !names.iter().any(has)
+    }
+
     fn insert(&mut self, name: &str, kind: Kind) {
         for (kinds, fold) in Arc::make_mut(&mut self.0).iter_mut().zip(FOLDS) {
             kinds.insert(fold(name), kind);
@@ -72,7 +79,7 @@ impl ColumnTypes {
 }
 
 /// What `Updated At` and `updated_at` have in common.
-fn joined(name: &str) -> String {
+pub(in crate::flow) fn joined(name: &str) -> String {
     let is_gap = |one: char| one.is_whitespace() || matches!(one, '_' | '-');
     name.to_lowercase().replace(is_gap, "")
 }
@@ -84,7 +91,7 @@ fn kind_of(column: &Record) -> Kind {
     let types = match column.get("type") {
         Some(Value::List(types)) => &types[..],
         Some(only) => std::slice::from_ref(only),
-        None if word.starts_with("json") => return Kind::Text,
+        None if word.starts_with("json") || word.ends_with("text") => return Kind::Text,
         None => return Kind::Unknown,
     };
     let allows = |name| types.iter().any(|one| one.as_str() == Some(name));
@@ -94,6 +101,7 @@ fn kind_of(column: &Record) -> Kind {
     match () {
         () if allows("array") => Kind::Text,
         () if is_date => Kind::Date,
+        () if allows("integer") && !allows("number") && !allows("string") => Kind::Integer,
         // A decimal is a string with a pattern.
         () if allows("integer") || allows("number") || text("pattern").is_some() => Kind::Number,
         () => Kind::Text,

@@ -20,6 +20,7 @@ use std::sync::Arc;
 use futures_util::Stream;
 
 pub(crate) use self::column_types::ColumnTypes;
+pub(super) use self::column_types::joined;
 pub(crate) use self::csv::Unset;
 use self::encoding::Encoding;
 use self::parser::Parser;

@@ -42,6 +42,8 @@ pub(super) enum Packing {
     Zip,
     Other(&'static str),
     OldWorkbook,
+    /// It is only named as one.
+    NoWorkbook,
 }
 
 type Take<'a> = &'a mut dyn FnMut(Result<Row, Fault>) -> bool;
@@ -62,6 +64,7 @@ impl Packing {
         let cause = match self {
             Self::Gzip | Self::Zip => return None,
             Self::Other(name) => format!("it is compressed with {name}; unpack it, or use gzip"),
+            Self::NoWorkbook => "it is no workbook; if it is CSV, name it so".to_owned(),
             Self::OldWorkbook => {
                 "it is an .xls workbook, or has a password; save it as .xlsx without one".to_owned()
             }
@@ -95,8 +98,8 @@ fn read_archive(
     for index in 0..archive.len() {
         let entry = archive.by_index(index).map_err(damaged)?;
         let name = entry.name().map_err(damaged)?.to_lowercase();
-        // macOS adds such a file for each one that it packs.
-        if entry.is_dir() || name.starts_with("__macosx/") {
+        // macOS adds such files to what it packs.
+        if entry.is_dir() || name.starts_with("__macosx/") || name.ends_with(".ds_store") {
             continue;
         }
         let size = measure(entry, &mut room)?;
@@ -107,12 +110,22 @@ fn read_archive(
         }
         files.push((index, name));
     }
-    let is_workbook = files.iter().any(|(_, name)| name.ends_with("workbook.xml"));
+    let contents = files
+        .iter()
+        .find(|(_, name)| name.ends_with("workbook.xml"));
+    let is_workbook = contents.is_some();
     match (&files[..], &format.syntax) {
-        (_, Syntax::Csv(options)) if is_workbook => {
+        (_, Syntax::Csv(options)) if let Some((index, _)) = contents => {
+            let mut xml = Vec::new();
+            (archive
+                .by_index(*index)
+                .map_err(damaged)?
+                .read_to_end(&mut xml))
+            .map_err(damaged)?;
+            let is_uncalculated = memchr::memmem::find(&xml, b"fullCalcOnLoad=\"1\"").is_some();
             let mut file = archive.into_inner();
             file.rewind().map_err(damaged)?;
-            workbook::read(file, options, take)
+            workbook::read(file, is_uncalculated, options, take)
         }
         _ if is_workbook => {
             let option = format.spelling.of("format");

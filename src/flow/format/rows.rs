@@ -86,7 +86,8 @@ async fn read(
     {
         head.extend(chunk);
     }
-    let packing = Packing::of(&head);
+    let is_plain_workbook = !format.is_writable() && !head.is_empty();
+    let packing = Packing::of(&head).or(is_plain_workbook.then_some(Packing::NoWorkbook));
     let body = stream::iter([Ok(head)]).chain(body);
     let Some(packing) = packing else {
         return read_text(Parser::new(&format), body, sender).await;

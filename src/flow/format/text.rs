@@ -125,3 +125,9 @@ impl Text {
 pub(super) fn is_line_end(byte: u8) -> bool {
     matches!(byte, b'\r' | b'\n')
 }
+
+/// Whether the line opens or closes code in Markdown.
+pub(super) fn is_fence(line: &str) -> bool {
+    let language = line.trim_end().strip_prefix("```");
+    language.is_some_and(|language| language.chars().all(char::is_alphanumeric))
+}

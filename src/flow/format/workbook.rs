@@ -16,9 +16,11 @@ type Workbook = Xlsx<BufReader<File>>;
 /// The days from 1900 to 9999. A spreadsheet shows no others as dates.
 const DAYS: std::ops::Range<f64> = 0.0..2_958_466.0;
 
-/// Gives each row to `take`, until that returns false.
+/// Gives each row to `take`, until that returns false. `is_uncalculated` says that its writer has
+/// left the formulas to whoever opens it.
 pub(super) fn read(
     file: BufReader<File>,
+    is_uncalculated: bool,
     options: &csv::Options,
     take: &mut dyn FnMut(Result<Row, Fault>) -> bool,
 ) -> Result<(), Fault> {
@@ -26,7 +28,7 @@ pub(super) fn read(
     let Some(name) = choose_sheet(&mut workbook, options)? else {
         return Err(Fault::blank("the workbook has no cells"));
     };
-    check_formulas(&mut workbook, &name)?;
+    check_formulas(&mut workbook, &name, is_uncalculated)?;
     let mut sheet = Sheet::new(workbook.worksheet_cells_reader(&name).map_err(damaged)?);
     let rows = std::iter::from_fn(|| sheet.next_row().transpose());
     csv::read_sheet(rows, options, take)
@@ -69,11 +71,12 @@ fn has_cells(workbook: &mut Workbook, name: &str) -> Result<bool, XlsxError> {
     Ok(false)
 }
 
-/// A program may write a formula without its result, which would pass for an empty cell.
-fn check_formulas(workbook: &mut Workbook, name: &str) -> Result<(), Fault> {
+/// A program may write a formula without its result, which would pass for an empty cell or 0.
+fn check_formulas(workbook: &mut Workbook, name: &str, is_uncalculated: bool) -> Result<(), Fault> {
     let mut cells = workbook.worksheet_cells_reader(name).map_err(damaged)?;
     while let Some(cell) = cells.next_cell_with_formula_metadata().map_err(damaged)? {
-        if cell.value == DataRef::Empty && cell.formula.is_some() {
+        let is_filler = is_uncalculated && cell.value == DataRef::Float(0.0);
+        if (cell.value == DataRef::Empty || is_filler) && cell.formula.is_some() {
             let (line, column) = (u64::from(cell.pos.0) + 1, u64::from(cell.pos.1) + 1);
             let cause = format!(
                 "the formula in column {column} has no saved result; open the workbook in a \
@@ -157,9 +160,13 @@ struct Look {
 
 impl Look {
     fn of(code: &str) -> Self {
-        let is_zeros = code.len() <= 32 && code.bytes().all(|byte| byte == b'0');
+        let is_zeros = code.len() <= 32 && code.bytes().all(|byte| b"0-\\".contains(&byte));
         Self {
-            digits: if is_zeros { code.len() } else { 0 },
+            digits: if is_zeros {
+                code.matches('0').count()
+            } else {
+                0
+            },
             has_clock: code.contains(':'),
         }
     }

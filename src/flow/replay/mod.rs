@@ -1,4 +1,4 @@
-//! Keeps a replay from writing over newer data in a table with a key.
+//! Keeps a replay from writing over newer data.
 //!
 //! Each record has a [`Stamp`], which its failure entry keeps. The [journal] tells whether the flow
 //! or its replay has since written a newer record under the key, and the entry's digests of the
@@ -22,7 +22,6 @@ use super::parcel::Stage;
 use super::sink::Sink;
 use super::waits::may_pass;
 use super::{Flow, Parcel};
-use crate::adapter::{Dialect, Model};
 use crate::file_lock::FileLock;
 use crate::{Broker, Result};
 
@@ -39,7 +38,6 @@ pub(super) struct ReplayGuard<'a> {
     flow: &'a Flow,
     broker: &'a Broker,
     to: &'a Sink,
-    dialect: Dialect,
     journal: Journal,
     began: Stamp,
 }
@@ -55,16 +53,12 @@ pub(super) struct Turn {
 }
 
 impl<'a> ReplayGuard<'a> {
-    /// `None` unless `to` is a table with a key.
+    /// `None` if no record can overwrite another.
     pub(super) fn new(flow: &'a Flow, broker: &'a Broker, to: &'a Sink) -> Option<Self> {
-        let Model::Tables(dialect) = to.model else {
-            return None;
-        };
-        (!to.end.key.is_empty()).then(|| Self {
+        to.overwrites().then(|| Self {
             flow,
             broker,
             to,
-            dialect,
             journal: Journal::new(flow.data.as_deref(), &flow.name),
             began: Stamp::now(),
         })
@@ -136,15 +130,18 @@ impl<'a> ReplayGuard<'a> {
             };
             let note = notes.get(&keyed.key).unwrap_or(&none);
             let is_older = parcel.stamp.is_known() && note.written > parcel.stamp;
-            if is_older && (keyed.columns().iter()).all(|name| note.columns.contains(name)) {
+            let is_covered = || (keyed.columns().iter()).all(|name| note.columns.contains(name));
+            if is_older && self.to.is_table() && is_covered() {
                 verdicts.push(Verdict::Superseded);
                 continue;
             }
             let doubt = match () {
                 () if self.flow.overwrites => None,
-                () if is_older => Some("a newer record has set some of its columns".to_owned()),
+                () if is_older => {
+                    Some("a newer record may have set some of what it sets".to_owned())
+                }
                 () => {
-                    let row = match keyed.row(self.broker, self.to, self.dialect).await {
+                    let row = match keyed.row(self.broker, self.to).await {
                         Err(error) if may_pass(&error) => return Err(error),
                         row => row,
                     };
@@ -181,6 +178,8 @@ impl<'a> ReplayGuard<'a> {
             }
             // A flow needs no right to read its destination.
             (Err(_), _) if is_watched => return None,
+            _ if !self.to.is_table() && self.flow.data.is_none() => return None,
+            _ if !self.to.is_table() => "this data folder has no note of the failure",
             (Err(error), _) => return Some(format!("its row cannot be read ({})", reason(error))),
             _ if !stamp.is_known() => "its row exists, and the entry does not say how old it is",
             _ if note.row.as_ref().is_some_and(is_as) => return None,
@@ -225,7 +224,7 @@ impl<'a> ReplayGuard<'a> {
         for (stamp, one) in &delivered {
             if is_replay {
                 // Another entry of this key must not take this write for somebody else's.
-                let row = one.row(self.broker, self.to, self.dialect).await;
+                let row = one.row(self.broker, self.to).await;
                 notes.entry(one.key).or_default().row = row.ok();
             }
             let Some(note) = notes.get_mut(&one.key) else {
@@ -252,7 +251,7 @@ impl<'a> ReplayGuard<'a> {
                         .is_some_and(|note| note.written < parcel.stamp)
                 };
                 if let Some(keyed) = keyed.filter(is_newest)
-                    && let Ok(row) = keyed.row(self.broker, self.to, self.dialect).await
+                    && let Ok(row) = keyed.row(self.broker, self.to).await
                 {
                     parcel.seen = Some(Arc::new(Seen {
                         key: keyed.key,

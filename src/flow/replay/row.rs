@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::adapter::Dialect;
-use crate::flow::Parcel;
+use crate::adapter::Model;
 use crate::flow::id::Id;
 use crate::flow::sink::{Sink, as_text};
+use crate::flow::{Parcel, refused};
 use crate::{Broker, Record, Request, Result, Value};
 
 /// A digest of each column's value, by its [folded](fold) name. Empty if there is no such row.
@@ -37,7 +37,7 @@ impl Seen {
     }
 }
 
-/// A record as its table gets it.
+/// A record as its table gets it. For another destination, only its key is known.
 pub(super) struct Keyed {
     /// Of its table and its key's values.
     pub(super) key: Id,
@@ -48,6 +48,14 @@ pub(super) struct Keyed {
 impl Keyed {
     /// `None` if it has no whole key.
     pub(super) fn of(parcel: &Parcel, to: &Sink) -> Option<Self> {
+        if !to.is_table() {
+            let (key, values, record) = (to.place(parcel)?, Vec::new(), Record::new());
+            return Some(Self {
+                key,
+                values,
+                record,
+            });
+        }
         let record = to.shape(parcel.record()?).ok()?;
         let value = |name: &String| {
             let alike = || record.iter().find(|one| fold(one.0) == fold(name));
@@ -68,12 +76,10 @@ impl Keyed {
         self.record.columns().names().to_vec()
     }
 
-    pub(super) async fn row(
-        &self,
-        broker: &Broker,
-        to: &Sink,
-        dialect: Dialect,
-    ) -> Result<Digests> {
+    pub(super) async fn row(&self, broker: &Broker, to: &Sink) -> Result<Digests> {
+        let (Model::Tables(dialect), true) = (to.model, to.is_table()) else {
+            return Err(refused("`to` is no table"));
+        };
         let equals = |(name, number): (&String, _)| {
             format!(
                 "t.{} = {}",

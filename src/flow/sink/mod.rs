@@ -160,6 +160,42 @@ impl Sink {
         (is_word || is_quoted('"') || is_quoted('`')).then_some(schema)
     }
 
+    /// Whether a record may replace what an earlier one has written.
+    pub(super) fn overwrites(&self) -> bool {
+        let is_among =
+            |word: &str, all: &[&str]| all.iter().any(|one| one.eq_ignore_ascii_case(word));
+        let mut words = self
+            .end
+            .what
+            .split(|one: char| !one.is_alphanumeric() && one != '_');
+        match self.model {
+            Model::Tables(_) if self.is_table() => !self.end.key.is_empty(),
+            Model::Tables(_) => {
+                !words
+                    .next()
+                    .is_some_and(|first| is_among(first, &["insert"]))
+                    || words.any(|word| is_among(word, &["update", "replace"]))
+            }
+            Model::Keys(commands) => commands.overwrites(&self.end.what),
+            Model::Service(_) => (self.end.meta.get("method"))
+                .is_some_and(|method| is_among(method, &["put", "patch", "delete"])),
+            _ => false,
+        }
+    }
+
+    /// Where a parcel goes, as far as can be told without a table's key. Parcels for different
+    /// places cannot overwrite each other.
+    pub(super) fn place(&self, parcel: &Parcel) -> Option<Id> {
+        let request = self.address(parcel).ok()?;
+        let naming = match self.model {
+            Model::Keys(commands) => usize::from(commands.key(&self.end.what).is_none()),
+            Model::Service(_) => usize::MAX,
+            _ => 0,
+        };
+        let place = Id::of(&self.end.resource).and(&self.end.what);
+        Some((request.arguments().iter().take(naming)).fold(place, Id::and_value))
+    }
+
     pub(super) fn is_folder(&self) -> bool {
         matches!(self.model, Model::Files(_))
     }

@@ -1,17 +1,19 @@
 //! Picking and renaming fields.
 
+use crate::flow::format::joined;
 use crate::flow::{Destination, refused};
 use crate::{Columns, Record, Result};
 
-/// The place of the field with this name, or else with this name in another letter case.
+/// The place of the field with this name, or else with one that a table would take for it.
 pub(super) fn field(columns: &Columns, name: &str) -> Option<usize> {
     let names = columns.names();
-    (names.iter().position(|one| one == name)).or_else(|| {
-        let name = name.to_lowercase();
-        names
-            .iter()
-            .position(|one| one.trim().to_lowercase() == name)
-    })
+    let alike = |fold: fn(&str) -> String| {
+        let name = fold(name);
+        names.iter().position(|one| fold(one.trim()) == name)
+    };
+    (names.iter().position(|one| one == name))
+        .or_else(|| alike(str::to_lowercase))
+        .or_else(|| alike(joined))
 }
 
 /// Shapes records, and works the layout out again only when their columns change.

@@ -5,7 +5,9 @@ use futures_util::FutureExt;
 
 use super::{Base, Identity, OpenSource, Purpose, Remaining, gather};
 use crate::adapter::{Commands, Consumer, Subscription};
+use crate::file_lock::FileLock;
 use crate::flow::batch::Batch;
+use crate::flow::checkpoint::Access;
 use crate::flow::id::Id;
 use crate::flow::parcel::{Label, Meta};
 use crate::{Item, Result, Value};
@@ -21,10 +23,16 @@ pub(super) struct Key {
     fetched: u64,
     /// Whether it has given a record, whose receipt is its id.
     has_ids: bool,
+    /// Keeps out a second run under this consumer's name, which would be given the same items.
+    _lock: Option<FileLock>,
 }
 
 impl Key {
-    pub(super) fn open(base: Base, commands: &'static dyn Commands) -> Result<Self> {
+    pub(super) fn open(
+        base: Base,
+        commands: &'static dyn Commands,
+        access: &Access,
+    ) -> Result<Self> {
         base.takes_only("a key", &["group", "consumer", "id"])?;
         let mut subscription = Subscription::default();
         subscription.key = base.from.what.trim().to_owned();
@@ -33,6 +41,7 @@ impl Key {
         subscription.consumer.clone_from(&base.from.consumer);
         subscription.is_preview = base.purpose == Purpose::Preview;
         Ok(Self {
+            _lock: access.lock_beside(Id::of(base.from.consumer.as_deref().unwrap_or("")))?,
             base,
             commands,
             subscription,

@@ -198,7 +198,7 @@ pub(super) async fn open(
             table::open(base, dialect, &access).await?
         }
         Model::Keys(commands) if from.args.is_empty() && !from.what.trim().contains(' ') => {
-            Box::new(key::Key::open(base, commands)?)
+            Box::new(key::Key::open(base, commands, &access)?)
         }
         Model::Tables(_) if !from.what.trim().contains(char::is_whitespace) => {
             return Err(wrong(
@@ -246,7 +246,12 @@ async fn check_plain_get(base: &Base, model: Model) -> Result<()> {
     let request = Request::new(from.what.clone()).args(&from.args);
     let request = (from.meta.iter()).fold(request, |all, (name, value)| all.meta(name, value));
     if !broker.consumes(&from.resource, request).await? {
-        return Ok(());
+        // Nothing but a rollback takes back what a function does.
+        let may_call = matches!(model, Model::Tables(_)) && from.what.contains('(');
+        return match may_call && base.purpose == Purpose::Preview {
+            true => need_transactions(broker, from).await,
+            false => Ok(()),
+        };
     }
     match (model, base.purpose) {
         (Model::Keys(_), _) => Err(wrong(

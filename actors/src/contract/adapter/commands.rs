@@ -17,6 +17,12 @@ pub trait Commands: Debug + Sync + RefUnwindSafe {
     /// Whether `command` appends its body to that key, where a [`Consumer`] finds it as it was.
     fn appends(&self, command: &str) -> bool;
 
+    /// Whether `command` may replace what an earlier one has written to that key. A replay then
+    /// keeps an entry that a later record may have superseded.
+    fn overwrites(&self, command: &str) -> bool {
+        !self.appends(command)
+    }
+
     /// Whether `command` takes a record as further arguments: names and values in turn.
     fn takes_fields(&self, command: &str) -> bool;
 

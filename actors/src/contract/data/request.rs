@@ -146,8 +146,9 @@ impl Request {
         self
     }
 
-    /// Says that the scope of this get will be rolled back. A queue that would be the worse for that
-    /// refuses it.
+    /// Says that the scope of this get will be rolled back. It fails as
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) on a queue that would be the worse for that, or
+    /// if it turns out to change rows.
     pub fn preview(mut self) -> Self {
         self.is_preview = true;
         self

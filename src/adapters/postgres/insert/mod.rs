@@ -124,6 +124,12 @@ async fn send(
                     pipeline.finish().await?;
                     check_money(connection, layout.named_types()).await?;
                 }
+                if given.is_drawn_by(&layout) {
+                    pipeline.finish().await?;
+                    std::mem::take(&mut given)
+                        .move_sequences(connection)
+                        .await?;
+                }
                 batch.insert(Batch::new(layout, number))
             }
         };

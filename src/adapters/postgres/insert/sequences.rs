@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use tokio_postgres::types::Type;
 
 use super::batch::Batch;
+use super::layout::Layout;
 use crate::Result;
 use crate::adapters::postgres::Connection;
 
@@ -23,6 +24,12 @@ impl Given {
                 (*lowest, *highest) = (number.min(*lowest), number.max(*highest));
             }
         }
+    }
+
+    /// Whether such records would draw from a sequence that has not moved yet.
+    pub(super) fn is_drawn_by(&self, layout: &Layout) -> bool {
+        let is_sent = |sequence| layout.sent.iter().any(|one| one.sequence == Some(sequence));
+        !self.0.keys().copied().all(is_sent)
     }
 
     pub(super) async fn move_sequences(self, connection: &Connection) -> Result<()> {

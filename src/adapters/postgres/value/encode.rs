@@ -22,7 +22,11 @@ pub(crate) enum Argument<'a> {
 impl<'a> Argument<'a> {
     /// The argument of a statement.
     pub(crate) fn new(value: &'a Value, ty: &Type) -> Result<Self, Fault> {
-        Self::converted(value, &Target::parameter(ty), Reading::default())
+        let reading = Reading {
+            is_argument: true,
+            ..Reading::default()
+        };
+        Self::converted(value, &Target::parameter(ty), reading)
     }
 
     /// The field of a record. Empty text, as an empty cell gives it, is null for a type that has

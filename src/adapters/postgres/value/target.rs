@@ -63,6 +63,7 @@ impl Target {
         let is_word =
             |word: &str| !word.is_empty() && word.bytes().all(|b| b.is_ascii_alphabetic());
         let begins_with_year = || text.bytes().take_while(u8::is_ascii_digit).count() == 4;
+        let is_as_in_mail = || text.split_once(", ").is_some_and(|(day, _)| is_word(day));
         let ends_in_zone = || text.rsplit([' ', '/', '_']).next().is_some_and(is_word);
         self.modifier == OPEN
             && matches!(
@@ -70,7 +71,8 @@ impl Target {
                 Some(Kind::Date | Kind::Time { .. } | Kind::DateTime { .. })
             )
             && (is_word(text)
-                || (self.ty == Type::TIMESTAMPTZ && begins_with_year() && ends_in_zone()))
+                || (self.ty == Type::TIMESTAMPTZ
+                    && (is_as_in_mail() || begins_with_year() && ends_in_zone())))
     }
 
     /// Refuses a literal that the server would cut.

@@ -20,6 +20,16 @@ impl Commands for Keys {
         matches!(words(command)[..], [name, _] if name.eq_ignore_ascii_case("rpush"))
     }
 
+    fn overwrites(&self, command: &str) -> bool {
+        let name = command.split_whitespace().next().unwrap_or("");
+        let adds = [
+            "PUSH", "INCR", "DECR", "PUBLISH", "XADD", "SADD", "PFADD", "APPEND", "NX",
+        ];
+        !adds
+            .iter()
+            .any(|part| name.to_ascii_uppercase().contains(part))
+    }
+
     fn takes_fields(&self, command: &str) -> bool {
         matches!(words(command)[..], [name, .., "*"] if name.eq_ignore_ascii_case("xadd"))
     }

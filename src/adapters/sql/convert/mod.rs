@@ -105,6 +105,8 @@ pub(crate) struct Reading {
     pub(crate) notation: Notation,
     /// The user has named its column in `round`.
     pub(crate) rounds: bool,
+    /// It is a statement's argument, which has no column to name.
+    pub(crate) is_argument: bool,
 }
 
 impl Reading {
@@ -116,6 +118,10 @@ impl Reading {
     pub(crate) fn allow(self, loss: &str) -> Result<(), Fault> {
         match self.rounds {
             true => Ok(()),
+            false if self.is_argument => Err(format!(
+                "{loss}; to allow that, cast it in the statement, as in `$1::text::date`"
+            )
+            .into()),
             false => Err(format!(
                 "{loss}; to allow that, set --meta round=COLUMN (`meta.round` in a flow)"
             )

@@ -51,7 +51,9 @@ impl Convention {
     pub(super) fn of_columns(columns: &[(Kind, Vec<&str>)], doubts_points: bool) -> Vec<Self> {
         // Text, such as the `1.1` of an outline, says nothing about numbers.
         let elsewhere = MARKS.map(|mark| {
-            let numbers = columns.iter().filter(|(kind, _)| *kind == Kind::Number);
+            let numbers = columns
+                .iter()
+                .filter(|(kind, _)| matches!(kind, Kind::Number | Kind::Integer));
             let cells = numbers.flat_map(|(_, cells)| cells);
             let cells = cells.filter(|cell| cell.contains(mark));
             Shown::by(cells.map(|cell| as_number(cell)))
@@ -66,7 +68,12 @@ impl Convention {
             let (numbers, dates) = match kind {
                 Kind::Date => (usual, shown(date::both_ways).only()),
                 Kind::Unknown if !doubts_points => ([Some(POINT), None], None),
-                Kind::Number | Kind::Unknown => match shown(as_number) {
+                Kind::Number | Kind::Integer | Kind::Unknown => match shown(as_number) {
+                    // Nobody would write 12 as `12.000` unless that is the column's habit.
+                    own if own == Shown::default() && *kind == Kind::Integer => (
+                        [usual[POINT].filter(|way| *way == COMMA), usual[COMMA]],
+                        None,
+                    ),
                     own if own == Shown::default() => (usual, None),
                     own => ([own.only(); 2], None),
                 },
@@ -90,7 +97,13 @@ impl Convention {
         options: &Options,
     ) -> Result<Option<Value>, String> {
         match self.kind {
-            Kind::Number if options.decimal.is_none() => self.number(text, options.spelling),
+            Kind::Number | Kind::Integer => match options.decimal {
+                None => self.number(text, options.spelling),
+                Some(mark) => match by_options(self.kind, text, options)? {
+                    None => check_mark(text, mark, options.spelling).map(|()| None),
+                    number => Ok(number),
+                },
+            },
             Kind::Date if options.date_format.is_none() => self.date(text, options.spelling),
             Kind::Unknown
                 if options.decimal.is_none()
@@ -167,11 +180,27 @@ pub(super) fn by_options(
         return Ok(Some(Value::Time(time)));
     }
     let digits = options.decimal.and_then(|mark| match kind {
-        Kind::Number => number::read(&number::in_ascii(text), mark).or_else(|| respelled(text)),
+        Kind::Number | Kind::Integer => {
+            number::read(&number::in_ascii(text), mark).or_else(|| respelled(text))
+        }
         Kind::Unknown => number::read(text, mark),
         Kind::Date | Kind::Text => None,
     });
     Ok(digits.map(Value::Decimal))
+}
+
+/// A number with the other mark shows that the file's `1.200` is being read wrongly. One with an
+/// exponent shows nothing: programs write that with a point everywhere.
+fn check_mark(text: &str, mark: char, spelling: Spelling) -> Result<(), String> {
+    let other = if mark == ',' { '.' } else { ',' };
+    match text.contains(other) && !text.contains(['e', 'E']) && number::read(text, other).is_some()
+    {
+        true => Err(format!(
+            "`{text}` has the decimal mark \"{other}\", and {} is \"{mark}\"",
+            spelling.of("decimal")
+        )),
+        false => Ok(()),
+    }
 }
 
 fn as_number(text: &str) -> Readings {

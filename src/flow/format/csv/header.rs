@@ -9,7 +9,7 @@ use super::opening::{self, Dialect};
 use super::options::Options;
 use super::split::{Cell, needs_quotes};
 use super::{cell, write};
-use crate::flow::format::Spelling;
+use crate::flow::format::{Fault, Spelling};
 use crate::{Columns, Value};
 
 pub(super) const BAD_QUOTE: &str =
@@ -95,6 +95,23 @@ impl Header {
             conventions: Convention::of_columns(&samples, dialect.doubts_points),
             named,
             all_quoted: false,
+        }
+    }
+
+    /// For a file that ends with its header, which may really be its one row or an error message.
+    pub(super) fn check_alone(&self, options: &Options) -> Result<(), Fault> {
+        match self
+            .line
+            .filter(|_| options.types.lacks_all(self.columns.names()))
+        {
+            Some(line) => Err(Fault::last(
+                line,
+                format!(
+                    "its only line names none of the table's columns; if that is a row, set {}",
+                    self.spelling.of("header")
+                ),
+            )),
+            None => Ok(()),
         }
     }
 

@@ -5,7 +5,7 @@ use super::options::{Names, Options, can_delimit};
 use super::{USUAL_DELIMITERS, number};
 use crate::flow::format::Fault;
 use crate::flow::format::encoding::{BYTE_ORDER_MARK, zero_bytes};
-use crate::flow::format::text::{LINE_ENDS, Text, is_line_end};
+use crate::flow::format::text::{LINE_ENDS, Text, is_fence, is_line_end};
 
 /// How much is looked at.
 pub(super) const LINES: usize = 20;
@@ -109,7 +109,7 @@ impl Opening {
             let is_above = matches!(options.names, Names::OnLine(header) if text.line() < header);
             match separator_named_by(line) {
                 Some(named) => self.named = self.named.or(Some(named)),
-                None if !self.is_fenced && opens_a_fence(line) => self.is_fenced = true,
+                None if !self.is_fenced && is_fence(line) => self.is_fenced = true,
                 None if line.is_empty() || !(is_above || is_blank(line)) => return Some(()),
                 None => {}
             }
@@ -150,11 +150,6 @@ fn separator_named_by(line: &str) -> Option<u8> {
     let (named, padding) = rest.split_at_checked(1)?;
     let named = named.bytes().next().filter(|&named| can_delimit(named));
     named.filter(|_| start.eq_ignore_ascii_case("sep=") && is_blank(padding))
-}
-
-fn opens_a_fence(line: &str) -> bool {
-    let language = line.trim_end().strip_prefix(CODE_FENCE);
-    language.is_some_and(|language| language.chars().all(char::is_alphanumeric))
 }
 
 /// The delimiter in the first line. Of several, the one that gives the most rows its length.

@@ -25,6 +25,7 @@ struct Table {
     splitter: Splitter,
     /// `None` before the first row.
     header: Option<Header>,
+    has_rows: bool,
     fence: Fence,
 }
 
@@ -59,6 +60,7 @@ impl Reader {
                         dialect,
                         splitter,
                         header,
+                        has_rows: false,
                         fence,
                     }));
                 }
@@ -78,8 +80,16 @@ impl Table {
             let found = self.read(row, line, options);
             text.take(row.len());
             if !matches!(found, Ok(None)) {
+                self.has_rows = true;
                 return found;
             }
+        }
+        if let Some(header) = self
+            .header
+            .as_ref()
+            .filter(|_| text.is_whole() && !self.has_rows)
+        {
+            header.check_alone(options)?;
         }
         let cause = match options.names {
             _ if self.header.is_some() || !text.is_whole() => return Ok(None),

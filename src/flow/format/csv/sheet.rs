@@ -58,6 +58,9 @@ pub(crate) fn read_sheet(
             header.map_err(|cause| Fault::last(line, cause))?
         }
     };
+    if first.is_empty() {
+        header.check_alone(options)?;
+    }
     for row in first.into_iter().map(Ok).chain(rows) {
         if !take(record(row?, &header, delimiter, options)) {
             break;

@@ -6,7 +6,7 @@ use super::extent::Extent;
 use crate::flow::format::Spelling;
 use crate::flow::format::encoding::zero_bytes;
 use crate::flow::format::parser::Found;
-use crate::flow::format::text::{LINE_ENDS, Text};
+use crate::flow::format::text::{LINE_ENDS, Text, is_fence};
 use crate::flow::format::{Fault, INCOMPLETE, Row};
 use crate::{Record, Value};
 
@@ -58,6 +58,20 @@ impl Reader {
         while let Some(byte) = text.skip(|byte| byte.is_ascii_whitespace()) {
             self.line = text.line();
             let (length, then) = match (self.expect, byte) {
+                // It was copied with the marks that set code apart in Markdown.
+                (
+                    Expect::Document
+                    | Expect::FirstLine
+                    | Expect::Line
+                    | Expect::Object
+                    | Expect::Nothing,
+                    b'`',
+                ) if text.peek_lines(1, GLIMPSE).is_none_or(is_fence) => {
+                    match text.peek_lines(1, GLIMPSE) {
+                        Some(fence) => (fence.len(), self.expect),
+                        None => return Ok(None),
+                    }
+                }
                 (Expect::Document | Expect::FirstLine, b'[') => (1, Expect::ElementOrClose),
                 (Expect::Document, b'{') => (0, Expect::Object),
                 (Expect::Document | Expect::FirstLine, _) => match text.peek_lines(1, GLIMPSE) {
@@ -166,7 +180,6 @@ fn record(text: &str) -> Result<Record, (u64, String)> {
 fn not_an_object(line: &str, spelling: Spelling) -> String {
     let hint = match line {
         _ if line.starts_with(['/', '#']) => "; JSON has no comments",
-        _ if line.starts_with("```") => "; remove the code fence",
         _ if line.starts_with('[') => "",
         _ if line.contains([',', ';', '\t']) => {
             &format!("; if this is CSV, set {} to csv", spelling.of("format"))

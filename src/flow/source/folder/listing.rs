@@ -1,7 +1,7 @@
 //! Finding the files to read next.
 
 use std::collections::HashSet;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use glob::MatchOptions;
 use tokio::time::Instant;
@@ -13,7 +13,7 @@ use crate::flow::plan::Plan;
 use crate::flow::source::Base;
 use crate::flow::source::inbox::{Version, folders};
 use crate::flow::{After, refused, wrong};
-use crate::{Record, Request, Result, Value};
+use crate::{Record, Reply, Request, Result, Value};
 
 const MATCHING: MatchOptions = MatchOptions {
     case_sensitive: false,
@@ -25,6 +25,9 @@ const MATCHING: MatchOptions = MatchOptions {
 /// and all listings together still take time in proportion to the folder.
 const FEWEST_AT_ONCE: usize = 4096;
 const SHARE: usize = 8;
+
+/// How long a kept file that is gone is remembered.
+const ABSENT_FOR: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(PartialEq, Eq)]
 pub(super) enum Listing {
@@ -74,6 +77,17 @@ pub(super) struct Sweeps {
 }
 
 impl Folder {
+    pub(super) fn listing_request(&self) -> Request {
+        Request::new(format!("{}.", self.folder)).meta("flow", &self.base.flow)
+    }
+
+    pub(super) async fn entries(&mut self, request: Request) -> Result<Reply> {
+        self.base
+            .broker
+            .get(&self.base.from.resource, request)
+            .await
+    }
+
     /// Finds the files that are ready, and says when to look again if there are none.
     pub(super) async fn list(&mut self, plan: &Plan) -> Result<Option<Instant>> {
         // A failure store's folder is made by its first entry.
@@ -83,17 +97,13 @@ impl Folder {
         let (began, is_repeated) = (Instant::now(), self.listing == Listing::Repeated);
         let is_due = self.sweeps.credit == 0 || self.sweeps.due.is_none_or(|due| due <= began);
         let sweeps = is_due && is_repeated && !self.keeps();
-        let request = Request::new(format!("{}.", self.folder)).meta("flow", &self.base.flow);
+        let request = self.listing_request();
         let request = match &self.after {
             _ if !sweeps => request,
             After::Move(folder) => request.meta("sweep", format!("./{folder}")),
             _ => request.meta("sweep", ""),
         };
-        let mut entries = self
-            .base
-            .broker
-            .get(&self.base.from.resource, request)
-            .await?;
+        let mut entries = self.entries(request).await?;
         let room = if is_repeated {
             FEWEST_AT_ONCE.max(self.count / SHARE)
         } else {
@@ -144,6 +154,9 @@ impl Folder {
             }
         }
         self.unreadable.end_listing();
+        if self.after == After::Keep {
+            self.remember_absent(&mut present).await?;
+        }
         let is_unseen = |key: &str| Ending::is_key(key) || (key.contains('/') && !sweeps);
         (self
             .checkpoint
@@ -169,6 +182,23 @@ impl Folder {
         Ok(next)
     }
 
+    /// Adds the kept files that are gone and may come back, as when a volume is mounted again.
+    async fn remember_absent(&mut self, present: &mut HashSet<String>) -> Result<()> {
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let names = self.checkpoint.values().keys();
+        let absent = names.filter(|name| !present.contains(*name) && !Ending::is_key(name));
+        for name in Vec::from_iter(absent.cloned()) {
+            let mut mark: Mark = self.checkpoint.get(&name)?.unwrap_or_default();
+            if mark.absent_since.is_none() {
+                mark.absent_since = Some(now);
+                self.checkpoint.set(&name, &mark).await?;
+            }
+            let is_recent = |since: u64| now.saturating_sub(since) < ABSENT_FOR.as_secs();
+            present.extend(mark.absent_since.is_some_and(is_recent).then_some(name));
+        }
+        Ok(())
+    }
+
     fn is_wanted(&mut self, file: &File, kind: Option<&str>) -> Result<bool> {
         let name = &file.name;
         match kind {
@@ -176,7 +206,8 @@ impl Folder {
                 "`what` is a folder; write `{name}/` for its files"
             ))),
             _ if file.taken.is_some() => Ok(true),
-            _ if !self.pattern.matches_with(name, MATCHING) => Ok(false),
+            // Excel keeps `~$NAME` beside a workbook that is open.
+            _ if !self.pattern.matches_with(name, MATCHING) || name.starts_with("~$") => Ok(false),
             Some("misnamed") => {
                 if !self.unreadable.holds_back(name, &file.version) {
                     let origin = self.origin(name);
@@ -193,7 +224,9 @@ impl Folder {
 
     fn is_delivered(&self, file: &File) -> Result<bool> {
         let mark: Option<Mark> = self.checkpoint.get(&file.path)?;
-        Ok(mark.is_some_and(|mark| mark.whole.as_ref() == Some(&file.version)))
+        Ok(mark.is_some_and(|mark| {
+            mark.absent_since.is_none() && mark.whole.as_ref() == Some(&file.version)
+        }))
     }
 }
 

@@ -24,6 +24,9 @@ pub(super) struct Mark {
     /// What is read before a file that [continues](super::sequel) another.
     #[serde(default)]
     pub(super) lead: Raw,
+    /// When a listing first lacked this kept file, in seconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) absent_since: Option<u64>,
 }
 
 impl Mark {
@@ -46,6 +49,13 @@ impl Mark {
         });
         self.id = Some(id.to_string());
         id
+    }
+
+    /// For a kept file. Under the name of one that was gone, another may have come that begins alike.
+    pub(super) fn is_of_kept(&self, file: &File) -> bool {
+        self.absent_since.is_none()
+            || self.whole.as_ref() == Some(&file.version)
+            || (self.identity.is_some() && self.identity == file.identity)
     }
 
     /// For a file that was to be consumed. A crash leaves open whether that was done, and another

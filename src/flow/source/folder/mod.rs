@@ -31,6 +31,7 @@ use crate::{Cause, Error, ErrorKind, Result, Scope};
 pub(super) struct Folder {
     base: Base,
     after: After,
+    is_local: bool,
     /// Empty, or with `/` at its end.
     folder: String,
     pattern: Pattern,
@@ -87,6 +88,7 @@ impl Folder {
         let settle = from.settle.unwrap_or(Duration::from_secs(1));
         Ok(Self {
             after,
+            is_local: storage == Storage::Local,
             folder: folder.to_owned() + if folder.is_empty() { "" } else { "/" },
             pattern,
             listing: if is_replay {
@@ -230,7 +232,19 @@ impl OpenSource for Folder {
     }
 
     async fn identity(&mut self) -> Result<Identity> {
-        Ok(Identity::Local)
+        // A failure store's folder may not be there yet.
+        if self.listing != Listing::Repeated {
+            return Ok(Identity::Local);
+        }
+        let mut entries = self.entries(self.listing_request()).await?;
+        while entries.next().await.transpose()?.is_some() {}
+        let host = self.is_local.then(gethostname::gethostname);
+        Ok(match entries.metadata().get("location") {
+            Some(location) => {
+                Identity::Shared(format!("{:?} {location}", host.unwrap_or_default()))
+            }
+            None => Identity::Local,
+        })
     }
 
     async fn acknowledge(&mut self) -> Result<()> {

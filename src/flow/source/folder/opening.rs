@@ -24,7 +24,10 @@ impl Folder {
         let meta = Meta::from([(FILE_NAME.to_owned(), file.name.clone())]);
         let label = Label::new(self.origin(&file.name), meta);
         let format = batch.plan.format_of_file(&file.name)?;
-        let is_it = |mark: &Mark| self.after == After::Keep || mark.is_of(&file);
+        let is_it = |mark: &Mark| match self.after {
+            After::Keep => mark.is_of_kept(&file),
+            _ => mark.is_of(&file),
+        };
         let known = self.checkpoint.get::<Mark>(&file.path)?.filter(is_it);
         let mut mark = match (known, &format, file.taken) {
             (Some(mark), ..) => mark,
@@ -33,7 +36,7 @@ impl Folder {
             }
             (None, ..) => Mark::default(),
         };
-        let is_new = mark.id.is_none();
+        let is_new = mark.absent_since.take().is_some() || mark.id.is_none();
         let id = mark.identify(&label.origin, &file);
         if is_new {
             self.checkpoint.set(&file.path, &mark).await?;

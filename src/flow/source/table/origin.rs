@@ -67,6 +67,15 @@ impl Origin {
         self.0.contains_key("reuses_ids")
     }
 
+    /// Whether the table could be emptied and filled with none of these facts changing.
+    pub(super) fn may_hide_refill(&self) -> bool {
+        self.0.contains_key("created") && !self.0.contains_key("table_id")
+    }
+
+    pub(super) fn lacks_locks(&self) -> bool {
+        self.0.contains_key("lacks_locks")
+    }
+
     /// Whether [`database`](Self::database) tells it from those on other servers.
     pub(super) fn names_server(&self) -> bool {
         self.0.contains_key("cluster") || self.0.contains_key("server")

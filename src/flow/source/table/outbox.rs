@@ -32,6 +32,8 @@ pub(super) struct Outbox {
     /// A claim has ended in a failure. If its link was lost, its session holds the first rows until
     /// the pool has ended it, and to skip them would deliver them out of order.
     may_hold_locks: bool,
+    /// `None` until the server has been asked.
+    origin: Option<Origin>,
 }
 
 impl Outbox {
@@ -55,12 +57,21 @@ impl Outbox {
             claimed: Vec::new(),
             contents: HashSet::new(),
             may_hold_locks: false,
+            origin: None,
         })
     }
 
     /// Without locks on rows, a transaction would only keep the application from writing.
     fn locks(&self) -> bool {
         self.ordered.dialect.row_locks.is_some() && self.base.purpose != Purpose::Preview
+    }
+
+    async fn origin(&mut self) -> Result<&Origin> {
+        let origin = match self.origin.take() {
+            Some(origin) => origin,
+            None => Origin::read(&self.ordered, &mut self.ordered.dialect.origin.to_vec()).await?,
+        };
+        Ok(self.origin.insert(origin))
     }
 
     /// Rows that others have locked are not delivered yet, and their holder may never deliver them.
@@ -168,6 +179,12 @@ impl Outbox {
 #[async_trait]
 impl OpenSource for Outbox {
     async fn fetch(&mut self, batch: &mut Batch<'_>) -> Result<Remaining> {
+        if self.locks() && self.origin().await?.lacks_locks() {
+            return Err(wrong(
+                "the outbox's storage engine has no transactions, so a row that is updated during \
+                 its delivery would be lost; use one that has them, such as InnoDB",
+            ));
+        }
         let waits = std::mem::take(&mut self.may_hold_locks) && self.claimed.is_empty();
         let outcome = self.claim(batch, waits).await;
         // A lock that has outlasted the wait is somebody else's.
@@ -187,9 +204,7 @@ impl OpenSource for Outbox {
         if !self.locks() {
             return Ok(Identity::Local);
         }
-        let mut queries = self.ordered.dialect.origin.to_vec();
-        let origin = Origin::read(&self.ordered, &mut queries).await?;
-        Ok(Identity::Shared(origin.database()))
+        Ok(Identity::Shared(self.origin().await?.database()))
     }
 
     async fn is_held(&mut self) -> bool {

@@ -54,6 +54,20 @@ impl Cursor {
         Ok(true)
     }
 
+    /// For when every row of a segment has changed.
+    pub(super) async fn check_refill(&mut self, ceiling: usize) -> Result<()> {
+        let is_in_doubt = self.size.is_none() && self.window.origin.may_hide_refill();
+        if !is_in_doubt || self.has_delivered_rows(ceiling).await? {
+            return Ok(());
+        }
+        Err(wrong(format!(
+            "all the latest rows have changed, and the server does not show this user whether the \
+             table was emptied and filled; if it was, run with `--start-over`, and if they were \
+             only updated, set `window = {}`",
+            super::WINDOW.0
+        )))
+    }
+
     /// Whether most of the latest rows are as they were delivered, as far as that can be told.
     async fn has_delivered_rows(&mut self, ceiling: usize) -> Result<bool> {
         let (mut same, mut changed) = (0, 0);

@@ -105,12 +105,15 @@ impl Cursor {
         if segment.marks == *found {
             return Ok(Replaced::default());
         }
-        let has_all_changed = segment.marks.same_and_changed(found).0 == 0;
+        let (same, changed) = segment.marks.same_and_changed(found);
+        let has_all_changed = same == 0;
         // Where ids are not used again, only a table that was emptied and filled has them twice.
         let is_top = is_top && (self.reuses_ids || has_all_changed);
         let replaced = (segment.marks).replaced(found, segment.last.id().is_some(), is_top);
         if has_all_changed && !replaced.marks.is_empty() {
             self.is_volatile(ceiling).await?;
+        } else if has_all_changed && changed > 1 {
+            self.check_refill(ceiling).await?;
         }
         Ok(match self.is_volatile {
             Some(true) => Replaced::default(),
