@@ -103,7 +103,7 @@ impl<'a> Load<'a> {
         let places = TempDir::new_in(folder).unwrap();
         let mut tollgate = Command::new(env!("CARGO_BIN_EXE_tollgate"));
         tollgate
-            .args(["run", "--start-over", "--data"])
+            .args(["run", "import", "--start-over", "--data"])
             .arg(places.path());
         tollgate.current_dir(folder);
         self.measure(tollgate)
