@@ -207,6 +207,18 @@ def waiting() -> list[Panel]:
             units.Seconds,
             {"{{pool}}": quantile(0.99, "request_seconds")},
         ),
+        lines(
+            "Requests in flight",
+            "Gets and puts that await their replies, for each leased connection; above 1, they share.",
+            units.Short,
+            {"{{pool}}": f"{gauge('requests_in_flight')} / clamp_min({leased}, 1)"},
+        ),
+        lines(
+            "Shared requests",
+            "Gets and puts a second that were sent on a shared connection.",
+            units.CountsPerSecond,
+            {"{{pool}}": rate("requests_shared_total")},
+        ),
     ]
 
 

@@ -103,6 +103,8 @@ pub(crate) struct Output {
     /// Empty once all of it is written and flushed.
     pub(crate) bytes: Vec<u8>,
     written: usize,
+    /// How many bytes went before `bytes`.
+    earlier: u64,
 }
 
 impl Output {
@@ -111,6 +113,15 @@ impl Output {
 
     pub(crate) fn has_unsent(&self) -> bool {
         self.written < self.bytes.len()
+    }
+
+    /// How many bytes have ever been written, and how many are still to be.
+    #[cfg(feature = "redis")]
+    pub(crate) fn progress(&self) -> (u64, usize) {
+        (
+            self.earlier + self.written as u64,
+            self.bytes.len() - self.written,
+        )
     }
 
     /// Writes and flushes all of it, and tells `watcher` whenever bytes move.
@@ -135,7 +146,7 @@ impl Output {
             }
         }
         ready!(Pin::new(transport).poll_flush(cx))?;
-        self.written = 0;
+        self.earlier += std::mem::take(&mut self.written) as u64;
         self.bytes.clear();
         self.bytes.shrink_to(Self::KEPT);
         Poll::Ready(Ok(()))

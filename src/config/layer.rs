@@ -15,6 +15,7 @@ macro_rules! setters {
 
 const SETTERS: &[(&str, Setter)] = setters! {
     pooled: Entry::flag,
+    multiplex: Entry::flag,
     min: Entry::count,
     max: Entry::count,
     reserved: Entry::count,

@@ -24,7 +24,7 @@ Examples:
   tollgate load orders --sweep 2..32 --html sweep.html
   tollgate load orders --fault cut --rate 1000
 
-Exit status: 0 if the pooled run passes its gates, 1 if not, 2 for bad usage or settings.";
+Exit status: 0 if the first run passes its gates, 1 if not, 2 for bad usage or settings.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, group = clap::ArgGroup::new("work").args(["what", "each"]))]
@@ -106,7 +106,7 @@ pub struct Args {
     #[command(flatten)]
     pub(super) fault: FaultArgs,
 
-    /// Repeat the work with pooling off, and show both runs
+    /// Repeat the work with sharing off, if requests shared connections, and with pooling off
     #[arg(long, help_heading = "Output")]
     pub(super) compare: bool,
 

@@ -25,6 +25,7 @@ mod target;
 mod timeline;
 mod work;
 
+use std::collections::VecDeque;
 use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -33,7 +34,7 @@ use std::time::Duration;
 pub use self::args::Args;
 use self::drive::{Length, Load};
 use self::report::{Report, html, json, text};
-use self::run::Mode;
+use self::run::{Mode, Run};
 use self::runner::Runner;
 use self::sweep::Advice;
 use self::target::Target;
@@ -60,8 +61,14 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
 
     // If a later run cannot start, those before it are still worth their report.
     let (mut runs, mut later) = (Vec::new(), Ok(()));
-    for mode in modes(&args, &target) {
+    let mut modes = modes(&args, &target);
+    while let Some(mode) = modes.pop_front() {
         match runner.run(&target, mode).await {
+            Ok(run) if args.compare && mode == Mode::Pooled && run.pools.shared() > 0 => {
+                let mode = Mode::Shared;
+                runs.push(Run { mode, ..run });
+                modes.push_front(Mode::Exclusive);
+            }
             Ok(run) => runs.push(run),
             Err(failure) if runs.is_empty() => return Err(failure),
             Err(failure) => later = Err(failure),
@@ -117,12 +124,14 @@ fn load(args: &Args, target: &Target) -> Result<Load, Failure> {
 }
 
 /// Never empty.
-fn modes(args: &Args, target: &Target) -> Vec<Mode> {
+fn modes(args: &Args, target: &Target) -> VecDeque<Mode> {
     let sizes = match &args.sweep {
         Some(Some(given)) => given.clone(),
         Some(None) => sweep::Sizes::usual(args.concurrency.min(target.ceiling)),
-        None if args.compare || target.is_temporary() => return vec![Mode::Pooled, Mode::Unpooled],
-        None => return vec![Mode::Pooled],
+        None if args.compare || target.is_temporary() => {
+            return [Mode::Pooled, Mode::Unpooled].into();
+        }
+        None => return [Mode::Pooled].into(),
     };
     sizes.iter().map(Mode::Sized).collect()
 }

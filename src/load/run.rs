@@ -11,7 +11,12 @@ use crate::{BudgetStats, PoolStats};
 /// How a run's pools are set up.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
+    /// As their settings say.
     Pooled,
+    /// The same in a comparison, once requests have turned out to share connections.
+    Shared,
+    /// What that is compared with: pooled, with a connection for each request.
+    Exclusive,
     Unpooled,
     /// Pooled, at one size of a sweep.
     Sized(usize),
@@ -25,16 +30,20 @@ impl Mode {
     pub(super) fn size(self) -> Option<usize> {
         match self {
             Self::Sized(size) => Some(size),
-            Self::Pooled | Self::Unpooled => None,
+            _ => None,
+        }
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Pooled | Self::Exclusive | Self::Sized(_) => "pooled",
+            Self::Shared => "shared",
+            Self::Unpooled => "unpooled",
         }
     }
 
     pub(super) fn title(self) -> String {
-        match self {
-            Self::Pooled => "pooled".into(),
-            Self::Unpooled => "unpooled".into(),
-            Self::Sized(size) => format!("size {size}"),
-        }
+        (self.size()).map_or(self.name().into(), |size| format!("size {size}"))
     }
 }
 
@@ -75,6 +84,11 @@ impl Pools {
 
     pub(super) fn opened(&self) -> u64 {
         self.iter().map(|pool| pool.opened).sum()
+    }
+
+    /// How many requests were sent on a shared connection.
+    pub(super) fn shared(&self) -> u64 {
+        self.iter().map(|pool| pool.shared).sum()
     }
 
     pub(super) fn connect_errors(&self) -> u64 {

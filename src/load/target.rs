@@ -187,7 +187,9 @@ impl Target {
             Mode::Unpooled => {
                 (resource.pooled(false)).metrics_label(format!("{name:.55}-unpooled"))
             }
-            Mode::Pooled | Mode::Sized(_) => resource.pooled(true),
+            Mode::Exclusive => (resource.pooled(true).multiplex(false))
+                .metrics_label(format!("{name:.55}-unshared")),
+            Mode::Pooled | Mode::Shared | Mode::Sized(_) => resource.pooled(true),
         })
     }
 }

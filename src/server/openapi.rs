@@ -94,6 +94,8 @@ pub(super) struct Definition {
     on_connect: Option<Vec<String>>,
     /// False connects for each request. Default true.
     pooled: Option<bool>,
+    /// False gives each request a connection to itself. Default true.
+    multiplex: Option<bool>,
     /// False has scopes begin no transaction. Default true.
     transactions: Option<bool>,
     /// When server-side state is cleared: auto, dirty or always. Always, once it is shared.

@@ -40,7 +40,7 @@ async fn an_unknown_name_has_its_line_and_the_nearest_valid_one() {
         (
             "[defaults]\nzzz = 1\naaa = 1",
             2,
-            "the keys are pooled, min",
+            "the keys are pooled, multiplex, min",
         ),
         ("max = 1", 1, "belongs under [defaults]"),
     ])

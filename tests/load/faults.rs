@@ -58,6 +58,33 @@ async fn a_cut_fails_the_writes_under_way_on_postgres_and_repeats_none() {
 }
 
 #[tokio::test]
+async fn a_cut_under_shared_connections_repeats_no_write_and_leaks_nothing() {
+    let (postgres, redis) = (PostgresServer::start(), RedisServer::start());
+    postgres.sql("create table hit (id int)");
+    let counts: [&dyn Fn() -> String; 2] = [&|| postgres.sql("select count(*) from hit"), &|| {
+        redis.cli(&["get", "hits"])
+    }];
+    let works = [
+        (postgres.url(), "insert into hit values (1)"),
+        (redis.url(), "incr hits"),
+    ];
+    for ((url, what), count) in works.into_iter().zip(counts) {
+        let flags = "--put --fault cut --duration 4s --fault-for 300ms --max 2 --json";
+        let (run, _) = survived(&load(&[&url, what], flags).await);
+        let unknown = run["errors_by_kind"]["outcome_unknown"]["count"]
+            .as_f64()
+            .unwrap_or(0.0);
+        let successes = number(&run["requests"]) - number(&run["errors"]);
+        let stored: f64 = count().parse().unwrap();
+        assert!(
+            (successes..=successes + unknown).contains(&stored),
+            "{stored}: {run}"
+        );
+        assert!(number(&run["requests_shared"]) > 0.0, "{run}");
+    }
+}
+
+#[tokio::test]
 async fn a_stall_holds_requests_up_and_loses_none() {
     let server = RedisServer::start();
     let ended = load(

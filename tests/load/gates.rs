@@ -50,7 +50,7 @@ async fn the_unpooled_run_is_not_gated() {
     let server = RedisServer::start();
     // The counter overflows just as the pooled run has ended.
     server.cli(&["set", "hits", &(i64::MAX - 3).to_string()]);
-    let flags = "--put --requests 3 --compare --json";
+    let flags = "--put --requests 3 --concurrency 1 --compare --json";
     let ended = Load::new().run(&[&server.url(), "incr hits"], flags).await;
     let errors = ended.exits(0).runs::<2>().map(|run| run["errors"].clone());
     assert_eq!(errors, [0, 3]);

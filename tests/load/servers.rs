@@ -35,6 +35,26 @@ async fn connections_opened_is_what_postgres_counts() {
 }
 
 #[tokio::test]
+async fn a_comparison_has_a_third_run_when_requests_share_connections() {
+    let server = RedisServer::start();
+    let words = [&server.url(), "incr hits"];
+    let ended = load(&words, "--put --requests 500 --compare --json").await;
+    let runs = ended.exits(0).runs::<3>();
+    let shares = runs
+        .each_ref()
+        .map(|run| (run["mode"].as_str().unwrap(), run["requests_shared"] != 0));
+    assert_eq!(
+        shares,
+        [("pooled", false), ("unpooled", false), ("shared", true)]
+    );
+    assert_eq!(server.cli(&["get", "hits"]), "1500");
+    let ended = load(&words, "--put --requests 500 --compare").await;
+    for words in ["requests shared", "Sharing gave ", "Pooling gave "] {
+        assert!(ended.exits(0).stdout.contains(words), "{}", ended.stdout);
+    }
+}
+
+#[tokio::test]
 async fn a_soft_open_file_limit_is_raised_and_a_hard_one_is_reported() {
     let server = RedisServer::start();
     let flags = "--duration 3s --concurrency 100 --max 100 --hold 500ms";

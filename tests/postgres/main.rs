@@ -25,6 +25,7 @@ mod read_only;
 mod records;
 mod scope_faults;
 mod scopes;
+mod sharing;
 mod small_puts;
 mod state;
 mod statements;

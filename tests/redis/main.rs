@@ -11,6 +11,7 @@ mod pooling;
 mod proxy;
 mod read_only;
 mod requests;
+mod sharing;
 mod tls;
 
 use std::time::Duration;

@@ -119,23 +119,23 @@ async fn while_the_server_stalls_the_queue_is_bounded() {
     let cache = Cache::new(resource.ping_after(None)).await;
     eventually("both are open", async || cache.pool.stats().idle == 2).await;
     relay.stall();
-    let admitted = join_all((0..52).map(|_| cache.put("INCR n")));
-    tokio::join!(admitted, async {
-        eventually("the queue is full", async || {
-            cache.pool.stats().waiting == 50
+    let callers = join_all((0..2000).map(|_| cache.broker.put("cache", "INCR n")));
+    let (outcomes, admitted) = tokio::join!(callers, async {
+        let admitted = || cache.pool.stats().waiting + cache.pool.stats().in_flight;
+        let refused = || cache.pool.stats().puts["error"] as usize;
+        eventually("each has its place or none", async || {
+            admitted() + refused() == 2000
         })
         .await;
-        for _ in 0..2000 {
-            let error = cache.failed_put("INCR n").await;
-            assert!(error.kind() == ErrorKind::Overloaded && error.is_retry_safe());
-        }
-        assert_eq!(
-            (cache.pool.stats().waiting, server.clients().len()),
-            (50, 2)
-        );
+        assert!(cache.pool.stats().waiting <= 50 && admitted() <= 50 + 2 * 32);
+        assert_eq!(server.clients().len(), 2);
         relay.release();
+        admitted()
     });
-    assert_eq!(server.cli(&["GET", "n"]), "52");
+    for error in outcomes.into_iter().filter_map(Result::err) {
+        assert!(error.kind() == ErrorKind::Overloaded && error.is_retry_safe());
+    }
+    assert_eq!(server.cli(&["GET", "n"]), admitted.to_string());
 }
 
 #[test]

@@ -254,9 +254,10 @@ impl Broker {
         &self,
         op: Op,
         target: &str,
-        request: Request,
+        mut request: Request,
         call: Box<dyn FnOnce(Result<Reply>) + Send>,
     ) -> Result<()> {
+        request.keeps_order = true;
         let destination = self.destination(target)?;
         let callback = SentCallback {
             _permit: self.admit()?,

@@ -20,6 +20,11 @@ impl Limits {
         self.min.max(self.reserved + usize::from(self.reserved > 0))
     }
 
+    /// Whether gets and puts may share connections.
+    pub(crate) fn shares(&self) -> bool {
+        self.multiplex && self.pooled && self.reset != crate::Reset::Always
+    }
+
     /// How many connections callers of any priority may use.
     pub(crate) fn common_max(&self) -> usize {
         self.max - self.reserved

@@ -14,6 +14,7 @@ macro_rules! partial_debug {
 }
 
 pub mod adapter;
+pub(crate) mod call;
 pub(crate) mod data;
 pub(crate) mod error;
 pub(crate) mod guard;

@@ -130,6 +130,9 @@ settings! {
     values {
         /// `false` connects for each lease and disconnects after it. Default `true`.
         pooled: bool = true;
+        /// `false` gives each get and put a connection to itself. Otherwise those of several callers
+        /// may be in flight on one, where the type can do that safely. Default `true`.
+        multiplex: bool = true;
         /// How many connections are opened at the start and kept. Default 0.
         min: usize = 0;
         /// The most connections, counting those that are opening or closing. Default 10.

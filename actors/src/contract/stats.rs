@@ -131,7 +131,11 @@ pub struct PoolStats {
     pub peak: usize,
     /// Callers who are waiting for a connection.
     pub waiting: usize,
-    /// Leases handed out, those for gets and puts included.
+    /// Gets and puts that have been sent and not answered.
+    pub in_flight: usize,
+    /// Gets and puts that were sent on a shared connection.
+    pub shared: u64,
+    /// Leases handed out. Each get and put counts as one, shared or not.
     pub leases: u64,
     /// Connects that succeeded.
     pub opened: u64,
@@ -194,7 +198,9 @@ pub struct ConnectionStats {
     pub age: Duration,
     /// How many leases it has served.
     pub uses: u64,
-    /// Who holds it, if it is leased.
+    /// How many gets and puts on it have not been answered.
+    pub in_flight: usize,
+    /// Who holds it, if it is leased. For a shared one, that is the caller of the oldest request.
     pub holder: Option<Holder>,
 }
 

@@ -12,6 +12,7 @@ pub(crate) struct Counts {
     pub(crate) common: StateCounts,
     pub(crate) reserve: StateCounts,
     pub(crate) leased: usize,
+    pub(crate) in_flight: usize,
     /// Common connections whose check is taking long.
     pub(crate) slow: usize,
     /// Common connections whose close is.

@@ -3,6 +3,7 @@
 pub(crate) mod backoff;
 pub(crate) mod breaker;
 pub(crate) mod counts;
+pub(crate) mod depth;
 pub(crate) mod evidence;
 pub(crate) mod expiry;
 pub(crate) mod failure;

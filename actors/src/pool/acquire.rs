@@ -7,6 +7,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::panic::Location;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::PoolCore;
 use super::lease::{AnyLease, Pooled};
+use crate::contract::call::SharedCall;
 use crate::contract::wait::{CallSite, WaitLimit, WaitOptions};
 use crate::shelf::{Claim, Joined, Refused, Ticket, Waiter};
 use crate::telemetry::counters::Refusal;
@@ -152,20 +154,35 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
         }
     }
 
-    /// Takes a place in the queue before the first poll. It runs no adapter code.
-    pub(crate) fn begin(&mut self) {
-        *self.state = match self.pool.shelf.take(self.site) {
-            Some(claim) => State::Ready(Ok(claim)),
-            None => self.join(Waker::noop(), false),
-        };
+    /// Takes a place in the queue before the first poll, with `first` at its head.
+    pub(crate) fn begin(&mut self, first: bool) {
+        if !self.take_idle() {
+            *self.state = self.join(Waker::noop(), first, None);
+        }
     }
 
-    /// Starts over, once it has given its lease.
+    /// As [`begin`](Self::begin), for a request that a pipeline may take from the queue.
+    pub(crate) fn begin_shared(&mut self, call: Arc<SharedCall>, first: bool) {
+        if !self.take_idle() {
+            *self.state = self.join(Waker::noop(), first, Some(call));
+        }
+    }
+
+    /// Claims a connection before the first poll, if one is idle.
+    pub(crate) fn take_idle(&mut self) -> bool {
+        let claim = self.pool.shelf.take(self.site);
+        claim
+            .map(|claim| *self.state = State::Ready(Ok(claim)))
+            .is_some()
+    }
+
+    /// Starts over, once it has given its lease or a pipeline has taken its request.
     pub(crate) fn again(&mut self, wait_options: WaitOptions) {
-        (self.wait_options, self.since, *self.timer) = (wait_options, None, None);
+        self.abandon();
+        (self.wait_options, self.since) = (wait_options, None);
     }
 
-    fn join(&mut self, waker: &Waker, first: bool) -> State {
+    fn join(&mut self, waker: &Waker, first: bool, call: Option<Arc<SharedCall>>) -> State {
         let since = *self.since.get_or_insert_with(Instant::now);
         let joined = self.pool.shelf.join(Waiter {
             waker: waker.clone(),
@@ -175,6 +192,7 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
             since,
             timed: self.wait_options.timeout.is_none(),
             first,
+            call,
         });
         match joined {
             Joined::Served(claim) => State::Ready(Ok(claim)),
@@ -235,7 +253,7 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
         loop {
             let answer = match std::mem::replace(&mut *self.state, State::Start) {
                 State::Ready(answer) => answer,
-                State::Start => match self.join(cx.waker(), was_served) {
+                State::Start => match self.join(cx.waker(), was_served, None) {
                     State::Waiting(ticket) => ready!(self.wait(ticket, cx)),
                     state => {
                         *self.state = state;

@@ -12,8 +12,10 @@ use tokio::time::{Instant, sleep_until};
 use super::PoolCore;
 use super::acquire::Acquire;
 use super::lease::{AnyLease, Pooled};
+use super::sharing::{Lone, Seat, Turn};
 use crate::adapter::{BoxFuture, Condition, Operation, ReplyWriter};
 use crate::contract::adapter::erased::AnyConnection;
+use crate::contract::call::CallEnd;
 use crate::contract::data::request::Op;
 use crate::contract::guard::catching;
 use crate::contract::wait::CallSite;
@@ -22,6 +24,9 @@ use crate::telemetry::counters::{Label, RequestResult};
 use crate::telemetry::samples::Timing;
 use crate::time::HumanDuration;
 use crate::{BoxError, Error, ErrorKind, Reply, Request, Result};
+
+/// How often a request that pipelines have left unsent tries another, before it goes alone.
+const MOST_SHARES: u8 = 3;
 
 /// Counts a request when it is dropped, however that ended.
 pub(crate) struct Counted {
@@ -34,6 +39,10 @@ impl Counted {
     pub(crate) fn new(pool: Arc<PoolCore>, op: Op) -> Self {
         let result = RequestResult::Cancelled;
         Self { pool, op, result }
+    }
+
+    pub(super) fn core(&self) -> Arc<PoolCore> {
+        self.pool.clone()
     }
 
     pub(crate) fn end(&mut self, outcome: Result<()>) -> Result<()> {
@@ -96,16 +105,52 @@ impl PoolCore {
     pub(crate) fn exchange(self: Arc<Self>, op: Op, site: CallSite, mut request: Request) -> Reply {
         let writer = ReplyWriter::new(op, &mut request);
         let mut acquire = Acquire::new(Counted::new(self, op), site, request.wait_options.clone());
-        acquire.begin();
+        let (checked, mut retry) = (
+            acquire.pool.check_request(op, &request),
+            Retry::new(&request),
+        );
+        let mut seat = Seat::take(&mut acquire, (op, site), request, false);
         let reply = writer.clone();
         let work = async move {
             let attempts = async {
-                acquire.pool.check_request(op, &request)?;
-                let mut retry = Retry::new(&request);
+                checked?;
+                let mut shares = 0..MOST_SHARES;
                 loop {
-                    let mut lease = (&mut acquire).await?;
-                    let sent = acquire.pool.send(&mut lease, op, &mut request, &reply);
-                    let Err(error) = sent.await else {
+                    let (mut request, mut lease) = match seat {
+                        Seat::Alone(request) => (request, (&mut acquire).await?),
+                        Seat::Shared(mut shared) => {
+                            match poll_fn(|cx| shared.poll(&mut acquire, cx)).await? {
+                                Turn::Lease(lease) => (shared.into_request(), lease),
+                                Turn::End(CallEnd::Answered(Ok(whole))) => {
+                                    reply.take_whole(whole);
+                                    return Ok(());
+                                }
+                                Turn::End(end) => {
+                                    let request = shared.into_request();
+                                    let is_alone =
+                                        matches!(end, CallEnd::Alone) || shares.next().is_none();
+                                    if let CallEnd::Answered(Err(error)) = end {
+                                        retry.after(error, &request, &reply)?;
+                                    }
+                                    acquire.again(request.wait_options.clone());
+                                    seat = match is_alone {
+                                        true => Seat::alone(&mut acquire, request, true),
+                                        false => {
+                                            Seat::take(&mut acquire, (op, site), request, true)
+                                        }
+                                    };
+                                    continue;
+                                }
+                            }
+                        }
+                    };
+                    let lone = Lone::count(&acquire.pool);
+                    let sent = acquire
+                        .pool
+                        .send(&mut lease, op, &mut request, &reply)
+                        .await;
+                    drop(lone);
+                    let Err(error) = sent else {
                         if !request.hold.is_zero() {
                             Box::pin(lease.hold(request.hold)).await;
                         }
@@ -114,6 +159,7 @@ impl PoolCore {
                     drop(lease);
                     retry.after(error, &request, &reply)?;
                     acquire.again(request.wait_options.clone());
+                    seat = Seat::alone(&mut acquire, request, false);
                 }
             };
             let outcome = attempts.await;
@@ -147,7 +193,19 @@ impl PoolCore {
         request: &mut Request,
         reply: &ReplyWriter,
     ) -> Result<()> {
-        let pooled = lease.pooled();
+        lease.claim().set_in_flight(1);
+        let outcome = self.await_answer(lease.pooled(), op, request, reply).await;
+        lease.claim().set_in_flight(0);
+        outcome
+    }
+
+    async fn await_answer(
+        &self,
+        pooled: &mut Pooled,
+        op: Op,
+        request: &mut Request,
+        reply: &ReplyWriter,
+    ) -> Result<()> {
         pooled.mark_dirty();
         pooled.served_request = true;
         let (spec, connection) = (&*pooled.spec, pooled.connection.get());
@@ -204,7 +262,7 @@ impl PoolCore {
     }
 
     /// Decides what becomes of a connection on which a call has failed.
-    fn note_failure(&self, pooled: &mut Pooled, error: &Error) {
+    pub(super) fn note_failure(&self, pooled: &mut Pooled, error: &Error) {
         if is_refusal(error) {
             pooled.mark_finished();
         } else if is_lost(error) || error.kind() == ErrorKind::Internal {
@@ -222,7 +280,7 @@ impl PoolCore {
     }
 }
 
-fn stalled(op: Op, limit: Duration) -> Error {
+pub(super) fn stalled(op: Op, limit: Duration) -> Error {
     let stalled = format!(
         "the {} made no progress for {}",
         op.as_str(),

@@ -167,6 +167,8 @@ impl PoolCore {
             closing: counts.closing(),
             peak: counts.peak,
             waiting: counts.waiting,
+            in_flight: counts.in_flight,
+            shared: counters.shared.load(Relaxed),
             leases: counts.leases,
             opened: counters.opened.load(Relaxed),
             connect_errors: counters.connect_errors.load(Relaxed),
@@ -215,7 +217,11 @@ fn holders(connections: &[ConnectionStats], most: usize) -> String {
         let label = holder.label.as_ref().map(|label| format!(" ({label})"));
         let (number, time, site) = (connection.number, HumanDuration(holder.held), &holder.site);
         let (session, label) = (session.unwrap_or_default(), label.unwrap_or_default());
-        format!("#{number}{session} for {time} by {site}{label}")
+        let shared = match connection.in_flight {
+            0 | 1 => String::new(),
+            count => format!(" with {count} requests in flight"),
+        };
+        format!("#{number}{session} for {time} by {site}{label}{shared}")
     });
     named.collect::<Vec<_>>().join(", ")
 }

@@ -128,7 +128,7 @@ pub(crate) struct Pooled {
     pub(crate) broke_in_use: bool,
 }
 
-/// Empty only while a [`Lease`] has the connection. The mutex is never locked: it makes a lease
+/// Empty only while a [`Lease`] or a pipeline has the connection. The mutex is never locked: it makes a lease
 /// `Sync` whenever its driver's client is.
 pub(crate) struct ConnectionCell(Mutex<Option<Box<dyn AnyConnection>>>);
 
@@ -146,6 +146,10 @@ impl ConnectionCell {
     #[inline]
     pub(crate) fn take(&mut self) -> Box<dyn AnyConnection> {
         self.content().take().expect("no `Lease` has it")
+    }
+
+    pub(crate) fn put(&mut self, connection: Option<Box<dyn AnyConnection>>) {
+        *self.content() = connection;
     }
 }
 
@@ -293,13 +297,25 @@ impl AnyLease {
 
     #[cold]
     pub(crate) fn set_label(claim: &mut Claim<Pooled>, label: Option<Cow<'static, str>>) {
-        claim.set_label(label);
-        claim.item_mut().labelled = true;
+        let had_one = std::mem::replace(&mut claim.item_mut().labelled, label.is_some());
+        if had_one || label.is_some() {
+            claim.set_label(label);
+        }
     }
 
     #[inline]
     pub(crate) fn pooled(&mut self) -> &mut Pooled {
-        self.claim.as_mut().expect("held until dropped").item_mut()
+        self.claim_mut().item_mut()
+    }
+
+    #[inline]
+    pub(crate) fn claim(&self) -> &Claim<Pooled> {
+        self.claim.as_ref().expect("held until dropped")
+    }
+
+    #[inline]
+    pub(crate) fn claim_mut(&mut self) -> &mut Claim<Pooled> {
+        self.claim.as_mut().expect("held until dropped")
     }
 
     /// Gives the connection back after this long.
@@ -372,6 +388,7 @@ impl Drop for AnyLease {
     #[inline]
     fn drop(&mut self) {
         if let Some(mut claim) = self.claim.take() {
+            claim.set_in_flight(0);
             let condition = claim.item_mut().inspect();
             Self::give_back(claim, condition);
         }

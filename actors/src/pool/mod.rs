@@ -9,20 +9,25 @@ pub(crate) mod handle;
 mod health;
 pub(crate) mod hosts;
 pub(crate) mod lease;
+mod pipeline;
+mod sharing;
 pub(crate) mod spec;
 pub(crate) mod typed;
 pub(crate) mod update;
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
 use crossbeam_utils::atomic::AtomicCell;
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use self::lease::Pooled;
 use self::spec::PoolSpec;
 use self::update::{Generation, Generations};
+use crate::adapter::Sharing;
 use crate::budget::{BudgetedPool, Member, MemberKey, Reclaim};
 use crate::contract::adapter::erased::AnyAdapter;
 use crate::contract::wait::WaitLimit;
@@ -44,6 +49,12 @@ pub(crate) struct PoolCore {
     pub(crate) shelf: Shelf<Pooled>,
     pub(crate) name: Arc<str>,
     pub(crate) adapter: Arc<dyn AnyAdapter>,
+    /// `None` for a type whose requests never share.
+    sharing: Option<Sharing>,
+    /// See [`Lone`](sharing::Lone).
+    lone_requests: AtomicUsize,
+    /// The broker's, on which pipelines run.
+    runtime: Handle,
     pub(crate) counters: PoolCounters,
     pub(crate) events: Emitter,
     /// Held while connections are assigned, so that none gets the settings of one generation and
@@ -102,6 +113,9 @@ impl PoolCore {
             shelf: Shelf::new(spec.limits, Instant::now()),
             name: spec.name.clone(),
             adapter: spec.adapter.clone(),
+            sharing: spec.adapter.sharing(),
+            lone_requests: AtomicUsize::new(0),
+            runtime: Handle::current(),
             counters: PoolCounters::default(),
             events,
             updating: Default::default(),

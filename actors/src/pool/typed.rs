@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::lease::Pooled;
 use crate::adapter::{
-    Address, BoxFuture, CatalogItem, Condition, ConnectContext, Description, Encryption,
-    ReplyWriter, ResourceContext, Server, Session, Transact,
+    Address, BoxFuture, CatalogItem, Condition, ConnectContext, Description, Encryption, Pipeline,
+    ReplyWriter, ResourceContext, Server, Session, Share, ShareContext, Sharing, Transact,
 };
 use crate::contract::adapter::erased::{
     AdapterFuture, AnyAdapter, AnyConnection, Callback, TransactionCall,
@@ -93,6 +93,14 @@ impl<A: Adapter> AnyAdapter for Erased<A> {
     fn consumes(&self, request: &Request) -> bool {
         self.description.model.get_consumes()
             || (self.adapter.as_get()).is_some_and(|get| get.consumes(request))
+    }
+
+    fn sharing(&self) -> Option<Sharing> {
+        self.adapter.as_share().map(Share::sharing)
+    }
+
+    fn may_share(&self, request: &Request, pool: &ShareContext<'_>) -> bool {
+        (self.adapter.as_share()).is_some_and(|share| share.may_share(request, pool))
     }
 
     fn start(&self) -> AdapterFuture<'_> {
@@ -223,6 +231,14 @@ impl<A: Adapter> AnyConnection for TypedConnection<A> {
             (Op::Put, _, Some(adapter)) => adapter.put(&mut self.driver, what, to),
             _ => no_longer_offered("this operation"),
         }
+    }
+
+    fn can_begin_pipeline(&self, request: &Request) -> bool {
+        (self.of.adapter.as_share()).is_some_and(|share| share.can_begin(&self.driver, request))
+    }
+
+    fn pipeline(&mut self) -> Option<Box<dyn Pipeline + '_>> {
+        Some(self.of.adapter.as_share()?.pipeline(&mut self.driver))
     }
 
     fn transact(&mut self, call: TransactionCall) -> AdapterFuture<'_> {

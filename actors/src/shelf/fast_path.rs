@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use crossbeam_utils::CachePadded;
@@ -78,7 +78,7 @@ impl<T> Claim<T> {
     }
 
     #[inline]
-    fn slot(&self) -> &Slot<T> {
+    pub(super) fn slot(&self) -> &Slot<T> {
         self.0.slot.as_ref().expect("a claim knows its slot")
     }
 
@@ -110,6 +110,15 @@ impl<T> Claim<T> {
 
     pub(crate) fn set_label(&self, label: Option<Cow<'static, str>>) {
         *lock(&self.slot().label) = label;
+    }
+
+    pub(crate) fn set_site(&self, site: CallSite) {
+        self.slot().site.store(Some(site));
+    }
+
+    #[inline]
+    pub(crate) fn set_in_flight(&self, count: usize) {
+        self.slot().in_flight.store(count, Relaxed);
     }
 
     /// Returns a clean connection.
@@ -165,6 +174,8 @@ pub(super) struct Slot<T> {
     pub(super) seen: AtomicU64,
     /// Leases handed out from this slot, over all its connections. Only the holder writes it.
     pub(super) leases: AtomicU64,
+    /// Gets and puts that are not answered. Only the holder writes it.
+    pub(super) in_flight: AtomicUsize,
     /// A time no later than the last claim, return or ping, on the shelf's clock.
     pub(super) last_ok: AtomicU64,
     pub(super) site: AtomicCell<Option<CallSite>>,
@@ -183,6 +194,7 @@ impl<T> Slot<T> {
             turns: AtomicU64::new(0),
             seen: AtomicU64::new(0),
             leases: AtomicU64::new(0),
+            in_flight: AtomicUsize::new(0),
             last_ok: AtomicU64::new(0),
             site: AtomicCell::new(None),
             label: Mutex::new(None),

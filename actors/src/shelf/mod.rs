@@ -15,6 +15,7 @@
 mod control;
 mod fast_path;
 mod jobs;
+mod pipelines;
 mod queue;
 mod reclaim;
 mod report;
@@ -33,6 +34,7 @@ use crate::contract::limits::Limits;
 
 pub(crate) use self::fast_path::Claim;
 pub(crate) use self::jobs::{Job, JobKind, NextJob};
+pub(crate) use self::pipelines::{Admitted, Report};
 pub(crate) use self::queue::{Ticket, Waiter};
 pub(crate) use self::slow_path::{Joined, Refused};
 pub(crate) use self::state::{Check, Tier};

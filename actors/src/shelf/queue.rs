@@ -6,11 +6,14 @@
 //! with the lock.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use tokio::time::Instant;
 
 use super::fast_path::Boxed;
+use super::pipelines::Admitted;
+use crate::contract::call::SharedCall;
 use crate::contract::wait::{CallSite, WaitLimit};
 use crate::policy::counts::Backlog;
 use crate::{Error, Priority, Result};
@@ -30,6 +33,8 @@ pub(crate) struct Waiter {
     pub(crate) timed: bool,
     /// It was served once, with a connection that proved unfit, and keeps its place.
     pub(crate) first: bool,
+    /// Its request, if a pipeline may take that in place of a connection.
+    pub(crate) call: Option<Arc<SharedCall>>,
 }
 
 /// A waiter's place, counted from 1. Valid until `poll` is ready or `remove` is called.
@@ -50,6 +55,8 @@ pub(super) type WaitResult<T> = Result<(u32, Boxed<T>), Error>;
 enum QueueEntry<T> {
     Waiting(Node),
     Done(WaitResult<T>),
+    /// A pipeline has its request. It stays pending until it leaves.
+    Taken,
     /// With the next free one.
     Free(Option<Ticket>),
 }
@@ -191,6 +198,33 @@ impl<T> Queue<T> {
         self.head(lists[served])
     }
 
+    /// Takes the request of the waiter whose turn it is, if that may share.
+    pub(super) fn take_sharer(&mut self) -> Option<Admitted> {
+        let passes = self.passes;
+        let (ticket, _) = self.next()?;
+        let Some(call) = self.node_mut(ticket).waiter.call.take() else {
+            // It keeps its turn.
+            self.passes = passes;
+            return None;
+        };
+        let entry = std::mem::replace(&mut self.entries[ticket.index()], QueueEntry::Taken);
+        let QueueEntry::Waiting(node) = entry else {
+            unreachable!("only waiting entries are linked");
+        };
+        self.unlink(ticket, &node);
+        Some((call, Some(node.waiter.since)))
+    }
+
+    /// How many of the first `most` waiters may share, up to one who may not.
+    pub(super) fn sharers_next(&self, most: usize) -> usize {
+        let lists = HIGHEST_FIRST.into_iter();
+        let waiters = lists.flat_map(|one| self.from(self.lists[list_of(one)].head));
+        (waiters
+            .take(most)
+            .take_while(|(_, waiter)| waiter.call.is_some()))
+        .count()
+    }
+
     /// Whose turn it is for a reserved connection.
     pub(super) fn next_high(&self) -> Option<(Ticket, CallSite)> {
         self.head(list_of(Priority::High))
@@ -209,11 +243,12 @@ impl<T> Queue<T> {
 
     #[inline]
     pub(super) fn poll(&mut self, ticket: Ticket, waker: &Waker) -> Poll<WaitResult<T>> {
-        if let QueueEntry::Waiting(node) = &mut self.entries[ticket.index()] {
-            node.waiter.waker.clone_from(waker);
-            return Poll::Pending;
+        match &mut self.entries[ticket.index()] {
+            QueueEntry::Waiting(node) => node.waiter.waker.clone_from(waker),
+            QueueEntry::Taken => {}
+            _ => return self.remove(ticket).map_or(Poll::Pending, Poll::Ready),
         }
-        self.remove(ticket).map_or(Poll::Pending, Poll::Ready)
+        Poll::Pending
     }
 
     #[inline]
@@ -221,6 +256,7 @@ impl<T> Queue<T> {
         let free = QueueEntry::Free(self.free.replace(ticket));
         match std::mem::replace(&mut self.entries[ticket.index()], free) {
             QueueEntry::Done(outcome) => Some(outcome),
+            QueueEntry::Taken => None,
             QueueEntry::Waiting(node) => {
                 self.unlink(ticket, &node);
                 None

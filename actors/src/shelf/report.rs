@@ -26,6 +26,7 @@ impl<T> Shelf<T> {
             common: shelf.common,
             reserve: shelf.reserve,
             leased: 0,
+            in_flight: 0,
             slow: 0,
             lingering: 0,
             gained: 0,
@@ -43,6 +44,7 @@ impl<T> Shelf<T> {
         };
         for (slot, info) in self.slots.iter().zip(&shelf.infos) {
             counts.leases += slot.leases.load(Relaxed);
+            counts.in_flight += slot.in_flight.load(Relaxed);
             let is_new = counts
                 .backlog
                 .is_some_and(|backlog| info.opened.max(info.pinged) >= backlog.began);
@@ -119,6 +121,7 @@ impl<T> Shelf<T> {
                 .leases
                 .load(Relaxed)
                 .saturating_sub(info.earlier_leases),
+            in_flight: slot.in_flight.load(Relaxed),
             holder: site.map(|site| Holder {
                 site: format!("{}:{}", site.file(), site.line()),
                 label: lock(&slot.label).as_deref().map(str::to_owned),

@@ -1,7 +1,7 @@
 //! Where callers queue and returns meet waiters, under the shelf's one lock.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -29,6 +29,9 @@ pub(super) struct SlowPath<T> {
     pub(super) id: usize,
     /// The limits' `ping_after` in nanoseconds, for claims that take no lock.
     ping_after: AtomicU64,
+    /// Copies of what the lock guards, for requests that may not need it.
+    pub(super) shares: AtomicBool,
+    pub(super) has_pipelines: AtomicBool,
     /// Zero on the shelf's clock, whose stamps are nanoseconds and so fit an atomic.
     origin: Instant,
     /// The stamp of the present window's start.
@@ -44,6 +47,8 @@ impl<T> SlowPath<T> {
             gate: Gate::new(Gate::QUIET),
             id: IDS.fetch_add(1, Relaxed),
             ping_after: AtomicU64::new(0),
+            shares: AtomicBool::new(false),
+            has_pipelines: AtomicBool::new(false),
             origin: now,
             window_start: AtomicU64::new(0),
             timing_left: CachePadded::default(),
@@ -231,6 +236,7 @@ impl<T> Locked<'_, T> {
             .ping_after
             .map_or(u64::MAX, |after| after.as_nanos() as u64);
         self.slow_path.ping_after.store(nanos, Relaxed);
+        self.slow_path.shares.store(limits.shares(), Relaxed);
         self.slow_path.gate.set(Gate::UNPOOLED, !limits.pooled);
         self.divert();
     }

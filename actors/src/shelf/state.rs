@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::fast_path::Boxed;
+use super::pipelines::Pipelines;
 use super::queue::Queue;
 use super::reclaim::Reclaiming;
 use crate::budget::Permit;
@@ -127,6 +128,7 @@ pub(super) struct ShelfState<T> {
     pub(super) infos: Vec<SlotInfo<T>>,
     /// The indices of the reserve's slots.
     pub(super) reserve_slots: Vec<u32>,
+    pub(super) pipelines: Pipelines,
     pub(super) peak: usize,
     /// The error for new callers, and the reason for closing what is left.
     pub(super) closed: Option<(Error, CloseReason)>,
@@ -164,6 +166,7 @@ impl<T> ShelfState<T> {
             limits,
             infos: Vec::new(),
             reserve_slots: Vec::new(),
+            pipelines: Pipelines::new(now),
             peak: 0,
             closed: None,
             suspended: false,

@@ -131,6 +131,7 @@ pub(crate) struct PoolCounters {
     pub(crate) pings: Counters<CallResult>,
     pub(crate) updates: Counters<CallResult>,
     pub(crate) leaks: AtomicU64,
+    pub(crate) shared: AtomicU64,
     /// Indexed by [`Op`].
     pub(crate) requests: [Counters<RequestResult>; 2],
     pub(crate) restarts: Counters<ActorKind>,

@@ -41,6 +41,8 @@ metrics! {
     REFUSED: Counter "tollgate_refused_total" "Callers who got no connection, by reason.";
     PINGS: Counter "tollgate_pings_total" "Pings, by result.";
     REQUESTS: Counter "tollgate_requests_total" "Gets and puts, by result.";
+    IN_FLIGHT: Gauge "tollgate_requests_in_flight" "Gets and puts that have been sent and not answered.";
+    SHARED: Counter "tollgate_requests_shared_total" "Gets and puts that were sent on a shared connection.";
     RESTARTS: Counter "tollgate_actor_restarts_total" "Actors that crashed, by kind.";
     HEALTH: Gauge "tollgate_health" "Pools, by the state of their health.";
     BREAKER: Gauge "tollgate_breaker_open" "Pools whose breaker is refusing callers.";
@@ -113,6 +115,8 @@ pub(super) fn of_pool(counts: &Counts, health: &Health, counters: &PoolCounters)
         (SUSPENDED, counts.suspended.into()),
         (LEAKS, counters.leaks.load(Relaxed)),
         (LEASES, counts.leases),
+        (IN_FLIGHT, counts.in_flight as u64),
+        (SHARED, counters.shared.load(Relaxed)),
         (OPENED, counters.opened.load(Relaxed)),
         (FALLBACKS, counters.fallbacks.load(Relaxed)),
         (CONNECT_ERRORS, counters.connect_errors.load(Relaxed)),

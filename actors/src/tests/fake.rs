@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::adapter::{
     Address, BoxFuture, Condition, ConnectContext, Get, Parameter, ParameterKind, Place, Put,
-    ReplyWriter, Session,
+    ReplyWriter, Session, Share, Sharing,
 };
 use crate::sync::lock;
 use crate::{Adapter, BoxError, Error, ErrorKind, Record, Request, Reset};
@@ -76,6 +76,14 @@ pub(super) struct Books {
     pub(super) refuses_to_end: bool,
     /// The connections that were asked to end a session.
     pub(super) controls: BTreeSet<u64>,
+    /// It counts for the pools that are made from then on.
+    pub(super) sharing: Option<Sharing>,
+    /// What each `echo` takes beside the server's own time.
+    pub(super) round_trip: Duration,
+    /// The words of the `echo` requests that have had their effect.
+    pub(super) ran: Vec<String>,
+    /// How many requests each write of a pipeline had.
+    pub(super) writes: Vec<usize>,
     last_id: u64,
 }
 
@@ -173,7 +181,12 @@ impl Fake {
         assert_eq!(books.calls.last(), Some(&Call::Shutdown));
     }
 
-    async fn answer(&self, call: Call, host: &str, detail: &str) -> Result<(), BoxError> {
+    pub(super) async fn answer(
+        &self,
+        call: Call,
+        host: &str,
+        detail: &str,
+    ) -> Result<(), BoxError> {
         let act = {
             let mut books = self.books();
             books.calls.push(call);
@@ -197,7 +210,8 @@ impl Fake {
         Ok(())
     }
 
-    /// Answers `N rows` with that many records, and anything else with the connection's id.
+    /// Answers `N rows` with that many records, `echo WORD` with the word, and anything else with
+    /// the connection's id.
     async fn exchange(
         &self,
         link: &mut Link,
@@ -221,10 +235,20 @@ impl Fake {
         for row in 0..rows.map_or(Ok(0), str::parse::<i64>)? {
             reply.send(Record::new().with("row", row)).await;
         }
+        let (word, round_trip) = (
+            request.what().strip_prefix("echo "),
+            self.books().round_trip,
+        );
+        if word.is_some() && !round_trip.is_zero() {
+            tokio::time::sleep(round_trip).await;
+        }
         let outcome = self.answer(Call::Request, &link.host, "").await;
         link.soiled = false;
         outcome?;
-        if rows.is_none() {
+        if let Some(word) = word {
+            self.books().ran.push(word.to_owned());
+            reply.send(word.as_bytes().to_vec()).await;
+        } else if rows.is_none() {
             reply.send(link.id.to_string().into_bytes()).await;
         }
         Ok(())
@@ -374,6 +398,10 @@ impl Adapter for Fake {
 
     fn as_get(&self) -> Option<&dyn Get<Link>> {
         Some(self)
+    }
+
+    fn as_share(&self) -> Option<&dyn Share<Link>> {
+        self.books().sharing.map(|_| self as _)
     }
 
     fn as_put(&self) -> Option<&dyn Put<Link>> {

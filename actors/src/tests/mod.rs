@@ -2,6 +2,7 @@
 //! crate because some of them kill actors.
 
 mod fake;
+mod fake_pipeline;
 mod rig;
 
 mod budgets;
@@ -28,6 +29,7 @@ mod scopes;
 mod sessions;
 mod settings;
 mod shares;
+mod sharing;
 mod shutdown;
 mod supervision;
 mod tenants;

@@ -9,7 +9,7 @@ use redis::{AsyncConnectionConfig, Client, RedisError};
 use tollgate::redis::Redis;
 use tollgate::{Broker, Request};
 
-use crate::{SIZE, WAIT_TIMEOUT, Way, broker};
+use crate::{SIZE, WAIT_TIMEOUT, Way, Work, broker};
 
 fn untimed() -> AsyncConnectionConfig {
     AsyncConnectionConfig::new().set_response_timeout(None)
@@ -43,6 +43,7 @@ pub enum Cache {
     Get(Broker),
     Deadpool(deadpool_redis::Pool),
     Bb8(bb8::Pool<Untimed>),
+    Multiplexed(MultiplexedConnection),
 }
 
 async fn get(connection: &mut impl ConnectionLike) {
@@ -56,9 +57,9 @@ async fn get(connection: &mut impl ConnectionLike) {
 }
 
 impl Way for Cache {
-    const NAMES: &[&str] = &["lease", "get", "deadpool", "bb8"];
+    const NAMES: &[&str] = &["get", "lease", "deadpool", "bb8", "multiplexed"];
 
-    async fn all(url: &str) -> Vec<Self> {
+    async fn all(url: &str, _: Work) -> Vec<Self> {
         let broker = broker(Redis::default(), tollgate::Resource::new(url)).await;
         let manager = deadpool_redis::Manager::new_with_config(url, untimed()).unwrap();
         let deadpool = deadpool_redis::Pool::builder(manager)
@@ -68,19 +69,23 @@ impl Way for Cache {
         let bb8 = bb8::Pool::builder()
             .max_size(SIZE as u32)
             .test_on_check_out(false);
+        let client = Client::open(url).unwrap();
+        let config = untimed();
+        let multiplexed = client.get_multiplexed_async_connection_with_config(&config);
         vec![
+            Self::Get(broker.clone()),
             Self::Lease(broker.pool("lease").await.unwrap()),
-            Self::Get(broker),
             Self::Deadpool(deadpool.build().unwrap()),
             Self::Bb8(
                 bb8.build(Untimed(Client::open(url).unwrap()))
                     .await
                     .unwrap(),
             ),
+            Self::Multiplexed(multiplexed.await.unwrap()),
         ]
     }
 
-    async fn ask(&self) {
+    async fn ask(&self) -> bool {
         match self {
             Self::Lease(pool) => get(&mut *pool.lease().await.unwrap()).await,
             Self::Get(broker) => {
@@ -94,6 +99,8 @@ impl Way for Cache {
             }
             Self::Deadpool(pool) => get(&mut pool.get().await.unwrap()).await,
             Self::Bb8(pool) => get(&mut *pool.get().await.unwrap()).await,
+            Self::Multiplexed(connection) => get(&mut connection.clone()).await,
         }
+        true
     }
 }

@@ -24,7 +24,7 @@ fn link(mut client: TcpStream, mut server: TcpStream, delay: Duration) -> io::Re
     server.set_nodelay(true)?;
     let (mut from_client, mut to_server) = (client.try_clone()?, server.try_clone()?);
     spawn(move || {
-        let mut chunk = [0; 8192];
+        let mut chunk = [0; 65536];
         while let length @ 1.. = from_client.read(&mut chunk)? {
             to_server.write_all(&chunk[..length])?;
         }
@@ -32,7 +32,7 @@ fn link(mut client: TcpStream, mut server: TcpStream, delay: Duration) -> io::Re
     });
     let (hold, held) = channel();
     spawn(move || {
-        let mut chunk = [0; 8192];
+        let mut chunk = [0; 65536];
         while let Ok(length @ 1..) = server.read(&mut chunk) {
             let _ = hold.send((Instant::now() + delay, chunk[..length].to_vec()));
         }

@@ -7,29 +7,41 @@ mod clean;
 mod common;
 mod database;
 mod delay;
+mod locks;
 
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 use tollgate::{Adapter, Broker, Resource};
-use tollgate_test_support::postgres::PostgresServer;
+use tollgate_test_support::postgres::{PostgresServer, url_at};
 use tollgate_test_support::redis::RedisServer;
 
 use common::{Options, Spread};
+use database::Database;
 
-const SAMPLE: Duration = Duration::from_millis(400);
+const SAMPLE: Duration = Duration::from_millis(500);
 const SIZE: usize = 16;
 const WAIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A pool and the way to ask through it.
 trait Way: Clone + Send + Sync + 'static {
-    /// Tollgate's lease, Tollgate's get, and then the peers.
+    /// Tollgate's get, Tollgate's lease, the other pools, and last a client that pipelines.
     const NAMES: &[&str];
 
-    /// In that order, each with a pool of its own.
-    async fn all(url: &str) -> Vec<Self>;
+    /// In that order, each with connections of its own.
+    async fn all(url: &str, work: Work) -> Vec<Self>;
 
-    fn ask(&self) -> impl Future<Output = ()> + Send;
+    /// Gives `false` for a request that was meant to be slow.
+    fn ask(&self) -> impl Future<Output = bool> + Send;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Work {
+    Lookups,
+    /// One request in 200 is another statement, which takes 100 ms.
+    Sleeps,
+    /// One lookup in 200 waits about 100 ms for a lock.
+    Locks,
 }
 
 /// With the resources `lease` and `get`, in a budget that has room for both.
@@ -42,7 +54,8 @@ async fn broker(adapter: impl Adapter, resource: Resource) -> Broker {
     builder.start().await.unwrap()
 }
 
-/// Queries a second, and the 99th percentile of their times in microseconds.
+/// Requests a second, and the 99th percentile of their times in microseconds. Both leave out those
+/// that were meant to be slow.
 async fn run(way: &impl Way, callers: usize, time: Duration) -> [f64; 2] {
     let began = Instant::now();
     let caller = |_| {
@@ -50,9 +63,9 @@ async fn run(way: &impl Way, callers: usize, time: Duration) -> [f64; 2] {
         async move {
             let (mut times, mut asked) = (Vec::new(), Instant::now());
             while asked < began + time {
-                way.ask().await;
-                let answered = Instant::now();
-                times.push(answered - std::mem::replace(&mut asked, answered));
+                let counts = way.ask().await;
+                let since = std::mem::replace(&mut asked, Instant::now());
+                times.extend(counts.then(|| asked - since));
             }
             times
         }
@@ -71,66 +84,99 @@ async fn run(way: &impl Way, callers: usize, time: Duration) -> [f64; 2] {
     ]
 }
 
-fn compare<W: Way>(options: &Options, server: &str, url: &str) {
+fn heading<W: Way>(options: &Options, title: &str) {
     if !options.json {
-        println!(
-            "\n| {server} | {} | lease's lead | get's lead |",
-            W::NAMES.join(" | ")
-        );
+        let names = W::NAMES.join(" | ");
+        println!("\n| {title} | {names} | get's lead over the best pool | over pipelining |");
         println!("|{}", " --- |".repeat(W::NAMES.len() + 3));
     }
-    for callers in [16, 1000] {
-        let runtime = common::runtime();
-        let ways = runtime.block_on(W::all(url));
-        for way in &ways {
-            runtime.block_on(run(way, callers, 2 * SAMPLE));
-        }
-        let measure = |nth: usize| runtime.block_on(run(&ways[nth], callers, SAMPLE));
-        let samples = common::interleave(options.rounds, ways.len(), measure);
-        runtime.block_on(async { drop(ways) });
-        for (nth, unit) in ["a second", "p99 in µs"].into_iter().enumerate() {
-            let samples = common::column(&samples, nth);
-            let spreads = Vec::from_iter(samples.iter().cloned().map(Spread::of));
-            if options.json {
-                for (pool, Spread { median, .. }) in W::NAMES.iter().zip(spreads) {
-                    println!(
-                        r#"{{"server": "{server}", "callers": {callers}, "pool": "{pool}", "{unit}": {median:.0}}}"#
-                    );
-                }
-                continue;
+}
+
+fn compare<W: Way>(options: &Options, case: &str, url: &str, callers: usize, work: Work) {
+    let time = if work == Work::Lookups {
+        SAMPLE
+    } else {
+        3 * SAMPLE
+    };
+    let runtime = common::runtime();
+    let ways = runtime.block_on(W::all(url, work));
+    for way in &ways {
+        runtime.block_on(run(way, callers, 2 * SAMPLE));
+    }
+    let measure = |nth: usize| runtime.block_on(run(&ways[nth], callers, time));
+    let samples = common::interleave(options.rounds, ways.len(), measure);
+    runtime.block_on(async { drop(ways) });
+    for (nth, unit) in ["a second", "p99 in µs"].into_iter().enumerate() {
+        let samples = common::column(&samples, nth);
+        let medians = samples.iter().map(|one| Spread::of(one.clone()).median);
+        if options.json {
+            for (way, median) in W::NAMES.iter().zip(medians) {
+                println!(r#"{{"case": "{case}", "way": "{way}", "{unit}": {median:.0}}}"#);
             }
-            // Over the peer that it leads least. Above 1 is ahead, in both units.
-            let lead = |ours: &[f64]| {
-                let leads = samples[2..].iter().map(|peer| match nth {
-                    0 => Spread::of_ratios(ours, peer),
-                    _ => Spread::of_ratios(peer, ours),
-                });
-                leads.min_by(|a, b| a.median.total_cmp(&b.median)).unwrap()
-            };
-            let cells =
-                Vec::from_iter(spreads.iter().map(|spread| format!("{:.0}", spread.median)));
-            let (cells, lease, get) = (cells.join(" | "), lead(&samples[0]), lead(&samples[1]));
-            println!("| {callers} callers, {unit} | {cells} | {lease:.2} | {get:.2} |");
+            continue;
         }
+        let [get, _, pools @ .., pipelined] = &samples[..] else {
+            unreachable!("see `Way::NAMES`");
+        };
+        // Above 1 is ahead, in both units.
+        let lead = |peer: &Vec<f64>| match nth {
+            0 => Spread::of_ratios(get, peer),
+            _ => Spread::of_ratios(peer, get),
+        };
+        let least = (pools.iter().map(lead)).min_by(|a, b| a.median.total_cmp(&b.median));
+        let cells = Vec::from_iter(medians.map(|median| format!("{median:.0}"))).join(" | ");
+        let (least, pipelined) = (least.unwrap(), lead(pipelined));
+        println!("| {case}, {unit} | {cells} | {least:.2} | {pipelined:.2} |");
+    }
+}
+
+/// Each case is a number of callers, and the milliseconds that a relay adds to each round trip.
+fn lookups<W: Way>(
+    options: &Options,
+    (server, port): (&str, u16),
+    url_at: fn(u16) -> String,
+    cases: &[(usize, u64)],
+) {
+    heading::<W>(options, "lookups");
+    for &(callers, millis) in cases {
+        let url = url_at(match millis {
+            0 => port,
+            _ => delay::relay(port, Duration::from_millis(millis)),
+        });
+        let case = format!("{server}, {callers} at once, {millis} ms");
+        compare::<W>(options, &case, &url, callers, Work::Lookups);
     }
 }
 
 fn main() {
-    let options = Options::parse(&["clean", "postgres", "redis"], 21);
+    let options = Options::parse(&["clean", "postgres", "slow", "redis"], 11);
     common::record_metrics();
-    if options.wants("clean") || options.wants("postgres") {
+    if ["clean", "postgres", "slow"]
+        .iter()
+        .any(|one| options.wants(one))
+    {
         let server = PostgresServer::start();
         server.sql(database::SCHEMA);
         if options.wants("clean") {
             clean::compare(&options, server.port());
         }
         if options.wants("postgres") {
-            compare::<database::Database>(&options, "PostgreSQL", &server.url());
+            let cases = [(1, 0), (16, 0), (1000, 0), (1000, 1), (1000, 5)];
+            lookups::<Database>(&options, ("PostgreSQL", server.port()), url_at, &cases);
+        }
+        if options.wants("slow") {
+            let url = server.url();
+            heading::<Database>(&options, "1,000 at once, one in 200 slow");
+            compare::<Database>(&options, "a slow statement", &url, 1000, Work::Sleeps);
+            let _lockers = locks::hold(&url);
+            compare::<Database>(&options, "a wait for a lock", &url, 1000, Work::Locks);
         }
     }
     if options.wants("redis") {
         let server = RedisServer::start();
         server.cli(&["SET", "key", &"x".repeat(100)]);
-        compare::<cache::Cache>(&options, "Redis", &server.url());
+        let url_at = |port| format!("redis://127.0.0.1:{port}");
+        let cases = [(1, 0), (16, 0), (1000, 0), (1, 1), (16, 1), (1000, 1)];
+        lookups::<cache::Cache>(&options, ("Redis", server.port()), url_at, &cases);
     }
 }

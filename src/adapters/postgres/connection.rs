@@ -2,13 +2,15 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
+use tokio::time::Instant;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error, Statement};
 
 use super::backend::{Backend, Survey, rows};
 use super::cache::{Cache, Generation};
-use super::clean::{AWAITED_RESET, Cleaner, Provers, SetUp};
+use super::clean::{AWAITED_RESET, Cleaner, Prover, Provers, SetUp};
 use super::failure::{code, describe, is_refusal, of_connect, refusal};
 use super::insert::Known;
 use super::link::Link;
@@ -28,6 +30,8 @@ pub struct Connection {
     client: Client,
     pub(super) link: Link,
     pub(super) cache: Cache,
+    /// `None` where no proof counts.
+    pub(super) prover: Option<Arc<Prover>>,
     pub(super) tables: Known,
     pub(super) backend: Backend,
     /// The statements that restore what a proxy or a login trigger had set.
@@ -55,10 +59,12 @@ impl Connection {
         let (params, generation) = (context.params(), context.factory::<Generation>());
         let started = Link::start(route, socket, generation.clone());
         let (client, link, [version, encoding]) = started.await.map_err(of_connect)?;
+        let began = Instant::now();
         let mut survey = match params.pooler {
             Some(Pooling::Transaction) => Survey::SKIPPED,
             _ => (Survey::of(&client, link.process()).await).map_err(of_connect)?,
         };
+        let surveyed_in = began.elapsed();
         if encoding.as_deref() == Some("SQL_ASCII") {
             // The server converts nothing there, and would refuse to send text that is not UTF-8.
             let as_stored = "SET client_encoding = 'SQL_ASCII'";
@@ -68,10 +74,15 @@ impl Connection {
         let is_shared =
             matches!(survey.backend, Backend::Proxied) && params.pooler != Some(Pooling::Session);
         let cache = Cache::new(params.statement_cache, is_shared, generation);
-        match is_shared {
-            true => link.share_session(),
-            false => link.own_session(Cleaner::new(
-                context.factory::<Provers>().of(route.to_string()),
+        let prover = (!is_shared).then(|| context.factory::<Provers>().of(route.to_string()));
+        // Or a pool whose every statement is slow would take that for its round trip.
+        if let Some(prover) = &prover {
+            prover.beyond_round_trip(surveyed_in);
+        }
+        match &prover {
+            None => link.share_session(),
+            Some(prover) => link.own_session(Cleaner::new(
+                prover.clone(),
                 &cache,
                 context.reset() == Reset::Always,
                 survey.plans_hold_state,
@@ -81,6 +92,7 @@ impl Connection {
             client,
             link,
             cache,
+            prover: prover.filter(|_| context.reset() != Reset::Always),
             tables: Known::default(),
             backend: survey.backend,
             set_up: Some(SetUp(Some(survey.given_settings.clone()))),

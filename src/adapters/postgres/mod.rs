@@ -42,6 +42,7 @@ mod link;
 mod parameters;
 mod params;
 mod passfile;
+mod pipeline;
 mod read_only;
 mod scope;
 mod statement;
@@ -63,7 +64,7 @@ use self::effect::changes_the_session;
 use super::sql::{Step, refuse_metadata, refused, takes_rows};
 use crate::adapter::{
     Address, Catalog, Condition, ConnectContext, Encryption, Get, Model, Parameter, Place, Put,
-    ReplyWriter, Server, Session, Transact, UrlForm, Versions,
+    ReplyWriter, Server, Session, Share, Transact, UrlForm, Versions,
 };
 use crate::{Adapter, BoxError, Error, ErrorKind, Request};
 
@@ -212,6 +213,10 @@ impl Adapter for Postgres {
         Some(self)
     }
 
+    fn as_share(&self) -> Option<&dyn Share<Connection>> {
+        Some(self)
+    }
+
     fn as_transact(&self, _: &Params) -> Option<&dyn Transact<Connection>> {
         Some(self)
     }
@@ -231,7 +236,10 @@ impl Get<Connection> for Postgres {
         Box::pin(async move {
             refuse_metadata(request)?;
             connection.link.limit_messages(LARGEST_MESSAGE);
-            let outcome = statement::run(connection, request, reply).await;
+            let driving = connection.link.drive();
+            let outcome = driving
+                .run(statement::run(connection, request, reply))
+                .await;
             connection.link.limit_messages(usize::MAX);
             match outcome {
                 Ok(_) => Ok(()),
@@ -262,7 +270,12 @@ impl Put<Connection> for Postgres {
             connection.link.limit_messages(LARGEST_MESSAGE);
             let outcome = match request.has_body() {
                 true => Box::pin(insert::run(connection, request, reply)).await,
-                false => statement::run(connection, request, reply).await,
+                false => {
+                    let driving = connection.link.drive();
+                    driving
+                        .run(statement::run(connection, request, reply))
+                        .await
+                }
             };
             connection.link.limit_messages(usize::MAX);
             match outcome {

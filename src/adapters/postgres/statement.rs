@@ -4,11 +4,13 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
+use tokio::time::Instant;
 use tokio_postgres::types::{Kind, Type};
 use tokio_postgres::{Column, Row, RowStream};
 
 use super::Connection;
 use super::cache::Prepared;
+use super::clean::{Prover, Query};
 use super::effect::{begins_with, changes_the_session, commits_in_steps, controls_a_transaction};
 use super::failure::{self, is_refusal, refusal};
 use super::tokens::tokens;
@@ -17,17 +19,25 @@ use crate::adapter::ReplyWriter;
 use crate::adapters::sql::convert::time::Time;
 use crate::adapters::sql::{Quoted, refused, wrong_statement};
 use crate::{
-    Cause, Columns, Error, ErrorKind, Record, RecordSize, RecordTooLarge, Request, Result,
+    Cause, Columns, Error, ErrorKind, Record, RecordSize, RecordTooLarge, Request, Result, Value,
 };
 
 /// What gets and puts know of a prepared statement whose columns they can decode.
 pub(super) struct Shape {
     columns: Columns,
     decoder: Decoder,
+    /// `None` if it can never share a connection.
+    pub(super) query: Option<Arc<Query>>,
+}
+
+impl Shape {
+    pub(super) fn decode(&self, row: &Row) -> Result<Record> {
+        decode(row, &self.columns, self.decoder)
+    }
 }
 
 /// Why a statement did not begin to run.
-enum NotStarted {
+pub(super) enum NotStarted {
     /// The arguments do not fit the parameters.
     Unfit(Error),
     Driver(tokio_postgres::Error),
@@ -87,10 +97,13 @@ pub(super) async fn run(
         let risky = was_cached && !can_retreat && !shape.columns.names().is_empty();
         let anew = connection.cache.pooler || risky || (was_cached && may_lose(&prepared, request));
         let executions = connection.link.executions();
-        let failure = match start(connection, &prepared, (sql, request), anew).await {
+        let timed = Timed::start(connection, shape);
+        let arguments = request.arguments();
+        let failure = match start(connection, &prepared, arguments, anew.then_some(sql)).await {
             Ok(rows) => return relay(connection, rows, shape, anew, sql, reply).await,
             Err(failure) => failure,
         };
+        drop(timed);
         let stale = was_cached && failure.may_be_stale();
         if stale {
             connection.cache.forget(sql, &[]);
@@ -110,6 +123,22 @@ pub(super) async fn run(
                 });
             }
         }
+    }
+}
+
+/// Tells a statement's query how long it has run, however that ends.
+struct Timed<'a>(&'a Prover, &'a Query, Instant);
+
+impl<'a> Timed<'a> {
+    fn start(connection: &'a Connection, shape: &'a Shape) -> Option<Self> {
+        let (prover, query) = connection.prover.as_ref().zip(shape.query.as_ref())?;
+        Some(Self(prover, query, Instant::now()))
+    }
+}
+
+impl Drop for Timed<'_> {
+    fn drop(&mut self) {
+        self.1.observe(self.0.beyond_round_trip(self.2.elapsed()));
     }
 }
 
@@ -147,6 +176,7 @@ async fn examine(connection: &Connection, prepared: &Prepared, sql: &str) -> Res
     Ok(Shape {
         columns: names(columns),
         decoder: Decoder::for_version(connection.version.as_deref()),
+        query: connection.prover.as_ref().and_then(|one| one.provable(sql)),
     })
 }
 
@@ -181,7 +211,7 @@ fn with_casts(sql: &str, columns: &[Column]) -> Option<String> {
 /// Whether a write could lose digits or an offset, if another client has widened a column since its
 /// parameters' types were worked out. Any other type refuses a value that it would change, and the
 /// statement is then prepared again.
-fn may_lose(prepared: &Prepared, request: &Request) -> bool {
+pub(super) fn may_lose(prepared: &Prepared, request: &Request) -> bool {
     let has_offset = |text: &str| Time::parse(text.trim()).is_ok_and(|time| time.offset.is_some());
     let mut arguments = prepared.statement.params().iter().zip(request.arguments());
     arguments.any(|(ty, value)| match *ty {
@@ -191,14 +221,14 @@ fn may_lose(prepared: &Prepared, request: &Request) -> bool {
     }) && !begins_with(request.what(), &["select"])
 }
 
-/// With `anew` the server parses the statement again, and describes its present columns.
-async fn start(
+/// With its text as `anew`, the server parses the statement again and describes its present columns.
+pub(super) async fn start(
     connection: &Connection,
     prepared: &Prepared,
-    (sql, request): (&str, &Request),
-    anew: bool,
+    values: &[Value],
+    anew: Option<&str>,
 ) -> Result<RowStream, NotStarted> {
-    let (types, values) = (prepared.statement.params(), request.arguments());
+    let types = prepared.statement.params();
     if types.len() != values.len() {
         let (takes, given) = (types.len(), values.len());
         let plural = if takes == 1 { "" } else { "s" };
@@ -213,8 +243,8 @@ async fn start(
         .collect::<Result<_>>()
         .map_err(NotStarted::Unfit)?;
     let started = match anew {
-        false => connection.query_raw(&prepared.statement, arguments).await,
-        true => {
+        None => connection.query_raw(&prepared.statement, arguments).await,
+        Some(sql) => {
             let types = types.iter().map(|ty| match *ty {
                 Type::FLOAT4 | Type::TIMESTAMP => Type::UNKNOWN,
                 _ => ty.clone(),
@@ -292,7 +322,11 @@ fn undecodable(column: &Column, fault: &value::Fault) -> Error {
 }
 
 /// The error of a statement that the server had begun to run.
-fn interrupted(connection: &Connection, error: tokio_postgres::Error, sql: &str) -> Error {
+pub(super) fn interrupted(
+    connection: &Connection,
+    error: tokio_postgres::Error,
+    sql: &str,
+) -> Error {
     if is_refusal(&error) {
         return refusal("", error).with_retry_safe(!commits_in_steps(sql));
     }

@@ -7,11 +7,15 @@ use crate::{Result, Value};
 
 /// Splits a line into words as `redis-cli` does. No error quotes it, since it may hold a secret.
 pub(super) fn parse(line: &str) -> Result<Cmd> {
+    let mut command = Cmd::with_capacity(4, line.len() + 32);
+    parse_into(&mut command, line).map(|()| command)
+}
+
+pub(super) fn parse_into(command: &mut Cmd, line: &str) -> Result<()> {
     let mut rest = line.as_bytes().trim_ascii();
     if rest.is_empty() {
         return Err(bad_request("the command is empty; try `GET key`"));
     }
-    let mut command = Cmd::with_capacity(4, line.len());
     let mut word = Vec::new();
     while !rest.is_empty() {
         let plain = |byte: &&u8| !b" \t\r\n\"'".contains(byte);
@@ -37,7 +41,7 @@ pub(super) fn parse(line: &str) -> Result<Cmd> {
         }
         rest = after;
     }
-    Ok(command)
+    Ok(())
 }
 
 /// Adds what stands before the closing quote to `word`, and returns what follows it.

@@ -94,7 +94,7 @@ impl Connection {
         }
         let waiting = Waiting(self);
         waiting.0.wire.skip_to_last(1).await?;
-        let reply = tree::read(&mut waiting.0.wire, 0, None).await?;
+        let reply = tree::read(&mut waiting.0.wire).await?;
         waiting.0.answered(effect, &reply);
         Ok(reply)
     }
@@ -113,7 +113,7 @@ impl Connection {
         waiting.0.wire.skip_to_last(effects.len()).await?;
         let mut replies = Vec::with_capacity(effects.len());
         for _ in &effects {
-            replies.push(tree::read(&mut waiting.0.wire, 0, None).await?);
+            replies.push(tree::read(&mut waiting.0.wire).await?);
         }
         for (effect, reply) in effects.into_iter().zip(&replies) {
             waiting.0.answered(effect, reply);

@@ -1,28 +1,22 @@
 //! Get and put: one command, and its reply as bytes or records.
 
-use std::io::Write;
-use std::sync::LazyLock;
+use std::io::{self, Write};
 
 use redis::{Arg, Cmd, RedisError, RedisWrite};
 
 use super::connection::Waiting;
 use super::error::{code_kind, from_server, is_outage, is_read_only, wording};
-use super::resp::{Leaf, Shape, Token};
+use super::reply::{Part, ReplyReader};
 use super::session::{Effect, check_stands_alone, consumes};
-use super::tree::{self, Tree, Unread};
+use super::tree::Unread;
 use super::wire::Wire;
 use super::{Connection, Redis, command};
 use crate::adapter::{BoxFuture, Condition, Get, Put, ReplyWriter};
 use crate::adapters::text::bad_request;
-use crate::{
-    Body, BoxError, Cause, Columns, Error, ErrorKind, Item, Message, Record, Request, Result, Value,
-};
+use crate::{Body, BoxError, Cause, Error, ErrorKind, Item, Message, Request, Result};
 
 /// A body is in memory twice while it is sent.
 const LARGEST_BODY: usize = 64 << 20;
-
-static ELEMENT: LazyLock<Columns> = LazyLock::new(|| Columns::from_iter(["value"]));
-static ENTRY: LazyLock<Columns> = LazyLock::new(|| Columns::from_iter(["key", "value"]));
 
 impl Get<Connection> for Redis {
     fn get<'a>(
@@ -71,16 +65,14 @@ async fn exchange(
     if let Some(body) = body {
         add_body(&mut command, body).await?;
     }
-    let Err(mut error) = send(connection, &command, has_body, reply).await else {
+    let Err(error) = send(connection, &command, has_body, reply).await else {
         return Ok(());
     };
     // A script's keys may be among the arguments.
-    if names_its_key
-        && error.code() == Some("WRONGTYPE")
-        && Effect::of(&command) != Ok(Effect::Script)
-    {
-        error = error.with_cause(Cause::EveryRecord);
-    }
+    let error = blame(
+        error,
+        names_its_key && Effect::of(&command) != Ok(Effect::Script),
+    );
     // The whole body is at hand, and with it back the request can be repeated.
     if has_body
         && error.kind() == ErrorKind::Connection
@@ -104,27 +96,35 @@ async fn send(
     let effect = Effect::of(command).map_err(bad_request)?;
     connection.queue(command, effect);
     let outcome = forward(&mut Waiting(connection).0.wire, reply).await;
-    let error = match outcome {
+    Err(match outcome {
         Ok(None) => return Ok(()),
         Ok(Some(line)) => refusal(connection, effect, &line),
         Err(Unread::Beyond(limit)) => bad_request(limit).with_retry_safe(false),
-        Err(Unread::Lost(error)) => {
-            let (kind, outcome) = match connection.wire.has_unsent() {
-                true => (ErrorKind::Connection, "the command could not be sent"),
-                false => (
-                    ErrorKind::OutcomeUnknown,
-                    "the reply was lost, so the command's outcome is unknown",
-                ),
-            };
-            let hint = match connection.identity.is_behind_strict_proxy {
-                true => " (as this proxy does at a command that it does not support)",
-                false => "",
-            };
-            Error::new(kind, format!("{outcome}: {error}{hint}"))
-                .with_source(RedisError::from(error))
-        }
+        Err(Unread::Lost(error)) => lost(connection, !connection.wire.has_unsent(), error),
+    })
+}
+
+/// A key of the wrong type is no record's fault if the command's own text names it.
+pub(super) fn blame(error: Error, names_its_key: bool) -> Error {
+    match names_its_key && error.code() == Some("WRONGTYPE") {
+        true => error.with_cause(Cause::EveryRecord),
+        false => error,
+    }
+}
+
+pub(super) fn lost(connection: &Connection, is_sent: bool, error: io::Error) -> Error {
+    let (kind, outcome) = match is_sent {
+        false => (ErrorKind::Connection, "the command could not be sent"),
+        true => (
+            ErrorKind::OutcomeUnknown,
+            "the reply was lost, so the command's outcome is unknown",
+        ),
     };
-    Err(error)
+    let hint = match connection.identity.is_behind_strict_proxy {
+        true => " (as this proxy does at a command that it does not support)",
+        false => "",
+    };
+    Error::new(kind, format!("{outcome}: {error}{hint}")).with_source(RedisError::from(error))
 }
 
 /// The protocol puts a string's length first, so the whole body is read before any is sent.
@@ -148,39 +148,21 @@ async fn add_body(command: &mut Cmd, mut body: Body) -> Result<(), BoxError> {
 
 /// Hands the reply over as it arrives, or returns it if it is an error.
 async fn forward(wire: &mut Wire, reply: &ReplyWriter) -> Result<Option<Vec<u8>>, Unread> {
-    let watcher = Some(reply);
-    let record = |columns: &Columns, values| Record::from_columns(columns.clone(), values);
+    let mut reader = ReplyReader::default();
     loop {
-        match wire.token(watcher).await? {
-            Token::Piece(bytes) => {
-                reply.send(bytes).await;
-                continue;
-            }
-            Token::Leaf(Leaf::Error(line)) => return Ok(Some(line)),
-            Token::Leaf(Leaf::Nil) => reply.set_meta("nil", "true"),
-            Token::Leaf(
-                Leaf::String(bytes) | Leaf::Status(bytes) | Leaf::Verbatim { text: bytes, .. },
-            ) => reply.send(bytes).await,
-            Token::Leaf(leaf) => reply.send(record(&ELEMENT, vec![Value::leaf(leaf)])).await,
-            Token::Group(Shape::Map, values) => {
-                for _ in 0..values / 2 {
-                    let key = tree::read(wire, 1, watcher).await?;
-                    let value = tree::read(wire, 1, watcher).await?;
-                    reply.send(record(&ENTRY, vec![key, value])).await;
-                }
-            }
-            Token::Group(_, values) => {
-                for _ in 0..values {
-                    let value = tree::read(wire, 1, watcher).await?;
-                    reply.send(record(&ELEMENT, vec![value])).await;
-                }
-            }
+        match reader.push(wire.token(Some(reply)).await?)? {
+            Part::None => {}
+            Part::Item(item) => reply.send(item).await,
+            Part::Nil => reply.set_meta("nil", "true"),
+            Part::Error(line) => return Ok(Some(line)),
         }
-        return Ok(None);
+        if reader.is_done() {
+            return Ok(None);
+        }
     }
 }
 
-fn refusal(connection: &mut Connection, effect: Effect, line: &[u8]) -> Error {
+pub(super) fn refusal(connection: &mut Connection, effect: Effect, line: &[u8]) -> Error {
     let error = from_server(line);
     let mut message = wording(&error);
     if message.starts_with("ERR Protocol error") {

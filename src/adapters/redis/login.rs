@@ -255,7 +255,7 @@ async fn run(
     let mut answers = Vec::new();
     for left in (1..=questions.len()).rev() {
         wire.skip_to_last(left).await?;
-        answers.push(match tree::read(wire, 0, None).await {
+        answers.push(match tree::read(wire).await {
             Ok(answer) => answer,
             Err(Unread::Lost(error)) => return Err(error),
             Err(Unread::Beyond(_)) => return Err(resp::malformed()),

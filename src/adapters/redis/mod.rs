@@ -35,6 +35,8 @@ mod identity;
 mod login;
 mod parameters;
 mod params;
+mod pipeline;
+mod reply;
 mod resp;
 mod session;
 mod shared;
@@ -51,7 +53,7 @@ pub use redis;
 
 use crate::adapter::{
     Address, Condition, ConnectContext, Encryption, Get, Model, Parameter, Put, Server, Session,
-    UrlForm, Versions,
+    Share, UrlForm, Versions,
 };
 use crate::adapters::{dial, tls::Tls};
 use crate::{Adapter, BoxError, ErrorKind};
@@ -187,6 +189,10 @@ impl Adapter for Redis {
     }
 
     fn as_get(&self) -> Option<&dyn Get<Connection>> {
+        Some(self)
+    }
+
+    fn as_share(&self) -> Option<&dyn Share<Connection>> {
         Some(self)
     }
 

@@ -115,6 +115,12 @@ pub(super) fn consumes(command: &Cmd) -> bool {
         || matches!(name, "GETSET" | "UNLINK" | "XACK" | "XREADGROUP" | "EVAL" | "EVALSHA" | "FCALL")
 }
 
+/// The first word of a line in upper case.
+pub(super) fn name_of<'a>(line: &str, buffer: &'a mut [u8; LONGEST_NAME]) -> &'a str {
+    let word = line.split_ascii_whitespace().next().unwrap_or("");
+    upper_case(Arg::Simple(word.as_bytes()), buffer)
+}
+
 /// Empty for a word that is too long or not text.
 fn upper_case<'a>(word: Arg<&[u8]>, buffer: &'a mut [u8]) -> &'a str {
     let Arg::Simple(word) = word else { return "" };

@@ -1,4 +1,4 @@
-//! The commands that are known to leave nothing in their connection.
+//! The commands that are known to leave nothing in their connection, and which of them can share one.
 
 /// Whether `name`, in upper case, is a built-in command that neither blocks nor changes the
 /// connection, whatever its arguments.
@@ -48,4 +48,47 @@ pub(super) fn is_stateless(name: &str) -> bool {
         | "FLUSHDB" | "INFO" | "LASTSAVE" | "LATENCY" | "MEMORY" | "PING" | "PUBLISH" | "PUBSUB"
         | "ROLE" | "SAVE" | "SLOWLOG" | "SPUBLISH" | "SWAPDB" | "TIME"
     )
+}
+
+/// Whether it is a stateless command that changes nothing, and is for one key or a few.
+#[rustfmt::skip]
+pub(super) fn only_reads(name: &str) -> bool {
+    matches!(
+        name,
+        "GET" | "MGET" | "GETRANGE" | "HGET" | "HGETALL" | "HKEYS" | "HMGET" | "HVALS" | "HSCAN"
+        | "HRANDFIELD" | "HTTL" | "HPTTL" | "LINDEX" | "LPOS" | "LRANGE" | "SMEMBERS" | "SRANDMEMBER"
+        | "SSCAN" | "SDIFF" | "SINTER" | "SUNION" | "ZRANGE" | "ZRANGEBYLEX" | "ZRANGEBYSCORE"
+        | "ZREVRANGE" | "ZREVRANGEBYLEX" | "ZREVRANGEBYSCORE" | "ZRANDMEMBER" | "ZSCAN" | "XRANGE"
+        | "XREVRANGE" | "GEOSEARCH" | "GEOPOS" | "GEOHASH" | "SCAN"
+    )
+}
+
+/// Whether it is a stateless command whose reply is no larger than the command, or a number or so.
+#[rustfmt::skip]
+pub(super) fn has_small_reply(name: &str) -> bool {
+    matches!(
+        name,
+        // Strings and keys
+        "SET" | "SETEX" | "PSETEX" | "SETNX" | "MSET" | "MSETNX" | "APPEND" | "SETRANGE" | "STRLEN"
+        | "INCR" | "INCRBY" | "INCRBYFLOAT" | "DECR" | "DECRBY" | "GETBIT" | "SETBIT" | "BITCOUNT"
+        | "BITPOS" | "BITFIELD" | "DEL" | "UNLINK" | "EXISTS" | "TOUCH" | "TYPE" | "TTL" | "PTTL"
+        | "EXPIRE" | "EXPIREAT" | "PEXPIRE" | "PEXPIREAT" | "PERSIST" | "RENAME" | "RENAMENX"
+        // Hashes, lists and sets
+        | "HSET" | "HMSET" | "HSETNX" | "HDEL" | "HEXISTS" | "HLEN" | "HSTRLEN" | "HINCRBY"
+        | "HINCRBYFLOAT" | "HEXPIRE" | "HPEXPIRE" | "LPUSH" | "LPUSHX" | "RPUSH" | "RPUSHX" | "LLEN"
+        | "LINSERT" | "LREM" | "LSET" | "LTRIM" | "SADD" | "SREM" | "SCARD" | "SISMEMBER"
+        | "SMISMEMBER" | "SMOVE"
+        // Sorted sets, streams, places and counters
+        | "ZADD" | "ZREM" | "ZCARD" | "ZCOUNT" | "ZINCRBY" | "ZSCORE" | "ZMSCORE" | "ZRANK"
+        | "ZREVRANK" | "ZREMRANGEBYRANK" | "ZREMRANGEBYSCORE" | "XADD" | "XACK" | "XDEL" | "XLEN"
+        | "XTRIM" | "GEOADD" | "GEODIST" | "PFADD" | "PFCOUNT"
+        | "PING" | "ECHO" | "TIME" | "DBSIZE" | "PUBLISH"
+    )
+}
+
+#[test]
+fn every_command_that_shares_is_stateless() {
+    let names = include_str!("stateless.rs").split(|one: char| !one.is_ascii_uppercase());
+    let shared = Vec::from_iter(names.filter(|name| only_reads(name) || has_small_reply(name)));
+    assert!(shared.len() > 100 && shared.into_iter().all(is_stateless));
 }

@@ -7,7 +7,6 @@ use redis::VerbatimFormat;
 use super::error::{from_server, wording};
 use super::resp::{Leaf, Shape, Token};
 use super::wire::Wire;
-use crate::adapters::dial::Watcher;
 use crate::{Record, RecordSize, Value};
 
 /// How many arrays, sets or maps of a reply may lie within one another.
@@ -41,61 +40,79 @@ impl From<io::Error> for Unread {
     }
 }
 
-/// Reads the next value, which lies within `depth` groups.
-pub(super) async fn read<T: Tree>(
-    wire: &mut Wire,
-    depth: usize,
-    watcher: Watcher<'_>,
-) -> Result<T, Unread> {
-    // Room grows with what arrives, never with what a header announces.
-    let mut open: Vec<(Shape, u64, Vec<T>)> = Vec::new();
-    let mut pieces = Vec::new();
-    // The value itself is free, so that a string may have all of the limit.
-    let mut room = (T::LARGEST_MIB << 20) + OVERHEAD;
+/// Reads the next value.
+pub(super) async fn read<T: Tree>(wire: &mut Wire) -> Result<T, Unread> {
+    let mut builder = Builder::default();
     loop {
-        let token = wire.token(watcher).await?;
-        let too_large = || {
-            beyond(format_args!(
-                "has a value of more than {} MiB",
-                T::LARGEST_MIB
-            ))
-        };
-        room = room.checked_sub(weight(&token)).ok_or_else(too_large)?;
+        if let Some(value) = builder.push(wire.token(None).await?, 0)? {
+            return Ok(value);
+        }
+    }
+}
+
+/// A value that has not all come. Its room grows with what arrives, never with what a header announces.
+pub(super) struct Builder<T> {
+    open: Vec<(Shape, u64, Vec<T>)>,
+    pieces: Vec<u8>,
+    size: usize,
+}
+
+impl<T> Default for Builder<T> {
+    fn default() -> Self {
+        Self {
+            open: Vec::new(),
+            pieces: Vec::new(),
+            size: 0,
+        }
+    }
+}
+
+impl<T: Tree> Builder<T> {
+    /// Gives the value, which lies within `depth` groups, once `token` completes it.
+    pub(super) fn push(&mut self, token: Token, depth: usize) -> Result<Option<T>, Unread> {
+        self.size += weight(&token);
+        // The value itself is free, so that a string may have all of the limit.
+        if self.size > (T::LARGEST_MIB << 20) + OVERHEAD {
+            let mib = T::LARGEST_MIB;
+            return Err(beyond(format_args!("has a value of more than {mib} MiB")));
+        }
         let mut value = match token {
             Token::Piece(piece) => {
-                pieces.extend(piece);
-                continue;
+                self.pieces.extend(piece);
+                return Ok(None);
             }
-            Token::Leaf(Leaf::String(end)) if !pieces.is_empty() => {
-                pieces.extend(end);
-                T::leaf(Leaf::String(std::mem::take(&mut pieces)))
+            Token::Leaf(Leaf::String(end)) if !self.pieces.is_empty() => {
+                self.pieces.extend(end);
+                T::leaf(Leaf::String(std::mem::take(&mut self.pieces)))
             }
             Token::Leaf(leaf) => T::leaf(leaf),
-            Token::Group(..) if depth + open.len() == DEEPEST => {
+            Token::Group(..) if depth + self.open.len() == DEEPEST => {
                 return Err(beyond(format_args!(
                     "is nested more than {DEEPEST} levels deep"
                 )));
             }
             Token::Group(shape, 0) => T::group(shape, Vec::new()),
             Token::Group(shape, count) => {
-                open.push((shape, count, Vec::new()));
-                continue;
+                self.open.push((shape, count, Vec::new()));
+                return Ok(None);
             }
         };
         loop {
-            let Some((.., values)) = open.last_mut() else {
-                return Ok(value);
+            let Some((.., values)) = self.open.last_mut() else {
+                self.size = 0;
+                return Ok(Some(value));
             };
             values.push(value);
-            match open.pop_if(|(_, count, values)| values.len() as u64 == *count) {
+            match (self.open).pop_if(|(_, count, values)| values.len() as u64 == *count) {
                 Some((shape, _, values)) => value = T::group(shape, values),
-                None => break,
+                None => return Ok(None),
             }
         }
     }
 }
 
-fn weight(token: &Token) -> usize {
+/// About the memory that a token's value takes.
+pub(super) fn weight(token: &Token) -> usize {
     match token {
         Token::Piece(bytes) => bytes.len(),
         // An error becomes a record, with a name of its own.

@@ -57,6 +57,22 @@ impl Wire {
         self.output.has_unsent()
     }
 
+    /// How many bytes have ever been queued.
+    pub(super) fn queued(&self) -> u64 {
+        let (written, unsent) = self.output.progress();
+        written + unsent as u64
+    }
+
+    /// How many of those may have reached the server.
+    pub(super) fn written(&self) -> u64 {
+        self.output.progress().0
+    }
+
+    /// How many values are still to come, as far as is known. Each reply has at least one.
+    pub(super) fn owed(&self) -> u64 {
+        self.decoder.owed()
+    }
+
     /// Whether every command has had its whole reply.
     pub(super) fn is_settled(&self) -> bool {
         self.decoder.owed() == 0
@@ -114,10 +130,22 @@ impl Wire {
     pub(super) async fn token(&mut self, watcher: Watcher<'_>) -> io::Result<Token> {
         self.usable()?;
         let token = poll_fn(|cx| self.poll_token(cx, watcher)).await;
+        self.shrink();
+        token.inspect_err(|_| self.broken = true)
+    }
+
+    /// As [`token`](Self::token), for many replies in a row: it keeps its room.
+    #[inline]
+    pub(super) fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Token>> {
+        self.usable()?;
+        Poll::Ready(ready!(self.poll_token(cx, None)).inspect_err(|_| self.broken = true))
+    }
+
+    /// Gives back the room of long replies, once there is none to read.
+    pub(super) fn shrink(&mut self) {
         if self.is_settled() && self.read_size > SMALL && self.input.is_empty() {
             (self.input, self.read_size) = (BytesMut::new(), SMALL);
         }
-        token.inspect_err(|_| self.broken = true)
     }
 
     fn usable(&self) -> io::Result<()> {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Report;
 use crate::load::fault::Plan;
 use crate::load::measure::{Errors, Slice};
-use crate::load::run::{Run, Share};
+use crate::load::run::{Mode, Run, Share};
 
 #[derive(Serialize)]
 struct Whole<'a> {
@@ -33,6 +33,7 @@ struct Figures<'a> {
     connections_opened: u64,
     peak_connections: usize,
     reuse_ratio: f64,
+    requests_shared: u64,
     seconds: f64,
     connect_errors: u64,
     not_started: u64,
@@ -90,8 +91,11 @@ struct Fault {
 pub(in crate::load) fn write(out: &mut impl Write, report: &Report<'_>) -> io::Result<()> {
     let size = |nth: usize| report.runs[nth].pools.max();
     let figures = |run| figures(run, report.load.fault);
+    // So that `pooled` and `unpooled` have their places, whether or not there is a third.
+    let mut runs = Vec::from_iter(report.runs);
+    runs.sort_by_key(|run| run.mode == Mode::Shared);
     let whole = Whole {
-        runs: report.runs.iter().map(figures).collect(),
+        runs: runs.into_iter().map(figures).collect(),
         gates_missed: &report.misses,
         sweep: report.is_sweep().then(|| Sweep {
             recommended: report.advice.map(|advice| size(advice.recommended)),
@@ -105,15 +109,12 @@ pub(in crate::load) fn write(out: &mut impl Write, report: &Report<'_>) -> io::R
 fn figures(run: &Run, plan: Option<Plan>) -> Figures<'_> {
     let time = run.measured.time;
     Figures {
-        mode: if run.mode.is_pooled() {
-            "pooled"
-        } else {
-            "unpooled"
-        },
+        mode: run.mode.name(),
         ended: ended(run.ended(), time),
         connections_opened: run.pools.opened(),
         peak_connections: run.pools.peak(),
         reuse_ratio: run.reuse_ratio(),
+        requests_shared: run.pools.shared(),
         seconds: time.as_secs_f64(),
         connect_errors: run.pools.connect_errors(),
         not_started: run.measured.not_started,

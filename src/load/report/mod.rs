@@ -12,7 +12,7 @@ use self::figures::{amount, count, counted, percent, time};
 use super::Args;
 use super::drive::Load;
 use super::fault::Kind;
-use super::run::Run;
+use super::run::{Mode, Run};
 use super::sweep::Advice;
 use super::target::Target;
 use super::work::Work;
@@ -99,8 +99,12 @@ impl Report<'_> {
     fn conclusion(&self) -> Option<String> {
         match self.runs {
             _ if self.is_sweep() => Some(self.recommendation()),
-            [pooled, unpooled] => self.comparison(pooled, unpooled),
-            _ => None,
+            runs => {
+                let pairs = runs.windows(2);
+                let lines =
+                    Vec::from_iter(pairs.filter_map(|two| self.comparison(&two[0], &two[1])));
+                (!lines.is_empty()).then(|| lines.join("\n"))
+            }
         }
     }
 
@@ -136,8 +140,8 @@ impl Report<'_> {
         text
     }
 
-    fn comparison(&self, pooled: &Run, unpooled: &Run) -> Option<String> {
-        let medians = (pooled.ended().latency(0.5)?, unpooled.ended().latency(0.5)?);
+    fn comparison(&self, with: &Run, without: &Run) -> Option<String> {
+        let medians = (with.ended().latency(0.5)?, without.ended().latency(0.5)?);
         let gain = match self.load.rate {
             // At a set rate, equal throughputs would say nothing.
             Some(_) => format!(
@@ -147,13 +151,18 @@ impl Report<'_> {
             ),
             None => format!(
                 "{}× the throughput",
-                amount(pooled.per_second() / unpooled.per_second())
+                amount(with.per_second() / without.per_second())
             ),
         };
+        let what = if with.mode == Mode::Shared {
+            "Sharing"
+        } else {
+            "Pooling"
+        };
         Some(format!(
-            "Pooling gave {gain},\nand opened {} instead of {}.",
-            counted(pooled.pools.opened(), "connection"),
-            count(unpooled.pools.opened()),
+            "{what} gave {gain},\nand opened {} instead of {}.",
+            counted(with.pools.opened(), "connection"),
+            count(without.pools.opened()),
         ))
     }
 }

@@ -87,6 +87,9 @@ pub(super) fn summary(report: &Report<'_>) -> Table {
             latency(run.ended(), quantile)
         });
     }
+    if runs.iter().any(|run| run.pools.shared() > 0) {
+        row("requests shared", &|run| count(run.pools.shared()));
+    }
     row("connections opened", &|run| count(run.pools.opened()));
     row("peak connections", &|run| count(run.pools.peak() as u64));
     row("reuse ratio", &|run| percent(run.reuse_ratio(), 2));

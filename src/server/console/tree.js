@@ -8,6 +8,7 @@ import { count, h, row, span, status, table } from "./dom.js";
  * @property {string} state
  * @property {number} age
  * @property {number} uses
+ * @property {number} in_flight
  * @property {string?} session
  * @property {{ label: string?, site: string, held: number }?} holder
  */
@@ -21,6 +22,7 @@ import { count, h, row, span, status, table } from "./dom.js";
  * @property {number} idle
  * @property {number} leased
  * @property {number} waiting
+ * @property {number} in_flight
  * @property {string?} budget
  * @property {Record<string, number>} gets
  * @property {Record<string, number>} puts
@@ -51,22 +53,23 @@ function branch(name, open, remarks, children) {
 const quiet = (text) => h("span", { class: "quiet" }, text);
 
 /** @param {Connection} connection */
-function connectionRow({ number, state, age, uses, session, holder }) {
+function connectionRow({ number, state, age, uses, in_flight, session, holder }) {
   const held = holder && `${holder.label ?? holder.site}, for ${span(holder.held)}`;
-  return row(number, `#${number}`, state, span(age), count(uses), session, held);
+  return row(number, `#${number}`, state, span(age), count(uses), count(in_flight), session, held);
 }
 
 /** @param {Pool} pool @param {boolean} open */
 function poolBranch(pool, open) {
-  const { health, leased, idle, max, waiting, connections } = pool;
+  const { health, leased, idle, max, waiting, in_flight, connections } = pool;
   const restarts = Object.values(pool.restarts).reduce((sum, more) => sum + more, 0);
   const closes = pool.last_closed.map(
     (one) => `#${one.number} ${one.reason}, ${span(one.ago)} ago`,
   );
-  const headings = ["Connection", "State", "Age", "Uses", "Session", "Holder"];
+  const headings = ["Connection", "State", "Age", "Uses", "In flight", "Session", "Holder"];
   const remarks = [
     status(health.state),
     quiet(`${leased} leased, ${idle} idle, of ${max}`),
+    in_flight > 0 && quiet(`${some(in_flight, "request")} in flight`),
     waiting > 0 && h("span", { class: "warn" }, `${count(waiting)} waiting`),
     restarts > 0 && h("span", { class: "warn" }, some(restarts, "restart")),
   ];

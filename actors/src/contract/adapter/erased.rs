@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{
     Address, BoxFuture, CatalogItem, Condition, ConnectContext, Description, Encryption, Operation,
-    ReplyWriter, ResourceContext, Server, Session, UrlSyntax,
+    Pipeline, ReplyWriter, ResourceContext, Server, Session, ShareContext, Sharing, UrlSyntax,
 };
 use crate::contract::data::request::Op;
 use crate::contract::params::AnyParams;
@@ -50,6 +50,8 @@ pub(crate) trait AnyAdapter: Any + Send + Sync {
     fn acknowledges(&self, params: &AnyParams) -> Option<bool>;
     /// Whether a get may take away what it reads.
     fn consumes(&self, request: &Request) -> bool;
+    fn sharing(&self) -> Option<Sharing>;
+    fn may_share(&self, request: &Request, pool: &ShareContext<'_>) -> bool;
     fn start(&self) -> AdapterFuture<'_>;
     fn shutdown(&self) -> BoxFuture<'_, ()>;
     fn call_back<'a>(
@@ -85,6 +87,8 @@ pub(crate) trait AnyConnection: Any + Send {
         what: &'a mut Request,
         to: &'a ReplyWriter,
     ) -> AdapterFuture<'a>;
+    fn can_begin_pipeline(&self, request: &Request) -> bool;
+    fn pipeline(&mut self) -> Option<Box<dyn Pipeline + '_>>;
     fn transact(&mut self, call: TransactionCall) -> AdapterFuture<'_>;
     fn rows_taken(&mut self) -> AdapterFuture<'_, u64>;
     fn catalog(&mut self) -> AdapterFuture<'_, Vec<CatalogItem>>;

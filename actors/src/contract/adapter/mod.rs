@@ -5,6 +5,7 @@ mod commands;
 pub(crate) mod description;
 pub(crate) mod erased;
 mod model;
+mod share;
 mod transact;
 
 use std::any::Any;
@@ -25,6 +26,8 @@ pub use self::description::{
     Description, Operation, Parameter, ParameterKind, Place, Role, Server, Versions,
 };
 pub use self::model::{Dialect, Model, Queue, Service, Storage};
+pub(crate) use self::share::PoolFactories;
+pub use self::share::{Answer, Pipeline, Share, ShareContext, Sharing, WholeReply};
 pub use self::transact::Transact;
 pub use super::data::writer::ReplyWriter;
 pub use super::url::{Url, UrlForm, UrlPair, UrlPart, UrlSyntax};
@@ -255,6 +258,11 @@ pub trait Adapter: Send + Sync + Sized + 'static {
 
     /// `Some(self)` for an adapter that implements [`Put`].
     fn as_put(&self) -> Option<&dyn Put<Self::Connection>> {
+        None
+    }
+
+    /// `Some(self)` for an adapter that implements [`Share`].
+    fn as_share(&self) -> Option<&dyn Share<Self::Connection>> {
         None
     }
 

@@ -15,6 +15,8 @@ use crate::{BoxError, Error, ErrorKind, Item, Message, Record, Reply, Result};
 pub struct Body {
     /// The mutex is never locked: it makes a request `Sync` whatever stream it carries.
     items: Mutex<BoxStream<'static, Result<Item>>>,
+    /// All of a body that was given as bytes, until it is read.
+    pub(super) bytes: Option<Vec<u8>>,
     /// Hears of each item, which restarts the `request_timeout`.
     pub(super) watcher: Option<Arc<ReplyWriter>>,
 }
@@ -38,6 +40,7 @@ impl Body {
         });
         Self {
             items: Mutex::new(items.boxed()),
+            bytes: None,
             watcher: None,
         }
     }
@@ -52,8 +55,13 @@ impl Stream for Body {
     type Item = Result<Item>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let items = self.items.get_mut().unwrap_or_else(|e| e.into_inner());
-        let item = ready!(items.poll_next_unpin(cx));
+        let item = match self.bytes.take() {
+            Some(bytes) => Some(Ok(bytes.into())),
+            None => {
+                let items = self.items.get_mut().unwrap_or_else(|e| e.into_inner());
+                ready!(items.poll_next_unpin(cx))
+            }
+        };
         if let Some(watcher) = &self.watcher {
             watcher.progress();
         }
@@ -87,7 +95,11 @@ impl From<Record> for Body {
 
 impl From<Vec<u8>> for Body {
     fn from(bytes: Vec<u8>) -> Self {
-        Self::from_stream(stream::iter([Ok::<_, Error>(bytes)]))
+        Self {
+            items: Mutex::new(stream::empty().boxed()),
+            bytes: Some(bytes),
+            watcher: None,
+        }
     }
 }
 

@@ -33,6 +33,8 @@ pub struct Request {
     pub(crate) body: Option<Body>,
     pub(crate) idempotent: bool,
     pub(crate) in_scope: bool,
+    /// In a pool of one, no later request may reach the server before it.
+    pub(crate) keeps_order: bool,
     /// The id of the bursts whose get it is.
     pub(crate) bursts: Option<u64>,
     /// Whether its scope must find out if it takes rows away.
@@ -56,6 +58,7 @@ impl Request {
             body: None,
             idempotent: false,
             in_scope: false,
+            keeps_order: false,
             bursts: None,
             is_watched: false,
             is_preview: false,
@@ -187,6 +190,11 @@ impl Request {
     /// Whether there is a body to take.
     pub fn has_body(&self) -> bool {
         self.body.is_some()
+    }
+
+    /// The body, if it was given as bytes or text and so is all at hand.
+    pub fn body_bytes(&self) -> Option<&[u8]> {
+        self.body.as_ref()?.bytes.as_deref()
     }
 
     /// Whether a scope sent it. Only then may its caller go on using the connection.

@@ -50,6 +50,7 @@ fn join(shelf: &Shelf) -> Joined<Connection> {
         since: Instant::now(),
         timed: false,
         first: false,
+        call: None,
     })
 }
 

@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep};
 use self::tenant::{Tenant, occupied, resource};
 use super::fake::{Act, Call, Fake};
 use super::rig::*;
+use crate::adapter::Sharing;
 use crate::{
     Broker, ErrorKind, EventKind, Events, Health, PoolStats, Priority, Resource, Settings,
 };
@@ -72,6 +73,8 @@ impl World {
             Act::Take(rng.choice([0, 0, 2, 30]).unwrap() * MS),
         );
         server.books().has_sessions = rng.bool();
+        server.books().sharing = rng.choice([Sharing::Always, Sharing::WhenFull]);
+        server.books().round_trip = rng.choice([0, 1, 20]).unwrap() * MS;
         let budgets = &["all", "other"][..rng.usize(1..=2)];
         let defaults = Settings::new().budget("all").idle_timeout(SECOND);
         let defaults = defaults.request_timeout(SECOND);
@@ -120,7 +123,7 @@ impl World {
             return;
         };
         let (name, owned) = (tenant.name, broker.clone());
-        match rng.u32(0..400) {
+        match rng.u32(0..430) {
             0..100 => tenant.arrive(rng),
             100..180 => tenant.give_back(rng),
             180..195 => drop(take_any(rng, &mut tenant.callers)),
@@ -136,9 +139,11 @@ impl World {
                     assert!(error.is_none_or(|error| !error.to_string().contains("dirty")));
                 }));
             }
-            220..228 => take_any(rng, &mut self.tasks)
-                .iter()
-                .for_each(JoinHandle::abort),
+            // One that has ended may have a failure to tell.
+            220..228 => match take_any(rng, &mut self.tasks) {
+                Some(task) if task.is_finished() => task.await.unwrap(),
+                task => task.iter().for_each(JoinHandle::abort),
+            },
             228..232 => tenant.pool.reset(),
             232..240 => {
                 let resource = resource(name, budgets, rng);
@@ -181,6 +186,21 @@ impl World {
             }
             326..329 => self.server.books().refuses_to_end = rng.bool(),
             329..355 => yield_now().await,
+            355..385 => {
+                for _ in 0..rng.usize(1..8) {
+                    let word = format!(
+                        "{}{}",
+                        rng.choice(["", "", "", "alone"]).unwrap(),
+                        rng.u64(..)
+                    );
+                    (self.tasks).push(tokio::spawn(echo(
+                        owned.clone(),
+                        self.server.clone(),
+                        name,
+                        word,
+                    )));
+                }
+            }
             _ => {
                 sleep(rng.choice([MS, 10 * MS, 120 * MS, 700 * MS]).unwrap()).await;
                 self.come_to_rest().await;
@@ -270,8 +290,9 @@ impl World {
     }
 
     /// Once the faults end, every pool soon serves again and regains its `min`, nobody starves,
-    /// every slot and permit can still be used, and everything closes.
-    async fn wind_up(mut self) -> usize {
+    /// every slot and permit can still be used, and everything closes. Gives how many leases were
+    /// served, and how many requests shared.
+    async fn wind_up(mut self) -> [usize; 2] {
         self.server.heal();
         self.server.books().read_only.clear();
         self.server.books().refuses_to_end = false;
@@ -324,7 +345,36 @@ impl World {
             books.opened - books.controls.len()
         };
         assert_eq!(self.reader.await.unwrap(), [opened; 2], "events");
-        self.tenants.iter().map(|(tenant, _)| tenant.served).sum()
+        let served = self.tenants.iter().map(|(tenant, _)| tenant.served).sum();
+        [served, self.server.books().writes.iter().sum()]
+    }
+}
+
+/// A put that may share its connection gets its own reply, and is told the truth about its effect.
+async fn echo(broker: Broker, server: Fake, name: &str, word: String) {
+    let outcome = async {
+        broker
+            .put(name, format!("echo {word}"))
+            .await?
+            .bytes()
+            .await
+    }
+    .await;
+    let runs = server
+        .books()
+        .ran
+        .iter()
+        .filter(|one| **one == word)
+        .count();
+    match outcome {
+        Ok(reply) => assert_eq!((reply, runs), (word.into_bytes(), 1)),
+        Err(error) => {
+            assert!(
+                runs <= usize::from(!error.is_retry_safe()),
+                "{runs}: {error}"
+            );
+            assert!(!error.to_string().contains("dirty"), "{error}");
+        }
     }
 }
 
@@ -345,7 +395,7 @@ fn take_any<T>(rng: &mut Rng, items: &mut Vec<T>) -> Option<T> {
 fn the_promises_hold_after_every_step_of_random_histories() {
     let seeds = std::env::var("TOLLGATE_SEEDS").unwrap_or("0..200".into());
     let (first, end) = seeds.split_once("..").expect("a range, such as 7..8");
-    let mut served = 0;
+    let (mut served, mut shared) = (0, 0);
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         let history = std::panic::catch_unwind(|| {
             let mut runtime = tokio::runtime::Builder::new_current_thread();
@@ -362,7 +412,8 @@ fn the_promises_hold_after_every_step_of_random_histories() {
                     world.wind_up().await
                 })
         });
-        served += history.unwrap_or_else(|_| panic!("with seed {seed}"));
+        let counts = history.unwrap_or_else(|_| panic!("with seed {seed}"));
+        (served, shared) = (served + counts[0], shared + counts[1]);
     }
-    assert!(served > 0);
+    assert!(served > 0 && shared > 0);
 }

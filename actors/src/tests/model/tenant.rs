@@ -58,6 +58,7 @@ pub(super) fn resource(name: &str, budgets: &[&str], rng: &mut Rng) -> Resource 
         .min(sometimes(rng, max))
         .reserved(sometimes(rng, max - 1))
         .pooled(rng.u8(0..8) > 0)
+        .multiplex(rng.u8(0..8) > 0)
         .reset(
             rng.choice([Reset::Auto, Reset::Dirty, Reset::Always])
                 .unwrap(),

@@ -15,14 +15,14 @@ use tokio::task::{JoinSet, block_in_place};
 use tokio::time::{sleep, timeout};
 use tollgate::postgres::Postgres;
 use tollgate::redis::Redis;
-use tollgate::{BoxError, Broker, ErrorKind, Record, Request, Resource, Settings};
+use tollgate::{BoxError, Broker, ErrorKind, Item, Record, Request, Resource, Settings};
 use tollgate_test_support::postgres::{PostgresServer, url_at};
 use tollgate_test_support::redis::RedisServer;
 use tollgate_test_support::{PATIENCE, Relay, eventually};
 
 const ROUND: Duration = Duration::from_secs(300);
 const CALLERS: u64 = 64;
-const KINDS: usize = 10;
+const KINDS: usize = 11;
 const SECOND: Duration = Duration::from_secs(1);
 
 fn up_to(rng: &mut Rng, millis: u64) -> Duration {
@@ -65,6 +65,26 @@ async fn work(broker: &Broker, kind: usize, rng: &mut Rng) -> Result<(), BoxErro
             let (tell, told) = oneshot::channel();
             broker.send_get("cache", "GET count", |reply| drop(tell.send(reply)))?;
             drop(told.await??);
+        }
+        // So many at once that they share connections. Each must get its own number back.
+        10 => {
+            let ask = |number: i64| {
+                let broker = broker.clone();
+                let (target, what) =
+                    [("db", "select $1::bigint::text"), ("cache", "ECHO")][rng.usize(..2)];
+                async move {
+                    let mut reply = broker.get(target, Request::new(what).arg(number)).await?;
+                    let got = match reply.next().await.transpose()? {
+                        Some(Item::Record(row)) => row.into_values().swap_remove(0),
+                        Some(Item::Bytes(bytes)) => String::from_utf8(bytes)?.into(),
+                        other => panic!("{other:?}"),
+                    };
+                    assert_eq!(got, number.to_string().into());
+                    Ok::<_, BoxError>(())
+                }
+            };
+            let all = (0..100).map(ask).collect::<JoinSet<_>>().join_all().await;
+            all.into_iter().collect::<Result<(), _>>()?;
         }
         6 | 7 => drop(
             broker
@@ -212,6 +232,13 @@ async fn soak(rounds: usize, round_time: Duration) -> Vec<[usize; 3]> {
             "| {round} | {served} | {failed} | {cancelled} | {faults} | {kib} | {tasks} | {files} |"
         );
         levels.push(level);
+    }
+    for pool in broker.stats().pools() {
+        println!(
+            "{}: {} requests shared a connection",
+            pool.name, pool.shared
+        );
+        assert!(pool.shared > 0);
     }
     broker.shutdown(PATIENCE).await.unwrap();
     levels

@@ -1,6 +1,7 @@
 -- Of the names in $1, those that a query could use to reach anything but plain tables and listed
 -- built-in functions, in whatever schema; each after a `w`. Then the operators that could, each after
 -- an `o`. A lone `o` stands for what any query could reach. Objects below OID 16384 are built in.
+-- Last come the names in $2 through which only a write could, each after an `x`.
 WITH word AS (
     SELECT unnest(string_to_array($1, '"'))::name AS name
 ),
@@ -85,4 +86,34 @@ WHERE EXISTS (
     SELECT FROM pg_amproc p
     WHERE p.oid >= 16384 AND p.amproc::oid >= 16384 AND p.amproclefttype NOT IN (TABLE apart)
         AND (SELECT opfmethod FROM pg_opfamily WHERE oid = p.amprocfamily) IN (403, 405)
+)
+UNION ALL
+SELECT 'x' || c.relname
+FROM unnest(string_to_array($2, '"')::name[]) AS written (name)
+JOIN pg_class c ON c.relname = written.name AND c.relkind = 'r'
+WHERE c.relhasrules OR c.relispartition OR EXISTS (
+    -- Only the triggers of keys that look, and change no other row, in plain tables.
+    SELECT FROM pg_trigger g
+    WHERE g.tgrelid = c.oid AND (g.tgfoid >= 16384 OR (SELECT proname FROM pg_proc WHERE oid = g.tgfoid)
+        !~ '^(RI_FKey_(check|noaction|restrict)_...|unique_key_recheck)$' OR EXISTS (
+            SELECT FROM pg_class other
+            WHERE other.oid = g.tgconstrrelid AND (other.relkind <> 'r' OR other.relhassubclass
+                OR other.relforcerowsecurity)))
+    OFFSET 0
+) OR EXISTS (
+    -- Defaults, generated columns and checks, with the indexes that a key's look-up would plan by.
+    SELECT
+    FROM (
+        SELECT adbin::text FROM pg_attrdef WHERE adrelid = c.oid
+        UNION ALL SELECT conbin::text FROM pg_constraint WHERE conrelid = c.oid
+        UNION ALL SELECT concat(indexprs::text, indpred::text) FROM pg_index
+        WHERE indrelid = ANY (ARRAY(SELECT tgconstrrelid FROM pg_trigger WHERE tgrelid = c.oid))
+    ) AS expression (tree)
+    WHERE tree ~ 'COERCETODOMAIN ' OR EXISTS (
+        SELECT FROM regexp_matches(tree, 'funcid (\d+)', 'g') AS called (id)
+        WHERE (
+            SELECT p.oid >= 16384 OR p.proname ~ '_to_xml|^current_setting$' OR p.provolatile = 'v'
+                AND p.proname <> ALL ('{clock_timestamp, gen_random_uuid, nextval, random, uuidv4, uuidv7}'::name[])
+            FROM pg_proc p WHERE p.oid = called.id[1]::oid))
+    OFFSET 0
 )

@@ -137,7 +137,8 @@ impl Cleaner {
             return false;
         };
         let (is_proven, check) = match &*trace.queries {
-            _ if trace.is_unknown || self.takes_no_proof => (false, None),
+            _ if self.takes_no_proof => (false, None),
+            _ if trace.is_unknown => (false, prover.due_check(now, script.has_check)),
             [] => (true, None),
             queries => prover.judge(queries, now, script.has_check),
         };

@@ -5,6 +5,7 @@
 //! | [`usage`] | what the present holder has run, as the driver's messages show |
 //! | [`reach`] | from a statement's text, which names it could reach anything through |
 //! | [`proof`] | from the server's catalog, whether those names are harmless |
+//! | [`query`] | what a pool knows of one statement |
 //! | [`script`] | the messages of a reset |
 //! | [`cleaner`] | when they go among the driver's, and what becomes of their answers |
 //!
@@ -12,6 +13,7 @@
 
 mod cleaner;
 mod proof;
+mod query;
 mod reach;
 mod script;
 mod usage;
@@ -20,7 +22,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 pub(super) use self::cleaner::Cleaner;
-use self::proof::Prover;
+pub(super) use self::proof::Prover;
+pub(super) use self::query::Query;
 #[cfg(feature = "_fuzz")]
 pub(super) use self::reach::Reach;
 pub(super) use self::script::{AWAITED_RESET, SetUp};
@@ -36,5 +39,14 @@ impl Provers {
         let mut all = lock(&self.0);
         all.retain(|known, prover| *known == address || Arc::strong_count(prover) > 1);
         all.entry(address).or_default().clone()
+    }
+
+    /// Hears that a caller with this statement has to wait, and says whether it could share.
+    pub(super) fn may_share(&self, sql: &str) -> bool {
+        let all = lock(&self.0);
+        all.values()
+            .filter(|prover| prover.wants_to_share(sql))
+            .count()
+            > 0
     }
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::query::{Query, REPEATED};
 use super::reach::Reach;
 use crate::adapters::lock;
 
@@ -28,8 +29,6 @@ const DISTRUST: Duration = Duration::from_secs(60);
 
 /// How many resets a check must be likely to save.
 const WORTHWHILE: u32 = 64;
-/// A query that has run only once since the last check may never run again.
-const REPEATED: u32 = 2;
 const MOST_QUERIES: usize = 1024;
 
 /// Nanoseconds on a prover's clock, which fit an atomic.
@@ -41,6 +40,8 @@ pub(crate) struct Prover {
     demand: AtomicU32,
     next_check: AtomicU64,
     distrust_until: AtomicU64,
+    /// The least that a request has taken, in nanoseconds.
+    round_trip: AtomicU64,
     state: Mutex<State>,
 }
 
@@ -51,16 +52,6 @@ struct State {
     counting_since: Stamp,
     /// How many times the proofs have been revoked.
     revocations: u64,
-}
-
-#[derive(Default)]
-pub(super) struct Query {
-    names: Vec<String>,
-    /// All of its text that could be part of an operator.
-    signs: String,
-    uses: AtomicU32,
-    proven_until: AtomicU64,
-    refuted_until: AtomicU64,
 }
 
 /// What running a statement means for its session.
@@ -91,6 +82,7 @@ impl Default for Prover {
             demand: AtomicU32::new(0),
             next_check: AtomicU64::new(0),
             distrust_until: AtomicU64::new(0),
+            round_trip: AtomicU64::new(u64::MAX),
             state: Mutex::default(),
         }
     }
@@ -102,29 +94,76 @@ impl Prover {
     }
 
     pub(super) fn risk_of(&self, sql: &str) -> Risk {
-        if let Some(known) = lock(&self.state).queries.get(sql) {
-            return Risk::UnlessProven(known.clone());
+        match self.query(sql) {
+            Ok(query) if !query.writes => Risk::UnlessProven(query),
+            Ok(_) => Risk::Unknown,
+            Err(risk) => risk,
         }
-        let names = match Reach::of(sql) {
-            Reach::Transaction => return Risk::None,
-            Reach::Anything => return Risk::Unknown,
-            Reach::Names(names) => names,
+    }
+
+    /// What is known of a statement, if a proof could cover it.
+    pub(crate) fn provable(&self, sql: &str) -> Option<Arc<Query>> {
+        self.query(sql).ok()
+    }
+
+    fn query(&self, sql: &str) -> Result<Arc<Query>, Risk> {
+        if let Some(known) = lock(&self.state).queries.get(sql) {
+            return Ok(known.clone());
+        }
+        let (names, writes) = match Reach::of(sql) {
+            Reach::Transaction => return Err(Risk::None),
+            Reach::Anything => return Err(Risk::Unknown),
+            Reach::Names(names) => (names, false),
+            Reach::Writes(names) => (names, true),
         };
         let queries = &mut lock(&self.state).queries;
         if queries.len() >= MOST_QUERIES {
             queries.retain(|_, one| Arc::strong_count(one) > 1 || one.is_repeated());
         }
         if queries.len() >= MOST_QUERIES {
-            return Risk::Unknown;
+            return Err(Risk::Unknown);
         }
-        let query = queries.entry(sql.into()).or_insert_with(|| {
-            Arc::new(Query {
-                names,
-                signs: sql.replace(|c: char| c.is_ascii_alphanumeric(), " "),
-                ..Query::default()
-            })
-        });
-        Risk::UnlessProven(query.clone())
+        let new = || Arc::new(Query::new(sql, names, writes));
+        Ok(queries.entry(sql.into()).or_insert_with(new).clone())
+    }
+
+    /// Gives how much longer than the quickest request one has taken.
+    pub(crate) fn beyond_round_trip(&self, took: Duration) -> Duration {
+        let mut least = self.round_trip.load(Relaxed);
+        if nanos(took) < least {
+            least = nanos(took);
+            self.round_trip.store(least, Relaxed);
+        }
+        took - Duration::from_nanos(least)
+    }
+
+    pub(crate) fn can_share(&self, query: &Query) -> bool {
+        query.is_short() && query.proven_until.load(Relaxed) > self.stamp(Instant::now())
+    }
+
+    /// As [`can_share`](Self::can_share), and has the next check cover the statement.
+    pub(super) fn wants_to_share(&self, sql: &str) -> bool {
+        let (now, state) = (self.stamp(Instant::now()), lock(&self.state));
+        let Some(query) = state.queries.get(sql).filter(|one| one.is_short()) else {
+            return false;
+        };
+        if query.refuted_until.load(Relaxed) <= now {
+            if !query.is_repeated() {
+                query.uses.fetch_add(1, Relaxed);
+            }
+            if self.demand.load(Relaxed) < WORTHWHILE {
+                self.demand.fetch_add(1, Relaxed);
+            }
+        }
+        query.proven_until.load(Relaxed) > now
+    }
+
+    /// A check to send, if one is due.
+    pub(super) fn due_check(self: &Arc<Self>, now: Instant, has_checked: bool) -> Option<Check> {
+        let now = self.stamp(now);
+        let is_due = self.demand.load(Relaxed) >= WORTHWHILE
+            && self.next_check.load(Relaxed) + u64::from(!has_checked) * nanos(GRACE) <= now;
+        is_due.then(|| self.check(now)).flatten()
     }
 
     /// Whether the queries that one holder has run are all proven, and a check to send if one is due.
@@ -134,8 +173,11 @@ impl Prover {
         now: Instant,
         has_checked: bool,
     ) -> (bool, Option<Check>) {
-        let now = self.stamp(now);
-        if ran.iter().any(|one| one.refuted_until.load(Relaxed) > now) {
+        let stamp = self.stamp(now);
+        if ran
+            .iter()
+            .any(|one| one.refuted_until.load(Relaxed) > stamp)
+        {
             return (false, None);
         }
         let mut is_repeated = true;
@@ -143,11 +185,10 @@ impl Prover {
             query.uses.fetch_add(1, Relaxed);
             is_repeated = false;
         }
-        let is_due = is_repeated
-            && self.demand.fetch_add(1, Relaxed) >= WORTHWHILE
-            && self.next_check.load(Relaxed) + u64::from(!has_checked) * nanos(GRACE) <= now;
-        let is_proven = ran.iter().all(|one| one.proven_until.load(Relaxed) > now);
-        (is_proven, is_due.then(|| self.check(now)).flatten())
+        let is_wanted = is_repeated && self.demand.fetch_add(1, Relaxed) >= WORTHWHILE;
+        let is_proven = ran.iter().all(|one| one.proven_until.load(Relaxed) > stamp);
+        let check = is_wanted.then(|| self.due_check(now, has_checked));
+        (is_proven, check.flatten())
     }
 
     #[cold]
@@ -185,19 +226,17 @@ impl Prover {
     }
 }
 
-impl Query {
-    fn is_repeated(&self) -> bool {
-        self.uses.load(Relaxed) >= REPEATED
-    }
-}
-
 impl Check {
     pub(super) const SQL: &str = include_str!("check.sql");
 
-    /// The argument of [`SQL`](Self::SQL). No name holds a `"`.
-    pub(super) fn names(&self) -> String {
-        let names = self.queries.iter().flat_map(|query| &query.names);
-        Vec::from_iter(BTreeSet::from_iter(names.map(String::as_str))).join("\"")
+    /// The arguments of [`SQL`](Self::SQL): the names in all the statements, and in those that
+    /// write. No name holds a `"`.
+    pub(super) fn names(&self) -> [String; 2] {
+        [false, true].map(|only_writes| {
+            let queries = self.queries.iter().filter(|one| one.writes || !only_writes);
+            let names = queries.flat_map(|query| &query.names);
+            Vec::from_iter(BTreeSet::from_iter(names.map(String::as_str))).join("\"")
+        })
     }
 
     /// Takes a row of the answer.
@@ -208,6 +247,7 @@ impl Check {
         let is_named = |ours: &String| ours == name || (name.len() >= 63 && ours.starts_with(name));
         self.refute_if(|query| match kind {
             "w" => query.names.iter().any(is_named),
+            "x" => query.writes && query.names.iter().any(is_named),
             _ => query.signs.contains(name),
         });
     }

@@ -9,8 +9,8 @@ use crate::adapters::sql::is_among;
 /// Longer statements are not worth a proof.
 const LONGEST: usize = 4096;
 
-/// Any of these could make a query write, or make a table.
-const WRITES: &[&str] = &["insert", "update", "delete", "merge", "into"];
+/// Any of these could make a statement write.
+const WRITES: &[&str] = &["insert", "update", "delete"];
 
 /// The statements that only begin, end or look at a transaction.
 const CONTROLS: &[&str] = &[
@@ -32,6 +32,8 @@ pub(crate) enum Reach {
     /// It only reads, and all that it reaches has one of these names, is an operator that it
     /// spells, or is open to every query.
     Names(Vec<String>),
+    /// The same for one statement that may change rows, and with what those names do when it does.
+    Writes(Vec<String>),
     Anything,
 }
 
@@ -42,14 +44,20 @@ impl Reach {
             return Self::Anything;
         }
         let lower = sql.to_ascii_lowercase();
-        let mut reads = false;
+        // How many `into` are no way to make a table.
+        let (mut reads, mut statements, mut intos) = (false, 0, 0);
         for statement in lower
             .split(';')
             .filter(|text| !text.trim_ascii().is_empty())
         {
             let mut words = tokens(statement).filter(|token| *token != "(");
+            statements += 1;
             match [(); 3].map(|()| words.next().unwrap_or("")) {
-                ["select" | "with" | "values" | "table", ..] => reads = true,
+                [
+                    "select" | "with" | "values" | "table" | "update" | "delete",
+                    ..,
+                ] => reads = true,
+                ["insert", "into", _] => (reads, intos) = (true, 1),
                 // In `SET local.x`, the word is part of a name.
                 ["set", _, "." | ""] => return Self::Anything,
                 // No rollback takes back the seed of `random()`.
@@ -68,10 +76,16 @@ impl Reach {
                 continue;
             }
             // The server may find a word's start inside `1into` or `$$a$$into`.
-            if word.contains('$') || word.as_bytes()[0].is_ascii_digit() || WRITES.contains(&word) {
+            if word.contains('$') || word.as_bytes()[0].is_ascii_digit() || word == "merge" {
                 return Self::Anything;
             }
             names.push(word);
+        }
+        let writes = names.iter().any(|word| WRITES.contains(word));
+        if (writes && statements > 1)
+            || names.iter().filter(|word| **word == "into").count() > intos
+        {
+            return Self::Anything;
         }
         let between_quotes = sql
             .split('"')
@@ -80,7 +94,12 @@ impl Reach {
         names.extend(between_quotes);
         names.sort_unstable();
         names.dedup();
-        Self::Names(names.into_iter().map(str::to_owned).collect())
+        let names = names.into_iter().map(str::to_owned).collect();
+        if writes {
+            Self::Writes(names)
+        } else {
+            Self::Names(names)
+        }
     }
 }
 
@@ -126,7 +145,9 @@ mod tests {
             r"select '\'; listen news; --'",
             "select 1into temp t",
             "select $$ a$$into temp t",
-            "with gone as (delete from t returning *) select 1",
+            "select 1 as insert into temp t",
+            "insert into t values (1); select 1 into temp u",
+            "merge into t using u on true when matched then delete",
             r#"select U&"\0066"()"#,
             r#"select "a""b"()"#,
             "set local.tenant = 1",
@@ -135,6 +156,13 @@ mod tests {
             "set session characteristics as transaction read only",
         ] {
             assert_eq!(Reach::of(sql), Reach::Anything, "{sql}");
+        }
+        for sql in [
+            "with gone as (delete from t returning *) select 1",
+            "select 1 from t for update",
+            "insert into t values ($1)",
+        ] {
+            assert!(matches!(Reach::of(sql), Reach::Writes(_)), "{sql}");
         }
         let scope = "BEGIN; SET LOCAL tollgate.scope = on";
         assert_eq!(Reach::of(scope), Reach::Transaction);

@@ -156,7 +156,8 @@ impl Script {
             close(out, &self.check);
             parse(out, &self.check, Check::SQL);
         }
-        execute(out, &self.check, &[&check.names()]);
+        let [names, written] = check.names();
+        execute(out, &self.check, &[&names, &written]);
     }
 }
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::proof::{Prover, Query, Risk};
+use super::proof::{Prover, Risk};
+use super::query::Query;
 use super::reach::changes_names;
 use crate::adapter::Condition;
 use crate::adapters::postgres::cache::{Cache, Generation};

@@ -6,6 +6,7 @@
 
 mod binding;
 pub(super) mod cancel;
+mod driving;
 pub(super) mod frame;
 #[cfg(feature = "_fuzz")]
 pub(super) mod fuzz;
@@ -18,7 +19,7 @@ mod wire;
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
@@ -35,6 +36,8 @@ use tokio_postgres::tls::NoTlsStream;
 use tokio_postgres::{AsyncMessage, Client, Config, NoTls};
 
 use self::cancel::{Backend, Canceller};
+pub(super) use self::driving::Driving;
+use self::driving::Holder;
 use self::pooler::Unnamer;
 use self::session::Session;
 pub(super) use self::session::TransactionEnd;
@@ -73,6 +76,7 @@ struct DriverWaker {
     /// The task is to look at the cleaner after a [`TICK`]. Written only under the wire's lock.
     ticks: AtomicBool,
     task: AtomicWaker,
+    holder: Arc<Holder>,
 }
 
 impl Wake for DriverWaker {
@@ -81,8 +85,11 @@ impl Wake for DriverWaker {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.flags.fetch_or(WOKEN, Release);
-        self.task.wake();
+        self.flags.fetch_or(WOKEN, SeqCst);
+        match self.holder.is_driving() {
+            true => self.holder.wake_by_ref(),
+            false => self.task.wake(),
+        }
     }
 }
 
@@ -92,6 +99,7 @@ struct Pump {
     wire: Arc<Mutex<Wire>>,
     driver_waker: Arc<DriverWaker>,
     waker: Waker,
+    holder_waker: Waker,
 }
 
 enum Driver {
@@ -204,12 +212,14 @@ impl Link {
             flags: AtomicU8::new(IN_DOUBT),
             ticks: AtomicBool::new(false),
             task: AtomicWaker::new(),
+            holder: Arc::default(),
         });
         let pump = Arc::new(Pump {
             driver: Mutex::new(Driver::Running(Box::new(connection))),
             wire,
             driver_waker: driver_waker.clone(),
             waker: driver_waker.clone().into(),
+            holder_waker: driver_waker.holder.clone().into(),
         });
         let (guard, mut timer) = (PumpGuard(pump.clone()), None);
         let task = tokio::spawn(poll_fn(move |cx| {
@@ -231,6 +241,10 @@ impl Link {
     pub(super) fn share_session(&self) {
         let stream = &mut lock(&self.pump.wire).stream;
         *stream = (stream.take()).map(|stream| Box::new(Unnamer::new(stream)) as _);
+    }
+
+    pub(super) fn drive(&self) -> Driving {
+        Driving::new(self.pump.clone())
     }
 
     pub(super) fn own_session(&self, cleaner: Cleaner) {

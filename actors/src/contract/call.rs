@@ -1,0 +1,64 @@
+//! A get or put that may share a connection, between its caller and the task that sends it.
+
+use std::sync::{Mutex, MutexGuard};
+use std::task::Waker;
+
+use super::adapter::WholeReply;
+use super::data::request::Op;
+use super::wait::CallSite;
+use crate::sync::lock;
+use crate::{Request, Result};
+
+pub(crate) struct SharedCall {
+    pub(crate) op: Op,
+    pub(crate) site: CallSite,
+    state: Mutex<CallState>,
+}
+
+pub(crate) struct CallState {
+    /// `None` once the caller has taken it back, or has gone.
+    pub(crate) request: Option<Request>,
+    /// Whether a pipeline has queued it for the server.
+    pub(crate) is_sent: bool,
+    pub(crate) end: Option<CallEnd>,
+    pub(crate) waker: Option<Waker>,
+}
+
+pub(crate) enum CallEnd {
+    Answered(Result<WholeReply>),
+    /// It has had no effect, and needs a connection to itself.
+    Alone,
+    /// Its pipeline has closed before sending it.
+    Unsent,
+}
+
+impl SharedCall {
+    pub(crate) fn new(op: Op, site: CallSite, request: Request) -> Self {
+        let state = CallState {
+            request: Some(request),
+            is_sent: false,
+            end: None,
+            waker: None,
+        };
+        Self {
+            op,
+            site,
+            state: Mutex::new(state),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn state(&self) -> MutexGuard<'_, CallState> {
+        lock(&self.state)
+    }
+
+    /// Wakes the caller.
+    pub(crate) fn end(&self, end: CallEnd) {
+        let waker = {
+            let mut state = self.state();
+            state.end = Some(end);
+            state.waker.take()
+        };
+        waker.into_iter().for_each(Waker::wake);
+    }
+}

@@ -1,0 +1,203 @@
+//! The caller's side of a get or put that may share a connection.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
+
+use super::acquire::Acquire;
+use super::exchange::Counted;
+use super::lease::AnyLease;
+use super::{PoolCore, pipeline};
+use crate::adapter::{Factories, PoolFactories, ShareContext, Sharing};
+use crate::contract::call::{CallEnd, SharedCall};
+use crate::contract::data::request::Op;
+use crate::contract::wait::CallSite;
+use crate::sync::lock;
+use crate::{Request, Result};
+
+/// A request on its way to a connection.
+pub(super) enum Seat {
+    /// It has one to itself, or waits for one.
+    Alone(Request),
+    Shared(Shared),
+}
+
+/// Dropping it keeps a call that has not been sent from being sent.
+pub(super) struct Shared {
+    call: Arc<SharedCall>,
+    sharing: Sharing,
+    /// It has a place in the queue, where a pipeline or a lease may come for it.
+    is_queued: bool,
+}
+
+/// How a shared request's wait has ended.
+pub(super) enum Turn {
+    /// There is no reason to share after all.
+    Lease(AnyLease),
+    End(CallEnd),
+}
+
+impl Seat {
+    pub(super) fn alone(acquire: &mut Acquire<Counted>, request: Request, again: bool) -> Self {
+        acquire.begin(again);
+        Self::Alone(request)
+    }
+
+    /// Takes a place before the first poll. With `again`, that is at the head of the queue.
+    pub(super) fn take(
+        acquire: &mut Acquire<Counted>,
+        (op, site): (Op, CallSite),
+        request: Request,
+        again: bool,
+    ) -> Self {
+        let pool = &acquire.pool;
+        let Some(sharing) = pool.sharing.filter(|_| pool.shelf.shares()) else {
+            return Self::alone(acquire, request, again);
+        };
+        let overlaps = sharing == Sharing::Always
+            && (pool.shelf.has_pipelines() || pool.lone_requests.load(Relaxed) > 0);
+        if !overlaps && acquire.take_idle() {
+            return Self::Alone(request);
+        }
+        if !acquire.pool.may_share(op, &request) {
+            return Self::alone(acquire, request, again);
+        }
+        let call = Arc::new(SharedCall::new(op, site, request));
+        let shelf = &acquire.pool.shelf;
+        let is_queued = !(shelf.has_pipelines() && shelf.admit(&call, sharing));
+        if is_queued {
+            acquire.begin_shared(call.clone(), again);
+        }
+        Self::Shared(Shared {
+            call,
+            sharing,
+            is_queued,
+        })
+    }
+}
+
+impl Shared {
+    pub(super) fn poll(
+        &mut self,
+        acquire: &mut Acquire<Counted>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Turn>> {
+        {
+            let mut state = self.call.state();
+            if let Some(end) = state.end.take() {
+                return Poll::Ready(Ok(Turn::End(end)));
+            }
+            match &mut state.waker {
+                Some(waker) => waker.clone_from(cx.waker()),
+                none => *none = Some(cx.waker().clone()),
+            }
+            self.is_queued &= !state.is_sent;
+        }
+        if !self.is_queued {
+            return Poll::Pending;
+        }
+        let outcome = ready!(Pin::new(&mut *acquire).poll(cx));
+        self.is_queued = false;
+        let mut lease = match outcome {
+            Ok(lease) => lease,
+            Err(error) => {
+                // A pipeline may have taken it just as its own deadline passed.
+                let mut state = self.call.state();
+                if state.is_sent || state.end.is_some() {
+                    return Poll::Pending;
+                }
+                let _unsent = state.request.take();
+                return Poll::Ready(Err(error));
+            }
+        };
+        if !(acquire.pool).should_share(self.sharing, &mut lease, &self.call) {
+            return Poll::Ready(Ok(Turn::Lease(lease)));
+        }
+        pipeline::start(acquire.pool.core(), self.sharing, lease, self.call.clone());
+        Poll::Pending
+    }
+
+    /// After its turn has come.
+    pub(super) fn into_request(self) -> Request {
+        let request = self.call.state().request.take();
+        request.expect("only its caller takes it")
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        // With no other holder, nobody could send it.
+        if Arc::strong_count(&self.call) > 1 {
+            let mut state = self.call.state();
+            let _gone = (state.request.take(), state.waker.take());
+            drop(state);
+        }
+    }
+}
+
+impl PoolCore {
+    fn may_share(&self, op: Op, request: &Request) -> bool {
+        let ask = AssertUnwindSafe(|| self.adapter.may_share(request, &ShareContext(self)));
+        // A pipeline may hand a request back, to run after those behind it.
+        !(request.keeps_order && self.spec().limits.max == 1)
+            && request.hold.is_zero()
+            && !request.is_preview()
+            && self.check_request(op, request).is_ok()
+            && catch_unwind(ask).unwrap_or(false)
+    }
+
+    /// Whether a caller who has been given a lease is to begin a pipeline on it.
+    fn should_share(&self, sharing: Sharing, lease: &mut AnyLease, call: &SharedCall) -> bool {
+        let is_wanted = match sharing {
+            Sharing::Always => {
+                self.lone_requests.load(Relaxed) > 0
+                    || self.shelf.has_pipelines()
+                    || self.shelf.demand_for_sharing().0
+            }
+            Sharing::WhenFull => match self.shelf.demand_for_sharing() {
+                (are_waiting, is_full) => are_waiting && (is_full || self.is_kept_from_growing()),
+            },
+        };
+        let mut can_begin = || {
+            let state = call.state();
+            let request = state.request.as_ref()?;
+            let connection = lease.pooled().connection.get();
+            catch_unwind(AssertUnwindSafe(|| connection.can_begin_pipeline(request))).ok()
+        };
+        is_wanted && can_begin() == Some(true) && lease.claim().may_be_shared()
+    }
+
+    /// By its budget, or by a server that takes no more connections.
+    fn is_kept_from_growing(&self) -> bool {
+        self.member()
+            .is_some_and(|one| one.blocked_since().is_some())
+            || lock(&self.history).breaker.is_failing()
+    }
+}
+
+impl PoolFactories for PoolCore {
+    fn any(&self, test: &mut dyn FnMut(&Factories) -> bool) -> bool {
+        let spec = self.spec();
+        (0..spec.hosts.count()).any(|host| test(&spec.hosts.get(host).factories))
+    }
+}
+
+/// Counts a request that has a connection to itself, for the next one to see that they overlap.
+pub(super) struct Lone<'a>(&'a PoolCore);
+
+impl<'a> Lone<'a> {
+    pub(super) fn count(pool: &'a PoolCore) -> Option<Self> {
+        (pool.sharing == Some(Sharing::Always)).then(|| {
+            pool.lone_requests.fetch_add(1, Relaxed);
+            Self(pool)
+        })
+    }
+}
+
+impl Drop for Lone<'_> {
+    fn drop(&mut self) {
+        self.0.lone_requests.fetch_sub(1, Relaxed);
+    }
+}

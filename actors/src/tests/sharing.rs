@@ -1,0 +1,314 @@
+//! Gets and puts of several callers on one connection.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::sleep;
+
+use super::fake::{Act, Call, Fake};
+use super::rig::*;
+use crate::adapter::Sharing;
+use crate::{Broker, ErrorKind, Priority, Request, Reset, Resource, Result};
+
+const TRIP: Duration = Duration::from_millis(10);
+const BOTH: [Sharing; 2] = [Sharing::Always, Sharing::WhenFull];
+
+fn server(sharing: Sharing) -> Fake {
+    let server = Fake::default();
+    server.books().sharing = Some(sharing);
+    server.books().round_trip = TRIP;
+    server
+}
+
+/// With one connection, which is open.
+async fn single(sharing: Sharing, resource: Resource) -> Rig {
+    let rig = Rig::on(server(sharing), resource.max(1)).await;
+    drop(rig.lease().await);
+    rig
+}
+
+async fn ask(broker: &Broker, target: &str, request: impl Into<Request>) -> Result<String> {
+    let bytes = broker.put(target, request).await?.bytes().await?;
+    Ok(String::from_utf8(bytes).unwrap())
+}
+
+fn echo(rig: &Rig, word: impl std::fmt::Display) -> JoinHandle<Result<String>> {
+    let (broker, what) = (rig.broker.clone(), format!("echo {word}"));
+    tokio::spawn(async move { ask(&broker, "db", what).await })
+}
+
+/// Callers who are all in flight, or as many as may be, when this returns.
+async fn burst(rig: &Rig, count: usize) -> Vec<JoinHandle<Result<String>>> {
+    let lease = rig.lease().await;
+    let callers = Vec::from_iter((0..count).map(|nth| echo(rig, nth)));
+    settle().await;
+    drop(lease);
+    settle().await;
+    callers
+}
+
+async fn outcomes(callers: Vec<JoinHandle<Result<String>>>) -> Vec<Result<String>> {
+    let outcomes = join_all(callers).await;
+    outcomes.into_iter().map(Result::unwrap).collect()
+}
+
+async fn assert_own_replies(callers: Vec<JoinHandle<Result<String>>>) {
+    for (nth, outcome) in outcomes(callers).await.into_iter().enumerate() {
+        assert_eq!(outcome.unwrap(), nth.to_string());
+    }
+}
+
+/// Callers who ask over and over, until this is dropped.
+fn traffic(rig: &Rig, callers: usize) -> JoinSet<()> {
+    let caller = |nth| {
+        let broker = rig.broker.clone();
+        async move { while ask(&broker, "db", format!("echo {nth}")).await.is_ok() {} }
+    };
+    (0..callers).map(caller).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_callers_get_their_own_replies_in_a_few_round_trips_and_writes() {
+    for sharing in BOTH {
+        let rig = single(sharing, db()).await;
+        let ((), took) = timed(async { assert_own_replies(burst(&rig, 300).await).await }).await;
+        assert!(took < 8 * TRIP, "{took:?}");
+        let (stats, writes) = (rig.stats(), rig.server.books().writes.clone());
+        assert!(writes.len() < 8, "{writes:?}");
+        assert_eq!((stats.shared, stats.leases, stats.opened), (300, 302, 1));
+        assert_eq!((stats.in_flight, stats.puts["ok"]), (0, 300));
+        rig.finish().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_caller_waits_for_nobody() {
+    for sharing in BOTH {
+        let rig = single(sharing, db()).await;
+        assert_own_replies(burst(&rig, 10).await).await;
+        for _ in 0..20 {
+            assert_eq!(timed(ask(&rig.broker, "db", "echo 1")).await.1, TRIP);
+        }
+        assert!(rig.stats().shared < 16, "{:?}", rig.stats());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_type_that_shares_when_full_first_uses_all_its_connections() {
+    let rig = Rig::on(server(Sharing::WhenFull), db().min(8).max(8)).await;
+    settle().await;
+    let few = traffic(&rig, 8);
+    sleep(SECOND).await;
+    assert_eq!(rig.stats().shared, 0);
+    let more = traffic(&rig, 100);
+    sleep(SECOND + TRIP / 2).await;
+    assert!(rig.stats().in_flight > 80, "{:?}", rig.stats());
+    drop((few, more));
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_of_three_settings_turns_it_off() {
+    for resource in [
+        db().multiplex(false),
+        db().pooled(false),
+        db().reset(Reset::Always),
+    ] {
+        let rig = single(Sharing::Always, resource).await;
+        assert_own_replies(burst(&rig, 20).await).await;
+        assert_eq!(
+            (rig.stats().shared, rig.server.books().writes.len()),
+            (0, 0)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_request_fails_alone_and_one_that_is_handed_back_runs_once() {
+    let rig = single(Sharing::Always, db()).await;
+    rig.server
+        .next(Call::Request, Act::Fail(ErrorKind::Request));
+    let mut callers = burst(&rig, 10).await;
+    callers.push(echo(&rig, "alone"));
+    let words = outcomes(callers).await.into_iter();
+    let words = Vec::from_iter(words.map(|one| one.unwrap_or_else(|e| e.kind().to_string())));
+    assert_eq!(words.join(" "), "request 1 2 3 4 5 6 7 8 9 alone");
+    assert_eq!(rig.server.books().ran, words[1..]);
+    assert_eq!((rig.stats().shared, rig.stats().opened), (11, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_who_leaves_harms_no_other_and_what_it_had_not_sent_never_runs() {
+    let rig = single(Sharing::Always, db()).await;
+    let callers = burst(&rig, 100).await;
+    let sent = rig.stats().in_flight;
+    assert!((2..100).contains(&sent));
+    callers.iter().step_by(2).for_each(JoinHandle::abort);
+    for (nth, caller) in callers.into_iter().enumerate().skip(1).step_by(2) {
+        assert_eq!(caller.await.unwrap().unwrap(), nth.to_string());
+    }
+    let expected = (0..100).filter(|nth| *nth < sent || nth % 2 == 1);
+    assert_eq!(
+        rig.server.books().ran,
+        Vec::from_iter(expected.map(|nth| nth.to_string()))
+    );
+    assert_eq!((rig.server.count(Call::Reset), rig.stats().opened), (0, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_link_tells_each_caller_whether_its_request_may_have_run() {
+    let rig = single(Sharing::Always, db()).await;
+    rig.server.next(Call::Request, Act::Succeed);
+    rig.server
+        .next(Call::Request, Act::Fail(ErrorKind::Connection));
+    let mut callers = burst(&rig, 5).await;
+    let (broker, again) = (rig.broker.clone(), Request::new("echo again").idempotent());
+    callers.push(tokio::spawn(async move { ask(&broker, "db", again).await }));
+    let outcomes = outcomes(callers).await.into_iter();
+    let outcomes =
+        Vec::from_iter(outcomes.map(|one| one.map_err(|e| (e.kind(), e.is_retry_safe()))));
+    let (ok, unknown) = (
+        |word: &str| Ok(word.to_owned()),
+        || Err((ErrorKind::OutcomeUnknown, false)),
+    );
+    assert_eq!(
+        outcomes,
+        [
+            ok("0"),
+            ok("1"),
+            unknown(),
+            unknown(),
+            unknown(),
+            ok("again")
+        ]
+    );
+    let mut ran = rig.server.books().ran.clone();
+    ran.sort();
+    assert_eq!(ran, ["0", "1", "2", "3", "4", "again", "again"]);
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_that_hangs_takes_no_more_and_is_reset_after_the_request_timeout() {
+    let rig = Rig::on(server(Sharing::Always), db().max(2).request_timeout(SECOND)).await;
+    drop(rig.leases(2).await);
+    let other = rig.lease().await;
+    rig.server.next(Call::Request, Act::Hang);
+    let stuck = burst(&rig, 5).await;
+    sleep(200 * MS).await;
+    drop(other);
+    let (reply, took) = timed(echo(&rig, "later")).await;
+    assert_eq!((reply.unwrap().unwrap(), took), ("later".into(), TRIP));
+    for outcome in outcomes(stuck).await {
+        let error = outcome.unwrap_err();
+        assert!(error.to_string().contains("`request_timeout`"), "{error}");
+        assert_eq!(error.kind(), ErrorKind::OutcomeUnknown);
+    }
+    settle().await;
+    assert_eq!((rig.server.count(Call::Reset), rig.stats().idle), (1, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_a_pipeline_answers_every_caller_and_closes_the_connection() {
+    let rig = single(Sharing::Always, db()).await;
+    rig.server.next(Call::Request, Act::Panic);
+    for outcome in outcomes(burst(&rig, 5).await).await {
+        let error = outcome.unwrap_err();
+        assert_eq!(
+            (error.kind(), error.is_retry_safe()),
+            (ErrorKind::Internal, false)
+        );
+    }
+    assert_eq!(rig.lease().await.id, 2);
+    rig.finish().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_is_served_in_its_turn_behind_endless_shared_traffic() {
+    for sharing in BOTH {
+        let rig = single(sharing, db()).await;
+        let _traffic = traffic(&rig, 200);
+        for _ in 0..10 {
+            sleep(333 * MS).await;
+            let (_, took) = timed(rig.lease()).await;
+            assert!(took <= 3 * TRIP, "{took:?}");
+        }
+        assert!(rig.stats().shared > 30_000, "{:?}", rig.stats());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn those_who_are_not_in_flight_keep_their_priorities_and_deadlines() {
+    let rig = single(Sharing::Always, db()).await;
+    rig.server.always(Call::Request, Act::Take(TRIP));
+    let callers = burst(&rig, 100).await;
+    let sent = rig.stats().in_flight;
+    let hasty = Request::new("echo hasty").wait_timeout(20 * MS);
+    let (error, took) = timed(ask(&rig.broker, "db", hasty)).await;
+    let error = error.unwrap_err();
+    assert_eq!((error.kind(), took), (ErrorKind::Timeout, 20 * MS));
+    assert!(error.to_string().contains(" requests in flight"), "{error}");
+    let urgent = Request::new("echo urgent").priority(Priority::High);
+    ask(&rig.broker, "db", urgent).await.unwrap();
+    assert_own_replies(callers).await;
+    let ran = rig.server.books().ran.clone();
+    assert_eq!((&*ran[sent], ran.len()), ("urgent", 101));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_reserve_stays_free_and_a_budget_takes_a_shared_connection_back() {
+    let server = server(Sharing::WhenFull);
+    let builder = builder(&server).budget("all", 3);
+    let builder = builder.resource("db", db().max(3).reserved(1).budget("all"));
+    let builder = builder.resource("other", Resource::new("fake://other").budget("all"));
+    let broker = builder.start().await.unwrap();
+    let pool = broker.pool("db").await.unwrap();
+    let rig = Rig {
+        server,
+        broker,
+        pool,
+    };
+    let _traffic = traffic(&rig, 200);
+    sleep(SECOND).await;
+    let (_, took) = timed(rig.pool.lease().priority(Priority::High).into_future()).await;
+    assert_eq!(took, NO_TIME);
+    let (reply, took) = timed(ask(&rig.broker, "other", "echo 1")).await;
+    assert!(reply.is_ok() && took < 500 * MS, "{reply:?} after {took:?}");
+    assert_eq!(rig.server.books().peak, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_a_suspension_and_a_shutdown_each_end_a_pipeline_and_fail_nothing_in_flight() {
+    let rig = single(Sharing::Always, db()).await;
+    let mut callers = traffic(&rig, 50);
+    sleep(SECOND).await;
+    let moved = Resource::new("fake://new").max(1);
+    rig.broker.update("db", moved).await.unwrap();
+    sleep(3 * TRIP).await;
+    assert_eq!(
+        (rig.server.open_to("db"), rig.server.open_to("new")),
+        (0, 1)
+    );
+    rig.broker.suspend("db").await.unwrap();
+    sleep(3 * TRIP).await;
+    assert_eq!((rig.stats().in_flight, rig.stats().waiting), (0, 50));
+    rig.broker.resume("db").await.unwrap();
+    sleep(SECOND).await;
+    assert!(callers.try_join_next().is_none());
+    let (server, pool) = (rig.server.clone(), rig.pool.clone());
+    rig.finish().await;
+    callers.join_all().await;
+    assert_eq!(pool.stats().puts["ok"], server.books().ran.len() as u64);
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_sent_to_a_pool_of_one_run_in_their_order() {
+    let rig = single(Sharing::Always, db()).await;
+    let words = ["1", "2", "3", "alone", "5", "6", "7"];
+    for word in words {
+        (rig.broker.send_put("db", format!("echo {word}"), drop)).unwrap();
+    }
+    sleep(SECOND).await;
+    assert_eq!(rig.server.books().ran, words);
+}

@@ -1,0 +1,231 @@
+//! Commands of many callers on one connection.
+//!
+//! The server runs one command at a time, so a slow one holds everybody up with or without this.
+//! What must not share is a command that blocks, changes the connection, or has a large reply. A
+//! reply's size shows only as it comes, so a command shares if its reply is always small, or if it
+//! only reads and so can be given up and sent again alone.
+
+use std::collections::VecDeque;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
+use std::time::UNIX_EPOCH;
+
+use redis::{Arg, Cmd, RedisWrite};
+
+use super::exchange::{blame, lost, refusal};
+use super::reply::{Part, ReplyReader};
+use super::session::{Effect, name_of};
+use super::stateless::{has_small_reply, only_reads};
+use super::tree::Unread;
+use super::{Connection, Redis, command};
+use crate::adapter::{Answer, Pipeline, Share, ShareContext, Sharing, WholeReply};
+use crate::{Request, Value};
+
+/// The most bytes of a command that shares, and of its reply.
+const LARGEST_COMMAND: usize = 32 * 1024;
+const LARGEST_REPLY: usize = 256 * 1024;
+
+/// For how many seconds a command goes alone after a large reply.
+const LARGE_FOR: u64 = 60;
+
+/// Such commands of any pool, each as the high half of its [`digest`] and the second when that ends.
+static LARGE: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
+
+impl Share<Connection> for Redis {
+    fn sharing(&self) -> Sharing {
+        Sharing::Always
+    }
+
+    fn may_share(&self, request: &Request, _: &ShareContext<'_>) -> bool {
+        let body = match request.body_bytes() {
+            None if request.has_body() => return false,
+            body => body.map_or(0, <[u8]>::len),
+        };
+        let size = |value: &Value| match value {
+            Value::Bytes(bytes) => bytes.len(),
+            other => other.as_str().map_or(8, str::len),
+        };
+        let arguments: usize = request.arguments().iter().map(size).sum();
+        let mut buffer = Default::default();
+        let name = name_of(request.what(), &mut buffer);
+        request.what().len() + arguments + body <= LARGEST_COMMAND
+            && request.metadata().is_empty()
+            && request.key_columns().is_empty()
+            && (has_small_reply(name) || (only_reads(name) && !was_large(request)))
+    }
+
+    fn can_begin(&self, connection: &Connection, _: &Request) -> bool {
+        // It closes the connection at a command that it does not support.
+        !connection.identity.is_behind_strict_proxy
+    }
+
+    fn pipeline<'a>(&'a self, connection: &'a mut Connection) -> Box<dyn Pipeline + 'a> {
+        Box::new(Pipelined {
+            connection,
+            command: Cmd::new(),
+            queued: VecDeque::new(),
+            reader: ReplyReader::default(),
+            reply: WholeReply::default(),
+            size: 0,
+            has_given_up: false,
+            failure: None,
+        })
+    }
+}
+
+struct Pipelined<'a> {
+    connection: &'a mut Connection,
+    /// Kept for its room.
+    command: Cmd,
+    queued: VecDeque<Queued>,
+    /// These three are of the oldest command.
+    reader: ReplyReader,
+    reply: WholeReply,
+    size: usize,
+    /// A reply was too large. The reads behind it do not wait for the rest of that.
+    has_given_up: bool,
+    failure: Option<io::Error>,
+}
+
+struct Queued {
+    /// Where it ends in all that the connection has queued.
+    end: u64,
+    /// Its [`digest`], if it only reads.
+    read: Option<u64>,
+    names_its_key: bool,
+}
+
+impl Pipeline for Pipelined<'_> {
+    fn send(&mut self, request: &Request) -> bool {
+        let command = &mut self.command;
+        command.clear();
+        if command::parse_into(command, request.what()).is_err() {
+            return false;
+        }
+        let names_its_key = command.args_iter().len() > 1;
+        if command::add_arguments(command, request.arguments()).is_err() {
+            return false;
+        }
+        let mut buffer = Default::default();
+        let name = name_of(request.what(), &mut buffer);
+        // With that option, it answers with the old value.
+        let is_get =
+            |word| matches!(word, Arg::Simple(word) if <[u8]>::eq_ignore_ascii_case(word, b"GET"));
+        if let Some(body) = request.body_bytes() {
+            command.write_arg(body);
+        }
+        if name == "SET" && command.args_iter().skip(3).any(is_get) {
+            return false;
+        }
+        self.connection.wire.queue(command);
+        self.queued.push_back(Queued {
+            end: self.connection.wire.queued(),
+            read: only_reads(name).then(|| digest(request)),
+            names_its_key,
+        });
+        true
+    }
+
+    fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {
+        let answer = match ready!(self.poll_reply(cx)) {
+            Ok(answer) => answer,
+            Err(error) => {
+                let wire = &self.connection.wire;
+                let is_sent = self
+                    .queued
+                    .front()
+                    .is_none_or(|one| one.end <= wire.written());
+                let cause = self.failure.get_or_insert(error);
+                let cause = io::Error::new(cause.kind(), cause.to_string());
+                Answer::Failed(lost(self.connection, is_sent, cause).into())
+            }
+        };
+        self.queued.pop_front();
+        self.size = 0;
+        Poll::Ready(answer)
+    }
+
+    fn is_open(&self) -> bool {
+        !self.has_given_up
+    }
+}
+
+impl Pipelined<'_> {
+    fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Answer>> {
+        let (wire, Some(oldest)) = (&mut self.connection.wire, self.queued.front()) else {
+            return Poll::Pending;
+        };
+        if self.has_given_up && oldest.read.is_some() {
+            return Poll::Ready(Ok(Answer::Alone));
+        }
+        // What is left of the replies that were given up.
+        while self.size == 0 && wire.owed() > self.queued.len() as u64 {
+            ready!(wire.poll_next(cx))?;
+        }
+        loop {
+            let token = ready!(wire.poll_next(cx))?;
+            self.size += super::tree::weight(&token);
+            let part = match self.reader.push(token) {
+                Err(Unread::Lost(error)) => return Poll::Ready(Err(error)),
+                Ok(part) if self.size <= LARGEST_REPLY || oldest.read.is_none() => part,
+                _ => {
+                    (self.reader, self.reply) = Default::default();
+                    self.has_given_up = true;
+                    return Poll::Ready(match oldest.read.map(note_large) {
+                        Some(()) => Ok(Answer::Alone),
+                        None => Err(super::resp::malformed()),
+                    });
+                }
+            };
+            match part {
+                Part::None => {}
+                Part::Item(item) => self.reply.items.push(item),
+                Part::Nil => self.reply.metadata.push(("nil".into(), "true".into())),
+                Part::Error(line) => {
+                    let error = refusal(self.connection, Effect::None, &line);
+                    return Poll::Ready(Ok(Answer::Failed(
+                        blame(error, oldest.names_its_key).into(),
+                    )));
+                }
+            }
+            if self.reader.is_done() {
+                return Poll::Ready(Ok(Answer::Reply(std::mem::take(&mut self.reply))));
+            }
+        }
+    }
+}
+
+impl Drop for Pipelined<'_> {
+    fn drop(&mut self) {
+        self.connection.wire.shrink();
+    }
+}
+
+/// Of a command's text and its first argument, which have its key.
+fn digest(request: &Request) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (
+        request.what(),
+        request.arguments().first().and_then(Value::as_str),
+    )
+        .hash(&mut hasher);
+    hasher.finish()
+}
+
+fn seconds() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() & u64::from(u32::MAX)
+}
+
+fn note_large(digest: u64) {
+    let entry = digest >> 32 << 32 | (seconds() + LARGE_FOR);
+    LARGE[digest as usize % LARGE.len()].store(entry, Relaxed);
+}
+
+fn was_large(request: &Request) -> bool {
+    let digest = digest(request);
+    let entry = LARGE[digest as usize % LARGE.len()].load(Relaxed);
+    entry >> 32 == digest >> 32 && entry & u64::from(u32::MAX) > seconds()
+}
