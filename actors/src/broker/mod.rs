@@ -246,7 +246,7 @@ impl Broker {
                 .clone()
                 .exchange(op, site, request),
         };
-        reply.start().await
+        reply.await
     }
 
     #[track_caller]

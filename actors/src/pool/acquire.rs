@@ -176,10 +176,16 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
             .is_some()
     }
 
-    /// Starts over, once it has given its lease or a pipeline has taken its request.
+    /// Starts over, with a new deadline.
     pub(crate) fn again(&mut self, wait_options: WaitOptions) {
+        self.leave(wait_options);
+        self.since = None;
+    }
+
+    /// Gives up its place, once it has given its lease or a pipeline has taken its request.
+    pub(crate) fn leave(&mut self, wait_options: WaitOptions) {
         self.abandon();
-        (self.wait_options, self.since) = (wait_options, None);
+        self.wait_options = wait_options;
     }
 
     fn join(&mut self, waker: &Waker, first: bool, call: Option<Arc<SharedCall>>) -> State {

@@ -12,10 +12,9 @@ use tokio::time::{Instant, sleep_until};
 use super::PoolCore;
 use super::acquire::Acquire;
 use super::lease::{AnyLease, Pooled};
-use super::sharing::{Lone, Seat, Turn};
+use super::sharing::{Lone, Outcome, Seat};
 use crate::adapter::{BoxFuture, Condition, Operation, ReplyWriter};
 use crate::contract::adapter::erased::AnyConnection;
-use crate::contract::call::CallEnd;
 use crate::contract::data::request::Op;
 use crate::contract::guard::catching;
 use crate::contract::wait::CallSite;
@@ -24,9 +23,6 @@ use crate::telemetry::counters::{Label, RequestResult};
 use crate::telemetry::samples::Timing;
 use crate::time::HumanDuration;
 use crate::{BoxError, Error, ErrorKind, Reply, Request, Result};
-
-/// How often a request that pipelines have left unsent tries another, before it goes alone.
-const MOST_SHARES: u8 = 3;
 
 /// Counts a request when it is dropped, however that ended.
 pub(crate) struct Counted {
@@ -45,9 +41,9 @@ impl Counted {
         self.pool.clone()
     }
 
-    pub(crate) fn end(&mut self, outcome: Result<()>) -> Result<()> {
+    pub(crate) fn end<T>(&mut self, outcome: Result<T>) -> Result<T> {
         self.result = match outcome {
-            Ok(()) => RequestResult::Ok,
+            Ok(_) => RequestResult::Ok,
             Err(_) => RequestResult::Error,
         };
         outcome.map_err(|error| error.at(&self.pool.name))
@@ -87,85 +83,47 @@ impl Retry {
         &mut self,
         error: Error,
         sent: &Request,
-        reply: &ReplyWriter,
+        reply: Option<&ReplyWriter>,
     ) -> Result<()> {
         let safe = error.is_retry_safe() || sent.idempotent;
-        let unseen = !reply.written().handed_over && self.had_body == sent.has_body();
+        let unseen = reply.is_none_or(|reply| !reply.written().handed_over)
+            && self.had_body == sent.has_body();
         if std::mem::replace(&mut self.is_spent, true) || !(is_lost(&error) && safe && unseen) {
             return Err(error.with_retry_safe(safe));
         }
-        *reply.written() = Default::default();
+        if let Some(reply) = reply {
+            *reply.written() = Default::default();
+        }
         Ok(())
     }
 }
 
 impl PoolCore {
-    /// A request outside a scope. It queues for a connection at once, and the rest happens as the
-    /// reply is polled.
-    pub(crate) fn exchange(self: Arc<Self>, op: Op, site: CallSite, mut request: Request) -> Reply {
-        let writer = ReplyWriter::new(op, &mut request);
+    /// A request outside a scope. It takes its place at once, before the first poll.
+    pub(crate) fn exchange(
+        self: Arc<Self>,
+        op: Op,
+        site: CallSite,
+        request: Request,
+    ) -> impl Future<Output = Result<Reply>> + Send {
         let mut acquire = Acquire::new(Counted::new(self, op), site, request.wait_options.clone());
-        let (checked, mut retry) = (
-            acquire.pool.check_request(op, &request),
-            Retry::new(&request),
-        );
-        let mut seat = Seat::take(&mut acquire, (op, site), request, false);
-        let reply = writer.clone();
-        let work = async move {
-            let attempts = async {
-                checked?;
-                let mut shares = 0..MOST_SHARES;
-                loop {
-                    let (mut request, mut lease) = match seat {
-                        Seat::Alone(request) => (request, (&mut acquire).await?),
-                        Seat::Shared(mut shared) => {
-                            match poll_fn(|cx| shared.poll(&mut acquire, cx)).await? {
-                                Turn::Lease(lease) => (shared.into_request(), lease),
-                                Turn::End(CallEnd::Answered(Ok(whole))) => {
-                                    reply.take_whole(whole);
-                                    return Ok(());
-                                }
-                                Turn::End(end) => {
-                                    let request = shared.into_request();
-                                    let is_alone =
-                                        matches!(end, CallEnd::Alone) || shares.next().is_none();
-                                    if let CallEnd::Answered(Err(error)) = end {
-                                        retry.after(error, &request, &reply)?;
-                                    }
-                                    acquire.again(request.wait_options.clone());
-                                    seat = match is_alone {
-                                        true => Seat::alone(&mut acquire, request, true),
-                                        false => {
-                                            Seat::take(&mut acquire, (op, site), request, true)
-                                        }
-                                    };
-                                    continue;
-                                }
-                            }
-                        }
-                    };
-                    let lone = Lone::count(&acquire.pool);
-                    let sent = acquire
-                        .pool
-                        .send(&mut lease, op, &mut request, &reply)
-                        .await;
-                    drop(lone);
-                    let Err(error) = sent else {
-                        if !request.hold.is_zero() {
-                            Box::pin(lease.hold(request.hold)).await;
-                        }
-                        return Ok(());
-                    };
-                    drop(lease);
-                    retry.after(error, &request, &reply)?;
-                    acquire.again(request.wait_options.clone());
-                    seat = Seat::alone(&mut acquire, request, false);
-                }
+        let mut retry = Retry::new(&request);
+        let checked = acquire.pool.check_request(op, &request);
+        let seat = checked.map(|()| Seat::take(&mut acquire, (op, site), request, false));
+        async move {
+            let outcome = match seat {
+                Ok(seat) => seat.share(&mut acquire, &mut retry).await,
+                Err(error) => Err(error),
             };
-            let outcome = attempts.await;
-            acquire.pool.end(outcome)
-        };
-        Reply::new(Box::pin(work), writer)
+            let reply = match outcome {
+                Ok(Outcome::Alone(request, lease)) => alone(acquire, request, lease, retry),
+                Ok(Outcome::Answered(whole)) => {
+                    return acquire.pool.end(Ok(Reply::whole(op, whole)));
+                }
+                Err(error) => return acquire.pool.end(Err(error)),
+            };
+            reply.start().await
+        }
     }
 
     /// Refuses a request that no connection could serve.
@@ -278,6 +236,44 @@ impl PoolCore {
             _ => {}
         }
     }
+}
+
+/// The reply to a request with a connection to itself. All happens as that is polled.
+fn alone(
+    mut acquire: Acquire<Counted>,
+    mut request: Request,
+    mut given: Option<AnyLease>,
+    mut retry: Retry,
+) -> Reply {
+    let op = acquire.pool.op;
+    let writer = ReplyWriter::new(op, &mut request);
+    let reply = writer.clone();
+    let work = async move {
+        let attempts = async {
+            loop {
+                let mut lease = match given.take() {
+                    Some(lease) => lease,
+                    None => (&mut acquire).await?,
+                };
+                let (pool, lone) = (&acquire.pool, Lone::count(&acquire.pool));
+                let sent = pool.send(&mut lease, op, &mut request, &reply).await;
+                drop(lone);
+                let Err(error) = sent else {
+                    if !request.hold.is_zero() {
+                        Box::pin(lease.hold(request.hold)).await;
+                    }
+                    return Ok(());
+                };
+                drop(lease);
+                retry.after(error, &request, Some(&reply))?;
+                acquire.again(request.wait_options.clone());
+                acquire.begin(false);
+            }
+        };
+        let outcome = attempts.await;
+        acquire.pool.end(outcome)
+    };
+    Reply::new(Box::pin(work), writer)
 }
 
 pub(super) fn stalled(op: Op, limit: Duration) -> Error {

@@ -17,14 +17,16 @@ pub(crate) mod update;
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use self::lease::Pooled;
+use self::sharing::RecentAnswers;
 use self::spec::PoolSpec;
 use self::update::{Generation, Generations};
 use crate::adapter::Sharing;
@@ -52,7 +54,8 @@ pub(crate) struct PoolCore {
     /// `None` for a type whose requests never share.
     sharing: Option<Sharing>,
     /// See [`Lone`](sharing::Lone).
-    lone_requests: AtomicUsize,
+    lone_requests: CachePadded<AtomicUsize>,
+    recent_answers: OnceLock<Box<RecentAnswers>>,
     /// The broker's, on which pipelines run.
     runtime: Handle,
     pub(crate) counters: PoolCounters,
@@ -114,7 +117,8 @@ impl PoolCore {
             name: spec.name.clone(),
             adapter: spec.adapter.clone(),
             sharing: spec.adapter.sharing(),
-            lone_requests: AtomicUsize::new(0),
+            lone_requests: CachePadded::default(),
+            recent_answers: OnceLock::new(),
             runtime: Handle::current(),
             counters: PoolCounters::default(),
             events,

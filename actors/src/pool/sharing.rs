@@ -1,21 +1,30 @@
 //! The caller's side of a get or put that may share a connection.
 
+use std::future::poll_fn;
+use std::hash::BuildHasher;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
+use foldhash::fast::RandomState;
+use tokio::time::Instant;
+
 use super::acquire::Acquire;
-use super::exchange::Counted;
+use super::exchange::{Counted, Retry};
 use super::lease::AnyLease;
 use super::{PoolCore, pipeline};
-use crate::adapter::{Factories, PoolFactories, ShareContext, Sharing};
+use crate::adapter::{Factories, PoolFactories, ShareContext, Sharing, WholeReply};
 use crate::contract::call::{CallEnd, SharedCall};
 use crate::contract::data::request::Op;
 use crate::contract::wait::CallSite;
 use crate::sync::lock;
 use crate::{Request, Result};
+
+/// How often a request that pipelines have left unsent tries another, before it goes alone.
+const MOST_SHARES: u8 = 3;
 
 /// A request on its way to a connection.
 pub(super) enum Seat {
@@ -32,15 +41,22 @@ pub(super) struct Shared {
     is_queued: bool,
 }
 
+/// What has come of a [`Seat`].
+pub(super) enum Outcome {
+    Answered(WholeReply),
+    /// With its lease, unless it still waits for one.
+    Alone(Request, Option<AnyLease>),
+}
+
 /// How a shared request's wait has ended.
-pub(super) enum Turn {
+enum Turn {
     /// There is no reason to share after all.
     Lease(AnyLease),
     End(CallEnd),
 }
 
 impl Seat {
-    pub(super) fn alone(acquire: &mut Acquire<Counted>, request: Request, again: bool) -> Self {
+    fn alone(acquire: &mut Acquire<Counted>, request: Request, again: bool) -> Self {
         acquire.begin(again);
         Self::Alone(request)
     }
@@ -61,7 +77,7 @@ impl Seat {
         if !overlaps && acquire.take_idle() {
             return Self::Alone(request);
         }
-        if !acquire.pool.may_share(op, &request) {
+        if !acquire.pool.may_share(&request) {
             return Self::alone(acquire, request, again);
         }
         let call = Arc::new(SharedCall::new(op, site, request));
@@ -76,14 +92,45 @@ impl Seat {
             is_queued,
         })
     }
+
+    /// Waits until it has been answered in a pipeline, or is to have a connection to itself.
+    pub(super) async fn share(
+        mut self,
+        acquire: &mut Acquire<Counted>,
+        retry: &mut Retry,
+    ) -> Result<Outcome> {
+        let mut shares = 0..MOST_SHARES;
+        loop {
+            let mut shared = match self {
+                Self::Alone(request) => return Ok(Outcome::Alone(request, None)),
+                Self::Shared(shared) => shared,
+            };
+            let end = match poll_fn(|cx| shared.poll(acquire, cx)).await? {
+                Turn::End(CallEnd::Answered(Ok(reply))) => return Ok(Outcome::Answered(reply)),
+                Turn::Lease(lease) => {
+                    return Ok(Outcome::Alone(shared.into_request(), Some(lease)));
+                }
+                Turn::End(end) => end,
+            };
+            let (of, request) = ((shared.call.op, shared.call.site), shared.into_request());
+            let is_alone = matches!(end, CallEnd::Alone) || shares.next().is_none();
+            match end {
+                CallEnd::Answered(Err(error)) => {
+                    retry.after(error, &request, None)?;
+                    acquire.again(request.wait_options.clone());
+                }
+                _ => acquire.leave(request.wait_options.clone()),
+            }
+            self = match is_alone {
+                true => Self::alone(acquire, request, true),
+                false => Self::take(acquire, of, request, true),
+            };
+        }
+    }
 }
 
 impl Shared {
-    pub(super) fn poll(
-        &mut self,
-        acquire: &mut Acquire<Counted>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<Turn>> {
+    fn poll(&mut self, acquire: &mut Acquire<Counted>, cx: &mut Context<'_>) -> Poll<Result<Turn>> {
         {
             let mut state = self.call.state();
             if let Some(end) = state.end.take() {
@@ -120,7 +167,7 @@ impl Shared {
     }
 
     /// After its turn has come.
-    pub(super) fn into_request(self) -> Request {
+    fn into_request(self) -> Request {
         let request = self.call.state().request.take();
         request.expect("only its caller takes it")
     }
@@ -138,13 +185,12 @@ impl Drop for Shared {
 }
 
 impl PoolCore {
-    fn may_share(&self, op: Op, request: &Request) -> bool {
+    fn may_share(&self, request: &Request) -> bool {
         let ask = AssertUnwindSafe(|| self.adapter.may_share(request, &ShareContext(self)));
         // A pipeline may hand a request back, to run after those behind it.
         !(request.keeps_order && self.spec().limits.max == 1)
             && request.hold.is_zero()
             && !request.is_preview()
-            && self.check_request(op, request).is_ok()
             && catch_unwind(ask).unwrap_or(false)
     }
 
@@ -178,9 +224,36 @@ impl PoolCore {
 }
 
 impl PoolFactories for PoolCore {
-    fn any(&self, test: &mut dyn FnMut(&Factories) -> bool) -> bool {
+    fn any(&self, key: &str, test: &mut dyn FnMut(&Factories) -> bool) -> bool {
+        let answers = self.recent_answers.get_or_init(RecentAnswers::new);
+        let millisecond = answers.origin.elapsed().as_millis() as u64;
+        let stamp = answers.hasher.hash_one((key, millisecond)) & !1;
+        let entry = &answers.entries[(stamp >> 1) as usize % answers.entries.len()];
+        let known = entry.load(Relaxed);
+        if known & !1 == stamp {
+            return known & 1 == 1;
+        }
         let spec = self.spec();
-        (0..spec.hosts.count()).any(|host| test(&spec.hosts.get(host).factories))
+        let answer = (0..spec.hosts.count()).any(|host| test(&spec.hosts.get(host).factories));
+        entry.store(stamp | u64::from(answer), Relaxed);
+        answer
+    }
+}
+
+/// Each entry is the hash of a key and a millisecond, with the answer as its lowest bit.
+pub(super) struct RecentAnswers {
+    origin: Instant,
+    hasher: RandomState,
+    entries: [AtomicU64; 32],
+}
+
+impl RecentAnswers {
+    fn new() -> Box<Self> {
+        Box::new(Self {
+            origin: Instant::now(),
+            hasher: RandomState::default(),
+            entries: Default::default(),
+        })
     }
 }
 

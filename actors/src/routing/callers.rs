@@ -77,7 +77,7 @@ impl Sent {
         });
         tokio::spawn(async move {
             let outcome = match started {
-                Ok((reply, _route)) => reply.start().await,
+                Ok((reply, _route)) => reply.await,
                 Err(error) => Err(error),
             };
             callback.finish(outcome);

@@ -22,7 +22,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// The published routes, by resource name or by URL as it was written. Once the broker has started,
 /// its actor is the only writer.
-pub(crate) type Routes = DashMap<Box<str>, Route>;
+pub(crate) type Routes = DashMap<Box<str>, Route, foldhash::fast::RandomState>;
 
 /// What a broker's handles, its actor and its monitor share.
 pub(crate) struct BrokerState {

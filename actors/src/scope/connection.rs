@@ -181,7 +181,7 @@ impl ScopeConnection {
                     return Ok(());
                 }
                 (Err(error), State::Nothing | State::Begun) if !self.in_doubt => {
-                    retry.after(error, request, reply)?
+                    retry.after(error, request, Some(reply))?
                 }
                 (Err(error), _) => return Err(error),
             }

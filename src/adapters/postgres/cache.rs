@@ -10,7 +10,7 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error, Statement};
 
 use super::clean::Namespace;
-use super::statement::Shape;
+use super::rows::Shape;
 use crate::adapters::lock;
 
 /// Shared by a pool. When one connection finds that the schema has changed, it advances this, and

@@ -44,6 +44,7 @@ mod params;
 mod passfile;
 mod pipeline;
 mod read_only;
+mod rows;
 mod scope;
 mod statement;
 mod tokens;
@@ -236,10 +237,7 @@ impl Get<Connection> for Postgres {
         Box::pin(async move {
             refuse_metadata(request)?;
             connection.link.limit_messages(LARGEST_MESSAGE);
-            let driving = connection.link.drive();
-            let outcome = driving
-                .run(statement::run(connection, request, reply))
-                .await;
+            let outcome = statement::run(connection, request, reply).await;
             connection.link.limit_messages(usize::MAX);
             match outcome {
                 Ok(_) => Ok(()),
@@ -270,12 +268,7 @@ impl Put<Connection> for Postgres {
             connection.link.limit_messages(LARGEST_MESSAGE);
             let outcome = match request.has_body() {
                 true => Box::pin(insert::run(connection, request, reply)).await,
-                false => {
-                    let driving = connection.link.drive();
-                    driving
-                        .run(statement::run(connection, request, reply))
-                        .await
-                }
+                false => statement::run(connection, request, reply).await,
             };
             connection.link.limit_messages(usize::MAX);
             match outcome {

@@ -9,20 +9,17 @@
 //! that cannot hit the wrong statement, and it frees a lock's holder who has queued behind its waiter.
 
 use std::collections::VecDeque;
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
-
-use futures_util::{FutureExt, StreamExt};
+use std::task::{Context, Poll, ready};
 
 use super::cache::Prepared;
 use super::clean::{Provers, Query};
 use super::failure::{self, is_refusal};
-use super::link::Driving;
-use super::statement::{self, NotStarted, Shape};
-use super::{Connection, LARGEST_MESSAGE, Postgres};
-use crate::adapter::{Answer, BoxFuture, Pipeline, Share, ShareContext, Sharing, WholeReply};
-use crate::{Request, Value};
+use super::link::{Direct, Event, Sent};
+use super::rows::{Shape, interrupted};
+use super::{Connection, LARGEST_MESSAGE, Postgres, statement};
+use crate::adapter::{Answer, Pipeline, Share, ShareContext, Sharing, WholeReply};
+use crate::{Record, Request, Value};
 
 /// The most bytes of a statement's arguments, and of the rows of one that only reads.
 const LARGEST_ARGUMENTS: usize = 32 * 1024;
@@ -36,16 +33,16 @@ impl Share<Connection> for Postgres {
     fn may_share(&self, request: &Request, pool: &ShareContext<'_>) -> bool {
         let size = |value: &Value| match value {
             Value::Bytes(bytes) => bytes.len(),
-            Value::List(_) | Value::Record(_) => {
-                crate::Record::new().with("", value.clone()).size()
-            }
+            Value::List(_) | Value::Record(_) => Record::new().with("", value.clone()).size(),
             other => other.as_str().map_or(8, str::len),
         };
         !request.has_body()
             && request.metadata().is_empty()
             && request.key_columns().is_empty()
             && request.arguments().iter().map(size).sum::<usize>() <= LARGEST_ARGUMENTS
-            && pool.any_factory(|all: Arc<Provers>| all.may_share(request.what()))
+            && pool.any_factory(request.what(), |all: Arc<Provers>| {
+                all.may_share(request.what())
+            })
     }
 
     fn can_begin(&self, connection: &Connection, request: &Request) -> bool {
@@ -53,94 +50,133 @@ impl Share<Connection> for Postgres {
     }
 
     fn pipeline<'a>(&'a self, connection: &'a mut Connection) -> Box<dyn Pipeline + 'a> {
-        let (connection, link) = (&*connection, &connection.link);
-        link.limit_messages(LARGEST_MESSAGE);
-        let driving = link.drive();
-        link.catch_up();
-        let first = link.session(|session| Place {
-            executions: session.executions,
-            request: session.requests(),
-        });
-        // The first poll is what sends it. The reset that follows the pipeline undoes it.
-        let _ = connection
-            .batch_execute(include_str!("pipeline.sql"))
-            .now_or_never();
+        connection.link.limit_messages(LARGEST_MESSAGE);
+        let mut direct = connection.link.direct();
+        // The reset that follows the pipeline undoes it.
+        (direct.iter_mut()).for_each(|direct| direct.send_simple(include_str!("pipeline.sql")));
         Box::new(Pipelined {
             connection,
-            driving,
-            last: first,
+            direct,
+            has_limits: None,
             running: VecDeque::new(),
+            reply: WholeReply::default(),
+            size: 0,
+            spoilt: None,
         })
     }
 }
 
-/// The statement, if this connection has it and may share it.
+/// The statement, if this connection has run it and may share it.
 fn shareable(connection: &Connection, request: &Request) -> Option<Arc<Prepared>> {
     let prepared = connection.cache.find(connection, request.what(), &[])?;
-    let query = prepared.shape.get()?.query.as_ref()?;
+    let (_, query, _) = known(&prepared)?;
     if statement::may_lose(&prepared, request) {
         query.bounce();
         return None;
     }
-    connection
-        .prover
-        .as_ref()?
-        .can_share(query)
-        .then_some(prepared)
+    (connection.prover.as_ref()?.can_share(query)).then_some(prepared)
+}
+
+fn known(prepared: &Prepared) -> Option<(&Shape, &Query, &[u8])> {
+    let shape = prepared.shape.get()?;
+    Some((shape, shape.query.as_ref()?, shape.name.get()?))
 }
 
 struct Pipelined<'a> {
     connection: &'a Connection,
-    driving: Driving,
-    /// That of the last request.
-    last: Place,
-    /// The driver hands answers out in order, so only the first needs polling.
-    running: VecDeque<BoxFuture<'a, Answer>>,
-}
-
-/// The session's counts before a request, or lower ones.
-#[derive(Clone, Copy)]
-struct Place {
-    executions: u64,
-    request: u64,
+    /// `None` if the driver had work left, and so no request shares.
+    direct: Option<Direct<'a>>,
+    /// Whether the server has set the limits, once it has said.
+    has_limits: Option<bool>,
+    /// Oldest first.
+    running: VecDeque<(Arc<Prepared>, Sent)>,
+    /// These three are of the oldest.
+    reply: WholeReply,
+    size: usize,
+    /// What it comes to in place of its rows, unless it fails.
+    spoilt: Option<Answer>,
 }
 
 impl Pipeline for Pipelined<'_> {
     fn send(&mut self, request: &Request) -> bool {
-        let Some(prepared) = shareable(self.connection, request) else {
-            return false;
+        let mut send = || {
+            let prepared = shareable(self.connection, request)?;
+            let arguments = statement::arguments(&prepared, request.arguments()).ok()?;
+            let sent = self.direct.as_mut()?.send(known(&prepared)?.2, &arguments);
+            self.running.push_back((prepared, sent));
+            Some(())
         };
-        let place = Place {
-            executions: self.last.executions + 1,
-            request: self.last.request + 1,
-        };
-        let mut answer = run(
-            self.connection,
-            prepared,
-            request.arguments().to_vec(),
-            place,
-        )
-        .boxed();
-        self.driving.stay_awake();
-        // One that ends at its first poll has not been sent.
-        if answer
-            .poll_unpin(&mut Context::from_waker(Waker::noop()))
-            .is_ready()
-        {
-            return false;
-        }
-        self.last = place;
-        self.running.push_back(answer);
-        true
+        send().is_some()
     }
 
     fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {
-        let Some(oldest) = self.running.front_mut() else {
+        let answer = ready!(self.poll_oldest(cx));
+        self.running.pop_front();
+        (self.reply, self.size, self.spoilt) = Default::default();
+        Poll::Ready(answer)
+    }
+
+    fn is_open(&self) -> bool {
+        self.direct.is_some() && self.has_limits != Some(false)
+    }
+}
+
+impl Pipelined<'_> {
+    fn poll_oldest(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {
+        let (connection, oldest) = (self.connection, self.running.front());
+        let (Some(direct), Some((prepared, sent))) = (&mut self.direct, oldest) else {
             return Poll::Pending;
         };
-        let answer = self.driving.poll(cx, |cx| oldest.poll_unpin(cx));
-        self.running.pop_front_if(|_| answer.is_ready());
-        answer
+        let (shape, query, _) = known(prepared).expect("as when it was sent");
+        while self.has_limits.is_none() {
+            self.has_limits = match ready!(direct.poll(cx, |_| ())) {
+                Event::Row(()) => None,
+                Event::Done { .. } => Some(true),
+                Event::Failed { .. } => Some(false),
+            };
+        }
+        let columns = prepared.statement.columns();
+        let (error, was_accepted) = loop {
+            let decode = |row: &[u8]| self.spoilt.is_none().then(|| shape.decode(columns, row));
+            match ready!(direct.poll(cx, decode)) {
+                Event::Row(None) => {}
+                Event::Row(Some(record)) => {
+                    self.size += record.as_ref().map_or(LARGEST_REPLY + 1, Record::size);
+                    match record {
+                        _ if self.size > LARGEST_REPLY && !query.writes() => {
+                            query.bounce();
+                            self.spoilt = Some(Answer::Alone);
+                        }
+                        Ok(record) => self.reply.items.push(record.into()),
+                        Err(error) => {
+                            connection.clear_statement_caches();
+                            self.spoilt = Some(Answer::Failed(error.into()));
+                        }
+                    }
+                }
+                Event::Done { rows_affected } => {
+                    query.pass();
+                    self.reply.rows_affected = Some(rows_affected);
+                    let reply = || Answer::Reply(std::mem::take(&mut self.reply));
+                    return Poll::Ready(self.spoilt.take().unwrap_or_else(reply));
+                }
+                Event::Failed {
+                    error,
+                    was_accepted,
+                } => break (error, was_accepted),
+            }
+        };
+        // If it is stale, the next connection to refuse it prepares it anew.
+        if (!was_accepted && failure::may_be_stale(&error))
+            || is_for_sharing(connection, query, &error)
+        {
+            return Poll::Ready(Answer::Alone);
+        }
+        let error = match was_accepted {
+            true => interrupted(connection, error, ""),
+            false => statement::not_started(connection, error, direct.may_have_run(*sent)),
+        };
+        Poll::Ready(Answer::Failed(error.into()))
     }
 }
 
@@ -148,64 +184,6 @@ impl Drop for Pipelined<'_> {
     fn drop(&mut self) {
         self.connection.link.limit_messages(usize::MAX);
     }
-}
-
-async fn run(
-    connection: &Connection,
-    prepared: Arc<Prepared>,
-    arguments: Vec<Value>,
-    place: Place,
-) -> Answer {
-    let Some(
-        shape @ Shape {
-            query: Some(query), ..
-        },
-    ) = prepared.shape.get()
-    else {
-        return Answer::Alone;
-    };
-    let rows = match statement::start(connection, &prepared, &arguments, None).await {
-        Ok(rows) => rows,
-        Err(NotStarted::Unfit(_)) => return Answer::Alone,
-        Err(NotStarted::Driver(error)) if failure::may_be_stale(&error) => {
-            // If it is, the next connection to refuse it prepares it anew.
-            return Answer::Alone;
-        }
-        Err(NotStarted::Driver(error)) if is_for_sharing(connection, query, &error) => {
-            return Answer::Alone;
-        }
-        Err(NotStarted::Driver(error)) => {
-            // A server that has said farewell has run nothing after that.
-            let is_too_late = |session: &mut super::link::session::Session| {
-                session.is_over && place.request > session.answered
-            };
-            let link = &connection.link;
-            let is_sent = link.has_sent_since(place.executions) && !link.session(is_too_late);
-            return Answer::Failed(statement::not_started(connection, error, is_sent).into());
-        }
-    };
-    let (mut rows, mut reply, mut size) = (pin!(rows), WholeReply::default(), 0);
-    while let Some(row) = rows.next().await {
-        let record = match row {
-            Ok(row) => shape.decode(&row),
-            Err(error) if is_for_sharing(connection, query, &error) => return Answer::Alone,
-            Err(error) => {
-                return Answer::Failed(statement::interrupted(connection, error, "").into());
-            }
-        };
-        size += record.as_ref().map_or(usize::MAX / 2, crate::Record::size);
-        match record {
-            _ if size > LARGEST_REPLY && !query.writes() => {
-                query.bounce();
-                return Answer::Alone;
-            }
-            Ok(record) => reply.items.push(record.into()),
-            Err(error) => return Answer::Failed(error.into()),
-        }
-    }
-    query.pass();
-    reply.rows_affected = Some(rows.rows_affected().unwrap_or(0));
-    Answer::Reply(reply)
 }
 
 /// Whether a statement has failed without effect, and might not have on a connection of its own.

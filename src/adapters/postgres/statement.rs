@@ -1,43 +1,29 @@
 //! A get, or a put without records: one statement and the rows it returns.
 
-use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use futures_util::StreamExt;
 use tokio::time::Instant;
 use tokio_postgres::types::{Kind, Type};
-use tokio_postgres::{Column, Row, RowStream};
+use tokio_postgres::{Column, RowStream};
 
 use super::Connection;
 use super::cache::Prepared;
 use super::clean::{Prover, Query};
-use super::effect::{begins_with, changes_the_session, commits_in_steps, controls_a_transaction};
+use super::effect::{begins_with, changes_the_session, controls_a_transaction};
 use super::failure::{self, is_refusal, refusal};
+use super::rows::{Shape, names, relay, relay_direct, undecodable};
 use super::tokens::tokens;
-use super::value::{self, Argument, Decoder, Raw};
+use super::value::{self, Argument, Decoder};
 use crate::adapter::ReplyWriter;
 use crate::adapters::sql::convert::time::Time;
 use crate::adapters::sql::{Quoted, refused, wrong_statement};
-use crate::{
-    Cause, Columns, Error, ErrorKind, Record, RecordSize, RecordTooLarge, Request, Result, Value,
-};
+use crate::{Cause, Error, ErrorKind, Request, Result, Value};
 
-/// What gets and puts know of a prepared statement whose columns they can decode.
-pub(super) struct Shape {
-    columns: Columns,
-    decoder: Decoder,
-    /// `None` if it can never share a connection.
-    pub(super) query: Option<Arc<Query>>,
-}
-
-impl Shape {
-    pub(super) fn decode(&self, row: &Row) -> Result<Record> {
-        decode(row, &self.columns, self.decoder)
-    }
-}
+/// The most bytes of a statement's arguments. The server takes no larger message.
+const LARGEST_ARGUMENTS: usize = 1 << 30;
 
 /// Why a statement did not begin to run.
-pub(super) enum NotStarted {
+enum NotStarted {
     /// The arguments do not fit the parameters.
     Unfit(Error),
     Driver(tokio_postgres::Error),
@@ -97,13 +83,16 @@ pub(super) async fn run(
         let risky = was_cached && !can_retreat && !shape.columns.names().is_empty();
         let anew = connection.cache.pooler || risky || (was_cached && may_lose(&prepared, request));
         let executions = connection.link.executions();
-        let timed = Timed::start(connection, shape);
-        let arguments = request.arguments();
-        let failure = match start(connection, &prepared, arguments, anew.then_some(sql)).await {
-            Ok(rows) => return relay(connection, rows, shape, anew, sql, reply).await,
-            Err(failure) => failure,
+        let failure = match arguments(&prepared, request.arguments()) {
+            Err(error) => NotStarted::Unfit(error),
+            Ok(arguments) => {
+                let statement = (&*prepared, shape, sql);
+                match execute(connection, statement, arguments, anew, reply).await {
+                    Ok(outcome) => return outcome,
+                    Err(error) => NotStarted::Driver(error),
+                }
+            }
         };
-        drop(timed);
         let stale = was_cached && failure.may_be_stale();
         if stale {
             connection.cache.forget(sql, &[]);
@@ -124,6 +113,33 @@ pub(super) async fn run(
             }
         }
     }
+}
+
+/// The outer error is that of a statement which the server has not accepted.
+async fn execute(
+    connection: &Connection,
+    (prepared, shape, sql): (&Prepared, &Shape, &str),
+    arguments: Vec<Argument<'_>>,
+    anew: bool,
+    reply: &ReplyWriter,
+) -> Result<Result<u64>, tokio_postgres::Error> {
+    let _timed = Timed::start(connection, shape);
+    if let Some(name) = shape.name.get().filter(|_| !anew)
+        && let Some(mut direct) = connection.link.direct()
+    {
+        direct.send(name, &arguments);
+        let rows = (shape, prepared.statement.columns());
+        return relay_direct(connection, direct, rows, sql, reply).await;
+    }
+    let through_driver = async {
+        let rows = start(connection, prepared, arguments, anew.then_some(sql)).await?;
+        let outcome = relay(connection, rows, shape, anew, sql, reply).await;
+        if outcome.is_ok() && !anew {
+            shape.name.get_or_init(|| connection.link.last_statement());
+        }
+        Ok(outcome)
+    };
+    Box::pin(through_driver).await
 }
 
 /// Tells a statement's query how long it has run, however that ends.
@@ -177,12 +193,8 @@ async fn examine(connection: &Connection, prepared: &Prepared, sql: &str) -> Res
         columns: names(columns),
         decoder: Decoder::for_version(connection.version.as_deref()),
         query: connection.prover.as_ref().and_then(|one| one.provable(sql)),
+        name: OnceLock::new(),
     })
-}
-
-fn names(columns: &[Column]) -> Columns {
-    let notations = columns.iter().map(|column| value::notation(column.type_()));
-    Columns::from_iter(columns.iter().map(Column::name)).with_notations(notations)
 }
 
 /// The statement with each column that cannot be decoded, such as an extension's, cast to text. The
@@ -221,38 +233,42 @@ pub(super) fn may_lose(prepared: &Prepared, request: &Request) -> bool {
     }) && !begins_with(request.what(), &["select"])
 }
 
-/// With its text as `anew`, the server parses the statement again and describes its present columns.
-pub(super) async fn start(
-    connection: &Connection,
-    prepared: &Prepared,
-    values: &[Value],
-    anew: Option<&str>,
-) -> Result<RowStream, NotStarted> {
+pub(super) fn arguments<'a>(prepared: &Prepared, values: &'a [Value]) -> Result<Vec<Argument<'a>>> {
     let types = prepared.statement.params();
     if types.len() != values.len() {
         let (takes, given) = (types.len(), values.len());
         let plural = if takes == 1 { "" } else { "s" };
         let message = format!("the statement takes {takes} argument{plural}, not {given}");
-        return Err(NotStarted::Unfit(wrong_statement(message)));
+        return Err(wrong_statement(message));
     }
-    let convert = |(number, (value, ty)): (usize, (_, &Type))| {
-        Argument::new(value, ty).map_err(|fault| refused(format!("argument ${number}: {fault}")))
-    };
-    let arguments = (1..).zip(values.iter().zip(types)).map(convert);
-    let arguments: Vec<_> = arguments
-        .collect::<Result<_>>()
-        .map_err(NotStarted::Unfit)?;
-    let started = match anew {
-        None => connection.query_raw(&prepared.statement, arguments).await,
-        Some(sql) => {
-            let types = types.iter().map(|ty| match *ty {
-                Type::FLOAT4 | Type::TIMESTAMP => Type::UNKNOWN,
-                _ => ty.clone(),
-            });
-            Box::pin(connection.query_typed_raw(sql, arguments.into_iter().zip(types))).await
+    let (mut arguments, mut size) = (Vec::with_capacity(values.len()), 0);
+    for (number, (value, ty)) in (1..).zip(values.iter().zip(types)) {
+        let unfit = |fault| refused(format!("argument ${number}: {fault}"));
+        let argument = Argument::new(value, ty).map_err(unfit)?;
+        size += argument.bytes().map_or(0, <[u8]>::len);
+        if size >= LARGEST_ARGUMENTS {
+            return Err(unfit("the arguments may have 1 GiB together".into()));
         }
+        arguments.push(argument);
+    }
+    Ok(arguments)
+}
+
+/// With its text as `anew`, the server parses the statement again and describes its present columns.
+async fn start(
+    connection: &Connection,
+    prepared: &Prepared,
+    arguments: Vec<Argument<'_>>,
+    anew: Option<&str>,
+) -> Result<RowStream, tokio_postgres::Error> {
+    let Some(sql) = anew else {
+        return connection.query_raw(&prepared.statement, arguments).await;
     };
-    started.map_err(NotStarted::Driver)
+    let types = prepared.statement.params().iter().map(|ty| match *ty {
+        Type::FLOAT4 | Type::TIMESTAMP => Type::UNKNOWN,
+        _ => ty.clone(),
+    });
+    (connection.query_typed_raw(sql, arguments.into_iter().zip(types))).await
 }
 
 pub(super) fn not_started(
@@ -270,70 +286,4 @@ pub(super) fn not_started(
     }
     let argument = failure::parameter(&error).map(|index| format!("argument ${}: ", index + 1));
     refusal(&argument.unwrap_or_default(), error)
-}
-
-async fn relay(
-    connection: &Connection,
-    rows: RowStream,
-    shape: &Shape,
-    anew: bool,
-    sql: &str,
-    reply: &ReplyWriter,
-) -> Result<u64> {
-    let mut rows = pin!(rows);
-    let mut described = None;
-    while let Some(row) = rows.next().await {
-        let row = row.map_err(|error| interrupted(connection, error, sql))?;
-        let columns = match anew {
-            false => &shape.columns,
-            true => described.get_or_insert_with(|| names(row.columns())),
-        };
-        let record = decode(&row, columns, shape.decoder).inspect_err(|_| {
-            // A composite type may have changed, which the server does not mind.
-            connection.clear_statement_caches();
-        });
-        match record {
-            Ok(record) => reply.send(record).await,
-            Err(error) => reply.omit(error)?,
-        }
-    }
-    Ok(rows.rows_affected().unwrap_or(0))
-}
-
-fn decode(row: &Row, columns: &Columns, decoder: Decoder) -> Result<Record> {
-    let (mut values, size) = (Vec::with_capacity(row.len()), RecordSize::default());
-    for (index, column) in row.columns().iter().enumerate() {
-        let raw = row.try_get::<_, Raw<'_>>(index).map_err(Into::into);
-        let value = raw.and_then(|Raw(bytes)| decoder.value(column.type_(), bytes, &size));
-        // The statement has run by now.
-        values.push(value.map_err(|fault| undecodable(column, &fault).with_retry_safe(false))?);
-    }
-    Ok(Record::from_columns(columns.clone(), values))
-}
-
-fn undecodable(column: &Column, fault: &value::Fault) -> Error {
-    let name = column.name().escape_debug();
-    if fault.is::<RecordTooLarge>() {
-        return refused(format!("column `{name}`: {fault}"));
-    }
-    refused(format!(
-        "cannot decode column `{name}`: {fault}; cast it to `text`"
-    ))
-}
-
-/// The error of a statement that the server had begun to run.
-pub(super) fn interrupted(
-    connection: &Connection,
-    error: tokio_postgres::Error,
-    sql: &str,
-) -> Error {
-    if is_refusal(&error) {
-        return refusal("", error).with_retry_safe(!commits_in_steps(sql));
-    }
-    let out_of_turn = !error.is_closed() && error.code().is_none();
-    if out_of_turn && begins_with(sql, &["copy"]) {
-        let message = "a get or put cannot COPY to or from the client; put records, or use a lease";
-        return Error::new(ErrorKind::Unsupported, message);
-    }
-    connection.lost(ErrorKind::OutcomeUnknown, error)
 }

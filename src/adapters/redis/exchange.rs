@@ -6,11 +6,12 @@ use redis::{Arg, Cmd, RedisError, RedisWrite};
 
 use super::connection::Waiting;
 use super::error::{code_kind, from_server, is_outage, is_read_only, wording};
+use super::pipeline::LARGEST_REPLY;
 use super::reply::{Part, ReplyReader};
 use super::session::{Effect, check_stands_alone, consumes};
-use super::tree::Unread;
+use super::tree::{Unread, weight};
 use super::wire::Wire;
-use super::{Connection, Redis, command};
+use super::{Connection, Redis, command, large};
 use crate::adapter::{BoxFuture, Condition, Get, Put, ReplyWriter};
 use crate::adapters::text::bad_request;
 use crate::{Body, BoxError, Cause, Error, ErrorKind, Item, Message, Request, Result};
@@ -65,7 +66,7 @@ async fn exchange(
     if let Some(body) = body {
         add_body(&mut command, body).await?;
     }
-    let Err(error) = send(connection, &command, has_body, reply).await else {
+    let Err(error) = send(connection, (&command, request), has_body, reply).await else {
         return Ok(());
     };
     // A script's keys may be among the arguments.
@@ -85,7 +86,7 @@ async fn exchange(
 
 async fn send(
     connection: &mut Connection,
-    command: &Cmd,
+    (command, request): (&Cmd, &Request),
     has_body: bool,
     reply: &ReplyWriter,
 ) -> Result<()> {
@@ -95,7 +96,7 @@ async fn send(
     }
     let effect = Effect::of(command).map_err(bad_request)?;
     connection.queue(command, effect);
-    let outcome = forward(&mut Waiting(connection).0.wire, reply).await;
+    let outcome = forward(&mut Waiting(connection).0.wire, request, reply).await;
     Err(match outcome {
         Ok(None) => return Ok(()),
         Ok(Some(line)) => refusal(connection, effect, &line),
@@ -147,10 +148,19 @@ async fn add_body(command: &mut Cmd, mut body: Body) -> Result<(), BoxError> {
 }
 
 /// Hands the reply over as it arrives, or returns it if it is an error.
-async fn forward(wire: &mut Wire, reply: &ReplyWriter) -> Result<Option<Vec<u8>>, Unread> {
-    let mut reader = ReplyReader::default();
+async fn forward(
+    wire: &mut Wire,
+    request: &Request,
+    reply: &ReplyWriter,
+) -> Result<Option<Vec<u8>>, Unread> {
+    let (mut reader, mut size) = (ReplyReader::default(), 0);
     loop {
-        match reader.push(wire.token(Some(reply)).await?)? {
+        let token = wire.token(Some(reply)).await?;
+        if size <= LARGEST_REPLY {
+            size += weight(&token);
+            (size > LARGEST_REPLY).then(|| large::note(request));
+        }
+        match reader.push(token)? {
             Part::None => {}
             Part::Item(item) => reply.send(item).await,
             Part::Nil => reply.set_meta("nil", "true"),

@@ -32,6 +32,7 @@ mod flows;
 #[cfg(feature = "_fuzz")]
 pub(super) mod fuzz;
 mod identity;
+mod large;
 mod login;
 mod parameters;
 mod params;

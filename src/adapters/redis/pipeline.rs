@@ -6,12 +6,8 @@
 //! only reads and so can be given up and sent again alone.
 
 use std::collections::VecDeque;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
-use std::time::UNIX_EPOCH;
 
 use redis::{Arg, Cmd, RedisWrite};
 
@@ -20,19 +16,13 @@ use super::reply::{Part, ReplyReader};
 use super::session::{Effect, name_of};
 use super::stateless::{has_small_reply, only_reads};
 use super::tree::Unread;
-use super::{Connection, Redis, command};
+use super::{Connection, Redis, command, large};
 use crate::adapter::{Answer, Pipeline, Share, ShareContext, Sharing, WholeReply};
 use crate::{Request, Value};
 
 /// The most bytes of a command that shares, and of its reply.
 const LARGEST_COMMAND: usize = 32 * 1024;
-const LARGEST_REPLY: usize = 256 * 1024;
-
-/// For how many seconds a command goes alone after a large reply.
-const LARGE_FOR: u64 = 60;
-
-/// Such commands of any pool, each as the high half of its [`digest`] and the second when that ends.
-static LARGE: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
+pub(super) const LARGEST_REPLY: usize = 256 * 1024;
 
 impl Share<Connection> for Redis {
     fn sharing(&self) -> Sharing {
@@ -54,7 +44,7 @@ impl Share<Connection> for Redis {
         request.what().len() + arguments + body <= LARGEST_COMMAND
             && request.metadata().is_empty()
             && request.key_columns().is_empty()
-            && (has_small_reply(name) || (only_reads(name) && !was_large(request)))
+            && (has_small_reply(name) || (only_reads(name) && !large::was_large(request)))
     }
 
     fn can_begin(&self, connection: &Connection, _: &Request) -> bool {
@@ -93,8 +83,7 @@ struct Pipelined<'a> {
 struct Queued {
     /// Where it ends in all that the connection has queued.
     end: u64,
-    /// Its [`digest`], if it only reads.
-    read: Option<u64>,
+    only_reads: bool,
     names_its_key: bool,
 }
 
@@ -123,7 +112,7 @@ impl Pipeline for Pipelined<'_> {
         self.connection.wire.queue(command);
         self.queued.push_back(Queued {
             end: self.connection.wire.queued(),
-            read: only_reads(name).then(|| digest(request)),
+            only_reads: only_reads(name),
             names_its_key,
         });
         true
@@ -158,7 +147,7 @@ impl Pipelined<'_> {
         let (wire, Some(oldest)) = (&mut self.connection.wire, self.queued.front()) else {
             return Poll::Pending;
         };
-        if self.has_given_up && oldest.read.is_some() {
+        if self.has_given_up && oldest.only_reads {
             return Poll::Ready(Ok(Answer::Alone));
         }
         // What is left of the replies that were given up.
@@ -170,13 +159,13 @@ impl Pipelined<'_> {
             self.size += super::tree::weight(&token);
             let part = match self.reader.push(token) {
                 Err(Unread::Lost(error)) => return Poll::Ready(Err(error)),
-                Ok(part) if self.size <= LARGEST_REPLY || oldest.read.is_none() => part,
+                Ok(part) if self.size <= LARGEST_REPLY || !oldest.only_reads => part,
                 _ => {
                     (self.reader, self.reply) = Default::default();
                     self.has_given_up = true;
-                    return Poll::Ready(match oldest.read.map(note_large) {
-                        Some(()) => Ok(Answer::Alone),
-                        None => Err(super::resp::malformed()),
+                    return Poll::Ready(match oldest.only_reads {
+                        true => Ok(Answer::Alone),
+                        false => Err(super::resp::malformed()),
                     });
                 }
             };
@@ -202,30 +191,4 @@ impl Drop for Pipelined<'_> {
     fn drop(&mut self) {
         self.connection.wire.shrink();
     }
-}
-
-/// Of a command's text and its first argument, which have its key.
-fn digest(request: &Request) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (
-        request.what(),
-        request.arguments().first().and_then(Value::as_str),
-    )
-        .hash(&mut hasher);
-    hasher.finish()
-}
-
-fn seconds() -> u64 {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() & u64::from(u32::MAX)
-}
-
-fn note_large(digest: u64) {
-    let entry = digest >> 32 << 32 | (seconds() + LARGE_FOR);
-    LARGE[digest as usize % LARGE.len()].store(entry, Relaxed);
-}
-
-fn was_large(request: &Request) -> bool {
-    let digest = digest(request);
-    let entry = LARGE[digest as usize % LARGE.len()].load(Relaxed);
-    entry >> 32 == digest >> 32 && entry & u64::from(u32::MAX) > seconds()
 }

@@ -80,17 +80,19 @@ pub struct WholeReply {
 pub struct ShareContext<'a>(pub(crate) &'a dyn PoolFactories);
 
 pub(crate) trait PoolFactories {
-    /// Whether `test` holds for those of one of the pool's URLs.
-    fn any(&self, test: &mut dyn FnMut(&Factories) -> bool) -> bool;
+    /// Whether `test` holds for those of one of the pool's URLs, or did for `key` just now.
+    fn any(&self, key: &str, test: &mut dyn FnMut(&Factories) -> bool) -> bool;
 }
 
 impl ShareContext<'_> {
     /// Whether `test` holds for the [factory](super::ConnectContext::factory) of one of the pool's URLs.
+    /// Its answer for `key` is kept for a millisecond, so that few callers take the locks.
     pub fn any_factory<F: Default + Send + Sync + 'static>(
         &self,
+        key: &str,
         mut test: impl FnMut(Arc<F>) -> bool,
     ) -> bool {
-        self.0.any(&mut |factories| test(factories.get()))
+        self.0.any(key, &mut |factories| test(factories.get()))
     }
 }
 

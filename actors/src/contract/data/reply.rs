@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll};
 
 use futures_util::{Stream, StreamExt};
 
-use super::writer::Acknowledgement;
-use crate::adapter::{BoxFuture, ReplyWriter};
+use super::request::Op;
+use super::writer::{Acknowledgement, Written};
+use crate::adapter::{BoxFuture, ReplyWriter, WholeReply};
 use crate::{Error, ErrorKind, Item, Record, Result};
 
 /// The records or bytes that a get or put answers with, as a stream.
@@ -24,7 +25,8 @@ use crate::{Error, ErrorKind, Item, Record, Result};
 pub struct Reply {
     /// The mutex is never locked: it makes a reply `Sync` whatever its adapter's future holds.
     source: Mutex<Source>,
-    writer: Arc<ReplyWriter>,
+    /// `None` if it came whole.
+    writer: Option<Arc<ReplyWriter>>,
     items: VecDeque<Item>,
     meta: BTreeMap<String, String>,
     rows_affected: Option<u64>,
@@ -41,17 +43,36 @@ impl Reply {
     pub(crate) fn new(work: BoxFuture<'static, Result<()>>, writer: Arc<ReplyWriter>) -> Self {
         Self {
             source: Mutex::new(Source::Running(work)),
-            writer,
+            writer: Some(writer),
             items: VecDeque::new(),
             meta: BTreeMap::new(),
             rows_affected: None,
         }
     }
 
+    /// That of a request which has shared its connection.
+    pub(crate) fn whole(op: Op, reply: WholeReply) -> Self {
+        let mut meta = BTreeMap::new();
+        meta.extend(reply.metadata);
+        Self {
+            source: Mutex::new(Source::Ended(None)),
+            writer: None,
+            items: reply.items.into(),
+            meta,
+            rows_affected: reply.rows_affected.filter(|_| op == Op::Put),
+        }
+    }
+
+    fn written(&self) -> Option<MutexGuard<'_, Written>> {
+        self.writer.as_deref().map(ReplyWriter::written)
+    }
+
     /// Runs the request until it ends or has read as far ahead as it may.
     pub(crate) async fn start(mut self) -> Result<Self> {
         poll_fn(|cx| match self.advance(cx) {
-            Poll::Pending if self.writer.written().paused => Poll::Ready(()),
+            Poll::Pending if self.written().is_some_and(|written| written.paused) => {
+                Poll::Ready(())
+            }
             other => other,
         })
         .await;
@@ -79,7 +100,9 @@ impl Reply {
 
     /// Takes over what the adapter has written. `items` must be empty.
     fn fetch(&mut self) {
-        let mut written = self.writer.written();
+        let Some(mut written) = self.writer.as_deref().map(ReplyWriter::written) else {
+            return;
+        };
         std::mem::swap(&mut self.items, &mut written.items);
         if !written.meta.is_empty() {
             self.meta.append(&mut written.meta);
@@ -130,18 +153,20 @@ impl Reply {
     /// Keeps a queue's messages unacknowledged past the end of the reply, until
     /// [`acknowledge`](Self::acknowledge). Dropping the reply gives them back.
     pub fn defer_acknowledgement(&mut self) {
-        self.writer.written().acknowledgement = Acknowledgement::Deferred;
+        if let Some(mut written) = self.written() {
+            written.acknowledgement = Acknowledgement::Deferred;
+        }
     }
 
     /// Whether it has been read to its end, and holds messages for [`acknowledge`](Self::acknowledge).
     pub fn awaits_acknowledgement(&self) -> bool {
-        self.writer.written().acknowledgement == Acknowledgement::Awaited
+        self.written()
+            .is_some_and(|written| written.acknowledgement == Acknowledgement::Awaited)
     }
 
     /// Acknowledges all of its messages, read or not, unless a scope's commit is to do that.
     pub async fn acknowledge(mut self) -> Result<()> {
-        {
-            let mut written = self.writer.written();
+        if let Some(mut written) = self.written() {
             (written.acknowledgement, written.paused) = (Acknowledgement::AtTheEnd, false);
         }
         while self.next().await.transpose()?.is_some() {}

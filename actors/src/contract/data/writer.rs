@@ -10,7 +10,6 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Poll;
 
 use super::request::Op;
-use crate::adapter::WholeReply;
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Item, Request, Result};
 
@@ -178,14 +177,6 @@ impl ReplyWriter {
     /// Restarts the `request_timeout`, as sending an item or reading one from the body does.
     pub fn progress(&self) {
         self.written().progressed = true;
-    }
-
-    /// Takes the reply to a request that has shared its connection.
-    pub(crate) fn take_whole(&self, reply: WholeReply) {
-        let mut written = self.written();
-        written.items = reply.items.into();
-        written.meta.extend(reply.metadata);
-        written.rows_affected = reply.rows_affected.filter(|_| !self.is_get);
     }
 
     pub(crate) fn buffer_all(&self) {

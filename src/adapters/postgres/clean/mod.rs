@@ -44,9 +44,7 @@ impl Provers {
     /// Hears that a caller with this statement has to wait, and says whether it could share.
     pub(super) fn may_share(&self, sql: &str) -> bool {
         let all = lock(&self.0);
-        all.values()
-            .filter(|prover| prover.wants_to_share(sql))
-            .count()
-            > 0
+        let willing = all.values().filter(|prover| prover.wants_to_share(sql));
+        willing.count() > 0 || all.is_empty()
     }
 }

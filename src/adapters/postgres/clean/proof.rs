@@ -52,6 +52,8 @@ struct State {
     counting_since: Stamp,
     /// How many times the proofs have been revoked.
     revocations: u64,
+    /// When the last proof ends.
+    proven_until: Stamp,
 }
 
 /// What running a statement means for its session.
@@ -141,21 +143,25 @@ impl Prover {
         query.is_short() && query.proven_until.load(Relaxed) > self.stamp(Instant::now())
     }
 
-    /// As [`can_share`](Self::can_share), and has the next check cover the statement.
+    /// Whether a caller who has to wait with this statement may find it shareable by its turn. It
+    /// has the next check cover the statement.
     pub(super) fn wants_to_share(&self, sql: &str) -> bool {
         let (now, state) = (self.stamp(Instant::now()), lock(&self.state));
-        let Some(query) = state.queries.get(sql).filter(|one| one.is_short()) else {
-            return false;
+        // A burst fills the queue before the first check, and no pipeline can be harmed by a guess.
+        let is_cold = state.proven_until <= now;
+        let Some(query) = state.queries.get(sql) else {
+            return is_cold;
         };
-        if query.refuted_until.load(Relaxed) <= now {
-            if !query.is_repeated() {
-                query.uses.fetch_add(1, Relaxed);
-            }
-            if self.demand.load(Relaxed) < WORTHWHILE {
-                self.demand.fetch_add(1, Relaxed);
-            }
+        if query.refuted_until.load(Relaxed) > now || query.is_slow() {
+            return false;
         }
-        query.proven_until.load(Relaxed) > now
+        if !query.is_repeated() {
+            query.uses.fetch_add(1, Relaxed);
+        }
+        if self.demand.load(Relaxed) < WORTHWHILE {
+            self.demand.fetch_add(1, Relaxed);
+        }
+        is_cold || (query.is_short() && query.proven_until.load(Relaxed) > now)
     }
 
     /// A check to send, if one is due.
@@ -212,7 +218,7 @@ impl Prover {
     /// Ends every proof, and those that checks under way would give.
     pub(super) fn revoke(&self) {
         let mut state = lock(&self.state);
-        state.revocations += 1;
+        (state.revocations, state.proven_until) = (state.revocations + 1, 0);
         (state.queries.values()).for_each(|query| query.proven_until.store(0, Relaxed));
     }
 
@@ -266,9 +272,10 @@ impl Check {
 
     /// The whole answer has come.
     pub(super) fn conclude(self) {
-        let state = lock(&self.prover.state);
+        let mut state = lock(&self.prover.state);
         if state.revocations == self.revocations {
             for query in &self.queries {
+                state.proven_until = state.proven_until.max(self.sent + nanos(LIFE));
                 (query.proven_until).fetch_max(self.sent + nanos(LIFE), Relaxed);
             }
         }

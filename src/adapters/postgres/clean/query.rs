@@ -56,6 +56,11 @@ impl Query {
         !self.reads_settings && self.credit.load(Relaxed) >= ENOUGH_CREDIT
     }
 
+    /// Whether it has shown that it could not, rather than hardly run yet.
+    pub(super) fn is_slow(&self) -> bool {
+        self.reads_settings || self.credit.load(Relaxed) < 0
+    }
+
     /// Hears how much longer than a round trip it has taken alone.
     pub(crate) fn observe(&self, beyond: Duration) {
         match beyond <= SHORT {

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use hashlink::DefaultHashBuilder;
+
 use super::proof::{Prover, Risk};
 use super::query::Query;
 use super::reach::changes_names;
@@ -95,7 +97,7 @@ pub(super) struct Usage {
     generation: Arc<Generation>,
     namespace: Arc<Namespace>,
     /// The driver's prepared statements, with the unnamed one.
-    statements: HashMap<Box<[u8]>, Statement>,
+    statements: HashMap<Box<[u8]>, Statement, DefaultHashBuilder>,
     /// Those that the server has yet to accept, each with the number of its request.
     parsing: VecDeque<(u64, Box<[u8]>)>,
     /// The open transaction may have changed the schema.

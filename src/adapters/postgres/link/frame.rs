@@ -8,7 +8,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 pub(crate) const HEADER: usize = 5;
 
 /// Enough of a body for a command's tag, or an error's severity and code.
-const HEAD: usize = 59;
+pub(super) const HEAD: usize = 59;
 
 /// Finds the server's messages, wherever the reads happen to end.
 pub(super) struct Splitter {
@@ -70,7 +70,7 @@ pub(super) fn head(message: &[u8]) -> &[u8] {
 }
 
 /// The whole size of the message that `bytes` begin with, if its header is there.
-fn size(bytes: &[u8]) -> Option<usize> {
+pub(super) fn size(bytes: &[u8]) -> Option<usize> {
     let length = u32::from_be_bytes(*bytes.get(1..)?.first_chunk()?);
     Some((length as usize).saturating_add(1).max(HEADER))
 }

@@ -6,7 +6,7 @@
 
 mod binding;
 pub(super) mod cancel;
-mod driving;
+mod direct;
 pub(super) mod frame;
 #[cfg(feature = "_fuzz")]
 pub(super) mod fuzz;
@@ -19,7 +19,7 @@ mod wire;
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
@@ -36,8 +36,7 @@ use tokio_postgres::tls::NoTlsStream;
 use tokio_postgres::{AsyncMessage, Client, Config, NoTls};
 
 use self::cancel::{Backend, Canceller};
-pub(super) use self::driving::Driving;
-use self::driving::Holder;
+pub(super) use self::direct::{Direct, Event, Sent};
 use self::pooler::Unnamer;
 use self::session::Session;
 pub(super) use self::session::TransactionEnd;
@@ -76,7 +75,6 @@ struct DriverWaker {
     /// The task is to look at the cleaner after a [`TICK`]. Written only under the wire's lock.
     ticks: AtomicBool,
     task: AtomicWaker,
-    holder: Arc<Holder>,
 }
 
 impl Wake for DriverWaker {
@@ -85,11 +83,8 @@ impl Wake for DriverWaker {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.flags.fetch_or(WOKEN, SeqCst);
-        match self.holder.is_driving() {
-            true => self.holder.wake_by_ref(),
-            false => self.task.wake(),
-        }
+        self.flags.fetch_or(WOKEN, Release);
+        self.task.wake();
     }
 }
 
@@ -99,7 +94,6 @@ struct Pump {
     wire: Arc<Mutex<Wire>>,
     driver_waker: Arc<DriverWaker>,
     waker: Waker,
-    holder_waker: Waker,
 }
 
 enum Driver {
@@ -163,11 +157,11 @@ impl Pump {
         }
     }
 
-    fn end(&self) {
+    fn end(&self, cause: Option<String>) {
         let mut driver = lock(&self.driver);
         self.driver_waker.flags.store(IN_DOUBT, Release);
         if let Driver::Running(_) = *driver {
-            *driver = Driver::Ended(None);
+            *driver = Driver::Ended(cause);
         }
     }
 }
@@ -177,7 +171,7 @@ struct PumpGuard(Arc<Pump>);
 
 impl Drop for PumpGuard {
     fn drop(&mut self) {
-        self.0.end();
+        self.0.end(None);
     }
 }
 
@@ -212,14 +206,12 @@ impl Link {
             flags: AtomicU8::new(IN_DOUBT),
             ticks: AtomicBool::new(false),
             task: AtomicWaker::new(),
-            holder: Arc::default(),
         });
         let pump = Arc::new(Pump {
             driver: Mutex::new(Driver::Running(Box::new(connection))),
             wire,
             driver_waker: driver_waker.clone(),
             waker: driver_waker.clone().into(),
-            holder_waker: driver_waker.holder.clone().into(),
         });
         let (guard, mut timer) = (PumpGuard(pump.clone()), None);
         let task = tokio::spawn(poll_fn(move |cx| {
@@ -241,10 +233,6 @@ impl Link {
     pub(super) fn share_session(&self) {
         let stream = &mut lock(&self.pump.wire).stream;
         *stream = (stream.take()).map(|stream| Box::new(Unnamer::new(stream)) as _);
-    }
-
-    pub(super) fn drive(&self) -> Driving {
-        Driving::new(self.pump.clone())
     }
 
     pub(super) fn own_session(&self, cleaner: Cleaner) {
@@ -374,7 +362,7 @@ impl Link {
 
     /// Fails every request from now on.
     pub(super) fn end(&self) {
-        self.pump.end();
+        self.pump.end(None);
     }
 
     /// Why the driver ended, if it has.
@@ -388,7 +376,7 @@ impl Link {
     /// Stops what is running, and waits until the server has closed its end. The driver would
     /// wait for every answer first, and not for the close.
     pub(super) async fn close(self) {
-        self.pump.end();
+        self.pump.end(None);
         let (stream, running, backlog) = {
             let mut wire = lock(&self.pump.wire);
             (wire.stream.take(), wire.session.is_running(), wire.backlog)

@@ -1,15 +1,15 @@
 //! The stream that the driver is given. It lies inside TLS, tells the [`Session`] of each message,
-//! and lets the [`Cleaner`] put its own among them.
+//! and lets the [`Cleaner`] and a [`Direct`](super::Direct) put their own among them.
 
 use std::io;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BytesMut};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
-use super::frame::{self, HEADER, Names, Splitter, split_message};
+use super::frame::{self, HEADER, Names, Splitter, split_message, split_name};
 use super::session::{STARTUP, Session};
 use super::socket::Stream;
 use crate::adapter::Condition;
@@ -18,6 +18,9 @@ use crate::adapters::postgres::clean::Cleaner;
 
 /// About the most that one write takes from the driver, and the most room that is kept for it.
 const WRITE_SIZE: usize = 16 * 1024;
+
+/// The least room for a direct read, and the most that is kept for the next.
+const READ_SIZE: usize = 4 * 1024;
 
 pub(super) struct Wire {
     /// `None` once the connection is being closed.
@@ -30,7 +33,7 @@ pub(super) struct Wire {
     pub(super) unsent: BytesMut,
     /// The session's count of executions when the socket last took anything.
     executions_written: u64,
-    /// What the login has left, or was read while the cleaner expected answers, and has not been dealt out.
+    /// What the login has left, or was read while others than the driver expected answers.
     unsorted: BytesMut,
     /// Follows what goes to the driver.
     incoming: Splitter,
@@ -44,6 +47,14 @@ pub(super) struct Wire {
     caught_up: bool,
     /// How many more reads the present poll of the driver may make.
     pub(super) reads_left: usize,
+    /// A [`Direct`](super::Direct) has the stream. Its end polls the driver, which needs no waker.
+    pub(super) is_driver_out: bool,
+    /// The driver is not to see answers to requests before this one.
+    direct_until: u64,
+    /// The statement in the driver's last Bind.
+    pub(super) last_bound: Vec<u8>,
+    /// Empty, and kept for its room.
+    pub(super) scratch: Vec<u8>,
 }
 
 fn open(stream: &mut Option<Stream>) -> io::Result<Pin<&mut Stream>> {
@@ -67,6 +78,10 @@ impl Wire {
             backlog: false,
             caught_up: true,
             reads_left: usize::MAX,
+            is_driver_out: false,
+            direct_until: 0,
+            last_bound: Vec::new(),
+            scratch: Vec::new(),
         }
     }
 
@@ -100,32 +115,112 @@ impl Wire {
         Ok(())
     }
 
+    /// Gives the cleaner the messages that are its own, and says whether the next is another's.
+    fn serve_cleaner(&mut self) -> io::Result<bool> {
+        while let Some(cleaner) = &mut self.cleaner
+            && self.incoming.is_between_messages()
+            && cleaner.is_next(&self.session)
+        {
+            let Some((whole, _)) = split_message(&self.unsorted) else {
+                return Ok(false);
+            };
+            let (tag, body) = (whole[0], &whole[HEADER..]);
+            // The callers' requests are to learn why their connection ends.
+            if tag == b'E' && frame::is_fatal(body) {
+                break;
+            }
+            cleaner.incoming((tag, body), &mut self.session, &mut self.unsent)?;
+            self.unsorted.advance(whole.len());
+        }
+        Ok(true)
+    }
+
+    /// Whether some of what is to come is not for the driver.
+    fn must_sort(&self) -> bool {
+        self.session.answered < self.direct_until
+            || self.cleaner.as_ref().is_some_and(Cleaner::expects_any)
+    }
+
     /// Deals what is unsorted out to the cleaner and the driver, as far as that goes.
     fn sort(&mut self, buffer: &mut ReadBuf<'_>) -> io::Result<()> {
-        while !self.unsorted.is_empty() && buffer.remaining() > 0 {
+        while buffer.remaining() > 0 && self.serve_cleaner()? && !self.unsorted.is_empty() {
             let mut length = self.unsorted.len().min(buffer.remaining());
-            if let Some(cleaner) = self.cleaner.as_mut().filter(|one| one.expects_any()) {
-                if self.incoming.is_between_messages() && cleaner.is_next(&self.session) {
-                    let Some((whole, _)) = split_message(&self.unsorted) else {
-                        break;
-                    };
-                    let (tag, body) = (whole[0], &whole[HEADER..]);
-                    // The driver's requests are to learn why their connection ends.
-                    if tag != b'E' || !frame::is_fatal(body) {
-                        cleaner.incoming((tag, body), &mut self.session, &mut self.unsent)?;
-                        self.unsorted.advance(whole.len());
-                        continue;
-                    }
-                }
+            if self.must_sort() {
                 length = length.min(self.incoming.missing());
             }
             let before = buffer.filled().len();
+            let is_abandoned = self.session.answered < self.direct_until;
             buffer.put_slice(&self.unsorted[..length]);
             self.unsorted.advance(length);
             self.pass(&buffer.filled()[before..])?;
+            if is_abandoned {
+                buffer.set_filled(before);
+            }
         }
-        frame::release(&mut self.unsorted);
+        if self.unsorted.try_reclaim(2 * READ_SIZE) {
+            frame::release(&mut self.unsorted);
+        }
         Ok(())
+    }
+
+    /// Succeeds if the driver has nothing under way.
+    pub(super) fn shut_driver_out(&mut self) -> bool {
+        self.is_driver_out = self.session.requests() == self.session.answered
+            && !self.session.broken
+            && !self.backlog
+            && self.incoming.is_between_messages();
+        self.is_driver_out
+    }
+
+    /// Queues the messages of one request that is not the driver's.
+    pub(super) fn put_direct(&mut self, messages: &[(u8, &[u8])]) {
+        messages.iter().for_each(|(tag, body)| self.put(*tag, body));
+        self.direct_until = self.session.requests();
+    }
+
+    /// Sends what is queued, and gives `take` the server's messages until it has what it wants.
+    pub(super) fn poll_direct<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut take: impl FnMut(&[u8]) -> Option<T>,
+    ) -> Poll<io::Result<T>> {
+        let mut room = READ_SIZE / 2;
+        loop {
+            while self.serve_cleaner()?
+                && let Some((whole, _)) = split_message(&self.unsorted)
+            {
+                let (tag, head) = (whole[0], frame::head(whole));
+                if let Some(cleaner) = &mut self.cleaner {
+                    cleaner.passed(&self.session, tag, head);
+                }
+                self.session.received(tag, head);
+                let taken = take(whole);
+                self.unsorted.advance(whole.len());
+                if let Some(taken) = taken {
+                    return Poll::Ready(Ok(taken));
+                }
+            }
+            // Half a message is the sign of a long reply.
+            if let Some(size) = frame::size(&self.unsorted) {
+                if size > self.largest_message {
+                    self.oversized = Some(size);
+                    return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
+                }
+                room = WRITE_SIZE;
+            }
+            if !self.unsorted.try_reclaim(room) {
+                self.unsorted.reserve(room.max(READ_SIZE));
+            }
+            // The read comes first, or a quick answer would wake the driver's task and not this.
+            let stream = open(&mut self.stream)?.get_mut();
+            let read = pin!(stream.read_buf(&mut self.unsorted)).poll(cx);
+            match (read, self.poll_flush(cx)) {
+                (Poll::Ready(Ok(0)), _) => Err(io::ErrorKind::UnexpectedEof.into()),
+                (Poll::Ready(read), _) => read.map(drop),
+                (Poll::Pending, Poll::Ready(Err(error))) => Err(error),
+                (Poll::Pending, _) => return Poll::Pending,
+            }?;
+        }
     }
 
     fn poll_read(
@@ -133,6 +228,9 @@ impl Wire {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if self.is_driver_out {
+            return Poll::Pending;
+        }
         let before = buffer.filled().len();
         self.caught_up = false;
         loop {
@@ -149,7 +247,7 @@ impl Wire {
             self.caught_up = outcome.is_pending();
             ready!(outcome)?;
             let read = &buffer.filled()[before..];
-            if read.is_empty() || !self.cleaner.as_ref().is_some_and(Cleaner::expects_any) {
+            if read.is_empty() || !self.must_sort() {
                 return Poll::Ready(self.pass(read));
             }
             self.unsorted.extend_from_slice(read);
@@ -168,17 +266,31 @@ impl Wire {
         while taken < bytes.len().min(WRITE_SIZE) {
             let (whole, _) = split_message(&bytes[taken..]).ok_or(io::ErrorKind::InvalidInput)?;
             let (tag, body) = (whole[0], &whole[HEADER..]);
-            let write = |out: &mut BytesMut| self.names.put(out, tag, body);
-            match &mut self.cleaner {
-                Some(cleaner) => {
-                    cleaner.outgoing((tag, body), &self.session, &mut self.unsent, write)
-                }
-                None => write(&mut self.unsent),
+            if tag == b'B' {
+                split_name(split_name(body).1)
+                    .0
+                    .clone_into(&mut self.last_bound);
             }
-            self.session.sent(tag, frame::head(whole));
+            self.put(tag, body);
             taken += whole.len();
         }
         Ok(taken)
+    }
+
+    fn put(&mut self, tag: u8, body: &[u8]) {
+        let write = |out: &mut BytesMut| self.names.put(out, tag, body);
+        match &mut self.cleaner {
+            Some(cleaner) => cleaner.outgoing((tag, body), &self.session, &mut self.unsent, write),
+            None => write(&mut self.unsent),
+        }
+        self.session.sent(tag, &body[..body.len().min(frame::HEAD)]);
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_send(cx))?;
+        let outcome = open(&mut self.stream)?.poll_flush(cx);
+        self.backlog = outcome.is_pending();
+        outcome
     }
 
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -222,6 +334,9 @@ impl AsyncWrite for DriverEnd {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let wire = &mut *lock(&self.wire);
+        if wire.is_driver_out {
+            return Poll::Pending;
+        }
         ready!(wire.poll_send(cx))?;
         wire.backlog = true;
         Poll::Ready(wire.accept(bytes))
@@ -229,10 +344,10 @@ impl AsyncWrite for DriverEnd {
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let wire = &mut *lock(&self.wire);
-        ready!(wire.poll_send(cx))?;
-        let outcome = open(&mut wire.stream)?.poll_flush(cx);
-        wire.backlog = outcome.is_pending();
-        outcome
+        match wire.is_driver_out {
+            true => Poll::Pending,
+            false => wire.poll_flush(cx),
+        }
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -42,6 +42,12 @@ impl<'a> FromSql<'a> for Raw<'a> {
     }
 }
 
+/// Gives the fields in the body of a DataRow, one for each call.
+pub(super) fn fields<'a>(row: &'a [u8]) -> impl FnMut() -> Result<Option<&'a [u8]>, Fault> {
+    let mut reader = Reader(row.get(2..).unwrap_or_default());
+    move || reader.field()
+}
+
 /// The type under any domains.
 fn base(mut ty: &Type) -> &Type {
     while let Kind::Domain(under) = ty.kind() {
