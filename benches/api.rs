@@ -116,8 +116,8 @@ async fn redis(options: &Options) -> bool {
     let [healthz, get] = rates.map(Spread::of);
     let figures = json!({"healthz": healthz.median, "get": get.median, "ratio": ratio.median});
     let text =
-        format!("a second: /healthz {healthz}, a Redis get {get}; ratio {ratio:.2}, at least 0.5");
-    report(options, figures, text, ratio.median >= 0.5)
+        format!("a second: /healthz {healthz}, a Redis get {get}; ratio {ratio:.2}, at least 0.6");
+    report(options, figures, text, ratio.median >= 0.6)
 }
 
 fn resident_mib(server: &Server) -> f64 {

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicI64};
 
 use futures_util::future::join_all;
 use tokio::task::JoinSet;
-use tollgate::{ErrorKind, Request, Resource, Value};
-use tollgate_test_support::postgres::{PostgresServer, url_at};
+use tollgate::{ErrorKind, Request, Reset, Resource, Value};
+use tollgate_test_support::postgres::{PgBouncer, PostgresServer, url_at};
 use tollgate_test_support::{PATIENCE, Relay, eventually};
 
 use crate::fixture::{Db, patient};
@@ -96,8 +96,13 @@ async fn each_caller_gets_its_own_rows_or_error_whatever_the_others_do() {
             (error.kind(), error.code()),
             (ErrorKind::Request, Some("22012"))
         );
-        // It goes after its first poll.
-        drop(futures_util::poll!(Box::pin(db.get(divide(2)))));
+        // It goes before it is sent, while it is in flight, or not at all.
+        let turns = async {
+            for _ in 0..id * id {
+                tokio::task::yield_now().await;
+            }
+        };
+        tokio::select! { _ = db.get(divide(2)) => {}, () = turns => {} }
         assert_eq!(db.value(divide(1)).await, id.into());
         let error = db.get(Request::new(LOOKUP).arg("seven")).await.unwrap_err();
         assert!(error.to_string().contains("argument $1"), "{error}");
@@ -112,9 +117,18 @@ async fn each_caller_gets_its_own_rows_or_error_whatever_the_others_do() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn shared_writes_take_effect_once_and_leave_the_session_as_it_was() {
+    for reset in [Reset::Auto, Reset::Dirty] {
+        write_and_look_at_the_session(reset).await;
+    }
+}
+
+async fn write_and_look_at_the_session(reset: Reset) {
     let server = server("");
     let resource = resource(server.port()).on_connect(["set statement_timeout = '77s'"]);
-    let (db, bumps) = (Db::open(resource).await, Arc::new(AtomicI64::new(0)));
+    let (db, bumps) = (
+        Db::open(resource.reset(reset)).await,
+        Arc::new(AtomicI64::new(0)),
+    );
     let counted = bumps.clone();
     let mut crowd = Crowd::start(&db, move |db, id| {
         counted.fetch_add(1, Relaxed);
@@ -226,7 +240,7 @@ async fn a_statement_that_turns_out_slow_or_large_runs_again_alone() {
     for (query, large, rows) in [
         (
             "select count(*) from (select generate_series(1, $1::int)) one",
-            30_000_000,
+            5_000_000,
             1,
         ),
         (
@@ -240,11 +254,59 @@ async fn a_statement_that_turns_out_slow_or_large_runs_again_alone() {
         let mut crowd = Crowd::start(&db, move |db, _| async move {
             assert_eq!(ask(db, 1).await.unwrap().len(), 1);
         });
-        crowd.shares(2000).await;
-        assert_eq!(ask(db.clone(), large).await.unwrap().len(), rows);
+        // Now and then a request is given a connection to itself from the start.
+        for turn in 0.. {
+            crowd.shares(2000).await;
+            assert_eq!(ask(db.clone(), large).await.unwrap().len(), rows);
+            match rows {
+                1 if server.log().contains("statement timeout") => break,
+                1 => assert!(turn < 10, "no slow one had shared"),
+                _ if turn == 3 => break,
+                _ => {}
+            }
+        }
         crowd.stop().await;
     }
     assert_eq!(db.pool.stats().opened, 2);
+}
+
+/// Has a crowd write and read through `faults`, and compares what each was told with the table.
+/// Gives how many writes were left in doubt.
+async fn write_through(
+    server: &PostgresServer,
+    db: &Db,
+    faults: impl AsyncFnOnce(&mut Crowd),
+) -> usize {
+    let outcomes = Arc::new(std::sync::Mutex::new(Vec::new()));
+    let (noted, serial) = (outcomes.clone(), Arc::new(AtomicI64::new(0)));
+    let mut crowd = Crowd::start(db, move |db, _| {
+        let (id, noted) = (serial.fetch_add(1, Relaxed), noted.clone());
+        async move {
+            let outcome = db
+                .get(Request::new("insert into entry values ($1) returning id").arg(id))
+                .await;
+            let outcome = outcome.map(|rows| assert_eq!(rows[0].get("id"), Some(&id.into())));
+            noted.lock().unwrap().push((id, outcome));
+        }
+    });
+    faults(&mut crowd).await;
+    crowd.stop().await;
+    let stored = server.sql("select id from entry order by id");
+    let stored = Vec::from_iter(stored.lines().map(|id| id.parse::<i64>().unwrap()));
+    assert!(stored.is_sorted_by(|a, b| a < b), "a write was repeated");
+    let mut unknown = 0;
+    for (id, outcome) in outcomes.lock().unwrap().iter() {
+        match (
+            outcome.as_ref().map_err(|error| error.kind()),
+            stored.binary_search(id).is_ok(),
+        ) {
+            (Err(ErrorKind::OutcomeUnknown), _) => unknown += 1,
+            // The second error is that of a second attempt which has met a dead connection too.
+            (Ok(()), true) | (Err(ErrorKind::Connection), false) => {}
+            (_, is_stored) => panic!("{id}: {outcome:?}, and stored: {is_stored}"),
+        }
+    }
+    unknown
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -252,42 +314,63 @@ async fn cut_links_repeat_no_write_and_lose_none_that_was_confirmed() {
     let server = server("");
     let relay = Relay::start(server.port()).await;
     let db = Db::open(resource(relay.port()).max(2)).await;
-    let (outcomes, serial) = (
-        Arc::new(std::sync::Mutex::new(Vec::new())),
-        Arc::new(AtomicI64::new(0)),
-    );
-    let noted = outcomes.clone();
-    let mut crowd = Crowd::start(&db, move |db, _| {
-        let (id, noted) = (serial.fetch_add(1, Relaxed), noted.clone());
-        async move {
-            let outcome = db
-                .put(Request::new("insert into entry values ($1)").arg(id))
-                .await;
-            noted.lock().unwrap().push((id, outcome));
-        }
-    });
-    for round in 0..6 {
-        crowd.shares(300).await;
-        if round % 2 == 0 {
+    let others = "select pg_terminate_backend(pid) from pg_stat_activity where client_port > 0";
+    let faults = async |crowd: &mut Crowd| {
+        for _ in 0..3 {
+            crowd.shares(300).await;
             relay.cut();
-        } else {
-            let others =
-                "select pg_terminate_backend(pid) from pg_stat_activity where client_port > 0";
+            crowd.shares(300).await;
             tokio::task::block_in_place(|| server.sql(others));
         }
-    }
-    crowd.stop().await;
-    let stored = server.sql("select id from entry order by id");
-    let stored = Vec::from_iter(stored.lines().map(|id| id.parse::<i64>().unwrap()));
-    assert!(stored.is_sorted_by(|a, b| a < b), "a write was repeated");
-    let mut unknown = 0;
-    for (id, outcome) in outcomes.lock().unwrap().iter() {
-        match (outcome, stored.binary_search(id).is_ok()) {
-            (Err(error), _) if error.kind() == ErrorKind::OutcomeUnknown => unknown += 1,
-            (outcome, is_stored) => assert_eq!(outcome.is_ok(), is_stored, "{id}: {outcome:?}"),
+    };
+    assert!(write_through(&server, &db, faults).await > 6);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_poolers_farewell_is_no_proof_that_a_write_has_not_run() {
+    let server = server("");
+    let relay = Relay::start(server.port()).await;
+    let pooler = PgBouncer::before(relay.port(), 4, "session");
+    let db = Db::open(resource(pooler.port()).option("pooler", "session")).await;
+    let faults = async |crowd: &mut Crowd| {
+        for _ in 0..4 {
+            crowd.shares(300).await;
+            // The name of the driver's first statements, in a Bind.
+            relay.cut_after("\0s");
+            relay.marker_seen().await;
         }
-    }
-    assert!(unknown > 6, "{unknown}");
+    };
+    assert!(write_through(&server, &db, faults).await > 4);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_row_beyond_the_limit_is_no_other_callers_error() {
+    let large = "create table page (id int primary key, body text); alter table page alter body set storage external; \
+        insert into page values (1, 'small'), (2, repeat('x', 70000000))";
+    let server = server(large);
+    let db = Db::open(resource(server.port())).await;
+    let page = |id: i32| Request::new("select body from page where id = $1").arg(id);
+    let readers = Crowd::start(&db, move |db, _| async move {
+        if let Err(error) = db.get(page(1)).await {
+            assert!(
+                error.kind() == ErrorKind::OutcomeUnknown || error.is_retry_safe(),
+                "{error}"
+            );
+            assert!(!error.to_string().contains("MiB"), "{error}");
+        }
+    });
+    let faults = async |crowd: &mut Crowd| {
+        for _ in 0..3 {
+            crowd.shares(3000).await;
+            let error = db.get(page(2)).await.unwrap_err();
+            assert!(
+                error.to_string().contains("a row or message of 67 MiB"),
+                "{error}"
+            );
+        }
+    };
+    write_through(&server, &db, faults).await;
+    readers.stop().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,7 +1,7 @@
 //! Commands of many callers on one connection.
 
 use futures_util::future::{join, join_all};
-use tollgate::{ErrorKind, Request, Resource, Value};
+use tollgate::{ErrorKind, Item, Request, Resource, Value};
 use tollgate_test_support::redis::RedisServer;
 use tollgate_test_support::{PATIENCE, eventually};
 
@@ -41,9 +41,25 @@ async fn each_caller_gets_its_own_reply_or_error_whatever_the_others_do() {
                             .await;
                         assert_eq!(error.code(), Some("WRONGTYPE"));
                     }
-                    // It goes after its first poll.
-                    1 => drop(futures_util::poll!(Box::pin(cache.bytes("GET key0")))),
-                    2 => assert_eq!(cache.text("GET nothing").await, ""),
+                    // It goes before it is sent, while it is in flight, or not at all.
+                    1 => {
+                        let turns = async {
+                            for _ in 0..rng.u8(..20) {
+                                tokio::task::yield_now().await;
+                            }
+                        };
+                        tokio::select! { _ = cache.bytes("GET key0") => {}, () = turns => {} }
+                    }
+                    2 => {
+                        let reply = cache.broker.get("cache", "GET nothing").await.unwrap();
+                        assert_eq!(reply.metadata()["nil"], "true");
+                        assert_eq!(
+                            cache
+                                .text(Request::new("SET").args([&*key, &value, "GET"]))
+                                .await,
+                            value
+                        );
+                    }
                     3 => {
                         count += 1;
                         let counted = cache.values(format!("HINCRBY counts {nth} 1")).await;
@@ -104,32 +120,72 @@ async fn a_blocking_command_holds_up_no_other() {
 }
 
 #[tokio::test]
-async fn a_large_reply_arrives_whole_on_a_connection_of_its_own() {
+async fn a_large_reply_is_read_again_alone_and_shifts_no_other() {
     let server = RedisServer::start();
     let cache = Cache::single(server.url()).await;
     cache.put("SETRANGE large 2999999 x").await;
-    cache.put("SET small abc").await;
-    let requests = [
-        "GET small",
-        "INCR count",
-        "GET large",
-        "INCR count",
-        "GET small",
-    ];
-    for count in ["2", "4"] {
-        let ask = async |what| {
-            let mut reply = cache.broker.get("cache", what).await.unwrap();
-            let mut length = 0;
-            while let Some(item) = reply.next().await {
-                length += item.unwrap().into_bytes().unwrap().len();
-            }
-            length
-        };
-        let lengths = together(&cache, requests.map(ask)).await;
-        assert_eq!([lengths[0], lengths[2], lengths[4]], [3, 3_000_000, 3]);
-        assert_eq!(cache.text("GET count").await, count);
+    cache.put(Request::new("RPUSH list").args(0..20_000)).await;
+    cache.put("MSET one a two bb").await;
+    let ask = async |what| {
+        let mut reply = cache.broker.get("cache", what).await.unwrap();
+        let mut sum = 0;
+        while let Some(item) = reply.next().await {
+            sum += match item.unwrap() {
+                Item::Record(record) => record.get("value").unwrap().as_i64().unwrap_or(1),
+                bytes => bytes.into_bytes().unwrap().len() as i64,
+            };
+        }
+        sum
+    };
+    let calls = |command: &str| {
+        let counts = server.info(&format!("cmdstat_{command}")).unwrap();
+        counts["calls=".len()..counts.find(',').unwrap()]
+            .parse::<u32>()
+            .unwrap()
+    };
+    for (large, size, count) in [
+        ("LRANGE list 0 -1", 20_000, 0),
+        ("LRANGE list 0 -1", 20_000, 2),
+        ("GET large", 3_000_000, 4),
+    ] {
+        let requests = ["GET one", "INCR count", large, "INCR count", "GET two"];
+        let sums = together(&cache, requests.map(ask)).await;
+        assert_eq!(sums, [1, count + 1, size, count + 2, 2]);
     }
-    assert!(cache.pool.stats().shared >= 5);
+    assert_eq!(
+        calls("lrange"),
+        3,
+        "twice the first time, and then it is known"
+    );
+}
+
+#[tokio::test]
+async fn a_burst_of_reads_of_large_values_evicts_nothing() {
+    let builder = RedisServer::builder().config("maxmemory 48mb");
+    let server = builder.config("maxmemory-policy allkeys-lru").start();
+    let cache = Cache::single(server.url()).await;
+    for nth in 0..100 {
+        cache.put(format!("SETRANGE page{nth} 199999 x")).await;
+    }
+    together(&cache, (0..3000).map(|_| cache.bytes("GET nothing"))).await;
+    cache.bytes("GET page0").await;
+    let pages =
+        (0..1000).map(async |nth| cache.bytes(format!("GET page{}", nth % 100)).await.len());
+    assert_eq!(together(&cache, pages).await, [200_000; 1000]);
+    assert_eq!(server.info("evicted_keys").unwrap(), "0");
+}
+
+#[tokio::test]
+async fn a_read_that_was_in_flight_on_a_cut_link_is_repeated() {
+    let (_server, relay, url) = relayed().await;
+    let cache = Cache::single(url).await;
+    cache.put("SET key value").await;
+    relay.cut_after("GET");
+    let replies = together(&cache, (0..20).map(|_| cache.text("GET key"))).await;
+    assert_eq!(
+        (replies, cache.pool.stats().opened),
+        (vec!["value".to_owned(); 20], 2)
+    );
 }
 
 #[tokio::test]

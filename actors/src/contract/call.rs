@@ -1,6 +1,6 @@
 //! A get or put that may share a connection, between its caller and the task that sends it.
 
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 
 use super::adapter::WholeReply;
@@ -26,10 +26,13 @@ pub(crate) struct CallState {
 
 pub(crate) enum CallEnd {
     Answered(Result<WholeReply>),
-    /// It has had no effect, and needs a connection to itself.
-    Alone,
-    /// Its pipeline has closed before sending it.
-    Unsent,
+    /// It has had no effect, and is to queue again.
+    HandedBack {
+        /// It needs a connection to itself. Otherwise its pipeline has closed before sending it.
+        is_alone: bool,
+        /// Until this is dropped, a pool that closes still takes it.
+        _pass: Arc<dyn Send + Sync>,
+    },
 }
 
 impl SharedCall {

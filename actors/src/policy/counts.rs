@@ -13,6 +13,8 @@ pub(crate) struct Counts {
     pub(crate) reserve: StateCounts,
     pub(crate) leased: usize,
     pub(crate) in_flight: usize,
+    /// Whether a pipeline may yet hand a request back to the queue.
+    pub(crate) may_hand_back: bool,
     /// Common connections whose check is taking long.
     pub(crate) slow: usize,
     /// Common connections whose close is.

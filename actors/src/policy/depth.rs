@@ -15,6 +15,9 @@ const MOST: usize = 1024;
 /// What a request may wait for those before it, beyond one round trip.
 const SLACK: Duration = Duration::from_millis(5);
 
+/// The most that one sample alone is believed of a round trip.
+const LONGEST_FIRST: Duration = Duration::from_millis(50);
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Depth {
     limit: usize,
@@ -56,7 +59,7 @@ impl Depth {
         if sample.ahead == 0 {
             // One slow request must not pass for a slow link.
             let smoothed = |old: Duration| (old * 7 + took.min(self.patience())) / 8;
-            self.round_trip = Some(self.round_trip.map_or(took, smoothed));
+            self.round_trip = Some(self.round_trip.map_or(took.min(LONGEST_FIRST), smoothed));
             return;
         }
         let limit = match took > self.patience() {

@@ -176,16 +176,11 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
             .is_some()
     }
 
-    /// Starts over, with a new deadline.
-    pub(crate) fn again(&mut self, wait_options: WaitOptions) {
-        self.leave(wait_options);
-        self.since = None;
-    }
-
-    /// Gives up its place, once it has given its lease or a pipeline has taken its request.
-    pub(crate) fn leave(&mut self, wait_options: WaitOptions) {
+    /// Starts over, once it has given its lease or a pipeline has taken its request. If it was not
+    /// `served`, the time that it has waited still counts.
+    pub(crate) fn again(&mut self, wait_options: WaitOptions, served: bool) {
         self.abandon();
-        self.wait_options = wait_options;
+        (self.wait_options, self.since) = (wait_options, self.since.filter(|_| !served));
     }
 
     fn join(&mut self, waker: &Waker, first: bool, call: Option<Arc<SharedCall>>) -> State {

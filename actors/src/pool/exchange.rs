@@ -118,7 +118,7 @@ impl PoolCore {
             let reply = match outcome {
                 Ok(Outcome::Alone(request, lease)) => alone(acquire, request, lease, retry),
                 Ok(Outcome::Answered(whole)) => {
-                    return acquire.pool.end(Ok(Reply::whole(op, whole)));
+                    return acquire.pool.end(Reply::whole(op, whole));
                 }
                 Err(error) => return acquire.pool.end(Err(error)),
             };
@@ -266,7 +266,7 @@ fn alone(
                 };
                 drop(lease);
                 retry.after(error, &request, Some(&reply))?;
-                acquire.again(request.wait_options.clone());
+                acquire.again(request.wait_options.clone(), true);
                 acquire.begin(false);
             }
         };

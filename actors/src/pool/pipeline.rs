@@ -32,29 +32,26 @@ const LIFE: Duration = TICK;
 /// After this many requests in a row that had it to themselves, a lone caller does without it.
 const MOST_LONE: u32 = 4;
 
-/// Begins a pipeline on a lease that was given for `first`.
-pub(super) fn start(
-    pool: Arc<PoolCore>,
-    sharing: Sharing,
-    mut lease: AnyLease,
-    first: Arc<SharedCall>,
-) {
+/// Runs a pipeline that the shelf has opened on this lease.
+pub(super) fn start(pool: Arc<PoolCore>, sharing: Sharing, mut lease: AnyLease) {
     let pooled = lease.pooled();
     pooled.mark_dirty();
     pooled.served_request = true;
     let is_timed = pooled.timed_from.take().is_some();
     let (index, spec) = (pooled.index, pooled.spec.clone());
-    pool.shelf.open_pipeline(index, first);
+    let now = Instant::now();
     let runtime = pool.runtime.clone();
     let holder = Holder {
         calls: Calls {
+            pass: Arc::new(Pass(pool.clone())),
             pool,
             spec,
             index,
             sharing,
             is_open: true,
             first: Some(is_timed),
-            closes: Instant::now() + LIFE,
+            closes: now + LIFE,
+            progressed: now,
             patience: LIFE,
             has_yielded: false,
             lone: 0,
@@ -75,7 +72,17 @@ struct Holder {
     lease: Option<AnyLease>,
 }
 
+/// While there is one, the pool expects that calls may be handed back.
+struct Pass(Arc<PoolCore>);
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        self.0.shelf.settle_pipeline();
+    }
+}
+
 struct Calls {
+    pass: Arc<Pass>,
     pool: Arc<PoolCore>,
     spec: Arc<PoolSpec>,
     index: u32,
@@ -85,6 +92,8 @@ struct Calls {
     /// Until the first call is sent, whether its lease was timed. That one is counted already.
     first: Option<bool>,
     closes: Instant,
+    /// When the last answer came.
+    progressed: Instant,
     patience: Duration,
     has_yielded: bool,
     lone: u32,
@@ -226,13 +235,17 @@ impl Calls {
                         continue;
                     }
                 },
-                _ => CallEnd::Alone,
+                _ => self.hand_back(true),
             });
         }
         if has_worked {
             self.pool.answered();
         }
-        self.in_flight.len() < before
+        let has_answers = self.in_flight.len() < before;
+        if has_answers {
+            self.progressed = Instant::now();
+        }
+        has_answers
     }
 
     fn measure(&mut self, request: &InFlight) {
@@ -255,11 +268,13 @@ impl Calls {
     fn admit(&mut self, pipeline: &mut dyn Pipeline, claim: &Claim<Pooled>, cx: &Context<'_>) {
         let now = Instant::now();
         let is_slow = |oldest: &InFlight| now > oldest.sent + self.patience;
-        if self.in_flight.front().is_some_and(is_slow) || !pipeline.is_open() {
+        let capacity = pipeline.capacity();
+        if self.in_flight.front().is_some_and(is_slow) || capacity == 0 {
             return self.close();
         }
         let report = Report {
             in_flight: self.in_flight.len(),
+            capacity,
             samples: &self.samples,
             is_last: now >= self.closes || self.lone >= MOST_LONE,
         };
@@ -282,7 +297,7 @@ impl Calls {
             };
             let counted = self.first.take();
             if !is_sent {
-                call.end(CallEnd::Alone);
+                call.end(self.hand_back(true));
                 continue;
             }
             let is_timed = counted.unwrap_or_else(|| claim.count_lease());
@@ -326,19 +341,23 @@ impl Calls {
             self.samples.clear();
             self.admitted.extend(left);
         }
-        // The last to join the head of the queue is the first there.
-        for (call, _) in self.admitted.drain(..).rev() {
-            call.end(CallEnd::Unsent);
+        for (call, _) in std::mem::take(&mut self.admitted) {
+            call.end(self.hand_back(false));
         }
+    }
+
+    fn hand_back(&self, is_alone: bool) -> CallEnd {
+        let _pass = self.pass.clone();
+        CallEnd::HandedBack { is_alone, _pass }
     }
 
     /// Fails the requests that are overdue, and gives whether it is still of use to anybody.
     fn is_awaited(&mut self, now: Instant) -> bool {
-        let limit = self.spec.limits.request_timeout;
+        let (limit, progressed) = (self.spec.limits.request_timeout, self.progressed);
         let overdue = self
             .in_flight
             .iter_mut()
-            .take_while(|one| one.sent + limit <= now);
+            .take_while(|one| one.sent.max(progressed) + limit <= now);
         for call in overdue.filter_map(|one| one.call.take()) {
             call.end(CallEnd::Answered(Err(stalled(call.op, limit))));
         }
@@ -349,7 +368,7 @@ impl Calls {
     fn next_look(&self, now: Instant) -> Instant {
         let limit = self.spec.limits.request_timeout;
         let oldest = self.in_flight.iter().find(|one| one.call.is_some());
-        (oldest.map_or(now, |one| one.sent) + limit).min(now + TICK)
+        (oldest.map_or(now, |one| one.sent.max(self.progressed)) + limit).min(now + TICK)
     }
 
     /// For requests that may have run.

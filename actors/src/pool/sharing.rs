@@ -80,9 +80,10 @@ impl Seat {
         if !acquire.pool.may_share(&request) {
             return Self::alone(acquire, request, again);
         }
+        let priority = request.wait_options.priority;
         let call = Arc::new(SharedCall::new(op, site, request));
         let shelf = &acquire.pool.shelf;
-        let is_queued = !(shelf.has_pipelines() && shelf.admit(&call, sharing));
+        let is_queued = !(shelf.has_pipelines() && shelf.admit(&call, sharing, priority));
         if is_queued {
             acquire.begin_shared(call.clone(), again);
         }
@@ -112,15 +113,21 @@ impl Seat {
                 }
                 Turn::End(end) => end,
             };
-            let (of, request) = ((shared.call.op, shared.call.site), shared.into_request());
-            let is_alone = matches!(end, CallEnd::Alone) || shares.next().is_none();
-            match end {
-                CallEnd::Answered(Err(error)) => {
-                    retry.after(error, &request, None)?;
-                    acquire.again(request.wait_options.clone());
-                }
-                _ => acquire.leave(request.wait_options.clone()),
+            let (of, was_sent) = (
+                (shared.call.op, shared.call.site),
+                shared.call.state().is_sent,
+            );
+            let request = shared.into_request();
+            let mut is_alone = shares.next().is_none();
+            match &end {
+                CallEnd::Answered(Err(error)) => retry.after(error.clone(), &request, None)?,
+                CallEnd::HandedBack { is_alone: true, .. } => is_alone = true,
+                _ => {}
             }
+            // The pool's timer looks only at the head of the queue, which it takes to be the oldest.
+            let mut options = request.wait_options.clone();
+            (options.timeout).get_or_insert(acquire.pool.spec().limits.wait_timeout);
+            acquire.again(options, was_sent);
             self = match is_alone {
                 true => Self::alone(acquire, request, true),
                 false => Self::take(acquire, of, request, true),
@@ -159,10 +166,13 @@ impl Shared {
                 return Poll::Ready(Err(error));
             }
         };
-        if !(acquire.pool).should_share(self.sharing, &mut lease, &self.call) {
+        let capacity = (acquire.pool).capacity_to_share(self.sharing, &mut lease, &self.call);
+        let index = lease.pooled().index;
+        if capacity == 0 || !(acquire.pool.shelf).open_pipeline(index, self.call.clone(), capacity)
+        {
             return Poll::Ready(Ok(Turn::Lease(lease)));
         }
-        pipeline::start(acquire.pool.core(), self.sharing, lease, self.call.clone());
+        pipeline::start(acquire.pool.core(), self.sharing, lease);
         Poll::Pending
     }
 
@@ -194,8 +204,13 @@ impl PoolCore {
             && catch_unwind(ask).unwrap_or(false)
     }
 
-    /// Whether a caller who has been given a lease is to begin a pipeline on it.
-    fn should_share(&self, sharing: Sharing, lease: &mut AnyLease, call: &SharedCall) -> bool {
+    /// That of the pipeline which a caller is to begin on its lease, or 0 for none.
+    fn capacity_to_share(
+        &self,
+        sharing: Sharing,
+        lease: &mut AnyLease,
+        call: &SharedCall,
+    ) -> usize {
         let is_wanted = match sharing {
             Sharing::Always => {
                 self.lone_requests.load(Relaxed) > 0
@@ -206,13 +221,15 @@ impl PoolCore {
                 (are_waiting, is_full) => are_waiting && (is_full || self.is_kept_from_growing()),
             },
         };
-        let mut can_begin = || {
-            let state = call.state();
-            let request = state.request.as_ref()?;
-            let connection = lease.pooled().connection.get();
-            catch_unwind(AssertUnwindSafe(|| connection.can_begin_pipeline(request))).ok()
-        };
-        is_wanted && can_begin() == Some(true) && lease.claim().may_be_shared()
+        if !(is_wanted && lease.claim().may_be_shared()) {
+            return 0;
+        }
+        let (state, connection) = (call.state(), lease.pooled().connection.get());
+        let ask = || Some(connection.pipeline_capacity(state.request.as_ref()?));
+        catch_unwind(AssertUnwindSafe(ask))
+            .ok()
+            .flatten()
+            .unwrap_or(0)
     }
 
     /// By its budget, or by a server that takes no more connections.

@@ -233,8 +233,8 @@ impl<A: Adapter> AnyConnection for TypedConnection<A> {
         }
     }
 
-    fn can_begin_pipeline(&self, request: &Request) -> bool {
-        (self.of.adapter.as_share()).is_some_and(|share| share.can_begin(&self.driver, request))
+    fn pipeline_capacity(&self, request: &Request) -> usize {
+        (self.of.adapter.as_share()).map_or(0, |share| share.capacity(&self.driver, request))
     }
 
     fn pipeline(&mut self) -> Option<Box<dyn Pipeline + '_>> {

@@ -91,7 +91,7 @@ impl BrokerState {
         self.close(cause);
         let error = Error::new(ErrorKind::Stopped, cause);
         for pool in self.pools() {
-            pool.shelf.fail(&error.clone().at(&pool.name), |_| true);
+            pool.shelf.abort(&error.clone().at(&pool.name));
         }
     }
 }

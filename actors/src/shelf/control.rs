@@ -103,10 +103,18 @@ impl<T> Shelf<T> {
         locked.wake_pool();
     }
 
+    /// Fails all who wait on a closed shelf, and any whom a pipeline hands back.
+    pub(crate) fn abort(&self, error: &Error) {
+        let mut locked = self.slow_path.lock();
+        locked.shelf.pipelines.is_aborted = true;
+        locked.fail(error, |_| true);
+        locked.wake_pool();
+    }
+
     /// Takes callers again, for a resource that was removed and has been added anew.
     pub(crate) fn reopen(&self) {
         let mut locked = self.slow_path.lock();
-        locked.shelf.closed = None;
+        (locked.shelf.closed, locked.shelf.pipelines.is_aborted) = (None, false);
         self.slow_path.gate.set(Gate::CLOSED, false);
         locked.wake_pool();
     }

@@ -15,6 +15,7 @@ use super::Shelf;
 use super::fast_path::{Claim, Gate};
 use super::slow_path::Locked;
 use super::state::Tier;
+use crate::Priority;
 use crate::adapter::Sharing;
 use crate::contract::call::SharedCall;
 use crate::policy::depth::{Depth, Sample};
@@ -28,6 +29,10 @@ pub(crate) type Admitted = (Arc<SharedCall>, Option<Instant>);
 pub(super) struct Pipelines {
     open: Vec<OpenPipeline>,
     depth: Depth,
+    /// How many are running, or have handed back a call that has yet to queue again.
+    pub(super) unsettled: usize,
+    /// A closed shelf has failed its waiters, and takes back no more.
+    pub(super) is_aborted: bool,
 }
 
 struct OpenPipeline {
@@ -45,6 +50,8 @@ struct OpenPipeline {
 /// What a pipeline's task tells the shelf when it comes for calls.
 pub(crate) struct Report<'a> {
     pub(crate) in_flight: usize,
+    /// The most that its adapter would have in flight.
+    pub(crate) capacity: usize,
     pub(crate) samples: &'a [Sample],
     /// Whether it is to take no more after these.
     pub(crate) is_last: bool,
@@ -61,7 +68,14 @@ impl Pipelines {
         Self {
             open: Vec::new(),
             depth: Depth::new(now),
+            unsettled: 0,
+            is_aborted: false,
         }
+    }
+
+    /// Whether a closed shelf must expect callers whom it had already accepted.
+    pub(super) fn may_hand_back(&self) -> bool {
+        self.unsettled > 0 && !self.is_aborted
     }
 }
 
@@ -77,11 +91,17 @@ impl<T> Shelf<T> {
         self.slow_path.has_pipelines.load(Relaxed)
     }
 
-    /// Gives the call to a pipeline that has room, unless somebody waits.
-    pub(crate) fn admit(&self, call: &Arc<SharedCall>, sharing: Sharing) -> bool {
+    /// Gives the call to a pipeline that has room, unless somebody waits or it may use the reserve.
+    pub(crate) fn admit(
+        &self,
+        call: &Arc<SharedCall>,
+        sharing: Sharing,
+        priority: Priority,
+    ) -> bool {
         let mut locked = self.slow_path.lock();
         let gate = self.slow_path.gate.read();
-        if gate.has(Gate::WAITING | Gate::CLOSED | Gate::DIVERTED) {
+        let has_reserve = priority == Priority::High && locked.shelf.limits.reserved > 0;
+        if has_reserve || gate.has(Gate::WAITING | Gate::CLOSED | Gate::DIVERTED) {
             return false;
         }
         locked.resume_ticks();
@@ -111,17 +131,38 @@ impl<T> Shelf<T> {
         )
     }
 
-    /// Makes a leased connection take calls, of which this is the first.
-    pub(crate) fn open_pipeline(&self, index: u32, first: Arc<SharedCall>) {
-        let pipelines = &mut self.slow_path.lock().shelf.pipelines;
+    /// Makes a leased connection take calls, of which this is the first, unless the shelf is
+    /// closed. Success must be followed by [`settle_pipeline`](Self::settle_pipeline).
+    pub(crate) fn open_pipeline(
+        &self,
+        index: u32,
+        first: Arc<SharedCall>,
+        capacity: usize,
+    ) -> bool {
+        let shelf = &mut self.slow_path.lock().shelf;
+        if shelf.closed.is_some() {
+            return false;
+        }
+        let pipelines = &mut shelf.pipelines;
+        pipelines.unsettled += 1;
         pipelines.open.push(OpenPipeline {
             index,
             inbox: vec![(first, None)],
             load: 1,
-            limit: pipelines.depth.limit(),
+            limit: pipelines.depth.limit().min(capacity),
             waker: None,
         });
         self.slow_path.has_pipelines.store(true, Relaxed);
+        true
+    }
+
+    /// Hears that no more calls can come back from a pipeline.
+    pub(crate) fn settle_pipeline(&self) {
+        let mut locked = self.slow_path.lock();
+        locked.shelf.pipelines.unsettled -= 1;
+        if locked.shelf.closed.is_some() {
+            locked.wake_pool();
+        }
     }
 
     /// Moves the calls that a pipeline is to send into `calls`, which is empty. One with nothing to
@@ -135,7 +176,7 @@ impl<T> Shelf<T> {
     ) -> Terms {
         let mut locked = self.slow_path.lock();
         let shelf = &mut *locked.shelf;
-        let Pipelines { open, depth } = &mut shelf.pipelines;
+        let Pipelines { open, depth, .. } = &mut shelf.pipelines;
         report.samples.iter().for_each(|one| depth.note(*one));
         let mut terms = Terms {
             is_open: false,
@@ -153,6 +194,7 @@ impl<T> Shelf<T> {
                 depth.limit().min(2 * share + 2)
             }
         };
+        let limit = limit.min(report.capacity);
         std::mem::swap(calls, &mut open[at].inbox);
         let is_retired = shelf.suspended || self.slots.slot(index).flagged.load(SeqCst);
         while !is_retired

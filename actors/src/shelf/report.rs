@@ -27,6 +27,7 @@ impl<T> Shelf<T> {
             reserve: shelf.reserve,
             leased: 0,
             in_flight: 0,
+            may_hand_back: shelf.pipelines.may_hand_back(),
             slow: 0,
             lingering: 0,
             gained: 0,

@@ -148,7 +148,9 @@ impl<T> Locked<'_, T> {
             return self.finish(ticket, Ok((slot.index, item)));
         }
         match &self.shelf.closed {
-            Some((_, reason)) if self.shelf.queue.len() == 0 => {
+            Some((_, reason))
+                if self.shelf.queue.len() == 0 && !self.shelf.pipelines.may_hand_back() =>
+            {
                 self.park(slot, item, SlotState::Closing(*reason));
             }
             _ if self.shelf.limits.pooled => slot.put(item),
@@ -335,7 +337,9 @@ impl<T> Shelf<T> {
     /// Serves the caller if nobody is ahead and a connection is idle, and otherwise queues it.
     pub(crate) fn join(&self, mut waiter: Waiter) -> Joined<T> {
         let mut locked = self.slow_path.lock();
-        if let Some((error, _)) = &locked.shelf.closed {
+        if let Some((error, _)) = &locked.shelf.closed
+            && !(waiter.first && locked.shelf.pipelines.may_hand_back())
+        {
             return Joined::Refused(Refused::Closed(error.clone()));
         }
         locked.resume_ticks();

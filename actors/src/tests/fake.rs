@@ -78,6 +78,8 @@ pub(super) struct Books {
     pub(super) controls: BTreeSet<u64>,
     /// It counts for the pools that are made from then on.
     pub(super) sharing: Option<Sharing>,
+    /// That of its pipelines, if they have one.
+    pub(super) capacity: Option<usize>,
     /// What each `echo` takes beside the server's own time.
     pub(super) round_trip: Duration,
     /// The words of the `echo` requests that have had their effect.

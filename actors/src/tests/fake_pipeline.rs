@@ -1,5 +1,5 @@
 //! The fake's shared connections. Only `echo WORD` shares, and a word that begins with `alone` is
-//! handed back.
+//! handed back. One that begins with `unfit` is not even sent.
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll, ready};
@@ -20,8 +20,11 @@ impl Share<Link> for Fake {
         request.what().starts_with("echo ")
     }
 
-    fn can_begin(&self, _: &Link, _: &Request) -> bool {
-        true
+    fn capacity(&self, _: &Link, request: &Request) -> usize {
+        match request.what().starts_with("echo unfit") {
+            true => 0,
+            false => self.books().capacity.unwrap_or(usize::MAX),
+        }
     }
 
     fn pipeline<'a>(&'a self, link: &'a mut Link) -> Box<dyn Pipeline + 'a> {
@@ -51,11 +54,18 @@ struct Pipelined<'a> {
 impl Pipeline for Pipelined<'_> {
     fn send(&mut self, request: &Request) -> bool {
         let (word, mut books) = (&request.what()["echo ".len()..], self.server.books());
+        if word.starts_with("unfit") {
+            return false;
+        }
         books.statements.push(request.what().to_owned());
         books.ran.push(word.to_owned());
         (self.queued).push_back((word.to_owned(), Instant::now() + books.round_trip));
         (self.unwritten, self.link.soiled) = (self.unwritten + 1, true);
         true
+    }
+
+    fn capacity(&self) -> usize {
+        self.server.books().capacity.unwrap_or(usize::MAX)
     }
 
     fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {

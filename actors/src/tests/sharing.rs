@@ -312,3 +312,127 @@ async fn requests_sent_to_a_pool_of_one_run_in_their_order() {
     sleep(SECOND).await;
     assert_eq!(rig.server.books().ran, words);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_whose_oldest_request_is_late_takes_no_more() {
+    let rig = single(Sharing::Always, db()).await;
+    assert_own_replies(burst(&rig, 5).await).await;
+    rig.server.next(Call::Request, Act::Take(SECOND));
+    let callers = burst(&rig, 5).await;
+    sleep(5 * TRIP).await;
+    let later = echo(&rig, "later");
+    settle().await;
+    assert_eq!((rig.stats().in_flight, rig.stats().waiting), (5, 1));
+    assert_own_replies(callers).await;
+    later.await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_serves_what_a_pipeline_hands_back_until_its_deadline() {
+    for (deadline, served) in [(MINUTE, true), (MS, false)] {
+        let rig = single(Sharing::Always, db()).await;
+        let mut callers = burst(&rig, 5).await;
+        callers.push(echo(&rig, "alone"));
+        settle().await;
+        assert_eq!(rig.stats().in_flight, 6);
+        assert_eq!(rig.broker.shutdown(deadline).await.is_ok(), served);
+        let last = callers.pop().unwrap().await.unwrap();
+        let expected = if served {
+            Ok("alone")
+        } else {
+            Err(ErrorKind::Stopped)
+        };
+        assert_eq!(last.as_deref().map_err(|error| error.kind()), expected);
+        assert_own_replies(callers).await;
+        assert_eq!(rig.stats().opened, 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn time_in_flight_counts_against_neither_the_wait_nor_a_request_that_the_server_nears() {
+    let resource = db().wait_timeout(SECOND).request_timeout(SECOND);
+    let rig = single(Sharing::Always, resource).await;
+    rig.server.always(Call::Request, Act::Take(600 * MS));
+    let lease = rig.lease().await;
+    let words = ["0", "1", "2", "unfit", "alone"];
+    let callers = Vec::from(words.map(|word| echo(&rig, word)));
+    settle().await;
+    drop(lease);
+    let outcomes = outcomes(callers).await.into_iter();
+    let outcomes = Vec::from_iter(outcomes.map(|one| one.unwrap_or_else(|e| e.kind().to_string())));
+    assert_eq!(outcomes, ["0", "1", "2", "timeout", "alone"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_is_handed_back_hides_no_deadline() {
+    let rig = single(Sharing::Always, db().wait_timeout(SECOND)).await;
+    rig.server.next(Call::Request, Act::Take(800 * MS));
+    let _callers = (burst(&rig, 5).await, echo(&rig, "alone"));
+    settle().await;
+    rig.broker.suspend("db").await.unwrap();
+    let (outcome, took) = timed(rig.pool.lease().into_future()).await;
+    assert_eq!(
+        (outcome.unwrap_err().kind(), took),
+        (ErrorKind::Timeout, SECOND)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_urgent_request_takes_the_reserve_rather_than_a_place_behind_others() {
+    let rig = Rig::on(server(Sharing::Always), db().max(2).reserved(1)).await;
+    rig.server.next(Call::Request, Act::Take(SECOND));
+    let _callers = burst(&rig, 5).await;
+    let urgent = Request::new("echo urgent").priority(Priority::High);
+    assert_eq!(timed(ask(&rig.broker, "db", urgent)).await.1, TRIP);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_adapter_bounds_the_depth_and_the_oldest_caller_is_the_holder() {
+    let rig = single(Sharing::Always, db().max_waiting(8)).await;
+    rig.server.books().capacity = Some(3);
+    let (lease, broker) = (rig.lease().await, rig.broker.clone());
+    tokio::spawn(async move { ask(&broker, "db", Request::new("echo 1").label("first")).await });
+    let callers = Vec::from_iter((0..8).map(|nth| echo(&rig, nth)));
+    settle().await;
+    drop(lease);
+    settle().await;
+    let (stats, refused) = (rig.stats(), callers.last().unwrap().is_finished());
+    let (connection, holder) = (&stats.connections[0], stats.connections[0].holder.as_ref());
+    assert_eq!((connection.in_flight, stats.waiting, refused), (3, 5, true));
+    assert_eq!(holder.unwrap().label.as_deref(), Some("first"));
+}
+
+#[test]
+fn on_threads_and_from_another_runtime_each_request_runs_once_or_is_told_that_it_did_not() {
+    let runtime = || tokio::runtime::Runtime::new().unwrap();
+    let (brokers, callers, server) = (runtime(), runtime(), server(Sharing::Always));
+    server.books().round_trip = MS;
+    server.books().capacity = Some(4);
+    let rig = brokers.block_on(Rig::on(server, db().max(2)));
+    let caller = |nth: u64| {
+        let (broker, mut rng) = (rig.broker.clone(), fastrand::Rng::with_seed(nth));
+        callers.spawn(async move {
+            let mut served = Vec::new();
+            for turn in 0..60 {
+                let word = format!(
+                    "{}{nth}-{turn}",
+                    rng.choice(["", "", "", "", "alone"]).unwrap()
+                );
+                let request =
+                    Request::new(format!("echo {word}")).wait_timeout(rng.u32(0..30) * MS);
+                match ask(&broker, "db", request).await {
+                    Ok(reply) => served.push((reply == word).then_some(word).unwrap()),
+                    Err(error) => assert_eq!(error.kind(), ErrorKind::Timeout),
+                }
+            }
+            served
+        })
+    };
+    let served = callers.block_on(join_all((0..32).map(caller)));
+    let mut served = Vec::from_iter(served.into_iter().flat_map(Result::unwrap));
+    let mut ran = rig.server.books().ran.clone();
+    served.sort();
+    ran.sort();
+    assert!(served == ran && rig.stats().shared > 0);
+    brokers.block_on(rig.finish());
+}

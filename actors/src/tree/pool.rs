@@ -191,9 +191,10 @@ impl PoolActor {
     fn size(&self, now: Instant) -> ControlFlow<(), Supply> {
         let pool = &self.pool;
         let generations = &mut *lock(&pool.generations);
-        // In this order: once the shelf is closed, the number of waiters can only fall.
+        // In this order: once the shelf is closed, only a pipeline can add a waiter.
         let (closed, counts) = (pool.shelf.closed(), pool.shelf.counts(now));
-        let Some((error, reason)) = closed.filter(|_| counts.waiting == 0) else {
+        let is_drained = counts.waiting == 0 && !counts.may_hand_back;
+        let Some((error, reason)) = closed.filter(|_| is_drained) else {
             return ControlFlow::Continue(pool.supply(generations, &counts, &self.link, now));
         };
         if *pool.phase.borrow() == Phase::Serving {

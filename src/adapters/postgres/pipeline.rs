@@ -9,8 +9,11 @@
 //! that cannot hit the wrong statement, and it frees a lock's holder who has queued behind its waiter.
 
 use std::collections::VecDeque;
+use std::mem::take;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+
+use tokio::time::Instant;
 
 use super::cache::Prepared;
 use super::clean::{Provers, Query};
@@ -19,7 +22,7 @@ use super::link::{Direct, Event, Sent};
 use super::rows::{Shape, interrupted};
 use super::{Connection, LARGEST_MESSAGE, Postgres, statement};
 use crate::adapter::{Answer, Pipeline, Share, ShareContext, Sharing, WholeReply};
-use crate::{Record, Request, Value};
+use crate::{ErrorKind, Record, Request, Value};
 
 /// The most bytes of a statement's arguments, and of the rows of one that only reads.
 const LARGEST_ARGUMENTS: usize = 32 * 1024;
@@ -45,23 +48,18 @@ impl Share<Connection> for Postgres {
             })
     }
 
-    fn can_begin(&self, connection: &Connection, request: &Request) -> bool {
-        shareable(connection, request).is_some()
+    fn capacity(&self, connection: &Connection, request: &Request) -> usize {
+        shareable(connection, request).map_or(0, |_| usize::MAX)
     }
 
     fn pipeline<'a>(&'a self, connection: &'a mut Connection) -> Box<dyn Pipeline + 'a> {
         connection.link.limit_messages(LARGEST_MESSAGE);
-        let mut direct = connection.link.direct();
-        // The reset that follows the pipeline undoes it.
-        (direct.iter_mut()).for_each(|direct| direct.send_simple(include_str!("pipeline.sql")));
         Box::new(Pipelined {
             connection,
-            direct,
-            has_limits: None,
+            direct: connection.link.direct(),
+            limits: Limits::Unsent,
             running: VecDeque::new(),
-            reply: WholeReply::default(),
-            size: 0,
-            spoilt: None,
+            oldest: Progress::default(),
         })
     }
 }
@@ -86,23 +84,48 @@ struct Pipelined<'a> {
     connection: &'a Connection,
     /// `None` if the driver had work left, and so no request shares.
     direct: Option<Direct<'a>>,
-    /// Whether the server has set the limits, once it has said.
-    has_limits: Option<bool>,
+    limits: Limits,
     /// Oldest first.
     running: VecDeque<(Arc<Prepared>, Sent)>,
-    /// These three are of the oldest.
+    oldest: Progress,
+}
+
+/// Those of `pipeline.sql`. The reset that follows the pipeline undoes them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Limits {
+    Unsent,
+    Sent,
+    Set,
+    Failed,
+}
+
+/// What has come of one statement's reply.
+#[derive(Default)]
+struct Progress {
     reply: WholeReply,
     size: usize,
-    /// What it comes to in place of its rows, unless it fails.
-    spoilt: Option<Answer>,
+    /// Since when its answer has been the next to come.
+    awaited_since: Option<Instant>,
+}
+
+impl Progress {
+    /// A statement that only reads can run again, and so need not be kept whatever its size.
+    fn is_given_up(&self, query: &Query) -> bool {
+        self.size > LARGEST_REPLY && !query.writes()
+    }
 }
 
 impl Pipeline for Pipelined<'_> {
     fn send(&mut self, request: &Request) -> bool {
         let mut send = || {
-            let prepared = shareable(self.connection, request)?;
+            let (direct, prepared) = (self.direct.as_mut()?, shareable(self.connection, request)?);
             let arguments = statement::arguments(&prepared, request.arguments()).ok()?;
-            let sent = self.direct.as_mut()?.send(known(&prepared)?.2, &arguments);
+            let (_, _, name) = known(&prepared)?;
+            if self.limits == Limits::Unsent {
+                direct.send_simple(include_str!("pipeline.sql"));
+                self.limits = Limits::Sent;
+            }
+            let sent = direct.send(name, &arguments);
             self.running.push_back((prepared, sent));
             Some(())
         };
@@ -110,73 +133,90 @@ impl Pipeline for Pipelined<'_> {
     }
 
     fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {
-        let answer = ready!(self.poll_oldest(cx));
-        self.running.pop_front();
-        (self.reply, self.size, self.spoilt) = Default::default();
-        Poll::Ready(answer)
+        let answer = self.poll_oldest(cx);
+        match answer {
+            Poll::Ready(_) => drop((self.running.pop_front(), take(&mut self.oldest))),
+            Poll::Pending => _ = self.oldest.awaited_since.get_or_insert_with(Instant::now),
+        }
+        answer
     }
 
-    fn is_open(&self) -> bool {
-        self.direct.is_some() && self.has_limits != Some(false)
+    fn capacity(&self) -> usize {
+        match self.direct.is_some() && self.limits != Limits::Failed {
+            true => usize::MAX,
+            false => 0,
+        }
     }
 }
 
 impl Pipelined<'_> {
     fn poll_oldest(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {
-        let (connection, oldest) = (self.connection, self.running.front());
-        let (Some(direct), Some((prepared, sent))) = (&mut self.direct, oldest) else {
+        let (connection, oldest) = (self.connection, &mut self.oldest);
+        let (Some(direct), Some(prover), Some((prepared, sent))) =
+            (&mut self.direct, &connection.prover, self.running.front())
+        else {
             return Poll::Pending;
         };
-        let (shape, query, _) = known(prepared).expect("as when it was sent");
-        while self.has_limits.is_none() {
-            self.has_limits = match ready!(direct.poll(cx, |_| ())) {
-                Event::Row(()) => None,
-                Event::Done { .. } => Some(true),
-                Event::Failed { .. } => Some(false),
-            };
-        }
-        let columns = prepared.statement.columns();
-        let (error, was_accepted) = loop {
-            let decode = |row: &[u8]| self.spoilt.is_none().then(|| shape.decode(columns, row));
-            match ready!(direct.poll(cx, decode)) {
-                Event::Row(None) => {}
-                Event::Row(Some(record)) => {
-                    self.size += record.as_ref().map_or(LARGEST_REPLY + 1, Record::size);
-                    match record {
-                        _ if self.size > LARGEST_REPLY && !query.writes() => {
-                            query.bounce();
-                            self.spoilt = Some(Answer::Alone);
-                        }
-                        Ok(record) => self.reply.items.push(record.into()),
-                        Err(error) => {
-                            connection.clear_statement_caches();
-                            self.spoilt = Some(Answer::Failed(error.into()));
-                        }
+        while self.limits == Limits::Sent {
+            match ready!(direct.poll(cx, |_| ())) {
+                Event::Row(()) => {}
+                Event::Done { .. } => self.limits = Limits::Set,
+                Event::Failed { error, .. } => {
+                    self.limits = Limits::Failed;
+                    if is_refusal(&error) {
+                        let sqlstate = failure::code(&error);
+                        tollgate_actors::log!(
+                            warn,
+                            sqlstate,
+                            "a shared connection could not be given its limits"
+                        );
+                        prover.revoke();
                     }
                 }
+            }
+        }
+        let (shape, query, _) = known(prepared).expect("as when it was sent");
+        let columns = prepared.statement.columns();
+        loop {
+            let is_wanted = !oldest.is_given_up(query) && oldest.reply.omission.is_none();
+            match ready!(direct.poll(cx, |row| is_wanted.then(|| shape.decode(columns, row)))) {
+                Event::Row(None) => {}
+                Event::Row(Some(Ok(record))) => {
+                    oldest.size += record.size();
+                    oldest.reply.items.push(record.into());
+                }
+                Event::Row(Some(Err(error))) => {
+                    connection.clear_statement_caches();
+                    oldest.reply.omission = Some(error);
+                }
                 Event::Done { rows_affected } => {
-                    query.pass();
-                    self.reply.rows_affected = Some(rows_affected);
-                    let reply = || Answer::Reply(std::mem::take(&mut self.reply));
-                    return Poll::Ready(self.spoilt.take().unwrap_or_else(reply));
+                    let waited = oldest.awaited_since.map(|since| since.elapsed());
+                    match oldest.size > LARGEST_REPLY {
+                        true => query.bounce(),
+                        false => query
+                            .observe(prover.beyond_known_round_trip(waited.unwrap_or_default())),
+                    }
+                    oldest.reply.rows_affected = Some(rows_affected);
+                    return Poll::Ready(match oldest.is_given_up(query) {
+                        true => Answer::Alone,
+                        false => Answer::Reply(take(&mut oldest.reply)),
+                    });
                 }
                 Event::Failed {
                     error,
                     was_accepted,
-                } => break (error, was_accepted),
+                } => {
+                    let may_have_run = direct.may_have_run(*sent);
+                    return Poll::Ready(failed(
+                        connection,
+                        query,
+                        error,
+                        was_accepted,
+                        may_have_run,
+                    ));
+                }
             }
-        };
-        // If it is stale, the next connection to refuse it prepares it anew.
-        if (!was_accepted && failure::may_be_stale(&error))
-            || is_for_sharing(connection, query, &error)
-        {
-            return Poll::Ready(Answer::Alone);
         }
-        let error = match was_accepted {
-            true => interrupted(connection, error, ""),
-            false => statement::not_started(connection, error, direct.may_have_run(*sent)),
-        };
-        Poll::Ready(Answer::Failed(error.into()))
     }
 }
 
@@ -186,16 +226,30 @@ impl Drop for Pipelined<'_> {
     }
 }
 
-/// Whether a statement has failed without effect, and might not have on a connection of its own.
-fn is_for_sharing(connection: &Connection, query: &Query, error: &tokio_postgres::Error) -> bool {
-    match failure::code(error).filter(|_| is_refusal(error)) {
-        // The two timeouts.
+fn failed(
+    connection: &Connection,
+    query: &Query,
+    error: tokio_postgres::Error,
+    was_accepted: bool,
+    may_have_run: bool,
+) -> Answer {
+    let error = match failure::code(&error).filter(|_| is_refusal(&error)) {
+        // The two limits.
         Some("57014" | "55P03") => {
             query.bounce();
-            true
+            return Answer::Alone;
         }
         // Only a caller that is alone can ask the server why it is read-only.
-        Some(code) => code == "25006",
-        None => !query.writes() && connection.link.oversized_message().is_some(),
+        Some("25006") => return Answer::Alone,
+        // If it is, the next connection to refuse it prepares it anew.
+        Some(_) if !was_accepted && failure::may_be_stale(&error) => return Answer::Alone,
+        // It is proven to have had no effect.
+        None if !query.writes() => connection.lost(ErrorKind::Connection, error),
+        _ if was_accepted => interrupted(connection, error, ""),
+        _ => statement::not_started(connection, error, may_have_run),
+    };
+    if connection.link.take_oversized_message().is_some() {
+        query.bounce();
     }
+    Answer::Failed(error.into())
 }

@@ -1,12 +1,14 @@
 //! What a lease derefs to.
 
 use std::fmt;
+use std::sync::Arc;
 
 use redis::aio::ConnectionLike;
 use redis::{Cmd, Pipeline, RedisError, RedisFuture, RedisResult, Value, cmd};
 
 use super::error::{from_server, is_read_only, wording};
 use super::identity::Identity;
+use super::large::ReplySizes;
 use super::login::Login;
 use super::params::Params;
 use super::session::{Change, Effect, Session};
@@ -32,6 +34,7 @@ pub struct Connection {
     pub(super) session: Session,
     pub(super) demotion: Demotion,
     pub(super) identity: Identity,
+    pub(super) reply_sizes: Arc<ReplySizes>,
     login: Login,
     database: u32,
 }
@@ -46,6 +49,7 @@ impl Connection {
             session: Session::default(),
             demotion,
             identity,
+            reply_sizes: context.factory(),
             login,
             database: params.database,
         })

@@ -8,9 +8,9 @@ use super::connection::Waiting;
 use super::error::{code_kind, from_server, is_outage, is_read_only, wording};
 use super::pipeline::LARGEST_REPLY;
 use super::reply::{Part, ReplyReader};
-use super::session::{Effect, check_stands_alone, consumes};
+use super::session::{Effect, check_stands_alone, consumes, name_of};
+use super::stateless::only_reads;
 use super::tree::{Unread, weight};
-use super::wire::Wire;
 use super::{Connection, Redis, command, large};
 use crate::adapter::{BoxFuture, Condition, Get, Put, ReplyWriter};
 use crate::adapters::text::bad_request;
@@ -96,7 +96,7 @@ async fn send(
     }
     let effect = Effect::of(command).map_err(bad_request)?;
     connection.queue(command, effect);
-    let outcome = forward(&mut Waiting(connection).0.wire, request, reply).await;
+    let outcome = forward(Waiting(connection).0, request, reply).await;
     Err(match outcome {
         Ok(None) => return Ok(()),
         Ok(Some(line)) => refusal(connection, effect, &line),
@@ -113,9 +113,12 @@ pub(super) fn blame(error: Error, names_its_key: bool) -> Error {
     }
 }
 
-pub(super) fn lost(connection: &Connection, is_sent: bool, error: io::Error) -> Error {
-    let (kind, outcome) = match is_sent {
-        false => (ErrorKind::Connection, "the command could not be sent"),
+pub(super) fn lost(connection: &Connection, may_have_effect: bool, error: io::Error) -> Error {
+    let (kind, outcome) = match may_have_effect {
+        false => (
+            ErrorKind::Connection,
+            "the link failed before the command had any effect",
+        ),
         true => (
             ErrorKind::OutcomeUnknown,
             "the reply was lost, so the command's outcome is unknown",
@@ -149,16 +152,19 @@ async fn add_body(command: &mut Cmd, mut body: Body) -> Result<(), BoxError> {
 
 /// Hands the reply over as it arrives, or returns it if it is an error.
 async fn forward(
-    wire: &mut Wire,
+    connection: &mut Connection,
     request: &Request,
     reply: &ReplyWriter,
 ) -> Result<Option<Vec<u8>>, Unread> {
     let (mut reader, mut size) = (ReplyReader::default(), 0);
+    let is_news =
+        only_reads(name_of(request.what(), &mut Default::default())) && !large::was_large(request);
     loop {
-        let token = wire.token(Some(reply)).await?;
-        if size <= LARGEST_REPLY {
-            size += weight(&token);
-            (size > LARGEST_REPLY).then(|| large::note(request));
+        let token = connection.wire.token(Some(reply)).await?;
+        let before = size;
+        size += weight(&token);
+        if (before..size).contains(&LARGEST_REPLY) {
+            large::note(request);
         }
         match reader.push(token)? {
             Part::None => {}
@@ -167,6 +173,7 @@ async fn forward(
             Part::Error(line) => return Ok(Some(line)),
         }
         if reader.is_done() {
+            is_news.then(|| connection.reply_sizes.note(size));
             return Ok(None);
         }
     }

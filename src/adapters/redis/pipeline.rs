@@ -47,12 +47,16 @@ impl Share<Connection> for Redis {
             && (has_small_reply(name) || (only_reads(name) && !large::was_large(request)))
     }
 
-    fn can_begin(&self, connection: &Connection, _: &Request) -> bool {
-        // It closes the connection at a command that it does not support.
-        !connection.identity.is_behind_strict_proxy
+    fn capacity(&self, connection: &Connection, _: &Request) -> usize {
+        // That closes the connection at a command that it does not support.
+        match connection.identity.is_behind_strict_proxy {
+            true => 0,
+            false => connection.reply_sizes.capacity(),
+        }
     }
 
     fn pipeline<'a>(&'a self, connection: &'a mut Connection) -> Box<dyn Pipeline + 'a> {
+        connection.session.may_block = false;
         Box::new(Pipelined {
             connection,
             command: Cmd::new(),
@@ -123,22 +127,25 @@ impl Pipeline for Pipelined<'_> {
             Ok(answer) => answer,
             Err(error) => {
                 let wire = &self.connection.wire;
-                let is_sent = self
-                    .queued
-                    .front()
-                    .is_none_or(|one| one.end <= wire.written());
+                let may_have_effect = |one: &Queued| !one.only_reads && one.end <= wire.written();
+                let may_have_effect = self.queued.front().is_none_or(may_have_effect);
                 let cause = self.failure.get_or_insert(error);
                 let cause = io::Error::new(cause.kind(), cause.to_string());
-                Answer::Failed(lost(self.connection, is_sent, cause).into())
+                Answer::Failed(lost(self.connection, may_have_effect, cause).into())
             }
         };
         self.queued.pop_front();
-        self.size = 0;
+        self.connection
+            .reply_sizes
+            .note(std::mem::take(&mut self.size));
         Poll::Ready(answer)
     }
 
-    fn is_open(&self) -> bool {
-        !self.has_given_up
+    fn capacity(&self) -> usize {
+        match self.has_given_up {
+            true => 0,
+            false => self.connection.reply_sizes.capacity(),
+        }
     }
 }
 

@@ -241,6 +241,11 @@ impl PgBouncer {
 
     /// As [`start`](Self::start), with another `pool_mode`.
     pub fn in_mode(server: &PostgresServer, connections: usize, mode: &str) -> Self {
+        Self::before(server.port(), connections, mode)
+    }
+
+    /// As [`in_mode`](Self::in_mode), in front of a port such as a relay's.
+    pub fn before(upstream: u16, connections: usize, mode: &str) -> Self {
         let folder = Folder::new();
         folder.write("users.txt", format!("\"{USER}\" \"{PASSWORD}\"\n"));
         let (process, port) = on_free_port(|port| {
@@ -249,7 +254,7 @@ impl PgBouncer {
                  [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
                  auth_type = scram-sha-256\nauth_file = users.txt\npool_mode = {mode}\n\
                  default_pool_size = {connections}\nserver_round_robin = 1\n",
-                server.port
+                upstream
             );
             let mut command = folder.command(program("pgbouncer"));
             command.arg(folder.write("pgbouncer.ini", config));

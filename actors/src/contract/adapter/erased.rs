@@ -87,7 +87,7 @@ pub(crate) trait AnyConnection: Any + Send {
         what: &'a mut Request,
         to: &'a ReplyWriter,
     ) -> AdapterFuture<'a>;
-    fn can_begin_pipeline(&self, request: &Request) -> bool;
+    fn pipeline_capacity(&self, request: &Request) -> usize;
     fn pipeline(&mut self) -> Option<Box<dyn Pipeline + '_>>;
     fn transact(&mut self, call: TransactionCall) -> AdapterFuture<'_>;
     fn rows_taken(&mut self) -> AdapterFuture<'_, u64>;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::Factories;
-use crate::{BoxError, Item, Request};
+use crate::{BoxError, Error, Item, Request};
 
 /// Sending gets and puts down a connection `C` without waiting for the replies to earlier ones.
 ///
@@ -19,8 +19,9 @@ pub trait Share<C>: Send + Sync {
     /// and must not block.
     fn may_share(&self, request: &Request, pool: &ShareContext<'_>) -> bool;
 
-    /// Whether such a request can begin a pipeline on this connection.
-    fn can_begin(&self, connection: &C, request: &Request) -> bool;
+    /// How many requests may at first be in flight on this connection, if `request` can begin a
+    /// pipeline there. Otherwise 0.
+    fn capacity(&self, connection: &C, request: &Request) -> usize;
 
     /// Takes a clean connection. Dropping the pipeline with requests unanswered has it reset.
     fn pipeline<'a>(&'a self, connection: &'a mut C) -> Box<dyn Pipeline + 'a>;
@@ -46,10 +47,8 @@ pub trait Pipeline: Send {
     /// says whether it may have run, as in [`Get`](super::Get).
     fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Answer>;
 
-    /// Whether it takes more requests.
-    fn is_open(&self) -> bool {
-        true
-    }
+    /// How many requests it would now have in flight. With 0 it takes no more, for good.
+    fn capacity(&self) -> usize;
 }
 
 /// What has become of a request in a [`Pipeline`].
@@ -74,6 +73,8 @@ pub struct WholeReply {
     pub metadata: Vec<(String, String)>,
     /// How many rows the request changed. Only a put's caller is told.
     pub rows_affected: Option<u64>,
+    /// Why items are missing from its end, as for [`ReplyWriter::omit`](super::ReplyWriter::omit).
+    pub omission: Option<Error>,
 }
 
 /// What [`Share::may_share`] is given.

@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use futures_util::{Stream, StreamExt};
 
 use super::request::Op;
-use super::writer::{Acknowledgement, Written};
+use super::writer::{Acknowledgement, Written, omission};
 use crate::adapter::{BoxFuture, ReplyWriter, WholeReply};
 use crate::{Error, ErrorKind, Item, Record, Result};
 
@@ -51,16 +51,20 @@ impl Reply {
     }
 
     /// That of a request which has shared its connection.
-    pub(crate) fn whole(op: Op, reply: WholeReply) -> Self {
+    pub(crate) fn whole(op: Op, reply: WholeReply) -> Result<Self> {
+        let end = match (op, reply.omission) {
+            (Op::Get, Some(error)) => return Err(error),
+            (_, cause) => cause.map(omission),
+        };
         let mut meta = BTreeMap::new();
         meta.extend(reply.metadata);
-        Self {
-            source: Mutex::new(Source::Ended(None)),
+        Ok(Self {
+            source: Mutex::new(Source::Ended(end)),
             writer: None,
             items: reply.items.into(),
             meta,
             rows_affected: reply.rows_affected.filter(|_| op == Op::Put),
-        }
+        })
     }
 
     fn written(&self) -> Option<MutexGuard<'_, Written>> {

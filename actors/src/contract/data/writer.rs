@@ -190,7 +190,7 @@ impl ReplyWriter {
     }
 }
 
-fn omission(cause: impl fmt::Display) -> Error {
+pub(super) fn omission(cause: impl fmt::Display) -> Error {
     let message = format!("the put succeeded, but its reply cannot be read: {cause}");
     Error::new(ErrorKind::Request, message).with_retry_safe(false)
 }

@@ -17,7 +17,7 @@ use super::fake::{Act, Call, Fake};
 use super::rig::*;
 use crate::adapter::Sharing;
 use crate::{
-    Broker, ErrorKind, EventKind, Events, Health, PoolStats, Priority, Resource, Settings,
+    Broker, ErrorKind, EventKind, Events, Health, PoolStats, Priority, Request, Resource, Settings,
 };
 
 const STEPS: usize = 200;
@@ -186,11 +186,14 @@ impl World {
             }
             326..329 => self.server.books().refuses_to_end = rng.bool(),
             329..355 => yield_now().await,
-            355..385 => {
+            355 => {
+                self.server.books().capacity = rng.choice([None, None, Some(0), Some(2)]).unwrap()
+            }
+            356..385 => {
                 for _ in 0..rng.usize(1..8) {
                     let word = format!(
                         "{}{}",
-                        rng.choice(["", "", "", "alone"]).unwrap(),
+                        rng.choice(["", "", "", "", "alone", "unfit"]).unwrap(),
                         rng.u64(..)
                     );
                     (self.tasks).push(tokio::spawn(echo(
@@ -352,14 +355,14 @@ impl World {
 
 /// A put that may share its connection gets its own reply, and is told the truth about its effect.
 async fn echo(broker: Broker, server: Fake, name: &str, word: String) {
-    let outcome = async {
-        broker
-            .put(name, format!("echo {word}"))
-            .await?
-            .bytes()
-            .await
-    }
-    .await;
+    let priority = fastrand::choice([Priority::High, Priority::Normal, Priority::Low]);
+    let request = Request::new(format!("echo {word}")).priority(priority.unwrap());
+    let (request, least) = match fastrand::choice([None, None, Some(30 * MS)]).unwrap() {
+        Some(limit) => (request.wait_timeout(limit), limit),
+        None => (request, caller::WAIT_TIMEOUT),
+    };
+    let began = Instant::now();
+    let outcome = async { broker.put(name, request).await?.bytes().await }.await;
     let runs = server
         .books()
         .ran
@@ -373,7 +376,8 @@ async fn echo(broker: Broker, server: Fake, name: &str, word: String) {
                 runs <= usize::from(!error.is_retry_safe()),
                 "{runs}: {error}"
             );
-            assert!(!error.to_string().contains("dirty"), "{error}");
+            let is_early = error.kind() == ErrorKind::Timeout && began.elapsed() < least;
+            assert!(!is_early && !error.to_string().contains("dirty"), "{error}");
         }
     }
 }

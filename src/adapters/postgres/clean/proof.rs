@@ -139,6 +139,11 @@ impl Prover {
         took - Duration::from_nanos(least)
     }
 
+    /// The same for a wait that may have been only a part of a round trip.
+    pub(crate) fn beyond_known_round_trip(&self, waited: Duration) -> Duration {
+        waited.saturating_sub(Duration::from_nanos(self.round_trip.load(Relaxed)))
+    }
+
     pub(crate) fn can_share(&self, query: &Query) -> bool {
         query.is_short() && query.proven_until.load(Relaxed) > self.stamp(Instant::now())
     }
@@ -216,7 +221,7 @@ impl Prover {
     }
 
     /// Ends every proof, and those that checks under way would give.
-    pub(super) fn revoke(&self) {
+    pub(crate) fn revoke(&self) {
         let mut state = lock(&self.state);
         (state.revocations, state.proven_until) = (state.revocations + 1, 0);
         (state.queries.values()).for_each(|query| query.proven_until.store(0, Relaxed));

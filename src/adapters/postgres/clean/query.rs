@@ -61,17 +61,12 @@ impl Query {
         self.reads_settings || self.credit.load(Relaxed) < 0
     }
 
-    /// Hears how much longer than a round trip it has taken alone.
+    /// Hears how much longer than a round trip it has taken.
     pub(crate) fn observe(&self, beyond: Duration) {
         match beyond <= SHORT {
-            true => self.pass(),
+            true => self.earn(1),
             false => self.earn(-COST_OF_A_MILLISECOND * beyond.as_millis().min(1000) as i32),
         }
-    }
-
-    /// Hears that it has been short.
-    pub(crate) fn pass(&self) {
-        self.earn(1);
     }
 
     /// Hears that a pipeline has had to hand it back.

@@ -24,6 +24,9 @@ pub(crate) struct Direct<'a> {
     rows_affected: u64,
     error: Option<Error>,
     is_lost: bool,
+    /// The server has said that it ends the session, and so has run nothing after that. A pooler's
+    /// own farewell has another code, and proves nothing.
+    was_ended: bool,
 }
 
 /// What the server says to the oldest request. The last two end it.
@@ -53,6 +56,7 @@ impl Link {
             rows_affected: 0,
             error: None,
             is_lost: false,
+            was_ended: false,
         })
     }
 
@@ -98,8 +102,7 @@ impl Direct<'_> {
     /// Whether a request that has failed may have been run.
     pub(crate) fn may_have_run(&self, sent: Sent) -> bool {
         let wire = lock(&self.link.pump.wire);
-        // A server that has said farewell has run nothing after that.
-        let is_too_late = wire.session.is_over && sent.request > wire.session.answered;
+        let is_too_late = self.was_ended && sent.request > wire.session.answered;
         wire.has_sent_since(sent.executions) && !is_too_late
     }
 
@@ -143,7 +146,10 @@ impl Direct<'_> {
                 let count = count.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
                 self.rows_affected = count.unwrap_or(0);
             }
-            b'E' => self.error = Some(driver_error(message)),
+            b'E' => {
+                self.was_ended = frame::is_fatal(body) && field(body, b'C') == Some(b"57P01");
+                self.error = Some(driver_error(message));
+            }
             b'N' => tollgate_actors::log!(debug, severity = &*text(b'S'), "{}", text(b'M')),
             _ => {}
         }

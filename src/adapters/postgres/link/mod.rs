@@ -303,6 +303,11 @@ impl Link {
         lock(&self.pump.wire).oversized
     }
 
+    /// Forgets that, so that the requests behind it are not blamed.
+    pub(super) fn take_oversized_message(&self) -> Option<usize> {
+        lock(&self.pump.wire).oversized.take()
+    }
+
     pub(super) fn session<T>(&self, look: impl FnOnce(&mut Session) -> T) -> T {
         look(&mut lock(&self.pump.wire).session)
     }
