@@ -210,6 +210,8 @@ test("the overview follows the load, in light and dark", async (t) => {
     .getByText(/admin, for \d/)
     .first()
     .waitFor();
+  await page.getByRole("columnheader", { name: "In flight" }).first().waitFor();
+  await page.getByText(/\d+ requests? in flight/).waitFor();
   await page.getByText(/Last closed: #\d+ pool_reset/).waitFor();
   await page.getByText(/p99 [\d.]+ m?s/).waitFor();
   assert.match(await page.getByRole("row", { name: /of 8/ }).innerText(), /orders \d/);

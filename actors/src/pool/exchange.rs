@@ -2,9 +2,9 @@
 
 use std::future::poll_fn;
 use std::ops::Deref;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
@@ -12,9 +12,10 @@ use tokio::time::{Instant, sleep_until};
 use super::PoolCore;
 use super::acquire::Acquire;
 use super::lease::{AnyLease, Pooled};
-use super::sharing::{Lone, Outcome, Seat};
+use super::sharing::{Lone, Seat, Shared, Turn};
 use crate::adapter::{BoxFuture, Condition, Operation, ReplyWriter};
 use crate::contract::adapter::erased::AnyConnection;
+use crate::contract::call::CallEnd;
 use crate::contract::data::request::Op;
 use crate::contract::guard::catching;
 use crate::contract::wait::CallSite;
@@ -23,6 +24,9 @@ use crate::telemetry::counters::{Label, RequestResult};
 use crate::telemetry::samples::Timing;
 use crate::time::HumanDuration;
 use crate::{BoxError, Error, ErrorKind, Reply, Request, Result};
+
+/// How often a request that pipelines have left unsent tries another, before it goes alone.
+const MOST_SHARES: u8 = 3;
 
 /// Counts a request when it is dropped, however that ended.
 pub(crate) struct Counted {
@@ -68,6 +72,7 @@ impl Drop for Counted {
 pub(crate) struct Retry {
     is_spent: bool,
     had_body: bool,
+    shares: u8,
 }
 
 impl Retry {
@@ -75,7 +80,13 @@ impl Retry {
         Self {
             is_spent: false,
             had_body: request.has_body(),
+            shares: 0,
         }
+    }
+
+    pub(super) fn may_share_again(&mut self) -> bool {
+        self.shares += 1;
+        self.shares <= MOST_SHARES
     }
 
     /// Gives `error` back, unless the request may be sent once more on another connection.
@@ -98,32 +109,72 @@ impl Retry {
     }
 }
 
+/// A request outside a scope, until its reply can be handed to its caller. It is written out by
+/// hand, since nested `async` blocks would copy the request several times over.
+pub(crate) struct Exchange(Stage);
+
+enum Stage {
+    Shared(Acquire<Counted>, Shared, Retry),
+    Alone(Reply),
+    /// `None` once it has been polled to its end.
+    Failed(Option<Error>),
+}
+
+impl Stage {
+    #[inline]
+    fn of(mut acquire: Acquire<Counted>, seat: Result<Seat>, retry: Retry) -> Self {
+        match seat {
+            Ok(Seat::Shared(shared)) => Self::Shared(acquire, shared, retry),
+            Ok(Seat::Alone(request)) => Self::Alone(alone(acquire, request, None, retry)),
+            Err(error) => Self::Failed(acquire.pool.end::<()>(Err(error)).err()),
+        }
+    }
+}
+
+impl Future for Exchange {
+    type Output = Result<Reply>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        loop {
+            let turn = match &mut self.0 {
+                Stage::Shared(acquire, shared, _) => match ready!(shared.poll(acquire, cx)) {
+                    Ok(Turn::End(CallEnd::Answered(Ok(whole)))) => {
+                        let reply = Reply::whole(acquire.pool.op, whole);
+                        return Poll::Ready(acquire.pool.end(reply));
+                    }
+                    turn => Some(turn),
+                },
+                Stage::Alone(reply) => ready!(reply.poll_start(cx)).map(|()| None)?,
+                Stage::Failed(error) => {
+                    return error.take().map_or(Poll::Pending, |e| Poll::Ready(Err(e)));
+                }
+            };
+            self.0 = match (std::mem::replace(&mut self.0, Stage::Failed(None)), turn) {
+                (Stage::Alone(reply), _) => return Poll::Ready(Ok(reply)),
+                (Stage::Shared(mut acquire, shared, mut retry), Some(turn)) => match turn {
+                    Ok(Turn::Lease(lease)) => {
+                        Stage::Alone(alone(acquire, shared.into_request(), Some(lease), retry))
+                    }
+                    Ok(Turn::End(end)) => {
+                        let seat = shared.again(end, &mut acquire, &mut retry);
+                        Stage::of(acquire, seat, retry)
+                    }
+                    Err(error) => Stage::of(acquire, Err(error), retry),
+                },
+                (stage, _) => stage,
+            };
+        }
+    }
+}
+
 impl PoolCore {
-    /// A request outside a scope. It takes its place at once, before the first poll.
-    pub(crate) fn exchange(
-        self: Arc<Self>,
-        op: Op,
-        site: CallSite,
-        request: Request,
-    ) -> impl Future<Output = Result<Reply>> + Send {
+    /// The request takes its place at once, before the first poll.
+    pub(crate) fn exchange(self: Arc<Self>, op: Op, site: CallSite, request: Request) -> Exchange {
         let mut acquire = Acquire::new(Counted::new(self, op), site, request.wait_options.clone());
-        let mut retry = Retry::new(&request);
+        let retry = Retry::new(&request);
         let checked = acquire.pool.check_request(op, &request);
         let seat = checked.map(|()| Seat::take(&mut acquire, (op, site), request, false));
-        async move {
-            let outcome = match seat {
-                Ok(seat) => seat.share(&mut acquire, &mut retry).await,
-                Err(error) => Err(error),
-            };
-            let reply = match outcome {
-                Ok(Outcome::Alone(request, lease)) => alone(acquire, request, lease, retry),
-                Ok(Outcome::Answered(whole)) => {
-                    return acquire.pool.end(Reply::whole(op, whole));
-                }
-                Err(error) => return acquire.pool.end(Err(error)),
-            };
-            reply.start().await
-        }
+        Exchange(Stage::of(acquire, seat, retry))
     }
 
     /// Refuses a request that no connection could serve.

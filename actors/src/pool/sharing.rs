@@ -1,6 +1,5 @@
 //! The caller's side of a get or put that may share a connection.
 
-use std::future::poll_fn;
 use std::hash::BuildHasher;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
@@ -16,15 +15,12 @@ use super::acquire::Acquire;
 use super::exchange::{Counted, Retry};
 use super::lease::AnyLease;
 use super::{PoolCore, pipeline};
-use crate::adapter::{Factories, PoolFactories, ShareContext, Sharing, WholeReply};
+use crate::adapter::{Factories, PoolFactories, ShareContext, Sharing};
 use crate::contract::call::{CallEnd, SharedCall};
 use crate::contract::data::request::Op;
 use crate::contract::wait::CallSite;
 use crate::sync::lock;
 use crate::{Request, Result};
-
-/// How often a request that pipelines have left unsent tries another, before it goes alone.
-const MOST_SHARES: u8 = 3;
 
 /// A request on its way to a connection.
 pub(super) enum Seat {
@@ -41,15 +37,8 @@ pub(super) struct Shared {
     is_queued: bool,
 }
 
-/// What has come of a [`Seat`].
-pub(super) enum Outcome {
-    Answered(WholeReply),
-    /// With its lease, unless it still waits for one.
-    Alone(Request, Option<AnyLease>),
-}
-
 /// How a shared request's wait has ended.
-enum Turn {
+pub(super) enum Turn {
     /// There is no reason to share after all.
     Lease(AnyLease),
     End(CallEnd),
@@ -62,6 +51,7 @@ impl Seat {
     }
 
     /// Takes a place before the first poll. With `again`, that is at the head of the queue.
+    #[inline]
     pub(super) fn take(
         acquire: &mut Acquire<Counted>,
         (op, site): (Op, CallSite),
@@ -93,51 +83,39 @@ impl Seat {
             is_queued,
         })
     }
-
-    /// Waits until it has been answered in a pipeline, or is to have a connection to itself.
-    pub(super) async fn share(
-        mut self,
-        acquire: &mut Acquire<Counted>,
-        retry: &mut Retry,
-    ) -> Result<Outcome> {
-        let mut shares = 0..MOST_SHARES;
-        loop {
-            let mut shared = match self {
-                Self::Alone(request) => return Ok(Outcome::Alone(request, None)),
-                Self::Shared(shared) => shared,
-            };
-            let end = match poll_fn(|cx| shared.poll(acquire, cx)).await? {
-                Turn::End(CallEnd::Answered(Ok(reply))) => return Ok(Outcome::Answered(reply)),
-                Turn::Lease(lease) => {
-                    return Ok(Outcome::Alone(shared.into_request(), Some(lease)));
-                }
-                Turn::End(end) => end,
-            };
-            let (of, was_sent) = (
-                (shared.call.op, shared.call.site),
-                shared.call.state().is_sent,
-            );
-            let request = shared.into_request();
-            let mut is_alone = shares.next().is_none();
-            match &end {
-                CallEnd::Answered(Err(error)) => retry.after(error.clone(), &request, None)?,
-                CallEnd::HandedBack { is_alone: true, .. } => is_alone = true,
-                _ => {}
-            }
-            // The pool's timer looks only at the head of the queue, which it takes to be the oldest.
-            let mut options = request.wait_options.clone();
-            (options.timeout).get_or_insert(acquire.pool.spec().limits.wait_timeout);
-            acquire.again(options, was_sent);
-            self = match is_alone {
-                true => Self::alone(acquire, request, true),
-                false => Self::take(acquire, of, request, true),
-            };
-        }
-    }
 }
 
 impl Shared {
-    fn poll(&mut self, acquire: &mut Acquire<Counted>, cx: &mut Context<'_>) -> Poll<Result<Turn>> {
+    /// Takes a new place for a request that has come back from its pipeline.
+    pub(super) fn again(
+        self,
+        end: CallEnd,
+        acquire: &mut Acquire<Counted>,
+        retry: &mut Retry,
+    ) -> Result<Seat> {
+        let (of, was_sent) = ((self.call.op, self.call.site), self.call.state().is_sent);
+        let request = self.into_request();
+        let mut is_alone = !retry.may_share_again();
+        match &end {
+            CallEnd::Answered(Err(error)) => retry.after(error.clone(), &request, None)?,
+            CallEnd::HandedBack { is_alone: true, .. } => is_alone = true,
+            _ => {}
+        }
+        // The pool's timer looks only at the head of the queue, which it takes to be the oldest.
+        let mut options = request.wait_options.clone();
+        (options.timeout).get_or_insert(acquire.pool.spec().limits.wait_timeout);
+        acquire.again(options, was_sent);
+        Ok(match is_alone {
+            true => Seat::alone(acquire, request, true),
+            false => Seat::take(acquire, of, request, true),
+        })
+    }
+
+    pub(super) fn poll(
+        &mut self,
+        acquire: &mut Acquire<Counted>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Turn>> {
         {
             let mut state = self.call.state();
             if let Some(end) = state.end.take() {
@@ -177,7 +155,7 @@ impl Shared {
     }
 
     /// After its turn has come.
-    fn into_request(self) -> Request {
+    pub(super) fn into_request(self) -> Request {
         let request = self.call.state().request.take();
         request.expect("only its caller takes it")
     }

@@ -19,7 +19,9 @@ use tollgate_test_support::redis::RedisServer;
 use common::{Options, Spread};
 use database::Database;
 
-const SAMPLE: Duration = Duration::from_millis(500);
+const SAMPLE: Duration = Duration::from_millis(400);
+/// Unmeasured before each sample, since a pool has been idle while the others had theirs.
+const LEAD_IN: Duration = Duration::from_millis(100);
 const SIZE: usize = 16;
 const WAIT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -96,14 +98,17 @@ fn compare<W: Way>(options: &Options, case: &str, url: &str, callers: usize, wor
     let time = if work == Work::Lookups {
         SAMPLE
     } else {
-        3 * SAMPLE
+        6 * SAMPLE
     };
     let runtime = common::runtime();
     let ways = runtime.block_on(W::all(url, work));
     for way in &ways {
         runtime.block_on(run(way, callers, 2 * SAMPLE));
     }
-    let measure = |nth: usize| runtime.block_on(run(&ways[nth], callers, time));
+    let measure = |nth: usize| {
+        runtime.block_on(run(&ways[nth], callers, LEAD_IN));
+        runtime.block_on(run(&ways[nth], callers, time))
+    };
     let samples = common::interleave(options.rounds, ways.len(), measure);
     runtime.block_on(async { drop(ways) });
     for (nth, unit) in ["a second", "p99 in µs"].into_iter().enumerate() {

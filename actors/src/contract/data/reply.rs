@@ -72,21 +72,21 @@ impl Reply {
     }
 
     /// Runs the request until it ends or has read as far ahead as it may.
-    pub(crate) async fn start(mut self) -> Result<Self> {
-        poll_fn(|cx| match self.advance(cx) {
-            Poll::Pending if self.written().is_some_and(|written| written.paused) => {
-                Poll::Ready(())
-            }
-            other => other,
-        })
-        .await;
+    pub(crate) fn poll_start(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        if self.advance(cx).is_pending() && !self.written().is_some_and(|written| written.paused) {
+            return Poll::Pending;
+        }
         if let Source::Ended(error) = self.source()
             && let Some(error) = error.take()
         {
-            return Err(error);
+            return Poll::Ready(Err(error));
         }
         self.fetch();
-        Ok(self)
+        Poll::Ready(Ok(()))
+    }
+
+    pub(crate) async fn start(mut self) -> Result<Self> {
+        poll_fn(|cx| self.poll_start(cx)).await.map(|()| self)
     }
 
     fn source(&mut self) -> &mut Source {
