@@ -352,10 +352,7 @@ async fn a_row_beyond_the_limit_is_no_other_callers_error() {
     let page = |id: i32| Request::new("select body from page where id = $1").arg(id);
     let readers = Crowd::start(&db, move |db, _| async move {
         if let Err(error) = db.get(page(1)).await {
-            assert!(
-                error.kind() == ErrorKind::OutcomeUnknown || error.is_retry_safe(),
-                "{error}"
-            );
+            assert!(error.is_retry_safe(), "{error}");
             assert!(!error.to_string().contains("MiB"), "{error}");
         }
     });

@@ -113,6 +113,10 @@ impl<T> Shelf<T> {
         }
     }
 
+    pub(crate) fn close_all_idle(&self, reason: CloseReason) {
+        self.close_idle(&mut self.slow_path.lock(), usize::MAX, reason);
+    }
+
     /// What the shelf holds of a budget as its member `member`. If the budget `spares_new`
     /// connections, those within their minimum age are not on offer.
     pub(crate) fn holdings(&self, member: MemberKey, spares_new: bool, now: Instant) -> Holdings {

@@ -436,3 +436,21 @@ fn on_threads_and_from_another_runtime_each_request_runs_once_or_is_told_that_it
     assert!(served == ran && rig.stats().shared > 0);
     brokers.block_on(rig.finish());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_removed_resource_keeps_no_idle_connection_for_a_pipeline_that_is_slow_to_end() {
+    let rig = Rig::on(server(Sharing::Always), db().min(3).max(3)).await;
+    let others = rig.leases(2).await;
+    rig.server.next(Call::Request, Act::Take(10 * SECOND));
+    let callers = (burst(&rig, 5).await, echo(&rig, "alone"));
+    settle().await;
+    drop(others);
+    let broker = rig.broker.clone();
+    let removal = tokio::spawn(async move { broker.remove("db").await });
+    sleep(SECOND).await;
+    assert_eq!((rig.server.open().len(), rig.stats().in_flight), (1, 6));
+    assert_own_replies(callers.0).await;
+    assert_eq!(callers.1.await.unwrap().unwrap(), "alone");
+    removal.await.unwrap().unwrap();
+    rig.finish().await;
+}

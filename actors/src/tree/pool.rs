@@ -193,10 +193,13 @@ impl PoolActor {
         let generations = &mut *lock(&pool.generations);
         // In this order: once the shelf is closed, only a pipeline can add a waiter.
         let (closed, counts) = (pool.shelf.closed(), pool.shelf.counts(now));
-        let is_drained = counts.waiting == 0 && !counts.may_hand_back;
-        let Some((error, reason)) = closed.filter(|_| is_drained) else {
+        let Some((error, reason)) = closed.filter(|_| counts.waiting == 0) else {
             return ControlFlow::Continue(pool.supply(generations, &counts, &self.link, now));
         };
+        if counts.may_hand_back {
+            pool.shelf.close_all_idle(reason);
+            return ControlFlow::Continue(Supply::default());
+        }
         if *pool.phase.borrow() == Phase::Serving {
             generations.current.withdraw();
             pool.shelf.retire_all(reason, None);

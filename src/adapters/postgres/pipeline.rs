@@ -142,7 +142,9 @@ impl Pipeline for Pipelined<'_> {
     }
 
     fn capacity(&self) -> usize {
-        match self.direct.is_some() && self.limits != Limits::Failed {
+        match self.direct.as_ref().is_some_and(|one| !one.is_lost())
+            && self.limits != Limits::Failed
+        {
             true => usize::MAX,
             false => 0,
         }

@@ -42,9 +42,13 @@ impl ReplySizes {
     }
 
     pub(super) fn note(&self, bytes: usize) {
-        let kib = (bytes.min(MOST_IN_FLIGHT) >> 10) as u64;
-        if bytes > SMALL && kib >= self.largest() {
-            self.0.store(kib << 32 | (seconds() + MEMORY), Relaxed);
+        if bytes <= SMALL {
+            return;
+        }
+        let (kib, largest) = ((bytes.min(MOST_IN_FLIGHT / 4) >> 10) as u64, self.largest());
+        if 2 * kib >= largest {
+            self.0
+                .store(kib.max(largest) << 32 | (seconds() + MEMORY), Relaxed);
         }
     }
 

@@ -14,7 +14,7 @@ use redis::{Arg, Cmd, RedisWrite};
 use super::exchange::{blame, lost, refusal};
 use super::reply::{Part, ReplyReader};
 use super::session::{Effect, name_of};
-use super::stateless::{has_small_reply, only_reads};
+use super::stateless::{only_reads, reads_little, writes_with_small_reply};
 use super::tree::Unread;
 use super::{Connection, Redis, command, large};
 use crate::adapter::{Answer, Pipeline, Share, ShareContext, Sharing, WholeReply};
@@ -44,7 +44,10 @@ impl Share<Connection> for Redis {
         request.what().len() + arguments + body <= LARGEST_COMMAND
             && request.metadata().is_empty()
             && request.key_columns().is_empty()
-            && (has_small_reply(name) || (only_reads(name) && !large::was_large(request)))
+            && match only_reads(name) {
+                true => !large::was_large(request),
+                false => reads_little(name) || writes_with_small_reply(name),
+            }
     }
 
     fn capacity(&self, connection: &Connection, _: &Request) -> usize {
@@ -116,7 +119,7 @@ impl Pipeline for Pipelined<'_> {
         self.connection.wire.queue(command);
         self.queued.push_back(Queued {
             end: self.connection.wire.queued(),
-            only_reads: only_reads(name),
+            only_reads: only_reads(name) || reads_little(name),
             names_its_key,
         });
         true

@@ -63,32 +63,44 @@ pub(super) fn only_reads(name: &str) -> bool {
     )
 }
 
-/// Whether it is a stateless command whose reply is no larger than the command, or a number or so.
+/// Whether it is a stateless command that changes nothing, and whose reply is no larger than the
+/// command, or a number or so.
 #[rustfmt::skip]
-pub(super) fn has_small_reply(name: &str) -> bool {
+pub(super) fn reads_little(name: &str) -> bool {
+    matches!(
+        name,
+        "STRLEN" | "GETBIT" | "BITCOUNT" | "BITPOS" | "EXISTS" | "TYPE" | "TTL" | "PTTL" | "HEXISTS"
+        | "HLEN" | "HSTRLEN" | "LLEN" | "SCARD" | "SISMEMBER" | "SMISMEMBER" | "ZCARD" | "ZCOUNT"
+        | "ZSCORE" | "ZMSCORE" | "ZRANK" | "ZREVRANK" | "XLEN" | "GEODIST" | "PFCOUNT" | "PING" | "ECHO"
+        | "TIME" | "DBSIZE"
+    )
+}
+
+/// Whether it is a stateless command with such a reply that may change something.
+#[rustfmt::skip]
+pub(super) fn writes_with_small_reply(name: &str) -> bool {
     matches!(
         name,
         // Strings and keys
-        "SET" | "SETEX" | "PSETEX" | "SETNX" | "MSET" | "MSETNX" | "APPEND" | "SETRANGE" | "STRLEN"
-        | "INCR" | "INCRBY" | "INCRBYFLOAT" | "DECR" | "DECRBY" | "GETBIT" | "SETBIT" | "BITCOUNT"
-        | "BITPOS" | "BITFIELD" | "DEL" | "UNLINK" | "EXISTS" | "TOUCH" | "TYPE" | "TTL" | "PTTL"
-        | "EXPIRE" | "EXPIREAT" | "PEXPIRE" | "PEXPIREAT" | "PERSIST" | "RENAME" | "RENAMENX"
+        "SET" | "SETEX" | "PSETEX" | "SETNX" | "MSET" | "MSETNX" | "APPEND" | "SETRANGE" | "INCR"
+        | "INCRBY" | "INCRBYFLOAT" | "DECR" | "DECRBY" | "SETBIT" | "BITFIELD" | "DEL" | "UNLINK"
+        | "TOUCH" | "EXPIRE" | "EXPIREAT" | "PEXPIRE" | "PEXPIREAT" | "PERSIST" | "RENAME" | "RENAMENX"
         // Hashes, lists and sets
-        | "HSET" | "HMSET" | "HSETNX" | "HDEL" | "HEXISTS" | "HLEN" | "HSTRLEN" | "HINCRBY"
-        | "HINCRBYFLOAT" | "HEXPIRE" | "HPEXPIRE" | "LPUSH" | "LPUSHX" | "RPUSH" | "RPUSHX" | "LLEN"
-        | "LINSERT" | "LREM" | "LSET" | "LTRIM" | "SADD" | "SREM" | "SCARD" | "SISMEMBER"
-        | "SMISMEMBER" | "SMOVE"
+        | "HSET" | "HMSET" | "HSETNX" | "HDEL" | "HINCRBY" | "HINCRBYFLOAT" | "HEXPIRE" | "HPEXPIRE"
+        | "LPUSH" | "LPUSHX" | "RPUSH" | "RPUSHX" | "LINSERT" | "LREM" | "LSET" | "LTRIM" | "SADD"
+        | "SREM" | "SMOVE"
         // Sorted sets, streams, places and counters
-        | "ZADD" | "ZREM" | "ZCARD" | "ZCOUNT" | "ZINCRBY" | "ZSCORE" | "ZMSCORE" | "ZRANK"
-        | "ZREVRANK" | "ZREMRANGEBYRANK" | "ZREMRANGEBYSCORE" | "XADD" | "XACK" | "XDEL" | "XLEN"
-        | "XTRIM" | "GEOADD" | "GEODIST" | "PFADD" | "PFCOUNT"
-        | "PING" | "ECHO" | "TIME" | "DBSIZE" | "PUBLISH"
+        | "ZADD" | "ZREM" | "ZINCRBY" | "ZREMRANGEBYRANK" | "ZREMRANGEBYSCORE" | "XADD" | "XACK" | "XDEL"
+        | "XTRIM" | "GEOADD" | "PFADD" | "PUBLISH"
     )
 }
 
 #[test]
 fn every_command_that_shares_is_stateless() {
     let names = include_str!("stateless.rs").split(|one: char| !one.is_ascii_uppercase());
-    let shared = Vec::from_iter(names.filter(|name| only_reads(name) || has_small_reply(name)));
+    let shared =
+        Vec::from_iter(names.filter(|name| {
+            only_reads(name) || reads_little(name) || writes_with_small_reply(name)
+        }));
     assert!(shared.len() > 100 && shared.into_iter().all(is_stateless));
 }

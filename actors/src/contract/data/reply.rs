@@ -15,8 +15,8 @@ use crate::{Error, ErrorKind, Item, Record, Result};
 
 /// The records or bytes that a get or put answers with, as a stream.
 ///
-/// A get reads up to 64 KiB ahead. So a small reply is complete, and its connection is back in
-/// the pool, by the time the get returns. A larger one holds its lease until it is drained, and
+/// A get reads up to 64 KiB ahead. So a small reply, or any that shared a connection, is complete
+/// and holds none by the time the get returns. A larger one holds its lease until it is drained, and
 /// dropping it early has the connection reset. So does the reply of a queue outside a scope, whose
 /// messages are acknowledged when it has been read to its end.
 ///

@@ -1,8 +1,13 @@
 //! What a pool knows of one statement: whether it is proven harmless, and whether it is short.
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::adapters::lock;
 
 /// A query that has run only once since the last check may never run again.
 pub(super) const REPEATED: u32 = 2;
@@ -13,6 +18,8 @@ const SHORT: Duration = Duration::from_millis(25);
 /// A short run earns a statement 1, and a long one costs this for each millisecond. So one that is
 /// sometimes slow shares only while it would hold up fewer than a request in fifty.
 const COST_OF_A_MILLISECOND: i32 = 40;
+/// Long runs that end this close together have met one stall, and count as one.
+const ONE_STALL: Duration = Duration::from_millis(5);
 const COST_OF_A_BOUNCE: i32 = 200;
 const CREDIT: std::ops::RangeInclusive<i32> = -5000..=10_000;
 const ENOUGH_CREDIT: i32 = 2;
@@ -30,6 +37,7 @@ pub(crate) struct Query {
     pub(super) proven_until: AtomicU64,
     pub(super) refuted_until: AtomicU64,
     credit: AtomicI32,
+    last_charged: Mutex<Option<Instant>>,
 }
 
 impl Query {
@@ -65,7 +73,16 @@ impl Query {
     pub(crate) fn observe(&self, beyond: Duration) {
         match beyond <= SHORT {
             true => self.earn(1),
-            false => self.earn(-COST_OF_A_MILLISECOND * beyond.as_millis().min(1000) as i32),
+            false => self.charge(beyond, Instant::now()),
+        }
+    }
+
+    #[cold]
+    fn charge(&self, beyond: Duration, now: Instant) {
+        let mut last = lock(&self.last_charged);
+        if last.is_none_or(|last| last + ONE_STALL < now) {
+            *last = Some(now);
+            self.earn(-COST_OF_A_MILLISECOND * beyond.as_millis().min(1000) as i32);
         }
     }
 
@@ -83,14 +100,15 @@ impl Query {
 
 #[test]
 fn a_statement_is_short_until_it_is_slow_more_than_rarely() {
+    let (began, millis) = (Instant::now(), Duration::from_millis);
     let short_runs = |slow_every: u32| {
         let query = Query::default();
         let run = |nth: &u32| {
-            query.observe(Duration::from_millis(if nth.is_multiple_of(slow_every) {
-                100
-            } else {
-                1
-            }));
+            match nth.is_multiple_of(slow_every) {
+                // As on sixteen connections at once.
+                true => (0..16).for_each(|_| query.charge(millis(100), began + millis(1) * *nth)),
+                false => query.observe(millis(1)),
+            }
             query.is_short()
         };
         (1..=100_000).filter(run).count()

@@ -99,6 +99,10 @@ impl Direct<'_> {
         lock(&self.link.pump.wire).put_direct(&[(b'Q', &body)]);
     }
 
+    pub(crate) fn is_lost(&self) -> bool {
+        self.is_lost
+    }
+
     /// Whether a request that has failed may have been run.
     pub(crate) fn may_have_run(&self, sent: Sent) -> bool {
         let wire = lock(&self.link.pump.wire);
