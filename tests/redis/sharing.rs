@@ -123,8 +123,11 @@ async fn a_blocking_command_holds_up_no_other() {
 async fn a_large_reply_is_read_again_alone_and_shifts_no_other() {
     let server = RedisServer::start();
     let cache = Cache::single(server.url()).await;
-    cache.put("SETRANGE large 2999999 x").await;
-    cache.put(Request::new("RPUSH list").args(0..20_000)).await;
+    // What is known of large replies is the process's, so no other test has these keys.
+    cache.put("SETRANGE shared-text 2999999 x").await;
+    cache
+        .put(Request::new("RPUSH shared-list").args(0..20_000))
+        .await;
     cache.put("MSET one a two bb").await;
     let ask = async |what| {
         let mut reply = cache.broker.get("cache", what).await.unwrap();
@@ -144,9 +147,9 @@ async fn a_large_reply_is_read_again_alone_and_shifts_no_other() {
             .unwrap()
     };
     for (large, size, count) in [
-        ("LRANGE list 0 -1", 20_000, 0),
-        ("LRANGE list 0 -1", 20_000, 2),
-        ("GET large", 3_000_000, 4),
+        ("LRANGE shared-list 0 -1", 20_000, 0),
+        ("LRANGE shared-list 0 -1", 20_000, 2),
+        ("GET shared-text", 3_000_000, 4),
     ] {
         let requests = ["GET one", "INCR count", large, "INCR count", "GET two"];
         let sums = together(&cache, requests.map(ask)).await;

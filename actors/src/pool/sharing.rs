@@ -23,6 +23,7 @@ use crate::sync::lock;
 use crate::{Request, Result};
 
 /// A request on its way to a connection.
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub(super) enum Seat {
     /// It has one to itself, or waits for one.
     Alone(Request),
@@ -195,9 +196,10 @@ impl PoolCore {
                     || self.shelf.has_pipelines()
                     || self.shelf.demand_for_sharing().0
             }
-            Sharing::WhenFull => match self.shelf.demand_for_sharing() {
-                (are_waiting, is_full) => are_waiting && (is_full || self.is_kept_from_growing()),
-            },
+            Sharing::WhenFull => {
+                let (are_waiting, is_full) = self.shelf.demand_for_sharing();
+                are_waiting && (is_full || self.is_kept_from_growing())
+            }
         };
         if !(is_wanted && lease.claim().may_be_shared()) {
             return 0;
