@@ -209,7 +209,7 @@ def waiting() -> list[Panel]:
         ),
         lines(
             "Requests in flight",
-            "Gets and puts that await their replies, for each leased connection; above 1, they share.",
+            "Gets and puts awaiting replies, for each leased connection; above 1, they share.",
             units.Short,
             {"{{pool}}": f"{gauge('requests_in_flight')} / clamp_min({leased}, 1)"},
         ),
