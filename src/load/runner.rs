@@ -90,9 +90,13 @@ impl Runner {
             let warmup = self.drive("warming up".into(), started, warmup).await?;
             load.skip = warmup.totals.all.requests();
         }
+        let title = match mode {
+            Mode::Exclusive => "sharing off".into(),
+            _ => mode.title(),
+        };
         let measured = match self.is_interrupted() {
             true => Measured::default(),
-            false => self.drive(mode.title(), started, load).await?,
+            false => self.drive(title, started, load).await?,
         };
         Ok(Measured {
             closed_before,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::time::Instant;
 
 use futures_util::future::join_all;
 use tokio::task::JoinSet;
@@ -209,7 +210,9 @@ async fn the_holder_of_a_lock_is_not_stuck_behind_its_waiter() {
         db.put(Request::new(BUMP).arg(id)).await.unwrap();
         look_up(db, id).await;
     });
-    for round in 1..=5 {
+    // A waiter goes alone while its statement counts as slow, as it does on a busy machine.
+    let give_up = Instant::now() + 4 * PATIENCE;
+    for round in 1.. {
         let mut holder = db.broker.scope();
         holder.put("db", Request::new(BUMP).arg(0)).await.unwrap();
         crowd.shares(1000).await;
@@ -225,12 +228,12 @@ async fn the_holder_of_a_lock_is_not_stuck_behind_its_waiter() {
         assert_eq!(waiter.await.unwrap().unwrap(), 1);
         let count = db.value("select count from item where id = 0").await;
         assert_eq!(count, Value::Int(2 * round));
+        if server.log().contains("lock timeout") {
+            break;
+        }
+        assert!(Instant::now() < give_up, "no waiter had shared");
     }
     crowd.stop().await;
-    assert!(
-        server.log().contains("lock timeout"),
-        "no waiter had shared"
-    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -255,12 +258,13 @@ async fn a_statement_that_turns_out_slow_or_large_runs_again_alone() {
             assert_eq!(ask(db, 1).await.unwrap().len(), 1);
         });
         // Now and then a request is given a connection to itself from the start.
+        let give_up = Instant::now() + 4 * PATIENCE;
         for turn in 0.. {
             crowd.shares(2000).await;
             assert_eq!(ask(db.clone(), large).await.unwrap().len(), rows);
             match rows {
                 1 if server.log().contains("statement timeout") => break,
-                1 => assert!(turn < 10, "no slow one had shared"),
+                1 => assert!(Instant::now() < give_up, "no slow one had shared"),
                 _ if turn == 3 => break,
                 _ => {}
             }

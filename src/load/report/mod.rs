@@ -154,15 +154,13 @@ impl Report<'_> {
                 amount(with.per_second() / without.per_second())
             ),
         };
-        let what = if with.mode == Mode::Shared {
-            "Sharing"
-        } else {
-            "Pooling"
-        };
-        Some(format!(
-            "{what} gave {gain},\nand opened {} instead of {}.",
-            counted(with.pools.opened(), "connection"),
-            count(without.pools.opened()),
-        ))
+        Some(match with.mode {
+            Mode::Shared => format!("Sharing gave {gain}."),
+            _ => format!(
+                "Pooling gave {gain},\nand opened {} instead of {}.",
+                counted(with.pools.opened(), "connection"),
+                count(without.pools.opened()),
+            ),
+        })
     }
 }
