@@ -13,6 +13,9 @@
 //! | change it while it runs | [`Broker::update`] |
 //! | keep named resources in a store | the feature `registry` |
 //! | see what it does | [`Broker::stats`], [`Broker::events`] and the feature `prometheus` |
+//! | keep sqlx's or SeaORM's queries | the features `sqlx-postgres`, `sqlx-mysql` and `sea-orm` |
+//! | send reads to replicas | [`Resource::replica`] |
+//! | get notifications | [`Broker::subscribe`] |
 //! | keep a bb8 or deadpool manager | the features `bb8` and `deadpool` |
 //! | put tower layers around it | the feature `tower` |
 //! | add a resource type | [`Adapter`], and the feature `conformance` to test it |
@@ -58,6 +61,8 @@ pub mod secret;
 mod server;
 #[cfg(feature = "cli")]
 mod shell;
+#[cfg(feature = "_sqlx")]
+pub mod sqlx;
 
 #[cfg(feature = "amqp")]
 pub use adapters::amqp;
@@ -92,12 +97,13 @@ pub use metrics;
 #[cfg(feature = "tower")]
 pub use tollgate_actors::Call;
 pub use tollgate_actors::{
-    Adapter, Body, BoxError, Broker, BrokerBuilder, BudgetStats, Bursts, Cause, Checked,
+    Adapter, Attempt, Body, BoxError, Broker, BrokerBuilder, BudgetStats, Bursts, Cause, Checked,
     ClosedConnection, Columns, ConnectionState, ConnectionStats, Error, ErrorKind, Event,
-    EventKind, Events, Health, Holder, Item, JsonError, Lease, LeaseFuture, Message, Notation,
-    OnFailure, Outcome, PeerStats, Pool, PoolStats, Priority, Record, RecordSize, RecordTooLarge,
-    Reply, Request, Reset, Resource, Result, Scope, Secret, Settings, Settle, ShareStats, Stats,
-    TransactionLevel, TypeStats, Value, adapter, names, republish_metrics,
+    EventKind, Events, Health, Holder, Isolation, Item, JsonError, Lease, LeaseFuture, ListItem,
+    Message, Notation, Notice, Notification, OnFailure, Outcome, PeerStats, Pool, PoolStats,
+    Priority, Record, RecordSize, RecordTooLarge, Reply, Request, Reset, Resource, Result, Scope,
+    Secret, Settings, Settle, ShareStats, Stats, Subscriber, Topic, TransactionLevel, TypeStats,
+    Value, adapter, names, republish_metrics,
 };
 
 /// Runs the README's example as a test.
@@ -149,6 +155,20 @@ mod manual {
     #[cfg(feature = "registry")]
     #[doc = include_str!("../docs/reference/registry.md")]
     struct Registry;
+
+    #[doc = include_str!("../docs/guides/replicas.md")]
+    struct Replicas;
+
+    #[cfg(feature = "sqlite")]
+    #[doc = include_str!("../docs/guides/service.md")]
+    struct Service;
+
+    #[cfg(feature = "sqlx-postgres")]
+    #[doc = include_str!("../docs/guides/sqlx.md")]
+    struct Sqlx;
+
+    #[doc = include_str!("../docs/guides/subscriptions.md")]
+    struct Subscriptions;
 
     #[doc = include_str!("../docs/guides/scopes.md")]
     struct Scopes;

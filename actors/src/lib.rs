@@ -44,7 +44,7 @@ mod fuzz;
 #[cfg(test)]
 mod tests;
 
-/// What the registry, the fleet and the fuzzer of the `tollgate` crate need. It may change in any release.
+/// What the registry, the fleet, the sqlx pools and the fuzzer of the `tollgate` crate need. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::broker::admin::{Admin, Closed, Validated};
@@ -52,6 +52,10 @@ pub mod internal {
     pub use crate::contract::params::AdapterState;
     #[cfg(feature = "_fuzz")]
     pub use crate::fuzz::shown;
+    pub use crate::policy::attempts::Attempts;
+    pub use crate::pool::handle::request_deadline;
+    pub use crate::pool::spans::Observed;
+    pub use crate::scope::attempt::attempt;
 }
 
 pub use broker::Broker;
@@ -67,20 +71,22 @@ pub use contract::data::record::{Columns, Record};
 pub use contract::data::reply::Reply;
 pub use contract::data::request::Request;
 pub use contract::data::size::{RecordSize, RecordTooLarge};
-pub use contract::data::value::Value;
+pub use contract::data::value::{ListItem, Value};
 pub use contract::error::{BoxError, Cause, Error, ErrorKind, Result};
 pub use contract::names;
+pub use contract::notice::{Notice, Notification, Topic};
 pub use contract::resource::{Resource, Secret};
 pub use contract::settings::{Reset, Settings};
 pub use contract::stats::{
     BudgetStats, Checked, ClosedConnection, ConnectionState, ConnectionStats, Health, Holder,
     PeerStats, PoolStats, ShareStats, Stats, TypeStats,
 };
-pub use contract::transaction::{Outcome, TransactionLevel};
+pub use contract::transaction::{Isolation, Outcome, TransactionLevel};
 pub use contract::wait::Priority;
 pub use pool::acquire::LeaseFuture;
 pub use pool::handle::Pool;
 pub use pool::lease::Lease;
-pub use scope::{Bursts, OnFailure, Scope, Settle};
+pub use pool::subscriber::Subscriber;
+pub use scope::{Attempt, Bursts, OnFailure, Scope, Settle};
 pub use telemetry::events::{Event, EventKind, Events};
 pub use telemetry::{log, republish_metrics};

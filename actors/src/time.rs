@@ -1,5 +1,7 @@
 //! Times and durations that every layer uses.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -13,6 +15,24 @@ pub(crate) const TICK: Duration = Duration::from_millis(100);
 /// The earliest of some deadlines.
 pub(crate) fn earliest(times: impl IntoIterator<Item = Option<Instant>>) -> Option<Instant> {
     times.into_iter().flatten().min()
+}
+
+/// A copy of a setting, for requests that take no lock. It cannot hold zero.
+#[derive(Default)]
+pub(crate) struct AtomicDuration(AtomicU64);
+
+impl AtomicDuration {
+    #[inline]
+    pub(crate) fn get(&self) -> Option<Duration> {
+        Some(self.0.load(Relaxed))
+            .filter(|nanos| *nanos > 0)
+            .map(Duration::from_nanos)
+    }
+
+    pub(crate) fn set(&self, time: Option<Duration>) {
+        self.0
+            .store(time.map_or(0, |time| time.as_nanos() as u64), Relaxed);
+    }
 }
 
 /// A duration as a person would write it: `250ms`, `1.5s`, `38s`, `10m`, `2m 5s`.

@@ -31,7 +31,7 @@ built_in! {
     "http" ["https"] => super::http::Http,
     "mysql" ["mariadb"] => super::mysql::MySql,
     "postgres" ["postgresql"] => super::postgres::Postgres,
-    "redis" ["rediss", "redis+unix", "unix", "valkey", "valkeys", "valkey+unix"] => super::redis::Redis,
+    "redis" ["rediss", "redis+sentinel", "rediss+sentinel", "redis+unix", "unix", "valkey", "valkeys", "valkey+unix"] => super::redis::Redis,
     "sftp" [] => super::sftp::Sftp,
     "smtp" ["smtps"] => super::smtp::Smtp,
     "sqlite" [] => super::sqlite::Sqlite,

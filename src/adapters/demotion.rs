@@ -56,6 +56,8 @@ pub(crate) struct Demotion {
     host: usize,
     earlier_departures: u64,
     demoted: bool,
+    /// Its server is meant to refuse writes.
+    is_replica: bool,
 }
 
 impl Demotion {
@@ -67,6 +69,7 @@ impl Demotion {
             host,
             earlier_departures,
             demoted: false,
+            is_replica: context.is_replica(),
         }
     }
 
@@ -79,7 +82,8 @@ impl Demotion {
     pub(crate) fn found_read_only(&mut self) {
         let mut hosts = lock(&self.hosts.0);
         let departures = hosts.entry(self.host).or_default();
-        self.demoted |= departures.refused(self.earlier_departures, Instant::now());
+        self.demoted |=
+            !self.is_replica && departures.refused(self.earlier_departures, Instant::now());
     }
 
     /// The error of a write that such a server met with `refusal`. Only one that is undone may be
@@ -88,6 +92,7 @@ impl Demotion {
         let undone = refusal.is_retry_safe();
         let kind = match self.demoted && undone {
             true => ErrorKind::Connection,
+            false if self.is_replica => ErrorKind::Request,
             false => ErrorKind::Overloaded,
         };
         let error = Error::new(kind, format!("the server is read-only: {refusal}"));

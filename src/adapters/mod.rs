@@ -47,6 +47,8 @@ mod dial;
 mod files;
 #[cfg(feature = "_fuzz")]
 pub(crate) mod fuzz;
+#[cfg(feature = "_sqlx")]
+mod local_socket;
 #[cfg(all(test, any(feature = "postgres", feature = "redis", feature = "sqlite")))]
 mod parameters;
 #[cfg(any(feature = "mysql", feature = "postgres"))]

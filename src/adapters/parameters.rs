@@ -31,7 +31,8 @@ pub(crate) fn assert_parsed<P: PartialEq + Debug>(
     for parameter in parameters {
         let name = parameter.name;
         assert!(parameter.about.ends_with('.'), "{name} is not described");
-        let is_secret = name.starts_with("pass") && parameter.kind != ParameterKind::LocalPath;
+        let is_secret = (name.starts_with("pass") || name.ends_with("_password"))
+            && parameter.kind != ParameterKind::LocalPath;
         assert_eq!(parameter.secret, is_secret, "{name}");
         if !matches!(parameter.place, Place::Query | Place::Setting) {
             continue;

@@ -203,8 +203,10 @@ impl Config {
     }
 
     fn line_of(&self, declared: &Declared, key: &str) -> Option<usize> {
-        if key == "fallbacks" {
-            return declared.fallbacks_line;
+        match key {
+            "fallbacks" => return declared.fallbacks.line,
+            "replicas" => return declared.replicas.line,
+            _ => {}
         }
         if let Some(name) = key.strip_prefix("budgets.") {
             return Some(self.budgets.iter().find(|one| one.name == name)?.line);

@@ -14,6 +14,7 @@ pub(super) const OWN_KEYS: &[&str] = &[
     "url",
     "url_env",
     "fallbacks",
+    "replicas",
     "password_env",
     "password_file",
     "enabled",
@@ -28,10 +29,16 @@ pub(super) struct Declared {
     pub(super) enabled: bool,
     pub(super) layer: Layer,
     pub(super) url_line: usize,
-    pub(super) fallbacks_line: Option<usize>,
     url: Url,
-    fallbacks: Vec<SecretString>,
+    pub(super) fallbacks: UrlList,
+    pub(super) replicas: UrlList,
     password: Option<Secret>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct UrlList {
+    pub(super) line: Option<usize>,
+    urls: Vec<SecretString>,
 }
 
 #[derive(Clone)]
@@ -78,7 +85,10 @@ impl Declared {
         })?;
         let url = url.ok_or_else(|| table.fault(format!("{heading} needs `url` or `url_env`")))?;
         let password = password(&entries, folder)?;
-        let fallbacks = entries.iter().find(|entry| entry.key == "fallbacks");
+        let list = |key: &str| {
+            let entry = entries.iter().find(|entry| entry.key == key);
+            entry.map_or(Ok(UrlList::default()), |entry| urls(entry, name, types))
+        };
         let enabled = entries.iter().find(|entry| entry.key == "enabled");
         entries.iter().try_for_each(check_users)?;
         entries.iter().try_for_each(check_unsealed)?;
@@ -91,23 +101,26 @@ impl Declared {
                 "url" => Url::Written(url.text()?.into()),
                 _ => Url::InVariable(variable_name(url)?.to_owned()),
             },
-            fallbacks_line: fallbacks.map(|entry| entry.line),
-            fallbacks: fallbacks.map_or(Ok(Vec::new()), |entry| urls(entry, name, types))?,
+            fallbacks: list("fallbacks")?,
+            replicas: list("replicas")?,
             password,
         })
     }
 
-    /// The URL, and then the fallbacks.
+    /// The URL, the fallbacks and the replicas, in that order.
     pub(super) fn urls(&self, types: &Types) -> Result<Vec<SecretString>, Fault> {
         let url =
             (self.url(types)).map_err(|cause| Fault::new(self.url_line, cause).of(&self.name))?;
-        Ok([&[url], &self.fallbacks[..]].concat())
+        Ok([&[url], &self.fallbacks.urls[..], &self.replicas.urls].concat())
     }
 
     /// The resource at these [`urls`](Self::urls).
     pub(super) fn at(&self, urls: &[SecretString]) -> Resource {
-        let fallbacks = urls[1..].iter().map(ExposeSecret::expose_secret);
-        let resource = fallbacks.fold(Resource::new(urls[0].expose_secret()), Resource::fallback);
+        let resource = Resource::new(urls[0].expose_secret());
+        let mut others = urls[1..].iter().map(ExposeSecret::expose_secret);
+        let fallbacks = others.by_ref().take(self.fallbacks.urls.len());
+        let resource = fallbacks.fold(resource, Resource::fallback);
+        let resource = others.fold(resource, Resource::replica);
         let resource = resource.settings(self.layer.settings.clone());
         self.password
             .iter()
@@ -155,14 +168,18 @@ fn check_users(entry: &Entry<'_>) -> Result<(), Fault> {
     }
 }
 
-fn urls(entry: &Entry<'_>, resource: &str, types: &Types) -> Result<Vec<SecretString>, Fault> {
+fn urls(entry: &Entry<'_>, resource: &str, types: &Types) -> Result<UrlList, Fault> {
+    let one = entry.key.trim_end_matches('s');
     let checked = (1..)
         .zip(entry.texts()?)
         .map(|(nth, url)| match types.of_url(url) {
             Ok(_) => Ok(url.into()),
-            Err(cause) => Err(entry.fault(format!("fallback {nth}: {cause}")).of(resource)),
+            Err(cause) => Err(entry.fault(format!("{one} {nth}: {cause}")).of(resource)),
         });
-    checked.collect()
+    Ok(UrlList {
+        line: Some(entry.line),
+        urls: checked.collect::<Result<_, _>>()?,
+    })
 }
 
 pub(super) fn password(entries: &[Entry<'_>], folder: &Path) -> Result<Option<Secret>, Fault> {

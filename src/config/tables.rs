@@ -51,7 +51,7 @@ impl Config {
 }
 
 impl Reader {
-    /// Reads `table` as `[resources.NAME]`. Also gives its URLs, the fallbacks last.
+    /// Reads `table` as `[resources.NAME]`. Also gives all its URLs, its own first.
     pub(crate) fn resource(
         &self,
         name: &str,

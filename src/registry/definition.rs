@@ -99,9 +99,12 @@ impl Definition {
         self.has_password_apart() || self.addresses(types).any(|one| one.has_password())
     }
 
-    /// The URLs that are written out, the fallbacks last.
+    /// The URLs that are written out, its own first.
     pub(crate) fn urls(&self) -> impl Iterator<Item = &str> {
-        self.text("url").into_iter().chain(self.texts("fallbacks"))
+        self.text("url")
+            .into_iter()
+            .chain(self.texts("fallbacks"))
+            .chain(self.texts("replicas"))
     }
 
     /// One that is no URL leads nowhere, and is refused when the definition is checked.
@@ -119,7 +122,7 @@ impl Definition {
 
     /// Replaces each URL. `rewrite` is also told its key.
     pub(super) fn rewrite_urls(&mut self, mut rewrite: impl FnMut(&str, &str) -> String) {
-        for key in ["url", "fallbacks"] {
+        for key in ["url", "fallbacks", "replicas"] {
             let urls = match self.0.get_mut(key) {
                 Some(Json::Array(urls)) => urls.iter_mut().collect(),
                 other => Vec::from_iter(other),

@@ -90,6 +90,10 @@ pub(super) struct Definition {
     metrics_label: Option<String>,
     /// Further URLs, tried in order.
     fallbacks: Option<Vec<String>>,
+    /// The URLs of replicas, for requests that only read.
+    replicas: Option<Vec<String>>,
+    /// A replica that is further behind gets no reads. Default 5s.
+    max_lag: Option<String>,
     /// Statements to run after each connect and reset.
     on_connect: Option<Vec<String>>,
     /// False connects for each request. Default true.
@@ -126,6 +130,10 @@ pub(super) struct Definition {
     breaker_after: Option<String>,
     /// A lease held this long is logged. Default off.
     leak_after: Option<String>,
+    /// The limit on a whole get or put, waiting included. Default off.
+    deadline: Option<String>,
+    /// A request that takes this long is logged. Default off.
+    slow_after: Option<String>,
 }
 
 #[derive(ToSchema, serde::Serialize)]

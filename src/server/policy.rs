@@ -161,6 +161,9 @@ fn check_url(broker: &Broker, allowed: &[AllowedHost], text: &str) -> Answer<()>
     for server in &stated {
         match server {
             Server::Tcp(host, port) => hosts.push((host.clone(), Some(*port))),
+            Server::Discovered => {
+                return refuse("a URL whose servers name further ones is for admins");
+            }
             _ => return own_machine(),
         }
     }

@@ -177,7 +177,7 @@ async fn each_default_in_the_manual_can_be_written_out() {
         Some(format!("{key} = {}\n", rest.split_once('`')?.0))
     });
     let pairs: Vec<_> = pairs.collect();
-    assert_eq!(pairs.len(), 22);
+    assert_eq!(pairs.len(), 25);
     let broker = open(&format!("[defaults]\n{}", pairs.concat())).await;
     broker.unwrap().ping("probe:").await.unwrap();
 }

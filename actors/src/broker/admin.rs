@@ -77,10 +77,13 @@ impl Admin {
         if let (Some(name), None) = (&spec.budget_name, builder) {
             pools.budgets.get(name)?;
         }
+        let pools = 1 + lock(&spec.replicas).len();
         Ok(Validated {
             kind: spec.adapter.description().clone(),
             size: (limits.min, limits.max),
-            budget: spec.budget_name.map(|name| (name, limits.budget_floor())),
+            budget: spec
+                .budget_name
+                .map(|name| (name, pools * limits.budget_floor())),
         })
     }
 
@@ -134,6 +137,7 @@ impl Admin {
     pub async fn check_once(&self, resource: Resource) -> Result<Checked> {
         let mut resource = resource.min(0).reserved(0);
         (resource.adapter_state, resource.settings.metrics_label) = (None, None);
+        resource.replicas.clear();
         let spec = self.0.0.shared.pools.spec(Purpose::Pool(None), resource)?;
         let route = self.0.change(|directory| directory.build(spec)).await?;
         let _staged = Staged(Some(route.clone()));

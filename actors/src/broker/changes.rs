@@ -3,6 +3,7 @@
 use crate::contract::names::{NAME_RULE, is_name};
 use crate::routing::callers::ReplyTo;
 use crate::routing::directory::Directory;
+use crate::sync::lock;
 use crate::tree::broker::BrokerMessage;
 use crate::{Broker, Error, ErrorKind, Resource, Result};
 
@@ -43,10 +44,17 @@ impl Broker {
     pub async fn update(&self, name: &str, resource: Resource) -> Result<()> {
         let spec = self.0.shared.pools.named_spec(name, resource)?;
         let route = self.route(name).await?;
-        let pool = route.pool();
+        let (pool, has_replicas) = (route.pool(), !lock(&spec.replicas).is_empty());
         pool.update(spec)
             .await
-            .map_err(|error| error.at(&pool.name))
+            .map_err(|error| error.at(&pool.name))?;
+        if has_replicas {
+            let built = self.change(move |directory| directory.build_replicas(route));
+            built
+                .await
+                .map_err(|error| error.context("updated, but left without replicas"))?;
+        }
+        Ok(())
     }
 
     /// Removes a resource. New callers are refused and those who wait are served. Idle
@@ -69,20 +77,22 @@ impl Broker {
     ///
     /// [`Settings`](ErrorKind::Settings) if the sizes are wrong or `min` does not fit the budget.
     pub async fn resize(&self, target: &str, min: usize, max: usize) -> Result<()> {
-        let route = self.route(target).await?;
-        let pool = route.pool();
-        pool.resize(min, max).map_err(|error| error.at(&pool.name))
+        let pools = self.route(target).await?.pool().with_replicas();
+        (pools.iter())
+            .try_for_each(|pool| pool.resize(min, max).map_err(|error| error.at(&pool.name)))
     }
 
     /// Has a pool queue its callers, each under its own deadline, and open no connection but for
     /// an [`update`](Self::update). Leases that are out are left alone.
     pub async fn suspend(&self, target: &str) -> Result<()> {
-        self.route(target).await?.pool().suspend(true)
+        let pools = self.route(target).await?.pool().with_replicas();
+        pools.iter().try_for_each(|pool| pool.suspend(true))
     }
 
     /// Ends a suspension, and serves the callers in their order.
     pub async fn resume(&self, target: &str) -> Result<()> {
-        self.route(target).await?.pool().suspend(false)
+        let pools = self.route(target).await?.pool().with_replicas();
+        pools.iter().try_for_each(|pool| pool.suspend(false))
     }
 
     /// Adds a [budget](crate::BrokerBuilder::budget), or changes its limit. Above a lowered one,

@@ -26,7 +26,7 @@ use crate::tree::Mail;
 use crate::tree::broker::BrokerMessage;
 use crate::{
     Adapter, BrokerBuilder, Error, ErrorKind, Events, Pool, Reply, Request, Resource, Result,
-    Stats, TypeStats,
+    Stats, Subscriber, Topic, TypeStats,
 };
 
 /// How many messages may be on their way to the actor or, as sent requests, unanswered.
@@ -128,6 +128,40 @@ impl Broker {
         callback: impl FnOnce(Result<Reply>) + Send + 'static,
     ) -> Result<()> {
         self.send(Op::Put, target, request.into(), Box::new(callback))
+    }
+
+    /// Subscribes to a target's notifications, and returns once the server has confirmed that.
+    ///
+    /// All subscribers of a resource share one of its connections, which counts against `max` and its
+    /// budget while there are any. After an outage they are subscribed again, and told of the gap.
+    ///
+    /// ```
+    /// # use tollgate_actors::{Broker, Notice, Result};
+    /// # async fn example(broker: Broker) -> Result<()> {
+    /// let mut prices = broker.subscribe("shop", ["price_changed"]).await?;
+    /// while let Some(notice) = prices.next().await {
+    ///     match notice? {
+    ///         Notice::Message(message) => println!("forget the price of {}", message.text()),
+    ///         Notice::Missed => println!("forget every price"),
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
+    #[track_caller]
+    pub fn subscribe<'a, T: Into<Topic>>(
+        &'a self,
+        target: &'a str,
+        topics: impl IntoIterator<Item = T>,
+    ) -> impl Future<Output = Result<Subscriber>> + Send + 'a {
+        let (site, topics) = (
+            Location::caller(),
+            topics.into_iter().map(Into::into).collect(),
+        );
+        async move {
+            let route = self.route(target).await?;
+            let handles = (route.clone(), self.0.clone());
+            route.pool().subscribe(site, topics, handles).await
+        }
     }
 
     /// Leases a connection like any request and pings it.

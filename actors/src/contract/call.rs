@@ -3,6 +3,8 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 
+use tracing::Span;
+
 use super::adapter::WholeReply;
 use super::data::request::Op;
 use super::wait::CallSite;
@@ -22,6 +24,8 @@ pub(crate) struct CallState {
     pub(crate) is_sent: bool,
     pub(crate) end: Option<CallEnd>,
     pub(crate) waker: Option<Waker>,
+    /// The span of its wait, which ends when it is sent.
+    pub(crate) wait: Option<Box<Span>>,
 }
 
 pub(crate) enum CallEnd {
@@ -42,6 +46,7 @@ impl SharedCall {
             is_sent: false,
             end: None,
             waker: None,
+            wait: None,
         };
         Self {
             op,

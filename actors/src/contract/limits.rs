@@ -72,6 +72,9 @@ impl Limits {
             ("shed_interval", Some(self.shed_interval)),
             ("breaker_after", self.breaker_after),
             ("leak_after", self.leak_after),
+            ("deadline", self.deadline),
+            ("slow_after", self.slow_after),
+            ("max_lag", Some(self.max_lag)),
         ]
         .into_iter()
         .find(|(_, time)| {

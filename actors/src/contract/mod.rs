@@ -20,6 +20,7 @@ pub(crate) mod error;
 pub(crate) mod guard;
 pub(crate) mod limits;
 pub mod names;
+pub(crate) mod notice;
 pub(crate) mod params;
 mod redact;
 pub(crate) mod resource;

@@ -27,6 +27,7 @@ pub struct Resource {
     pub(crate) origin: Origin,
     pub(crate) adapter: Option<Arc<dyn AnyAdapter>>,
     pub(crate) fallbacks: Vec<SecretString>,
+    pub(crate) replicas: Vec<SecretString>,
     pub(crate) settings: Settings,
     pub(crate) password: Option<Secret>,
     pub(crate) uses_environment: bool,
@@ -64,6 +65,7 @@ impl Resource {
             origin,
             adapter: None,
             fallbacks: Vec::new(),
+            replicas: Vec::new(),
             settings: Settings::new(),
             password: None,
             uses_environment: true,
@@ -75,6 +77,14 @@ impl Resource {
     /// Adds a URL of the same type, which a connect tries when those before it have failed.
     pub fn fallback(mut self, url: impl Into<String>) -> Self {
         self.fallbacks.push(url.into().into());
+        self
+    }
+
+    /// Adds the URL of a replica, which serves the callers who say that they
+    /// [only read](crate::Request::read_only) while it is within `max_lag`. It gets a pool of its own,
+    /// `NAME/replica-1` and so on, with this resource's settings, budget and password.
+    pub fn replica(mut self, url: impl Into<String>) -> Self {
+        self.replicas.push(url.into().into());
         self
     }
 

@@ -152,6 +152,8 @@ settings! {
         request_timeout: Duration = Duration::from_secs(60);
         /// The limit on a ping, a reset or a disconnect. Default 3 s.
         ping_timeout: Duration = Duration::from_secs(3);
+        /// A [replica](crate::Resource::replica) that is further behind gets no reads. Default 5 s.
+        max_lag: Duration = Duration::from_secs(5);
         /// `false` has a scope begin no transaction here, though the type has them. Default
         /// `true`.
         transactions: bool = true;
@@ -175,6 +177,11 @@ settings! {
         breaker_after = Some(Duration::from_secs(5));
         /// A lease that is held this long is reported, once. Default off.
         leak_after = None;
+        /// The [deadline](crate::Request::deadline) of each get and put that has none of its own.
+        /// Default off.
+        deadline = None;
+        /// A request that takes this long, waiting included, is logged with its call site. Default off.
+        slow_after = None;
     }
 }
 

@@ -28,6 +28,43 @@ pub enum Outcome {
     Unknown,
 }
 
+/// What a transaction may see of those that run beside it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Isolation {
+    /// Each statement sees what was committed before it began.
+    ReadCommitted,
+    /// All statements see the same.
+    RepeatableRead,
+    /// The outcome is as if the transactions had run one after another, or one of them fails.
+    Serializable,
+}
+
+/// As SQL writes it.
+impl fmt::Display for Isolation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ReadCommitted => "READ COMMITTED",
+            Self::RepeatableRead => "REPEATABLE READ",
+            Self::Serializable => "SERIALIZABLE",
+        })
+    }
+}
+
+/// How a transaction is to begin.
+#[derive(Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TransactionOptions {
+    /// `None` leaves it to the server.
+    pub isolation: Option<Isolation>,
+    /// Whether the server is to refuse writes.
+    pub read_only: bool,
+    /// Names and values that hold until it ends. Both are users' text.
+    pub settings: Vec<(String, String)>,
+}
+
+partial_debug!(TransactionOptions: isolation, read_only);
+
 impl fmt::Display for TransactionLevel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

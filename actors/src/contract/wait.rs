@@ -4,6 +4,10 @@ use std::borrow::Cow;
 use std::panic::Location;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
+use crate::time::LONGEST;
+
 /// Where in the user's code a lease was asked for.
 pub(crate) type CallSite = &'static Location<'static>;
 
@@ -40,4 +44,21 @@ pub(crate) struct WaitOptions {
     pub(crate) priority: Priority,
     pub(crate) wait_limit: WaitLimit,
     pub(crate) label: Option<Cow<'static, str>>,
+    /// For the wait and for all that follows it.
+    pub(crate) deadline: Option<Instant>,
+}
+
+pub(crate) fn deadline_in(time: Duration) -> Option<Instant> {
+    Some(Instant::now() + time.min(LONGEST))
+}
+
+/// What a caller needs to see, which decides whether a replica may serve it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Freshness {
+    /// It may write, and so needs the primary.
+    #[default]
+    Latest,
+    WithinLag,
+    /// Also all that was committed before then.
+    After(Instant),
 }

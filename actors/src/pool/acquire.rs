@@ -13,15 +13,17 @@ use std::time::Duration;
 
 use tokio::task::coop;
 use tokio::time::{Instant, Sleep, sleep_until};
+use tracing::Span;
 
 use super::PoolCore;
 use super::lease::{AnyLease, Pooled};
+use super::spans::record_error;
 use crate::contract::call::SharedCall;
-use crate::contract::wait::{CallSite, WaitLimit, WaitOptions};
+use crate::contract::wait::{CallSite, Freshness, WaitLimit, WaitOptions, deadline_in};
 use crate::shelf::{Claim, Joined, Refused, Ticket, Waiter};
 use crate::telemetry::counters::Refusal;
 use crate::time::LONGEST;
-use crate::{Adapter, Error, Lease, Pool, Priority, Result};
+use crate::{Adapter, Error, ErrorKind, Lease, Pool, Priority, Result};
 
 impl<A: Adapter> Pool<A> {
     /// Waits for a connection. Callers of one priority are served in order.
@@ -77,10 +79,19 @@ impl<A: Adapter> Pool<A> {
 #[must_use = "nothing is leased until this is awaited"]
 pub struct LeaseFuture<'a, A: Adapter>(Acquire<&'a PoolCore>, PhantomData<fn() -> A>);
 
-impl<A: Adapter> LeaseFuture<'_, A> {
+impl<'a, A: Adapter> LeaseFuture<'a, A> {
     /// Waits this long, in place of the pool's `wait_timeout`.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.0.wait_options.timeout = Some(timeout);
+        self
+    }
+
+    /// Gives the wait and the lease this long from now. If it is still held then, its connection is
+    /// cut: the server stops and rolls back, and the driver's requests fail.
+    ///
+    /// It fails as [`Unsupported`](ErrorKind::Unsupported) for a type that has no way to do that.
+    pub fn deadline(mut self, within: Duration) -> Self {
+        self.0.wait_options.deadline = deadline_in(within);
         self
     }
 
@@ -94,6 +105,34 @@ impl<A: Adapter> LeaseFuture<'_, A> {
     pub fn label(mut self, label: impl Into<Cow<'static, str>>) -> Self {
         self.0.wait_options.label = Some(label.into());
         self
+    }
+
+    /// Says that its holder only reads, so that a [replica](crate::Resource::replica) may give the
+    /// connection. It comes after the other options.
+    pub fn read_only(self) -> impl Future<Output = Result<Lease<A>>> + Send + 'a {
+        self.reading(Freshness::WithinLag)
+    }
+
+    /// As [`read_only`](Self::read_only), from a server that has all that was committed before `instant`.
+    pub fn read_only_after(
+        self,
+        instant: std::time::Instant,
+    ) -> impl Future<Output = Result<Lease<A>>> + Send + 'a {
+        self.reading(Freshness::After(instant.into()))
+    }
+
+    async fn reading(self, freshness: Freshness) -> Result<Lease<A>> {
+        let Acquire {
+            pool,
+            site,
+            wait_options,
+            ..
+        } = &self.0;
+        let (pool, lease) = (pool.lease_to_read(site, wait_options.clone(), freshness)).await?;
+        Ok(Lease::new(match wait_options.deadline {
+            Some(deadline) => with_deadline(&pool, lease.into_claim(), deadline)?,
+            None => lease.into_claim(),
+        }))
     }
 }
 
@@ -112,7 +151,29 @@ fn poll_lease(
     acquire: &mut Acquire<&PoolCore>,
     cx: &mut Context<'_>,
 ) -> Poll<Result<Claim<Pooled>>> {
-    acquire.poll_claim(cx)
+    let claim = ready!(acquire.poll_claim(cx))?;
+    Poll::Ready(match acquire.wait_options.deadline {
+        None => Ok(claim),
+        Some(deadline) => with_deadline(acquire.pool, claim, deadline),
+    })
+}
+
+#[cold]
+fn with_deadline(
+    pool: &PoolCore,
+    claim: Claim<Pooled>,
+    deadline: Instant,
+) -> Result<Claim<Pooled>> {
+    let mut lease = AnyLease::new(claim);
+    let (kind, message) = match Instant::now() < deadline {
+        true if pool.cut_at(lease.pooled(), deadline) => return Ok(lease.into_claim()),
+        true => (
+            ErrorKind::Unsupported,
+            "its leases cannot be cut off at a deadline; put a timeout around your use of one",
+        ),
+        false => (ErrorKind::Timeout, "no connection before the deadline"),
+    };
+    Err(Error::new(kind, message).at(&pool.name))
 }
 
 impl<A: Adapter> fmt::Debug for LeaseFuture<'_, A> {
@@ -126,12 +187,14 @@ pub(crate) struct Acquire<P: Deref<Target = PoolCore>> {
     pub(crate) pool: P,
     site: CallSite,
     wait_options: WaitOptions,
-    /// This and `timer` are emptied in `drop`, so that a warm lease calls no destructor for them.
+    /// This, `timer` and `span` are emptied in `drop`, so that a warm lease calls no destructor for them.
     state: ManuallyDrop<State>,
     /// When the caller first joined the queue.
     since: Option<Instant>,
     /// Only for a deadline that the pool's timer cannot keep.
     timer: ManuallyDrop<Option<Pin<Box<Sleep>>>>,
+    /// Only while it is in the queue.
+    pub(super) span: ManuallyDrop<Option<Box<Span>>>,
 }
 
 enum State {
@@ -151,6 +214,7 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
             state: ManuallyDrop::new(State::Start),
             since: None,
             timer: ManuallyDrop::new(None),
+            span: ManuallyDrop::new(None),
         }
     }
 
@@ -166,6 +230,10 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
         if !self.take_idle() {
             *self.state = self.join(Waker::noop(), first, Some(call));
         }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.wait_options.deadline
     }
 
     /// Claims a connection before the first poll, if one is idle.
@@ -185,6 +253,11 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
 
     fn join(&mut self, waker: &Waker, first: bool, call: Option<Arc<SharedCall>>) -> State {
         let since = *self.since.get_or_insert_with(Instant::now);
+        if let Some(deadline) = self.wait_options.deadline {
+            let limit = (self.wait_options.timeout)
+                .unwrap_or_else(|| self.pool.shelf.limits().wait_timeout);
+            self.wait_options.timeout = Some(limit.min(deadline - since));
+        }
         let joined = self.pool.shelf.join(Waiter {
             waker: waker.clone(),
             site: self.site,
@@ -199,6 +272,7 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
             Joined::Served(claim) => State::Ready(Ok(claim)),
             Joined::Waiting(ticket, short) => {
                 self.wait_options.timeout = self.wait_options.timeout.or(short);
+                *self.span = self.pool.wait_span();
                 State::Waiting(ticket)
             }
             Joined::Refused(refused) => State::Ready(Err(self.refusal_error(refused))),
@@ -267,6 +341,9 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
                     Poll::Pending => ready!(self.wait(ticket, cx)),
                 },
             };
+            if let (Some(span), Err(error)) = (self.span.take(), &answer) {
+                record_error(&span, error);
+            }
             if let Some(claim) = self.accept(answer?) {
                 return Poll::Ready(Ok(claim));
             }
@@ -296,7 +373,7 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
 
     #[cold]
     fn abandon(&mut self) {
-        *self.timer = None;
+        (*self.timer, *self.span) = (None, None);
         let answer = match std::mem::replace(&mut *self.state, State::Start) {
             State::Start => None,
             State::Waiting(ticket) => self.pool.shelf.leave(ticket),

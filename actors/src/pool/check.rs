@@ -15,7 +15,7 @@ use crate::contract::wait::{CallSite, WaitLimit, WaitOptions};
 use crate::{Checked, Priority, Result};
 
 /// A health check must get through a flood, and must not outwait a server that is down.
-fn probing() -> WaitOptions {
+pub(super) fn probing() -> WaitOptions {
     WaitOptions {
         priority: Priority::High,
         wait_limit: WaitLimit::OneConnect,

@@ -7,18 +7,21 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep_until};
+use tracing::Span;
 
 use super::PoolCore;
 use super::acquire::Acquire;
 use super::lease::{AnyLease, Pooled};
 use super::sharing::{Lone, Seat, Shared, Turn};
+use super::spans::{Observed, record_error};
 use crate::adapter::{BoxFuture, Condition, Operation, ReplyWriter};
 use crate::contract::adapter::erased::AnyConnection;
 use crate::contract::call::CallEnd;
 use crate::contract::data::request::Op;
 use crate::contract::guard::catching;
-use crate::contract::wait::CallSite;
+use crate::contract::wait::{CallSite, Freshness, deadline_in};
 use crate::policy::failure::{is_lost, is_refusal};
 use crate::telemetry::counters::{Label, RequestResult};
 use crate::telemetry::samples::Timing;
@@ -33,12 +36,26 @@ pub(crate) struct Counted {
     pool: Arc<PoolCore>,
     op: Op,
     result: RequestResult,
+    observed: Option<Box<Observed>>,
 }
 
 impl Counted {
-    pub(crate) fn new(pool: Arc<PoolCore>, op: Op) -> Self {
-        let result = RequestResult::Cancelled;
-        Self { pool, op, result }
+    pub(crate) fn new(pool: Arc<PoolCore>, op: Op, site: CallSite, request: &Request) -> Self {
+        Self {
+            observed: pool.observe(site, request),
+            pool,
+            op,
+            result: RequestResult::Cancelled,
+        }
+    }
+
+    pub(crate) fn span(&self) -> Option<Span> {
+        self.observed.as_ref().map(|one| one.span.clone())
+    }
+
+    /// Counts it for the pool that has served it after all.
+    pub(crate) fn move_to(&mut self, pool: &Arc<PoolCore>) {
+        self.pool.clone_from(pool);
     }
 
     pub(super) fn core(&self) -> Arc<PoolCore> {
@@ -50,6 +67,9 @@ impl Counted {
             Ok(_) => RequestResult::Ok,
             Err(_) => RequestResult::Error,
         };
+        if let (Some(observed), Err(error)) = (&self.observed, &outcome) {
+            record_error(&observed.span, error);
+        }
         outcome.map_err(|error| error.at(&self.pool.name))
     }
 }
@@ -115,7 +135,10 @@ pub(crate) struct Exchange(Stage);
 
 enum Stage {
     Shared(Acquire<Counted>, Shared, Retry),
-    Alone(Reply),
+    /// With its deadline, and the runtime that keeps that once the reply is handed over.
+    Alone(Reply, Option<Box<(Instant, Handle)>>),
+    /// It may go to a replica.
+    Read(BoxFuture<'static, Result<Reply>>),
     /// `None` once it has been polled to its end.
     Failed(Option<Error>),
 }
@@ -125,7 +148,7 @@ impl Stage {
     fn of(mut acquire: Acquire<Counted>, seat: Result<Seat>, retry: Retry) -> Self {
         match seat {
             Ok(Seat::Shared(shared)) => Self::Shared(acquire, shared, retry),
-            Ok(Seat::Alone(request)) => Self::Alone(alone(acquire, request, None, retry)),
+            Ok(Seat::Alone(request)) => alone(acquire, request, None, retry),
             Err(error) => Self::Failed(acquire.pool.end::<()>(Err(error)).err()),
         }
     }
@@ -144,16 +167,20 @@ impl Future for Exchange {
                     }
                     turn => Some(turn),
                 },
-                Stage::Alone(reply) => ready!(reply.poll_start(cx)).map(|()| None)?,
+                Stage::Alone(reply, _) => ready!(reply.poll_start(cx)).map(|()| None)?,
+                Stage::Read(read) => return read.as_mut().poll(cx),
                 Stage::Failed(error) => {
                     return error.take().map_or(Poll::Pending, |e| Poll::Ready(Err(e)));
                 }
             };
             self.0 = match (std::mem::replace(&mut self.0, Stage::Failed(None)), turn) {
-                (Stage::Alone(reply), _) => return Poll::Ready(Ok(reply)),
+                (Stage::Alone(mut reply, deadline), _) => {
+                    deadline.inspect(|both| reply.wake_at(both.0, &both.1));
+                    return Poll::Ready(Ok(reply));
+                }
                 (Stage::Shared(mut acquire, shared, mut retry), Some(turn)) => match turn {
                     Ok(Turn::Lease(lease)) => {
-                        Stage::Alone(alone(acquire, shared.into_request(), Some(lease), retry))
+                        alone(acquire, shared.into_request(), Some(lease), retry)
                     }
                     Ok(Turn::End(end)) => {
                         let seat = shared.again(end, &mut acquire, &mut retry);
@@ -169,12 +196,34 @@ impl Future for Exchange {
 
 impl PoolCore {
     /// The request takes its place at once, before the first poll.
-    pub(crate) fn exchange(self: Arc<Self>, op: Op, site: CallSite, request: Request) -> Exchange {
-        let mut acquire = Acquire::new(Counted::new(self, op), site, request.wait_options.clone());
+    pub(crate) fn exchange(
+        self: Arc<Self>,
+        op: Op,
+        site: CallSite,
+        mut request: Request,
+    ) -> Exchange {
+        self.give_deadline(&mut request);
+        if request.freshness != Freshness::Latest
+            && self.check_request(op, &request).is_ok()
+            && let Some(replicas) = self.replicas()
+        {
+            return Exchange(Stage::Read(Box::pin(self.read(replicas, site, request))));
+        }
+        let counted = Counted::new(self, op, site, &request);
+        let _in_span = counted.span().map(Span::entered);
+        let mut acquire = Acquire::new(counted, site, request.wait_options.clone());
         let retry = Retry::new(&request);
         let checked = acquire.pool.check_request(op, &request);
         let seat = checked.map(|()| Seat::take(&mut acquire, (op, site), request, false));
         Exchange(Stage::of(acquire, seat, retry))
+    }
+
+    /// Gives a request the pool's deadline, unless it has its own.
+    #[inline]
+    pub(crate) fn give_deadline(&self, request: &mut Request) {
+        if let (None, Some(time)) = (request.wait_options.deadline, self.deadline.get()) {
+            request.wait_options.deadline = deadline_in(time);
+        }
     }
 
     /// Refuses a request that no connection could serve.
@@ -190,6 +239,9 @@ impl PoolCore {
         if op == Op::Get && (request.has_body() || !request.key_columns().is_empty()) {
             let message = "a get takes no body and no key; use a put";
             return Err(Error::new(ErrorKind::Request, message));
+        }
+        if op == Op::Put && request.freshness != Freshness::Latest {
+            return Err(Error::new(ErrorKind::Request, "a put cannot be read-only"));
         }
         Ok(())
     }
@@ -215,13 +267,17 @@ impl PoolCore {
         request: &mut Request,
         reply: &ReplyWriter,
     ) -> Result<()> {
+        let deadline = request.wait_options.deadline;
+        if deadline.is_some_and(|end| end <= Instant::now()) {
+            return Err(overdue(op, false));
+        }
         pooled.mark_dirty();
         pooled.served_request = true;
         let (spec, connection) = (&*pooled.spec, pooled.connection.get());
         let call = catching(async move { connection.send(op, request, reply).await });
         let limit = spec.limits.request_timeout;
         let from = pooled.timed_from.map(|_| Instant::now());
-        let outcome = while_progressing(limit, reply, call).await;
+        let outcome = while_progressing(limit, deadline, reply, call).await;
         if let Some(from) = from {
             spec.series.record(Timing::Request, from.elapsed());
         }
@@ -234,6 +290,9 @@ impl PoolCore {
             Some(Ok(Err(error))) => spec.request_error(error),
             Some(Err(panic)) => panic.to_error(op.as_str()),
             // The connection stays dirty: its reset is what cancels the request on the server.
+            None if deadline.is_some_and(|end| end <= Instant::now()) => {
+                return Err(overdue(op, true));
+            }
             None => return Err(stalled(op, limit)),
         };
         self.note_failure(pooled, &error);
@@ -295,8 +354,9 @@ fn alone(
     mut request: Request,
     mut given: Option<AnyLease>,
     mut retry: Retry,
-) -> Reply {
+) -> Stage {
     let op = acquire.pool.op;
+    let deadline = (acquire.deadline()).map(|end| Box::new((end, acquire.pool.runtime.clone())));
     let writer = ReplyWriter::new(op, &mut request);
     let reply = writer.clone();
     let work = async move {
@@ -324,29 +384,45 @@ fn alone(
         let outcome = attempts.await;
         acquire.pool.end(outcome)
     };
-    Reply::new(Box::pin(work), writer)
+    Stage::Alone(Reply::new(Box::pin(work), writer), deadline)
 }
 
 pub(super) fn stalled(op: Op, limit: Duration) -> Error {
-    let stalled = format!(
-        "the {} made no progress for {}",
-        op.as_str(),
-        HumanDuration(limit)
-    );
-    let (kind, message) = match op {
-        Op::Get => (ErrorKind::Timeout, stalled),
-        Op::Put => (
-            ErrorKind::OutcomeUnknown,
-            stalled + ", so its outcome is unknown",
-        ),
-    };
-    Error::new(kind, message + " (`request_timeout`)").with_retry_safe(false)
+    let (name, limit) = (op.as_str(), HumanDuration(limit));
+    given_up(
+        op,
+        format!("the {name} made no progress for {limit}"),
+        "request_timeout",
+    )
 }
 
-/// Runs `call` until it ends, or gives `None` once it has gone for `limit` without progress. Time
-/// spent waiting for the caller to read does not count.
+pub(super) fn overdue(op: Op, was_sent: bool) -> Error {
+    match was_sent {
+        true => given_up(
+            op,
+            format!("the {} did not finish in time", op.as_str()),
+            "deadline",
+        ),
+        false => Error::new(
+            ErrorKind::Timeout,
+            "no time was left to send it (`deadline`)",
+        ),
+    }
+}
+
+fn given_up(op: Op, fault: String, limit: &str) -> Error {
+    let (kind, outcome) = match op {
+        Op::Get => (ErrorKind::Timeout, ""),
+        Op::Put => (ErrorKind::OutcomeUnknown, ", so its outcome is unknown"),
+    };
+    Error::new(kind, format!("{fault}{outcome} (`{limit}`)")).with_retry_safe(false)
+}
+
+/// Runs `call` until it ends, or gives `None` at the `deadline` or once it has gone for `limit` without
+/// progress. Time spent waiting for the caller to read does not count towards that limit.
 async fn while_progressing<F: Future>(
     limit: Duration,
+    deadline: Option<Instant>,
     writer: &ReplyWriter,
     call: F,
 ) -> Option<F::Output> {
@@ -356,6 +432,9 @@ async fn while_progressing<F: Future>(
         if let Poll::Ready(outcome) = call.as_mut().poll(cx) {
             return Poll::Ready(Some(outcome));
         }
+        if deadline.is_some_and(|end| end <= Instant::now()) {
+            return Poll::Ready(None);
+        }
         let progressed = {
             let mut written = writer.written();
             if written.paused {
@@ -363,9 +442,10 @@ async fn while_progressing<F: Future>(
             }
             std::mem::take(&mut written.progressed)
         };
+        let next = || deadline.into_iter().fold(Instant::now() + limit, Ord::min);
         match timer.as_mut().as_pin_mut() {
-            None => timer.set(Some(sleep_until(Instant::now() + limit))),
-            Some(timer) if progressed => timer.reset(Instant::now() + limit),
+            None => timer.set(Some(sleep_until(next()))),
+            Some(timer) if progressed => timer.reset(next()),
             Some(_) => {}
         }
         if let Some(timer) = timer.as_mut().as_pin_mut() {

@@ -5,10 +5,11 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::panic::Location;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::PoolCore;
 use super::typed::Erased;
-use crate::{Adapter, Error, ErrorKind, Health, PoolStats, Result};
+use crate::{Adapter, Error, ErrorKind, Health, PoolStats, Result, Subscriber, Topic};
 
 /// A handle on one pool, from [`Broker::pool`](crate::Broker::pool). It is cheap to clone and keeps the broker running.
 ///
@@ -50,6 +51,17 @@ impl<A: Adapter> Pool<A> {
         self.core.health()
     }
 
+    /// [`Broker::subscribe`](crate::Broker::subscribe) for this pool.
+    #[track_caller]
+    pub fn subscribe<T: Into<Topic>>(
+        &self,
+        topics: impl IntoIterator<Item = T>,
+    ) -> impl Future<Output = Result<Subscriber>> + Send + '_ {
+        let topics = topics.into_iter().map(Into::into).collect();
+        let handles = (self.route.clone(), self.broker.clone());
+        self.core.subscribe(Location::caller(), topics, handles)
+    }
+
     /// Closes idle connections now and leased ones as they return, and refills `min`.
     pub fn reset(&self) {
         self.core.reset();
@@ -59,6 +71,11 @@ impl<A: Adapter> Pool<A> {
     pub fn stats(&self) -> PoolStats {
         self.core.stats()
     }
+}
+
+/// The pool's `deadline` setting.
+pub fn request_deadline<A: Adapter>(pool: &Pool<A>) -> Option<Duration> {
+    pool.core.deadline.get()
 }
 
 impl<A: Adapter> Clone for Pool<A> {

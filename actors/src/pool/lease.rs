@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::spec::PoolSpec;
 use super::typed::TypedConnection;
+use super::watchdog::Watchdog;
 use crate::adapter::Condition;
 use crate::contract::adapter::erased::AnyConnection;
 use crate::shelf::Claim;
@@ -112,7 +113,7 @@ pub(crate) struct Pooled {
     pub(crate) host: usize,
     /// Its slot's.
     pub(crate) index: u32,
-    number: u64,
+    pub(super) number: u64,
     /// What becomes of it at the next return. `baseline` while nobody holds it.
     pub(crate) on_return: OnReturn,
     /// What the settings say becomes of a clean connection.
@@ -121,7 +122,9 @@ pub(crate) struct Pooled {
     pub(crate) fault: Option<Error>,
     /// When the present lease began, if it is timed.
     pub(crate) timed_from: Option<Instant>,
-    labelled: bool,
+    /// The present lease has a label or a watchdog, which its return must take away.
+    is_marked: bool,
+    watchdog: Option<Watchdog>,
     /// A get or put has run on it since it was last returned.
     pub(crate) served_request: bool,
     /// It came back broken from a holder who, unlike a get or put, cannot say how it fared.
@@ -184,7 +187,8 @@ impl Pooled {
             baseline,
             fault: None,
             timed_from: None,
-            labelled: false,
+            is_marked: false,
+            watchdog: None,
             served_request: false,
             broke_in_use: false,
         }
@@ -237,6 +241,10 @@ impl Pooled {
         if self.spec.limits.reset == Reset::Dirty && self.inspect() == Condition::Clean {
             self.served_request = false;
         }
+    }
+
+    pub(super) fn watch(&mut self, watchdog: Watchdog) {
+        (self.watchdog, self.is_marked) = (Some(watchdog), true);
     }
 
     pub(crate) fn mark_broken(&mut self, fault: &Error) {
@@ -297,8 +305,8 @@ impl AnyLease {
 
     #[cold]
     pub(crate) fn set_label(claim: &mut Claim<Pooled>, label: Option<Cow<'static, str>>) {
-        let had_one = std::mem::replace(&mut claim.item_mut().labelled, label.is_some());
-        if had_one || label.is_some() {
+        claim.item_mut().is_marked |= label.is_some();
+        if claim.item().is_marked {
             claim.set_label(label);
         }
     }
@@ -316,6 +324,10 @@ impl AnyLease {
     #[inline]
     pub(crate) fn claim_mut(&mut self) -> &mut Claim<Pooled> {
         self.claim.as_mut().expect("held until dropped")
+    }
+
+    pub(super) fn into_claim(mut self) -> Claim<Pooled> {
+        self.claim.take().expect("held until dropped")
     }
 
     /// Gives the connection back after this long.
@@ -339,7 +351,7 @@ impl AnyLease {
     #[inline(always)]
     fn give_back(mut claim: Claim<Pooled>, condition: Condition) {
         let pooled = claim.item_mut();
-        let is_watched = pooled.timed_from.is_some() || pooled.labelled;
+        let is_watched = pooled.timed_from.is_some() || pooled.is_marked;
         let plain = pooled.on_return == OnReturn::Reuse && !is_watched;
         if plain && condition == Condition::Clean && !std::thread::panicking() {
             claim.release();
@@ -348,7 +360,7 @@ impl AnyLease {
         }
     }
 
-    /// Any return but that of a clean, untimed and unlabelled lease.
+    /// Any return but that of a clean, untimed and unmarked lease.
     #[inline(never)]
     fn give_back_slowly(mut claim: Claim<Pooled>, condition: Condition) {
         if let Some(from) = claim.item_mut().timed_from.take() {
@@ -356,10 +368,13 @@ impl AnyLease {
             claim.stamp(now);
             claim.item().spec.series.record(Timing::Hold, now - from);
         }
-        if std::mem::take(&mut claim.item_mut().labelled) {
+        if std::mem::take(&mut claim.item_mut().is_marked) {
             claim.set_label(None);
         }
         let pooled = claim.item_mut();
+        if pooled.watchdog.take().is_some_and(Watchdog::stop) {
+            return claim.close(CloseReason::Discarded);
+        }
         if condition == Condition::Dirty || std::thread::panicking() {
             pooled.mark_dirty();
         }

@@ -10,14 +10,20 @@ mod health;
 pub(crate) mod hosts;
 pub(crate) mod lease;
 mod pipeline;
+pub(crate) mod replicas;
+pub(crate) mod sessions;
 mod sharing;
+pub(crate) mod spans;
 pub(crate) mod spec;
+pub(crate) mod subscriber;
+mod subscriptions;
 pub(crate) mod typed;
 pub(crate) mod update;
+mod watchdog;
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
@@ -26,6 +32,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use self::lease::Pooled;
+use self::replicas::Replicas;
 use self::sharing::RecentAnswers;
 use self::spec::PoolSpec;
 use self::update::{Generation, Generations};
@@ -42,6 +49,7 @@ use crate::sync::lock;
 use crate::telemetry::Publisher;
 use crate::telemetry::counters::{ActorKind, CloseReason, Label, PoolCounters};
 use crate::telemetry::events::Emitter;
+use crate::time::AtomicDuration;
 use crate::{Cause, Error, ErrorKind, EventKind, Result};
 
 const CLOSES_KEPT: usize = 5;
@@ -56,8 +64,15 @@ pub(crate) struct PoolCore {
     /// See [`Lone`](sharing::Lone).
     lone_requests: CachePadded<AtomicUsize>,
     recent_answers: OnceLock<Box<RecentAnswers>>,
-    /// The broker's, on which pipelines run.
+    /// The broker's, on which pipelines and the pool's other tasks run.
     runtime: Handle,
+    this: Weak<Self>,
+    /// Copies of these two settings.
+    deadline: AtomicDuration,
+    slow_after: AtomicDuration,
+    replicas: Mutex<Option<Arc<Replicas>>>,
+    /// While a task holds a listening connection.
+    subscriptions: Mutex<Option<subscriptions::Commands>>,
     pub(crate) counters: PoolCounters,
     pub(crate) events: Emitter,
     /// Held while connections are assigned, so that none gets the settings of one generation and
@@ -109,10 +124,12 @@ pub(crate) fn is_lasting(error: &Error) -> bool {
 
 impl PoolCore {
     /// Fails if the pool's minimum does not fit its budget.
-    pub(crate) fn new(spec: PoolSpec, events: Emitter) -> Result<Self> {
+    pub(crate) fn new(spec: PoolSpec, events: Emitter) -> Result<Arc<Self>> {
+        let current = Generation::new(spec, None)?;
+        let spec = current.spec.clone();
         let mut publisher = Publisher::new(spec.series.clone());
         publisher.relabel(&spec.series, spec.budget_name.as_deref());
-        Ok(Self {
+        let pool = Arc::new_cyclic(|this| Self {
             shelf: Shelf::new(spec.limits, Instant::now()),
             name: spec.name.clone(),
             adapter: spec.adapter.clone(),
@@ -120,6 +137,11 @@ impl PoolCore {
             lone_requests: CachePadded::default(),
             recent_answers: OnceLock::new(),
             runtime: Handle::current(),
+            this: this.clone(),
+            deadline: AtomicDuration::default(),
+            slow_after: AtomicDuration::default(),
+            replicas: Mutex::default(),
+            subscriptions: Mutex::default(),
             counters: PoolCounters::default(),
             events,
             updating: Default::default(),
@@ -131,10 +153,21 @@ impl PoolCore {
             actor_lock: Arc::default(),
             phase: watch::Sender::new(Phase::Serving),
             generations: Mutex::new(Generations {
-                current: Generation::new(spec, None)?,
+                current,
                 update: None,
             }),
-        })
+        });
+        pool.copy_settings(&spec);
+        Ok(pool)
+    }
+
+    fn copy_settings(&self, spec: &PoolSpec) {
+        self.deadline.set(spec.limits.deadline);
+        self.slow_after.set(spec.limits.slow_after);
+    }
+
+    fn shared(&self) -> Arc<Self> {
+        self.this.upgrade().expect("a pool lives in its `Arc`")
     }
 
     /// The present settings.
@@ -155,8 +188,8 @@ impl PoolCore {
         *self.phase.borrow() == Phase::Finished
     }
 
-    /// Resolves when a connect under way is of no more use, because its slot has been retired.
-    pub(crate) async fn connect_cancelled(&self, index: u32) -> CloseReason {
+    /// Resolves when this slot has been retired, which ends a connect or a subscription.
+    pub(crate) async fn retired(&self, index: u32) -> CloseReason {
         let mut phase = self.phase.subscribe();
         loop {
             if let Some(reason) = self.shelf.retired(index) {
@@ -166,8 +199,8 @@ impl PoolCore {
         }
     }
 
-    /// Has the connects of retired slots given up.
-    pub(crate) fn cancel_retired_connects(&self) {
+    /// Has those who await [`retired`](Self::retired) look again.
+    pub(crate) fn wake_retired(&self) {
         self.phase.send_modify(|_| ());
     }
 
@@ -238,7 +271,7 @@ impl PoolCore {
             );
             demoted.spec.hosts.demote(demoted.host);
             self.shelf.retire_all(CloseReason::Demoted, None);
-            self.cancel_retired_connects();
+            self.wake_retired();
         }
     }
 
@@ -277,7 +310,10 @@ impl PoolCore {
     }
 
     pub(crate) fn reset(&self) {
-        self.shelf.retire_all(CloseReason::PoolReset, None);
+        for pool in self.with_replicas() {
+            pool.shelf.retire_all(CloseReason::PoolReset, None);
+            pool.wake_retired();
+        }
     }
 }
 

@@ -289,6 +289,7 @@ impl Calls {
             let is_sent = {
                 let mut state = call.state();
                 state.is_sent = state.request.as_ref().is_some_and(|one| pipeline.send(one));
+                state.wait = None;
                 state.is_sent
             };
             let since = *since;

@@ -9,10 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use foldhash::fast::RandomState;
-use tokio::time::Instant;
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::acquire::Acquire;
-use super::exchange::{Counted, Retry};
+use super::exchange::{Counted, Retry, overdue};
 use super::lease::AnyLease;
 use super::{PoolCore, pipeline};
 use crate::adapter::{Factories, PoolFactories, ShareContext, Sharing};
@@ -36,6 +36,8 @@ pub(super) struct Shared {
     sharing: Sharing,
     /// It has a place in the queue, where a pipeline or a lease may come for it.
     is_queued: bool,
+    /// For its deadline.
+    timer: Option<Pin<Box<Sleep>>>,
 }
 
 /// How a shared request's wait has ended.
@@ -60,7 +62,8 @@ impl Seat {
         again: bool,
     ) -> Self {
         let pool = &acquire.pool;
-        let Some(sharing) = pool.sharing.filter(|_| pool.shelf.shares()) else {
+        let is_in_time = acquire.deadline().is_none_or(|end| Instant::now() < end);
+        let Some(sharing) = pool.sharing.filter(|_| pool.shelf.shares() && is_in_time) else {
             return Self::alone(acquire, request, again);
         };
         let overlaps = sharing == Sharing::Always
@@ -77,11 +80,16 @@ impl Seat {
         let is_queued = !(shelf.has_pipelines() && shelf.admit(&call, sharing, priority));
         if is_queued {
             acquire.begin_shared(call.clone(), again);
+            if let Some(wait) = acquire.span.take() {
+                let mut state = call.state();
+                state.wait = (!state.is_sent).then_some(wait);
+            }
         }
         Self::Shared(Shared {
             call,
             sharing,
             is_queued,
+            timer: None,
         })
     }
 }
@@ -112,7 +120,34 @@ impl Shared {
         })
     }
 
+    #[inline]
     pub(super) fn poll(
+        &mut self,
+        acquire: &mut Acquire<Counted>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Turn>> {
+        let turn = self.poll_turn(acquire, cx);
+        // In the queue, the wait has its own timer and a better explanation.
+        match acquire.deadline() {
+            Some(deadline) if turn.is_pending() && !self.is_queued => {
+                self.poll_deadline(deadline, cx)
+            }
+            _ => turn,
+        }
+    }
+
+    fn poll_deadline(&mut self, deadline: Instant, cx: &mut Context<'_>) -> Poll<Result<Turn>> {
+        let timer = (self.timer).get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+        ready!(timer.as_mut().poll(cx));
+        let mut state = self.call.state();
+        if let Some(end) = state.end.take() {
+            return Poll::Ready(Ok(Turn::End(end)));
+        }
+        let _gone = state.request.take();
+        Poll::Ready(Err(overdue(self.call.op, state.is_sent)))
+    }
+
+    fn poll_turn(
         &mut self,
         acquire: &mut Acquire<Counted>,
         cx: &mut Context<'_>,

@@ -1,12 +1,13 @@
 //! One generation of a pool's settings, and the adapter calls that are made with them.
 
 use std::error::Error as _;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::SetOnce;
 
 use super::hosts::Hosts;
+use super::spans::Peer;
 use crate::adapter::{ConnectContext, ResourceContext};
 use crate::budget::Budget;
 use crate::contract::adapter::erased::{AnyAdapter, AnyConnection, Callback};
@@ -34,6 +35,10 @@ pub(crate) struct PoolSpec {
     /// The passwords in the URL, to blank in case a driver quotes one.
     pub(crate) secrets: Vec<SecretString>,
     pub(crate) series: Arc<Series>,
+    pub(crate) peer: Peer,
+    pub(crate) is_replica: bool,
+    /// Those of its replicas, until their pools are built.
+    pub(crate) replicas: Arc<Mutex<Vec<Self>>>,
 }
 
 impl PoolSpec {
@@ -83,6 +88,7 @@ impl PoolSpec {
             host: host.nth,
             password: password.as_ref(),
             reset: self.limits.reset,
+            is_replica: self.is_replica,
             factories: &host.factories,
         };
         let password = context.password().filter(|word| !self.name.contains(word));

@@ -3,20 +3,22 @@
 use std::any::TypeId;
 use std::error::Error as StdError;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use super::lease::Pooled;
 use crate::adapter::{
     Address, BoxFuture, CatalogItem, Condition, ConnectContext, Description, Encryption, Pipeline,
-    ReplyWriter, ResourceContext, Server, Session, Share, ShareContext, Sharing, Transact,
+    Position, ReplyWriter, ResourceContext, Server, Session, Share, ShareContext, Sharing,
+    Transact, TransactionOptions,
 };
 use crate::contract::adapter::erased::{
-    AdapterFuture, AnyAdapter, AnyConnection, Callback, TransactionCall,
+    AdapterFuture, AnyAdapter, AnyConnection, Callback, ListenCall, TransactionCall,
 };
 use crate::contract::data::request::Op;
 use crate::contract::params::AnyParams;
 use crate::contract::resource::{AnyHook, Hook};
 use crate::shelf::Claim;
-use crate::{Adapter, BoxError, Error, ErrorKind, Record, Request, Resource, Result};
+use crate::{Adapter, BoxError, Error, ErrorKind, Notice, Record, Request, Resource, Result};
 
 pub(crate) struct Erased<A> {
     adapter: A,
@@ -95,6 +97,14 @@ impl<A: Adapter> AnyAdapter for Erased<A> {
             || (self.adapter.as_get()).is_some_and(|get| get.consumes(request))
     }
 
+    fn replicates(&self) -> bool {
+        self.adapter.as_replicate().is_some()
+    }
+
+    fn listens(&self) -> bool {
+        self.adapter.as_listen().is_some()
+    }
+
     fn sharing(&self) -> Option<Sharing> {
         self.adapter.as_share().map(Share::sharing)
     }
@@ -139,6 +149,7 @@ impl<A: Adapter> AnyAdapter for Erased<A> {
             host: context.host,
             password: context.password,
             reset: context.reset,
+            is_replica: context.is_replica,
             factories: context.factories,
         };
         Box::pin(async move {
@@ -175,6 +186,10 @@ impl<A: Adapter> AnyConnection for TypedConnection<A> {
 
     fn session(&mut self) -> Option<Session> {
         self.of.adapter.session(&mut self.driver)
+    }
+
+    fn interrupt(&mut self) -> Option<BoxFuture<'static, ()>> {
+        self.of.adapter.interrupt(&mut self.driver)
     }
 
     fn session_id(&self) -> Option<String> {
@@ -252,6 +267,49 @@ impl<A: Adapter> AnyConnection for TypedConnection<A> {
             TransactionCall::Commit => adapter.commit(&mut self.driver),
             TransactionCall::Acknowledge => adapter.acknowledge(&mut self.driver),
             TransactionCall::Rollback => adapter.rollback(&mut self.driver),
+        }
+    }
+
+    fn begin_with(&mut self, options: Arc<TransactionOptions>) -> AdapterFuture<'_> {
+        let Some(adapter) = self.of.adapter.as_transact(self.params.get()) else {
+            return no_longer_offered("transactions");
+        };
+        let driver = &mut self.driver;
+        Box::pin(async move { adapter.begin_with(driver, &options).await })
+    }
+
+    fn has_conflict(&mut self) -> AdapterFuture<'_, bool> {
+        match self.of.adapter.as_transact(self.params.get()) {
+            Some(adapter) => adapter.has_conflict(&mut self.driver),
+            None => no_longer_offered("transactions"),
+        }
+    }
+
+    fn position(&mut self, is_primary: bool) -> AdapterFuture<'_, Position> {
+        match self.of.adapter.as_replicate() {
+            Some(adapter) if is_primary => adapter.committed(&mut self.driver),
+            Some(adapter) => adapter.replayed(&mut self.driver),
+            None => no_longer_offered("replicas"),
+        }
+    }
+
+    fn listen(&mut self, call: ListenCall) -> AdapterFuture<'_> {
+        let (Some(adapter), driver) = (self.of.adapter.as_listen(), &mut self.driver) else {
+            return no_longer_offered("subscriptions");
+        };
+        Box::pin(async move {
+            match call {
+                ListenCall::Subscribe(topics) => adapter.subscribe(driver, &topics).await,
+                ListenCall::Unsubscribe(topics) => adapter.unsubscribe(driver, &topics).await,
+                ListenCall::Ping => adapter.ping(driver).await,
+            }
+        })
+    }
+
+    fn poll_notice(&mut self, cx: &mut Context<'_>) -> Poll<Result<Notice, BoxError>> {
+        match self.of.adapter.as_listen() {
+            Some(adapter) => adapter.poll_notice(&mut self.driver, cx),
+            None => no_longer_offered("subscriptions").as_mut().poll(cx),
         }
     }
 

@@ -110,7 +110,7 @@ impl Drop for UpdateGuard<'_> {
         }
         pool.shelf.make_room(false);
         pool.shelf.wake_pool();
-        pool.cancel_retired_connects();
+        pool.wake_retired();
     }
 }
 
@@ -196,6 +196,8 @@ impl PoolCore {
             generations.current.withdraw();
         }
         lock(&self.publisher).relabel(&next.spec.series, next.spec.budget_name.as_deref());
+        self.copy_settings(&next.spec);
+        self.close_replicas(CloseReason::Changed);
         generations.current = next;
         self.clear_breaker();
         self.learn(Instant::now(), Evidence::forget);
@@ -204,7 +206,7 @@ impl PoolCore {
         }
         self.shelf.retire_all(CloseReason::Changed, trial);
         self.shelf.set_limits(limits);
-        self.cancel_retired_connects();
+        self.wake_retired();
         Ok(())
     }
 
@@ -228,6 +230,7 @@ impl PoolCore {
             let _ = update.outcome.send(Err(error.clone()));
         }
         generations.current.leave();
+        self.close_replicas(reason);
     }
 
     /// Serves again under new settings, after its resource was removed. That is how a handle

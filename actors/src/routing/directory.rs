@@ -96,6 +96,17 @@ impl Directory {
         self.publish(route)
     }
 
+    /// After an update, which has closed the earlier ones.
+    pub(crate) fn build_replicas(&mut self, route: Route) -> Result<()> {
+        let build = |this: &mut Self| {
+            this.shared
+                .pools
+                .build_replicas(route.pool())
+                .map(|()| route)
+        };
+        self.while_open(build).map(drop)
+    }
+
     /// A pool that no name will lead to.
     pub(crate) fn build(&mut self, spec: PoolSpec) -> Result<Route> {
         self.while_open(|this| this.shared.pools.build(spec).map(Route::new))

@@ -1,7 +1,7 @@
 //! From a resource to a pool's spec, and from that to the pool. The adapter's `parse` runs here, in
 //! the caller.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use secrecy::{ExposeSecret, SecretString};
 
@@ -14,8 +14,11 @@ use crate::contract::params::AnyParams;
 use crate::contract::resource::Origin;
 use crate::pool::PoolCore;
 use crate::pool::hosts::Hosts;
+use crate::pool::replicas::close_all;
+use crate::pool::spans::Peer;
 use crate::pool::spec::PoolSpec;
 use crate::sync::lock;
+use crate::telemetry::counters::CloseReason;
 use crate::telemetry::events::Emitter;
 use crate::telemetry::{DIRECT, Series};
 use crate::{Error, ErrorKind, Resource, Result, Settings};
@@ -101,18 +104,48 @@ impl PoolBuilder {
 
     /// Puts a resource's settings over its type's, and has its adapter parse its URLs.
     pub(crate) fn spec(&self, purpose: Purpose<'_>, resource: Resource) -> Result<PoolSpec> {
-        let (urls, resource_type) = self.urls(purpose, &resource)?;
+        let primary = self.spec_of(purpose, &resource, "")?;
+        for (nth, url) in (1..).zip(&resource.replicas) {
+            let replica = Resource {
+                origin: Origin::Url(url.clone()),
+                fallbacks: Vec::new(),
+                adapter_state: None,
+                ..resource.clone()
+            };
+            let spec = self.spec_of(purpose, &replica, &format!("/replica-{nth}"));
+            let type_name = primary.adapter.name();
+            let spec = spec.and_then(|spec| match spec.adapter.rust_type() {
+                other if other != primary.adapter.rust_type() => {
+                    Err(Error::invalid(format!("it is not a `{type_name}` URL")))
+                }
+                _ if !spec.adapter.replicates() => Err(Error::invalid(format!(
+                    "the type `{type_name}` has no replicas"
+                ))),
+                _ => Ok(spec),
+            });
+            let placed = |error: Error| {
+                (error.context(&format!("replica {nth}"))).with_settings(["replicas"])
+            };
+            lock(&primary.replicas).push(spec.map_err(placed)?);
+        }
+        Ok(primary)
+    }
+
+    /// A replica has a `suffix` on its primary's name and label.
+    fn spec_of(&self, purpose: Purpose<'_>, resource: &Resource, suffix: &str) -> Result<PoolSpec> {
+        let (urls, resource_type) = self.urls(purpose, resource)?;
         let adapter = &resource_type.adapter;
-        let settings = layered(resource_type, purpose, &resource, &urls)?;
+        let settings = layered(resource_type, purpose, resource, &urls)?;
         let (name, label, budget) = match purpose {
             Purpose::Pool(name) => {
                 let label = settings.metrics_label.as_deref().or(name);
+                let label = label.map(|label| [label, suffix].concat());
                 (name, label, self.budget(&settings)?)
             }
             Purpose::Validation(_) => (None, None, None),
         };
         let limits = settings.resolve()?;
-        let params = all_params(&**adapter, &resource, &settings, &urls)?;
+        let params = all_params(&**adapter, resource, &settings, &urls)?;
         if (resource.hook.as_deref()).is_some_and(|hook| !adapter.takes_hook(hook)) {
             let message = format!("the hook is not for the `{}` adapter", adapter.name());
             return Err(Error::invalid(message));
@@ -122,8 +155,19 @@ impl PoolBuilder {
         let hosts = params.iter().map(|one| (one.clone(), adapter.hosts(one)));
         let shown = || urls.first().map(Url::display).unwrap_or_default();
         Ok(PoolSpec {
-            name: name.map_or_else(|| shown().into(), Arc::from),
-            series: Series::of(adapter.name(), label.unwrap_or(DIRECT), self.most_labels),
+            name: name
+                .map_or_else(shown, |name| [name, suffix].concat())
+                .into(),
+            series: Series::of(
+                adapter.name(),
+                label.as_deref().unwrap_or(DIRECT),
+                self.most_labels,
+            ),
+            peer: (urls.first()).map_or_else(Peer::default, |url| {
+                Peer::of(url, &adapter.description().model)
+            }),
+            is_replica: !suffix.is_empty(),
+            replicas: Arc::new(Mutex::default()),
             adapter: adapter.clone(),
             started: resource_type.started.clone(),
             hosts: Hosts::new(hosts, factories),
@@ -161,9 +205,26 @@ impl PoolBuilder {
     pub(crate) fn build(&self, spec: PoolSpec) -> Result<Arc<PoolCore>> {
         let (resource_type, name) = (self.type_of(&spec), spec.name.clone());
         let pool = PoolCore::new(spec, self.events.clone());
-        let pool = Arc::new(pool.map_err(|error| error.at(&name))?);
+        let pool = pool.map_err(|error| error.at(&name))?;
         resource_type.add(pool.clone());
+        let built = self.build_replicas(&pool);
+        built.inspect_err(|error| pool.close(error, CloseReason::Removed))?;
         Ok(pool)
+    }
+
+    /// Builds those that its present settings name.
+    pub(crate) fn build_replicas(&self, primary: &PoolCore) -> Result<()> {
+        let (from, mut pools) = (primary.spec().replicas.clone(), Vec::new());
+        let specs = std::mem::take(&mut *lock(&from));
+        if specs.is_empty() {
+            return Ok(());
+        }
+        for spec in specs {
+            let pool = self.build(spec);
+            pools.push(pool.inspect_err(|_| close_all(&pools, CloseReason::Removed))?);
+        }
+        primary.adopt_replicas(pools, &from);
+        Ok(())
     }
 
     /// [`PoolCore::revive`], with a new actor if it needs one.
@@ -172,7 +233,7 @@ impl PoolBuilder {
         if pool.revive(spec, || resource_type.forget(pool))? {
             resource_type.add(pool.clone());
         }
-        Ok(())
+        self.build_replicas(pool)
     }
 
     fn type_of(&self, spec: &PoolSpec) -> &ResourceType {

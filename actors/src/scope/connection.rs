@@ -3,16 +3,19 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use crate::adapter::{Condition, ReplyWriter};
+use tokio::time::Instant;
+use tracing::{Instrument, Span};
+
+use crate::adapter::{Condition, ReplyWriter, TransactionOptions};
 use crate::contract::adapter::erased::TransactionCall;
 use crate::contract::data::request::Op;
-use crate::contract::wait::{CallSite, WaitOptions};
+use crate::contract::wait::{CallSite, Freshness, WaitOptions};
 use crate::policy::failure::{is_lost, is_refusal};
 use crate::pool::PoolCore;
-use crate::pool::acquire::Acquire;
 use crate::pool::exchange::{Counted, Retry};
 use crate::pool::lease::AnyLease;
 use crate::pool::typed::TypedConnection;
+use crate::time::TICK;
 use crate::{Adapter, Error, ErrorKind, Request, Result};
 
 fn noun(call: TransactionCall) -> &'static str {
@@ -37,9 +40,21 @@ pub(super) enum TransactionMode {
     Savepoints,
 }
 
+/// What the scope's options mean for one of its resources.
+#[derive(Clone)]
+pub(super) struct Terms {
+    /// `None` for a plain one.
+    pub(super) transaction: Option<Arc<TransactionOptions>>,
+    pub(super) deadline: Option<Instant>,
+    pub(super) freshness: Freshness,
+}
+
 pub(super) struct ScopeConnection {
+    primary: Arc<PoolCore>,
+    /// That of the latest lease, which may be a replica's.
     pool: Arc<PoolCore>,
     mode: TransactionMode,
+    terms: Terms,
     lease: Option<AnyLease>,
     state: State,
     in_doubt: bool,
@@ -62,10 +77,12 @@ enum State {
 }
 
 impl ScopeConnection {
-    pub(super) fn new(pool: Arc<PoolCore>, mode: TransactionMode) -> Box<Self> {
+    pub(super) fn new(pool: Arc<PoolCore>, mode: TransactionMode, terms: Terms) -> Box<Self> {
         Box::new(Self {
+            primary: pool.clone(),
             pool,
             mode,
+            terms,
             lease: None,
             state: State::Nothing,
             in_doubt: false,
@@ -106,7 +123,12 @@ impl ScopeConnection {
         let mut repeated = false;
         loop {
             if self.lease.is_none() {
-                self.lease = Some(Acquire::new(&*self.pool, site, wait_options.clone()).await?);
+                let next =
+                    (self.primary).lease_to_read(site, wait_options.clone(), self.terms.freshness);
+                let (pool, mut lease) = next.await?;
+                // A request that is running then ends by itself, which spares the connection.
+                (self.terms.deadline).map(|end| pool.cut_at(lease.pooled(), end + TICK / 2));
+                (self.pool, self.lease) = (pool, Some(lease));
             }
             if self.mode == TransactionMode::None || self.is_in_transaction() {
                 return Ok(());
@@ -127,8 +149,12 @@ impl ScopeConnection {
         reply: &ReplyWriter,
     ) -> Result<()> {
         request.in_scope = true;
-        let mut counted = Counted::new(self.pool.clone(), op);
-        let outcome = self.attempts(op, site, &mut request, reply).await;
+        let mut counted = Counted::new(self.pool.clone(), op, site, &request);
+        let attempts = self.attempts(op, site, &mut request, reply);
+        let outcome = attempts
+            .instrument(counted.span().unwrap_or_else(Span::none))
+            .await;
+        counted.move_to(&self.pool);
         counted.end(match self.mode == TransactionMode::None || self.in_doubt {
             true => outcome,
             false => outcome.map_err(lost_with_connection),
@@ -197,6 +223,16 @@ impl ScopeConnection {
         count.inspect_err(|_| self.give_up())
     }
 
+    /// See [`Transact::has_conflict`](crate::adapter::Transact::has_conflict).
+    pub(super) async fn has_conflict(&mut self) -> bool {
+        let is_open = self.is_in_transaction();
+        let Some(lease) = self.lease.as_mut().filter(|_| is_open) else {
+            return false;
+        };
+        let answer = (self.pool).call(lease, "question for a conflict", |on| on.has_conflict());
+        answer.await.unwrap_or(false)
+    }
+
     /// A call that fails gives the connection up, which rolls its transaction back.
     pub(super) async fn call(&mut self, call: TransactionCall) -> Result<()> {
         if (call, self.state) == (TransactionCall::Undo, State::Working) {
@@ -209,9 +245,14 @@ impl ScopeConnection {
         };
         let outcome = match lease.pooled().spec.limits.transactions {
             true => {
-                self.pool
-                    .call(lease, noun(call), |connection| connection.transact(call))
-                    .await
+                let options = self.terms.transaction.clone();
+                let call = self
+                    .pool
+                    .call(lease, noun(call), |on| match (call, options) {
+                        (TransactionCall::Begin, Some(options)) => on.begin_with(options),
+                        _ => on.transact(call),
+                    });
+                call.await
             }
             false => Err(Error::new(
                 ErrorKind::Unsupported,

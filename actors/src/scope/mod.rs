@@ -1,23 +1,28 @@
 //! Gets and puts that keep their connections until one commit or rollback.
 
+pub(crate) mod attempt;
 mod bursts;
 mod connection;
 mod open;
 mod options;
 mod participant;
+mod repeating;
 mod reserving;
 mod running;
 mod settling;
 
 use std::borrow::Cow;
 use std::panic::Location;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use self::open::{OpenScope, Options};
 use self::participant::Participant;
 use crate::contract::data::request::Op;
-use crate::contract::wait::CallSite;
-use crate::{Adapter, Broker, Error, ErrorKind, Item, Reply, Request, Result};
+use crate::contract::wait::{CallSite, Freshness, deadline_in};
+use crate::{Adapter, Broker, Error, ErrorKind, Isolation, Item, Reply, Request, Result};
 
+pub use self::attempt::Attempt;
 pub use self::bursts::Bursts;
 pub use self::options::{OnFailure, Settle};
 
@@ -85,6 +90,48 @@ impl Scope {
     /// has a label of its own.
     pub fn label(self, label: impl Into<Cow<'static, str>>) -> Self {
         self.with(|options| options.label = Some(label.into()))
+    }
+
+    /// Gives the whole scope this long from now. Its calls then fail, and its transactions are cut off
+    /// as a [lease](crate::LeaseFuture::deadline) is, even if nobody calls.
+    pub fn deadline(self, within: Duration) -> Self {
+        self.with(|options| options.deadline = deadline_in(within))
+    }
+
+    /// Sets the isolation level of its SQL transactions. Default the server's.
+    pub fn isolation(self, isolation: Isolation) -> Self {
+        self.with(|options| Arc::make_mut(&mut options.transaction).isolation = Some(isolation))
+    }
+
+    /// Gives each of its SQL transactions a setting, such as the tenant that a row-level security
+    /// policy reads. It is sent with the start of the transaction, and ends with it.
+    ///
+    /// PostgreSQL reads it with `current_setting('app.tenant')`, and MySQL as `@app.tenant`.
+    pub fn set(self, name: impl Into<String>, value: impl ToString) -> Self {
+        let setting = (name.into(), value.to_string());
+        self.with(|options| {
+            Arc::make_mut(&mut options.transaction)
+                .settings
+                .push(setting)
+        })
+    }
+
+    /// Says that it only reads. Puts are refused, its SQL transactions are read-only, and a
+    /// [replica](crate::Resource::replica) may serve it.
+    pub fn read_only(self) -> Self {
+        self.reading(Freshness::WithinLag)
+    }
+
+    /// As [`read_only`](Self::read_only), on servers that have all that was committed before `instant`.
+    pub fn read_only_after(self, instant: Instant) -> Self {
+        self.reading(Freshness::After(instant.into()))
+    }
+
+    fn reading(self, freshness: Freshness) -> Self {
+        self.with(|options| {
+            options.freshness = freshness;
+            Arc::make_mut(&mut options.transaction).read_only = true;
+        })
     }
 
     fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
@@ -273,6 +320,14 @@ impl Scope {
     }
 
     async fn enter(&mut self, mut open: Box<OpenScope>) -> Result<Box<OpenScope>> {
+        if open.options.is_overdue() {
+            let error = Error::new(
+                ErrorKind::Timeout,
+                "the scope did not finish in time (`deadline`)",
+            );
+            let error = Box::pin(open.give_up(error)).await;
+            return Err(self.end(&open, error));
+        }
         match open.catch_up().await {
             Ok(()) => Ok(open),
             Err(error) => match Box::pin(open.fail(error)).await {

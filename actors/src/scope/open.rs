@@ -3,21 +3,34 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::connection::TransactionMode;
+use tokio::time::Instant;
+
+use super::connection::{Terms, TransactionMode};
 use super::participant::Participant;
 use super::settling;
+use crate::adapter::{Model, TransactionOptions};
 use crate::contract::data::request::Op;
-use crate::contract::wait::CallSite;
+use crate::contract::wait::{CallSite, Freshness};
+use crate::time::earliest;
 use crate::{
     Broker, Error, ErrorKind, OnFailure, Outcome, Reply, Request, Result, Settle, TransactionLevel,
 };
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Options {
     pub(super) settle: Settle,
     pub(super) on_failure: OnFailure,
     pub(super) needs_transactions: bool,
     pub(super) label: Option<Cow<'static, str>>,
+    pub(super) deadline: Option<Instant>,
+    pub(super) freshness: Freshness,
+    pub(super) transaction: Arc<TransactionOptions>,
+}
+
+impl Options {
+    pub(super) fn is_overdue(&self) -> bool {
+        self.deadline.is_some_and(|end| end <= Instant::now())
+    }
 }
 
 pub(super) struct OpenScope {
@@ -70,8 +83,28 @@ impl OpenScope {
             _ if self.options.on_failure == OnFailure::Keep => TransactionMode::Savepoints,
             _ => TransactionMode::Plain,
         };
+        let transaction = Some(&self.options.transaction).filter(|options| {
+            let may_be_sql = match pool.adapter.description().model {
+                Model::Tables(_) => true,
+                Model::Other => mode != TransactionMode::None,
+                _ => false,
+            };
+            may_be_sql && ***options != TransactionOptions::default()
+        });
+        let needs_one = |options: &Arc<TransactionOptions>| {
+            options.isolation.is_some() || !options.settings.is_empty()
+        };
+        if mode == TransactionMode::None && transaction.is_some_and(needs_one) {
+            let message = "an isolation level or a setting needs a transaction, and the scope begins none here";
+            return Err(Error::new(ErrorKind::Unsupported, message).at(&pool.name));
+        }
+        let terms = Terms {
+            transaction: transaction.cloned(),
+            deadline: self.options.deadline,
+            freshness: self.options.freshness,
+        };
         self.participants
-            .push(Participant::new(route, target, mode));
+            .push(Participant::new(route, target, mode, terms));
         Ok(self.participants.len() - 1)
     }
 
@@ -113,6 +146,15 @@ impl OpenScope {
         }
         tokio::task::coop::consume_budget().await;
         let index = self.prepare(target).await?;
+        self.participants[index]
+            .route
+            .pool()
+            .give_deadline(&mut request);
+        let deadline = &mut request.wait_options.deadline;
+        *deadline = earliest([*deadline, self.options.deadline]);
+        if self.options.freshness != Freshness::Latest {
+            request.freshness = self.options.freshness;
+        }
         request.is_watched = request.bursts.is_some()
             || self.options.on_failure == OnFailure::Keep
             || self.commits_before_a_database(index);
@@ -210,6 +252,12 @@ impl OpenScope {
         let error = settling::report(error, participants);
         settling::forget(participants);
         (error, goes_on)
+    }
+
+    /// Rolls back, whatever the options say. Gives the error with the outcomes.
+    pub(super) async fn give_up(&mut self, error: Error) -> Error {
+        self.options.on_failure = OnFailure::RollBack;
+        self.fail(error).await.0
     }
 
     fn all(&mut self) -> Vec<&mut Participant> {

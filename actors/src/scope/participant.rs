@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::connection::{ScopeConnection, TransactionMode};
+use super::connection::{ScopeConnection, Terms, TransactionMode};
 use super::running::RunningRequest;
 use crate::contract::adapter::erased::TransactionCall;
 use crate::contract::data::request::Op;
@@ -16,6 +16,7 @@ pub(super) struct Participant {
     /// Every way in which the scope has addressed it.
     pub(super) targets: Vec<Box<str>>,
     pub(super) mode: TransactionMode,
+    terms: Terms,
     pub(super) work: Work,
     /// Earlier work was committed, or may have been.
     has_settled: bool,
@@ -71,11 +72,12 @@ impl Work {
 }
 
 impl Participant {
-    pub(super) fn new(route: Route, target: &str, mode: TransactionMode) -> Self {
+    pub(super) fn new(route: Route, target: &str, mode: TransactionMode, terms: Terms) -> Self {
         Self {
             route,
             targets: vec![target.into()],
             mode,
+            terms,
             work: Work::default(),
             has_settled: false,
             usage: ConnectionUse::Empty,
@@ -101,11 +103,14 @@ impl Participant {
         self.work = Work::default();
     }
 
+    fn new_connection(&self) -> Box<ScopeConnection> {
+        ScopeConnection::new(self.route.pool().clone(), self.mode, self.terms.clone())
+    }
+
     /// The connection, once [`finish`](Self::finish) has freed it.
     pub(super) fn connection(&mut self) -> &mut ScopeConnection {
         if !matches!(self.usage, ConnectionUse::Free(_)) {
-            self.usage =
-                ConnectionUse::Free(ScopeConnection::new(self.route.pool().clone(), self.mode));
+            self.usage = ConnectionUse::Free(self.new_connection());
         }
         match &mut self.usage {
             ConnectionUse::Free(connection) => connection,
@@ -121,6 +126,7 @@ impl Participant {
     ) -> Result<()> {
         let wait_options = WaitOptions {
             label,
+            deadline: self.terms.deadline,
             ..WaitOptions::default()
         };
         let taken = self.connection().acquire(site, &wait_options).await;
@@ -131,7 +137,7 @@ impl Participant {
     pub(super) fn start(&mut self, op: Op, site: CallSite, request: Request) -> Reply {
         let mut connection = match std::mem::replace(&mut self.usage, ConnectionUse::Empty) {
             ConnectionUse::Free(connection) => connection,
-            _ => ScopeConnection::new(self.route.pool().clone(), self.mode),
+            _ => self.new_connection(),
         };
         // A request that is given up takes the connection along.
         self.work.in_doubt |= connection.take_doubt();

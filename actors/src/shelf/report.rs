@@ -98,6 +98,11 @@ impl<T> Shelf<T> {
         (leaks, next)
     }
 
+    /// The present lease of this slot is meant to last.
+    pub(crate) fn excuse_from_leaks(&self, index: u32) {
+        self.slow_path.lock().shelf.info(index).leaked = self.slots.slot(index).turns();
+    }
+
     fn describe(
         &self,
         slot: &Slot<T>,

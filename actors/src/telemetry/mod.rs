@@ -9,6 +9,7 @@ pub mod log;
 
 pub(crate) mod counters;
 pub(crate) mod events;
+pub(crate) mod query_text;
 pub(crate) mod samples;
 
 use std::collections::BTreeMap;

@@ -12,22 +12,22 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
-use std::time::Duration;
 
 use futures_util::future::maybe_done;
 use ractor::ActorCell;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::{Behavior, Next};
 use crate::adapter::Condition;
 use crate::contract::adapter::erased::AnyConnection;
-use crate::contract::guard::{catching, guarded, within};
+use crate::contract::guard::{catching, within};
 use crate::policy::failure::is_lost;
 use crate::pool::PoolCore;
 use crate::pool::lease::Pooled;
+use crate::pool::sessions::disconnect_within;
+use crate::pool::spans;
 use crate::pool::spec::PoolSpec;
 use crate::shelf::{Check, Job, JobKind, NextJob};
-use crate::sync::lock;
 use crate::telemetry::counters::{CloseReason, Label};
 use crate::telemetry::samples::Timing;
 use crate::{Cause, Error, ErrorKind, EventKind, Result};
@@ -91,9 +91,10 @@ impl ConnectionActor {
     async fn open(&self, mut job: Job<'_, Pooled>) {
         let (pool, began) = (&*self.pool, Instant::now());
         let (spec, is_trial) = pool.spec_for(self.number);
+        let span = spans::connect(&spec);
         let attempt = tokio::select! {
             biased;
-            reason = pool.connect_cancelled(self.index) => return job.close(reason),
+            reason = pool.retired(self.index) => return job.close(reason),
             outcome = catching(self.try_hosts(&mut job, &spec, is_trial)) => outcome,
         };
         let outcome = match &attempt {
@@ -102,8 +103,12 @@ impl ConnectionActor {
         };
         match &outcome {
             Ok(()) => spec.series.record(Timing::Connect, began.elapsed()),
-            Err(_) => drop(pool.counters.connect_errors.fetch_add(1, Relaxed)),
+            Err(error) => {
+                pool.counters.connect_errors.fetch_add(1, Relaxed);
+                spans::record_error(&span, error);
+            }
         }
+        drop(span);
         // The failure of an update's trial says nothing about the settings that are in force.
         let is_good = match outcome {
             outcome if is_trial => pool.end_trial(self.number, outcome),
@@ -232,9 +237,6 @@ fn sum_up(mut errors: Vec<(usize, Error)>, hosts: usize) -> Error {
     }
 }
 
-/// How many times one control connection asks, before it lets another session have a turn.
-const ASKS: u32 = 8;
-
 impl ConnectionActor {
     /// The slot stays occupied until the session has left the server, so that `max` and budgets hold
     /// as the server counts.
@@ -300,7 +302,7 @@ impl ConnectionActor {
             pending().await
         };
         let ended = tokio::select! {
-            ended = Box::pin(self.end_session(spec, host, &session.key, began)) => ended,
+            ended = Box::pin(self.pool.end_session(spec, host, &session.key, began)) => ended,
             never = meanwhile => never,
         };
         // A session that is gone soon closes its socket, unless the link is dead.
@@ -308,67 +310,4 @@ impl ConnectionActor {
         let _ = timeout(rest, &mut disconnect).await;
         ended.or_else(|error| disconnect.take_output().unwrap_or(Err(error)))
     }
-
-    /// Goes on for as long as the server answers that the session is still there.
-    async fn end_session(
-        &self,
-        spec: &PoolSpec,
-        host: usize,
-        key: &str,
-        began: Instant,
-    ) -> Result<()> {
-        let limit = spec.limits.ping_timeout;
-        let failure = &spec.hosts.get(host).control_failure;
-        let mut spent = began.elapsed();
-        loop {
-            let _in_pool = self.pool.control.lock().await;
-            if let Some((_, error)) = lock(failure).as_ref().filter(|(at, _)| *at > began) {
-                return Err(error.clone());
-            }
-            // A budget's members take turns, but one whose host is mute must not hold up the rest.
-            let turn = Instant::now();
-            let _in_budget = match &spec.budget {
-                Some(budget) => timeout_at(turn + limit / 4, budget.control.lock())
-                    .await
-                    .ok(),
-                None => None,
-            };
-            let left = limit.saturating_sub(std::mem::take(&mut spent) + turn.elapsed());
-            match ask(spec, host, key, left.max(limit / 2)).await {
-                Ok(true) => return Ok(()),
-                Ok(false) => {}
-                Err(error) => {
-                    *lock(failure) = Some((Instant::now(), error.clone()));
-                    return Err(error);
-                }
-            }
-        }
-    }
-}
-
-/// Opens a control connection within `limit`, and says whether that has seen the session go.
-async fn ask(spec: &PoolSpec, host: usize, key: &str, limit: Duration) -> Result<bool> {
-    let what = "control connection";
-    let mut control = guarded(what, within(limit, what, spec.connect(host))).await?;
-    let mut gone = Ok(false);
-    for round in 0..ASKS {
-        let what = "request to end the session";
-        let request = async { control.end_session(key).await };
-        gone = guarded(what, spec.briefly(what, request)).await;
-        if !matches!(gone, Ok(false)) {
-            break;
-        }
-        sleep(Duration::from_millis(2 << round)).await;
-    }
-    let _ = disconnect_within(spec, control).await;
-    gone
-}
-
-/// A panic must not end the actor here, which would free the place of a session that lives on.
-async fn disconnect_within(spec: &PoolSpec, connection: Box<dyn AnyConnection>) -> Result<()> {
-    let disconnect = within(spec.limits.ping_timeout, "disconnect", async {
-        connection.disconnect().await;
-        Ok(())
-    });
-    guarded("disconnect", disconnect).await
 }

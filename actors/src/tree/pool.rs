@@ -272,7 +272,7 @@ impl PoolCore {
                 !has_room || update.next.shares_budget_with(&generations.current);
             self.shelf
                 .make_room(update.trial.is_none() && one_of_ours_helps && counts.closing() == 0);
-            self.cancel_retired_connects();
+            self.wake_retired();
             return (Vec::from_iter(update.trial), None);
         }
 

@@ -8,6 +8,8 @@ mod common;
 mod database;
 mod delay;
 mod locks;
+mod topology;
+mod with_sqlx;
 
 use std::time::{Duration, Instant};
 
@@ -154,9 +156,20 @@ fn lookups<W: Way>(
 }
 
 fn main() {
-    let options = Options::parse(&["clean", "postgres", "slow", "redis"], 11);
+    let options = Options::parse(
+        &[
+            "clean",
+            "postgres",
+            "slow",
+            "sqlx",
+            "redis",
+            "topology",
+            "subscribers",
+        ],
+        11,
+    );
     common::record_metrics();
-    if ["clean", "postgres", "slow"]
+    if ["clean", "postgres", "slow", "sqlx"]
         .iter()
         .any(|one| options.wants(one))
     {
@@ -169,6 +182,9 @@ fn main() {
             let cases = [(1, 0), (16, 0), (1000, 0), (1000, 1), (1000, 5)];
             lookups::<Database>(&options, ("PostgreSQL", server.port()), url_at, &cases);
         }
+        if options.wants("sqlx") {
+            with_sqlx::compare(&options, server.port());
+        }
         if options.wants("slow") {
             let url = server.url();
             heading::<Database>(&options, "1,000 at once, one in 200 slow");
@@ -176,6 +192,12 @@ fn main() {
             let _lockers = locks::hold(&url);
             compare::<Database>(&options, "a wait for a lock", &url, 1000, Work::Locks);
         }
+    }
+    if options.wants("topology") {
+        topology::changes(&options);
+    }
+    if options.wants("subscribers") {
+        topology::subscribers(&options);
     }
     if options.wants("redis") {
         let server = RedisServer::start();

@@ -1,11 +1,16 @@
-//! diesel-async has a manager for bb8 and for deadpool, so it needs no adapter. Two hooks do what
-//! that manager does not: clear a session, and cancel a request.
+//! diesel-async has a manager for bb8 and for deadpool, so it needs no adapter. Hooks do what that
+//! manager does not: clear a session, cancel a request, end a session, and serve scopes.
 
 use std::pin::pin;
 
+use diesel::dsl::sql;
 use diesel::prelude::*;
+use diesel::sql_types::{Bool, Text};
 use diesel_async::pooled_connection::{AsyncDieselConnectionManager, PoolError};
-use diesel_async::{AsyncPgConnection, RunQueryDsl, SimpleAsyncConnection};
+use diesel_async::{
+    AnsiTransactionManager as Transactions, AsyncPgConnection, RunQueryDsl, SimpleAsyncConnection,
+    TransactionManager,
+};
 use futures_util::{FutureExt, StreamExt};
 use tokio_postgres::NoTls;
 use tollgate::bb8::{Bb8, Hooks};
@@ -22,11 +27,6 @@ diesel::table! {
 
 pub async fn open(url: &str) -> tollgate::Result<Pool<Bb8<Manager>>> {
     let shop = tollgate::bb8::resource_with_hooks(Manager::new(url), sort, hooks()).max(4);
-    // A backend that ignores a cancel then ends with its socket. It needs PostgreSQL 14.
-    let shop = shop.after_connect::<Bb8<Manager>>(|connection| {
-        let watch = "set client_connection_check_interval = 100";
-        Box::pin(async { Ok(connection.batch_execute(watch).await?) })
-    });
     let broker = Broker::builder().resource("shop", shop).start().await?;
     broker.pool("shop").await
 }
@@ -40,6 +40,44 @@ pub fn hooks() -> Hooks<AsyncPgConnection> {
             let token = connection.cancel_token();
             Box::pin(async move { Ok(token.cancel_query(NoTls).await?) })
         })
+        .execute(|connection, statement| {
+            Box::pin(async { Ok(connection.batch_execute(statement).await?) })
+        })
+        // Since diesel knows of the scope's transaction, one that is begun within it is a savepoint.
+        .transactions(
+            |connection| Box::pin(async { Ok(Transactions::begin_transaction(connection).await?) }),
+            |connection| Box::pin(commit(connection)),
+            |connection| {
+                Box::pin(async { Ok(Transactions::rollback_transaction(connection).await?) })
+            },
+        )
+        .sessions(
+            |connection| Box::pin(session(connection)),
+            |control, key| Box::pin(end_session(control, key)),
+        )
+}
+
+async fn commit(connection: &mut AsyncPgConnection) -> Result<(), BoxError> {
+    // After a failed statement this fails, where a commit would roll back in silence.
+    connection.batch_execute("select").await?;
+    Ok(Transactions::commit_transaction(connection).await?)
+}
+
+/// A process id alone may be used again.
+const KEY: &str = "pid || ' ' || extract(epoch from backend_start)";
+
+async fn session(connection: &mut AsyncPgConnection) -> Result<String, BoxError> {
+    let own = format!("select {KEY} from pg_stat_activity where pid = pg_backend_pid()");
+    Ok(sql::<Text>(&own).get_result(connection).await?)
+}
+
+async fn end_session(control: &mut AsyncPgConnection, key: &str) -> Result<bool, BoxError> {
+    let end =
+        format!("select count(pg_terminate_backend(pid)) = 0 from pg_stat_activity where {KEY} = ");
+    Ok(sql::<Bool>(&end)
+        .bind::<Text, _>(key)
+        .get_result(control)
+        .await?)
 }
 
 async fn reset(connection: &mut AsyncPgConnection) -> Result<(), BoxError> {

@@ -1,17 +1,15 @@
-//! Both drivers against a real PostgreSQL. The server's methods block, so the tests have threads.
+//! diesel-async against a real PostgreSQL. The server's methods block, so the tests have threads.
 
 use std::cell::RefCell;
 
 use diesel::dsl::sql;
 use diesel::sql_types::Text;
 use diesel_async::{AsyncConnection, AsyncPgConnection, SimpleAsyncConnection};
-use sqlx::{AssertSqlSafe, Connection};
 use tollgate::bb8::Bb8;
 use tollgate::conformance::Kit;
 use tollgate::deadpool::Deadpool;
 use tollgate::{Adapter, BoxError, Broker, Resource};
 use tollgate_drivers_example::with_diesel::{self, Manager, hooks, sort};
-use tollgate_drivers_example::with_sqlx::{Client, Sqlx};
 use tollgate_test_support::eventually;
 use tollgate_test_support::postgres::{PASSWORD, PostgresServer};
 
@@ -114,32 +112,6 @@ async fn diesel_conforms_through_deadpool() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn sqlx_conforms() {
-    let ask = async |client: &mut Client, query: &str| {
-        let query = sqlx::query_scalar(AssertSqlSafe(query.to_owned()));
-        Ok(query.fetch_one(&mut **client).await?)
-    };
-    assert_conforms(Sqlx, Resource::new, ask).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn sqlx_backends_stay_within_max_though_their_requests_ignore_a_cancel() {
-    let server = server();
-    let shop = Resource::new(server.url()).max(1);
-    let broker = Broker::builder().adapter(Sqlx).resource("shop", shop);
-    let broker = broker.start().await.unwrap();
-    let pool = broker.pool::<Sqlx>("shop").await.unwrap();
-    for _ in 0..3 {
-        let mut lease = pool.lease().await.unwrap();
-        assert_eq!(server.sql(SLEEPERS), "0");
-        tokio::select! {
-            outcome = sqlx::query("select stubborn()").execute(&mut **lease) => panic!("{outcome:?}"),
-            () = eventually("it runs", async || server.sql(SLEEPERS) == "1") => {}
-        }
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn diesel_callers_share_a_connection_and_never_a_cancelled_transaction() {
     let server = server();
     let pool = with_diesel::open(&server.url()).await.unwrap();
@@ -168,48 +140,71 @@ async fn diesel_callers_share_a_connection_and_never_a_cancelled_transaction() {
     );
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn sqlx_commits_on_a_lease_and_a_dropped_transaction_ends_while_the_pool_is_idle() {
-    let server = server();
-    let shop = Resource::new(server.url()).max(1).ping_every(None);
-    let broker = Broker::builder().adapter(Sqlx).resource("shop", shop);
-    let pool = broker
+async fn single(url: String) -> (Broker, tollgate::Pool<Bb8<Manager>>) {
+    let shop = tollgate::bb8::resource_with_hooks(Manager::new(url), sort, hooks());
+    let shop = shop.max(1).on_connect(["set lock_timeout = 9"]);
+    let broker = Broker::builder()
+        .resource("shop", shop)
         .start()
         .await
-        .unwrap()
-        .pool::<Sqlx>("shop")
-        .await
         .unwrap();
-    let add = || sqlx::query("insert into item values ($1, 'nut')").bind(1i64);
-
-    let mut lease = pool.lease().await.unwrap();
-    let (number, mut transaction) = (
-        lease.number(),
-        Connection::begin(&mut **lease).await.unwrap(),
-    );
-    add().execute(&mut *transaction).await.unwrap();
-    drop(transaction);
-    drop(lease);
-    let open = "select count(*) from pg_stat_activity where state = 'idle in transaction'";
-    eventually("the rollback", async || server.sql(open) == "0").await;
-
-    let mut lease = pool.lease().await.unwrap();
-    assert_eq!(lease.number(), number);
-    let mut transaction = Connection::begin(&mut **lease).await.unwrap();
-    add().execute(&mut *transaction).await.unwrap();
-    transaction.commit().await.unwrap();
-    assert_eq!(server.sql("select * from item"), "1|nut");
+    let pool = broker.pool("shop").await.unwrap();
+    (broker, pool)
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_diesel_request_that_ignores_a_cancel_ends_with_its_connection() {
+async fn backends_stay_within_max_though_their_requests_ignore_a_cancel() {
     let server = server();
-    let pool = with_diesel::open(&server.url()).await.unwrap();
-    let mut lease = pool.lease().await.unwrap();
-    tokio::select! {
-        outcome = ask_diesel(&mut lease, "select stubborn()") => panic!("{outcome:?}"),
-        () = eventually("it runs", async || server.sql(SLEEPERS) == "1") => {}
+    let (_, pool) = single(server.url()).await;
+    for _ in 0..3 {
+        let mut lease = pool.lease().await.unwrap();
+        assert_eq!(server.sql(SLEEPERS), "0");
+        tokio::select! {
+            outcome = ask_diesel(&mut lease, "select stubborn()") => panic!("{outcome:?}"),
+            () = eventually("it runs", async || server.sql(SLEEPERS) == "1") => {}
+        }
     }
-    drop(lease);
-    eventually("it has ended", async || server.connections() == 0).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn on_connect_outlasts_a_holder_and_a_deadline_cuts_one_off() {
+    let server = server();
+    let (_, pool) = single(server.url()).await;
+    for deed in DEEDS {
+        let mut lease = pool.lease().await.unwrap();
+        assert_eq!(ask_diesel(&mut lease, STATE).await.unwrap(), "9ms UTC 0 0");
+        ask_diesel(&mut lease, deed).await.unwrap();
+    }
+    let mut lease = pool
+        .lease()
+        .deadline(std::time::Duration::from_secs(2))
+        .await
+        .unwrap();
+    ask_diesel(&mut lease, "select stubborn()")
+        .await
+        .unwrap_err();
+    eventually("it has ended", async || server.sql(SLEEPERS) == "0").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_scope_rolls_back_even_what_diesel_has_committed_in_it() {
+    let server = server();
+    let (broker, pool) = single(server.url()).await;
+    for (id, fails, commits) in [(1, false, false), (2, false, true), (3, true, true)] {
+        let mut scope = broker.scope();
+        let connection = scope.connection::<Bb8<Manager>>("shop").await.unwrap();
+        let insert = format!("insert into item values ({id})");
+        let work = async |inner: &mut AsyncPgConnection| inner.batch_execute(&insert).await;
+        AsyncConnection::transaction(&mut **connection, work)
+            .await
+            .unwrap();
+        if fails {
+            connection.batch_execute("nonsense").await.unwrap_err();
+        }
+        if commits {
+            assert_eq!(scope.commit().await.is_err(), fails);
+        }
+    }
+    with_diesel::add_item(&pool, 4, "nut").await.unwrap();
+    assert_eq!(server.sql("select id from item order by id"), "2\n4");
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::{Manage, Managed, Params, without_passwords};
-use crate::adapter::{Address, Condition, ConnectContext};
+use crate::adapter::{Address, BoxFuture, Condition, ConnectContext, Session, Transact};
 use crate::{Adapter, BoxError, Error, ErrorKind};
 
 /// How long a connection with nothing under way may take to answer, beyond twice the time of its
@@ -28,6 +28,10 @@ pub struct Connection<M: Manage> {
     /// Since the connect or the last reset. Some drivers take requests through a shared reference.
     is_used: AtomicBool,
     grace: Duration,
+    /// Its session's.
+    key: Option<String>,
+    /// A scope's transaction is open.
+    in_scope: bool,
 }
 
 impl<M: Manage> Adapter for Bridge<M> {
@@ -52,8 +56,15 @@ impl<M: Manage> Adapter for Bridge<M> {
         }
         let (of, began) = (context.params().0.clone(), Instant::now());
         let driver = of.manager.connect().await;
+        let mut driver = driver.map_err(|error| without_passwords((of.convert)(error)))?;
+        let key = match &of.hooks.sessions {
+            Some((key, _)) => Some(key(&mut driver).await.map_err(without_passwords)?),
+            None => None,
+        };
         Ok(Connection {
-            driver: driver.map_err(|error| without_passwords((of.convert)(error)))?,
+            driver,
+            key,
+            in_scope: false,
             state: M::State::default(),
             of,
             is_used: AtomicBool::new(false),
@@ -82,9 +93,52 @@ impl<M: Manage> Adapter for Bridge<M> {
         }
     }
 
+    fn session(&self, connection: &mut Connection<M>) -> Option<Session> {
+        let key = connection.key.as_ref()?;
+        Some(match *connection.is_used.get_mut() {
+            true => Session::abandoned(key),
+            false => Session::idle(key),
+        })
+    }
+
+    async fn end_session(&self, control: &mut Connection<M>, key: &str) -> Result<bool, BoxError> {
+        let (_, end) = control
+            .of
+            .hooks
+            .sessions
+            .clone()
+            .ok_or_else(|| missing("sessions"))?;
+        end(&mut control.driver, key)
+            .await
+            .map_err(without_passwords)
+    }
+
+    async fn execute(
+        &self,
+        connection: &mut Connection<M>,
+        statement: &str,
+    ) -> Result<(), BoxError> {
+        let missing = || Error::new(ErrorKind::Settings, missing("execute").reason());
+        let hook = connection.of.hooks.execute.clone().ok_or_else(missing)?;
+        hook(&mut connection.driver, statement)
+            .await
+            .map_err(without_passwords)
+    }
+
+    fn as_transact(&self, params: &Params<M>) -> Option<&dyn Transact<Connection<M>>> {
+        params.0.hooks.transactions.as_ref().map(|_| self as _)
+    }
+
     async fn reset(&self, connection: &mut Connection<M>) -> Result<(), BoxError> {
-        let missing = || Error::new(ErrorKind::Unsupported, "the resource has no reset hook");
-        let hook = connection.of.hooks.reset.clone().ok_or_else(missing)?;
+        if connection.in_scope {
+            within(connection.limit(), self.rollback(connection)).await?;
+        }
+        let hook = connection
+            .of
+            .hooks
+            .reset
+            .clone()
+            .ok_or_else(|| missing("reset"))?;
         let outcome = within(connection.limit(), hook(&mut connection.driver)).await;
         outcome.map_err(without_passwords)?;
         // A caller who is waiting gets the connection without a ping.
@@ -99,6 +153,7 @@ impl<M: Manage> Adapter for Bridge<M> {
         let Managed { manager, hooks, .. } = &*connection.of;
         // Without a reset hook, the manager's check is all there is to run, and it is the ping.
         match *connection.is_used.get_mut() && hooks.reset.is_some() {
+            _ if connection.in_scope => Condition::Dirty,
             _ if manager.has_broken(&mut connection.driver) => Condition::Broken,
             true => Condition::Used,
             false => Condition::Clean,
@@ -106,7 +161,49 @@ impl<M: Manage> Adapter for Bridge<M> {
     }
 }
 
+fn missing(hook: &str) -> Error {
+    Error::new(
+        ErrorKind::Unsupported,
+        format!("the resource has no {hook} hook"),
+    )
+}
+
+type Step<'a> = BoxFuture<'a, Result<(), BoxError>>;
+
+impl<M: Manage> Transact<Connection<M>> for Bridge<M> {
+    fn begin<'a>(&'a self, connection: &'a mut Connection<M>) -> Step<'a> {
+        connection.transact(0)
+    }
+
+    fn commit<'a>(&'a self, connection: &'a mut Connection<M>) -> Step<'a> {
+        connection.transact(1)
+    }
+
+    fn rollback<'a>(&'a self, connection: &'a mut Connection<M>) -> Step<'a> {
+        match connection.in_scope {
+            true => connection.transact(2),
+            false => Box::pin(async { Ok(()) }),
+        }
+    }
+}
+
 impl<M: Manage> Connection<M> {
+    /// Runs the hook at this place among those for transactions.
+    fn transact(&mut self, nth: usize) -> Step<'_> {
+        Box::pin(async move {
+            let hooks = self
+                .of
+                .hooks
+                .transactions
+                .clone()
+                .ok_or_else(|| missing("transactions"))?;
+            (self.in_scope, *self.is_used.get_mut()) = (true, true);
+            hooks[nth](&mut self.driver).await?;
+            self.in_scope = nth == 0;
+            Ok(())
+        })
+    }
+
     /// How long the next answer may take, if a request may be ahead of it and can be cancelled.
     fn limit(&mut self) -> Option<Duration> {
         (*self.is_used.get_mut() && self.of.hooks.cancel.is_some()).then_some(self.grace)

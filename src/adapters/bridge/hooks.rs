@@ -1,4 +1,4 @@
-//! Cancelling and resetting in a driver that the bridge cannot see into.
+//! What only its user can do with a driver that the bridge cannot see into.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,14 +6,21 @@ use std::sync::Arc;
 use crate::BoxError;
 use crate::adapter::BoxFuture;
 
-type Hook<C> = Arc<dyn for<'a> Fn(&'a mut C) -> BoxFuture<'a, Result<(), BoxError>> + Send + Sync>;
+type Hook<C, T = ()> =
+    Arc<dyn for<'a> Fn(&'a mut C) -> BoxFuture<'a, Result<T, BoxError>> + Send + Sync>;
 
-/// What a manager has no method for: clearing a session, and cancelling a request. `C` is the
-/// manager's connection.
+type TextHook<C, T> =
+    Arc<dyn for<'a> Fn(&'a mut C, &'a str) -> BoxFuture<'a, Result<T, BoxError>> + Send + Sync>;
+
+/// What a manager has no method for. `C` is the manager's connection.
 #[must_use]
 pub struct Hooks<C> {
     pub(super) reset: Option<Hook<C>>,
     pub(super) cancel: Option<Hook<C>>,
+    pub(super) execute: Option<TextHook<C, ()>>,
+    /// Begin, commit and rollback.
+    pub(super) transactions: Option<[Hook<C>; 3]>,
+    pub(super) sessions: Option<(Hook<C, String>, TextHook<C, bool>)>,
 }
 
 impl<C> Hooks<C> {
@@ -22,6 +29,9 @@ impl<C> Hooks<C> {
         Self {
             reset: None,
             cancel: None,
+            execute: None,
+            transactions: None,
+            sessions: None,
         }
     }
 
@@ -47,6 +57,55 @@ impl<C> Hooks<C> {
         self.cancel = Some(Arc::new(hook));
         self
     }
+
+    /// Runs a statement of `on_connect`.
+    pub fn execute(
+        mut self,
+        hook: impl for<'a> Fn(&'a mut C, &'a str) -> BoxFuture<'a, Result<(), BoxError>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.execute = Some(Arc::new(hook));
+        self
+    }
+
+    /// Gives a [scope](crate::Scope) a transaction around the client that it lends. `commit` must
+    /// fail if the server has rolled that back.
+    pub fn transactions(
+        mut self,
+        begin: impl for<'a> Fn(&'a mut C) -> BoxFuture<'a, Result<(), BoxError>> + Send + Sync + 'static,
+        commit: impl for<'a> Fn(&'a mut C) -> BoxFuture<'a, Result<(), BoxError>>
+        + Send
+        + Sync
+        + 'static,
+        rollback: impl for<'a> Fn(&'a mut C) -> BoxFuture<'a, Result<(), BoxError>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.transactions = Some([Arc::new(begin), Arc::new(commit), Arc::new(rollback)]);
+        self
+    }
+
+    /// Keeps `max` as the server counts, and lets a lease have a deadline.
+    ///
+    /// `key` tells a new connection's session from every other that the server has had. `end` is given
+    /// another connection and such a key, has the server end that session, and says whether it is gone.
+    pub fn sessions(
+        mut self,
+        key: impl for<'a> Fn(&'a mut C) -> BoxFuture<'a, Result<String, BoxError>>
+        + Send
+        + Sync
+        + 'static,
+        end: impl for<'a> Fn(&'a mut C, &'a str) -> BoxFuture<'a, Result<bool, BoxError>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.sessions = Some((Arc::new(key), Arc::new(end)));
+        self
+    }
 }
 
 impl<C> Default for Hooks<C> {
@@ -57,8 +116,13 @@ impl<C> Default for Hooks<C> {
 
 impl<C> Clone for Hooks<C> {
     fn clone(&self) -> Self {
-        let (reset, cancel) = (self.reset.clone(), self.cancel.clone());
-        Self { reset, cancel }
+        Self {
+            reset: self.reset.clone(),
+            cancel: self.cancel.clone(),
+            execute: self.execute.clone(),
+            transactions: self.transactions.clone(),
+            sessions: self.sessions.clone(),
+        }
     }
 }
 

@@ -35,21 +35,46 @@ const UNENCRYPTED_FOR: Duration = Duration::from_secs(600);
 pub(super) async fn connect(context: &ConnectContext<'_, Params>) -> Result<Connection> {
     let (wanted, known) = (context.params().statement_cache, context.factory::<Known>());
     let size = lock(&known.cache_size).unwrap_or(wanted);
-    let (demotion, reset) = (Demotion::new(context), context.reset());
-    let connection = Connection::new(open(context, size).await?, demotion.clone(), reset).await?;
+    let connection = start(context, size).await?;
     let fitting = wanted.min(connection.server.max_statements / 2).max(1);
     *lock(&known.cache_size) = Some(fitting);
     if size <= fitting {
         return Ok(connection);
     }
     session::close(connection).await;
-    Connection::new(open(context, fitting).await?, demotion, reset).await
+    start(context, fitting).await
 }
 
-async fn open(context: &ConnectContext<'_, Params>, statement_cache: usize) -> Result<Conn> {
-    let params = context.params();
+async fn start(context: &ConnectContext<'_, Params>, statement_cache: usize) -> Result<Connection> {
+    let (params, demotion) = (context.params(), Demotion::new(context));
     let password = context.password().or(params.password.as_deref());
     let plain = options(params, password).stmt_cache_size(statement_cache);
+    // A URL that asks for no check has accepted whoever answers.
+    let is_guarded = matches!(&params.endpoint, Endpoint::Tcp(server) if !is_local(server))
+        && password.is_some()
+        && params.tls.verify != Verify::None
+        && params.encryption != Encryption::Never;
+    #[cfg(feature = "sqlx-mysql")]
+    if params.hosts_sqlx {
+        let (conn, relay) = Box::pin(super::relay::connect(params, plain, is_guarded)).await?;
+        let mut connection = Connection::new(conn, demotion, context.reset()).await?;
+        connection.relay = Some(relay);
+        return Ok(connection);
+    }
+    Connection::new(
+        open(context, plain, is_guarded).await?,
+        demotion,
+        context.reset(),
+    )
+    .await
+}
+
+async fn open(
+    context: &ConnectContext<'_, Params>,
+    plain: OptsBuilder,
+    is_guarded: bool,
+) -> Result<Conn> {
+    let params = context.params();
     let failed = |error| failure::of_connect(params, error);
     let unencrypted = &context.factory::<Known>().unencrypted;
     if params.encryption == Encryption::Never {
@@ -67,10 +92,7 @@ async fn open(context: &ConnectContext<'_, Params>, statement_cache: usize) -> R
         }
     }
     let opened = match &params.endpoint {
-        // A URL that asks for no check has accepted whoever answers.
-        Endpoint::Tcp(server)
-            if password.is_some() && params.tls.verify != Verify::None && !is_local(server) =>
-        {
+        Endpoint::Tcp(server) if is_guarded => {
             let opened = Box::pin(guard::connect(server, plain)).await;
             opened.and_then(|opened| opened.map_err(failed))
         }

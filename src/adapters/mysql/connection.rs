@@ -46,6 +46,10 @@ pub struct Connection {
     /// What gets and puts have in the driver's cache, the latest last.
     pub(super) statements: VecDeque<Statement>,
     pub(super) tables: Recent,
+    #[cfg(feature = "sqlx-mysql")]
+    pub(super) relay: Option<super::relay::Relay>,
+    /// sqlx has used the session since the driver last heard of its status.
+    pub(super) had_guest: bool,
 }
 
 impl Connection {
@@ -66,6 +70,9 @@ impl Connection {
             pinned: None,
             statements: VecDeque::new(),
             tables: Recent::default(),
+            #[cfg(feature = "sqlx-mysql")]
+            relay: None,
+            had_guest: false,
         };
         connection.note_init_connect().await?;
         connection.identity = Identity::of(&mut connection).await?;
@@ -107,13 +114,26 @@ impl Connection {
             return Err(Error::new(ErrorKind::Connection, "the connection is lost"));
         }
         let answer = self.conn.ping().await;
+        self.had_guest = false;
         answer.map_err(|error| self.failure(ErrorKind::Connection, error))
     }
 
     /// The driver counts a connection as disconnected from the start of a request to its answer,
     /// so also for good after a cancelled one. It would take that answer for the next request's.
     pub(super) fn is_usable(&self) -> bool {
+        #[cfg(feature = "sqlx-mysql")]
+        if self.relay.as_ref().is_some_and(|relay| relay.has_ended()) {
+            return false;
+        }
         !self.ended && !self.conn.is_disconnected()
+    }
+
+    pub(super) fn is_encrypted(&self) -> bool {
+        #[cfg(feature = "sqlx-mysql")]
+        if let Some(relay) = &self.relay {
+            return relay.is_encrypted;
+        }
+        self.conn.opts().ssl_opts().is_some()
     }
 
     pub(super) fn has_unread_result(&mut self) -> bool {
@@ -122,6 +142,10 @@ impl Connection {
 
     /// Whether the server is known to be waiting for a request.
     pub(super) fn is_quiet(&mut self) -> bool {
+        #[cfg(feature = "sqlx-mysql")]
+        if self.relay.as_ref().is_some_and(|relay| relay.has_guest()) {
+            return false;
+        }
         self.is_usable() && !self.has_unread_result()
     }
 
@@ -204,6 +228,10 @@ impl Connection {
     /// The code and words of the error that the holder of the driver last met, if that was the end
     /// of its last request. The driver does not keep them.
     pub(super) async fn last_error(&mut self) -> Result<Option<(u16, String)>> {
+        #[cfg(feature = "sqlx-mysql")]
+        if let Some(relay) = self.relay.as_ref().filter(|_| self.had_guest) {
+            return Ok(relay.last_error().await);
+        }
         if self.conn.last_ok_packet().is_some() {
             return Ok(None);
         }

@@ -24,7 +24,7 @@ use crate::adapters::site::Endpoint;
 const FULL_PACKET: u32 = 0xff_ffff;
 
 /// The whole of the packet that asks for the key.
-const KEY_REQUEST: u8 = 2;
+pub(super) const KEY_REQUEST: u8 = 2;
 
 const BUFFER: usize = 32 * 1024;
 
@@ -49,12 +49,16 @@ pub(super) async fn connect(
     tokio::spawn(forward(driver, server, refuse));
     let opened = login.await;
     match refused.try_recv() {
-        Ok(()) => Err(bad_setting(format!(
-            "{endpoint} offers no TLS and asks for the password itself, which anyone in its place \
-             could read; give the server a certificate, or allow this with `ssl-mode=DISABLED`"
-        ))),
+        Ok(()) => Err(refusal(endpoint)),
         Err(_) => Ok(opened),
     }
+}
+
+pub(super) fn refusal(server: &impl std::fmt::Display) -> crate::Error {
+    bad_setting(format!(
+        "{server} offers no TLS and asks for the password itself, which anyone in its place could \
+         read; give the server a certificate, or allow this with `ssl-mode=DISABLED`"
+    ))
 }
 
 /// Lasts until either side closes.

@@ -35,6 +35,9 @@ mod guard;
 mod insert;
 mod name;
 mod params;
+#[cfg(feature = "sqlx-mysql")]
+mod relay;
+mod replication;
 mod reset;
 mod session;
 mod statement;
@@ -48,11 +51,14 @@ pub use connection::Connection;
 /// The driver, in the version that a [`Connection`] derefs to.
 pub use mysql_async;
 pub use params::Params;
+#[cfg(feature = "sqlx-mysql")]
+pub(crate) use transact::begin_statement;
 
+use super::bad_setting;
 use super::sql::{Step, refused};
 use super::tls::Tls;
 use crate::adapter::{
-    Address, Catalog, Condition, ConnectContext, Encryption, Get, Model, Parameter, Put,
+    Address, Catalog, Condition, ConnectContext, Encryption, Get, Model, Parameter, Put, Replicate,
     ReplyWriter, Server, Session, Transact, UrlForm, Versions,
 };
 use crate::{Adapter, BoxError, ErrorKind, Request};
@@ -78,7 +84,15 @@ impl Adapter for MySql {
 
     fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
         let statement_cache = address.option("statement_cache");
-        Ok(url::parse(address.parsed_url(), statement_cache)?)
+        let mut params = url::parse(address.parsed_url(), statement_cache)?;
+        let wrong = |message| Err(bad_setting(message).with_settings(["sqlx"]).into());
+        params.hosts_sqlx = match address.option("sqlx") {
+            None | Some("false") => false,
+            Some("true") if cfg!(feature = "sqlx-mysql") => true,
+            Some("true") => return wrong("`sqlx` needs a program with the feature `sqlx-mysql`"),
+            Some(_) => return wrong("`sqlx` must be true or false"),
+        };
+        Ok(params)
     }
 
     fn servers(&self, params: &Params) -> Vec<Server> {
@@ -131,7 +145,7 @@ impl Adapter for MySql {
 
     fn encryption(&self, params: &Params, connection: &Connection) -> Option<Encryption> {
         Some(Tls::encryption(
-            connection.opts().ssl_opts().map(|_| &params.tls),
+            connection.is_encrypted().then_some(&params.tls),
         ))
     }
 
@@ -160,6 +174,10 @@ impl Adapter for MySql {
     }
 
     fn as_transact(&self, _: &Params) -> Option<&dyn Transact<Connection>> {
+        Some(self)
+    }
+
+    fn as_replicate(&self) -> Option<&dyn Replicate<Connection>> {
         Some(self)
     }
 

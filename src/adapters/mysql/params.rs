@@ -20,6 +20,7 @@ pub struct Params {
     pub(super) server_name: Option<String>,
     pub(super) cleartext_plugin: bool,
     pub(super) statement_cache: usize,
+    pub(super) hosts_sqlx: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -112,4 +113,7 @@ pub(super) const PARAMETERS: &[Parameter] = &[
     Parameter::new("statement_cache", Place::Setting, Integer)
         .default("64")
         .about("How many prepared statements a connection keeps for its holder."),
+    Parameter::new("sqlx", Place::Setting, Boolean)
+        .default("false")
+        .about("Lets a program run sqlx's queries on its connections."),
 ];

@@ -131,19 +131,26 @@ impl Connection {
     }
 
     pub(super) async fn reset(&mut self) -> Result<()> {
+        let unfinished = || Error::new(ErrorKind::Connection, "its last request is unfinished");
+        #[cfg(feature = "sqlx-mysql")]
+        if let Some(relay) = &mut self.relay
+            && !relay.let_guest_finish().await
+        {
+            return Err(unfinished());
+        }
         if self.is_usable() && self.has_unread_result() {
             // Any request reads past it first. Giving up leaves the connection unusable.
             let _ = timeout(DRAIN, self.conn.ping()).await;
         }
         if !self.is_usable() {
-            let message = "its last request is unfinished";
-            return Err(Error::new(ErrorKind::Connection, message));
+            return Err(unfinished());
         }
         if let Some((code, words)) = self.last_error().await?
             && failure::is_read_only(code, &words)
         {
             self.demotion.found_read_only();
         }
+        self.had_guest = false;
         self.statements.clear();
         if self.trusts_words {
             // Some may be temporary, or of another database.

@@ -7,9 +7,10 @@
 use mysql_async::prelude::Queryable;
 
 use super::failure::{self, COMMIT_IN_DOUBT, DEADLOCK};
+use super::name::{Literal, Quoted};
 use super::value::text;
 use super::{Connection, MySql};
-use crate::adapter::Transact;
+use crate::adapter::{Transact, TransactionOptions};
 use crate::adapters::sql::Step;
 use crate::{Cause, Error, ErrorKind, Result};
 
@@ -40,6 +41,19 @@ impl Scope {
     }
 }
 
+/// The statements that begin a transaction with these options. A setting is a user's variable.
+pub(crate) fn begin_statement(options: &TransactionOptions) -> Result<String> {
+    let level = options
+        .isolation
+        .map(|level| format!("SET TRANSACTION ISOLATION LEVEL {level}; "));
+    let mut sql = level.unwrap_or_default() + "START TRANSACTION";
+    sql.extend(options.read_only.then_some(" READ ONLY"));
+    for (name, value) in &options.settings {
+        sql += &format!("; SET @{} = {}", Quoted(name), Literal(value));
+    }
+    Ok(sql)
+}
+
 fn in_doubt(kind: ErrorKind) -> Error {
     let message = "the scope's transaction was ended from inside, as DDL or a COMMIT in a \
         procedure or through the driver does, so its work up to then may be committed";
@@ -50,10 +64,10 @@ impl Connection {
     /// Catches up with what the holder of the driver has done.
     async fn follow_scope(&mut self) -> Result<()> {
         let is_quiet = self.is_quiet();
-        if self.scope != Scope::Open || (is_quiet && self.in_transaction()) {
+        if self.scope != Scope::Open || (is_quiet && self.in_transaction() && !self.had_guest) {
             return Ok(());
         }
-        let error = match is_quiet {
+        let error = match is_quiet || self.had_guest {
             true => self.last_error().await?,
             false => None,
         };
@@ -172,6 +186,31 @@ impl Transact<Connection> for MySql {
             (connection.sets("START TRANSACTION; SAVEPOINT tollgate")).await?;
             connection.scope = Scope::Open;
             Ok(())
+        })
+    }
+
+    fn begin_with<'a>(
+        &'a self,
+        connection: &'a mut Connection,
+        options: &'a TransactionOptions,
+    ) -> Step<'a> {
+        Box::pin(async move {
+            connection.changed |= !options.settings.is_empty();
+            connection
+                .sets(&(begin_statement(options)? + "; SAVEPOINT tollgate"))
+                .await?;
+            connection.scope = Scope::Open;
+            Ok(())
+        })
+    }
+
+    fn has_conflict<'a>(&'a self, connection: &'a mut Connection) -> Step<'a, bool> {
+        Box::pin(async move {
+            connection.follow_scope().await?;
+            Ok(match connection.scope {
+                Scope::None => matches!(connection.last_error().await?, Some((DEADLOCK, _))),
+                scope => scope == Scope::RolledBack,
+            })
         })
     }
 

@@ -65,6 +65,7 @@ pub(super) fn parse(url: &Url, statement_cache: Option<&str>) -> Result<Params> 
         tls,
         server_name: options.text("ssl-server-name")?,
         cleartext_plugin,
+        hosts_sqlx: false,
         statement_cache: (statement_cache.filter(|size| *size > 0)).ok_or_else(|| {
             bad_setting("`statement_cache` is a whole number, at least 1")
                 .with_settings(["statement_cache"])

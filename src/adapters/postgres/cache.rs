@@ -62,6 +62,11 @@ impl Cache {
         }
     }
 
+    #[cfg(feature = "sqlx-postgres")]
+    pub(super) fn capacity(&self) -> usize {
+        lock(&self.entries).statements.capacity()
+    }
+
     fn key(&self, query: &str, types: &[Type]) -> u64 {
         self.hasher.hash_one((query, types, self.namespace.get()))
     }

@@ -42,6 +42,12 @@ pub struct Connection {
     pub(super) is_checking: bool,
     /// `Some` from the beginning of a scope's transaction until the scope ends it.
     pub(super) scope: Option<Savepoint>,
+    /// What began that transaction, if it had options.
+    pub(super) scope_begin: Option<String>,
+    #[cfg(feature = "sqlx-postgres")]
+    pub(super) sqlx: Option<sqlx::PgConnection>,
+    /// `on_connect` names a time zone.
+    pub(super) has_chosen_zone: bool,
     pub(super) version: Option<String>,
     pub(super) demotion: Demotion,
     /// The URL asks for no standby and no read-only server.
@@ -99,6 +105,10 @@ impl Connection {
             given_settings: survey.given_settings,
             is_checking: false,
             scope: None,
+            scope_begin: None,
+            #[cfg(feature = "sqlx-postgres")]
+            sqlx: None,
+            has_chosen_zone: false,
             version,
             demotion,
             wants_writes: matches!(
@@ -191,7 +201,7 @@ impl Connection {
     }
 
     pub(super) async fn reset(&mut self) -> crate::Result<()> {
-        self.scope = None;
+        (self.scope, self.scope_begin) = (None, None);
         self.link.canceller.revoke().await;
         if self.link.is_running() {
             let backend = &self.link.canceller.backend;

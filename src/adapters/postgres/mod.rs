@@ -36,14 +36,18 @@ mod failure;
 #[cfg(feature = "_fuzz")]
 pub(super) mod fuzz;
 mod generic;
+#[cfg(feature = "sqlx-postgres")]
+mod guest;
 mod hosts;
 mod insert;
 mod link;
+mod listen;
 mod parameters;
 mod params;
 mod passfile;
 mod pipeline;
 mod read_only;
+mod replication;
 mod rows;
 mod scope;
 mod statement;
@@ -56,6 +60,8 @@ pub use connection::Connection;
 pub use generic::GenericClient;
 pub use link::cancel::CancelToken;
 pub use params::Params;
+#[cfg(feature = "sqlx-postgres")]
+pub(crate) use scope::begin_statement;
 /// The driver, in the version that a [`Connection`] derefs to.
 pub use tokio_postgres;
 pub use transaction::{Transaction, TransactionBuilder};
@@ -64,8 +70,9 @@ use self::backend::Backend;
 use self::effect::changes_the_session;
 use super::sql::{Step, refuse_metadata, refused, takes_rows};
 use crate::adapter::{
-    Address, Catalog, Condition, ConnectContext, Encryption, Get, Model, Parameter, Place, Put,
-    ReplyWriter, Server, Session, Share, Transact, UrlForm, Versions,
+    Address, BoxFuture, Catalog, Condition, ConnectContext, Encryption, Get, Listen, Model,
+    Parameter, Place, Put, Replicate, ReplyWriter, Server, Session, Share, Transact, UrlForm,
+    Versions,
 };
 use crate::{Adapter, BoxError, Error, ErrorKind, Request};
 
@@ -79,6 +86,7 @@ pub struct Postgres;
 
 impl Adapter for Postgres {
     const NAME: &'static str = "postgres";
+    const SYSTEM: &'static str = "postgresql";
     const MODEL: Model = Model::Tables(dialect::DIALECT);
     const SCHEMES: &'static [&'static str] = &["postgres", "postgresql"];
     const URL_FORMS: &'static [UrlForm] =
@@ -126,6 +134,10 @@ impl Adapter for Postgres {
         connection.link.close().await;
     }
 
+    fn interrupt(&self, connection: &mut Connection) -> Option<BoxFuture<'static, ()>> {
+        Some(Box::pin(connection.link.interrupt()))
+    }
+
     fn session(&self, connection: &mut Connection) -> Option<Session> {
         connection.session()
     }
@@ -154,6 +166,7 @@ impl Adapter for Postgres {
                 `pooler = \"session\"` if the pooler is in that mode";
             return Err(Error::new(ErrorKind::Settings, message).into());
         }
+        connection.has_chosen_zone |= statement.to_ascii_lowercase().contains("zone");
         let before = connection.link.session(|session| session.completions);
         if let Err(error) = connection.run(statement).await {
             return Err(connection.explain(error).await.into());
@@ -219,6 +232,14 @@ impl Adapter for Postgres {
     }
 
     fn as_transact(&self, _: &Params) -> Option<&dyn Transact<Connection>> {
+        Some(self)
+    }
+
+    fn as_replicate(&self) -> Option<&dyn Replicate<Connection>> {
+        Some(self)
+    }
+
+    fn as_listen(&self) -> Option<&dyn Listen<Connection>> {
         Some(self)
     }
 

@@ -8,13 +8,38 @@ use tokio_postgres::SimpleQueryMessage;
 use super::failure::is_refusal;
 use super::link::TransactionEnd;
 use super::{Connection, Postgres};
-use crate::adapter::Transact;
+use crate::adapter::{Transact, TransactionOptions};
 use crate::adapters::sql::{Step, refused};
 use crate::{Error, ErrorKind, Result};
 
 /// The setting lasts as long as the transaction, and so tells it from any later one.
+const OWN_SETTING: &str = "SET LOCAL tollgate.scope = on";
 const BEGIN: &str = "BEGIN; SET LOCAL tollgate.scope = on";
 const UNDO: &str = "ROLLBACK TO SAVEPOINT tollgate_mark";
+
+/// One simple query that begins a transaction with these options.
+pub(crate) fn begin_statement(options: &TransactionOptions) -> Result<String> {
+    // This form reads the same whatever `standard_conforming_strings` is.
+    let literal = |text: &str| match text.contains('\0') {
+        true => Err(refused("a setting cannot hold a zero byte")),
+        false => Ok(format!(
+            "E'{}'",
+            text.replace('\\', r"\\").replace('\'', "''")
+        )),
+    };
+    let mut sql = "BEGIN".to_owned();
+    sql.extend(
+        options
+            .isolation
+            .map(|level| format!(" ISOLATION LEVEL {level}")),
+    );
+    sql.extend(options.read_only.then_some(" READ ONLY"));
+    for (name, value) in &options.settings {
+        let (name, value) = (literal(name)?, literal(value)?);
+        sql += &format!("; SELECT FROM pg_catalog.set_config({name}, {value}, true)");
+    }
+    Ok(sql)
+}
 
 /// The latest point that a scope's transaction can return to.
 #[derive(Clone, Copy)]
@@ -45,7 +70,10 @@ impl Connection {
         match self.scope {
             None => Ok(()),
             Some(Savepoint { marked: true, .. }) => self.reach(UNDO, true).await,
-            Some(_) => self.reach(&format!("ROLLBACK; {BEGIN}"), false).await,
+            Some(_) => {
+                let begin = self.scope_begin.as_deref().unwrap_or(BEGIN);
+                self.reach(&format!("ROLLBACK; {begin}"), false).await
+            }
         }
     }
 
@@ -117,7 +145,26 @@ fn committed_by_borrower() -> Error {
 
 impl Transact<Connection> for Postgres {
     fn begin<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {
+        connection.scope_begin = None;
         Box::pin(async { Ok(connection.reach(BEGIN, false).await?) })
+    }
+
+    fn begin_with<'a>(
+        &'a self,
+        connection: &'a mut Connection,
+        options: &'a TransactionOptions,
+    ) -> Step<'a> {
+        Box::pin(async {
+            let sql = format!("{}; {OWN_SETTING}", begin_statement(options)?);
+            connection.reach(&sql, false).await?;
+            connection.scope_begin = Some(sql);
+            Ok(())
+        })
+    }
+
+    fn has_conflict<'a>(&'a self, connection: &'a mut Connection) -> Step<'a, bool> {
+        let has_conflict = connection.link.session(|session| session.has_conflict);
+        Box::pin(async move { Ok(has_conflict) })
     }
 
     fn commit<'a>(&'a self, connection: &'a mut Connection) -> Step<'a> {

@@ -174,6 +174,11 @@ async fn examine(connection: &Connection, prepared: &Prepared, sql: &str) -> Res
              (`Broker::scope`), which does that itself",
         ));
     }
+    if begins_with(sql, &["listen"]) {
+        return Err(wrong_statement(
+            "a get or put would get no notification; use `Broker::subscribe`",
+        ));
+    }
     if connection.cache.pooler && changes_the_session(sql) {
         return Err(wrong_statement(
             "this statement changes the session, which behind a transaction pooler is shared \

@@ -6,19 +6,22 @@ use std::sync::Arc;
 use redis::aio::ConnectionLike;
 use redis::{Cmd, Pipeline, RedisError, RedisFuture, RedisResult, Value, cmd};
 
+use super::cluster::{Cluster, Topology};
 use super::error::{from_server, is_read_only, wording};
 use super::identity::Identity;
 use super::large::ReplySizes;
+use super::listen::Subscribed;
 use super::login::Login;
-use super::params::Params;
+use super::params::{Params, Server};
+use super::sentinel::Watch;
 use super::session::{Change, Effect, Session};
 use super::tree;
 use super::wire::Wire;
-use crate::adapter::ConnectContext;
+use crate::adapter::{Condition, ConnectContext};
 use crate::adapters::demotion::Demotion;
 use crate::{Error, ErrorKind, Result};
 
-/// One connection to Redis. It is a [`ConnectionLike`], so it has the driver's
+/// One connection to Redis, or one to each node of a cluster that it has needed. It is a [`ConnectionLike`], so it has the driver's
 /// [`AsyncCommands`](redis::AsyncCommands) and runs its commands, pipelines and scripts.
 ///
 /// It has no timeout of its own and never reconnects. It is reset on its return, unless each command
@@ -35,15 +38,43 @@ pub struct Connection {
     pub(super) demotion: Demotion,
     pub(super) identity: Identity,
     pub(super) reply_sizes: Arc<ReplySizes>,
-    login: Login,
+    pub(super) login: Login,
+    pub(super) cluster: Option<Box<Cluster>>,
+    pub(super) subscribed: Option<Box<Subscribed>>,
     database: u32,
+}
+
+/// A wire that has logged in.
+pub(super) struct Link {
+    pub(super) wire: Wire,
+    pub(super) identity: Identity,
+}
+
+async fn first_link(
+    context: &ConnectContext<'_, Params>,
+    login: &Login,
+) -> Result<(Link, Option<Cluster>)> {
+    let (params, topology) = (context.params(), context.factory::<Topology>());
+    if let Server::Watched(sentinels) = &params.server {
+        let link = Box::pin(context.factory::<Watch>().connect(params, sentinels, login));
+        return Ok((link.await?, None));
+    }
+    if let Some((cluster, link)) = Box::pin(Cluster::rejoin(&topology, login)).await {
+        return Ok((link, Some(cluster)));
+    }
+    let (mut wire, identity) = login.first(context).await?;
+    let cluster = match params.cluster.unwrap_or(identity.is_in_cluster) {
+        true => Some(Box::pin(Cluster::join(&topology, &mut wire, params, login)).await?),
+        false => None,
+    };
+    Ok((Link { wire, identity }, cluster))
 }
 
 impl Connection {
     pub(super) async fn open(context: &ConnectContext<'_, Params>) -> Result<Self> {
         let (params, demotion) = (context.params(), Demotion::new(context));
         let login = Login::new(params, context.password());
-        let (wire, identity) = login.first(context).await?;
+        let (Link { wire, identity }, cluster) = first_link(context, &login).await?;
         Ok(Self {
             wire,
             session: Session::default(),
@@ -51,6 +82,8 @@ impl Connection {
             identity,
             reply_sizes: context.factory(),
             login,
+            cluster: cluster.map(Box::new),
+            subscribed: None,
             database: params.database,
         })
     }
@@ -65,6 +98,14 @@ impl Connection {
         } else if self.session.change == Change::Lasting {
             "a command changed something that `RESET` may not undo"
         } else {
+            if let Some(cluster) = &mut self.cluster {
+                // Any of them may have what the holder did.
+                let is_unchanged = self.session.condition() == Condition::Clean;
+                cluster
+                    .others
+                    .retain(|(_, link)| is_unchanged && link.wire.is_settled());
+                cluster.set_up.clear();
+            }
             (self.login.again(&mut self.wire, &self.session.unlisted)).await?;
             self.session = Session::default();
             return Ok(());
@@ -89,7 +130,7 @@ impl Connection {
         }
     }
 
-    async fn run(&mut self, command: &Cmd) -> RedisResult<Value> {
+    pub(super) async fn run(&mut self, command: &Cmd) -> RedisResult<Value> {
         let effect = Effect::of(command).map_err(refused)?;
         self.queue(command, effect);
         if command.is_no_response() {
@@ -104,7 +145,7 @@ impl Connection {
     }
 
     /// The replies to all commands, those to the `MULTI` and `EXEC` of an atomic pipeline included.
-    async fn run_all(&mut self, pipeline: &Pipeline) -> RedisResult<Vec<Value>> {
+    pub(super) async fn run_all(&mut self, pipeline: &Pipeline) -> RedisResult<Vec<Value>> {
         let [multi, exec] =
             ["MULTI", "EXEC"].map(|name| pipeline.is_transaction().then(|| cmd(name)));
         let commands = || multi.iter().chain(pipeline.cmd_iter()).chain(&exec);
@@ -140,7 +181,10 @@ impl Drop for Waiting<'_> {
 
 impl ConnectionLike for Connection {
     fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
-        Box::pin(self.run(command))
+        match self.cluster {
+            None => Box::pin(self.run(command)),
+            Some(_) => Box::pin(self.run_in_cluster(command)),
+        }
     }
 
     fn req_packed_commands<'a>(
@@ -150,7 +194,10 @@ impl ConnectionLike for Connection {
         count: usize,
     ) -> RedisFuture<'a, Vec<Value>> {
         Box::pin(async move {
-            let replies = self.run_all(pipeline).await?;
+            let replies = match self.cluster {
+                None => self.run_all(pipeline).await?,
+                Some(_) => Box::pin(self.run_all_in_cluster(pipeline)).await?,
+            };
             if pipeline.is_transaction() {
                 check_transaction(&replies)?;
             }
@@ -181,7 +228,7 @@ fn check_transaction(replies: &[Value]) -> RedisResult<()> {
     }
 }
 
-fn refused(reason: String) -> RedisError {
+pub(super) fn refused(reason: String) -> RedisError {
     (redis::ErrorKind::Client, "not sent", reason).into()
 }
 

@@ -95,8 +95,19 @@ async fn send(
         return Err(Error::new(ErrorKind::Connection, message));
     }
     let effect = Effect::of(command).map_err(bad_request)?;
-    connection.queue(command, effect);
-    let outcome = forward(Waiting(connection).0, request, reply).await;
+    if connection.cluster.is_some() {
+        Box::pin(connection.route(command)).await?;
+    }
+    let mut redirects = 0;
+    let outcome = loop {
+        connection.queue(command, effect);
+        let outcome = forward(Waiting(connection).0, request, reply).await;
+        match outcome {
+            Ok(Some(line))
+                if Box::pin(connection.follow(command, &line, &mut redirects)).await? => {}
+            outcome => break outcome,
+        }
+    };
     Err(match outcome {
         Ok(None) => return Ok(()),
         Ok(Some(line)) => refusal(connection, effect, &line),
@@ -159,6 +170,10 @@ async fn forward(
     let (mut reader, mut size) = (ReplyReader::default(), 0);
     let is_news =
         only_reads(name_of(request.what(), &mut Default::default())) && !large::was_large(request);
+    // The answer to an `ASKING`.
+    if connection.wire.owed() > 1 {
+        Box::pin(connection.wire.skip_to_last(1)).await?;
+    }
     loop {
         let token = connection.wire.token(Some(reply)).await?;
         let before = size;
@@ -186,8 +201,9 @@ pub(super) fn refusal(connection: &mut Connection, effect: Effect, line: &[u8]) 
         // The server closes next, as when a string is over its `proto-max-bulk-len`.
         connection.wire.mark_broken();
     }
-    if matches!(error.code(), "MOVED" | "ASK") {
-        message.push_str(" (another node of the cluster has this key; redirects are not followed)");
+    if matches!(error.code(), "MOVED" | "ASK") && connection.cluster.is_none() {
+        message
+            .push_str(" (another node of the cluster has this key; add `cluster=true` to the URL)");
     }
     let is_read_only = is_read_only(&error);
     let kind = code_kind(error.code(), error.details());

@@ -22,6 +22,7 @@ use crate::{Error, ErrorKind, Result, Value};
 /// What takes a new or reset connection to the state that its params describe, in one round trip.
 /// It keeps the password of its connect: once that is revoked, a reset fails and the connection
 /// is replaced.
+#[derive(Clone)]
 pub(super) struct Login {
     steps: Vec<(Step, Cmd)>,
     plain_tcp: bool,
@@ -82,7 +83,19 @@ impl Login {
         }
     }
 
-    /// Opens a connection and logs in.
+    pub(super) fn speaks_resp3(&self) -> bool {
+        self.steps.iter().any(|(step, _)| *step == Step::Hello)
+    }
+
+    /// Opens a connection to a server that is known to be no proxy, and logs in.
+    pub(super) async fn open(&self, params: &Params) -> Result<(Wire, Identity)> {
+        let mut wire = Wire::new(transport::open(params).await?);
+        let answers = run(&mut wire, &self.steps, &questions()).await;
+        let answers = answers.map_err(|error| self.unanswered(error, true))??;
+        Ok((wire, Identity::new(&answers)))
+    }
+
+    /// Opens a connection to the URL's server, whatever that is, and logs in.
     pub(super) async fn first(
         &self,
         context: &ConnectContext<'_, Params>,
@@ -90,10 +103,7 @@ impl Login {
         let (params, peers, host) = (context.params(), context.factory::<Peers>(), context.host());
         let known = lock(&peers.0).get(&host).copied();
         let note = |peer| lock(&peers.0).insert(host, peer);
-        let questions = [
-            cmd("CLIENT").arg("ID").take(),
-            cmd("INFO").arg("server").take(),
-        ];
+        let questions = questions();
         let mut peer = known;
         loop {
             let is_behind_strict_proxy = peer == Some(Peer::StrictProxy);
@@ -109,15 +119,7 @@ impl Login {
                         peer.filter(|_| is_behind_strict_proxy)
                             .unwrap_or(Peer::Answers),
                     );
-                    let answers = answers?;
-                    let info = answers.last().and_then(Value::as_str).unwrap_or("");
-                    let run = info.lines().find_map(|line| line.strip_prefix("run_id:"));
-                    let identity = Identity {
-                        id: answers.first().and_then(Value::as_i64),
-                        run: run.map(str::to_owned),
-                        is_behind_strict_proxy,
-                    };
-                    return Ok((wire, identity));
+                    return Ok((wire, Identity::new(&answers?)));
                 }
                 Err(error) => error,
             };
@@ -207,6 +209,14 @@ impl Login {
         let doubt = "a command may have changed something that `RESET` does not undo";
         (is_enough.then_some(())).ok_or_else(|| Error::new(ErrorKind::Unsupported, doubt))
     }
+}
+
+/// Those for an [`Identity`].
+fn questions() -> [Cmd; 2] {
+    [
+        cmd("CLIENT").arg("ID").take(),
+        cmd("INFO").arg("server").take(),
+    ]
 }
 
 pub(super) async fn ping(wire: &mut Wire) -> Result<()> {

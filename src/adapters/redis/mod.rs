@@ -24,6 +24,7 @@
 //! # Ok(()) }
 //! ```
 
+mod cluster;
 mod command;
 mod connection;
 mod error;
@@ -33,12 +34,16 @@ mod flows;
 pub(super) mod fuzz;
 mod identity;
 mod large;
+mod line;
+mod listen;
 mod login;
 mod parameters;
 mod params;
 mod pipeline;
+mod replication;
 mod reply;
 mod resp;
+mod sentinel;
 mod session;
 mod shared;
 mod stateless;
@@ -53,13 +58,13 @@ pub use params::Params;
 pub use redis;
 
 use crate::adapter::{
-    Address, Condition, ConnectContext, Encryption, Get, Model, Parameter, Put, Server, Session,
-    Share, UrlForm, Versions,
+    Address, BoxFuture, Condition, ConnectContext, Encryption, Get, Listen, Model, Parameter, Put,
+    Replicate, Server, Session, Share, UrlForm, Versions,
 };
-use crate::adapters::{dial, tls::Tls};
+use crate::adapters::tls::Tls;
 use crate::{Adapter, BoxError, ErrorKind};
 
-/// The adapter for `redis://`, `rediss://` and `unix://` URLs.
+/// The adapter for `redis://`, `rediss://`, `redis+sentinel://` and `unix://` URLs.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Redis {}
@@ -70,6 +75,8 @@ impl Adapter for Redis {
     const SCHEMES: &'static [&'static str] = &[
         "redis",
         "rediss",
+        "redis+sentinel",
+        "rediss+sentinel",
         "redis+unix",
         "unix",
         "valkey",
@@ -87,13 +94,22 @@ impl Adapter for Redis {
     type Connection = Connection;
 
     fn parse(&self, address: &Address<'_>) -> Result<Params, BoxError> {
-        Ok(url::parse(address.parsed_url())?)
+        let mut params = url::parse(address.parsed_url())?;
+        // Its owner may be kept to certain hosts, and a node can name any.
+        if !address.uses_environment() {
+            params.cluster.get_or_insert(false);
+        }
+        Ok(params)
     }
 
     fn servers(&self, params: &Params) -> Vec<Server> {
         match &params.server {
             params::Server::Tcp(endpoint, _) => endpoint.servers(),
             params::Server::Unix(_) => vec![Server::Socket],
+            params::Server::Watched(sentinels) => {
+                let named = sentinels.endpoints.iter().flat_map(|one| one.servers());
+                named.chain([Server::Discovered]).collect()
+            }
         }
     }
 
@@ -102,16 +118,39 @@ impl Adapter for Redis {
     }
 
     async fn ping(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        for (_, link) in connection
+            .cluster
+            .iter_mut()
+            .flat_map(|cluster| &mut cluster.others)
+        {
+            login::ping(&mut link.wire)
+                .await
+                .unwrap_or_else(|_| link.wire.mark_broken());
+        }
         Ok(login::ping(&mut connection.wire).await?)
     }
 
     async fn disconnect(&self, connection: Connection) {
         // That also cancels a blocked command.
-        dial::close(connection.wire.transport).await;
+        let others = connection
+            .cluster
+            .into_iter()
+            .flat_map(|cluster| cluster.others);
+        let wires = others.map(|(_, link)| link.wire).chain([connection.wire]);
+        futures_util::future::join_all(wires.map(wire::Wire::close)).await;
+    }
+
+    fn interrupt(&self, connection: &mut Connection) -> Option<BoxFuture<'static, ()>> {
+        let line = connection.wire.holder.get_or_insert_default().clone();
+        Some(Box::pin(async move {
+            line.cut("its lease is past its deadline")
+        }))
     }
 
     fn session(&self, connection: &mut Connection) -> Option<Session> {
-        let key = connection.identity.key()?;
+        // A control connection would reach another server.
+        let is_reachable = connection.cluster.is_none() && !connection.wire.is_retired();
+        let key = connection.identity.key().filter(|_| is_reachable)?;
         Some(match connection.wire.condition() {
             Condition::Clean => Session::idle(key),
             _ => Session::abandoned(key),
@@ -135,7 +174,11 @@ impl Adapter for Redis {
     async fn execute(&self, connection: &mut Connection, statement: &str) -> Result<(), BoxError> {
         let command = command::parse(statement)?;
         let done = command.exec_async(connection).await;
-        Ok(done.map_err(error::from_driver)?)
+        done.map_err(error::from_driver)?;
+        if let Some(cluster) = &mut connection.cluster {
+            cluster.set_up.push(command);
+        }
+        Ok(())
     }
 
     fn mark_clean(&self, connection: &mut Connection) {
@@ -145,7 +188,12 @@ impl Adapter for Redis {
     #[inline]
     fn inspect(&self, connection: &mut Connection) -> Condition {
         match connection.wire.condition() {
-            _ if connection.demotion.is_demoted() => Condition::Demoted,
+            _ if connection.demotion.is_demoted() || connection.wire.is_retired() => {
+                Condition::Demoted
+            }
+            Condition::Clean if connection.cluster.as_mut().is_some_and(|one| !one.tidy()) => {
+                Condition::Dirty
+            }
             Condition::Clean => connection.session.condition(),
             condition => condition,
         }
@@ -194,6 +242,14 @@ impl Adapter for Redis {
     }
 
     fn as_share(&self) -> Option<&dyn Share<Connection>> {
+        Some(self)
+    }
+
+    fn as_replicate(&self) -> Option<&dyn Replicate<Connection>> {
+        Some(self)
+    }
+
+    fn as_listen(&self) -> Option<&dyn Listen<Connection>> {
         Some(self)
     }
 

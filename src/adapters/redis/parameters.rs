@@ -1,7 +1,7 @@
 //! What a URL can say. The user, password and database can be keys of its query too.
 
 use crate::adapter::ParameterKind::{Boolean, Choice, Integer, LocalPath, Text};
-use crate::adapter::{Parameter, Place};
+use crate::adapter::{Parameter, Place, Role};
 use crate::adapters::site::{self, option};
 
 pub(super) const ALL: &[Parameter] = &[
@@ -19,6 +19,13 @@ pub(super) const ALL: &[Parameter] = &[
         .about("The version of RESP to speak."),
     option("client_name", Text).about("The name that the server shows for each connection."),
     site::CONNECT_TO,
+    option("cluster", Boolean)
+        .role(Role::Redirects)
+        .about("Whether to follow a cluster's other nodes; left out, as the server says."),
+    option("sentinel_user", Text).about("With `redis+sentinel://`, the user at the sentinels."),
+    option("sentinel_password", Text)
+        .secret()
+        .about("With `redis+sentinel://`, the password at the sentinels."),
     option("cacert", LocalPath)
         .about("With TLS, the CA file to trust in place of the system's roots."),
     option("cert", LocalPath).about("With TLS, the client's certificate."),
@@ -51,7 +58,11 @@ mod tests {
                 ("connect_to", "127.0.0.1") => "127.0.0.1:1",
                 _ => value,
             };
-            parse(&format!("rediss://cache?{needed}&{name}={value}"))
+            let url = match name.starts_with("sentinel_") {
+                true => "rediss+sentinel://cache/main",
+                false => "rediss://cache",
+            };
+            parse(&format!("{url}?{needed}&{name}={value}"))
         });
     }
 }

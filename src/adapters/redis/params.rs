@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use redis::io::tcp::TcpSettings;
@@ -26,18 +27,67 @@ use crate::{Error, Result};
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Params {
     pub(super) server: Server,
-    /// With the name that is asked for, and that the certificate must have.
+    /// With the name that is asked for, and that the certificate must have. Empty for each server's own.
     pub(super) tls: Option<(Tls, String)>,
     pub(super) credentials: Credentials,
     pub(super) database: u32,
     pub(super) resp3: bool,
     pub(super) client_name: Option<String>,
+    /// Whether to follow a cluster. `None` leaves it to the server.
+    pub(super) cluster: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Server {
     Tcp(Endpoint, Tuning),
     Unix(PathBuf),
+    Watched(Sentinels),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Sentinels {
+    pub(super) endpoints: Vec<Endpoint>,
+    /// What they call the primary.
+    pub(super) name: String,
+    pub(super) login: Login,
+}
+
+impl Params {
+    pub(super) fn host(&self) -> Option<&str> {
+        match &self.server {
+            Server::Tcp(endpoint, _) => Some(&endpoint.host),
+            _ => None,
+        }
+    }
+
+    /// For a server that another has named. One that it names by its IP address must prove the name
+    /// in the URL, as the nodes of a hosted cluster do.
+    pub(super) fn at(&self, endpoint: Endpoint) -> Self {
+        let is_address = |host: &str| host.parse::<IpAddr>().is_ok();
+        let mut params = self.clone();
+        if let Some((_, name)) = &mut params.tls {
+            let is_the_urls = self.host() == Some(name);
+            if name.is_empty() || (is_the_urls && (is_address(name) || !is_address(&endpoint.host)))
+            {
+                name.clone_from(&endpoint.host);
+            }
+        }
+        params.server = match &self.server {
+            Server::Tcp(_, tuning) => Server::Tcp(endpoint, tuning.clone()),
+            _ => Server::Tcp(endpoint, Tuning::default()),
+        };
+        params
+    }
+
+    pub(super) fn of_sentinel(&self, sentinels: &Sentinels, nth: usize) -> Self {
+        let (user, password) = sentinels.login.with(None);
+        Self {
+            credentials: Credentials::new(user, password),
+            database: 0,
+            resp3: false,
+            ..self.at(sentinels.endpoints[nth].clone())
+        }
+    }
 }
 
 /// The driver's socket options. They offer no comparison but their `Debug` form.
@@ -147,6 +197,7 @@ impl TryFrom<ConnectionInfo> for Params {
             database: super::url::database(&login.db().to_string())?,
             resp3: login.protocol().supports_resp3(),
             client_name: None,
+            cluster: None,
         })
     }
 }

@@ -11,11 +11,13 @@ use std::task::{Context, Poll, ready};
 
 use redis::{Arg, Cmd, RedisWrite};
 
+use super::cluster::Cluster;
 use super::exchange::{blame, lost, refusal};
 use super::reply::{Part, ReplyReader};
 use super::session::{Effect, name_of};
 use super::stateless::{only_reads, reads_little, writes_with_small_reply};
 use super::tree::Unread;
+use super::wire::Wire;
 use super::{Connection, Redis, command, large};
 use crate::adapter::{Answer, Pipeline, Share, ShareContext, Sharing, WholeReply};
 use crate::{Request, Value};
@@ -50,9 +52,17 @@ impl Share<Connection> for Redis {
             }
     }
 
-    fn capacity(&self, connection: &Connection, _: &Request) -> usize {
-        // That closes the connection at a command that it does not support.
-        match connection.identity.is_behind_strict_proxy {
+    fn capacity(&self, connection: &Connection, request: &Request) -> usize {
+        // Going alone, the request opens the link that it needs.
+        let lacks_link = |cluster: &Cluster| {
+            let mut command = command::parse(request.what()).ok()?;
+            command::add_arguments(&mut command, request.arguments()).ok()?;
+            Some(cluster.place_for(&command).is_none())
+        };
+        // That proxy closes the connection at a command that it does not support.
+        match connection.identity.is_behind_strict_proxy
+            || connection.cluster.as_deref().and_then(lacks_link) == Some(true)
+        {
             true => 0,
             false => connection.reply_sizes.capacity(),
         }
@@ -60,8 +70,13 @@ impl Share<Connection> for Redis {
 
     fn pipeline<'a>(&'a self, connection: &'a mut Connection) -> Box<dyn Pipeline + 'a> {
         connection.session.may_block = false;
+        let others = connection
+            .cluster
+            .as_ref()
+            .map_or(0, |cluster| cluster.others.len());
         Box::new(Pipelined {
             connection,
+            awaited: vec![0; 1 + others],
             command: Cmd::new(),
             queued: VecDeque::new(),
             reader: ReplyReader::default(),
@@ -78,6 +93,8 @@ struct Pipelined<'a> {
     /// Kept for its room.
     command: Cmd,
     queued: VecDeque<Queued>,
+    /// How many of those each link has.
+    awaited: Vec<u64>,
     /// These three are of the oldest command.
     reader: ReplyReader,
     reply: WholeReply,
@@ -88,10 +105,20 @@ struct Pipelined<'a> {
 }
 
 struct Queued {
-    /// Where it ends in all that the connection has queued.
+    /// See [`Cluster::place_for`].
+    link: usize,
+    /// Where it ends in all that its link has queued.
     end: u64,
     only_reads: bool,
     names_its_key: bool,
+}
+
+#[inline]
+fn wire_at(connection: &mut Connection, link: usize) -> &mut Wire {
+    match (link.checked_sub(1), &mut connection.cluster) {
+        (Some(other), Some(cluster)) => &mut cluster.others[other].1.wire,
+        _ => &mut connection.wire,
+    }
 }
 
 impl Pipeline for Pipelined<'_> {
@@ -116,9 +143,16 @@ impl Pipeline for Pipelined<'_> {
         if name == "SET" && command.args_iter().skip(3).any(is_get) {
             return false;
         }
-        self.connection.wire.queue(command);
+        let cluster = self.connection.cluster.as_ref();
+        let Some(link) = cluster.map_or(Some(0), |cluster| cluster.place_for(command)) else {
+            return false;
+        };
+        let wire = wire_at(self.connection, link);
+        wire.queue(command);
+        self.awaited[link] += 1;
         self.queued.push_back(Queued {
-            end: self.connection.wire.queued(),
+            link,
+            end: wire.queued(),
             only_reads: only_reads(name) || reads_little(name),
             names_its_key,
         });
@@ -126,18 +160,23 @@ impl Pipeline for Pipelined<'_> {
     }
 
     fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {
+        if self.awaited.len() > 1 {
+            (0..self.awaited.len()).for_each(|link| wire_at(self.connection, link).send(cx));
+        }
+        let link = self.queued.front().map_or(0, |oldest| oldest.link);
         let answer = match ready!(self.poll_reply(cx)) {
             Ok(answer) => answer,
             Err(error) => {
-                let wire = &self.connection.wire;
+                let wire = wire_at(self.connection, link);
                 let may_have_effect = |one: &Queued| !one.only_reads && one.end <= wire.written();
                 let may_have_effect = self.queued.front().is_none_or(may_have_effect);
+                (self.reader, self.reply) = Default::default();
                 let cause = self.failure.get_or_insert(error);
                 let cause = io::Error::new(cause.kind(), cause.to_string());
                 Answer::Failed(lost(self.connection, may_have_effect, cause).into())
             }
         };
-        self.queued.pop_front();
+        self.awaited[link] -= u64::from(self.queued.pop_front().is_some());
         self.connection
             .reply_sizes
             .note(std::mem::take(&mut self.size));
@@ -145,7 +184,7 @@ impl Pipeline for Pipelined<'_> {
     }
 
     fn capacity(&self) -> usize {
-        match self.has_given_up {
+        match self.has_given_up || self.connection.wire.is_retired() {
             true => 0,
             false => self.connection.reply_sizes.capacity(),
         }
@@ -154,14 +193,15 @@ impl Pipeline for Pipelined<'_> {
 
 impl Pipelined<'_> {
     fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Answer>> {
-        let (wire, Some(oldest)) = (&mut self.connection.wire, self.queued.front()) else {
+        let Some(oldest) = self.queued.front() else {
             return Poll::Pending;
         };
+        let wire = wire_at(self.connection, oldest.link);
         if self.has_given_up && oldest.only_reads {
             return Poll::Ready(Ok(Answer::Alone));
         }
         // What is left of the replies that were given up.
-        while self.size == 0 && wire.owed() > self.queued.len() as u64 {
+        while self.size == 0 && wire.owed() > self.awaited[oldest.link] {
             ready!(wire.poll_next(cx))?;
         }
         loop {
@@ -184,6 +224,11 @@ impl Pipelined<'_> {
                 Part::Item(item) => self.reply.items.push(item),
                 Part::Nil => self.reply.metadata.push(("nil".into(), "true".into())),
                 Part::Error(line) => {
+                    if (self.connection.cluster.as_ref())
+                        .is_some_and(|cluster| cluster.is_redirect(&line))
+                    {
+                        return Poll::Ready(Ok(Answer::Alone));
+                    }
                     let error = refusal(self.connection, Effect::None, &line);
                     return Poll::Ready(Ok(Answer::Failed(
                         blame(error, oldest.names_its_key).into(),
@@ -199,6 +244,6 @@ impl Pipelined<'_> {
 
 impl Drop for Pipelined<'_> {
     fn drop(&mut self) {
-        self.connection.wire.shrink();
+        (0..self.awaited.len()).for_each(|link| wire_at(self.connection, link).shrink());
     }
 }

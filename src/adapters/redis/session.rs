@@ -6,7 +6,7 @@ use super::stateless::is_stateless;
 use crate::adapter::Condition;
 
 /// The longest name that is looked up, in bytes.
-const LONGEST_NAME: usize = 32;
+pub(super) const LONGEST_NAME: usize = 32;
 
 /// How many unlisted commands one reset asks the server about.
 const MOST_UNLISTED: usize = 32;
@@ -51,8 +51,13 @@ impl Effect {
         let refuse = |name: &str, cause: &str| Err(format!("`{name}` is refused, because {cause}"));
         let taken = "it takes the connection over; give it one of its own, outside the pool";
         Ok(match name {
-            "SUBSCRIBE" | "PSUBSCRIBE" | "SSUBSCRIBE" | "MONITOR" | "SYNC" | "PSYNC"
-            | "REPLCONF" => return refuse(name, taken),
+            "SUBSCRIBE" | "PSUBSCRIBE" => {
+                return refuse(
+                    name,
+                    "it takes the connection over; use `Broker::subscribe`",
+                );
+            }
+            "SSUBSCRIBE" | "MONITOR" | "SYNC" | "PSYNC" | "REPLCONF" => return refuse(name, taken),
             "UNSUBSCRIBE" | "PUNSUBSCRIBE" | "SUNSUBSCRIBE" => {
                 return refuse(name, "a pooled connection has no subscriptions");
             }
@@ -122,7 +127,7 @@ pub(super) fn name_of<'a>(line: &str, buffer: &'a mut [u8; LONGEST_NAME]) -> &'a
 }
 
 /// Empty for a word that is too long or not text.
-fn upper_case<'a>(word: Arg<&[u8]>, buffer: &'a mut [u8]) -> &'a str {
+pub(super) fn upper_case<'a>(word: Arg<&[u8]>, buffer: &'a mut [u8]) -> &'a str {
     let Arg::Simple(word) = word else { return "" };
     let Some(buffer) = buffer.get_mut(..word.len()) else {
         return "";
@@ -137,7 +142,7 @@ fn upper_case<'a>(word: Arg<&[u8]>, buffer: &'a mut [u8]) -> &'a str {
 #[derive(Default)]
 pub(super) struct Session {
     /// Keys are watched, or commands are being queued.
-    in_transaction: bool,
+    pub(super) in_transaction: bool,
     pub(super) change: Change,
     /// The names of the unlisted commands that were sent, in upper case.
     pub(super) unlisted: Vec<String>,

@@ -23,6 +23,7 @@ pub(super) async fn open(params: &Params) -> Result<Box<dyn Transport>> {
     let (endpoint, tuning) = match &params.server {
         Server::Unix(path) => return unix(path).await,
         Server::Tcp(endpoint, tuning) => (endpoint, tuning),
+        Server::Watched(_) => unreachable!("its sentinels name an address first"),
     };
     let socket = async {
         let socket = endpoint.connect().await?;

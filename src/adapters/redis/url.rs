@@ -3,10 +3,10 @@
 
 use std::collections::BTreeSet;
 
-use super::params::{Credentials, Params, Server, Tuning};
+use super::params::{Credentials, Params, Sentinels, Server, Tuning};
 use crate::Result;
 use crate::adapter::{Place, Url};
-use crate::adapters::site::{self, Endpoint, Options};
+use crate::adapters::site::{self, Endpoint, Login, Options};
 use crate::adapters::tls::{Tls, Verify};
 use crate::adapters::{bad_setting, dial};
 
@@ -15,6 +15,7 @@ const ALIASES: &[(&str, &str)] = &[
     ("database", "db"),
     ("username", "user"),
     ("pass", "password"),
+    ("sentinel_username", "sentinel_user"),
     ("ssl_ca_certs", "cacert"),
     ("ssl_certfile", "cert"),
     ("ssl_keyfile", "key"),
@@ -51,6 +52,14 @@ pub(super) fn parse(url: &Url) -> Result<Params> {
             ));
         }
         (Server::Unix(url.path().text()?.into()), None, "")
+    } else if scheme.ends_with("+sentinel") {
+        let (name, db) =
+            (path.trim_matches('/').split_once('/')).unwrap_or((path.trim_matches('/'), ""));
+        let tls = scheme
+            .starts_with("rediss")
+            .then(|| secured("", options))
+            .transpose()?;
+        (Server::Watched(sentinels(url, name, options)?), tls, db)
     } else {
         let (host, port) = site::only_host(url)?;
         let host = if host.is_empty() { "127.0.0.1" } else { &host };
@@ -61,6 +70,10 @@ pub(super) fn parse(url: &Url) -> Result<Params> {
         let server = Server::Tcp(tunnel.unwrap_or(named), Tuning::default());
         (server, tls, path.trim_matches('/'))
     };
+    options.refuse(
+        &["sentinel_user", "sentinel_password"],
+        "a `redis+sentinel://` URL",
+    )?;
     let db = agreed(options, "db", db)?;
     let params = Params {
         server,
@@ -73,6 +86,7 @@ pub(super) fn parse(url: &Url) -> Result<Params> {
             Some(_) => return Err(bad_setting("`protocol` in the URL must be 2 or 3")),
         },
         client_name: options.text("client_name")?,
+        cluster: options.flag("cluster")?,
     };
     match options.unused() {
         Some(name) => Err(bad_setting(format!(
@@ -80,6 +94,30 @@ pub(super) fn parse(url: &Url) -> Result<Params> {
         ))),
         None => Ok(params),
     }
+}
+
+fn sentinels(url: &Url, name: &str, options: &mut Options) -> Result<Sentinels> {
+    options.refuse(&["connect_to", "cluster"], "a URL without sentinels")?;
+    let hosts = url.hosts()?;
+    if name.is_empty() || hosts.iter().any(|(host, _)| host.is_empty()) {
+        return Err(bad_setting(
+            "the URL must name the sentinels and their primary, as in `redis+sentinel://a,b:26379/NAME`",
+        ));
+    }
+    let endpoint = |(host, port): (String, Option<u16>)| {
+        Ok(Endpoint::direct(
+            site::canonical_host(&host)?,
+            port.unwrap_or(26379),
+        ))
+    };
+    let mut text = |name| options.text(name).map(Option::unwrap_or_default);
+    Ok(Sentinels {
+        endpoints: hosts.into_iter().map(endpoint).collect::<Result<_>>()?,
+        name: percent_encoding::percent_decode_str(name)
+            .decode_utf8_lossy()
+            .into_owned(),
+        login: Login::new(&text("sentinel_user")?, &text("sentinel_password")?),
+    })
 }
 
 /// To Redis's clients `+` is a space, and an empty value or a repeated pair says nothing.
@@ -166,10 +204,10 @@ fn secured(server: &str, options: &mut Options) -> Result<(Tls, String)> {
         identity: dial::identity(options, "cert", "key")?,
     };
     let name = options.text("sni")?;
-    Ok((
-        tls,
-        site::canonical_host(name.as_deref().unwrap_or(server))?,
-    ))
+    Ok(match name.as_deref().unwrap_or(server) {
+        "" => (tls, String::new()),
+        name => (tls, site::canonical_host(name)?),
+    })
 }
 
 #[cfg(test)]

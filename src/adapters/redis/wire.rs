@@ -5,15 +5,18 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::BytesMut;
 use futures_util::FutureExt;
-use redis::Cmd;
+use redis::{Cmd, FromRedisValue, RedisResult};
 use tokio::io::AsyncWriteExt;
 use tokio::task::coop::unconstrained;
 
+use super::line::Line;
 use super::resp::{Decoder, Token};
+use super::tree;
 use crate::adapter::Condition;
 use crate::adapters::dial::{self, Output, Transport, Watcher};
 
@@ -31,6 +34,10 @@ pub(super) struct Wire {
     output: Output,
     broken: bool,
     has_hung_up: bool,
+    /// For whoever follows its server's role: the sentinels' watch, or a cluster's monitor.
+    pub(super) line: Option<Arc<Line>>,
+    /// For the deadline of a lease.
+    pub(super) holder: Option<Arc<Line>>,
 }
 
 impl Wire {
@@ -43,6 +50,8 @@ impl Wire {
             output: Output::default(),
             broken: false,
             has_hung_up: false,
+            line: None,
+            holder: None,
         }
     }
 
@@ -50,6 +59,53 @@ impl Wire {
     pub(super) fn queue(&mut self, command: &Cmd) {
         command.write_packed_command(&mut self.output.bytes);
         self.decoder.expect_reply();
+    }
+
+    /// Runs a command of the adapter's own.
+    pub(super) async fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
+        self.queue(command);
+        self.skip_to_last(1).await?;
+        let reply: redis::Value = tree::read(self).await?;
+        Ok(T::from_redis_value(reply.extract_error()?)?)
+    }
+
+    /// For a subscription, whose values answer no command.
+    pub(super) fn expect_more(&mut self) {
+        if self.is_settled() {
+            self.decoder.expect_reply();
+        }
+    }
+
+    /// Sends what is queued, as far as that goes now. A failure shows at the next read.
+    pub(super) fn send(&mut self, cx: &mut Context<'_>) {
+        if self.usable().is_ok() {
+            let _ = self.poll_write(cx, None);
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_retired(&self) -> bool {
+        self.line.as_ref().is_some_and(|line| line.is_retired())
+    }
+
+    #[inline]
+    fn cause_of_cut(&self) -> Option<&'static str> {
+        self.line
+            .iter()
+            .chain(&self.holder)
+            .find_map(|line| line.cause_of_cut())
+    }
+
+    /// Waits for the server to close its end, unless that is no longer the pool's server.
+    pub(super) async fn close(self) {
+        match &self.line {
+            Some(line) if line.is_retired() => {}
+            Some(line) => tokio::select! {
+                () = dial::close(self.transport) => {}
+                _ = line.until_cut() => {}
+            },
+            None => dial::close(self.transport).await,
+        }
     }
 
     /// Whether some of the last command has not left, so that the server cannot have run it.
@@ -83,7 +139,10 @@ impl Wire {
         if self.is_settled() && (!self.input.is_empty() || self.transport.has_news()) {
             self.read_news();
         }
-        match (self.broken, self.is_settled()) {
+        match (
+            self.broken || self.cause_of_cut().is_some(),
+            self.is_settled(),
+        ) {
             (true, _) => Condition::Broken,
             (false, false) => Condition::Dirty,
             // The server answers half a command only to say that it is closing.
@@ -150,7 +209,10 @@ impl Wire {
 
     fn usable(&self) -> io::Result<()> {
         let cause = match (self.broken, self.has_hung_up) {
-            (false, false) => return Ok(()),
+            (false, false) => match self.cause_of_cut() {
+                None => return Ok(()),
+                Some(cause) => cause,
+            },
             (true, _) => "the connection has already failed",
             (false, true) => "the connection was closed to end an abandoned blocking command",
         };
@@ -171,8 +233,17 @@ impl Wire {
             match (self.poll_write(cx, watcher), self.poll_read(cx)) {
                 (_, Poll::Ready(read)) => read?,
                 (Poll::Ready(Err(error)), Poll::Pending) => return Poll::Ready(Err(error)),
-                (_, Poll::Pending) => return Poll::Pending,
+                (_, Poll::Pending) => {
+                    let mut lines = self.line.iter().chain(&self.holder);
+                    return match lines.any(|line| line.poll_cut(cx).is_ready()) {
+                        true => {
+                            Poll::Ready(self.usable().and(Err(io::ErrorKind::NotConnected.into())))
+                        }
+                        false => Poll::Pending,
+                    };
+                }
             }
+            self.line.iter().for_each(|line| line.note_answer());
             if let Some(watcher) = watcher {
                 watcher.progress();
             }

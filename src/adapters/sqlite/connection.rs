@@ -131,6 +131,20 @@ impl Connection {
         let _ = self.closed.await;
     }
 
+    /// See [`Adapter::interrupt`](crate::Adapter::interrupt).
+    pub(super) fn interrupt(&self) -> impl Future<Output = ()> + use<> {
+        let (control, jobs) = (self.control.clone(), self.jobs.clone());
+        async move {
+            control.cut();
+            let roll_back = |opened: &mut Option<Opened>| {
+                let _ = opened
+                    .as_ref()
+                    .map(|opened| opened.driver.execute_batch("ROLLBACK"));
+            };
+            let _ = jobs.send(Box::new(roll_back));
+        }
+    }
+
     /// SQLite has no statement that clears a connection's state.
     pub(super) async fn reopen(&mut self) -> Result<()> {
         let (report, reopened) = oneshot::channel();
@@ -186,6 +200,13 @@ impl Connection {
     ) -> Call<'_, rusqlite::Result<T>> {
         let renewal = self.renewal.clone();
         self.submit(move |driver, control| {
+            if control.is_cut() {
+                let (code, cause) = (
+                    ffi::Error::new(ffi::SQLITE_INTERRUPT),
+                    "its lease is past its deadline",
+                );
+                return Err(rusqlite::Error::SqliteFailure(code, Some(cause.into())));
+            }
             control.need_counters();
             renewal.prepare(driver, control).map_err(|error| {
                 let code = ffi::Error::new(ffi::SQLITE_CANTOPEN);

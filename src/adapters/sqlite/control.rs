@@ -43,6 +43,8 @@ pub(super) struct Control {
     ended: AtomicU64,
     /// Whether the running call is cancelled. An interrupt alone is lost between statements.
     cancelled: AtomicBool,
+    /// Whether its lease is past its deadline.
+    is_cut: AtomicBool,
     /// Whether the latest call left a transaction or a statement open.
     open: AtomicBool,
     /// Whether the connection's state has changed since it was marked clean.
@@ -156,6 +158,17 @@ impl Control {
             self.cancelled.store(true, SeqCst);
             state.interrupt.iter().for_each(InterruptHandle::interrupt);
         }
+    }
+
+    /// Cancels the running call, and has the holder's later ones fail.
+    pub(super) fn cut(&self) {
+        self.is_cut.store(true, SeqCst);
+        let running = self.state().running;
+        running.inspect(|call| self.cancel(*call));
+    }
+
+    pub(super) fn is_cut(&self) -> bool {
+        self.is_cut.load(SeqCst)
     }
 
     /// Holds until the running call ends.

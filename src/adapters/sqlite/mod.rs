@@ -47,8 +47,8 @@ pub use self::params::Params;
 pub use self::size::limit_memory;
 use super::sql::{Step, refuse_metadata, refused};
 use crate::adapter::{
-    Address, Catalog, Condition, ConnectContext, Get, Model, Parameter, Put, ReplyWriter, Transact,
-    UrlForm, Versions,
+    Address, BoxFuture, Catalog, Condition, ConnectContext, Get, Model, Parameter, Put,
+    ReplyWriter, Transact, UrlForm, Versions,
 };
 use crate::{Adapter, BoxError, ErrorKind, Request, Reset};
 
@@ -108,6 +108,10 @@ impl Adapter for Sqlite {
     #[inline]
     fn inspect(&self, connection: &mut Connection) -> Condition {
         connection.control.condition()
+    }
+
+    fn interrupt(&self, connection: &mut Connection) -> Option<BoxFuture<'static, ()>> {
+        Some(Box::pin(connection.interrupt()))
     }
 
     fn classify(&self, error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {

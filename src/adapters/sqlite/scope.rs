@@ -7,7 +7,7 @@ use super::Sqlite;
 use super::connection::Connection;
 use super::control::Scoped;
 use super::error::{LOCKED, convert};
-use crate::adapter::Transact;
+use crate::adapter::{Transact, TransactionOptions};
 use crate::adapters::sql::Step;
 use crate::{Error, ErrorKind, Result};
 
@@ -67,6 +67,31 @@ impl Transact<Connection> for Sqlite {
             });
             connection.scope_turn = call.await?;
             Ok(())
+        })
+    }
+
+    /// Each transaction here is serializable.
+    fn begin_with<'a>(
+        &'a self,
+        connection: &'a mut Connection,
+        options: &'a TransactionOptions,
+    ) -> Step<'a> {
+        Box::pin(async {
+            if !options.settings.is_empty() {
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "SQLite has no settings for a transaction",
+                )
+                .into());
+            }
+            if options.read_only {
+                // Like any pragma, it has the connection reset.
+                connection
+                    .submit_renewed(|driver, _| driver.execute_batch("PRAGMA query_only = on"))
+                    .await
+                    .map_err(convert)?;
+            }
+            self.begin(connection).await
         })
     }
 

@@ -28,6 +28,9 @@ pub(super) fn divert(
     }
     let tunnel = |server: &Server| match server {
         Server::Tcp(host, port) => Ok(format!("{LOOPBACK}:{}", listen(host, *port)?)),
+        Server::Discovered => {
+            Err("its servers name further ones, whose connections would go past it".to_owned())
+        }
         _ => Err(UNIX_SOCKET.to_owned()),
     };
     let tunnels: Vec<_> = servers.iter().map(tunnel).collect::<Result<_, _>>()?;

@@ -11,6 +11,7 @@ pub mod nginx;
 pub mod postgres;
 pub mod process;
 pub mod redis;
+pub mod redis_group;
 pub mod sftp;
 pub mod smtp;
 pub mod tcp;

@@ -34,6 +34,7 @@ pub struct RedisBuilder {
     password: Option<String>,
     tls: bool,
     is_redis_itself: bool,
+    is_sentinel: bool,
 }
 
 impl RedisBuilder {
@@ -62,6 +63,12 @@ impl RedisBuilder {
     /// Runs the system's Redis, even if `TOLLGATE_TEST_REDIS_BIN` names another server.
     pub fn redis_itself(mut self) -> Self {
         self.is_redis_itself = true;
+        self
+    }
+
+    /// Runs it as a sentinel.
+    pub fn sentinel(mut self) -> Self {
+        self.is_sentinel = true;
         self
     }
 
@@ -172,8 +179,10 @@ impl RedisServer {
             false => program_in(PROGRAMS, "redis-server"),
         });
         command.arg(self.folder.write("redis.conf", config));
+        command.args(self.setup.is_sentinel.then_some("--sentinel"));
         let process = Process::spawn(&mut command, &self.folder.path().join("redis.log"));
-        let ready = |log: &str| log.to_lowercase().contains("ready to accept connections");
+        let signs = ["ready to accept connections", "+monitor"];
+        let ready = |log: &str| signs.iter().any(|sign| log.to_lowercase().contains(sign));
         self.process = Some(process.wait_until(ready)?);
         Ok(())
     }

@@ -101,6 +101,8 @@ pub enum Server {
     Tcp(String, u16),
     /// A Unix socket.
     Socket,
+    /// Whichever the others name, as the sentinels of a server do.
+    Discovered,
 }
 
 /// Where a [`Parameter`] is written: in `scheme://user:password@host:port/path?query`, or beside
@@ -218,6 +220,9 @@ pub enum Operation {
 pub struct Description {
     /// [`Adapter::NAME`].
     pub name: &'static str,
+    /// [`Adapter::SYSTEM`].
+    #[serde(skip)]
+    pub system: &'static str,
     /// [`Adapter::SCHEMES`].
     pub schemes: &'static [&'static str],
     /// [`Adapter::URL_FORMS`].
@@ -255,6 +260,7 @@ impl Description {
         };
         Self {
             name: A::NAME,
+            system: A::SYSTEM,
             schemes: A::SCHEMES,
             url_forms: A::URL_FORMS,
             parameters: A::PARAMETERS,

@@ -4,15 +4,17 @@
 use std::any::{Any, TypeId};
 use std::error::Error as StdError;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use super::{
     Address, BoxFuture, CatalogItem, Condition, ConnectContext, Description, Encryption, Operation,
-    Pipeline, ReplyWriter, ResourceContext, Server, Session, ShareContext, Sharing, UrlSyntax,
+    Pipeline, Position, ReplyWriter, ResourceContext, Server, Session, ShareContext, Sharing,
+    TransactionOptions, UrlSyntax,
 };
 use crate::contract::data::request::Op;
 use crate::contract::params::AnyParams;
 use crate::contract::resource::AnyHook;
-use crate::{BoxError, Error, ErrorKind, Record, Request, Result};
+use crate::{BoxError, Error, ErrorKind, Notice, Record, Request, Result, Topic};
 
 pub(crate) type AdapterFuture<'a, T = ()> = BoxFuture<'a, Result<T, BoxError>>;
 
@@ -35,6 +37,13 @@ pub(crate) enum TransactionCall {
     Rollback,
 }
 
+/// The [`Listen`] method of that name.
+pub(crate) enum ListenCall {
+    Subscribe(Vec<Topic>),
+    Unsubscribe(Vec<Topic>),
+    Ping,
+}
+
 /// An adapter's methods that take no connection. Its params must be of its own type.
 pub(crate) trait AnyAdapter: Any + Send + Sync {
     fn description(&self) -> &Description;
@@ -50,6 +59,8 @@ pub(crate) trait AnyAdapter: Any + Send + Sync {
     fn acknowledges(&self, params: &AnyParams) -> Option<bool>;
     /// Whether a get may take away what it reads.
     fn consumes(&self, request: &Request) -> bool;
+    fn replicates(&self) -> bool;
+    fn listens(&self) -> bool;
     fn sharing(&self) -> Option<Sharing>;
     fn may_share(&self, request: &Request, pool: &ShareContext<'_>) -> bool;
     fn start(&self) -> AdapterFuture<'_>;
@@ -71,6 +82,7 @@ pub(crate) trait AnyConnection: Any + Send {
     fn reset_ahead(&mut self) -> bool;
     fn mark_clean(&mut self);
     fn session(&mut self) -> Option<Session>;
+    fn interrupt(&mut self) -> Option<BoxFuture<'static, ()>>;
     fn session_id(&self) -> Option<String>;
     fn warning(&self) -> Option<String>;
     fn encryption(&self) -> Option<Encryption>;
@@ -90,6 +102,11 @@ pub(crate) trait AnyConnection: Any + Send {
     fn pipeline_capacity(&self, request: &Request) -> usize;
     fn pipeline(&mut self) -> Option<Box<dyn Pipeline + '_>>;
     fn transact(&mut self, call: TransactionCall) -> AdapterFuture<'_>;
+    fn begin_with(&mut self, options: Arc<TransactionOptions>) -> AdapterFuture<'_>;
+    fn has_conflict(&mut self) -> AdapterFuture<'_, bool>;
+    fn position(&mut self, is_primary: bool) -> AdapterFuture<'_, Position>;
+    fn listen(&mut self, call: ListenCall) -> AdapterFuture<'_>;
+    fn poll_notice(&mut self, cx: &mut Context<'_>) -> Poll<Result<Notice, BoxError>>;
     fn rows_taken(&mut self) -> AdapterFuture<'_, u64>;
     fn catalog(&mut self) -> AdapterFuture<'_, Vec<CatalogItem>>;
     fn schema<'a>(&'a mut self, name: &'a str) -> AdapterFuture<'a, Record>;

@@ -4,7 +4,9 @@ mod catalog;
 mod commands;
 pub(crate) mod description;
 pub(crate) mod erased;
+mod listen;
 mod model;
+mod replicate;
 mod share;
 mod transact;
 
@@ -25,11 +27,14 @@ pub use self::commands::{Commands, Consumer, SendGet, Subscription};
 pub use self::description::{
     Description, Operation, Parameter, ParameterKind, Place, Role, Server, Versions,
 };
+pub use self::listen::Listen;
 pub use self::model::{Dialect, Model, Queue, Service, Storage};
+pub use self::replicate::{Position, Replicate};
 pub(crate) use self::share::PoolFactories;
 pub use self::share::{Answer, Pipeline, Share, ShareContext, Sharing, WholeReply};
 pub use self::transact::Transact;
 pub use super::data::writer::ReplyWriter;
+pub use super::transaction::TransactionOptions;
 pub use super::url::{Url, UrlForm, UrlPair, UrlPart, UrlSyntax};
 
 /// A boxed future, as [`Get`], [`Put`] and hooks return them.
@@ -49,6 +54,9 @@ pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 pub trait Adapter: Send + Sync + Sized + 'static {
     /// The type's name, as in `[types.NAME]` and the `type` label.
     const NAME: &'static str;
+
+    /// OpenTelemetry's `db.system.name` for it.
+    const SYSTEM: &'static str = Self::NAME;
 
     /// The URL schemes that this adapter takes, in lower case.
     const SCHEMES: &'static [&'static str] = &[Self::NAME];
@@ -152,7 +160,14 @@ pub trait Adapter: Send + Sync + Sized + 'static {
         async { drop(connection) }
     }
 
-    /// The server's side of a connection that is about to be closed, if
+    /// A future that makes this connection's requests fail, now and later, and has the server stop
+    /// working on them. It is asked for when a lease with a deadline begins, and awaited only if that
+    /// passes. Without one, the broker [ends the session](Self::end_session).
+    fn interrupt(&self, connection: &mut Self::Connection) -> Option<BoxFuture<'static, ()>> {
+        None
+    }
+
+    /// The server's side of a connection that may have to be closed, if
     /// [`end_session`](Self::end_session) can end it.
     fn session(&self, connection: &mut Self::Connection) -> Option<Session> {
         None
@@ -269,6 +284,16 @@ pub trait Adapter: Send + Sync + Sized + 'static {
     /// `Some(self)` for an adapter that implements [`Transact`], unless these params rule
     /// transactions out.
     fn as_transact(&self, params: &Self::Params) -> Option<&dyn Transact<Self::Connection>> {
+        None
+    }
+
+    /// `Some(self)` for an adapter that implements [`Replicate`].
+    fn as_replicate(&self) -> Option<&dyn Replicate<Self::Connection>> {
+        None
+    }
+
+    /// `Some(self)` for an adapter that implements [`Listen`].
+    fn as_listen(&self) -> Option<&dyn Listen<Self::Connection>> {
         None
     }
 
@@ -426,6 +451,7 @@ pub struct ConnectContext<'a, P> {
     pub(crate) host: usize,
     pub(crate) password: Option<&'a SecretString>,
     pub(crate) reset: Reset,
+    pub(crate) is_replica: bool,
     pub(crate) factories: &'a Factories,
 }
 
@@ -450,6 +476,12 @@ impl<'a, P> ConnectContext<'a, P> {
     /// The pool's `reset` setting.
     pub fn reset(&self) -> Reset {
         self.reset
+    }
+
+    /// Whether the pool is that of a [replica](crate::Resource::replica), whose server is meant to
+    /// refuse writes.
+    pub fn is_replica(&self) -> bool {
+        self.is_replica
     }
 
     /// The adapter's own state for this pool, made on first use. It is dropped with the pool, or

@@ -85,6 +85,8 @@ pub struct Dialect {
     numbered: Option<&'static str>,
     /// See [`row_locks`](Self::row_locks()).
     pub row_locks: Option<(&'static str, &'static str)>,
+    /// See [`locks_gaps`](Self::locks_gaps()).
+    pub locks_gaps: bool,
     /// See [`as_stored`](Self::as_stored()).
     pub as_stored: &'static str,
     /// See [`reads_block_writes`](Self::reads_block_writes()).
@@ -107,6 +109,7 @@ impl Dialect {
         quotes: ('"', '"'),
         numbered: None,
         row_locks: None,
+        locks_gaps: false,
         as_stored: "",
         reads_block_writes: false,
         long_text: "text",
@@ -132,6 +135,13 @@ impl Dialect {
     /// locked, and one skips them. Without these, only one flow may read an outbox.
     pub const fn row_locks(mut self, waiting: &'static str, skipping: &'static str) -> Self {
         self.row_locks = Some((waiting, skipping));
+        self
+    }
+
+    /// Says that those locks also keep new rows out, unless the isolation level is
+    /// [`ReadCommitted`](crate::Isolation::ReadCommitted).
+    pub const fn locks_gaps(mut self) -> Self {
+        self.locks_gaps = true;
         self
     }
 
@@ -190,6 +200,10 @@ impl Dialect {
     pub const fn origin(mut self, queries: &'static [&'static str]) -> Self {
         self.origin = queries;
         self
+    }
+
+    pub(crate) fn name_quotes(&self) -> (char, char) {
+        self.quotes
     }
 
     /// A column's name, as a statement has it.

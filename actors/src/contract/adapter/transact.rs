@@ -1,7 +1,7 @@
 //! Transactions, as a scope drives them.
 
-use super::BoxFuture;
-use crate::BoxError;
+use super::{BoxFuture, TransactionOptions};
+use crate::{BoxError, Error, ErrorKind};
 
 /// A local transaction on a connection `C`, which a [`Scope`](crate::Scope) begins and ends.
 ///
@@ -16,6 +16,23 @@ use crate::BoxError;
 pub trait Transact<C>: Send + Sync {
     /// Begins a transaction.
     fn begin<'a>(&'a self, connection: &'a mut C) -> BoxFuture<'a, Result<(), BoxError>>;
+
+    /// As [`begin`](Self::begin), for a scope that has set any option. Only a type that holds
+    /// [tables](super::Model::Tables), or does not say [what](super::Model::Other), is asked.
+    fn begin_with<'a>(
+        &'a self,
+        connection: &'a mut C,
+        options: &'a TransactionOptions,
+    ) -> BoxFuture<'a, Result<(), BoxError>> {
+        let message = "its transactions have no isolation level, settings or read-only mode";
+        Box::pin(async move { Err(Error::new(ErrorKind::Unsupported, message).into()) })
+    }
+
+    /// Whether the server has failed the transaction for a serialization failure or a deadlock, in a
+    /// request of the driver's own client. [`Scope::run`](crate::Scope::run) then repeats it.
+    fn has_conflict<'a>(&'a self, connection: &'a mut C) -> BoxFuture<'a, Result<bool, BoxError>> {
+        Box::pin(async { Ok(false) })
+    }
 
     /// Makes the puts last.
     ///

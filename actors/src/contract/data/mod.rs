@@ -1,6 +1,7 @@
 //! What gets and puts carry.
 
 pub(crate) mod body;
+mod foreign;
 pub(crate) mod item;
 pub(crate) mod json;
 pub(crate) mod notation;

@@ -1,12 +1,16 @@
 //! What a get or put answers.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::future::poll_fn;
+use std::future::{pending, poll_fn};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll};
 
-use futures_util::{Stream, StreamExt};
+use futures_util::future::OptionFuture;
+use futures_util::{FutureExt, Stream, StreamExt};
+use tokio::runtime::Handle;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
 
 use super::request::Op;
 use super::writer::{Acknowledgement, Written, omission};
@@ -83,6 +87,21 @@ impl Reply {
         }
         self.fetch();
         Poll::Ready(Ok(()))
+    }
+
+    /// Has a request that is still running look at the clock at `deadline`, even if nobody reads.
+    pub(crate) fn wake_at(&mut self, deadline: Instant, runtime: &Handle) {
+        let Source::Running(work) = self.source() else {
+            return;
+        };
+        let shared = std::mem::replace(work, Box::pin(pending())).shared();
+        let (weak, mut alarm) = (shared.downgrade(), JoinSet::new());
+        let wake = async move {
+            sleep_until(deadline).await;
+            OptionFuture::from(weak.and_then(|weak| weak.upgrade())).await;
+        };
+        alarm.spawn_on(wake, runtime);
+        *work = Box::pin(shared.inspect(move |_| drop(alarm)));
     }
 
     pub(crate) async fn start(mut self) -> Result<Self> {

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::contract::wait::WaitOptions;
+use crate::contract::wait::{Freshness, WaitOptions, deadline_in};
 use crate::time::LONGEST;
 use crate::{Body, Priority, Value};
 
@@ -41,6 +41,7 @@ pub struct Request {
     pub(crate) is_watched: bool,
     is_preview: bool,
     pub(crate) wait_options: WaitOptions,
+    pub(crate) freshness: Freshness,
     pub(crate) hold: Duration,
     pub(super) streams: bool,
 }
@@ -63,6 +64,7 @@ impl Request {
             is_watched: false,
             is_preview: false,
             wait_options: WaitOptions::default(),
+            freshness: Freshness::Latest,
             hold: Duration::ZERO,
             streams: false,
         }
@@ -122,6 +124,30 @@ impl Request {
     pub fn wait_timeout(mut self, timeout: Duration) -> Self {
         self.wait_options.timeout = Some(timeout);
         self
+    }
+
+    /// Gives the whole request this long from now, in place of the pool's `deadline`: the wait for a
+    /// connection, the work, and the reading of its reply. The server is then told to stop.
+    ///
+    /// It fails as [`Timeout`](crate::ErrorKind::Timeout), or a put that was sent as
+    /// [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown).
+    pub fn deadline(mut self, within: Duration) -> Self {
+        self.wait_options.deadline = deadline_in(within);
+        self
+    }
+
+    /// Says that this get only reads. It may then go to a [replica](crate::Resource::replica), and is
+    /// [idempotent](Self::idempotent). In a scope, [the scope decides](crate::Scope::read_only).
+    pub fn read_only(mut self) -> Self {
+        self.freshness = Freshness::WithinLag;
+        self.idempotent()
+    }
+
+    /// As [`read_only`](Self::read_only), and it sees all that was committed before `instant`. To
+    /// read your own write, take that when the write has returned.
+    pub fn read_only_after(mut self, instant: Instant) -> Self {
+        self.freshness = Freshness::After(instant.into());
+        self.idempotent()
     }
 
     /// Sets the queue to wait in.

@@ -68,7 +68,6 @@ value_from! {
     Float: f32, f64;
     Text: String, &String, &str;
     Bytes: Vec<u8>, &[u8];
-    List: Vec<Value>;
     Record: Record;
 }
 
@@ -81,5 +80,42 @@ impl From<u64> for Value {
 impl<T: Into<Value>> From<Option<T>> for Value {
     fn from(value: Option<T>) -> Self {
         value.map_or(Self::Null, Into::into)
+    }
+}
+
+/// A type whose vectors, slices and arrays are [lists](Value::List). Those of `u8` are bytes.
+pub trait ListItem: Into<Value> {}
+
+macro_rules! list_items {
+    ($($item:ty),+) => {$(impl ListItem for $item {})+};
+}
+
+list_items!(bool, i8, i16, i32, i64, u16, u32, u64, f32, f64);
+list_items!(String, &String, &str, Vec<u8>, &[u8], Record, Value);
+
+impl<T: ListItem> ListItem for Option<T> {}
+impl<T: ListItem> ListItem for Vec<T> {}
+
+impl<T: ListItem> From<Vec<T>> for Value {
+    fn from(items: Vec<T>) -> Self {
+        Self::List(items.into_iter().map(Into::into).collect())
+    }
+}
+
+impl<T: ListItem, const N: usize> From<[T; N]> for Value {
+    fn from(items: [T; N]) -> Self {
+        Vec::from(items).into()
+    }
+}
+
+impl<T: ListItem + Clone> From<&[T]> for Value {
+    fn from(items: &[T]) -> Self {
+        items.to_vec().into()
+    }
+}
+
+impl<T: ListItem + Clone> From<&Vec<T>> for Value {
+    fn from(items: &Vec<T>) -> Self {
+        items.clone().into()
     }
 }

@@ -10,6 +10,7 @@ pub(super) const DIALECT: Dialect = Dialect::STANDARD
     .quotes('`', '`')
     .long_text("longtext")
     .row_locks("for update", "for update skip locked")
+    .locks_gaps()
     .expands_rows()
     .dirty_reads(DIRTY_READ)
     .origin(&[

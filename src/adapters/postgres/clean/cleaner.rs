@@ -116,6 +116,12 @@ impl Cleaner {
         self.keeps_no_plans || self.usage.trace.has_changed_dates
     }
 
+    /// The date settings of a clean session, unless the present holder has chosen others.
+    #[cfg(feature = "sqlx-postgres")]
+    pub(crate) fn given_dates(&self) -> Option<&[Vec<u8>; 3]> {
+        (!self.usage.trace.has_changed_dates).then_some(&self.dates)
+    }
+
     /// Takes the session to be clean. `set_up` comes with the first call.
     pub(crate) fn mark_clean(&mut self, set_up: Option<SetUp>, names: &Names, session: &Session) {
         if let Some(set_up) = set_up {
@@ -230,7 +236,7 @@ impl Cleaner {
         } else if begins_request && self.is_due() {
             self.reset(session, out);
         }
-        self.in_request = !matches!(tag, b'S' | b'Q');
+        self.in_request = !matches!(tag, b'S' | b'Q' | b'd' | b'c' | b'f');
         self.usage.sent(session.requests(), tag, body);
         self.send(tag == b'S', out, |_, out| write(out));
     }

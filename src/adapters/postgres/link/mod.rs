@@ -10,7 +10,10 @@ mod direct;
 pub(super) mod frame;
 #[cfg(feature = "_fuzz")]
 pub(super) mod fuzz;
+#[cfg(feature = "sqlx-postgres")]
+mod guest;
 pub(super) mod login;
+mod notifications;
 mod pooler;
 pub(super) mod scram;
 pub(super) mod session;
@@ -123,14 +126,26 @@ impl Pump {
                         notice.message()
                     );
                 }
+                Some(Ok(AsyncMessage::Notification(message))) => {
+                    lock(&self.wire).notifications.add(&message);
+                }
                 Some(Ok(_)) => {}
                 end => {
                     *driver = Driver::Ended(end.and_then(Result::err).as_ref().map(describe));
+                    lock(&self.wire).end();
                     return None;
                 }
             }
         }
-        let wire = lock(&self.wire);
+        let wire = &mut *lock(&self.wire);
+        #[cfg(feature = "sqlx-postgres")]
+        if let Some(mut guest) = wire.guest.take() {
+            if let Err(error) = guest.turn(wire, &mut Context::from_waker(&self.waker)) {
+                *driver = Driver::Ended(Some(error.to_string()));
+                return None;
+            }
+            wire.guest = Some(guest);
+        }
         let condition = wire.condition();
         match condition {
             Condition::Clean => self.driver_waker.flags.fetch_xor(IN_DOUBT, Release),
@@ -162,6 +177,31 @@ impl Pump {
         self.driver_waker.flags.store(IN_DOUBT, Release);
         if let Driver::Running(_) = *driver {
             *driver = Driver::Ended(cause);
+        }
+        lock(&self.wire).end();
+    }
+
+    /// Stops what is running, and waits until the server has closed its end. The driver would
+    /// wait for every answer first, and not for the close.
+    async fn close(&self, backend: &Backend) {
+        let (stream, running, backlog) = {
+            let mut wire = lock(&self.wire);
+            (wire.stream.take(), wire.session.is_running(), wire.backlog)
+        };
+        let Some(mut stream) = stream else { return };
+        // A pooler forgets how to cancel for a client that has left.
+        let cancels = running && backend.cancel().await.is_ok();
+        let closed = async {
+            // After half a message, Terminate would be read as more of it.
+            if !backlog {
+                stream.write_all(b"X\0\0\0\x04").await?;
+            }
+            stream.shutdown().await?;
+            io::copy(&mut stream, &mut io::sink()).await
+        };
+        match cancels {
+            true => drop(backend.cancel_until(closed).await),
+            false => drop(closed.await),
         }
     }
 }
@@ -378,28 +418,17 @@ impl Link {
         }
     }
 
-    /// Stops what is running, and waits until the server has closed its end. The driver would
-    /// wait for every answer first, and not for the close.
     pub(super) async fn close(self) {
         self.pump.end(None);
-        let (stream, running, backlog) = {
-            let mut wire = lock(&self.pump.wire);
-            (wire.stream.take(), wire.session.is_running(), wire.backlog)
-        };
-        let Some(mut stream) = stream else { return };
-        // A pooler forgets how to cancel for a client that has left.
-        let cancels = running && self.canceller.backend.cancel().await.is_ok();
-        let closed = async {
-            // After half a message, Terminate would be read as more of it.
-            if !backlog {
-                stream.write_all(b"X\0\0\0\x04").await?;
-            }
-            stream.shutdown().await?;
-            io::copy(&mut stream, &mut io::sink()).await
-        };
-        match cancels {
-            true => drop(self.canceller.backend.cancel_until(closed).await),
-            false => drop(closed.await),
+        self.pump.close(&self.canceller.backend).await;
+    }
+
+    /// See [`Adapter::interrupt`](crate::Adapter::interrupt).
+    pub(super) fn interrupt(&self) -> impl Future<Output = ()> + use<> {
+        let (pump, backend) = (self.pump.clone(), self.canceller.backend.clone());
+        async move {
+            pump.end(Some("its lease is past its deadline".into()));
+            Box::pin(pump.close(&backend)).await;
         }
     }
 }

@@ -30,6 +30,10 @@ pub(crate) struct Session {
     pub(super) broken: bool,
     /// A write was refused as read-only, and nobody has yet asked the server why.
     pub(crate) refused_write: bool,
+    /// Since the last `BEGIN`, the server has reported a serialization failure or a deadlock.
+    pub(crate) has_conflict: bool,
+    /// The latest request was a simple query, whose copy ends without a Sync.
+    is_simple: bool,
     /// How many requests that can take effect have been sent.
     pub(crate) executions: u64,
     /// What the server has last reported of each of the [`DATE_SETTINGS`].
@@ -94,6 +98,9 @@ impl Session {
 
     /// Notes a message to the server. `head` is the beginning of its body.
     pub(super) fn sent(&mut self, tag: u8, head: &[u8]) {
+        if matches!(tag, b'Q' | b'E') {
+            self.is_simple = tag == b'Q';
+        }
         match tag {
             STARTUP => self.unanswered.push_back(Request::Other),
             b'Q' => {
@@ -120,7 +127,11 @@ impl Session {
                 // The driver ends even a copy that never began, and then expects one answer to
                 // what may get two.
                 self.broken |= self.copy != CopyIn::Open;
-                self.copy = CopyIn::Ended;
+                self.copy = if self.is_simple {
+                    CopyIn::Off
+                } else {
+                    CopyIn::Ended
+                };
             }
             b'S' if self.copy == CopyIn::Ended => self.copy = CopyIn::Off,
             b'S' => self.unanswered.push_back(take(&mut self.unsynced)),
@@ -144,7 +155,9 @@ impl Session {
                 }
             }
             // A later statement of the same request may fail, which makes that request inert.
-            (b'C', b"BEGIN\0" | b"START TRANSACTION\0") => self.in_transaction = true,
+            (b'C', b"BEGIN\0" | b"START TRANSACTION\0") => {
+                (self.in_transaction, self.has_conflict) = (true, false)
+            }
             (b'C', b"ALTER TABLE\0" | b"ALTER TYPE\0") => self.generation.advance(),
             (b'C', b"DISCARD ALL\0" | b"DEALLOCATE ALL\0") => self.lose_statements(),
             (b'E', fields) => self.failed(fields),
@@ -187,6 +200,7 @@ impl Session {
         }
         let code = field(fields, b'C');
         self.refused_write |= code == Some(b"25006");
+        self.has_conflict |= matches!(code, Some(b"40001" | b"40P01"));
         match (self.unanswered.front_mut().map(take), code) {
             (Some(Request::Commit), _) => self.in_transaction = false,
             (Some(Request::Bind), Some(b"26000")) => self.lose_statements(),

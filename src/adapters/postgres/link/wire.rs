@@ -10,6 +10,9 @@ use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 use super::frame::{self, HEADER, Names, Splitter, split_message, split_name};
+#[cfg(feature = "sqlx-postgres")]
+use super::guest::Guest;
+use super::notifications::Notifications;
 use super::session::{STARTUP, Session};
 use super::socket::Stream;
 use crate::adapter::Condition;
@@ -55,6 +58,12 @@ pub(super) struct Wire {
     pub(super) last_bound: Vec<u8>,
     /// Empty, and kept for its room.
     pub(super) scratch: Vec<u8>,
+    pub(super) notifications: Notifications,
+    #[cfg(feature = "sqlx-postgres")]
+    pub(super) guest: Option<Box<Guest>>,
+    /// The guest has lost its place among the answers, so the connection closes at its return.
+    #[cfg(feature = "sqlx-postgres")]
+    pub(super) is_spent: bool,
 }
 
 fn open(stream: &mut Option<Stream>) -> io::Result<Pin<&mut Stream>> {
@@ -82,10 +91,19 @@ impl Wire {
             direct_until: 0,
             last_bound: Vec::new(),
             scratch: Vec::new(),
+            notifications: Notifications::default(),
+            #[cfg(feature = "sqlx-postgres")]
+            guest: None,
+            #[cfg(feature = "sqlx-postgres")]
+            is_spent: false,
         }
     }
 
     pub(super) fn condition(&self) -> Condition {
+        #[cfg(feature = "sqlx-postgres")]
+        if self.is_spent || self.guest.as_ref().is_some_and(|guest| guest.is_admitted()) {
+            return Condition::Broken;
+        }
         let usage = (self.cleaner.as_ref()).map_or(Condition::Clean, Cleaner::condition);
         match (self.session.condition(), usage) {
             (_, Condition::Broken) => Condition::Broken,
@@ -98,6 +116,13 @@ impl Wire {
     /// Whether a request may have reached the server since the session had this many executions.
     pub(super) fn has_sent_since(&self, executions: u64) -> bool {
         self.session.executions.min(self.executions_written) > executions
+    }
+
+    /// Tells those who wait on the connection that it has ended.
+    pub(super) fn end(&mut self) {
+        self.notifications.wake();
+        #[cfg(feature = "sqlx-postgres")]
+        drop(self.guest.take());
     }
 
     /// Notes bytes that go to the driver.
@@ -228,7 +253,10 @@ impl Wire {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.is_driver_out {
+        // Either of these ends with a poll of the driver.
+        if self.is_driver_out
+            || (self.notifications.is_full() && self.session.requests() == self.session.answered)
+        {
             return Poll::Pending;
         }
         let before = buffer.filled().len();

@@ -13,7 +13,7 @@ use crate::flow::batch::Batch;
 use crate::flow::id::Id;
 use crate::flow::source::{Base, Identity, OpenSource, Purpose, Remaining, gather};
 use crate::flow::wrong;
-use crate::{Error, ErrorKind, Result, Scope, Value};
+use crate::{Error, ErrorKind, Isolation, Result, Scope, Value};
 
 const ROWS_OF_ONE_DELETE: usize = 1000;
 
@@ -66,6 +66,14 @@ impl Outbox {
         self.ordered.dialect.row_locks.is_some() && self.base.purpose != Purpose::Preview
     }
 
+    /// Its locks leave the application free to insert.
+    fn new_scope(&self) -> Scope {
+        match self.ordered.dialect.locks_gaps {
+            true => self.base.scope().isolation(Isolation::ReadCommitted),
+            false => self.base.scope(),
+        }
+    }
+
     async fn origin(&mut self) -> Result<&Origin> {
         let origin = match self.origin.take() {
             Some(origin) => origin,
@@ -94,7 +102,8 @@ impl Outbox {
         let request = self.ordered.select(&[Vec::from_iter(after)], &ending);
         let resource = &self.base.from.resource;
         let mut reply = if self.locks() {
-            let scope = self.scope.get_or_insert_with(|| self.base.scope());
+            let scope = self.scope.take().unwrap_or_else(|| self.new_scope());
+            let scope = self.scope.insert(scope);
             scope.get(resource, request).await?
         } else {
             self.base.broker.get(resource, request).await?
@@ -137,7 +146,7 @@ impl Outbox {
     async fn delete(&mut self) -> Result<()> {
         let claimed = std::mem::take(&mut self.claimed);
         let was_locked = self.scope.is_some();
-        let mut scope = self.scope.take().unwrap_or_else(|| self.base.scope());
+        let mut scope = self.scope.take().unwrap_or_else(|| self.new_scope());
         let relation = self.ordered.relation.sql();
         let key = self.ordered.dialect.quoted(&self.ordered.columns[0]);
         let (mut deleted, mut left) = (0, 0);

@@ -108,6 +108,7 @@ impl Rewriter {
                 return;
             }
             b'd' => {}
+            b'c' | b'f' if self.unanswered.back() == Some(&Request::Simple) => {}
             b'c' | b'f' => self.unsynced = Some(Request::EndOfCopy),
             _ => {
                 self.unsynced.get_or_insert(Request::Plain);
