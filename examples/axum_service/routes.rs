@@ -32,7 +32,11 @@ type ItemPath = Path<(i64, i64)>;
 
 /// The primary answers, so a client reads what it has written.
 async fn read_item(State(shop): Shop, Path((tenant, id)): ItemPath) -> Result<Response, Failed> {
-    let mut transaction = shop.transaction().set("app.tenant", tenant).begin().await?;
+    let mut transaction = shop
+        .build_transaction()
+        .set("app.tenant", tenant)
+        .begin()
+        .await?;
     let query = sqlx::query_as("select name, stock from item where id = $1").bind(id);
     let item: Option<Item> = query.fetch_optional(&mut *transaction).await?;
     Ok(item.map(Json).ok_or(StatusCode::NOT_FOUND).into_response())
@@ -46,7 +50,11 @@ async fn write_item(
     if item.stock < 0 {
         return Ok(StatusCode::UNPROCESSABLE_ENTITY);
     }
-    let mut transaction = shop.transaction().set("app.tenant", tenant).begin().await?;
+    let mut transaction = shop
+        .build_transaction()
+        .set("app.tenant", tenant)
+        .begin()
+        .await?;
     let upsert = "insert into item (id, name, stock) values ($1, $2, $3) \
         on conflict (tenant, id) do update set name = $2, stock = $3";
     let upsert = sqlx::query(upsert)
@@ -60,7 +68,7 @@ async fn write_item(
 
 /// Of two sales at once, one runs again, and sees what the other has left.
 async fn sell(State(shop): Shop, Path((tenant, id)): ItemPath) -> Result<StatusCode, Failed> {
-    let terms = shop.transaction().set("app.tenant", tenant);
+    let terms = shop.build_transaction().set("app.tenant", tenant);
     let sale = terms
         .isolation(Isolation::Serializable)
         .run(|mut transaction| async move {
@@ -95,7 +103,7 @@ async fn total_stock(State(shop): Shop, Path(tenant): Path<i64>) -> Result<Strin
     }
     let replica = shop.read_only();
     let mut transaction = replica
-        .transaction()
+        .build_transaction()
         .set("app.tenant", tenant)
         .begin()
         .await?;

@@ -57,7 +57,7 @@ pub(crate) struct Demotion {
     earlier_departures: u64,
     demoted: bool,
     /// Its server is meant to refuse writes.
-    is_replica: bool,
+    pub(crate) is_replica: bool,
 }
 
 impl Demotion {

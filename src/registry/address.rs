@@ -21,7 +21,10 @@ pub(crate) fn is_way(pair: &UrlPair<'_>) -> bool {
 
 /// Whether it is a secret that the resource's own password would replace.
 fn is_password(pair: &UrlPair<'_>) -> bool {
-    pair.is_secret() && pair.key().to_lowercase().contains("pass") && !pair.is("passphrase")
+    pair.is_secret()
+        && pair.key().to_lowercase().contains("pass")
+        && !pair.is("passphrase")
+        && !pair.is("sentinel_password")
 }
 
 impl Address {
@@ -188,6 +191,10 @@ mod tests {
             ),
             ("redis://ann:s3cret@cache", "redis://ann:@cache"),
             ("redis://ann:@cache?pass=s", "redis://ann:@cache"),
+            (
+                "redis+sentinel://s3cret@a/main?sentinel_password=t",
+                "redis+sentinel://a/main",
+            ),
             ("https://s3cret@api/v1", "https://api/v1"),
             (
                 "sftp://ann:s@host/in?key=/k&passphrase=t",

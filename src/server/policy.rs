@@ -15,6 +15,7 @@ use crate::registry::entry::Entry;
 
 /// These read the server's files or environment, or take from what all users share.
 const ADMINS_KEYS: &[&str] = &[
+    "replicas",
     "url_env",
     "password_env",
     "password_file",

@@ -40,7 +40,7 @@ impl<DB: Supported> PoolConnection<DB> {
         lease
     }
 
-    fn own(&self) -> &Own<DB> {
+    pub(super) fn own(&self) -> &Own<DB> {
         self.lease.as_ref().expect("held until dropped")
     }
 

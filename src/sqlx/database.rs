@@ -1,6 +1,8 @@
 //! The adapter that serves each of sqlx's databases.
 
-use sqlx::Database;
+use std::borrow::Cow;
+
+use sqlx::{Connection, Database};
 
 use crate::adapter::{Transact, TransactionOptions};
 use crate::{Adapter, Resource, Result};
@@ -10,6 +12,9 @@ pub trait Supported: Database + Host {}
 
 /// The connection of the adapter that serves `DB`.
 pub(super) type Own<DB> = <<DB as Host>::Adapter as Adapter>::Connection;
+
+type Options<DB> = <<DB as Database>::Connection as Connection>::Options;
+type Pair<'a> = (Cow<'a, str>, Cow<'a, str>);
 
 /// It cannot be named outside, so nobody else implements it.
 pub trait Host: Database {
@@ -21,10 +26,21 @@ pub trait Host: Database {
     fn guest(own: &Own<Self>) -> &Self::Connection;
     fn guest_mut(own: &mut Own<Self>) -> &mut Self::Connection;
     fn dismiss(own: &mut Own<Self>);
+
+    /// The options that sqlx leaves out of their URL.
+    fn beyond_url(_: &Options<Self>) -> Vec<Pair<'_>> {
+        Vec::new()
+    }
+
+    /// Whether a failed statement has left the transaction able only to roll back. Its commit would
+    /// do that without an error.
+    fn is_doomed(_: &Own<Self>) -> bool {
+        false
+    }
 }
 
 macro_rules! host {
-    ($database:ty, $module:ident :: $adapter:ident, $resource:expr) => {
+    ($database:ty, $module:ident :: $adapter:ident, $resource:expr $(, $own:item)*) => {
         impl Supported for $database {}
 
         impl Host for $database {
@@ -53,12 +69,31 @@ macro_rules! host {
             fn dismiss(own: &mut Own<Self>) {
                 own.dismiss_sqlx();
             }
+
+            $($own)*
         }
     };
 }
 
 #[cfg(feature = "sqlx-postgres")]
-host!(sqlx::Postgres, postgres::Postgres, Resource::new);
+host!(
+    sqlx::Postgres,
+    postgres::Postgres,
+    Resource::new,
+    fn beyond_url(options: &Options<Self>) -> Vec<Pair<'_>> {
+        let both = [
+            ("options", options.get_options()),
+            ("application_name", options.get_application_name()),
+        ];
+        Vec::from_iter(
+            both.into_iter()
+                .filter_map(|(key, value)| Some((key.into(), value?.into()))),
+        )
+    },
+    fn is_doomed(own: &Own<Self>) -> bool {
+        own.has_failed_transaction()
+    }
+);
 
 #[cfg(feature = "sqlx-mysql")]
 host!(sqlx::MySql, mysql::MySql, |url| Resource::new(url)

@@ -1,13 +1,12 @@
 //! Queries on the pool itself, each with a connection for as long as it runs.
 
 use std::io;
-use std::panic::Location;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
-use sqlx::{Describe, Either, Execute, Executor, SqlStr};
+use sqlx::{Connection, Describe, Either, Execute, Executor, SqlStr};
 use sqlx_core::error::BoxDynError;
 use tokio::time::Instant;
 use tollgate_actors::internal::{Observed, request_deadline};
@@ -65,7 +64,7 @@ impl<DB: Supported> Pool<DB> {
         F: Future<Output = sqlx::Result<T>>,
     {
         let pool = &self.shared.pool;
-        let observed = Observed::statement(pool, Location::caller(), sql.as_str());
+        let observed = Observed::statement(pool, sql.as_str());
         let span = observed
             .as_ref()
             .map_or_else(Span::none, |one| one.span().clone());
@@ -137,7 +136,9 @@ where
         Box::pin(async move {
             let sql = query.sql.clone();
             pool.run(&sql, |mut connection| async move {
-                connection.fetch_optional(query).await
+                let row = connection.fetch_optional(query).await?;
+                // On MySQL the statement may go on after its first row, and a return would stop it.
+                connection.flush().await.map(|()| row)
             })
             .await
         })

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use futures_util::future::BoxFuture;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::{ConnectOptions, Connection};
 
 use super::connection::PoolConnection;
@@ -55,12 +56,20 @@ impl<DB: Supported> Pool<DB> {
         Self::open(url, |resource| resource).await
     }
 
-    /// As [`connect`](Self::connect), for what `#[sqlx::test]` gives a test. It takes the options that
-    /// a URL can hold.
+    /// As [`connect`](Self::connect), for what `#[sqlx::test]` gives a test. It takes the server, the
+    /// login, TLS, and PostgreSQL's `options` and `application_name`.
     pub async fn connect_with(
         options: <DB::Connection as Connection>::Options,
     ) -> sqlx::Result<Self> {
-        Self::connect(options.to_url_lossy().as_str()).await
+        let mut url = options.to_url_lossy();
+        let pairs = url.query_pairs().chain(DB::beyond_url(&options));
+        let pairs = Vec::from_iter(pairs.map(|(key, value)| {
+            // sqlx writes a certificate's path so.
+            let value = value.strip_prefix("file: ").unwrap_or(&value);
+            format!("{key}={}", utf8_percent_encode(value, NON_ALPHANUMERIC))
+        }));
+        url.set_query(Some(&pairs.join("&")));
+        Self::connect(url.as_str()).await
     }
 
     /// As [`connect`](Self::connect), with settings in place of sqlx's `PoolOptions`:
@@ -156,7 +165,7 @@ impl<DB: Supported> Pool<DB> {
     pub fn begin(
         &self,
     ) -> impl Future<Output = sqlx::Result<Transaction<'static, DB>>> + Send + '_ {
-        self.transaction().begin()
+        self.build_transaction().begin()
     }
 
     /// As [`begin`](Self::begin), with a statement of your own, such as `BEGIN DEFERRABLE`.
@@ -170,7 +179,7 @@ impl<DB: Supported> Pool<DB> {
     }
 
     /// A transaction with settings or an isolation level, or one that repeats after a conflict.
-    pub fn transaction(&self) -> TransactionBuilder<'_, DB> {
+    pub fn build_transaction(&self) -> TransactionBuilder<'_, DB> {
         TransactionBuilder::new(self)
     }
 

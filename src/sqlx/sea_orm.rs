@@ -72,6 +72,12 @@ impl<DB: Supported> OrmTransaction<DB> {
         // What is still open within it was never committed.
         self.shared.kept.fetch_min(self.depth, Relaxed);
         let mut transaction = self.lock().await?;
+        if commits {
+            transaction
+                .check_not_doomed()
+                .await
+                .map_err(failed(DbErr::Exec))?;
+        }
         let outcome = match commits {
             true => DB::TransactionManager::commit(&mut transaction).await,
             false => DB::TransactionManager::rollback(&mut transaction).await,
@@ -114,7 +120,7 @@ impl<DB: Supported> Pool<DB> {
         &self,
         options: TransactionOptions,
     ) -> Result<OrmTransaction<DB>, DbErr> {
-        let mut builder = self.transaction();
+        let mut builder = self.build_transaction();
         builder.options.read_only |= options.access_mode == Some(AccessMode::ReadOnly);
         builder.options.isolation = options.isolation_level.map(|level| match level {
             IsolationLevel::ReadUncommitted | IsolationLevel::ReadCommitted => {

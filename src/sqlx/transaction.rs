@@ -1,6 +1,6 @@
 //! The transaction that stands in for sqlx's, which can own no connection of ours.
 
-use sqlx::{AssertSqlSafe, SqlSafeStr, SqlStr};
+use sqlx::{AssertSqlSafe, Connection, SqlSafeStr, SqlStr};
 use sqlx_core::transaction::TransactionManager;
 use tokio::time::Instant;
 use tollgate_actors::internal::{Attempts, attempt};
@@ -21,6 +21,18 @@ pub struct Transaction<'c, DB: Supported> {
 enum Held<'c, DB: Supported> {
     Owned(PoolConnection<DB>),
     Borrowed(&'c mut DB::Connection),
+    /// It ends its transaction itself.
+    Foreign(sqlx::Transaction<'c, DB>),
+}
+
+/// For what `begin` gives on a bare connection, where a function takes this type.
+impl<'c, DB: Supported> From<sqlx::Transaction<'c, DB>> for Transaction<'c, DB> {
+    fn from(transaction: sqlx::Transaction<'c, DB>) -> Self {
+        Self {
+            connection: Some(Held::Foreign(transaction)),
+            is_open: false,
+        }
+    }
 }
 
 impl<'c, DB: Supported> Transaction<'c, DB> {
@@ -50,12 +62,39 @@ impl<'c, DB: Supported> Transaction<'c, DB> {
         Transaction::on(self.connection_mut()).await
     }
 
-    /// Commits it, or releases the savepoint.
+    /// Commits it, or releases the savepoint. It fails if the server has given the transaction up
+    /// after an error, even one that was ignored.
     pub async fn commit(mut self) -> sqlx::Result<()> {
-        self.try_commit().await
+        match self.take_foreign() {
+            Some(transaction) => transaction.commit().await,
+            None => self.try_commit().await,
+        }
+    }
+
+    fn take_foreign(&mut self) -> Option<sqlx::Transaction<'c, DB>> {
+        match self
+            .connection
+            .take_if(|held| matches!(held, Held::Foreign(_)))
+        {
+            Some(Held::Foreign(transaction)) => Some(transaction),
+            _ => None,
+        }
+    }
+
+    pub(super) async fn check_not_doomed(&mut self) -> sqlx::Result<()> {
+        // An error may be ahead of the server's word on the transaction.
+        self.connection_mut().flush().await?;
+        match &self.connection {
+            Some(Held::Owned(connection)) if DB::is_doomed(connection.own()) => {
+                let message = "the transaction cannot commit, because a statement in it has failed";
+                Err(sqlx::Error::InvalidArgument(message.into()))
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn try_commit(&mut self) -> sqlx::Result<()> {
+        self.check_not_doomed().await?;
         DB::TransactionManager::commit(self).await?;
         self.is_open = false;
         Ok(())
@@ -63,6 +102,9 @@ impl<'c, DB: Supported> Transaction<'c, DB> {
 
     /// Rolls it back, and unlike a drop waits for that.
     pub async fn rollback(mut self) -> sqlx::Result<()> {
+        if let Some(transaction) = self.take_foreign() {
+            return transaction.rollback().await;
+        }
         DB::TransactionManager::rollback(&mut self).await?;
         self.is_open = false;
         Ok(())
@@ -72,6 +114,7 @@ impl<'c, DB: Supported> Transaction<'c, DB> {
         match self.connection.as_ref().expect("held until dropped") {
             Held::Owned(connection) => connection,
             Held::Borrowed(connection) => connection,
+            Held::Foreign(transaction) => transaction,
         }
     }
 
@@ -79,6 +122,7 @@ impl<'c, DB: Supported> Transaction<'c, DB> {
         match self.connection.as_mut().expect("held until dropped") {
             Held::Owned(connection) => connection,
             Held::Borrowed(connection) => connection,
+            Held::Foreign(transaction) => transaction,
         }
     }
 
@@ -101,12 +145,12 @@ impl<DB: Supported> Drop for Transaction<'_, DB> {
     }
 }
 
-/// The terms of a transaction, from [`Pool::transaction`].
+/// The terms of a transaction, from [`Pool::build_transaction`].
 ///
 /// ```
 /// # #[cfg(feature = "sqlx-postgres")]
 /// # async fn example(pool: tollgate::sqlx::PgPool, tenant: i64) -> sqlx::Result<u64> {
-/// let transaction = pool.transaction().set("app.tenant", tenant);
+/// let transaction = pool.build_transaction().set("app.tenant", tenant);
 /// transaction.isolation(tollgate::Isolation::Serializable).run(|mut transaction| async move {
 ///     let done = sqlx::query("update item set stock = stock - 1").execute(&mut **transaction).await?;
 ///     Ok(done.rows_affected())

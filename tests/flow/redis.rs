@@ -36,6 +36,22 @@ fn previewed(rig: &Rig) -> Vec<i64> {
         .collect()
 }
 
+#[test]
+fn a_list_in_a_cluster_needs_no_hash_tag() {
+    let cluster = tollgate_test_support::redis_group::Cluster::start();
+    let rig = Rig::new().with("cache", &cluster.nodes[0].url());
+    rig.flow(&[FROM_KEY, TO]).counts(&[], [0, 0, 0]).done();
+    cluster.nodes[0].cli(&["-c", "RPUSH", "jobs", r#"{"id":1}"#, r#"{"id":2}"#]);
+    rig.counts(&[], [2, 2, 0]).done();
+    assert_eq!(rig.ids(), [1, 2]);
+    assert!(
+        cluster
+            .nodes
+            .iter()
+            .all(|node| node.cli(&["DBSIZE"]) == "0")
+    );
+}
+
 #[tokio::test]
 async fn a_list_holds_what_is_taken_until_it_is_delivered() {
     let (server, rig) = filled("RPUSH jobs");

@@ -160,6 +160,36 @@ async fn flows_share_an_outbox_and_deliver_each_row_once() {
 }
 
 #[tokio::test]
+async fn a_claimed_batch_of_a_mysql_outbox_blocks_no_insert() {
+    let server = MySqlServer::start_with(&["--innodb-lock-wait-timeout=1"]);
+    let rig = Rig::new().with("db", &server.url());
+    let (broker, flow) = rig.flow(&[OUTBOX, TO]).open().await;
+    broker
+        .put("db", "create table event (id int primary key)")
+        .await
+        .unwrap();
+    broker
+        .put("db", "insert into event values (1)")
+        .await
+        .unwrap();
+    let mut application = Some(broker.clone());
+    let running = flow.start(&broker, move |parcel: Parcel| {
+        let application = application.take();
+        async move {
+            if let Some(broker) = application {
+                broker
+                    .put("db", "insert into event values (2)")
+                    .await
+                    .unwrap();
+            }
+            Ok(Output::from(parcel))
+        }
+    });
+    running.wait().await.unwrap();
+    assert_eq!(rig.ids(), [1, 2]);
+}
+
+#[tokio::test]
 async fn an_outbox_holds_no_transaction_through_an_outage() {
     let (server, mut cache) = (PostgresServer::start(), RedisServer::start());
     server.sql("create table event (id int)");

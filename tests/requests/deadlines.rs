@@ -111,6 +111,20 @@ async fn a_lease_and_a_scope_that_are_only_held_lose_their_locks() {
 }
 
 #[tokio::test]
+async fn the_start_of_a_scope_s_transaction_is_within_its_first_request_s_deadline() {
+    let server = PostgresServer::start();
+    let relay = tollgate_test_support::Relay::start(server.port()).await;
+    let url = tollgate_test_support::postgres::url_at(relay.port()) + "?sslmode=disable";
+    let broker = open(Resource::new(url)).await;
+    relay.hold_after("BEGIN");
+    let outcome = broker
+        .scope()
+        .get("db", Request::new("select 1").deadline(SHORT))
+        .await;
+    assert_overdue(&outcome.unwrap_err(), ErrorKind::Timeout);
+}
+
+#[tokio::test]
 async fn a_lease_that_returns_in_time_keeps_its_connection() {
     let server = PostgresServer::start();
     let broker = open(Resource::new(server.url()).max(1)).await;

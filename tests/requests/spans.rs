@@ -29,7 +29,9 @@ impl Write for Log {
 async fn open(name: &str, resource: Resource) -> Broker {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
-        let format = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG);
+        let format = tracing_subscriber::fmt()
+            .with_ansi(false)
+            .with_max_level(tracing::Level::DEBUG);
         let format = format.with_span_events(FmtSpan::CLOSE).with_writer(|| Log);
         tracing::subscriber::set_global_default(format.finish()).unwrap();
     });
@@ -41,7 +43,7 @@ async fn open(name: &str, resource: Resource) -> Broker {
 async fn line_with(parts: &[&str]) -> String {
     let find = || {
         let log = String::from_utf8(LOG.lock().unwrap().clone()).unwrap();
-        let mut lines = log.lines().filter(|line| line.contains(" tollgate"));
+        let mut lines = log.lines().filter(|line| !line.contains("sqlx::query"));
         lines
             .find(|line| parts.iter().all(|part| line.contains(part)))
             .map(str::to_owned)
@@ -103,10 +105,8 @@ async fn only_a_slow_request_is_logged_and_with_its_call_site() {
     let broker = open("watched", resource).await;
     broker.ready("watched").await.unwrap();
     broker.put("watched", "select 1").await.unwrap();
-    let (slow, line) = (
-        broker.put("watched", "select pg_sleep(2.1), 'private'"),
-        line!(),
-    );
+    let line = line!() + 1;
+    let slow = broker.put("watched", "select pg_sleep(2.1), 'private'");
     slow.await.unwrap();
     let first = line_with(&["a slow request", "pool=\"watched\""]).await;
     let site = format!("{}:{line}", file!());

@@ -50,7 +50,7 @@ async fn entities_are_stored_and_found_and_transactions_nest() {
     kept.commit().await.unwrap();
     outer.commit().await.unwrap();
 
-    let failed = TransactionTrait::transaction(&rig.pool, |transaction| {
+    let failed = rig.pool.transaction(|transaction| {
         Box::pin(async move {
             bolt(5).insert(transaction).await?;
             Err::<(), _>(DbErr::Custom("no".into()))

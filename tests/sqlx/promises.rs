@@ -110,7 +110,7 @@ async fn a_tenant_s_setting_is_text_ends_with_its_transaction_and_costs_no_round
     let (tenant, mut trips) = (r"a'; \' -- é", Vec::new());
     for sets in [false, false, true, false] {
         eventually("it is idle", async || pool.num_idle() == 1).await;
-        let (before, mut terms) = (relay.round_trips(), pool.transaction());
+        let (before, mut terms) = (relay.round_trips(), pool.build_transaction());
         if sets {
             terms = terms.set("app.tenant", tenant);
         }
@@ -140,7 +140,10 @@ async fn the_loser_of_a_deadlock_runs_again_and_no_other_failure_does() {
         ))
     };
     let swap = |[first, second]: [i64; 2]| {
-        let terms = rig.pool.transaction().isolation(Isolation::ReadCommitted);
+        let terms = rig
+            .pool
+            .build_transaction()
+            .isolation(Isolation::ReadCommitted);
         terms.run(move |mut transaction| async move {
             transaction.execute(touch(first)).await?;
             if runs.fetch_add(1, SeqCst) < 2 {
@@ -160,13 +163,50 @@ async fn the_loser_of_a_deadlock_runs_again_and_no_other_failure_does() {
 
     let duplicate = rig
         .pool
-        .transaction()
+        .build_transaction()
         .run(move |mut transaction| async move {
             runs.fetch_add(1, SeqCst);
             insert(&mut **transaction, 1).await
         });
     assert!(duplicate.await.unwrap_err().as_database_error().is_some());
     assert_eq!(runs.load(SeqCst), 1);
+}
+
+#[tokio::test]
+async fn after_a_deadlock_that_was_ignored_nothing_commits_and_the_work_runs_again() {
+    let rig = Rig::with(|resource| resource.max(2)).await;
+    (rig.witness
+        .execute("insert into item values (1, ''), (2, '')")
+        .await)
+        .unwrap();
+    let (runs, both) = (&AtomicUsize::new(0), &Barrier::new(2));
+    let touch = |id| {
+        AssertSqlSafe(format!(
+            "update item set name = concat(name, 'x') where id = {id}"
+        ))
+    };
+    let swap = |[first, second]: [i64; 2]| {
+        rig.pool
+            .build_transaction()
+            .run(move |mut transaction| async move {
+                transaction.execute(touch(first)).await?;
+                let run = runs.fetch_add(1, SeqCst);
+                if run < 2 {
+                    both.wait().await;
+                }
+                let _ = transaction.execute(touch(second)).await;
+                let _ = insert(&mut **transaction, 10 + run as i64).await;
+                Ok::<_, sqlx::Error>(())
+            })
+    };
+    for outcome in join_all([[1, 2], [2, 1]].map(swap)).await {
+        outcome.unwrap();
+    }
+    assert_eq!(
+        number(&rig.witness, "select count(*) from item where name = 'xx'").await,
+        2
+    );
+    assert_eq!(rig.ids().await.len(), 4);
 }
 
 #[tokio::test(flavor = "multi_thread")]

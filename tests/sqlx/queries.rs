@@ -74,10 +74,16 @@ async fn a_transaction_owns_its_connection_and_nests() {
 }
 
 #[tokio::test]
-async fn code_that_is_generic_over_acquire_begins_on_the_pool() {
+async fn code_that_is_generic_over_acquire_begins_on_a_connection() {
     let rig = Rig::new().await;
+    let error = sqlx::Acquire::begin(&rig.pool).await.unwrap_err();
+    assert!(
+        error.to_string().contains("call `acquire` first"),
+        "{error}"
+    );
     let mut connection = sqlx::Acquire::acquire(&rig.pool).await.unwrap();
-    let mut transaction = sqlx::Acquire::begin(&mut connection).await.unwrap();
+    let transaction = sqlx::Acquire::begin(&mut connection).await.unwrap();
+    let mut transaction = tollgate::sqlx::Transaction::from(transaction);
     insert(&mut *transaction, 1).await.unwrap();
     transaction.commit().await.unwrap();
     assert_eq!(rig.ids().await, [1]);

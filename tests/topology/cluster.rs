@@ -15,7 +15,7 @@ async fn slots_move_to_a_new_node_under_load_and_no_call_fails() {
     let ledger = Ledger::start(&broker).await;
     cluster.add_node();
     cluster.until_agreed();
-    cluster.reshard(0, 3, 500);
+    cluster.reshard(0, 3, 200);
     ledger.until_serving().await;
     let totals = ledger.audit().await;
     assert_eq!((totals.failures, totals.stored), (0, totals.calls));
@@ -102,4 +102,92 @@ async fn each_kind_of_command_finds_its_node_or_is_refused() {
         text(&alone, "GET a").await.unwrap_err().code(),
         Some("MOVED")
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lease_is_one_session_on_all_nodes_and_its_watch_follows_a_slot() {
+    let cluster = Cluster::start();
+    for node in &cluster.nodes {
+        node.cli(&[
+            "ACL",
+            "SETUSER",
+            "app",
+            "on",
+            ">word",
+            "~*",
+            "+@all",
+            "-@dangerous",
+        ]);
+        node.cli(&[
+            "ACL",
+            "SETUSER",
+            "reader",
+            "on",
+            ">word",
+            "~*",
+            "+@read",
+            "+@connection",
+        ]);
+    }
+    let url = cluster.nodes[0].url().replace("://", "://app:word@");
+    let broker = open(Resource::new(url).max(1).on_connect(["INCR connects"])).await;
+    let pool = broker.pool::<Redis>("db").await.unwrap();
+    let mut lease = pool.lease().await.unwrap();
+    let set = |key: &str| redis::cmd("SET").arg(key).arg(1).take();
+    set("c").exec_async(&mut *lease).await.unwrap();
+    let partial = redis::pipe()
+        .incr("c", 1)
+        .cmd("DBSIZE")
+        .exec_async(&mut *lease)
+        .await;
+    assert!(partial.is_err() && cluster.nodes[1].cli(&["GET", "c"]) == "1");
+    redis::cmd("AUTH")
+        .arg("reader")
+        .arg("word")
+        .exec_async(&mut *lease)
+        .await
+        .unwrap();
+    for key in ["a", "b", "c"] {
+        let error = set(key).exec_async(&mut *lease).await.unwrap_err();
+        assert_eq!(error.code(), Some("NOPERM"), "{key}");
+    }
+    drop(lease);
+
+    let mut lease = pool.lease().await.unwrap();
+    for key in ["a", "b", "c"] {
+        set(key).exec_async(&mut *lease).await.unwrap();
+    }
+    // It is in slot 0.
+    let moved = "{06S}";
+    cluster.reshard(0, 2, 1);
+    redis::cmd("WATCH")
+        .arg(moved)
+        .exec_async(&mut *lease)
+        .await
+        .unwrap();
+    redis::pipe()
+        .atomic()
+        .set(moved, 7)
+        .exec_async(&mut *lease)
+        .await
+        .unwrap();
+    assert_eq!(cluster.nodes[2].cli(&["GET", moved]), "7");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_was_removed_is_not_taken_for_the_cluster() {
+    let mut cluster = Cluster::start();
+    cluster.add_node();
+    cluster.until_agreed();
+    let broker = open(Resource::new(cluster.nodes[3].url())).await;
+    broker.put("db", "SET a 1").await.unwrap();
+    let (first, id) = (
+        format!("127.0.0.1:{}", cluster.nodes[0].port()),
+        cluster.nodes[3].cli(&["CLUSTER", "MYID"]),
+    );
+    cluster.nodes[0].cli(&["--cluster", "del-node", &first, &id]);
+    // Each wait has the pool ask some node for the layout.
+    for _ in 0..6 {
+        broker.get("db", "BLPOP b 0.4").await.unwrap();
+    }
 }

@@ -7,9 +7,9 @@ use tollgate::postgres::Postgres;
 use tollgate::sqlx::PgPool;
 use tollgate::{Broker, Request, Resource};
 use tollgate_test_support::mysql::{self, MySqlServer};
-use tollgate_test_support::postgres::PostgresServer;
+use tollgate_test_support::postgres::{PostgresServer, url_at};
 use tollgate_test_support::redis_group::{primary, replica_of};
-use tollgate_test_support::{Crowd, eventually};
+use tollgate_test_support::{Crowd, Relay, eventually};
 
 use super::{open, text, value};
 
@@ -115,7 +115,9 @@ async fn every_way_to_read_can_ask_to_see_a_write() {
     };
     let before = Instant::now();
     let at = |server: &PostgresServer, rows: i64| [rows * 100_000 + i64::from(server.port()); 4];
+    // An idle primary may hold the end of its log back for 15 s.
     eventually("the standby serves", async || {
+        primary.sql("checkpoint");
         read_all(before).await == at(&standby, 0)
     })
     .await;
@@ -132,11 +134,75 @@ async fn every_way_to_read_can_ask_to_see_a_write() {
         read_all(before).await == at(&standby, 0)
     })
     .await;
+    let mut scope = broker.scope().read_only();
+    let stricter = scope
+        .get("db", Request::new(count).read_only_after(written))
+        .await;
+    assert!(
+        stricter
+            .unwrap_err()
+            .to_string()
+            .contains("may lack that write")
+    );
     standby.sql("select pg_wal_replay_resume()");
     eventually("it has the write", async || {
+        primary.sql("checkpoint");
         read_all(written).await == at(&standby, 1)
     })
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_full_primary_keeps_its_replica_and_a_silent_replica_gives_way() {
+    let primary = PostgresServer::start();
+    let standby = primary.standby();
+    let relay = Relay::start(standby.port()).await;
+    let resource = Resource::new(primary.url()).replica(url_at(relay.port()));
+    let broker = open(resource.max(1).max_lag(Duration::from_secs(2))).await;
+    let held = broker
+        .pool::<Postgres>("db")
+        .await
+        .unwrap()
+        .lease()
+        .await
+        .unwrap();
+    let read = || {
+        Request::new(PG_PORT)
+            .read_only()
+            .deadline(Duration::from_millis(500))
+    };
+    let served = async || value(&broker, read()).await.ok() == Some(standby.port().into());
+    eventually("the standby serves", served).await;
+    drop(held);
+    eventually("the control connection is gone", async || {
+        primary.connections() == 1
+    })
+    .await;
+
+    until_reads_go_to(&broker, PG_PORT, &[standby.port()]).await;
+    relay.stall();
+    let port = value(&broker, Request::new(PG_PORT).read_only()).await;
+    assert_eq!(port.unwrap(), primary.port().into());
+}
+
+#[tokio::test]
+async fn a_change_whose_minimums_fit_only_the_primary_changes_nothing() {
+    let (source, other) = (primary().start(), primary().start());
+    let resource = |min| {
+        Resource::new(source.url())
+            .replica(other.url())
+            .budget("all")
+            .min(min)
+            .max(30)
+    };
+    let broker = open(resource(1)).await;
+    broker.update("db", resource(21)).await.unwrap_err();
+    broker.resize("db", 21, 30).await.unwrap_err();
+    let minimums = || Vec::from_iter(broker.stats().pools().map(|pool| pool.min));
+    assert_eq!(minimums(), [1, 1]);
+    broker.resize("db", 20, 30).await.unwrap();
+    broker.update("db", resource(19)).await.unwrap();
+    eventually("both are replaced", async || minimums() == [19, 19]).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -183,6 +249,14 @@ async fn mysql_follows_its_transaction_ids() {
         .await
         .unwrap();
     until_reads_go_to(&broker, "select @@port", &[copy.port()]).await;
+    let stray =
+        Request::new("insert into item select 9 from dual where @@server_id = 2").read_only();
+    let error = broker.get("db", stray).await.err();
+    assert_eq!(
+        value(&admin, "select count(*) from item").await.unwrap(),
+        0.into(),
+        "{error:?}"
+    );
     admin.put("db", "stop replica").await.unwrap();
     broker
         .put("db", "insert into item values (1)")

@@ -3,6 +3,7 @@
 use tollgate::{ErrorKind, Notice, Resource};
 use tollgate_test_support::eventually;
 use tollgate_test_support::process::free_port;
+use tollgate_test_support::redis::RedisServer;
 use tollgate_test_support::redis_group::Sentinels;
 
 use super::ledger::Ledger;
@@ -15,6 +16,8 @@ async fn callers_and_subscribers_leave_a_primary_that_still_runs() {
     let broker = open(Resource::new(group.url().replace("://", &absent)).max(4)).await;
     let mut subscriber = broker.subscribe("db", ["news"]).await.unwrap();
     let ledger = Ledger::start(&broker).await;
+    let has_names = async || group.servers[1].cli(&["EXISTS", "name:199"]) == "1";
+    eventually("the replica has the names", has_names).await;
     group.sentinel.cli(&["SENTINEL", "FAILOVER", "shop"]);
     group.until_failed_over();
     assert_eq!(subscriber.next().await.unwrap().unwrap(), Notice::Missed);
@@ -50,4 +53,33 @@ async fn a_name_that_the_sentinel_lacks_is_a_mistake_in_the_settings() {
     let error = broker.ready("db").await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Settings, "{error}");
     assert!(error.to_string().contains("No such master"), "{error}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sentinel_that_has_missed_a_failover_leads_nobody_back() {
+    let (old, new) = (RedisServer::start(), RedisServer::start());
+    let sentinel = |of: &RedisServer, epoch: u8| {
+        let monitor = format!("sentinel monitor shop 127.0.0.1 {} 2", of.port());
+        let builder = RedisServer::builder().sentinel().config(&monitor);
+        builder
+            .config(&format!("sentinel config-epoch shop {epoch}"))
+            .start()
+    };
+    let (behind, mut ahead) = (sentinel(&old, 0), sentinel(&new, 5));
+    new.cli(&["SET", "which", "new"]);
+    let url = format!(
+        "redis+sentinel://127.0.0.1:{},127.0.0.1:{}/shop",
+        behind.port(),
+        ahead.port()
+    );
+    let broker = open(Resource::new(url)).await;
+    eventually("it has heard both", async || {
+        text(&broker, "GET which").await.unwrap() == "new"
+    })
+    .await;
+    ahead.stop();
+    for _ in 0..20 {
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        assert_eq!(text(&broker, "GET which").await.unwrap(), "new");
+    }
 }

@@ -124,6 +124,15 @@ async fn a_link_that_dies_in_silence_is_replaced() {
 }
 
 #[tokio::test]
+async fn the_connection_is_replaced_at_its_lifetime() {
+    let server = RedisServer::start();
+    let broker =
+        open(Resource::new(server.url()).max_lifetime(std::time::Duration::from_secs(1))).await;
+    let mut subscriber = broker.subscribe("db", ["news"]).await.unwrap();
+    assert_eq!(next(&mut subscriber).await, "missed");
+}
+
+#[tokio::test]
 async fn what_would_never_be_notified_is_refused() {
     let server = PostgresServer::start();
     let pooler = PgBouncer::start(&server, 2);

@@ -1,5 +1,6 @@
 //! Changing a broker while requests run.
 
+use crate::contract::limits::Limits;
 use crate::contract::names::{NAME_RULE, is_name};
 use crate::routing::callers::ReplyTo;
 use crate::routing::directory::Directory;
@@ -44,11 +45,17 @@ impl Broker {
     pub async fn update(&self, name: &str, resource: Resource) -> Result<()> {
         let spec = self.0.shared.pools.named_spec(name, resource)?;
         let route = self.route(name).await?;
-        let (pool, has_replicas) = (route.pool(), !lock(&spec.replicas).is_empty());
+        let (pool, replicas) = (route.pool(), lock(&spec.replicas).len());
+        pool.check_floors(
+            spec.budget.as_ref(),
+            1 + replicas,
+            spec.limits.budget_floor(),
+        )
+        .map_err(|error| error.at(&pool.name))?;
         pool.update(spec)
             .await
             .map_err(|error| error.at(&pool.name))?;
-        if has_replicas {
+        if replicas > 0 {
             let built = self.change(move |directory| directory.build_replicas(route));
             built
                 .await
@@ -78,6 +85,10 @@ impl Broker {
     /// [`Settings`](ErrorKind::Settings) if the sizes are wrong or `min` does not fit the budget.
     pub async fn resize(&self, target: &str, min: usize, max: usize) -> Result<()> {
         let pools = self.route(target).await?.pool().with_replicas();
+        let (primary, limits) = (&pools[0], pools[0].shelf.limits());
+        let floor = Limits { min, ..limits }.budget_floor();
+        (primary.check_floors(primary.spec().budget.as_ref(), pools.len(), floor))
+            .map_err(|error| error.at(&primary.name))?;
         (pools.iter())
             .try_for_each(|pool| pool.resize(min, max).map_err(|error| error.at(&pool.name)))
     }

@@ -16,9 +16,11 @@ pub(crate) struct Lags {
     /// The primary's positions, oldest first, each with a time at which it was not yet beyond it.
     primary: VecDeque<(Instant, Position)>,
     /// While it is, it commits nothing that a replica could lack.
-    is_primary_down: bool,
+    pub(crate) is_primary_down: bool,
     /// `None` for one that has failed, or has not answered yet.
     replicas: Vec<Option<Progress>>,
+    /// Those that have what the primary lacks, as after a failover to one that was behind them.
+    have_diverged: Vec<bool>,
     /// Which one had the last read.
     last: usize,
 }
@@ -39,6 +41,7 @@ impl Lags {
             primary: VecDeque::new(),
             is_primary_down: false,
             replicas: (0..replicas).map(|_| None).collect(),
+            have_diverged: vec![false; replicas],
             last: 0,
         }
     }
@@ -46,6 +49,11 @@ impl Lags {
     /// Notes the answer to a question that was `asked` then.
     pub(crate) fn primary_is_at(&mut self, position: Position, asked: Instant) {
         self.is_primary_down = false;
+        for (replica, has_diverged) in self.replicas.iter().zip(&mut self.have_diverged) {
+            if let Some(replica) = replica.as_ref().filter(|one| one.answered <= asked) {
+                *has_diverged = replica.position.is_beyond(&position);
+            }
+        }
         self.primary.pop_back_if(|(_, last)| *last == position);
         self.primary.push_back((asked, position));
         let is_old = |(at, _): &mut (Instant, _)| *at + self.max_lag < asked;
@@ -93,6 +101,7 @@ impl Lags {
             now <= at + self.max_lag || (is_last && self.is_primary_down)
         };
         now <= replica.answered + LONGEST_SILENCE
+            && !self.have_diverged[nth]
             && replica.sent_by.is_some_and(is_recent)
             && match freshness {
                 Freshness::Latest => false,
@@ -145,6 +154,20 @@ mod tests {
         assert_eq!(lags.choose(Freshness::WithinLag, now), Some(0));
         lags.replica_is_at(0, at(6), now);
         assert_eq!(lags.choose(write, now), Some(0));
+    }
+
+    #[test]
+    fn a_replica_that_is_ahead_of_a_new_primary_follows_another_history() {
+        let (mut lags, start) = (Lags::new(1, 9 * SECOND), Instant::now());
+        let fit = [(9, 9), (7, 9), (8, 9), (10, 10)].into_iter().zip(0..).map(
+            |((primary, replica), second)| {
+                let now = start + SECOND * second;
+                lags.replica_is_at(0, at(replica), now);
+                lags.primary_is_at(at(primary), now);
+                lags.is_fit(0, Freshness::After(now), now)
+            },
+        );
+        assert_eq!(Vec::from_iter(fit), [true, false, false, true]);
     }
 
     #[test]

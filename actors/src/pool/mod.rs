@@ -10,6 +10,7 @@ mod health;
 pub(crate) mod hosts;
 pub(crate) mod lease;
 mod pipeline;
+mod probe;
 pub(crate) mod replicas;
 pub(crate) mod sessions;
 mod sharing;

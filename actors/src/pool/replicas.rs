@@ -1,7 +1,6 @@
 //! A resource's replicas: pools of their own, the task that follows their lag, and the reads that
 //! go to them.
 
-use std::panic::Location;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,14 +10,14 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::PoolCore;
 use super::acquire::Acquire;
-use super::check::probing;
 use super::lease::AnyLease;
+use super::probe::Probe;
 use super::spec::PoolSpec;
 use crate::adapter::Position;
+use crate::budget::Budget;
 use crate::contract::data::request::Op;
-use crate::contract::guard::guarded;
 use crate::contract::wait::{CallSite, Freshness, WaitLimit, WaitOptions};
-use crate::policy::failure::{is_lost, is_refusal};
+use crate::policy::failure::is_lost;
 use crate::policy::lag::Lags;
 use crate::sync::lock;
 use crate::telemetry::counters::CloseReason;
@@ -32,6 +31,9 @@ const INTEREST: Duration = Duration::from_secs(60);
 
 /// How long the reads that end a quiet time wait for the first answers.
 const FIRST_ANSWERS: Duration = Duration::from_secs(1);
+
+/// After this long without a position from a replica, the reads that wait for it go to the primary.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(3);
 
 pub(crate) struct Replicas {
     pools: Vec<Arc<PoolCore>>,
@@ -47,6 +49,8 @@ struct Watch {
     last_read: Instant,
     /// How many more answers each replica needs for a first verdict.
     awaited: Vec<u8>,
+    /// When each last gave its position.
+    answered: Vec<Instant>,
 }
 
 impl Replicas {
@@ -94,12 +98,16 @@ impl Replicas {
             last_read: now,
             // The first may be older than the primary's first.
             awaited: vec![2; self.pools.len()],
+            answered: vec![now; self.pools.len()],
         }
     }
 
     async fn lose_interest(&self) {
         let is_closed = || self.pools.iter().any(|pool| pool.shelf.closed().is_some());
-        let is_over = |watch: &mut Watch| watch.last_read.elapsed() >= INTEREST || is_closed();
+        // A primary that is down could not tell the next watch its position.
+        let is_idle =
+            |watch: &Watch| watch.last_read.elapsed() >= INTEREST && !watch.lags.is_primary_down;
+        let is_over = |watch: &mut Watch| is_idle(watch) || is_closed();
         while lock(&self.watch).take_if(is_over).is_none() {
             sleep(PROBE_EVERY).await;
         }
@@ -121,10 +129,10 @@ impl Replicas {
     }
 
     async fn follow_primary(&self, pool: &PoolCore) {
-        let mut has_failed = false;
+        let (mut probe, mut has_failed) = (Probe::new(pool), false);
         loop {
             let asked = Instant::now();
-            let answer = pool.position(true).await;
+            let answer = probe.position().await;
             self.note(|watch| match &answer {
                 Ok(position) => watch.lags.primary_is_at(position.clone(), asked),
                 Err(error) => {
@@ -144,12 +152,16 @@ impl Replicas {
 
     async fn follow_replica(&self, nth: usize) {
         let (pool, mut was_fit) = (&*self.pools[nth], true);
+        let mut probe = Probe::new(pool);
         loop {
-            let (answer, now) = (pool.position(false).await, Instant::now());
+            let (answer, now) = (probe.position().await, Instant::now());
             let verdict = self.note(|watch| {
                 match &answer {
                     Ok(position) => watch.lags.replica_is_at(nth, position.clone(), now),
                     Err(_) => watch.lags.replica_has_failed(nth),
+                }
+                if answer.is_ok() {
+                    watch.answered[nth] = now;
                 }
                 let awaited = &mut watch.awaited[nth];
                 *awaited = awaited.saturating_sub(1) * u8::from(answer.is_ok());
@@ -167,6 +179,28 @@ impl Replicas {
                 was_fit = is_fit;
             }
             self.pause_after(&answer).await;
+        }
+    }
+
+    /// The outcome of `read` on this replica, unless the primary is to serve it after all.
+    async fn attempt<T>(
+        &self,
+        nth: usize,
+        read: impl Future<Output = Result<T>>,
+    ) -> Option<Result<T>> {
+        let is_silent = |watch: &Watch| watch.answered[nth].elapsed() >= GIVE_UP_AFTER;
+        let silence = async {
+            loop {
+                sleep(PROBE_EVERY).await;
+                if lock(&self.watch).as_ref().is_some_and(is_silent) {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = read => Some(outcome).filter(|one| !matches!(one, Err(error) if self.gives_way(nth, error))),
+            () = silence => None,
         }
     }
 
@@ -219,27 +253,32 @@ impl PoolCore {
         });
     }
 
+    /// Whether so many pools with this floor would fit `budget` in place of this one and its replicas.
+    pub(crate) fn check_floors(
+        &self,
+        budget: Option<&Arc<Budget>>,
+        pools: usize,
+        floor: usize,
+    ) -> Result<()> {
+        let Some(budget) = budget.filter(|_| pools > 1) else {
+            return Ok(());
+        };
+        match self
+            .member()
+            .filter(|member| Arc::ptr_eq(&member.budget, budget))
+        {
+            Some(member) => {
+                let replicas = self.with_replicas().into_iter().skip(1);
+                let held: usize = replicas.map(|one| one.shelf.limits().budget_floor()).sum();
+                member.check_floor((pools * floor).saturating_sub(held))
+            }
+            None => budget.join(pools * floor).map(|member| member.leave()),
+        }
+    }
+
     pub(super) fn close_replicas(&self, reason: CloseReason) {
         let replicas = lock(&self.replicas).take();
         replicas.inspect(|replicas| close_all(&replicas.pools, reason));
-    }
-
-    async fn position(&self, is_primary: bool) -> Result<Position> {
-        let options = WaitOptions {
-            label: Some("replica lag".into()),
-            ..probing()
-        };
-        let mut lease = Acquire::new(self, Location::caller(), options).await?;
-        let (pooled, what) = (lease.pooled(), "question for its position");
-        pooled.mark_dirty();
-        let question = pooled.connection.get().position(is_primary);
-        let answer = guarded(what, pooled.spec.briefly(what, question)).await;
-        match &answer {
-            Ok(_) => pooled.mark_answered(),
-            Err(error) if is_refusal(error) => pooled.mark_finished(),
-            Err(error) => pooled.mark_broken(error),
-        }
-        answer
     }
 
     pub(super) async fn read(
@@ -253,13 +292,9 @@ impl PoolCore {
         if let Some(nth) = chosen.await {
             let mut copy = request.without_body();
             impatient(&mut copy.wait_options);
-            match replicas.pools[nth]
-                .clone()
-                .exchange(Op::Get, site, copy)
-                .await
-            {
-                Err(error) if replicas.gives_way(nth, &error) => {}
-                outcome => return outcome,
+            let read = replicas.pools[nth].clone().exchange(Op::Get, site, copy);
+            if let Some(outcome) = replicas.attempt(nth, read).await {
+                return outcome;
             }
         }
         self.exchange(Op::Get, site, request).await
@@ -278,9 +313,11 @@ impl PoolCore {
         {
             let (pool, mut options) = (&replicas.pools[nth], options.clone());
             impatient(&mut options);
-            match Acquire::new(&**pool, site, options).await {
-                Err(error) if replicas.gives_way(nth, &error) => {}
-                outcome => return Ok((pool.clone(), outcome?)),
+            if let Some(lease) = replicas
+                .attempt(nth, Acquire::new(&**pool, site, options))
+                .await
+            {
+                return Ok((pool.clone(), lease?));
             }
         }
         Ok((self.shared(), Acquire::new(self, site, options).await?))

@@ -92,7 +92,7 @@ struct Slow {
     began: Instant,
     after: Duration,
     spec: Arc<PoolSpec>,
-    site: CallSite,
+    site: Option<CallSite>,
     what: String,
     label: Option<Cow<'static, str>>,
 }
@@ -116,11 +116,11 @@ impl PoolCore {
     #[inline]
     pub(crate) fn observe(&self, site: CallSite, request: &Request) -> Option<Box<Observed>> {
         self.is_observed()
-            .then(|| self.begin_observing(site, request))
+            .then(|| self.begin_observing(Some(site), request))
     }
 
     #[cold]
-    fn begin_observing(&self, site: CallSite, request: &Request) -> Box<Observed> {
+    fn begin_observing(&self, site: Option<CallSite>, request: &Request) -> Box<Observed> {
         let (spec, what) = (self.spec(), request.what());
         let model = &spec.adapter.description().model;
         let span = || {
@@ -141,8 +141,8 @@ impl PoolCore {
                 db.operation.name = operation,
                 db.collection.name = table,
                 db.query.text = text,
-                code.file.path = site.file(),
-                code.line.number = site.line(),
+                code.file.path = site.map(|site| site.file()),
+                code.line.number = site.map(|site| site.line()),
             )
         };
         Box::new(Observed {
@@ -160,10 +160,10 @@ impl PoolCore {
 }
 
 impl Observed {
-    /// For a statement that is to run on a lease of `pool`.
-    pub fn statement<A: Adapter>(pool: &Pool<A>, site: CallSite, text: &str) -> Option<Box<Self>> {
+    /// For a statement that is to run on a lease of `pool`, and whose driver hides the call site.
+    pub fn statement<A: Adapter>(pool: &Pool<A>, text: &str) -> Option<Box<Self>> {
         let pool = &pool.core;
-        (pool.is_observed()).then(|| pool.begin_observing(site, &text.into()))
+        (pool.is_observed()).then(|| pool.begin_observing(None, &text.into()))
     }
 
     /// Its span.
@@ -187,7 +187,7 @@ impl Drop for Observed {
         log!(
             warn,
             pool = &*spec.name,
-            site = format!("{}:{}", site.file(), site.line()),
+            site = site.map(|site| format!("{}:{}", site.file(), site.line())),
             label = slow.label.as_deref(),
             took = %HumanDuration(slow.began.elapsed()),
             query = without_values(&spec.adapter.description().model, &slow.what),

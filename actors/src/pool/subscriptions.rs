@@ -10,7 +10,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::acquire::Acquire;
 use super::lease::{AnyLease, OnReturn};
@@ -227,7 +227,7 @@ impl Hub {
         pool.shelf.excuse_from_leaks(index);
         let outcome = tokio::select! {
             outcome = guarded("subscription", self.serve(&mut lease)) => outcome,
-            _ = pool.retired(index) => Ok(()),
+            () = until_retired(&pool, index) => Ok(()),
         };
         let pooled = lease.pooled();
         match &outcome {
@@ -340,6 +340,11 @@ impl Hub {
             .briefly("subscription", pooled.connection.get().listen(call)))
         .await
     }
+}
+
+/// Nobody signals the end of `max_lifetime`, which is what leads back from a fallback.
+async fn until_retired(pool: &PoolCore, index: u32) {
+    while timeout(PING_EVERY, pool.retired(index)).await.is_err() {}
 }
 
 fn hand_out(topics: &HashMap<Topic, HashMap<u64, Arc<Inbox>>>, notice: Notice) {

@@ -159,7 +159,8 @@ impl Directory {
             .iter()
             .filter_map(|(name, _)| self.shared.routes.get(&**name))
         {
-            route.pool().member().inspect(|member| member.leave());
+            let pools = route.pool().with_replicas();
+            (pools.iter().filter_map(|pool| pool.member())).for_each(|member| member.leave());
         }
         let (mut closed, message) = (Vec::new(), "the resource has another name now");
         let error = Error::new(ErrorKind::UnknownTarget, message);

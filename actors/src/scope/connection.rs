@@ -134,7 +134,10 @@ impl ScopeConnection {
                 return Ok(());
             }
             let replaceable = self.state == State::Nothing && !repeated;
-            match self.call(TransactionCall::Begin).await {
+            match self
+                .call_by(TransactionCall::Begin, wait_options.deadline)
+                .await
+            {
                 Err(error) if replaceable && is_lost(&error) => repeated = true,
                 outcome => return outcome,
             }
@@ -179,7 +182,8 @@ impl ScopeConnection {
         loop {
             self.acquire(site, &request.wait_options).await?;
             if (self.mode, self.state) == (TransactionMode::Savepoints, State::Working) {
-                self.call(TransactionCall::Mark).await?;
+                self.call_by(TransactionCall::Mark, request.wait_options.deadline)
+                    .await?;
             }
             let count = match is_watched {
                 true => Some(Box::pin(self.rows_taken()).await?),
@@ -231,6 +235,18 @@ impl ScopeConnection {
         };
         let answer = (self.pool).call(lease, "question for a conflict", |on| on.has_conflict());
         answer.await.unwrap_or(false)
+    }
+
+    async fn call_by(&mut self, call: TransactionCall, deadline: Option<Instant>) -> Result<()> {
+        let Some(deadline) = deadline else {
+            return self.call(call).await;
+        };
+        let outcome = tokio::time::timeout_at(deadline, Box::pin(self.call(call))).await;
+        outcome.unwrap_or_else(|_| {
+            self.give_up();
+            let message = format!("the {} did not finish in time (`deadline`)", noun(call));
+            Err(Error::new(ErrorKind::Timeout, message))
+        })
     }
 
     /// A call that fails gives the connection up, which rolls its transaction back.

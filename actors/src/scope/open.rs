@@ -152,8 +152,15 @@ impl OpenScope {
             .give_deadline(&mut request);
         let deadline = &mut request.wait_options.deadline;
         *deadline = earliest([*deadline, self.options.deadline]);
-        if self.options.freshness != Freshness::Latest {
-            request.freshness = self.options.freshness;
+        match (self.options.freshness, request.freshness) {
+            (Freshness::Latest, _) => {}
+            (Freshness::After(has), Freshness::After(needs)) if has >= needs => {}
+            (_, Freshness::After(_)) => {
+                let message =
+                    "the scope's server may lack that write; give the scope `read_only_after`";
+                return Err(Error::new(ErrorKind::Request, message));
+            }
+            (freshness, _) => request.freshness = freshness,
         }
         request.is_watched = request.bursts.is_some()
             || self.options.on_failure == OnFailure::Keep

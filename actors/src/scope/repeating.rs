@@ -19,8 +19,8 @@ impl Scope {
     ///
     /// After a serialization failure or a deadlock it runs again, in a new scope with the same
     /// rules: up to 20 times within the [`deadline`](Self::deadline), after a growing pause. That
-    /// holds for a driver's client from [`connection`](Self::connection) too, whatever the type of
-    /// the error. Work of which any part has taken effect is not repeated.
+    /// holds for the client that [`connection`](Self::connection) lends from PostgreSQL and MySQL too,
+    /// whatever the type of the error. Work of which any part has taken effect is not repeated.
     ///
     /// ```
     /// # use tollgate_actors::{Broker, Isolation, Result};

@@ -58,6 +58,10 @@ pub fn hooks() -> Hooks<AsyncPgConnection> {
 }
 
 async fn commit(connection: &mut AsyncPgConnection) -> Result<(), BoxError> {
+    let depth = Transactions::transaction_manager_status_mut(connection).transaction_depth()?;
+    if depth.is_none_or(|depth| depth.get() != 1) {
+        return Err("a transaction within the scope was left unfinished".into());
+    }
     // After a failed statement this fails, where a commit would roll back in silence.
     connection.batch_execute("select").await?;
     Ok(Transactions::commit_transaction(connection).await?)

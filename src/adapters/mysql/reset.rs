@@ -97,7 +97,12 @@ impl Connection {
 
     /// Runs the statements in `first` and then the adapter's own, in one round trip.
     pub(super) async fn set_up(&mut self, first: &str) -> Result<Server> {
-        let sql = [first, include_str!("set_up.sql"), PIN].concat();
+        // A replica takes writes unless it is told not to.
+        let mode = match self.demotion.is_replica {
+            true => "SET SESSION TRANSACTION READ ONLY;",
+            false => "",
+        };
+        let sql = [first, mode, include_str!("set_up.sql"), PIN].concat();
         let sets = self.sets(&sql).await?;
         let mut rows = sets.iter().flatten().rev();
         let (zone, row) = (rows.next(), rows.next());

@@ -53,6 +53,9 @@ impl Connection {
                 .map_err(failed)?;
         }
         while !self.link.admit_guest() {
+            if self.link.has_broken_session() {
+                return Err(failed("the session has lost its prepared statements"));
+            }
             let settled = Box::pin(self.check_connection()).await;
             settled.map_err(|error| self.failure(error))?;
         }
@@ -71,6 +74,10 @@ impl Connection {
         let greet = async { Ok(self.link.greet(socket.accept().await?, version).await?) };
         let both = try_join(PgConnection::connect_with(&options), greet).await;
         Ok(both.map_err(failed)?.0)
+    }
+
+    pub(crate) fn has_failed_transaction(&self) -> bool {
+        self.link.has_failed_guest()
     }
 
     pub(crate) fn sqlx(&self) -> &PgConnection {

@@ -17,7 +17,7 @@ use super::sentinel::Watch;
 use super::session::{Change, Effect, Session};
 use super::tree;
 use super::wire::Wire;
-use crate::adapter::{Condition, ConnectContext};
+use crate::adapter::ConnectContext;
 use crate::adapters::demotion::Demotion;
 use crate::{Error, ErrorKind, Result};
 
@@ -63,7 +63,16 @@ async fn first_link(
         return Ok((link, Some(cluster)));
     }
     let (mut wire, identity) = login.first(context).await?;
-    let cluster = match params.cluster.unwrap_or(identity.is_in_cluster) {
+    let is_in_cluster = match params.cluster {
+        Some(said) => said,
+        None if identity.run.is_some() || identity.is_behind_strict_proxy => identity.is_in_cluster,
+        // For a user who may not run `INFO`.
+        None => (wire
+            .ask::<u16>(cmd("CLUSTER").arg("KEYSLOT").arg("key"))
+            .await)
+            .is_ok(),
+    };
+    let cluster = match is_in_cluster {
         true => Some(Box::pin(Cluster::join(&topology, &mut wire, params, login)).await?),
         false => None,
     };
@@ -99,12 +108,7 @@ impl Connection {
             "a command changed something that `RESET` may not undo"
         } else {
             if let Some(cluster) = &mut self.cluster {
-                // Any of them may have what the holder did.
-                let is_unchanged = self.session.condition() == Condition::Clean;
-                cluster
-                    .others
-                    .retain(|(_, link)| is_unchanged && link.wire.is_settled());
-                cluster.set_up.clear();
+                Box::pin(cluster.reset_others(&self.login)).await;
             }
             (self.login.again(&mut self.wire, &self.session.unlisted)).await?;
             self.session = Session::default();

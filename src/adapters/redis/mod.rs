@@ -174,11 +174,7 @@ impl Adapter for Redis {
     async fn execute(&self, connection: &mut Connection, statement: &str) -> Result<(), BoxError> {
         let command = command::parse(statement)?;
         let done = command.exec_async(connection).await;
-        done.map_err(error::from_driver)?;
-        if let Some(cluster) = &mut connection.cluster {
-            cluster.set_up.push(command);
-        }
-        Ok(())
+        Ok(done.map_err(error::from_driver)?)
     }
 
     fn mark_clean(&self, connection: &mut Connection) {

@@ -3,6 +3,8 @@
 //! After a failover that was asked for, the old primary takes writes for seconds more and then loses
 //! them. So the sentinels are asked all the time, and not only after a failure.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -39,6 +41,8 @@ pub(super) struct Watch {
     answers: watch::Sender<Vec<Option<Result<Primary>>>>,
     /// Those to the present primary. Lock it before `answers`.
     primary: Mutex<Option<(Endpoint, Arc<Lines>)>>,
+    /// The highest that any has given. A sentinel that is cut off still names an older primary.
+    epoch: AtomicU64,
     /// Cloned by each connect that is under way.
     connects: Arc<()>,
 }
@@ -107,6 +111,7 @@ impl Watch {
                 .is_some_and(|(_, lines)| !lines.all().is_empty());
             if !has_lines && Arc::strong_count(&self.connects) == 1 {
                 *primary = None;
+                self.epoch.store(0, Relaxed);
                 self.answers.send_replace(Vec::new());
                 return;
             }
@@ -160,6 +165,8 @@ impl Watch {
             let present = primary.as_ref().map(|(endpoint, _)| endpoint.clone());
             let said = answers.iter().flatten().flatten();
             let newest = said.max_by_key(|(epoch, at)| (*epoch, Some(at) == present.as_ref()));
+            let newest =
+                newest.filter(|(epoch, _)| self.epoch.fetch_max(*epoch, Relaxed) <= *epoch);
             let Some((_, next)) = newest.filter(|(_, at)| Some(at) != present.as_ref()) else {
                 return;
             };

@@ -47,3 +47,14 @@ async fn a_resource_without_the_setting_names_it() {
     let error = pool.acquire().await.unwrap_err().to_string();
     assert!(error.contains("`sqlx = true`"), "{error}");
 }
+
+#[tokio::test]
+async fn what_follows_the_row_of_a_fetch_one_is_done_too() {
+    let server = start();
+    let pool = MySqlPool::connect_with(server.url().parse().unwrap())
+        .await
+        .unwrap();
+    let script = "select 1; do sleep(0.5); create table done (id int)";
+    sqlx::raw_sql(script).fetch_one(&pool).await.unwrap();
+    assert_eq!(number(&pool, "select count(*) from done").await, 0);
+}

@@ -94,6 +94,19 @@ async fn prepared_queries_run_behind_a_transaction_pooler() {
     assert_eq!(rig.ids().await, [0, 1, 2, 3, 4, 5]);
 }
 
+#[tokio::test]
+async fn sqlx_s_options_keep_their_settings() {
+    let server = start();
+    let options: PgConnectOptions = server.url().parse().unwrap();
+    let options = options
+        .options([("lock_timeout", "7")])
+        .application_name("a b");
+    let pool = PgPool::connect_with(options).await.unwrap();
+    let both = "select current_setting('lock_timeout'), current_setting('application_name')";
+    let both: (String, String) = sqlx::query_as(both).fetch_one(&pool).await.unwrap();
+    assert_eq!(both, ("7ms".into(), "a b".into()));
+}
+
 #[sqlx::test(migrations = "tests/sqlx/migrations")]
 #[ignore = "the next test runs it, with a server in DATABASE_URL"]
 async fn recipe(_: PgPoolOptions, options: PgConnectOptions) -> sqlx::Result<()> {

@@ -46,6 +46,13 @@ impl Position {
         self
     }
 
+    pub(crate) fn is_beyond(&self, primary: &Self) -> bool {
+        let is_behind = |theirs: &Offset| {
+            (self.0.iter()).any(|ours| ours.stream == theirs.stream && ours.sent > theirs.written)
+        };
+        primary.0.iter().any(is_behind)
+    }
+
     /// Whether a replica here has all that `primary` had sent, and all that it had written.
     pub(crate) fn reaches(&self, primary: &Self) -> (bool, bool) {
         let has = |theirs: &Offset, offset| {

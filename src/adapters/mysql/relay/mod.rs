@@ -24,6 +24,7 @@ use tokio::task::coop::unconstrained;
 
 pub(super) use self::login::connect;
 use self::packet::{Awaited, OK, Packet, QUIT};
+use super::failure::DEADLOCK;
 use super::transact::Scope;
 use super::{Connection, guard};
 use crate::adapters::bad_setting;
@@ -127,6 +128,9 @@ async fn forward(
 }
 
 /// Only the server's errors count. Whatever a guest has sent is answered in full, read or not.
+///
+/// A deadlock rolls the whole transaction back, and what came next would commit by itself. So each
+/// statement gets that error again, until a rollback.
 async fn serve(
     (guest, mut last_error): Visit,
     server: &mut BufStream<Stream>,
@@ -141,6 +145,7 @@ async fn serve(
         Packet { number, body }.send(&mut guest).await
     };
     let mut is_listening = welcome.await.is_ok();
+    let (mut in_transaction, mut deadlock) = (false, None::<Packet>);
     loop {
         let mut command = Vec::<Packet>::new();
         while command.last().is_none_or(Packet::goes_on) {
@@ -148,6 +153,12 @@ async fn serve(
                 Ok(packet) if packet.body != [QUIT] || !command.is_empty() => command.push(packet),
                 _ => return Ok(()),
             }
+        }
+        deadlock.take_if(|_| command[0].is_rollback());
+        if let Some(error) = deadlock.as_mut().filter(|_| command[0].executes()) {
+            error.number = command.len() as u8;
+            is_listening = is_listening && error.send(&mut guest).await.is_ok();
+            continue;
         }
         for packet in &command {
             packet.write(server).await?;
@@ -161,7 +172,12 @@ async fn serve(
             let packet = Packet::read(server).await?;
             if !std::mem::replace(&mut continues, packet.goes_on()) {
                 *last_error = packet.error().or(last_error.take());
-                awaited = awaited.after(&packet).ok_or(io::ErrorKind::InvalidData)?;
+                if in_transaction && matches!(packet.error(), Some((DEADLOCK, _))) {
+                    let body = packet.body.clone();
+                    deadlock = Some(Packet { body, ..packet });
+                }
+                let next = awaited.after(&packet, &mut in_transaction);
+                awaited = next.ok_or(io::ErrorKind::InvalidData)?;
             }
             is_listening = is_listening && packet.write(&mut guest).await.is_ok();
         }
@@ -194,6 +210,7 @@ impl Connection {
         let socket = LocalSocket::bind(LocalSocket::new_name()).map_err(failed)?;
         let mut options = MySqlConnectOptions::new()
             .socket(&socket.path)
+            .set_names(false)
             .ssl_mode(MySqlSslMode::Disabled);
         if self.pinned.is_none() {
             // `on_connect` has chosen one.

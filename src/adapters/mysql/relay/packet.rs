@@ -12,10 +12,13 @@ pub(super) const ERROR: u8 = 0xff;
 const END_OF_ROWS: u8 = 0xfe;
 
 pub(super) const QUIT: u8 = 0x01;
+const QUERY: u8 = 0x03;
 const PREPARE: u8 = 0x16;
+const EXECUTE: u8 = 0x17;
 const SEND_LONG_DATA: u8 = 0x18;
 const CLOSE_STATEMENT: u8 = 0x19;
 
+const IN_TRANSACTION: u8 = 1;
 const MORE_RESULTS: u8 = 8;
 
 pub(super) struct Packet {
@@ -50,6 +53,20 @@ impl Packet {
             u16::from_le_bytes(*code),
             String::from_utf8_lossy(rest.get(6..)?).into_owned(),
         ))
+    }
+
+    /// Whether this command runs a statement.
+    pub(super) fn executes(&self) -> bool {
+        matches!(self.body.first(), Some(&(QUERY | EXECUTE)))
+    }
+
+    /// Whether this command's text ends the whole transaction, without committing it.
+    pub(super) fn is_rollback(&self) -> bool {
+        let is_it = |text: &[u8]| {
+            let text = text.strip_suffix(b";").unwrap_or(text);
+            text.eq_ignore_ascii_case(b"rollback") || text.eq_ignore_ascii_case(b"rollback work")
+        };
+        matches!(&self.body[..], [QUERY | PREPARE, text @ ..] if is_it(text.trim_ascii()))
     }
 
     pub(super) fn goes_on(&self) -> bool {
@@ -95,8 +112,9 @@ impl Awaited {
         }
     }
 
-    /// After a packet that does not continue another. `None` if it is malformed.
-    pub(super) fn after(self, packet: &Packet) -> Option<Self> {
+    /// After a packet that does not continue another. `None` if it is malformed. The end of a
+    /// result says whether the session is `in_transaction`.
+    pub(super) fn after(self, packet: &Packet, in_transaction: &mut bool) -> Option<Self> {
         let definitions = |count, has_rows| match (count, has_rows) {
             (0, true) => Self::Rows,
             (0, false) => Self::Nothing,
@@ -106,7 +124,9 @@ impl Awaited {
         Some(match (self, *first) {
             (_, ERROR) => Self::Nothing,
             (Self::Result, OK) | (Self::Rows, END_OF_ROWS) if !packet.goes_on() => {
-                match integer(integer(rest)?.1)?.1.first()? & MORE_RESULTS {
+                let status = integer(integer(rest)?.1)?.1.first()?;
+                *in_transaction = status & IN_TRANSACTION != 0;
+                match status & MORE_RESULTS {
                     0 => Self::Nothing,
                     _ => Self::Result,
                 }

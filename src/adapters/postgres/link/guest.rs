@@ -36,6 +36,8 @@ pub(super) struct Guest {
     in_request: bool,
     /// sqlx does not count the answer to a copy among those that it has yet to read.
     has_copied: bool,
+    /// The last ReadyForQuery was that of a failed transaction.
+    has_failed: bool,
 }
 
 impl Guest {
@@ -101,6 +103,9 @@ impl Guest {
             self.unanswered = self
                 .unanswered
                 .saturating_sub(usize::from(message[0] == b'Z'));
+            if message[0] == b'Z' {
+                self.has_failed = message.ends_with(b"E");
+            }
             self.has_copied |= matches!(message[0], b'G' | b'H' | b'W');
             self.output.extend_from_slice(message);
             (self.output.len() >= CHUNK).then_some(())
@@ -164,6 +169,7 @@ impl Link {
             unanswered: 0,
             in_request: false,
             has_copied: false,
+            has_failed: false,
         }));
         self.catch_up();
         Ok(())
@@ -184,6 +190,14 @@ impl Link {
                 !style.starts_with(b"ISO"),
             ]
         })
+    }
+
+    pub(crate) fn has_failed_guest(&self) -> bool {
+        (lock(&self.pump.wire).guest.as_ref()).is_some_and(|guest| guest.has_failed)
+    }
+
+    pub(crate) fn has_broken_session(&self) -> bool {
+        lock(&self.pump.wire).session.broken
     }
 
     pub(crate) fn is_spent(&self) -> bool {

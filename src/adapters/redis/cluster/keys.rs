@@ -12,6 +12,8 @@ pub(super) enum Aim {
     Slot(u16),
     AnyNode,
     EveryPrimary,
+    /// It changes the session, which all links of a connection must have alike.
+    EveryLink,
     /// It would answer for one node as if that were all.
     WholeKeyspace,
 }
@@ -45,10 +47,16 @@ impl Aim {
             {
                 return Self::EveryPrimary;
             }
-            "ACL" | "AUTH" | "CLIENT" | "CLUSTER" | "COMMAND" | "CONFIG" | "ECHO" | "FUNCTION"
-            | "HELLO" | "INFO" | "PING" | "SCRIPT" | "SELECT" | "SLOWLOG" | "WAIT" | "WAITAOF" => {
-                None
+            "AUTH" | "HELLO" | "RESET" | "READONLY" | "READWRITE" => return Self::EveryLink,
+            "CLIENT"
+                if ["SETNAME", "SETINFO", "NO-EVICT", "NO-TOUCH"]
+                    .iter()
+                    .any(|one| is(1, one)) =>
+            {
+                return Self::EveryLink;
             }
+            "ACL" | "CLIENT" | "CLUSTER" | "COMMAND" | "CONFIG" | "ECHO" | "FUNCTION" | "INFO"
+            | "PING" | "SCRIPT" | "SELECT" | "SLOWLOG" | "WAIT" | "WAITAOF" => None,
             "EVAL" | "EVALSHA" | "EVAL_RO" | "EVALSHA_RO" | "FCALL" | "FCALL_RO" | "BLMPOP"
             | "BZMPOP" => word(3).filter(|_| !is(2, "0")),
             "BITOP" | "LMPOP" | "MEMORY" | "OBJECT" | "SINTERCARD" | "XGROUP" | "XINFO"

@@ -26,12 +26,18 @@ impl Connection {
         command: &Cmd,
     ) -> RedisResult<Value> {
         self.route(command).await.map_err(unrouted)?;
-        let mut redirects = 0;
+        let (was_in_transaction, mut redirects) = (self.session.in_transaction, 0);
         loop {
             let reply = self.run(command).await?;
             let Value::ServerError(error) = &reply else {
+                if let (Some(cluster), Aim::EveryLink) = (&mut self.cluster, Aim::of(command)) {
+                    cluster.change_others(command).await;
+                }
                 return Ok(reply);
             };
+            // A `WATCH` that is redirected has begun nothing.
+            self.session.in_transaction &=
+                was_in_transaction || !matches!(error.code(), "MOVED" | "ASK");
             if !(self
                 .follow(command, wording(error).as_bytes(), &mut redirects)
                 .await)
@@ -47,6 +53,12 @@ impl Connection {
         &mut self,
         pipeline: &Pipeline,
     ) -> RedisResult<Vec<Value>> {
+        let in_transaction = pipeline.is_transaction() || self.session.in_transaction;
+        // Before any is sent, since a refusal says that none was.
+        if let Some(cluster) = &self.cluster {
+            let check = |command| cluster.check(command, in_transaction);
+            pipeline.cmd_iter().try_for_each(check).map_err(unrouted)?;
+        }
         let Some(first) = first_with_key(pipeline.cmd_iter()).filter(|_| pipeline.is_transaction())
         else {
             return self.run_each_in_cluster(pipeline).await;

@@ -10,6 +10,7 @@ mod topology;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use redis::{Cmd, cmd};
 
 use self::keys::Aim;
@@ -33,8 +34,8 @@ pub(super) struct Cluster {
     /// The node of the present link.
     present: u32,
     pub(super) others: Vec<(u32, Link)>,
-    /// What `on_connect` has run, which each new link runs too.
-    pub(super) set_up: Vec<Cmd>,
+    /// What has changed the session since its reset, which each new link runs too.
+    set_up: Vec<Cmd>,
 }
 
 /// Why a node has not run a command.
@@ -111,7 +112,7 @@ impl Cluster {
                 node => Some(1 + self.others.iter().position(|(known, _)| *known == node)?),
             },
             Aim::AnyNode => Some(0),
-            Aim::EveryPrimary | Aim::WholeKeyspace => None,
+            Aim::EveryPrimary | Aim::EveryLink | Aim::WholeKeyspace => None,
         }
     }
 
@@ -126,6 +127,45 @@ impl Cluster {
                 .inspect(|node| self.topology.set_owner(slot, *node));
         }
         redirect.is_some()
+    }
+
+    /// Refuses a command that would reach one node as if that were all.
+    fn check(&self, command: &Cmd, in_transaction: bool) -> Result<()> {
+        let is_partial = match Aim::of(command) {
+            Aim::WholeKeyspace => true,
+            Aim::EveryPrimary | Aim::EveryLink => in_transaction,
+            Aim::Slot(_) | Aim::AnyNode => false,
+        };
+        if is_partial && self.topology.primaries().len() > 1 {
+            return Err(bad_request(
+                "in a cluster, this command would reach one node only; send it to each primary, \
+                 with `cluster=false` in its URL",
+            )
+            .with_cause(Cause::EveryRecord));
+        }
+        Ok(())
+    }
+
+    /// Gives the other links a change that the present one has taken.
+    async fn change_others(&mut self, command: &Cmd) {
+        self.set_up.push(command.clone());
+        for (node, mut link) in std::mem::take(&mut self.others) {
+            if link.wire.is_settled() && link.wire.ask::<()>(command).await.is_ok() {
+                self.others.push((node, link));
+            }
+        }
+    }
+
+    /// Resets the other links, and closes those that cannot be.
+    pub(super) async fn reset_others(&mut self, login: &Login) {
+        self.set_up.clear();
+        let resets = std::mem::take(&mut self.others)
+            .into_iter()
+            .map(async |(node, mut link)| {
+                (link.wire.is_settled() && login.again(&mut link.wire, &[]).await.is_ok())
+                    .then_some((node, link))
+            });
+        self.others = Vec::from_iter(join_all(resets).await.into_iter().flatten());
     }
 
     /// Closes those of the other links that have failed, and says whether the rest are idle.
@@ -178,32 +218,22 @@ impl Connection {
     /// Turns to the node for a command, unless a transaction has begun on the present one. One that is
     /// for every primary is run on all others first.
     pub(super) async fn route(&mut self, command: &Cmd) -> Result<()> {
-        let Some(cluster) = self
-            .cluster
-            .as_ref()
-            .filter(|_| !self.session.in_transaction)
-        else {
+        let Some(cluster) = &self.cluster else {
             return Ok(());
         };
-        let nodes = match Aim::of(command) {
+        cluster.check(command, self.session.in_transaction)?;
+        let primaries = match Aim::of(command) {
+            _ if self.session.in_transaction => return Ok(()),
             Aim::Slot(slot) => {
-                return self
-                    .turn_to(cluster.topology.owner(slot).unwrap_or(cluster.present))
-                    .await;
+                let owner = cluster.topology.owner(slot);
+                return self.turn_to(owner.unwrap_or(cluster.present)).await;
             }
-            Aim::AnyNode => return Ok(()),
-            aim => (aim, cluster.topology.primaries()),
+            Aim::AnyNode | Aim::EveryLink => return Ok(()),
+            Aim::EveryPrimary | Aim::WholeKeyspace => cluster.topology.primaries(),
         };
-        let (aim, Some((last, others))) = (nodes.0, nodes.1.split_last()) else {
+        let Some((last, others)) = primaries.split_last() else {
             return Ok(());
         };
-        if aim == Aim::WholeKeyspace && !others.is_empty() {
-            return Err(bad_request(
-                "in a cluster, this command would answer for one node only; send it to each primary, \
-                 with `cluster=false` in its URL",
-            )
-            .with_cause(Cause::EveryRecord));
-        }
         for node in others {
             self.turn_to(*node).await?;
             self.wire.ask::<()>(command).await.map_err(from_driver)?;
@@ -227,7 +257,11 @@ impl Connection {
         // A script can return any error, after any of its writes.
         let is_script = Effect::of(command) == Ok(Effect::Script);
         let (slot, address) = match redirect {
-            _ if self.session.in_transaction || *redirects > MOST_REDIRECTS => return Ok(false),
+            _ if self.session.in_transaction || *redirects > MOST_REDIRECTS => {
+                // The caller's next attempt finds the node.
+                cluster.is_redirect(line);
+                return Ok(false);
+            }
             Redirect::Moved(slot, address) | Redirect::Ask(slot, address) => (slot, address),
             Redirect::TryAgain if is_script => return Ok(false),
             Redirect::TryAgain => {

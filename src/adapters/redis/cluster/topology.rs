@@ -196,6 +196,22 @@ impl Topology {
         let asked = params.host().unwrap_or("localhost");
         let entries = Vec::from_iter(answer.lines().filter_map(|line| Entry::parse(line, asked)));
         let (mut nodes, mut this) = (lock(&self.nodes), None);
+        // One that has been removed goes on as a cluster of its own.
+        if nodes.len() > 1 && entries.iter().all(|entry| entry.slots.is_empty()) {
+            let is_it = |node: &&Arc<Node>| {
+                entries
+                    .iter()
+                    .any(|one| one.is_asked && one.address == node.address)
+            };
+            nodes
+                .iter()
+                .filter(is_it)
+                .for_each(|node| lock(&node.state).is_up = false);
+            return Err(Error::new(
+                ErrorKind::Connection,
+                "the node knows of no slots",
+            ));
+        }
         let mut listed = vec![false; nodes.len() + entries.len()];
         for entry in &entries {
             let known = nodes.iter().position(|node| node.address == entry.address);

@@ -49,6 +49,14 @@ impl Commands for Keys {
             purpose: if of.is_preview { "preview" } else { "deliver" },
         };
         Box::pin(async move {
+            // In a cluster both lists need one slot, and a name in braces has its own.
+            let together = get(Request::new("EVAL").args(["return 0", "2", &key.name, &key.held]));
+            if together
+                .await
+                .is_err_and(|error| error.code() == Some("CROSSSLOT"))
+            {
+                key.held = format!("{{{}}}:held:{}", of.key, named(&of.consumer));
+            }
             let of_held = [
                 "return redis.call('TYPE', ARGV[1])",
                 "1",
