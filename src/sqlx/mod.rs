@@ -1,4 +1,4 @@
-//! [sqlx](::sqlx)'s queries on a PostgreSQL or MySQL resource.
+//! The queries of the `sqlx` crate on a PostgreSQL or MySQL resource.
 //!
 //! Import the pool, transaction and connection types from here, and leave the queries as they are:
 //!

@@ -102,7 +102,7 @@ fn a_server_outside_the_supported_versions_passes_with_a_warning() {
             let answer = match line.as_str() {
                 "PING" => "+PONG\r\n",
                 "CLIENT" => ":1\r\n",
-                "INFO" => "$19\r\nredis_version:5.0.7\r\n",
+                "INFO" => "$29\r\nredis_version:5.0.7\r\nrun_id:1\r\n",
                 _ => "",
             };
             (&socket).write_all(answer.as_bytes()).unwrap();

@@ -36,12 +36,14 @@ fn previewed(rig: &Rig) -> Vec<i64> {
         .collect()
 }
 
-#[test]
-fn a_list_in_a_cluster_needs_no_hash_tag() {
+#[tokio::test]
+async fn a_list_in_a_cluster_needs_no_hash_tag() {
     let cluster = tollgate_test_support::redis_group::Cluster::start();
     let rig = Rig::new().with("cache", &cluster.nodes[0].url());
     rig.flow(&[FROM_KEY, TO]).counts(&[], [0, 0, 0]).done();
-    cluster.nodes[0].cli(&["-c", "RPUSH", "jobs", r#"{"id":1}"#, r#"{"id":2}"#]);
+    let push = r#"RPUSH jobs '{"id":1}' '{"id":2}'"#;
+    let broker = tollgate::Broker::builder().start().await.unwrap();
+    broker.put(&cluster.nodes[0].url(), push).await.unwrap();
     rig.counts(&[], [2, 2, 0]).done();
     assert_eq!(rig.ids(), [1, 2]);
     assert!(
