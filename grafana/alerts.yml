@@ -13,28 +13,77 @@ groups:
             Read the error on Prometheus's Targets page. Start the process, or correct the address
             or the token of the scrape.
 
+      # A pool has one kind of trouble at a time, and keeps it until it has seen it end.
       - alert: TollgateServerDown
-        expr: tollgate_breaker_open > 0
+        expr: max without (kind) (tollgate_trouble{kind="down"}) > 0
+        for: 15s
+        labels:
+          severity: critical
+        annotations:
+          summary: "The server of {{ $labels.pool }} is down."
+          remedy: >-
+            The log has the cause. Restore the server, or point the resource at another. The pool
+            finds out by itself when it is back.
+
+      - alert: TollgateServerHung
+        expr: max without (kind) (tollgate_trouble{kind="hung"}) > 0
+        for: 15s
+        labels:
+          severity: critical
+        annotations:
+          summary: "The server of {{ $labels.pool }} gives no answer."
+          remedy: >-
+            Connects and pings time out. See whether the server is stalled or overloaded, or the
+            network drops its packets.
+
+      - alert: TollgateConnectsRejected
+        expr: max without (kind) (tollgate_trouble{kind="rejected"}) > 0
+        for: 15s
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.pool }} cannot log in to its server."
+          remedy: >-
+            Look for "cannot connect" in the log. Correct the password, the URL or on_connect.
+
+      - alert: TollgatePoolExhausted
+        expr: max without (kind) (tollgate_trouble{kind="exhausted"}) > 0
+        for: 30s
+        labels:
+          severity: critical
+        annotations:
+          summary: "Every connection of {{ $labels.pool }} is taken, and its callers get none."
+          remedy: >-
+            tollgate_connections_held and the log name the holders. End or shorten their leases, or
+            raise max or the budget if the server has room.
+
+      # Three failures, so that one typo in a quiet pool pages nobody.
+      - alert: TollgateRequestsFailing
+        expr: |
+          sum without (op, result) (increase(tollgate_requests_total{result="error"}[1m]))
+            > 0.1 * sum without (op, result) (increase(tollgate_requests_total[1m])) > 2.5
+          unless max without (kind) (max_over_time(tollgate_trouble[90s])) > 0
         for: 1m
         labels:
           severity: critical
         annotations:
-          summary: "The breaker of {{ $labels.pool }} is open, so its callers fail at once."
+          summary: "Over a tenth of the gets and puts of {{ $labels.pool }} fail."
           remedy: >-
-            The log has the cause. Restore the server, or point the resource at another. The breaker
-            closes by itself at the first connect that works.
+            The server answers, so the callers' errors and its own log have the cause, such as a
+            missing table or right.
 
-      # Refused credentials never open the breaker.
       - alert: TollgateConnectsFailing
-        expr: rate(tollgate_connect_errors_total[5m]) > 0 unless tollgate_breaker_open > 0
+        expr: |
+          rate(tollgate_connect_errors_total[5m]) > 0
+          unless max without (kind) (tollgate_trouble{kind!="exhausted"}) > 0
         for: 10m
         labels:
           severity: warning
         annotations:
           summary: "Connects of {{ $labels.pool }} keep failing."
           remedy: >-
-            Look for "cannot connect" in the log. Correct the password or on_connect, or lower max
-            if the server has reached its own limit of connections.
+            Look for "cannot connect" in the log. Lower max if the server has reached its own limit
+            of connections.
 
       - alert: TollgateCallersRefused
         expr: |
@@ -43,6 +92,7 @@ groups:
               rate(tollgate_leases_total[2m])
               + sum without (reason) (rate(tollgate_refused_total[2m]))
             )
+          unless max without (kind) (tollgate_trouble) > 0
         for: 5m
         labels:
           severity: critical
@@ -175,7 +225,7 @@ groups:
     rules:
       - alert: TollgateResourceNotStarting
         expr: tollgate_resources{state="starting"} > 0
-        for: 10m
+        for: 1m
         labels:
           severity: warning
         annotations:
@@ -213,7 +263,7 @@ groups:
           severity: critical
         annotations:
           summary: "An error has stopped the flow {{ $labels.flow }}."
-          remedy: The console and the log have the cause. Mend it and send SIGHUP.
+          remedy: The console and the log have the cause. Mend it and restart the flow.
 
       - alert: TollgateFlowWaiting
         expr: tollgate_flow_state{state="waiting"} > 0
@@ -230,4 +280,4 @@ groups:
           severity: warning
         annotations:
           summary: "Records of the flow {{ $labels.flow }} have failed."
-          remedy: Read the reasons in its failure store, and replay it with tollgate run --replay.
+          remedy: The console has the reasons. Mend them, and press Replay there.

@@ -34,38 +34,111 @@ tests:
         eval_time: 3m
         exp_alerts: []
 
-  - name: TollgateServerDown fires for a breaker that stays open
+  - name: TollgateServerDown fires for trouble that lasts, and not for a moment of it
     interval: 1m
     input_series:
-      - series: tollgate_breaker_open{pool="orders"}
+      - series: tollgate_trouble{pool="orders", kind="down"}
         values: 0 1 1 1
+      - series: tollgate_trouble{pool="cache", kind="down"}
+        values: 0 1 0 1
     alert_rule_test:
       - alertname: TollgateServerDown
         eval_time: 3m
         exp_alerts:
           - exp_labels: {severity: critical, pool: orders}
             exp_annotations:
-              summary: The breaker of orders is open, so its callers fail at once.
+              summary: The server of orders is down.
               remedy: >-
                 The log has the cause. Restore the server, or point the resource at another. The
-                breaker closes by itself at the first connect that works.
+                pool finds out by itself when it is back.
 
-  - name: TollgateServerDown is quiet for a breaker that has just opened
+  - name: TollgateServerHung fires for trouble that lasts, and not for a moment of it
     interval: 1m
     input_series:
-      - series: tollgate_breaker_open{pool="orders"}
-        values: 0 0 0 1 0
+      - series: tollgate_trouble{pool="orders", kind="hung"}
+        values: 0 1 1 1
+      - series: tollgate_trouble{pool="cache", kind="hung"}
+        values: 0 1 0 1
     alert_rule_test:
-      - alertname: TollgateServerDown
+      - alertname: TollgateServerHung
         eval_time: 3m
-        exp_alerts: []
+        exp_alerts:
+          - exp_labels: {severity: critical, pool: orders}
+            exp_annotations:
+              summary: The server of orders gives no answer.
+              remedy: >-
+                Connects and pings time out. See whether the server is stalled or overloaded, or the
+                network drops its packets.
 
-  - name: TollgateConnectsFailing fires for lasting failures behind a closed breaker
+  - name: TollgateConnectsRejected fires for trouble that lasts, and not for a moment of it
+    interval: 1m
+    input_series:
+      - series: tollgate_trouble{pool="orders", kind="rejected"}
+        values: 0 1 1 1
+      - series: tollgate_trouble{pool="cache", kind="rejected"}
+        values: 0 1 0 1
+    alert_rule_test:
+      - alertname: TollgateConnectsRejected
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, pool: orders}
+            exp_annotations:
+              summary: orders cannot log in to its server.
+              remedy: >-
+                Look for "cannot connect" in the log. Correct the password, the URL or on_connect.
+
+  - name: TollgatePoolExhausted fires for trouble that lasts, and not for a moment of it
+    interval: 1m
+    input_series:
+      - series: tollgate_trouble{pool="orders", kind="exhausted"}
+        values: 0 1 1 1
+      - series: tollgate_trouble{pool="cache", kind="exhausted"}
+        values: 0 1 0 1
+    alert_rule_test:
+      - alertname: TollgatePoolExhausted
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, pool: orders}
+            exp_annotations:
+              summary: Every connection of orders is taken, and its callers get none.
+              remedy: >-
+                tollgate_connections_held and the log name the holders. End or shorten their leases,
+                or raise max or the budget if the server has room.
+
+  - name: TollgateRequestsFailing fires for many failures, unless they are few or have another cause
+    interval: 15s
+    input_series:
+      - series: tollgate_requests_total{pool="orders", op="get", result="error"}
+        values: 0+5x20
+      - series: tollgate_requests_total{pool="orders", op="put", result="ok"}
+        values: 0+20x20
+      - series: tollgate_requests_total{pool="busy", op="get", result="error"}
+        values: 0+5x20
+      - series: tollgate_requests_total{pool="busy", op="get", result="ok"}
+        values: 0+100x20
+      - series: tollgate_requests_total{pool="quiet", op="get", result="error"}
+        values: 0x4 1x3 2x3 3x8
+      - series: tollgate_requests_total{pool="dead", op="get", result="error"}
+        values: 0+5x20
+      - series: tollgate_trouble{pool="dead", kind="down"}
+        values: 1x20
+    alert_rule_test:
+      - alertname: TollgateRequestsFailing
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, pool: orders}
+            exp_annotations:
+              summary: Over a tenth of the gets and puts of orders fail.
+              remedy: >-
+                The server answers, so the callers' errors and its own log have the cause, such as a
+                missing table or right.
+
+  - name: TollgateConnectsFailing fires for lasting failures beside connections that work
     interval: 1m
     input_series:
       - series: tollgate_connect_errors_total{pool="orders"}
         values: 0+4x20
-      - series: tollgate_breaker_open{pool="orders"}
+      - series: tollgate_trouble{pool="orders", kind="down"}
         values: 0x20
     alert_rule_test:
       - alertname: TollgateConnectsFailing
@@ -75,19 +148,19 @@ tests:
             exp_annotations:
               summary: Connects of orders keep failing.
               remedy: >-
-                Look for "cannot connect" in the log. Correct the password or on_connect, or lower
-                max if the server has reached its own limit of connections.
+                Look for "cannot connect" in the log. Lower max if the server has reached its own
+                limit of connections.
 
-  - name: TollgateConnectsFailing is quiet for one burst of failures, and for an open breaker
+  - name: TollgateConnectsFailing is quiet for one burst of failures, and for a server that is down
     interval: 1m
     input_series:
       - series: tollgate_connect_errors_total{pool="orders"}
         values: 0x11 9x8
-      - series: tollgate_breaker_open{pool="orders"}
+      - series: tollgate_trouble{pool="orders", kind="down"}
         values: 0x20
       - series: tollgate_connect_errors_total{pool="cache"}
         values: 0+4x20
-      - series: tollgate_breaker_open{pool="cache"}
+      - series: tollgate_trouble{pool="cache", kind="down"}
         values: 1x20
     alert_rule_test:
       - alertname: TollgateConnectsFailing
@@ -417,7 +490,7 @@ tests:
     interval: 1m
     input_series:
       - series: tollgate_resources{instance="a:9464", state="starting"}
-        values: 0x10 1x4
+        values: 0x14 1
       - series: tollgate_resources{instance="a:9464", state="disabled"}
         values: 3x15
     alert_rule_test:
@@ -489,7 +562,7 @@ tests:
           - exp_labels: {severity: critical, flow: import, state: failed}
             exp_annotations:
               summary: An error has stopped the flow import.
-              remedy: The console and the log have the cause. Mend it and send SIGHUP.
+              remedy: The console and the log have the cause. Mend it and restart the flow.
 
   - name: TollgateFlowStopped is quiet when that was brief or long ago
     interval: 1m
@@ -537,7 +610,7 @@ tests:
           - exp_labels: {severity: warning, flow: import, result: failed}
             exp_annotations:
               summary: Records of the flow import have failed.
-              remedy: Read the reasons in its failure store, and replay it with tollgate run --replay.
+              remedy: The console has the reasons. Mend them, and press Replay there.
 
   - name: TollgateFlowRecordsFailing is quiet when that was brief or long ago
     interval: 1m

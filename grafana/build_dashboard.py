@@ -201,6 +201,20 @@ def waiting() -> list[Panel]:
             units.Seconds,
             {"{{pool}}": quantile(0.99, "hold_seconds")},
         ),
+        stacked(
+            lines(
+                "Holders",
+                "The connections that each label, user or call site holds on average.",
+                units.Short,
+                {"{{pool}}: {{holder}}": rate("held_seconds_total", by="pool, holder")},
+            )
+        ),
+        lines(
+            "Oldest lease",
+            "The age of each pool's oldest lease; one that only grows has leaked or is stuck.",
+            units.Seconds,
+            {"{{pool}}": f"max by (pool) ({series('oldest_lease_seconds')})"},
+        ),
         lines(
             "Time of a get or put",
             "The 99th percentile of a get or put, without its wait for a connection.",
@@ -273,16 +287,18 @@ def outages() -> list[Panel]:
     return [
         alarms(
             "Pools out of service",
-            "Pools that are down, those whose breaker refuses callers, and suspended pools.",
+            "Pools whose server is down, hangs or rejects them, and exhausted or suspended pools.",
             {
-                "Down": gauge("health", by="state", only='state="down"'),
-                "Breaker open": f"sum({series('breaker_open')})",
+                **{
+                    kind.capitalize(): gauge("trouble", by="kind", only=f'kind="{kind}"')
+                    for kind in ("down", "hung", "rejected", "exhausted")
+                },
                 "Suspended": f"sum({series('suspended')})",
             },
         ),
         lines(
             "Open breakers",
-            "Above zero while a pool fails its callers at once because it cannot connect.",
+            "Above zero from when a pool fails its callers at once until a connect works.",
             units.Short,
             {"{{pool}}": gauge("breaker_open")},
         )

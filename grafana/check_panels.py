@@ -8,30 +8,35 @@ that an alert names must exist, which the rules' own tests cannot show.
 import argparse
 import json
 import math
-import os
 import re
 import secrets
-import signal
-import socket
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.error import HTTPError
 from urllib.parse import urlencode
-from urllib.request import ProxyHandler, Request, build_opener
+from urllib.request import Request
 
-HERE = Path(__file__).resolve().parent
-# For the whole run. Only a run that fails lasts this long.
-DEADLINE = time.monotonic() + 25
-POLL_SECONDS = 0.05
+from rig import (
+    HERE,
+    Broker,
+    Failure,
+    Refused,
+    exit_on_sigterm,
+    fetch,
+    free_ports,
+    serving,
+    start_broker,
+    start_prometheus,
+)
+
+# Only a run that fails lasts this long.
+LONGEST_SECONDS = 60
 WINDOW_SECONDS = 60
-HTTP = build_opener(ProxyHandler({}))
 
 SETTINGS = """
 [fleet]
@@ -72,58 +77,34 @@ LOAD = {
 ONE_POOL = {"job": "tollgate", "type": "sqlite", "pool": "reports"}
 
 
-class Failure(Exception):
-    """The check could not be made."""
+def register(broker: Broker) -> None:
+    for name, wait in (("orders", "10s"), ("reports", "400ms")):
+        broker.post("resources", name=name, url="sqlite::memory:", enabled=True, wait_timeout=wait)
 
 
-class Refused(Failure):
-    """A server answered with an error."""
+def load(broker: Broker) -> None:
+    """`orders` takes the whole budget, so `reports` first waits in vain and then is served."""
+    scopes = [broker.post("scopes", resources=["orders"])["id"] for _ in range(2)]
+    report(broker)
+    broker.post("resources/inbox/reset")
+    # The flow delivers the first of these, and refuses the second.
+    name = f"{secrets.token_hex(8)}.jsonl"
+    broker.post("resources/inbox/put", what=name, records=[{"id": 1}, {"name": "x"}])
+    for scope in scopes:
+        broker.post(f"scopes/{scope}/commit")
+    for _ in range(5):
+        report(broker)
+        broker.post("resources/orders/get", what="select 1")
+    # Holders are sampled, so this one stays for a while.
+    scope = broker.post("scopes", resources=["reports"])["id"]
+    time.sleep(1.5)
+    broker.post(f"scopes/{scope}/commit")
 
 
-def fetch(request: Request) -> Any:
-    try:
-        with HTTP.open(request, timeout=max(DEADLINE - time.monotonic(), 2)) as answer:
-            return json.loads(answer.read() or "null")
-    except HTTPError as error:
-        with error:
-            detail = error.read().decode(errors="replace").strip()
-        raise Refused(f"{request.selector} answered {error.code}: {detail}") from None
-
-
-@dataclass(frozen=True)
-class Broker:
-    address: str
-    token: str
-
-    def post(self, path: str, **body: Any) -> Any:
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
-        url = f"http://{self.address}/v1/{path}"
-        return fetch(Request(url, json.dumps(body).encode(), headers))
-
-    def register(self) -> None:
-        for name, wait in (("orders", "10s"), ("reports", "400ms")):
-            self.post(
-                "resources", name=name, url="sqlite::memory:", enabled=True, wait_timeout=wait
-            )
-
-    def load(self) -> None:
-        """`orders` takes the whole budget, so `reports` first waits in vain and then is served."""
-        scopes = [self.post("scopes", resources=["orders"])["id"] for _ in range(2)]
-        self.report()
-        self.post("resources/inbox/reset")
-        # The flow delivers the first of these, and refuses the second.
-        name = f"{secrets.token_hex(8)}.jsonl"
-        self.post("resources/inbox/put", what=name, records=[{"id": 1}, {"name": "x"}])
-        for scope in scopes:
-            self.post(f"scopes/{scope}/commit")
-        for _ in range(5):
-            self.report()
-            self.post("resources/orders/get", what="select 1")
-
-    def report(self) -> None:
-        # If too many are refused, or none, the panels that show them are empty.
-        with suppress(Refused):
-            self.post("resources/reports/get", what="select 1")
+def report(broker: Broker) -> None:
+    # If too many are refused, or none, the panels that show them are empty.
+    with suppress(Refused):
+        broker.post("resources/reports/get", what="select 1")
 
 
 @dataclass(frozen=True)
@@ -208,44 +189,8 @@ def alert_queries() -> Iterator[Query]:
         yield Query("alerts.yml", selector)
 
 
-def scrape_file(broker: Broker) -> str:
-    """The committed file, with a faster pace and this run's paths."""
-    text = (HERE / "prometheus.yml").read_text(encoding="utf-8")
-    for pattern, replacement in (
-        (r"scrape_interval: \w+", "scrape_interval: 250ms"),
-        (r"targets: \[.*\]", f'targets: ["{broker.address}"]'),
-        (r"- alerts\.yml", f"- {json.dumps(str(HERE / 'alerts.yml'))}"),
-    ):
-        found = re.findall(pattern, text)
-        if len(found) != 1:
-            raise Failure(f"prometheus.yml must have one match of `{pattern}`")
-        text = text.replace(found[0], replacement)
-    return text
-
-
-@contextmanager
-def serving(command: list[str], log: Path, banner: str, **env: str) -> Iterator[str]:
-    """Runs a server, and gives the address that `banner` finds in its log."""
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            command, env=os.environ | env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
-        )
-    try:
-        while not (found := re.search(banner, log.read_text(errors="replace"))):
-            if process.poll() is not None or time.monotonic() > DEADLINE:
-                raise Failure(f"{command[0]} did not start:\n{log.read_text(errors='replace')}")
-            time.sleep(POLL_SECONDS)
-        yield found[1]
-    finally:
-        # Its data is thrown away, so nothing needs draining.
-        process.kill()
-        process.wait()
-
-
 def start_etcd(stack: ExitStack, folder: Path) -> str:
-    anywhere = ("127.0.0.1", 0)
-    with socket.create_server(anywhere) as one, socket.create_server(anywhere) as two:
-        url, peer = (f"http://127.0.0.1:{free.getsockname()[1]}" for free in (one, two))
+    url, peer = (f"http://127.0.0.1:{port}" for port in free_ports(2))
     command = [
         "etcd",
         f"--data-dir={folder / 'etcd'}",
@@ -257,47 +202,19 @@ def start_etcd(stack: ExitStack, folder: Path) -> str:
     return url
 
 
-def start_broker(stack: ExitStack, folder: Path, binary: str) -> Broker:
-    settings, token = folder / "tollgate.toml", secrets.token_hex(32)
-    text = SETTINGS.replace("ETCD", start_etcd(stack, folder)).replace("file:.", f"file:{folder}")
-    settings.write_text(text, encoding="utf-8")
-    command = [
-        binary,
-        "serve",
-        "--listen=127.0.0.1:0",
-        f"--config={settings}",
-        f"--data={folder / 'store'}",
-        f"--key-file={folder / 'key'}",
-    ]
-    banner = r"listening on http://(\S+)\s"
-    server = serving(command, folder / "tollgate.log", banner, TOLLGATE_ADMIN_TOKEN=token)
-    return Broker(stack.enter_context(server), token)
-
-
-def start_prometheus(stack: ExitStack, folder: Path, broker: Broker) -> Prometheus:
-    settings = folder / "prometheus.yml"
-    settings.write_text(scrape_file(broker), encoding="utf-8")
-    command = [
-        "prometheus",
-        "--web.listen-address=127.0.0.1:0",
-        f"--config.file={settings}",
-        f"--storage.tsdb.path={folder / 'samples'}",
-    ]
-    banner = r'(?s)\A(?=.*Server is ready).*msg="Listening on"[^\n]* address=(\S+)\s'
-    return Prometheus(stack.enter_context(serving(command, folder / "prometheus.log", banner)))
-
-
 def check(binary: str, queries: list[Query]) -> dict[Query, str]:
     """Loads the broker until each query has had data or time is up, and gives the faults."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tollgate-panels-")))
-        broker = start_broker(stack, folder, binary)
-        prometheus = start_prometheus(stack, folder, broker)
-        broker.register()
+        settings = SETTINGS.replace("ETCD", start_etcd(stack, folder))
+        broker = start_broker(stack, folder, binary, settings.replace("file:.", f"file:{folder}"))
+        prometheus = Prometheus(start_prometheus(stack, folder, broker, scrape_every="250ms"))
+        register(broker)
+        deadline = time.monotonic() + LONGEST_SECONDS
         while True:
-            broker.load()
+            load(broker)
             faults = {query: fault for query in queries if (fault := prometheus.fault(query))}
-            if not faults or time.monotonic() > DEADLINE:
+            if not faults or time.monotonic() > deadline:
                 return faults
             queries = list(faults)
 
@@ -312,11 +229,10 @@ def main() -> None:
         help="the JSON to check, in place of the committed one",
     )
     arguments = parser.parse_args()
-    # An exit unwinds, and so stops the servers.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    exit_on_sigterm()
     try:
-        load = [Query(f"load ({claim})", expression) for claim, expression in LOAD.items()]
-        queries = [*dashboard_queries(arguments.dashboard), *alert_queries(), *load]
+        loaded = [Query(f"load ({claim})", expression) for claim, expression in LOAD.items()]
+        queries = [*dashboard_queries(arguments.dashboard), *alert_queries(), *loaded]
         queries = list(dict.fromkeys(queries))
         faults = check(arguments.tollgate, queries)
     except (Failure, OSError) as error:

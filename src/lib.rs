@@ -97,13 +97,13 @@ pub use metrics;
 #[cfg(feature = "tower")]
 pub use tollgate_actors::Call;
 pub use tollgate_actors::{
-    Adapter, Attempt, Body, BoxError, Broker, BrokerBuilder, BudgetStats, Bursts, Cause, Checked,
-    ClosedConnection, Columns, ConnectionState, ConnectionStats, Error, ErrorKind, Event,
+    Adapter, Advice, Attempt, Body, BoxError, Broker, BrokerBuilder, BudgetStats, Bursts, Cause,
+    Checked, ClosedConnection, Columns, ConnectionState, ConnectionStats, Error, ErrorKind, Event,
     EventKind, Events, Health, Holder, Isolation, Item, JsonError, Lease, LeaseFuture, ListItem,
     Message, Notation, Notice, Notification, OnFailure, Outcome, PeerStats, Pool, PoolStats,
     Priority, Record, RecordSize, RecordTooLarge, Reply, Request, Reset, Resource, Result, Scope,
-    Secret, Settings, Settle, ShareStats, Stats, Subscriber, Topic, TransactionLevel, TypeStats,
-    Value, adapter, names, republish_metrics,
+    Secret, Settings, Settle, ShareStats, Sizing, Stats, Subscriber, Topic, TransactionLevel,
+    Trouble, TypeStats, UntypedLease, Value, adapter, names, republish_metrics,
 };
 
 /// Runs the README's example as a test.

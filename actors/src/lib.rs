@@ -62,6 +62,7 @@ pub use broker::Broker;
 pub use broker::builder::BrokerBuilder;
 #[cfg(feature = "tower")]
 pub use broker::service::Call;
+pub use broker::untyped_lease::UntypedLease;
 pub use contract::adapter::{self, Adapter};
 pub use contract::data::body::Body;
 pub use contract::data::item::{Item, Message};
@@ -78,8 +79,8 @@ pub use contract::notice::{Notice, Notification, Topic};
 pub use contract::resource::{Resource, Secret};
 pub use contract::settings::{Reset, Settings};
 pub use contract::stats::{
-    BudgetStats, Checked, ClosedConnection, ConnectionState, ConnectionStats, Health, Holder,
-    PeerStats, PoolStats, ShareStats, Stats, TypeStats,
+    Advice, BudgetStats, Checked, ClosedConnection, ConnectionState, ConnectionStats, Health,
+    Holder, PeerStats, PoolStats, ShareStats, Sizing, Stats, Trouble, TypeStats,
 };
 pub use contract::transaction::{Isolation, Outcome, TransactionLevel};
 pub use contract::wait::Priority;

@@ -6,6 +6,9 @@ use std::time::Duration;
 use clap::builder::RangedU64ValueParser;
 
 use super::fault::Kind;
+use super::gates::ErrorLimit;
+use super::script::{Weighted, definition};
+use super::stage::Stage;
 use super::sweep::Sizes;
 
 /// The most callers, and the largest pool.
@@ -19,6 +22,8 @@ Examples:
   tollgate load postgres://app@localhost/orders --compare
   tollgate load orders 'select * from item where id = $1' --args-from ids.jsonl
   tollgate load redis://localhost 'incr hits' --put --requests 100000
+  tollgate load orders --script checkout.sql@1 --script browse.sql@9 --define scale=10
+  tollgate load orders --stage 30s:0..2000/s --stage 1m:2000/s
   tollgate load orders --rate 2000 --duration 30s --max-p99 20ms --json
   tollgate load --config tenants.toml --skew --each 'select 1'
   tollgate load orders --sweep 2..32 --html sweep.html
@@ -57,6 +62,9 @@ pub struct Args {
     #[arg(long, requires = "work", conflicts_with = "put")]
     pub(super) consume: bool,
 
+    #[command(flatten)]
+    pub(super) scripts: ScriptArgs,
+
     /// How many callers make requests at once
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = up_to_a_million())]
     #[arg(help_heading = "Load")]
@@ -76,11 +84,17 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = rate, help_heading = "Load")]
     pub(super) rate: Option<f64>,
 
+    /// Change the load over time: callers, as in 30s:64 or 30s:1..64, or a rate, as in 30s:500/s or
+    /// 30s:0..500/s; repeat for more
+    #[arg(long, value_name = "TIME:LEVEL", value_parser = Stage::parse, help_heading = "Load")]
+    #[arg(conflicts_with_all = ["duration", "requests", "rate", "sweep"])]
+    pub(super) stage: Vec<Stage>,
+
     /// Run for this long first, without measuring
     #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Load")]
     pub(super) warmup: Option<Duration>,
 
-    /// Keep each request's connection leased for this much longer, such as 5ms
+    /// Keep each request's connection and its locks for this much longer, such as 5ms
     #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Load")]
     pub(super) hold: Option<Duration>,
 
@@ -102,6 +116,11 @@ pub struct Args {
     #[arg(long, value_name = "SIZES", value_parser = Sizes::parse, help_heading = "Load")]
     #[arg(conflicts_with_all = ["max", "compare", "fault"])]
     pub(super) sweep: Option<Option<Sizes>>,
+
+    /// Try each size this often [default: 3, and up to 6 for a close call; 1 with --requests]
+    #[arg(long, value_name = "N", requires = "sweep", help_heading = "Load")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=100))]
+    pub(super) rounds: Option<usize>,
 
     #[command(flatten)]
     pub(super) fault: FaultArgs,
@@ -128,7 +147,42 @@ pub struct Args {
     pub(super) metrics: Option<String>,
 
     #[command(flatten)]
-    pub(super) gates: Gates,
+    pub(super) gates: GateArgs,
+}
+
+#[derive(clap::Args)]
+pub(super) struct ScriptArgs {
+    /// Run a script in pgbench's format as each request; repeat for a mix
+    #[arg(long, value_name = "FILE[@WEIGHT]", value_parser = Weighted::parse, help_heading = "Scripts")]
+    #[arg(conflicts_with_all = ["work", "hold"], num_args = 1..)]
+    pub(super) script: Vec<Weighted>,
+
+    /// Set a variable of the scripts; repeat for more
+    #[arg(long, value_name = "NAME=VALUE", value_parser = definition, requires = "script")]
+    #[arg(help_heading = "Scripts")]
+    pub(super) define: Vec<(String, String)>,
+
+    /// How variables get into SQL
+    #[arg(
+        long,
+        value_name = "NAME",
+        default_value = "prepared",
+        ignore_case = true
+    )]
+    #[arg(requires = "script", help_heading = "Scripts")]
+    pub(super) protocol: Protocol,
+
+    /// Draw the same random numbers in each run of the command [default: new ones]
+    #[arg(long, value_name = "N", requires = "script", help_heading = "Scripts")]
+    pub(super) seed: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Protocol {
+    /// As arguments of prepared statements, wherever they can be
+    Prepared,
+    /// Written into each statement's text
+    Simple,
 }
 
 #[derive(clap::Args)]
@@ -150,10 +204,10 @@ pub(super) struct FaultArgs {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Gates {
-    /// Exit 1 if more requests than this fail [default: 0; no limit with --fault]
-    #[arg(long, value_name = "N", help_heading = "Gates")]
-    pub(super) max_errors: Option<u64>,
+pub(super) struct GateArgs {
+    /// Exit 1 if more requests than this fail, such as 10 or 0.5% [default: 0; no limit with --fault]
+    #[arg(long, value_name = "N", value_parser = ErrorLimit::parse, help_heading = "Gates")]
+    pub(super) max_errors: Option<ErrorLimit>,
 
     /// Exit 1 if the 99th percentile of latency is above this, such as 20ms
     #[arg(long, value_name = "TIME", value_parser = some_time, help_heading = "Gates")]
@@ -162,6 +216,11 @@ pub(super) struct Gates {
     /// Exit 1 if fewer requests than this succeed a second
     #[arg(long, value_name = "N", value_parser = least_rate, help_heading = "Gates")]
     pub(super) min_rate: Option<f64>,
+
+    /// Exit 1 if throughput or latency is worse than in this --json report, beyond the noise
+    #[arg(long, value_name = "FILE", value_parser = crate::shell::usage::file())]
+    #[arg(help_heading = "Gates")]
+    pub(super) baseline: Option<PathBuf>,
 }
 
 fn up_to_a_million() -> RangedU64ValueParser<usize> {
@@ -181,7 +240,7 @@ fn time(text: &str) -> Result<Duration, String> {
     }
 }
 
-fn some_time(text: &str) -> Result<Duration, String> {
+pub(super) fn some_time(text: &str) -> Result<Duration, String> {
     let some = Some(time(text)?).filter(|time| !time.is_zero());
     some.ok_or_else(|| "it must be above 0".into())
 }

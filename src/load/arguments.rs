@@ -1,30 +1,19 @@
 //! The file of `--args-from`: one JSON array per request.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use serde_json::value::RawValue;
 
+use super::files::{line_after, read_text};
 use crate::Value;
 
-/// The file is kept in memory, so that reading it is no part of any latency.
 const LARGEST_MIB: u64 = 64;
 
 const FORM: &str = r#"write one JSON array per request, such as [7, "bolt"]"#;
 
 /// The arguments of at least one request.
 pub(super) fn read(path: &Path) -> Result<Vec<Box<[Value]>>, String> {
-    let (largest, mut bytes) = (LARGEST_MIB << 20, Vec::new());
-    let read = File::open(path).and_then(|file| file.take(largest + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| error.to_string())? as u64 > largest {
-        return Err(format!("it is larger than {LARGEST_MIB} MiB"));
-    }
-    let text = str::from_utf8(&bytes).map_err(|error| {
-        let line = line_after(&bytes[..error.valid_up_to()]);
-        format!("line {line}: it is not UTF-8 text; save it as UTF-8")
-    })?;
-    parse(text.trim_start_matches('\u{feff}'))
+    parse(&read_text(path, LARGEST_MIB)?)
 }
 
 fn parse(text: &str) -> Result<Vec<Box<[Value]>>, String> {
@@ -48,8 +37,4 @@ fn parse(text: &str) -> Result<Vec<Box<[Value]>>, String> {
         )),
         _ => Ok(all),
     }
-}
-
-fn line_after(before: &[u8]) -> usize {
-    before.iter().filter(|byte| **byte == b'\n').count() + 1
 }

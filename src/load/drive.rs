@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 
 use super::fault::{Plan, Window};
-use super::measure::{Ended, Meter};
-use super::pace::{Pacer, Schedule};
-use super::run::Measured;
+use super::lock_waits::{LockMonitor, Sampling};
+use super::measure::{Ended, Frame, Meter};
+use super::pace::{Pacer, Rate, Schedule};
+use super::run::{Measured, Round};
+use super::stage::Stages;
 use super::started::Started;
-use super::timeline::Timeline;
-use super::work::Work;
+use super::timeline::{Gauges, Timeline};
+use super::work::{Caller, Work};
 use crate::Broker;
 use crate::shell::Failure;
 
@@ -21,12 +23,13 @@ use crate::shell::Failure;
 pub(super) struct Load {
     pub(super) callers: usize,
     /// Without one, each caller makes its next request as soon as its last has ended.
-    pub(super) rate: Option<f64>,
+    pub(super) rate: Option<Rate>,
+    pub(super) stages: Stages,
     pub(super) length: Length,
     /// How many sets of arguments the warm-up has used.
     pub(super) skip: u64,
     pub(super) fault: Option<Plan>,
-    /// Whether to keep a timeline.
+    /// Whether to keep the timeline's points.
     pub(super) plots: bool,
 }
 
@@ -41,7 +44,10 @@ pub(super) struct Drive {
     shared: Arc<Shared>,
     callers: JoinSet<()>,
     pub(super) window: Option<Window>,
-    timeline: Option<Timeline>,
+    timeline: Timeline,
+    plots: bool,
+    busy_before: Duration,
+    lock_waits: Option<Sampling>,
     /// A sample of many pools takes long, so the next waits: sampling gets a tenth of the time.
     rested: Instant,
 }
@@ -55,6 +61,7 @@ struct Shared {
     end: Option<Instant>,
     total: u64,
     skip: u64,
+    stages: Stages,
     /// The number of the next request.
     next: AtomicU64,
     pacer: Option<Pacer>,
@@ -64,19 +71,22 @@ struct Shared {
 impl Drive {
     pub(super) fn start(target: &Started, work: &Arc<Work>, load: Load) -> Result<Self, Failure> {
         let threads = tokio::runtime::Handle::current().metrics().num_workers();
+        let callers = work.callers(load.callers);
         let began = Instant::now();
         let window = load.fault.map(|plan| plan.window(began));
         let (end, total) = match (load.length, load.rate) {
             (Length::Requests(total), _) => (None, total),
             (Length::Time(time), None) => (Some(began + time), u64::MAX),
-            (Length::Time(time), Some(rate)) => {
-                (Some(began + time), Schedule::total_within(rate, time))
-            }
+            (Length::Time(time), Some(rate)) => (Some(began + time), rate.total_within(time)),
         };
         let pacer = (load.rate)
             .map(|rate| Pacer::start(Schedule { began, rate, total }, load.callers))
             .transpose()
             .map_err(|error| Failure::failed(format!("cannot start the timer: {error}")))?;
+        let pacer_end = pacer
+            .as_ref()
+            .filter(|_| end.is_none())
+            .and_then(|pacer| pacer.schedule.end());
         let shared = Arc::new(Shared {
             broker: target.broker.clone(),
             names: target.names.clone(),
@@ -85,33 +95,51 @@ impl Drive {
             end,
             total,
             skip: load.skip,
+            stages: load.stages,
             next: AtomicU64::new(0),
             pacer,
-            meter: Meter::new(threads, target.names.len(), window),
+            meter: Meter::new(
+                threads,
+                target.names.len(),
+                Frame {
+                    began,
+                    time: (end.or(pacer_end)).map(|end| end - began),
+                    stages: load.stages,
+                    fault: window,
+                    has_scripts: work.mix().is_some(),
+                },
+            ),
         });
-        let callers = (0..load.callers).map(|_| shared.clone().call()).collect();
-        let timeline = load.plots.then(Timeline::new);
+        let callers = (callers.into_iter().enumerate())
+            .map(|(nth, caller)| shared.clone().call(nth, caller))
+            .collect();
         Ok(Self {
             shared,
             callers,
             window,
-            timeline,
+            timeline: Timeline::new(),
+            plots: load.plots,
+            busy_before: busy(),
+            lock_waits: target.lock_monitor.as_ref().map(LockMonitor::start),
             rested: began,
         })
     }
 
     /// When the timeline wants its next [`sample`](Self::sample).
-    pub(super) fn next_sample(&self) -> Option<Instant> {
-        Some((self.shared.began + self.timeline.as_ref()?.next()).max(self.rested))
+    pub(super) fn next_sample(&self) -> Instant {
+        (self.shared.began + self.timeline.next()).max(self.rested)
     }
 
     pub(super) fn sample(&mut self, target: &Started) {
-        if let Some(timeline) = &mut self.timeline {
-            let Shared { began, meter, .. } = &*self.shared;
-            let now = Instant::now();
-            timeline.add(now - *began, meter.take_recent(), target.gauges());
-            self.rested = now + 10 * now.elapsed();
-        }
+        let Shared { began, meter, .. } = &*self.shared;
+        let now = Instant::now();
+        let gauges = if self.plots {
+            target.gauges()
+        } else {
+            Gauges::default()
+        };
+        self.timeline.add(now - *began, meter.take_recent(), gauges);
+        self.rested = now + 10 * now.elapsed();
     }
 
     pub(super) fn meter(&self) -> &Meter {
@@ -147,12 +175,27 @@ impl Drive {
             Some(schedule) => (now, schedule.due_by(now)),
             None => (now, started),
         };
+        let (time, not_started) = (until - shared.began, due.saturating_sub(started));
+        let round = Round {
+            rate: (totals.trend.steady_rate()).unwrap_or_else(|| totals.all.per_second(time)),
+            keeps_up: not_started <= due / 100 && !totals.trend.is_falling_behind(),
+            busy: busy()
+                .saturating_sub(self.busy_before)
+                .div_duration_f64(time),
+            lock_waits: self.lock_waits.as_ref().and_then(Sampling::mean),
+        };
         Measured {
-            time: until - shared.began,
-            not_started: due.saturating_sub(started),
+            time,
+            not_started,
+            rounds: vec![round],
+            noise: self.timeline.noise(),
             unfinished: started - totals.all.requests(),
             resources: shared.meter.take_resources(),
-            timeline: self.timeline.as_ref().map_or(Vec::new(), Timeline::points),
+            timeline: if self.plots {
+                self.timeline.points()
+            } else {
+                Vec::new()
+            },
             impact: (self.window).and_then(|window| witness.impact(window, shared.began, until)),
             totals,
             ..Measured::default()
@@ -160,15 +203,36 @@ impl Drive {
     }
 }
 
+/// For how long the runtime's threads have been busy, on average.
+fn busy() -> Duration {
+    let metrics = tokio::runtime::Handle::current().metrics();
+    let each = (0..metrics.num_workers()).map(|worker| metrics.worker_total_busy_duration(worker));
+    each.sum::<Duration>() / metrics.num_workers() as u32
+}
+
 impl Shared {
     /// One caller's whole life.
-    async fn call(self: Arc<Self>) {
+    async fn call(self: Arc<Self>, id: usize, mut caller: Caller) {
         loop {
             // A request that is refused at once never waits, and would keep its thread for good.
             tokio::task::coop::consume_budget().await;
             let free = Instant::now();
             if self.end.is_some_and(|end| free >= end) {
                 return;
+            }
+            if self.stages.are_callers() {
+                match self
+                    .stages
+                    .turn_of(id, free - self.began)
+                    .map(|turn| self.began + turn)
+                {
+                    Some(turn) if turn > free => {
+                        tokio::time::sleep_until(turn.into()).await;
+                        continue;
+                    }
+                    Some(_) => {}
+                    None => return,
+                }
             }
             if let Some(pacer) = &self.pacer {
                 pacer.turn().await;
@@ -183,13 +247,19 @@ impl Shared {
             }
             let resource = self.work.spread.pick(nth);
             let name = &self.names[resource];
-            let outcome = self.work.run(&self.broker, name, self.skip + nth).await;
-            self.meter.record(&Ended {
-                resource,
-                due: intended,
-                at: Instant::now(),
-                error: outcome.as_ref().err(),
-            });
+            let outcome = self
+                .work
+                .run(&self.broker, name, self.skip + nth, &mut caller)
+                .await;
+            self.meter.record(
+                &Ended {
+                    resource,
+                    due: intended,
+                    at: Instant::now(),
+                    error: outcome.as_ref().err(),
+                },
+                &caller.trace,
+            );
         }
     }
 }

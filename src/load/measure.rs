@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,8 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 
 use super::fault::{Window, Witness};
+use super::stage::Stages;
+use super::trend::Trend;
 use crate::Error;
 
 /// One request that has ended.
@@ -21,13 +24,35 @@ pub(super) struct Ended<'a> {
     pub(super) error: Option<&'a Error>,
 }
 
+/// Where one request's time went.
+#[derive(Default)]
+pub(super) struct Trace {
+    pub(super) wait: Duration,
+    pub(super) hold: Duration,
+    pub(super) script: usize,
+    /// The timed steps of its script that succeeded, and the one that failed.
+    pub(super) steps: Vec<(usize, Duration)>,
+    pub(super) failing: Option<usize>,
+}
+
+/// What a run's requests are sorted by.
+#[derive(Clone, Copy)]
+pub(super) struct Frame {
+    pub(super) began: Instant,
+    /// For how long requests are started, if that is known.
+    pub(super) time: Option<Duration>,
+    pub(super) stages: Stages,
+    pub(super) fault: Option<Window>,
+    pub(super) has_scripts: bool,
+}
+
 pub(super) struct Meter {
     /// One for each thread, not each caller: recording neither contends nor grows with the
     /// concurrency.
     threads: Box<[Shard<Totals>]>,
     /// None for a lone resource, whose figures are the total.
     resources: Box<[Shard<Slice>]>,
-    fault: Option<Window>,
+    frame: Frame,
 }
 
 /// Aligned so that no two share a cache line.
@@ -46,11 +71,11 @@ impl<T: Default> Shard<T> {
 }
 
 impl Meter {
-    pub(super) fn new(threads: usize, resources: usize, fault: Option<Window>) -> Self {
+    pub(super) fn new(threads: usize, resources: usize, frame: Frame) -> Self {
         Self {
             threads: Shard::several(threads),
             resources: Shard::several(if resources > 1 { resources } else { 0 }),
-            fault,
+            frame,
         }
     }
 
@@ -60,17 +85,43 @@ impl Meter {
         self.threads[THREAD.with(|thread| thread % self.threads.len())].lock()
     }
 
-    pub(super) fn record(&self, ended: &Ended<'_>) {
+    pub(super) fn record(&self, ended: &Ended<'_>, trace: &Trace) {
         if let Some(resource) = self.resources.get(ended.resource) {
             resource.lock().record(ended);
         }
         let mut totals = self.mine();
         totals.all.record(ended);
         totals.recent.record(ended);
-        if let Some(error) = ended.error {
-            totals.add_errors(error.kind().as_str(), 1, error);
+        match ended.error {
+            Some(error) => totals.add_errors(error.kind().as_str(), 1, error),
+            None => {
+                totals.waits.succeed(trace.wait);
+                totals.holds.succeed(trace.hold);
+            }
         }
-        if let Some(window) = self.fault {
+        let Frame {
+            began,
+            time,
+            stages,
+            fault,
+            has_scripts,
+        } = self.frame;
+        if let Some(time) = time {
+            totals.trend.record(began, time, ended);
+        }
+        if let Some(stage) = stages.index_at(ended.due - began) {
+            totals.stages.at(stage).record(ended);
+        }
+        if has_scripts {
+            totals.scripts.at(trace.script).record(ended);
+            for (step, time) in &trace.steps {
+                totals.steps.at(*step).succeed(*time);
+            }
+            if let Some(step) = trace.failing {
+                totals.steps.at(step).errors += 1;
+            }
+        }
+        if let Some(window) = fault {
             totals.witness.record(window, ended);
         }
     }
@@ -106,15 +157,7 @@ impl Meter {
 
     pub(super) fn total(&self) -> Totals {
         let mut total = Totals::default();
-        for totals in self.threads.iter().map(Shard::lock) {
-            total.all.add(&totals.all);
-            total.witness.add(&totals.witness);
-            total.wakes += totals.wakes;
-            total.lateness += totals.lateness;
-            for (kind, errors) in &totals.errors_by_kind {
-                total.add_errors(kind, errors.count, &errors.example);
-            }
-        }
+        self.threads.iter().for_each(|one| total.add(&one.lock()));
         total
     }
 }
@@ -144,11 +187,13 @@ impl Slice {
     }
 
     pub(super) fn record(&mut self, ended: &Ended<'_>) {
-        if ended.error.is_some() {
-            self.errors += 1;
-            return;
+        match ended.error {
+            Some(_) => self.errors += 1,
+            None => self.succeed(ended.at - ended.due),
         }
-        let latency = ended.at - ended.due;
+    }
+
+    fn succeed(&mut self, latency: Duration) {
         self.slowest = self.slowest.max(latency);
         let recorded = self.nanos.record(latency.as_nanos() as u64);
         recorded.expect("the histogram grows to fit");
@@ -192,9 +237,39 @@ impl Slice {
     }
 }
 
+/// One for each stage, script or step that has had a request, and for those before it.
+#[derive(Default)]
+pub(super) struct Slices(Vec<Slice>);
+
+impl Slices {
+    fn at(&mut self, nth: usize) -> &mut Slice {
+        if nth >= self.0.len() {
+            self.0.resize_with(nth + 1, Slice::default);
+        }
+        &mut self.0[nth]
+    }
+
+    fn add(&mut self, other: &Self) {
+        (other.0.iter().enumerate()).for_each(|(nth, slice)| self.at(nth).add(slice));
+    }
+
+    /// Without end.
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Slice> {
+        static EMPTY: LazyLock<Slice> = LazyLock::new(Slice::default);
+        self.0.iter().chain(std::iter::repeat(&*EMPTY))
+    }
+}
+
 /// How all of a run's requests ended.
 pub(super) struct Totals {
     pub(super) all: Slice,
+    /// How long the successes waited for a connection, and how long they had it.
+    pub(super) waits: Slice,
+    pub(super) holds: Slice,
+    pub(super) stages: Slices,
+    pub(super) scripts: Slices,
+    pub(super) steps: Slices,
+    pub(super) trend: Trend,
     pub(super) errors_by_kind: BTreeMap<&'static str, Errors>,
     pub(super) witness: Witness,
     recent: Slice,
@@ -212,6 +287,12 @@ impl Default for Totals {
     fn default() -> Self {
         Self {
             all: Slice::with_digits(3),
+            waits: Slice::default(),
+            holds: Slice::default(),
+            stages: Slices::default(),
+            scripts: Slices::default(),
+            steps: Slices::default(),
+            trend: Trend::default(),
             errors_by_kind: BTreeMap::new(),
             witness: Witness::default(),
             recent: Slice::default(),
@@ -222,6 +303,22 @@ impl Default for Totals {
 }
 
 impl Totals {
+    pub(super) fn add(&mut self, other: &Self) {
+        self.all.add(&other.all);
+        self.waits.add(&other.waits);
+        self.holds.add(&other.holds);
+        self.stages.add(&other.stages);
+        self.scripts.add(&other.scripts);
+        self.steps.add(&other.steps);
+        self.trend.add(&other.trend);
+        self.witness.add(&other.witness);
+        self.wakes += other.wakes;
+        self.lateness += other.lateness;
+        for (kind, errors) in &other.errors_by_kind {
+            self.add_errors(kind, errors.count, &errors.example);
+        }
+    }
+
     fn add_errors(&mut self, kind: &'static str, count: u64, example: &impl ToString) {
         let errors = self.errors_by_kind.entry(kind).or_insert_with(|| Errors {
             count: 0,
@@ -244,15 +341,26 @@ mod tests {
 
     #[test]
     fn the_totals_of_all_threads_add_up_to_three_digits() {
-        let (meter, due) = (Meter::new(3, 2, None), Instant::now());
+        let due = Instant::now();
+        let frame = Frame {
+            began: due,
+            time: None,
+            stages: Stages::default(),
+            fault: None,
+            has_scripts: false,
+        };
+        let meter = Meter::new(3, 2, frame);
         let record = |resource, millis, error: Option<&Error>| {
             let at = due + Duration::from_millis(millis);
-            meter.record(&Ended {
-                resource,
-                due,
-                at,
-                error,
-            });
+            meter.record(
+                &Ended {
+                    resource,
+                    due,
+                    at,
+                    error,
+                },
+                &Trace::default(),
+            );
         };
         std::thread::scope(|scope| {
             for thread in 0..4 {

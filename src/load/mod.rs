@@ -1,28 +1,36 @@
 //! `tollgate load`: load-tests connection reuse.
 //!
 //! [`runner`] takes a [`target`] through one run. In it, [`drive`] makes the requests of [`work`]
-//! at the times of [`pace`] to the resources of [`spread`], perhaps under a [`fault`], and
-//! [`measure`] counts them. [`sweep`], [`gates`] and [`report`] only read the resulting [`run`].
+//! or its [`script`]s, at the times of [`pace`] and [`stage`], to the resources of [`spread`], perhaps
+//! under a [`fault`], and [`measure`] counts them. [`advice`], [`gates`] and [`report`] only read the
+//! resulting [`run`].
 
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
+mod advice;
 mod args;
 mod arguments;
+mod baseline;
 mod connection_count;
 mod drive;
 mod fault;
+mod files;
 mod gates;
+mod lock_waits;
 mod measure;
 mod pace;
 mod progress;
 mod report;
 mod run;
 mod runner;
+mod script;
 mod spread;
+mod stage;
 mod started;
 mod sweep;
 mod target;
 mod timeline;
+mod trend;
 mod work;
 
 use std::collections::VecDeque;
@@ -31,12 +39,16 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::advice::{Bottleneck, compared};
 pub use self::args::Args;
 use self::drive::{Length, Load};
+use self::gates::Gates;
+use self::pace::Rate;
 use self::report::{Report, html, json, text};
 use self::run::{Mode, Run};
 use self::runner::Runner;
-use self::sweep::Advice;
+use self::stage::Stages;
+use self::sweep::{Sizes, Sweep};
 use self::target::Target;
 use self::work::Work;
 use crate::shell::{Failure, Settings, note, unless_closed};
@@ -48,7 +60,8 @@ const SHORT_TIME: Duration = Duration::from_secs(3);
 pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     let target = Target::new(&args, settings).await?;
     let load = load(&args, &target)?;
-    let work = Arc::new(Work::new(&args, target.names.len())?);
+    let work = Arc::new(Work::new(&args, &target)?);
+    let gates = Gates::new(&args.gates, &load)?;
     if !args.consume {
         target.refuse_consuming(&work).await?;
     }
@@ -59,34 +72,55 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
         note(format_args!("metrics: http://{}/metrics", server.address()));
     }
 
+    let useful = load.callers.min(target.ceiling);
+    let sweep = args.sweep.clone().map(|sizes| Sweep {
+        sizes: sizes.unwrap_or_else(|| Sizes::usual(useful)),
+        rounds: args.rounds.or(args.requests.map(|_| 1)),
+        useful,
+        has_rate: load.rate.is_some(),
+        gates: &gates,
+    });
+    let mut runs = Vec::new();
+    let later = match &sweep {
+        Some(sweep) => sweep.run(&runner, &target, &mut runs).await,
+        None => compare(&args, &runner, &target, &mut runs).await,
+    };
     // If a later run cannot start, those before it are still worth their report.
-    let (mut runs, mut later) = (Vec::new(), Ok(()));
-    let mut modes = modes(&args, &target);
-    while let Some(mode) = modes.pop_front() {
-        match runner.run(&target, mode).await {
-            Ok(run) if args.compare && mode == Mode::Pooled && run.pools.shared() > 0 => {
-                let mode = Mode::Shared;
-                runs.push(Run { mode, ..run });
-                modes.push_front(Mode::Exclusive);
-            }
-            Ok(run) => runs.push(run),
-            Err(failure) if runs.is_empty() => return Err(failure),
-            Err(failure) => later = Err(failure),
-        }
-        if later.is_err() || runner.is_interrupted() {
-            break;
-        }
+    if runs.is_empty() {
+        return later.map(|()| ExitCode::FAILURE);
     }
 
-    let advice = Advice::from_runs(&runs, args.concurrency.min(target.ceiling));
-    let judged = &runs[advice.map_or(0, |advice| advice.recommended)];
+    let (advice, sizes) = (
+        sweep.and_then(|sweep| sweep.advice(&runs)),
+        compared(&runs, useful),
+    );
+    let fastest = (0..sizes.len())
+        .rev()
+        .max_by(|a, b| runs[*a].steady_rate().total_cmp(&runs[*b].steady_rate()));
+    let chosen = advice.map(|advice| advice.recommended).or(fastest);
+    let judged = &runs[chosen.unwrap_or(0)];
+    let mut misses = gates.missed_by(judged);
+    if misses.is_empty() && advice.is_none() && chosen.is_some() && !runner.is_interrupted() {
+        misses.push("no size did the work".into());
+    }
+    let is_cut_short = judged.interrupted || (args.sweep.is_some() && runner.is_interrupted());
+    if is_cut_short && gates.are_given() {
+        misses.push("the run was cut short".into());
+    }
     let report = Report {
-        heading: report::heading(&args, &work, &target, judged),
+        heading: report::heading(&args, load, &work, &target, judged),
         load,
+        mix: work.mix(),
         runs: &runs,
         advice,
+        bottleneck: chosen
+            .filter(|_| judged.ended().successes() > 0)
+            .map(|chosen| match advice.and(load.rate) {
+                Some(_) => Bottleneck::None,
+                None => Bottleneck::after(sizes, chosen, load.callers),
+            }),
         judged,
-        misses: args.gates.missed_by(judged),
+        misses,
     };
     let saved = page.map_or(Ok(()), |page| page.save(&report));
     let written = match args.json {
@@ -107,15 +141,20 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
 }
 
 fn load(args: &Args, target: &Target) -> Result<Load, Failure> {
-    let time = args
-        .duration
-        .unwrap_or(match target.is_temporary() || args.sweep.is_some() {
-            true => SHORT_TIME,
-            false => USUAL_TIME,
-        });
+    let stages = Stages::new(&args.stage).map_err(Failure::usage)?;
+    let time = args.duration.unwrap_or(match () {
+        () if !args.stage.is_empty() => stages.time(),
+        () if target.is_temporary() || args.sweep.is_some() => SHORT_TIME,
+        () => USUAL_TIME,
+    });
     Ok(Load {
-        callers: args.concurrency,
-        rate: args.rate,
+        callers: if stages.are_callers() {
+            stages.peak() as usize
+        } else {
+            args.concurrency
+        },
+        rate: (args.rate.map(Rate::Steady)).or(stages.are_rates().then_some(Rate::Staged(stages))),
+        stages,
         length: args.requests.map_or(Length::Time(time), Length::Requests),
         skip: 0,
         fault: fault::Plan::new(&args.fault, time)?,
@@ -123,15 +162,25 @@ fn load(args: &Args, target: &Target) -> Result<Load, Failure> {
     })
 }
 
-/// Never empty.
-fn modes(args: &Args, target: &Target) -> VecDeque<Mode> {
-    let sizes = match &args.sweep {
-        Some(Some(given)) => given.clone(),
-        Some(None) => sweep::Sizes::usual(args.concurrency.min(target.ceiling)),
-        None if args.compare || target.is_temporary() => {
-            return [Mode::Pooled, Mode::Unpooled].into();
+/// Makes the run with the user's settings, and those that it is compared with.
+async fn compare(
+    args: &Args,
+    runner: &Runner,
+    target: &Target,
+    runs: &mut Vec<Run>,
+) -> Result<(), Failure> {
+    let mut modes = VecDeque::from([Mode::Pooled]);
+    modes.extend((args.compare || target.is_temporary()).then_some(Mode::Unpooled));
+    while let Some(mode) = modes.pop_front() {
+        let mut run = runner.run(target, mode).await?;
+        if args.compare && mode == Mode::Pooled && run.pools.shared() > 0 {
+            run.mode = Mode::Shared;
+            modes.push_front(Mode::Exclusive);
         }
-        None => return [Mode::Pooled].into(),
-    };
-    sizes.iter().map(Mode::Sized).collect()
+        runs.push(run);
+        if runner.is_interrupted() {
+            break;
+        }
+    }
+    Ok(())
 }

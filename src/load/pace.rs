@@ -7,31 +7,62 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Semaphore;
 
+use super::stage::Stages;
+
 /// Keeps the timer from spinning at rates beyond what it can time one by one.
 const SHORTEST_NAP: Duration = Duration::from_micros(20);
+
+#[derive(Clone, Copy)]
+pub(super) enum Rate {
+    Steady(f64),
+    Staged(Stages),
+}
+
+impl Rate {
+    fn requests_within(self, time: Duration) -> f64 {
+        match self {
+            Self::Steady(rate) => rate * time.as_secs_f64(),
+            Self::Staged(stages) => stages.requests_within(time),
+        }
+    }
+
+    /// How many requests are meant to start before `time` has passed.
+    pub(super) fn total_within(self, time: Duration) -> u64 {
+        // Shaved, because in binary 100 × 1.1 is a little above 110.
+        (self.requests_within(time) * (1.0 - 4.0 * f64::EPSILON)).ceil() as u64
+    }
+}
 
 /// When each request is meant to start. A backlog is only a number, so it takes no memory.
 #[derive(Clone, Copy)]
 pub(super) struct Schedule {
     pub(super) began: Instant,
-    pub(super) rate: f64,
+    pub(super) rate: Rate,
     pub(super) total: u64,
 }
 
 impl Schedule {
-    /// How many requests are meant to start before `time` has passed.
-    pub(super) fn total_within(rate: f64, time: Duration) -> u64 {
-        // Shaved, because in binary 100 × 1.1 is a little above 110.
-        (rate * time.as_secs_f64() * (1.0 - 4.0 * f64::EPSILON)).ceil() as u64
+    pub(super) fn start_of(&self, nth: u64) -> Instant {
+        self.began
+            + match self.rate {
+                Rate::Steady(rate) => Duration::from_secs_f64(nth as f64 / rate),
+                Rate::Staged(stages) => stages.time_of(nth as f64),
+            }
     }
 
-    pub(super) fn start_of(&self, nth: u64) -> Instant {
-        self.began + Duration::from_secs_f64(nth as f64 / self.rate)
+    /// Of a steady rate, unless it is too far off for a clock.
+    pub(super) fn end(&self) -> Option<Instant> {
+        let Rate::Steady(rate) = self.rate else {
+            return None;
+        };
+        self.began
+            .checked_add(Duration::try_from_secs_f64(self.total as f64 / rate).ok()?)
     }
 
     pub(super) fn due_by(&self, now: Instant) -> u64 {
-        let passed = now.duration_since(self.began).as_secs_f64();
-        ((passed * self.rate) as u64 + 1).min(self.total)
+        let passed = self.rate.requests_within(now.duration_since(self.began)) as u64;
+        // In a stage without requests, the next is not due.
+        (passed + u64::from(self.start_of(passed) <= now)).min(self.total)
     }
 }
 
@@ -60,7 +91,7 @@ impl Pacer {
             let mut given = 0;
             loop {
                 let room = Semaphore::MAX_PERMITS - callers - turns.available_permits();
-                let more = (schedule.due_by(Instant::now()) - given).min(room as u64);
+                let more = (schedule.due_by(Instant::now()).saturating_sub(given)).min(room as u64);
                 turns.add_permits(more as usize);
                 given += more;
                 if given == schedule.total {
@@ -90,9 +121,9 @@ mod tests {
     #[test]
     fn a_schedule_holds_rate_times_duration_requests() {
         for millis in 1..=5000 {
-            let total = Schedule::total_within(100.0, Duration::from_millis(millis));
+            let total = Rate::Steady(100.0).total_within(Duration::from_millis(millis));
             assert_eq!(total, millis.div_ceil(10), "{millis} ms");
         }
-        assert_eq!(Schedule::total_within(0.001, Duration::from_nanos(1)), 1);
+        assert_eq!(Rate::Steady(0.001).total_within(Duration::from_nanos(1)), 1);
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::fault::Impact;
 use super::measure::{Slice, Totals};
-use super::timeline::Point;
+use super::timeline::{Noise, Point};
 use crate::{BudgetStats, PoolStats};
 
 /// How a run's pools are set up.
@@ -47,6 +47,17 @@ impl Mode {
     }
 }
 
+/// What a sweep compares of one try at a size.
+pub(super) struct Round {
+    pub(super) rate: f64,
+    /// Whether no queue grew, at a set rate.
+    pub(super) keeps_up: bool,
+    /// The share of the time in which the tester's threads were busy.
+    pub(super) busy: f64,
+    /// How many of the server's sessions waited for a lock on average, if it says.
+    pub(super) lock_waits: Option<f64>,
+}
+
 /// What became of a load.
 #[derive(Default)]
 pub(super) struct Measured {
@@ -55,6 +66,8 @@ pub(super) struct Measured {
     pub(super) resources: Vec<Slice>,
     /// Empty unless it is to be plotted.
     pub(super) timeline: Vec<Point>,
+    pub(super) noise: Noise,
+    pub(super) rounds: Vec<Round>,
     /// Unless the run had no fault, or was stopped before it.
     pub(super) impact: Option<Impact>,
     pub(super) time: Duration,
@@ -65,6 +78,8 @@ pub(super) struct Measured {
     /// By pool, the connections that were gone before the first request, as when the first pings
     /// of many resources take turns in a budget.
     pub(super) closed_before: HashMap<String, u64>,
+    /// The leases of each pool that were no requests, such as the ping that proves it.
+    pub(super) leases_before: u64,
 }
 
 /// Of the broker's whole life, as the server would count it: the warm-up is in it.
@@ -144,6 +159,46 @@ pub(super) struct Share<'a> {
 }
 
 impl Run {
+    /// Adds a further round at the same size.
+    pub(super) fn add(&mut self, other: Self) {
+        let (all, more) = (&mut self.measured, other.measured);
+        all.totals.add(&more.totals);
+        (all.resources.iter_mut().zip(&more.resources)).for_each(|(all, more)| all.add(more));
+        let since = all
+            .timeline
+            .last()
+            .map_or(Duration::ZERO, |last| last.until);
+        (all.timeline).extend(more.timeline.into_iter().map(|point| Point {
+            until: since + point.until,
+            ..point
+        }));
+        all.rounds.extend(more.rounds);
+        all.time += more.time;
+        all.not_started += more.not_started;
+        all.leases_before += more.leases_before;
+        for (name, closed) in more.closed_before {
+            *all.closed_before.entry(name).or_default() += closed;
+        }
+        self.pools.peak = self.pools.peak.zip(other.pools.peak).map(|(a, b)| a.max(b));
+        for ((_, all), (_, more)) in self.pools.each.iter_mut().zip(other.pools.each) {
+            all.leases += more.leases;
+            all.opened += more.opened;
+            all.shared += more.shared;
+            all.connect_errors += more.connect_errors;
+            all.peak = all.peak.max(more.peak);
+            if more.last_connect_error.is_some() {
+                (all.last_connect_error, all.last_connect_cause) =
+                    (more.last_connect_error, more.last_connect_cause);
+            }
+        }
+    }
+
+    /// The mean of its rounds' steady rates, which a sweep compares.
+    pub(super) fn steady_rate(&self) -> f64 {
+        let rounds = &self.measured.rounds;
+        rounds.iter().map(|round| round.rate).sum::<f64>() / rounds.len().max(1) as f64
+    }
+
     /// All the requests that ended.
     pub(super) fn ended(&self) -> &Slice {
         &self.measured.totals.all
@@ -161,8 +216,7 @@ impl Run {
     fn reuse_in<'a>(&self, pools: impl IntoIterator<Item = &'a PoolStats>) -> f64 {
         let (mut leases, mut opened) = (0, 0);
         for pool in pools {
-            // The ping that proves a resource before a pooled run is no request.
-            leases += pool.leases.saturating_sub(self.mode.is_pooled().into());
+            leases += pool.leases.saturating_sub(self.measured.leases_before);
             let gone = self.measured.closed_before.get(&pool.name).unwrap_or(&0);
             opened += pool.opened.saturating_sub(*gone);
         }

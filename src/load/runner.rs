@@ -10,8 +10,10 @@ use tokio::time::timeout_at;
 
 use super::drive::{Drive, Length, Load};
 use super::fault::Relay;
+use super::pace::Rate;
 use super::progress::{Progress, REDRAW};
 use super::run::{Measured, Mode, Run};
+use super::stage::Stages;
 use super::started::Started;
 use super::target::Target;
 use super::work::Work;
@@ -49,7 +51,7 @@ impl Runner {
 
     pub(super) async fn run(&self, target: &Target, mode: Mode) -> Result<Run, Failure> {
         let started = target.start(mode, self.load.fault).await?;
-        let measured = self.measure(&started, mode).await;
+        let measured = self.measure(&started, mode, target.ceiling).await;
         let interrupted = self.is_interrupted();
         let closed = match measured {
             Ok(_) => self.unless_interrupted(started.close(PATIENCE)).await,
@@ -74,17 +76,31 @@ impl Runner {
         })
     }
 
-    async fn measure(&self, started: &Started, mode: Mode) -> Result<Measured, Failure> {
+    async fn measure(
+        &self,
+        started: &Started,
+        mode: Mode,
+        ceiling: usize,
+    ) -> Result<Measured, Failure> {
         // A wrong address or password ends the command at once, not after every caller's wait.
         if mode.is_pooled() {
             self.unless_interrupted(started.ready()).await.transpose()?;
         }
+        let useful = mode
+            .size()
+            .map_or(0, |size| size.min(self.load.callers).min(ceiling));
+        let filled = self.unless_interrupted(started.fill(useful)).await;
         let (mut load, closed_before) = (self.load, started.closed());
         if let Some(time) = self.warmup.filter(|_| !self.is_interrupted()) {
             let warmup = Load {
                 length: Length::Time(time),
                 fault: None,
                 plots: false,
+                stages: Stages::default(),
+                rate: load.rate.map(|rate| match rate {
+                    Rate::Staged(stages) => Rate::Steady(stages.peak()),
+                    steady => steady,
+                }),
                 ..load
             };
             let warmup = self.drive("warming up".into(), started, warmup).await?;
@@ -100,6 +116,7 @@ impl Runner {
         };
         Ok(Measured {
             closed_before,
+            leases_before: u64::from(mode.is_pooled()) + filled.unwrap_or(0),
             ..measured
         })
     }
@@ -117,7 +134,7 @@ impl Runner {
         let watch = async {
             loop {
                 let redraw = Instant::now() + REDRAW;
-                let sample = drive.next_sample().filter(|due| *due <= redraw);
+                let sample = Some(drive.next_sample()).filter(|due| *due <= redraw);
                 let wake = sample.unwrap_or(redraw).into();
                 if timeout_at(wake, drive.finished()).await.is_ok() {
                     return;

@@ -8,12 +8,15 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::connection_count::ConnectionCount;
 use super::fault::Relay;
+use super::lock_waits::LockMonitor;
 use super::run::Pools;
 use super::timeline::Gauges;
 use crate::shell::Failure;
-use crate::{Broker, PoolStats};
+use crate::{Broker, PoolStats, UntypedLease};
 
 const PINGS_AT_ONCE: usize = 32;
+/// The server may allow fewer connections.
+const LONGEST_FILLING: Duration = Duration::from_secs(3);
 
 pub(super) struct Started {
     pub(super) broker: Broker,
@@ -21,6 +24,7 @@ pub(super) struct Started {
     /// Only with several resources.
     pub(super) connection_count: Option<ConnectionCount>,
     pub(super) relay: Option<Relay>,
+    pub(super) lock_monitor: Option<LockMonitor>,
 }
 
 impl Started {
@@ -33,6 +37,19 @@ impl Started {
             Some((trouble, _)) => Failure::from(error).and(&trouble),
             None => error.into(),
         })
+    }
+
+    /// Opens a lone resource's connections, so that a short run measures its size and not its growth.
+    /// Gives the number of leases that this took.
+    pub(super) async fn fill(&self, size: usize) -> u64 {
+        let [name] = &*self.names else {
+            return 0;
+        };
+        let leases = stream::iter(0..size).map(|_| UntypedLease::take(&self.broker, name));
+        let leases = leases
+            .buffer_unordered(PINGS_AT_ONCE)
+            .take_until(tokio::time::sleep(LONGEST_FILLING));
+        leases.collect::<Vec<_>>().await.iter().flatten().count() as u64
     }
 
     /// How many connections each pool has closed so far.
@@ -91,6 +108,9 @@ impl Started {
         let _ = tokio::time::timeout(patience, connects).await;
         if let Some(connection_count) = &self.connection_count {
             connection_count.end().await;
+        }
+        if let Some(monitor) = &self.lock_monitor {
+            monitor.broker.shutdown(patience).await?;
         }
         self.broker.shutdown(patience).await
     }

@@ -1,10 +1,15 @@
-//! The sizes that `--sweep` tries, and the one that it recommends.
+//! The sizes that `--sweep` tries, and in which order.
 
+use super::advice::{Advice, compared};
 use super::args::MOST;
+use super::gates::Gates;
 use super::run::{Mode, Run};
+use super::runner::Runner;
+use super::target::Target;
+use crate::shell::Failure;
 
-/// The share of the best throughput that is good enough.
-const ENOUGH: f64 = 0.95;
+/// The rounds that every size gets, and the most for a close call.
+const ROUNDS: (usize, usize) = (3, 6);
 
 /// Unasked, a sweep stays below the 100 connections that PostgreSQL allows by default.
 const LARGEST_USUAL: usize = 64;
@@ -49,10 +54,6 @@ impl Sizes {
             _ => Err(format!("a sweep has at most {MOST_SIZES} sizes")),
         }
     }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = usize> {
-        self.0.iter().copied()
-    }
 }
 
 /// Both ends, and those of 2, 3, 4, 6, 8, 12, 16 and so on that lie between them.
@@ -64,34 +65,56 @@ fn steps(from: usize, to: usize) -> Vec<usize> {
     sizes
 }
 
-/// Two of a sweep's runs, by their place in it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Advice {
-    pub(super) recommended: usize,
-    pub(super) best: usize,
+pub(super) struct Sweep<'a> {
+    pub(super) sizes: Sizes,
+    pub(super) rounds: Option<usize>,
+    pub(super) useful: usize,
+    pub(super) has_rate: bool,
+    pub(super) gates: &'a Gates<'a>,
 }
 
-impl Advice {
-    /// A run that Ctrl-C cut short is no measure of its size. Nor is one after the first that
-    /// reached the `useful` size: it had the same connections, and could win only by noise.
-    pub(super) fn from_runs(runs: &[Run], useful: usize) -> Option<Self> {
-        let smaller = runs.partition_point(|run| run.pools.max() < useful);
-        let whole = |run: &&Run| matches!(run.mode, Mode::Sized(_)) && !run.interrupted;
-        Self::from_rates(&Vec::from_iter(
-            runs.iter()
-                .take(smaller + 1)
-                .take_while(whole)
-                .map(Run::per_second),
-        ))
+impl Sweep<'_> {
+    pub(super) fn advice(&self, runs: &[Run]) -> Option<Advice> {
+        Advice::new(compared(runs, self.useful), self.gates, self.has_rate)
     }
 
-    fn from_rates(rates: &[f64]) -> Option<Self> {
-        let most = rates.iter().copied().fold(0.0, f64::max);
-        let first = |least: f64| rates.iter().position(|rate| *rate >= least && *rate > 0.0);
-        Some(Self {
-            recommended: first(most * ENOUGH)?,
-            best: first(most)?,
-        })
+    /// Gives `runs` one for each size, which has all its rounds. They go up and down in turn, so that a
+    /// server that warms up or slows down favours no size.
+    pub(super) async fn run(
+        &self,
+        runner: &Runner,
+        target: &Target,
+        runs: &mut Vec<Run>,
+    ) -> Result<(), Failure> {
+        let (least, most) = self.rounds.map_or(ROUNDS, |rounds| (rounds, rounds));
+        for round in 0..most {
+            let from = match self.advice(runs) {
+                _ if round < least => 0,
+                Some(advice) if advice.is_undecided() => advice.interval.map_or(0, |(low, _)| low),
+                _ => break,
+            };
+            let until = if round == 0 {
+                self.sizes.0.len()
+            } else {
+                compared(runs, self.useful).len()
+            };
+            let mut order = Vec::from_iter(from..until);
+            if round % 2 == 1 {
+                order.reverse();
+            }
+            for nth in order {
+                let run = runner.run(target, Mode::Sized(self.sizes.0[nth])).await?;
+                match runs.get_mut(nth) {
+                    Some(_) if run.interrupted => {}
+                    Some(earlier) => earlier.add(run),
+                    None => runs.push(run),
+                }
+                if runner.is_interrupted() {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
     }
 }
 
@@ -122,17 +145,5 @@ mod tests {
             Sizes::usual(1000).0,
             [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64]
         );
-    }
-
-    #[test]
-    fn the_smallest_size_within_five_percent_of_the_best_is_recommended() {
-        let advice = |recommended, best| Some(Advice { recommended, best });
-        assert_eq!(
-            Advice::from_rates(&[94.9, 95.0, 90.0, 100.0, 99.0]),
-            advice(1, 3)
-        );
-        assert_eq!(Advice::from_rates(&[0.0, 7.0, 7.0]), advice(1, 1));
-        assert_eq!(Advice::from_rates(&[0.0, 0.0]), None);
-        assert_eq!(Advice::from_rates(&[]), None);
     }
 }

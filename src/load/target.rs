@@ -6,10 +6,12 @@ use tempfile::TempDir;
 use super::Args;
 use super::connection_count::ConnectionCount;
 use super::fault::{Plan, Relay};
+use super::lock_waits::LockMonitor;
 use super::report::figures::counted;
 use super::run::{Mode, ceiling};
 use super::started::Started;
 use super::work::Work;
+use crate::adapter::Model;
 use crate::config::Config;
 use crate::shell::target::{frugal, held_back, rehearse, resource};
 use crate::shell::{Failure, Settings, printable};
@@ -28,6 +30,8 @@ pub(super) struct Target {
     max: Option<usize>,
     /// The most connections that the budgets leave any one of the pools.
     pub(super) ceiling: usize,
+    /// Unless the resources are of several types.
+    pub(super) model: Option<Model>,
 }
 
 enum Origin {
@@ -73,6 +77,7 @@ impl Target {
             origin,
             max: args.max,
             ceiling: usize::MAX,
+            model: None,
         };
         let first = args.sweep.as_ref().map_or(Mode::Pooled, |_| Mode::Sized(1));
         // The adapters judge each URL as it was written, before a relay takes it apart.
@@ -81,9 +86,14 @@ impl Target {
                 let resource = held_back(target.resource(name, first, None)?);
                 (broker.add(name, resource).await).map_err(|error| target.locate(error))?;
             }
-            Ok(broker.stats())
+            Ok((
+                broker.stats(),
+                broker.describe(&target.names[0]).await?.model,
+            ))
         });
-        let stats = stats.await?;
+        let (stats, model) = stats.await?;
+        let types = stats.types.iter().filter(|one| !one.pools.is_empty());
+        target.model = (types.count() == 1).then_some(model);
         target.ceiling = ceiling(stats.pools(), &stats.budgets);
         Ok(target)
     }
@@ -143,7 +153,31 @@ impl Target {
             names: self.names.as_slice().into(),
             connection_count,
             relay,
+            lock_monitor: self.lock_monitor(mode).await?,
         })
+    }
+
+    /// For a size of a sweep, if the one resource's server can say who waits for locks.
+    async fn lock_monitor(&self, mode: Mode) -> Result<Option<LockMonitor>, Failure> {
+        let (Mode::Sized(_), [name], Some(Model::Tables(dialect))) =
+            (mode, &self.names[..], self.model)
+        else {
+            return Ok(None);
+        };
+        let Some(query) = dialect.lock_waits else {
+            return Ok(None);
+        };
+        let resource = self
+            .resource(name, Mode::Sized(1), None)?
+            .metrics_label(LockMonitor::NAME);
+        let broker = self
+            .config
+            .base_builder()
+            .resource(LockMonitor::NAME, resource);
+        Ok(Some(LockMonitor {
+            broker: broker.start().await?,
+            query,
+        }))
     }
 
     /// The file may have a resource called [`UNNAMED`], whose lines are not a URL's.

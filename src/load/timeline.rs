@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::measure::Slice;
 
 const FIRST_STEP: Duration = Duration::from_millis(50);
 const MOST_SAMPLES: usize = 240;
 
 /// The pools at one moment.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Gauges {
     pub(super) open: usize,
     pub(super) waiting: usize,
@@ -22,6 +24,14 @@ pub(super) struct Point {
     pub(super) p50: Option<Duration>,
     pub(super) p99: Option<Duration>,
     pub(super) gauges: Gauges,
+}
+
+/// How much a figure varied between the tenths of a run: its standard deviation over its mean.
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+pub(super) struct Noise {
+    pub(super) per_second: f64,
+    pub(super) p50: f64,
+    pub(super) p99: f64,
 }
 
 /// What ended since the sample before.
@@ -72,6 +82,40 @@ impl Timeline {
                 self.samples.push(later);
             }
             self.step *= 2;
+        }
+    }
+
+    /// Leaves out the first tenth and the last, which the start and the end disturb.
+    pub(super) fn noise(&self) -> Noise {
+        let mut from = Duration::ZERO;
+        let parts = self
+            .samples
+            .chunks(self.samples.len().div_ceil(10).max(1))
+            .map(|samples| {
+                let (mut ended, until) = (Slice::default(), samples[samples.len() - 1].until);
+                samples.iter().for_each(|sample| ended.add(&sample.ended));
+                (ended, until - std::mem::replace(&mut from, until))
+            });
+        let mut parts = Vec::from_iter(parts.skip(1));
+        parts.pop();
+        let of = |figure: &dyn Fn(&Slice, Duration) -> Option<f64>| {
+            let values = Vec::from_iter(
+                parts
+                    .iter()
+                    .filter_map(|(ended, time)| figure(ended, *time)),
+            );
+            let mean = values.iter().sum::<f64>() / values.len() as f64;
+            let squares: f64 = values
+                .iter()
+                .map(|value| (value / mean - 1.0).powi(2))
+                .sum();
+            // Too few values, or only zeros, give no number.
+            (squares / (values.len() as f64 - 1.0)).sqrt().max(0.0)
+        };
+        Noise {
+            per_second: of(&|ended, time| Some(ended.per_second(time))),
+            p50: of(&|ended, _| Some(ended.latency(0.5)?.as_secs_f64())),
+            p99: of(&|ended, _| Some(ended.latency(0.99)?.as_secs_f64())),
         }
     }
 

@@ -1,12 +1,16 @@
 //! What each request does.
 
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
+use super::measure::Trace;
+use super::script::{Client, Mix};
 use super::spread::Spread;
+use super::target::Target;
 use super::{Args, arguments};
 use crate::adapter::Model;
 use crate::shell::Failure;
-use crate::{Broker, ErrorKind, Request, TransactionLevel, Value};
+use crate::{Broker, ErrorKind, Request, TransactionLevel, UntypedLease, Value};
 
 const LONGEST_TRY: Duration = Duration::from_secs(2);
 
@@ -16,19 +20,35 @@ pub(super) struct Work {
     arguments: Vec<Box<[Value]>>,
     hold: Duration,
     pub(super) spread: Spread,
+    /// How many loads have had their callers.
+    drives: AtomicU64,
+}
+
+/// What one caller keeps between its requests.
+pub(super) struct Caller {
+    /// Of its last request.
+    pub(super) trace: Trace,
+    client: Option<Client>,
 }
 
 enum Action {
     Ping,
     Get(&'static str),
     Put(&'static str),
+    Scripts(Box<Mix>),
 }
 
 impl Work {
-    pub(super) fn new(args: &Args, resources: usize) -> Result<Self, Failure> {
+    pub(super) fn new(args: &Args, target: &Target) -> Result<Self, Failure> {
         // Leaked once, so that no request has to copy it.
         let action = match (args.what.clone().or(args.each.clone())).map(|what| &*what.leak()) {
-            None => Action::Ping,
+            None if args.scripts.script.is_empty() => Action::Ping,
+            None => {
+                let model = target
+                    .model
+                    .ok_or_else(|| Failure::usage("--script needs resources of one type"))?;
+                Action::Scripts(Box::new(Mix::read(&args.scripts, model)?))
+            }
             Some(what) if args.put => Action::Put(what),
             Some(what) => Action::Get(what),
         };
@@ -42,7 +62,8 @@ impl Work {
             action,
             arguments,
             hold: args.hold.unwrap_or_default(),
-            spread: Spread::new(resources, args.skew),
+            spread: Spread::new(target.names.len(), args.skew),
+            drives: AtomicU64::new(0),
         })
     }
 
@@ -52,7 +73,24 @@ impl Work {
             Action::Ping => "Pings",
             Action::Get(_) => "Gets",
             Action::Put(_) => "Puts",
+            Action::Scripts(_) => "Scripts",
         }
+    }
+
+    pub(super) fn mix(&self) -> Option<&Mix> {
+        match &self.action {
+            Action::Scripts(mix) => Some(mix),
+            _ => None,
+        }
+    }
+
+    pub(super) fn callers(&self, count: usize) -> Vec<Caller> {
+        let drive = self.drives.fetch_add(1, Relaxed);
+        let caller = |id| Caller {
+            trace: Trace::default(),
+            client: self.mix().map(|mix| mix.client(id, drive)),
+        };
+        (0..count).map(caller).collect()
     }
 
     pub(super) fn is_get(&self) -> bool {
@@ -85,20 +123,85 @@ impl Work {
     }
 
     /// Makes the `nth` request and reads its reply to the end.
-    pub(super) async fn run(&self, broker: &Broker, target: &str, nth: u64) -> crate::Result<()> {
-        let request = |what: &'static str| {
-            let arguments = &self.arguments[(nth % self.arguments.len() as u64) as usize];
-            let request = Request::new(what).hold(self.hold);
-            request.args(arguments.iter().cloned())
+    pub(super) async fn run(
+        &self,
+        broker: &Broker,
+        target: &str,
+        nth: u64,
+        caller: &mut Caller,
+    ) -> crate::Result<()> {
+        let Caller { trace, client } = caller;
+        let (what, is_put) = match (&self.action, client) {
+            (Action::Get(what), _) => (*what, false),
+            (Action::Put(what), _) => (*what, true),
+            (Action::Scripts(mix), Some(client)) => {
+                trace.steps.clear();
+                return Box::pin(mix.run(broker, target, client, trace)).await;
+            }
+            _ => return self.ping(broker, target, trace).await,
         };
-        let mut reply = match self.action {
-            Action::Ping => return broker.ping_holding(target, self.hold).await,
-            Action::Get(what) => broker.get(target, request(what)).await?,
-            Action::Put(what) => broker.put(target, request(what)).await?,
+        let arguments = &self.arguments[(nth % self.arguments.len() as u64) as usize];
+        let (request, began) = (
+            Request::new(what).args(arguments.iter().cloned()),
+            Instant::now(),
+        );
+        if !self.hold.is_zero() && Box::pin(holds_locks(broker, target, is_put)).await? {
+            return Box::pin(self.in_transaction(broker, target, request, is_put, trace)).await;
+        }
+        let mut reply = match is_put {
+            true => broker.put(target, request.hold(self.hold)).await?,
+            false => broker.get(target, request.hold(self.hold)).await?,
         };
         while let Some(item) = reply.next().await {
             item?;
         }
+        (trace.wait, trace.hold) = (
+            reply.waited(),
+            began.elapsed().saturating_sub(reply.waited()),
+        );
         Ok(())
     }
+
+    async fn ping(&self, broker: &Broker, target: &str, trace: &mut Trace) -> crate::Result<()> {
+        let began = Instant::now();
+        let (_lease, time) = UntypedLease::pinged(broker, target).await?;
+        (trace.wait, trace.hold) = (began.elapsed().saturating_sub(time), time);
+        if !self.hold.is_zero() {
+            tokio::time::sleep(self.hold).await;
+            trace.hold = began.elapsed() - trace.wait;
+        }
+        Ok(())
+    }
+
+    async fn in_transaction(
+        &self,
+        broker: &Broker,
+        target: &str,
+        request: Request,
+        is_put: bool,
+        trace: &mut Trace,
+    ) -> crate::Result<()> {
+        let began = Instant::now();
+        let mut lease = UntypedLease::take(broker, target).await?;
+        trace.wait = began.elapsed();
+        lease.begin().await?;
+        match is_put {
+            true => lease.put(request, drop).await?,
+            false => lease.get(request, drop).await?,
+        }
+        tokio::time::sleep(self.hold).await;
+        lease.commit().await?;
+        trace.hold = began.elapsed() - trace.wait;
+        Ok(())
+    }
+}
+
+/// Whether a transaction would keep the locks that such a request takes. Where rows cannot be locked,
+/// one around a get would only make readers take turns.
+async fn holds_locks(broker: &Broker, target: &str, is_put: bool) -> crate::Result<bool> {
+    let Model::Tables(dialect) = broker.describe(target).await?.model else {
+        return Ok(false);
+    };
+    let has_transactions = broker.transaction_level(target).await? != TransactionLevel::None;
+    Ok(has_transactions && (is_put || dialect.row_locks.is_some()))
 }

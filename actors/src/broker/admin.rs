@@ -1,12 +1,15 @@
 //! Enabling, disabling and renaming resources. It serves `tollgate::registry`, which makes one
 //! change to a name at a time.
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
+use super::Handle;
 use crate::adapter::Description;
 use crate::contract::adapter::erased::Callback;
 use crate::pool::Phase;
@@ -26,6 +29,8 @@ pub struct Validated {
     pub kind: Description,
     /// Its `min` and `max`.
     pub size: (usize, usize),
+    /// Its `wait_timeout`.
+    pub wait_timeout: Duration,
     /// Its budget, and how much of that it must be left.
     pub budget: Option<(String, usize)>,
 }
@@ -81,6 +86,7 @@ impl Admin {
         Ok(Validated {
             kind: spec.adapter.description().clone(),
             size: (limits.min, limits.max),
+            wait_timeout: limits.wait_timeout,
             budget: spec
                 .budget_name
                 .map(|name| (name, pools * limits.budget_floor())),
@@ -93,6 +99,15 @@ impl Admin {
         for one in &self.0.0.shared.pools.types {
             *lock(&one.settings) = builder.layer(one.adapter.name());
         }
+    }
+
+    /// A handle on which each key of `names` stands for its value, in gets, puts and scopes.
+    pub fn with_aliases(&self, names: BTreeMap<String, String>) -> Broker {
+        Broker(Arc::new(Handle {
+            shared: self.0.0.shared.clone(),
+            actor: self.0.0.actor.clone(),
+            aliases: Some((names, self.0.clone())),
+        }))
     }
 
     /// Sets what callers are told of a name while it has no pool.

@@ -211,7 +211,11 @@ impl BrokerBuilder {
         let fleets =
             (self.budgets.into_iter()).filter_map(|(name, (_, fleet))| Some((name, fleet?)));
         monitor::start(shared.clone(), task, fleets);
-        Ok(Broker(Arc::new(Handle { shared, actor })))
+        Ok(Broker(Arc::new(Handle {
+            shared,
+            actor,
+            aliases: None,
+        })))
     }
 
     /// Those that were added for all, and then those that resources bring along.

@@ -6,7 +6,9 @@ mod changes;
 mod inspecting;
 #[cfg(feature = "tower")]
 pub(crate) mod service;
+pub(crate) mod untyped_lease;
 
+use std::collections::BTreeMap;
 use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,11 +46,23 @@ pub struct Broker(pub(crate) Arc<Handle>);
 pub(crate) struct Handle {
     shared: Arc<BrokerState>,
     pub(crate) actor: ActorRef<Mail<BrokerMessage>>,
+    /// For a handle on which some names stand for others: those, and the handle that it comes from.
+    aliases: Option<(BTreeMap<String, String>, Broker)>,
+}
+
+impl Handle {
+    #[inline]
+    fn resolve<'a>(&'a self, target: &'a str) -> &'a str {
+        let aliases = self.aliases.as_ref();
+        (aliases.and_then(|(names, _)| names.get(target))).map_or(target, String::as_str)
+    }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let _ = self.actor.cast(Mail::Message(BrokerMessage::Close));
+        if self.aliases.is_none() {
+            let _ = self.actor.cast(Mail::Message(BrokerMessage::Close));
+        }
     }
 }
 
@@ -167,22 +181,11 @@ impl Broker {
     /// Leases a connection like any request and pings it.
     #[track_caller]
     pub fn ping(&self, target: &str) -> impl Future<Output = Result<()>> + Send {
-        self.ping_holding(target, Duration::ZERO)
-    }
-
-    /// Pings, and keeps the connection this much longer, as a slow caller would in a load test.
-    #[track_caller]
-    pub fn ping_holding(
-        &self,
-        target: &str,
-        hold: Duration,
-    ) -> impl Future<Output = Result<()>> + Send {
         let site = Location::caller();
         async move {
             let route = self.route(target).await?;
-            let (lease, _) = route.pool().ping(site, WaitOptions::default()).await?;
-            lease.hold(hold).await;
-            Ok(())
+            let pinged = route.pool().ping(site, WaitOptions::default()).await;
+            pinged.map(drop)
         }
     }
 
@@ -267,7 +270,7 @@ impl Broker {
         // Gets do not go through the pool's own charge, and may all be ready at once.
         tokio::task::coop::consume_budget().await;
         // The map's guard keeps a published pool from closing until the request has its place.
-        let published = match self.0.shared.routes.get(target) {
+        let published = match self.0.shared.routes.get(self.0.resolve(target)) {
             Some(route) => Ok(route.pool().clone().exchange(op, site, request)),
             None => Err(request),
         };
@@ -352,7 +355,7 @@ impl Broker {
     }
 
     fn destination(&self, target: &str) -> Result<Destination> {
-        let shared = &self.0.shared;
+        let (shared, target) = (&self.0.shared, self.0.resolve(target));
         if let Some(route) = shared.routes.get(target) {
             return Ok(Destination::Published(route.clone()));
         }

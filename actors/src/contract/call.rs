@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
+use std::time::Duration;
 
 use tracing::Span;
 
@@ -22,6 +23,8 @@ pub(crate) struct CallState {
     pub(crate) request: Option<Request>,
     /// Whether a pipeline has queued it for the server.
     pub(crate) is_sent: bool,
+    /// For how long it was queued before that.
+    pub(crate) waited: Duration,
     pub(crate) end: Option<CallEnd>,
     pub(crate) waker: Option<Waker>,
     /// The span of its wait, which ends when it is sent.
@@ -44,6 +47,7 @@ impl SharedCall {
         let state = CallState {
             request: Some(request),
             is_sent: false,
+            waited: Duration::ZERO,
             end: None,
             waker: None,
             wait: None,

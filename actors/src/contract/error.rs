@@ -187,6 +187,7 @@ struct Facts {
     retry_after: Option<Duration>,
     settings: Vec<String>,
     outcomes: Vec<(String, Outcome)>,
+    is_unanswered: bool,
 }
 
 impl Error {
@@ -409,6 +410,15 @@ impl Error {
 
     pub(crate) fn is_busy(&self) -> bool {
         self.0.is_busy
+    }
+
+    /// Notes that the server gave no answer in time.
+    pub(crate) fn unanswered(self) -> Self {
+        self.edit(|details| details.facts.is_unanswered = true)
+    }
+
+    pub(crate) fn is_unanswered(&self) -> bool {
+        self.0.facts.is_unanswered
     }
 
     /// Adds the outcomes, each as a line of the text that ends in its remark.

@@ -18,7 +18,7 @@ pub(crate) async fn within<T>(
 ) -> Result<T> {
     tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
         let message = format!("the {what} did not finish within {}", HumanDuration(limit));
-        Err(Error::new(ErrorKind::Connection, message))
+        Err(Error::new(ErrorKind::Connection, message).unanswered())
     })
 }
 

@@ -107,6 +107,10 @@ pub struct PoolStats {
     /// The age of the answer or failure on which `health` rests.
     #[serde(serialize_with = "some_seconds")]
     pub health_age: Option<Duration>,
+    /// What keeps it from serving, if anything does.
+    pub trouble: Option<Trouble>,
+    /// Whether more connections would help.
+    pub advice: Advice,
     /// The `min` setting.
     pub min: usize,
     /// The `max` setting.
@@ -168,6 +172,52 @@ pub struct PoolStats {
     pub connections: Vec<ConnectionStats>,
     /// The five that were closed last, the newest first.
     pub last_closed: Vec<ClosedConnection>,
+}
+
+/// What keeps a pool from serving. It lasts until the pool has seen it end, also while nobody calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Trouble {
+    /// It has no connection, and connects fail.
+    Down,
+    /// Its connects or pings get no answer in time.
+    Hung,
+    /// It has no connection, and connects fail for its credentials or settings.
+    Rejected,
+    /// It or its budget is full, and callers time out or wait for seconds.
+    Exhausted,
+}
+
+/// What a pool's own waits and holds say of its size.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Advice {
+    /// The verdict.
+    pub sizing: Sizing,
+    /// Why, for people.
+    pub reason: String,
+    /// The mean wait for a connection in its last seconds of use.
+    #[serde(serialize_with = "some_seconds")]
+    pub wait: Option<Duration>,
+    /// The mean time for which a connection was busy with each lease, get or put in those seconds.
+    #[serde(serialize_with = "some_seconds")]
+    pub hold: Option<Duration>,
+}
+
+/// Whether more connections would help a pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Sizing {
+    /// It has not seen enough to tell.
+    Unknown,
+    /// Callers hardly wait.
+    Enough,
+    /// Callers wait, and the server answers as quickly with more connections busy.
+    MoreWouldHelp,
+    /// Callers wait, but for something else than the pool's size.
+    MoreWouldNotHelp,
 }
 
 /// A connection that has been closed.

@@ -5,8 +5,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::backoff::Backoff;
+use super::counts::Counts;
+use super::failure::{is_lasting, timed_out};
 use crate::time::{HumanDuration, earliest};
-use crate::{Error, Health};
+use crate::{Error, Health, Trouble};
 
 /// How old the latest answer may get, in a pool that is watched, before it is probed.
 pub(crate) const PROBE_EVERY: Duration = Duration::from_secs(2);
@@ -24,8 +26,18 @@ const WATCH: Duration = Duration::from_secs(90);
 /// After this many rounds, about a quarter of a second, a probe stops waiting for a lease to end.
 const PATIENT_ROUNDS: u32 = 5;
 
+/// How long a failure waits for an answer to outdate it, before the pool looks by itself.
+const FIRST_FOLLOW_UP: Duration = Duration::from_secs(2);
+
+/// The pause between looks at a server that is down or hangs.
+const FOLLOW_UP_EVERY: Duration = Duration::from_secs(15);
+
 #[derive(Default)]
 pub(crate) struct Evidence {
+    /// Unlike the failures, it never grows old: only a sign of life ends it.
+    trouble: Option<Trouble>,
+    /// When the pool is to probe unasked, since a quiet one would never find out.
+    follow_up_at: Option<Instant>,
     /// When a ping or a request last worked.
     answered: Option<Instant>,
     /// When a connect last worked that counts as an answer.
@@ -55,13 +67,36 @@ fn recent(failure: &Option<Failure>, now: Instant) -> Option<&Failure> {
 impl Evidence {
     pub(crate) fn answer(&mut self, now: Instant) {
         (self.answered, self.doubted, self.failed_ping) = (Some(now), false, None);
+        (self.trouble, self.follow_up_at) = (None, None);
         self.probes.clear();
+    }
+
+    pub(crate) fn trouble(&self) -> Option<Trouble> {
+        self.trouble
+    }
+
+    /// Begins a follow-up that is due. A mere doubt gets one only in a pool that `is_in_use`, or a
+    /// server that closes idle connections would have them opened anew for ever.
+    pub(crate) fn follow_up_if_due(&mut self, is_in_use: impl FnOnce() -> bool, now: Instant) {
+        if self.follow_up_at.take_if(|at| *at <= now).is_some()
+            && (self.trouble.is_some() || is_in_use())
+        {
+            self.watched_until = self.watched_until.max(Some(now + PROBE_EVERY / 2));
+            self.follow_up_at = Some(now + FOLLOW_UP_EVERY);
+        }
+    }
+
+    /// Whether the server has given no answer since then.
+    fn is_silent_since(&self, began: Instant) -> bool {
+        self.answered.is_none_or(|at| at <= began)
     }
 
     /// The system accepts connections for a server that hangs, and some protocols have no greeting.
     /// So a connect is no answer after a failure, nor when it was made for a probe, which pings it.
     pub(crate) fn connect(&mut self, awaited: bool, now: Instant) {
         self.failed_connect = None;
+        self.trouble.take_if(|trouble| *trouble != Trouble::Hung);
+        self.follow_up_at.take_if(|_| self.trouble.is_none());
         if !self.is_watched(now) {
             self.failed_ping = None;
         }
@@ -72,12 +107,31 @@ impl Evidence {
 
     /// A connection has failed in use. That may be the connection's fault or the request's, so it
     /// only voids what came before.
-    pub(crate) fn doubt(&mut self) {
+    pub(crate) fn doubt(&mut self, now: Instant) {
         (self.answered, self.connected, self.doubted) = (None, None, true);
+        self.follow_up_at.get_or_insert(now + FIRST_FOLLOW_UP);
     }
 
-    pub(crate) fn fail_connect(&mut self, error: Error, connect_timeout: Duration, now: Instant) {
-        self.failed_connect = Some(self.failure(error, connect_timeout, now));
+    /// Notes the failure of a connect that `began` then.
+    pub(crate) fn fail_connect(
+        &mut self,
+        error: Error,
+        counts: &Counts,
+        began: Instant,
+        now: Instant,
+    ) {
+        let trouble = match () {
+            () if timed_out(&error) && self.is_silent_since(began) => Some(Trouble::Hung),
+            () if counts.established() > 0 => None,
+            () if is_lasting(&error) => Some(Trouble::Rejected),
+            () => Some(Trouble::Down),
+        };
+        if trouble.is_some() {
+            self.trouble = trouble;
+            // Servers lock accounts whose credentials are tried again and again.
+            self.follow_up_at = (!is_lasting(&error)).then_some(now + FOLLOW_UP_EVERY);
+        }
+        self.failed_connect = Some(self.failure(error, counts.limits.connect_timeout, now));
     }
 
     /// A ping that `began` before the latest answer speaks only of its own connection.
@@ -88,8 +142,11 @@ impl Evidence {
         began: Instant,
         now: Instant,
     ) {
-        if self.answered.is_none_or(|at| at <= began) {
-            self.doubt();
+        if self.is_silent_since(began) {
+            self.doubt(now);
+            if timed_out(&error) {
+                self.trouble = Some(Trouble::Hung);
+            }
             self.failed_ping = Some(self.failure(error, connect_timeout, now));
         }
     }
@@ -193,6 +250,7 @@ impl Evidence {
             until(&self.failed_connect),
             until(&self.failed_ping),
             self.watched_until,
+            self.follow_up_at,
             self.probe_due().filter(|_| self.is_watched(now)),
         ];
         earliest(times.map(|time| time.filter(|time| now < *time)))

@@ -1,5 +1,8 @@
 //! What a failure says of its connection.
 
+use std::error::Error as _;
+use std::io;
+
 use crate::{Error, ErrorKind};
 
 /// Whether the exchange is over, and its connection as good as before.
@@ -15,4 +18,19 @@ pub(crate) fn is_refusal(error: &Error) -> bool {
 pub(crate) fn is_lost(error: &Error) -> bool {
     use ErrorKind::{Connection, OutcomeUnknown};
     matches!(error.kind(), Connection | OutcomeUnknown)
+}
+
+/// Whether a limit of ours, of the adapter's or of the system's ran out.
+pub(crate) fn timed_out(error: &Error) -> bool {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    let mut causes = causes.filter_map(|cause| cause.downcast_ref::<io::Error>());
+    error.is_unanswered() || causes.any(|cause| cause.kind() == io::ErrorKind::TimedOut)
+}
+
+/// Whether a connect that failed so would fail again, however long one waited.
+pub(crate) fn is_lasting(error: &Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::Authentication | ErrorKind::Settings
+    )
 }

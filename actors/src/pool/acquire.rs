@@ -232,6 +232,11 @@ impl<P: Deref<Target = PoolCore>> Acquire<P> {
         }
     }
 
+    /// Since it first joined the queue, if it has had to.
+    pub(super) fn waited(&self) -> Duration {
+        self.since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
     pub(super) fn deadline(&self) -> Option<Instant> {
         self.wait_options.deadline
     }

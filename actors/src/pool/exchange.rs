@@ -162,7 +162,7 @@ impl Future for Exchange {
             let turn = match &mut self.0 {
                 Stage::Shared(acquire, shared, _) => match ready!(shared.poll(acquire, cx)) {
                     Ok(Turn::End(CallEnd::Answered(Ok(whole)))) => {
-                        let reply = Reply::whole(acquire.pool.op, whole);
+                        let reply = Reply::whole(acquire.pool.op, whole, shared.waited);
                         return Poll::Ready(acquire.pool.end(reply));
                     }
                     turn => Some(turn),
@@ -366,6 +366,10 @@ fn alone(
                     Some(lease) => lease,
                     None => (&mut acquire).await?,
                 };
+                let waited = acquire.waited();
+                if !waited.is_zero() {
+                    reply.written().waited = waited;
+                }
                 let (pool, lone) = (&acquire.pool, Lone::count(&acquire.pool));
                 let sent = pool.send(&mut lease, op, &mut request, &reply).await;
                 drop(lone);

@@ -17,7 +17,7 @@ use crate::time::HumanDuration;
 use crate::{ClosedConnection, ConnectionStats, Error, ErrorKind, PoolStats};
 
 /// How many holders an error about a wait names.
-const LONGEST_HOLDERS: usize = 3;
+pub(super) const LONGEST_HOLDERS: usize = 3;
 
 impl PoolCore {
     pub(crate) fn timeout_error(&self, waited: Duration) -> Error {
@@ -50,7 +50,7 @@ impl PoolCore {
     }
 
     /// The limit that keeps the pool from serving its waiters.
-    fn obstacle(&self, counts: &Counts) -> String {
+    pub(super) fn obstacle(&self, counts: &Counts) -> String {
         let Limits { max, reserved, .. } = counts.limits;
         let member = self.member();
         let breaker = lock(&self.history).breaker;
@@ -155,6 +155,8 @@ impl PoolCore {
             metrics_label: spec.series.label().to_owned(),
             health,
             health_age,
+            trouble: self.trouble(&counts),
+            advice: self.advice(&counts, now),
             min: counts.limits.min,
             max: counts.limits.max,
             reserved: counts.limits.reserved,
@@ -204,7 +206,7 @@ fn summary(counts: &Counts) -> String {
 }
 
 /// The `most` longest holders, as in `#41 (session 8120) for 38s by src/report.rs:88 (monthly)`.
-fn holders(connections: &[ConnectionStats], most: usize) -> String {
+pub(super) fn holders(connections: &[ConnectionStats], most: usize) -> String {
     let mut held: Vec<_> = (connections.iter())
         .filter_map(|connection| Some((connection, connection.holder.as_ref()?)))
         .collect();

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::{PoolCore, is_lasting};
+use super::PoolCore;
 use crate::policy::counts::Counts;
 use crate::policy::evidence::Evidence;
+use crate::policy::failure::is_lasting;
 use crate::sync::lock;
 use crate::telemetry::counters::CallResult;
 use crate::time::{HumanDuration, TICK, earliest};
@@ -14,6 +15,9 @@ use crate::{Health, Result};
 
 /// How long a question waits for its probe. Readiness probes commonly allow a second.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
+
+/// A pool that was used this lately follows a lost connection up.
+const IN_USE: Duration = Duration::from_secs(600);
 
 impl PoolCore {
     /// Notes that a ping or a request has worked. Only one in each tick takes the lock.
@@ -44,7 +48,8 @@ impl PoolCore {
 
     /// Notes that a connection has failed in use.
     pub(crate) fn lost_connection(&self) {
-        self.learn(Instant::now(), Evidence::doubt);
+        let now = Instant::now();
+        self.learn(now, |evidence| evidence.doubt(now));
     }
 
     pub(super) fn learn(&self, answer_due: Instant, note: impl FnOnce(&mut Evidence)) {
@@ -134,6 +139,12 @@ impl PoolCore {
     pub(crate) fn probe(&self, counts: &Counts, now: Instant) -> bool {
         let history = &mut *lock(&self.history);
         let evidence = &mut history.evidence;
+        let is_in_use = || {
+            self.shelf
+                .unused_since()
+                .is_none_or(|since| now < since + IN_USE)
+        };
+        evidence.follow_up_if_due(is_in_use, now);
         if !evidence.is_watched(now) || counts.suspended {
             return false;
         }

@@ -18,6 +18,7 @@ pub(crate) mod spans;
 pub(crate) mod spec;
 pub(crate) mod subscriber;
 mod subscriptions;
+mod trouble;
 pub(crate) mod typed;
 pub(crate) mod update;
 mod watchdog;
@@ -36,6 +37,7 @@ use self::lease::Pooled;
 use self::replicas::Replicas;
 use self::sharing::RecentAnswers;
 use self::spec::PoolSpec;
+use self::trouble::Watch;
 use self::update::{Generation, Generations};
 use crate::adapter::Sharing;
 use crate::budget::{BudgetedPool, Member, MemberKey, Reclaim};
@@ -44,6 +46,7 @@ use crate::contract::wait::WaitLimit;
 use crate::policy::backoff::Restarts;
 use crate::policy::breaker::Breaker;
 use crate::policy::evidence::Evidence;
+use crate::policy::failure::is_lasting;
 use crate::policy::fair_share::Holdings;
 use crate::shelf::Shelf;
 use crate::sync::lock;
@@ -84,6 +87,7 @@ pub(crate) struct PoolCore {
     /// Held for as long as the pool's one control connection is open.
     pub(crate) control: tokio::sync::Mutex<()>,
     pub(crate) history: Mutex<History>,
+    pub(crate) watch: Mutex<Watch>,
     /// Until then, another answer of the server would add nothing to the evidence.
     pub(crate) answer_due: AtomicCell<Instant>,
     pub(crate) new_evidence: Notify,
@@ -115,14 +119,6 @@ pub(crate) struct History {
     pub(crate) closes: VecDeque<(u64, CloseReason, Instant)>,
 }
 
-/// Whether a connect that failed so would fail again, however long one waited.
-pub(crate) fn is_lasting(error: &Error) -> bool {
-    matches!(
-        error.kind(),
-        ErrorKind::Authentication | ErrorKind::Settings
-    )
-}
-
 impl PoolCore {
     /// Fails if the pool's minimum does not fit its budget.
     pub(crate) fn new(spec: PoolSpec, events: Emitter) -> Result<Arc<Self>> {
@@ -148,6 +144,7 @@ impl PoolCore {
             updating: Default::default(),
             control: Default::default(),
             history: Mutex::default(),
+            watch: Mutex::default(),
             answer_due: AtomicCell::new(Instant::now()),
             new_evidence: Notify::new(),
             publisher: Mutex::new(publisher),
@@ -231,9 +228,8 @@ impl PoolCore {
             let last = history.last_connect_error.replace((error.clone(), now));
             (before, history.breaker, last)
         };
-        let limit = counts.limits.connect_timeout;
         self.learn(now, |evidence| {
-            evidence.fail_connect(error.clone(), limit, now)
+            evidence.fail_connect(error.clone(), &counts, began, now)
         });
         if !before.is_failing() || last.is_none_or(|(last, _)| last.reason() != error.reason()) {
             log!(warn, pool, error = error.reason(), "cannot connect");

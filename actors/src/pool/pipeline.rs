@@ -290,6 +290,7 @@ impl Calls {
                 let mut state = call.state();
                 state.is_sent = state.request.as_ref().is_some_and(|one| pipeline.send(one));
                 state.wait = None;
+                state.waited += since.map_or(Duration::ZERO, |since| now - since);
                 state.is_sent
             };
             let since = *since;

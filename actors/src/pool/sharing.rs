@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use foldhash::fast::RandomState;
 use tokio::time::{Instant, Sleep, sleep_until};
@@ -38,6 +39,8 @@ pub(super) struct Shared {
     is_queued: bool,
     /// For its deadline.
     timer: Option<Pin<Box<Sleep>>>,
+    /// Known at its end.
+    pub(super) waited: Duration,
 }
 
 /// How a shared request's wait has ended.
@@ -90,6 +93,7 @@ impl Seat {
             sharing,
             is_queued,
             timer: None,
+            waited: Duration::ZERO,
         })
     }
 }
@@ -155,6 +159,7 @@ impl Shared {
         {
             let mut state = self.call.state();
             if let Some(end) = state.end.take() {
+                self.waited = state.waited;
                 return Poll::Ready(Ok(Turn::End(end)));
             }
             match &mut state.waker {
@@ -182,6 +187,9 @@ impl Shared {
         };
         let capacity = (acquire.pool).capacity_to_share(self.sharing, &mut lease, &self.call);
         let index = lease.pooled().index;
+        if capacity > 0 {
+            self.call.state().waited = acquire.waited();
+        }
         if capacity == 0 || !(acquire.pool.shelf).open_pipeline(index, self.call.clone(), capacity)
         {
             return Poll::Ready(Ok(Turn::Lease(lease)));

@@ -221,6 +221,11 @@ impl<A: Adapter> AnyConnection for TypedConnection<A> {
         Box::pin(self.of.adapter.execute(&mut self.driver, statement))
     }
 
+    fn run_raw(&mut self, statement: String) -> AdapterFuture<'_> {
+        let (adapter, driver) = (&self.of.adapter, &mut self.driver);
+        Box::pin(async move { adapter.run_raw(driver, &statement).await })
+    }
+
     fn run_hook<'a>(&'a mut self, hook: &'a AnyHook) -> AdapterFuture<'a> {
         let Hook::<A::Connection>(hook) = hook.downcast_ref().expect("checked by `takes_hook`");
         hook(&mut self.driver)

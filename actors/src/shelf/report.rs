@@ -100,7 +100,27 @@ impl<T> Shelf<T> {
 
     /// The present lease of this slot is meant to last.
     pub(crate) fn excuse_from_leaks(&self, index: u32) {
-        self.slow_path.lock().shelf.info(index).leaked = self.slots.slot(index).turns();
+        let (mut locked, turns) = (self.slow_path.lock(), self.slots.slot(index).turns());
+        let info = locked.shelf.info(index);
+        (info.leaked, info.lasting) = (turns, turns);
+    }
+
+    /// The label, or else the call site, and the age of each lease that is not meant to last.
+    pub(crate) fn holders(&self, now: Instant) -> Vec<(String, Duration)> {
+        let shelf = &self.slow_path.lock().shelf;
+        let slots = self.slots.iter().zip(&shelf.infos);
+        let passing = slots.filter(|(slot, info)| slot.turns() != info.lasting);
+        let holders = passing.filter_map(|(slot, _)| self.holder(slot, now));
+        (holders.map(|holder| (holder.label.unwrap_or(holder.site), holder.held))).collect()
+    }
+
+    fn holder(&self, slot: &Slot<T>, now: Instant) -> Option<Holder> {
+        let site = slot.site.load().filter(|_| slot.is_leased())?;
+        Some(Holder {
+            site: format!("{}:{}", site.file(), site.line()),
+            label: lock(&slot.label).as_deref().map(str::to_owned),
+            held: now.saturating_duration_since(self.slow_path.last_ok(slot)),
+        })
     }
 
     fn describe(
@@ -109,11 +129,11 @@ impl<T> Shelf<T> {
         info: &SlotInfo<T>,
         now: Instant,
     ) -> Option<ConnectionStats> {
-        let site = slot.site.load().filter(|_| slot.is_leased());
+        let holder = self.holder(slot, now);
         let state = match info.state {
             SlotState::Vacant => return None,
             SlotState::Assigned | SlotState::Opening => ConnectionState::Opening,
-            SlotState::Open if site.is_some() => ConnectionState::Leased,
+            SlotState::Open if holder.is_some() => ConnectionState::Leased,
             SlotState::Open | SlotState::Stale => ConnectionState::Idle,
             SlotState::Checking(_) => ConnectionState::Checking,
             SlotState::Closing(_) => ConnectionState::Closing,
@@ -128,11 +148,7 @@ impl<T> Shelf<T> {
                 .load(Relaxed)
                 .saturating_sub(info.earlier_leases),
             in_flight: slot.in_flight.load(Relaxed),
-            holder: site.map(|site| Holder {
-                site: format!("{}:{}", site.file(), site.line()),
-                label: lock(&slot.label).as_deref().map(str::to_owned),
-                held: now.saturating_duration_since(self.slow_path.last_ok(slot)),
-            }),
+            holder,
         })
     }
 }

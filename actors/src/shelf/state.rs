@@ -77,6 +77,8 @@ pub(super) struct SlotInfo<T> {
     pub(super) opened: Instant,
     /// The slot's `turns` during the last lease that was reported as a leak.
     pub(super) leaked: u64,
+    /// The same during the last lease that was meant to last.
+    pub(super) lasting: u64,
     /// The connection's number; 0 while vacant.
     pub(super) number: u64,
     /// The slot's `leases` before this connection.
@@ -105,6 +107,7 @@ impl<T> SlotInfo<T> {
             min_age: Duration::ZERO,
             opened: now,
             leaked: 0,
+            lasting: 0,
             number,
             earlier_leases: 0,
             born: now,

@@ -110,6 +110,10 @@ impl<L: Label> Counters<L> {
         self.0[label.index()].fetch_add(1, Relaxed);
     }
 
+    pub(crate) fn get(&self, label: L) -> u64 {
+        self.0[label.index()].load(Relaxed)
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> {
         let counts = self.0.iter().map(|count| count.load(Relaxed));
         L::VALUES.iter().copied().zip(counts)

@@ -9,6 +9,7 @@ pub mod log;
 
 pub(crate) mod counters;
 pub(crate) mod events;
+mod holders;
 pub(crate) mod query_text;
 pub(crate) mod samples;
 
@@ -21,10 +22,11 @@ use metrics::{Key, Label as MetricLabel, Level, Metadata, Recorder};
 use tokio::time::Instant;
 
 use self::counters::PoolCounters;
-use self::samples::{HISTOGRAMS, Kind, METRICS, Metric, ProcessCounter, Sample, Timing};
+use self::holders::{Holders, Part};
+use self::samples::{HISTOGRAMS, Kind, METRICS, Metric, ProcessCounter, Sample, Standing, Timing};
+use crate::BudgetStats;
 use crate::policy::counts::Counts;
 use crate::sync::lock;
-use crate::{BudgetStats, Health};
 
 /// The `pool` label of all direct URLs, and that of the pools beyond the limit on labels. No
 /// resource can have these names.
@@ -68,6 +70,7 @@ pub(crate) struct Series {
 #[derive(Default)]
 struct Totals {
     samples: Vec<Sample>,
+    holders: Holders,
     /// When the recorder was last given every sample, not only the changed ones.
     repeated: Option<Instant>,
 }
@@ -159,6 +162,9 @@ impl Series {
         for sample in &totals.samples {
             self.emit(recorder, sample);
         }
+        if !self.histograms.is_empty() {
+            totals.holders.emit(recorder, &self.labels);
+        }
     }
 }
 
@@ -167,16 +173,18 @@ pub(crate) struct Publisher {
     series: Arc<Series>,
     /// What the pool has added to each of the series' samples.
     shares: Vec<u64>,
+    holders: Part,
     /// For a pool in a budget.
     member: Option<Box<Publisher>>,
 }
 
 impl Publisher {
     pub(crate) fn new(series: Arc<Series>) -> Self {
-        let (shares, member) = Default::default();
+        let (shares, holders, member) = Default::default();
         Self {
             series,
             shares,
+            holders,
             member,
         }
     }
@@ -194,13 +202,21 @@ impl Publisher {
     pub(crate) fn publish_pool(
         &mut self,
         counts: &Counts,
-        health: &Health,
+        standing: &Standing,
         counters: &PoolCounters,
         now: Instant,
     ) {
-        self.publish(&samples::of_pool(counts, health, counters), now);
+        self.publish(&samples::of_pool(counts, standing, counters), now);
         if let Some(member) = &mut self.member {
             member.publish(&[samples::of_member(counts)], now);
+        }
+    }
+
+    /// Each of `leases` is a holder and the age of its lease.
+    pub(crate) fn publish_holders(&mut self, leases: &[(String, Duration)], counts_a_second: bool) {
+        let holders = &mut lock(&self.series.totals).holders;
+        if holders.update(&mut self.holders, leases, counts_a_second) {
+            with_recorder(|recorder| holders.emit(recorder, &self.series.labels));
         }
     }
 
@@ -228,6 +244,7 @@ impl Publisher {
     /// Takes the pool out of the gauges. What it added to the counters stays.
     pub(crate) fn withdraw(&mut self) {
         self.member.iter_mut().for_each(|member| member.withdraw());
+        self.publish_holders(&[], false);
         let series = self.series.clone();
         self.update(&mut lock(&series.totals), |_, kind| {
             (kind == Kind::Gauge).then_some(0)

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::counters::{Label, PoolCounters};
 use crate::contract::data::request::Op;
 use crate::policy::counts::Counts;
-use crate::{BudgetStats, Health};
+use crate::{BudgetStats, Health, Trouble};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -21,7 +21,7 @@ pub(super) struct Metric {
 
 macro_rules! metrics {
     ($($constant:ident: $kind:ident $name:literal $help:literal;)+) => {
-        $(const $constant: &Metric = &Metric { name: $name, kind: Kind::$kind, help: $help };)+
+        $(pub(super) const $constant: &Metric = &Metric { name: $name, kind: Kind::$kind, help: $help };)+
         pub(super) const METRICS: &[&Metric] = &[$($constant),+];
     };
 }
@@ -45,7 +45,11 @@ metrics! {
     SHARED: Counter "tollgate_requests_shared_total" "Gets and puts that were sent on a shared connection.";
     RESTARTS: Counter "tollgate_actor_restarts_total" "Actors that crashed, by kind.";
     HEALTH: Gauge "tollgate_health" "Pools, by the state of their health.";
-    BREAKER: Gauge "tollgate_breaker_open" "Pools whose breaker is refusing callers.";
+    TROUBLE: Gauge "tollgate_trouble" "Pools that cannot serve, by what keeps them from it.";
+    OLDEST_LEASE: Gauge "tollgate_oldest_lease_seconds" "The age of the oldest lease.";
+    HELD: Gauge "tollgate_connections_held" "Leased connections, by their holder's label or call site.";
+    HELD_SECONDS: Counter "tollgate_held_seconds_total" "How long each holder has held connections. Sampled.";
+    BREAKER: Gauge "tollgate_breaker_open" "Pools whose breaker has opened, and seen no connect work since.";
     SUSPENDED: Gauge "tollgate_suspended" "Pools that are suspended.";
     LEAKS: Counter "tollgate_leaks_total" "Leases that were held for longer than leak_after.";
     UPDATES: Counter "tollgate_updates_total" "Proofs of new settings, by result.";
@@ -95,8 +99,19 @@ pub(super) struct Sample {
     pub(super) value: u64,
 }
 
+/// How a pool is doing.
+pub(crate) struct Standing {
+    pub(crate) health: Health,
+    pub(crate) trouble: Option<Trouble>,
+    pub(crate) has_tripped: bool,
+}
+
 /// All of a pool's samples, always in the same order.
-pub(super) fn of_pool(counts: &Counts, health: &Health, counters: &PoolCounters) -> Vec<Sample> {
+pub(super) fn of_pool(
+    counts: &Counts,
+    standing: &Standing,
+    counters: &PoolCounters,
+) -> Vec<Sample> {
     let mut all = Vec::with_capacity(64);
     let mut add = |metric, labels, value| {
         all.push(Sample {
@@ -111,7 +126,7 @@ pub(super) fn of_pool(counts: &Counts, health: &Health, counters: &PoolCounters)
         (RESERVED, counts.limits.reserved as u64),
         (WAITING, counts.waiting as u64),
         (WAITING_HIGH, counts.waiting_high as u64),
-        (BREAKER, counts.breaker_open.into()),
+        (BREAKER, standing.has_tripped.into()),
         (SUSPENDED, counts.suspended.into()),
         (LEAKS, counters.leaks.load(Relaxed)),
         (LEASES, counts.leases),
@@ -135,8 +150,16 @@ pub(super) fn of_pool(counts: &Counts, health: &Health, counters: &PoolCounters)
     ];
     by(CONNECTIONS, "state", None, &mut states.into_iter());
     let states = ["healthy", "unknown", "degraded", "down", "suspended"];
-    let states = states.map(|state| (state, u64::from(state == health.state())));
+    let states = states.map(|state| (state, u64::from(state == standing.health.state())));
     by(HEALTH, "state", None, &mut states.into_iter());
+    let kinds = [
+        ("down", Trouble::Down),
+        ("hung", Trouble::Hung),
+        ("rejected", Trouble::Rejected),
+        ("exhausted", Trouble::Exhausted),
+    ];
+    let kinds = kinds.map(|(kind, trouble)| (kind, u64::from(standing.trouble == Some(trouble))));
+    by(TROUBLE, "kind", None, &mut kinds.into_iter());
     by(CLOSED, "reason", None, &mut counters.closed.iter());
     by(REFUSED, "reason", None, &mut counters.refused.iter());
     by(PINGS, "result", None, &mut counters.pings.iter());

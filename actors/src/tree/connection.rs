@@ -4,9 +4,7 @@
 //! actor that awaits an adapter.
 
 use std::convert::Infallible;
-use std::error::Error as _;
 use std::future::pending;
-use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
@@ -21,13 +19,14 @@ use super::{Behavior, Next};
 use crate::adapter::Condition;
 use crate::contract::adapter::erased::AnyConnection;
 use crate::contract::guard::{catching, within};
-use crate::policy::failure::is_lost;
+use crate::policy::failure::{is_lost, timed_out};
 use crate::pool::PoolCore;
 use crate::pool::lease::Pooled;
 use crate::pool::sessions::disconnect_within;
 use crate::pool::spans;
 use crate::pool::spec::PoolSpec;
 use crate::shelf::{Check, Job, JobKind, NextJob};
+use crate::sync::lock;
 use crate::telemetry::counters::{CloseReason, Label};
 use crate::telemetry::samples::Timing;
 use crate::{Cause, Error, ErrorKind, EventKind, Result};
@@ -141,7 +140,6 @@ impl ConnectionActor {
     ) -> Result<()> {
         let (limit, mut errors) = (spec.limits.connect_timeout, Vec::new());
         for host in spec.hosts.order(Instant::now()) {
-            let began = Instant::now();
             let Err(error) =
                 within(limit, "connect", self.connect(job, spec, host, is_trial)).await
             else {
@@ -150,7 +148,7 @@ impl ConnectionActor {
             };
             // A host that accepts a connection and then drops it would otherwise hide the others.
             let dropped = job.item().is_some() && error.kind() == ErrorKind::Connection;
-            if dropped || began.elapsed() >= limit || timed_out(&error) {
+            if dropped || timed_out(&error) {
                 spec.hosts.time_out(host, Instant::now());
             }
             errors.push((host, error));
@@ -190,6 +188,9 @@ impl ConnectionActor {
             outcome = spec.ping(connection).await;
         }
         let condition = connection.inspect();
+        if !is_trial && connection.session().is_some() {
+            lock(&pool.watch).server = Some((Arc::downgrade(spec), host));
+        }
         job.session = connection.session_id();
         if condition != Condition::Demoted {
             outcome?;
@@ -210,14 +211,6 @@ impl ConnectionActor {
             }
         }
     }
-}
-
-/// Whether a limit of the adapter's or the system's ran out.
-fn timed_out(error: &Error) -> bool {
-    let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes
-        .filter_map(|cause| cause.downcast_ref::<io::Error>())
-        .any(|cause| cause.kind() == io::ErrorKind::TimedOut)
 }
 
 /// One error for all the hosts that were tried. It is worth a retry if that of any host is.

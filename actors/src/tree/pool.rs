@@ -24,6 +24,7 @@ use crate::pool::{Phase, PoolCore};
 use crate::shelf::Tier;
 use crate::sync::lock;
 use crate::telemetry::counters::ActorKind;
+use crate::telemetry::samples::Standing;
 use crate::time::{HumanDuration, TICK, earliest};
 use crate::{Error, ErrorKind, EventKind, Health, tree};
 
@@ -39,6 +40,7 @@ pub(crate) struct PoolActor {
     /// `None` while the pool is quiet.
     next_tick: Option<Instant>,
     next_leak: Option<Instant>,
+    next_look: Option<Instant>,
     overload: shedding::OverloadWatch,
 }
 
@@ -90,11 +92,13 @@ impl Behavior for PoolActor {
         self.spawn_connections(me, assigned).await;
         if ticked || self.next_tick.is_none() {
             let counts = self.pool.shelf.counts(now);
-            self.publish(&counts, &self.pool.assess_health(&counts, now).0, now);
+            self.next_look = self.pool.look(&counts, self.next_tick.is_none(), now);
+            self.publish(&counts, self.pool.assess_health(&counts, now).0, now);
         }
         Next::Wait(earliest([
             self.next_tick,
             self.next_leak,
+            self.next_look.filter(|_| self.next_tick.is_none()),
             deadline,
             retry_at,
             self.restart_at,
@@ -118,6 +122,7 @@ impl PoolActor {
             restart_at: None,
             next_tick: None,
             next_leak: None,
+            next_look: None,
             overload: Default::default(),
         }
     }
@@ -205,10 +210,10 @@ impl PoolActor {
             pool.shelf.retire_all(reason, None);
             pool.phase.send_replace(Phase::Drained);
         }
-        if counts.occupied() > 0 || !self.children.is_empty() {
+        if counts.occupied() > 0 || !self.children.is_empty() || lock(&pool.watch).is_asking {
             return ControlFlow::Continue(Supply::default());
         }
-        self.publish(&counts, &Health::Stopped(error.to_string()), now);
+        self.publish(&counts, Health::Stopped(error.to_string()), now);
         lock(&pool.publisher).withdraw();
         pool.phase.send_replace(Phase::Finished);
         ControlFlow::Break(())
@@ -228,8 +233,14 @@ impl PoolActor {
         }
     }
 
-    fn publish(&self, counts: &Counts, health: &Health, now: Instant) {
-        lock(&self.pool.publisher).publish_pool(counts, health, &self.pool.counters, now);
+    fn publish(&self, counts: &Counts, health: Health, now: Instant) {
+        let (pool, has_tripped) = (&self.pool, lock(&self.pool.history).breaker.has_tripped());
+        let standing = Standing {
+            health,
+            trouble: pool.trouble(counts),
+            has_tripped: has_tripped && !counts.suspended,
+        };
+        lock(&pool.publisher).publish_pool(counts, &standing, &pool.counters, now);
     }
 }
 

@@ -130,6 +130,10 @@ impl Adapter for MySql {
         Ok(connection.configure(statement).await?)
     }
 
+    async fn run_raw(&self, connection: &mut Connection, statement: &str) -> Result<(), BoxError> {
+        Ok(statement::run_raw(connection, statement).await?)
+    }
+
     fn mark_clean(&self, connection: &mut Connection) {
         (connection.used, connection.changed, connection.reconfigured) = (false, false, false);
     }

@@ -79,6 +79,19 @@ pub(super) async fn run(
     }
 }
 
+/// Sends `sql` as a text query, and drops its rows.
+pub(super) async fn run_raw(connection: &mut Connection, sql: &str) -> Result<()> {
+    connection.used = true;
+    if connection.trusts_words {
+        connection.changed |= shows_state(sql);
+    }
+    if matches!(Effect::of(sql), Effect::Configures | Effect::Unknown) {
+        connection.doubt_settings();
+    }
+    let outcome = connection.conn.query_drop(sql).await;
+    outcome.map_err(|error| connection.failure(ErrorKind::OutcomeUnknown, error))
+}
+
 async fn send(
     connection: &mut Connection,
     request: &Request,

@@ -178,6 +178,10 @@ impl Adapter for Postgres {
         Ok(())
     }
 
+    async fn run_raw(&self, connection: &mut Connection, statement: &str) -> Result<(), BoxError> {
+        Ok(statement::run_raw(connection, statement).await?)
+    }
+
     fn mark_clean(&self, connection: &mut Connection) {
         connection.link.mark_clean(connection.set_up.take());
     }

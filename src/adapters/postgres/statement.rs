@@ -1,5 +1,6 @@
 //! A get, or a put without records: one statement and the rows it returns.
 
+use std::future::poll_fn;
 use std::sync::{Arc, OnceLock};
 
 use tokio::time::Instant;
@@ -11,7 +12,8 @@ use super::cache::Prepared;
 use super::clean::{Prover, Query};
 use super::effect::{begins_with, changes_the_session, controls_a_transaction};
 use super::failure::{self, is_refusal, refusal};
-use super::rows::{Shape, names, relay, relay_direct, undecodable};
+use super::link::Event;
+use super::rows::{Shape, interrupted, names, relay, relay_direct, undecodable};
 use super::tokens::tokens;
 use super::value::{self, Argument, Decoder};
 use crate::adapter::ReplyWriter;
@@ -140,6 +142,26 @@ async fn execute(
         Ok(outcome)
     };
     Box::pin(through_driver).await
+}
+
+/// Sends `sql` as a simple query, and drops its rows.
+pub(super) async fn run_raw(connection: &Connection, sql: &str) -> Result<()> {
+    if sql.contains('\0') || (connection.cache.pooler && changes_the_session(sql)) {
+        return Err(wrong_statement(
+            "the statement holds a zero byte, or changes a session that a transaction pooler shares",
+        ));
+    }
+    let Some(mut direct) = connection.link.direct() else {
+        return Box::pin(connection.run(sql)).await;
+    };
+    direct.send_simple(sql);
+    loop {
+        match poll_fn(|cx| direct.poll(cx, |_| ())).await {
+            Event::Row(()) => {}
+            Event::Done { .. } => return Ok(()),
+            Event::Failed { error, .. } => return Err(interrupted(connection, error, sql)),
+        }
+    }
 }
 
 /// Tells a statement's query how long it has run, however that ends.

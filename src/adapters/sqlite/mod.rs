@@ -100,6 +100,17 @@ impl Adapter for Sqlite {
         Ok(statement::execute(connection, statement).await?)
     }
 
+    /// A transaction is a scope's, which takes its turn among the pool's writers.
+    async fn run_raw(&self, connection: &mut Connection, statement: &str) -> Result<(), BoxError> {
+        let words = statement.to_ascii_lowercase();
+        match Vec::from_iter(words.split_whitespace())[..] {
+            ["begin", ..] | ["start", "transaction"] => self.begin(connection).await,
+            ["commit"] => self.commit(connection).await,
+            ["rollback"] => self.rollback(connection).await,
+            _ => Ok(statement::run_raw(connection, statement).await?),
+        }
+    }
+
     fn mark_clean(&self, connection: &mut Connection) {
         let confined = connection.renewal.params.confined;
         connection.control.mark_clean(confined);

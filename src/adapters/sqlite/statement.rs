@@ -113,6 +113,17 @@ pub(super) async fn execute(connection: &Connection, script: &str) -> Result<()>
     call.await
 }
 
+/// Runs a statement, and drops its rows.
+pub(super) async fn run_raw(connection: &Connection, sql: &str) -> Result<()> {
+    let (sql, renewal) = (checked(sql)?, connection.renewal.clone());
+    let call = connection.submit(move |driver, control| {
+        control.need_counters();
+        renewal.prepare(driver, control)?;
+        run_script(driver, control, &sql)
+    });
+    call.await
+}
+
 pub(super) fn run_script(
     driver: &rusqlite::Connection,
     control: &Control,

@@ -1,15 +1,22 @@
 //! The report for scripts.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Report;
+use crate::load::advice::Bottleneck;
+use crate::load::drive::Load;
 use crate::load::fault::Plan;
 use crate::load::measure::{Errors, Slice};
+use crate::load::pace::Rate;
 use crate::load::run::{Mode, Run, Share};
+use crate::load::script::Mix;
+use crate::load::stage::Stage;
+use crate::load::timeline::Noise;
 
 #[derive(Serialize)]
 struct Whole<'a> {
@@ -17,12 +24,44 @@ struct Whole<'a> {
     gates_missed: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     sweep: Option<Sweep>,
+    load: Shape,
+}
+
+/// What must be equal for two reports to be compared.
+#[derive(Deserialize, PartialEq, Serialize)]
+pub(in crate::load) struct Shape {
+    concurrency: usize,
+    rate: Option<f64>,
+    stages: Vec<String>,
+}
+
+impl Shape {
+    pub(in crate::load) fn of(load: &Load) -> Self {
+        Self {
+            concurrency: load.callers,
+            rate: match load.rate {
+                Some(Rate::Steady(rate)) => Some(rate),
+                _ => None,
+            },
+            stages: load.stages.0.iter().map(Stage::title).collect(),
+        }
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "--concurrency {}", self.concurrency)?;
+        (self.rate.iter()).try_for_each(|rate| write!(f, " --rate {rate}"))?;
+        (self.stages.iter()).try_for_each(|stage| write!(f, " --stage {}", stage.escape_debug()))
+    }
 }
 
 #[derive(Serialize)]
 struct Sweep {
     recommended: Option<usize>,
     best: Option<usize>,
+    interval: Option<[usize; 2]>,
+    bottleneck: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -30,6 +69,12 @@ struct Figures<'a> {
     mode: &'static str,
     #[serde(flatten)]
     ended: Ended,
+    waiting_ms: Latency,
+    holding_ms: Latency,
+    noise: Noise,
+    rounds: Vec<f64>,
+    scripts: Vec<Script<'a>>,
+    stages: Vec<Part>,
     connections_opened: u64,
     peak_connections: usize,
     reuse_ratio: f64,
@@ -51,6 +96,29 @@ struct Ended {
     errors: u64,
     per_second: f64,
     latency_ms: Latency,
+}
+
+#[derive(Serialize)]
+struct Part {
+    name: String,
+    #[serde(flatten)]
+    ended: Ended,
+}
+
+#[derive(Serialize)]
+struct Script<'a> {
+    name: &'a str,
+    #[serde(flatten)]
+    ended: Ended,
+    statements: Vec<Statement<'a>>,
+}
+
+#[derive(Serialize)]
+struct Statement<'a> {
+    line: usize,
+    name: &'a str,
+    #[serde(flatten)]
+    ended: Ended,
 }
 
 #[derive(Serialize)]
@@ -90,7 +158,7 @@ struct Fault {
 
 pub(in crate::load) fn write(out: &mut impl Write, report: &Report<'_>) -> io::Result<()> {
     let size = |nth: usize| report.runs[nth].pools.max();
-    let figures = |run| figures(run, report.load.fault);
+    let figures = |run| figures(report, run);
     // So that `pooled` and `unpooled` have their places, whether or not there is a third.
     let mut runs = Vec::from_iter(report.runs);
     runs.sort_by_key(|run| run.mode == Mode::Shared);
@@ -100,17 +168,31 @@ pub(in crate::load) fn write(out: &mut impl Write, report: &Report<'_>) -> io::R
         sweep: report.is_sweep().then(|| Sweep {
             recommended: report.advice.map(|advice| size(advice.recommended)),
             best: report.advice.map(|advice| size(advice.best)),
+            interval: (report.advice.and_then(|advice| advice.interval))
+                .map(|(low, high)| [size(low), size(high)]),
+            bottleneck: report.bottleneck.map(Bottleneck::name),
         }),
+        load: Shape::of(&report.load),
     };
     serde_json::to_writer(&mut *out, &whole)?;
     writeln!(out)
 }
 
-fn figures(run: &Run, plan: Option<Plan>) -> Figures<'_> {
-    let time = run.measured.time;
+fn figures<'a>(report: &Report<'a>, run: &'a Run) -> Figures<'a> {
+    let (totals, time) = (&run.measured.totals, run.measured.time);
+    let stages = report.load.stages.timed().zip(totals.stages.iter());
     Figures {
         mode: run.mode.name(),
         ended: ended(run.ended(), time),
+        waiting_ms: latency(&totals.waits),
+        holding_ms: latency(&totals.holds),
+        noise: run.measured.noise,
+        rounds: run.measured.rounds.iter().map(|round| round.rate).collect(),
+        scripts: report.mix.map_or(Vec::new(), |mix| scripts(mix, run)),
+        stages: Vec::from_iter(stages.map(|((start, stage), slice)| Part {
+            name: stage.title(),
+            ended: ended(slice, stage.time.min(time.saturating_sub(start))),
+        })),
         connections_opened: run.pools.opened(),
         peak_connections: run.pools.peak(),
         reuse_ratio: run.reuse_ratio(),
@@ -122,8 +204,26 @@ fn figures(run: &Run, plan: Option<Plan>) -> Figures<'_> {
         errors_by_kind: &run.measured.totals.errors_by_kind,
         max: run.pools.max(),
         resources: run.shares().map(|one| resource(&one, time)).collect(),
-        fault: plan.map(|plan| fault(run, plan)),
+        fault: report.load.fault.map(|plan| fault(run, plan)),
     }
+}
+
+fn scripts<'a>(mix: &'a Mix, run: &Run) -> Vec<Script<'a>> {
+    let (totals, time) = (&run.measured.totals, run.measured.time);
+    let scripts = mix.script_names().zip(totals.scripts.iter());
+    let mut scripts = Vec::from_iter(scripts.map(|(name, slice)| Script {
+        name,
+        ended: ended(slice, time),
+        statements: Vec::new(),
+    }));
+    for (step, slice) in mix.timed.iter().zip(totals.steps.iter()) {
+        scripts[step.script].statements.push(Statement {
+            line: step.line,
+            name: &step.title,
+            ended: ended(slice, time),
+        });
+    }
+    scripts
 }
 
 fn resource<'a>(one: &Share<'a>, time: Duration) -> Resource<'a> {
@@ -155,17 +255,21 @@ fn fault(run: &Run, plan: Plan) -> Fault {
 }
 
 fn ended(slice: &Slice, time: Duration) -> Ended {
-    let latency = |quantile| slice.latency(quantile).map_or(0.0, millis);
     Ended {
         requests: slice.requests(),
         errors: slice.errors,
         per_second: slice.per_second(time),
-        latency_ms: Latency {
-            p50: latency(0.5),
-            p99: latency(0.99),
-            p999: latency(0.999),
-            max: latency(1.0),
-        },
+        latency_ms: latency(slice),
+    }
+}
+
+fn latency(slice: &Slice) -> Latency {
+    let at = |quantile| slice.latency(quantile).map_or(0.0, millis);
+    Latency {
+        p50: at(0.5),
+        p99: at(0.99),
+        p999: at(0.999),
+        max: at(1.0),
     }
 }
 

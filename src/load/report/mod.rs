@@ -5,15 +5,17 @@ pub(super) mod figures;
 pub(super) mod html;
 pub(super) mod json;
 mod notes;
+mod recommendation;
 mod tables;
 pub(super) mod text;
 
-use self::figures::{amount, count, counted, percent, time};
+use self::figures::{amount, count, counted, time};
 use super::Args;
+use super::advice::{Advice, Bottleneck};
 use super::drive::Load;
 use super::fault::Kind;
 use super::run::{Mode, Run};
-use super::sweep::Advice;
+use super::script::Mix;
 use super::target::Target;
 use super::work::Work;
 
@@ -24,15 +26,18 @@ pub(super) struct Report<'a> {
     pub(super) load: Load,
     /// Never empty.
     pub(super) runs: &'a [Run],
+    pub(super) mix: Option<&'a Mix>,
     pub(super) advice: Option<Advice>,
+    pub(super) bottleneck: Option<Bottleneck>,
     /// The run that the gates look at.
     pub(super) judged: &'a Run,
     pub(super) misses: Vec<String>,
 }
 
-pub(super) fn heading(args: &Args, work: &Work, target: &Target, run: &Run) -> String {
+pub(super) fn heading(args: &Args, load: Load, work: &Work, target: &Target, run: &Run) -> String {
     let pools = &run.pools;
-    let mut parts = vec![counted(args.concurrency as u64, "caller")];
+    let mut parts = vec![counted(load.callers as u64, "caller")];
+    parts.extend((!args.stage.is_empty()).then(|| counted(args.stage.len() as u64, "stage")));
     parts.extend(args.rate.map(|rate| format!("{rate} a second")));
     if pools.each.len() > 1 {
         let skewed = args.skew.map(|skew| format!("skewed by {skew}"));
@@ -98,7 +103,7 @@ impl Report<'_> {
     /// What the runs say when taken together, in lines for a terminal.
     fn conclusion(&self) -> Option<String> {
         match self.runs {
-            _ if self.is_sweep() => Some(self.recommendation()),
+            _ if self.is_sweep() => Some(recommendation::of(self)),
             runs => {
                 let pairs = runs.windows(2);
                 let lines =
@@ -106,38 +111,6 @@ impl Report<'_> {
                 (!lines.is_empty()).then(|| lines.join("\n"))
             }
         }
-    }
-
-    fn recommendation(&self) -> String {
-        let Some(advice) = self.advice else {
-            return "No size is recommended: no whole run had a request that succeeded.".into();
-        };
-        let (chosen, best) = (self.judged, &self.runs[advice.best]);
-        let mut text = format!(
-            "Recommended: max = {}, the smallest size within 5% of the best throughput.\nIt made \
-             {} a second",
-            chosen.pools.max(),
-            amount(chosen.per_second()),
-        );
-        text += &match advice.best == advice.recommended {
-            true => ", which was the best.".into(),
-            false => format!(
-                ", {} of the {} at {}.",
-                percent(chosen.per_second() / best.per_second(), 1),
-                amount(best.per_second()),
-                best.mode.title(),
-            ),
-        };
-        let larger = &self.runs[advice.recommended + 1..];
-        let size = chosen.pools.max();
-        if size >= self.load.callers {
-            text += "\nEvery caller had a connection; try a higher --concurrency.";
-        } else if size >= chosen.pools.ceiling() {
-            text += "\nThe budget allows no more; a larger one might do better.";
-        } else if larger.iter().all(|run| run.interrupted) {
-            text += "\nNo larger size was measured, and one might do better.";
-        }
-        text
     }
 
     fn comparison(&self, with: &Run, without: &Run) -> Option<String> {

@@ -7,6 +7,7 @@ use super::Report;
 use super::figures::{amount, count, percent, round_time, time};
 use crate::load::measure::Slice;
 use crate::load::run::Run;
+use crate::load::script::Mix;
 
 /// The first cell of each row names it.
 pub(super) struct Table {
@@ -85,6 +86,16 @@ pub(super) fn summary(report: &Report<'_>) -> Table {
     for (name, quantile) in [("p50", 0.5), ("p99", 0.99), ("p99.9", 0.999), ("max", 1.0)] {
         row(&format!("latency {name}"), &|run| {
             latency(run.ended(), quantile)
+        });
+    }
+    for (name, quantile) in [("p50", 0.5), ("p99", 0.99)] {
+        row(&format!("waiting {name}"), &|run| {
+            latency(&run.measured.totals.waits, quantile)
+        });
+    }
+    for (name, quantile) in [("p50", 0.5), ("p99", 0.99)] {
+        row(&format!("holding {name}"), &|run| {
+            latency(&run.measured.totals.holds, quantile)
         });
     }
     if runs.iter().any(|run| run.pools.shared() > 0) {
@@ -169,47 +180,109 @@ pub(super) fn resources(run: &Run, most_rows: usize) -> Option<Table> {
     (run.pools.each.len() > 1).then(|| Table::new(&head, rows))
 }
 
-/// The requests that ended before, during and after the fault.
-pub(super) fn phases(run: &Run) -> Option<Table> {
-    let rows = run.measured.impact.as_ref()?.phases.iter().map(|phase| {
-        let ended = &phase.ended;
+/// The tables that divide a run's requests, other than by resource.
+pub(super) fn parts(report: &Report<'_>, run: &Run) -> Vec<Table> {
+    let (totals, time) = (&run.measured.totals, run.measured.time);
+    let phases = run.measured.impact.iter().flat_map(|impact| &impact.phases);
+    let stages = report.load.stages.timed().zip(totals.stages.iter());
+    let scripts = report.mix.into_iter().flat_map(Mix::script_names);
+    let mut tables = vec![
+        divided(
+            "fault",
+            phases.map(|phase| (phase.name.into(), &phase.ended, phase.time)),
+        ),
+        divided(
+            "stage",
+            stages.map(|((start, stage), ended)| {
+                (
+                    stage.title(),
+                    ended,
+                    stage.time.min(time.saturating_sub(start)),
+                )
+            }),
+        ),
+        divided(
+            "script",
+            scripts
+                .zip(totals.scripts.iter())
+                .map(|(name, ended)| (name.into(), ended, time)),
+        ),
+    ];
+    for (nth, name) in report
+        .mix
+        .into_iter()
+        .flat_map(Mix::script_names)
+        .enumerate()
+    {
+        let steps = report
+            .mix
+            .into_iter()
+            .flat_map(|mix| &mix.timed)
+            .zip(totals.steps.iter());
+        let rows = steps
+            .filter(|(step, _)| step.script == nth)
+            .map(|(step, ended)| {
+                let cells = [
+                    format!("{:>3} {:.30}", step.line, step.title),
+                    count(ended.requests()),
+                    count(ended.errors),
+                    latency(ended, 0.5),
+                    latency(ended, 0.99),
+                ];
+                cells.map(Cell::from).into()
+            });
+        tables.push(Table::new(&[name, "runs", "errors", "p50", "p99"], rows));
+    }
+    tables.retain(|table| !table.rows.is_empty());
+    tables
+}
+
+fn divided<'a>(by: &str, parts: impl Iterator<Item = (String, &'a Slice, Duration)>) -> Table {
+    let rows = parts.map(|(name, ended, time)| {
         let cells = [
-            phase.name.into(),
+            name,
             count(ended.requests()),
             count(ended.errors),
-            amount(ended.per_second(phase.time)),
+            amount(ended.per_second(time)),
             latency(ended, 0.5),
             latency(ended, 0.99),
             latency(ended, 1.0),
         ];
         cells.map(Cell::from).into()
     });
-    let head = [
-        "fault",
-        "requests",
-        "errors",
-        "successes a second",
-        "p50",
-        "p99",
-        "max",
-    ];
-    Some(Table::new(&head, rows))
+    Table::new(
+        &[by, "requests", "errors", "successes/s", "p50", "p99", "max"],
+        rows,
+    )
 }
 
 pub(super) fn sweep(report: &Report<'_>) -> Table {
     let p99 = |run: &Run| run.ended().latency(0.99).unwrap_or_default().as_secs_f64();
-    let fastest = largest(report.runs.iter().map(Run::per_second));
+    let fastest = largest(report.runs.iter().map(Run::steady_rate));
     let slowest = largest(report.runs.iter().map(p99));
     let rows = report.runs.iter().map(|run| {
         let is_chosen = report.advice.is_some() && run.mode == report.judged.mode;
         let mark = if is_chosen { " ◀" } else { "" };
         vec![
             format!("{}{mark}", run.pools.max()).into(),
-            Cell::with_bar(amount(run.per_second()), run.per_second(), fastest),
+            Cell::with_bar(amount(run.steady_rate()), run.steady_rate(), fastest),
             Cell::with_bar(latency(run.ended(), 0.99), p99(run), slowest),
+            latency(&run.measured.totals.waits, 0.5).into(),
+            latency(&run.measured.totals.holds, 0.5).into(),
             count(run.pools.peak() as u64).into(),
             count(run.ended().errors).into(),
         ]
     });
-    Table::new(&["size", "successes/s", "p99", "peak", "errors"], rows)
+    Table::new(
+        &[
+            "size",
+            "successes/s",
+            "p99",
+            "waiting",
+            "holding",
+            "peak",
+            "errors",
+        ],
+        rows,
+    )
 }

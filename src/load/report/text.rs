@@ -33,7 +33,7 @@ pub(in crate::load) fn write(out: &mut impl Write, report: &Report<'_>) -> io::R
     }
     for run in report.detailed() {
         let parts = Vec::from_iter(
-            tables::phases(run)
+            tables::parts(report, run)
                 .into_iter()
                 .chain(tables::resources(run, MOST_RESOURCES)),
         );

@@ -90,6 +90,7 @@ pub(crate) trait AnyConnection: Any + Send {
     fn ping(&mut self) -> AdapterFuture<'_>;
     fn reset(&mut self) -> AdapterFuture<'_>;
     fn execute<'a>(&'a mut self, statement: &'a str) -> AdapterFuture<'a>;
+    fn run_raw(&mut self, statement: String) -> AdapterFuture<'_>;
     fn run_hook<'a>(&'a mut self, hook: &'a AnyHook) -> AdapterFuture<'a>;
     fn server_version(&mut self) -> AdapterFuture<'_, Option<String>>;
     fn end_session<'a>(&'a mut self, key: &'a str) -> AdapterFuture<'a, bool>;

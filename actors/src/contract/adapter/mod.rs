@@ -214,6 +214,16 @@ pub trait Adapter: Send + Sync + Sized + 'static {
         async { Err(Error::new(ErrorKind::Settings, "this type runs no statements").into()) }
     }
 
+    /// Runs a statement of a load test's script as it is written, and drops its rows. Unlike a get or
+    /// put, it may be `BEGIN`, `COMMIT` or `ROLLBACK`. By default it runs as those of `on_connect` do.
+    fn run_raw(
+        &self,
+        connection: &mut Self::Connection,
+        statement: &str,
+    ) -> impl Future<Output = Result<(), BoxError>> + Send {
+        self.execute(connection, statement)
+    }
+
     /// Called when a connect or a reset is complete, after `on_connect` and the resource's hook.
     /// An adapter that tracks server-side state takes the present state as the clean one.
     fn mark_clean(&self, connection: &mut Self::Connection) {}

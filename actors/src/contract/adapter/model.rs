@@ -67,7 +67,7 @@ impl Serialize for Model {
     }
 }
 
-/// How a flow writes SQL for a type. Every dialect must have `limit N` and, unless it
+/// How flows and the load tester write SQL for a type. Every dialect must have `limit N` and, unless it
 /// [expands](Self::expands_rows()) them, comparisons of rows such as `(a, b) > (1, 2)`.
 ///
 /// ```
@@ -101,6 +101,12 @@ pub struct Dialect {
     pub dirty_reads: Option<&'static str>,
     /// See [`origin`](Self::origin()).
     pub origin: &'static [&'static str],
+    /// See [`infers_types`](Self::infers_types()).
+    pub infers_types: bool,
+    /// See [`backslash_escapes`](Self::backslash_escapes()).
+    pub backslash_escapes: bool,
+    /// See [`lock_waits`](Self::lock_waits()).
+    pub lock_waits: Option<&'static str>,
 }
 
 impl Dialect {
@@ -117,6 +123,9 @@ impl Dialect {
         open_transactions: None,
         dirty_reads: None,
         origin: &[],
+        infers_types: false,
+        backslash_escapes: false,
+        lock_waits: None,
     };
 
     /// Sets what stands around a name. Within the name, `close` is doubled.
@@ -199,6 +208,26 @@ impl Dialect {
     /// `{column}` is the first that orders the rows.
     pub const fn origin(mut self, queries: &'static [&'static str]) -> Self {
         self.origin = queries;
+        self
+    }
+
+    /// Says that an argument takes its type from the statement and not from its value, so that it
+    /// needs a cast to `integer`, `bigint` or `numeric` to stand for a literal.
+    pub const fn infers_types(mut self) -> Self {
+        self.infers_types = true;
+        self
+    }
+
+    /// Says that a backslash escapes the next character in any quoted text.
+    pub const fn backslash_escapes(mut self) -> Self {
+        self.backslash_escapes = true;
+        self
+    }
+
+    /// Sets a query whose last value is the number of sessions that are waiting for a lock. A sweep
+    /// of the load tester samples it.
+    pub const fn lock_waits(mut self, query: &'static str) -> Self {
+        self.lock_waits = Some(query);
         self
     }
 

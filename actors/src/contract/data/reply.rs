@@ -5,6 +5,7 @@ use std::future::{pending, poll_fn};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use futures_util::{FutureExt, Stream, StreamExt};
@@ -34,6 +35,7 @@ pub struct Reply {
     items: VecDeque<Item>,
     meta: BTreeMap<String, String>,
     rows_affected: Option<u64>,
+    waited: Duration,
 }
 
 enum Source {
@@ -51,11 +53,17 @@ impl Reply {
             items: VecDeque::new(),
             meta: BTreeMap::new(),
             rows_affected: None,
+            waited: Duration::ZERO,
         }
     }
 
+    /// How long a request outside a scope has waited for its connection.
+    pub fn waited(&self) -> Duration {
+        self.waited
+    }
+
     /// That of a request which has shared its connection.
-    pub(crate) fn whole(op: Op, reply: WholeReply) -> Result<Self> {
+    pub(crate) fn whole(op: Op, reply: WholeReply, waited: Duration) -> Result<Self> {
         let end = match (op, reply.omission) {
             (Op::Get, Some(error)) => return Err(error),
             (_, cause) => cause.map(omission),
@@ -68,6 +76,7 @@ impl Reply {
             items: reply.items.into(),
             meta,
             rows_affected: reply.rows_affected.filter(|_| op == Op::Put),
+            waited,
         })
     }
 
@@ -130,7 +139,7 @@ impl Reply {
         if !written.meta.is_empty() {
             self.meta.append(&mut written.meta);
         }
-        self.rows_affected = written.rows_affected;
+        (self.rows_affected, self.waited) = (written.rows_affected, written.waited);
         if let Source::Ended(error @ None) =
             self.source.get_mut().unwrap_or_else(|e| e.into_inner())
         {

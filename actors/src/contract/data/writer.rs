@@ -8,6 +8,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Poll;
+use std::time::Duration;
 
 use super::request::Op;
 use crate::sync::lock;
@@ -44,6 +45,7 @@ pub(crate) struct Written {
     pub(crate) items: VecDeque<Item>,
     pub(crate) meta: BTreeMap<String, String>,
     pub(crate) rows_affected: Option<u64>,
+    pub(crate) waited: Duration,
     pub(crate) progressed: bool,
     /// The adapter is waiting for the caller rather than for the server.
     pub(crate) paused: bool,
@@ -177,6 +179,14 @@ impl ReplyWriter {
     /// Restarts the `request_timeout`, as sending an item or reading one from the body does.
     pub fn progress(&self) {
         self.written().progressed = true;
+    }
+
+    /// For a reader without a [`Reply`](crate::Reply). Says whether the adapter was waiting for it.
+    pub(crate) fn drain(&self, read: impl FnMut(Item)) -> bool {
+        let mut written = self.written();
+        written.items.drain(..).for_each(read);
+        written.weight = 0;
+        std::mem::take(&mut written.paused)
     }
 
     pub(crate) fn buffer_all(&self) {

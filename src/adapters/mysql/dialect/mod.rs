@@ -11,6 +11,8 @@ pub(super) const DIALECT: Dialect = Dialect::STANDARD
     .long_text("longtext")
     .row_locks("for update", "for update skip locked")
     .locks_gaps()
+    .backslash_escapes()
+    .lock_waits("SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_current_waits'")
     .expands_rows()
     .dirty_reads(DIRTY_READ)
     .origin(&[

@@ -46,7 +46,7 @@ fn page(report: &Report<'_>) -> Markup {
                     details open[report.detailed().iter().any(|one| one.mode == run.mode)] {
                         summary { h2 { "The " (run.mode.title()) " run" } }
                         (over_time(report, run))
-                        @for part in tables::phases(run).iter().chain(&tables::resources(run, usize::MAX)) {
+                        @for part in tables::parts(report, run).iter().chain(&tables::resources(run, usize::MAX)) {
                             (table(part))
                         }
                         (errors(run))
@@ -98,7 +98,7 @@ fn sweep(report: &Report<'_>) -> Markup {
     html! {
         section.pair {
             (frame.counts("Throughput by pool size", &[
-                line("successes a second", "first", &|run| Some(run.per_second())),
+                line("successes a second", "first", &|run| Some(run.steady_rate())),
             ]))
             (frame.latencies("Latency by pool size", &[
                 line("p50", "first", &|run| seconds(run.ended().latency(0.5))),

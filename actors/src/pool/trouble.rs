@@ -1,0 +1,182 @@
+//! A pool's look at itself: what keeps it from serving, who holds it, and whether it is too small.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use super::explain::{LONGEST_HOLDERS, holders};
+use super::sessions::disconnect_within;
+use super::spec::PoolSpec;
+use super::{Phase, PoolCore};
+use crate::contract::guard::{guarded, within};
+use crate::policy::advice::Adviser;
+use crate::policy::counts::Counts;
+use crate::policy::exhaustion::Exhaustion;
+use crate::policy::failure::timed_out;
+use crate::sync::lock;
+use crate::telemetry::counters::Refusal;
+use crate::time::TICK;
+use crate::{Advice, Result, Trouble};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// After this long without a lease, an exhausted pool asks whether its server still answers.
+const STALL: Duration = Duration::from_secs(10);
+const ASK_EVERY: Duration = Duration::from_secs(20);
+
+/// Its lock is taken last.
+#[derive(Default)]
+pub(crate) struct Watch {
+    exhaustion: Exhaustion,
+    adviser: Adviser,
+    looked: Option<Instant>,
+    /// Whether the last look found anything that a later one must follow.
+    is_active: bool,
+    /// What the log was last told.
+    reported: Option<Trouble>,
+    /// The spec and host of the latest connection, if its type has control connections.
+    pub(crate) server: Option<(std::sync::Weak<PoolSpec>, usize)>,
+    asked: Option<Instant>,
+    pub(crate) is_asking: bool,
+}
+
+/// Lets the pool finish, however its question ends.
+struct Asking(Arc<PoolCore>);
+
+impl Drop for Asking {
+    fn drop(&mut self) {
+        lock(&self.0.watch).is_asking = false;
+        self.0.shelf.wake_pool();
+    }
+}
+
+impl PoolCore {
+    /// The server's trouble comes first, since it exhausts the pool too.
+    pub(crate) fn trouble(&self, counts: &Counts) -> Option<Trouble> {
+        let of_server = lock(&self.history).evidence.trouble();
+        let of_pool = lock(&self.watch)
+            .exhaustion
+            .is_exhausted()
+            .then_some(Trouble::Exhausted);
+        of_server.or(of_pool).filter(|_| !counts.suspended)
+    }
+
+    pub(crate) fn advice(&self, counts: &Counts, now: Instant) -> Advice {
+        let is_blocked = self.is_blocked();
+        lock(&self.watch).adviser.advise(counts, is_blocked, now)
+    }
+
+    /// Whether its budget gives it no more.
+    fn is_blocked(&self) -> bool {
+        self.member()
+            .is_some_and(|member| member.blocked_since().is_some())
+    }
+
+    /// For the pool actor, at each tick and whenever a quiet pool wakes. Says when to look again.
+    pub(crate) fn look(&self, counts: &Counts, is_quiet: bool, now: Instant) -> Option<Instant> {
+        let is_blocked = counts.waiting > 0 && self.is_blocked();
+        let refused = [Refusal::Timeout, Refusal::Overloaded, Refusal::Shed];
+        let refused = refused
+            .map(|reason| self.counters.refused.get(reason))
+            .iter()
+            .sum();
+        let (passed, stalled_for) = {
+            let watch = &mut *lock(&self.watch);
+            watch.adviser.sample(counts, now);
+            let is_due = watch
+                .looked
+                .is_none_or(|at| at + LOOK_EVERY <= now + TICK / 2);
+            if is_due {
+                watch.exhaustion.look(counts, refused, is_blocked, now);
+                watch.looked = Some(now);
+            }
+            (is_due, watch.exhaustion.stalled_for(now))
+        };
+        if passed || is_quiet {
+            let held = self.shelf.holders(now);
+            lock(&self.publisher).publish_holders(&held, passed);
+            lock(&self.watch).is_active = !held.is_empty() || counts.waiting > 0;
+        }
+        if stalled_for.is_some_and(|time| time >= STALL) {
+            self.ask_server(now);
+        }
+        self.report_trouble(counts, now);
+        let watch = lock(&self.watch);
+        let goes_on = watch.is_active || watch.exhaustion.is_exhausted();
+        watch.looked.filter(|_| goes_on).map(|at| at + LOOK_EVERY)
+    }
+
+    /// Connects that fail and the breaker have their own lines.
+    fn report_trouble(&self, counts: &Counts, now: Instant) {
+        let (pool, trouble) = (&*self.name, self.trouble(counts));
+        let before = std::mem::replace(&mut lock(&self.watch).reported, trouble);
+        match (before, trouble) {
+            _ if before == trouble => {}
+            (_, Some(Trouble::Hung)) => log!(warn, pool, "the server does not answer"),
+            (_, Some(Trouble::Exhausted)) => {
+                let (waiting, blocked_by) = (counts.waiting, self.obstacle(counts));
+                let longest_held = holders(&self.shelf.connections(now), LONGEST_HOLDERS);
+                log!(
+                    warn,
+                    pool,
+                    waiting,
+                    blocked_by,
+                    longest_held,
+                    "the pool is exhausted"
+                );
+            }
+            (Some(Trouble::Hung), None) => log!(info, pool, "the server answers again"),
+            (Some(Trouble::Exhausted), None) => log!(info, pool, "the pool is no longer exhausted"),
+            _ => {}
+        }
+    }
+
+    /// A server that hangs keeps every connection away, as slow holders do. Only another
+    /// connection can tell the two apart.
+    fn ask_server(&self, now: Instant) {
+        let watch = &mut *lock(&self.watch);
+        let is_due = !watch.is_asking && watch.asked.is_none_or(|at| at + ASK_EVERY <= now);
+        let Some((spec, host)) = watch.server.as_ref().filter(|_| is_due) else {
+            return;
+        };
+        let (Some(spec), host) = (spec.upgrade(), *host) else {
+            return;
+        };
+        if *self.phase.borrow() != Phase::Serving {
+            return;
+        }
+        (watch.asked, watch.is_asking) = (Some(now), true);
+        let pool = self.shared();
+        self.runtime.spawn(async move {
+            let Asking(pool) = &Asking(pool);
+            match Box::pin(pool.ping_on_control(&spec, host)).await {
+                Some(Ok(())) => pool.answered(),
+                Some(Err(error)) if timed_out(&error) => pool.pinged(&Err(error), now),
+                // A server that turns one more connection away has answered, but serves nobody by that.
+                _ => {}
+            }
+        });
+    }
+
+    /// `None` if it had no turn.
+    async fn ping_on_control(&self, spec: &PoolSpec, host: usize) -> Option<Result<()>> {
+        let _in_pool = self.control.try_lock().ok()?;
+        let _in_budget = match &spec.budget {
+            Some(budget) => Some(timeout(STALL, budget.control.lock()).await.ok()?),
+            None => None,
+        };
+        let (what, limit) = ("control connection", spec.limits.connect_timeout.min(STALL));
+        let connected = tokio::select! {
+            connected = guarded(what, within(limit, what, spec.connect(host))) => connected,
+            () = self.reached(Phase::Drained) => return None,
+        };
+        let mut control = match connected {
+            Ok(control) => control,
+            Err(error) => return Some(Err(error)),
+        };
+        let answer = guarded("ping", spec.ping(&mut *control)).await;
+        let _ = disconnect_within(spec, control).await;
+        Some(answer)
+    }
+}
