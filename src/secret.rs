@@ -16,9 +16,10 @@ use crate::{Error, ErrorKind, Result, Secret, open_files};
 
 const LARGEST_FILE_MIB: u64 = 1;
 
-/// The password in an environment variable, less a trailing newline.
+/// The password in the environment variable `NAME`, or else in the file that `NAME_FILE` names, less
+/// a trailing newline.
 ///
-/// While the variable is not set, connects fail as [`Settings`](ErrorKind::Settings), naming it.
+/// While neither is set, connects fail as [`Settings`](ErrorKind::Settings), naming it.
 pub fn env(name: impl Into<String>) -> Secret {
     let name = name.into();
     Secret::from_fn(move || std::future::ready(variable(&name).map(chomp).map_err(Into::into)))
@@ -47,16 +48,34 @@ pub fn file(path: impl Into<PathBuf>) -> Secret {
     })
 }
 
-/// Reads a variable that may hold a secret, which `VarError` would print.
+/// Reads a variable that may hold a secret, or the file that `NAME_FILE` names.
 pub(crate) fn variable(name: &str) -> Result<String> {
-    env::var(name).map_err(|error| {
-        let fault = match error {
-            VarError::NotPresent => "is not set",
-            VarError::NotUnicode(_) => "is not UTF-8",
-        };
-        let message = format!("the environment variable `{name}` {fault}");
-        Error::new(ErrorKind::Settings, message)
-    })
+    let unset = || {
+        Error::new(
+            ErrorKind::Settings,
+            format!("the environment variable `{name}` is not set"),
+        )
+    };
+    optional_variable(name)?.ok_or_else(unset)
+}
+
+pub(crate) fn optional_variable(name: &str) -> Result<Option<String>> {
+    let path = env::var_os(format!("{name}_FILE")).filter(|path| !path.is_empty());
+    match (env::var(name), path) {
+        // `VarError` would print it.
+        (Err(VarError::NotUnicode(_)), _) => Err(Error::new(
+            ErrorKind::Settings,
+            format!("the environment variable `{name}` is not UTF-8"),
+        )),
+        (value, Some(path)) if value.as_ref().is_ok_and(String::is_empty) || value.is_err() => {
+            let text = read_text(path.as_ref(), LARGEST_FILE_MIB).map_err(|error| {
+                let message = format!("cannot read the file that `{name}_FILE` names: {error}");
+                Error::new(open_files::kind_of(&error), message)
+            });
+            Ok(Some(chomp(text?)))
+        }
+        (value, _) => Ok(value.ok()),
+    }
 }
 
 /// Reads a file that may be a device without an end.

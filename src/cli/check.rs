@@ -12,6 +12,7 @@ use crate::{Broker, Checked, Record, Resource};
 pub const EXAMPLES: &str = "\
 Examples:
   tollgate check
+  tollgate check --offline
   tollgate check orders --config deploy/tollgate.toml
   tollgate check postgres://app@localhost/shop";
 
@@ -21,11 +22,20 @@ const AT_ONCE: usize = 32;
 pub struct Args {
     /// A resource's name from the settings, or a URL [default: every resource]
     target: Option<String>,
+
+    /// Only validate the settings, and connect to nothing
+    #[arg(long)]
+    offline: bool,
 }
 
 pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     let config = settings.read()?;
-    crate::flow::Flow::all(&config)?;
+    let config = if args.offline {
+        config.offline()
+    } else {
+        config
+    };
+    settings.flows(&config)?;
     let targets: Vec<_> = match (&args.target, settings.file()) {
         (Some(target), _) => vec![target.as_str()],
         (None, Some(file)) if config.resource_names().len() == 0 => {
@@ -41,23 +51,41 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
         }
     };
 
+    if args.offline
+        && targets
+            .iter()
+            .any(|one| matches!(target::named(settings, &config, one), Ok(None)))
+    {
+        return Err(Failure::usage(
+            "--offline checks the resources of the settings, and takes no URL",
+        ));
+    }
     let resources = validate(settings, &config, &targets).await?;
-    // One broker for all, so that the checks stay within their budgets.
-    let builder = target::frugal_builder(&config);
-    let outcomes = target::with_broker(&config, builder, async |broker| {
-        let checks = stream::iter(targets.iter().zip(resources))
-            .map(async |(target, resource)| check(broker, target, resource?).await);
-        Ok(checks.buffered(AT_ONCE).collect::<Vec<_>>().await)
-    });
     let (mut passed, mut warnings, mut failures) = (Vec::new(), Vec::new(), Vec::new());
-    for outcome in outcomes.await? {
-        match outcome {
-            Ok(checked) => {
-                let warning = checked.warning.as_ref();
-                warnings.extend(warning.map(|warning| format!("{}: {warning}", checked.name)));
-                passed.push(row(checked));
+    if args.offline {
+        for (name, outcome) in targets.iter().zip(resources) {
+            match outcome {
+                Ok(_) => passed.push(Record::new().with("name", *name).with("valid", true)),
+                Err(failure) => failures.push(failure),
             }
-            Err(failure) => failures.push(failure),
+        }
+    } else {
+        // One broker for all, so that the checks stay within their budgets.
+        let builder = target::frugal_builder(&config);
+        let outcomes = target::with_broker(&config, builder, async |broker| {
+            let checks = stream::iter(targets.iter().zip(resources))
+                .map(async |(target, resource)| check(broker, target, resource?).await);
+            Ok(checks.buffered(AT_ONCE).collect::<Vec<_>>().await)
+        });
+        for outcome in outcomes.await? {
+            match outcome {
+                Ok(checked) => {
+                    let warning = checked.warning.as_ref();
+                    warnings.extend(warning.map(|warning| format!("{}: {warning}", checked.name)));
+                    passed.push(row(checked));
+                }
+                Err(failure) => failures.push(failure),
+            }
         }
     }
     output::print_all(passed).await?;

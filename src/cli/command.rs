@@ -8,7 +8,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use super::{catalog, check, get, put, remote, run, schema, serve, types};
 use crate::config::Reader;
-use crate::shell::{Failure, Logging, Settings, unless_closed, usage};
+use crate::shell::{Failure, LogFormat, Logging, Settings, unless_closed, usage};
 use crate::{Adapter, load, server};
 
 const STATUSES: &str = "Exit status: 0 done, 1 the work failed, 2 bad usage or settings.";
@@ -32,6 +32,17 @@ struct Cli {
     /// Log to stderr; repeat for more. Without it, RUST_LOG decides
     #[arg(short, long, global = true, action = clap::ArgAction::Count, display_order = 101)]
     verbose: u8,
+
+    /// How to write all that goes to stderr
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        display_order = 101,
+        ignore_case = true
+    )]
+    #[arg(env = "TOLLGATE_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
 }
 
 #[derive(Subcommand)]
@@ -118,7 +129,7 @@ impl Command {
         cli.settings.reader = self.reader;
         let is_server = matches!(cli.command, Action::Serve(_));
         let usual = if is_server { "tollgate=info" } else { "off" };
-        let _logging = match Logging::start(cli.verbose, usual) {
+        let _logging = match Logging::start(cli.verbose, usual, cli.log_format) {
             Ok(logging) => logging,
             Err(error) => {
                 let _ = writeln!(io::stderr(), "error: cannot start: {error}");

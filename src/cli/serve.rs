@@ -1,6 +1,5 @@
 //! `tollgate serve`.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use secrecy::ExposeSecret;
@@ -11,31 +10,42 @@ use crate::server::{Options, Server};
 
 pub const EXAMPLES: &str = "\
 The first admin token is TOLLGATE_ADMIN_TOKEN, or else is made and printed once.
-SIGHUP reads the settings file again. SIGTERM or Ctrl-C drains, and a second one does not wait.
+SIGHUP reads the settings file and the certificate again. SIGUSR2 starts the command anew, and drains
+once that listens. SIGTERM or Ctrl-C drains, and a second one does not wait.
 
 Examples:
   tollgate serve
   tollgate serve --listen 0.0.0.0:7070 --tls-cert cert.pem --tls-key key.pem
   tollgate serve --data /var/lib/tollgate --allow-host '*.db.internal:5432'";
 
-fn usual_key_file() -> Result<PathBuf, Failure> {
-    let configured = std::env::var_os("XDG_CONFIG_HOME")
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute());
-    let folder = configured.or_else(|| Some(std::env::home_dir()?.join(".config")));
-    let folder = folder
-        .ok_or_else(|| Failure::usage("there is no home folder for the key; give --key-file"))?;
-    Ok(folder.join("tollgate").join("key"))
+/// What a service manager is told, if one has started the process.
+enum News {
+    Ready,
+    /// The process with this id takes over.
+    Successor(u32),
+    Stopping,
+}
+
+fn tell_systemd(news: News) {
+    #[cfg(unix)]
+    if let Err(error) = sd_notify::notify(&[match news {
+        News::Ready => sd_notify::NotifyState::Ready,
+        News::Successor(id) => sd_notify::NotifyState::MainPid(id),
+        News::Stopping => sd_notify::NotifyState::Stopping,
+    }]) {
+        note(format_args!("warning: cannot tell systemd: {error}"));
+    }
 }
 
 pub async fn run(mut args: Options, settings: &Settings) -> Result<(), Failure> {
     let mut signals = Signals::new()?;
     crate::sqlite::limit_memory(u64::from(args.sqlite_mib) << 20)?;
-    let key_file = args.key_file.take().map_or_else(usual_key_file, Ok)?;
+    let key_file = settings.key_file()?;
     let has_tls = args.tls_cert.is_some();
     let scheme = if has_tls { "https://" } else { "http://" };
     (args.file, args.reader) = (settings.file().map(Into::into), settings.reader.clone());
-    let (data, drain_timeout) = (args.data.clone(), args.drain_timeout);
+    args.data.clone_from(&settings.data);
+    let (data, drain_timeout) = (&settings.data, args.drain_timeout);
     let (server, first_token) = Server::start(args, &key_file).await?;
     // The recorder is new, and gets the lines that were dropped without it.
     tollgate_actors::log::count_dropped(0);
@@ -63,25 +73,39 @@ pub async fn run(mut args: Options, settings: &Settings) -> Result<(), Failure> 
         note(format_args!("metrics at {scheme}{address}/metrics"));
     }
     note(format_args!("listening on {scheme}{}", server.address()));
+    tell_systemd(News::Ready);
 
-    loop {
-        tokio::select! {
-            signal = signals.next() => if signal == Signal::Stop { break },
+    let news = loop {
+        let signal = tokio::select! {
+            signal = signals.next() => signal,
             cause = server.stopped() => {
                 server.drain(Duration::ZERO).await;
                 return Err(Failure::failed(cause));
             }
-        }
-        let reload = server.reload();
-        tokio::spawn(async {
-            match reload.await {
-                Ok(()) => note("reloaded the settings"),
-                Err(error) => note(format_args!("error: reloading: {error}")),
+        };
+        match signal {
+            Signal::Stop => break News::Stopping,
+            Signal::Upgrade => match server.upgrade().await {
+                Ok(id) => {
+                    note(format_args!("process {id} has taken over"));
+                    break News::Successor(id);
+                }
+                Err(error) => note(format_args!("error: upgrading: {error}")),
+            },
+            Signal::Reload => {
+                let reload = server.reload();
+                tokio::spawn(async {
+                    match reload.await {
+                        Ok(()) => note("reloaded the settings"),
+                        Err(error) => note(format_args!("error: reloading: {error}")),
+                    }
+                });
             }
-        });
-    }
+        }
+    };
+    tell_systemd(news);
     note("draining");
-    let second = async { while signals.next().await == Signal::Reload {} };
+    let second = async { while signals.next().await != Signal::Stop {} };
     tokio::select! {
         () = second => Err(Failure::interrupted()),
         cut = server.drain(drain_timeout) => match cut {

@@ -6,12 +6,14 @@ use super::Failure;
 pub enum Signal {
     #[cfg_attr(not(unix), allow(dead_code, reason = "only Unix has SIGHUP"))]
     Reload,
+    #[cfg_attr(not(unix), allow(dead_code, reason = "only Unix has SIGUSR2"))]
+    Upgrade,
     Stop,
 }
 
-/// SIGHUP, SIGTERM and SIGINT, each caught from the start.
+/// SIGHUP, SIGUSR2, SIGTERM and SIGINT, each caught from the start.
 #[cfg(unix)]
-pub struct Signals([tokio::signal::unix::Signal; 3]);
+pub struct Signals([tokio::signal::unix::Signal; 4]);
 
 #[cfg(unix)]
 impl Signals {
@@ -23,15 +25,17 @@ impl Signals {
         };
         Ok(Self([
             catch(Kind::hangup())?,
+            catch(Kind::user_defined2())?,
             catch(Kind::terminate())?,
             catch(Kind::interrupt())?,
         ]))
     }
 
     pub async fn next(&mut self) -> Signal {
-        let [hangup, terminate, interrupt] = &mut self.0;
+        let [hangup, upgrade, terminate, interrupt] = &mut self.0;
         tokio::select! {
             _ = hangup.recv() => Signal::Reload,
+            _ = upgrade.recv() => Signal::Upgrade,
             _ = terminate.recv() => Signal::Stop,
             _ = interrupt.recv() => Signal::Stop,
         }

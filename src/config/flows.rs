@@ -27,10 +27,15 @@ impl Config {
     }
 
     pub(crate) fn check_declared(&self, resource: &str) -> Result<(), String> {
-        match self.declared(resource) {
-            Some(_) => Ok(()),
-            None if is_name(resource) => Err(self.no_resource(resource).to_string()),
-            None => Err("`resource` must be the NAME of a [resources.NAME], not a URL".to_owned()),
+        match () {
+            () if self.declares(resource) => Ok(()),
+            () if is_name(resource) => Err(self.no_resource(resource).to_string()),
+            () => Err("`resource` must be the NAME of a [resources.NAME], not a URL".to_owned()),
         }
+    }
+
+    /// Whether the file has this resource, enabled or not.
+    pub(crate) fn declares(&self, resource: &str) -> bool {
+        self.declared(resource).is_some()
     }
 }

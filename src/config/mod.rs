@@ -149,6 +149,16 @@ impl Config {
         }
     }
 
+    /// Whose brokers reach no etcd, and take a shared budget for their own.
+    #[cfg(feature = "cli")]
+    pub(crate) fn offline(self) -> Self {
+        Self {
+            #[cfg(feature = "fleet")]
+            fleet: None,
+            ..self
+        }
+    }
+
     #[cfg(feature = "cli")]
     pub(crate) fn type_names(&self) -> impl Iterator<Item = &'static str> {
         self.types.names()

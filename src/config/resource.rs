@@ -20,6 +20,7 @@ pub(super) const OWN_KEYS: &[&str] = &[
     "enabled",
     "owner",
     "shared_with",
+    "max_per_user",
 ];
 
 /// A resource as the file has it. No variable has been read for it yet.
@@ -160,6 +161,7 @@ fn check_users(entry: &Entry<'_>) -> Result<(), Fault> {
     let users = match entry.key {
         "owner" => vec![entry.text()?],
         "shared_with" => entry.texts()?,
+        "max_per_user" if entry.count()? == 0 => return Err(entry.must_be("at least 1")),
         _ => return Ok(()),
     };
     match users.into_iter().all(is_name) {

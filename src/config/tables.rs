@@ -10,6 +10,7 @@ use toml::{Table, Value};
 use super::entry::Lines;
 use super::resource::Declared;
 use super::{Config, Reader};
+use crate::adapter::Parameter;
 use crate::{Error, ErrorKind, Resource, Result};
 
 /// The sections of a checked file.
@@ -66,6 +67,13 @@ impl Reader {
         let declared = declared.map_err(|fault| wrong(&fault.message))?;
         let urls = (declared.urls(&self.types)).map_err(|fault| wrong(&fault.message))?;
         Ok((declared.at(&urls), urls))
+    }
+
+    /// Those of the type that a URL names.
+    pub(crate) fn parameters(&self, url: &str) -> &'static [Parameter] {
+        self.types
+            .of_url(url)
+            .map_or(&[], |one| one.syntax.parameters)
     }
 }
 

@@ -194,7 +194,10 @@ impl<'a> Batch<'a> {
     }
 
     fn take(&mut self, parcel: Parcel, nth: usize) -> Result<()> {
-        if let Some(entry) = parcel.record().filter(|_| self.flow.is_replay) {
+        if let Some(entry) = parcel
+            .record()
+            .filter(|_| self.flow.is_replay && !self.flow.lists_failures)
+        {
             return (self.revive(entry, parcel.id)).map_err(|error| about(parcel.origin(), error));
         }
         match (&self.plan.from.id, self.named_id(&parcel, nth)) {

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Destination, Parcel, Running, Source, Status, Step, about, settings, worker, wrong};
+use super::{
+    Destination, FindStored, Parcel, Running, Source, Status, Step, about, settings, worker, wrong,
+};
 use crate::config::Config;
 use crate::names::{NAME_RULE, is_name};
 use crate::{Broker, Result};
@@ -39,6 +41,10 @@ pub struct Flow {
     /// Unset, it is wherever the source and the destination allow it.
     pub(super) exactly_once: Option<bool>,
     pub(super) starts_over: bool,
+    /// The users, beside admins, whose stored resources it may use.
+    pub(crate) owners: Vec<String>,
+    /// Whether a replay gives the entries themselves, and not their parcels.
+    pub(super) lists_failures: bool,
 }
 
 impl Flow {
@@ -66,6 +72,8 @@ impl Flow {
             overwrites: false,
             exactly_once: None,
             starts_over: false,
+            owners: Vec::new(),
+            lists_failures: false,
         }
     }
 
@@ -75,7 +83,12 @@ impl Flow {
     ///
     /// [`Settings`](crate::ErrorKind::Settings), with the file and the line.
     pub fn all(config: &Config) -> Result<Vec<Self>> {
-        config.read_flows(|table| settings::read(table, config))
+        Self::all_with(config, &|_, _| None)
+    }
+
+    /// The same for flows that may also name the resources of a store.
+    pub(crate) fn all_with(config: &Config, stored: FindStored<'_>) -> Result<Vec<Self>> {
+        config.read_flows(|table| settings::read(table, config, stored))
     }
 
     /// Its name.
@@ -210,6 +223,12 @@ impl Flow {
     /// Makes it forget its checkpoint when it starts, and so read all that its source has.
     pub fn start_over(mut self) -> Self {
         self.starts_over = true;
+        self
+    }
+
+    /// For a further run, which goes on from where the last has come.
+    pub(crate) fn resumed(mut self) -> Self {
+        self.starts_over = false;
         self
     }
 

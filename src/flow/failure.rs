@@ -113,6 +113,18 @@ pub(super) fn reason(error: &Error) -> String {
     reason
 }
 
+/// Of an entry, or of the row that holds it.
+pub(super) fn origin_and_reason(entry: &Record) -> (String, String) {
+    let text = |name| {
+        entry
+            .get(name)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+            .to_owned()
+    };
+    (text("origin"), text("reason"))
+}
+
 /// An entry, read back.
 pub(super) struct Entry {
     pub(super) flow: String,

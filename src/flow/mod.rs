@@ -34,6 +34,7 @@ pub(crate) mod format;
 #[cfg(feature = "_fuzz")]
 pub(crate) mod fuzz;
 mod id;
+mod listing;
 mod notation;
 mod once;
 pub(crate) mod pages;
@@ -59,6 +60,9 @@ pub(crate) use self::status::publish_state;
 pub use self::status::{Counts, Failed, State, Status};
 pub use self::step::{Decision, Next, Output, Put, Quiet, Step};
 use crate::{Broker, Error, ErrorKind, Scope};
+
+/// Says whether a flow with these `owners` may use the stored resource of a name, if there is one.
+pub(crate) type FindStored<'a> = &'a dyn Fn(&str, &[String]) -> Option<Result<(), String>>;
 
 /// A scope that names its flow wherever the holders of connections are listed.
 fn scope_of(broker: &Broker, flow: &str) -> Scope {

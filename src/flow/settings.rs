@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::ends::Reading;
 use super::format::Format;
-use super::{After, Destination, Flow, Source};
+use super::{After, Destination, FindStored, Flow, Source};
 use crate::config::Config;
 use crate::config::entry::{Entry, Fault, unknown_key};
 use crate::names::{NAME_RULE, is_name};
@@ -24,6 +24,7 @@ const FLOW: &[&str] = &[
     "wait",
     "max_empty_polls",
     "quiet_after",
+    "owners",
 ];
 const ANY_END: &[&str] = &["resource", "what", "args", "meta"];
 const FROM: &[&str] = &[
@@ -32,7 +33,11 @@ const FROM: &[&str] = &[
 const THROUGH: &[&str] = &["format", "fields", "rename", "merge"];
 const TO: &[&str] = &["format", "fields", "rename", "key"];
 
-pub(super) fn read(table: &Entry<'_>, config: &Config) -> Result<Flow, Fault> {
+pub(super) fn read(
+    table: &Entry<'_>,
+    config: &Config,
+    stored: FindStored<'_>,
+) -> Result<Flow, Fault> {
     let name = table.key;
     if !is_name(name) {
         return Err(table.fault(format!("the name of a flow must be {NAME_RULE}")));
@@ -54,13 +59,24 @@ pub(super) fn read(table: &Entry<'_>, config: &Config) -> Result<Flow, Fault> {
     }
     let find = |key: &str| entries.iter().find(|one| one.key == key);
     let need = |key: &str| find(key).ok_or_else(|| table.fault(format!("{heading} needs `{key}`")));
-    let from = End::read(need("from")?, FROM, config)?.source()?;
-    let to = End::read(need("to")?, TO, config)?.destination()?;
+    let owners = find("owners").map_or(Ok(Vec::new()), names)?;
+    let known = &|resource: &str| {
+        let declared = config.check_declared(resource);
+        declared.or_else(|cause| {
+            is_name(resource)
+                .then(|| stored(resource, &owners))
+                .flatten()
+                .unwrap_or(Err(cause))
+        })
+    };
+    let from = End::read(need("from")?, FROM, known)?.source()?;
+    let to = End::read(need("to")?, TO, known)?.destination()?;
     let mut flow = Flow::new(name, from, to);
+    flow.owners.clone_from(&owners);
     for entry in &entries {
         match entry.key {
-            "through" => flow.through = Some(End::read(entry, THROUGH, config)?.destination()?),
-            "failed" => flow.failed = Some(End::read(entry, &[], config)?.destination()?),
+            "through" => flow.through = Some(End::read(entry, THROUGH, known)?.destination()?),
+            "failed" => flow.failed = Some(End::read(entry, &[], known)?.destination()?),
             "batch" => flow.batch = Some(entry.count()?),
             "batch_bytes" => flow.batch_bytes = entry.count()?,
             "batch_time" => flow.batch_time = entry.duration()?,
@@ -92,7 +108,11 @@ struct End<'a> {
 }
 
 impl<'a> End<'a> {
-    fn read(end: &Entry<'a>, own: &[&'static str], config: &Config) -> Result<Self, Fault> {
+    fn read(
+        end: &Entry<'a>,
+        own: &[&'static str],
+        check: &dyn Fn(&str) -> Result<(), String>,
+    ) -> Result<Self, Fault> {
         let shape = r#"a table, such as { resource = "NAME", what = "..." }"#;
         let entries = end.table().map_err(|_| end.must_be(shape))?;
         let mut known = [ANY_END, own].concat();
@@ -108,8 +128,7 @@ impl<'a> End<'a> {
             found.ok_or_else(|| end.fault(format!("`{}` needs `{key}`", end.key)))
         };
         let resource = need("resource")?;
-        // Not one of a server's store, whose users could take the name.
-        (config.check_declared(resource.text()?)).map_err(|cause| resource.fault(cause))?;
+        check(resource.text()?).map_err(|cause| resource.fault(cause))?;
         Ok(Self {
             resource: resource.text()?,
             what: need("what")?.text()?,

@@ -310,6 +310,12 @@ async fn acknowledge(source: &mut dyn OpenSource) -> Result<()> {
     source.acknowledge().await
 }
 
+/// Takes a source that is previewed past what it has given.
+pub(super) async fn pass_over(source: &mut dyn OpenSource) -> Result<()> {
+    stage(source)?;
+    acknowledge(source).await
+}
+
 pub(super) async fn preview(
     flow: &Flow,
     broker: &Broker,
@@ -328,10 +334,7 @@ pub(super) async fn preview(
     while !batch.is_full() {
         match source.fetch(&mut batch).await? {
             Remaining::More => {}
-            Remaining::Closed if batch.len() == 0 => {
-                stage(&mut *source)?;
-                acknowledge(&mut *source).await?;
-            }
+            Remaining::Closed if batch.len() == 0 => pass_over(&mut *source).await?,
             Remaining::NotBefore(at) => sleep_until(at).await,
             Remaining::Empty | Remaining::Closed => break,
         }

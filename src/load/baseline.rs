@@ -69,7 +69,10 @@ impl Baseline {
     /// One line for each figure that is worse by more than the noise of both runs.
     pub(super) fn missed_by(&self, run: &Run) -> Vec<String> {
         let (noise, mut misses) = (run.measured.noise, Vec::new());
-        let margin = |then: f64, now: f64, least: f64| (2.0 * then.hypot(now)).max(least);
+        // A run that has become erratic must not excuse itself by that.
+        let margin = |then: f64, now: f64, least: f64| {
+            (2.0 * then.hypot(now.min(then.max(least)))).max(least)
+        };
         let mut judge = |name: &str, ratio: f64, margin: f64, now: String, then: String| {
             if ratio > 1.0 + margin {
                 let margin = percent(margin, 0);

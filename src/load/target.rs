@@ -13,7 +13,7 @@ use super::started::Started;
 use super::work::Work;
 use crate::adapter::Model;
 use crate::config::Config;
-use crate::shell::target::{frugal, held_back, rehearse, resource};
+use crate::shell::target::{Named, frugal, held_back, named, rehearse};
 use crate::shell::{Failure, Settings, printable};
 use crate::{Broker, Resource};
 
@@ -35,7 +35,7 @@ pub(super) struct Target {
 }
 
 enum Origin {
-    Name,
+    Name(Named),
     File(String),
     Url(String),
     Temporary { url: String, _folder: TempDir },
@@ -47,8 +47,8 @@ impl Target {
         let (config, origin) = match (&args.target, settings.given()) {
             (Some(target), _) => {
                 let config = settings.read()?;
-                match resource(settings, &config, target)? {
-                    Some(_) => (config, Origin::Name),
+                match named(settings, &config, target)? {
+                    Some(named) => (config, Origin::Name(named)),
                     None => (config, Origin::Url(target.clone())),
                 }
             }
@@ -62,7 +62,7 @@ impl Target {
             (None, None) => (settings.empty(), Origin::temporary()?),
         };
         let names = match &origin {
-            Origin::Name => Vec::from_iter(args.target.clone()),
+            Origin::Name(_) => Vec::from_iter(args.target.clone()),
             Origin::File(file) if config.resource_names().len() == 0 => {
                 return Err(Failure::usage(format!(
                     "{file} has no [resources.NAME] to load"
@@ -127,7 +127,7 @@ impl Target {
     /// The target in words. A URL is never shown: it may hold a password.
     pub(super) fn describe(&self, type_name: &str) -> String {
         match &self.origin {
-            Origin::Name => format!("{} ({type_name})", self.names[0]),
+            Origin::Name(_) => format!("{} ({type_name})", self.names[0]),
             Origin::File(file) => {
                 let resources = counted(self.names.len() as u64, "resource");
                 format!("{resources} of {}", printable(file))
@@ -183,14 +183,14 @@ impl Target {
     /// The file may have a resource called [`UNNAMED`], whose lines are not a URL's.
     fn locate(&self, error: crate::Error) -> crate::Error {
         match self.origin {
-            Origin::Name | Origin::File(_) => self.config.locate(error),
+            Origin::Name(_) | Origin::File(_) => self.config.locate(error),
             Origin::Url(_) | Origin::Temporary { .. } => error,
         }
     }
 
     fn whom<'a>(&self, name: &'a str) -> &'a str {
         match self.origin {
-            Origin::Name | Origin::File(_) => name,
+            Origin::Name(_) | Origin::File(_) => name,
             Origin::Url(_) | Origin::Temporary { .. } => "the target",
         }
     }
@@ -209,7 +209,8 @@ impl Target {
             None => Ok(url.to_owned()),
         };
         let resource = match &self.origin {
-            Origin::Name | Origin::File(_) => self.config.resource_with_urls(name, route)?,
+            Origin::Name(named) => named.resource(&self.config, name, route)?,
+            Origin::File(_) => self.config.resource_with_urls(name, route)?,
             Origin::Url(url) | Origin::Temporary { url, .. } => Resource::new(route(url)?),
         };
         let resource = match mode.size().or(self.max) {

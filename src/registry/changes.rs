@@ -11,7 +11,7 @@ use super::store::AuditEntry;
 use crate::{Cause, Checked, Result};
 
 /// The keys that mean nothing to a pool, but for whether it is shared at all.
-const NOT_THE_POOLS: &[&str] = &["enabled", "owner", "shared_with"];
+const NOT_THE_POOLS: &[&str] = &["enabled", "max_per_user", "owner", "shared_with"];
 
 /// What an operator does to a running pool. None of it is stored.
 #[derive(Clone, Copy)]
@@ -64,17 +64,34 @@ impl Session {
     /// Enables or disables.
     pub(crate) async fn switch(self, name: &str, on: bool) -> Changed {
         let change = Definition::default().set("enabled", on);
-        (self.amend(name, change, if on { "enable" } else { "disable" })).await
+        (self.amend(name, change, if on { "enable" } else { "disable" }, None)).await
     }
 
-    pub(crate) async fn change(self, name: &str, change: Definition) -> Changed {
-        self.amend(name, change, "change").await
+    /// With `revisions`, only if the resource still has one of them.
+    pub(crate) async fn change(
+        self,
+        name: &str,
+        change: Definition,
+        revisions: Option<Vec<String>>,
+    ) -> Changed {
+        self.amend(name, change, "change", revisions).await
     }
 
-    async fn amend(self, name: &str, change: Definition, action: &'static str) -> Changed {
+    async fn amend(
+        self,
+        name: &str,
+        change: Definition,
+        action: &'static str,
+        revisions: Option<Vec<String>>,
+    ) -> Changed {
         let name = self.changeable(name)?.name.clone();
         self.in_turn(vec![name.clone()], async move |this| {
             let (core, old) = (&this.core, this.changeable(&name)?);
+            if revisions.is_some_and(|known| !known.contains(&old.revision())) {
+                return Err(Fault::Stale(format!(
+                    "`{name}` has changed since you read it; nothing was saved"
+                )));
+            }
             let definition = core.changed(&old, &change)?;
             let definition = definition.or("enabled", false);
             let keys = definition.differences(&old.definition);

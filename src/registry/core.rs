@@ -46,6 +46,8 @@ pub(crate) enum Fault {
     Forbidden(String),
     /// It does not suit the present state.
     Conflict(String),
+    /// It was meant for an earlier state.
+    Stale(String),
     Failed(Error),
 }
 
@@ -61,7 +63,9 @@ impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Unknown(message) => Self::new(ErrorKind::UnknownTarget, message),
-            Fault::Forbidden(message) | Fault::Conflict(message) => wrong(message),
+            Fault::Forbidden(message) | Fault::Conflict(message) | Fault::Stale(message) => {
+                wrong(message)
+            }
             Fault::Failed(error) => error,
         }
     }
@@ -76,7 +80,7 @@ pub(super) fn stopped() -> Error {
 }
 
 pub(crate) struct Core {
-    pub(super) admin: Admin,
+    pub(crate) admin: Admin,
     pub(crate) store: Store,
     pub(super) reader: Reader,
     pub(super) file: Turn<SettingsFile>,

@@ -1,5 +1,6 @@
 //! One resource of a registry, at one moment.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -11,7 +12,8 @@ use tollgate_actors::internal::{AdapterState, Validated};
 use super::Definition;
 use super::core::{Core, Principal, check_name, wrong};
 use super::store::key::Key;
-use crate::adapter::{Operation, Role, Url, UrlSyntax};
+use crate::adapter::{Operation, Role, UrlSyntax};
+use crate::config::Reader;
 use crate::{BrokerBuilder, Error, ErrorKind, Reset, Resource, Result, Secret, TransactionLevel};
 
 #[derive(Clone)]
@@ -130,6 +132,23 @@ impl Entry {
         Some(self.compiled.as_ref().ok()?.validated.kind.name)
     }
 
+    /// The most calls and scopes that one user may have on it at once.
+    pub(crate) fn max_per_user(&self) -> Option<u64> {
+        self.definition.0.get("max_per_user")?.as_u64()
+    }
+
+    /// Changes with its definition, and tells nothing of that.
+    pub(crate) fn revision(&self) -> String {
+        let keys = BTreeMap::from_iter(&self.definition.0);
+        let digest = self
+            .key
+            .digest(&format!("revision {}", serde_json::json!(keys)));
+        digest[..12]
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect()
+    }
+
     /// As the store takes it.
     pub(super) fn row(&self) -> (String, Option<Definition>) {
         (self.name.clone(), Some(self.definition.clone()))
@@ -177,6 +196,34 @@ impl Entry {
     }
 }
 
+/// With all its URLs, its own first.
+pub(super) fn resource_of(
+    reader: &Reader,
+    name: &str,
+    definition: &Definition,
+    origin: Origin,
+) -> Result<(Resource, Vec<SecretString>)> {
+    let named = |error: Error| error.with_resource(name);
+    let (table, password) = definition.table().map_err(named)?;
+    let (mut resource, urls) = reader.resource(name, table).map_err(named)?;
+    if let Some(password) = password {
+        resource = resource.password(Secret::fixed(password));
+    }
+    if origin == Origin::Store {
+        resource = resource.without_environment();
+    }
+    let is_shared = definition.is_shared();
+    if is_shared {
+        resource = resource.reset(Reset::Always);
+    }
+    for one in reader.parameters(urls[0].expose_secret()) {
+        if one.role == Some(Role::Confines) && (is_shared || !definition.has(one.name)) {
+            resource = resource.option(one.name, "true");
+        }
+    }
+    Ok((resource, urls))
+}
+
 impl Core {
     /// Checks a definition. The result is disabled, and succeeds `older` if there is one.
     pub(super) fn compile(
@@ -200,24 +247,7 @@ impl Core {
     ) -> Result<Entry> {
         check_name(name)?;
         let named = |error: Error| error.with_resource(name);
-        let (table, password) = definition.table().map_err(named)?;
-        let (mut resource, urls) = self.reader.resource(name, table).map_err(named)?;
-        if let Some(password) = password {
-            resource = resource.password(Secret::fixed(password));
-        }
-        if origin == Origin::Store {
-            resource = resource.without_environment();
-        }
-        let is_shared = definition.is_shared();
-        if is_shared {
-            resource = resource.reset(Reset::Always);
-        }
-        let url = Url::parse(urls[0].expose_secret(), &self.types).map_err(named)?;
-        for one in url.syntax().parameters {
-            if one.role == Some(Role::Confines) && (is_shared || !definition.has(one.name)) {
-                resource = resource.option(one.name, "true");
-            }
-        }
+        let (mut resource, urls) = resource_of(&self.reader, name, &definition, origin)?;
         let adapter_state = older
             .map(|older| older.adapter_state.clone())
             .unwrap_or_default();

@@ -23,6 +23,7 @@
 pub(crate) mod address;
 pub(crate) mod changes;
 pub(crate) mod core;
+pub(crate) mod directory;
 pub(crate) mod entry;
 #[cfg(feature = "_fuzz")]
 pub(crate) mod fuzz;
@@ -87,7 +88,7 @@ impl Registry {
     /// Changes the keys that `change` sets or unsets. A resource that serves proves them first, as
     /// in [`Broker::update`]. Another host needs the password again.
     pub async fn change(&self, name: &str, change: Definition) -> Result<()> {
-        self.session().change(name, change).await?;
+        self.session().change(name, change, None).await?;
         Ok(())
     }
 

@@ -19,8 +19,10 @@ impl Session {
                 ..Entry::clone(&old)
             };
             let note = this.note("rename", &name).keys([&to]);
-            let rows = vec![(name.clone(), None), new.row()];
-            this.core.store.save(note, rows).await?;
+            this.core
+                .store
+                .rename(note, name.clone(), to.clone(), new.definition.clone())
+                .await?;
             let mut closed = Closed::default();
             if old.is_serving() {
                 let was_suspended = this.is_suspended(&name);

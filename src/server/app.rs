@@ -8,6 +8,7 @@ use tokio_util::task::TaskTracker;
 
 use super::Options;
 use super::flows::Flows;
+use super::holders::Holders;
 use super::latency::Latencies;
 use super::scopes::Scopes;
 use super::tokens::Tokens;
@@ -21,6 +22,7 @@ pub(super) struct App {
 
     pub(super) tokens: Tokens,
     pub(super) scopes: Arc<Scopes>,
+    pub(super) holders: Arc<Holders>,
     pub(super) flows: Flows,
     pub(super) latencies: Latencies,
     /// For the bodies of the calls under way.
@@ -51,15 +53,12 @@ impl App {
         metrics::gauge!("tollgate_reload_failed").set(0.0);
         let work = TaskTracker::new();
         Ok(Self {
-            flows: Flows::new(
-                registry.broker().clone(),
-                options.data.clone(),
-                work.clone(),
-            ),
+            flows: Flows::new(registry.0.clone(), options.data.clone(), work.clone()).await?,
             options,
             tokens: Tokens::load(registry.0.clone()).await?,
             registry,
             scopes: Arc::default(),
+            holders: Arc::default(),
             room: Semaphore::new(super::input::ROOM_FOR_BODIES),
             latencies: Latencies::default(),
             recorder: Arc::new(recorder.into()),

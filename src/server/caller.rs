@@ -10,8 +10,8 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::app::App;
 use super::problem::{Answer, Problem};
-use crate::registry::core::Principal;
-use crate::registry::session::Session;
+use crate::registry::core::{Outcome, Principal};
+use crate::registry::session::{Session, to_its_end};
 
 /// The holder of a token, with new work. The server drains until it is dropped.
 pub(super) struct Caller {
@@ -24,6 +24,19 @@ impl Caller {
     pub(super) fn session(&self) -> Session {
         let (core, who) = (self.app.core().clone(), self.who.clone());
         Session { core, who }
+    }
+
+    /// Makes a change to the resources with these names between two batches of the flows that use them.
+    pub(super) async fn change<T: Send + 'static>(
+        &self,
+        names: Vec<String>,
+        change: impl Future<Output = Outcome<T>> + Send + 'static,
+    ) -> Outcome<T> {
+        for name in &names {
+            self.session().managed(name)?;
+        }
+        let app = self.app.clone();
+        to_its_end(async move { app.flows.around(&names, change).await }).await
     }
 }
 
@@ -60,7 +73,7 @@ pub(super) fn identify(app: &App, headers: &HeaderMap) -> Answer<Principal> {
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .ok_or_else(|| refuse("this call needs the header `Authorization: Bearer TOKEN`"))?;
     (app.tokens.holder(token.trim()))
-        .ok_or_else(|| refuse("the token is unknown, or has been revoked"))
+        .ok_or_else(|| refuse("the token is unknown, has expired or has been revoked"))
 }
 
 impl FromRequestParts<Arc<App>> for DrainingCaller {

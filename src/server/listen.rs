@@ -4,12 +4,20 @@ use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
+use axum::http::HeaderValue;
+use axum::http::header::CONNECTION;
+use axum::response::Response;
+use futures_util::future::Either;
+use futures_util::{FutureExt, TryFutureExt};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::RwLock;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -23,6 +31,7 @@ use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
 use super::receipt::{Acknowledging, Unflushed};
+use super::upgrade::Peers;
 use crate::adapters::tls::provider;
 use crate::linger::linger;
 use crate::secret::read_text;
@@ -44,6 +53,23 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// How long the last replies get to leave.
 const FLUSH: Duration = Duration::from_secs(1);
+
+/// How long clients can go on using their connections once a successor accepts the new ones. Each is
+/// told to close with its next reply.
+pub(super) const OVERLAP: Duration = Duration::from_secs(1);
+
+/// That of the connections from now on, which a reload replaces.
+pub(super) type Tls = Arc<RwLock<TlsAcceptor>>;
+
+/// What a request knows of its connection.
+#[derive(Clone)]
+pub(super) struct Link {
+    pub(super) unflushed: Unflushed,
+    /// Closes it at once.
+    pub(super) hang_up: CancellationToken,
+    /// Whether the client is on this machine.
+    pub(super) is_local: bool,
+}
 
 fn wrong(message: String) -> Error {
     Error::new(ErrorKind::Settings, message)
@@ -100,41 +126,49 @@ pub(super) fn tls(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
 
 pub(super) struct Listener {
     pub(super) address: SocketAddr,
+    /// Ends the accepting, but for the calls that another process passes on.
+    retire: CancellationToken,
     stop: CancellationToken,
     task: JoinHandle<()>,
 }
 
 #[derive(Clone)]
+pub(super) struct Site {
+    pub(super) router: Router,
+    pub(super) tls: Option<Tls>,
+    pub(super) patience: Duration,
+    pub(super) peers: Arc<Peers>,
+}
+
 struct ClientHandler {
-    router: Router,
-    tls: Option<TlsAcceptor>,
-    patience: Duration,
+    site: Site,
+    is_local: bool,
+    retired: Arc<AtomicBool>,
     stop: CancellationToken,
 }
 
 impl Listener {
-    pub(super) fn start(
-        socket: TcpListener,
-        router: Router,
-        tls: Option<TlsAcceptor>,
-        patience: Duration,
-    ) -> Result<Self> {
+    pub(super) fn start(socket: TcpListener, site: Site) -> Result<Self> {
         let address = socket
             .local_addr()
             .map_err(|error| Error::from_source(ErrorKind::Internal, error))?;
-        let stop = CancellationToken::new();
-        let handler = ClientHandler {
-            router,
-            tls,
-            patience,
-            stop: stop.clone(),
-        };
-        let task = tokio::spawn(handler.accept(socket));
+        let (retire, stop) = (CancellationToken::new(), CancellationToken::new());
+        let task = tokio::spawn(site.accept(socket, retire.clone(), stop.clone()));
         Ok(Self {
             address,
+            retire,
             stop,
             task,
         })
+    }
+
+    /// Leaves new clients to a successor, and closes the present ones' connections between two requests.
+    pub(super) fn retire(&self) {
+        self.retire.cancel();
+    }
+
+    pub(super) fn is_retired(&self) -> bool {
+        self.retire.is_cancelled()
     }
 
     /// Cuts off whoever is still being served after a second, or after `limit`.
@@ -146,19 +180,34 @@ impl Listener {
     }
 }
 
-impl ClientHandler {
-    async fn accept(self, socket: TcpListener) {
+impl Site {
+    async fn accept(self, socket: TcpListener, retire: CancellationToken, stop: CancellationToken) {
         let (mut clients, mut is_failing) = (JoinSet::new(), false);
+        let (retired, overlap) = (Arc::<AtomicBool>::default(), stop.child_token());
+        let handler = |is_local, stop: &CancellationToken| ClientHandler {
+            site: self.clone(),
+            is_local,
+            retired: retired.clone(),
+            // A token of its own, so that clients share no lock.
+            stop: stop.child_token(),
+        };
         loop {
             tokio::select! {
-                () = self.stop.cancelled() => break,
+                () = stop.cancelled() => break,
+                () = retire.cancelled(), if !retired.load(Relaxed) => {
+                    retired.store(true, Relaxed);
+                    let overlap = overlap.clone();
+                    tokio::spawn(sleep(OVERLAP).map(move |()| overlap.cancel()));
+                }
                 Some(_) = clients.join_next() => {}
-                accepted = socket.accept(), if clients.len() < MOST_CLIENTS => match accepted {
-                    Ok((stream, _)) => {
+                stream = self.peers.passed_on() => {
+                    let handler = handler(false, &stop);
+                    clients.spawn(async move { handler.attend(stream).await });
+                }
+                accepted = socket.accept(), if clients.len() < MOST_CLIENTS && !retired.load(Relaxed) => match accepted {
+                    Ok((stream, client)) => {
                         is_failing = false;
-                        // A token of its own, so that clients share no lock.
-                        let stop = self.stop.child_token();
-                        clients.spawn(Self { stop, ..self.clone() }.greet(stream));
+                        clients.spawn(handler(client.ip().to_canonical().is_loopback(), &overlap).greet(stream));
                     }
                     Err(error) => {
                         if !std::mem::replace(&mut is_failing, true) {
@@ -176,30 +225,32 @@ impl ClientHandler {
         .await;
         clients.shutdown().await;
     }
+}
 
+impl ClientHandler {
     async fn greet(self, stream: TcpStream) {
         let _ = stream.set_nodelay(true);
         #[cfg(target_os = "linux")]
         let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(MOST_UNSENT);
         let mut stream = TimeoutWriter::new(stream);
-        stream.set_timeout(Some(self.patience));
+        stream.set_timeout(Some(self.site.patience));
         let stream = Box::pin(stream);
-        let Some(tls) = &self.tls else {
+        let Some(tls) = self.site.tls.as_ref().map(|tls| tls.read().clone()) else {
             return self.attend(stream).await;
         };
-        if let Ok(Ok(stream)) = timeout(self.patience, Box::pin(tls.accept(stream))).await {
+        if let Ok(Ok(stream)) = timeout(self.site.patience, Box::pin(tls.accept(stream))).await {
             Box::pin(self.attend(stream)).await;
         }
     }
 
     async fn attend(&self, mut stream: impl AsyncRead + AsyncWrite + Unpin) {
         if let Some(ended) = self.converse(&mut stream).await {
-            let linger = timeout(self.patience, linger(ended, stream));
+            let linger = timeout(self.site.patience, linger(ended, stream));
             self.stop.run_until_cancelled(linger).await;
         }
     }
 
-    /// `None` if the server has stopped.
+    /// `None` if the server has stopped or hung up.
     async fn converse(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
@@ -209,23 +260,42 @@ impl ClientHandler {
             stream,
             unflushed: unflushed.clone(),
         };
+        let link = Link {
+            unflushed,
+            hang_up: CancellationToken::new(),
+            is_local: self.is_local,
+        };
         let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
-            request.extensions_mut().insert(unflushed.clone());
-            self.router.clone().call(request)
+            request.extensions_mut().insert(link.clone());
+            let response = match self.site.peers.owner_of(request.uri().path()) {
+                Some(peer) => Either::Left(Box::pin(peer.pass_on(request.map(Body::new)).map(Ok))),
+                None => Either::Right(self.site.router.clone().call(request)),
+            };
+            response.map_ok(|mut response: Response| {
+                if self.retired.load(Relaxed) {
+                    response
+                        .headers_mut()
+                        .insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                response
+            })
         });
         let mut builder = http1::Builder::new();
         builder
             .timer(TokioTimer::new())
-            .header_read_timeout(self.patience)
+            .header_read_timeout(self.site.patience)
             .max_header_size(LONGEST_HEAD)
             .max_buf_size(LONGEST_HEAD);
         let mut connection =
             std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
-        let ended = self.stop.run_until_cancelled(connection.as_mut()).await;
-        if ended.is_none() {
-            connection.as_mut().graceful_shutdown();
-            let _ = connection.await;
-        }
-        ended
+        let serve = async {
+            let ended = self.stop.run_until_cancelled(connection.as_mut()).await;
+            if ended.is_none() {
+                connection.as_mut().graceful_shutdown();
+                let _ = connection.await;
+            }
+            ended
+        };
+        link.hang_up.run_until_cancelled(serve).await?
     }
 }

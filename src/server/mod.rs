@@ -4,6 +4,7 @@ mod app;
 mod caller;
 mod console;
 mod flows;
+mod holders;
 mod input;
 mod latency;
 mod listen;
@@ -19,6 +20,8 @@ mod scopes;
 #[cfg(test)]
 mod tests;
 mod tokens;
+#[cfg_attr(not(unix), path = "upgrade/elsewhere.rs")]
+mod upgrade;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -32,9 +35,10 @@ use self::app::App;
 pub use self::input::LARGEST_CALL_MIB;
 #[cfg(feature = "_fuzz")]
 pub(crate) use self::input::fuzz;
-use self::listen::Listener;
+use self::listen::{Listener, OVERLAP, Site, Tls};
 pub use self::options::Options;
 pub use self::reply::envelope;
+use self::upgrade::{Peers, Sockets};
 use crate::registry::Registry;
 use crate::{Error, Result};
 
@@ -52,18 +56,20 @@ pub struct Server {
     app: Arc<App>,
     api: Listener,
     metrics: Option<Listener>,
+    tls: Option<Tls>,
+    sockets: Sockets,
+    peers: Arc<Peers>,
 }
 
 impl Server {
     /// Also gives the first admin token, if it had to make one.
     pub async fn start(options: Options, key_file: &Path) -> Result<(Self, Option<SecretString>)> {
         // First what fails most often, so that a wrong flag leaves no store behind.
-        let tls = options.tls_cert.as_ref().zip(options.tls_key.as_ref());
-        let tls = tls.map(|(cert, key)| listen::tls(cert, key)).transpose()?;
-        let flows = flows::read(&options)?;
-        let api = listen::bind(&options.listen).await?;
+        let tls = certificate(&options)?.map(|tls| Tls::new(tls.into()));
+        let (flows, mut sockets) = (flows::read_first(&options)?, Sockets::new()?);
+        let api = sockets.listen(&options.listen).await?;
         let metrics = match &options.metrics_listen {
-            Some(address) => Some(listen::bind(address).await?),
+            Some(address) => Some(sockets.listen(address).await?),
             None => None,
         };
         let mut registry =
@@ -75,16 +81,32 @@ impl Server {
         let started = async {
             let app = Arc::new(App::new(options, recorder, registry.clone()).await?);
             let first_token = app.tokens.provide_admin().await?;
+            app.flows
+                .replace(async { Ok(flows) }, async { Ok(()) })
+                .await?;
+            let peers = sockets.take_over().await;
             let patience = app.options.client_timeout;
-            let listen = |socket, router| Listener::start(socket, router, tls.clone(), patience);
+            let listen = |socket, router, peers| {
+                Listener::start(
+                    socket,
+                    Site {
+                        router,
+                        tls: tls.clone(),
+                        patience,
+                        peers,
+                    },
+                )
+            };
             let server = Self {
-                api: listen(api, routes::api(&app))?,
+                api: listen(api, routes::api(&app), peers.clone())?,
                 metrics: metrics
-                    .map(|socket| listen(socket, routes::metrics(&app)))
+                    .map(|socket| listen(socket, routes::metrics(&app), Arc::default()))
                     .transpose()?,
                 app,
+                tls,
+                sockets,
+                peers,
             };
-            (server.app.flows.replace(|| Ok(flows), async { Ok(()) })).await?;
             Ok((server, first_token))
         };
         let started = started.await;
@@ -105,12 +127,31 @@ impl Server {
         self.metrics.as_ref().map(|listener| listener.address)
     }
 
-    /// Reads the settings file again.
+    fn listeners(&self) -> impl Iterator<Item = &Listener> {
+        self.metrics.iter().chain([&self.api])
+    }
+
+    /// Reads the certificate and the settings file again. A fault in one does not hold up the other.
     pub fn reload(&self) -> impl Future<Output = Result<()>> + use<> {
-        let app = self.app.clone();
+        let (app, tls) = (self.app.clone(), self.tls.clone());
         async move {
-            let flows = || flows::read(&app.options);
-            let outcome = app.flows.replace(flows, app.registry.reload()).await;
+            let renewed = certificate(&app.options).map(|new| {
+                tls.iter()
+                    .zip(new)
+                    .for_each(|(tls, new)| *tls.write() = new)
+            });
+            let outcome = match app.options.file.is_some() || tls.is_none() {
+                true => {
+                    app.flows
+                        .replace(app.flows.read_again(&app.options), app.registry.reload())
+                        .await
+                }
+                false => Ok(()),
+            };
+            let outcome = match (renewed, outcome) {
+                (Err(one), Err(other)) => Err(Error::new(one.kind(), format!("{one}\n{other}"))),
+                (renewed, outcome) => renewed.and(outcome),
+            };
             let failed = f64::from(u8::from(outcome.is_err()));
             metrics::gauge!("tollgate_reload_failed").set(failed);
             outcome
@@ -128,6 +169,11 @@ impl Server {
         let deadline = Instant::now() + patience;
         let left = || deadline.saturating_duration_since(Instant::now());
         let work = &self.app.work;
+        drop(self.sockets);
+        if self.api.is_retired() {
+            // Until then its clients may still send new work, and none of it is refused.
+            let _ = timeout_at(deadline, tokio::time::sleep(OVERLAP + LAST_REPLIES)).await;
+        }
         work.close();
         self.app.flows.stop();
         let _ = timeout_at(deadline, work.wait()).await;
@@ -140,4 +186,11 @@ impl Server {
         }
         cut
     }
+}
+
+fn certificate(options: &Options) -> Result<Option<tokio_rustls::TlsAcceptor>> {
+    let files = options.tls_cert.as_ref().zip(options.tls_key.as_ref());
+    files
+        .map(|(chain, key)| listen::tls(chain, key))
+        .transpose()
 }

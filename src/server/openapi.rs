@@ -37,13 +37,18 @@ pub(super) fn complete(mut document: OpenApi) -> OpenApi {
         )
         .build();
     for item in document.paths.paths.values_mut() {
+        let first_id = item.get.as_ref().and_then(|get| get.operation_id.clone());
         let operations: [&mut Option<Operation>; 4] = [
             &mut item.get,
             &mut item.post,
             &mut item.patch,
             &mut item.delete,
         ];
-        for operation in operations.into_iter().flatten() {
+        for (nth, operation) in operations.into_iter().flatten().enumerate() {
+            // One function may serve two methods.
+            if nth > 0 && first_id.is_some() && operation.operation_id == first_id {
+                operation.operation_id = first_id.as_ref().map(|id| format!("{id}_by_post"));
+            }
             operation
                 .responses
                 .responses
@@ -70,6 +75,8 @@ pub(super) struct Definition {
     enabled: Option<bool>,
     /// The users who may get and put, without seeing the address.
     shared_with: Option<Vec<String>>,
+    /// The most calls and scopes that one user may have on it at once. Default no limit.
+    max_per_user: Option<u32>,
     /// The fewest connections to keep open. Default 0.
     min: Option<u32>,
     /// The most connections. Default 10.

@@ -13,15 +13,6 @@ pub struct Options {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7070")]
     pub listen: String,
 
-    /// The folder of the store, and of flows' checkpoints
-    #[arg(long, value_name = "DIR", default_value = usage::DATA_FOLDER, value_parser = usage::file())]
-    pub data: PathBuf,
-
-    /// The key that the store is encrypted with, made at the first start; keep it out of DIR
-    /// [default: ~/.config/tollgate/key]
-    #[arg(long, value_name = "FILE", env = "TOLLGATE_KEY_FILE", value_parser = usage::file())]
-    pub key_file: Option<PathBuf>,
-
     /// A host that the resources of users may lead to: a name, *.name, an address or a network,
     /// each with an optional :PORT; repeat for more [default: none]
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
@@ -35,13 +26,17 @@ pub struct Options {
     #[arg(long, value_name = "FILE", requires = "tls_cert", value_parser = usage::file())]
     pub tls_key: Option<PathBuf>,
 
-    /// Serve /metrics at this address, and not beside the API
+    /// Serve /metrics to all who reach this address, and not beside the API
     #[arg(long, value_name = "HOST:PORT")]
     pub metrics_listen: Option<String>,
 
-    /// Make /metrics need a token
+    /// Make /metrics need a token even on this machine, or at --metrics-listen
     #[arg(long)]
     pub metrics_token: bool,
+
+    /// Let other machines read /metrics without a token
+    #[arg(long, conflicts_with = "metrics_token")]
+    pub metrics_public: bool,
 
     /// How long a client may stay silent, take over a request, or leave a reply unread
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
@@ -54,6 +49,10 @@ pub struct Options {
     /// The most memory that all SQLite databases and their statements take together
     #[arg(long, value_name = "MIB", default_value = "1536", value_parser = clap::value_parser!(u32).range(16..))]
     pub sqlite_mib: u32,
+
+    /// The folder of the store, and of flows' checkpoints.
+    #[arg(skip)]
+    pub data: PathBuf,
     /// The settings file, which has the flows.
     #[arg(skip)]
     pub file: Option<PathBuf>,

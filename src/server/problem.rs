@@ -184,6 +184,7 @@ impl From<Fault> for Problem {
             Fault::Unknown(detail) => Self::new(StatusCode::NOT_FOUND, "unknown_target", detail),
             Fault::Forbidden(detail) => Self::forbidden(detail),
             Fault::Conflict(detail) => Self::conflict(detail),
+            Fault::Stale(detail) => Self::new(StatusCode::PRECONDITION_FAILED, "stale", detail),
             Fault::Failed(error) => error.into(),
         }
     }

@@ -11,6 +11,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::caller::Caller;
+use super::holders::{Holding, Kind};
 use super::problem::{Answer, Problem};
 use super::redactor::Redactor;
 use super::tokens::random_text;
@@ -39,6 +40,7 @@ struct Slot {
 
 pub(super) struct OpenScope {
     pub(super) scope: Scope,
+    pub(super) holding: Holding,
     /// Over every resource that it has used.
     pub(super) redactor: Redactor,
     /// What a rollback would leave of its work on each.
@@ -79,11 +81,17 @@ impl ScopeGuard {
     pub(super) fn done(self) {
         let mut registration = self.registration;
         registration.keep = true;
+        self.held.holding.has_streamed();
         if let Some(slot) = registration.scopes.0.lock().get_mut(&registration.id) {
             slot.expires = slot.end_of_life.min(Instant::now() + slot.idle_timeout);
             slot.held = Some(self.held);
         }
     }
+}
+
+/// The process that has the scope of this id. During an upgrade there are two.
+pub(super) fn process_of(id: &str) -> Option<u32> {
+    id.split_once('.')?.0.parse().ok()
 }
 
 impl Scopes {
@@ -97,7 +105,9 @@ impl Scopes {
         scope: Scope,
         idle_timeout: Duration,
     ) -> Answer<ScopeGuard> {
-        let (id, now, mut slots) = (random_text::<18>()?, Instant::now(), self.0.lock());
+        let id = format!("{}.{}", std::process::id(), random_text::<18>()?);
+        let holding = opener.app.holders.begin(&opener.who.user, Kind::Scope);
+        let (now, mut slots) = (Instant::now(), self.0.lock());
         let own = slots.values().filter(|slot| slot.user == opener.who.user);
         let is_at_own_limit = !opener.who.admin && own.count() >= MOST_OF_A_USER;
         if is_at_own_limit || slots.len() >= MOST_SCOPES {
@@ -111,7 +121,7 @@ impl Scopes {
             ));
         }
         let timer = CancellationToken::new();
-        let expiry = expire(Arc::downgrade(self), id.clone());
+        let expiry = expire_or_end(Arc::downgrade(self), id.clone(), holding.ended.clone());
         tokio::spawn(timer.clone().run_until_cancelled_owned(expiry));
         let slot = Slot {
             user: opener.who.user.clone(),
@@ -126,6 +136,7 @@ impl Scopes {
         let (redactor, outcomes) = Default::default();
         let held = OpenScope {
             scope,
+            holding,
             redactor,
             outcomes,
         };
@@ -136,7 +147,7 @@ impl Scopes {
     pub(super) fn take(self: &Arc<Self>, who: &Principal, id: String) -> Answer<ScopeGuard> {
         let mut slots = self.0.lock();
         let slot = slots.get_mut(&id).filter(|slot| slot.user == who.user);
-        let unknown = "you have no such scope: it has ended, or it has expired and was rolled back";
+        let unknown = "you have no such scope: it has ended, or it has expired or been ended and was rolled back";
         let held = slot.ok_or_else(|| Problem::not_found(unknown))?.held.take();
         let Some(held) = held else {
             // The call under way then finds no place to leave the scope in, which rolls it back.
@@ -160,16 +171,22 @@ impl Scopes {
     }
 }
 
-async fn expire(scopes: Weak<Scopes>, id: String) -> Option<()> {
+async fn expire_or_end(scopes: Weak<Scopes>, id: String, ended: CancellationToken) -> Option<()> {
+    ended.run_until_cancelled(expire(&scopes, &id)).await;
+    let _slot = scopes.upgrade()?.0.lock().remove(&id);
+    None
+}
+
+async fn expire(scopes: &Weak<Scopes>, id: &str) -> Option<()> {
     loop {
         let due = {
             let (scopes, now) = (scopes.upgrade()?, Instant::now());
             let mut slots = scopes.0.lock();
-            match slots.get(&id)? {
+            match slots.get(id)? {
                 slot if slot.held.is_none() => now + slot.idle_timeout,
                 slot if slot.expires > now => slot.expires,
                 _ => {
-                    let slot = slots.remove(&id)?;
+                    let slot = slots.remove(id)?;
                     drop(slots);
                     tollgate_actors::log!(
                         warn,

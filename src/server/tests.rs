@@ -16,12 +16,12 @@ async fn both_probes_fail_once_the_broker_has_stopped() {
         listen: "127.0.0.1:0".into(),
         metrics_listen: None,
         metrics_token: false,
+        metrics_public: false,
         tls_cert: None,
         tls_key: None,
         allow_host: Vec::new(),
         client_timeout: PATIENCE,
         drain_timeout: PATIENCE,
-        key_file: None,
         sqlite_mib: 16,
     };
     let key_file = folder.path().join("key");

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use parking_lot::RwLock;
@@ -44,6 +45,43 @@ pub(super) struct Token {
     role: Role,
     label: String,
     created: String,
+    /// When it stops being valid, if ever.
+    #[schema(value_type = Option<String>)]
+    #[serde(serialize_with = "time")]
+    expires: Option<SystemTime>,
+}
+
+impl Token {
+    fn is_valid(&self) -> bool {
+        self.expires.is_none_or(|at| SystemTime::now() < at)
+    }
+}
+
+/// What a token is to be.
+pub(super) struct Grant<'a> {
+    pub(super) user: &'a str,
+    pub(super) role: Role,
+    pub(super) label: &'a str,
+    pub(super) lasts: Option<Duration>,
+}
+
+impl<'a> Grant<'a> {
+    fn for_admin(label: &'a str) -> Self {
+        Self {
+            user: "admin",
+            role: Role::Admin,
+            label,
+            lasts: None,
+        }
+    }
+}
+
+fn written(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(time).to_string()
+}
+
+fn time<S: serde::Serializer>(time: &Option<SystemTime>, serializer: S) -> Result<S::Ok, S::Error> {
+    time.map(written).serialize(serializer)
 }
 
 fn text<S: serde::Serializer>(user: &str, serializer: S) -> Result<S::Ok, S::Error> {
@@ -74,12 +112,15 @@ impl Tokens {
                 role: Role::of(row.get(3)?),
                 label: row.get(4)?,
                 created: row.get(5)?,
+                // One that cannot be read has passed.
+                expires: (row.get::<_, Option<String>>(6)?)
+                    .map(|at| humantime::parse_rfc3339(&at).unwrap_or(SystemTime::UNIX_EPOCH)),
             };
             Ok((row.get(0)?, token))
         };
         let valid = core.store.read(move |connection| {
             let select =
-                "select digest, id, user, admin, label, created from token where revoked is null";
+                "select digest, id, user, admin, label, created, expires from token where revoked is null";
             Ok(connection
                 .prepare(select)?
                 .query_map([], token)?
@@ -95,15 +136,25 @@ impl Tokens {
 
     pub(super) fn holder(&self, token: &str) -> Option<Principal> {
         let digest = self.core.store.key.digest(token);
-        self.valid.read().get(&digest).map(|token| Principal {
-            user: token.user.clone(),
-            admin: token.role == Role::Admin,
-        })
+        self.valid
+            .read()
+            .get(&digest)
+            .filter(|token| token.is_valid())
+            .map(|token| Principal {
+                user: token.user.clone(),
+                admin: token.role == Role::Admin,
+            })
     }
 
     /// The oldest first.
     pub(super) fn list(&self) -> Vec<Token> {
-        let mut tokens: Vec<_> = self.valid.read().values().cloned().collect();
+        let mut tokens: Vec<_> = self
+            .valid
+            .read()
+            .values()
+            .filter(|token| token.is_valid())
+            .cloned()
+            .collect();
         tokens.sort_by_key(|token| token.id);
         tokens
     }
@@ -112,8 +163,9 @@ impl Tokens {
     /// revoked. Gives a new token if there is then no admin.
     pub(super) async fn provide_admin(&self) -> Result<Option<SecretString>> {
         let who = Principal::program();
-        if let Some(given) = std::env::var_os(VARIABLE).filter(|token| !token.is_empty()) {
-            let given = given.to_string_lossy();
+        if let Some(given) =
+            crate::secret::optional_variable(VARIABLE)?.filter(|token| !token.is_empty())
+        {
             let given = given.trim();
             if given.is_empty() || !given.bytes().all(|byte| byte.is_ascii_graphic()) {
                 let message =
@@ -128,8 +180,7 @@ impl Tokens {
             if !self.core.store.read(count).await? {
                 let mut earlier = self.list();
                 earlier.retain(|token| token.label == VARIABLE);
-                self.add(&who, digest, "admin", Role::Admin, VARIABLE)
-                    .await?;
+                self.add(&who, digest, Grant::for_admin(VARIABLE)).await?;
                 for token in earlier {
                     self.revoke(&who, token.id).await?;
                 }
@@ -140,32 +191,30 @@ impl Tokens {
         if self.list().iter().any(|token| token.role == Role::Admin) {
             return Ok(None);
         }
-        let first = self.create(&who, "admin", Role::Admin, "first token");
+        let first = self.create(&who, Grant::for_admin("first token"));
         Ok(Some(first.await?.1))
     }
 
     pub(super) async fn create(
         &self,
         who: &Principal,
-        user: &str,
-        role: Role,
-        label: &str,
+        grant: Grant<'_>,
     ) -> Outcome<(Token, SecretString)> {
         let secret = format!("tg_{}", random_text::<32>()?);
         let digest = self.core.store.key.digest(&secret);
-        let token = self.add(who, digest, user, role, label).await?;
+        let token = self.add(who, digest, grant).await?;
         Ok((token, secret.into()))
     }
 
-    async fn add(
-        &self,
-        who: &Principal,
-        digest: Digest,
-        user: &str,
-        role: Role,
-        label: &str,
-    ) -> Outcome<Token> {
+    async fn add(&self, who: &Principal, digest: Digest, grant: Grant<'_>) -> Outcome<Token> {
         let _one_at_a_time = self.changing.lock().await;
+        let Grant {
+            user,
+            role,
+            label,
+            lasts,
+        } = grant;
+        self.valid.write().retain(|_, token| token.is_valid());
         if self.valid.read().len() >= MOST_TOKENS {
             return Err(Fault::Conflict(format!(
                 "there are {MOST_TOKENS} tokens; revoke one first"
@@ -175,10 +224,10 @@ impl Tokens {
         let note = AuditEntry::new(who, "create token", user).keys([word]);
         let (user, label) = (Arc::<str>::from(user), label.to_owned());
         let token = self.core.store.write(note, move |connection| {
-            let created = now();
+            let (created, expires) = (now(), lasts.map(|time| SystemTime::now() + time));
             connection.execute(
-                "insert into token (digest, user, admin, label, created) values (?, ?, ?, ?, ?)",
-                (digest, &*user, role == Role::Admin, &label, &created),
+                "insert into token (digest, user, admin, label, created, expires) values (?, ?, ?, ?, ?, ?)",
+                (digest, &*user, role == Role::Admin, &label, &created, expires.map(written)),
             )?;
             let id = connection.last_insert_rowid();
             Ok(Token {
@@ -187,6 +236,7 @@ impl Tokens {
                 role,
                 label,
                 created,
+                expires,
             })
         });
         let token = token.await?;
@@ -201,7 +251,7 @@ impl Tokens {
         let token = found
             .first()
             .ok_or_else(|| Fault::Unknown(format!("no valid token has the id {id}")))?;
-        if !others.iter().any(|other| other.role == Role::Admin) {
+        if token.role == Role::Admin && !others.iter().any(|other| other.role == Role::Admin) {
             return Err(Fault::Conflict(
                 "this is the last admin token; create another first".into(),
             ));

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Condvar, Mutex};
 use tollgate_actors::log::count_dropped;
@@ -34,6 +34,7 @@ static QUEUE: Mutex<Queue> = Mutex::new(Queue {
 });
 /// While this is set, only warnings and errors are logged.
 pub(super) static QUIET: AtomicBool = AtomicBool::new(false);
+static IS_JSON: AtomicBool = AtomicBool::new(false);
 static QUEUED: Condvar = Condvar::new();
 static EMPTIED: Condvar = Condvar::new();
 
@@ -50,12 +51,20 @@ impl Queue {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    /// One object on each line
+    Json,
+}
+
 /// Dropping it waits for the last lines.
 pub struct Logging(());
 
 impl Logging {
     /// `usual` is the filter when neither `-v` nor `RUST_LOG` gives one.
-    pub fn start(verbose: u8, usual: &str) -> io::Result<Self> {
+    pub fn start(verbose: u8, usual: &str, format: LogFormat) -> io::Result<Self> {
+        IS_JSON.store(format == LogFormat::Json, Relaxed);
         (thread::Builder::new().name("stderr".into())).spawn(write_queue)?;
         std::panic::set_hook(Box::new(|panic| {
             let (thread, trace) = (thread::current(), Backtrace::capture());
@@ -75,12 +84,19 @@ impl Logging {
         };
         let is_shown = |event: &Metadata<'_>| *event.level() <= Level::WARN || !QUIET.load(Relaxed);
         // A program that builds the command may have a subscriber of its own.
-        let _ = tracing_subscriber::fmt()
+        let subscriber = tracing_subscriber::fmt()
             .with_env_filter(filter)
             .with_writer((|| Events).with_filter(is_shown))
             .with_ansi(false)
-            .log_internal_errors(false)
-            .try_init();
+            .log_internal_errors(false);
+        let _ = match format {
+            LogFormat::Text => subscriber.try_init(),
+            LogFormat::Json => subscriber
+                .json()
+                .flatten_event(true)
+                .with_span_list(false)
+                .try_init(),
+        };
         Ok(Self(()))
     }
 }
@@ -106,7 +122,17 @@ impl Write for Events {
 }
 
 /// Writes whole lines that are meant for the user. Unlike events, they stay queued for a pager.
-pub(super) fn write_note(text: String) {
+pub(super) fn write_note(mut text: String) {
+    if IS_JSON.load(Relaxed) {
+        let level = match text.split([':', ' ']).next() {
+            Some("error" | "thread") => Level::ERROR,
+            Some("warning") => Level::WARN,
+            _ => Level::INFO,
+        };
+        let time = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
+        let line = serde_json::json!({"timestamp": time, "level": level.as_str(), "message": text.trim_end(), "target": "tollgate"});
+        text = format!("{line}\n");
+    }
     push(text.into_bytes(), Duration::MAX);
     flush(NOTE_WAIT, NOTE_WAIT);
 }

@@ -11,6 +11,6 @@ mod terminal;
 pub mod usage;
 
 pub use self::failure::Failure;
-pub use self::logging::Logging;
+pub use self::logging::{LogFormat, Logging};
 pub use self::settings::Settings;
 pub use self::terminal::{note, printable, unless_closed};

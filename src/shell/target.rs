@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::logging::QUIET;
 use super::{Failure, Settings};
-use crate::config::Config;
+use crate::config::{Config, Reader};
+use crate::names::is_name;
+use crate::registry::directory::Stored;
 use crate::{Broker, BrokerBuilder, Resource, Secret};
 
 /// How long the connections get to close. The work is over by then, so its outcome stands.
@@ -65,6 +67,35 @@ pub fn resource(
     config: &Config,
     target: &str,
 ) -> Result<Option<Resource>, Failure> {
+    let named = named(settings, config, target)?;
+    named
+        .map(|named| named.resource(config, target, |url| Ok(url.to_owned())))
+        .transpose()
+}
+
+/// Where a resource is defined.
+pub enum Named {
+    InFile,
+    InStore(Stored, Reader),
+}
+
+impl Named {
+    /// With each URL replaced.
+    pub fn resource(
+        &self,
+        config: &Config,
+        name: &str,
+        replace: impl FnMut(&str) -> Result<String, Failure>,
+    ) -> Result<Resource, Failure> {
+        match self {
+            Self::InFile => config.resource_with_urls(name, replace),
+            Self::InStore(stored, reader) => stored.resource(reader, name, replace),
+        }
+    }
+}
+
+/// `None` if `target` is a URL.
+pub fn named(settings: &Settings, config: &Config, target: &str) -> Result<Option<Named>, Failure> {
     let has_drive = matches!(
         target.as_bytes(),
         [b'A'..=b'Z' | b'a'..=b'z', b':', b'\\' | b'/', ..]
@@ -72,16 +103,32 @@ pub fn resource(
     if target.contains([':', '=']) && !has_drive {
         return Ok(None);
     }
-    config.resource(target).map(Some).map_err(|error| {
-        let hint = match settings.file() {
-            _ if config.resource_names().any(|name| name == target) => String::new(),
-            _ if Path::new(target).is_dir() => format!("; for the folder, write file:{target}"),
-            _ if Path::new(target).is_file() => format!("; for the file, write sqlite:{target}"),
-            None => "; there is no tollgate.toml here, so give a URL or --config FILE".to_owned(),
-            Some(_) => String::new(),
+    if !config.declares(target) && is_name(target) {
+        let stored = settings.stored(target);
+        let in_store = |failure: Failure| {
+            Failure::usage(format!("`{target}` is not in the settings, and {failure}"))
         };
-        Failure::usage(format!("{error}{hint}"))
-    })
+        if let Some(stored) = stored.map_err(in_store)? {
+            return Ok(Some(Named::InStore(stored, settings.reader.clone())));
+        }
+    }
+    config
+        .resource(target)
+        .map(|_| Some(Named::InFile))
+        .map_err(|error| {
+            let hint = match settings.file() {
+                _ if config.resource_names().any(|name| name == target) => String::new(),
+                _ if Path::new(target).is_dir() => format!("; for the folder, write file:{target}"),
+                _ if Path::new(target).is_file() => {
+                    format!("; for the file, write sqlite:{target}")
+                }
+                None => {
+                    "; there is no tollgate.toml here, so give a URL or --config FILE".to_owned()
+                }
+                Some(_) => String::new(),
+            };
+            Failure::usage(format!("{error}{hint}"))
+        })
 }
 
 /// Runs `work` until it ends or Ctrl-C or SIGTERM comes, and then shuts the broker down, which

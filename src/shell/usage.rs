@@ -7,9 +7,6 @@ use clap::error::{ContextKind, ContextValue};
 
 use super::printable;
 
-/// The same for `serve` and `run`, so that a flow has one checkpoint under both.
-pub const DATA_FOLDER: &str = "tollgate-data";
-
 /// A file's name. Later errors show it, so a URL that was given in its place must end here.
 pub fn file() -> impl TypedValueParser<Value = PathBuf> {
     let is_url = |text: &str| text.contains("://") || has_password_key(text);

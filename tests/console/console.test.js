@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
 import { test } from "node:test";
 
-import { ADMIN, open, shoot, startEtcd } from "./rig.js";
+import { ADMIN, field, open, press, shoot, startEtcd, told } from "./rig.js";
 
 /** @typedef {import("playwright-core").Page} Page */
 
@@ -18,15 +18,6 @@ min = 2
 `;
 
 const MARKUP = `<img src=x onerror="document.title='broken'">`;
-
-/** @param {Page} page @param {string} name */
-const press = (page, name) => page.getByRole("button", { name, exact: true }).click();
-
-/** @param {Page} page @param {string} label */
-const field = (page, label) => page.getByRole("dialog").getByLabel(label, { exact: true });
-
-/** @param {Page} page @param {string} text */
-const told = (page, text) => page.getByRole("status").getByText(text).waitFor();
 
 /** Types text in which a tab stands for that key. @param {Page} page @param {string} text */
 async function type(page, text) {
@@ -181,7 +172,11 @@ test("tokens are made and revoked, a user sees less, and markup stays text", asy
   await Promise.all([page.waitForEvent("load"), press(page, "Sign out")]);
   await signIn(ann.token, "Resources");
   await page.getByText("shared with you").waitFor();
-  assert.deepEqual(await page.getByRole("link").allTextContents(), ["Overview", "Resources"]);
+  assert.deepEqual(await page.getByRole("link").allTextContents(), [
+    "Overview",
+    "Resources",
+    "Holders",
+  ]);
   assert.doesNotMatch(await page.locator("main").innerText(), /reports|sqlite:/);
   await call("DELETE", `v1/tokens/${ann.id}`);
   await page.getByRole("alert").getByText("revoked").waitFor();
@@ -243,33 +238,6 @@ test("the overview follows the load, in light and dark", async (t) => {
   await call("POST", `v1/scopes/${scope.id}/rollback`);
   await page.getByLabel("Resource", { exact: true }).selectOption("inbox");
   await page.locator("summary", { hasText: "orders" }).waitFor({ state: "detached" });
-});
-
-test("the page of flows shows their counts, and their failures as text", async (t) => {
-  const settings = `
-[resources.here]
-url = "file:."
-[resources.orders]
-url = "sqlite:orders.db?mode=rwc"
-on_connect = ["create table if not exists item (id integer check (id > 0))"]
-[flows.import]
-from = { resource = "here", what = "*.csv", after = "delete", settle = "0s" }
-to = { resource = "orders", what = "item" }
-failed = { resource = "here", what = "rejected/" }
-wait = "50ms"
-[flows.stuck]
-from = { resource = "here", what = "missing/", after = "delete" }
-to = { resource = "orders", what = "item" }
-`;
-  const { page, signIn } = await open(t, settings);
-  await signIn(ADMIN, "Flows");
-  const put = `${new URL(page.url()).origin}/v1/resources/here/put?what=<i>may.csv`;
-  const headers = { Authorization: `Bearer ${ADMIN}` };
-  assert.ok((await fetch(put, { method: "POST", headers, body: "id\n1\n-2\n3\n" })).ok);
-  await page.getByRole("row", { name: /import .*idle here, orders 3 2 1 0/ }).waitFor();
-  await page.getByRole("row", { name: /stuck .*failed .*missing/ }).waitFor();
-  await page.getByRole("cell", { name: "here/<i>may.csv, line 3" }).waitFor();
-  await shoot(page, "flows");
 });
 
 test("the overview shows a fleet's shares, and why it has lost etcd", async (t) => {

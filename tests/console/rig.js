@@ -17,7 +17,18 @@ export const ADMIN = "the-admin-token";
 const TARGET =
   process.env.CARGO_TARGET_DIR ?? fileURLToPath(new URL("../../target", import.meta.url));
 
-/** @param {import("playwright-core").Page} page @param {string} name */
+/** @typedef {import("playwright-core").Page} Page */
+
+/** @param {Page} page @param {string} name */
+export const press = (page, name) => page.getByRole("button", { name, exact: true }).click();
+
+/** @param {Page} page @param {string} label */
+export const field = (page, label) => page.getByRole("dialog").getByLabel(label, { exact: true });
+
+/** @param {Page} page @param {string} text */
+export const told = (page, text) => page.getByRole("status").getByText(text).waitFor();
+
+/** @param {Page} page @param {string} name */
 export const shoot = (page, name) =>
   page.screenshot({ path: join(TARGET, "screenshots", `${name}.png`), fullPage: true });
 
@@ -25,24 +36,31 @@ export const shoot = (page, name) =>
 async function serve(t, settings) {
   const folder = await mkdtemp(join(tmpdir(), "tollgate-"));
   await writeFile(join(folder, "tollgate.toml"), settings);
-  const server = spawn(join(TARGET, "debug/tollgate"), ["serve", "--listen", "127.0.0.1:0"], {
-    cwd: folder,
-    env: { HOME: folder, TOLLGATE_ADMIN_TOKEN: ADMIN },
-  });
-  const ended = once(server, "exit");
+  let stop = async () => {};
   t.after(async () => {
-    server.kill("SIGKILL");
-    await ended;
+    await stop();
     await rm(folder, { recursive: true });
   });
-  let log = "";
-  for await (const line of createInterface(server.stderr)) {
-    log += `${line}\n`;
-    if (!line.startsWith("listening on ")) continue;
-    server.stderr.resume();
-    return line.slice("listening on ".length);
+  /** Kills the server that runs, if one does. @param {string} address */
+  async function start(address) {
+    await stop();
+    const server = spawn(join(TARGET, "debug/tollgate"), ["serve", "--listen", address], {
+      cwd: folder,
+      env: { HOME: folder, TOLLGATE_ADMIN_TOKEN: ADMIN },
+    });
+    const ended = once(server, "exit");
+    stop = async () => void (server.kill("SIGKILL"), await ended);
+    let log = "";
+    for await (const line of createInterface(server.stderr)) {
+      log += `${line}\n`;
+      if (!line.startsWith("listening on ")) continue;
+      server.stderr.resume();
+      return line.slice("listening on ".length);
+    }
+    throw new Error(`the server did not start:\n${log}`);
   }
-  throw new Error(`the server did not start:\n${log}`);
+  const origin = await start("127.0.0.1:0");
+  return { origin, restart: () => start(new URL(origin).host) };
 }
 
 async function freeUrl() {
@@ -83,7 +101,7 @@ export async function startEtcd(t) {
  * @param {string} settings
  */
 export async function open(t, settings) {
-  const origin = await serve(t, settings);
+  const { origin, restart } = await serve(t, settings);
   const executablePath =
     process.env.CHROMIUM ?? execFileSync("sh", ["-c", "command -v chromium"]).toString().trim();
   // No name resolves, so the browser's own services reach nothing either.
@@ -105,13 +123,13 @@ export async function open(t, settings) {
   await page.goto(origin);
   await page.locator("#token:focus").waitFor();
 
-  /** @param {string} method @param {string} path @param {object} [body] @returns {Promise<any>} */
+  /** @param {string} method @param {string} path @param {object | string} [body] @returns {Promise<any>} */
   async function call(method, path, body) {
     const headers = { Authorization: `Bearer ${ADMIN}` };
     const response = await fetch(`${origin}/${path}`, {
       method,
       headers,
-      body: JSON.stringify(body),
+      body: typeof body === "string" ? body : JSON.stringify(body),
     });
     const text = await response.text();
     assert.ok(response.ok, text);
@@ -123,7 +141,7 @@ export async function open(t, settings) {
     await page.getByLabel("Token").fill(token);
     await page.getByRole("button", { name: "Sign in" }).click();
     await page.getByRole("link", { name: link }).click();
-    await page.getByRole("heading", { name: link }).waitFor();
+    await page.getByRole("heading", { name: link, exact: true }).waitFor();
   }
-  return { page, call, signIn };
+  return { page, call, signIn, restart };
 }

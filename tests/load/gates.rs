@@ -56,3 +56,70 @@ async fn the_unpooled_run_is_not_gated() {
     assert_eq!(errors, [0, 3]);
     assert_eq!(ended.json()["gates_missed"], json!([]));
 }
+
+#[tokio::test]
+async fn errors_may_be_allowed_as_a_share() {
+    let server = RedisServer::start();
+    for (limit, status) in [("10%", 0), ("9.9%", 1)] {
+        server.cli(&["set", "hits", &(i64::MAX - 18).to_string()]);
+        let flags = format!("--put --requests 20 --max-errors {limit}");
+        load(&[&server.url(), "incr hits"], &flags)
+            .await
+            .exits(status);
+    }
+    load(&[SQLITE], "--max-errors 101%")
+        .await
+        .exits(2)
+        .tells("such as 0.5%");
+}
+
+#[tokio::test]
+async fn a_gated_run_that_is_cut_short_fails() {
+    let load = Load::new();
+    let mut running = load.start(&[SQLITE], "--duration 1m --rate 100 --max-p99 1h");
+    running.line("pooled: ").await;
+    running
+        .ctrl_c()
+        .await
+        .exits(1)
+        .tells("gate missed: the run was cut short");
+}
+
+#[tokio::test]
+async fn a_run_fails_if_it_is_worse_than_its_baseline() {
+    let flags = |hold| format!("--requests 2 --concurrency 2 --hold {hold}");
+    let measure = async |hold| load(&[SQLITE], &(flags(hold) + " --json")).await.stdout;
+    let mut slow = serde_json::from_str::<serde_json::Value>(&measure("1ms").await).unwrap();
+    slow["runs"][0]["per_second"] = json!(0.01);
+    slow["runs"][0]["latency_ms"] = json!({"p50": 60_000, "p99": 60_000});
+    let mut fast = slow.clone();
+    fast["runs"][0]["per_second"] = json!(100);
+    fast["runs"][0]["latency_ms"] = json!({"p50": 20, "p99": 20});
+    let mut noisy = fast.clone();
+    noisy["runs"][0]["noise"] = json!({"per_second": 1e4, "p50": 1e4, "p99": 1e4});
+    fast["runs"][0].as_object_mut().unwrap().remove("noise");
+    let load = (Load::new()
+        .file("slow", slow.to_string())
+        .file("fast", fast.to_string()))
+    .file("noisy", noisy.to_string())
+    .file("text", "Pings on sqlite");
+    let against = async |file| {
+        load.run(&[SQLITE], &format!("{} --baseline {file}", flags("30ms")))
+            .await
+    };
+    against("slow").await.exits(0);
+    against("noisy").await.exits(0);
+    let ended = against("fast").await;
+    ended
+        .exits(1)
+        .tells("the baseline's 100 a second")
+        .tells("p99 was");
+    against("text")
+        .await
+        .exits(2)
+        .tells("not a report of `tollgate load --json`");
+    let ended = load.run(&[SQLITE], "--requests 1 --baseline fast").await;
+    ended
+        .exits(2)
+        .tells("made with --concurrency 2, and this run has --concurrency 64");
+}

@@ -9,6 +9,7 @@ mod html;
 mod names;
 mod pace;
 mod report;
+mod scripts;
 mod servers;
 mod spread;
 mod sweep;

@@ -39,11 +39,15 @@ async fn latency_counts_from_the_intended_start() {
 }
 
 #[tokio::test]
-async fn requests_that_a_run_fell_too_far_behind_to_start_are_reported() {
+async fn requests_that_a_run_fell_too_far_behind_to_start_fail_it() {
     for (rate, due) in [("1000", 300.0), ("1000000000", 3e8)] {
         let flags = format!("--rate {rate} --duration 300ms --concurrency 1 --hold 50ms --json");
         let ended = load(&[SQLITE], &flags).await;
-        let [run] = ended.exits(0).tells("fell behind --rate").runs();
+        let [run] = ended
+            .exits(1)
+            .tells("fell behind --rate")
+            .tells("% of the requests never started")
+            .runs();
         assert!(number(&run["requests"]) <= 7.0, "{run}");
         assert_eq!(number(&run["requests"]) + number(&run["not_started"]), due);
     }
@@ -60,4 +64,46 @@ async fn a_timed_run_lasts_its_duration_and_counts_what_the_server_did() {
     let [run] = ended.exits(0).runs();
     assert!(number(&run["seconds"]) >= 0.5, "{run}");
     assert_eq!(run["requests"].to_string(), server.cli(&["get", "hits"]));
+}
+
+#[tokio::test]
+async fn stages_set_the_rate_or_the_callers_in_turn() {
+    let flags = "--stage 400ms:0..100/s --stage 200ms:0/s --stage 300ms:100/s --json";
+    let [run] = load(&[SQLITE], flags).await.exits(0).runs();
+    let stages = run["stages"].as_array().unwrap();
+    assert!(
+        stages
+            .iter()
+            .map(|stage| number(&stage["requests"]))
+            .eq([20.0, 0.0, 30.0]),
+        "{run}"
+    );
+    assert_eq!(stages[0]["name"], "400ms:0..100/s");
+
+    let flags = "--stage 500ms:1 --stage 200ms:0 --stage 1s:6 --hold 100ms --json";
+    let [run] = load(&[SQLITE], flags).await.exits(0).runs();
+    let [one, none, six] = [0, 1, 2].map(|nth| number(&run["stages"][nth]["requests"]));
+    assert!(
+        one <= 5.0 && none == 0.0 && (6.0..=60.0).contains(&six),
+        "{run}"
+    );
+
+    let ended = load(&[SQLITE], "--stage 1s:5 --stage 1s:5/s").await;
+    ended
+        .exits(2)
+        .tells("every --stage must give callers, or every one a rate");
+    load(&[SQLITE], "--stage 5")
+        .await
+        .exits(2)
+        .tells("such as 30s:64");
+}
+
+#[tokio::test]
+async fn waiting_is_told_from_holding() {
+    let flags = "--requests 12 --concurrency 6 --max 1 --hold 50ms --json";
+    for words in [&[SQLITE][..], &[SQLITE, "select 1"]] {
+        let [run] = load(words, flags).await.exits(0).runs();
+        let [wait, hold] = ["waiting_ms", "holding_ms"].map(|key| number(&run[key]["p50"]));
+        assert!(hold >= 50.0 && wait >= 200.0 && wait > hold, "{run}");
+    }
 }

@@ -1,6 +1,7 @@
 //! `--sweep`.
 
 use serde_json::{Value, json};
+use tollgate_test_support::postgres::PostgresServer;
 use tollgate_test_support::redis::RedisServer;
 
 use crate::command::{Ended, Load, SQLITE, load};
@@ -23,7 +24,7 @@ async fn each_size_makes_the_whole_load_and_the_smallest_near_the_best_is_recomm
     let runs = runs(&ended);
     assert_eq!(runs[0]["peak_connections"], 1);
     // Four callers cannot use more than four, whatever noise favours the larger sizes.
-    let advice = json!({"recommended": 4, "best": 4});
+    let advice = json!({"recommended": 4, "best": 4, "interval": null, "bottleneck": "callers"});
     assert_eq!(ended.json()["sweep"], advice);
 }
 
@@ -47,7 +48,7 @@ async fn a_sweep_that_ends_at_the_budget_does_not_suggest_a_larger_size() {
     let settings = format!("[budgets.b]\nmax = 1\n[resources.db]\nurl = '{SQLITE}'\nbudget = 'b'");
     let load = Load::new().file("tollgate.toml", settings);
     let ended = load.run(&["db"], "--sweep --requests 1").await;
-    ended.exits(0).prints("The budget allows no more");
+    ended.exits(0).prints("Bottleneck: the budget.");
 }
 
 #[tokio::test]
@@ -94,4 +95,48 @@ async fn ctrl_c_ends_a_sweep_and_the_run_that_it_cut_short_is_not_recommended() 
     let ended = running.ctrl_c().await;
     assert_eq!(sizes(ended.exits(0)), json!([1]));
     assert_eq!(ended.json()["sweep"]["recommended"], Value::Null);
+}
+
+#[tokio::test]
+async fn at_a_set_rate_a_size_that_cannot_keep_up_is_not_recommended_though_it_meets_the_gates() {
+    // Eight connections serve at most 80 a second, and no request waits as long as the gate allows.
+    let flags = "--hold 100ms --rate 86 --sweep 8,24 --max-p99 5s --duration 2s --rounds 3 --json";
+    let ended = load(&[SQLITE], flags).await;
+    assert_eq!(ended.exits(0).json()["sweep"]["recommended"], 24);
+    assert!(
+        runs(&ended)
+            .iter()
+            .all(|run| run["not_started"] == 0 && run["requests"] == 3 * 172)
+    );
+
+    let ended = load(
+        &[SQLITE],
+        "--hold 100ms --rate 86 --sweep 4,6 --duration 1s --rounds 1",
+    )
+    .await;
+    ended
+        .exits(1)
+        .prints("none kept up with --rate")
+        .prints("Bottleneck: the pool");
+}
+
+#[tokio::test]
+async fn a_hold_keeps_its_locks_and_a_sweep_names_them() {
+    let server = PostgresServer::start();
+    server.sql("create table hot as select 0 as n; grant all on hot to public");
+    let words = [&server.url(), "update hot set n = n + 1"];
+    let flags =
+        "--put --hold 50ms --sweep 4,12 --concurrency 12 --duration 700ms --rounds 2 --json";
+    let ended = load(&words, flags).await;
+    let (sweep, runs) = (&ended.exits(0).json()["sweep"], runs(&ended));
+    assert!(
+        sweep["bottleneck"] == "locks" && sweep["interval"].is_array(),
+        "{sweep}"
+    );
+    let figure = |key: &'static str| runs.iter().map(move |run| run[key].as_f64().unwrap());
+    assert!(figure("per_second").all(|rate| rate <= 20.0), "{ended:?}");
+    assert_eq!(
+        figure("requests").sum::<f64>().to_string(),
+        server.sql("select n from hot")
+    );
 }

@@ -90,9 +90,9 @@ async fn a_store_opens_only_with_its_key_in_one_process_and_in_a_known_format() 
     let store = Connection::open(place.path("data/registry.db")).unwrap();
     for (damage, words, repair) in [
         (
+            "pragma user_version = 3",
+            "version 3",
             "pragma user_version = 2",
-            "version 2",
-            "pragma user_version = 1",
         ),
         (
             "update resource set name = 'other'",

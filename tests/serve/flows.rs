@@ -24,7 +24,7 @@ to = { resource = 'orders', what = 'item' }
 wait = '10ms'
 ";
 
-async fn start(more: &str) -> Server {
+pub async fn start(more: &str) -> Server {
     let folder = TempDir::new().unwrap();
     fs::create_dir(folder.path().join("inbox")).unwrap();
     fs::write(
@@ -35,13 +35,13 @@ async fn start(more: &str) -> Server {
     Server::run(serve(&folder, ""), folder).await
 }
 
-fn arrive(server: &Server, contents: &str) {
+pub fn arrive(server: &Server, contents: &str) {
     fs::write(server.path("arriving"), contents).unwrap();
     fs::rename(server.path("arriving"), server.path("inbox/a.csv")).unwrap();
 }
 
 /// Waits until the first flow has these fields, and gives it.
-async fn until(server: &Server, wanted: Value) -> Value {
+pub async fn until(server: &Server, wanted: Value) -> Value {
     let mut flow = Value::Null;
     eventually(&wanted.to_string(), async || {
         flow = server.admin().get("/v1/flows").await.is(200)["flows"][0].clone();
@@ -264,4 +264,93 @@ to = { resource = 'orders', what = 'item' }
         listed().await[0]["delivered"].as_u64() > Some(3)
     })
     .await;
+}
+
+#[tokio::test]
+async fn the_failures_are_those_of_the_store_across_a_restart_and_a_replay() {
+    let redis = RedisServer::start();
+    let table =
+        "create table bad (id text primary key, flow text, origin text, reason text, entry text)";
+    for store in [
+        "'inbox', what = 'bad/'",
+        "'orders', what = 'bad'",
+        "'cache', what = 'RPUSH bad'",
+    ] {
+        let settings = format!(
+            "{IMPORT}failed = {{ resource = {store} }}\n[resources.cache]\nurl = '{}'",
+            redis.url()
+        );
+        let mut server = start(&settings).await;
+        server.admin().ask("orders/put", table).await.is(200);
+        server
+            .admin()
+            .post("/v1/flows/import/restart", json!({}))
+            .await
+            .is(200);
+        let stored = async |server: &Server| {
+            server
+                .admin()
+                .get("/v1/flows/import/failures")
+                .await
+                .is(200)
+        };
+        assert_eq!(stored(&server).await["count"], 0, "{store}");
+        for round in 1..=2 {
+            let rows = String::from_iter((0..75).map(|nth| format!("-{}\n", round * 100 + nth)));
+            arrive(&server, &format!("id\n{rows}"));
+            until(&server, json!({"failed": 75 * round, "state": "idle"})).await;
+        }
+        server
+            .admin()
+            .post("/v1/flows/import/pause", json!({}))
+            .await
+            .is(200);
+        server.signal("TERM").await;
+        let folder = server.end().await.1;
+        server = Server::run(serve(&folder, ""), folder).await;
+        let (admin, listed) = (server.admin(), stored(&server).await);
+        assert_eq!(
+            (
+                &listed["count"],
+                listed["failures"].as_array().unwrap().len()
+            ),
+            (&json!(150), 100),
+            "{store}"
+        );
+        assert!(
+            listed["failures"][0]["reason"]
+                .as_str()
+                .unwrap()
+                .contains("CHECK"),
+            "{listed}"
+        );
+
+        arrive(&server, "id\n1\n");
+        for statement in ["drop table item", "create table item (id integer)"] {
+            admin.ask("orders/put", statement).await.is(200);
+        }
+        admin
+            .post("/v1/flows/import/replay", json!({}))
+            .await
+            .is(200);
+        let flow = until(&server, json!({"state": "paused"})).await;
+        assert_eq!(
+            flow["replay"],
+            json!({"state": "finished", "delivered": 150, "failed": 0, "dropped": 0, "error": null})
+        );
+        assert_eq!(stored(&server).await["count"], 0, "{store}");
+        assert!(server.path("inbox/a.csv").exists());
+        admin
+            .post("/v1/flows/import/restart", json!({}))
+            .await
+            .is(200);
+        until(&server, json!({"state": "idle", "delivered": 1})).await;
+        server
+            .user("ann")
+            .await
+            .post("/v1/flows/import/pause", json!({}))
+            .await
+            .is(403);
+        admin.post("/v1/flows/other/pause", json!({})).await.is(404);
+    }
 }

@@ -4,7 +4,9 @@
 
 mod command;
 mod data;
+mod deploying;
 mod flows;
+mod holders;
 mod limits;
 mod logging;
 mod process;
@@ -14,4 +16,6 @@ mod scopes;
 mod secrets;
 mod server;
 mod stopping;
+mod stored;
+mod upgrading;
 mod users;

@@ -20,6 +20,8 @@ use crate::time::TICK;
 use crate::{Advice, Result, Trouble};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// For a pool in which nothing happens, but that its leases or its callers' waits grow older.
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// After this long without a lease, an exhausted pool asks whether its server still answers.
 const STALL: Duration = Duration::from_secs(10);
@@ -31,8 +33,8 @@ pub(crate) struct Watch {
     exhaustion: Exhaustion,
     adviser: Adviser,
     looked: Option<Instant>,
-    /// Whether the last look found anything that a later one must follow.
-    is_active: bool,
+    /// The age of the oldest lease at the last look.
+    oldest: Option<Duration>,
     /// What the log was last told.
     reported: Option<Trouble>,
     /// The spec and host of the latest connection, if its type has control connections.
@@ -84,27 +86,33 @@ impl PoolCore {
         let (passed, stalled_for) = {
             let watch = &mut *lock(&self.watch);
             watch.adviser.sample(counts, now);
-            let is_due = watch
-                .looked
-                .is_none_or(|at| at + LOOK_EVERY <= now + TICK / 2);
-            if is_due {
+            let passed = watch.looked.map_or(LOOK_EVERY, |at| now - at);
+            let passed = Some(passed).filter(|time| *time + TICK / 2 >= LOOK_EVERY);
+            if passed.is_some() {
                 watch.exhaustion.look(counts, refused, is_blocked, now);
                 watch.looked = Some(now);
             }
-            (is_due, watch.exhaustion.stalled_for(now))
+            (passed, watch.exhaustion.stalled_for(now))
         };
-        if passed || is_quiet {
+        if passed.is_some() || is_quiet {
             let held = self.shelf.holders(now);
-            lock(&self.publisher).publish_holders(&held, passed);
-            lock(&self.watch).is_active = !held.is_empty() || counts.waiting > 0;
+            // A young lease stands for the second in which it was seen.
+            let weight = |age: Duration| passed.unwrap_or_default().min(age.max(LOOK_EVERY));
+            lock(&self.publisher).publish_holders(&held, weight);
+            lock(&self.watch).oldest = held.iter().map(|(_, age)| *age).max();
         }
         if stalled_for.is_some_and(|time| time >= STALL) {
             self.ask_server(now);
         }
         self.report_trouble(counts, now);
         let watch = lock(&self.watch);
-        let goes_on = watch.is_active || watch.exhaustion.is_exhausted();
-        watch.looked.filter(|_| goes_on).map(|at| at + LOOK_EVERY)
+        let pause = match watch.oldest {
+            Some(_) if counts.waiting > 0 => LOOK_EVERY,
+            Some(age) => (age / 4).clamp(LOOK_EVERY, LONGEST_PAUSE),
+            None if counts.waiting > 0 || watch.exhaustion.is_exhausted() => LONGEST_PAUSE,
+            None => return None,
+        };
+        Some(watch.looked? + pause)
     }
 
     /// Connects that fail and the breaker have their own lines.

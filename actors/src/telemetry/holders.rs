@@ -25,7 +25,7 @@ pub(super) struct Part {
 #[derive(Default)]
 pub(super) struct Holders {
     /// By label: the connections that it holds, and its seconds so far.
-    totals: BTreeMap<Arc<str>, (u64, u64)>,
+    totals: BTreeMap<Arc<str>, (u64, Duration)>,
     /// How many pools have an oldest lease of each age.
     oldest: BTreeMap<Duration, usize>,
 }
@@ -36,7 +36,7 @@ impl Holders {
         &mut self,
         part: &mut Part,
         leases: &[(String, Duration)],
-        counts_a_second: bool,
+        weight: impl Fn(Duration) -> Duration,
     ) -> bool {
         let old = std::mem::take(part);
         for (label, count) in &old.held {
@@ -48,7 +48,7 @@ impl Holders {
         for (holder, age) in leases {
             let label = self.label(holder, *age);
             let (held, seconds) = self.totals.entry(label.clone()).or_default();
-            (*held, *seconds) = (*held + 1, *seconds + u64::from(counts_a_second));
+            (*held, *seconds) = (*held + 1, *seconds + weight(*age));
             *part.held.entry(label).or_default() += 1;
             part.oldest = part.oldest.max(*age);
         }
@@ -83,7 +83,7 @@ impl Holders {
             let key = Key::from_parts(HELD_SECONDS.name, labels);
             recorder
                 .register_counter(&key, &METADATA)
-                .absolute(*seconds);
+                .absolute(seconds.as_secs());
         }
     }
 }

@@ -212,10 +212,14 @@ impl Publisher {
         }
     }
 
-    /// Each of `leases` is a holder and the age of its lease.
-    pub(crate) fn publish_holders(&mut self, leases: &[(String, Duration)], counts_a_second: bool) {
+    /// Each of `leases` is a holder and the age of its lease, of which `weight` gives the time to count.
+    pub(crate) fn publish_holders(
+        &mut self,
+        leases: &[(String, Duration)],
+        weight: impl Fn(Duration) -> Duration,
+    ) {
         let holders = &mut lock(&self.series.totals).holders;
-        if holders.update(&mut self.holders, leases, counts_a_second) {
+        if holders.update(&mut self.holders, leases, weight) {
             with_recorder(|recorder| holders.emit(recorder, &self.series.labels));
         }
     }
@@ -244,7 +248,7 @@ impl Publisher {
     /// Takes the pool out of the gauges. What it added to the counters stays.
     pub(crate) fn withdraw(&mut self) {
         self.member.iter_mut().for_each(|member| member.withdraw());
-        self.publish_holders(&[], false);
+        self.publish_holders(&[], |age| age);
         let series = self.series.clone();
         self.update(&mut lock(&series.totals), |_, kind| {
             (kind == Kind::Gauge).then_some(0)

@@ -167,17 +167,19 @@ async fn a_server_that_accepts_connections_and_answers_nothing_is_never_healthy(
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failed_ping_is_down_until_it_is_old_or_the_server_answers() {
+async fn a_failed_ping_is_down_until_the_server_answers_a_question_or_the_pool_s_own_probe() {
     let rig = Rig::start(db()).await;
     for asks in [false, true] {
         rig.server.next(Call::Ping, REFUSE);
         rig.pool.ready().await.unwrap_err();
-        sleep(20 * SECOND).await;
-        let cause = "a ping failed: the server said no (20s ago)";
+        sleep(SECOND).await;
+        let cause = "a ping failed: the server said no (1s ago)";
         assert_eq!(rig.stats().health, Health::Down(cause.into()));
         if asks {
             assert_eq!(rig.health().await, Health::Healthy);
         } else {
+            sleep(2 * SECOND).await;
+            assert_eq!(rig.stats().health, Health::Healthy);
             sleep(10 * SECOND).await;
             assert_eq!(rig.stats().health, Health::Unknown);
         }

@@ -299,3 +299,31 @@ async fn the_gauge_of_health_follows_the_evidence_as_it_comes_and_runs_out() {
     rig.broker.suspend("db").await.unwrap();
     is(SECOND, "suspended").await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn holders_have_a_bounded_number_of_labels_of_which_a_long_lease_still_gets_one() {
+    let recorder = recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let rig = Rig::start(db().metrics_label("holders")).await;
+    for nth in 0..200 {
+        let _lease = rig.pool.lease().label(format!("job {nth}")).await.unwrap();
+        sleep(500 * MS).await;
+    }
+    let held = rig.pool.lease().label("export").await.unwrap();
+    sleep(MINUTE).await;
+    let value = |name, labels| value(&recorder, name, "holders", labels);
+    assert_eq!(value("connections_held", r#",holder="export""#), 1.0);
+    assert!((52.0..=60.0).contains(&value("held_seconds_total", r#",holder="export""#)));
+    assert!((54.0..=60.1).contains(&value("oldest_lease_seconds", "")));
+    let scrape = recorder.handle().render();
+    assert_eq!(
+        scrape
+            .matches(r#"tollgate_connections_held{type="fake",pool="holders""#)
+            .count(),
+        18
+    );
+    drop(held);
+    sleep(6 * SECOND).await;
+    assert_eq!(value("connections_held", r#",holder="export""#), 0.0);
+    assert_eq!(value("oldest_lease_seconds", ""), 0.0);
+}

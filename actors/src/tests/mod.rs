@@ -34,3 +34,4 @@ mod shutdown;
 mod supervision;
 mod tenants;
 mod threads;
+mod trouble;

@@ -337,7 +337,13 @@ async fn an_idle_broker_does_no_work_beyond_its_due_pings_and_expiries() {
     let wake_ups = || Handle::current().metrics().worker_park_count(0);
     let rig = Rig::start(db().ping_every(None).idle_timeout(None).max_lifetime(None)).await;
     drop(rig.leases(5).await);
-    let _held = rig.lease().await;
+    let held = rig.lease().await;
+    sleep(MINUTE).await;
+    let before = wake_ups();
+    sleep(MINUTE).await;
+    // The age of a lease is published every five seconds, and a long timer parks a few times.
+    assert!(wake_ups() - before <= 12 * 4, "{}", wake_ups() - before);
+    drop(held);
     sleep(6 * SECOND).await;
 
     let (before, calls) = (wake_ups(), rig.server.books().calls.len());

@@ -8,14 +8,14 @@ use crate::cli::{Failure, note, output::print_all};
 
 pub const EXAMPLES: &str = "\
 Examples:
-  tollgate token create ann --label 'billing service'
+  tollgate token create ann --label 'billing service' --expires-in 90d
   tollgate token list
   tollgate token revoke 2
   tollgate token audit";
 
 #[derive(clap::Subcommand, Debug)]
 pub enum Command {
-    /// List the tokens that are not revoked
+    /// List the tokens that are valid
     List,
     /// Create a token and print it, this once
     Create {
@@ -26,6 +26,9 @@ pub enum Command {
         /// What it is for
         #[arg(long, default_value = "")]
         label: String,
+        /// Have it expire after this long, such as 12h or 90d [default: never]
+        #[arg(long, value_name = "TIME")]
+        expires_in: Option<String>,
     },
     /// Revoke a token, by the id that `list` gives
     Revoke { id: i64 },
@@ -43,9 +46,17 @@ pub enum Command {
 pub async fn run(command: Command, client: Client<'_>) -> Result<(), Failure> {
     match command {
         Command::List => print_all(client.list("v1/tokens", "tokens").await?).await,
-        Command::Create { user, admin, label } => {
-            let body =
+        Command::Create {
+            user,
+            admin,
+            label,
+            expires_in,
+        } => {
+            let mut body =
                 json!({"user": user, "role": if admin { "admin" } else { "user" }, "label": label});
+            if let Some(time) = expires_in {
+                body["expires_in"] = time.into();
+            }
             let created = client.json("POST", "v1/tokens", Some(body)).await?;
             let token = created.get("token").and_then(Value::as_str);
             print_all([format!("{}\n", token.unwrap_or_default()).into_bytes()]).await

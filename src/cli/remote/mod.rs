@@ -17,7 +17,7 @@ use crate::{Body, Broker, Error, ErrorKind, Record, Reply, Request, Resource, Se
 const SERVER: &str = "server";
 
 /// The statuses that come with a problem.
-const FAILURES: &str = "400,401,403,404,405,408,409,413,422,429,500,502,503,504";
+const FAILURES: &str = "400,401,403,404,405,408,409,412,413,422,429,500,502,503,504";
 
 #[derive(clap::Args, Debug)]
 pub struct Remote<C: clap::Subcommand> {
@@ -43,9 +43,10 @@ impl<C: clap::Subcommand> Remote<C> {
         run: impl AsyncFnOnce(C, Client<'_>) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let names = ["TOLLGATE_TOKEN", "TOLLGATE_ADMIN_TOKEN"].into_iter();
-        let token = names
-            .filter_map(|name| std::env::var(name).ok())
-            .find(|token| !token.is_empty());
+        let tokens: Vec<_> = names
+            .map(crate::secret::optional_variable)
+            .collect::<Result<_, _>>()?;
+        let token = tokens.into_iter().flatten().find(|token| !token.is_empty());
         let token =
             token.ok_or_else(|| Failure::usage("put your token in the variable TOLLGATE_TOKEN"))?;
         let url = match self.server.find("://").map(|at| &self.server[..at + 3]) {

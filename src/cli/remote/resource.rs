@@ -74,6 +74,13 @@ pub enum Command {
     Rename { name: String, to: String },
     /// Exchange the names of two resources, with no failed request
     Swap { name: String, with: String },
+    /// List the calls under way and the open scopes, the oldest first
+    Holders {
+        /// Only those on this resource
+        name: Option<String>,
+    },
+    /// End a call or roll a scope back, by the id that `holders` gives
+    End { id: u64 },
     /// Read from it
     Get(Call),
     /// Write to it
@@ -149,6 +156,24 @@ pub async fn run(command: Command, client: Client<'_>) -> Result<(), Failure> {
         Command::Delete { name } => {
             client.call("DELETE", &path(&name, "")?, None).await?;
             note(format_args!("{name} is deleted"));
+            return Ok(());
+        }
+        Command::Holders { name } => {
+            let query = name.map_or(String::new(), |name| {
+                format!("?resource={}", escaped(&name))
+            });
+            return print_all(
+                client
+                    .list(&format!("v1/holders{query}"), "holders")
+                    .await?,
+            )
+            .await;
+        }
+        Command::End { id } => {
+            client
+                .call("DELETE", &format!("v1/holders/{id}"), None)
+                .await?;
+            note(format_args!("holder {id} is ended"));
             return Ok(());
         }
         Command::Test { name, keys } => {

@@ -2,18 +2,19 @@
 
 mod preview;
 mod progress;
+mod resources;
 mod summary;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::future::select_all;
 
 use self::progress::Progress;
+use self::resources::Resources;
 use self::summary::Summary;
-use super::signals::{Signal, Signals};
-use super::{Failure, Settings, printable, target, usage};
+use super::signals::Signals;
+use super::{Failure, Settings, printable, target};
 use crate::flow::{Flow, Running};
 use crate::{Broker, config::Config};
 
@@ -26,6 +27,9 @@ Examples:
   tollgate run import --dry-run
   tollgate run import export --expect-data --json
   tollgate run import --replay";
+
+/// How often flows that poll look whether a stored resource has changed.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -56,10 +60,6 @@ pub struct Args {
     /// Print the counts as JSON
     #[arg(long, conflicts_with = "dry_run")]
     json: bool,
-
-    /// The folder in which flows keep their checkpoints
-    #[arg(long, value_name = "DIR", default_value = usage::DATA_FOLDER, value_parser = usage::file())]
-    data: PathBuf,
 }
 
 /// A flow, once it has had its turn to start.
@@ -84,27 +84,30 @@ impl StartedFlow {
 
 pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     let config = settings.read_to_stay()?;
-    let flows = chosen(&args, settings, &config)?;
-    let mut names: Vec<_> = flows.iter().flat_map(Flow::resources).collect();
-    names.sort_unstable();
-    names.dedup();
-    let mut builder = config.base_builder();
-    for name in names {
-        builder = builder.resource(name, config.resource(name)?.settings(target::frugal()));
-    }
+    let mut flows = chosen(&args, settings, &config)?;
+    let mut resources = Resources::find(settings, &config, &flows)?;
     if args.dry_run {
         let show = async |broker: &Broker| preview::show(broker, &flows, args.expect_data).await;
-        return target::with_broker(&config, builder, show).await;
+        return target::with_broker(&config, resources.builder(settings, &config)?, show).await;
     }
-    let signals = Signals::new()?;
-    let broker = builder.start().await.map_err(|e| config.locate(e))?;
-    let summary = drive(&broker, flows, signals).await;
-    target::close(&broker).await;
-    summary?.report(&args)
+    let (mut signals, mut summary) = (Signals::new()?, Summary::default());
+    loop {
+        let builder = resources.builder(settings, &config)?;
+        let broker = builder.start().await.map_err(|e| config.locate(e))?;
+        let have_moved = || resources.have_moved(settings, &config, &flows);
+        let moved = drive(&broker, &flows, &mut signals, have_moved, &mut summary).await;
+        target::close(&broker).await;
+        flows = moved?;
+        if flows.is_empty() {
+            return summary.report(&args);
+        }
+        resources = Resources::find(settings, &config, &flows)
+            .inspect_err(|_| drop(summary.report(&args)))?;
+    }
 }
 
 fn chosen(args: &Args, settings: &Settings, config: &Config) -> Result<Vec<Flow>, Failure> {
-    let mut flows = Flow::all(config)?;
+    let mut flows = settings.flows(config)?;
     if flows.is_empty() {
         return Err(Failure::usage(match settings.file() {
             Some(file) => format!("nothing to run: {} has no [flows.NAME]", file.display()),
@@ -130,10 +133,10 @@ fn chosen(args: &Args, settings: &Settings, config: &Config) -> Result<Vec<Flow>
     }
     flows.sort_by_key(position);
     let prepared = |flow: Flow| match args.replay {
-        true if args.overwrite => flow.data(&args.data).replay().overwrite(),
-        true => flow.data(&args.data).replay(),
-        false if args.start_over => flow.data(&args.data).start_over(),
-        false => flow.data(&args.data),
+        true if args.overwrite => flow.data(&settings.data).replay().overwrite(),
+        true => flow.data(&settings.data).replay(),
+        false if args.start_over => flow.data(&settings.data).start_over(),
+        false => flow.data(&settings.data),
     };
     Ok(feeders_first(flows).map(prepared).collect())
 }
@@ -147,18 +150,22 @@ fn feeders_first(mut flows: Vec<Flow>) -> impl Iterator<Item = Flow> {
     })
 }
 
-/// Runs the flows to their ends.
+/// Runs the flows to their ends. If their resources have moved, it stops those that poll once the
+/// others are done, and gives them back to be started again.
 async fn drive(
     broker: &Broker,
-    flows: Vec<Flow>,
-    mut signals: Signals,
-) -> Result<Summary, Failure> {
+    flows: &[Flow],
+    signals: &mut Signals,
+    have_moved: impl Fn() -> bool,
+    summary: &mut Summary,
+) -> Result<Vec<Flow>, Failure> {
     let started = |flow| StartedFlow {
         flow,
         running: None,
     };
-    let mut all: Vec<_> = flows.into_iter().map(started).collect();
-    let (began, mut is_stopping) = (Instant::now(), false);
+    let mut all: Vec<_> = flows.iter().cloned().map(started).collect();
+    let (began, mut is_stopping, mut moved) = (Instant::now(), false, Vec::new());
+    let mut look = tokio::time::interval_at((began + LOOK_EVERY).into(), LOOK_EVERY);
     let mut progress = Progress::new(&all);
     let mut redraw = tokio::time::interval(progress::REDRAW);
     loop {
@@ -179,8 +186,16 @@ async fn drive(
         tokio::select! {
             _ = select_all(live.iter().map(|one| Box::pin(one.wait()))) => {}
             _ = redraw.tick() => progress.show(&all),
+            _ = look.tick(), if moved.is_empty() && !is_stopping => {
+                let open = Vec::from_iter(all.iter().filter(|one| !one.is_over()));
+                if open.iter().all(|one| !one.flow.exits_if_empty()) && have_moved() {
+                    progress.note("a stored resource has changed; going on after the batch");
+                    moved.extend(open.iter().map(|one| one.flow.clone().resumed()));
+                    live.iter().for_each(Running::stop);
+                }
+            }
             // A hang-up too: the terminal has gone.
-            Signal::Stop | Signal::Reload = signals.next() => {
+            _ = signals.next() => {
                 if std::mem::replace(&mut is_stopping, true) {
                     return Err(Failure::interrupted().and("the sources keep what is unfinished"));
                 }
@@ -190,9 +205,8 @@ async fn drive(
         }
     }
     let ended = |one: StartedFlow| Some((one.flow.name().to_owned(), one.running?.status()));
-    Ok(Summary {
-        flows: all.into_iter().filter_map(ended).collect(),
-        took: began.elapsed(),
-        was_stopped: is_stopping,
-    })
+    summary.add(all.into_iter().filter_map(ended), began.elapsed());
+    summary.was_stopped = is_stopping;
+    moved.retain(|flow| !is_stopping && !summary.has_failed(flow.name()));
+    Ok(moved)
 }

@@ -10,6 +10,7 @@ use super::Args;
 use crate::cli::{Failure, note, unless_closed};
 use crate::flow::{Counts, Status};
 
+#[derive(Default)]
 pub(super) struct Summary {
     /// Those that have started.
     pub(super) flows: Vec<(String, Status)>,
@@ -27,6 +28,25 @@ pub(super) fn counts(counts: Counts) -> String {
 }
 
 impl Summary {
+    /// A flow that has run before keeps its counts and failures.
+    pub(super) fn add(&mut self, ended: impl Iterator<Item = (String, Status)>, took: Duration) {
+        self.took += took;
+        for (name, mut status) in ended {
+            match self.flows.iter_mut().find(|one| one.0 == name) {
+                Some((_, earlier)) => {
+                    status.counts = status.counts + earlier.counts;
+                    status.failures.splice(..0, earlier.failures.drain(..));
+                    *earlier = status;
+                }
+                None => self.flows.push((name, status)),
+            }
+        }
+    }
+
+    pub(super) fn has_failed(&self, flow: &str) -> bool {
+        (self.flows.iter()).any(|(name, status)| name == flow && status.error.is_some())
+    }
+
     fn total(&self) -> Counts {
         (self.flows.iter()).fold(Counts::default(), |total, one| total + one.1.counts)
     }

@@ -86,6 +86,7 @@ pub(super) fn permute(value: i64, size: i64, seed: i64) -> Result<i64, String> {
 mod tests {
     use super::*;
 
+    type Weight<'a> = &'a dyn Fn(f64) -> f64;
     type Draw = fn(&mut Rng, i64, f64) -> Result<i64, String>;
 
     #[test]
@@ -94,7 +95,7 @@ mod tests {
             let steps = (0..100).map(|step| (nth + (f64::from(step) + 0.5) / 100.0) / 2.0 - 2.5);
             steps.map(|x| (-x * x / 2.0).exp()).sum()
         };
-        let cases: [(Draw, f64, &dyn Fn(f64) -> f64); 4] = [
+        let cases: [(Draw, f64, Weight<'_>); 4] = [
             (exponential, 3.0, &|nth| (-0.3 * nth).exp()),
             (gaussian, 2.5, &bell),
             (zipfian, 1.001, &|nth| (nth + 1.0).powf(-1.001)),

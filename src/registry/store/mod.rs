@@ -10,16 +10,21 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension, ffi};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, ffi};
 
 use self::key::Key;
 use super::Definition;
 use super::core::{Principal, stopped};
+use super::directory::Directory;
 use crate::file_lock::FileLock;
 use crate::{BoxError, Error, ErrorKind, Result, open_files};
 
 /// The step to each version of the format, which `user_version` holds.
-const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
+
+const KEY_CHECK: &str = "key check";
+const FILE: &str = "registry.db";
+const MOST_FORMER_NAMES: u32 = 16;
 
 /// Has a store's first bytes say what it is.
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"Toll");
@@ -28,6 +33,8 @@ pub(crate) struct Store {
     pub(crate) key: Arc<Key>,
     /// With the lock that keeps other processes out. `None` once closed.
     open: Arc<Mutex<Option<(Connection, FileLock)>>>,
+    folder: PathBuf,
+    key_file: PathBuf,
 }
 
 /// One line of the audit log. It names keys, and never holds their values.
@@ -54,6 +61,10 @@ impl AuditEntry {
     }
 }
 
+pub(crate) fn exists(folder: &Path) -> bool {
+    folder.join(FILE).exists()
+}
+
 pub(crate) fn now() -> String {
     humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
 }
@@ -62,44 +73,47 @@ type Stored = Vec<(String, Definition)>;
 
 impl Store {
     pub(super) async fn open(folder: PathBuf, key_file: PathBuf) -> Result<(Self, Stored)> {
-        let open = move || {
-            Self::open_now(&folder, &key_file).map_err(|cause| {
-                let (kind, cause) = diagnose(cause, ErrorKind::Settings);
-                let message = format!("cannot open the store in {}: {cause}", folder.display());
-                Error::new(kind, message)
-            })
-        };
+        let open =
+            move || Self::open_now(&folder, &key_file).map_err(|cause| cannot_open(&folder, cause));
         tokio::task::spawn_blocking(open).await.map_err(failed)?
+    }
+
+    /// Reads a store that a server may have open, and changes nothing. `None` if there is none.
+    pub(super) fn look(folder: &Path, key_file: &Path) -> Result<Option<(Stored, Directory)>> {
+        let look = || {
+            let path = std::path::absolute(folder.join(FILE))?;
+            if !path.try_exists()? {
+                return Ok(None);
+            }
+            let mut connection =
+                Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+            let transaction = connection.transaction()?;
+            let version = version(&transaction)?;
+            if version == 0 {
+                return Ok(None);
+            }
+            let key = checked_key(&transaction, key_file)?;
+            Ok(Some((
+                definitions(&transaction, &key)?,
+                Directory::read(&transaction, version > 1)?,
+            )))
+        };
+        look().map_err(|cause| cannot_open(folder, cause))
     }
 
     fn open_now(folder: &Path, key_file: &Path) -> Result<(Self, Stored), BoxError> {
         private_folder(folder)?;
         let lock = FileLock::take(&folder.join("lock"), "another Tollgate has it open")?;
-        let mut connection = Connection::open(std::path::absolute(folder.join("registry.db"))?)?;
-        let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
-        let (version, application) = (pragma("user_version")?, pragma("application_id")?);
-        if version != 0 && application != APPLICATION_ID {
-            return Err("registry.db is another program's".into());
-        }
-        let steps = usize::try_from(version)
-            .ok()
-            .and_then(|done| MIGRATIONS.get(done..));
-        let newest = MIGRATIONS.len();
-        let steps = steps.ok_or_else(|| {
-            format!("its format is version {version}, and this Tollgate reads up to version {newest}; upgrade it")
-        })?;
+        let mut connection = Connection::open(std::path::absolute(folder.join(FILE))?)?;
+        let version = version(&connection)?;
+        let (steps, newest) = (&MIGRATIONS[version..], MIGRATIONS.len());
         if version == 0 {
             let folder = folder.display();
             tollgate_actors::log!(warn, %folder, "no store is here yet; starting an empty one");
         }
-        let about_key = |error: io::Error| {
-            let message = format!("its key {}: {error}", key_file.display());
-            Error::new(ErrorKind::Settings, message).with_source(error)
-        };
         if version == 0 && !key_file.exists() {
-            Key::create(key_file).map_err(about_key)?;
+            Key::create(key_file).map_err(|error| about_key(key_file, error))?;
         }
-        let key = Key::read(key_file).map_err(about_key)?;
 
         // Without a write-ahead log, a copy of the one file is a whole backup.
         connection.execute_batch("pragma synchronous = extra; pragma secure_delete = on")?;
@@ -111,23 +125,23 @@ impl Store {
             transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
             transaction.pragma_update(None, "user_version", newest as i32)?;
         }
-        let check = key.digest("key check");
-        match transaction
-            .query_one("select key_check from store", [], |row| {
-                row.get::<_, Vec<u8>>(0)
-            })
-            .optional()?
-        {
-            None => drop(transaction.execute("insert into store values (?)", [check])?),
-            Some(stored) if stored == check => {}
-            Some(_) => {
-                return Err(about_key(io::Error::other("the store was made with another")).into());
-            }
+        let key = checked_key(&transaction, key_file)?;
+        if version == 0 {
+            transaction.execute("insert into store values (?)", [key.digest(KEY_CHECK)])?;
         }
         let stored = definitions(&transaction, &key)?;
         transaction.commit()?;
         let (key, open) = (key.into(), Arc::new(Some((connection, lock)).into()));
-        Ok((Self { key, open }, stored))
+        let (folder, key_file) = (folder.to_owned(), key_file.to_owned());
+        Ok((
+            Self {
+                key,
+                open,
+                folder,
+                key_file,
+            },
+            stored,
+        ))
     }
 
     /// Runs `work` off the async workers.
@@ -174,23 +188,114 @@ impl Store {
         let key = self.key.clone();
         self.write(note, move |connection| {
             for (name, definition) in rows {
-                connection.execute("delete from resource where name = ?", [&name])?;
-                if let Some(definition) = definition {
-                    let sealed = key.seal(&name, serde_json::to_vec(&definition)?)?;
-                    connection.execute("insert into resource values (?, ?)", (name, sealed))?;
+                if definition.is_none() {
+                    // Whoever asks for this name must not be led to an older holder of it either.
+                    connection.execute(
+                        "delete from former_name where ?1 in (name, former)",
+                        [&name],
+                    )?;
                 }
+                put(connection, &key, &name, definition.as_ref())?;
             }
             Ok(())
         })
         .await
     }
 
+    pub(super) async fn rename(
+        &self,
+        note: AuditEntry,
+        from: String,
+        to: String,
+        definition: Definition,
+    ) -> Result<()> {
+        let key = self.key.clone();
+        self.write(note, move |connection| {
+            put(connection, &key, &from, None)?;
+            put(connection, &key, &to, Some(&definition))?;
+            connection.execute("update former_name set name = ?2 where name = ?1", [&from, &to])?;
+            connection.execute("insert into former_name values (?2, ?1)", [&from, &to])?;
+            let forget = "delete from former_name where rowid in \
+                          (select rowid from former_name where name = ? order by rowid desc limit -1 offset ?)";
+            connection.execute(forget, (&to, MOST_FORMER_NAMES))?;
+            Ok(())
+        })
+        .await
+    }
+
+    /// Opens it again after [`close`](Self::close), for a successor that has changed no resource.
+    pub(crate) async fn reopen(&self) -> Result<()> {
+        let (again, _) = Self::open(self.folder.clone(), self.key_file.clone()).await?;
+        *self.open.lock() = again.open.lock().take();
+        Ok(())
+    }
+
     /// Lets another process open it.
-    pub(super) async fn close(&self) {
+    pub(crate) async fn close(&self) {
         let open = self.open.clone();
         let close = move || drop(open.lock().take());
         let _ = tokio::task::spawn_blocking(close).await;
     }
+}
+
+fn cannot_open(folder: &Path, cause: BoxError) -> Error {
+    let (kind, cause) = diagnose(cause, ErrorKind::Settings);
+    Error::new(
+        kind,
+        format!("cannot open the store in {}: {cause}", folder.display()),
+    )
+}
+
+/// 0 for a new file.
+fn version(connection: &Connection) -> Result<usize, BoxError> {
+    let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
+    let (version, newest) = (pragma("user_version")?, MIGRATIONS.len());
+    if version != 0 && pragma("application_id")? != APPLICATION_ID {
+        return Err(format!("{FILE} is another program's").into());
+    }
+    let known = usize::try_from(version)
+        .ok()
+        .filter(|version| *version <= newest);
+    Ok(known.ok_or_else(|| {
+        format!("its format is version {version}, and this Tollgate reads up to version {newest}; upgrade it")
+    })?)
+}
+
+fn about_key(key_file: &Path, error: io::Error) -> Error {
+    let message = format!("its key {}: {error}", key_file.display());
+    Error::new(ErrorKind::Settings, message).with_source(error)
+}
+
+fn checked_key(connection: &Connection, key_file: &Path) -> Result<Key, BoxError> {
+    let key = Key::read(key_file).map_err(|error| about_key(key_file, error))?;
+    let check = connection.query_one("select key_check from store", [], |row| {
+        row.get::<_, Vec<u8>>(0)
+    });
+    match check
+        .optional()?
+        .is_none_or(|check| check == key.digest(KEY_CHECK))
+    {
+        true => Ok(key),
+        false => Err(about_key(
+            key_file,
+            io::Error::other("the store was made with another"),
+        )
+        .into()),
+    }
+}
+
+fn put(
+    connection: &Connection,
+    key: &Key,
+    name: &str,
+    definition: Option<&Definition>,
+) -> Result<(), BoxError> {
+    connection.execute("delete from resource where name = ?", [name])?;
+    if let Some(definition) = definition {
+        let sealed = key.seal(name, serde_json::to_vec(definition)?)?;
+        connection.execute("insert into resource values (?, ?)", (name, sealed))?;
+    }
+    Ok(())
 }
 
 fn definitions(connection: &Connection, key: &Key) -> Result<Stored, BoxError> {

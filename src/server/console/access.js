@@ -18,8 +18,17 @@ export const tokens = {
   async render() {
     /** @type {Line[]} */
     const all = (await call("GET", "v1/tokens")).tokens;
-    const rows = all.map(({ id, user, role, label, created }) =>
-      row(id, id, user, role, label, local(created), button("Revoke", "revoke", id)),
+    const rows = all.map(({ id, user, role, label, created, expires }) =>
+      row(
+        id,
+        id,
+        user,
+        role,
+        label,
+        local(created),
+        expires ? local(expires) : "never",
+        button("Revoke", "revoke", id),
+      ),
     );
     const create = button("New token", "create", undefined, { class: "primary" });
     return [
@@ -27,20 +36,27 @@ export const tokens = {
       h(
         "section",
         { class: "card" },
-        table(["Id", "User", "Role", "Label", "Created", "Actions"], rows),
+        table(["Id", "User", "Role", "Label", "Created", "Expires", "Actions"], rows),
       ),
     ];
   },
   actions: {
     async create() {
       const [user, role, label] = [input({ required: true }), select(["user", "admin"]), input()];
-      const body = () => ({ user: user.value, role: role.value, label: label.value });
+      const lasts = input();
+      const body = () => ({
+        user: user.value,
+        role: role.value,
+        label: label.value,
+        expires_in: lasts.value.trim() || undefined,
+      });
       const created = await ask({
         title: "New token",
         content: [
           field("User", user, "Resources belong to this name, whichever of its tokens made them."),
           field("Role", role),
           field("Label", label, "What it is for."),
+          field("Expires in", lasts, "Such as 12h or 90d. If it is empty, never."),
         ],
         submit: ["Create", () => call("POST", "v1/tokens", body())],
       });

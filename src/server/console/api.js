@@ -35,8 +35,18 @@ export const token = {
  * @param {object | string} [body]
  * @returns {Promise<any>} JSON as its value, and anything else as text.
  */
-export async function call(method, path, body) {
-  const headers = { Authorization: `Bearer ${token.get()}` };
+export const call = async (method, path, body) => (await exchange(method, path, body)).answer;
+
+/**
+ * The same with revisions: the call is refused unless `revision` is still the present one.
+ * @param {string} method
+ * @param {string} path
+ * @param {object | string} [body]
+ * @param {string?} [revision]
+ * @returns {Promise<{ answer: any, revision: string? }>}
+ */
+export async function exchange(method, path, body, revision) {
+  const headers = { Authorization: `Bearer ${token.get()}`, "If-Match": revision ?? "*" };
   const text = typeof body === "object" ? JSON.stringify(body) : body;
   const response = await fetch(path, { method, headers, body: text }).catch(() => {
     throw new Problem(0, "The server does not answer.");
@@ -46,7 +56,7 @@ export async function call(method, path, body) {
   if (!response.ok) {
     throw new Problem(response.status, answer.detail ?? `The server answered ${response.status}.`);
   }
-  return answer;
+  return { answer, revision: response.headers.get("ETag") };
 }
 
 /** @param {string} name */

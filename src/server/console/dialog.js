@@ -28,7 +28,8 @@ export const select = (values) =>
   h("select", {}, ...values.map((value) => h("option", { value }, value || "(default)")));
 
 /**
- * Shows a dialog until its `submit` has worked or it is cancelled. A failure is shown in it.
+ * Shows a dialog until its `submit` has worked or it is cancelled. A failure is shown in it. What
+ * has been submitted cannot be cancelled.
  * @template T
  * @param {object} dialog
  * @param {string} dialog.title
@@ -61,20 +62,32 @@ export function ask({ title, content, submit, trial }) {
     busy = false;
   };
 
+  /** @type {Promise<T> | undefined} */
+  let submitted;
   return new Promise((resolve) => {
-    close.onclick = () => dialog.close();
+    close.onclick = dialog.oncancel = (event) => {
+      if (!submitted) return dialog.close();
+      event.preventDefault();
+      say("warn", "It is too late to cancel: the server is already at work on it.");
+    };
     if (tryOut) tryOut.onclick = () => attempt(async () => say("good", await trial[1]()));
     form.onsubmit = (event) => {
       event.preventDefault();
       attempt(async () => {
-        const value = await submit?.[1]();
+        submitted = submit?.[1]();
+        try {
+          await submitted;
+        } catch (error) {
+          submitted = undefined;
+          throw error;
+        }
         dialog.close();
-        resolve(value);
       });
     };
+    // A browser closes it at the second Escape, whatever is asked. The page then tells the outcome.
     dialog.onclose = () => {
       dialog.remove();
-      resolve(undefined);
+      resolve(submitted);
     };
     document.body.append(dialog);
     dialog.showModal();

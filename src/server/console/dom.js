@@ -49,6 +49,10 @@ export function svg(tag, attributes, ...children) {
  */
 export function table(headings, rows) {
   const head = h("tr", {}, ...headings.map((text) => h("th", { scope: "col" }, text)));
+  // At a phone's width, each cell stands beside its heading.
+  for (const { children } of rows) {
+    headings.forEach((text, index) => children[index]?.setAttribute("data-heading", text));
+  }
   return h("table", {}, h("thead", {}, head), h("tbody", {}, ...rows));
 }
 
@@ -139,8 +143,8 @@ export const count = (value) => Math.round(value).toLocaleString("en");
 /** @param {string} state That of a resource, a pool or a flow, in its colour. */
 export function status(state) {
   const tones = {
-    good: ["healthy", "running", "idle"],
-    bad: ["down", "failed"],
+    good: ["healthy", "running", "idle", "replaying"],
+    bad: ["down", "hung", "rejected", "exhausted", "failed"],
     quiet: ["disabled", "finished", "unknown"],
   };
   const tone = Object.entries(tones).find(([, states]) => states.includes(state))?.[0] ?? "warn";

@@ -1,6 +1,6 @@
 // The form for a resource, from its adapter's parameters and the API's own description.
 
-import { call, resourcePath } from "./api.js";
+import { Problem, call, exchange, resourcePath } from "./api.js";
 import { ask, field, input, select } from "./dialog.js";
 import { h, span } from "./dom.js";
 import { Url } from "./url.js";
@@ -81,6 +81,12 @@ class TypeFields {
     this.parts = new Map();
     /** @type {[Node[], Node[]]} */
     const [main, options] = [[], []];
+    this.scheme = select(type.schemes);
+    this.scheme.oninput = () => {
+      this.edited.scheme = this.scheme.value;
+      address.value = `${this.edited}`;
+    };
+    if (!this.edited.isLocal && type.schemes.length > 1) main.push(field("scheme", this.scheme));
     for (const parameter of type.parameters) {
       const { name, place, kind, secret } = parameter;
       if (kind === "local_path" && !isAdmin) continue;
@@ -121,6 +127,7 @@ class TypeFields {
 
   follow() {
     this.edited = this.url();
+    this.scheme.value = this.edited.scheme.toLowerCase();
     for (const [parameter, control] of this.parts) {
       if (!parameter.secret) control.value = this.url().get(parameter);
     }
@@ -137,18 +144,39 @@ class TypeFields {
 }
 
 /**
+ * Tells what has changed elsewhere, and what saving once more would undo of that.
+ * @param {string} name
+ * @param {string[]} keys
+ * @param {Keys} before
+ * @param {Keys} now
+ * @param {Keys} changes
+ */
+function staleness(name, keys, before, now, changes) {
+  const shown = (/** @type {unknown} */ value) => JSON.stringify(value ?? null);
+  const lines = keys
+    .filter((key) => shown(before[key]) !== shown(now[key]))
+    .map((key) => {
+      const fate = key in changes ? "Saving again replaces that with yours" : "That will stay";
+      return `${key} is now ${now[key] === undefined ? "unset" : shown(now[key])}. ${fate}.`;
+    });
+  return [`Nothing was saved: ${name} has been changed elsewhere.`, ...lines].join("\n");
+}
+
+/**
  * Asks for a new resource, or with a name for changes to that one.
  * @param {import("./api.js").Me} me
  * @param {string} [name]
  */
 export async function edit(me, name) {
   const isAdmin = me.role === "admin";
-  /** @type {[{ types: Type[] }, Keys, Keys]} */
-  const [all, api, old] = await Promise.all([
+  /** @type {[{ types: Type[] }, Keys, { answer: Keys, revision: string? }]} */
+  const [all, api, first] = await Promise.all([
     call("GET", "v1/types"),
     call("GET", "openapi.json"),
-    name ? call("GET", resourcePath(name)) : {},
+    name ? exchange("GET", resourcePath(name)) : { answer: {}, revision: null },
   ]);
+  const old = first.answer;
+  let known = first;
   const isRemote = (/** @type {Type} */ type) => type.parameters.some((p) => p.place === "host");
   const types = all.types.filter((type) => isAdmin || isRemote(type) || type.name === old.type);
 
@@ -210,10 +238,18 @@ export async function edit(me, name) {
   const nodes = (/** @type {boolean} */ first) =>
     general.filter((one) => FIRST_KEYS.includes(one.key) === first).map((one) => one.node);
   const testPath = name ? `${resourcePath(name)}/test` : "v1/test";
-  const save = () =>
-    name
-      ? call("PATCH", resourcePath(name), changes())
-      : call("POST", "v1/resources", { name: nameInput.value, ...changes() });
+  const save = async () => {
+    if (!name) return call("POST", "v1/resources", { name: nameInput.value, ...changes() });
+    try {
+      return (await exchange("PATCH", resourcePath(name), changes(), known.revision)).answer;
+    } catch (error) {
+      if (!(error instanceof Problem && error.status === 412)) throw error;
+      const before = known.answer;
+      known = await exchange("GET", resourcePath(name));
+      const keys = ["url", ...[...general, ...fields.settings].map((one) => one.key)];
+      throw new Problem(412, staleness(name, keys, before, known.answer, changes()));
+    }
+  };
   const saved = await ask({
     title: name ? `Change ${name}` : "New resource",
     content: [

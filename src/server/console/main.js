@@ -5,10 +5,11 @@ import { Problem, call, causeOf, token } from "./api.js";
 import { ask } from "./dialog.js";
 import { find, h, update } from "./dom.js";
 import { flows } from "./flows.js";
+import { holders } from "./holders.js";
 import { overview } from "./overview.js";
 import { resources } from "./resources.js";
 
-const PAGES = Object.entries({ overview, resources, flows, tokens, audit });
+const PAGES = Object.entries({ overview, resources, holders, flows, tokens, audit });
 const REFRESH_MS = 1000;
 const NEWS_MS = 6000;
 
@@ -71,18 +72,29 @@ async function act(control, subject) {
     const title = `${control.ariaLabel ?? control.textContent} failed`;
     await ask({ title, content: [h("p", { class: "cause bad" }, causeOf(error))] });
   }
-  control.removeAttribute("aria-disabled");
   await refresh();
+  control.removeAttribute("aria-disabled");
   // Its row may have gone.
   if (document.activeElement === document.body) main.focus();
 }
 
+// By the second click of a double click, the button may have become its opposite, or a dialog's.
+addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !(event.target instanceof HTMLButtonElement)) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
 main.addEventListener("click", ({ target }) => {
   if (target instanceof HTMLButtonElement) act(target, target.dataset.subject ?? "");
 });
 main.addEventListener("input", ({ target }) => {
-  if (target instanceof HTMLInputElement || target instanceof HTMLSelectElement)
-    act(target, target.value);
+  if (!me || !(target instanceof HTMLInputElement || target instanceof HTMLSelectElement)) return;
+  current()[1].actions[target.dataset.action ?? ""](target.value, me);
+  refresh();
 });
 addEventListener("hashchange", refresh);
 find("#sign-out").onclick = () => signOut("");

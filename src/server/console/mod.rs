@@ -12,8 +12,8 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files! {
     "style.css" "icon.svg"
-    "access.js" "api.js" "budgets.js" "chart.js" "dialog.js" "dom.js" "flows.js" "form.js"
-    "main.js" "overview.js" "resources.js" "tree.js" "url.js"
+    "access.js" "api.js" "budgets.js" "chart.js" "dialog.js" "dom.js" "finder.js" "flows.js"
+    "form.js" "holders.js" "main.js" "overview.js" "resources.js" "tree.js" "url.js"
 };
 
 pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {

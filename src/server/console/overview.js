@@ -1,15 +1,20 @@
-// The first page: charts, budgets and the supervision tree.
+// The first page: what is in trouble, charts, budgets and the supervision tree.
 
 import { call } from "./api.js";
 import { budgetCard } from "./budgets.js";
 import { WINDOW_MS, chart } from "./chart.js";
-import { count, h, span } from "./dom.js";
+import { count, h, row, span, status, table } from "./dom.js";
+import { Finder, choice, isInTrouble, stateOf, worstFirst } from "./finder.js";
+import { list } from "./resources.js";
 import { tree } from "./tree.js";
 
 /** @typedef {import("./tree.js").Pool} Pool */
 /** @typedef {import("./budgets.js").Budget} Budget */
 /** @typedef {{ at: number, leased: number, open: number, waiting: number, requests?: number, errors?: number, p50?: number, p99?: number }} Sample */
 
+const MOST_IN_TROUBLE = 50;
+
+const finder = new Finder();
 /** The pool that is looked at; empty for all. */
 let chosen = "";
 /** @type {Sample[]} */
@@ -64,23 +69,65 @@ function takeSample(pools, bounds) {
   earlier = { at, pools: new Map(pools.map((pool) => [pool.name, pool])) };
 }
 
+/** @param {import("./resources.js").Resource} resource @param {Pool} [pool] */
+function causeOf(resource, pool) {
+  if (resource.trouble === "exhausted" && pool) {
+    const holders = pool.connections.flatMap(({ holder }) => holder ?? []);
+    const [oldest] = holders.sort((a, b) => b.held - a.held);
+    const held = oldest
+      ? `${oldest.label ?? oldest.site} has held a connection for ${span(oldest.held)}`
+      : `its budget ${pool.budget} gives it no connection`;
+    return `${pool.leased} of ${pool.max} leased and ${count(pool.waiting)} waiting; ${held}`;
+  }
+  /** @type {Record<string, string>} */
+  const usual = {
+    hung: "its server gives no answer in time",
+    starting: "its server has not answered yet",
+    suspended: "its callers wait until it is resumed",
+  };
+  return resource.cause ?? usual[stateOf(resource)] ?? "its owner can see why";
+}
+
+/** @param {import("./resources.js").Resource[]} resources @param {Pool[]} pools */
+function troubleCard(resources, pools) {
+  const all = resources.filter(isInTrouble).sort(worstFirst);
+  const rows = all.slice(0, MOST_IN_TROUBLE).map((one) => {
+    const pool = pools.find(({ name }) => name === one.name);
+    const cause = h("p", { class: "cause" }, causeOf(one, pool));
+    return row(
+      one.name,
+      h("th", { scope: "row" }, one.name),
+      one.type,
+      status(stateOf(one)),
+      cause,
+    );
+  });
+  const more = all.length > rows.length && `${all.length - rows.length} more; narrow the search.`;
+  return h(
+    "section",
+    { class: "card", "aria-label": "In trouble" },
+    h("h2", {}, `In trouble: ${count(all.length)} of ${count(resources.length)}`),
+    rows.length > 0 && table(["Resource", "Type", "State", "Cause"], rows),
+    h("p", { class: "quiet" }, more),
+  );
+}
+
 /** @type {import("./api.js").Page} */
 export const overview = {
   title: "Overview",
   async render() {
-    /** @type {{ pools: Pool[], budgets: Budget[], latency_bounds: number[] }} */
-    const { pools, budgets, latency_bounds } = await call("GET", "v1/stats");
+    /** @type {[{ pools: Pool[], budgets: Budget[], latency_bounds: number[] }, import("./resources.js").Resource[]]} */
+    const [{ pools, budgets, latency_bounds }, all] = await Promise.all([
+      call("GET", "v1/stats"),
+      list(),
+    ]);
     if (chosen && !pools.some((pool) => pool.name === chosen)) [chosen, samples] = ["", []];
-    const shown = pools.filter((pool) => !chosen || pool.name === chosen);
-    takeSample(shown, latency_bounds);
-    const options = ["", ...pools.map((pool) => pool.name)].map((name) =>
-      h(
-        "option",
-        { value: name, "data-key": name, selected: name === chosen },
-        name || "All resources",
-      ),
-    );
-    const choice = h("select", { "data-action": "choose", "aria-label": "Resource" }, ...options);
+    const charted = pools.filter((pool) => !chosen || pool.name === chosen);
+    takeSample(charted, latency_bounds);
+    const found = all.filter(finder.matches);
+    const names = new Set(found.map((one) => one.name));
+    const shown = charted.filter((pool) => names.has(pool.name));
+    const choices = pools.map((pool) => pool.name).filter((name) => names.has(name));
     const charts = [
       chart("Connections", samples, { leased: (s) => s.leased, open: (s) => s.open }, count, 2),
       chart("Waiting", samples, { callers: (s) => s.waiting }, count, 2),
@@ -94,11 +141,18 @@ export const overview = {
       chart("Latency", samples, { p50: (s) => s.p50, p99: (s) => s.p99 }, span, 0.001),
     ];
     return [
-      h("div", { class: "row" }, h("h1", {}, "Overview"), choice),
+      h(
+        "div",
+        { class: "row" },
+        h("h1", {}, "Overview"),
+        choice("choose", "Resource", "All resources", choices, chosen),
+      ),
+      finder.controls(all),
+      troubleCard(found, pools),
       h("div", { class: "charts" }, ...charts),
       budgetCard(budgets, pools),
       h("section", { class: "card tree" }, h("h2", {}, "Supervision tree"), tree(shown)),
     ];
   },
-  actions: { choose: (name) => void ([chosen, samples] = [name, []]) },
+  actions: { ...finder.actions, choose: (name) => void ([chosen, samples] = [name, []]) },
 };

@@ -3,6 +3,7 @@
 import { call, resourcePath } from "./api.js";
 import { ask, field, input, select } from "./dialog.js";
 import { button, h, row, status, table } from "./dom.js";
+import { Finder, stateOf } from "./finder.js";
 import { connected, edit } from "./form.js";
 
 /**
@@ -11,6 +12,7 @@ import { connected, edit } from "./form.js";
  * @property {string?} type
  * @property {string} state
  * @property {string?} health
+ * @property {string?} trouble
  * @property {string?} cause
  * @property {"manage" | "use"} access
  * @property {boolean} read_only
@@ -22,10 +24,10 @@ import { connected, edit } from "./form.js";
 
 const MOST_ROWS = 200;
 
-let filter = "";
+const finder = new Finder();
 
 /** @returns {Promise<Resource[]>} */
-const list = async () => (await call("GET", "v1/resources")).resources;
+export const list = async () => (await call("GET", "v1/resources")).resources;
 
 /** @param {Resource} resource */
 function actionsOf({ name, state, health, access, read_only }) {
@@ -48,14 +50,14 @@ function actionsOf({ name, state, health, access, read_only }) {
 
 /** @param {Resource} resource */
 function rowOf(resource) {
-  const { name, type, state, health, cause, url, url_env, owner, shared_with } = resource;
+  const { name, type, cause, url, url_env, owner, shared_with } = resource;
   const sharing = shared_with?.length ? `shared with ${shared_with.join(", ")}` : "";
   const address = url ?? (url_env && `in $${url_env}`);
   return row(
     name,
     h("th", { scope: "row" }, name),
     type,
-    status(health ?? state),
+    status(stateOf(resource)),
     h("td", { class: "mono" }, address, cause && h("p", { class: "cause bad" }, cause)),
     h("td", {}, owner, h("div", { class: "quiet" }, sharing)),
     actionsOf(resource),
@@ -73,25 +75,27 @@ export const resources = {
   title: "Resources",
   async render() {
     const all = await list();
-    const shown = all.filter((one) => one.name.toLowerCase().includes(filter));
+    const shown = all.filter(finder.matches);
     const headings = ["Name", "Type", "State", "Address", "Owner", "Actions"];
-    const search = { type: "search", placeholder: "Filter by name", "data-action": "filter" };
     const top = h(
       "div",
       { class: "row" },
       h("h1", {}, "Resources"),
-      input({ ...search, "aria-label": "Filter by name", value: filter }),
       button("Export", "export"),
       button("Import", "import"),
       button("New resource", "create", undefined, { class: "primary" }),
     );
-    const more = shown.length > MOST_ROWS && `${shown.length - MOST_ROWS} more; use the filter.`;
-    const none = all.length ? "No name matches." : "There are none yet. New resource adds one.";
+    const more = shown.length > MOST_ROWS && `${shown.length - MOST_ROWS} more; narrow the search.`;
+    const none = all.length ? "None matches." : "There are none yet. New resource adds one.";
     const rows = shown.length ? table(headings, shown.slice(0, MOST_ROWS).map(rowOf)) : none;
-    return [top, h("section", { class: "card" }, rows, h("p", { class: "quiet" }, more))];
+    return [
+      top,
+      finder.controls(all),
+      h("section", { class: "card" }, rows, h("p", { class: "quiet" }, more)),
+    ];
   },
   actions: {
-    filter: (text) => void (filter = text.toLowerCase()),
+    ...finder.actions,
     create: (_, me) => edit(me),
     change: (name, me) => edit(me, name),
     enable: plain("enable", "is enabled"),

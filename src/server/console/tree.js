@@ -18,6 +18,8 @@ import { count, h, row, span, status, table } from "./dom.js";
  * @property {string} name
  * @property {string} type
  * @property {{ state: string, cause?: string }} health
+ * @property {string?} trouble
+ * @property {{ sizing: string, reason: string, wait: number?, hold: number? }} advice
  * @property {number} max
  * @property {number} idle
  * @property {number} leased
@@ -58,6 +60,24 @@ function connectionRow({ number, state, age, uses, in_flight, session, holder })
   return row(number, `#${number}`, state, span(age), count(uses), count(in_flight), session, held);
 }
 
+/** @type {Record<string, string>} */
+const SIZINGS = {
+  unknown: "Unknown whether more connections would help",
+  enough: "It has enough connections",
+  more_would_help: "More connections would help",
+  more_would_not_help: "More connections would not help",
+};
+
+/** @param {Pool["advice"]} advice */
+function adviceOf({ sizing, reason, wait, hold }) {
+  const means =
+    wait !== null && hold !== null ? ` Mean wait ${span(wait)}, hold ${span(hold)}.` : "";
+  return h("p", { class: "quiet" }, `${SIZINGS[sizing]}: ${reason.replaceAll("`", "")}.${means}`);
+}
+
+/** @param {Pool} pool */
+const isSound = (pool) => !pool.trouble && ["healthy", "unknown"].includes(pool.health.state);
+
 /** @param {Pool} pool @param {boolean} open */
 function poolBranch(pool, open) {
   const { health, leased, idle, max, waiting, in_flight, connections } = pool;
@@ -67,14 +87,16 @@ function poolBranch(pool, open) {
   );
   const headings = ["Connection", "State", "Age", "Uses", "In flight", "Session", "Holder"];
   const remarks = [
-    status(health.state),
+    status(pool.trouble ?? health.state),
     quiet(`${leased} leased, ${idle} idle, of ${max}`),
     in_flight > 0 && quiet(`${some(in_flight, "request")} in flight`),
     waiting > 0 && h("span", { class: "warn" }, `${count(waiting)} waiting`),
     restarts > 0 && h("span", { class: "warn" }, some(restarts, "restart")),
+    pool.advice.sizing === "more_would_help" && h("span", { class: "warn" }, "too small"),
   ];
   return branch(pool.name, open, remarks, [
     h("p", { class: "cause bad" }, health.cause),
+    adviceOf(pool.advice),
     connections.length
       ? table(headings, connections.map(connectionRow))
       : h("p", { class: "quiet" }, "No connections."),
@@ -84,13 +106,13 @@ function poolBranch(pool, open) {
 
 /** @param {Pool[]} pools */
 export function tree(pools) {
-  const load = (/** @type {Pool} */ pool) =>
-    pool.waiting + pool.leased + (["healthy", "unknown"].includes(pool.health.state) ? 0 : 1e9);
+  const load = (/** @type {Pool} */ pool) => pool.waiting + pool.leased + (isSound(pool) ? 0 : 1e9);
   const busiest = new Set([...pools].sort((a, b) => load(b) - load(a)).slice(0, MOST_POOLS));
   const types = [...new Set(pools.map((pool) => pool.type))].sort();
   const supervisors = types.map((type) => {
     const own = pools.filter((pool) => pool.type === type);
     const drawn = own.filter((pool) => busiest.has(pool));
+    drawn.sort((a, b) => Number(isSound(a)) - Number(isSound(b)));
     const more = own.length > drawn.length && `${some(own.length - drawn.length, "quieter pool")}`;
     return branch(
       type,
@@ -98,12 +120,12 @@ export function tree(pools) {
       [quiet(`supervisor of ${some(own.length, "pool")}`)],
       [
         ...drawn.map((pool) => poolBranch(pool, pools.length <= 5)),
-        h("p", { class: "quiet" }, more && `and ${more}; choose one above to see it`),
+        h("p", { class: "quiet" }, more && `and ${more}; search for one to see it`),
       ],
     );
   });
   const connections = pools.reduce((sum, pool) => sum + pool.connections.length, 0);
-  const none = h("p", { class: "quiet" }, "No resource of yours is enabled.");
+  const none = h("p", { class: "quiet" }, "No enabled resource of yours matches.");
   return branch(
     "broker",
     true,

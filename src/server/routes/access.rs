@@ -1,5 +1,7 @@
 //! Tokens and the audit log.
 
+use std::time::Duration;
+
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use secrecy::ExposeSecret;
@@ -9,11 +11,12 @@ use utoipa::{IntoParams, ToSchema};
 use crate::names::{NAME_RULE, is_name};
 use crate::registry::session::to_its_end;
 use crate::server::caller::{Admin, Caller};
-use crate::server::input::Json;
+use crate::server::input::{self, Json};
 use crate::server::problem::{Answer, Problem};
-use crate::server::tokens::{Role, Token};
+use crate::server::tokens::{Grant, Role, Token};
 
 const LONGEST_LABEL: usize = 200;
+const LONGEST_LIFE: Duration = Duration::from_secs(10 * 31_557_600);
 const LONGEST_PAGE: u32 = 1000;
 
 #[derive(Serialize, ToSchema)]
@@ -34,7 +37,7 @@ pub(super) struct Tokens {
     tokens: Vec<Token>,
 }
 
-/// The tokens that are not revoked. For admins.
+/// The tokens that are valid. For admins.
 #[utoipa::path(get, path = "/v1/tokens", responses((status = OK, body = Tokens)))]
 pub(super) async fn tokens(Admin(caller): Admin) -> axum::Json<Tokens> {
     let tokens = caller.app.tokens.list();
@@ -52,6 +55,8 @@ pub(super) struct NewToken {
     #[serde(default)]
     #[schema(max_length = 200)]
     label: String,
+    /// How long it is valid, such as `12h` or `90d`. By default, for ever.
+    expires_in: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -73,9 +78,18 @@ pub(super) async fn create_token(
             format!("`user` must be {NAME_RULE}, and `label` at most {LONGEST_LABEL} characters");
         return Err(Problem::bad(detail));
     }
+    let lasts =
+        (new.expires_in.as_ref()).map(|text| input::duration("expires_in", text, LONGEST_LIFE));
+    let lasts = lasts.transpose()?;
     let create = async move {
         let Caller { app, who, .. } = &caller;
-        (app.tokens.create(who, &new.user, new.role, &new.label)).await
+        let grant = Grant {
+            user: &new.user,
+            role: new.role,
+            label: &new.label,
+            lasts,
+        };
+        app.tokens.create(who, grant).await
     };
     let (about, secret) = to_its_end(create).await?;
     let token = secret.expose_secret().to_owned();

@@ -12,14 +12,28 @@ use crate::server::input::Json;
 use crate::server::problem::Answer;
 use crate::server::{openapi, policy};
 
-/// Routes that take no body, each with the registry's method and that method's last argument.
+async fn switch(caller: Caller, name: String, on: bool) -> Changed {
+    let session = caller.session();
+    let entry = caller
+        .change(vec![name.clone()], async move {
+            session.switch(&name, on).await
+        })
+        .await?;
+    Ok(view(&caller, &entry))
+}
+
+async fn command(caller: Caller, name: String, command: PoolCommand) -> Changed {
+    let entry = caller.session().command_pool(&name, command).await?;
+    Ok(view(&caller, &entry))
+}
+
+/// Routes that take no body, each with its function and that function's last argument.
 macro_rules! plain {
-    ($(#[doc = $doc:tt] $name:ident $path:tt => $method:ident($argument:expr);)+) => {$(
+    ($(#[doc = $doc:tt] $name:ident $path:tt => $function:ident($argument:expr);)+) => {$(
         #[doc = $doc]
         #[utoipa::path(post, path = $path, params(("name" = String, Path)), responses((status = OK, body = Resource)))]
         pub(super) async fn $name(caller: Caller, Path(name): Path<String>) -> Changed {
-            let entry = caller.session().$method(&name, $argument).await?;
-            Ok(view(&caller, &entry))
+            $function(caller, name, $argument).await
         }
     )+};
 }
@@ -30,11 +44,11 @@ plain! {
     /// Refuses new callers, and answers when its connections have closed.
     disable "/v1/resources/{name}/disable" => switch(false);
     /// Closes its idle connections now, and the others as they return.
-    reset "/v1/resources/{name}/reset" => command_pool(PoolCommand::Reset);
+    reset "/v1/resources/{name}/reset" => command(PoolCommand::Reset);
     /// Has its callers wait, each until its own deadline.
-    suspend "/v1/resources/{name}/suspend" => command_pool(PoolCommand::Suspend);
+    suspend "/v1/resources/{name}/suspend" => command(PoolCommand::Suspend);
     /// Ends a suspension.
-    resume "/v1/resources/{name}/resume" => command_pool(PoolCommand::Resume);
+    resume "/v1/resources/{name}/resume" => command(PoolCommand::Resume);
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -52,7 +66,12 @@ pub(super) async fn rename(
     Path(name): Path<String>,
     Json(body): Json<Rename>,
 ) -> Changed {
-    let entry = caller.session().rename(&name, &body.to).await?;
+    let session = caller.session();
+    let entry = caller
+        .change(vec![name.clone()], async move {
+            session.rename(&name, &body.to).await
+        })
+        .await?;
     Ok(view(&caller, &entry))
 }
 
@@ -71,7 +90,10 @@ pub(super) async fn swap(
     Path(name): Path<String>,
     Json(body): Json<Swap>,
 ) -> Changed {
-    let entry = caller.session().swap(&name, &body.with).await?;
+    let (session, names) = (caller.session(), vec![name.clone(), body.with.clone()]);
+    let entry = caller
+        .change(names, async move { session.swap(&name, &body.with).await })
+        .await?;
     Ok(view(&caller, &entry))
 }
 

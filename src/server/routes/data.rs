@@ -3,19 +3,22 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use axum::body::HttpBody;
 use axum::extract::{Path, Request as Sent};
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::Serialize;
 use utoipa::{IntoParams, ToSchema};
 
+use crate::adapter::CatalogItem;
 use crate::registry::core::Principal;
 use crate::registry::entry::{Access, Entry, Phase};
 use crate::server::app::App;
 use crate::server::caller::Caller;
+use crate::server::holders::{Holding, Kind, unless_ended};
 use crate::server::input::{self, Call, Share};
+use crate::server::listen::Link;
 use crate::server::problem::{Answer, Problem};
-use crate::server::receipt::Unflushed;
 use crate::server::redactor::{self, Redactor};
 use crate::server::reply::{self, Records};
 use crate::{Record, Request};
@@ -90,21 +93,59 @@ pub(super) async fn read<'a>(
     Ok((request.label(who.user.to_string()), share))
 }
 
+/// Waits for the user's share of a resource that is [`usable`]. The request keeps what is left of its
+/// time to wait.
+pub(super) async fn admit(
+    caller: &Caller,
+    holding: &Holding,
+    name: &str,
+    mut request: Request,
+    redactor: &mut Redactor,
+) -> Answer<(Arc<Entry>, Request)> {
+    loop {
+        let entry = usable(caller, name, redactor).await?;
+        match holding.join(&entry, request.own_wait_timeout()).await? {
+            // The name may have changed hands meanwhile.
+            Some(left) => request = request.wait_timeout(left),
+            None => return Ok((entry, request)),
+        }
+    }
+}
+
+/// Lets whoever ends the holder break off a reply that streams.
+pub(super) fn watch(app: &App, holder: u64, link: Option<Link>, response: Response) -> Response {
+    if response.body().size_hint().exact().is_none() {
+        app.holders.streams(holder, link.map(|link| link.hang_up));
+    }
+    response
+}
+
 async fn exchange(caller: Caller, name: &str, op: Op, sent: Sent) -> Answer<Response> {
     let app = caller.app.clone();
-    let unflushed = sent.extensions().get::<Unflushed>().cloned();
-    let unflushed = unflushed.filter(|_| op == Op::Get);
+    let link = sent.extensions().get::<Link>().cloned();
+    let unflushed = link
+        .as_ref()
+        .filter(|_| op == Op::Get)
+        .map(|link| link.unflushed.clone());
     let (request, _share) = read(&app, &caller.who, name, op, sent).await?;
     let (mut redactor, began, broker) =
         (Redactor::default(), Instant::now(), app.registry.broker());
-    let entry = usable(&caller, name, &mut redactor).await?;
-    let reply = match op {
-        Op::Get => broker.get(name, request).await,
-        Op::Put => broker.put(name, request).await,
+    let holding = app.holders.begin(
+        &caller.who.user,
+        if op == Op::Get { Kind::Get } else { Kind::Put },
+    );
+    let (holder, ended) = (holding.id(), holding.ended.clone());
+    let call = async {
+        let (entry, request) = admit(&caller, &holding, name, request, &mut redactor).await?;
+        let reply = match op {
+            Op::Get => broker.get(name, request).await,
+            Op::Put => broker.put(name, request).await,
+        };
+        app.latencies.record(app.core(), entry.id, began.elapsed());
+        let reply = reply.map_err(|error| redactor.problem(&error))?;
+        reply::respond(reply, redactor, || drop((caller, holding)), unflushed).await
     };
-    app.latencies.record(app.core(), entry.id, began.elapsed());
-    let reply = reply.map_err(|error| redactor.problem(&error))?;
-    reply::respond(reply, redactor, || drop(caller), unflushed).await
+    Ok(watch(&app, holder, link, unless_ended(&ended, call).await?))
 }
 
 /// Reads from a resource. A queue's messages are acknowledged once the whole reply has been sent.
@@ -137,9 +178,48 @@ pub(super) async fn schema(
     sent: Sent,
 ) -> Answer<axum::Json<Structure>> {
     let (request, _share) = read(&caller.app, &caller.who, &name, Op::Get, sent).await?;
-    let (mut redactor, broker) = (Redactor::default(), caller.app.registry.broker());
-    usable(&caller, &name, &mut redactor).await?;
-    let schema = broker.schema(&name, request.what()).await;
-    let schema = schema.map_err(|error| redactor.problem(&error))?;
+    let broker = caller.app.registry.broker();
+    let (schema, _) = inspect(&caller, &name, || broker.schema(&name, request.what())).await?;
     Ok(axum::Json(Structure(schema)))
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Catalog {
+    /// Each has a `name`, a `kind`, a `status` (`ok`, `denied` or `broken`) and the `reason` for that.
+    #[schema(value_type = Vec<Object>)]
+    items: Vec<CatalogItem>,
+}
+
+/// Lists what a resource offers, such as its tables or folders.
+#[utoipa::path(method(get, post), path = "/v1/resources/{name}/catalog", params(("name" = String, Path)),
+    responses((status = OK, body = Catalog)))]
+pub(super) async fn catalog(
+    caller: Caller,
+    Path(name): Path<String>,
+) -> Answer<axum::Json<Catalog>> {
+    let (mut items, redactor) = inspect(&caller, &name, || {
+        caller.app.registry.broker().catalog(&name)
+    })
+    .await?;
+    for item in &mut items {
+        item.reason = item.reason.take().map(|reason| redactor.text(&reason));
+    }
+    Ok(axum::Json(Catalog { items }))
+}
+
+/// Asks about a resource, as one of its holders.
+async fn inspect<T, F: Future<Output = crate::Result<T>>>(
+    caller: &Caller,
+    name: &str,
+    ask: impl FnOnce() -> F,
+) -> Answer<(T, Redactor)> {
+    let (holding, mut redactor) = (
+        caller.app.holders.begin(&caller.who.user, Kind::Get),
+        Redactor::default(),
+    );
+    let call = async {
+        let _admitted = admit(caller, &holding, name, Request::new(""), &mut redactor).await?;
+        ask().await.map_err(|error| redactor.problem(&error))
+    };
+    Ok((unless_ended(&holding.ended, call).await?, redactor))
 }

@@ -3,6 +3,8 @@
 mod access;
 mod actions;
 mod data;
+mod flows;
+mod holders;
 mod resources;
 mod scoped;
 mod status;
@@ -36,7 +38,13 @@ pub(super) fn api(app: &Arc<App>) -> Router {
         .routes(routes!(status::readyz))
         .routes(routes!(status::stats))
         .routes(routes!(status::types))
-        .routes(routes!(status::flows))
+        .routes(routes!(flows::flows))
+        .routes(routes!(flows::failures))
+        .routes(routes!(flows::pause))
+        .routes(routes!(flows::restart))
+        .routes(routes!(flows::replay))
+        .routes(routes!(holders::holders))
+        .routes(routes!(holders::end_holder))
         .routes(routes!(resources::list, resources::register))
         .routes(routes!(
             resources::show,
@@ -57,6 +65,7 @@ pub(super) fn api(app: &Arc<App>) -> Router {
         .routes(routes!(data::get))
         .routes(routes!(data::put))
         .routes(routes!(data::schema))
+        .routes(routes!(data::catalog))
         .routes(routes!(scoped::open))
         .routes(routes!(scoped::get_in_scope))
         .routes(routes!(scoped::put_in_scope))

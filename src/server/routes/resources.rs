@@ -2,19 +2,20 @@
 
 use axum::body::Body;
 use axum::extract::Path;
-use axum::http::StatusCode;
-use axum::http::header::{CONTENT_TYPE, LOCATION};
+use axum::http::header::{CONTENT_TYPE, ETAG, IF_MATCH, LOCATION};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::Health;
+use crate::adapter::Operation;
 use crate::registry::entry::{Access, Entry};
 use crate::registry::{Definition, Listing};
 use crate::server::caller::Caller;
 use crate::server::input::{self, Json};
 use crate::server::problem::{Answer, Problem};
 use crate::server::{openapi, policy};
+use crate::{Health, Trouble};
 
 /// A resource, with `name`, `type`, `state` (`disabled`, `starting` or `enabled`), `operations` and
 /// `transaction_level`. One who manages it also sees its definition without the secrets,
@@ -26,12 +27,41 @@ pub(super) struct Resource {
     access: &'static str,
     /// `healthy`, `unknown`, `degraded`, `down` or `suspended`, while it is enabled.
     health: Option<&'static str>,
+    /// What keeps it from serving: `down`, `hung`, `rejected` or `exhausted`.
+    #[schema(value_type = Option<String>)]
+    trouble: Option<Trouble>,
     #[serde(flatten)]
     #[schema(value_type = Object)]
     listing: Listing,
 }
 
 pub(super) type Changed = Answer<axum::Json<Resource>>;
+
+/// A connection cannot be lent over HTTP.
+pub(super) fn is_served(operation: &Operation) -> bool {
+    *operation != Operation::Lease
+}
+
+/// With its revision as the `ETag`, for one who manages it.
+fn tagged(caller: &Caller, entry: &Entry) -> impl IntoResponse + use<> {
+    let manages = entry.access(&caller.who) == Some(Access::Manage);
+    (
+        manages.then(|| [(ETAG, format!("\"{}\"", entry.revision()))]),
+        view(caller, entry),
+    )
+}
+
+/// The revisions in `If-Match`, unless any will do. A proxy that compresses may have marked them weak.
+fn revisions(headers: &HeaderMap) -> Option<Vec<String>> {
+    let lists = headers
+        .get_all(IF_MATCH)
+        .iter()
+        .map(|value| value.to_str().unwrap_or_default());
+    let tags = lists
+        .flat_map(|list| list.split(','))
+        .map(|tag| tag.trim().trim_start_matches("W/").trim_matches('"'));
+    Some(Vec::from_iter(tags.map(String::from))).filter(|tags| !tags.is_empty() && *tags != ["*"])
+}
 
 pub(super) fn view(caller: &Caller, entry: &Entry) -> axum::Json<Resource> {
     let Caller { app, who, .. } = caller;
@@ -43,14 +73,25 @@ pub(super) fn view(caller: &Caller, entry: &Entry) -> axum::Json<Resource> {
             .retain(|key, _| key == "owner" || key == "enabled");
         (listing.cause, listing.has_password, listing.read_only) = (None, false, true);
     }
-    let health = (app.core().stats(&entry.name)).map(|stats| stats.health);
-    if let Some(cause) = health.as_ref().and_then(Health::cause).filter(|_| manages) {
-        listing.cause = Some(cause.to_owned());
+    listing.operations.retain(is_served);
+    let stats = app.core().stats(&entry.name);
+    if let Some(stats) = stats.as_ref().filter(|_| manages) {
+        let of_trouble = stats
+            .last_connect_error
+            .as_deref()
+            .filter(|_| stats.trouble.is_some_and(|it| it != Trouble::Exhausted));
+        listing.cause = stats
+            .health
+            .cause()
+            .or(of_trouble)
+            .map(Into::into)
+            .or(listing.cause);
     }
     let access = if manages { "manage" } else { "use" };
     axum::Json(Resource {
         access,
-        health: health.as_ref().map(Health::state),
+        health: stats.as_ref().map(|stats| Health::state(&stats.health)),
+        trouble: stats.and_then(|stats| stats.trouble),
         listing,
     })
 }
@@ -90,41 +131,61 @@ pub(super) async fn register(
         return Err(Problem::bad("a resource needs a `name`, as text"));
     };
     policy::check(&caller, &definition, None)?;
-    let entry = caller.session().register(&name, definition).await?;
-    let location = [(LOCATION, format!("/v1/resources/{name}"))];
+    let (session, location) = (
+        caller.session(),
+        [(LOCATION, format!("/v1/resources/{name}"))],
+    );
+    let entry = caller
+        .change(Vec::new(), async move {
+            session.register(&name, definition).await
+        })
+        .await?;
     Ok((StatusCode::CREATED, location, view(&caller, &entry)))
 }
 
 /// One resource. If the evidence for its health is old, this waits up to half a second for a ping.
 #[utoipa::path(get, path = "/v1/resources/{name}", params(("name" = String, Path)), responses((status = OK, body = Resource)))]
-pub(super) async fn show(caller: Caller, Path(name): Path<String>) -> Changed {
+pub(super) async fn show(caller: Caller, Path(name): Path<String>) -> Answer<impl IntoResponse> {
     let (entry, _) = caller.app.core().visible(&caller.who, &name)?;
     // It fails for a resource that has no pool, which `state` says.
     let _ = caller.app.core().broker().health(&name).await;
-    Ok(view(&caller, &entry))
+    Ok(tagged(&caller, &entry))
 }
 
 /// Changes the keys that are given. An enabled resource proves them with one connection first.
-/// Another host needs the password again.
+/// Another host needs the password again. With the `ETag` of a `GET` as `If-Match`, it fails with 412
+/// if the resource has changed since.
 #[utoipa::path(patch, path = "/v1/resources/{name}", params(("name" = String, Path)), request_body = openapi::Definition, responses((status = OK, body = Resource)))]
 pub(super) async fn change(
     caller: Caller,
     Path(name): Path<String>,
+    headers: HeaderMap,
     Json(change): Json<Definition>,
-) -> Changed {
+) -> Answer<impl IntoResponse> {
     let old = caller.session().managed(&name)?;
     if change.has("name") {
         return Err(Problem::bad("`name` is changed by a rename"));
     }
     policy::check(&caller, &change, Some(&old))?;
-    let entry = caller.session().change(&name, change).await?;
-    Ok(view(&caller, &entry))
+    let (session, names, revisions) = (caller.session(), vec![name.clone()], revisions(&headers));
+    let entry = caller
+        .change(names, async move {
+            session.change(&name, change, revisions).await
+        })
+        .await?;
+    Ok(tagged(&caller, &entry))
 }
 
 /// Drains a resource and forgets it.
 #[utoipa::path(delete, path = "/v1/resources/{name}", params(("name" = String, Path)), responses((status = NO_CONTENT)))]
 pub(super) async fn delete(caller: Caller, Path(name): Path<String>) -> Answer<StatusCode> {
-    caller.session().delete(&name).await?;
+    let session = caller.session();
+    caller
+        .change(
+            vec![name.clone()],
+            async move { session.delete(&name).await },
+        )
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -153,6 +214,8 @@ pub(super) async fn import(caller: Caller, body: Body) -> Answer<axum::Json<Impo
             problem
         })?;
     }
-    let crate::registry::Imported { added, skipped } = caller.session().import(definitions).await?;
+    let crate::registry::Imported { added, skipped } = caller
+        .change(Vec::new(), caller.session().import(definitions))
+        .await?;
     Ok(axum::Json(Imported { added, skipped }))
 }

@@ -11,11 +11,13 @@ use utoipa::ToSchema;
 use super::data::{self, Bytes, InQuery, Op};
 use crate::registry::entry::Phase;
 use crate::server::caller::{Caller, DrainingCaller};
+use crate::server::holders::{unless_ended, was_ended};
 use crate::server::input::{self, Call, Json};
+use crate::server::listen::Link;
 use crate::server::problem::{Answer, Problem};
 use crate::server::reply::{self, Records};
-use crate::server::scopes::OpenScope;
-use crate::{Error, ErrorKind, Outcome, TransactionLevel};
+use crate::server::scopes::{OpenScope, ScopeGuard};
+use crate::{Error, ErrorKind, Outcome, Request, TransactionLevel};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(600);
@@ -63,14 +65,27 @@ pub(super) async fn open(
         scope = scope.require_transactions();
     }
     let mut guard = app.scopes.open(&caller, scope, timeout)?;
-    let held = &mut guard.held;
-    for name in &rules.resources {
-        data::usable(&caller, name, &mut held.redactor).await?;
-    }
-    if !rules.resources.is_empty() {
-        let reserved = held.scope.reserve(rules.resources).await;
-        reserved.map_err(|error| held.redactor.problem(&error))?;
-    }
+    let (held, mut names) = (&mut guard.held, rules.resources);
+    // In one order, so that no two scopes of a user wait for each other's share.
+    names.sort_unstable();
+    let reserve = async {
+        for name in &names {
+            let _admitted = data::admit(
+                &caller,
+                &held.holding,
+                name,
+                Request::new(""),
+                &mut held.redactor,
+            )
+            .await?;
+        }
+        if !names.is_empty() {
+            let reserved = held.scope.reserve(names).await;
+            reserved.map_err(|error| held.redactor.problem(&error))?;
+        }
+        Ok(())
+    };
+    unless_ended(&held.holding.ended, reserve).await?;
     let id = guard.id().to_owned();
     let timeout = humantime::format_duration(timeout).to_string();
     guard.done();
@@ -83,16 +98,29 @@ async fn exchange(
     op: Op,
     sent: Sent,
 ) -> Answer<Response> {
-    let Caller { app, who, .. } = &caller;
-    let mut guard = app.scopes.take(who, id)?;
-    let held = &mut guard.held;
+    let (app, link) = (&caller.app, sent.extensions().get::<Link>().cloned());
+    let guard = app.scopes.take(&caller.who, id)?;
+    let (holder, ended) = (guard.held.holding.id(), guard.held.holding.ended.clone());
+    let response = unless_ended(&ended, call_in(guard, &caller, &name, op, sent)).await?;
+    Ok(data::watch(app, holder, link, response))
+}
+
+async fn call_in(
+    mut guard: ScopeGuard,
+    caller: &Caller,
+    name: &str,
+    op: Op,
+    sent: Sent,
+) -> Answer<Response> {
+    let (Caller { app, who, .. }, held) = (caller, &mut guard.held);
     let ready = async {
-        let request = data::read(app, who, &name, op, sent).await?;
-        let entry = data::usable(&caller, &name, &mut held.redactor).await?;
-        Answer::Ok((request, entry))
+        let (request, share) = data::read(app, who, name, op, sent).await?;
+        let admitted =
+            data::admit(caller, &held.holding, name, request, &mut held.redactor).await?;
+        Answer::Ok((admitted, share))
     };
     // Any failure ends the scope, so that a caller who overlooks one cannot commit a part.
-    let ((request, _share), entry) = match ready.await {
+    let ((entry, request), _share) = match ready.await {
         Ok(ready) => ready,
         Err(problem) => return Err(give_up(guard.end(), problem).await),
     };
@@ -100,11 +128,11 @@ async fn exchange(
         Phase::Serving(TransactionLevel::Local) => Outcome::RolledBack,
         _ => Outcome::Committed,
     };
-    held.outcomes.insert(name.clone(), outcome);
+    held.outcomes.insert(name.to_owned(), outcome);
     let began = Instant::now();
     let reply = match op {
-        Op::Get => held.scope.get(&name, request).await,
-        Op::Put => held.scope.put(&name, request).await,
+        Op::Get => held.scope.get(name, request).await,
+        Op::Put => held.scope.put(name, request).await,
     };
     app.latencies.record(app.core(), entry.id, began.elapsed());
     let redactor = held.redactor.clone();
@@ -153,6 +181,12 @@ pub(super) async fn commit(
     Path(id): Path<String>,
 ) -> Answer<StatusCode> {
     let held = caller.app.scopes.take(&caller.who, id)?.end();
+    let ended = held.holding.ended.clone();
+    // From here on nobody can end it, and whoever has done so is obeyed.
+    drop(held.holding);
+    if ended.is_cancelled() {
+        return Err(was_ended());
+    }
     // In a task, so that a client who goes away does not stop it between two resources.
     let committed = caller.app.work.spawn(held.scope.commit()).await;
     let committed =

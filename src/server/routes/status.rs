@@ -1,21 +1,24 @@
 //! How the server and its pools are.
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use axum::{Extension, Json};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::adapter::Description;
-use crate::prometheus::BUCKETS;
 use crate::registry::entry::{Access, Phase};
 use crate::server::app::Shared;
-use crate::server::caller::{Admin, Caller, identify};
-use crate::server::flows::Shown;
+use crate::server::caller::{Caller, identify};
+use crate::server::latency::BOUNDS;
+use crate::server::listen::Link;
 use crate::server::problem::{Answer, Problem};
 use crate::{BudgetStats, Error, ErrorKind, PoolStats};
+
+/// A proxy on this machine speaks for others.
+const PROXY_HEADERS: [&str; 4] = ["forwarded", "via", "x-forwarded-for", "x-real-ip"];
 
 /// Whether the process answers, and its broker is alive.
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = OK, body = String)))]
@@ -36,10 +39,17 @@ pub(super) async fn readyz(State(app): Shared) -> Answer<&'static str> {
     }
 }
 
-/// The metrics, for Prometheus. With `--metrics-token`, any token will do.
+/// The metrics, for Prometheus. Another machine needs a token, of any role, unless the server has
+/// `--metrics-public`.
 #[utoipa::path(get, path = "/metrics", security(()), responses((status = OK, body = String)))]
-pub(super) async fn metrics(State(app): Shared, headers: HeaderMap) -> Answer<impl IntoResponse> {
-    if app.options.metrics_token {
+pub(super) async fn metrics(
+    State(app): Shared,
+    Extension(link): Extension<Link>,
+    headers: HeaderMap,
+) -> Answer<impl IntoResponse> {
+    let is_public = app.options.metrics_public || app.options.metrics_listen.is_some();
+    let is_local = link.is_local && !PROXY_HEADERS.iter().any(|name| headers.contains_key(*name));
+    if app.options.metrics_token || !(is_public || is_local) {
         identify(&app, &headers)?;
     }
     let recorder = app.recorder.clone().lock_owned().await;
@@ -68,7 +78,7 @@ pub(super) struct Stats {
     /// For an admin.
     #[schema(value_type = Vec<Object>)]
     budgets: Vec<BudgetStats>,
-    /// In seconds, the upper bounds of all of a pool's `latencies` but the last.
+    /// In seconds, the upper bounds of a pool's `latencies`. One more count may follow them.
     #[schema(value_type = Vec<f64>)]
     latency_bounds: &'static [f64],
 }
@@ -108,7 +118,7 @@ pub(super) async fn stats(Caller { app, who, .. }: Caller) -> Answer<impl IntoRe
         Json(Stats {
             pools: pools.collect(),
             budgets,
-            latency_bounds: BUCKETS,
+            latency_bounds: &BOUNDS,
         })
         .into_response()
     };
@@ -127,17 +137,8 @@ pub(super) struct Types {
 pub(super) async fn types(caller: Caller) -> Json<Types> {
     let mut types = caller.app.registry.broker().types();
     types.sort_by_key(|one| one.name);
+    types
+        .iter_mut()
+        .for_each(|one| one.operations.retain(super::resources::is_served));
     Json(Types { types })
-}
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct Flows {
-    flows: Vec<Shown>,
-}
-
-/// The flows of the settings file. For admins.
-#[utoipa::path(get, path = "/v1/flows", responses((status = OK, body = Flows)))]
-pub(super) async fn flows(Admin(caller): Admin) -> Json<Flows> {
-    let flows = caller.app.flows.list();
-    Json(Flows { flows })
 }

@@ -110,8 +110,8 @@ static INITIAL: LazyLock<Template> = LazyLock::new(|| {
     })
 });
 
-/// The one beside the server, since what Debian puts on the `PATH` is a slow wrapper.
-fn client(name: &str) -> PathBuf {
+/// A client program such as `pgbench`: the one beside the server, since what Debian puts on the `PATH` is a slow wrapper.
+pub fn client(name: &str) -> PathBuf {
     let beside = Some(program_in(PROGRAMS, "postgres").with_file_name(name));
     (beside.filter(|path| path.is_file())).unwrap_or_else(|| program(name))
 }

@@ -120,6 +120,11 @@ impl Request {
         self
     }
 
+    /// What [`wait_timeout`](Self::wait_timeout) has set.
+    pub fn own_wait_timeout(&self) -> Option<Duration> {
+        self.wait_options.timeout
+    }
+
     /// Waits this long for a connection, in place of the pool's `wait_timeout`.
     pub fn wait_timeout(mut self, timeout: Duration) -> Self {
         self.wait_options.timeout = Some(timeout);

@@ -1,0 +1,13 @@
+alter table token add column expires text;
+
+-- The names that a resource had, by which flows and commands still find it. A later row is a later
+-- rename.
+create table former_name (
+    name text not null,
+    former text not null,
+    unique (name, former) on conflict replace
+) strict;
+
+create table paused_flow (
+    name text primary key
+) strict;
