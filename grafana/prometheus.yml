@@ -11,6 +11,6 @@ scrape_configs:
     static_configs:
       # The host, as seen from the containers of compose.yaml.
       - targets: ["host.docker.internal:9464"]
-    # For `tollgate serve --metrics-token`:
+    # For the API address of `tollgate serve`, or with its --metrics-token:
     # authorization:
     #   credentials_file: /etc/prometheus/tollgate-token

@@ -42,7 +42,11 @@ async fn a_list_in_a_cluster_needs_no_hash_tag() {
     let rig = Rig::new().with("cache", &cluster.nodes[0].url());
     rig.flow(&[FROM_KEY, TO]).counts(&[], [0, 0, 0]).done();
     let push = r#"RPUSH jobs '{"id":1}' '{"id":2}'"#;
-    let broker = tollgate::Broker::builder().start().await.unwrap();
+    let broker = tollgate::config::Config::default()
+        .base_builder()
+        .start()
+        .await
+        .unwrap();
     broker.put(&cluster.nodes[0].url(), push).await.unwrap();
     rig.counts(&[], [2, 2, 0]).done();
     assert_eq!(rig.ids(), [1, 2]);

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use tollgate::Broker;
+use tollgate::config::Config;
 use tollgate_test_support::mysql::MySqlServer;
 use tollgate_test_support::postgres::{PostgresServer, client};
 use tollgate_test_support::redis::RedisServer;
@@ -30,7 +30,7 @@ fn with_built_in_scripts() -> Load {
 }
 
 async fn rows(url: &str, statements: &[&'static str]) -> Value {
-    let broker = Broker::builder().start().await.unwrap();
+    let broker = Config::default().base_builder().start().await.unwrap();
     let mut last = Vec::new();
     for statement in statements {
         last = broker
@@ -218,7 +218,7 @@ async fn text_from_a_server_stays_text_in_each_statement_that_it_gets_into() {
     let (postgres, mysql, broker) = (
         PostgresServer::start(),
         MySqlServer::start(),
-        Broker::builder().start().await.unwrap(),
+        Config::default().base_builder().start().await.unwrap(),
     );
     for url in [postgres.url(), mysql.url(), sqlite_of(&load)] {
         rows(

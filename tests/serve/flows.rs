@@ -119,7 +119,7 @@ async fn a_flow_that_fails_is_restarted_but_not_for_ever_and_again_after_sighup(
         "{flow}"
     );
     eventually("it is given up", async || {
-        server.log().contains("until SIGHUP")
+        server.log().contains("until it is restarted")
     })
     .await;
     has_metric(&server, r#"tollgate_flow_restarts_total{flow="import"} 4"#).await;

@@ -83,6 +83,14 @@ const ROUTES: &[(&str, &str, [u16; 6])] = &[
     ("POST /v1/tokens", r#"{"user": "NEW"}"#, admins(201)),
     ("DELETE /v1/tokens/{id}", "", admins(204)),
     ("GET /v1/flows", "", admins(200)),
+    ("GET /v1/flows/{name}/failures", "", admins(404)),
+    ("POST /v1/flows/{name}/pause", "", admins(404)),
+    ("POST /v1/flows/{name}/restart", "", admins(404)),
+    ("POST /v1/flows/{name}/replay", "", admins(404)),
+    ("GET /v1/resources/{name}/catalog", "", uses(422)),
+    ("POST /v1/resources/{name}/catalog", "", uses(422)),
+    ("GET /v1/holders", "", any(200)),
+    ("DELETE /v1/holders/{id}", "", any(404)),
     ("GET /v1/audit", "", admins(200)),
 ];
 
@@ -122,6 +130,7 @@ async fn every_route_answers_each_role_as_it_should() {
             }
             let id = match path.starts_with("/v1/scopes/") {
                 true => owner.post("/v1/scopes", json!({})).await.is(201)["id"].take(),
+                false if path.starts_with("/v1/holders/") => "0".into(),
                 false => "3".into(),
             };
             let fill = |text: &str| {

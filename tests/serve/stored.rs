@@ -76,7 +76,11 @@ async fn a_flow_follows_its_stored_resource_through_a_swap_a_rename_and_a_restar
         .is(200);
     // Whoever takes the free name gets none of the flow's records.
     server.user("ann").await;
-    add(&admin, "shop", json!({"owner": "ann"})).await;
+    add(&admin, "other", json!({"owner": "ann"})).await;
+    admin
+        .post("/v1/resources/other/rename", json!({"to": "shop"}))
+        .await
+        .is(200);
     server.signal("TERM").await;
     let folder = server.end().await.1;
     server = Server::run(serve(&folder, ""), folder).await;

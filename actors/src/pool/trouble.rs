@@ -109,7 +109,8 @@ impl PoolCore {
         let pause = match watch.oldest {
             Some(_) if counts.waiting > 0 => LOOK_EVERY,
             Some(age) => (age / 4).clamp(LOOK_EVERY, LONGEST_PAUSE),
-            None if counts.waiting > 0 || watch.exhaustion.is_exhausted() => LONGEST_PAUSE,
+            // Its waiters will exhaust it, or their absence will end that.
+            None if (counts.waiting > 0) != watch.exhaustion.is_exhausted() => LONGEST_PAUSE,
             None => return None,
         };
         Some(watch.looked? + pause)

@@ -168,8 +168,8 @@ async fn a_server_that_accepts_connections_and_answers_nothing_is_never_healthy(
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_ping_is_down_until_the_server_answers_a_question_or_the_pool_s_own_probe() {
-    let rig = Rig::start(db()).await;
     for asks in [false, true] {
+        let rig = Rig::start(db()).await;
         rig.server.next(Call::Ping, REFUSE);
         rig.pool.ready().await.unwrap_err();
         sleep(SECOND).await;
