@@ -66,7 +66,7 @@ test("a resource is made, tested and enabled by keyboard alone", async (t) => {
 
   await tabTo(page, "Enable shop");
   await page.keyboard.press("Enter");
-  await page.getByText("healthy").waitFor();
+  await page.getByRole("cell", { name: "healthy" }).waitFor();
   assert.equal(await page.locator(":focus").textContent(), "Disable");
   const { url, max, state } = await call("GET", "v1/resources/shop");
   assert.deepEqual([url, max, state], ["sqlite:a%20b.db?mode=rwc", 3, "enabled"]);

@@ -65,7 +65,7 @@ test("among 200 resources, those in trouble come first with their causes, and an
   await shoot(page, "trouble");
 
   await page.getByLabel("Search").pressSequentially("R199");
-  await page.getByText("supervisor of 1 pool").waitFor();
+  await trouble.getByText("In trouble: 0 of 1", { exact: true }).waitFor();
   await page.locator("summary", { hasText: "r199" }).waitFor();
   await page.getByRole("link", { name: "Resources" }).click();
   await page.getByRole("heading", { name: "Resources" }).waitFor();

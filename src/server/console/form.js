@@ -69,8 +69,9 @@ class TypeFields {
    * @param {HTMLInputElement} address
    * @param {Keys} old
    * @param {boolean} isAdmin
+   * @param {Setting[]} general Those of every type.
    */
-  constructor(type, address, old, isAdmin) {
+  constructor(type, address, old, isAdmin, general) {
     this.type = type;
     this.address = address;
     // Kept while the fields are edited, since a half-typed host would be split wrongly.
@@ -90,6 +91,8 @@ class TypeFields {
     for (const parameter of type.parameters) {
       const { name, place, kind, secret } = parameter;
       if (kind === "local_path" && !isAdmin) continue;
+      // The URL's spelling of a pool setting would be a second field of the same name.
+      if (place === "query" && general.some((one) => one.key === name)) continue;
       const kept = secret && old.name ? " Leave it empty to keep the stored one." : "";
       const usual = parameter.default ? ` Default ${parameter.default}.` : "";
       const about = parameter.about + usual + kept;
@@ -202,7 +205,7 @@ export async function edit(me, name) {
   address.value = old.url ?? "";
   const build = () => {
     const type = types.find((one) => one.name === typeSelect.value) ?? types[0];
-    const built = new TypeFields(type, address, old, isAdmin);
+    const built = new TypeFields(type, address, old, isAdmin, general);
     address.placeholder = type.schemes.map((scheme) => `${scheme}:`).join("  ");
     ofType.replaceChildren(...built.nodes);
     return built;
