@@ -44,7 +44,8 @@ groups:
         annotations:
           summary: "{{ $labels.pool }} cannot log in to its server."
           remedy: >-
-            Look for "cannot connect" in the log. Correct the password, the URL or on_connect.
+            Look for "cannot connect" in the log. Correct the password, the certificate, the URL or
+            on_connect, or make room if the server has reached its limit of connections.
 
       - alert: TollgatePoolExhausted
         expr: max without (kind) (tollgate_trouble{kind="exhausted"}) > 0
@@ -62,7 +63,7 @@ groups:
         expr: |
           sum without (op, result) (increase(tollgate_requests_total{result="error"}[1m]))
             > 0.1 * sum without (op, result) (increase(tollgate_requests_total[1m])) > 2.5
-          unless max without (kind) (max_over_time(tollgate_trouble[90s])) > 0
+          unless max without (kind) (avg_over_time(tollgate_trouble[1m])) > 0.5
         for: 1m
         labels:
           severity: critical
@@ -75,7 +76,7 @@ groups:
       - alert: TollgateConnectsFailing
         expr: |
           rate(tollgate_connect_errors_total[5m]) > 0
-          unless max without (kind) (tollgate_trouble{kind!="exhausted"}) > 0
+          unless max without (kind) (avg_over_time(tollgate_trouble{kind!="exhausted"}[1m])) > 0.5
         for: 10m
         labels:
           severity: warning
@@ -92,7 +93,7 @@ groups:
               rate(tollgate_leases_total[2m])
               + sum without (reason) (rate(tollgate_refused_total[2m]))
             )
-          unless max without (kind) (tollgate_trouble) > 0
+          unless max without (kind) (avg_over_time(tollgate_trouble[1m])) > 0.5
         for: 5m
         labels:
           severity: critical
@@ -227,7 +228,7 @@ groups:
         expr: tollgate_resources{state="starting"} > 0
         for: 1m
         labels:
-          severity: warning
+          severity: critical
         annotations:
           summary: "An enabled resource of {{ $labels.instance }} has not started."
           remedy: >-

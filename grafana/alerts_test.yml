@@ -85,7 +85,8 @@ tests:
             exp_annotations:
               summary: orders cannot log in to its server.
               remedy: >-
-                Look for "cannot connect" in the log. Correct the password, the URL or on_connect.
+                Look for "cannot connect" in the log. Correct the password, the certificate, the URL or
+                on_connect, or make room if the server has reached its limit of connections.
 
   - name: TollgatePoolExhausted fires for trouble that lasts, and not for a moment of it
     interval: 1m
@@ -479,7 +480,7 @@ tests:
       - alertname: TollgateResourceNotStarting
         eval_time: 15m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: "a:9464", state: starting}
+          - exp_labels: {severity: critical, instance: "a:9464", state: starting}
             exp_annotations:
               summary: An enabled resource of a:9464 has not started.
               remedy: >-

@@ -32,10 +32,14 @@ from rig import (
 
 PAGE_WITHIN_SECONDS = 120
 
-# By pool. Those called quiet have no caller during the incident.
+# By pool. Those called quiet have no caller during the incident. Scopes hold one
+# connection of a leased one, and all of a full one.
 EXPECTED = {
     "dead": "TollgateServerDown",
     "dead-quiet": "TollgateServerDown",
+    "dead-leased": "TollgateServerDown",
+    "dead-full": "TollgateServerDown",
+    "hung-full": "TollgateServerHung",
     "hung": "TollgateServerHung",
     "hung-quiet": "TollgateServerHung",
     "locked-out": "TollgateConnectsRejected",
@@ -44,6 +48,9 @@ EXPECTED = {
 }
 CALLS = {
     "dead": "DBSIZE",
+    "dead-leased": "DBSIZE",
+    "dead-full": "DBSIZE",
+    "hung-full": "DBSIZE",
     "hung": "DBSIZE",
     "locked-out": "DBSIZE",
     "held": "DBSIZE",
@@ -104,6 +111,9 @@ def check(binary: str) -> list[str]:
                 raise Failure("Prometheus does not scrape the broker")
             time.sleep(1)
 
+        for pool, leases in (("dead-leased", 1), ("dead-full", 10), ("hung-full", 10)):
+            for _ in range(leases):
+                ann.post("scopes", resources=[pool], timeout="10m")
         os.kill(servers["dead"], signal.SIGKILL)
         os.kill(servers["hung"], signal.SIGSTOP)
         with socket.create_connection(("127.0.0.1", ports["locked"])) as redis:

@@ -85,12 +85,13 @@ pub async fn run(mut args: Options, settings: &Settings) -> Result<(), Failure> 
         };
         match signal {
             Signal::Stop => break News::Stopping,
-            Signal::Upgrade => match server.upgrade().await {
-                Ok(id) => {
+            Signal::Upgrade => match upgrade(&server, &mut signals).await {
+                None => break News::Stopping,
+                Some(Ok(id)) => {
                     note(format_args!("process {id} has taken over"));
                     break News::Successor(id);
                 }
-                Err(error) => note(format_args!("error: upgrading: {error}")),
+                Some(Err(error)) => note(format_args!("error: upgrading: {error}")),
             },
             Signal::Reload => {
                 let reload = server.reload();
@@ -105,12 +106,24 @@ pub async fn run(mut args: Options, settings: &Settings) -> Result<(), Failure> 
     };
     tell_systemd(news);
     note("draining");
-    let second = async { while signals.next().await != Signal::Stop {} };
     tokio::select! {
-        () = second => Err(Failure::interrupted()),
+        () = until_stop(&mut signals) => Err(Failure::interrupted()),
         cut = server.drain(drain_timeout) => match cut {
             0 => Ok(()),
             cut => Err(Failure::failed(format!("calls, scopes or flows that --drain-timeout cut short: {cut}"))),
         },
+    }
+}
+
+async fn until_stop(signals: &mut Signals) {
+    while signals.next().await != Signal::Stop {}
+}
+
+/// `None` if the server is told to stop meanwhile.
+async fn upgrade(server: &Server, signals: &mut Signals) -> Option<crate::Result<u32>> {
+    note("upgrading");
+    tokio::select! {
+        outcome = server.upgrade() => Some(outcome),
+        () = until_stop(signals) => None,
     }
 }

@@ -10,7 +10,7 @@ use toml::{Table, Value};
 use super::entry::Lines;
 use super::resource::Declared;
 use super::{Config, Reader};
-use crate::adapter::Parameter;
+use crate::adapter::{Parameter, UrlSyntax};
 use crate::{Error, ErrorKind, Resource, Result};
 
 /// The sections of a checked file.
@@ -67,6 +67,10 @@ impl Reader {
         let declared = declared.map_err(|fault| wrong(&fault.message))?;
         let urls = (declared.urls(&self.types)).map_err(|fault| wrong(&fault.message))?;
         Ok((declared.at(&urls), urls))
+    }
+
+    pub(crate) fn syntaxes(&self) -> Vec<UrlSyntax> {
+        self.types.syntaxes()
     }
 
     /// Those of the type that a URL names.

@@ -77,9 +77,12 @@ impl Types {
             .ok_or_else(|| missing(name, self.names().collect()))
     }
 
+    pub(super) fn syntaxes(&self) -> Vec<UrlSyntax> {
+        self.known.iter().map(|one| one.syntax).collect()
+    }
+
     pub(super) fn of_url(&self, url: &str) -> Result<Type, String> {
-        let syntaxes = Vec::from_iter(self.known.iter().map(|one| one.syntax));
-        let Some(scheme) = Url::scheme_of(url, &syntaxes) else {
+        let Some(scheme) = Url::scheme_of(url, &self.syntaxes()) else {
             return Err("the URL must begin with its type, as in `sqlite:data.db`".to_owned());
         };
         let found = (self.known.iter()).rfind(|one| one.syntax.schemes.contains(&scheme.as_str()));

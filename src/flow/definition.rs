@@ -107,6 +107,11 @@ impl Flow {
         names
     }
 
+    /// Whether a replay needs this one of its resources.
+    pub(crate) fn replay_uses(&self, name: &str) -> bool {
+        (self.through.iter().chain([&self.to]).chain(&self.failed)).any(|end| end.resource == name)
+    }
+
     /// Whether it has a failure store.
     pub(crate) fn keeps_failures(&self) -> bool {
         self.failed.is_some()

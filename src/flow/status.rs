@@ -92,6 +92,8 @@ pub struct Status {
     pub failures: Vec<Failed>,
     /// How many batches have moved the source on for good.
     pub(crate) settled: u64,
+    /// Whether it reads its source once, and a new run would give the same records again.
+    pub(crate) reads_once: bool,
 }
 
 /// A record that went to the failure store, or a file that could not be read.
@@ -137,6 +139,7 @@ impl StatusBoard {
             error: None,
             failures: Vec::new(),
             settled: 0,
+            reads_once: false,
         });
         describe_metrics();
         let flow = flow.to_owned();
@@ -160,6 +163,10 @@ impl StatusBoard {
             }
         }
         (self.status).send_modify(|status| (status.state, status.error) = (state, error));
+    }
+
+    pub(super) fn reads_once(&self, is_so: bool) {
+        self.status.send_modify(|status| status.reads_once = is_so);
     }
 
     pub(super) fn settled(&self, batch: Duration, has_moved_on: bool) {

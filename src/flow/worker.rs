@@ -55,6 +55,7 @@ impl<'a, S: Step> Worker<'a, S> {
         let plan = Plan::new(flow, broker).await?;
         let streams = plan.streams() && !S::PROCESSES;
         let source = source::open(flow, &plan, broker, Purpose::Deliver { streams }).await?;
+        board.reads_once(source.repeats() && !flow.asks_for_polls());
         let mut worker = Worker {
             flow,
             plan: &plan,

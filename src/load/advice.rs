@@ -24,6 +24,8 @@ pub(super) struct Advice {
 pub(super) enum Bottleneck {
     /// At a set rate that was kept.
     None,
+    /// With the smallest size that is clearly faster, and misses one.
+    Gates(usize),
     Pool,
     Budget,
     Callers,
@@ -66,7 +68,7 @@ impl Advice {
     pub(super) fn new(runs: &[Run], gates: &Gates, has_rate: bool) -> Option<Self> {
         let sizes = runs.iter().map(|run| Size {
             rounds: &run.measured.rounds,
-            meets_gates: run.ended().successes() > 0 && gates.missed_by(run).is_empty(),
+            meets_gates: gates.admit(run),
         });
         Self::of_sizes(&Vec::from_iter(sizes), has_rate)
     }
@@ -130,7 +132,15 @@ fn noise<'a>(sizes: impl Iterator<Item = &'a Size<'a>>) -> Option<f64> {
 
 impl Bottleneck {
     /// What keeps the sizes after `chosen` from doing better.
-    pub(super) fn after(runs: &[Run], chosen: usize, callers: usize) -> Self {
+    pub(super) fn after(runs: &[Run], chosen: usize, callers: usize, gates: &Gates) -> Self {
+        let is_faster = |run: &&Run| ENOUGH * run.steady_rate() > runs[chosen].steady_rate();
+        if let Some(run) = runs[chosen..]
+            .iter()
+            .filter(is_faster)
+            .find(|run| !gates.admit(run))
+        {
+            return Self::Gates(run.pools.max());
+        }
         let run = &runs[(chosen + 1).min(runs.len() - 1)];
         let (size, rounds) = (run.pools.max(), &run.measured.rounds);
         let mean = |figure: fn(&Round) -> Option<f64>| {
@@ -141,12 +151,25 @@ impl Bottleneck {
             mean(|round| Some(round.busy)),
             mean(|round| round.lock_waits),
         );
+        let largest = &runs[runs.len() - 1];
+        let [waited, held] = [
+            &largest.measured.totals.waits,
+            &largest.measured.totals.holds,
+        ]
+        .map(|times| times.latency(0.5).unwrap_or_default());
+        let held_before = runs[chosen]
+            .measured
+            .totals
+            .holds
+            .latency(0.5)
+            .unwrap_or_default();
         match () {
             () if locked >= size.min(callers) as f64 / 4.0 => Self::Locks(size, locked),
             () if busy >= 0.8 => Self::Tester(busy),
-            () if chosen + 1 < runs.len() => Self::Server,
-            () if size >= callers => Self::Callers,
-            () if size >= run.pools.ceiling() => Self::Budget,
+            () if held > held_before.mul_f64(1.1) => Self::Server,
+            () if largest.pools.max() >= callers => Self::Callers,
+            () if largest.pools.max() >= largest.pools.ceiling() => Self::Budget,
+            () if waited < held / 10 && chosen + 1 < runs.len() => Self::Callers,
             () => Self::Pool,
         }
     }
@@ -154,6 +177,7 @@ impl Bottleneck {
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::None => "none",
+            Self::Gates(_) => "gates",
             Self::Pool => "pool",
             Self::Budget => "budget",
             Self::Callers => "callers",
@@ -173,6 +197,7 @@ mod tests {
         let round = |rate: &f64| Round {
             rate: rate.abs(),
             keeps_up: *rate > 0.0,
+            backlog: None,
             busy: 0.0,
             lock_waits: None,
         };

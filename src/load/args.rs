@@ -65,10 +65,10 @@ pub struct Args {
     #[command(flatten)]
     pub(super) scripts: ScriptArgs,
 
-    /// How many callers make requests at once
-    #[arg(long, value_name = "N", default_value_t = 64, value_parser = up_to_a_million())]
+    /// How many callers make requests at once [default: 64]
+    #[arg(long, value_name = "N", value_parser = up_to_a_million())]
     #[arg(help_heading = "Load")]
-    pub(super) concurrency: usize,
+    pub(super) concurrency: Option<usize>,
 
     /// Start requests for this long, such as 30s [default: 10s; 3s for --sweep or the
     /// temporary database]
@@ -163,12 +163,7 @@ pub(super) struct ScriptArgs {
     pub(super) define: Vec<(String, String)>,
 
     /// How variables get into SQL
-    #[arg(
-        long,
-        value_name = "NAME",
-        default_value = "prepared",
-        ignore_case = true
-    )]
+    #[arg(long, value_name = "NAME", default_value = "auto", ignore_case = true)]
     #[arg(requires = "script", help_heading = "Scripts")]
     pub(super) protocol: Protocol,
 
@@ -179,7 +174,10 @@ pub(super) struct ScriptArgs {
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Protocol {
-    /// As arguments of prepared statements, wherever they can be
+    /// As arguments of prepared statements, where they then mean what a literal would
+    Auto,
+    /// As arguments whose types the server infers, as with pgbench's --protocol prepared
+    #[value(alias = "extended")]
     Prepared,
     /// Written into each statement's text
     Simple,

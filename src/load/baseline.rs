@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::drive::Load;
 use super::files::read_text;
 use super::report::figures::{amount, percent, time};
 use super::report::json::Shape;
@@ -48,13 +47,12 @@ struct Latency {
 }
 
 impl Baseline {
-    pub(super) fn read(path: &Path, load: &Load) -> Result<Self, String> {
+    pub(super) fn read(path: &Path, wanted: &Shape) -> Result<Self, String> {
         let report: Report = serde_json::from_str(&read_text(path, LARGEST_MIB)?)
             .map_err(|error| format!("it is not a report of `tollgate load --json`: {error}"))?;
-        if let Some(shape) = report.load.filter(|shape| *shape != Shape::of(load)) {
+        if let Some(shape) = report.load.filter(|shape| shape != wanted) {
             return Err(format!(
-                "it was made with {shape}, and this run has {}",
-                Shape::of(load)
+                "it was made with {shape}, and this run has {wanted}"
             ));
         }
         let mut runs = report.runs.into_iter();

@@ -179,6 +179,9 @@ impl Drive {
         let round = Round {
             rate: (totals.trend.steady_rate()).unwrap_or_else(|| totals.all.per_second(time)),
             keeps_up: not_started <= due / 100 && !totals.trend.is_falling_behind(),
+            backlog: (shared.pacer.as_ref())
+                .map(|_| totals.trend.backlog())
+                .filter(|backlog| *backlog > Duration::from_secs(1).max(time / 10)),
             busy: busy()
                 .saturating_sub(self.busy_before)
                 .div_duration_f64(time),

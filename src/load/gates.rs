@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::args::GateArgs;
 use super::baseline::Baseline;
-use super::drive::Load;
 use super::report::figures::{amount, count, counted, percent, time};
+use super::report::json::Shape;
 use super::run::Run;
 use crate::shell::Failure;
 
@@ -52,9 +52,9 @@ pub(super) struct Gates<'a> {
 }
 
 impl<'a> Gates<'a> {
-    pub(super) fn new(given: &'a GateArgs, load: &Load) -> Result<Self, Failure> {
+    pub(super) fn new(given: &'a GateArgs, shape: &Shape) -> Result<Self, Failure> {
         let baseline = given.baseline.as_ref().map(|path| {
-            Baseline::read(path, load)
+            Baseline::read(path, shape)
                 .map_err(|cause| Failure::usage(format!("--baseline {}: {cause}", path.display())))
         });
         Ok(Self {
@@ -76,13 +76,24 @@ impl<'a> Gates<'a> {
 
     /// One line for each gate that the run misses.
     pub(super) fn missed_by(&self, run: &Run) -> Vec<String> {
+        // Errors and a backlog are what a fault is for.
+        let usual = run
+            .measured
+            .impact
+            .is_none()
+            .then_some(ErrorLimit::Count(0));
+        self.missed_with(run, self.given.max_errors.or(usual))
+    }
+
+    /// Whether a sweep may recommend its size. The faster sizes are the likelier to meet a rare error,
+    /// so only a limit that the user has set counts.
+    pub(super) fn admit(&self, run: &Run) -> bool {
+        self.missed_with(run, self.given.max_errors).is_empty()
+    }
+
+    fn missed_with(&self, run: &Run, most: Option<ErrorLimit>) -> Vec<String> {
         let (ended, impact) = (run.ended(), run.measured.impact.as_ref());
         let mut misses = Vec::new();
-        // Errors and a backlog are what a fault is for.
-        let most = self
-            .given
-            .max_errors
-            .or(impact.is_none().then_some(ErrorLimit::Count(0)));
         if let Some(most) = most.filter(|most| !most.allows(ended.errors, ended.requests())) {
             let failed = counted(ended.errors, "request");
             misses.push(match most {
@@ -100,6 +111,16 @@ impl<'a> Gates<'a> {
                 "{} of the requests never started",
                 percent(share, 0)
             ));
+        }
+        let backlog = run
+            .measured
+            .rounds
+            .iter()
+            .map(|round| round.backlog)
+            .min()
+            .flatten();
+        if let Some(backlog) = backlog.filter(|_| impact.is_none() && share <= MOST_NOT_STARTED) {
+            misses.push(format!("the run fell {} behind its rate", time(backlog)));
         }
         if let Some(most) = self.given.max_p99 {
             match ended.latency(0.99) {
@@ -131,6 +152,9 @@ impl<'a> Gates<'a> {
         if let Some(leaked @ 1..) = run.leaked {
             let leaked = counted(leaked as u64, "connection");
             misses.push(format!("{leaked} stayed open after the shutdown"));
+        }
+        if misses.is_empty() && ended.successes() == 0 && !run.interrupted {
+            misses.push("no request succeeded".into());
         }
         misses
     }

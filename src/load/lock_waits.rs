@@ -1,5 +1,6 @@
 //! How many of the server's sessions wait for a lock during a run of a sweep.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -13,6 +14,8 @@ const EVERY: Duration = Duration::from_millis(100);
 pub(super) struct LockMonitor {
     pub(super) broker: Broker,
     pub(super) query: &'static str,
+    /// Those who waited before the load, and so are other clients.
+    pub(super) others: OnceLock<f64>,
 }
 
 /// The sum of the samples and their number. Dropping it ends the sampling.
@@ -24,7 +27,13 @@ pub(super) struct Sampling(
 impl LockMonitor {
     pub(super) const NAME: &str = "lock-monitor";
 
+    pub(super) async fn count_others(&self) {
+        let waiting = tokio::time::timeout(10 * EVERY, sample(&self.broker, self.query)).await;
+        let _ = self.others.set(waiting.ok().flatten().unwrap_or(0.0));
+    }
+
     pub(super) fn start(&self) -> Sampling {
+        let others = self.others.get().copied().unwrap_or(0.0);
         let (sender, sums) = watch::channel((0.0, 0));
         let (broker, query, mut task) = (self.broker.clone(), self.query, JoinSet::new());
         task.spawn(async move {
@@ -34,7 +43,9 @@ impl LockMonitor {
                 let Some(waiting) = sample(&broker, query).await else {
                     return;
                 };
-                sender.send_modify(|(sum, count)| (*sum, *count) = (*sum + waiting, *count + 1));
+                sender.send_modify(|(sum, count)| {
+                    (*sum, *count) = (*sum + (waiting - others).max(0.0), *count + 1)
+                });
             }
         });
         Sampling(sums, task)

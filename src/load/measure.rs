@@ -109,7 +109,7 @@ impl Meter {
         if let Some(time) = time {
             totals.trend.record(began, time, ended);
         }
-        if let Some(stage) = stages.index_at(ended.due - began) {
+        if let Some(stage) = stages.index_at(ended.at - began) {
             totals.stages.at(stage).record(ended);
         }
         if has_scripts {

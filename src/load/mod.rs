@@ -53,6 +53,7 @@ use self::target::Target;
 use self::work::Work;
 use crate::shell::{Failure, Settings, note, unless_closed};
 
+const USUAL_CALLERS: usize = 64;
 const USUAL_TIME: Duration = Duration::from_secs(10);
 /// For the bare command and a sweep, which make several runs.
 const SHORT_TIME: Duration = Duration::from_secs(3);
@@ -61,7 +62,8 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     let target = Target::new(&args, settings).await?;
     let load = load(&args, &target)?;
     let work = Arc::new(Work::new(&args, &target)?);
-    let gates = Gates::new(&args.gates, &load)?;
+    let shape = json::Shape::of(&load, &work, target.type_name);
+    let gates = Gates::new(&args.gates, &shape)?;
     if !args.consume {
         target.refuse_consuming(&work).await?;
     }
@@ -110,6 +112,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     let report = Report {
         heading: report::heading(&args, load, &work, &target, judged),
         load,
+        shape: &shape,
         mix: work.mix(),
         runs: &runs,
         advice,
@@ -117,7 +120,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
             .filter(|_| judged.ended().successes() > 0)
             .map(|chosen| match advice.and(load.rate) {
                 Some(_) => Bottleneck::None,
-                None => Bottleneck::after(sizes, chosen, load.callers),
+                None => Bottleneck::after(sizes, chosen, load.callers, &gates),
             }),
         judged,
         misses,
@@ -142,6 +145,11 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
 
 fn load(args: &Args, target: &Target) -> Result<Load, Failure> {
     let stages = Stages::new(&args.stage).map_err(Failure::usage)?;
+    if stages.are_callers() && args.concurrency.is_some() {
+        return Err(Failure::usage(
+            "these stages give the callers, so leave out --concurrency",
+        ));
+    }
     let time = args.duration.unwrap_or(match () {
         () if !args.stage.is_empty() => stages.time(),
         () if target.is_temporary() || args.sweep.is_some() => SHORT_TIME,
@@ -151,7 +159,7 @@ fn load(args: &Args, target: &Target) -> Result<Load, Failure> {
         callers: if stages.are_callers() {
             stages.peak() as usize
         } else {
-            args.concurrency
+            args.concurrency.unwrap_or(USUAL_CALLERS)
         },
         rate: (args.rate.map(Rate::Steady)).or(stages.are_rates().then_some(Rate::Staged(stages))),
         stages,

@@ -52,6 +52,8 @@ pub(super) struct Round {
     pub(super) rate: f64,
     /// Whether no queue grew, at a set rate.
     pub(super) keeps_up: bool,
+    /// How far behind its rate it had fallen by the end, if that is over a second and a tenth of its time.
+    pub(super) backlog: Option<Duration>,
     /// The share of the time in which the tester's threads were busy.
     pub(super) busy: f64,
     /// How many of the server's sessions waited for a lock on average, if it says.

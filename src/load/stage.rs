@@ -94,6 +94,17 @@ impl Stages {
         })
     }
 
+    /// Each with its part of a run that has lasted `time`. The last has all that is left.
+    pub(super) fn within(self, time: Duration) -> impl Iterator<Item = (&'static Stage, Duration)> {
+        self.timed().map(move |(start, stage)| {
+            let (left, is_last) = (
+                time.saturating_sub(start),
+                start + stage.time == self.time(),
+            );
+            (stage, if is_last { left } else { left.min(stage.time) })
+        })
+    }
+
     pub(super) fn index_at(self, time: Duration) -> Option<usize> {
         self.timed()
             .take_while(|(start, _)| *start <= time)

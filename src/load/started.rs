@@ -45,6 +45,9 @@ impl Started {
         let [name] = &*self.names else {
             return 0;
         };
+        if let Some(monitor) = &self.lock_monitor {
+            monitor.count_others().await;
+        }
         let leases = stream::iter(0..size).map(|_| UntypedLease::take(&self.broker, name));
         let leases = leases
             .buffer_unordered(PINGS_AT_ONCE)

@@ -1,5 +1,7 @@
 //! What the load is aimed at: one resource, or all those of a settings file.
 
+use std::sync::OnceLock;
+
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use tempfile::TempDir;
 
@@ -32,6 +34,8 @@ pub(super) struct Target {
     pub(super) ceiling: usize,
     /// Unless the resources are of several types.
     pub(super) model: Option<Model>,
+    /// That of the first.
+    pub(super) type_name: &'static str,
 }
 
 enum Origin {
@@ -78,6 +82,7 @@ impl Target {
             max: args.max,
             ceiling: usize::MAX,
             model: None,
+            type_name: "",
         };
         let first = args.sweep.as_ref().map_or(Mode::Pooled, |_| Mode::Sized(1));
         // The adapters judge each URL as it was written, before a relay takes it apart.
@@ -88,12 +93,13 @@ impl Target {
             }
             Ok((
                 broker.stats(),
-                broker.describe(&target.names[0]).await?.model,
+                broker.describe(&target.names[0]).await?.clone(),
             ))
         });
-        let (stats, model) = stats.await?;
+        let (stats, first) = stats.await?;
+        target.type_name = first.name;
         let types = stats.types.iter().filter(|one| !one.pools.is_empty());
-        target.model = (types.count() == 1).then_some(model);
+        target.model = (types.count() == 1).then_some(first.model);
         target.ceiling = ceiling(stats.pools(), &stats.budgets);
         Ok(target)
     }
@@ -177,6 +183,7 @@ impl Target {
         Ok(Some(LockMonitor {
             broker: broker.start().await?,
             query,
+            others: OnceLock::new(),
         }))
     }
 

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::measure::Slice;
 
 const FIRST_STEP: Duration = Duration::from_millis(50);
+/// That of normal noise, in standard deviations.
+const MEDIAN_BEND: f64 = 0.826;
 const MOST_SAMPLES: usize = 240;
 
 /// The pools at one moment.
@@ -26,7 +28,7 @@ pub(super) struct Point {
     pub(super) gauges: Gauges,
 }
 
-/// How much a figure varied between the tenths of a run: its standard deviation over its mean.
+/// How much a figure varied between the tenths of a run: its standard deviation, as a share of it.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
 pub(super) struct Noise {
     pub(super) per_second: f64,
@@ -104,13 +106,15 @@ impl Timeline {
                     .iter()
                     .filter_map(|(ended, time)| figure(ended, *time)),
             );
-            let mean = values.iter().sum::<f64>() / values.len() as f64;
-            let squares: f64 = values
-                .iter()
-                .map(|value| (value / mean - 1.0).powi(2))
-                .sum();
-            // Too few values, or only zeros, give no number.
-            (squares / (values.len() as f64 - 1.0)).sqrt().max(0.0)
+            // How far each lies off the line between its neighbours, so that a ramp is no noise. The
+            // median passes over the step to a new stage.
+            let bend = |three: &[f64]| ((three[0] + three[2]) / 2.0 / three[1] - 1.0).abs();
+            let mut bends =
+                Vec::from_iter(values.windows(3).map(bend).filter(|one| one.is_finite()));
+            bends.sort_by(f64::total_cmp);
+            bends
+                .get(bends.len().saturating_sub(1) / 2)
+                .map_or(0.0, |median| median / MEDIAN_BEND)
         };
         Noise {
             per_second: of(&|ended, time| Some(ended.per_second(time))),

@@ -49,6 +49,14 @@ impl Trend {
         (self.count >= 10).then(|| self.count as f64 / time.as_secs_f64())
     }
 
+    /// How much longer the quickest request took at the end than at the start.
+    pub(super) fn backlog(&self) -> Duration {
+        match self.quickest {
+            [Some(first), Some(last)] => last.saturating_sub(first),
+            _ => Duration::ZERO,
+        }
+    }
+
     /// Whether a queue grew: where it empties now and then, the quickest request stays as quick.
     pub(super) fn is_falling_behind(&self) -> bool {
         matches!(self.quickest, [Some(first), Some(last)] if last > first + first / 10 + Duration::from_millis(2))

@@ -87,7 +87,7 @@ impl Session {
         let name = self.changeable(name)?.name.clone();
         self.in_turn(vec![name.clone()], async move |this| {
             let (core, old) = (&this.core, this.changeable(&name)?);
-            if revisions.is_some_and(|known| !known.contains(&old.revision())) {
+            if !old.has_one_of(revisions.as_deref()) {
                 return Err(Fault::Stale(format!(
                     "`{name}` has changed since you read it; nothing was saved"
                 )));
@@ -123,8 +123,8 @@ impl Session {
         self.in_turn(vec![name.clone()], async move |this| {
             let old = this.changeable(&name)?;
             let note = this.note("delete", &name);
-            let rows = vec![(name.clone(), None)];
-            this.core.store.save(note, rows).await?;
+            let heirs = this.core.outranked_by(&old).await?;
+            this.core.store.delete(note, name.clone(), heirs).await?;
             this.core.forget(&name);
             this.core.drain(&old, Duration::MAX).await;
             Ok(())

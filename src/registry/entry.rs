@@ -149,6 +149,10 @@ impl Entry {
             .collect()
     }
 
+    pub(crate) fn has_one_of(&self, revisions: Option<&[String]>) -> bool {
+        revisions.is_none_or(|known| known.contains(&self.revision()))
+    }
+
     /// As the store takes it.
     pub(super) fn row(&self) -> (String, Option<Definition>) {
         (self.name.clone(), Some(self.definition.clone()))

@@ -12,6 +12,7 @@ use super::holders::Holders;
 use super::latency::Latencies;
 use super::scopes::Scopes;
 use super::tokens::Tokens;
+use super::upgrade::Peers;
 use crate::Result;
 use crate::registry::Registry;
 use crate::registry::core::Core;
@@ -24,6 +25,7 @@ pub(super) struct App {
     pub(super) scopes: Arc<Scopes>,
     pub(super) holders: Arc<Holders>,
     pub(super) flows: Flows,
+    pub(super) peers: Arc<Peers>,
     pub(super) latencies: Latencies,
     /// For the bodies of the calls under way.
     pub(super) room: Semaphore,
@@ -59,6 +61,7 @@ impl App {
             registry,
             scopes: Arc::default(),
             holders: Arc::default(),
+            peers: Arc::default(),
             room: Semaphore::new(super::input::ROOM_FOR_BODIES),
             latencies: Latencies::default(),
             recorder: Arc::new(recorder.into()),

@@ -36,7 +36,10 @@ impl Caller {
             self.session().managed(name)?;
         }
         let app = self.app.clone();
-        to_its_end(async move { app.flows.around(&names, change).await }).await
+        let outcome = to_its_end(async move { app.flows.around(&names, change).await }).await;
+        // A `max_per_user` may have grown.
+        self.app.holders.wake_all();
+        outcome
     }
 }
 

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use utoipa::ToSchema;
 
 use super::problem::{Answer, Problem};
+use crate::registry::core::Core;
 use crate::registry::entry::Entry;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
@@ -23,8 +24,17 @@ pub(super) enum Kind {
     Scope,
 }
 
-#[derive(Default)]
 pub(super) struct Holders(Mutex<State>);
+
+/// So that an id from before a restart or an upgrade ends nobody.
+impl Default for Holders {
+    fn default() -> Self {
+        Self(Mutex::new(State {
+            next_id: fastrand::u64(..1_000_000_000),
+            ..State::default()
+        }))
+    }
+}
 
 #[derive(Default)]
 struct State {
@@ -98,6 +108,15 @@ impl Holders {
 
     pub(super) fn get(&self, id: u64) -> Option<Holder> {
         self.0.lock().all.get(&id).cloned()
+    }
+
+    /// Has those who wait for their share look again.
+    pub(super) fn wake_all(&self) {
+        self.0
+            .lock()
+            .shares
+            .values()
+            .for_each(|share| share.queue.freed.notify_one());
     }
 
     /// Says whether it was still there.
@@ -179,16 +198,17 @@ impl Holding {
     /// it gives what is left of `patience`, which by default is the resource's `wait_timeout`.
     pub(super) async fn join(
         &self,
+        core: &Core,
         entry: &Entry,
         patience: Option<Duration>,
     ) -> Answer<Option<Duration>> {
-        let join = |is_first| {
-            self.holders
-                .0
-                .lock()
-                .join(self, entry.id, entry.max_per_user(), is_first)
+        let most = || {
+            core.get(&entry.name)
+                .filter(|now| now.id == entry.id)
+                .map_or(entry.max_per_user(), |now| now.max_per_user())
         };
-        let Some(queue) = join(false) else {
+        let join = |most, is_first| self.holders.0.lock().join(self, entry.id, most, is_first);
+        let Some(queue) = join(entry.max_per_user(), false) else {
             return Ok(None);
         };
         let usual = entry
@@ -198,7 +218,7 @@ impl Holding {
         let (patience, began) = (patience.or(usual.ok()).unwrap_or_default(), Instant::now());
         let turn = async {
             let _first = queue.first.lock().await;
-            while join(true).is_some() {
+            while join(most(), true).is_some() {
                 queue.freed.notified().await;
             }
         };
@@ -210,7 +230,7 @@ impl Holding {
                 format!(
                     "you have as many calls and scopes on `{}` as its `max_per_user` allows, which is {}",
                     entry.name,
-                    entry.max_per_user().unwrap_or_default()
+                    most().unwrap_or_default()
                 ),
             )),
         }

@@ -8,11 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::Body;
 use axum::http::HeaderValue;
 use axum::http::header::CONNECTION;
 use axum::response::Response;
-use futures_util::future::Either;
 use futures_util::{FutureExt, TryFutureExt};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -267,10 +265,7 @@ impl ClientHandler {
         };
         let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
             request.extensions_mut().insert(link.clone());
-            let response = match self.site.peers.owner_of(request.uri().path()) {
-                Some(peer) => Either::Left(Box::pin(peer.pass_on(request.map(Body::new)).map(Ok))),
-                None => Either::Right(self.site.router.clone().call(request)),
-            };
+            let response = self.site.router.clone().call(request);
             response.map_ok(|mut response: Response| {
                 if self.retired.load(Relaxed) {
                     response

@@ -38,7 +38,7 @@ pub(crate) use self::input::fuzz;
 use self::listen::{Listener, OVERLAP, Site, Tls};
 pub use self::options::Options;
 pub use self::reply::envelope;
-use self::upgrade::{Peers, Sockets};
+use self::upgrade::Sockets;
 use crate::registry::Registry;
 use crate::{Error, Result};
 
@@ -58,7 +58,6 @@ pub struct Server {
     metrics: Option<Listener>,
     tls: Option<Tls>,
     sockets: Sockets,
-    peers: Arc<Peers>,
 }
 
 impl Server {
@@ -81,10 +80,11 @@ impl Server {
         let started = async {
             let app = Arc::new(App::new(options, recorder, registry.clone()).await?);
             let first_token = app.tokens.provide_admin().await?;
+            app.flows.inherit(&flows, &sockets.finished_flows());
             app.flows
                 .replace(async { Ok(flows) }, async { Ok(()) })
                 .await?;
-            let peers = sockets.take_over().await;
+            sockets.take_over(&app.peers).await;
             let patience = app.options.client_timeout;
             let listen = |socket, router, peers| {
                 Listener::start(
@@ -98,14 +98,13 @@ impl Server {
                 )
             };
             let server = Self {
-                api: listen(api, routes::api(&app), peers.clone())?,
+                api: listen(api, routes::api(&app), app.peers.clone())?,
                 metrics: metrics
                     .map(|socket| listen(socket, routes::metrics(&app), Arc::default()))
                     .transpose()?,
                 app,
                 tls,
                 sockets,
-                peers,
             };
             Ok((server, first_token))
         };

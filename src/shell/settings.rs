@@ -69,6 +69,7 @@ impl Settings {
         Ok(Snapshot::read(
             &self.data,
             &self.key_file().unwrap_or_default(),
+            &self.reader,
         )?)
     }
 

@@ -12,8 +12,11 @@ async fn one_error_more_than_allowed_fails_the_run() {
     ended
         .exits(1)
         .tells("1 request failed, and --max-errors is 0");
-    load(&words, "--requests 5 --max-errors 5").await.exits(0);
-    load(&words, "--requests 6 --max-errors 5").await.exits(1);
+    let ended = load(&words, "--requests 5 --max-errors 5").await;
+    ended
+        .exits(1)
+        .tells("no request succeeded")
+        .hides("--max-errors is");
 }
 
 #[tokio::test]
@@ -60,7 +63,7 @@ async fn the_unpooled_run_is_not_gated() {
 #[tokio::test]
 async fn errors_may_be_allowed_as_a_share() {
     let server = RedisServer::start();
-    for (limit, status) in [("10%", 0), ("9.9%", 1)] {
+    for (limit, status) in [("10%", 0), ("9.9%", 1), ("2", 0), ("1", 1)] {
         server.cli(&["set", "hits", &(i64::MAX - 18).to_string()]);
         let flags = format!("--put --requests 20 --max-errors {limit}");
         load(&[&server.url(), "incr hits"], &flags)
@@ -121,5 +124,5 @@ async fn a_run_fails_if_it_is_worse_than_its_baseline() {
     let ended = load.run(&[SQLITE], "--requests 1 --baseline fast").await;
     ended
         .exits(2)
-        .tells("made with --concurrency 2, and this run has --concurrency 64");
+        .tells("made with pings on sqlite, --concurrency 2, and this run has pings on sqlite, --concurrency 64");
 }

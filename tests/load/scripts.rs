@@ -79,7 +79,7 @@ async fn pgbench_s_own_scripts_run_unchanged_on_each_sql_type_and_the_balances_a
              from digit a, digit b, digit c, digit d, digit e",
         ]).await;
         let mut transfers = 0.0;
-        for protocol in ["prepared", "simple"] {
+        for protocol in ["auto", "prepared", "simple"] {
             let flags = format!(
                 "--script tpcb-like@3 select-only simple-update@0 --define scale=1 --requests 200 \
                  --concurrency 8 --max 4 --seed 1 --protocol {protocol} --json"
@@ -148,6 +148,8 @@ const STATEMENTS: &str = r#"
   (E'\':seven;'), ($x$ :seven;'$x$), (:seven::text), ((array[1,2,3])[1:2]::text), ('12:30:seven');
 insert into :table(text) select x from generate_series(1, :seven) x order by :one desc limit :one + 1;
 \set n -3
+\set whole pow(7, 1)
+insert into seen(text) values (:whole / 2);
 insert into seen(text) values (10 - :n), (pg_typeof(:n)), (pg_typeof(:half)), (cast(1.55 as numeric(3, :one)))
 \if :seven > 7
   insert into seen(text) values ('no');
@@ -199,7 +201,7 @@ async fn a_script_stores_what_it_stores_under_pgbench() {
         ],
     );
     let expected = seen();
-    assert_eq!(expected.lines().count(), EXPRESSIONS.len() + 15);
+    assert_eq!(expected.lines().count(), EXPRESSIONS.len() + 16);
     for flags in ["a.sql --protocol simple", "a.sql", "windows.sql"] {
         let flags = format!(
             "--requests 1 --concurrency 1 --define seven=7 --define one=1 --define table=seen --script {flags}"
@@ -234,7 +236,7 @@ async fn text_from_a_server_stays_text_in_each_statement_that_it_gets_into() {
             .put(&url, tollgate::Request::new("source").body(vec![row]))
             .await
             .unwrap();
-        for protocol in ["prepared", "simple"] {
+        for protocol in ["auto", "simple"] {
             load.run(
                 &[&url],
                 &format!("--script a.sql --requests 1 --protocol {protocol}"),
@@ -290,6 +292,10 @@ async fn a_script_that_fails_or_does_not_commit_leaves_nothing_and_counts_as_fai
             "error",
             format!("begin;\n{insert};\nselect 1 / 0;\ncommit;"),
         )
+        .file(
+            "savepoint",
+            format!("begin transaction;\n/* done */ end transaction;\nsavepoint a;\n{insert};"),
+        )
         .file("open", format!("begin;\n{insert};"))
         .file("group", format!("{insert} \\; select * from missing;"))
         .file(
@@ -309,6 +315,7 @@ async fn a_script_that_fails_or_does_not_commit_leaves_nothing_and_counts_as_fai
                 "open",
                 "open, line 2: the script has ended inside its transaction",
             ),
+            ("savepoint", "transaction"),
             ("group", "missing"),
             ("pipeline", "missing"),
             ("set", "set, line 3: division by zero"),
@@ -393,4 +400,73 @@ async fn a_fault_in_a_script_is_refused_with_its_line() {
         .run(&["file:."], "--script a.sql")
         .await;
     ended.exits(2).tells("takes SQL or commands");
+}
+
+#[tokio::test]
+async fn a_script_for_pgbench_s_prepared_protocol_has_its_types_inferred() {
+    let server = PostgresServer::start();
+    let table = r"create table t as select '7'::text as id, 'alice' as name, '\x00ff'::bytea as key, 0 as hits";
+    rows(&server.url(), &[table]).await;
+    let script = "\\set id 7\nselect key from t where id = :id and name = :who \\gset\nupdate t set hits = 1 where key = :key;";
+    let load = Load::new().file("a", script);
+    load.run(
+        &[&server.url()],
+        "--script a --define who=alice --protocol prepared --requests 1",
+    )
+    .await
+    .exits(0);
+    assert_eq!(server.sql("select hits from t"), "1");
+}
+
+#[tokio::test]
+async fn mysql_s_comments_and_autocommit_and_sqlite_s_deferred_transactions_mean_what_they_do_there()
+ {
+    let load = (Load::new().file("comments", "insert into t values (5--1) # it's; one\n/* a /* b */;"))
+        .file("manual", "set autocommit = 0;\ninsert into t values (1);")
+        .file("deferred", "BEGIN DEFERRED;\nselect * from t;\n\\shell touch :client_id ; until test -e 0 -a -e 1; do sleep 0.01; done\nCOMMIT;");
+    let mysql = MySqlServer::start();
+    rows(&mysql.url(), &["create table t (n int)"]).await;
+    load.run(&[&mysql.url()], "--script comments --requests 1")
+        .await
+        .exits(0);
+    load.run(&[&mysql.url()], "--script manual --requests 1")
+        .await
+        .exits(1)
+        .prints("inside its transaction");
+    assert_eq!(rows(&mysql.url(), &["select n from t"]).await, json!([[6]]));
+    // Each waits inside its transaction until the other is in its own.
+    rows(&sqlite_of(&load), &["create table t (n int)"]).await;
+    load.run(&[SQLITE], "--script deferred --requests 2 --concurrency 2")
+        .await
+        .exits(0);
+}
+
+#[tokio::test]
+async fn a_redis_key_is_never_silently_another_and_nil_is_null() {
+    let server = RedisServer::start();
+    for (script, status, words) in [
+        (
+            "\\set id 1\nSET user::idd 1",
+            2,
+            "nothing sets the variable idd",
+        ),
+        (
+            "\\set id 1\nSET user:id 1",
+            2,
+            "write ::id for a colon and its value",
+        ),
+        (
+            "GET missing \\gset\n\\if :value is null\nSET cache:miss 1\n\\endif",
+            0,
+            "",
+        ),
+    ] {
+        Load::new()
+            .file("a", script)
+            .run(&[&server.url()], "--script a --requests 1")
+            .await
+            .exits(status)
+            .tells(words);
+    }
+    assert_eq!(server.cli(&["keys", "*"]), "cache:miss");
 }

@@ -140,3 +140,24 @@ async fn a_hold_keeps_its_locks_and_a_sweep_names_them() {
         server.sql("select n from hot")
     );
 }
+
+#[tokio::test]
+async fn a_faster_size_is_passed_over_only_for_a_gate_that_is_set_and_the_report_says_so() {
+    let server = RedisServer::start();
+    for (gate, status, recommended, bottleneck) in
+        [("", 1, 12, "callers"), ("--max-errors 0", 0, 1, "gates")]
+    {
+        // The last request of the larger size overflows it.
+        server.cli(&["set", "hits", &(i64::MAX - 23).to_string()]);
+        let flags =
+            format!("--put --hold 200ms --sweep 1,12 --concurrency 12 --requests 12 --json {gate}");
+        let sweep = &load(&[&server.url(), "incr hits"], &flags)
+            .await
+            .exits(status)
+            .json()["sweep"];
+        assert!(
+            sweep["recommended"] == recommended && sweep["bottleneck"] == bottleneck,
+            "{sweep}"
+        );
+    }
+}

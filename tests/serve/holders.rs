@@ -166,6 +166,11 @@ async fn a_user_at_the_cap_waits_for_their_own_share_and_leaves_the_rest_to_othe
     for call in waiting {
         call.await.unwrap().is(200);
     }
+    open().await;
+    let waiter = ask(0);
+    holders(&admin, 3).await;
+    admin.change("db", json!({"max_per_user": 3})).await.is(200);
+    waiter.await.unwrap().is(200);
     assert!(admin.pool().await["peak"].as_u64() <= Some(4));
     admin
         .change("db", json!({"max_per_user": 0}))

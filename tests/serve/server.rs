@@ -106,6 +106,10 @@ impl Server {
         assert!(kill.status().await.unwrap().success());
     }
 
+    pub async fn wait(&mut self) {
+        timeout(PATIENCE, self.child.wait()).await.unwrap().unwrap();
+    }
+
     /// Waits for its end, and gives its exit status and its folder.
     pub async fn end(mut self) -> (Option<i32>, TempDir) {
         (

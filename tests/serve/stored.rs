@@ -8,6 +8,7 @@ use tollgate_test_support::eventually;
 
 use crate::flows::{arrive, start, until};
 use crate::server::{Client, Server, serve, tollgate};
+use crate::upgrading::Successor;
 
 const FLOW: &str = "
 [flows.import]
@@ -76,6 +77,12 @@ async fn a_flow_follows_its_stored_resource_through_a_swap_a_rename_and_a_restar
         .is(200);
     // Whoever takes the free name gets none of the flow's records.
     server.user("ann").await;
+    admin
+        .add("shop", "sqlite::memory:", json!({"owner": "ann"}))
+        .await;
+    admin.send("DELETE", "/v1/resources/shop", "").await.is(204);
+    let brief = json!({"user": "ann", "role": "admin", "expires_in": "0s"});
+    admin.post("/v1/tokens", brief).await.is(201);
     add(&admin, "other", json!({"owner": "ann"})).await;
     admin
         .post("/v1/resources/other/rename", json!({"to": "shop"}))
@@ -134,6 +141,22 @@ async fn the_local_commands_use_a_stored_resource_while_the_server_runs() {
             "{words}: {text}"
         );
     }
+    let mut elsewhere = tollgate(
+        &server.folder,
+        ["catalog", "shop", "--data", "../tollgate-data"],
+    );
+    let ended = elsewhere
+        .current_dir(server.path("inbox"))
+        .output()
+        .await
+        .unwrap();
+    assert!(
+        String::from_utf8_lossy(&ended.stderr).contains("has a relative path"),
+        "{ended:?}"
+    );
+    let url = format!("sqlite:{}", server.path("first-file.db").display());
+    admin.change("shop", json!({"url": url})).await.is(200);
+    assert!(elsewhere.output().await.unwrap().status.success());
 
     append(&server, FLOW);
     let log = fs::File::create(server.path("run.log")).unwrap();
@@ -208,4 +231,55 @@ async fn a_change_for_an_earlier_revision_is_refused() {
             .is(200)["shared_with"],
         json!(["ann"])
     );
+}
+
+#[tokio::test]
+async fn a_plain_get_is_not_repeated_for_a_change_or_an_upgrade() {
+    let mut server = start("").await;
+    let admin = server.admin();
+    add(&admin, "shop", json!({"max": 1})).await;
+    let get = "with recursive n(id) as (select 1 union all select id + 1 from n limit 3) select id from n";
+    append(
+        &server,
+        &format!(
+            "[flows.once]\nfrom = {{ resource = 'orders', what = '{get}' }}\nto = {{ resource = 'shop', what = 'item' }}\n"
+        ),
+    );
+    let blocker = tollgate::config::Config::default()
+        .base_builder()
+        .start()
+        .await
+        .unwrap();
+    let mut lock = blocker.scope();
+    lock.put(
+        &format!("sqlite:{}", server.path("shop-file.db").display()),
+        "delete from item",
+    )
+    .await
+    .unwrap();
+    server.signal("HUP").await;
+    eventually("its batch", async || {
+        let pools = admin.get("/v1/stats").await.is(200)["pools"].take();
+        pools
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|pool| pool["name"] == "shop" && pool.to_string().contains("flow once"))
+    })
+    .await;
+    admin
+        .change("shop", json!({"max_per_user": 3}))
+        .await
+        .is(200);
+    admin
+        .post("/v1/resources/shop/rename", json!({"to": "store"}))
+        .await
+        .fails(409, "conflict", "amid a get");
+    lock.rollback().await.unwrap();
+    until(&server, json!({"state": "finished", "delivered": 3})).await;
+
+    let _successor = Successor::of(&server).await;
+    server.wait().await;
+    until(&server, json!({"state": "finished", "delivered": 0})).await;
+    has(&admin, "shop", json!([1, 2, 3])).await;
 }

@@ -20,10 +20,10 @@ wait = '10ms'
 ";
 
 /// A process that the server under test has started.
-struct Successor(String);
+pub struct Successor(String);
 
 impl Successor {
-    async fn of(server: &Server) -> Self {
+    pub async fn of(server: &Server) -> Self {
         server.signal("USR2").await;
         Self(
             server

@@ -179,11 +179,11 @@ pub struct PoolStats {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Trouble {
-    /// It has no connection, and connects fail.
+    /// Connects fail, and it has no connection that serves.
     Down,
     /// Its connects or pings get no answer in time.
     Hung,
-    /// It has no connection, and connects fail for its credentials or settings.
+    /// It has no connection, and connects fail for its credentials or settings, or a full server.
     Rejected,
     /// It or its budget is full, and callers time out or wait for seconds.
     Exhausted,

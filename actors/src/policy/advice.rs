@@ -17,7 +17,7 @@ const PERIOD: Duration = Duration::from_secs(1);
 
 /// How long the latest periods speak for the present, and how long a level is compared with.
 const RECENT: Duration = Duration::from_secs(60);
-const REMEMBERED: Duration = Duration::from_secs(3600);
+const REMEMBERED: Duration = Duration::from_secs(600);
 
 /// Sums over time.
 #[derive(Clone, Copy, Default)]
@@ -27,6 +27,8 @@ struct Use {
     /// Of the square, which gives the number of busy connections that a holder sees.
     busy_squared: f64,
     waiting: f64,
+    /// Of those who waited while the budget gave the pool no more.
+    blocked: f64,
     leases: f64,
 }
 
@@ -49,6 +51,7 @@ impl Use {
         self.busy = self.busy * kept + more.busy;
         self.busy_squared = self.busy_squared * kept + more.busy_squared;
         self.waiting = self.waiting * kept + more.waiting;
+        self.blocked = self.blocked * kept + more.blocked;
         self.leases = self.leases * kept + more.leases;
     }
 }
@@ -64,7 +67,8 @@ pub(crate) struct Adviser {
 }
 
 impl Adviser {
-    pub(crate) fn sample(&mut self, counts: &Counts, now: Instant) {
+    /// `is_blocked` says that the budget gives the pool no more.
+    pub(crate) fn sample(&mut self, counts: &Counts, is_blocked: bool, now: Instant) {
         let earlier = self.sampled.replace((now, counts.leases));
         let Some((at, leases)) = earlier.filter(|(at, _)| now <= *at + 2 * PERIOD) else {
             return;
@@ -78,6 +82,11 @@ impl Adviser {
             busy: busy * seconds,
             busy_squared: busy * busy * seconds,
             waiting: counts.waiting as f64 * seconds,
+            blocked: if is_blocked {
+                counts.waiting as f64 * seconds
+            } else {
+                0.0
+            },
             leases: (counts.leases - leases) as f64,
         };
         self.period.blend(1.0, &sample);
@@ -106,12 +115,11 @@ impl Adviser {
         (self.recent.filter(|(_, at)| now < *at + RECENT)).map(|(sums, _)| sums)
     }
 
-    /// `is_blocked` says that the budget gives the pool no more.
-    pub(crate) fn advise(&self, counts: &Counts, is_blocked: bool, now: Instant) -> Advice {
+    pub(crate) fn advise(&self, counts: &Counts, now: Instant) -> Advice {
         let recent = self.recent(now).unwrap_or_default();
         let mean =
             |sum: f64| (recent.leases >= 1.0).then(|| Duration::from_secs_f64(sum / recent.leases));
-        let (sizing, reason) = self.judge(&recent, counts.limits.common_max(), is_blocked);
+        let (sizing, reason) = self.judge(&recent, counts.limits.common_max());
         Advice {
             sizing,
             reason,
@@ -120,7 +128,8 @@ impl Adviser {
         }
     }
 
-    fn judge(&self, recent: &Use, most: usize, is_blocked: bool) -> (Sizing, String) {
+    fn judge(&self, recent: &Use, most: usize) -> (Sizing, String) {
+        let is_blocked = recent.blocked > recent.waiting / 2.0;
         let limit = if is_blocked { "the budget" } else { "`max`" };
         let (sizing, reason) = match () {
             () if recent.seconds == 0.0 => (
@@ -169,7 +178,8 @@ impl Adviser {
         let growth = (high.level() / low.level()).min(3.0);
         let slowing = (high.hold() / low.hold()).ln() / growth.ln();
         let (sizing, verdict) = match slowing {
-            ..=0.35 => (
+            ..-0.1 => (Sizing::Unknown, "the work has changed meanwhile".to_owned()),
+            -0.1..=0.35 => (
                 Sizing::MoreWouldHelp,
                 format!("the server has room, so raise {limit}"),
             ),

@@ -6,9 +6,9 @@ use tokio::time::Instant;
 
 use super::backoff::Backoff;
 use super::counts::Counts;
-use super::failure::{is_lasting, timed_out};
+use super::failure::{is_lasting, is_unreachable, timed_out};
 use crate::time::{HumanDuration, earliest};
-use crate::{Error, Health, Trouble};
+use crate::{Cause, Error, ErrorKind, Health, Trouble};
 
 /// How old the latest answer may get, in a pool that is watched, before it is probed.
 pub(crate) const PROBE_EVERY: Duration = Duration::from_secs(2);
@@ -32,8 +32,19 @@ const FIRST_FOLLOW_UP: Duration = Duration::from_secs(2);
 /// The pause between looks at a server that is down or hangs.
 const FOLLOW_UP_EVERY: Duration = Duration::from_secs(15);
 
+/// For how long a pool with connections must have served nobody, before its failing connects say that
+/// the server is at fault. Nobody can ping one that is leased.
+const STANDSTILL: Duration = Duration::from_secs(30);
+
+/// How long refused credentials count as trouble without another try.
+const REJECTION_LASTS: Duration = Duration::from_secs(600);
+
 #[derive(Default)]
 pub(crate) struct Evidence {
+    /// Since when connects have failed with no answer and no further lease, and the leases by then.
+    standstill: Option<(Instant, u64)>,
+    /// Whether the latest trouble is refused credentials.
+    is_locked_out: bool,
     /// Unlike the failures, it never grows old: only a sign of life ends it.
     trouble: Option<Trouble>,
     /// When the pool is to probe unasked, since a quiet one would never find out.
@@ -67,7 +78,7 @@ fn recent(failure: &Option<Failure>, now: Instant) -> Option<&Failure> {
 impl Evidence {
     pub(crate) fn answer(&mut self, now: Instant) {
         (self.answered, self.doubted, self.failed_ping) = (Some(now), false, None);
-        (self.trouble, self.follow_up_at) = (None, None);
+        (self.trouble, self.follow_up_at, self.standstill) = (None, None, None);
         self.probes.clear();
     }
 
@@ -78,9 +89,12 @@ impl Evidence {
     /// Begins a follow-up that is due. A mere doubt gets one only in a pool that `is_in_use`, or a
     /// server that closes idle connections would have them opened anew for ever.
     pub(crate) fn follow_up_if_due(&mut self, is_in_use: impl FnOnce() -> bool, now: Instant) {
-        if self.follow_up_at.take_if(|at| *at <= now).is_some()
-            && (self.trouble.is_some() || is_in_use())
-        {
+        if self.follow_up_at.take_if(|at| *at <= now).is_none() {
+            return;
+        }
+        if self.is_locked_out && self.trouble == Some(Trouble::Rejected) {
+            self.trouble = None;
+        } else if self.trouble.is_some() || is_in_use() {
             self.watched_until = self.watched_until.max(Some(now + PROBE_EVERY / 2));
             self.follow_up_at = Some(now + FOLLOW_UP_EVERY);
         }
@@ -94,7 +108,7 @@ impl Evidence {
     /// The system accepts connections for a server that hangs, and some protocols have no greeting.
     /// So a connect is no answer after a failure, nor when it was made for a probe, which pings it.
     pub(crate) fn connect(&mut self, awaited: bool, now: Instant) {
-        self.failed_connect = None;
+        (self.failed_connect, self.standstill) = (None, None);
         self.trouble.take_if(|trouble| *trouble != Trouble::Hung);
         self.follow_up_at.take_if(|_| self.trouble.is_none());
         if !self.is_watched(now) {
@@ -120,18 +134,46 @@ impl Evidence {
         began: Instant,
         now: Instant,
     ) {
+        self.standstill
+            .take_if(|(_, leases)| *leases != counts.leases);
+        let (since, _) = *self.standstill.get_or_insert((began, counts.leases));
+        let may_serve = counts.established() > 0;
         let trouble = match () {
+            () if may_serve && now < since + STANDSTILL => None,
             () if timed_out(&error) && self.is_silent_since(began) => Some(Trouble::Hung),
-            () if counts.established() > 0 => None,
-            () if is_lasting(&error) => Some(Trouble::Rejected),
+            () if may_serve && !is_unreachable(&error) => None,
+            () if is_lasting(&error) || error.cause() == Some(Cause::Exhausted) => {
+                Some(Trouble::Rejected)
+            }
             () => Some(Trouble::Down),
         };
-        if trouble.is_some() {
-            self.trouble = trouble;
+        if let Some(trouble) = trouble {
             // Servers lock accounts whose credentials are tried again and again.
-            self.follow_up_at = (!is_lasting(&error)).then_some(now + FOLLOW_UP_EVERY);
+            self.is_locked_out = error.kind() == ErrorKind::Authentication;
+            self.trouble = Some(trouble);
+            self.follow_up_at = Some(
+                now + if self.is_locked_out {
+                    REJECTION_LASTS
+                } else {
+                    FOLLOW_UP_EVERY
+                },
+            );
         }
         self.failed_connect = Some(self.failure(error, counts.limits.connect_timeout, now));
+    }
+
+    /// A control connection, begun then, has found nobody at the server's address.
+    pub(crate) fn miss_server(
+        &mut self,
+        error: Error,
+        connect_timeout: Duration,
+        began: Instant,
+        now: Instant,
+    ) {
+        if self.is_silent_since(began) {
+            (self.trouble, self.follow_up_at) = (Some(Trouble::Down), Some(now + FOLLOW_UP_EVERY));
+            self.failed_ping = Some(self.failure(error, connect_timeout, now));
+        }
     }
 
     /// A ping that `began` before the latest answer speaks only of its own connection.

@@ -12,6 +12,9 @@ const LONG_WAIT: Duration = Duration::from_secs(5);
 /// How long after the last sign of it an exhaustion can end.
 const CALM: Duration = Duration::from_secs(10);
 
+/// When it ends although the connections have stayed away.
+const LONG_CALM: Duration = Duration::from_secs(120);
+
 #[derive(Default)]
 pub(crate) struct Exhaustion {
     /// The latest sign, and the leases by then. `None` unless the pool is exhausted.
@@ -19,6 +22,8 @@ pub(crate) struct Exhaustion {
     /// The leases so far, and when they were last seen to grow.
     served: Option<(u64, Instant)>,
     refused: u64,
+    /// When its budget last kept it from growing.
+    blocked: Option<Instant>,
 }
 
 impl Exhaustion {
@@ -35,7 +40,9 @@ impl Exhaustion {
     /// budget gives the pool no more.
     pub(crate) fn look(&mut self, counts: &Counts, refused: u64, is_blocked: bool, now: Instant) {
         let (before, mut served_at) = self.served.unwrap_or((0, now));
-        if counts.leases != before || counts.leased == 0 {
+        let was_blocked = self.blocked.is_some_and(|at| now < at + LONG_WAIT);
+        self.blocked = is_blocked.then_some(now).or(self.blocked);
+        if counts.leases != before || (counts.leased == 0 && !was_blocked) {
             served_at = now;
         }
         self.served = Some((counts.leases, served_at));
@@ -51,10 +58,15 @@ impl Exhaustion {
         } else if is_full && (waits_long || refuses) {
             self.sign = Some((now, counts.leases));
         } else {
-            // A pool whose connections stay away is still exhausted while nobody calls.
+            // A pool whose connections stay away is still exhausted between two callers.
             let has_room = counts.leased + counts.lingering < most;
-            (self.sign)
-                .take_if(|(at, leases)| *at + CALM <= now && (has_room || counts.leases > *leases));
+            (self.sign).take_if(|(at, leases)| {
+                *at + if has_room || counts.leases > *leases {
+                    CALM
+                } else {
+                    LONG_CALM
+                } <= now
+            });
         }
     }
 }

@@ -34,3 +34,10 @@ pub(crate) fn is_lasting(error: &Error) -> bool {
         ErrorKind::Authentication | ErrorKind::Settings
     )
 }
+
+/// Whether a connect failed without a word from the server, and not for this machine's limits.
+pub(crate) fn is_unreachable(error: &Error) -> bool {
+    error.kind() == ErrorKind::Connection
+        && error.code().is_none()
+        && matches!(error.cause(), None | Some(crate::Cause::Down))
+}

@@ -13,7 +13,7 @@ use crate::contract::guard::{guarded, within};
 use crate::policy::advice::Adviser;
 use crate::policy::counts::Counts;
 use crate::policy::exhaustion::Exhaustion;
-use crate::policy::failure::timed_out;
+use crate::policy::failure::{is_unreachable, timed_out};
 use crate::sync::lock;
 use crate::telemetry::counters::Refusal;
 use crate::time::TICK;
@@ -25,6 +25,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// After this long without a lease, an exhausted pool asks whether its server still answers.
 const STALL: Duration = Duration::from_secs(10);
+/// Others in its budget wait for the control connection meanwhile.
+const LONGEST_ASKING: Duration = Duration::from_secs(5);
 const ASK_EVERY: Duration = Duration::from_secs(20);
 
 /// Its lock is taken last.
@@ -65,8 +67,7 @@ impl PoolCore {
     }
 
     pub(crate) fn advice(&self, counts: &Counts, now: Instant) -> Advice {
-        let is_blocked = self.is_blocked();
-        lock(&self.watch).adviser.advise(counts, is_blocked, now)
+        lock(&self.watch).adviser.advise(counts, now)
     }
 
     /// Whether its budget gives it no more.
@@ -85,7 +86,7 @@ impl PoolCore {
             .sum();
         let (passed, stalled_for) = {
             let watch = &mut *lock(&self.watch);
-            watch.adviser.sample(counts, now);
+            watch.adviser.sample(counts, is_blocked, now);
             let passed = watch.looked.map_or(LOOK_EVERY, |at| now - at);
             let passed = Some(passed).filter(|time| *time + TICK / 2 >= LOOK_EVERY);
             if passed.is_some() {
@@ -101,7 +102,10 @@ impl PoolCore {
             lock(&self.publisher).publish_holders(&held, weight);
             lock(&self.watch).oldest = held.iter().map(|(_, age)| *age).max();
         }
-        if stalled_for.is_some_and(|time| time >= STALL) {
+        // With every connection away, no probe can find out that the server is back either.
+        let is_known = lock(&self.history).evidence.trouble().is_some();
+        let is_full = counts.leased >= counts.limits.common_max();
+        if stalled_for.is_some_and(|time| time >= STALL) || (is_known && is_full) {
             self.ask_server(now);
         }
         self.report_trouble(counts, now);
@@ -162,6 +166,14 @@ impl PoolCore {
             match Box::pin(pool.ping_on_control(&spec, host)).await {
                 Some(Ok(())) => pool.answered(),
                 Some(Err(error)) if timed_out(&error) => pool.pinged(&Err(error), now),
+                Some(Err(error)) if is_unreachable(&error) => {
+                    let (limit, ended) = (spec.limits.connect_timeout, Instant::now());
+                    pool.learn(ended, |evidence| {
+                        evidence.miss_server(error, limit, now, ended)
+                    });
+                }
+                // It has had no turn, and has waited for that.
+                None if now + STALL <= Instant::now() => lock(&pool.watch).asked = None,
                 // A server that turns one more connection away has answered, but serves nobody by that.
                 _ => {}
             }
@@ -175,7 +187,10 @@ impl PoolCore {
             Some(budget) => Some(timeout(STALL, budget.control.lock()).await.ok()?),
             None => None,
         };
-        let (what, limit) = ("control connection", spec.limits.connect_timeout.min(STALL));
+        let (what, limit) = (
+            "control connection",
+            spec.limits.connect_timeout.min(LONGEST_ASKING),
+        );
         let connected = tokio::select! {
             connected = guarded(what, within(limit, what, spec.connect(host))) => connected,
             () = self.reached(Phase::Drained) => return None,

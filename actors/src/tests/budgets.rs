@@ -347,5 +347,6 @@ fn the_work_of_filling_a_budget_s_members_is_in_proportion_to_their_number() {
         crate::tree::ACTS.take()
     };
     let (few, many) = (acts(100), acts(800));
-    assert!(many <= 10 * few, "{few} for 100, and {many} for 800");
+    // Those of the many who wait for seconds also report that, once.
+    assert!(many <= 11 * few, "{few} for 100, and {many} for 800");
 }

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::fake::{Act, Call};
+use super::budgets::Shared;
+use super::fake::{Act, Call, Fake};
 use super::rig::*;
-use crate::{ErrorKind, Sizing, Trouble};
+use crate::{ErrorKind, Pool, Sizing, Trouble};
 
 impl Rig {
     fn treat(&self, act: Act) {
@@ -18,7 +19,7 @@ impl Rig {
         }
     }
 
-    /// Nothing else is reported meanwhile, and it then stays so for a quarter of an hour.
+    /// Nothing else is reported meanwhile, and it then stays so for five minutes.
     async fn comes_to(&self, trouble: Option<Trouble>, within: Duration) {
         let (began, before) = (Instant::now(), self.stats().trouble);
         while self.stats().trouble != trouble {
@@ -26,7 +27,7 @@ impl Rig {
             assert!(began.elapsed() < within, "not yet {trouble:?}");
             sleep(SECOND).await;
         }
-        for _ in 0..900 {
+        for _ in 0..300 {
             sleep(SECOND).await;
             assert_eq!(self.stats().trouble, trouble, "after {:?}", began.elapsed());
         }
@@ -55,10 +56,70 @@ async fn refused_credentials_are_tried_again_only_for_a_caller() {
     rig.treat(Act::Fail(ErrorKind::Authentication));
     rig.pool.lease().await.unwrap_err();
     rig.comes_to(Some(Trouble::Rejected), SECOND).await;
+    rig.comes_to(None, 6 * MINUTE).await;
     assert_eq!(rig.server.count(Call::Connect), 1);
+    rig.pool.lease().await.unwrap_err();
+    rig.comes_to(Some(Trouble::Rejected), SECOND).await;
     rig.server.heal();
     drop(rig.lease().await);
     rig.comes_to(None, SECOND).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wrong_certificate_that_is_mended_is_noticed_without_a_caller() {
+    let rig = Rig::start(db()).await;
+    rig.treat(Act::Fail(ErrorKind::Settings));
+    rig.pool.lease().await.unwrap_err();
+    rig.comes_to(Some(Trouble::Rejected), SECOND).await;
+    rig.server.heal();
+    rig.comes_to(None, 30 * SECOND).await;
+}
+
+/// Callers one after another, who each give up after two seconds.
+fn hasty_callers(pool: &Pool<Fake>) -> JoinSet<()> {
+    let pool = pool.clone();
+    JoinSet::from_iter([async move {
+        loop {
+            drop(timeout(2 * SECOND, pool.lease().into_future()).await);
+            sleep(200 * MS).await;
+        }
+    }])
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_is_held_does_not_hide_a_server_that_is_down_or_hung() {
+    for (act, trouble) in [
+        (Act::Fail(ErrorKind::Connection), Trouble::Down),
+        (Act::Hang, Trouble::Hung),
+    ] {
+        let rig = Rig::start(db()).await;
+        let _held = rig.lease().await;
+        rig.treat(act);
+        let _callers = hasty_callers(&rig.pool);
+        rig.comes_to(Some(trouble), 50 * SECOND).await;
+        rig.server.heal();
+        rig.comes_to(None, 30 * SECOND).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn connects_that_fail_beside_a_connection_that_serves_are_no_trouble() {
+    for act in [Act::Fail(ErrorKind::Connection), Act::Hang] {
+        let rig = Rig::start(db()).await;
+        drop(rig.lease().await);
+        rig.server.always(Call::Connect, act);
+        let _demand = Demand::on(&rig.pool, 2, 4 * SECOND);
+        rig.comes_to(None, NO_TIME).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_that_its_budget_starves_is_exhausted_though_its_callers_give_up_early() {
+    let shared = Shared::start(2, &[0, 0]).await;
+    let _held = shared.leases(0, 2).await;
+    let _callers = hasty_callers(&shared.pools[1]);
+    sleep(15 * SECOND).await;
+    assert_eq!(shared.pools[1].stats().trouble, Some(Trouble::Exhausted));
 }
 
 #[tokio::test(start_paused = true)]
@@ -69,7 +130,7 @@ async fn a_full_pool_is_exhausted_from_its_first_long_wait_until_it_serves_again
         rig.lease().await,
     ];
     rig.comes_to(None, NO_TIME).await;
-    let _waiter = rig.waiter().await;
+    let callers = hasty_callers(&rig.pool);
     rig.comes_to(Some(Trouble::Exhausted), 8 * SECOND).await;
     let log = log();
     let lines = Vec::from_iter(
@@ -82,6 +143,12 @@ async fn a_full_pool_is_exhausted_from_its_first_long_wait_until_it_serves_again
     );
     drop(held);
     rig.comes_to(None, 20 * SECOND).await;
+    drop(callers);
+
+    let _held = rig.leases(2).await;
+    rig.pool.lease().timeout(10 * SECOND).await.unwrap_err();
+    assert_eq!(rig.stats().trouble, Some(Trouble::Exhausted));
+    rig.comes_to(None, 130 * SECOND).await;
 }
 
 #[tokio::test(start_paused = true)]

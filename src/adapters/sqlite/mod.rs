@@ -100,11 +100,12 @@ impl Adapter for Sqlite {
         Ok(statement::execute(connection, statement).await?)
     }
 
-    /// A transaction is a scope's, which takes its turn among the pool's writers.
+    /// A transaction is a scope's, which takes its turn among the pool's writers unless it is deferred.
     async fn run_raw(&self, connection: &mut Connection, statement: &str) -> Result<(), BoxError> {
         let words = statement.to_ascii_lowercase();
         match Vec::from_iter(words.split_whitespace())[..] {
-            ["begin", ..] | ["start", "transaction"] => self.begin(connection).await,
+            ["begin", "deferred", ..] => Ok(scope::begin_deferred(connection).await?),
+            ["begin", ..] => self.begin(connection).await,
             ["commit"] => self.commit(connection).await,
             ["rollback"] => self.rollback(connection).await,
             _ => Ok(statement::run_raw(connection, statement).await?),

@@ -22,6 +22,19 @@ fn begin(driver: &mut rusqlite::Connection) -> rusqlite::Result<bool> {
     Ok(driver.transaction_state(Some("main"))? == TransactionState::Write)
 }
 
+/// Takes no lock until a statement needs one.
+pub(super) async fn begin_deferred(connection: &mut Connection) -> Result<()> {
+    let renewal = connection.renewal.clone();
+    let call = connection.submit(move |driver, control| {
+        control.need_counters();
+        renewal.prepare(driver, control)?;
+        driver.execute_batch("BEGIN DEFERRED").map_err(convert)?;
+        control.set_scoped(Scoped::Open { marked: false });
+        Ok(())
+    });
+    call.await
+}
+
 fn commit(driver: &rusqlite::Connection) -> Result<()> {
     let committed = driver.execute_batch("COMMIT").map_err(convert);
     committed.map_err(|error| match error.kind() {

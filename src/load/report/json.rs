@@ -17,6 +17,7 @@ use crate::load::run::{Mode, Run, Share};
 use crate::load::script::Mix;
 use crate::load::stage::Stage;
 use crate::load::timeline::Noise;
+use crate::load::work::Work;
 
 #[derive(Serialize)]
 struct Whole<'a> {
@@ -24,20 +25,28 @@ struct Whole<'a> {
     gates_missed: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     sweep: Option<Sweep>,
-    load: Shape,
+    load: &'a Shape,
 }
 
 /// What must be equal for two reports to be compared.
 #[derive(Deserialize, PartialEq, Serialize)]
 pub(in crate::load) struct Shape {
+    /// Such as `Gets on postgres`.
+    work: String,
+    scripts: Vec<String>,
     concurrency: usize,
     rate: Option<f64>,
     stages: Vec<String>,
 }
 
 impl Shape {
-    pub(in crate::load) fn of(load: &Load) -> Self {
+    pub(in crate::load) fn of(load: &Load, work: &Work, type_name: &str) -> Self {
+        let scripts = work.mix().into_iter().flat_map(Mix::script_names);
         Self {
+            work: format!("{} on {type_name}", work.noun()),
+            scripts: scripts
+                .map(|name| name.rsplit(['/', '\\']).next().unwrap_or(name).into())
+                .collect(),
             concurrency: load.callers,
             rate: match load.rate {
                 Some(Rate::Steady(rate)) => Some(rate),
@@ -50,7 +59,13 @@ impl Shape {
 
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "--concurrency {}", self.concurrency)?;
+        write!(
+            f,
+            "{}, --concurrency {}",
+            self.work.to_lowercase(),
+            self.concurrency
+        )?;
+        (self.scripts.iter()).try_for_each(|name| write!(f, " --script {name}"))?;
         (self.rate.iter()).try_for_each(|rate| write!(f, " --rate {rate}"))?;
         (self.stages.iter()).try_for_each(|stage| write!(f, " --stage {}", stage.escape_debug()))
     }
@@ -172,7 +187,7 @@ pub(in crate::load) fn write(out: &mut impl Write, report: &Report<'_>) -> io::R
                 .map(|(low, high)| [size(low), size(high)]),
             bottleneck: report.bottleneck.map(Bottleneck::name),
         }),
-        load: Shape::of(&report.load),
+        load: report.shape,
     };
     serde_json::to_writer(&mut *out, &whole)?;
     writeln!(out)
@@ -180,7 +195,7 @@ pub(in crate::load) fn write(out: &mut impl Write, report: &Report<'_>) -> io::R
 
 fn figures<'a>(report: &Report<'a>, run: &'a Run) -> Figures<'a> {
     let (totals, time) = (&run.measured.totals, run.measured.time);
-    let stages = report.load.stages.timed().zip(totals.stages.iter());
+    let stages = report.load.stages.within(time).zip(totals.stages.iter());
     Figures {
         mode: run.mode.name(),
         ended: ended(run.ended(), time),
@@ -189,9 +204,9 @@ fn figures<'a>(report: &Report<'a>, run: &'a Run) -> Figures<'a> {
         noise: run.measured.noise,
         rounds: run.measured.rounds.iter().map(|round| round.rate).collect(),
         scripts: report.mix.map_or(Vec::new(), |mix| scripts(mix, run)),
-        stages: Vec::from_iter(stages.map(|((start, stage), slice)| Part {
+        stages: Vec::from_iter(stages.map(|((stage, time), slice)| Part {
             name: stage.title(),
-            ended: ended(slice, stage.time.min(time.saturating_sub(start))),
+            ended: ended(slice, time),
         })),
         connections_opened: run.pools.opened(),
         peak_connections: run.pools.peak(),

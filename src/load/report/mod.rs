@@ -26,6 +26,7 @@ pub(super) struct Report<'a> {
     pub(super) load: Load,
     /// Never empty.
     pub(super) runs: &'a [Run],
+    pub(super) shape: &'a json::Shape,
     pub(super) mix: Option<&'a Mix>,
     pub(super) advice: Option<Advice>,
     pub(super) bottleneck: Option<Bottleneck>,

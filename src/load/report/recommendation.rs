@@ -53,12 +53,13 @@ fn sureness(report: &Report<'_>, advice: Advice) -> String {
 fn bottleneck(bottleneck: Bottleneck) -> Option<String> {
     let words = match bottleneck {
         Bottleneck::None => return None,
+        Bottleneck::Gates(size) => format!("your gates. Size {size} was faster, and missed one."),
         Bottleneck::Pool => {
             "the pool. No larger size was measured, and one might do better.".into()
         }
         Bottleneck::Budget => "the budget. It allows no more; a larger one might do better.".into(),
         Bottleneck::Callers => {
-            "the callers. Each had a connection; try a higher --concurrency.".into()
+            "the callers. They hardly waited; try a higher --concurrency.".into()
         }
         Bottleneck::Tester(busy) => format!(
             "this tester, whose threads were busy {} of the time.\nThe server may take more: test from a machine with more cores.",

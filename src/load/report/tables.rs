@@ -184,7 +184,7 @@ pub(super) fn resources(run: &Run, most_rows: usize) -> Option<Table> {
 pub(super) fn parts(report: &Report<'_>, run: &Run) -> Vec<Table> {
     let (totals, time) = (&run.measured.totals, run.measured.time);
     let phases = run.measured.impact.iter().flat_map(|impact| &impact.phases);
-    let stages = report.load.stages.timed().zip(totals.stages.iter());
+    let stages = report.load.stages.within(time).zip(totals.stages.iter());
     let scripts = report.mix.into_iter().flat_map(Mix::script_names);
     let mut tables = vec![
         divided(
@@ -193,13 +193,7 @@ pub(super) fn parts(report: &Report<'_>, run: &Run) -> Vec<Table> {
         ),
         divided(
             "stage",
-            stages.map(|((start, stage), ended)| {
-                (
-                    stage.title(),
-                    ended,
-                    stage.time.min(time.saturating_sub(start)),
-                )
-            }),
+            stages.map(|((stage, time), ended)| (stage.title(), ended, time)),
         ),
         divided(
             "script",

@@ -74,7 +74,15 @@ fn next(
     let until = |is_end: fn(char) -> bool| text.find(is_end).unwrap_or(text.len());
     let line = || until(|c| c == '\n');
     let is_sql = matches!(language, Language::Sql(_));
+    let (nests, has_hashes) = match language {
+        Language::Sql(dialect) => (dialect.nests_comments, dialect.hash_comments),
+        Language::Commands => (false, false),
+    };
     Ok(match text.as_bytes() {
+        [b'#', ..] if has_hashes => (Kind::Space, line()),
+        [b'-', b'-', next, ..] if has_hashes && !begins_line && !next.is_ascii_whitespace() => {
+            (Kind::Symbol, 1)
+        }
         [b' ' | b'\t' | b'\n' | b'\x0c', ..] => (Kind::Space, until(|c| !c.is_ascii_whitespace())),
         [b'-', b'-', ..] if is_sql || begins_line => (Kind::Space, line()),
         [b'#', after @ ..] if begins_line && !matches!(after, [b'>' | b'-', ..]) => {
@@ -82,7 +90,7 @@ fn next(
         }
         [b'/', b'*', ..] if is_sql => (
             Kind::Comment,
-            comment(text.as_bytes()).ok_or("a comment is not closed")?,
+            comment(text.as_bytes(), nests).ok_or("a comment is not closed")?,
         ),
         [b'\\', b';', ..] => (Kind::Joint, 2),
         [b'\\', b':', ..] => (Kind::Colon, 2),
@@ -137,11 +145,11 @@ fn quoted(text: &[u8], has_escapes: bool) -> Option<usize> {
     Some(at + 1)
 }
 
-fn comment(text: &[u8]) -> Option<usize> {
+fn comment(text: &[u8], nests: bool) -> Option<usize> {
     let (mut at, mut depth) = (2, 1_usize);
     while depth > 0 {
         (at, depth) = match text.get(at..at + 2)? {
-            b"/*" => (at + 2, depth + 1),
+            b"/*" if nests => (at + 2, depth + 1),
             b"*/" => (at + 2, depth - 1),
             _ => (at + 1, depth),
         };

@@ -23,7 +23,7 @@ use self::variable::{Names, Variable, name_at};
 use super::args::{Protocol, ScriptArgs};
 use super::files::read_text;
 use crate::adapter::Model;
-use crate::shell::{Failure, printable};
+use crate::shell::{Failure, note, printable};
 
 const LARGEST_MIB: u64 = 1;
 
@@ -33,6 +33,9 @@ pub(super) struct Weighted(PathBuf, u32);
 
 impl Weighted {
     pub(super) fn parse(text: &str) -> Result<Self, &'static str> {
+        if text.contains("://") {
+            return Err("it takes files; TARGET goes before --script");
+        }
         match text.rsplit_once('@').filter(|_| !Path::new(text).exists()) {
             Some((path, weight)) => Ok(Self(
                 path.into(),
@@ -174,6 +177,12 @@ impl Mix {
         let given = definitions
             .iter()
             .map(|(name, text)| (name.as_str(), Variable::defined(text)));
+        for (name, _) in definitions
+            .iter()
+            .filter(|(name, _)| self.names.find(name).is_none())
+        {
+            note(format_args!("warning: no script uses the variable {name}"));
+        }
         self.defined = vec![None; self.names.all.len()];
         for (name, value) in usual.into_iter().chain(given) {
             if let Some(slot) = self.names.find(name) {
@@ -182,9 +191,10 @@ impl Mix {
         }
     }
 
-    /// Refuses a variable that nothing sets.
+    /// Refuses a variable that nothing sets, and one that may or may not be part of a key.
     fn check_variables(&self) -> Result<(), Failure> {
         let mut set = HashSet::<_>::from_iter(self.names.find("client_id"));
+        let mut captures = false;
         for step in self.scripts.iter().flat_map(|script| &script.steps) {
             match step.action {
                 Action::Set(slot, _)
@@ -192,7 +202,7 @@ impl Mix {
                     into: Some(slot), ..
                 } => _ = set.insert(slot),
                 // Only its reply tells which it sets.
-                Action::Statement(_, Some(_)) => return Ok(()),
+                Action::Statement(_, Some(_)) => captures = true,
                 _ => {}
             }
         }
@@ -215,16 +225,29 @@ impl Mix {
                 Action::Shell { arguments, .. } => needed.extend(arguments),
                 _ => {}
             }
-            if let Some(slot) = needed
+            let is_set = |slot: &usize| set.contains(slot) || self.defined[*slot].is_some();
+            let name = |slot: usize| printable(&self.names.all[slot]);
+            let unset = needed
                 .into_iter()
-                .find(|slot| !set.contains(slot) && self.defined[*slot].is_none())
-            {
-                let (name, line) = (printable(&self.names.all[slot]), step.line);
-                return Err(Failure::usage(format!(
-                    "--script {}: line {line}: nothing sets the variable {name}; give --define {name}=VALUE",
-                    script.name
-                )));
-            }
+                .find(|slot| !captures && !is_set(slot))
+                .map(name);
+            let glued = match &step.action {
+                Action::Statement(statement, _) => statement.glued().find(is_set).map(name),
+                _ => None,
+            };
+            let fault = match (unset, glued) {
+                (Some(name), _) => format!(
+                    r"nothing sets the variable {name}; give --define {name}=VALUE, or write \: for a plain colon"
+                ),
+                (_, Some(name)) => format!(
+                    r"{name} is a variable; write ::{name} for a colon and its value, or \:{name} for the text"
+                ),
+                _ => continue,
+            };
+            return Err(Failure::usage(format!(
+                "--script {}: line {}: {fault}",
+                script.name, step.line
+            )));
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ pub(super) struct Step {
 }
 
 pub(super) enum Action {
-    Statement(Statement, Option<Capture>),
+    Statement(Box<Statement>, Option<Capture>),
     Set(usize, Expression),
     /// So many of this unit.
     Sleep(Expression, Duration),
@@ -137,7 +137,7 @@ impl Parser<'_> {
             self.push(line, Action::StartGroup);
         }
         for (line, statement) in parts {
-            self.push(line, Action::Statement(statement, None));
+            self.push(line, Action::Statement(statement.into(), None));
         }
         if is_group {
             self.push(line, Action::EndGroup);

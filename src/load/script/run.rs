@@ -10,7 +10,6 @@ use super::parse::{Action, Capture};
 use super::statement::{Effect, Statement};
 use super::variable::Variable;
 use super::{Client, Mix, Script};
-use crate::load::args::Protocol;
 use crate::load::measure::Trace;
 use crate::{Broker, Error, ErrorKind, Item, Record, Request, Result, UntypedLease, Value};
 
@@ -37,6 +36,7 @@ impl Mix {
             lease: None,
             began: Instant::now(),
             transaction: Transaction::None,
+            autocommits: true,
         };
         while pass.next < pass.script.steps.len() {
             pass.step().await?;
@@ -59,6 +59,7 @@ struct Pass<'a> {
     /// When the present step began, or got its connection.
     began: Instant,
     transaction: Transaction,
+    autocommits: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,6 +69,8 @@ enum Transaction {
     Due,
     OfGroup,
     OfScript,
+    /// With how many are open.
+    OfSavepoints(usize),
 }
 
 impl Pass<'_> {
@@ -116,7 +119,8 @@ impl Pass<'_> {
                 self.transaction = Transaction::Due;
             }
             Action::StartGroup => {}
-            Action::EndGroup if self.transaction == Transaction::OfScript => {}
+            Action::EndGroup
+                if !matches!(self.transaction, Transaction::Due | Transaction::OfGroup) => {}
             Action::EndGroup => {
                 if std::mem::replace(&mut self.transaction, Transaction::None)
                     == Transaction::OfGroup
@@ -141,7 +145,10 @@ impl Pass<'_> {
             && let Some((_, since)) = self.lease.take()
         {
             self.trace.hold = self.began.saturating_duration_since(since);
-            if self.transaction == Transaction::OfScript {
+            if matches!(
+                self.transaction,
+                Transaction::OfScript | Transaction::OfSavepoints(_)
+            ) {
                 return Err(self
                     .error("the script has ended inside its transaction, which was rolled back"));
             }
@@ -168,7 +175,6 @@ impl Pass<'_> {
 
     async fn statement(&mut self, statement: &Statement, capture: Option<&Capture>) -> Result<()> {
         let is_sql = matches!(self.mix.language, Language::Sql(_));
-        let prepares = self.mix.protocol == Protocol::Prepared;
         let written = |pass: &Self| {
             let text = statement.written(&pass.client.variables, &pass.mix.names);
             text.map_err(|cause| pass.error(cause))
@@ -177,22 +183,15 @@ impl Pass<'_> {
             self.lease().await?.run_raw("BEGIN".into()).await?;
             self.transaction = Transaction::OfGroup;
         }
-        let request = match prepares
-            .then(|| statement.prepared(&self.client.variables))
-            .flatten()
-        {
+        let request = match statement.prepared(&self.client.variables, self.mix.protocol) {
             Some(request) => request,
             None if capture.is_some() || (self.script.is_one_request && !is_sql) => {
                 Request::new(written(self)?)
             }
             None => {
-                let text = in_standard_words(written(self)?, statement.effect);
+                let text = written(self)?;
                 self.lease().await?.run_raw(text).await?;
-                self.transaction = match statement.effect {
-                    Effect::Begins => Transaction::OfScript,
-                    Effect::Ends => Transaction::None,
-                    _ => self.transaction,
-                };
+                self.follow(statement.effect);
                 return Ok(());
             }
         };
@@ -208,7 +207,31 @@ impl Pass<'_> {
             (false, true) => self.lease().await?.put(request, read).await?,
             (false, false) => self.lease().await?.get(request, read).await?,
         }
+        self.follow(statement.effect);
         capture.map_or(Ok(()), |capture| self.keep(rows, capture))
+    }
+
+    /// Notes what a statement has done to the transaction.
+    fn follow(&mut self, effect: Effect) {
+        self.transaction = match (effect, self.transaction) {
+            (Effect::Begins, _) => Transaction::OfScript,
+            (Effect::Ends, _) | (Effect::Releases, Transaction::OfSavepoints(1)) => {
+                Transaction::None
+            }
+            (Effect::Writes, Transaction::None) if !self.autocommits => Transaction::OfScript,
+            (Effect::Saves, Transaction::None) => Transaction::OfSavepoints(1),
+            (Effect::Saves, Transaction::OfSavepoints(count)) => {
+                Transaction::OfSavepoints(count + 1)
+            }
+            (Effect::Releases, Transaction::OfSavepoints(count)) => {
+                Transaction::OfSavepoints(count - 1)
+            }
+            (Effect::Autocommit(on), present) => {
+                let commits = !std::mem::replace(&mut self.autocommits, on) && on;
+                if commits { Transaction::None } else { present }
+            }
+            (_, present) => present,
+        };
     }
 
     async fn alone(
@@ -237,6 +260,10 @@ impl Pass<'_> {
                     .map_err(|_| self.error("the reply is not UTF-8 text"))?;
                 (1, Record::new().with("value", Value::Text(text)))
             }
+            // A command's nil.
+            None if rows.count == 0 && matches!(self.mix.language, Language::Commands) => {
+                (1, Record::new().with("value", Value::Null))
+            }
             None => (rows.count, rows.last),
         };
         if capture.wants_one_row && count != 1 {
@@ -244,7 +271,7 @@ impl Pass<'_> {
         }
         for (column, value) in last.iter() {
             if let Some(slot) = self.mix.names.find(&format!("{}{column}", capture.prefix)) {
-                self.client.variables[slot] = Some(Variable::captured(value.clone())?);
+                self.client.variables[slot] = Some(Variable::captured(value.clone()));
             }
         }
         Ok(())
@@ -299,14 +326,5 @@ impl Rows {
             Item::Bytes(bytes) => self.bytes.get_or_insert_default().extend(bytes),
             _ => {}
         }
-    }
-}
-
-/// pgbench's own scripts have `END`, which only some servers know.
-fn in_standard_words(text: String, effect: Effect) -> String {
-    match effect {
-        Effect::Ends if text.eq_ignore_ascii_case("end") => "COMMIT".into(),
-        Effect::Ends if text.eq_ignore_ascii_case("abort") => "ROLLBACK".into(),
-        _ => text,
     }
 }

@@ -6,6 +6,7 @@ use std::fmt::Write;
 use super::lexer::{Kind, Language, Quote, Token};
 use super::variable::{Names, Variable, Variables, is_in_name, name_at};
 use crate::adapter::Dialect;
+use crate::load::args::Protocol;
 use crate::{Request, Value};
 
 /// After these, an argument means what a literal would.
@@ -36,6 +37,11 @@ pub(super) enum Effect {
     Writes,
     Begins,
     Ends,
+    /// Outside a transaction, a savepoint begins one on some servers.
+    Saves,
+    Releases,
+    /// Sets whether each later statement commits by itself.
+    Autocommit(bool),
     /// It cannot have arguments, or needs its session.
     Other,
 }
@@ -46,8 +52,9 @@ pub(super) struct Statement {
     pub(super) title: String,
     language: Language,
     pieces: Vec<Piece>,
-    /// Its text while every argument is a small integer. `None` if a variable cannot be an argument.
-    usual: Option<&'static str>,
+    /// Its text with placeholders: without casts, and while every argument is a small integer. `None` if a
+    /// variable cannot be an argument.
+    usual: Option<[&'static str; 2]>,
 }
 
 enum Piece {
@@ -60,6 +67,10 @@ enum Place {
     Value,
     /// Anywhere else outside quotes, such as in a table's name.
     Name,
+    /// In a command, after a word and a further colon: `user::id`.
+    InKey,
+    /// In a command, straight after a word: `user:id`. That stays as it is written.
+    Glued,
     Quoted(Quote),
 }
 
@@ -97,6 +108,12 @@ impl Statement {
             pieces: Vec::new(),
             usual: None,
         };
+        if let Some(standard) =
+            standard_form(&words).filter(|_| matches!(language, Language::Sql(_)))
+        {
+            statement.push(standard);
+            return Some(statement);
+        }
         let (mut code, mut is_in_list) = (0, false);
         for (nth, token) in tokens.iter().enumerate() {
             match token.kind {
@@ -117,7 +134,12 @@ impl Statement {
                             }
                             Language::Commands => tokens[nth.saturating_sub(1)].kind == Kind::Space,
                         };
-                    let place = if is_value { Place::Value } else { Place::Name };
+                    let place = match (language, &tokens[..nth]) {
+                        _ if is_value => Place::Value,
+                        (Language::Commands, [.., last]) if last.text == ":" => Place::InKey,
+                        (Language::Commands, [.., last]) if last.kind == Kind::Word => Place::Glued,
+                        _ => Place::Name,
+                    };
                     statement
                         .pieces
                         .push(Piece::Variable(names.slot(&token.text[1..]), place));
@@ -141,11 +163,8 @@ impl Statement {
             && statement.pieces.iter().all(is_plain)
         {
             // Leaked once, so that no request has to copy it.
-            statement.usual = Some(
-                statement
-                    .with_placeholders(&dialect, |_| Some("integer"))
-                    .leak(),
-            );
+            let text = |cast| &*statement.with_placeholders(&dialect, |_| cast).leak();
+            statement.usual = Some([None, Some("integer")].map(text));
         }
         Some(statement)
     }
@@ -180,7 +199,15 @@ impl Statement {
     /// The variables without which it can only fail. Elsewhere, one that is not set stays as it is written.
     pub(super) fn needs(&self) -> impl Iterator<Item = usize> {
         self.pieces.iter().filter_map(|piece| match piece {
-            Piece::Variable(slot, Place::Value) => Some(*slot),
+            Piece::Variable(slot, Place::Value | Place::InKey) => Some(*slot),
+            _ => None,
+        })
+    }
+
+    /// The names that could be meant as variables, and are not taken so.
+    pub(super) fn glued(&self) -> impl Iterator<Item = usize> {
+        self.pieces.iter().filter_map(|piece| match piece {
+            Piece::Variable(slot, Place::Glued) => Some(*slot),
             _ => None,
         })
     }
@@ -210,21 +237,34 @@ impl Statement {
     }
 
     /// With its variables as arguments, if each can be one.
-    pub(super) fn prepared(&self, variables: &Variables) -> Option<Request> {
-        let (Language::Sql(dialect), Some(usual)) = (&self.language, self.usual) else {
+    pub(super) fn prepared(&self, variables: &Variables, protocol: Protocol) -> Option<Request> {
+        let (Language::Sql(dialect), Some([uncast, usual])) = (&self.language, self.usual) else {
             return None;
         };
+        let is_inferred = protocol == Protocol::Prepared;
         let argument = |slot: usize| match variables[slot].as_ref()? {
             Variable::Bool(truth) => Some(Value::Bool(*truth)),
             Variable::Int(number) => Some(Value::Int(*number)),
+            // Its literal has no fraction.
+            Variable::Double(number) if number.fract() == 0.0 && number.abs() < 1e15 => {
+                Some(Value::Int(*number as i64))
+            }
             Variable::Double(number) if dialect.infers_types => {
                 Some(Value::Decimal(number.to_string()))
             }
             Variable::Double(number) => Some(Value::Float(*number)),
             Variable::Data(text) => Some(Value::Text(text.clone())),
-            Variable::Null | Variable::Source(_) => None,
+            Variable::Opaque(value) => Some(value.clone()),
+            Variable::Null => is_inferred.then_some(Value::Null),
+            Variable::Source(text) => is_inferred.then(|| Value::Text(text.clone())),
         };
-        let arguments: Vec<_> = self.needs().map(argument).collect::<Option<_>>()?;
+        let arguments: Vec<_> = match protocol {
+            Protocol::Simple => return None,
+            _ => self.needs().map(argument).collect::<Option<_>>()?,
+        };
+        if is_inferred {
+            return Some(Request::new(uncast).args(arguments));
+        }
         let cast = |nth: usize| match arguments[nth] {
             Value::Int(number) if i32::try_from(number).is_ok() => Some("integer"),
             Value::Int(_) => Some("bigint"),
@@ -243,7 +283,7 @@ impl Statement {
 
     /// With its variables written into it.
     pub(super) fn written(&self, variables: &Variables, names: &Names) -> Result<String, String> {
-        let mut text = String::with_capacity(self.usual.map_or(0, str::len));
+        let mut text = String::with_capacity(self.usual.map_or(0, |[_, longer]| longer.len()));
         for piece in &self.pieces {
             let Piece::Variable(slot, place) = piece else {
                 text.extend(piece.text());
@@ -251,7 +291,16 @@ impl Statement {
             };
             let name = &names.all[*slot];
             let _ = match &variables[*slot] {
+                None if matches!(place, Place::Value | Place::InKey) => {
+                    return Err(format!("the variable {name} is not set"));
+                }
                 None => write!(text, ":{name}"),
+                Some(_) if *place == Place::Glued => write!(text, ":{name}"),
+                Some(Variable::Opaque(_)) => {
+                    return Err(format!(
+                        "{name} holds a list or binary data, which can only be an argument of a prepared statement"
+                    ));
+                }
                 Some(Variable::Data(data)) => {
                     let refusal = || format!("the text in {name} cannot be quoted where it stands");
                     text.write_str(&self.escaped(data, *place).ok_or_else(refusal)?)
@@ -280,7 +329,7 @@ impl Statement {
         let in_command = || String::from_iter(data.bytes().map(|byte| format!(r"\x{byte:02x}")));
         let is_word = !data.is_empty() && data.chars().all(is_in_name);
         Some(match (self.language, place) {
-            (_, Place::Name | Place::Quoted(_)) if is_word => data.to_owned(),
+            (_, Place::Name | Place::InKey | Place::Quoted(_)) if is_word => data.to_owned(),
             (Language::Sql(_), Place::Quoted(Quote { mark: '$', .. })) => return None,
             (Language::Sql(_), Place::Quoted(quote)) => in_sql(quote),
             (Language::Sql(dialect), _) => {
@@ -334,9 +383,28 @@ fn effect(words: &[&str], language: Language) -> Effect {
         ["commit" | "end" | "rollback" | "abort", ..] | ["prepare", "transaction", ..] => {
             Effect::Ends
         }
+        ["savepoint", ..] => Effect::Saves,
+        ["release", ..] => Effect::Releases,
+        ["set", .., "autocommit", "=", value] => {
+            Effect::Autocommit(["1", "on", "true"].contains(value))
+        }
         [first, ..] if WRITES.contains(first) => Effect::Writes,
         ["with", ..] if WRITES.iter().any(|word| has(word)) => Effect::Writes,
         ["select" | "with" | "values" | "(", ..] if !has("into") => Effect::Reads,
         _ => Effect::Other,
+    }
+}
+
+/// The spelling that every server knows. pgbench's own scripts have `END`.
+fn standard_form(words: &[&str]) -> Option<&'static str> {
+    match words {
+        ["start", "transaction"] => Some("BEGIN"),
+        [first] | [first, "transaction" | "work"] => match *first {
+            "begin" => Some("BEGIN"),
+            "commit" | "end" => Some("COMMIT"),
+            "rollback" | "abort" => Some("ROLLBACK"),
+            _ => None,
+        },
+        _ => None,
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use crate::{Error, ErrorKind, Value};
+use crate::Value;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Variable {
@@ -16,6 +16,8 @@ pub(super) enum Variable {
     Source(String),
     /// From a server. It never becomes more than one value or name.
     Data(String),
+    /// Bytes or a list from a server, which can only be an argument.
+    Opaque(Value),
 }
 
 impl Variable {
@@ -26,8 +28,8 @@ impl Variable {
         }
     }
 
-    pub(super) fn captured(value: Value) -> crate::Result<Self> {
-        Ok(match value {
+    pub(super) fn captured(value: Value) -> Self {
+        match value {
             Value::Null => Self::Null,
             Value::Bool(truth) => Self::Bool(truth),
             Value::Int(number) => Self::Int(number),
@@ -36,11 +38,8 @@ impl Variable {
                 Self::Source(digits)
             }
             Value::Decimal(text) | Value::Text(text) | Value::Time(text) => Self::Data(text),
-            other => Self::Data(
-                serde_json::to_string(&other)
-                    .map_err(|error| Error::from_source(ErrorKind::Request, error))?,
-            ),
-        })
+            other => Self::Opaque(other),
+        }
     }
 
     /// What an expression makes of it: text must spell a number, a boolean or null.
@@ -102,6 +101,7 @@ impl fmt::Display for Variable {
             Self::Int(number) => number.fmt(f),
             Self::Double(number) => number.fmt(f),
             Self::Source(text) | Self::Data(text) => f.write_str(text),
+            Self::Opaque(_) => f.write_str("a list or binary data"),
         }
     }
 }

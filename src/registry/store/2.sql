@@ -1,3 +1,6 @@
+-- The working folder of the last process that opened it, at which relative paths begin.
+alter table store add column folder text;
+
 alter table token add column expires text;
 
 -- The names that a resource had, by which flows and commands still find it. A later row is a later

@@ -65,6 +65,10 @@ pub(crate) fn exists(folder: &Path) -> bool {
     folder.join(FILE).exists()
 }
 
+pub(super) fn working_folder() -> Option<String> {
+    Some(std::env::current_dir().ok()?.to_string_lossy().into_owned())
+}
+
 pub(crate) fn now() -> String {
     humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
 }
@@ -127,8 +131,15 @@ impl Store {
         }
         let key = checked_key(&transaction, key_file)?;
         if version == 0 {
-            transaction.execute("insert into store values (?)", [key.digest(KEY_CHECK)])?;
+            transaction.execute(
+                "insert into store (key_check) values (?)",
+                [key.digest(KEY_CHECK)],
+            )?;
         }
+        transaction.execute(
+            "update store set folder = ?1 where folder is not ?1",
+            [working_folder()],
+        )?;
         let stored = definitions(&transaction, &key)?;
         transaction.commit()?;
         let (key, open) = (key.into(), Arc::new(Some((connection, lock)).into()));
@@ -188,14 +199,28 @@ impl Store {
         let key = self.key.clone();
         self.write(note, move |connection| {
             for (name, definition) in rows {
-                if definition.is_none() {
-                    // Whoever asks for this name must not be led to an older holder of it either.
-                    connection.execute(
-                        "delete from former_name where ?1 in (name, former)",
-                        [&name],
-                    )?;
-                }
                 put(connection, &key, &name, definition.as_ref())?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Those of `heirs` that once had this name no longer answer to it.
+    pub(super) async fn delete(
+        &self,
+        note: AuditEntry,
+        name: String,
+        heirs: Vec<String>,
+    ) -> Result<()> {
+        self.write(note, move |connection| {
+            connection.execute("delete from resource where name = ?", [&name])?;
+            connection.execute("delete from former_name where name = ?", [&name])?;
+            for heir in heirs {
+                connection.execute(
+                    "delete from former_name where name = ? and former = ?",
+                    [&heir, &name],
+                )?;
             }
             Ok(())
         })

@@ -57,9 +57,11 @@ export function ask({ title, content, submit, trial }) {
   const attempt = async (work) => {
     if (busy) return;
     busy = true;
+    confirm?.setAttribute("aria-disabled", "true");
     say("quiet", "Working…");
     await work().catch((error) => say("bad", causeOf(error)));
     busy = false;
+    confirm?.removeAttribute("aria-disabled");
   };
 
   /** @type {Promise<T> | undefined} */

@@ -15,9 +15,14 @@ export const stateOf = ({ trouble, health, state }) => trouble ?? health ?? stat
 /** @param {Resource} resource */
 export const isInTrouble = (resource) => TROUBLES.includes(stateOf(resource));
 
+/** A suspension moves no row, since the next click may be meant for it. @param {Resource} resource */
+const rank = (resource) =>
+  isInTrouble(resource) && stateOf(resource) !== "suspended"
+    ? TROUBLES.indexOf(stateOf(resource))
+    : TROUBLES.length;
+
 /** @param {Resource} one @param {Resource} other */
-export const worstFirst = (one, other) =>
-  TROUBLES.indexOf(stateOf(one)) - TROUBLES.indexOf(stateOf(other));
+export const worstFirst = (one, other) => rank(one) - rank(other);
 
 /**
  * @param {string} action

@@ -74,9 +74,11 @@ function causeOf(resource, pool) {
   if (resource.trouble === "exhausted" && pool) {
     const holders = pool.connections.flatMap(({ holder }) => holder ?? []);
     const [oldest] = holders.sort((a, b) => b.held - a.held);
-    const held = oldest
-      ? `${oldest.label ?? oldest.site} has held a connection for ${span(oldest.held)}`
-      : `its budget ${pool.budget} gives it no connection`;
+    const causes = [
+      oldest && `${oldest.label ?? oldest.site} has held a connection for ${span(oldest.held)}`,
+      pool.budget && pool.leased < pool.max && `its budget ${pool.budget} has been full`,
+    ];
+    const held = causes.filter(Boolean).join("; ") || "it is recovering";
     return `${pool.leased} of ${pool.max} leased and ${count(pool.waiting)} waiting; ${held}`;
   }
   /** @type {Record<string, string>} */

@@ -3,7 +3,7 @@
 import { call, resourcePath } from "./api.js";
 import { ask, field, input, select } from "./dialog.js";
 import { button, h, row, status, table } from "./dom.js";
-import { Finder, stateOf } from "./finder.js";
+import { Finder, stateOf, worstFirst } from "./finder.js";
 import { connected, edit } from "./form.js";
 
 /**
@@ -75,7 +75,7 @@ export const resources = {
   title: "Resources",
   async render() {
     const all = await list();
-    const shown = all.filter(finder.matches);
+    const shown = all.filter(finder.matches).sort(worstFirst);
     const headings = ["Name", "Type", "State", "Address", "Owner", "Actions"];
     const top = h(
       "div",

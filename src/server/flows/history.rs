@@ -12,6 +12,8 @@ pub(super) struct History {
     pub(super) names: Option<Vec<String>>,
     pub(super) now: Now,
     pub(super) is_paused: bool,
+    /// Whether its last run has ended by itself, as it should.
+    pub(super) has_finished: bool,
     pub(super) replay: Option<Now>,
     /// Of the runs that have ended.
     counts: Counts,
@@ -94,6 +96,7 @@ impl History {
             names: None,
             now: Now::waiting(None),
             is_paused,
+            has_finished: false,
             replay: None,
             counts: Counts::default(),
             failures: Vec::new(),
@@ -123,6 +126,16 @@ impl History {
             status.error.clone(),
             status.counts,
         ));
+    }
+
+    /// Whether stopping it now would have it deliver some records again.
+    pub(super) fn is_amid_a_get(&self) -> bool {
+        matches!(&self.now, Now::Running(running) if { let status = running.status(); status.reads_once && !status.state.is_over() })
+    }
+
+    /// Whether it has finished because another poll would repeat its records, as a new run would.
+    pub(super) fn has_read_once(&self) -> bool {
+        self.has_finished && !self.flow.asks_for_polls()
     }
 
     pub(super) fn is_replaying(&self) -> bool {

@@ -140,17 +140,78 @@ impl Flows {
                 .clone();
             let goes_on = {
                 let mut history = history.lock();
-                // It has finished because another poll would repeat its records, as a new run would.
-                let has_read_once = history.flow == flow
-                    && !flow.asks_for_polls()
-                    && halted.get(&name) != Some(&true)
-                    && history.now.status().0 == State::Finished;
+                let has_read_once = history.flow == flow && history.has_read_once();
                 history.flow = flow;
                 !has_read_once && !is_paused
             };
             self.resume(&mut tasks, [(name, goes_on)].into());
         }
         Ok(())
+    }
+
+    /// Takes over from a predecessor which of the flows have been read once. Call it before the first
+    /// [`replace`](Self::replace).
+    pub(super) fn inherit(&self, flows: &[Flow], finished: &[String]) {
+        for flow in flows
+            .iter()
+            .filter(|flow| finished.iter().any(|name| name == flow.name()))
+        {
+            let mut history = History::new(flow.clone(), self.paused.lock().contains(flow.name()));
+            (history.now, history.has_finished) = (
+                Now::Between(State::Finished, None, Default::default()),
+                true,
+            );
+            self.histories
+                .lock()
+                .insert(flow.name().to_owned(), Arc::new(history.into()));
+        }
+    }
+
+    /// Those that have been read once, unless the file has changed them since.
+    pub(super) async fn finished(&self, options: &Options) -> Vec<String> {
+        let (now, histories) = (self.read_again(options).await, self.histories.lock());
+        let is_done = |one: &History| {
+            one.has_read_once() && now.as_ref().map_or(true, |now| now.contains(&one.flow))
+        };
+        histories
+            .iter()
+            .filter(|(_, one)| is_done(&one.lock()))
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    /// Refuses to stop one of these flows if it would then repeat its records.
+    pub(super) fn check_stoppable(&self, is_concerned: impl Fn(&str) -> bool) -> Outcome<()> {
+        match self
+            .histories
+            .lock()
+            .iter()
+            .find(|(name, one)| is_concerned(name) && one.lock().is_amid_a_get())
+        {
+            Some((name, _)) => Err(Fault::Conflict(format!(
+                "the flow `{name}` is amid a get that it would have to repeat; let it finish, or pause it"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The flows that use the resources of these names.
+    async fn users_of(&self, names: &[String]) -> Result<BTreeSet<String>> {
+        if names.is_empty() || self.histories.lock().is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let directory = self.core.directory().await?;
+        let uses = |flow: &Flow| {
+            let mut found = (flow.resources().into_iter())
+                .filter_map(|name| self.core.find(&directory, name, &flow.owners)?.ok());
+            found.any(|name| names.contains(&name))
+        };
+        Ok(self
+            .flows()
+            .into_iter()
+            .filter(uses)
+            .map(|flow| flow.name().to_owned())
+            .collect())
     }
 
     /// Makes a change to the resources of these names while the flows that use them stand still.
@@ -160,56 +221,43 @@ impl Flows {
         names: &[String],
         change: impl Future<Output = Outcome<T>>,
     ) -> Outcome<T> {
-        let mut concerned = BTreeSet::new();
-        if !self.histories.lock().is_empty() {
-            let directory = self.core.directory().await?;
-            let uses = |flow: &Flow| {
-                let mut found = flow
-                    .resources()
-                    .into_iter()
-                    .filter_map(|name| self.core.find(&directory, name, &flow.owners)?.ok());
-                found.any(|name| names.contains(&name))
-            };
-            concerned.extend(
-                self.flows()
-                    .into_iter()
-                    .filter(uses)
-                    .map(|flow| flow.name().to_owned()),
-            );
-        }
-        let outcome = match concerned.is_empty() {
-            true => change.await,
-            false => {
-                self.while_halted(|name| concerned.contains(name), change)
-                    .await
+        let concerned = self.users_of(names).await?;
+        self.check_stoppable(|name| concerned.contains(name))?;
+        let outcome = self.between_batches(&concerned, change).await;
+        let mut moved = BTreeSet::new();
+        for flow in self.flows() {
+            let had = self
+                .history(flow.name())
+                .ok()
+                .and_then(|one| one.lock().names.clone());
+            if had.is_some() && had != names_of(&self.core, &flow, false).await.ok() {
+                moved.insert(flow.name().to_owned());
             }
-        };
-        let moved = self.moved().await;
-        if !moved.is_empty() {
-            self.while_halted(|name| moved.contains(name), async {})
-                .await;
         }
+        self.between_batches(&moved, async {}).await;
         outcome
     }
 
-    /// The flows whose names no longer mean the resources that they have.
-    async fn moved(&self) -> BTreeSet<String> {
-        if self.histories.lock().is_empty() {
-            return BTreeSet::new();
+    /// Has the flows that use a resource wait out its suspension without a batch, which would hold up a swap.
+    pub(super) async fn suspend<T>(
+        &self,
+        name: String,
+        suspend: impl Future<Output = Outcome<T>>,
+    ) -> Outcome<T> {
+        let mut concerned = self.users_of(&[name]).await?;
+        concerned.retain(|flow| self.check_stoppable(|name| name == flow).is_ok());
+        self.between_batches(&concerned, suspend).await
+    }
+
+    async fn between_batches<T>(
+        &self,
+        flows: &BTreeSet<String>,
+        change: impl Future<Output = T>,
+    ) -> T {
+        match flows.is_empty() {
+            true => change.await,
+            false => self.while_halted(|name| flows.contains(name), change).await,
         }
-        let Ok(directory) = self.core.directory().await else {
-            return BTreeSet::new();
-        };
-        let has_moved = |history: &History| {
-            history.names.is_some()
-                && history.names != names_of(&self.core, &directory, &history.flow).ok()
-        };
-        let histories = self.histories.lock();
-        histories
-            .iter()
-            .filter(|(_, one)| has_moved(&one.lock()))
-            .map(|(name, _)| name.clone())
-            .collect()
     }
 
     pub(super) async fn while_halted<T>(
@@ -246,6 +294,7 @@ impl Flows {
                 check_failure_store(&history.lock().flow).map(|()| None)?,
             ),
         };
+        self.check_stoppable(|other| other == name && command == Command::Replay)?;
         let subject = name.to_owned();
         let write = move |connection: &rusqlite::Connection| {
             Ok(statement
@@ -281,7 +330,7 @@ impl Flows {
     pub(super) async fn with_failure_store(&self, name: &str) -> Outcome<(Flow, Broker)> {
         let flow = self.history(name)?.lock().flow.clone().data(&self.data);
         check_failure_store(&flow)?;
-        let names = names_of(&self.core, &self.core.directory().await?, &flow)?;
+        let names = names_of(&self.core, &flow, true).await?;
         let broker = broker_for(&self.core, &flow, &names);
         Ok((flow, broker))
     }
@@ -292,7 +341,8 @@ impl Flows {
                 continue;
             };
             if goes_on {
-                history.lock().now = Now::waiting(None);
+                let mut history = history.lock();
+                (history.now, history.has_finished) = (Now::waiting(None), false);
             }
             let (stop, mut flow) = (
                 self.stop.child_token(),

@@ -20,14 +20,21 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 /// repeated the records before the one that stops it.
 const MOST_FRUITLESS_RUNS: u32 = 5;
 
-/// The present names of a flow's resources.
-pub(super) fn names_of(core: &Core, directory: &Directory, flow: &Flow) -> Result<Vec<String>> {
-    let find = |name| {
-        (core.find(directory, name, &flow.owners))
-            .unwrap_or_else(|| Err(format!("no resource is named `{name}`")))
+/// The present names of a flow's resources. `for_replay`, the source may be missing.
+pub(super) async fn names_of(core: &Core, flow: &Flow, for_replay: bool) -> Result<Vec<String>> {
+    let in_directory = |directory: &Directory| {
+        let find = |name: &str| match core.find(directory, name, &flow.owners) {
+            _ if for_replay && !flow.replay_uses(name) => Ok(name.to_owned()),
+            found => found.unwrap_or_else(|| Err(format!("no resource is named `{name}`"))),
+        };
+        let names: Result<_, _> = flow.resources().into_iter().map(find).collect();
+        names.map_err(|cause| Error::new(ErrorKind::UnknownTarget, cause))
     };
-    let names: Result<_, _> = flow.resources().into_iter().map(find).collect();
-    names.map_err(|cause| Error::new(ErrorKind::UnknownTarget, cause))
+    // The resources of the settings file need no store.
+    match in_directory(&Directory::default()) {
+        Ok(names) => Ok(names),
+        Err(_) => in_directory(&core.directory().await?),
+    }
 }
 
 /// On which the flow's own names stand for the present ones.
@@ -69,7 +76,11 @@ impl Supervisor {
 
     /// One that is stopped stays due.
     async fn replay(&self) {
-        let broker = match self.stop.run_until_cancelled(self.find_resources()).await {
+        let broker = match self
+            .stop
+            .run_until_cancelled(self.find_resources(true))
+            .await
+        {
             Some(Ok(broker)) => broker,
             Some(Err(error)) => {
                 self.history.lock().replay =
@@ -101,6 +112,7 @@ impl Supervisor {
             self.history.lock().now = Now::Running(running.clone());
             let (status, was_stopped) = self.finish(&running).await;
             self.history.lock().end_run(&status);
+            self.history.lock().has_finished = status.state == State::Finished && !was_stopped;
             fruitless = if status.settled > 0 { 1 } else { fruitless + 1 };
             if status.state != State::Failed || was_stopped {
                 return;
@@ -123,20 +135,31 @@ impl Supervisor {
     }
 
     /// The failure store too, so that its outage uses up no run.
-    async fn find_resources(&self) -> Result<Broker> {
+    async fn find_resources(&self, for_replay: bool) -> Result<Broker> {
         self.history.lock().names = None;
-        let names = names_of(&self.core, &self.core.directory().await?, &self.flow)?;
-        self.history.lock().names = Some(names.clone());
-        try_join_all(names.iter().map(|one| self.core.broker().ready(one))).await?;
-        Ok(broker_for(&self.core, &self.flow, &names))
+        let names = names_of(&self.core, &self.flow, for_replay).await?;
+        self.history.lock().names = (!for_replay).then(|| names.clone());
+        let broker = broker_for(&self.core, &self.flow, &names);
+        let needed = self
+            .flow
+            .resources()
+            .into_iter()
+            .filter(|name| !for_replay || self.flow.replay_uses(name));
+        try_join_all(needed.map(|name| broker.ready(name))).await?;
+        Ok(broker)
     }
 
     async fn until_all_are_up(&self) -> Broker {
+        let mut is_logged = false;
         loop {
-            match self.find_resources().await {
+            let error = match self.find_resources(false).await {
                 Ok(broker) => return broker,
-                Err(error) => self.history.lock().now = Now::waiting(Some(error)),
+                Err(error) => error,
+            };
+            if !std::mem::replace(&mut is_logged, true) {
+                tollgate_actors::log!(warn, flow = self.flow.name(), %error, "waits");
             }
+            self.history.lock().now = Now::waiting(Some(error));
             publish_state(self.flow.name(), Some(State::Waiting));
             sleep(FIRST_PAUSE).await;
         }

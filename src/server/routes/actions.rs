@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 use super::resources::{Changed, Resource, view};
 use crate::registry::Definition;
 use crate::registry::changes::PoolCommand;
+use crate::registry::session::to_its_end;
 use crate::server::caller::Caller;
 use crate::server::input::Json;
 use crate::server::problem::Answer;
@@ -15,7 +16,7 @@ use crate::server::{openapi, policy};
 async fn switch(caller: Caller, name: String, on: bool) -> Changed {
     let session = caller.session();
     let entry = caller
-        .change(vec![name.clone()], async move {
+        .change(Vec::from_iter((!on).then(|| name.clone())), async move {
             session.switch(&name, on).await
         })
         .await?;
@@ -23,7 +24,16 @@ async fn switch(caller: Caller, name: String, on: bool) -> Changed {
 }
 
 async fn command(caller: Caller, name: String, command: PoolCommand) -> Changed {
-    let entry = caller.session().command_pool(&name, command).await?;
+    let (session, app) = (caller.session(), caller.app.clone());
+    session.managed(&name)?;
+    let entry = to_its_end(async move {
+        let done = session.command_pool(&name, command);
+        match command {
+            PoolCommand::Suspend => app.flows.suspend(name.clone(), done).await,
+            _ => done.await,
+        }
+    });
+    let entry = entry.await?;
     Ok(view(&caller, &entry))
 }
 

@@ -104,7 +104,10 @@ pub(super) async fn admit(
 ) -> Answer<(Arc<Entry>, Request)> {
     loop {
         let entry = usable(caller, name, redactor).await?;
-        match holding.join(&entry, request.own_wait_timeout()).await? {
+        match holding
+            .join(caller.app.core(), &entry, request.own_wait_timeout())
+            .await?
+        {
             // The name may have changed hands meanwhile.
             Some(left) => request = request.wait_timeout(left),
             None => return Ok((entry, request)),

@@ -16,7 +16,7 @@ use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
 };
 use axum::http::{HeaderValue, StatusCode};
-use axum::middleware::map_response;
+use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use utoipa_axum::router::OpenApiRouter;
@@ -33,6 +33,12 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     require-trusted-types-for 'script'";
 
 pub(super) fn api(app: &Arc<App>) -> Router {
+    let in_scope = OpenApiRouter::new()
+        .routes(routes!(scoped::get_in_scope))
+        .routes(routes!(scoped::put_in_scope))
+        .routes(routes!(scoped::commit))
+        .routes(routes!(scoped::rollback))
+        .route_layer(from_fn_with_state(app.clone(), scoped::find_process));
     let mut router = OpenApiRouter::with_openapi(openapi::base())
         .routes(routes!(status::healthz))
         .routes(routes!(status::readyz))
@@ -67,10 +73,7 @@ pub(super) fn api(app: &Arc<App>) -> Router {
         .routes(routes!(data::schema))
         .routes(routes!(data::catalog))
         .routes(routes!(scoped::open))
-        .routes(routes!(scoped::get_in_scope))
-        .routes(routes!(scoped::put_in_scope))
-        .routes(routes!(scoped::commit))
-        .routes(routes!(scoped::rollback))
+        .merge(in_scope)
         .routes(routes!(access::me))
         .routes(routes!(access::tokens, access::create_token))
         .routes(routes!(access::revoke_token))

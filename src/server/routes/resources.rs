@@ -37,6 +37,9 @@ pub(super) struct Resource {
 
 pub(super) type Changed = Answer<axum::Json<Resource>>;
 
+/// A change of these may take a resource from its flows, or give them another server.
+const MOVING_KEYS: [&str; 5] = ["url", "url_env", "fallbacks", "owner", "enabled"];
+
 /// A connection cannot be lent over HTTP.
 pub(super) fn is_served(operation: &Operation) -> bool {
     *operation != Operation::Lease
@@ -167,7 +170,10 @@ pub(super) async fn change(
         return Err(Problem::bad("`name` is changed by a rename"));
     }
     policy::check(&caller, &change, Some(&old))?;
-    let (session, names, revisions) = (caller.session(), vec![name.clone()], revisions(&headers));
+    let (session, revisions) = (caller.session(), revisions(&headers));
+    let moves = MOVING_KEYS.iter().any(|key| change.has(key));
+    let names =
+        Vec::from_iter((moves && old.has_one_of(revisions.as_deref())).then(|| name.clone()));
     let entry = caller
         .change(names, async move {
             session.change(&name, change, revisions).await

@@ -1,9 +1,11 @@
 //! Scopes.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use axum::extract::{Path, Request as Sent};
 use axum::http::StatusCode;
+use axum::middleware::Next;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -16,7 +18,7 @@ use crate::server::input::{self, Call, Json};
 use crate::server::listen::Link;
 use crate::server::problem::{Answer, Problem};
 use crate::server::reply::{self, Records};
-use crate::server::scopes::{OpenScope, ScopeGuard};
+use crate::server::scopes::{OpenScope, ScopeGuard, process_of};
 use crate::{Error, ErrorKind, Outcome, Request, TransactionLevel};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -90,6 +92,26 @@ pub(super) async fn open(
     let timeout = humantime::format_duration(timeout).to_string();
     guard.done();
     Ok((StatusCode::CREATED, axum::Json(Scope { id, timeout })))
+}
+
+/// During an upgrade, passes a call on to the process that has its scope. That one knows only of the
+/// tokens and the access that there were.
+pub(super) async fn find_process(
+    DrainingCaller(caller): DrainingCaller,
+    Path(parts): Path<HashMap<String, String>>,
+    sent: Sent,
+    here: Next,
+) -> Answer<Response> {
+    let Some(peer) = parts
+        .get("id")
+        .and_then(|id| caller.app.peers.find(process_of(id)?))
+    else {
+        return Ok(here.run(sent).await);
+    };
+    if let Some(name) = parts.get("name") {
+        caller.app.core().visible(&caller.who, name)?;
+    }
+    Ok(peer.pass_on(sent).await)
 }
 
 async fn exchange(

@@ -19,9 +19,11 @@ impl Sockets {
         super::listen::bind(address).await
     }
 
-    pub(super) async fn take_over(&mut self) -> Arc<Peers> {
-        Arc::default()
+    pub(super) fn finished_flows(&self) -> Vec<String> {
+        Vec::new()
     }
+
+    pub(super) async fn take_over(&mut self, _: &Arc<Peers>) {}
 }
 
 pub(super) enum Peer {}
@@ -36,7 +38,7 @@ impl Peer {
 pub(super) struct Peers;
 
 impl Peers {
-    pub(super) fn owner_of(&self, _: &str) -> Option<Peer> {
+    pub(super) fn find(&self, _: u32) -> Option<Peer> {
         None
     }
 

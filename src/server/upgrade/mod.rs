@@ -19,6 +19,9 @@ use crate::{Error, ErrorKind, Health, Result};
 /// Holds the id of the process that has started this one, whose socket is the standard input.
 const PREDECESSOR: &str = "TOLLGATE_PREDECESSOR";
 
+/// Holds the names of the flows that must not read their sources again.
+const FINISHED: &str = "TOLLGATE_FINISHED_FLOWS";
+
 const LONGEST_START: Duration = Duration::from_secs(60);
 
 fn cannot(error: io::Error) -> Error {
@@ -64,21 +67,42 @@ impl Sockets {
         Ok(socket)
     }
 
+    /// Those that the predecessor has read once.
+    pub(super) fn finished_flows(&self) -> Vec<String> {
+        let names = std::env::var(FINISHED)
+            .ok()
+            .filter(|_| self.predecessor.is_some());
+        names
+            .iter()
+            .flat_map(|names| names.split(' '))
+            .map(Into::into)
+            .collect()
+    }
+
     /// Tells the predecessor that it can go.
-    pub(super) async fn take_over(&mut self) -> Arc<Peers> {
-        let peers = Arc::<Peers>::default();
+    pub(super) async fn take_over(&mut self, peers: &Arc<Peers>) {
         if let Some(predecessor) = self.predecessor.take() {
             // If that has died meanwhile, there is all the more reason to go on.
             let _ = predecessor.send(None).await;
             peers.add(predecessor);
         }
-        peers
+    }
+}
+
+/// A process that is killed with this, unless it has taken over.
+struct Candidate(Option<Child>);
+
+impl Drop for Candidate {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.0.take() {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
     }
 }
 
 impl Server {
     /// Starts the command again, from the file that now has its name, and gives its process id once it
-    /// listens. [`drain`](Self::drain) this one then. After a failure, this one goes on as before.
+    /// listens. [`drain`](Self::drain) this one then. After a failure, this one goes on as before. If the future is dropped, it can only drain.
     pub async fn upgrade(&self) -> Result<u32> {
         let core = self.app.core();
         let is_suspended = |name: &str| {
@@ -90,7 +114,7 @@ impl Server {
                 "`{}` is suspended, and would not stay so; resume or disable it",
                 entry.name
             )),
-            None if !self.peers.is_empty() => {
+            None if !self.app.peers.is_empty() => {
                 Some("the process before this one is still draining".into())
             }
             None if std::process::id() == 1 => {
@@ -101,58 +125,70 @@ impl Server {
         if let Some(message) = refusal {
             return Err(Error::new(ErrorKind::Settings, message));
         }
+        self.app.flows.check_stoppable(|_| true)?;
         let hand_over = async {
+            let finished = self.app.flows.finished(&self.app.options).await;
             core.store.close().await;
-            let successor = self.start_successor().await;
-            match &successor {
-                Ok(_) => self.app.flows.stop(),
-                Err(_) => core.store.reopen().await?,
-            }
-            successor
+            let failure = match self.start_successor(&finished).await {
+                Ok(successor) => {
+                    self.app.flows.stop();
+                    return Ok(successor);
+                }
+                Err(failure) => failure,
+            };
+            core.store.reopen().await.map_err(|error| {
+                metrics::gauge!("tollgate_reload_failed").set(1.0);
+                Error::new(
+                    error.kind(),
+                    format!("{failure}, but can change nothing until a restart: {error}"),
+                )
+            })?;
+            Err(failure)
         };
         let successor = self.app.flows.while_halted(|_| true, hand_over).await?;
-        self.peers.add(successor.clone());
+        self.app.peers.add(successor.clone());
         self.listeners().for_each(|listener| listener.retire());
         Ok(successor.process)
     }
 
-    async fn start_successor(&self) -> Result<Arc<Peer>> {
+    async fn start_successor(&self, finished: &[String]) -> Result<Arc<Peer>> {
         let failed = |cause: String| {
             Error::new(
                 ErrorKind::Settings,
                 format!("the new process {cause}, so this one goes on"),
             )
         };
-        let (mut child, ours) =
-            spawn().map_err(|error| failed(format!("cannot be started ({error})")))?;
+        let (child, ours) =
+            spawn(finished).map_err(|error| failed(format!("cannot be started ({error})")))?;
+        let (process, mut candidate) = (child.id(), Candidate(Some(child)));
         let greet = async {
-            let peer = Peer::new(child.id(), ours)?;
+            let peer = Peer::new(process, ours)?;
             for socket in &self.sockets.copies {
                 peer.send(Some(socket.as_fd())).await?;
             }
             peer.receive().await.map(|_| peer)
         };
         let cause = match tokio::time::timeout(LONGEST_START, greet).await {
-            Ok(Ok(peer)) => return Ok(peer),
+            Ok(Ok(peer)) => {
+                candidate.0 = None;
+                return Ok(peer);
+            }
             Ok(Err(_)) => "has ended".to_owned(),
             Err(_) => format!("did not listen within {LONGEST_START:?}"),
         };
-        let _ = tokio::task::spawn_blocking(move || {
-            // Time for its last words, which tell why.
-            std::thread::sleep(Duration::from_millis(500));
-            child.kill().and_then(|()| child.wait())
-        })
-        .await;
+        // Time for its last words, which tell why.
+        tokio::time::sleep(Duration::from_millis(500)).await;
         Err(failed(cause))
     }
 }
 
-fn spawn() -> io::Result<(Child, OwnedFd)> {
+fn spawn(finished: &[String]) -> io::Result<(Child, OwnedFd)> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut words = std::env::args_os();
     let mut command = Command::new(words.next().unwrap_or_default());
     command
         .args(words)
         .env(PREDECESSOR, std::process::id().to_string());
+    command.env(FINISHED, finished.join(" "));
     Ok((command.stdin(OwnedFd::from(theirs)).spawn()?, ours.into()))
 }

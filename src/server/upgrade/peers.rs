@@ -24,7 +24,6 @@ use tokio::sync::mpsc;
 
 use crate::BoxError;
 use crate::server::problem::Problem;
-use crate::server::scopes::process_of;
 
 pub(in crate::server) struct Peer {
     pub(super) process: u32,
@@ -148,9 +147,7 @@ impl Peers {
         self.all.read().is_empty()
     }
 
-    /// The one that has the scope in this path.
-    pub(in crate::server) fn owner_of(&self, path: &str) -> Option<Arc<Peer>> {
-        let process = process_of(path.strip_prefix("/v1/scopes/")?)?;
+    pub(in crate::server) fn find(&self, process: u32) -> Option<Arc<Peer>> {
         self.all
             .read()
             .iter()

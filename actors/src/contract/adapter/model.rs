@@ -105,6 +105,10 @@ pub struct Dialect {
     pub infers_types: bool,
     /// See [`backslash_escapes`](Self::backslash_escapes()).
     pub backslash_escapes: bool,
+    /// See [`nests_comments`](Self::nests_comments()).
+    pub nests_comments: bool,
+    /// See [`hash_comments`](Self::hash_comments()).
+    pub hash_comments: bool,
     /// See [`lock_waits`](Self::lock_waits()).
     pub lock_waits: Option<&'static str>,
 }
@@ -125,6 +129,8 @@ impl Dialect {
         origin: &[],
         infers_types: false,
         backslash_escapes: false,
+        nests_comments: false,
+        hash_comments: false,
         lock_waits: None,
     };
 
@@ -221,6 +227,18 @@ impl Dialect {
     /// Says that a backslash escapes the next character in any quoted text.
     pub const fn backslash_escapes(mut self) -> Self {
         self.backslash_escapes = true;
+        self
+    }
+
+    /// Says that a `/*` in a comment needs its own `*/`.
+    pub const fn nests_comments(mut self) -> Self {
+        self.nests_comments = true;
+        self
+    }
+
+    /// Says that `#` begins a comment, and `--` only before a space.
+    pub const fn hash_comments(mut self) -> Self {
+        self.hash_comments = true;
         self
     }
 

@@ -12,6 +12,7 @@ pub(super) const DIALECT: Dialect = Dialect::STANDARD
     .row_locks("for update", "for update skip locked")
     .locks_gaps()
     .backslash_escapes()
+    .hash_comments()
     .lock_waits("SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_current_waits'")
     .expands_rows()
     .dirty_reads(DIRTY_READ)

@@ -5,6 +5,7 @@ use crate::adapter::Dialect;
 pub(super) const DIALECT: Dialect = Dialect::STANDARD
     .numbered("$")
     .infers_types()
+    .nests_comments()
     .lock_waits(include_str!("lock_waits.sql"))
     .row_locks("for update", "for update skip locked")
     .open_transactions(include_str!("open_transactions.sql"))
