@@ -105,17 +105,17 @@ impl Rig {
 fn rates(rig: &Rig, rounds: usize) {
     let url = rig.database("rates");
     println!("Transactions a second: medians of {rounds} rounds\n");
-    println!("| script, protocol, clients | `load` | pgbench | ratio |\n| --- | --- | --- | --- |");
+    println!(
+        "| script, protocol, clients, `max` | `load` | pgbench | ratio |\n| --- | --- | --- | --- |"
+    );
     for script in ["select-only", "tpcb-like"] {
-        for (protocol, clients) in [
-            ("simple", 8),
-            ("prepared", 8),
-            ("simple", 32),
-            ("prepared", 32),
-        ] {
+        let sizes = [(64, 10), (8, 8)].into_iter();
+        for (protocol, (clients, max)) in
+            sizes.flat_map(|size| [("simple", size), ("prepared", size)])
+        {
             let ours = || {
                 let flags = format!(
-                    "--script {script} --protocol {protocol} --concurrency {clients} --max {clients} --warmup 300ms --duration 2s"
+                    "--script {script} --protocol {protocol} --concurrency {clients} --max {max} --warmup 300ms --duration 2s"
                 );
                 rig.load(&url, &flags)["runs"][0]["per_second"]
                     .as_f64()
@@ -137,7 +137,9 @@ fn rates(rig: &Rig, rounds: usize) {
             let (ours, theirs): (Vec<_>, Vec<_>) = (0..rounds).map(round).unzip();
             let ratio = Spread::of_ratios(&ours, &theirs).median;
             let [ours, theirs] = [ours, theirs].map(|rounds| Spread::of(rounds).median);
-            println!("| {script}, {protocol}, {clients} | {ours:.0} | {theirs:.0} | {ratio:.2} |");
+            println!(
+                "| {script}, {protocol}, {clients}, {max} | {ours:.0} | {theirs:.0} | {ratio:.2} |"
+            );
         }
     }
     rig.assert_balanced(&url);

@@ -7,11 +7,10 @@ use tokio::time::{Instant, timeout_at};
 use super::PoolCore;
 use crate::policy::counts::Counts;
 use crate::policy::evidence::Evidence;
-use crate::policy::failure::is_lasting;
 use crate::sync::lock;
 use crate::telemetry::counters::CallResult;
 use crate::time::{HumanDuration, TICK, earliest};
-use crate::{Health, Result};
+use crate::{ErrorKind, Health, Result};
 
 /// How long a question waits for its probe. Readiness probes commonly allow a second.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
@@ -149,7 +148,9 @@ impl PoolCore {
             return false;
         }
         // Refused credentials are tried again only for a question, since servers lock accounts.
-        if (evidence.failed_connect(now)).is_some_and(|error| !is_lasting(error)) {
+        if (evidence.failed_connect(now))
+            .is_some_and(|error| error.kind() != ErrorKind::Authentication)
+        {
             history.breaker.recheck();
         }
         if evidence.begin_probe(now) {

@@ -18,7 +18,7 @@ pub(crate) mod spans;
 pub(crate) mod spec;
 pub(crate) mod subscriber;
 mod subscriptions;
-mod trouble;
+pub(crate) mod trouble;
 pub(crate) mod typed;
 pub(crate) mod update;
 mod watchdog;

@@ -29,12 +29,19 @@ const STALL: Duration = Duration::from_secs(10);
 const LONGEST_ASKING: Duration = Duration::from_secs(5);
 const ASK_EVERY: Duration = Duration::from_secs(20);
 
+#[cfg(test)]
+thread_local! {
+    /// How many control connections have been opened on this thread to ask a server, and closed.
+    pub(crate) static ASKED: std::cell::Cell<(usize, usize)> = const { std::cell::Cell::new((0, 0)) };
+}
+
 /// Its lock is taken last.
 #[derive(Default)]
 pub(crate) struct Watch {
     exhaustion: Exhaustion,
     adviser: Adviser,
     looked: Option<Instant>,
+    was_blocked: bool,
     /// The age of the oldest lease at the last look.
     oldest: Option<Duration>,
     /// What the log was last told.
@@ -89,10 +96,13 @@ impl PoolCore {
             watch.adviser.sample(counts, is_blocked, now);
             let passed = watch.looked.map_or(LOOK_EVERY, |at| now - at);
             let passed = Some(passed).filter(|time| *time + TICK / 2 >= LOOK_EVERY);
-            if passed.is_some() {
+            // Callers who soon give up may all come and go between two seconds.
+            let is_newly_blocked =
+                !std::mem::replace(&mut watch.was_blocked, is_blocked) && is_blocked;
+            if passed.is_some() || is_newly_blocked {
                 watch.exhaustion.look(counts, refused, is_blocked, now);
-                watch.looked = Some(now);
             }
+            watch.looked = passed.map(|_| now).or(watch.looked);
             (passed, watch.exhaustion.stalled_for(now))
         };
         if passed.is_some() || is_quiet {
@@ -199,8 +209,12 @@ impl PoolCore {
             Ok(control) => control,
             Err(error) => return Some(Err(error)),
         };
+        #[cfg(test)]
+        ASKED.set((ASKED.get().0 + 1, ASKED.get().1));
         let answer = guarded("ping", spec.ping(&mut *control)).await;
         let _ = disconnect_within(spec, control).await;
+        #[cfg(test)]
+        ASKED.set((ASKED.get().0, ASKED.get().1 + 1));
         Some(answer)
     }
 }

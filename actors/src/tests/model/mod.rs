@@ -16,6 +16,7 @@ use self::tenant::{Tenant, occupied, resource};
 use super::fake::{Act, Call, Fake};
 use super::rig::*;
 use crate::adapter::Sharing;
+use crate::pool::trouble::ASKED;
 use crate::{
     Broker, ErrorKind, EventKind, Events, Health, PoolStats, Priority, Request, Resource, Settings,
 };
@@ -275,7 +276,7 @@ impl World {
         let (stats, mut books) = (self.broker.stats(), self.server.books());
         let controls = |pools: usize| if books.has_sessions { pools } else { 0 };
         let is_closing = |pool: &&PoolStats| pool.closing > 0 && pool.name.contains('x');
-        let closing = controls(stats.pools().filter(is_closing).count());
+        let closing = controls(stats.pools().filter(is_closing).count()) + asking();
         all += books.sessions("x").saturating_sub(closing);
         let controls = controls(self.tenants.len() + PASSERS.len());
         let (mut used, mut most) = (0, 0);
@@ -345,7 +346,7 @@ impl World {
         let opened = {
             let books = self.server.books();
             assert_eq!(books.sessions(""), 0);
-            books.opened - books.controls.len()
+            books.opened - books.controls.len() - ASKED.take().0
         };
         assert_eq!(self.reader.await.unwrap(), [opened; 2], "events");
         let served = self.tenants.iter().map(|(tenant, _)| tenant.served).sum();
@@ -420,4 +421,10 @@ fn the_promises_hold_after_every_step_of_random_histories() {
         (served, shared) = (served + counts[0], shared + counts[1]);
     }
     assert!(served > 0 && shared > 0);
+}
+
+/// The control connections on which pools are asking whether their servers answer.
+fn asking() -> usize {
+    let (opened, closed) = ASKED.get();
+    opened - closed
 }

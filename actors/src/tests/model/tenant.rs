@@ -219,7 +219,7 @@ impl Tenant {
     pub(super) fn check_counts(&self, server: &Fake) -> usize {
         let (stats, books) = (self.pool.stats(), server.books());
         let theirs = books.sessions(self.name);
-        let control = usize::from(books.has_sessions && stats.closing > 0);
+        let control = usize::from(books.has_sessions && (stats.closing > 0 || super::asking() > 0));
         assert!(
             theirs <= occupied(&stats) + control && stats.leased >= self.leases.len(),
             "{stats:?}"
