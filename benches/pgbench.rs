@@ -11,9 +11,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tollgate_test_support::postgres::{PostgresServer, client};
 
-const SIZES: [u64; 9] = [4, 6, 8, 12, 16, 24, 32, 48, 64];
-/// Sweeps mostly sleep, so several run at once, each in a database of its own.
-const DATABASES: usize = 5;
+const SIZES: [u64; 7] = [8, 12, 16, 24, 32, 48, 64];
 
 const BALANCED: &str = "select (select sum(delta) from pgbench_history) = all (values \
     ((select sum(abalance) from pgbench_accounts)), ((select sum(tbalance) from pgbench_tellers)), \
@@ -26,9 +24,7 @@ struct Rig {
 
 impl Rig {
     fn start() -> Self {
-        let server = PostgresServer::builder()
-            .config("max_connections = 400")
-            .config("shared_buffers = 1GB");
+        let server = PostgresServer::builder().config("shared_buffers = 1GB");
         let rig = Self {
             server: server.start(),
             folder: TempDir::new().unwrap(),
@@ -145,33 +141,18 @@ fn rates(rig: &Rig, rounds: usize) {
     rig.assert_balanced(&url);
 }
 
-fn in_each<T: Send>(urls: &[String], work: impl Fn(&str) -> T + Sync) -> Vec<T> {
-    std::thread::scope(|scope| {
-        let threads = Vec::from_iter(urls.iter().map(|url| scope.spawn(|| work(url))));
-        threads
-            .into_iter()
-            .map(|thread| thread.join().unwrap())
-            .collect()
-    })
-}
-
 fn sweeps(rig: &Rig) {
-    let urls = Vec::from_iter((0..DATABASES).map(|nth| rig.database(&format!("sweep{nth}"))));
-    let curve = SIZES.map(|size| {
-        let rates = in_each(&urls, |url| {
-            rig.pgbench(url, &format!("-f slow -M prepared -c {size} -T 10"))
-        });
-        rates.iter().sum::<f64>() / DATABASES as f64
-    });
+    let url = rig.database("sweeps");
+    let curve =
+        SIZES.map(|size| rig.pgbench(&url, &format!("-f slow -M prepared -c {size} -T 15")));
     let best = curve.into_iter().fold(0.0, f64::max);
     let plateau = curve.iter().position(|rate| *rate >= 0.95 * best).unwrap();
     println!(
         "\npgbench with {SIZES:?} clients: {curve:.0?} a second, so within 5% from {}",
         SIZES[plateau]
     );
-    let sweep = |url: &str| rig.load(url, "--script slow --sweep 4..64")["sweep"].take();
-    let sweeps = Vec::from_iter((0..10 / DATABASES).flat_map(|_| in_each(&urls, sweep)));
-    sweeps.iter().for_each(|sweep| println!("{sweep}"));
+    let sweep = |_| rig.load(&url, "--script slow --sweep 8..64")["sweep"].take();
+    let sweeps = Vec::from_iter((0..10).map(sweep).inspect(|sweep| println!("{sweep}")));
     let near = &SIZES[plateau.saturating_sub(1)..SIZES.len().min(plateau + 2)];
     let hits = sweeps
         .iter()
@@ -181,7 +162,7 @@ fn sweeps(rig: &Rig) {
         hits.count(),
         sweeps.len()
     );
-    urls.iter().for_each(|url| rig.assert_balanced(url));
+    rig.assert_balanced(&url);
 }
 
 fn main() {
