@@ -7,7 +7,7 @@ use std::slice::Chunks;
 
 use crate::config::Config;
 use crate::flow::Flow;
-use crate::{Value, adapters, exact_json, flow, registry, server};
+use crate::{Value, adapters, exact_json, flow, listen, registry, server};
 
 pub struct Parser {
     pub name: &'static str,
@@ -27,6 +27,7 @@ pub(crate) const fn parser(
 pub fn parsers() -> impl Iterator<Item = &'static Parser> {
     let others = [
         flow::fuzz::PARSERS,
+        listen::fuzz::PARSERS,
         registry::fuzz::PARSERS,
         server::fuzz::PARSERS,
         PARSERS,
@@ -76,7 +77,7 @@ const PARSERS: &[Parser] = &[
         "config",
         config,
         &[
-            b"version = 1\n[broker]\nmax_direct_pools = 4\n[budgets.db]\nmax = 8\n\
+            b"version = 1\n[broker]\nmax_direct_pools = 4\n[listener]\nmax_clients = 9\n[budgets.db]\nmax = 8\n\
           [defaults]\nwait_timeout = '5s'\n[types.postgres]\npooler = 'session'\n\
           [resources.a]\nurl = 'postgres://db/shop'\nfallbacks = ['postgres://b']\nbudget = 'db'\n",
             b"[resources.a]\nurl = 'file:in'\n[flows.f]\nbatch = 9\nbatch_time = '1s'\n\

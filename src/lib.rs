@@ -50,6 +50,8 @@ pub mod fuzz;
 #[cfg(feature = "prometheus")]
 mod linger;
 #[cfg(feature = "cli")]
+mod listen;
+#[cfg(feature = "cli")]
 mod load;
 mod open_files;
 #[cfg(feature = "prometheus")]
@@ -61,6 +63,8 @@ pub mod secret;
 mod server;
 #[cfg(feature = "cli")]
 mod shell;
+#[cfg(feature = "cli")]
+mod sockets;
 #[cfg(feature = "_sqlx")]
 pub mod sqlx;
 

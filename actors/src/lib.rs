@@ -44,7 +44,7 @@ mod fuzz;
 #[cfg(test)]
 mod tests;
 
-/// What the registry, the fleet, the sqlx pools and the fuzzer of the `tollgate` crate need. It may change in any release.
+/// What the registry, the fleet, the sqlx pools, the listener and the fuzzer of the `tollgate` crate need. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::broker::admin::{Admin, Closed, Validated};
@@ -54,6 +54,7 @@ pub mod internal {
     pub use crate::fuzz::shown;
     pub use crate::policy::attempts::Attempts;
     pub use crate::pool::handle::request_deadline;
+    pub use crate::pool::lease::{distrust, is_wanted};
     pub use crate::pool::spans::Observed;
     pub use crate::scope::attempt::attempt;
 }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::{catalog, check, get, put, remote, run, schema, serve, types};
+use super::{catalog, check, get, proxy, put, remote, run, schema, serve, types};
 use crate::config::Reader;
 use crate::shell::{Failure, LogFormat, Logging, Settings, unless_closed, usage};
 use crate::{Adapter, load, server};
@@ -61,6 +61,10 @@ enum Action {
     /// Validate the settings, then connect, ping and report each server's version and transactions
     #[command(after_help = check::EXAMPLES)]
     Check(check::Args),
+
+    /// Pool one PostgreSQL database for clients in any language
+    #[command(after_help = proxy::EXAMPLES)]
+    Proxy(proxy::Args),
 
     /// Keep named resources, and share their pools over HTTP, with a console and /metrics
     #[command(after_help = serve::EXAMPLES)]
@@ -127,7 +131,7 @@ impl Command {
     pub fn run(self) -> ExitCode {
         let mut cli = Cli::try_parse().unwrap_or_else(|error| usage::without_secrets(error).exit());
         cli.settings.reader = self.reader;
-        let is_server = matches!(cli.command, Action::Serve(_));
+        let is_server = matches!(cli.command, Action::Serve(_) | Action::Proxy(_));
         let usual = if is_server { "tollgate=info" } else { "off" };
         let _logging = match Logging::start(cli.verbose, usual, cli.log_format) {
             Ok(logging) => logging,
@@ -160,6 +164,7 @@ async fn run(cli: Cli) -> Result<ExitCode, Failure> {
         Action::Get(args) => get::run(args, &cli.settings).await?,
         Action::Put(args) => put::run(args, &cli.settings).await?,
         Action::Check(args) => return check::run(args, &cli.settings).await,
+        Action::Proxy(args) => proxy::run(args, &cli.settings).await?,
         Action::Serve(args) => serve::run(args, &cli.settings).await?,
         Action::Resource(args) => {
             let mut stdout = super::pipe::Unfinished::mark_stdout();

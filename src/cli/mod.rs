@@ -11,6 +11,7 @@ mod get;
 mod input;
 mod output;
 mod pipe;
+mod proxy;
 mod put;
 mod remote;
 mod run;

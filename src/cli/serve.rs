@@ -66,11 +66,18 @@ pub async fn run(mut args: Options, settings: &Settings) -> Result<(), Failure> 
     {
         note("warning: the key is in the store's folder, so a copy of that gives the secrets away");
     }
-    if !has_tls && !server.address().ip().is_loopback() {
+    let mut addresses = server
+        .listener_address()
+        .into_iter()
+        .chain([server.address()]);
+    if !has_tls && addresses.any(|address| !address.ip().is_loopback()) {
         note("warning: without --tls-cert, tokens and data cross the network unencrypted");
     }
     if let Some(address) = server.metrics_address() {
         note(format_args!("metrics at {scheme}{address}/metrics"));
+    }
+    if let Some(address) = server.listener_address() {
+        note(format_args!("PostgreSQL clients at {address}"));
     }
     note(format_args!("listening on {scheme}{}", server.address()));
     tell_systemd(News::Ready);
@@ -107,7 +114,7 @@ pub async fn run(mut args: Options, settings: &Settings) -> Result<(), Failure> 
     tell_systemd(news);
     note("draining");
     tokio::select! {
-        () = until_stop(&mut signals) => Err(Failure::interrupted()),
+        () = signals.stop() => Err(Failure::interrupted()),
         cut = server.drain(drain_timeout) => match cut {
             0 => Ok(()),
             cut => Err(Failure::failed(format!("calls, scopes or flows that --drain-timeout cut short: {cut}"))),
@@ -115,15 +122,11 @@ pub async fn run(mut args: Options, settings: &Settings) -> Result<(), Failure> 
     }
 }
 
-async fn until_stop(signals: &mut Signals) {
-    while signals.next().await != Signal::Stop {}
-}
-
 /// `None` if the server is told to stop meanwhile.
 async fn upgrade(server: &Server, signals: &mut Signals) -> Option<crate::Result<u32>> {
     note("upgrading");
     tokio::select! {
         outcome = server.upgrade() => Some(outcome),
-        () = until_stop(signals) => None,
+        () = signals.stop() => None,
     }
 }

@@ -56,3 +56,10 @@ impl Signals {
         Signal::Stop
     }
 }
+
+impl Signals {
+    /// Waits for SIGTERM or Ctrl-C, and ignores the others.
+    pub async fn stop(&mut self) {
+        while self.next().await != Signal::Stop {}
+    }
+}

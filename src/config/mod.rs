@@ -24,6 +24,8 @@ mod fleet;
 #[cfg(feature = "flow")]
 mod flows;
 mod layer;
+#[cfg(feature = "cli")]
+pub(crate) mod listener;
 mod reader;
 mod resource;
 #[cfg(feature = "registry")]
@@ -81,6 +83,8 @@ pub struct Config {
     budgets: Vec<Budget>,
     #[cfg(feature = "fleet")]
     fleet: Option<crate::fleet::Fleet>,
+    #[cfg(feature = "cli")]
+    listener: Option<listener::Listener>,
     defaults: Layer,
     type_layers: Vec<(&'static str, Layer)>,
     resources: Vec<Declared>,
@@ -157,6 +161,11 @@ impl Config {
             fleet: None,
             ..self
         }
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn listener(&self) -> Option<&listener::Listener> {
+        self.listener.as_ref()
     }
 
     #[cfg(feature = "cli")]

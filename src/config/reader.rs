@@ -27,6 +27,7 @@ const SECTIONS: &[&str] = &[
     "types",
     "resources",
     "flows",
+    "listener",
 ];
 
 /// Reads settings that name types beyond the compiled-in ones.
@@ -194,6 +195,10 @@ impl Config {
                      it; install `protoc`, and build with `--features fleet`",
                 ));
             }
+            #[cfg(feature = "cli")]
+            "listener" => self.listener = Some(super::listener::read(section)?),
+            #[cfg(not(feature = "cli"))]
+            "listener" => drop(section.table()?),
             "flows" => drop(section.table()?),
             "budget" if section.table().is_ok() => return Err(unknown(&["budgets"])),
             key if pool_keys().any(|known| known == key) => {

@@ -21,6 +21,7 @@ pub(super) const OWN_KEYS: &[&str] = &[
     "owner",
     "shared_with",
     "max_per_user",
+    "pool_mode",
 ];
 
 /// A resource as the file has it. No variable has been read for it yet.
@@ -162,6 +163,9 @@ fn check_users(entry: &Entry<'_>) -> Result<(), Fault> {
         "owner" => vec![entry.text()?],
         "shared_with" => entry.texts()?,
         "max_per_user" if entry.count()? == 0 => return Err(entry.must_be("at least 1")),
+        "pool_mode" if !matches!(entry.text()?, "transaction" | "session") => {
+            return Err(entry.must_be(r#""transaction" or "session""#));
+        }
         _ => return Ok(()),
     };
     match users.into_iter().all(is_name) {

@@ -11,7 +11,13 @@ use super::store::AuditEntry;
 use crate::{Cause, Checked, Result};
 
 /// The keys that mean nothing to a pool, but for whether it is shared at all.
-const NOT_THE_POOLS: &[&str] = &["enabled", "max_per_user", "owner", "shared_with"];
+const NOT_THE_POOLS: &[&str] = &[
+    "enabled",
+    "max_per_user",
+    "owner",
+    "pool_mode",
+    "shared_with",
+];
 
 /// What an operator does to a running pool. None of it is stored.
 #[derive(Clone, Copy)]

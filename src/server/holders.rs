@@ -22,6 +22,8 @@ pub(super) enum Kind {
     Get,
     Put,
     Scope,
+    /// A client of the PostgreSQL listener, while it has a connection or waits for one.
+    Session,
 }
 
 pub(super) struct Holders(Mutex<State>);
@@ -228,7 +230,7 @@ impl Holding {
                 StatusCode::TOO_MANY_REQUESTS,
                 "overloaded",
                 format!(
-                    "you have as many calls and scopes on `{}` as its `max_per_user` allows, which is {}",
+                    "you have as many calls, scopes and sessions on `{}` as its `max_per_user` allows, which is {}",
                     entry.name,
                     most().unwrap_or_default()
                 ),

@@ -1,8 +1,6 @@
 //! Sockets: accepting them, TLS, and the limits on clients.
 
-use std::fmt::Display;
 use std::net::SocketAddr;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -16,11 +14,8 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::RwLock;
-use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
@@ -30,24 +25,18 @@ use tower_service::Service;
 
 use super::receipt::{Acknowledging, Unflushed};
 use super::upgrade::Peers;
-use crate::adapters::tls::provider;
 use crate::linger::linger;
-use crate::secret::read_text;
-use crate::{Error, ErrorKind, Result, open_files};
+use crate::sockets::ACCEPT_RETRY;
+use crate::{Error, ErrorKind, Result};
 
 /// Further clients wait in the system's backlog.
 const MOST_CLIENTS: usize = 20_000;
-const BACKLOG: u32 = 4096;
 const LONGEST_HEAD: usize = 64 * 1024;
-const LARGEST_PEM_MIB: u64 = 4;
 
 /// Without this limit the system takes megabytes for a client that has stopped reading, and they
 /// would count as sent.
 #[cfg(target_os = "linux")]
 const MOST_UNSENT: u32 = 32 * 1024;
-
-/// The pause after a failed accept, such as one at the open-file limit.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// How long the last replies get to leave.
 const FLUSH: Duration = Duration::from_secs(1);
@@ -67,59 +56,6 @@ pub(super) struct Link {
     pub(super) hang_up: CancellationToken,
     /// Whether the client is on this machine.
     pub(super) is_local: bool,
-}
-
-fn wrong(message: String) -> Error {
-    Error::new(ErrorKind::Settings, message)
-}
-
-pub(super) async fn bind(address: &str) -> Result<TcpListener> {
-    // Not quoted: it may be a URL in the wrong place.
-    if address.contains(['/', '@']) {
-        return Err(wrong(
-            "an address to listen on is HOST:PORT, such as 127.0.0.1:7070".into(),
-        ));
-    }
-    let bind = async {
-        let found = tokio::net::lookup_host(address).await?.next();
-        let found = found.ok_or(std::io::ErrorKind::AddrNotAvailable)?;
-        let socket = if found.is_ipv4() {
-            TcpSocket::new_v4()
-        } else {
-            TcpSocket::new_v6()
-        }?;
-        socket.set_reuseaddr(cfg!(unix))?;
-        socket.bind(found)?;
-        socket.listen(BACKLOG)
-    };
-    bind.await.map_err(|error: std::io::Error| {
-        let message = format!("cannot listen on {address}: {error}");
-        Error::new(open_files::kind_of(&error), message)
-    })
-}
-
-pub(super) fn tls(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
-    let cannot = |path: &Path, error: &dyn Display| {
-        format!("cannot use {} for TLS: {error}", path.display())
-    };
-    let unusable = |path: &Path, error: &dyn Display| wrong(cannot(path, error));
-    let read = |path: &Path| {
-        let text = read_text(path, LARGEST_PEM_MIB);
-        text.map_err(|error| Error::new(open_files::kind_of(&error), cannot(path, &error)))
-    };
-    let certificates: Result<_, _> =
-        CertificateDer::pem_slice_iter(read(chain)?.as_bytes()).collect();
-    let certificates = certificates.map_err(|error| unusable(chain, &error))?;
-    let secret = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes());
-    let secret = secret.map_err(|error| unusable(key, &error))?;
-    let config = (ServerConfig::builder_with_provider(Arc::new(provider()))
-        .with_safe_default_protocol_versions())
-    .and_then(|builder| {
-        builder
-            .with_no_client_auth()
-            .with_single_cert(certificates, secret)
-    });
-    Ok(Arc::new(config.map_err(|error| unusable(chain, &error))?).into())
 }
 
 pub(super) struct Listener {

@@ -3,6 +3,7 @@
 mod app;
 mod caller;
 mod console;
+mod databases;
 mod flows;
 mod holders;
 mod input;
@@ -39,8 +40,10 @@ use self::listen::{Listener, OVERLAP, Site, Tls};
 pub use self::options::Options;
 pub use self::reply::envelope;
 use self::upgrade::Sockets;
+use crate::config::listener;
 use crate::registry::Registry;
-use crate::{Error, Result};
+use crate::sockets::Identity;
+use crate::{Error, ErrorKind, Result};
 
 /// How long the connections get to close.
 const CLOSING: Duration = Duration::from_secs(5);
@@ -56,6 +59,8 @@ pub struct Server {
     app: Arc<App>,
     api: Listener,
     metrics: Option<Listener>,
+    /// The PostgreSQL listener, and its address as the settings have it.
+    databases: Option<(crate::listen::Listener, String)>,
     tls: Option<Tls>,
     sockets: Sockets,
 }
@@ -64,11 +69,18 @@ impl Server {
     /// Also gives the first admin token, if it had to make one.
     pub async fn start(options: Options, key_file: &Path) -> Result<(Self, Option<SecretString>)> {
         // First what fails most often, so that a wrong flag leaves no store behind.
-        let tls = certificate(&options)?.map(|tls| Tls::new(tls.into()));
+        let identity = certificate(&options)?;
+        let tls = identity
+            .as_ref()
+            .map(|identity| Tls::new(acceptor(identity).into()));
         let (flows, mut sockets) = (flows::read_first(&options)?, Sockets::new()?);
         let api = sockets.listen(&options.listen).await?;
         let metrics = match &options.metrics_listen {
             Some(address) => Some(sockets.listen(address).await?),
+            None => None,
+        };
+        let databases = match read_listener(&options)? {
+            Some(settings) => Some((sockets.listen(&settings.listen).await?, settings)),
             None => None,
         };
         let mut registry =
@@ -97,7 +109,17 @@ impl Server {
                     },
                 )
             };
+            let databases = databases.map(|(socket, settings)| {
+                let site = crate::listen::Site {
+                    limits: settings.limits,
+                    tls: identity.as_ref().map(Into::into),
+                };
+                let users = databases::Users(app.clone());
+                crate::listen::Listener::start(socket, site, users)
+                    .map(|one| (one, settings.listen))
+            });
             let server = Self {
+                databases: databases.transpose()?,
                 api: listen(api, routes::api(&app), app.peers.clone())?,
                 metrics: metrics
                     .map(|socket| listen(socket, routes::metrics(&app), Arc::default()))
@@ -126,25 +148,57 @@ impl Server {
         self.metrics.as_ref().map(|listener| listener.address)
     }
 
+    /// That of the PostgreSQL listener, if the settings have one.
+    pub fn listener_address(&self) -> Option<SocketAddr> {
+        self.databases
+            .as_ref()
+            .map(|(listener, _)| listener.address)
+    }
+
+    /// The settings file's `[listener]`, unless that would need another socket.
+    fn same_listener(&self) -> Result<Option<listener::Listener>> {
+        let (now, present) = (read_listener(&self.app.options)?, self.databases.as_ref());
+        match now.as_ref().map(|one| &one.listen) == present.map(|(_, address)| address) {
+            true => Ok(now),
+            false => Err(Error::new(
+                ErrorKind::Settings,
+                "[listener] is added, removed or moved only at a restart",
+            )),
+        }
+    }
+
     fn listeners(&self) -> impl Iterator<Item = &Listener> {
         self.metrics.iter().chain([&self.api])
     }
 
     /// Reads the certificate and the settings file again. A fault in one does not hold up the other.
     pub fn reload(&self) -> impl Future<Output = Result<()>> + use<> {
-        let (app, tls) = (self.app.clone(), self.tls.clone());
+        let (app, tls, settings) = (self.app.clone(), self.tls.clone(), self.same_listener());
+        let control = self
+            .databases
+            .as_ref()
+            .map(|(listener, _)| listener.control.clone());
         async move {
             let renewed = certificate(&app.options).map(|new| {
-                tls.iter()
-                    .zip(new)
-                    .for_each(|(tls, new)| *tls.write() = new)
+                let Some((tls, new)) = tls.as_ref().zip(new) else {
+                    return;
+                };
+                *tls.write() = acceptor(&new);
+                control
+                    .iter()
+                    .for_each(|one| one.change(|site| site.tls = Some((&new).into())));
             });
-            let outcome = match app.options.file.is_some() || tls.is_none() {
-                true => {
-                    app.flows
-                        .replace(app.flows.read_again(&app.options), app.registry.reload())
-                        .await
+            let reload = async {
+                let settings = settings?;
+                let flows = app.flows.read_again(&app.options);
+                let outcome = app.flows.replace(flows, app.registry.reload()).await;
+                if let (Some(control), Some(settings), Ok(())) = (&control, settings, &outcome) {
+                    control.change(|site| site.limits = settings.limits);
                 }
+                outcome
+            };
+            let outcome = match app.options.file.is_some() || tls.is_none() {
+                true => reload.await,
                 false => Ok(()),
             };
             let outcome = match (renewed, outcome) {
@@ -175,8 +229,14 @@ impl Server {
         }
         work.close();
         self.app.flows.stop();
-        let _ = timeout_at(deadline, work.wait()).await;
-        let cut = work.len();
+        let sessions = async {
+            match self.databases {
+                Some((listener, _)) => listener.drain(deadline).await,
+                None => 0,
+            }
+        };
+        let (sessions, _) = tokio::join!(sessions, timeout_at(deadline, work.wait()));
+        let cut = work.len() + sessions;
         self.api.stop(left().max(LAST_REPLIES)).await;
         self.app.scopes.end_all();
         let closing = left().clamp(CANCELLING, CLOSING);
@@ -187,9 +247,15 @@ impl Server {
     }
 }
 
-fn certificate(options: &Options) -> Result<Option<tokio_rustls::TlsAcceptor>> {
-    let files = options.tls_cert.as_ref().zip(options.tls_key.as_ref());
-    files
-        .map(|(chain, key)| listen::tls(chain, key))
-        .transpose()
+fn certificate(options: &Options) -> Result<Option<Identity>> {
+    Identity::read(options.tls_cert.as_deref(), options.tls_key.as_deref())
+}
+
+fn acceptor(identity: &Identity) -> tokio_rustls::TlsAcceptor {
+    Arc::new(identity.config.clone()).into()
+}
+
+fn read_listener(options: &Options) -> Result<Option<listener::Listener>> {
+    let config = options.reader.read_or_empty(options.file.as_deref())?;
+    Ok(config.listener().cloned())
 }

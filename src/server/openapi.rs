@@ -75,8 +75,10 @@ pub(super) struct Definition {
     enabled: Option<bool>,
     /// The users who may get and put, without seeing the address.
     shared_with: Option<Vec<String>>,
-    /// The most calls and scopes that one user may have on it at once. Default no limit.
+    /// The most calls, scopes and sessions that one user may have on it at once. Default no limit.
     max_per_user: Option<u32>,
+    /// For how long a client of the PostgreSQL listener keeps its connection: a `transaction`, or its `session`. Default transaction.
+    pool_mode: Option<String>,
     /// The fewest connections to keep open. Default 0.
     min: Option<u32>,
     /// The most connections. Default 10.

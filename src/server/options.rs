@@ -18,7 +18,7 @@ pub struct Options {
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     pub allow_host: Vec<AllowedHost>,
 
-    /// Serve HTTPS with this certificate chain, in PEM
+    /// Serve HTTPS with this certificate chain, in PEM, and TLS on the PostgreSQL listener
     #[arg(long, value_name = "FILE", requires = "tls_key", value_parser = usage::file())]
     pub tls_cert: Option<PathBuf>,
 
@@ -39,11 +39,11 @@ pub struct Options {
     pub metrics_public: bool,
 
     /// How long a client may stay silent, take over a request, or leave a reply unread
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = usage::time)]
     pub client_timeout: Duration,
 
     /// How long calls, scopes and flows get to end after SIGTERM
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = usage::time)]
     pub drain_timeout: Duration,
 
     /// The most memory that all SQLite databases and their statements take together
@@ -59,10 +59,4 @@ pub struct Options {
     /// It knows the types.
     #[arg(skip)]
     pub reader: Reader,
-}
-
-fn time(text: &str) -> Result<Duration, &'static str> {
-    let allowed = Duration::from_millis(1)..=Duration::from_secs(86_400);
-    let time = humantime::parse_duration(&text.to_lowercase()).ok();
-    (time.filter(|time| allowed.contains(time))).ok_or("it takes 1ms to 24h, with its unit")
 }

@@ -1,4 +1,4 @@
-//! Tokens. Only their digests are kept.
+//! Tokens. Only their digests are kept, and what checks a SCRAM proof of each.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,12 +11,14 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::listen::{Salt, Verifier};
 use crate::registry::core::{Core, Fault, Outcome, Principal};
 use crate::registry::store::key::random;
 use crate::registry::store::{AuditEntry, now};
 use crate::{Error, ErrorKind, Result};
 
 const VARIABLE: &str = "TOLLGATE_ADMIN_TOKEN";
+const SEALED_AS: &str = "verifier";
 const MOST_TOKENS: usize = 10_000;
 
 /// What a token's holder may do.
@@ -49,9 +51,19 @@ pub(super) struct Token {
     #[schema(value_type = Option<String>)]
     #[serde(serialize_with = "time")]
     expires: Option<SystemTime>,
+    /// `None` for one from a store of version 1.
+    #[serde(skip)]
+    verifier: Option<Verifier>,
 }
 
 impl Token {
+    fn holder(&self) -> Option<Principal> {
+        self.is_valid().then(|| Principal {
+            user: self.user.clone(),
+            admin: self.role == Role::Admin,
+        })
+    }
+
     fn is_valid(&self) -> bool {
         self.expires.is_none_or(|at| SystemTime::now() < at)
     }
@@ -100,12 +112,16 @@ pub(super) struct Tokens {
     core: Arc<Core>,
     /// Those that are not revoked.
     valid: RwLock<HashMap<Digest, Token>>,
+    /// Where each id is among those, if it still is.
+    digests: RwLock<HashMap<i64, Digest>>,
     changing: tokio::sync::Mutex<()>,
 }
 
 impl Tokens {
     pub(super) async fn load(core: Arc<Core>) -> Result<Self> {
-        let token = |row: &Row<'_>| {
+        let key = core.store.key.clone();
+        let token = move |row: &Row<'_>| {
+            let open = |mut sealed: Vec<u8>| key.open(SEALED_AS, &mut sealed)?.try_into().ok();
             let token = Token {
                 id: row.get(1)?,
                 user: row.get(2)?,
@@ -115,35 +131,57 @@ impl Tokens {
                 // One that cannot be read has passed.
                 expires: (row.get::<_, Option<String>>(6)?)
                     .map(|at| humantime::parse_rfc3339(&at).unwrap_or(SystemTime::UNIX_EPOCH)),
+                verifier: row.get::<_, Option<_>>(7)?.and_then(open).map(Verifier),
             };
             Ok((row.get(0)?, token))
         };
         let valid = core.store.read(move |connection| {
             let select =
-                "select digest, id, user, admin, label, created, expires from token where revoked is null";
+                "select digest, id, user, admin, label, created, expires, verifier from token where revoked is null";
             Ok(connection
                 .prepare(select)?
                 .query_map([], token)?
                 .collect::<Result<_, _>>()?)
         });
-        let (valid, changing) = (RwLock::new(valid.await?), Default::default());
+        let valid: HashMap<Digest, Token> = valid.await?;
         Ok(Self {
             core,
-            valid,
-            changing,
+            digests: RwLock::new(
+                valid
+                    .iter()
+                    .map(|(digest, token)| (token.id, *digest))
+                    .collect(),
+            ),
+            valid: RwLock::new(valid),
+            changing: Default::default(),
         })
     }
 
     pub(super) fn holder(&self, token: &str) -> Option<Principal> {
         let digest = self.core.store.key.digest(token);
-        self.valid
-            .read()
-            .get(&digest)
-            .filter(|token| token.is_valid())
-            .map(|token| Principal {
-                user: token.user.clone(),
-                admin: token.role == Role::Admin,
-            })
+        self.valid.read().get(&digest)?.holder()
+    }
+
+    /// The same by the token's id.
+    pub(super) fn holder_of(&self, id: i64) -> Option<Principal> {
+        let digest = *self.digests.read().get(&id)?;
+        self.valid.read().get(&digest)?.holder()
+    }
+
+    /// One for all of a user's tokens, since a client hashes its password before it shows which that is.
+    pub(super) fn salt(&self, user: &str) -> Salt {
+        let digest = self.core.store.key.digest(&format!("salt {user}"));
+        std::array::from_fn(|nth| digest[nth])
+    }
+
+    /// With the ids of their tokens.
+    pub(super) fn verifiers(&self, user: &str) -> Vec<(i64, Verifier)> {
+        let valid = self.valid.read();
+        let own = valid
+            .values()
+            .filter(|token| *token.user == *user && token.is_valid());
+        own.filter_map(|token| Some((token.id, token.verifier?)))
+            .collect()
     }
 
     /// The oldest first.
@@ -180,11 +218,13 @@ impl Tokens {
             if !self.core.store.read(count).await? {
                 let mut earlier = self.list();
                 earlier.retain(|token| token.label == VARIABLE);
-                self.add(&who, digest, Grant::for_admin(VARIABLE)).await?;
+                self.add(&who, given, Grant::for_admin(VARIABLE)).await?;
                 for token in earlier {
                     self.revoke(&who, token.id).await?;
                 }
-            } else if self.holder(given).is_none() {
+            } else if let Some(token) = self.valid.write().get_mut(&digest) {
+                token.verifier = Some(Verifier::new(given.as_bytes(), &self.salt(&token.user)));
+            } else {
                 tollgate_actors::log!(warn, "the token in {VARIABLE} has been revoked");
             }
         }
@@ -201,12 +241,11 @@ impl Tokens {
         grant: Grant<'_>,
     ) -> Outcome<(Token, SecretString)> {
         let secret = format!("tg_{}", random_text::<32>()?);
-        let digest = self.core.store.key.digest(&secret);
-        let token = self.add(who, digest, grant).await?;
+        let token = self.add(who, &secret, grant).await?;
         Ok((token, secret.into()))
     }
 
-    async fn add(&self, who: &Principal, digest: Digest, grant: Grant<'_>) -> Outcome<Token> {
+    async fn add(&self, who: &Principal, secret: &str, grant: Grant<'_>) -> Outcome<Token> {
         let _one_at_a_time = self.changing.lock().await;
         let Grant {
             user,
@@ -222,12 +261,18 @@ impl Tokens {
         }
         let word = if role == Role::Admin { "admin" } else { "user" };
         let note = AuditEntry::new(who, "create token", user).keys([word]);
+        let (key, verifier) = (
+            &self.core.store.key,
+            Verifier::new(secret.as_bytes(), &self.salt(user)),
+        );
+        let (digest, sealed) = (key.digest(secret), key.seal(SEALED_AS, verifier.0.into()));
+        let sealed = sealed.map_err(|error| Error::from_source(ErrorKind::Internal, error))?;
         let (user, label) = (Arc::<str>::from(user), label.to_owned());
         let token = self.core.store.write(note, move |connection| {
             let (created, expires) = (now(), lasts.map(|time| SystemTime::now() + time));
             connection.execute(
-                "insert into token (digest, user, admin, label, created, expires) values (?, ?, ?, ?, ?, ?)",
-                (digest, &*user, role == Role::Admin, &label, &created, expires.map(written)),
+                "insert into token (digest, user, admin, label, created, expires, verifier) values (?, ?, ?, ?, ?, ?, ?)",
+                (digest, &*user, role == Role::Admin, &label, &created, expires.map(written), &sealed),
             )?;
             let id = connection.last_insert_rowid();
             Ok(Token {
@@ -237,10 +282,18 @@ impl Tokens {
                 label,
                 created,
                 expires,
+                verifier: Some(verifier),
             })
         });
         let token = token.await?;
         self.valid.write().insert(digest, token.clone());
+        let ids = self
+            .valid
+            .read()
+            .iter()
+            .map(|(digest, token)| (token.id, *digest))
+            .collect();
+        *self.digests.write() = ids;
         Ok(token)
     }
 

@@ -1,6 +1,7 @@
 //! Errors in the arguments.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::error::{ContextKind, ContextValue};
@@ -44,4 +45,11 @@ pub fn without_secrets(mut error: clap::Error) -> clap::Error {
         }
     }
     error
+}
+
+/// A flag's length of time.
+pub fn time(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(86_400);
+    let time = humantime::parse_duration(&text.to_lowercase()).ok();
+    (time.filter(|time| allowed.contains(time))).ok_or("it takes 1ms to 24h, with its unit")
 }

@@ -124,12 +124,25 @@ async fn a_link_that_dies_in_silence_is_replaced() {
 }
 
 #[tokio::test]
-async fn the_connection_is_replaced_at_its_lifetime() {
-    let server = RedisServer::start();
-    let broker =
-        open(Resource::new(server.url()).max_lifetime(std::time::Duration::from_secs(1))).await;
-    let mut subscriber = broker.subscribe("db", ["news"]).await.unwrap();
-    assert_eq!(next(&mut subscriber).await, "missed");
+async fn only_a_fallbacks_connection_is_replaced_at_its_lifetime() {
+    let (mut gone, server) = (RedisServer::start(), RedisServer::start());
+    gone.stop();
+    let lifetime = std::time::Duration::from_secs(1);
+    let direct = open(Resource::new(server.url()).max_lifetime(lifetime)).await;
+    let mut stays = direct.subscribe("db", ["news"]).await.unwrap();
+    let fallen_back = Resource::new(gone.url()).fallback(server.url());
+    let fallen_back = open(fallen_back.max_lifetime(lifetime)).await;
+    let mut moves = fallen_back.subscribe("db", ["news"]).await.unwrap();
+    assert_eq!(next(&mut moves).await, "missed");
+    stays.set_topics(["sport", "weather"]).await.unwrap();
+    for channel in ["news", "sport"] {
+        let publish = format!("PUBLISH {channel} late");
+        direct.put("db", &*publish).await.unwrap();
+    }
+    let Some(Ok(Notice::Message(first))) = stays.next().await else {
+        panic!("it has missed something");
+    };
+    assert_eq!(first.channel(), "sport");
 }
 
 #[tokio::test]

@@ -33,11 +33,12 @@ pub enum Notice {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notification(Arc<Parts>);
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 struct Parts {
     topic: Topic,
     channel: String,
     payload: Vec<u8>,
+    sender: Option<i32>,
 }
 
 impl Notification {
@@ -47,7 +48,20 @@ impl Notification {
             topic,
             channel: channel.into(),
             payload: payload.into(),
+            sender: None,
         }))
+    }
+
+    /// With the server's id of the session that has published it.
+    #[must_use]
+    pub fn with_sender(mut self, session: i32) -> Self {
+        Arc::make_mut(&mut self.0).sender = Some(session);
+        self
+    }
+
+    /// The server's id of the session that has published it, where the server tells that.
+    pub fn sender(&self) -> Option<i32> {
+        self.0.sender
     }
 
     /// The subscription that it has come for.

@@ -66,6 +66,17 @@ impl<A: Adapter> Lease<A> {
     }
 }
 
+/// Whether a caller waits for this lease's pool, or the pool has other plans for its connection.
+pub fn is_wanted<A: Adapter>(lease: &Lease<A>) -> bool {
+    let claim = lease.connection.as_ref().and_then(|one| one.claim.as_ref());
+    claim.is_some_and(Claim::is_wanted)
+}
+
+/// Says that the lease runs others' requests, which [`Reset::Dirty`] does not trust.
+pub fn distrust<A: Adapter>(lease: &mut Lease<A>) {
+    lease.pooled().served_request = true;
+}
+
 impl<A: Adapter> Drop for Lease<A> {
     #[inline]
     fn drop(&mut self) {

@@ -8,8 +8,9 @@ use std::task::{Context, Poll, Waker, ready};
 use futures_util::{Stream, StreamExt};
 use tokio::task::coop;
 
+use super::subscriptions::Membership;
 use crate::sync::lock;
-use crate::{Error, Notice, Result};
+use crate::{Error, Notice, Result, Topic};
 
 /// How far a subscriber may fall behind, in messages and in their bytes.
 const MOST_MESSAGES: usize = 16_384;
@@ -21,8 +22,9 @@ const MOST_BYTES: usize = 16 << 20;
 /// One that falls 16,384 messages or 16 MiB behind gets [`Notice::Missed`] in their place.
 pub struct Subscriber {
     pub(super) inbox: Arc<Inbox>,
-    /// Unsubscribes, and lets go of the pool and the broker.
-    pub(super) _guards: Box<dyn Send + Sync>,
+    pub(super) membership: Membership,
+    /// They keep the pool and the broker running.
+    pub(super) _handles: Box<dyn Send + Sync>,
 }
 
 #[derive(Default)]
@@ -83,6 +85,16 @@ impl Subscriber {
     /// Dropping the future loses no notice.
     pub async fn next(&mut self) -> Option<Result<Notice>> {
         StreamExt::next(self).await
+    }
+
+    /// Replaces its topics, and returns once the server has confirmed the new ones. Nothing is missed
+    /// on those that stay. A failure ends the subscription.
+    pub async fn set_topics<T: Into<Topic>>(
+        &mut self,
+        topics: impl IntoIterator<Item = T>,
+    ) -> Result<()> {
+        let topics = topics.into_iter().map(Into::into).collect();
+        self.membership.change(topics).await
     }
 }
 

@@ -37,14 +37,19 @@ pub(super) type Commands = mpsc::UnboundedSender<Command>;
 
 pub(super) enum Command {
     Join(u64, Member),
+    Change(u64, Vec<Topic>, oneshot::Sender<Result<()>>),
     Leave(u64),
 }
 
 pub(super) struct Member {
     topics: Vec<Topic>,
     inbox: Arc<Inbox>,
-    /// Until the server has first confirmed its topics.
+    /// Until the server has confirmed its latest topics.
     caller: Option<oneshot::Sender<Result<()>>>,
+    /// It has been subscribed on some connection.
+    was_admitted: bool,
+    /// That connection has ended, and it has not been told.
+    has_gap: bool,
 }
 
 impl Member {
@@ -67,9 +72,19 @@ fn stopped() -> Error {
     Error::new(ErrorKind::Stopped, "the broker's runtime has stopped")
 }
 
-struct Leaving(u64, Commands);
+/// Unsubscribes when it is dropped.
+pub(super) struct Membership(u64, Commands);
 
-impl Drop for Leaving {
+impl Membership {
+    pub(super) async fn change(&self, topics: Vec<Topic>) -> Result<()> {
+        let (caller, confirmed) = oneshot::channel();
+        let _ = self.1.send(Command::Change(self.0, topics, caller));
+        let ended = |_| Error::new(ErrorKind::Stopped, "the subscription has ended");
+        confirmed.await.map_err(ended)?
+    }
+}
+
+impl Drop for Membership {
     fn drop(&mut self) {
         let _ = self.1.send(Command::Leave(self.0));
     }
@@ -101,17 +116,22 @@ impl PoolCore {
             topics,
             inbox: inbox.clone(),
             caller: Some(caller),
+            was_admitted: false,
+            has_gap: false,
         };
-        let leaving = {
+        let membership = {
             let mut commands = lock(&self.subscriptions);
             commands.take_if(|commands| commands.is_closed());
             let commands = commands.get_or_insert_with(|| Hub::start(self, site));
             let _ = commands.send(Command::Join(id, member));
-            Leaving(id, commands.clone())
+            Membership(id, commands.clone())
         };
         confirmed.await.map_err(|_| stopped())??;
-        let _guards = Box::new((leaving, handles));
-        Ok(Subscriber { inbox, _guards })
+        Ok(Subscriber {
+            inbox,
+            membership,
+            _handles: Box::new(handles),
+        })
     }
 }
 
@@ -171,6 +191,7 @@ impl Hub {
                 Err(error) => Err(error),
             };
             self.joining.extend(self.members.drain());
+            (self.joining.values_mut()).for_each(|one| one.has_gap = one.was_admitted);
             (self.topics, self.deserted) = Default::default();
             let closed = pool.shelf.closed().map(|(error, _)| error);
             let Some(error) = closed.clone().or(outcome.err()) else {
@@ -205,18 +226,28 @@ impl Hub {
     fn obey(&mut self, command: Command) {
         match command {
             Command::Join(id, member) => drop(self.joining.insert(id, member)),
-            Command::Leave(id) => {
-                self.joining.remove(&id);
-                let member = self.members.remove(&id);
-                for topic in member.iter().flat_map(|member| &member.topics) {
-                    if let Some(inboxes) = self.topics.get_mut(topic) {
-                        inboxes.remove(&id);
-                        self.deserted
-                            .extend(inboxes.is_empty().then(|| topic.clone()));
-                    }
+            Command::Change(id, topics, caller) => {
+                if let Some(mut member) = self.withdraw(id, &topics) {
+                    (member.topics, member.caller) = (topics, Some(caller));
+                    self.joining.insert(id, member);
                 }
             }
+            Command::Leave(id) => drop(self.withdraw(id, &[])),
         }
+    }
+
+    /// Takes a member out, and off all its topics but those that it `keeps`.
+    fn withdraw(&mut self, id: u64, keeps: &[Topic]) -> Option<Member> {
+        let member = (self.members.remove(&id)).or_else(|| self.joining.remove(&id))?;
+        let keeps = HashSet::<_>::from_iter(keeps);
+        for topic in member.topics.iter().filter(|one| !keeps.contains(one)) {
+            if let Some(inboxes) = self.topics.get_mut(topic) {
+                inboxes.remove(&id);
+                self.deserted
+                    .extend(inboxes.is_empty().then(|| topic.clone()));
+            }
+        }
+        Some(member)
     }
 
     /// Ends without an error when nobody is left, or the connection is retired.
@@ -225,6 +256,10 @@ impl Hub {
         let index = lease.pooled().index;
         lease.pooled().timed_from = None;
         pool.shelf.excuse_from_leaks(index);
+        // To replace it would leave a gap, which only the way back from a fallback is worth.
+        if lease.pooled().host == 0 {
+            pool.shelf.excuse_from_lifetime(index);
+        }
         let outcome = tokio::select! {
             outcome = guarded("subscription", self.serve(&mut lease)) => outcome,
             () = until_retired(&pool, index) => Ok(()),
@@ -299,20 +334,21 @@ impl Hub {
                 Err(error) if !is_wrong(&error) => return Err(error),
                 outcome => outcome,
             };
+            if let Err(error) = outcome {
+                let error = error.at(&self.pool.name);
+                (self.withdraw(id, &[]).into_iter()).for_each(|member| member.fail(&error));
+            }
             let Some(mut member) = self.joining.remove(&id) else {
                 continue;
             };
-            if let Err(error) = outcome {
-                member.fail(&error.at(&self.pool.name));
-                continue;
-            }
             for topic in &member.topics {
                 (self.topics.entry(topic.clone()).or_default()).insert(id, member.inbox.clone());
             }
-            match member.caller.take() {
-                Some(caller) => drop(caller.send(Ok(()))),
-                None => member.inbox.push(Notice::Missed),
+            if std::mem::take(&mut member.has_gap) {
+                member.inbox.push(Notice::Missed);
             }
+            member.was_admitted = true;
+            member.caller.take().map(|caller| caller.send(Ok(())));
             self.members.insert(id, member);
         }
         Ok(())

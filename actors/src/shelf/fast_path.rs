@@ -93,6 +93,12 @@ impl<T> Claim<T> {
         self.slot().turns() % 16 == 15
     }
 
+    /// Whether a caller waits, or the pool has other plans for this connection.
+    pub(crate) fn is_wanted(&self) -> bool {
+        let (slot, wants) = (self.slot(), Gate::WAITING | Gate::CLOSED | Gate::DIVERTED);
+        slot.slow_path.gate.read().has(wants) || slot.flagged.load(Relaxed)
+    }
+
     /// Counts this claim as a lease, and says whether it is one of those that are timed.
     #[inline]
     pub(crate) fn count_lease(&self) -> bool {

@@ -105,6 +105,11 @@ impl<T> Shelf<T> {
         (info.leaked, info.lasting) = (turns, turns);
     }
 
+    /// The present connection of this slot is not to end at `max_lifetime`.
+    pub(crate) fn excuse_from_lifetime(&self, index: u32) {
+        self.slow_path.lock().shelf.info(index).end_of_life = None;
+    }
+
     /// The label, or else the call site, and the age of each lease that is not meant to last.
     pub(crate) fn holders(&self, now: Instant) -> Vec<(String, Duration)> {
         let shelf = &self.slow_path.lock().shelf;

@@ -62,7 +62,6 @@ impl Cache {
         }
     }
 
-    #[cfg(feature = "sqlx-postgres")]
     pub(super) fn capacity(&self) -> usize {
         lock(&self.entries).statements.capacity()
     }

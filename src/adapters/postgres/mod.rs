@@ -47,6 +47,8 @@ mod params;
 mod passfile;
 mod pipeline;
 mod read_only;
+#[cfg(feature = "cli")]
+pub(crate) mod relay;
 mod replication;
 mod rows;
 mod scope;

@@ -1,7 +1,7 @@
 //! Enough of PostgreSQL's lexical rules to tell a statement's own words from quoted text.
 
 /// Each word, quoted text and sign of `sql`, without white space and comments.
-pub(super) fn tokens(mut sql: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn tokens(mut sql: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         loop {
             sql = sql.trim_ascii_start();

@@ -71,7 +71,7 @@ impl Key {
         digest
     }
 
-    pub(super) fn seal(&self, name: &str, plain: Vec<u8>) -> io::Result<Vec<u8>> {
+    pub(crate) fn seal(&self, name: &str, plain: Vec<u8>) -> io::Result<Vec<u8>> {
         self.seal_with(random()?, name, plain)
     }
 

@@ -16,7 +16,7 @@ impl Sockets {
     }
 
     pub(super) async fn listen(&mut self, address: &str) -> Result<TcpListener> {
-        super::listen::bind(address).await
+        crate::sockets::bind(address).await
     }
 
     pub(super) fn finished_flows(&self) -> Vec<String> {

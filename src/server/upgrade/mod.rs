@@ -60,7 +60,7 @@ impl Sockets {
                     .and_then(|socket| TcpListener::from_std(socket.into()))
                     .map_err(cannot)?
             }
-            None => super::listen::bind(address).await?,
+            None => crate::sockets::bind(address).await?,
         };
         self.copies
             .push(socket.as_fd().try_clone_to_owned().map_err(cannot)?);
@@ -125,6 +125,7 @@ impl Server {
         if let Some(message) = refusal {
             return Err(Error::new(ErrorKind::Settings, message));
         }
+        self.same_listener()?;
         self.app.flows.check_stoppable(|_| true)?;
         let hand_over = async {
             let finished = self.app.flows.finished(&self.app.options).await;
@@ -148,6 +149,9 @@ impl Server {
         let successor = self.app.flows.while_halted(|_| true, hand_over).await?;
         self.app.peers.add(successor.clone());
         self.listeners().for_each(|listener| listener.retire());
+        self.databases
+            .iter()
+            .for_each(|(listener, _)| listener.retire());
         Ok(successor.process)
     }
 

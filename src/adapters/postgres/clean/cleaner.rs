@@ -20,6 +20,9 @@ use crate::adapters::postgres::link::session::Session;
 /// clears whatever ran under a proof that a migration had outdated.
 const TRUST: Duration = Duration::from_millis(300);
 
+/// Stands for some bytes, of which no others can be found that have it.
+pub(crate) type Digest = [u8; 16];
+
 pub(crate) struct Cleaner {
     usage: Usage,
     /// `None` until the set-up is complete, and for good if that cannot be repeated.
@@ -31,6 +34,9 @@ pub(crate) struct Cleaner {
     /// The session's date settings while it is clean.
     dates: [Vec<u8>; 3],
     leftovers: Leftovers,
+    /// The settings that a listener's client has been given since the last reset. The next client with
+    /// the same ones needs neither that nor them.
+    settings: Option<Digest>,
     /// The answers that are not the driver's, each with the number of the driver's request whose
     /// answer it comes before.
     expected: VecDeque<(u64, Answer)>,
@@ -96,6 +102,7 @@ impl Cleaner {
             keeps_no_plans: takes_no_proof || plans_hold_state,
             dates: Default::default(),
             leftovers: Leftovers::Nothing,
+            settings: None,
             expected: VecDeque::new(),
             unconfirmed: None,
             in_request: false,
@@ -129,7 +136,16 @@ impl Cleaner {
         }
         self.usage.forget();
         self.dates.clone_from(&session.dates);
-        self.leftovers = Leftovers::Nothing;
+        (self.leftovers, self.settings) = (Leftovers::Nothing, None);
+    }
+
+    /// Has a reset come first if the session has a client's settings, and not these.
+    fn want_settings(&mut self, wanted: Option<Digest>) {
+        let is_owed = matches!(self.leftovers, Leftovers::Owed { .. });
+        if self.settings.is_some() && self.settings != wanted && !is_owed {
+            let discards_plans = self.keeps_no_plans;
+            self.leftovers = Leftovers::Owed { discards_plans };
+        }
     }
 
     /// Takes the connection back from its holder, unless its reset must be awaited.
@@ -149,10 +165,12 @@ impl Cleaner {
             queries => prover.judge(queries, now, script.has_check),
         };
         self.leftovers = match self.leftovers {
-            _ if !is_proven => Leftovers::Owed {
+            _ if !is_proven || trace.queries.iter().any(|one| one.writes) => Leftovers::Owed {
                 discards_plans: self.discards_plans(),
             },
-            Leftovers::Nothing if !trace.queries.is_empty() => Leftovers::Spared(now + TRUST),
+            Leftovers::Nothing if !trace.queries.is_empty() || self.settings.is_some() => {
+                Leftovers::Spared(now + TRUST)
+            }
             leftovers => leftovers,
         };
         self.usage.forget();
@@ -205,6 +223,7 @@ impl Cleaner {
             statements: self.usage.prepared(),
             discards_plans: matches!(leftovers, Leftovers::Owed { discards_plans } if discards_plans),
         };
+        self.settings = None;
         script.advance();
         script.reset(reset, out);
         self.expected.push_back((session.requests(), Answer::Reset));
@@ -227,6 +246,9 @@ impl Cleaner {
         write: impl FnOnce(&mut BytesMut),
     ) {
         let begins_request = !self.in_request && !matches!(tag, b'd' | b'c' | b'f' | b'X');
+        if !self.usage.trace.is_used {
+            self.want_settings(None);
+        }
         if begins_request && self.unconfirmed.is_some() {
             self.send(false, out, |script, out| {
                 script.inspect(|script| script.ask_for_receipt(out));
@@ -236,7 +258,7 @@ impl Cleaner {
         } else if begins_request && self.is_due() {
             self.reset(session, out);
         }
-        self.in_request = !matches!(tag, b'S' | b'Q' | b'd' | b'c' | b'f');
+        self.in_request = !matches!(tag, b'S' | b'Q' | b'F' | b'd' | b'c' | b'f');
         self.usage.sent(session.requests(), tag, body);
         self.send(tag == b'S', out, |_, out| write(out));
     }
@@ -263,7 +285,7 @@ impl Cleaner {
         self.usage.received(session.answered, tag, head);
         // The server reports a setting before it is ready, but only if it differs from the last report.
         let trace = &mut self.usage.trace;
-        if tag == b'Z' && trace.is_used && session.dates != self.dates {
+        if tag == b'Z' && trace.is_used && !trace.is_relayed && session.dates != self.dates {
             (trace.has_changed_dates, trace.is_unknown) = (true, true);
         }
     }
@@ -358,6 +380,50 @@ impl Cleaner {
             _ => {}
         }
         Ok(false)
+    }
+}
+
+/// For a holder that is a listener's client.
+impl Cleaner {
+    /// Sends the reset that is due before its first message, which must follow. Says whether the session
+    /// has its `settings` already.
+    pub(crate) fn admit_client(
+        &mut self,
+        settings: Option<Digest>,
+        session: &Session,
+        out: &mut BytesMut,
+    ) -> bool {
+        self.want_settings(settings);
+        if self.is_due() {
+            self.reset(session, out);
+            self.in_request = true;
+        }
+        let trace = &mut self.usage.trace;
+        (trace.is_used, trace.is_relayed) = (true, true);
+        std::mem::replace(&mut self.settings, settings) == settings
+    }
+
+    /// While it is muted, no statement counts as the holder's.
+    pub(crate) fn mute(&mut self, is_muted: bool) {
+        self.usage.trace.is_muted = is_muted;
+    }
+
+    /// Whether it can have left nothing in the session but the last values of sequences.
+    pub(crate) fn is_proven(&self) -> bool {
+        let Usage { trace, prover, .. } = &self.usage;
+        let is_proven = || !self.takes_no_proof && prover.proves(&trace.queries, Instant::now());
+        !trace.is_unknown && (trace.queries.is_empty() || is_proven())
+    }
+
+    /// Takes the reset's own statements to be gone from the server, and gives their names.
+    pub(crate) fn forget_own_statements(&mut self) -> Vec<Vec<u8>> {
+        (self.script.as_mut()).map_or(Vec::new(), Script::forget_statements)
+    }
+
+    /// Hears that every named statement is gone, and says whether the driver had one.
+    pub(crate) fn lose_statements(&mut self) -> bool {
+        self.forget_own_statements();
+        self.usage.lose_statements()
     }
 }
 

@@ -22,6 +22,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 pub(super) use self::cleaner::Cleaner;
+pub(crate) use self::cleaner::Digest;
 pub(super) use self::proof::Prover;
 pub(super) use self::query::Query;
 #[cfg(feature = "_fuzz")]

@@ -96,11 +96,12 @@ impl Prover {
     }
 
     pub(super) fn risk_of(&self, sql: &str) -> Risk {
-        match self.query(sql) {
-            Ok(query) if !query.writes => Risk::UnlessProven(query),
-            Ok(_) => Risk::Unknown,
-            Err(risk) => risk,
-        }
+        self.query(sql).map_or_else(|risk| risk, Risk::UnlessProven)
+    }
+
+    pub(super) fn proves(&self, queries: &[Arc<Query>], now: Instant) -> bool {
+        let now = self.stamp(now);
+        (queries.iter()).all(|one| one.proven_until.load(Relaxed) > now)
     }
 
     /// What is known of a statement, if a proof could cover it.
@@ -197,7 +198,7 @@ impl Prover {
             is_repeated = false;
         }
         let is_wanted = is_repeated && self.demand.fetch_add(1, Relaxed) >= WORTHWHILE;
-        let is_proven = ran.iter().all(|one| one.proven_until.load(Relaxed) > stamp);
+        let is_proven = self.proves(ran, now);
         let check = is_wanted.then(|| self.due_check(now, has_checked));
         (is_proven, check.flatten())
     }

@@ -1,7 +1,9 @@
 //! What a statement's text could reach, erring towards too much.
 //!
-//! Nothing here tells code from quoted text or comments, since settings change how the server reads
-//! those. Every run of letters counts as a name, and every `;` as the end of a statement.
+//! A [`Reach`] does not tell code from quoted text or comments, since settings change how the server
+//! reads those. Every run of letters counts as a name, and every `;` as the end of a statement.
+
+use std::borrow::Cow;
 
 use crate::adapters::postgres::tokens::tokens;
 use crate::adapters::sql::is_among;
@@ -103,6 +105,49 @@ impl Reach {
     }
 }
 
+/// The statement with each whole number and quoted text blanked, so that one proof covers it whatever
+/// its values. It stays as it is unless every setting would have the server find the same ones.
+pub(super) fn without_values(sql: &str) -> Cow<'_, str> {
+    let in_word = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | 0x80..);
+    let (bytes, mut at, mut copied) = (sql.as_bytes(), 0, 0);
+    let mut shape = String::with_capacity(sql.len().min(LONGEST));
+    while let Some(rest @ [first, ..]) = bytes.get(at..) {
+        let (length, blank) = match rest {
+            [b'\'' | b'"', quoted @ ..] => {
+                let end = quoted
+                    .iter()
+                    .position(|byte| byte == first || *byte == b'\\');
+                match end.filter(|end| quoted[*end] == *first) {
+                    Some(end) => (end + 2, (*first == b'\'').then_some("''")),
+                    None => return sql.into(),
+                }
+            }
+            [b'$', b'0'..=b'9', ..] => (
+                1 + rest[1..].iter().copied().take_while(in_word).count(),
+                None,
+            ),
+            [b'$' | b'\\', ..] | [b'-', b'-', ..] | [b'/', b'*', ..] => return sql.into(),
+            _ if in_word(first) => {
+                let word = &rest[..rest.iter().copied().take_while(in_word).count()];
+                (
+                    word.len(),
+                    word.iter().all(u8::is_ascii_digit).then_some("0"),
+                )
+            }
+            _ => (1, None),
+        };
+        if let Some(blank) = blank {
+            shape.extend([&sql[copied..at], blank]);
+            copied = at + length;
+        }
+        at += length;
+        if shape.len() + (at - copied) > LONGEST {
+            return sql.into();
+        }
+    }
+    (shape + &sql[copied..]).into()
+}
+
 fn words(sql: &str) -> impl Iterator<Item = &str> {
     sql.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '$')
         .filter(|word| !word.is_empty())
@@ -133,6 +178,22 @@ mod tests {
         };
         for name in ["fn", "My Fn", "t"] {
             assert!(names.iter().any(|one| one == name), "{name}: {names:?}");
+        }
+    }
+
+    #[test]
+    fn values_are_blanked_only_where_the_server_must_read_them_as_such() {
+        let sql = r#"select t1.a, "1 'b'" from t1 where c = -12.5 and d in ('é''s;', $12, 3e4)"#;
+        let shape = r#"select t1.a, "1 'b'" from t1 where c = -0.0 and d in ('''', $12, 3e4)"#;
+        assert_eq!(without_values(sql), shape);
+        for sql in [
+            r"select '\', f(), '1'",
+            "select 1 -- '\n, f() -- '",
+            "select /* ' */ f() /* ' */",
+            "select $a$'$a$, f(), $a$'$a$",
+            "select a$1$, 'open",
+        ] {
+            assert_eq!(without_values(sql), sql);
         }
     }
 

@@ -114,6 +114,13 @@ impl Script {
         usize::from(self.is_prepared) * (self.named() + 1)
     }
 
+    /// Takes its statements to be gone from the server, and gives their names.
+    pub(super) fn forget_statements(&mut self) -> Vec<Vec<u8>> {
+        (self.is_prepared, self.has_check) = (false, false);
+        let names = self.steps.iter().chain(&self.receipts).chain([&self.check]);
+        names.filter(|name| name.len() > 1).cloned().collect()
+    }
+
     /// Goes on to the next reset, for which the last one's receipt does not stand.
     pub(super) fn advance(&mut self) {
         self.receipts.reverse();

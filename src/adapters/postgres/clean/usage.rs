@@ -10,7 +10,7 @@ use hashlink::DefaultHashBuilder;
 
 use super::proof::{Prover, Risk};
 use super::query::Query;
-use super::reach::changes_names;
+use super::reach::{changes_names, without_values};
 use crate::adapter::Condition;
 use crate::adapters::postgres::cache::{Cache, Generation};
 use crate::adapters::postgres::link::frame::split_name;
@@ -73,6 +73,7 @@ struct Statement {
     risk: Risk,
     /// The digest of its text, if it changes the [`Namespace`].
     changes_names: Option<u64>,
+    is_drivers: bool,
 }
 
 /// What has been run since the last return.
@@ -88,6 +89,11 @@ pub(super) struct Trace {
     needs_care: bool,
     /// No reset can clear it.
     is_lasting: bool,
+    /// The holder is a listener's client. A proof of its writes spares no reset, but the question
+    /// what it has left.
+    pub(super) is_relayed: bool,
+    /// What is sent now is the listener's own, and leaves nothing that a reset need clear.
+    pub(super) is_muted: bool,
 }
 
 #[derive(Default)]
@@ -140,7 +146,7 @@ impl Usage {
     pub(super) fn sent(&mut self, request: u64, tag: u8, body: &[u8]) {
         match tag {
             b'Q' => {
-                let statement = self.statement(split_name(body).0);
+                let statement = self.statement(split_name(body).0, true);
                 self.trace.add(&statement.risk);
                 statement
                     .changes_names
@@ -149,7 +155,7 @@ impl Usage {
             b'P' => {
                 let (name, rest) = split_name(body);
                 let (sql, types) = split_name(rest);
-                let mut statement = self.statement(sql);
+                let mut statement = self.statement(sql, name.is_empty());
                 // A value of a domain goes through its checks.
                 let (types, _) = types.get(2..).unwrap_or_default().as_chunks();
                 if (types.iter()).any(|oid| u32::from_be_bytes(*oid) >= FIRST_USERS_OID) {
@@ -178,12 +184,23 @@ impl Usage {
         }
     }
 
-    fn statement(&self, sql: &[u8]) -> Statement {
-        let sql = String::from_utf8_lossy(sql);
+    /// One that is sent for a single use may have its values in its text.
+    fn statement(&self, sql: &[u8], is_for_once: bool) -> Statement {
+        let (sql, is_drivers) = (String::from_utf8_lossy(sql), !self.trace.is_relayed);
         Statement {
-            risk: self.prover.risk_of(&sql),
-            changes_names: changes_names(&sql).then(|| digest(&sql)),
+            risk: match is_for_once {
+                true => self.prover.risk_of(&without_values(&sql)),
+                false => self.prover.risk_of(&sql),
+            },
+            changes_names: (is_drivers && changes_names(&sql)).then(|| digest(&sql)),
+            is_drivers,
         }
+    }
+
+    /// Hears that every named statement is gone, and says whether the driver had one.
+    pub(super) fn lose_statements(&mut self) -> bool {
+        let lost = self.statements.extract_if(|name, _| !name.is_empty());
+        lost.filter(|(_, one)| one.is_drivers).count() > 0
     }
 
     /// Notes the beginning of a message that answers the request with this number.
@@ -228,7 +245,9 @@ impl Trace {
     fn add(&mut self, risk: &Risk) {
         self.is_used = true;
         match risk {
+            _ if self.is_muted => {}
             Risk::None => {}
+            Risk::UnlessProven(query) if query.writes && !self.is_relayed => self.is_unknown = true,
             Risk::UnlessProven(query) if self.queries.iter().any(|q| Arc::ptr_eq(q, query)) => {}
             Risk::UnlessProven(query) if self.queries.len() < MOST_QUERIES => {
                 self.queries.push(query.clone());

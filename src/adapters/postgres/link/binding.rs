@@ -9,7 +9,7 @@ use crate::adapters::tls::{Certificate, Hash, RSA_PSS, digest};
 const PSS_HASH: u8 = 0xA0;
 
 /// The certificate, hashed as its own signature was. `None` if that names no single hash.
-pub(super) fn server_end_point(der: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn server_end_point(der: &[u8]) -> Option<Vec<u8>> {
     let algorithm = Certificate::parse(der)?.signature_algorithm.children()?;
     let mut id: ObjectIdentifier = algorithm.first()?.decode()?;
     if id == RSA_PSS {

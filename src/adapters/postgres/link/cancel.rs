@@ -108,7 +108,7 @@ impl Canceller {
 }
 
 impl Backend {
-    pub(super) async fn cancel(&self) -> Result<()> {
+    pub(crate) async fn cancel(&self) -> Result<()> {
         let mut stream = self.route.open(self.encryption).await?.stream;
         let mut request = BytesMut::new();
         frontend::cancel_request(self.key.0, self.key.1, &mut request);

@@ -65,18 +65,22 @@ impl Splitter {
     }
 }
 
+/// The beginning of a message's body, or all of a setting's report.
 pub(super) fn head(message: &[u8]) -> &[u8] {
-    &message[HEADER..message.len().min(HEADER + HEAD)]
+    match message[0] {
+        b'S' => &message[HEADER..],
+        _ => &message[HEADER..message.len().min(HEADER + HEAD)],
+    }
 }
 
 /// The whole size of the message that `bytes` begin with, if its header is there.
-pub(super) fn size(bytes: &[u8]) -> Option<usize> {
+pub(crate) fn size(bytes: &[u8]) -> Option<usize> {
     let length = u32::from_be_bytes(*bytes.get(1..)?.first_chunk()?);
     Some((length as usize).saturating_add(1).max(HEADER))
 }
 
 /// The first message with its header, if all of it is there, and what follows it.
-pub(super) fn split_message(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+pub(crate) fn split_message(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     bytes.split_at_checked(size(bytes)?)
 }
 
@@ -87,7 +91,7 @@ pub(super) fn next_message(buffer: &mut BytesMut) -> Option<(u8, Bytes)> {
 }
 
 /// Gives the memory of an empty buffer back, so that an idle connection holds none.
-pub(super) fn release(buffer: &mut BytesMut) {
+pub(crate) fn release(buffer: &mut BytesMut) {
     if buffer.is_empty() {
         *buffer = BytesMut::new();
     }
@@ -107,7 +111,7 @@ pub(crate) fn field(fields: &[u8], name: u8) -> Option<&[u8]> {
 }
 
 /// Whether the server closes the connection after an error with these fields.
-pub(super) fn is_fatal(fields: &[u8]) -> bool {
+pub(crate) fn is_fatal(fields: &[u8]) -> bool {
     let severity = field(fields, b'V').or_else(|| field(fields, b'S'));
     matches!(severity, Some(b"FATAL" | b"PANIC"))
 }

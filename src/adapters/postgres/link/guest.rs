@@ -196,10 +196,6 @@ impl Link {
         (lock(&self.pump.wire).guest.as_ref()).is_some_and(|guest| guest.has_failed)
     }
 
-    pub(crate) fn has_broken_session(&self) -> bool {
-        lock(&self.pump.wire).session.broken
-    }
-
     pub(crate) fn is_spent(&self) -> bool {
         lock(&self.pump.wire).is_spent
     }

@@ -4,7 +4,7 @@
 //! queueing it wakes that half, and the waker is ours. So while no wake is outstanding the last
 //! verdict stands, and otherwise whoever needs one polls the driver on the spot.
 
-mod binding;
+pub(super) mod binding;
 pub(super) mod cancel;
 mod direct;
 pub(super) mod frame;
@@ -15,6 +15,8 @@ mod guest;
 pub(super) mod login;
 mod notifications;
 mod pooler;
+#[cfg(feature = "cli")]
+pub(super) mod relay;
 pub(super) mod scram;
 pub(super) mod session;
 pub(super) mod socket;
@@ -350,6 +352,10 @@ impl Link {
 
     pub(super) fn session<T>(&self, look: impl FnOnce(&mut Session) -> T) -> T {
         look(&mut lock(&self.pump.wire).session)
+    }
+
+    pub(super) fn has_broken_session(&self) -> bool {
+        lock(&self.pump.wire).session.broken
     }
 
     pub(super) fn has_ended(&self) -> bool {

@@ -24,11 +24,8 @@ impl Notifications {
         match self {
             Self::Kept(waiting, _) => {
                 let channel = message.channel();
-                waiting.push_back(Notification::new(
-                    channel.into(),
-                    channel,
-                    message.payload(),
-                ));
+                let notification = Notification::new(channel.into(), channel, message.payload());
+                waiting.push_back(notification.with_sender(message.process_id()));
                 self.wake();
             }
             Self::Unwanted => {

@@ -14,6 +14,9 @@ pub(super) const STARTUP: u8 = 0;
 /// They decide what a date in a statement's text means, which the server works out when it parses that.
 const DATE_SETTINGS: [&[u8]; 3] = [b"TimeZone", b"DateStyle", b"IntervalStyle"];
 
+/// The bodies of ParameterStatus messages.
+pub(crate) type Reports = Arc<Vec<Vec<u8>>>;
+
 #[derive(Default)]
 pub(crate) struct Session {
     /// The requests whose ReadyForQuery has not come, oldest first.
@@ -38,6 +41,10 @@ pub(crate) struct Session {
     pub(crate) executions: u64,
     /// What the server has last reported of each of the [`DATE_SETTINGS`].
     pub(crate) dates: [Vec<u8>; 3],
+    /// The last report of every setting that the server reports.
+    pub(crate) reports: Reports,
+    /// A listener's client has the session. Its relay follows copies and knows its statements.
+    pub(crate) is_relayed: bool,
     /// How many statements have succeeded.
     pub(crate) completions: u64,
     /// The server has said that it ends the session.
@@ -103,7 +110,7 @@ impl Session {
         }
         match tag {
             STARTUP => self.unanswered.push_back(Request::Other),
-            b'Q' => {
+            b'Q' | b'F' => {
                 self.executions += 1;
                 self.unanswered.push_back(match head {
                     b"ROLLBACK\0" => Request::Rollback,
@@ -123,7 +130,7 @@ impl Session {
                     self.unsynced = Request::Other;
                 }
             }
-            b'c' | b'f' => {
+            b'c' | b'f' if !self.is_relayed => {
                 // The driver ends even a copy that never began, and then expects one answer to
                 // what may get two.
                 self.broken |= self.copy != CopyIn::Open;
@@ -159,10 +166,12 @@ impl Session {
                 (self.in_transaction, self.has_conflict) = (true, false)
             }
             (b'C', b"ALTER TABLE\0" | b"ALTER TYPE\0") => self.generation.advance(),
-            (b'C', b"DISCARD ALL\0" | b"DEALLOCATE ALL\0") => self.lose_statements(),
+            (b'C', b"DISCARD ALL\0" | b"DEALLOCATE ALL\0") if !self.is_relayed => {
+                self.lose_statements();
+            }
             (b'E', fields) => self.failed(fields),
             (b'S', report) => self.note_setting(report),
-            (b'G' | b'W', _) => self.copy = CopyIn::Open,
+            (b'G' | b'W', _) if !self.is_relayed => self.copy = CopyIn::Open,
             (b'K', key) => {
                 if let ([process, secret], _) = key.as_chunks() {
                     self.key = (i32::from_be_bytes(*process), i32::from_be_bytes(*secret));
@@ -177,6 +186,12 @@ impl Session {
         let (name, value) = split_name(report);
         if let Some(nth) = DATE_SETTINGS.iter().position(|known| *known == name) {
             self.dates[nth] = split_name(value).0.to_vec();
+        }
+        let whole = [name, b"\0", split_name(value).0, b"\0"].concat();
+        let reports = Arc::make_mut(&mut self.reports);
+        match reports.iter_mut().find(|old| split_name(old).0 == name) {
+            Some(old) => *old = whole,
+            None => reports.push(whole),
         }
     }
 
@@ -203,7 +218,7 @@ impl Session {
         self.has_conflict |= matches!(code, Some(b"40001" | b"40P01"));
         match (self.unanswered.front_mut().map(take), code) {
             (Some(Request::Commit), _) => self.in_transaction = false,
-            (Some(Request::Bind), Some(b"26000")) => self.lose_statements(),
+            (Some(Request::Bind), Some(b"26000")) if !self.is_relayed => self.lose_statements(),
             // The result's columns have changed, or the parameters' types no longer fit.
             (Some(Request::Bind), Some(b"0A000" | b"42804" | b"42883" | b"XX000")) => {
                 self.generation.advance();
@@ -213,7 +228,7 @@ impl Session {
     }
 
     /// The driver has statements of its own for looking up types, and cannot be told they are gone.
-    fn lose_statements(&mut self) {
+    pub(super) fn lose_statements(&mut self) {
         self.generation.advance();
         self.broken = true;
     }

@@ -23,7 +23,7 @@ use crate::adapters::postgres::clean::Cleaner;
 const WRITE_SIZE: usize = 16 * 1024;
 
 /// The least room for a direct read, and the most that is kept for the next.
-const READ_SIZE: usize = 4 * 1024;
+pub(super) const READ_SIZE: usize = 4 * 1024;
 
 pub(super) struct Wire {
     /// `None` once the connection is being closed.
@@ -37,7 +37,7 @@ pub(super) struct Wire {
     /// The session's count of executions when the socket last took anything.
     executions_written: u64,
     /// What the login has left, or was read while others than the driver expected answers.
-    unsorted: BytesMut,
+    pub(super) unsorted: BytesMut,
     /// Follows what goes to the driver.
     incoming: Splitter,
     /// The driver holds each message whole in memory. A larger one than this ends the connection.
@@ -53,12 +53,14 @@ pub(super) struct Wire {
     /// A [`Direct`](super::Direct) has the stream. Its end polls the driver, which needs no waker.
     pub(super) is_driver_out: bool,
     /// The driver is not to see answers to requests before this one.
-    direct_until: u64,
+    pub(super) direct_until: u64,
     /// The statement in the driver's last Bind.
     pub(super) last_bound: Vec<u8>,
     /// Empty, and kept for its room.
     pub(super) scratch: Vec<u8>,
     pub(super) notifications: Notifications,
+    #[cfg(feature = "cli")]
+    pub(super) relayed: super::relay::Relayed,
     #[cfg(feature = "sqlx-postgres")]
     pub(super) guest: Option<Box<Guest>>,
     /// The guest has lost its place among the answers, so the connection closes at its return.
@@ -66,9 +68,17 @@ pub(super) struct Wire {
     pub(super) is_spent: bool,
 }
 
-fn open(stream: &mut Option<Stream>) -> io::Result<Pin<&mut Stream>> {
+pub(super) fn open(stream: &mut Option<Stream>) -> io::Result<Pin<&mut Stream>> {
     let stream = stream.as_mut().map(Pin::new);
     stream.ok_or_else(|| io::ErrorKind::NotConnected.into())
+}
+
+/// Notes a message from the server that is not the cleaner's.
+pub(super) fn note(cleaner: &mut Option<Cleaner>, session: &mut Session, tag: u8, head: &[u8]) {
+    if let Some(cleaner) = cleaner {
+        cleaner.passed(session, tag, head);
+    }
+    session.received(tag, head);
 }
 
 impl Wire {
@@ -92,6 +102,8 @@ impl Wire {
             last_bound: Vec::new(),
             scratch: Vec::new(),
             notifications: Notifications::default(),
+            #[cfg(feature = "cli")]
+            relayed: Default::default(),
             #[cfg(feature = "sqlx-postgres")]
             guest: None,
             #[cfg(feature = "sqlx-postgres")]
@@ -127,12 +139,8 @@ impl Wire {
 
     /// Notes bytes that go to the driver.
     fn pass(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.incoming.feed(bytes, |tag, head| {
-            if let Some(cleaner) = &mut self.cleaner {
-                cleaner.passed(&self.session, tag, head);
-            }
-            self.session.received(tag, head);
-        });
+        let (cleaner, session) = (&mut self.cleaner, &mut self.session);
+        (self.incoming).feed(bytes, |tag, head| note(cleaner, session, tag, head));
         if self.incoming.size() > self.largest_message {
             self.oversized = Some(self.incoming.size());
             return Err(io::ErrorKind::OutOfMemory.into());
@@ -141,7 +149,7 @@ impl Wire {
     }
 
     /// Gives the cleaner the messages that are its own, and says whether the next is another's.
-    fn serve_cleaner(&mut self) -> io::Result<bool> {
+    pub(super) fn serve_cleaner(&mut self) -> io::Result<bool> {
         while let Some(cleaner) = &mut self.cleaner
             && self.incoming.is_between_messages()
             && cleaner.is_next(&self.session)
@@ -214,11 +222,12 @@ impl Wire {
             while self.serve_cleaner()?
                 && let Some((whole, _)) = split_message(&self.unsorted)
             {
-                let (tag, head) = (whole[0], frame::head(whole));
-                if let Some(cleaner) = &mut self.cleaner {
-                    cleaner.passed(&self.session, tag, head);
-                }
-                self.session.received(tag, head);
+                note(
+                    &mut self.cleaner,
+                    &mut self.session,
+                    whole[0],
+                    frame::head(whole),
+                );
                 let taken = take(whole);
                 self.unsorted.advance(whole.len());
                 if let Some(taken) = taken {
@@ -305,8 +314,11 @@ impl Wire {
         Ok(taken)
     }
 
-    fn put(&mut self, tag: u8, body: &[u8]) {
-        let write = |out: &mut BytesMut| self.names.put(out, tag, body);
+    pub(super) fn put(&mut self, tag: u8, body: &[u8]) {
+        let write = |out: &mut BytesMut| match self.session.is_relayed {
+            true => frame::put(out, tag, &[body]),
+            false => self.names.put(out, tag, body),
+        };
         match &mut self.cleaner {
             Some(cleaner) => cleaner.outgoing((tag, body), &self.session, &mut self.unsent, write),
             None => write(&mut self.unsent),
@@ -314,7 +326,7 @@ impl Wire {
         self.session.sent(tag, &body[..body.len().min(frame::HEAD)]);
     }
 
-    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    pub(super) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.poll_send(cx))?;
         let outcome = open(&mut self.stream)?.poll_flush(cx);
         self.backlog = outcome.is_pending();

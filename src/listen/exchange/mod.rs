@@ -1,0 +1,394 @@
+//! One client's messages on one connection: what goes to the server for each, and what becomes of each
+//! answer. It does no I/O.
+//!
+//! Every message that the server will answer leaves a [`Step`] in a queue. After an error the server skips
+//! all up to the next Sync, and those steps are undone.
+
+mod answers;
+mod naming;
+mod own;
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+
+pub(super) use self::answers::Answered;
+use self::naming::Exposed;
+use super::message::{End, Frame, Message, Refusal, UNNAMED, arguments};
+use super::session::Session;
+use super::statements::Statement;
+use super::text::{Text, customs};
+use crate::postgres::relay::{Digest, Relay};
+
+/// A statement's name, with its zero byte.
+type Name = Box<[u8]>;
+
+/// The answer that a message is owed.
+enum Step {
+    /// The client's Bind, Describe or Close.
+    Passed,
+    Execute(Running),
+    /// A Query, FunctionCall or Sync.
+    Request(Running),
+    Parse(Name),
+    /// With the count of the Parses of the unnamed statement so far.
+    ParseUnnamed(u64),
+    Close(Name, Option<Box<Statement>>),
+
+    // These go ahead of a message of the client's, whose error is the one that any of them gets.
+    /// A Parse or Close.
+    Ahead,
+    AheadUnnamed,
+    /// A Parse under the client's own name.
+    Expose(Name),
+    Describe {
+        name: Name,
+        shared: Name,
+    },
+    CloseUnwanted(Name),
+    /// A Parse that cannot succeed, in the place of a statement that would not be what it was.
+    Outdated,
+
+    // These the client knows nothing of.
+    Own,
+    OwnRequest,
+}
+
+/// A statement's text, and how many of its effects the server has reported.
+#[derive(Default)]
+struct Running(Option<Arc<Text>>, usize);
+
+pub(super) struct Exchange {
+    steps: VecDeque<Step>,
+    /// What the last ReadyForQuery has said.
+    pub(super) status: u8,
+    /// Messages have been sent that no Sync or Query has ended.
+    is_open: bool,
+    /// Some of them are the client's.
+    is_clients_open: bool,
+    /// The server may be keeping their answers back.
+    needs_flush: bool,
+    /// The server ignores all up to the next Sync.
+    is_skipping: bool,
+    /// Nothing more is sent until every step is answered.
+    is_held: bool,
+    is_copying: bool,
+    /// A message has followed the reset.
+    has_begun: bool,
+
+    /// That of the client's settings when it got the connection.
+    reading: Digest,
+    /// The server's unnamed statement is the client's, or neither has one.
+    has_unnamed: bool,
+    unnamed_parses: u64,
+    exposed: HashMap<Name, Exposed>,
+    /// Those whose statement has a text that matters.
+    portals: HashMap<Name, Arc<Text>>,
+    /// The body of the last ParameterDescription.
+    parameters: Vec<u8>,
+    /// The statement whose columns have just turned out to differ.
+    outdated: Option<Name>,
+    /// Statements that the server has accepted, for the listener to remember.
+    pub(super) accepted: Vec<Name>,
+
+    /// The start-up settings that a `RESET` has taken away.
+    lost_defaults: BTreeSet<String>,
+    /// Its statements may have been read under other settings than it came with.
+    pub(super) has_changed_reading: bool,
+    /// The open transaction may change the channels.
+    pub(super) listens: bool,
+    /// See [`Text::ends_turn`].
+    pub(super) ends_turn: bool,
+    /// The session has state that cannot be asked for.
+    pub(super) is_lasting: bool,
+    /// The next request is to be the last before the connection is offered to others.
+    pub(super) is_overdue: bool,
+
+    /// The bodies of the rows, and of the first error, that statements of the listener's own have had.
+    pub(super) rows: Vec<Vec<u8>>,
+    pub(super) failure: Option<Vec<u8>>,
+}
+
+impl Exchange {
+    pub(super) fn new(session: &Session) -> Self {
+        Self {
+            steps: VecDeque::new(),
+            status: b'I',
+            is_open: false,
+            is_clients_open: false,
+            needs_flush: false,
+            is_skipping: false,
+            is_held: false,
+            is_copying: false,
+            has_begun: false,
+            reading: session.settings.reading,
+            has_unnamed: false,
+            unnamed_parses: 0,
+            exposed: HashMap::new(),
+            portals: HashMap::new(),
+            parameters: Vec::new(),
+            outdated: None,
+            accepted: Vec::new(),
+            lost_defaults: BTreeSet::new(),
+            has_changed_reading: false,
+            listens: false,
+            ends_turn: false,
+            is_lasting: false,
+            is_overdue: false,
+            rows: Vec::new(),
+            failure: None,
+        }
+    }
+
+    /// Whether every request is whole and answered.
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.steps.is_empty() && !self.is_open
+    }
+
+    /// Whether the connection can go back to its pool as it is.
+    pub(super) fn is_tidy(&self) -> bool {
+        self.is_at_rest() && self.exposed.is_empty() && self.has_begun
+    }
+
+    /// Whether nothing happens until the client sends more.
+    pub(super) fn awaits_client(&self) -> bool {
+        self.is_copying || self.needs_flush || self.steps.is_empty()
+    }
+
+    /// Whether a message of the client's is unanswered.
+    pub(super) fn is_running(&self) -> bool {
+        !self
+            .steps
+            .iter()
+            .all(|step| matches!(step, Step::Own | Step::OwnRequest))
+    }
+
+    /// Whether the server is at the client's messages, and its rows are the client's.
+    pub(super) fn serves_client(&self) -> bool {
+        !matches!(
+            self.steps.front(),
+            None | Some(Step::Own | Step::OwnRequest)
+        )
+    }
+
+    /// Takes the client's next message, unless that must wait for answers and be offered again.
+    pub(super) fn offer(
+        &mut self,
+        frame: Frame<'_>,
+        session: &mut Session,
+        relay: &mut Relay<'_>,
+    ) -> Result<bool, End> {
+        let Frame { message, tag, body } = frame;
+        if self.is_copying {
+            return self.offer_in_copy(frame, relay);
+        }
+        if self.is_held && !self.steps.is_empty() {
+            return Ok(false);
+        }
+        self.is_held = false;
+        if message.ends_request() && self.is_skipping && !self.is_clients_open {
+            // What went ahead of it has failed.
+            self.end_request(relay, b'S', &[], None);
+            return Ok(true);
+        }
+        if !std::mem::replace(&mut self.has_begun, true) && tag != b'Q' {
+            // An earlier holder's may still be there.
+            self.send(relay, b'C', b"S\0", Step::Own);
+        }
+        let is_taken = match message {
+            Message::Sync => {
+                self.end_request(relay, tag, body, None);
+                return Ok(true);
+            }
+            Message::Terminate if self.steps.is_empty() => return Err(End::Silent),
+            // Its copy may be about to begin, or may have failed.
+            Message::Terminate | Message::CopyData | Message::CopyEnd => {
+                return Ok(self.steps.is_empty() || self.hold(relay));
+            }
+            Message::Flush => {
+                self.flush(relay);
+                return Ok(true);
+            }
+            _ if self.is_skipping => true,
+            Message::Query { sql } => return Ok(self.query(frame, Text::of(sql), session, relay)),
+            Message::FunctionCall => return Ok(self.query(frame, None, session, relay)),
+            Message::Parse {
+                name: UNNAMED,
+                definition,
+            } => {
+                let statement = Statement::new(definition, &session.reports);
+                self.expose(statement.text.as_deref(), session, relay);
+                (session.statements.unnamed, self.has_unnamed) = (Some(Box::new(statement)), true);
+                self.unnamed_parses += 1;
+                self.send(relay, tag, body, Step::ParseUnnamed(self.unnamed_parses));
+                true
+            }
+            Message::Parse { name, definition } => self.parse(name, definition, session, relay)?,
+            Message::Bind {
+                portal,
+                name,
+                arguments,
+            } => self.bind(portal, name, arguments, session, relay),
+            Message::DescribeStatement { name } => {
+                let text = text_of(name, session);
+                self.expose(text.as_deref(), session, relay);
+                self.name_on_server(name, session, relay)
+                    .map(|name| self.send(relay, tag, &[b"S", &*name].concat(), Step::Passed))
+                    .is_some()
+            }
+            Message::CloseStatement { name } => {
+                self.close(name, session, relay);
+                true
+            }
+            Message::DescribeOrClosePortal => {
+                self.send(relay, tag, body, Step::Passed);
+                true
+            }
+            Message::Execute { portal } => {
+                let text = self.portals.get(portal).cloned();
+                let is_barrier = text
+                    .as_deref()
+                    .is_some_and(|text| self.will_run(text, session));
+                self.send(relay, tag, body, Step::Execute(Running(text, 0)));
+                if is_barrier {
+                    self.hold(relay);
+                }
+                true
+            }
+        };
+        self.is_clients_open |= is_taken;
+        Ok(is_taken)
+    }
+
+    /// The server would ignore a Sync now, unless it has just failed. Without any, there is no doubt.
+    fn offer_in_copy(&mut self, frame: Frame<'_>, relay: &mut Relay<'_>) -> Result<bool, End> {
+        match frame.message {
+            Message::Sync | Message::Flush => {}
+            Message::CopyData => relay.put(frame.tag, frame.body),
+            Message::CopyEnd => {
+                relay.put(frame.tag, frame.body);
+                (self.is_copying, self.needs_flush) = (false, self.is_open);
+                self.hold(relay);
+            }
+            Message::Terminate => return Err(End::Silent),
+            _ => {
+                let message = format!(
+                    "unexpected message of type {} during COPY from stdin",
+                    char::from(frame.tag)
+                );
+                return Err(Refusal::violation(message).into());
+            }
+        }
+        Ok(true)
+    }
+
+    /// A Query that the server skips gets no answer, so none is sent behind a step that could fail.
+    fn query(
+        &mut self,
+        frame: Frame<'_>,
+        text: Option<Arc<Text>>,
+        session: &mut Session,
+        relay: &mut Relay<'_>,
+    ) -> bool {
+        self.expose(text.as_deref(), session, relay);
+        if self.is_open && !matches!(self.steps.back(), None | Some(Step::Own)) {
+            return self.hold(relay);
+        }
+        self.is_held = text
+            .as_deref()
+            .is_some_and(|text| self.will_run(text, session));
+        if frame.tag == b'Q' {
+            (session.statements.unnamed, self.has_unnamed) = (None, true);
+        }
+        self.end_request(relay, frame.tag, frame.body, text);
+        true
+    }
+
+    fn bind(
+        &mut self,
+        portal: &[u8],
+        name: &[u8],
+        values: &[u8],
+        session: &mut Session,
+        relay: &mut Relay<'_>,
+    ) -> bool {
+        let text = text_of(name, session);
+        self.expose(text.as_deref(), session, relay);
+        let Some(name) = self.name_on_server(name, session, relay) else {
+            return false;
+        };
+        self.send(relay, b'B', &[portal, &name, values].concat(), Step::Passed);
+        let Some(text) = text else {
+            if !self.portals.is_empty() {
+                self.portals.remove(portal);
+            }
+            return true;
+        };
+        if text.calls_set_config {
+            let named = arguments(values).filter_map(|value| str::from_utf8(value).ok());
+            let named = named.filter_map(|value| {
+                customs(value)
+                    .next()
+                    .filter(|name| name.len() == value.len())
+            });
+            self.is_lasting |= !session.add_customs(named);
+        }
+        self.portals.insert(portal.into(), text);
+        true
+    }
+
+    /// Says whether it is a barrier.
+    fn will_run(&mut self, text: &Text, session: &mut Session) -> bool {
+        self.is_lasting |= !session.add_customs(text.customs.iter().cloned()) || text.seeds;
+        self.has_changed_reading |= text.changes_reading;
+        self.listens |= text.listens;
+        self.ends_turn |= text.ends_turn;
+        text.is_barrier
+    }
+
+    fn send(&mut self, relay: &mut Relay<'_>, tag: u8, body: &[u8], step: Step) {
+        match step {
+            Step::Own => relay.put_own(tag, body),
+            _ => relay.put(tag, body),
+        }
+        (self.is_open, self.needs_flush) = (true, true);
+        self.steps.push_back(step);
+    }
+
+    fn end_request(
+        &mut self,
+        relay: &mut Relay<'_>,
+        tag: u8,
+        body: &[u8],
+        text: Option<Arc<Text>>,
+    ) {
+        relay.put(tag, body);
+        self.steps.push_back(Step::Request(Running(text, 0)));
+        self.close_batch();
+        self.is_held |= self.listens || self.is_overdue || !self.lost_defaults.is_empty();
+    }
+
+    fn close_batch(&mut self) {
+        (self.is_open, self.is_clients_open) = (false, false);
+        (self.needs_flush, self.is_skipping) = (false, false);
+    }
+
+    fn flush(&mut self, relay: &mut Relay<'_>) {
+        if std::mem::take(&mut self.needs_flush) {
+            relay.put(b'H', &[]);
+        }
+    }
+
+    /// Has every answer come before more is sent. Gives `false`, as for a message that is not taken.
+    fn hold(&mut self, relay: &mut Relay<'_>) -> bool {
+        self.flush(relay);
+        self.is_held = true;
+        false
+    }
+}
+
+fn text_of(name: &[u8], session: &Session) -> Option<Arc<Text>> {
+    match name {
+        UNNAMED => session.statements.unnamed.as_ref()?.text.clone(),
+        name => session.statements.get(name)?.text.clone(),
+    }
+}

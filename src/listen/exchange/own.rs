@@ -1,0 +1,156 @@
+//! The listener's own statements: giving a client its session, and asking what it has left.
+
+use super::{Exchange, Exposed, Name, Step};
+use crate::listen::message::{UNNAMED, bind};
+use crate::listen::session::Session;
+use crate::postgres::relay::{Digest, Relay};
+
+/// The value is passed as bytes, as a start-up message passes it.
+const SET: &str = "SELECT pg_catalog.set_config($1, \
+    pg_catalog.convert_from($2, pg_catalog.getdatabaseencoding()), false) IS NULL";
+
+const QUESTION: &str = include_str!("question.sql");
+
+/// What a connection keeps the question under, among the clients' statements.
+const QUESTION_KEY: Digest = [0; 16];
+
+impl Exchange {
+    /// Gives the session the client's channels, and its settings unless it `has_settings`. That needs no
+    /// round trip: if it fails, the server skips the client's request.
+    pub(crate) fn restore(&mut self, has_settings: bool, session: &Session, relay: &mut Relay<'_>) {
+        let channels = session.channels.iter().flat_map(|all| &all.names);
+        let values = if has_settings {
+            &[][..]
+        } else {
+            &session.settings.values
+        };
+        if values.is_empty() && session.channels.is_none() {
+            return;
+        }
+        self.run(relay, "BEGIN ISOLATION LEVEL READ COMMITTED");
+        for name in channels {
+            // Not as a statement of the listener's own: a reset must follow it.
+            relay.put(
+                b'P',
+                format!("\0LISTEN \"{}\"\0\0\0", name.replace('"', "\"\"")).as_bytes(),
+            );
+            self.steps.push_back(Step::Own);
+            self.execute(relay, UNNAMED, &[]);
+        }
+        self.set(relay, values.iter());
+        self.run(relay, "COMMIT");
+    }
+
+    /// Makes the start-up settings that a `RESET` has taken away, and says whether there are any. A failed
+    /// transaction takes its `RESET` back.
+    pub(crate) fn restore_defaults(&mut self, session: &Session, relay: &mut Relay<'_>) -> bool {
+        let lost = std::mem::take(&mut self.lost_defaults);
+        if lost.is_empty() || self.status == b'E' {
+            return false;
+        }
+        self.set(
+            relay,
+            session
+                .defaults
+                .values
+                .iter()
+                .filter(|(name, _)| lost.contains(name)),
+        );
+        self.sync(relay);
+        true
+    }
+
+    /// Opens the failed transaction that the client has been told of.
+    pub(crate) fn doom(&mut self, relay: &mut Relay<'_>) {
+        self.run(relay, "BEGIN");
+        self.run(relay, "SHOW \"the transaction began without a connection\"");
+        self.sync(relay);
+    }
+
+    /// Asks what the client has left. The [`rows`](Self::rows) are those of a
+    /// [`Survey`](crate::listen::survey::Survey).
+    pub(crate) fn ask(&mut self, session: &Session, relay: &mut Relay<'_>) {
+        let name = match relay.statements().name(&QUESTION_KEY) {
+            Some(name) => Name::from(name),
+            None => {
+                let name = relay.new_name();
+                self.send(
+                    relay,
+                    b'P',
+                    &[&name, QUESTION.as_bytes(), b"\0\0\0"].concat(),
+                    Step::Own,
+                );
+                relay.statements().insert(QUESTION_KEY, name.clone());
+                name
+            }
+        };
+        let settings = session.settings.values.iter().map(|(name, _)| name);
+        let customs = settings
+            .filter(|name| name.contains('.'))
+            .chain(&session.customs);
+        let customs = Vec::from_iter(customs.map(String::as_str)).join(" ");
+        self.execute(relay, &name, &[customs.as_bytes()]);
+        self.sync(relay);
+    }
+
+    /// Takes a statement that SQL has prepared to be on the server under that name.
+    pub(crate) fn note_exposed(&mut self, name: &[u8]) {
+        self.exposed.insert(name.into(), Exposed::Whole);
+    }
+
+    /// How many of the client's own names may be on the server.
+    pub(crate) fn exposed(&self) -> usize {
+        self.exposed.len()
+    }
+
+    /// Takes the client's names and channels off the server, and says whether that needs a request.
+    pub(crate) fn tidy(&mut self, has_channels: bool, relay: &mut Relay<'_>) -> bool {
+        for name in std::mem::take(&mut self.exposed).into_keys() {
+            self.send(relay, b'C', &[b"S", &*name].concat(), Step::Own);
+        }
+        if has_channels {
+            self.run(relay, "UNLISTEN *");
+        }
+        let is_needed = self.is_open;
+        if is_needed {
+            self.sync(relay);
+        }
+        is_needed
+    }
+
+    pub(crate) fn sync(&mut self, relay: &mut Relay<'_>) {
+        relay.put_own(b'S', &[]);
+        self.steps.push_back(Step::OwnRequest);
+        self.close_batch();
+        (self.has_begun, self.failure) = (true, None);
+    }
+
+    fn set<'a>(
+        &mut self,
+        relay: &mut Relay<'_>,
+        values: impl Iterator<Item = &'a (String, Vec<u8>)>,
+    ) {
+        self.parse_own(relay, SET);
+        values.for_each(|(name, value)| self.execute(relay, UNNAMED, &[name.as_bytes(), value]));
+    }
+
+    fn run(&mut self, relay: &mut Relay<'_>, sql: &str) {
+        self.parse_own(relay, sql);
+        self.execute(relay, UNNAMED, &[]);
+    }
+
+    fn parse_own(&mut self, relay: &mut Relay<'_>, sql: &str) {
+        self.has_unnamed = false;
+        self.send(
+            relay,
+            b'P',
+            &[UNNAMED, sql.as_bytes(), b"\0\0\0"].concat(),
+            Step::Own,
+        );
+    }
+
+    fn execute(&mut self, relay: &mut Relay<'_>, name: &[u8], arguments: &[&[u8]]) {
+        self.send(relay, b'B', &bind(name, arguments), Step::Own);
+        self.send(relay, b'E', &[0; 5], Step::Own);
+    }
+}

@@ -1,0 +1,360 @@
+//! A client's time with one connection, and when that ends.
+
+mod pump;
+
+use std::collections::BTreeSet;
+use std::future::poll_fn;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use tokio::time::{Instant, timeout};
+use tollgate_actors::internal::{distrust, is_wanted};
+
+use self::pump::{Halt, Timers};
+use super::access::Admission;
+use super::channels::Channels;
+use super::client::{Client, stopping, unserved};
+use super::exchange::Exchange;
+use super::message::End;
+use super::session::Session;
+use super::statements::Statement;
+use super::survey::{Pin, Survey};
+use crate::Lease;
+use crate::postgres::Postgres;
+use crate::postgres::relay::{Relay, Reports};
+
+/// A client that sends one transaction after another keeps its connection for this long after each, while
+/// nobody else wants it. That saves the question, the reset and the settings.
+pub(super) const LINGER: Duration = Duration::from_millis(3);
+
+/// After this long, it gives the connection back at the end of a transaction anyway.
+const LONGEST_TURN: Duration = Duration::from_millis(100);
+
+/// How long the server gets to take a request to cancel.
+const CANCELLING: Duration = Duration::from_secs(5);
+
+/// The channels that a client is to listen on, and the end of its answer, which it gets once it does.
+pub(super) type Handover = (BTreeSet<String>, BytesMut);
+
+struct Turn<'a> {
+    client: &'a mut Client,
+    lease: &'a mut Lease<Postgres>,
+    admission: Admission,
+    exchange: Exchange,
+    timers: Timers,
+    /// When it began, or last found that the client must keep the connection.
+    since: Instant,
+    pin: Option<Pin>,
+    /// The channels that only this connection listens on for the client.
+    own_channels: BTreeSet<String>,
+    /// The connection is not to serve anybody else.
+    is_spoilt: bool,
+}
+
+/// Serves the client until it can do without the connection.
+pub(super) async fn run(
+    client: &mut Client,
+    leased: (Lease<Postgres>, Admission),
+) -> Result<Option<Handover>, End> {
+    with_turn(client, leased, async |turn| turn.run().await).await
+}
+
+/// What the server reports under the client's settings.
+pub(super) async fn reports(
+    client: &mut Client,
+    leased: (Lease<Postgres>, Admission),
+) -> Result<Reports, End> {
+    with_turn(client, leased, async |turn| {
+        turn.must(|exchange, _, relay| {
+            exchange.sync(relay);
+            true
+        })
+        .await?;
+        Ok(turn.lease.relay().reports().clone())
+    })
+    .await
+}
+
+async fn with_turn<T>(
+    client: &mut Client,
+    (mut lease, admission): (Lease<Postgres>, Admission),
+    work: impl AsyncFnOnce(&mut Turn<'_>) -> Result<T, End>,
+) -> Result<T, End> {
+    distrust(&mut lease);
+    let has_settings = lease.admit_client(client.session.settings.digest).await;
+    let has_settings = has_settings.map_err(|error| unserved(&*client.database, &error))?;
+    let mut exchange = Exchange::new(&client.session);
+    exchange.restore(has_settings, &client.session, &mut lease.relay());
+    let mut turn = Turn {
+        client,
+        lease: &mut lease,
+        admission,
+        exchange,
+        timers: Timers::default(),
+        since: Instant::now(),
+        pin: None,
+        own_channels: BTreeSet::new(),
+        is_spoilt: false,
+    };
+    let mut outcome = work(&mut turn).await;
+    let (is_in_row, is_proven) = {
+        let mut relay = turn.lease.relay();
+        (relay.is_in_row(), relay.is_proven())
+    };
+    if is_in_row {
+        // An error would be read as more of that row.
+        outcome = Err(End::Silent);
+    }
+    let is_fit = turn.is_fit();
+    drop(turn);
+    match (is_fit, outcome.is_ok() || is_proven) {
+        (false, _) => lease.discard(),
+        // Nobody has asked what it has left, which may be a lock.
+        (true, false) => lease.mark_dirty(),
+        (true, true) => {}
+    }
+    outcome
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        if self.exchange.has_changed_reading {
+            self.lease.relay().statements().clear();
+        }
+        self.lease.dismiss_client(self.is_fit());
+        self.client.shared.meters.repin(self.pin, None);
+    }
+}
+
+impl Turn<'_> {
+    fn is_fit(&self) -> bool {
+        self.exchange.is_tidy() && !self.is_spoilt
+    }
+
+    async fn run(&mut self) -> Result<Option<Handover>, End> {
+        if std::mem::take(&mut self.client.session.is_doomed) {
+            self.own(|exchange, _, relay| {
+                exchange.doom(relay);
+                true
+            })
+            .await?;
+        }
+        loop {
+            match poll_fn(|cx| self.poll(cx, true)).await? {
+                Halt::Cancel(_senders) => {
+                    // A request that is still on its way could hit the next holder.
+                    let cancelled = timeout(CANCELLING, Box::pin(self.lease.cancel())).await;
+                    self.is_spoilt |= !matches!(cancelled, Ok(Ok(())));
+                    continue;
+                }
+                Halt::Lost(end) => {
+                    let has_lost_nothing = self.exchange.is_at_rest()
+                        && self.exchange.status == b'I'
+                        && self.lease.relay().is_proven();
+                    return if has_lost_nothing { Ok(None) } else { Err(end) };
+                }
+                Halt::Quiet => {}
+                Halt::Answered => {
+                    self.must(Exchange::restore_defaults).await?;
+                    let is_idle = self.exchange.status == b'I';
+                    self.client
+                        .shared
+                        .meters
+                        .transactions
+                        .increment(is_idle.into());
+                    if is_idle && std::mem::take(&mut self.exchange.listens) {
+                        match Box::pin(self.hand_over()).await? {
+                            None => continue,
+                            handover => return Ok(handover),
+                        }
+                    }
+                    let Client {
+                        session, socket, ..
+                    } = &mut *self.client;
+                    self.exchange
+                        .ready(session, &self.lease.relay(), &mut socket.output);
+                    if !is_idle || self.lingers() {
+                        continue;
+                    }
+                }
+            }
+            if self.settle(false).await?.is_some() {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// At the end of a transaction: whether the client keeps the connection for now, unasked.
+    fn lingers(&mut self) -> bool {
+        let (client, now) = (&mut *self.client, Instant::now());
+        client.rested = Some(now);
+        let is_free = || {
+            client.is_quick
+                && !client.terms.is_capped
+                && !is_wanted(self.lease)
+                && !self.lease.relay().has_refused_write()
+        };
+        let lingers = now < self.since + LONGEST_TURN
+            && !self.exchange.ends_turn
+            && (self.pin.is_some() || is_free());
+        self.timers.quiet_at = lingers.then_some(now + LINGER);
+        lingers
+    }
+
+    /// Ends a transaction that may have changed the channels. The client hears of that only once it
+    /// misses nothing on the new ones.
+    async fn hand_over(&mut self) -> Result<Option<Handover>, End> {
+        let mut ready = BytesMut::new();
+        self.exchange
+            .ready(&mut self.client.session, &self.lease.relay(), &mut ready);
+        let channels = self.settle(true).await?;
+        if channels.is_none() {
+            self.client.socket.output.extend_from_slice(&ready);
+        }
+        Ok(channels.map(|channels| (channels, ready)))
+    }
+
+    /// Finds out whether the client can do without the connection, and if so, which channels it is to have.
+    /// It gets new ones only if it `awaits` them.
+    async fn settle(&mut self, awaits: bool) -> Result<Option<BTreeSet<String>>, End> {
+        self.client.renew_terms()?;
+        (self.exchange.is_overdue, self.timers.quiet_at) = (false, None);
+        let may_have_asked = std::mem::take(&mut self.exchange.ends_turn) || awaits;
+        let is_known =
+            self.lease.relay().is_proven() || (self.keeps_connection() && !may_have_asked);
+        let (pin, channels) = match is_known {
+            true => (None, BTreeSet::new()),
+            false => Box::pin(self.survey(awaits)).await?,
+        };
+        let pin = self.keeps_connection().then_some(Pin::Session).or(pin);
+        self.client
+            .shared
+            .meters
+            .repin(std::mem::replace(&mut self.pin, pin), pin);
+        if pin.is_some() {
+            self.since = Instant::now();
+            return if self.client.seat.is_stopping() {
+                Err(stopping())
+            } else {
+                Ok(None)
+            };
+        }
+        let has_channels = !channels.is_empty();
+        self.is_spoilt |= !self
+            .own(|exchange, _, relay| exchange.tidy(has_channels, relay))
+            .await?;
+        Ok(Some(channels))
+    }
+
+    fn keeps_connection(&self) -> bool {
+        self.client.terms.keeps_connections || self.client.session.settings.asks.keeps_connection
+    }
+
+    /// Asks the server what the client has left, and takes over what can follow it. Gives what cannot, and
+    /// the channels that the pool's listening connection is to serve.
+    async fn survey(&mut self, awaits: bool) -> Result<(Option<Pin>, BTreeSet<String>), End> {
+        self.client.shared.meters.surveys.increment(1);
+        let is_answered = self.own(|exchange, session, relay| {
+            exchange.ask(session, relay);
+            true
+        });
+        if !is_answered.await? {
+            self.lease.relay().statements().clear();
+            return Ok((Some(Pin::Other), BTreeSet::new()));
+        }
+        let session = &mut self.client.session;
+        let survey = Survey::of(&self.exchange.rows, &session.login);
+        {
+            let mut relay = self.lease.relay();
+            let missing = relay.prepared().saturating_sub(survey.prepared);
+            if missing > 0 {
+                relay.statements().clear();
+            }
+            // A function has deallocated some that are not the client's.
+            self.is_spoilt |= missing > self.exchange.exposed();
+        }
+        let mut pin = survey
+            .pin
+            .or(self.exchange.is_lasting.then_some(Pin::Other));
+        for (name, definition) in survey.statements {
+            self.exchange.note_exposed(&name);
+            match definition {
+                Some(definition) => session
+                    .statements
+                    .insert(&name, Statement::new(&definition, &session.reports))?,
+                None => pin = pin.or(Some(Pin::Other)),
+            }
+        }
+        if survey.pin.is_none() {
+            session.adopt(survey.settings)?;
+        }
+        let is_pinned = pin.is_some() || self.keeps_connection();
+        let channels = self.sort_channels(survey.channels, awaits && !is_pinned);
+        let pin = pin.or((!self.own_channels.is_empty()).then_some(Pin::Listen));
+        if is_pinned || pin.is_some() || !awaits {
+            let Client {
+                session, database, ..
+            } = &mut *self.client;
+            let listening =
+                Channels::set(&mut session.channels, database.pool(), channels.clone()).await;
+            listening.map_err(|error| unserved(&**database, &error))?;
+        }
+        Ok((pin, channels))
+    }
+
+    /// Gives those of `all` that the pool's listening connection is to serve. One that is in force on this
+    /// connection stays here, since no move could be sure to neither lose nor repeat a notification.
+    fn sort_channels(&mut self, mut all: BTreeSet<String>, may_move: bool) -> BTreeSet<String> {
+        let Client {
+            session, database, ..
+        } = &*self.client;
+        self.own_channels.retain(|name| all.contains(name));
+        let can_move = may_move
+            && self.own_channels.is_empty()
+            && matches!(session.reported("client_encoding"), b"UTF8" | b"SQL_ASCII")
+            && !all.is_empty()
+            && database.pool().stats().max > 1;
+        if !can_move {
+            let is_new = |name: &String| {
+                !session
+                    .channels
+                    .iter()
+                    .any(|known| known.names.contains(name))
+            };
+            self.own_channels = all.extract_if(.., is_new).collect();
+        }
+        all
+    }
+
+    /// Runs a request of the listener's own, if `send` makes one, and says whether it has not failed.
+    async fn own(
+        &mut self,
+        send: impl FnOnce(&mut Exchange, &Session, &mut Relay<'_>) -> bool,
+    ) -> Result<bool, End> {
+        self.exchange.rows.clear();
+        if !send(
+            &mut self.exchange,
+            &self.client.session,
+            &mut self.lease.relay(),
+        ) {
+            return Ok(true);
+        }
+        match poll_fn(|cx| self.poll(cx, false)).await? {
+            Halt::Lost(end) => Err(end),
+            _ => Ok(self.exchange.failure.is_none()),
+        }
+    }
+
+    /// The same for one without which the session would not be the client's.
+    async fn must(
+        &mut self,
+        send: impl FnOnce(&mut Exchange, &Session, &mut Relay<'_>) -> bool,
+    ) -> Result<(), End> {
+        match self.own(send).await? {
+            true => Ok(()),
+            false => Err(End::Failed(
+                self.exchange.failure.take().unwrap_or_default(),
+            )),
+        }
+    }
+}
