@@ -36,13 +36,14 @@ pub(super) enum Effect {
     Reset(Option<String>),
     /// With its zero byte.
     Deallocate(Vec<u8>),
+    Prepare(Vec<u8>),
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Text {
-    /// One for each `SET`, `RESET` and `DEALLOCATE` of one statement, in their order.
+    /// One for each `SET`, `RESET`, `PREPARE` and `DEALLOCATE` of one statement, in their order.
     pub(super) effects: Vec<Effect>,
-    /// The prepared statements that it executes or prepares, each with its zero byte.
+    /// The prepared statements that it executes, each with its zero byte.
     pub(super) statements: Vec<Vec<u8>>,
     pub(super) lists_statements: bool,
     /// The custom settings that it may make.
@@ -131,7 +132,10 @@ impl Text {
             ["listen" | "unlisten", ..] => self.listens = true,
             ["fetch", ..] => self.has_late_columns = true,
             ["prepare", "transaction", quoted, ..] if quoted.starts_with('\'') => {}
-            ["prepare", ..] => self.statements.push(identifier(&words[1..])),
+            ["prepare", ..] => {
+                self.effects.push(Effect::Prepare(identifier(&words[1..])));
+                self.is_barrier = true;
+            }
             _ => {
                 if let Some(at) = lower.iter().position(|word| *word == "execute") {
                     self.statements.push(identifier(&words[at + 1..]));

@@ -82,7 +82,7 @@ impl Exchange {
                         | Step::Execute(_)
                         | Step::Request(_)
                         | Step::Parse(_)
-                        | Step::ParseUnnamed(_)
+                        | Step::Unnamed(..)
                 )
             ),
         };
@@ -110,13 +110,10 @@ impl Exchange {
         relay: &mut Relay<'_>,
     ) -> bool {
         match step {
-            Step::Passed | Step::Execute(_) | Step::ParseUnnamed(_) | Step::Close(..) => {
+            Step::Passed | Step::Execute(_) | Step::Unnamed(..) | Step::Close(..) => {
                 return true;
             }
-            Step::Parse(name) => {
-                self.accepted.push(name);
-                return true;
-            }
+            Step::Parse(_) => return true,
             Step::Describe { name, shared } => self.described(name, shared, body, session, relay),
             _ => {}
         }
@@ -142,6 +139,7 @@ impl Exchange {
         statement.fresh = None;
         if statement.described.is_none() {
             statement.describe(&self.parameters, columns);
+            self.accepted.push(statement.sql().into());
         }
         let is_the_same = statement
             .described
@@ -162,7 +160,7 @@ impl Exchange {
             return;
         };
         let effect = match tag {
-            b"SET\0" | b"RESET\0" | b"DEALLOCATE\0" => {
+            b"SET\0" | b"RESET\0" | b"PREPARE\0" | b"DEALLOCATE\0" => {
                 *seen += 1;
                 text.as_ref()
                     .and_then(|text| text.effects.get(*seen - 1))
@@ -190,7 +188,11 @@ impl Exchange {
                 let defaults = session.defaults.values.iter().map(|(name, _)| name);
                 self.lost_defaults.extend(defaults.filter(is_lost).cloned());
             }
-            Some(Effect::Deallocate(name)) => drop(session.statements.remove(&name)),
+            Some(Effect::Prepare(name)) => self.note_exposed(&name),
+            Some(Effect::Deallocate(name)) => {
+                session.statements.remove(&name);
+                self.exposed.insert(name.into(), Exposed::Perhaps);
+            }
             _ => {}
         }
     }
@@ -217,6 +219,10 @@ impl Exchange {
             _ => put(out, b'E', &[fields]),
         }
         self.is_skipping |= end.is_none() && self.is_open;
+        if let Some(Step::Unnamed(_, before)) = self.steps.front_mut() {
+            // The server drops the old one before it parses the new.
+            *before = None;
+        }
         let skipped = Vec::from_iter(self.steps.drain(..end.unwrap_or(self.steps.len())));
         let mut skipped = skipped.into_iter().rev();
         skipped.try_for_each(|step| self.undo(step, session, relay))
@@ -236,19 +242,28 @@ impl Exchange {
                 }
                 relay.statements().unwanted.push(shared);
             }
-            // One that is still fresh is of a later batch.
-            Step::Parse(name) if statements.get(&name).is_some_and(|one| one.fresh.is_none()) => {
-                statements.remove(&name);
-            }
-            Step::ParseUnnamed(nth) if nth == self.unnamed_parses => {
-                (statements.unnamed, self.has_unnamed) = (None, false)
+            Step::Parse(name) => drop(statements.remove(&name)),
+            Step::Unnamed(nth, before) => {
+                let next = self.steps.iter_mut().find_map(|step| match step {
+                    Step::Unnamed(later, was) if *later == nth + 1 => Some(was),
+                    _ => None,
+                });
+                match next {
+                    Some(was) => *was = before,
+                    // The change before it is the latest again.
+                    None if nth == self.unnamed_changes => {
+                        (statements.unnamed, self.has_unnamed) = (before, false);
+                        self.unnamed_changes -= 1;
+                    }
+                    None => {}
+                }
             }
             Step::AheadUnnamed => self.has_unnamed = false,
-            Step::Close(name, Some(mut statement)) if statements.get(&name).is_none() => {
+            Step::Close(name, Some(mut statement)) => {
                 statement.fresh = None;
                 statements.insert(&name, *statement)?;
             }
-            Step::Expose(name) => drop(self.exposed.insert(name, Exposed::Perhaps)),
+            Step::Expose(name, before) => drop(self.exposed.insert(name, before)),
             Step::CloseUnwanted(name) => relay.statements().unwanted.push(name),
             _ => {}
         }

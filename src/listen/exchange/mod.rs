@@ -30,16 +30,16 @@ enum Step {
     /// A Query, FunctionCall or Sync.
     Request(Running),
     Parse(Name),
-    /// With the count of the Parses of the unnamed statement so far.
-    ParseUnnamed(u64),
+    /// A Parse or Close of the unnamed statement: the count of its changes so far, and what it was before.
+    Unnamed(u64, Option<Box<Statement>>),
     Close(Name, Option<Box<Statement>>),
 
     // These go ahead of a message of the client's, whose error is the one that any of them gets.
     /// A Parse or Close.
     Ahead,
     AheadUnnamed,
-    /// A Parse under the client's own name.
-    Expose(Name),
+    /// A Parse or Close under the client's own name, and what the server had there before.
+    Expose(Name, Exposed),
     Describe {
         name: Name,
         shared: Name,
@@ -56,6 +56,13 @@ enum Step {
 /// A statement's text, and how many of its effects the server has reported.
 #[derive(Default)]
 struct Running(Option<Arc<Text>>, usize);
+
+/// Which statements some messages have changed, unless the server skips them.
+#[derive(Clone, Copy, Default)]
+struct Changes {
+    named: bool,
+    unnamed: bool,
+}
 
 pub(super) struct Exchange {
     steps: VecDeque<Step>,
@@ -79,7 +86,9 @@ pub(super) struct Exchange {
     reading: Digest,
     /// The server's unnamed statement is the client's, or neither has one.
     has_unnamed: bool,
-    unnamed_parses: u64,
+    unnamed_changes: u64,
+    /// Of the open batch, and of earlier ones that are not all answered.
+    changes: [Changes; 2],
     exposed: HashMap<Name, Exposed>,
     /// Those whose statement has a text that matters.
     portals: HashMap<Name, Arc<Text>>,
@@ -87,8 +96,8 @@ pub(super) struct Exchange {
     parameters: Vec<u8>,
     /// The statement whose columns have just turned out to differ.
     outdated: Option<Name>,
-    /// Statements that the server has accepted, for the listener to remember.
-    pub(super) accepted: Vec<Name>,
+    /// The texts that the server has accepted, for the listener to remember.
+    pub(super) accepted: Vec<Vec<u8>>,
 
     /// The start-up settings that a `RESET` has taken away.
     lost_defaults: BTreeSet<String>,
@@ -122,7 +131,8 @@ impl Exchange {
             has_begun: false,
             reading: session.settings.reading,
             has_unnamed: false,
-            unnamed_parses: 0,
+            unnamed_changes: 0,
+            changes: Default::default(),
             exposed: HashMap::new(),
             portals: HashMap::new(),
             parameters: Vec::new(),
@@ -181,12 +191,16 @@ impl Exchange {
         if self.is_copying {
             return self.offer_in_copy(frame, relay);
         }
-        if self.is_held && !self.steps.is_empty() {
-            return Ok(false);
+        if self.steps.is_empty() {
+            self.changes[1] = Changes::default();
+        } else if self.is_held || self.depends_on_earlier(message) {
+            return Ok(self.hold(relay));
         }
         self.is_held = false;
         if message.ends_request() && self.is_skipping && !self.is_clients_open {
             // What went ahead of it has failed.
+            session.statements.unnamed.take_if(|_| tag == b'Q');
+            self.has_unnamed = false;
             self.end_request(relay, b'S', &[], None);
             return Ok(true);
         }
@@ -217,12 +231,14 @@ impl Exchange {
             } => {
                 let statement = Statement::new(definition, &session.reports);
                 self.expose(statement.text.as_deref(), session, relay);
-                (session.statements.unnamed, self.has_unnamed) = (Some(Box::new(statement)), true);
-                self.unnamed_parses += 1;
-                self.send(relay, tag, body, Step::ParseUnnamed(self.unnamed_parses));
+                let step = self.change_unnamed(Some(statement), session);
+                self.send(relay, tag, body, step);
                 true
             }
-            Message::Parse { name, definition } => self.parse(name, definition, session, relay)?,
+            Message::Parse { name, definition } => {
+                self.parse(name, definition, session, relay)?;
+                true
+            }
             Message::Bind {
                 portal,
                 name,
@@ -257,6 +273,25 @@ impl Exchange {
         };
         self.is_clients_open |= is_taken;
         Ok(is_taken)
+    }
+
+    /// Whether it is not yet known which statement it means.
+    fn depends_on_earlier(&self, message: Message<'_>) -> bool {
+        let [own, earlier] = self.changes;
+        match message {
+            Message::Bind { name: UNNAMED, .. } | Message::DescribeStatement { name: UNNAMED }
+                if earlier.unnamed && !own.unnamed =>
+            {
+                true
+            }
+            _ => earlier.named,
+        }
+    }
+
+    fn change_unnamed(&mut self, statement: Option<Statement>, session: &mut Session) -> Step {
+        (self.has_unnamed, self.unnamed_changes) = (true, self.unnamed_changes + 1);
+        let before = std::mem::replace(&mut session.statements.unnamed, statement.map(Box::new));
+        Step::Unnamed(self.unnamed_changes, before)
     }
 
     /// The server would ignore a Sync now, unless it has just failed. Without any, there is no doubt.
@@ -297,7 +332,7 @@ impl Exchange {
             .as_deref()
             .is_some_and(|text| self.will_run(text, session));
         if frame.tag == b'Q' {
-            (session.statements.unnamed, self.has_unnamed) = (None, true);
+            self.change_unnamed(None, session);
         }
         self.end_request(relay, frame.tag, frame.body, text);
         true
@@ -351,6 +386,11 @@ impl Exchange {
             _ => relay.put(tag, body),
         }
         (self.is_open, self.needs_flush) = (true, true);
+        self.changes[0].named |= matches!(
+            step,
+            Step::Describe { .. } | Step::Close(..) | Step::Expose(..)
+        );
+        self.changes[0].unnamed |= matches!(step, Step::Unnamed(..) | Step::AheadUnnamed);
         self.steps.push_back(step);
     }
 
@@ -368,6 +408,9 @@ impl Exchange {
     }
 
     fn close_batch(&mut self) {
+        let own = std::mem::take(&mut self.changes[0]);
+        self.changes[1].named |= own.named;
+        self.changes[1].unnamed |= own.unnamed;
         (self.is_open, self.is_clients_open) = (false, false);
         (self.needs_flush, self.is_skipping) = (false, false);
     }

@@ -31,16 +31,13 @@ impl Exchange {
         definition: &[u8],
         session: &mut Session,
         relay: &mut Relay<'_>,
-    ) -> Result<bool, End> {
-        match session.statements.get(name) {
-            Some(Statement { fresh: Some(_), .. }) => return Ok(self.hold(relay)),
+    ) -> Result<(), End> {
+        if session.statements.get(name).is_some() || self.exposed.get(name) == Some(&Exposed::Whole)
+        {
             // The server is to say that the name is taken.
-            Some(_) => {
-                self.expose_one(name, Exposed::Name, session, relay);
-                self.send(relay, b'P', &[name, definition].concat(), Step::Passed);
-                return Ok(true);
-            }
-            None => {}
+            self.expose_one(name, Exposed::Name, session, relay);
+            self.send(relay, b'P', &[name, definition].concat(), Step::Passed);
+            return Ok(());
         }
         let mut statement = Statement::new(definition, &session.reports);
         self.expose(statement.text.as_deref(), session, relay);
@@ -49,7 +46,7 @@ impl Exchange {
         statement.fresh = Some(shared.clone());
         session.statements.insert(name, statement)?;
         self.prepare(name, shared, definition, Step::Parse(name.into()), relay);
-        Ok(true)
+        Ok(())
     }
 
     fn prepare(
@@ -87,8 +84,8 @@ impl Exchange {
 
     pub(super) fn close(&mut self, name: &[u8], session: &mut Session, relay: &mut Relay<'_>) {
         if name == UNNAMED {
-            (session.statements.unnamed, self.has_unnamed) = (None, true);
-            return self.send(relay, b'C', b"S\0", Step::Passed);
+            let step = self.change_unnamed(None, session);
+            return self.send(relay, b'C', b"S\0", step);
         }
         self.hide(name, relay);
         let closed = session.statements.remove(name).map(Box::new);
@@ -155,7 +152,12 @@ impl Exchange {
     pub(super) fn expose(&mut self, text: Option<&Text>, session: &Session, relay: &mut Relay<'_>) {
         let Some(text) = text else { return };
         if text.lists_statements {
-            relay.clear_statements();
+            for name in relay.forget_resets_statements() {
+                self.send(relay, b'C', &[b"S", &*name].concat(), Step::Ahead);
+                // Until the reset has been answered, each request asks for one of them.
+                self.is_held = true;
+            }
+            relay.statements().clear();
             self.close_unwanted(relay);
             (session.statements.names())
                 .for_each(|name| self.expose_one(name, Exposed::Whole, session, relay));
@@ -163,7 +165,7 @@ impl Exchange {
         (text.statements.iter())
             .for_each(|name| self.expose_one(name, Exposed::Whole, session, relay));
         for effect in &text.effects {
-            if let Effect::Deallocate(name) = effect {
+            if let Effect::Deallocate(name) | Effect::Prepare(name) = effect {
                 self.expose_one(name, Exposed::Name, session, relay);
             }
         }
@@ -190,16 +192,15 @@ impl Exchange {
             relay,
             b'P',
             &[name, definition].concat(),
-            Step::Expose(name.into()),
+            Step::Expose(name.into(), Exposed::Perhaps),
         );
         self.exposed.insert(name.into(), wanted);
     }
 
     fn hide(&mut self, name: &[u8], relay: &mut Relay<'_>) {
-        // It stays listed, since the server may skip the Close.
         if let Some(exposed) = self.exposed.get_mut(name) {
-            *exposed = Exposed::Perhaps;
-            self.send(relay, b'C', &[b"S", name].concat(), Step::Ahead);
+            let step = Step::Expose(name.into(), std::mem::replace(exposed, Exposed::Perhaps));
+            self.send(relay, b'C', &[b"S", name].concat(), step);
         }
     }
 }

@@ -57,9 +57,14 @@ impl Turn<'_> {
     /// Unless it `serves` the client, it only awaits a request of the listener's own.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>, serves: bool) -> Poll<Result<Halt, End>> {
         loop {
-            let mut has_moved = self.client.socket.flush(cx)?;
-            has_moved |= self.client.socket.fill(cx)?;
-            has_moved |= serves && self.offer()?;
+            let mut has_moved = match self.client.socket.flush(cx) {
+                Ok(has_moved) if serves => {
+                    has_moved | self.client.socket.fill(cx)? | self.offer()?
+                }
+                Err(end) if serves => return Poll::Ready(Err(end)),
+                // The connection is worth the rest of that request, though the client has left.
+                _ => false,
+            };
             match self.exchange_with_server(cx) {
                 Ok(Some(Answered::All)) => {
                     self.timers.stalled_at = None;
@@ -83,8 +88,10 @@ impl Turn<'_> {
                 self.client.poll_channels(cx)?;
                 has_moved |= self.client.socket.output.len() > before;
             }
-            if !has_moved {
-                return self.poll_limits(cx, is_idle);
+            match (has_moved, serves) {
+                (true, _) => {}
+                (false, true) => return self.poll_limits(cx, is_idle),
+                (false, false) => return Poll::Pending,
             }
             self.timers.stalled_at = None;
         }
@@ -149,9 +156,8 @@ impl Turn<'_> {
                     self.since.elapsed() > LONGEST_TURN && is_wanted(self.lease);
             }
         }
-        for name in self.exchange.accepted.drain(..) {
-            let accepted = session.statements.get(&name);
-            accepted.inspect(|statement| shared.memo.note_accepted(terms.id, statement.sql()));
+        for sql in self.exchange.accepted.drain(..) {
+            shared.memo.note_accepted(terms.id, &sql);
         }
         let had_room = relay.has_room();
         let _ = relay.poll_flush(cx).map_err(lost)?;

@@ -228,7 +228,7 @@ impl PostgresServer {
 /// A PgBouncer in transaction mode on a free loopback port, stopped on drop. It deals its server
 /// connections out in turn, so two transactions of one client rarely meet the same one.
 pub struct PgBouncer {
-    _process: Process,
+    process: Process,
     port: u16,
     _folder: Folder,
 }
@@ -246,14 +246,21 @@ impl PgBouncer {
 
     /// As [`in_mode`](Self::in_mode), in front of a port such as a relay's.
     pub fn before(upstream: u16, connections: usize, mode: &str) -> Self {
+        let settings = format!(
+            "pool_mode = {mode}\ndefault_pool_size = {connections}\nserver_round_robin = 1"
+        );
+        Self::with_settings(upstream, &settings)
+    }
+
+    /// With its own defaults, but for these lines of `pgbouncer.ini`.
+    pub fn with_settings(upstream: u16, settings: &str) -> Self {
         let folder = Folder::new();
         folder.write("users.txt", format!("\"{USER}\" \"{PASSWORD}\"\n"));
         let (process, port) = on_free_port(|port| {
             let config = format!(
                 "[databases]\n{DATABASE} = host=127.0.0.1 port={}\n\
                  [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
-                 auth_type = scram-sha-256\nauth_file = users.txt\npool_mode = {mode}\n\
-                 default_pool_size = {connections}\nserver_round_robin = 1\n",
+                 auth_type = scram-sha-256\nauth_file = users.txt\n{settings}\n",
                 upstream
             );
             let mut command = folder.command(program("pgbouncer"));
@@ -262,7 +269,7 @@ impl PgBouncer {
             Ok((process.wait_until(|log| log.contains("process up"))?, port))
         });
         Self {
-            _process: process,
+            process,
             port,
             _folder: folder,
         }
@@ -271,6 +278,11 @@ impl PgBouncer {
     /// The port on `127.0.0.1`.
     pub fn port(&self) -> u16 {
         self.port
+    }
+
+    /// That of its process.
+    pub fn id(&self) -> u32 {
+        self.process.id()
     }
 
     /// The URL of [`DATABASE`] through this pooler, with the user and password.

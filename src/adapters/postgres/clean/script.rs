@@ -80,6 +80,8 @@ pub(super) struct Script {
     steps: Vec<Vec<u8>>,
     /// Whether the server has the named steps, and a receipt.
     pub(super) is_prepared: bool,
+    /// A holder has closed all its statements, whatever answers that are still to come may say.
+    is_forgotten: bool,
     check: Vec<u8>,
     /// Whether the server is known to have the statement of that name.
     pub(super) has_check: bool,
@@ -98,6 +100,7 @@ impl Script {
             set_up: set_up.0?,
             steps: (0..STEPS.len()).map(step).collect(),
             is_prepared: false,
+            is_forgotten: false,
             check: names.own("check"),
             has_check: false,
             receipts: ["even", "odd"].map(|name| names.own(name)),
@@ -111,19 +114,25 @@ impl Script {
 
     /// How many prepared statements of its own it has on the server.
     pub(super) fn prepared(&self) -> usize {
-        usize::from(self.is_prepared) * (self.named() + 1)
+        usize::from(self.is_prepared && !self.is_forgotten) * (self.named() + 1)
     }
 
-    /// Takes its statements to be gone from the server, and gives their names.
+    /// Takes its statements to be gone from the server, and gives their names unless it has already.
     pub(super) fn forget_statements(&mut self) -> Vec<Vec<u8>> {
-        (self.is_prepared, self.has_check) = (false, false);
+        let is_new = !std::mem::replace(&mut self.is_forgotten, true);
         let names = self.steps.iter().chain(&self.receipts).chain([&self.check]);
-        names.filter(|name| name.len() > 1).cloned().collect()
+        names
+            .filter(|name| is_new && name.len() > 1)
+            .cloned()
+            .collect()
     }
 
     /// Goes on to the next reset, for which the last one's receipt does not stand.
     pub(super) fn advance(&mut self) {
         self.receipts.reverse();
+        if std::mem::take(&mut self.is_forgotten) {
+            (self.is_prepared, self.has_check) = (false, false);
+        }
     }
 
     pub(super) fn reset(&self, reset: Reset, out: &mut BytesMut) {

@@ -221,11 +221,9 @@ impl Relay<'_> {
         self.wire.names.own(&name).into()
     }
 
-    /// Makes every statement unwanted but the driver's.
-    pub(crate) fn clear_statements(&mut self) {
-        let own = self.cleaner().forget_own_statements();
-        self.statements().clear();
-        (self.statements().unwanted).extend(own.into_iter().map(Into::into));
+    /// Takes the reset's statements to be closed, and gives their names unless it has already.
+    pub(crate) fn forget_resets_statements(&mut self) -> Vec<Vec<u8>> {
+        self.cleaner().forget_own_statements()
     }
 
     /// Hears that the server has dropped every named statement.
