@@ -173,7 +173,15 @@ impl Exchange {
                 (tag == b"DISCARD ALL\0").then_some(Effect::Reset(None))
             }
             _ => {
-                self.is_lasting |= tag == b"LOAD\0";
+                match tag {
+                    b"LOAD\0" => self.is_lasting = true,
+                    b"COMMIT\0" => self
+                        .lost_defaults
+                        .values_mut()
+                        .for_each(|is_committed| *is_committed = true),
+                    b"ROLLBACK\0" => self.lost_defaults.retain(|_, is_committed| *is_committed),
+                    _ => {}
+                }
                 None
             }
         };
@@ -186,7 +194,9 @@ impl Exchange {
                     None => tag != b"RESET\0" || !is_role(name),
                 };
                 let defaults = session.defaults.values.iter().map(|(name, _)| name);
-                self.lost_defaults.extend(defaults.filter(is_lost).cloned());
+                for name in defaults.filter(is_lost) {
+                    *self.lost_defaults.entry(name.clone()).or_default() |= tag == b"DISCARD ALL\0";
+                }
             }
             Some(Effect::Prepare(name)) => self.note_exposed(&name),
             Some(Effect::Deallocate(name)) => {
@@ -205,6 +215,7 @@ impl Exchange {
         out: &mut BytesMut,
     ) -> Result<(), End> {
         self.is_copying = false;
+        self.lost_defaults.retain(|_, is_committed| *is_committed);
         let is_request = |step: &Step| matches!(step, Step::Request(_) | Step::OwnRequest);
         let end = self.steps.iter().position(is_request);
         match self.steps.front() {

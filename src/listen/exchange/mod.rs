@@ -8,7 +8,7 @@ mod answers;
 mod naming;
 mod own;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 pub(super) use self::answers::Answered;
@@ -99,8 +99,8 @@ pub(super) struct Exchange {
     /// The texts that the server has accepted, for the listener to remember.
     pub(super) accepted: Vec<Vec<u8>>,
 
-    /// The start-up settings that a `RESET` has taken away.
-    lost_defaults: BTreeSet<String>,
+    /// The start-up settings that a `RESET` has taken away, and whether that has been committed.
+    lost_defaults: BTreeMap<String, bool>,
     /// Its statements may have been read under other settings than it came with.
     pub(super) has_changed_reading: bool,
     /// The open transaction may change the channels.
@@ -138,7 +138,7 @@ impl Exchange {
             parameters: Vec::new(),
             outdated: None,
             accepted: Vec::new(),
-            lost_defaults: BTreeSet::new(),
+            lost_defaults: BTreeMap::new(),
             has_changed_reading: false,
             listens: false,
             ends_turn: false,

@@ -41,20 +41,19 @@ impl Exchange {
         self.run(relay, "COMMIT");
     }
 
-    /// Makes the start-up settings that a `RESET` has taken away, and says whether there are any. A failed
-    /// transaction takes its `RESET` back.
+    /// Makes the start-up settings that a `RESET` has taken away, and says whether there are any.
     pub(crate) fn restore_defaults(&mut self, session: &Session, relay: &mut Relay<'_>) -> bool {
-        let lost = std::mem::take(&mut self.lost_defaults);
-        if lost.is_empty() || self.status == b'E' {
+        if self.lost_defaults.is_empty() || self.status == b'E' {
             return false;
         }
+        let lost = std::mem::take(&mut self.lost_defaults);
         self.set(
             relay,
             session
                 .defaults
                 .values
                 .iter()
-                .filter(|(name, _)| lost.contains(name)),
+                .filter(|(name, _)| lost.contains_key(name)),
         );
         self.sync(relay);
         true
