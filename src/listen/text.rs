@@ -1,5 +1,6 @@
 //! What a statement's text shows that its session needs. None of it ever spares a reset.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use memchr::memmem;
@@ -30,10 +31,9 @@ const LONGEST_NAME: usize = 63;
 /// What becomes true when the server reports that a statement of this kind is complete.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Effect {
-    /// With the setting's name, unless that lasts only for the transaction.
-    Set(Option<String>),
-    /// `None` for all settings.
-    Reset(Option<String>),
+    Set,
+    /// Of the setting with this name, or of all. With where in the text the statement ends.
+    Reset(Option<String>, usize),
     /// With its zero byte.
     Deallocate(Vec<u8>),
     Prepare(Vec<u8>),
@@ -67,7 +67,17 @@ pub(super) struct Text {
 impl Text {
     /// `None` for nearly every statement.
     pub(super) fn of(sql: &[u8]) -> Option<Arc<Self>> {
-        let sql = String::from_utf8_lossy(sql);
+        // In another encoding, every byte keeps its place.
+        let masked = |_| {
+            Cow::from_iter(sql.iter().map(|byte| {
+                if byte.is_ascii() {
+                    char::from(*byte)
+                } else {
+                    '_'
+                }
+            }))
+        };
+        let sql = str::from_utf8(sql).map_or_else(masked, Cow::Borrowed);
         let lower = sql.to_ascii_lowercase();
         let has = |word: &str| memmem::find(lower.as_bytes(), word.as_bytes()).is_some();
         let is_one = !lower.trim_end_matches([';', ' ', '\n']).contains(';');
@@ -84,7 +94,7 @@ impl Text {
         let mut sets_in_passing = text.calls_set_config;
         for words in heads(&sql) {
             sets_in_passing |= words[0].eq_ignore_ascii_case("do");
-            text.add(&words);
+            text.add(&words, span(&sql, &words).end);
         }
         if sets_in_passing {
             text.customs.extend(customs(&lower));
@@ -95,13 +105,13 @@ impl Text {
         (text != Self::default()).then(|| Arc::new(text))
     }
 
-    fn add(&mut self, words: &[&str]) {
+    fn add(&mut self, words: &[&str], end: usize) {
         let lower = Vec::from_iter(words.iter().map(|word| word.to_ascii_lowercase()));
         let lower = Vec::from_iter(lower.iter().map(String::as_str));
         match lower[..] {
             ["set", "local", ref rest @ ..] if rest.first() != Some(&".") => {
                 self.note_setting(&setting(rest).0);
-                self.effects.push(Effect::Set(None));
+                self.effects.push(Effect::Set);
             }
             ["set", "constraints", ..] => {}
             ["set", ref rest @ ..] => {
@@ -112,14 +122,16 @@ impl Text {
                 let is_default = matches!(value, ["default" | "local"] | [_, "default"]);
                 self.ends_turn |= is_default;
                 self.effects.push(match is_default {
-                    true => Effect::Reset(Some(name)),
-                    false => Effect::Set(Some(name)),
+                    true => Effect::Reset(Some(name), end),
+                    false => Effect::Set,
                 });
             }
             ["reset", ref rest @ ..] => {
                 self.ends_turn = true;
-                self.effects
-                    .push(Effect::Reset((rest != ["all"]).then(|| setting(rest).0)));
+                self.effects.push(Effect::Reset(
+                    (rest != ["all"]).then(|| setting(rest).0),
+                    end,
+                ));
             }
             ["discard", "all"] => (self.ends_turn, self.listens) = (true, true),
             ["deallocate", .., "all"] | ["copy", ..] => self.is_barrier = true,
@@ -162,6 +174,15 @@ fn heads(sql: &str) -> impl Iterator<Item = Vec<&str>> {
             statement.for_each(drop);
         }
         Some(head).filter(|head| !head.is_empty())
+    })
+}
+
+/// Where these words of `sql` stand in it.
+fn span(sql: &str, words: &[&str]) -> std::ops::Range<usize> {
+    let offset = |word: &str| word.as_ptr() as usize - sql.as_ptr() as usize;
+    let ends = words.first().zip(words.last());
+    ends.map_or(0..0, |(first, last)| {
+        offset(first)..offset(last) + last.len()
     })
 }
 
@@ -233,7 +254,6 @@ pub(super) fn opens_transaction(sql: &[u8]) -> Option<bool> {
 
 /// The query of the one statement in `source` that prepares `name`.
 pub(super) fn prepared_query<'a>(source: &'a str, name: &[u8]) -> Option<&'a str> {
-    let offset = |token: &str| token.as_ptr() as usize - source.as_ptr() as usize;
     let tokens = Vec::from_iter(tokens(source));
     let mut preparing = tokens.split(|token| *token == ";").filter(|words| {
         matches!(words, [first, rest @ ..] if first.eq_ignore_ascii_case("prepare") && identifier(rest) == name)
@@ -243,8 +263,7 @@ pub(super) fn prepared_query<'a>(source: &'a str, name: &[u8]) -> Option<&'a str
         .iter()
         .position(|word| word.eq_ignore_ascii_case("as"))?
         + 1;
-    let (first, last) = (words.get(start)?, words.last()?);
-    Some(&source[offset(first)..offset(last) + last.len()])
+    Some(&source[span(source, &words[start..])])
 }
 
 #[cfg(test)]
@@ -269,10 +288,10 @@ mod tests {
             set time zone default; reset all; /* ; */ deallocate prepare "a""B"; deallocate all"#;
         let text = Text::of(sql.as_bytes()).unwrap();
         let expected = [
-            Effect::Set(Some("app.tenant".into())),
-            Effect::Set(None),
-            Effect::Reset(Some("timezone".into())),
-            Effect::Reset(None),
+            Effect::Set,
+            Effect::Set,
+            Effect::Reset(Some("timezone".into()), sql.find("; reset").unwrap()),
+            Effect::Reset(None, sql.find("; /*").unwrap()),
             Effect::Deallocate(b"a\"B\0".into()),
         ];
         assert_eq!(

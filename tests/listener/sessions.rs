@@ -82,6 +82,9 @@ async fn start_up_parameters_are_judged_by_the_server_and_outlast_a_reset() {
         "begin; reset all; set app.tenant = 8",
         "commit",
         "discard all",
+        "set app.tenant = 9; reset app.tenant; show app.tenant; reset all -- é\n; show work_mem",
+        "set work_mem = '3MB'",
+        "reset work_mem; select 1 / 0",
     ] {
         for sql in [sql, STATE, "select chr(233)"] {
             assert_eq!(

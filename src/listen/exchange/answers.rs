@@ -2,7 +2,7 @@
 
 use bytes::BytesMut;
 
-use super::{Exchange, Exposed, Name, Running, Step};
+use super::{Exchange, Exposed, Name, Step, defaults};
 use crate::listen::message::End;
 use crate::listen::session::Session;
 use crate::listen::text::Effect;
@@ -52,6 +52,10 @@ impl Exchange {
             // What differs is reported before the ReadyForQuery.
             b'S' => false,
             b'A' => (session.channels.as_mut()).is_none_or(|all| all.passes(body, relay.process())),
+            b'T' | b'D' | b'C' if self.is_in_insertion => {
+                self.is_in_insertion = tag != b'C';
+                false
+            }
             b'D' if is_own => {
                 self.rows.push(body.into());
                 false
@@ -154,54 +158,34 @@ impl Exchange {
     }
 
     fn completed(&mut self, tag: &[u8], session: &mut Session, relay: &mut Relay<'_>) {
-        let Some(Step::Execute(Running(text, seen)) | Step::Request(Running(text, seen))) =
-            self.steps.front_mut()
-        else {
+        let Some(Step::Execute(running) | Step::Request(running)) = self.steps.front_mut() else {
             return;
         };
-        let effect = match tag {
-            b"SET\0" | b"RESET\0" | b"PREPARE\0" | b"DEALLOCATE\0" => {
-                *seen += 1;
-                text.as_ref()
-                    .and_then(|text| text.effects.get(*seen - 1))
-                    .cloned()
-            }
+        match tag {
+            b"SET\0" | b"RESET\0" | b"PREPARE\0" | b"DEALLOCATE\0" => running.seen += 1,
             b"DEALLOCATE ALL\0" | b"DISCARD ALL\0" => {
+                self.has_discarded |= tag == b"DISCARD ALL\0" && session.defaults.digest.is_some();
                 session.statements.clear();
                 self.exposed.clear();
-                relay.lose_statements();
-                (tag == b"DISCARD ALL\0").then_some(Effect::Reset(None))
+                return relay.lose_statements();
             }
-            _ => {
-                match tag {
-                    b"LOAD\0" => self.is_lasting = true,
-                    b"COMMIT\0" => self
-                        .lost_defaults
-                        .values_mut()
-                        .for_each(|is_committed| *is_committed = true),
-                    b"ROLLBACK\0" => self.lost_defaults.retain(|_, is_committed| *is_committed),
-                    _ => {}
-                }
-                None
+            _ => return self.is_lasting |= tag == b"LOAD\0",
+        }
+        match running
+            .text
+            .as_ref()
+            .and_then(|text| text.effects.get(running.seen - 1))
+        {
+            Some(Effect::Reset(name, _)) => {
+                self.is_in_insertion =
+                    running.has_insertions && defaults::statement(name, session).is_some();
             }
-        };
-        match effect {
-            Some(Effect::Set(Some(name))) => drop(self.lost_defaults.remove(&name)),
-            Some(Effect::Reset(one)) => {
-                let is_role = |name: &str| matches!(name, "role" | "session_authorization");
-                let is_lost = |name: &&String| match &one {
-                    Some(one) => one == *name,
-                    None => tag != b"RESET\0" || !is_role(name),
-                };
-                let defaults = session.defaults.values.iter().map(|(name, _)| name);
-                for name in defaults.filter(is_lost) {
-                    *self.lost_defaults.entry(name.clone()).or_default() |= tag == b"DISCARD ALL\0";
-                }
+            Some(Effect::Prepare(name)) => {
+                _ = self.exposed.insert(name[..].into(), Exposed::Whole)
             }
-            Some(Effect::Prepare(name)) => self.note_exposed(&name),
             Some(Effect::Deallocate(name)) => {
-                session.statements.remove(&name);
-                self.exposed.insert(name.into(), Exposed::Perhaps);
+                session.statements.remove(name);
+                self.exposed.insert(name[..].into(), Exposed::Perhaps);
             }
             _ => {}
         }
@@ -214,8 +198,7 @@ impl Exchange {
         relay: &mut Relay<'_>,
         out: &mut BytesMut,
     ) -> Result<(), End> {
-        self.is_copying = false;
-        self.lost_defaults.retain(|_, is_committed| *is_committed);
+        (self.is_copying, self.is_in_insertion) = (false, false);
         let is_request = |step: &Step| matches!(step, Step::Request(_) | Step::OwnRequest);
         let end = self.steps.iter().position(is_request);
         match self.steps.front() {
@@ -269,12 +252,12 @@ impl Exchange {
                     None => {}
                 }
             }
-            Step::AheadUnnamed => self.has_unnamed = false,
+            Step::ReparseUnnamed => self.has_unnamed = false,
             Step::Close(name, Some(mut statement)) => {
                 statement.fresh = None;
                 statements.insert(&name, *statement)?;
             }
-            Step::Expose(name, before) => drop(self.exposed.insert(name, before)),
+            Step::Expose(name, before) => _ = self.exposed.insert(name, before),
             Step::CloseUnwanted(name) => relay.statements().unwanted.push(name),
             _ => {}
         }

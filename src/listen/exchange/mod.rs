@@ -5,10 +5,11 @@
 //! all up to the next Sync, and those steps are undone.
 
 mod answers;
+mod defaults;
 mod naming;
 mod own;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 pub(super) use self::answers::Answered;
@@ -34,10 +35,9 @@ enum Step {
     Unnamed(u64, Option<Box<Statement>>),
     Close(Name, Option<Box<Statement>>),
 
-    // These go ahead of a message of the client's, whose error is the one that any of them gets.
-    /// A Parse or Close.
-    Ahead,
-    AheadUnnamed,
+    // These are sent for the sake of a message of the client's, which gets their errors.
+    Helper,
+    ReparseUnnamed,
     /// A Parse or Close under the client's own name, and what the server had there before.
     Expose(Name, Exposed),
     Describe {
@@ -53,9 +53,24 @@ enum Step {
     OwnRequest,
 }
 
-/// A statement's text, and how many of its effects the server has reported.
 #[derive(Default)]
-struct Running(Option<Arc<Text>>, usize);
+struct Running {
+    text: Option<Arc<Text>>,
+    /// How many of its effects the server has reported.
+    seen: usize,
+    /// Each `RESET` of a start-up setting in it is followed by a statement that makes that again.
+    has_insertions: bool,
+}
+
+impl Running {
+    fn of(text: Option<Arc<Text>>, has_insertions: bool) -> Self {
+        Self {
+            text,
+            seen: 0,
+            has_insertions,
+        }
+    }
+}
 
 /// Which statements some messages have changed, unless the server skips them.
 #[derive(Clone, Copy, Default)]
@@ -99,8 +114,10 @@ pub(super) struct Exchange {
     /// The texts that the server has accepted, for the listener to remember.
     pub(super) accepted: Vec<Vec<u8>>,
 
-    /// The start-up settings that a `RESET` has taken away, and whether that has been committed.
-    lost_defaults: BTreeMap<String, bool>,
+    /// The answer under way is that of a statement that has been put into the client's Query.
+    is_in_insertion: bool,
+    /// A `DISCARD ALL` has taken the start-up settings away.
+    has_discarded: bool,
     /// Its statements may have been read under other settings than it came with.
     pub(super) has_changed_reading: bool,
     /// The open transaction may change the channels.
@@ -138,7 +155,8 @@ impl Exchange {
             parameters: Vec::new(),
             outdated: None,
             accepted: Vec::new(),
-            lost_defaults: BTreeMap::new(),
+            is_in_insertion: false,
+            has_discarded: false,
             has_changed_reading: false,
             listens: false,
             ends_turn: false,
@@ -172,12 +190,12 @@ impl Exchange {
             .all(|step| matches!(step, Step::Own | Step::OwnRequest))
     }
 
-    /// Whether the server is at the client's messages, and its rows are the client's.
-    pub(super) fn serves_client(&self) -> bool {
-        !matches!(
+    /// Whether the rows that come next are the client's.
+    pub(super) fn passes_rows(&self) -> bool {
+        matches!(
             self.steps.front(),
-            None | Some(Step::Own | Step::OwnRequest)
-        )
+            Some(Step::Execute(_) | Step::Request(_))
+        ) && !self.is_in_insertion
     }
 
     /// Takes the client's next message, unless that must wait for answers and be offered again.
@@ -201,7 +219,7 @@ impl Exchange {
             // What went ahead of it has failed.
             session.statements.unnamed.take_if(|_| tag == b'Q');
             self.has_unnamed = false;
-            self.end_request(relay, b'S', &[], None);
+            self.end_request(relay, b'S', &[], Running::default());
             return Ok(true);
         }
         if !std::mem::replace(&mut self.has_begun, true) && tag != b'Q' {
@@ -210,7 +228,7 @@ impl Exchange {
         }
         let is_taken = match message {
             Message::Sync => {
-                self.end_request(relay, tag, body, None);
+                self.end_request(relay, tag, body, Running::default());
                 return Ok(true);
             }
             Message::Terminate if self.steps.is_empty() => return Err(End::Silent),
@@ -264,7 +282,13 @@ impl Exchange {
                 let is_barrier = text
                     .as_deref()
                     .is_some_and(|text| self.will_run(text, session));
-                self.send(relay, tag, body, Step::Execute(Running(text, 0)));
+                self.send(
+                    relay,
+                    tag,
+                    body,
+                    Step::Execute(Running::of(text.clone(), false)),
+                );
+                text.inspect(|text| self.follow_resets(text, session, relay));
                 if is_barrier {
                     self.hold(relay);
                 }
@@ -334,7 +358,16 @@ impl Exchange {
         if frame.tag == b'Q' {
             self.change_unnamed(None, session);
         }
-        self.end_request(relay, frame.tag, frame.body, text);
+        let longer = text
+            .as_ref()
+            .and_then(|text| defaults::insert(frame.body, text, session));
+        let running = Running::of(text, longer.is_some());
+        self.end_request(
+            relay,
+            frame.tag,
+            longer.as_deref().unwrap_or(frame.body),
+            running,
+        );
         true
     }
 
@@ -390,21 +423,15 @@ impl Exchange {
             step,
             Step::Describe { .. } | Step::Close(..) | Step::Expose(..)
         );
-        self.changes[0].unnamed |= matches!(step, Step::Unnamed(..) | Step::AheadUnnamed);
+        self.changes[0].unnamed |= matches!(step, Step::Unnamed(..) | Step::ReparseUnnamed);
         self.steps.push_back(step);
     }
 
-    fn end_request(
-        &mut self,
-        relay: &mut Relay<'_>,
-        tag: u8,
-        body: &[u8],
-        text: Option<Arc<Text>>,
-    ) {
+    fn end_request(&mut self, relay: &mut Relay<'_>, tag: u8, body: &[u8], running: Running) {
         relay.put(tag, body);
-        self.steps.push_back(Step::Request(Running(text, 0)));
+        self.steps.push_back(Step::Request(running));
         self.close_batch();
-        self.is_held |= self.listens || self.is_overdue || !self.lost_defaults.is_empty();
+        self.is_held |= self.listens || self.is_overdue || self.has_discarded;
     }
 
     fn close_batch(&mut self) {

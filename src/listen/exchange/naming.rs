@@ -112,9 +112,9 @@ impl Exchange {
                     relay,
                     b'P',
                     &[UNNAMED, &one.definition].concat(),
-                    Step::AheadUnnamed,
+                    Step::ReparseUnnamed,
                 ),
-                None => self.send(relay, b'C', b"S\0", Step::AheadUnnamed),
+                None => self.send(relay, b'C', b"S\0", Step::ReparseUnnamed),
             }
         }
         // SQL may have prepared it. Otherwise the server says that there is none.
@@ -140,7 +140,7 @@ impl Exchange {
                 name,
                 relay.new_name(),
                 &statement.definition,
-                Step::Ahead,
+                Step::Helper,
                 relay,
             );
         }
@@ -153,7 +153,7 @@ impl Exchange {
         let Some(text) = text else { return };
         if text.lists_statements {
             for name in relay.forget_resets_statements() {
-                self.send(relay, b'C', &[b"S", &*name].concat(), Step::Ahead);
+                self.send(relay, b'C', &[b"S", &*name].concat(), Step::Helper);
                 // Until the reset has been answered, each request asks for one of them.
                 self.is_held = true;
             }

@@ -37,26 +37,18 @@ impl Exchange {
             self.steps.push_back(Step::Own);
             self.execute(relay, UNNAMED, &[]);
         }
-        self.set(relay, values.iter());
+        self.set(relay, values);
         self.run(relay, "COMMIT");
     }
 
-    /// Makes the start-up settings that a `RESET` has taken away, and says whether there are any.
+    /// Makes the start-up settings after a `DISCARD ALL`, and says whether that needs a request.
     pub(crate) fn restore_defaults(&mut self, session: &Session, relay: &mut Relay<'_>) -> bool {
-        if self.lost_defaults.is_empty() || self.status == b'E' {
-            return false;
+        let is_needed = self.status != b'E' && std::mem::take(&mut self.has_discarded);
+        if is_needed {
+            self.set(relay, &session.defaults.values);
+            self.sync(relay);
         }
-        let lost = std::mem::take(&mut self.lost_defaults);
-        self.set(
-            relay,
-            session
-                .defaults
-                .values
-                .iter()
-                .filter(|(name, _)| lost.contains_key(name)),
-        );
-        self.sync(relay);
-        true
+        is_needed
     }
 
     /// Opens the failed transaction that the client has been told of.
@@ -124,13 +116,11 @@ impl Exchange {
         (self.has_begun, self.failure) = (true, None);
     }
 
-    fn set<'a>(
-        &mut self,
-        relay: &mut Relay<'_>,
-        values: impl Iterator<Item = &'a (String, Vec<u8>)>,
-    ) {
+    fn set(&mut self, relay: &mut Relay<'_>, values: &[(String, Vec<u8>)]) {
         self.parse_own(relay, SET);
-        values.for_each(|(name, value)| self.execute(relay, UNNAMED, &[name.as_bytes(), value]));
+        for (name, value) in values {
+            self.execute(relay, UNNAMED, &[name.as_bytes(), value]);
+        }
     }
 
     fn run(&mut self, relay: &mut Relay<'_>, sql: &str) {

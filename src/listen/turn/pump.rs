@@ -141,7 +141,7 @@ impl Turn<'_> {
         let (mut relay, before) = (self.lease.relay(), socket.output.len());
         let mut answered = None;
         while answered != Some(Answered::All) {
-            let rows = self.exchange.serves_client().then_some(&mut socket.output);
+            let rows = self.exchange.passes_rows().then_some(&mut socket.output);
             let Poll::Ready(Some(message)) = relay.poll_answer(cx, rows).map_err(lost)? else {
                 break;
             };
