@@ -85,6 +85,12 @@ fn rates(server: &PostgresServer, options: &Options) {
         .filter(|script| options.wants(script))
     {
         for clients in [POOL, 1000] {
+            // Not a time, which would include their signing in.
+            let each = if script == "select-only" {
+                48_000
+            } else {
+                8000
+            } / clients;
             for protocol in ["simple", "extended", "prepared"] {
                 let samples = interleave(options.rounds, 3, |nth| {
                     // PgBouncer 1.18 has no prepared statements.
@@ -95,7 +101,7 @@ fn rates(server: &PostgresServer, options: &Options) {
                     };
                     let report = pgbench(
                         rig.poolers[nth].0,
-                        &format!("-n -j 2 -T 3 -b {script} -c {clients} -M {protocol}"),
+                        &format!("-n -j 2 -t {each} -b {script} -c {clients} -M {protocol}"),
                     );
                     let rate = report
                         .lines()

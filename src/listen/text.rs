@@ -3,8 +3,6 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use memchr::memmem;
-
 use super::settings::{OWN_PREFIX, READING};
 use crate::postgres::relay::tokens;
 
@@ -79,7 +77,7 @@ impl Text {
         };
         let sql = str::from_utf8(sql).map_or_else(masked, Cow::Borrowed);
         let lower = sql.to_ascii_lowercase();
-        let has = |word: &str| memmem::find(lower.as_bytes(), word.as_bytes()).is_some();
+        let has = |word: &str| lower.contains(word);
         let is_one = !lower.trim_end_matches([';', ' ', '\n']).contains(';');
         let is_leading = |word: &str| LEADING.contains(&word);
         if is_one && !tokens(&lower).next().is_some_and(is_leading) && !WORDS.into_iter().any(has) {

@@ -180,9 +180,7 @@ impl Exchange {
                 self.is_in_insertion =
                     running.has_insertions && defaults::statement(name, session).is_some();
             }
-            Some(Effect::Prepare(name)) => {
-                _ = self.exposed.insert(name[..].into(), Exposed::Whole)
-            }
+            Some(Effect::Prepare(name)) => _ = self.exposed.insert(name[..].into(), Exposed::Whole),
             Some(Effect::Deallocate(name)) => {
                 session.statements.remove(name);
                 self.exposed.insert(name[..].into(), Exposed::Perhaps);

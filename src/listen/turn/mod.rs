@@ -28,7 +28,10 @@ use crate::postgres::relay::{Relay, Reports};
 pub(super) const LINGER: Duration = Duration::from_millis(3);
 
 /// After this long, it gives the connection back at the end of a transaction anyway.
-const LONGEST_TURN: Duration = Duration::from_millis(100);
+const LONGEST_TURN: Duration = Duration::from_secs(1);
+
+/// The same where others wait, and its requests overlap.
+const LONGEST_PIPELINE: Duration = Duration::from_millis(100);
 
 /// How long the server gets to take a request to cancel.
 const CANCELLING: Duration = Duration::from_secs(5);

@@ -8,7 +8,7 @@ use bytes::Buf;
 use tokio::time::{Instant, Sleep, sleep_until};
 use tollgate_actors::internal::is_wanted;
 
-use super::{LINGER, LONGEST_TURN, Turn};
+use super::{LINGER, LONGEST_PIPELINE, Turn};
 use crate::listen::client::Client;
 use crate::listen::clients::Cancels;
 use crate::listen::exchange::Answered;
@@ -153,7 +153,7 @@ impl Turn<'_> {
             if message[0] == b'Z' && answered == Some(Answered::InPart) {
                 // A client whose requests overlap is never between two of them by itself.
                 self.exchange.is_overdue =
-                    self.since.elapsed() > LONGEST_TURN && is_wanted(self.lease);
+                    self.since.elapsed() > LONGEST_PIPELINE && is_wanted(self.lease);
             }
         }
         for sql in self.exchange.accepted.drain(..) {

@@ -37,6 +37,8 @@ pub(crate) struct Cleaner {
     /// The settings that a listener's client has been given since the last reset. The next client with
     /// the same ones needs neither that nor them.
     settings: Option<Digest>,
+    /// One has run a proven write since then, which may have drawn from a sequence.
+    has_drawn: bool,
     /// The answers that are not the driver's, each with the number of the driver's request whose
     /// answer it comes before.
     expected: VecDeque<(u64, Answer)>,
@@ -103,6 +105,7 @@ impl Cleaner {
             dates: Default::default(),
             leftovers: Leftovers::Nothing,
             settings: None,
+            has_drawn: false,
             expected: VecDeque::new(),
             unconfirmed: None,
             in_request: false,
@@ -136,13 +139,12 @@ impl Cleaner {
         }
         self.usage.forget();
         self.dates.clone_from(&session.dates);
-        (self.leftovers, self.settings) = (Leftovers::Nothing, None);
+        (self.leftovers, self.settings, self.has_drawn) = (Leftovers::Nothing, None, false);
     }
 
-    /// Has a reset come first if the session has a client's settings, and not these.
-    fn want_settings(&mut self, wanted: Option<Digest>) {
-        let is_owed = matches!(self.leftovers, Leftovers::Owed { .. });
-        if self.settings.is_some() && self.settings != wanted && !is_owed {
+    /// For a holder to whom what clients have left, by proofs, is not nothing.
+    fn owe_reset(&mut self) {
+        if !matches!(self.leftovers, Leftovers::Owed { .. }) {
             let discards_plans = self.keeps_no_plans;
             self.leftovers = Leftovers::Owed { discards_plans };
         }
@@ -165,7 +167,7 @@ impl Cleaner {
             queries => prover.judge(queries, now, script.has_check),
         };
         self.leftovers = match self.leftovers {
-            _ if !is_proven || trace.queries.iter().any(|one| one.writes) => Leftovers::Owed {
+            _ if !is_proven => Leftovers::Owed {
                 discards_plans: self.discards_plans(),
             },
             Leftovers::Nothing if !trace.queries.is_empty() || self.settings.is_some() => {
@@ -173,6 +175,7 @@ impl Cleaner {
             }
             leftovers => leftovers,
         };
+        self.has_drawn |= trace.queries.iter().any(|one| one.writes);
         self.usage.forget();
         if check.is_some() && !self.in_request {
             self.reset_alone(check, session, out);
@@ -215,15 +218,29 @@ impl Cleaner {
     }
 
     fn reset(&mut self, session: &Session, out: &mut BytesMut) {
+        let leftovers = std::mem::replace(&mut self.leftovers, Leftovers::Nothing);
+        let discards_plans =
+            matches!(leftovers, Leftovers::Owed { discards_plans } if discards_plans);
+        self.settings = None;
+        self.send_reset(discards_plans, false, session, out);
+    }
+
+    fn send_reset(
+        &mut self,
+        discards_plans: bool,
+        only_sequences: bool,
+        session: &Session,
+        out: &mut BytesMut,
+    ) {
         let Some(script) = &mut self.script else {
             return;
         };
-        let leftovers = std::mem::replace(&mut self.leftovers, Leftovers::Nothing);
         let reset = Reset {
             statements: self.usage.prepared(),
-            discards_plans: matches!(leftovers, Leftovers::Owed { discards_plans } if discards_plans),
+            discards_plans,
+            only_sequences,
         };
-        self.settings = None;
+        self.has_drawn = false;
         script.advance();
         script.reset(reset, out);
         self.expected.push_back((session.requests(), Answer::Reset));
@@ -233,7 +250,8 @@ impl Cleaner {
             syncs: 0,
             executions: session.executions,
             stage: Stage::Sent,
-            is_second_try: false,
+            // To clear the session step by step would take the client's settings too.
+            is_second_try: only_sequences,
         }));
     }
 
@@ -246,8 +264,8 @@ impl Cleaner {
         write: impl FnOnce(&mut BytesMut),
     ) {
         let begins_request = !self.in_request && !matches!(tag, b'd' | b'c' | b'f' | b'X');
-        if !self.usage.trace.is_used {
-            self.want_settings(None);
+        if !self.usage.trace.is_used && (self.settings.is_some() || self.has_drawn) {
+            self.owe_reset();
         }
         if begins_request && self.unconfirmed.is_some() {
             self.send(false, out, |script, out| {
@@ -393,9 +411,14 @@ impl Cleaner {
         session: &Session,
         out: &mut BytesMut,
     ) -> bool {
-        self.want_settings(settings);
+        if self.settings.is_some() && self.settings != settings {
+            self.owe_reset();
+        }
         if self.is_due() {
             self.reset(session, out);
+            self.in_request = true;
+        } else if self.has_drawn {
+            self.send_reset(false, true, session, out);
             self.in_request = true;
         }
         let trace = &mut self.usage.trace;

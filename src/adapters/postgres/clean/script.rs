@@ -32,6 +32,7 @@ const STEPS: [&str; 9] = [
 /// The query. `$1` is a new seed. No statement can deallocate on a condition, so this one fails if SQL
 /// has prepared any statement, or has left fewer than `$2`.
 const FINISH: usize = 7;
+const SEQUENCES: usize = 6;
 const COMMIT: usize = 8;
 
 /// They last until the check's Sync. To plan the check costs more than to run it.
@@ -71,6 +72,8 @@ pub(super) struct Reset {
     pub(super) statements: usize,
     /// Has the server read its cached statements again.
     pub(super) discards_plans: bool,
+    /// Proofs cover all else.
+    pub(super) only_sequences: bool,
 }
 
 pub(super) struct Script {
@@ -150,13 +153,17 @@ impl Script {
                 parse(out, name, sql);
             }
         }
-        (0..FINISH).for_each(|nth| step(out, nth, &[]));
-        let expected = (reset.statements + self.named()).to_string();
-        step(out, FINISH, &[&fastrand::f64().to_string(), &expected]);
-        if reset.discards_plans {
-            run(out, "DISCARD PLANS", &[]);
+        if reset.only_sequences {
+            step(out, SEQUENCES, &[]);
+        } else {
+            (0..FINISH).for_each(|nth| step(out, nth, &[]));
+            let expected = (reset.statements + self.named()).to_string();
+            step(out, FINISH, &[&fastrand::f64().to_string(), &expected]);
+            if reset.discards_plans {
+                run(out, "DISCARD PLANS", &[]);
+            }
+            self.set_up.iter().for_each(|sql| run(out, sql, &[]));
         }
-        self.set_up.iter().for_each(|sql| run(out, sql, &[]));
         step(out, COMMIT, &[]);
         parse(out, &self.receipts[1], "");
     }

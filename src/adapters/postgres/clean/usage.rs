@@ -89,8 +89,7 @@ pub(super) struct Trace {
     needs_care: bool,
     /// No reset can clear it.
     is_lasting: bool,
-    /// The holder is a listener's client. A proof of its writes spares no reset, but the question
-    /// what it has left.
+    /// The holder is a listener's client. A proof of its writes leaves only the sequences to be reset.
     pub(super) is_relayed: bool,
     /// What is sent now is the listener's own, and leaves nothing that a reset need clear.
     pub(super) is_muted: bool,
