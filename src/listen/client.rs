@@ -7,7 +7,6 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Buf;
-use tokio::time::Instant;
 
 use super::Shared;
 use super::access::{Admission, Database, Terms};
@@ -15,12 +14,13 @@ use super::channels::Channels;
 use super::clients::Seat;
 use super::login::SignedIn;
 use super::message::{End, Frame, Message, Refusal, UNNAMED};
+use super::pace::Pace;
 use super::session::Session;
 use super::settings::Asks;
 use super::socket::Socket;
 use super::statements::Statement;
 use super::text::opens_transaction;
-use super::turn::{self, LINGER};
+use super::turn;
 use crate::postgres::Postgres;
 use crate::postgres::relay::{WINDOW, put, split_name};
 use crate::{Error, ErrorKind, Lease, Priority};
@@ -39,10 +39,7 @@ pub(super) struct Client {
     pub(super) terms: Terms,
     pub(super) shared: Arc<Shared>,
     label: String,
-    /// When its last transaction ended.
-    pub(super) rested: Option<Instant>,
-    /// Its present transaction has followed that one at once.
-    pub(super) is_quick: bool,
+    pub(super) pace: Pace,
     /// The request that it is sending has been refused.
     is_skipping: bool,
 }
@@ -110,8 +107,7 @@ impl Client {
             terms: Terms::default(),
             shared,
             label,
-            rested: None,
-            is_quick: false,
+            pace: Pace::default(),
             is_skipping: false,
         })
     }
@@ -316,7 +312,7 @@ impl Client {
     /// Runs its requests until it has no more need of a connection.
     async fn serve(&mut self) -> Result<(), End> {
         self.renew_terms()?;
-        self.is_quick = self.rested.take().is_some_and(|at| at.elapsed() < LINGER);
+        self.pace.begin();
         let database = self.database.clone();
         let mut leased = pin!(lease(
             &*database,

@@ -22,6 +22,7 @@ mod login;
 mod memo;
 mod message;
 mod meters;
+mod pace;
 mod scram;
 mod session;
 mod settings;

@@ -16,6 +16,7 @@ use super::channels::Channels;
 use super::client::{Client, stopping, unserved};
 use super::exchange::Exchange;
 use super::message::End;
+use super::pace::SHORT_PAUSE;
 use super::session::Session;
 use super::statements::Statement;
 use super::survey::{Pin, Survey};
@@ -23,15 +24,14 @@ use crate::Lease;
 use crate::postgres::Postgres;
 use crate::postgres::relay::{Relay, Reports};
 
-/// A client that sends one transaction after another keeps its connection for this long after each, while
-/// nobody else wants it. That saves the question, the reset and the settings.
-pub(super) const LINGER: Duration = Duration::from_millis(3);
-
-/// After this long, it gives the connection back at the end of a transaction anyway.
+/// After this long, a client gives its connection back at the end of a transaction, however soon the next follows.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
 
 /// The same where others wait, and its requests overlap.
 const LONGEST_PIPELINE: Duration = Duration::from_millis(100);
+
+/// How often the server is asked about a pinned client that never pauses.
+const LONGEST_PIN: Duration = Duration::from_millis(100);
 
 /// How long the server gets to take a request to cancel.
 const CANCELLING: Duration = Duration::from_secs(5);
@@ -156,6 +156,7 @@ impl Turn<'_> {
                         && self.lease.relay().is_proven();
                     return if has_lost_nothing { Ok(None) } else { Err(end) };
                 }
+                Halt::Quiet if self.pin.is_none() && self.lingers(Instant::now()) => continue,
                 Halt::Quiet => {}
                 Halt::Answered => {
                     self.must(Exchange::restore_defaults).await?;
@@ -176,7 +177,12 @@ impl Turn<'_> {
                     } = &mut *self.client;
                     self.exchange
                         .ready(session, &self.lease.relay(), &mut socket.output);
-                    if !is_idle || self.lingers() {
+                    if !is_idle {
+                        continue;
+                    }
+                    let now = Instant::now();
+                    self.client.pace.end(now);
+                    if self.lingers(now) {
                         continue;
                     }
                 }
@@ -187,20 +193,23 @@ impl Turn<'_> {
         }
     }
 
-    /// At the end of a transaction: whether the client keeps the connection for now, unasked.
-    fn lingers(&mut self) -> bool {
-        let (client, now) = (&mut *self.client, Instant::now());
-        client.rested = Some(now);
+    /// Between transactions: whether the client keeps the connection for another moment, unasked.
+    fn lingers(&mut self, now: Instant) -> bool {
+        let Self { client, lease, .. } = self;
         let is_free = || {
-            client.is_quick
-                && !client.terms.is_capped
-                && !is_wanted(self.lease)
-                && !self.lease.relay().has_refused_write()
+            client.pace.is_expected(now)
+                && !(client.terms.is_capped || client.seat.is_stopping() || is_wanted(lease))
+                && !lease.relay().has_refused_write()
         };
-        let lingers = now < self.since + LONGEST_TURN
+        let longest = if self.pin.is_some() {
+            LONGEST_PIN
+        } else {
+            LONGEST_TURN
+        };
+        let lingers = now < self.since + longest
             && !self.exchange.ends_turn
             && (self.pin.is_some() || is_free());
-        self.timers.quiet_at = lingers.then_some(now + LINGER);
+        self.timers.quiet_at = lingers.then_some(now + SHORT_PAUSE);
         lingers
     }
 

@@ -8,7 +8,7 @@ use bytes::Buf;
 use tokio::time::{Instant, Sleep, sleep_until};
 use tollgate_actors::internal::is_wanted;
 
-use super::{LINGER, LONGEST_PIPELINE, Turn};
+use super::{LONGEST_PIPELINE, Turn};
 use crate::listen::client::Client;
 use crate::listen::clients::Cancels;
 use crate::listen::exchange::Answered;
@@ -102,8 +102,7 @@ impl Turn<'_> {
         let Client {
             socket,
             session,
-            rested,
-            is_quick,
+            pace,
             ..
         } = &mut *self.client;
         if socket.input.is_empty() {
@@ -117,8 +116,8 @@ impl Turn<'_> {
             socket.input.advance(frame.size());
         }
         let has_taken = socket.input.len() < before;
-        if let Some(at) = rested.take_if(|_| has_taken) {
-            *is_quick = at.elapsed() < LINGER;
+        if has_taken {
+            pace.begin();
         }
         Ok(has_taken)
     }
