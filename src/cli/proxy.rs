@@ -74,9 +74,9 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = usage::time)]
     login_timeout: Option<Duration>,
 
-    /// How long a client may keep its transaction waiting [default: 5m]
-    #[arg(long, value_name = "TIME", value_parser = usage::time)]
-    idle_transaction_timeout: Option<Duration>,
+    /// How long a client may keep its transaction waiting, or "off" [default: 5m]
+    #[arg(long, value_name = "TIME", value_parser = time_or_off)]
+    idle_transaction_timeout: Option<TimeOrOff>,
 
     /// Offer TLS with this certificate chain, in PEM, and require it of other machines
     #[arg(long, value_name = "FILE", requires = "tls_key", value_parser = usage::file())]
@@ -101,6 +101,14 @@ enum PoolMode {
     Session,
 }
 
+type TimeOrOff = Option<Duration>;
+
+fn time_or_off(text: &str) -> Result<TimeOrOff, String> {
+    let time = (!text.eq_ignore_ascii_case("off")).then(|| usage::time(text));
+    time.transpose()
+        .map_err(|cause| format!("{cause}, or \"off\""))
+}
+
 impl Args {
     fn tls(&self) -> crate::Result<Option<Tls>> {
         Ok(
@@ -121,7 +129,7 @@ impl Args {
         limits.login_timeout = self.login_timeout.unwrap_or(limits.login_timeout);
         limits.idle_transaction_timeout = self
             .idle_transaction_timeout
-            .or(limits.idle_transaction_timeout);
+            .unwrap_or(limits.idle_transaction_timeout);
         listener.listen = self.listen.clone().unwrap_or(listener.listen);
         listener
     }

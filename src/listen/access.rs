@@ -43,6 +43,8 @@ pub(crate) trait Database: Send + Sync {
 pub(crate) struct Terms {
     /// Tells the resource from every other that has had its name.
     pub(crate) id: u64,
+    /// The number of the password that the user has signed in with.
+    pub(crate) password: i64,
     /// `pool_mode = "session"`.
     pub(crate) keeps_connections: bool,
     pub(crate) allows_high_priority: bool,

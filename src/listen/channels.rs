@@ -70,10 +70,12 @@ impl Channels {
         cx: &mut Context<'_>,
         pool: &Pool<Postgres>,
         out: &mut BytesMut,
+        may_hear: impl Fn() -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
         while out.len() < WINDOW
             && let Poll::Ready(next) = self.subscriber.poll_next_unpin(cx)
         {
+            may_hear()?;
             let Some(Ok(Notice::Message(message))) = next else {
                 let gap = Refusal::new(
                     "notifications",

@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Buf;
+use tokio::time::Instant;
 
 use super::Shared;
 use super::access::{Admission, Database, Terms};
@@ -214,10 +215,19 @@ impl Client {
     }
 
     pub(super) fn poll_channels(&mut self, cx: &mut Context<'_>) -> Result<(), Refusal> {
-        match &mut self.session.channels {
-            Some(channels) => channels.poll(cx, self.database.pool(), &mut self.socket.output),
-            None => Ok(()),
-        }
+        let reads_utf8 = self.session.channels.is_some() && self.session.reads_utf8();
+        let Some(channels) = &mut self.session.channels else {
+            return Ok(());
+        };
+        let may_hear = || match reads_utf8 {
+            true => self.database.terms().map(drop),
+            false => Err(Refusal::new(
+                "notifications",
+                "0A000",
+                "set client_encoding before LISTEN, and not after it",
+            )),
+        };
+        channels.poll(cx, self.database.pool(), &mut self.socket.output, may_hear)
     }
 
     /// Deals with the messages that need no server, and says whether one that does is next.
@@ -312,7 +322,7 @@ impl Client {
     /// Runs its requests until it has no more need of a connection.
     async fn serve(&mut self) -> Result<(), End> {
         self.renew_terms()?;
-        self.pace.begin();
+        self.pace.begin(Instant::now());
         let database = self.database.clone();
         let mut leased = pin!(lease(
             &*database,

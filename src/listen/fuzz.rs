@@ -72,9 +72,11 @@ fn messages(mut input: &[u8]) {
                 arguments: values,
             } => {
                 assert_eq!([portal, name, values].concat(), frame.body);
-                assert!(arguments(values).map(<[u8]>::len).sum::<usize>() <= values.len());
+                assert!(
+                    arguments(values).flatten().map(<[u8]>::len).sum::<usize>() <= values.len()
+                );
             }
-            _ => drop(Survey::of(&[frame.body.into()], b"")),
+            _ => drop(Survey::of(&[frame.body.into()])),
         }
         input = &input[frame.size()..];
     }

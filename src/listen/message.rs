@@ -121,7 +121,10 @@ pub(super) enum Message<'a> {
     CloseStatement {
         name: &'a [u8],
     },
-    DescribeOrClosePortal,
+    DescribePortal,
+    ClosePortal {
+        portal: &'a [u8],
+    },
     Execute {
         portal: &'a [u8],
     },
@@ -216,7 +219,10 @@ impl<'a> Message<'a> {
             }
             (b'D', [b'S', name @ ..]) => Self::DescribeStatement { name: alone(name)? },
             (b'C', [b'S', name @ ..]) => Self::CloseStatement { name: alone(name)? },
-            (b'D' | b'C', [b'P', name @ ..]) => alone(name).map(|_| Self::DescribeOrClosePortal)?,
+            (b'D', [b'P', name @ ..]) => alone(name).map(|_| Self::DescribePortal)?,
+            (b'C', [b'P', name @ ..]) => Self::ClosePortal {
+                portal: alone(name)?,
+            },
             (b'E', [portal @ .., _, _, _, _]) => Self::Execute {
                 portal: alone(portal)?,
             },
@@ -252,7 +258,7 @@ pub(super) fn values(bytes: &[u8]) -> impl Iterator<Item = Option<&[u8]>> {
 }
 
 /// The values in the `arguments` of a Bind.
-pub(super) fn arguments(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(super) fn arguments(bytes: &[u8]) -> impl Iterator<Item = Option<&[u8]>> {
     let formats = bytes
         .first_chunk()
         .map_or(0, |count| u16::from_be_bytes(*count));
@@ -261,7 +267,6 @@ pub(super) fn arguments(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
             .get(2 + 2 * usize::from(formats)..)
             .unwrap_or_default(),
     )
-    .flatten()
 }
 
 /// The body of a Bind of the unnamed portal, with binary arguments and results.

@@ -65,6 +65,9 @@ const MOST_SIGNING_IN: usize = 4096;
 /// How long a client gets to read its last error.
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
+/// How long it gets before that to finish a message that is too large.
+const OVERSIZED: Duration = Duration::from_secs(5);
+
 /// A client that has vanished could otherwise keep its place, and a pinned connection, for good.
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
@@ -244,6 +247,9 @@ async fn greet(
 async fn dismiss(mut socket: Socket, end: End, shared: &Shared) {
     if let End::Refused(refusal) = &end {
         shared.meters.refused(refusal);
+        if refusal.reason == "message_size" {
+            let _ = timeout(OVERSIZED, socket.skip_oversized()).await;
+        }
     }
     end.write(&mut socket.output);
     let _ = timeout(LAST_WORDS, socket.close()).await;

@@ -23,9 +23,9 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    pub(super) fn begin(&mut self) {
+    pub(super) fn begin(&mut self, now: Instant) {
         if let Some(at) = self.rested.take() {
-            let is_quick = at.elapsed() < self.pause();
+            let is_quick = now < at + self.pause();
             self.streak = if is_quick {
                 self.streak.saturating_add(1)
             } else {

@@ -18,7 +18,7 @@ pub(super) struct Session {
     /// Those of its start-up message, which a `RESET` goes back to.
     pub(super) defaults: Arc<Settings>,
     pub(super) settings: Arc<Settings>,
-    /// The custom settings that its statements have named. The server lists none.
+    /// The settings that its statements have named, of those that the server does not list.
     pub(super) customs: BTreeSet<String>,
     /// What it has been told of the settings.
     pub(super) reports: Reports,
@@ -53,8 +53,36 @@ impl Session {
         })
     }
 
-    /// Takes the settings that the server has listed.
-    pub(super) fn adopt(&mut self, mut values: Values) -> Result<(), Refusal> {
+    /// Takes the settings that the server has listed, and says whether another connection could be given
+    /// them. The `privileged` ones may have needed the session's role, which is restored after them.
+    pub(super) fn adopt(
+        &mut self,
+        mut values: Values,
+        privileged: &[String],
+    ) -> Result<bool, Refusal> {
+        let was_named =
+            |name: &str| self.customs.contains(name) || self.settings.get(name).is_some();
+        values.retain(|name, value| match (&**name, &**value) {
+            ("role", b"none") => was_named(name),
+            ("session_authorization", user) => user != &*self.login || was_named(name),
+            // A function has reset it.
+            (_, b"") if name.contains('.') && self.defaults.get(name).is_some() => {
+                self.customs.contains(name)
+            }
+            _ => true,
+        });
+        self.customs.retain(|name| values.contains_key(name));
+        let is_its_own =
+            |name: &str| values.contains_key(name) && self.defaults.get(name).is_none();
+        let has_role = values.get("role").is_some_and(|role| role != b"none");
+        let is_stuck = is_its_own("temp_buffers")
+            || (has_role
+                && privileged
+                    .iter()
+                    .any(|name| is_its_own(name) && self.settings.get(name).is_none()));
+        if is_stuck {
+            return Ok(false);
+        }
         for (name, default) in &self.defaults.values {
             values
                 .entry(name.clone())
@@ -65,7 +93,7 @@ impl Session {
         if settings.digest != self.settings.digest {
             self.settings = Arc::new(settings);
         }
-        Ok(())
+        Ok(true)
     }
 
     /// The value that it has last been told.
@@ -73,6 +101,11 @@ impl Session {
         let mut all = self.reports.iter().map(|report| split_name(report));
         all.find(|(known, _)| *known == name.as_bytes())
             .map_or(&[], |(_, value)| split_name(value).0)
+    }
+
+    /// Whether text as the pool's own driver gets it is what the client expects.
+    pub(super) fn reads_utf8(&self) -> bool {
+        matches!(self.reported("client_encoding"), b"UTF8" | b"SQL_ASCII")
     }
 
     /// Tells it what differs in `reports`, and says whether any of that bears on how statements are read.

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::{Buf, BytesMut};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 use super::message::End;
 use crate::postgres::relay::{Stream, WINDOW, release, size};
@@ -94,14 +94,19 @@ impl Socket {
         .await
     }
 
+    /// Reads the rest of a message that is too large, since its sender looks at no answer before that.
+    pub(super) async fn skip_oversized(&mut self) {
+        let rest = size(&self.input)
+            .filter(|size| *size > self.largest)
+            .map(|size| size.saturating_sub(self.input.len()));
+        let mut rest = (&mut self.stream).take(rest.unwrap_or(0) as u64);
+        let _ = tokio::io::copy(&mut rest, &mut tokio::io::sink()).await;
+    }
+
     /// Writes all that waits, and reads until the client has closed its end: to close with input unread
     /// would take the last words from it.
     pub(super) async fn close(mut self) {
-        if self.send().await.is_ok()
-            && tokio::io::AsyncWriteExt::shutdown(&mut self.stream)
-                .await
-                .is_ok()
-        {
+        if self.send().await.is_ok() && self.stream.shutdown().await.is_ok() {
             let _ = tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await;
         }
     }

@@ -14,12 +14,16 @@ const LARGEST_MIB: usize = 64;
 /// About what a statement takes beside its text.
 const OVERHEAD: usize = 256;
 
+/// The server turns these into a time when it parses a statement, which is then no other client's.
+const MOMENTS: [&str; 4] = ["'now", "'today", "'tomorrow", "'yesterday"];
+
 pub(super) struct Statement {
     /// Its text with the zero byte, and its parameters' types.
     pub(super) definition: Box<[u8]>,
     pub(super) text: Option<Arc<Text>>,
     /// Of the settings under which its text is what the client meant, unless it is that under all.
     lexing: Option<Digest>,
+    size: usize,
     /// What the server has made of it.
     pub(super) described: Option<Described>,
     /// Its name on the server, while the client's Parse of it is unanswered.
@@ -52,6 +56,7 @@ impl Statement {
             definition: definition.into(),
             text: Text::of(sql),
             lexing: (!sql.is_ascii() || sql.contains(&b'\\')).then(|| lexing(reports)),
+            size: definition.len() + OVERHEAD,
             described: None,
             fresh: None,
         }
@@ -85,7 +90,12 @@ impl Statement {
     /// Fixes the types that the server has found for its parameters, as the server does.
     pub(super) fn describe(&mut self, parameters: &[u8], columns: Digest) {
         self.definition = [self.sql(), b"\0", parameters].concat().into();
-        let identity = digest([&*self.definition, &columns]);
+        let lower = self.sql().to_ascii_lowercase();
+        let is_dated = MOMENTS
+            .iter()
+            .any(|word| memchr::memmem::find(&lower, word.as_bytes()).is_some());
+        let own = if is_dated { fastrand::u64(..) } else { 0 };
+        let identity = digest([&*self.definition, &columns, &own.to_be_bytes()]);
         self.described = Some(Described { columns, identity });
     }
 
@@ -93,10 +103,6 @@ impl Statement {
     pub(super) fn key(&self, reading: &Digest) -> Option<Digest> {
         let identity = self.described?.identity;
         Some(std::array::from_fn(|nth| identity[nth] ^ reading[nth]))
-    }
-
-    fn size(&self) -> usize {
-        self.sql().len() + OVERHEAD
     }
 }
 
@@ -123,7 +129,7 @@ impl Statements {
 
     pub(super) fn insert(&mut self, name: &[u8], statement: Statement) -> Result<(), Refusal> {
         self.remove(name);
-        self.size += statement.size() + name.len();
+        self.size += statement.size + name.len();
         self.named.insert(name.into(), statement);
         match self.size <= LARGEST_MIB << 20 {
             true => Ok(()),
@@ -139,7 +145,7 @@ impl Statements {
 
     pub(super) fn remove(&mut self, name: &[u8]) -> Option<Statement> {
         let removed = self.named.remove(name)?;
-        self.size -= removed.size() + name.len();
+        self.size -= removed.size + name.len();
         Some(removed)
     }
 

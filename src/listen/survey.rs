@@ -52,11 +52,13 @@ pub(super) struct Survey {
     pub(super) statements: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     /// None, while there is a `pin`.
     pub(super) settings: Values,
+    /// Those among them that not every role may make.
+    pub(super) privileged: Vec<String>,
 }
 
 impl Survey {
-    /// From the answer to `question.sql`. A session that is still that of `login` needs no setting to say so.
-    pub(super) fn of(rows: &[Vec<u8>], login: &[u8]) -> Self {
+    /// From the answer to `question.sql`.
+    pub(super) fn of(rows: &[Vec<u8>]) -> Self {
         let mut survey = Self::default();
         for row in rows {
             let mut columns = values(row).map(Option::unwrap_or_default);
@@ -75,13 +77,13 @@ impl Survey {
                     let definition = definition(&name, value);
                     survey.statements.push((name, definition));
                 }
-                (_, b"role") if value == b"none" => {}
-                (_, b"session_authorization") if value == login => {}
-                _ => drop(
+                _ => {
+                    let name = text(name).to_ascii_lowercase();
                     survey
-                        .settings
-                        .insert(text(name).to_ascii_lowercase(), value.into()),
-                ),
+                        .privileged
+                        .extend((kind != b"user").then(|| name.clone()));
+                    survey.settings.insert(name, value.into());
+                }
             }
         }
         survey

@@ -30,11 +30,19 @@ const LONGEST_NAME: usize = 63;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Effect {
     Set,
-    /// Of the setting with this name, or of all. With where in the text the statement ends.
-    Reset(Option<String>, usize),
+    Reset(Reset),
     /// With its zero byte.
     Deallocate(Vec<u8>),
     Prepare(Vec<u8>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Reset {
+    /// `None` for all settings.
+    pub(super) name: Option<String>,
+    pub(super) is_local: bool,
+    /// Where in the text its statement ends.
+    pub(super) end: usize,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -44,16 +52,18 @@ pub(super) struct Text {
     /// The prepared statements that it executes, each with its zero byte.
     pub(super) statements: Vec<Vec<u8>>,
     pub(super) lists_statements: bool,
-    /// The custom settings that it may make.
+    /// The settings that it may make, of those that the server does not list.
     pub(super) customs: Vec<String>,
-    /// Its arguments may name more of them.
-    pub(super) calls_set_config: bool,
+    /// Which of its arguments name more of them, counting from 0.
+    pub(super) naming_arguments: Vec<usize>,
+    /// It is `DISCARD ALL`.
+    pub(super) discards: bool,
     /// It may change how the server reads statements.
     pub(super) changes_reading: bool,
     /// It may change the channels.
     pub(super) listens: bool,
-    /// It seeds `random()`, which no other connection could go on with.
-    pub(super) seeds: bool,
+    /// It leaves what no question would find: a seed of `random()`, a library, or a setting whose name it works out.
+    pub(super) lasts: bool,
     /// Its result's columns depend on a cursor or another statement.
     pub(super) has_late_columns: bool,
     /// What follows it cannot be sent before its answer has come.
@@ -85,17 +95,14 @@ impl Text {
         }
         let mut text = Self {
             lists_statements: has("pg_prepared_statement"),
-            calls_set_config: has("set_config"),
-            seeds: has("setseed"),
+            lasts: has("setseed"),
             ..Self::default()
         };
-        let mut sets_in_passing = text.calls_set_config;
         for words in heads(&sql) {
-            sets_in_passing |= words[0].eq_ignore_ascii_case("do");
             text.add(&words, span(&sql, &words).end);
         }
-        if sets_in_passing {
-            text.customs.extend(customs(&lower));
+        if has("set_config") {
+            text.add_calls(&lower);
             text.changes_reading |= READING.into_iter().any(has);
         }
         text.ends_turn |= text.customs.iter().any(|name| name.starts_with(OWN_PREFIX));
@@ -107,31 +114,42 @@ impl Text {
         let lower = Vec::from_iter(words.iter().map(|word| word.to_ascii_lowercase()));
         let lower = Vec::from_iter(lower.iter().map(String::as_str));
         match lower[..] {
-            ["set", "local", ref rest @ ..] if rest.first() != Some(&".") => {
-                self.note_setting(&setting(rest).0);
-                self.effects.push(Effect::Set);
-            }
             ["set", "constraints", ..] => {}
             ["set", ref rest @ ..] => {
-                let (name, value) = setting(rest);
-                self.note_setting(&name);
-                self.customs
-                    .extend(name.contains('.').then(|| name.clone()));
+                let is_local = matches!(rest, ["local", next, ..] if *next != ".");
+                let (name, value) = setting(&rest[usize::from(is_local)..]);
+                self.note_setting(&name, is_local);
                 let is_default = matches!(value, ["default" | "local"] | [_, "default"]);
                 self.ends_turn |= is_default;
                 self.effects.push(match is_default {
-                    true => Effect::Reset(Some(name), end),
+                    true => Effect::Reset(Reset {
+                        name: Some(name),
+                        is_local,
+                        end,
+                    }),
                     false => Effect::Set,
                 });
             }
             ["reset", ref rest @ ..] => {
-                self.ends_turn = true;
-                self.effects.push(Effect::Reset(
-                    (rest != ["all"]).then(|| setting(rest).0),
+                let (name, is_local) = ((rest != ["all"]).then(|| setting(rest).0), false);
+                self.effects.push(Effect::Reset(Reset {
+                    name,
+                    is_local,
                     end,
-                ));
+                }));
+                self.ends_turn = true;
             }
-            ["discard", "all"] => (self.ends_turn, self.listens) = (true, true),
+            ["discard", "all"] => {
+                (self.discards, self.ends_turn, self.listens) = (true, true, true)
+            }
+            ["do", ref rest @ ..] => {
+                for code in rest {
+                    self.customs
+                        .extend(customs(code).filter(|_| code.contains("set")));
+                    self.changes_reading |= READING.iter().any(|name| code.contains(name));
+                    self.lasts |= code.contains("load '");
+                }
+            }
             ["deallocate", .., "all"] | ["copy", ..] => self.is_barrier = true,
             ["deallocate", ref rest @ ..] => {
                 let start = 1 + usize::from(matches!(rest, ["prepare", _, ..]));
@@ -155,9 +173,58 @@ impl Text {
         }
     }
 
-    fn note_setting(&mut self, name: &str) {
+    fn note_setting(&mut self, name: &str, is_local: bool) {
         self.changes_reading |= READING.contains(&name);
-        self.seeds |= name == "seed";
+        self.lasts |= name == "seed";
+        if !is_local && (name.contains('.') || name == "role") {
+            self.customs.push(name.to_owned());
+        }
+    }
+
+    /// Notes each call of `set_config` that may outlast its transaction.
+    fn add_calls(&mut self, lower: &str) {
+        // For each open parenthesis: the words of the call's first argument, and how many commas have come.
+        let (mut open, mut last) = (Vec::<Option<(Vec<&str>, u8)>>::new(), "");
+        for token in tokens(lower) {
+            match (token, open.last_mut()) {
+                ("(", call) => {
+                    if let Some(Some((first, 0))) = call {
+                        first.push(token);
+                    }
+                    open.push((last.trim_matches('"') == "set_config").then(Default::default));
+                }
+                (")", _) => match open.pop().flatten() {
+                    Some((first, _)) if !matches!(last, "true" | "'true'" | "'t'" | "'on'") => {
+                        self.add_call(&first)
+                    }
+                    _ => {}
+                },
+                (",", Some(Some((_, commas)))) => *commas = 1,
+                (_, Some(Some((first, 0)))) => first.push(token),
+                _ => {}
+            }
+            last = token;
+        }
+    }
+
+    fn add_call(&mut self, name: &[&str]) {
+        let name = if let [name @ .., ":", ":", _] = name {
+            name
+        } else {
+            name
+        };
+        match *name {
+            [quoted] if quoted.ends_with('\'') => {
+                self.note_setting(quoted.trim_start_matches('e').trim_matches('\''), false);
+            }
+            ["$", number] => self.naming_arguments.extend(
+                number
+                    .parse::<usize>()
+                    .ok()
+                    .and_then(|nth| nth.checked_sub(1)),
+            ),
+            _ => self.lasts = true,
+        }
     }
 }
 
@@ -285,16 +352,42 @@ mod tests {
         let sql = r#"SET SESSION "App".Tenant = 1; set local a.b = 2; set constraints all deferred;
             set time zone default; reset all; /* ; */ deallocate prepare "a""B"; deallocate all"#;
         let text = Text::of(sql.as_bytes()).unwrap();
+        let reset = |name, next| {
+            Effect::Reset(Reset {
+                name,
+                is_local: false,
+                end: sql.find(next).unwrap(),
+            })
+        };
         let expected = [
             Effect::Set,
             Effect::Set,
-            Effect::Reset(Some("timezone".into()), sql.find("; reset").unwrap()),
-            Effect::Reset(None, sql.find("; /*").unwrap()),
+            reset(Some("timezone".into()), "; reset"),
+            reset(None, "; /*"),
             Effect::Deallocate(b"a\"B\0".into()),
         ];
         assert_eq!(
             (&text.effects[..], &text.customs[..]),
             (&expected[..], &["app.tenant".to_owned()][..])
+        );
+    }
+
+    #[test]
+    fn only_the_first_argument_of_a_lasting_set_config_names_a_setting() {
+        let sql = b"select set_config('a.b', $1, false), set_config($2::text, f(1, 2), $3), set_config($4, 'c.d', true)";
+        let text = Text::of(sql).unwrap();
+        assert_eq!(
+            (&text.customs[..], &text.naming_arguments[..], text.lasts),
+            (&["a.b".to_owned()][..], &[1][..], false)
+        );
+        assert!(
+            Text::of(b"select set_config('a.' || k, v, false) from t")
+                .unwrap()
+                .lasts
+        );
+        assert_eq!(
+            Text::of(b"select set_config(lower(k), v, true) from t"),
+            None
         );
     }
 

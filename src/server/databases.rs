@@ -103,6 +103,7 @@ impl Database for Opened {
         let (_, entry, access) = self.0.entry()?;
         Ok(Terms {
             id: entry.id,
+            password: self.0.token,
             keeps_connections: entry.definition.text("pool_mode") == Some("session"),
             allows_high_priority: access == Access::Manage,
             is_capped: entry.max_per_user().is_some(),

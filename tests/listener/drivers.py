@@ -68,6 +68,12 @@ async def with_asyncpg(url: str) -> None:
 
         await asyncio.gather(*map(work, range(30)))
 
+        # It sends no Sync after these, and there are more of them than connections.
+        held = [await pool.acquire() for _ in range(4)]
+        statements = [await client.prepare("select 1") for client in held]
+        assert [await statement.fetchval() for statement in statements] == [1] * 4
+        await asyncio.gather(*map(pool.release, held))
+
         async with pool.acquire() as client:
             first = "select * from item where id = 1"
             assert tuple(await client.fetchrow(first)) == (1,)

@@ -61,7 +61,14 @@ async fn a_function_can_listen_and_a_gap_ends_the_clients_connection() {
     let (mut plain, mut hidden) = (proxy.client().await, proxy.client().await);
     plain.sql("listen news").await;
     hidden.sql("select hear()").await;
+    let mut eager = proxy.client().await;
+    eager
+        .sql("begin; listen news; commit; select 'the present state'")
+        .await;
+    let is_pinned = async || proxy.metric("pinned{cause=\"listen\"}").await == 2;
+    tollgate_test_support::eventually("neither has left a gap", is_pinned).await;
     server.sql("notify news, 'first'");
+    assert_eq!(eager.next().await, "A news:first");
     assert_eq!(
         [plain.next().await, hidden.next().await],
         ["A news:first"; 2]

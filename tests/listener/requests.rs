@@ -78,6 +78,21 @@ async fn a_result_is_passed_on_no_faster_than_its_client_reads() {
     until_sessions(&server, 1, "wait_event = 'ClientWrite'").await;
     let lines = client.until("Z").await;
     assert_eq!((lines.len(), lines[1].len()), (20_004, 2 + (100 << 20)));
+
+    // So are answers that are no rows.
+    let wide = format!(
+        "select {}",
+        ["1 as a_column_with_a_long_name"; 1500].join(", ")
+    );
+    client
+        .send(&[
+            parse("s", &wide),
+            crate::wire::of_statement(b'D', "s").repeat(2000),
+            sync(),
+        ])
+        .await;
+    until_sessions(&server, 1, "wait_event = 'ClientWrite'").await;
+    assert_eq!(client.until("Z").await.len(), 4002);
     if cfg!(target_os = "linux") {
         let status =
             std::fs::read_to_string(format!("/proc/{}/status", proxy.child.id().unwrap())).unwrap();

@@ -98,13 +98,31 @@ async fn a_user_signs_in_with_any_of_its_tokens_to_the_resources_that_it_may_use
 
     let mut first = site.sign_in("ann", &ann.token, "orders").await.unwrap();
     let mut second = site.sign_in("ann", &spare.token, "orders").await.unwrap();
+    let mut hearing = site.sign_in("ann", &ann.token, "orders").await.unwrap();
+    let mut locking = site.sign_in("ann", &ann.token, "orders").await.unwrap();
+    hearing.sql("listen news").await;
+    locking.sql("select pg_advisory_lock(1)").await;
+    postgres.sql("create view texts as select statement from pg_prepared_statements");
+    first.ask(&[parse("s", "select 'of ann'"), sync()]).await;
+    let mut other = site.sign_in("admin", ADMIN, "orders").await.unwrap();
+    assert!(!other.sql("table texts").await.contains("of ann"));
     let id = admin.get("/v1/tokens").await.is(200)["tokens"][1]["id"].take();
     admin
         .send("DELETE", &format!("/v1/tokens/{id}"), "")
         .await
         .is(204);
+    let is_free = async || admin.get("/v1/holders").await.is(200)["total"] == 0;
+    eventually("none holds a connection", is_free).await;
     assert_eq!(first.ask(&[query("select")]).await, "E FATAL 28000, closed");
+    postgres.sql("notify news");
+    for client in [&mut hearing, &mut locking] {
+        assert_eq!(client.until("closed").await, ["E FATAL 28000", "closed"]);
+    }
     assert_eq!(second.sql("select 1").await, "1");
+    eventually("it has no connection", async || {
+        admin.pool().await["leased"] == 0
+    })
+    .await;
     admin
         .change("orders", json!({"shared_with": []}))
         .await

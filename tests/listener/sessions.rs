@@ -339,6 +339,100 @@ async fn a_busy_pool_asks_nothing_after_proven_statements_and_still_notices_a_ne
 }
 
 #[tokio::test]
+async fn roles_and_awkward_settings_are_kept_as_a_session_of_its_own_keeps_them() {
+    let (server, proxy) = start("--max 1").await;
+    server.sql("create role clerk; create role boss superuser");
+    let given = [(
+        "options",
+        "-c role=clerk -c search_path=given -c app.tenant=5",
+    )];
+    let run = |sql| [parse("", sql), execute("", &[])].concat();
+    for requests in [
+        vec![
+            [
+                run("discard all"),
+                run(STATE),
+                run("set search_path = other"),
+                sync(),
+            ]
+            .concat(),
+        ],
+        vec![query("set role none")],
+        vec![query(&format!(
+            "set search_path = a; set local search_path to default; {STATE}"
+        ))],
+        vec![query("do $$ begin reset all; end $$")],
+        vec![query(
+            "select set_config('app.' || k, 'worked out', false) from lower('TENANT') k",
+        )],
+        vec![
+            query("set role boss; set session_replication_role = replica"),
+            query("show session_replication_role"),
+        ],
+        vec![
+            query("set temp_buffers = '16MB'"),
+            query("show temp_buffers"),
+        ],
+    ] {
+        let (mut ours, mut theirs) = (
+            sign_in(&proxy.address, &given).await.unwrap(),
+            direct(&server, &given).await,
+        );
+        for request in requests.into_iter().chain([query(STATE)]) {
+            let request = [request];
+            let answers = [ours.ask(&request).await, theirs.ask(&request).await];
+            let is_shown = |line: &&str| !line.starts_with("S ");
+            let [ours, theirs] = answers
+                .each_ref()
+                .map(|all| Vec::from_iter(all.split(", ").filter(is_shown)));
+            assert_eq!(ours, theirs);
+            let is_settled = async || {
+                proxy.pool().await["leased"] == proxy.metric("pinned{cause=\"other\"}").await
+            };
+            eventually("it is settled", is_settled).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn ordinary_habits_of_drivers_neither_keep_a_connection_nor_cost_one() {
+    let (_server, proxy) = start("--max 1").await;
+    let (mut client, mut other) = (proxy.client().await, proxy.client().await);
+    let time = "select 'now'::timestamptz";
+    client
+        .send(&[
+            parse("s", time),
+            of_statement(b'D', "s"),
+            crate::wire::message(b'H', &[]),
+        ])
+        .await;
+    client.until("T").await;
+    let first = other
+        .ask(&[parse("s", time), execute("s", &[]), sync()])
+        .await;
+    assert_ne!(client.ask(&[execute("s", &[]), sync()]).await, first);
+
+    for nth in 0..1100 {
+        let user = format!("user.n{nth}");
+        client
+            .send(&[
+                parse("", "select set_config('app.usr', $1, false)"),
+                execute("", &[&user]),
+            ])
+            .await;
+        client.send(&[crate::wire::message(b'H', &[])]).await;
+        client.until("C").await;
+    }
+    client.ask(&[sync()]).await;
+    other
+        .sql("prepare z as select 1; create temp table t ()")
+        .await;
+    drop(other);
+    assert_eq!(client.sql("show app.usr").await, "user.n1099");
+    assert_eq!(proxy.pool().await["opened"], 1);
+}
+
+#[tokio::test]
 async fn clients_outlive_a_restart_of_the_server_between_their_transactions() {
     let (mut server, proxy) = start("--max 2").await;
     let (mut idle, mut busy) = (proxy.client().await, proxy.client().await);

@@ -2,7 +2,7 @@
 
 use bytes::BytesMut;
 
-use super::{Exchange, Exposed, Name, Step, defaults};
+use super::{Exchange, Exposed, Name, SinceListen, Step, defaults};
 use crate::listen::message::End;
 use crate::listen::session::Session;
 use crate::listen::text::Effect;
@@ -158,13 +158,21 @@ impl Exchange {
     }
 
     fn completed(&mut self, tag: &[u8], session: &mut Session, relay: &mut Relay<'_>) {
+        let is_query = matches!(self.steps.front(), Some(Step::Request(_)));
         let Some(Step::Execute(running) | Step::Request(running)) = self.steps.front_mut() else {
             return;
+        };
+        self.since_listen = match (self.since_listen, tag) {
+            (SinceListen::NoListen, b"LISTEN\0") => SinceListen::Nothing,
+            (SinceListen::Nothing, b"COMMIT\0") => SinceListen::Commit,
+            (SinceListen::Commit, _) => SinceListen::StatementAfterCommit,
+            (since, _) => since,
         };
         match tag {
             b"SET\0" | b"RESET\0" | b"PREPARE\0" | b"DEALLOCATE\0" => running.seen += 1,
             b"DEALLOCATE ALL\0" | b"DISCARD ALL\0" => {
-                self.has_discarded |= tag == b"DISCARD ALL\0" && session.defaults.digest.is_some();
+                self.has_discarded |=
+                    is_query && tag == b"DISCARD ALL\0" && session.defaults.digest.is_some();
                 session.statements.clear();
                 self.exposed.clear();
                 return relay.lose_statements();
@@ -176,9 +184,9 @@ impl Exchange {
             .as_ref()
             .and_then(|text| text.effects.get(running.seen - 1))
         {
-            Some(Effect::Reset(name, _)) => {
+            Some(Effect::Reset(reset)) => {
                 self.is_in_insertion =
-                    running.has_insertions && defaults::statement(name, session).is_some();
+                    running.has_insertions && defaults::lost(reset, session).next().is_some();
             }
             Some(Effect::Prepare(name)) => _ = self.exposed.insert(name[..].into(), Exposed::Whole),
             Some(Effect::Deallocate(name)) => {

@@ -3,10 +3,13 @@
 //! A statement that makes it again comes right behind the `RESET`, so both commit or neither does.
 
 use super::{Exchange, Step};
-use crate::listen::message::{UNNAMED, bind};
+use crate::listen::message::{End, Refusal, UNNAMED, bind};
 use crate::listen::session::Session;
-use crate::listen::text::{Effect, Text};
+use crate::listen::text::{Effect, Reset, Text};
 use crate::postgres::relay::Relay;
+
+/// The most that one Query may grow by.
+const MOST_INSERTED: usize = 16 << 20;
 
 /// It reads the same in every encoding.
 fn literal(bytes: &[u8]) -> String {
@@ -16,37 +19,46 @@ fn literal(bytes: &[u8]) -> String {
     )
 }
 
-/// What is to follow a `RESET` of this setting, or of all, if anything.
-pub(super) fn statement(reset: &Option<String>, session: &Session) -> Option<String> {
-    let is_lost = |name: &str| match reset {
-        Some(one) => one == name,
-        None => !matches!(name, "role" | "session_authorization"),
-    };
-    let lost = session
+type Setting = (String, Vec<u8>);
+
+/// The start-up settings that `reset` takes away.
+pub(super) fn lost<'a>(
+    reset: &'a Reset,
+    session: &'a Session,
+) -> impl Iterator<Item = &'a Setting> {
+    session
         .defaults
         .values
         .iter()
-        .filter(|(name, _)| is_lost(name));
-    let calls = Vec::from_iter(lost.map(|(name, value)| {
-        format!(
-            "pg_catalog.set_config({}, {}, false) IS NULL",
-            literal(name.as_bytes()),
-            literal(value)
-        )
+        .filter(|(name, _)| match &reset.name {
+            Some(one) => one == name,
+            None => !matches!(&**name, "role" | "session_authorization"),
+        })
+}
+
+/// One that makes these settings, if there are any.
+fn statement<'a>(settings: impl Iterator<Item = &'a Setting>, is_local: bool) -> Option<String> {
+    let calls = Vec::from_iter(settings.map(|(name, value)| {
+        let [name, value] = [name.as_bytes(), value].map(literal);
+        format!("pg_catalog.set_config({name}, {value}, {is_local}) IS NULL")
     }));
     (!calls.is_empty()).then(|| format!("SELECT {}", calls.join(", ")))
 }
 
 /// The body of a Query with those statements in it, if it needs any. It stays as it is unless the server
 /// is sure to find its statements where they were found here.
-pub(super) fn insert(body: &[u8], text: &Text, session: &Session) -> Option<Vec<u8>> {
+pub(super) fn insert(body: &[u8], text: &Text, session: &Session) -> Result<Option<Vec<u8>>, End> {
     let (mut longer, mut copied) = (Vec::new(), 0);
     for effect in &text.effects {
-        if let Effect::Reset(name, end) = effect
-            && let Some(sql) = statement(name, session)
+        if let Effect::Reset(reset) = effect
+            && let Some(sql) = statement(lost(reset, session), reset.is_local)
         {
-            longer.extend([&body[copied..*end], b";", sql.as_bytes()].concat());
-            copied = *end;
+            longer.extend([&body[copied..reset.end], b";", sql.as_bytes()].concat());
+            copied = reset.end;
+        }
+        if longer.len() > copied + MOST_INSERTED {
+            let message = "this query resets its start-up settings too often for the listener";
+            return Err(Refusal::new("message_size", "54000", message).into());
         }
     }
     let reads_plainly = || {
@@ -54,24 +66,35 @@ pub(super) fn insert(body: &[u8], text: &Text, session: &Session) -> Option<Vec<
             && session.reported("client_encoding") == b"UTF8"
     };
     let is_sure = copied > 0 && (!body[..copied].contains(&b'\\') || reads_plainly());
-    is_sure.then(|| [&longer, &body[copied..]].concat())
+    Ok(is_sure.then(|| [&longer, &body[copied..]].concat()))
 }
 
 impl Exchange {
     /// The same behind an Execute.
     pub(super) fn follow_resets(&mut self, text: &Text, session: &Session, relay: &mut Relay<'_>) {
-        if let [Effect::Reset(name, _)] = &text.effects[..]
-            && let Some(sql) = statement(name, session)
+        if let [Effect::Reset(reset)] = &text.effects[..]
+            && let Some(sql) = statement(lost(reset, session), reset.is_local)
         {
-            self.has_unnamed = false;
-            self.send(
-                relay,
-                b'P',
-                &[UNNAMED, sql.as_bytes(), b"\0\0\0"].concat(),
-                Step::Helper,
-            );
-            self.send(relay, b'B', &bind(UNNAMED, &[]), Step::Helper);
-            self.send(relay, b'E', &[0; 5], Step::Helper);
+            self.help(relay, &sql);
+        } else if text.discards
+            && let Some(sql) = statement(session.defaults.values.iter(), false)
+        {
+            // That has committed by itself.
+            for sql in ["BEGIN ISOLATION LEVEL READ COMMITTED", &sql, "COMMIT"] {
+                self.help(relay, sql);
+            }
         }
+    }
+
+    fn help(&mut self, relay: &mut Relay<'_>, sql: &str) {
+        self.has_unnamed = false;
+        self.send(
+            relay,
+            b'P',
+            &[UNNAMED, sql.as_bytes(), b"\0\0\0"].concat(),
+            Step::Helper,
+        );
+        self.send(relay, b'B', &bind(UNNAMED, &[]), Step::Helper);
+        self.send(relay, b'E', &[0; 5], Step::Helper);
     }
 }

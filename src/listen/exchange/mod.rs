@@ -79,6 +79,15 @@ struct Changes {
     unnamed: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum SinceListen {
+    NoListen,
+    Nothing,
+    Commit,
+    /// The client may count on having missed nothing since that.
+    StatementAfterCommit,
+}
+
 pub(super) struct Exchange {
     steps: VecDeque<Step>,
     /// What the last ReadyForQuery has said.
@@ -87,6 +96,8 @@ pub(super) struct Exchange {
     is_open: bool,
     /// Some of them are the client's.
     is_clients_open: bool,
+    /// One of them is a Bind or Execute.
+    has_run: bool,
     /// The server may be keeping their answers back.
     needs_flush: bool,
     /// The server ignores all up to the next Sync.
@@ -116,12 +127,14 @@ pub(super) struct Exchange {
 
     /// The answer under way is that of a statement that has been put into the client's Query.
     is_in_insertion: bool,
-    /// A `DISCARD ALL` has taken the start-up settings away.
+    /// A Query's `DISCARD ALL` has taken the start-up settings away.
     has_discarded: bool,
     /// Its statements may have been read under other settings than it came with.
     pub(super) has_changed_reading: bool,
     /// The open transaction may change the channels.
     pub(super) listens: bool,
+    /// What has followed a `LISTEN`.
+    pub(super) since_listen: SinceListen,
     /// See [`Text::ends_turn`].
     pub(super) ends_turn: bool,
     /// The session has state that cannot be asked for.
@@ -141,6 +154,7 @@ impl Exchange {
             status: b'I',
             is_open: false,
             is_clients_open: false,
+            has_run: false,
             needs_flush: false,
             is_skipping: false,
             is_held: false,
@@ -159,6 +173,7 @@ impl Exchange {
             has_discarded: false,
             has_changed_reading: false,
             listens: false,
+            since_listen: SinceListen::NoListen,
             ends_turn: false,
             is_lasting: false,
             is_overdue: false,
@@ -170,6 +185,17 @@ impl Exchange {
     /// Whether every request is whole and answered.
     pub(super) fn is_at_rest(&self) -> bool {
         self.steps.is_empty() && !self.is_open
+    }
+
+    /// Whether a Sync would bring it to rest, and end nothing that the client has run. Some drivers
+    /// prepare a statement with a Flush, and send no Sync until they use it.
+    pub(super) fn can_rest(&self) -> bool {
+        !self.is_running() && !self.has_run
+    }
+
+    /// Whether the client is between transactions, or has only prepared one.
+    pub(super) fn is_idle(&self) -> bool {
+        self.steps.is_empty() && !self.has_run && !self.is_skipping && self.status == b'I'
     }
 
     /// Whether the connection can go back to its pool as it is.
@@ -241,8 +267,8 @@ impl Exchange {
                 return Ok(true);
             }
             _ if self.is_skipping => true,
-            Message::Query { sql } => return Ok(self.query(frame, Text::of(sql), session, relay)),
-            Message::FunctionCall => return Ok(self.query(frame, None, session, relay)),
+            Message::Query { sql } => return self.query(frame, Text::of(sql), session, relay),
+            Message::FunctionCall => return self.query(frame, None, session, relay),
             Message::Parse {
                 name: UNNAMED,
                 definition,
@@ -273,12 +299,15 @@ impl Exchange {
                 self.close(name, session, relay);
                 true
             }
-            Message::DescribeOrClosePortal => {
+            Message::DescribePortal | Message::ClosePortal { .. } => {
+                if let Message::ClosePortal { portal } = message {
+                    self.portals.remove(significant(portal));
+                }
                 self.send(relay, tag, body, Step::Passed);
                 true
             }
             Message::Execute { portal } => {
-                let text = self.portals.get(portal).cloned();
+                let text = self.portals.get(significant(portal)).cloned();
                 let is_barrier = text
                     .as_deref()
                     .is_some_and(|text| self.will_run(text, session));
@@ -347,20 +376,21 @@ impl Exchange {
         text: Option<Arc<Text>>,
         session: &mut Session,
         relay: &mut Relay<'_>,
-    ) -> bool {
+    ) -> Result<bool, End> {
         self.expose(text.as_deref(), session, relay);
         if self.is_open && !matches!(self.steps.back(), None | Some(Step::Own)) {
-            return self.hold(relay);
+            return Ok(self.hold(relay));
         }
-        self.is_held = text
-            .as_deref()
-            .is_some_and(|text| self.will_run(text, session));
+        let mut longer = None;
+        if let Some(text) = &text {
+            self.is_held = self.will_run(text, session);
+            // They would be those of a later `EXECUTE`.
+            self.is_lasting |= !text.naming_arguments.is_empty();
+            longer = defaults::insert(frame.body, text, session)?;
+        }
         if frame.tag == b'Q' {
             self.change_unnamed(None, session);
         }
-        let longer = text
-            .as_ref()
-            .and_then(|text| defaults::insert(frame.body, text, session));
         let running = Running::of(text, longer.is_some());
         self.end_request(
             relay,
@@ -368,7 +398,7 @@ impl Exchange {
             longer.as_deref().unwrap_or(frame.body),
             running,
         );
-        true
+        Ok(true)
     }
 
     fn bind(
@@ -387,26 +417,23 @@ impl Exchange {
         self.send(relay, b'B', &[portal, &name, values].concat(), Step::Passed);
         let Some(text) = text else {
             if !self.portals.is_empty() {
-                self.portals.remove(portal);
+                self.portals.remove(significant(portal));
             }
             return true;
         };
-        if text.calls_set_config {
-            let named = arguments(values).filter_map(|value| str::from_utf8(value).ok());
-            let named = named.filter_map(|value| {
-                customs(value)
-                    .next()
-                    .filter(|name| name.len() == value.len())
-            });
-            self.is_lasting |= !session.add_customs(named);
-        }
-        self.portals.insert(portal.into(), text);
+        let names = text
+            .naming_arguments
+            .iter()
+            .filter_map(|nth| arguments(values).nth(*nth)?);
+        let names = names.flat_map(|name| customs(&String::from_utf8_lossy(name)).next());
+        self.is_lasting |= !session.add_customs(names);
+        self.portals.insert(significant(portal).into(), text);
         true
     }
 
     /// Says whether it is a barrier.
     fn will_run(&mut self, text: &Text, session: &mut Session) -> bool {
-        self.is_lasting |= !session.add_customs(text.customs.iter().cloned()) || text.seeds;
+        self.is_lasting |= !session.add_customs(text.customs.iter().cloned()) || text.lasts;
         self.has_changed_reading |= text.changes_reading;
         self.listens |= text.listens;
         self.ends_turn |= text.ends_turn;
@@ -419,6 +446,7 @@ impl Exchange {
             _ => relay.put(tag, body),
         }
         (self.is_open, self.needs_flush) = (true, true);
+        self.has_run |= matches!(tag, b'B' | b'E') && !matches!(step, Step::Own);
         self.changes[0].named |= matches!(
             step,
             Step::Describe { .. } | Step::Close(..) | Step::Expose(..)
@@ -439,7 +467,7 @@ impl Exchange {
         self.changes[1].named |= own.named;
         self.changes[1].unnamed |= own.unnamed;
         (self.is_open, self.is_clients_open) = (false, false);
-        (self.needs_flush, self.is_skipping) = (false, false);
+        (self.needs_flush, self.is_skipping, self.has_run) = (false, false, false);
     }
 
     fn flush(&mut self, relay: &mut Relay<'_>) {
@@ -454,6 +482,11 @@ impl Exchange {
         self.is_held = true;
         false
     }
+}
+
+/// The part of a name that the server looks at.
+fn significant(name: &[u8]) -> &[u8] {
+    &name[..name.len().min(63)]
 }
 
 fn text_of(name: &[u8], session: &Session) -> Option<Arc<Text>> {

@@ -5,9 +5,11 @@ use crate::listen::message::{UNNAMED, bind};
 use crate::listen::session::Session;
 use crate::postgres::relay::{Digest, Relay};
 
-/// The value is passed as bytes, as a start-up message passes it.
+/// The value is passed as bytes, as a start-up message passes it. A session that has had a temporary table
+/// cannot change the memory for those.
 const SET: &str = "SELECT pg_catalog.set_config($1, \
-    pg_catalog.convert_from($2, pg_catalog.getdatabaseencoding()), false) IS NULL";
+    pg_catalog.convert_from($2, pg_catalog.getdatabaseencoding()), false) IS NULL \
+    WHERE $1 <> 'temp_buffers' OR pg_catalog.pg_my_temp_schema() = 0";
 
 const QUESTION: &str = include_str!("question.sql");
 
@@ -39,6 +41,16 @@ impl Exchange {
         }
         self.set(relay, values);
         self.run(relay, "COMMIT");
+    }
+
+    /// Closes the statements of another user's clients, whose texts this one could otherwise list.
+    pub(crate) fn claim_statements(&mut self, user: i64, relay: &mut Relay<'_>) {
+        if std::mem::replace(&mut relay.statements().user, user) != user {
+            relay.statements().clear();
+            for name in std::mem::take(&mut relay.statements().unwanted) {
+                self.send(relay, b'C', &[b"S", &*name].concat(), Step::Own);
+            }
+        }
     }
 
     /// Makes the start-up settings after a `DISCARD ALL`, and says whether that needs a request.
@@ -102,14 +114,19 @@ impl Exchange {
         if has_channels {
             self.run(relay, "UNLISTEN *");
         }
-        let is_needed = self.is_open;
+        self.rest(relay)
+    }
+
+    /// Ends the open batch, and says whether there is one.
+    pub(crate) fn rest(&mut self, relay: &mut Relay<'_>) -> bool {
+        let is_needed = self.is_open || !self.has_begun;
         if is_needed {
             self.sync(relay);
         }
         is_needed
     }
 
-    pub(crate) fn sync(&mut self, relay: &mut Relay<'_>) {
+    fn sync(&mut self, relay: &mut Relay<'_>) {
         relay.put_own(b'S', &[]);
         self.steps.push_back(Step::OwnRequest);
         self.close_batch();

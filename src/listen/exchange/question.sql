@@ -20,18 +20,21 @@ SELECT 'channel', '', pg_catalog.convert_to(name, 'UTF8') FROM pg_catalog.pg_lis
 UNION ALL
 SELECT 'count', pg_catalog.count(*)::pg_catalog.text, NULL FROM pg_catalog.pg_prepared_statement() WHERE NOT from_sql
 UNION ALL
--- The types' numbers, and the text that has prepared it.
-SELECT 'statement', name, pg_catalog.textsend(
-    pg_catalog.concat(pg_catalog.array_to_string(parameter_types::pg_catalog.oid[], ' '), ':', statement))
+-- The types' numbers, and the text that has prepared it. That is a whole query, however many it has prepared.
+SELECT 'statement', name, CASE WHEN pg_catalog.sum(pg_catalog.length(statement)) OVER () < 1000000
+    THEN pg_catalog.textsend(
+        pg_catalog.concat(pg_catalog.array_to_string(parameter_types::pg_catalog.oid[], ' '), ':', statement))
+END
 FROM pg_catalog.pg_prepared_statement() WHERE from_sql
 UNION ALL
--- This costs the most, and a client that keeps its connection has no need of it.
-SELECT 'setting', name, pg_catalog.convert_to(setting, pg_catalog.getdatabaseencoding())
+-- The kind of a setting says who may make it. This costs the most, and a pinned client has no need of it.
+SELECT context, name, pg_catalog.convert_to(setting, pg_catalog.getdatabaseencoding())
 FROM (
-    SELECT name, setting FROM pg_catalog.pg_show_all_settings()
-    WHERE source = 'session' AND name NOT LIKE 'transaction%'
+    SELECT context, name, setting FROM pg_catalog.pg_show_all_settings()
+    WHERE source = 'session'
+        AND name NOT IN ('transaction_deferrable', 'transaction_isolation', 'transaction_read_only')
     UNION ALL
-    SELECT name, pg_catalog.current_setting(name, true)
+    SELECT 'user', name, pg_catalog.current_setting(name, true)
     FROM pg_catalog.unnest(pg_catalog.string_to_array(pg_catalog.rtrim('role session_authorization ' || $1), ' ')) name
 ) made
 WHERE setting IS NOT NULL AND (SELECT cause IS NULL FROM pin)

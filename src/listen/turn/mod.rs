@@ -1,6 +1,7 @@
 //! A client's time with one connection, and when that ends.
 
 mod pump;
+mod settling;
 
 use std::collections::BTreeSet;
 use std::future::poll_fn;
@@ -12,14 +13,12 @@ use tollgate_actors::internal::{distrust, is_wanted};
 
 use self::pump::{Halt, Timers};
 use super::access::Admission;
-use super::channels::Channels;
-use super::client::{Client, stopping, unserved};
+use super::client::{Client, unserved};
 use super::exchange::Exchange;
 use super::message::End;
 use super::pace::SHORT_PAUSE;
 use super::session::Session;
-use super::statements::Statement;
-use super::survey::{Pin, Survey};
+use super::survey::Pin;
 use crate::Lease;
 use crate::postgres::Postgres;
 use crate::postgres::relay::{Relay, Reports};
@@ -32,6 +31,12 @@ const LONGEST_PIPELINE: Duration = Duration::from_millis(100);
 
 /// How often the server is asked about a pinned client that never pauses.
 const LONGEST_PIN: Duration = Duration::from_millis(100);
+
+/// How long the server gets to tidy up after a client that has left.
+const TIDYING: Duration = Duration::from_secs(1);
+
+/// How often a client that has a connection is checked for its right to it.
+const TERMS_LIFE: Duration = Duration::from_secs(1);
 
 /// How long the server gets to take a request to cancel.
 const CANCELLING: Duration = Duration::from_secs(5);
@@ -47,6 +52,7 @@ struct Turn<'a> {
     timers: Timers,
     /// When it began, or last found that the client must keep the connection.
     since: Instant,
+    terms_renewed: Instant,
     pin: Option<Pin>,
     /// The channels that only this connection listens on for the client.
     own_channels: BTreeSet<String>,
@@ -68,11 +74,7 @@ pub(super) async fn reports(
     leased: (Lease<Postgres>, Admission),
 ) -> Result<Reports, End> {
     with_turn(client, leased, async |turn| {
-        turn.must(|exchange, _, relay| {
-            exchange.sync(relay);
-            true
-        })
-        .await?;
+        turn.rest().await?;
         Ok(turn.lease.relay().reports().clone())
     })
     .await
@@ -87,14 +89,17 @@ async fn with_turn<T>(
     let has_settings = lease.admit_client(client.session.settings.digest).await;
     let has_settings = has_settings.map_err(|error| unserved(&*client.database, &error))?;
     let mut exchange = Exchange::new(&client.session);
+    exchange.claim_statements(client.terms.password, &mut lease.relay());
     exchange.restore(has_settings, &client.session, &mut lease.relay());
+    let now = Instant::now();
     let mut turn = Turn {
         client,
         lease: &mut lease,
         admission,
         exchange,
         timers: Timers::default(),
-        since: Instant::now(),
+        since: now,
+        terms_renewed: now,
         pin: None,
         own_channels: BTreeSet::new(),
         is_spoilt: false,
@@ -107,6 +112,9 @@ async fn with_turn<T>(
     if is_in_row {
         // An error would be read as more of that row.
         outcome = Err(End::Silent);
+    } else if !turn.exchange.is_tidy() && turn.exchange.can_rest() && !turn.is_spoilt {
+        let tidy = turn.own(|exchange, _, relay| exchange.tidy(false, relay));
+        turn.is_spoilt |= !matches!(Box::pin(timeout(TIDYING, tidy)).await, Ok(Ok(true)));
     }
     let is_fit = turn.is_fit();
     drop(turn);
@@ -131,11 +139,12 @@ impl Drop for Turn<'_> {
 
 impl Turn<'_> {
     fn is_fit(&self) -> bool {
-        self.exchange.is_tidy() && !self.is_spoilt
+        self.exchange.is_tidy() && !self.is_spoilt && !self.exchange.is_lasting
     }
 
     async fn run(&mut self) -> Result<Option<Handover>, End> {
         if std::mem::take(&mut self.client.session.is_doomed) {
+            self.rest().await?;
             self.own(|exchange, _, relay| {
                 exchange.doom(relay);
                 true
@@ -157,7 +166,7 @@ impl Turn<'_> {
                     return if has_lost_nothing { Ok(None) } else { Err(end) };
                 }
                 Halt::Quiet if self.pin.is_none() && self.lingers(Instant::now()) => continue,
-                Halt::Quiet => {}
+                Halt::Quiet => self.rest().await?,
                 Halt::Answered => {
                     self.must(Exchange::restore_defaults).await?;
                     let is_idle = self.exchange.status == b'I';
@@ -213,129 +222,8 @@ impl Turn<'_> {
         lingers
     }
 
-    /// Ends a transaction that may have changed the channels. The client hears of that only once it
-    /// misses nothing on the new ones.
-    async fn hand_over(&mut self) -> Result<Option<Handover>, End> {
-        let mut ready = BytesMut::new();
-        self.exchange
-            .ready(&mut self.client.session, &self.lease.relay(), &mut ready);
-        let channels = self.settle(true).await?;
-        if channels.is_none() {
-            self.client.socket.output.extend_from_slice(&ready);
-        }
-        Ok(channels.map(|channels| (channels, ready)))
-    }
-
-    /// Finds out whether the client can do without the connection, and if so, which channels it is to have.
-    /// It gets new ones only if it `awaits` them.
-    async fn settle(&mut self, awaits: bool) -> Result<Option<BTreeSet<String>>, End> {
-        self.client.renew_terms()?;
-        (self.exchange.is_overdue, self.timers.quiet_at) = (false, None);
-        let may_have_asked = std::mem::take(&mut self.exchange.ends_turn) || awaits;
-        let is_known =
-            self.lease.relay().is_proven() || (self.keeps_connection() && !may_have_asked);
-        let (pin, channels) = match is_known {
-            true => (None, BTreeSet::new()),
-            false => Box::pin(self.survey(awaits)).await?,
-        };
-        let pin = self.keeps_connection().then_some(Pin::Session).or(pin);
-        self.client
-            .shared
-            .meters
-            .repin(std::mem::replace(&mut self.pin, pin), pin);
-        if pin.is_some() {
-            self.since = Instant::now();
-            return if self.client.seat.is_stopping() {
-                Err(stopping())
-            } else {
-                Ok(None)
-            };
-        }
-        let has_channels = !channels.is_empty();
-        self.is_spoilt |= !self
-            .own(|exchange, _, relay| exchange.tidy(has_channels, relay))
-            .await?;
-        Ok(Some(channels))
-    }
-
-    fn keeps_connection(&self) -> bool {
-        self.client.terms.keeps_connections || self.client.session.settings.asks.keeps_connection
-    }
-
-    /// Asks the server what the client has left, and takes over what can follow it. Gives what cannot, and
-    /// the channels that the pool's listening connection is to serve.
-    async fn survey(&mut self, awaits: bool) -> Result<(Option<Pin>, BTreeSet<String>), End> {
-        self.client.shared.meters.surveys.increment(1);
-        let is_answered = self.own(|exchange, session, relay| {
-            exchange.ask(session, relay);
-            true
-        });
-        if !is_answered.await? {
-            self.lease.relay().statements().clear();
-            return Ok((Some(Pin::Other), BTreeSet::new()));
-        }
-        let session = &mut self.client.session;
-        let survey = Survey::of(&self.exchange.rows, &session.login);
-        {
-            let mut relay = self.lease.relay();
-            let missing = relay.prepared().saturating_sub(survey.prepared);
-            if missing > 0 {
-                relay.statements().clear();
-            }
-            // A function has deallocated some that are not the client's.
-            self.is_spoilt |= missing > self.exchange.exposed();
-        }
-        let mut pin = survey
-            .pin
-            .or(self.exchange.is_lasting.then_some(Pin::Other));
-        for (name, definition) in survey.statements {
-            self.exchange.note_exposed(&name);
-            match definition {
-                Some(definition) => session
-                    .statements
-                    .insert(&name, Statement::new(&definition, &session.reports))?,
-                None => pin = pin.or(Some(Pin::Other)),
-            }
-        }
-        if survey.pin.is_none() {
-            session.adopt(survey.settings)?;
-        }
-        let is_pinned = pin.is_some() || self.keeps_connection();
-        let channels = self.sort_channels(survey.channels, awaits && !is_pinned);
-        let pin = pin.or((!self.own_channels.is_empty()).then_some(Pin::Listen));
-        if is_pinned || pin.is_some() || !awaits {
-            let Client {
-                session, database, ..
-            } = &mut *self.client;
-            let listening =
-                Channels::set(&mut session.channels, database.pool(), channels.clone()).await;
-            listening.map_err(|error| unserved(&**database, &error))?;
-        }
-        Ok((pin, channels))
-    }
-
-    /// Gives those of `all` that the pool's listening connection is to serve. One that is in force on this
-    /// connection stays here, since no move could be sure to neither lose nor repeat a notification.
-    fn sort_channels(&mut self, mut all: BTreeSet<String>, may_move: bool) -> BTreeSet<String> {
-        let Client {
-            session, database, ..
-        } = &*self.client;
-        self.own_channels.retain(|name| all.contains(name));
-        let can_move = may_move
-            && self.own_channels.is_empty()
-            && matches!(session.reported("client_encoding"), b"UTF8" | b"SQL_ASCII")
-            && !all.is_empty()
-            && database.pool().stats().max > 1;
-        if !can_move {
-            let is_new = |name: &String| {
-                !session
-                    .channels
-                    .iter()
-                    .any(|known| known.names.contains(name))
-            };
-            self.own_channels = all.extract_if(.., is_new).collect();
-        }
-        all
+    async fn rest(&mut self) -> Result<(), End> {
+        self.must(|exchange, _, relay| exchange.rest(relay)).await
     }
 
     /// Runs a request of the listener's own, if `send` makes one, and says whether it has not failed.

@@ -8,11 +8,12 @@ use bytes::Buf;
 use tokio::time::{Instant, Sleep, sleep_until};
 use tollgate_actors::internal::is_wanted;
 
-use super::{LONGEST_PIPELINE, Turn};
+use super::{LONGEST_PIPELINE, SHORT_PAUSE, TERMS_LIFE, Turn};
 use crate::listen::client::Client;
 use crate::listen::clients::Cancels;
 use crate::listen::exchange::Answered;
 use crate::listen::message::{End, Frame, Refusal};
+use crate::postgres::relay::WINDOW;
 use crate::{Error, ErrorKind};
 
 /// Why the moving has stopped.
@@ -30,6 +31,7 @@ pub(super) enum Halt {
 pub(super) struct Timers {
     pub(super) quiet_at: Option<Instant>,
     quiet: Alarm,
+    terms: Alarm,
     /// When a client that keeps the connection waiting is to be cut off.
     stalled_at: Option<Instant>,
     stalled: Alarm,
@@ -65,7 +67,7 @@ impl Turn<'_> {
                 // The connection is worth the rest of that request, though the client has left.
                 _ => false,
             };
-            match self.exchange_with_server(cx) {
+            match self.exchange_with_server(cx, serves) {
                 Ok(Some(Answered::All)) => {
                     self.timers.stalled_at = None;
                     return Poll::Ready(Ok(Halt::Answered));
@@ -82,7 +84,7 @@ impl Turn<'_> {
                     return Poll::Ready(Ok(Halt::Cancel(cancels)));
                 }
             }
-            let is_idle = serves && self.exchange.is_at_rest() && self.exchange.status == b'I';
+            let is_idle = serves && self.exchange.is_idle();
             if is_idle {
                 let before = self.client.socket.output.len();
                 self.client.poll_channels(cx)?;
@@ -99,15 +101,17 @@ impl Turn<'_> {
 
     /// Says whether any of the client's messages has been taken.
     fn offer(&mut self) -> Result<bool, End> {
+        if self.client.socket.input.is_empty() {
+            return Ok(false);
+        }
+        let now = Instant::now();
+        self.check_terms(now)?;
         let Client {
             socket,
             session,
             pace,
             ..
         } = &mut *self.client;
-        if socket.input.is_empty() {
-            return Ok(false);
-        }
         let (mut relay, before) = (self.lease.relay(), socket.input.len());
         while relay.has_room()
             && let Some(frame) = Frame::first(&socket.input, socket.largest)?
@@ -117,13 +121,26 @@ impl Turn<'_> {
         }
         let has_taken = socket.input.len() < before;
         if has_taken {
-            pace.begin();
+            pace.begin(now);
+            self.timers.quiet_at = None;
         }
         Ok(has_taken)
     }
 
+    fn check_terms(&mut self, now: Instant) -> Result<(), End> {
+        if now >= self.terms_renewed + TERMS_LIFE {
+            self.terms_renewed = now;
+            self.client.renew_terms()?;
+        }
+        Ok(())
+    }
+
     /// `None` if nothing has moved.
-    fn exchange_with_server(&mut self, cx: &mut Context<'_>) -> Result<Option<Answered>, End> {
+    fn exchange_with_server(
+        &mut self,
+        cx: &mut Context<'_>,
+        serves: bool,
+    ) -> Result<Option<Answered>, End> {
         let Client {
             socket,
             session,
@@ -139,7 +156,7 @@ impl Turn<'_> {
         };
         let (mut relay, before) = (self.lease.relay(), socket.output.len());
         let mut answered = None;
-        while answered != Some(Answered::All) {
+        while answered != Some(Answered::All) && !(serves && socket.output.len() >= WINDOW) {
             let rows = self.exchange.passes_rows().then_some(&mut socket.output);
             let Poll::Ready(Some(message)) = relay.poll_answer(cx, rows).map_err(lost)? else {
                 break;
@@ -165,7 +182,21 @@ impl Turn<'_> {
     }
 
     fn poll_limits(&mut self, cx: &mut Context<'_>, is_idle: bool) -> Poll<Result<Halt, End>> {
+        // A pinned client may hold a lock for as long as it likes, but not once its token is revoked.
+        while self.pin.is_some()
+            && self
+                .timers
+                .terms
+                .has_come(self.terms_renewed + TERMS_LIFE, cx)
+        {
+            self.check_terms(Instant::now())?;
+        }
         let Self { client, timers, .. } = self;
+        if is_idle && !self.exchange.is_at_rest() {
+            timers
+                .quiet_at
+                .get_or_insert_with(|| Instant::now() + SHORT_PAUSE);
+        }
         if (self.admission.ended.as_mut()).is_some_and(|ended| ended.as_mut().poll(cx).is_ready()) {
             let message = "terminating connection due to administrator command";
             return Poll::Ready(Err(Refusal::new("ended", "57P01", message).into()));

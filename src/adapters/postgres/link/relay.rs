@@ -36,6 +36,8 @@ pub(crate) struct SharedStatements {
     names: LruCache<Digest, Box<[u8]>>,
     /// Those that are still to be closed on the server.
     pub(crate) unwanted: Vec<Box<[u8]>>,
+    /// Stands for the user whose clients have prepared them.
+    pub(crate) user: i64,
     count: u64,
 }
 
@@ -79,6 +81,7 @@ impl Link {
             Box::new(SharedStatements {
                 names: LruCache::new(statement_cache.max(FEWEST_STATEMENTS)),
                 unwanted: Vec::new(),
+                user: 0,
                 count: 0,
             })
         });
