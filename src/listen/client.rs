@@ -102,7 +102,7 @@ impl Client {
         } = signed_in;
         Box::new(Self {
             socket,
-            session: Session::new(Arc::new(settings)),
+            session: Session::new(std::array::from_fn(|nth| seat.key[nth]), Arc::new(settings)),
             seat,
             database,
             terms: Terms::default(),

@@ -15,6 +15,8 @@ use crate::postgres::relay::{Reports, put, split_name};
 const MOST_CUSTOMS: usize = 1024;
 
 pub(super) struct Session {
+    /// The process id in its cancel key.
+    pub(super) id: [u8; 4],
     /// Those of its start-up message, which a `RESET` goes back to.
     pub(super) defaults: Arc<Settings>,
     pub(super) settings: Arc<Settings>,
@@ -31,8 +33,9 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(defaults: Arc<Settings>) -> Self {
+    pub(super) fn new(id: [u8; 4], defaults: Arc<Settings>) -> Self {
         Self {
+            id,
             settings: defaults.clone(),
             defaults,
             customs: BTreeSet::new(),

@@ -66,6 +66,10 @@ impl Statement {
         split_name(&self.definition).0
     }
 
+    pub(super) fn lists_statements(&self) -> bool {
+        self.text.as_ref().is_some_and(|text| text.lists_statements)
+    }
+
     /// Whether the server would read its text as it did at first.
     pub(super) fn reads_the_same(&self, reports: &Reports) -> bool {
         self.lexing.is_none_or(|first| first == lexing(reports))

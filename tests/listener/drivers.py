@@ -80,10 +80,13 @@ async def with_asyncpg(url: str) -> None:
             await pool.execute("alter table item add name text")
             assert tuple(await client.fetchrow(first)) == (1, None)
 
-            heard: asyncio.Queue[str] = asyncio.Queue()
-            await client.add_listener("news", lambda *message: heard.put_nowait(message[3]))
+            heard: asyncio.Queue[tuple[bool, str]] = asyncio.Queue()
+            own = client.get_server_pid()
+            await client.add_listener("news", lambda *got: heard.put_nowait((got[1] == own, got[3])))
             await pool.execute("notify news, 'hello'")
-            assert await asyncio.wait_for(heard.get(), 30) == "hello"
+            await client.execute("notify news, 'own'")
+            messages = {await asyncio.wait_for(heard.get(), 30) for _ in range(2)}
+            assert messages == {(False, "hello"), (True, "own")}
 
 
 with_psycopg(sys.argv[1])

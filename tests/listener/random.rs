@@ -49,6 +49,7 @@ const FREE: &[&str] = &[
     "table public.locks",
     "select count(*) from pg_cursors where is_holdable",
     "select to_regclass('pg_temp.mine') is null",
+    "select name from pg_prepared_statements where name <> '' order by 1",
     "deallocate s1",
     "deallocate all",
     "discard all",
@@ -60,7 +61,6 @@ const SIMPLE: &[&str] = &[
     "prepare q as select @",
     "execute q",
     "deallocate q",
-    "select name from pg_prepared_statements where name <> '' order by 1",
     "begin; insert into log values (@, #); select 1 / (# % 3); commit",
 ];
 

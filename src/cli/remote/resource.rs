@@ -74,12 +74,12 @@ pub enum Command {
     Rename { name: String, to: String },
     /// Exchange the names of two resources, with no failed request
     Swap { name: String, with: String },
-    /// List the calls under way and the open scopes, the oldest first
+    /// List the calls under way, the open scopes and the sessions that have a connection, the oldest first
     Holders {
         /// Only those on this resource
         name: Option<String>,
     },
-    /// End a call or roll a scope back, by the id that `holders` gives
+    /// End a call or a session, or roll a scope back, by the id that `holders` gives
     End { id: u64 },
     /// Read from it
     Get(Call),

@@ -51,7 +51,15 @@ impl Exchange {
             }
             // What differs is reported before the ReadyForQuery.
             b'S' => false,
-            b'A' => (session.channels.as_mut()).is_none_or(|all| all.passes(body, relay.process())),
+            b'A' => {
+                let passes =
+                    (session.channels.as_mut()).is_none_or(|all| all.passes(body, relay.process()));
+                // A client knows its own by the id that it was given.
+                let own = body.strip_prefix(&relay.process().to_be_bytes());
+                own.filter(|_| passes)
+                    .inspect(|rest| put(out, tag, &[&session.id, rest]));
+                passes && own.is_none()
+            }
             b'T' | b'D' | b'C' if self.is_in_insertion => {
                 self.is_in_insertion = tag != b'C';
                 false
@@ -242,7 +250,12 @@ impl Exchange {
                 }
                 relay.statements().unwanted.push(shared);
             }
-            Step::Parse(name) => drop(statements.remove(&name)),
+            Step::Parse(name) => {
+                statements.remove(&name);
+                self.exposed
+                    .entry(name)
+                    .and_modify(|exposed| *exposed = Exposed::Perhaps);
+            }
             Step::Unnamed(nth, before) => {
                 let next = self.steps.iter_mut().find_map(|step| match step {
                     Step::Unnamed(later, was) if *later == nth + 1 => Some(was),
@@ -264,6 +277,7 @@ impl Exchange {
                 statements.insert(&name, *statement)?;
             }
             Step::Expose(name, before) => _ = self.exposed.insert(name, before),
+            Step::CloseResets(name) => self.resets.push(name),
             Step::CloseUnwanted(name) => relay.statements().unwanted.push(name),
             _ => {}
         }

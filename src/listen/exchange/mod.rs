@@ -45,6 +45,7 @@ enum Step {
         shared: Name,
     },
     CloseUnwanted(Name),
+    CloseResets(Vec<u8>),
     /// A Parse that cannot succeed, in the place of a statement that would not be what it was.
     Outdated,
 
@@ -116,6 +117,8 @@ pub(super) struct Exchange {
     /// Of the open batch, and of earlier ones that are not all answered.
     changes: [Changes; 2],
     exposed: HashMap<Name, Exposed>,
+    /// The reset's statements that it takes to be closed, and that are not yet.
+    resets: Vec<Vec<u8>>,
     /// Those whose statement has a text that matters.
     portals: HashMap<Name, Arc<Text>>,
     /// The body of the last ParameterDescription.
@@ -165,6 +168,7 @@ impl Exchange {
             unnamed_changes: 0,
             changes: Default::default(),
             exposed: HashMap::new(),
+            resets: Vec::new(),
             portals: HashMap::new(),
             parameters: Vec::new(),
             outdated: None,
@@ -410,6 +414,14 @@ impl Exchange {
         relay: &mut Relay<'_>,
     ) -> bool {
         let text = text_of(name, session);
+        let is_preparing = || {
+            self.steps
+                .iter()
+                .any(|step| matches!(step, Step::Describe { .. }))
+        };
+        if text.as_ref().is_some_and(|text| text.lists_statements) && is_preparing() {
+            return self.hold(relay);
+        }
         self.expose(text.as_deref(), session, relay);
         let Some(name) = self.name_on_server(name, session, relay) else {
             return false;
@@ -449,7 +461,7 @@ impl Exchange {
         self.has_run |= matches!(tag, b'B' | b'E') && !matches!(step, Step::Own);
         self.changes[0].named |= matches!(
             step,
-            Step::Describe { .. } | Step::Close(..) | Step::Expose(..)
+            Step::Parse(_) | Step::Describe { .. } | Step::Close(..) | Step::Expose(..)
         );
         self.changes[0].unnamed |= matches!(step, Step::Unnamed(..) | Step::ReparseUnnamed);
         self.steps.push_back(step);

@@ -42,6 +42,16 @@ impl Exchange {
         let mut statement = Statement::new(definition, &session.reports);
         self.expose(statement.text.as_deref(), session, relay);
         self.hide(name, relay);
+        if statement.lists_statements() {
+            self.send(
+                relay,
+                b'P',
+                &[name, definition].concat(),
+                Step::Parse(name.into()),
+            );
+            self.exposed.insert(name.into(), Exposed::Whole);
+            return Ok(session.statements.insert(name, statement)?);
+        }
         let shared = relay.new_name();
         statement.fresh = Some(shared.clone());
         session.statements.insert(name, statement)?;
@@ -117,8 +127,13 @@ impl Exchange {
                 None => self.send(relay, b'C', b"S\0", Step::ReparseUnnamed),
             }
         }
-        // SQL may have prepared it. Otherwise the server says that there is none.
-        let Some(statement) = session.statements.get(name) else {
+        // One that lists the others is exposed with them. SQL may have prepared an unknown one, and
+        // otherwise the server says that there is none.
+        let Some(statement) = session
+            .statements
+            .get(name)
+            .filter(|one| !one.lists_statements())
+        else {
             return Some(name.into());
         };
         let key = statement.key(&self.reading);
@@ -152,8 +167,14 @@ impl Exchange {
     pub(super) fn expose(&mut self, text: Option<&Text>, session: &Session, relay: &mut Relay<'_>) {
         let Some(text) = text else { return };
         if text.lists_statements {
-            for name in relay.forget_resets_statements() {
-                self.send(relay, b'C', &[b"S", &*name].concat(), Step::Helper);
+            self.resets.extend(relay.forget_resets_statements());
+            for name in std::mem::take(&mut self.resets) {
+                self.send(
+                    relay,
+                    b'C',
+                    &[b"S", &*name].concat(),
+                    Step::CloseResets(name),
+                );
                 // Until the reset has been answered, each request asks for one of them.
                 self.is_held = true;
             }

@@ -17,7 +17,7 @@ use crate::server::problem::{Answer, Problem};
 
 const MOST_LISTED: usize = 1000;
 
-/// A call under way, which may still be waiting for its connection, or an open scope.
+/// A call under way or a session of the listener, which may still be waiting for its connection, or an open scope.
 #[derive(Serialize, ToSchema)]
 struct Holder {
     id: u64,
