@@ -140,7 +140,11 @@ impl Command {
                 return ExitCode::FAILURE;
             }
         };
-        let outcome = match tokio::runtime::Runtime::new() {
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        if let Action::Proxy(args) = &cli.command {
+            runtime.worker_threads(args.threads());
+        }
+        let outcome = match runtime.enable_all().build() {
             Ok(runtime) => {
                 let outcome = runtime.block_on(run(cli));
                 // Dropping it would wait for a thread that is blocked on stdin or stdout.

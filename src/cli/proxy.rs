@@ -86,6 +86,10 @@ pub struct Args {
     #[arg(long, value_name = "FILE", requires = "tls_cert", value_parser = usage::file())]
     tls_key: Option<PathBuf>,
 
+    /// How many threads pass messages on [default: half of the processor's cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+
     /// Serve /metrics and /stats to all who reach this address
     #[arg(long, value_name = "HOST:PORT")]
     metrics_listen: Option<String>,
@@ -110,6 +114,13 @@ fn time_or_off(text: &str) -> Result<TimeOrOff, String> {
 }
 
 impl Args {
+    /// Threads that mostly wake each other cost a server on the same machine more than they gain.
+    pub fn threads(&self) -> usize {
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        self.threads
+            .map_or_else(|| cores().div_ceil(2), usize::from)
+    }
+
     fn tls(&self) -> crate::Result<Option<Tls>> {
         Ok(
             Identity::read(self.tls_cert.as_deref(), self.tls_key.as_deref())?

@@ -1,7 +1,8 @@
 //! A client's prepared statements.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use hashlink::LinkedHashMap;
 
 use super::message::Refusal;
 use super::settings::digest;
@@ -113,7 +114,7 @@ impl Statement {
 /// By their names, each with its zero byte.
 #[derive(Default)]
 pub(super) struct Statements {
-    named: HashMap<Box<[u8]>, Statement>,
+    named: LinkedHashMap<Box<[u8]>, Statement>,
     size: usize,
     pub(super) unnamed: Option<Box<Statement>>,
 }
@@ -127,6 +128,7 @@ impl Statements {
         self.named.get_mut(name)
     }
 
+    /// The oldest first.
     pub(super) fn names(&self) -> impl Iterator<Item = &[u8]> {
         self.named.keys().map(|name| &**name)
     }
@@ -154,6 +156,6 @@ impl Statements {
     }
 
     pub(super) fn clear(&mut self) {
-        (self.named, self.size) = (HashMap::new(), 0);
+        (self.named, self.size) = Default::default();
     }
 }

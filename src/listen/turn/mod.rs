@@ -24,7 +24,7 @@ use crate::postgres::Postgres;
 use crate::postgres::relay::{Relay, Reports};
 
 /// After this long, a client gives its connection back at the end of a transaction, however soon the next follows.
-const LONGEST_TURN: Duration = Duration::from_secs(1);
+const LONGEST_TURN: Duration = Duration::from_secs(5);
 
 /// The same where others wait, and its requests overlap.
 const LONGEST_PIPELINE: Duration = Duration::from_millis(100);
