@@ -125,7 +125,10 @@ impl Server {
         if let Some(message) = refusal {
             return Err(Error::new(ErrorKind::Settings, message));
         }
-        self.same_listener()?;
+        // The new process gets these sockets and no others. It tells of any other fault in the file itself.
+        if super::read_listener(&self.app.options).is_ok() {
+            self.same_listener()?;
+        }
         self.app.flows.check_stoppable(|_| true)?;
         let hand_over = async {
             let finished = self.app.flows.finished(&self.app.options).await;
