@@ -35,7 +35,9 @@ export const holders = {
     end: (id) =>
       ask({
         title: `End holder ${id}`,
-        content: [h("p", {}, "A call is cancelled on its server. A scope or session is rolled back.")],
+        content: [
+          h("p", {}, "A call is cancelled on its server. A scope or session is rolled back."),
+        ],
         submit: [
           "End",
           () => call("DELETE", `v1/holders/${id}`).then(() => `Holder ${id} is ended.`),
