@@ -82,7 +82,7 @@ async def with_asyncpg(url: str) -> None:
 
             heard: asyncio.Queue[tuple[bool, str]] = asyncio.Queue()
             own = client.get_server_pid()
-            await client.add_listener("news", lambda *got: heard.put_nowait((got[1] == own, got[3])))
+            await client.add_listener("news", lambda *of: heard.put_nowait((of[1] == own, of[3])))
             await pool.execute("notify news, 'hello'")
             await client.execute("notify news, 'own'")
             messages = {await asyncio.wait_for(heard.get(), 30) for _ in range(2)}
