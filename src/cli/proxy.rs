@@ -304,13 +304,13 @@ async fn serve(args: &Args, listener: Listener, signals: &mut Signals) -> Result
     }
     note(format_args!("listening on {}", listener.address));
     loop {
-        match (signals.next().await, args.tls()) {
-            (Signal::Stop, _) => break,
-            (Signal::Reload, Ok(tls)) => listener.control.change(|site| site.tls = tls),
-            (Signal::Reload, Err(error)) => note(format_args!("error: reloading: {error}")),
-            (Signal::Upgrade, _) => {
-                note("error: only `tollgate serve` can be upgraded while it runs")
-            }
+        match signals.next().await {
+            Signal::Stop => break,
+            Signal::Reload => match args.tls() {
+                Ok(tls) => listener.control.change(|site| site.tls = tls),
+                Err(error) => note(format_args!("error: reloading: {error}")),
+            },
+            Signal::Upgrade => note("error: only `tollgate serve` can be upgraded while it runs"),
         }
     }
     note("draining");

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::settings::{OWN_PREFIX, READING};
-use crate::postgres::relay::tokens;
+use crate::postgres::relay::{span, tokens};
 
 /// The first words of statements that matter here.
 const LEADING: [&str; 10] = [
@@ -239,15 +239,6 @@ fn heads(sql: &str) -> impl Iterator<Item = Vec<&str>> {
             statement.for_each(drop);
         }
         Some(head).filter(|head| !head.is_empty())
-    })
-}
-
-/// Where these words of `sql` stand in it.
-fn span(sql: &str, words: &[&str]) -> std::ops::Range<usize> {
-    let offset = |word: &str| word.as_ptr() as usize - sql.as_ptr() as usize;
-    let ends = words.first().zip(words.last());
-    ends.map_or(0..0, |(first, last)| {
-        offset(first)..offset(last) + last.len()
     })
 }
 

@@ -9,10 +9,11 @@ pub(crate) use super::link::frame::{
 pub(crate) use super::link::relay::{Relay, WINDOW};
 pub(crate) use super::link::session::Reports;
 pub(crate) use super::link::socket::Stream;
-pub(crate) use super::tokens::tokens;
+pub(crate) use super::tokens::{span, tokens};
 use super::{Connection, passfile};
 use crate::adapter::Url;
 use crate::adapters::bad_setting;
+pub(crate) use crate::adapters::sql::Quoted;
 use crate::{Error, ErrorKind, Result};
 
 impl Connection {

@@ -14,6 +14,15 @@ pub(crate) fn tokens(mut sql: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// Where these words of `sql` stand in it.
+pub(crate) fn span(sql: &str, words: &[&str]) -> std::ops::Range<usize> {
+    let offset = |word: &str| word.as_ptr() as usize - sql.as_ptr() as usize;
+    let ends = words.first().zip(words.last());
+    ends.map_or(0..0, |(first, last)| {
+        offset(first)..offset(last) + last.len()
+    })
+}
+
 /// Of the token or comment that `sql` begins with. One that is not closed takes all the rest.
 fn length(sql: &str) -> Option<usize> {
     let in_name = |c: char| !c.is_ascii() || c.is_ascii_alphanumeric() || c == '_';

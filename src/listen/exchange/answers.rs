@@ -122,10 +122,11 @@ impl Exchange {
         relay: &mut Relay<'_>,
     ) -> bool {
         match step {
-            Step::Passed | Step::Execute(_) | Step::Unnamed(..) | Step::Close(..) => {
-                return true;
-            }
-            Step::Parse(_) => return true,
+            Step::Passed
+            | Step::Execute(_)
+            | Step::Parse(_)
+            | Step::Unnamed(..)
+            | Step::Close(..) => return true,
             Step::Describe { name, shared } => self.described(name, shared, body, session, relay),
             _ => {}
         }

@@ -3,7 +3,7 @@
 //! A statement that makes it again comes right behind the `RESET`, so both commit or neither does.
 
 use super::{Exchange, Step};
-use crate::listen::message::{End, Refusal, UNNAMED, bind};
+use crate::listen::message::{End, Refusal};
 use crate::listen::session::Session;
 use crate::listen::text::{Effect, Reset, Text};
 use crate::postgres::relay::Relay;
@@ -75,26 +75,14 @@ impl Exchange {
         if let [Effect::Reset(reset)] = &text.effects[..]
             && let Some(sql) = statement(lost(reset, session), reset.is_local)
         {
-            self.help(relay, &sql);
+            self.run(relay, &sql, || Step::Helper);
         } else if text.discards
             && let Some(sql) = statement(session.defaults.values.iter(), false)
         {
             // That has committed by itself.
             for sql in ["BEGIN ISOLATION LEVEL READ COMMITTED", &sql, "COMMIT"] {
-                self.help(relay, sql);
+                self.run(relay, sql, || Step::Helper);
             }
         }
-    }
-
-    fn help(&mut self, relay: &mut Relay<'_>, sql: &str) {
-        self.has_unnamed = false;
-        self.send(
-            relay,
-            b'P',
-            &[UNNAMED, sql.as_bytes(), b"\0\0\0"].concat(),
-            Step::Helper,
-        );
-        self.send(relay, b'B', &bind(UNNAMED, &[]), Step::Helper);
-        self.send(relay, b'E', &[0; 5], Step::Helper);
     }
 }

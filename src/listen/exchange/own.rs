@@ -3,7 +3,7 @@
 use super::{Exchange, Exposed, Name, Step};
 use crate::listen::message::{UNNAMED, bind};
 use crate::listen::session::Session;
-use crate::postgres::relay::{Digest, Relay};
+use crate::postgres::relay::{Digest, Quoted, Relay};
 
 /// The value is passed as bytes, as a start-up message passes it. A session that has had a temporary table
 /// cannot change the memory for those.
@@ -29,18 +29,15 @@ impl Exchange {
         if values.is_empty() && session.channels.is_none() {
             return;
         }
-        self.run(relay, "BEGIN ISOLATION LEVEL READ COMMITTED");
+        self.run(relay, "BEGIN ISOLATION LEVEL READ COMMITTED", || Step::Own);
         for name in channels {
             // Not as a statement of the listener's own: a reset must follow it.
-            relay.put(
-                b'P',
-                format!("\0LISTEN \"{}\"\0\0\0", name.replace('"', "\"\"")).as_bytes(),
-            );
+            relay.put(b'P', format!("\0LISTEN {}\0\0\0", Quoted(name)).as_bytes());
             self.steps.push_back(Step::Own);
-            self.execute(relay, UNNAMED, &[]);
+            self.execute(relay, UNNAMED, &[], || Step::Own);
         }
         self.set(relay, values);
-        self.run(relay, "COMMIT");
+        self.run(relay, "COMMIT", || Step::Own);
     }
 
     /// Closes the statements of another user's clients, whose texts this one could otherwise list.
@@ -65,8 +62,12 @@ impl Exchange {
 
     /// Opens the failed transaction that the client has been told of.
     pub(crate) fn doom(&mut self, relay: &mut Relay<'_>) {
-        self.run(relay, "BEGIN");
-        self.run(relay, "SHOW \"the transaction began without a connection\"");
+        self.run(relay, "BEGIN", || Step::Own);
+        self.run(
+            relay,
+            "SHOW \"the transaction began without a connection\"",
+            || Step::Own,
+        );
         self.sync(relay);
     }
 
@@ -92,7 +93,7 @@ impl Exchange {
             .filter(|name| name.contains('.'))
             .chain(&session.customs);
         let customs = Vec::from_iter(customs.map(String::as_str)).join(" ");
-        self.execute(relay, &name, &[customs.as_bytes()]);
+        self.execute(relay, &name, &[customs.as_bytes()], || Step::Own);
         self.sync(relay);
     }
 
@@ -112,7 +113,7 @@ impl Exchange {
             self.send(relay, b'C', &[b"S", &*name].concat(), Step::Own);
         }
         if has_channels {
-            self.run(relay, "UNLISTEN *");
+            self.run(relay, "UNLISTEN *", || Step::Own);
         }
         self.rest(relay)
     }
@@ -134,29 +135,32 @@ impl Exchange {
     }
 
     fn set(&mut self, relay: &mut Relay<'_>, values: &[(String, Vec<u8>)]) {
-        self.parse_own(relay, SET);
+        self.parse_unnamed(relay, SET, || Step::Own);
         for (name, value) in values {
-            self.execute(relay, UNNAMED, &[name.as_bytes(), value]);
+            self.execute(relay, UNNAMED, &[name.as_bytes(), value], || Step::Own);
         }
     }
 
-    fn run(&mut self, relay: &mut Relay<'_>, sql: &str) {
-        self.parse_own(relay, sql);
-        self.execute(relay, UNNAMED, &[]);
+    /// Runs a statement as the unnamed one. `step` says whose each of its messages is.
+    pub(super) fn run(&mut self, relay: &mut Relay<'_>, sql: &str, step: fn() -> Step) {
+        self.parse_unnamed(relay, sql, step);
+        self.execute(relay, UNNAMED, &[], step);
     }
 
-    fn parse_own(&mut self, relay: &mut Relay<'_>, sql: &str) {
+    fn parse_unnamed(&mut self, relay: &mut Relay<'_>, sql: &str, step: fn() -> Step) {
         self.has_unnamed = false;
-        self.send(
-            relay,
-            b'P',
-            &[UNNAMED, sql.as_bytes(), b"\0\0\0"].concat(),
-            Step::Own,
-        );
+        let body = [UNNAMED, sql.as_bytes(), b"\0\0\0"].concat();
+        self.send(relay, b'P', &body, step());
     }
 
-    fn execute(&mut self, relay: &mut Relay<'_>, name: &[u8], arguments: &[&[u8]]) {
-        self.send(relay, b'B', &bind(name, arguments), Step::Own);
-        self.send(relay, b'E', &[0; 5], Step::Own);
+    fn execute(
+        &mut self,
+        relay: &mut Relay<'_>,
+        name: &[u8],
+        arguments: &[&[u8]],
+        step: fn() -> Step,
+    ) {
+        self.send(relay, b'B', &bind(name, arguments), step());
+        self.send(relay, b'E', &[0; 5], step());
     }
 }

@@ -9,7 +9,7 @@ use bytes::BytesMut;
 
 use super::proof::Check;
 use crate::adapters::postgres::link::frame::{Names, put};
-use crate::adapters::postgres::tokens::tokens;
+use crate::adapters::postgres::tokens::{span, tokens};
 
 /// A whole reset as a simple query, without `on_connect` and a new seed.
 pub(crate) const AWAITED_RESET: &str = include_str!("reset.sql");
@@ -46,17 +46,15 @@ pub(crate) struct SetUp(pub(crate) Option<Vec<String>>);
 impl SetUp {
     /// Adds an entry of `on_connect`, in which the server has found `count` statements.
     pub(crate) fn add(&mut self, sql: &str, count: u64) {
-        let offset = |token: &str| token.as_ptr() as usize - sql.as_ptr() as usize;
         let tokens = Vec::from_iter(tokens(sql));
         let statements = tokens.split(|token| *token == ";");
         let repeatable = statements.filter_map(|tokens| {
-            let (first, last) = (tokens.first()?, tokens.last()?);
             let word = |nth| tokens.get(nth).map(|word: &&str| word.to_ascii_lowercase());
             let fits = match (word(0)?.as_str(), word(1).as_deref()) {
                 ("set", Some("local" | "transaction" | "constraints")) => false,
                 (first, _) => matches!(first, "set" | "reset" | "select" | "listen"),
             };
-            Some(fits.then(|| sql[offset(first)..offset(last) + last.len()].to_owned()))
+            Some(fits.then(|| sql[span(sql, tokens)].to_owned()))
         });
         match (&mut self.0, repeatable.collect::<Option<Vec<_>>>()) {
             (Some(all), Some(more)) if more.len() as u64 == count => all.extend(more),
