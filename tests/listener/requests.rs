@@ -71,6 +71,19 @@ async fn copies_notices_and_portals_are_answered_as_by_the_server() {
 }
 
 #[tokio::test]
+async fn a_message_that_begins_no_request_does_not_keep_the_connection() {
+    let (_server, proxy) = start("--max 1").await;
+    let mut client = proxy.client().await;
+    for tag in [b'H', b'c'] {
+        for _ in 0..50 {
+            client.sql("select").await;
+        }
+        client.send(&[message(tag, &[])]).await;
+        proxy.until_pool("leased", 0).await;
+    }
+}
+
+#[tokio::test]
 async fn a_result_is_passed_on_no_faster_than_its_client_reads() {
     let (server, proxy) = start("--max 1").await;
     let mut client = proxy.client().await;

@@ -120,7 +120,8 @@ impl Turn<'_> {
             socket.input.advance(frame.size());
         }
         let has_taken = socket.input.len() < before;
-        if has_taken {
+        // A Flush, or the rest of a copy that has failed, begins no request whose end would set the timer again.
+        if has_taken && !self.exchange.is_at_rest() {
             pace.begin(now);
             self.timers.quiet_at = None;
         }
