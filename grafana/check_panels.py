@@ -78,8 +78,8 @@ ONE_POOL = {"job": "tollgate", "type": "sqlite", "pool": "reports"}
 
 
 def register(broker: Broker) -> None:
-    for name, wait in (("orders", "10s"), ("reports", "400ms")):
-        broker.post("resources", name=name, url="sqlite::memory:", enabled=True, wait_timeout=wait)
+    for name in ("orders", "reports"):
+        broker.post("resources", name=name, url="sqlite::memory:", enabled=True)
 
 
 def load(broker: Broker) -> None:
@@ -104,7 +104,7 @@ def load(broker: Broker) -> None:
 def report(broker: Broker) -> None:
     # If too many are refused, or none, the panels that show them are empty.
     with suppress(Refused):
-        broker.post("resources/reports/get", what="select 1")
+        broker.post("resources/reports/get", what="select 1", wait_timeout="400ms")
 
 
 @dataclass(frozen=True)

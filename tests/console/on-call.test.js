@@ -39,7 +39,7 @@ test("among 200 resources, those in trouble come first with their causes, and an
   /** @type {Record<number, string>} */
   const odd = {
     150: `url = "${doomed.url}"`,
-    160: 'url = "sqlite::memory:"\nmax = 1\nwait_timeout = "100ms"',
+    160: 'url = "sqlite::memory:"\nmax = 1',
     170: 'url = "sqlite:missing/a.db"',
   };
   const table = (/** @type {unknown} */ _, /** @type {number} */ nth) =>
@@ -48,7 +48,8 @@ test("among 200 resources, those in trouble come first with their causes, and an
   await call("POST", "v1/resources/r150/get", { what: "a" });
   doomed.stop();
   await call("POST", "v1/scopes", { resources: ["r160"], timeout: "10m" });
-  await assert.rejects(call("POST", "v1/resources/r160/get", { what: "select 1" }));
+  const hasty = { what: "select 1", wait_timeout: "100ms" };
+  await assert.rejects(call("POST", "v1/resources/r160/get", hasty));
   await signIn(ADMIN, "Overview");
 
   const trouble = page.getByRole("region", { name: "In trouble" });
@@ -81,7 +82,7 @@ test("among 200 resources, those in trouble come first with their causes, and an
     .click();
   await press(page, "End");
   await page.getByText("no scope is open").waitFor();
-  await call("POST", "v1/resources/r160/get", { what: "select 1", wait_timeout: "30s" });
+  await call("POST", "v1/resources/r160/get", { what: "select 1" });
 });
 
 test("a flow's failures are its store's after a restart and a replay, and it can be paused", async (t) => {

@@ -74,6 +74,16 @@ async fn a_resource_is_disabled_until_it_has_gone_through_the_steps_in_order() {
 }
 
 #[tokio::test]
+async fn a_connect_that_outlasts_the_wait_timeout_still_enables_and_checks() {
+    let hasty = Definition::new("witness:far").set("wait_timeout", "1ms");
+    let (_place, witness, registry) = with_one(hasty.set("pooled", false)).await;
+    registry.enable("w").await.unwrap();
+    registry.broker().check("w").await.unwrap();
+    let connects = witness.take().into_iter().filter(|call| call == "connect");
+    assert_eq!(connects.count(), 2);
+}
+
+#[tokio::test]
 async fn a_failure_names_its_step_and_undoes_the_earlier_ones() {
     for (call, step, calls) in [
         (

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tollgate::adapter::{Address, ConnectContext, ResourceContext};
 use tollgate::{Adapter, BoxError};
@@ -53,6 +54,9 @@ impl Adapter for Witness {
     async fn connect(&self, context: &ConnectContext<'_, String>) -> Result<(), BoxError> {
         if context.params().ends_with("mute") {
             std::future::pending::<()>().await;
+        }
+        if context.params().ends_with("far") {
+            tokio::time::sleep(Duration::from_millis(100)).await;
         }
         self.note(
             context

@@ -24,6 +24,15 @@ pub(super) fn probing() -> WaitOptions {
 }
 
 impl PoolCore {
+    /// A `wait_timeout` that is set for a warm pool's callers may be shorter than a connect.
+    fn proving(&self) -> WaitOptions {
+        let limits = self.shelf.limits();
+        WaitOptions {
+            timeout: Some(limits.wait_timeout.max(limits.connect_timeout)),
+            ..probing()
+        }
+    }
+
     /// Leases a connection and pings it. Gives the lease and the time of the round trip.
     pub(crate) async fn ping(
         &self,
@@ -54,10 +63,8 @@ impl PoolCore {
     pub(crate) async fn fill(&self, site: CallSite) -> Result<()> {
         let limits = self.shelf.limits();
         let share = (self.spec().budget.as_ref()).and_then(|budget| budget.read_share(|_| 1));
-        try_join_all(
-            (0..share.unwrap_or(limits.floor().max(1))).map(|_| self.ping(site, probing())),
-        )
-        .await?;
+        let wanted = share.unwrap_or(limits.floor().max(1));
+        try_join_all((0..wanted).map(|_| self.ping(site, self.proving()))).await?;
         while !limits.pooled && self.shelf.counts(Instant::now()).closing() > 0 {
             sleep(Duration::from_millis(1)).await;
         }
@@ -65,7 +72,7 @@ impl PoolCore {
     }
 
     pub(crate) async fn check(&self, site: CallSite) -> Result<Checked> {
-        let (mut lease, ping) = self.ping(site, probing()).await?;
+        let (mut lease, ping) = self.ping(site, self.proving()).await?;
         let pooled = lease.pooled();
         pooled.mark_dirty();
         let spec = &pooled.spec;
