@@ -54,6 +54,36 @@ fn a_kept_file_is_not_read_again_unless_it_grows_or_is_replaced() {
 }
 
 #[test]
+fn a_kept_file_takes_its_place_along_when_it_is_renamed() {
+    let rig = Rig::new();
+    rig.flow(&[KEEPING, TO]);
+    let path = |name: &str| rig.path("inbox").join(name);
+    let rename = |old, new| std::fs::rename(path(old), path(new)).unwrap();
+    rig.drop_in("log.csv", csv(1..=2, &[]));
+    rig.counts(&[], [2, 2, 0]).done();
+    rename("log.csv", "log_1.csv");
+    rig.counts(&[], [0, 0, 0]).done();
+
+    // A rotation: the names move on, one file has grown, and a new one begins as it did.
+    rig.drop_in("log.csv", csv(3..=4, &[]));
+    rig.counts(&[], [2, 2, 0]).done();
+    std::fs::write(path("log.csv"), csv(3..=5, &[])).unwrap();
+    rename("log_1.csv", "log_2.csv");
+    rename("log.csv", "log_1.csv");
+    rig.drop_in("log.csv", csv(3..=4, &[]));
+    rig.counts(&[], [3, 3, 0]).done();
+    rig.counts(&[], [0, 0, 0]).done();
+
+    // Another file is delivered, however like one that has gone it is.
+    std::fs::remove_file(path("log_2.csv")).unwrap();
+    rig.drop_in("other.csv", csv(1..=2, &[]));
+    rig.counts(&[], [2, 2, 0]).done();
+    let mut got = rig.ids();
+    got.sort_unstable();
+    assert_eq!(got, [1, 1, 2, 2, 3, 3, 4, 4, 5]);
+}
+
+#[test]
 fn with_a_key_a_repeat_changes_nothing_and_the_last_duplicate_wins() {
     let rig = Rig::new();
     rig.sql("create unique index by_id on item (id)");

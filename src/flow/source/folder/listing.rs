@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::Folder;
 use super::mark::Mark;
+use super::renamed::Renames;
 use super::sequel::Ending;
 use crate::flow::plan::Plan;
 use crate::flow::source::Base;
@@ -113,6 +114,7 @@ impl Folder {
         // Of the names in the checkpoint, those that are still there and those that were consumed.
         let (mut present, mut consumed) = (HashSet::new(), HashSet::new());
         let (mut watched, mut has_grown) = (0, false);
+        let mut renames = Renames::default();
         self.count = 0;
         while let Some(entry) = entries.next().await {
             let entry = entry?.into_record()?;
@@ -137,8 +139,15 @@ impl Folder {
             {
                 present.insert(file.path.clone());
             }
-            if !self.is_wanted(&file, entry.get("kind").and_then(Value::as_str))?
-                || (is_delivered && self.keeps())
+            if !self.is_wanted(&file, entry.get("kind").and_then(Value::as_str))? {
+                continue;
+            }
+            let keeps_rows =
+                self.after == After::Keep && matches!(plan.format_of_file(&file.name), Ok(Some(_)));
+            if keeps_rows {
+                self.note_name(&file, &mut renames)?;
+            }
+            if (is_delivered && self.keeps())
                 || self.unreadable.holds_back(&file.path, &file.version)
             {
                 continue;
@@ -146,14 +155,16 @@ impl Folder {
             self.count += 1;
             if files.len() - busy.len() < room {
                 // A file that is kept may be open for good, as a log is, and gives its whole rows.
-                let gives_rows = || matches!(plan.format_of_file(&file.name), Ok(Some(_)));
-                if file.version.is_open && !(self.after == After::Keep && gives_rows()) {
+                if file.version.is_open && !keeps_rows {
                     busy.insert(file.path.clone());
                 }
                 files.push(file);
             }
         }
         self.unreadable.end_listing();
+        if self.follow_renames(renames).await? {
+            return Ok(Some(began));
+        }
         if self.after == After::Keep {
             self.remember_absent(&mut present).await?;
         }

@@ -5,6 +5,7 @@ mod bytes;
 mod listing;
 mod mark;
 mod opening;
+mod renamed;
 mod sequel;
 mod unreadable;
 
