@@ -1,6 +1,7 @@
 //! Rows that appear below a cursor's position, and sources that are not the checkpoint's.
 
 use std::ops::RangeInclusive;
+use std::sync::Mutex;
 
 use tollgate::flow::{After, Destination, Flow, Output, Parcel, Source, State};
 use tollgate::{Broker, Resource, Result, Scope};
@@ -18,13 +19,19 @@ struct Db {
     broker: Broker,
     /// Its type of times in whole seconds.
     time: &'static str,
+    sources: Mutex<Vec<Source>>,
 }
 
 impl Db {
     async fn at(owner: &str, reader: &str, time: &'static str) -> Self {
         let rig = Rig::new().with("owner", owner).with("db", reader);
         let (broker, _) = rig.flow(&[FROM, TO]).open().await;
-        Self { rig, broker, time }
+        Self {
+            rig,
+            broker,
+            time,
+            sources: Mutex::default(),
+        }
     }
 
     async fn postgres(server: &PostgresServer) -> Self {
@@ -77,9 +84,17 @@ impl Db {
             .await;
     }
 
+    /// Each source has a flow of its own.
     fn flow(&self, from: &Source) -> Flow {
+        let (mut sources, source) = (self.sources.lock().unwrap(), from.clone().window(1));
+        sources.push(source.clone());
+        let nth = sources.iter().position(|one| *one == source).unwrap();
+        self.named(&format!("copy{nth}"), from)
+    }
+
+    fn named(&self, name: &str, from: &Source) -> Flow {
         let to = Destination::new("orders", "item").fields(["id"]);
-        Flow::new("copy", from.clone(), to).data(self.rig.path("tollgate-data"))
+        Flow::new(name, from.clone(), to).data(self.rig.path("tollgate-data"))
     }
 
     /// What has arrived since the last call, sorted.
@@ -303,6 +318,58 @@ async fn a_row_that_gets_the_rowid_of_a_deleted_one_arrives() {
     db.expect(&by("kept", &["pos"]), [1]).await;
     db.sql("update kept set id = 2").await;
     db.expect(&by("kept", &["pos"]), []).await;
+}
+
+#[tokio::test]
+async fn an_edited_query_is_refused_unless_a_repeat_does_no_harm() {
+    on_each_type(async |db| {
+        let flow = |what| db.named("edited", &by(what, &["pos"]));
+        for table in ["event", "other"] {
+            db.create(table).await;
+            db.fill(table, 1..=3).await;
+            assert_eq!(db.run(flow(table)).await.unwrap(), ids(1..=3));
+        }
+        let edited = "select id, pos from event where pos > 2";
+        let error = db.run(flow(edited)).await.unwrap_err().to_string();
+        assert!(error.contains("the rows up to [3] with another"), "{error}");
+        assert_eq!(db.take().await, ids([]));
+        assert_eq!(db.run(flow(edited).start_over()).await.unwrap(), [3]);
+        assert_eq!(db.run(flow(edited)).await.unwrap(), ids([]));
+
+        db.rig.sql("create unique index by_id on item (id)");
+        let to = Destination::new("orders", "item")
+            .fields(["id"])
+            .key(["id"]);
+        let keyed = Flow::new("edited", by("select * from event", &["pos"]), to);
+        let keyed = keyed.data(db.rig.path("tollgate-data"));
+        assert_eq!(db.run(keyed).await.unwrap(), ids(1..=3));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_replaced_sqlite_file_is_refused_and_a_restored_one_goes_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let db = Db::sqlite(&folder).await;
+    let (from, file) = (by("event", &["pos"]), |name| folder.path().join(name));
+    let restore = async |copy| {
+        std::fs::rename(file(copy), file("events.db")).unwrap();
+        for name in ["owner", "db"] {
+            db.broker.reset(name).await.unwrap();
+        }
+    };
+    db.create("event").await;
+    db.fill("event", 1..=3).await;
+    db.expect(&from, 1..=3).await;
+    db.fill("event", 4..=4).await;
+    std::fs::copy(file("events.db"), file("same.db")).unwrap();
+    db.sql("update event set id = id + 10").await;
+    std::fs::copy(file("events.db"), file("other.db")).unwrap();
+
+    restore("same.db").await;
+    db.expect(&from, [4]).await;
+    restore("other.db").await;
+    db.refuses(&from, "--start-over").await;
 }
 
 #[tokio::test]

@@ -3,8 +3,9 @@
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
+use rusqlite::functions::FunctionFlags;
 use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior};
 
 use super::error::{MOVED, convert};
@@ -32,6 +33,10 @@ impl Database {
             _ => open_file(params)
                 .map_err(|error| explain(params, error, &io::Error::last_os_error()))?,
         };
+        let made = made(&params.path);
+        let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DIRECTONLY;
+        (driver.create_scalar_function("tollgate_file_made", 0, flags, move |_| Ok(made)))
+            .map_err(convert)?;
         driver.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
         // A deferred transaction that has read cannot wait for the write lock: it just fails.
         driver.set_transaction_behavior(TransactionBehavior::Immediate);
@@ -50,6 +55,17 @@ impl Database {
         }
         open()
     }
+}
+
+/// When the file was created, in nanoseconds. That tells a flow when another has taken its name.
+fn made(path: &Path) -> Option<i64> {
+    let created = path.metadata().ok()?.created().ok()?;
+    (created
+        .duration_since(UNIX_EPOCH)
+        .ok()?
+        .as_nanos()
+        .try_into())
+    .ok()
 }
 
 fn open_file(params: &Params) -> rusqlite::Result<rusqlite::Connection> {

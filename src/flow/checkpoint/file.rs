@@ -19,6 +19,8 @@ use crate::{BoxError, Error, ErrorKind, Result};
 const VERSION: i32 = 2;
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"Tgfl");
 
+type Values = HashMap<String, String>;
+
 #[derive(Clone)]
 pub(super) struct File(Arc<Store>);
 
@@ -61,7 +63,7 @@ impl File {
     pub(super) async fn open(
         access: &Access,
         sources: [String; 2],
-    ) -> Result<(Option<Self>, [HashMap<String, String>; 2])> {
+    ) -> Result<(Option<Self>, [Values; 2])> {
         let (path, writes) = match access.clone() {
             Access::None => return Ok(Default::default()),
             Access::Read(path) => (path, false),
@@ -82,6 +84,25 @@ impl File {
             Ok((store.map(Arc::new).map(Self), [first?, second?]))
         });
         opened.await
+    }
+
+    /// The values of each source whose name begins with `prefix`.
+    pub(super) async fn all_of(&self, prefix: &'static str) -> Result<Vec<(String, Values)>> {
+        let store = self.0.clone();
+        blocking(store.path.clone(), move || {
+            let connection = (store.connection.lock()).unwrap_or_else(PoisonError::into_inner);
+            let names = "select distinct source from place where instr(source, ?) = 1";
+            let mut names = connection.prepare(names)?;
+            let with_values = |source: rusqlite::Result<String>| {
+                let source = source?;
+                let values = load(&connection, &source)?;
+                Ok((source, values))
+            };
+            (names.query_map([prefix], |row| row.get(0))?)
+                .map(with_values)
+                .collect()
+        })
+        .await
     }
 
     pub(super) async fn write(&self, source: String, changes: Vec<Change>) -> Result<()> {
@@ -143,7 +164,7 @@ fn connect(path: &Path, writes: bool) -> Result<Connection, BoxError> {
     Ok(connection)
 }
 
-fn load(connection: &Connection, source: &str) -> rusqlite::Result<HashMap<String, String>> {
+fn load(connection: &Connection, source: &str) -> rusqlite::Result<Values> {
     let mut statement = connection.prepare("select name, value from place where source = ?")?;
     let rows = statement.query_map([source], |row| Ok((row.get(0)?, row.get(1)?)))?;
     rows.collect()

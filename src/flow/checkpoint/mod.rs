@@ -39,6 +39,7 @@ impl Original {
 }
 
 /// Named values of one source. Without a file or a destination they last as long as the run.
+#[derive(Default)]
 pub(super) struct Checkpoint {
     /// Tells apart what one flow has read under different settings.
     source: String,
@@ -64,6 +65,19 @@ impl Checkpoint {
             unsent: HashSet::new(),
             file,
         })
+    }
+
+    /// Copies of the flow's checkpoints whose [`source`](Self::source) begins with `kind`.
+    pub(super) async fn all_of(&self, kind: &'static str) -> Result<Vec<Self>> {
+        let Some(file) = &self.file else {
+            return Ok(Vec::new());
+        };
+        let copy = |(source, values)| Self {
+            source,
+            values,
+            ..Self::default()
+        };
+        Ok(file.all_of(kind).await?.into_iter().map(copy).collect())
     }
 
     pub(super) fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {

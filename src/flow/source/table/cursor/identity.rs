@@ -5,23 +5,28 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::Cursor;
 use super::late::LARGEST_SEGMENT;
 use super::page::Page;
 use super::position::between;
+use super::window::Window;
+use super::{Cursor, KIND};
 use crate::Result;
 use crate::flow::id::Id;
 use crate::flow::source::table::ordered::{ALL, Row};
 use crate::flow::source::table::origin::{Likeness, Origin};
-use crate::flow::wrong;
+use crate::flow::{Flow, wrong};
 
 /// In this time, a clock that counts seconds has moved on.
 const TICK: Duration = Duration::from_millis(1100);
 
 impl Cursor {
     /// Gives false while the source is in doubt and has no row to settle that.
-    pub(super) async fn check_origin(&mut self, flow: &str, ceiling: usize) -> Result<bool> {
+    pub(super) async fn check_origin(&mut self, flow: &Flow, ceiling: usize) -> Result<bool> {
         let now = Origin::read(&self.ordered, &mut self.origin_queries).await?;
+        // With a key, a repeat is an upsert.
+        if self.checkpoint.values().is_empty() && !flow.starts_over && flow.to.key.is_empty() {
+            self.check_earlier_settings(&flow.name, &now).await?;
+        }
         self.reuses_ids = now.reuses_ids();
         if let Some(last) = self.window.last().map(|last| last.values()) {
             let likeness = self.window.origin.likeness(&now);
@@ -42,9 +47,10 @@ impl Cursor {
                 return Err(wrong(format!(
                     "its checkpoint, at {}, belongs to another database, or to a table that has \
                      been made anew; point `{}` back there, or read this one from its start with \
-                     `tollgate run {flow} --start-over`",
+                     `tollgate run {} --start-over`",
                     self.ordered.describe(&last),
-                    self.ordered.resource
+                    self.ordered.resource,
+                    flow.name
                 )));
             }
         }
@@ -52,6 +58,28 @@ impl Cursor {
             self.window.touch();
         }
         Ok(true)
+    }
+
+    /// Refuses to begin anew with rows that the flow may have delivered under other settings.
+    async fn check_earlier_settings(&self, flow: &str, now: &Origin) -> Result<()> {
+        let relation = &self.ordered.relation;
+        let table = (relation.table()).map(|_| relation.schema_and_name().1.to_lowercase());
+        for earlier in self.checkpoint.all_of(KIND).await? {
+            let settings = earlier.source()[KIND.len()..].to_lowercase();
+            let mut window = Window::default();
+            window.load(&earlier)?;
+            let is_other = window.origin.likeness(now) == Likeness::Different
+                || (table.as_ref()).is_some_and(|name| !settings.contains(name));
+            if let Some(last) = window.last().filter(|_| !is_other) {
+                let last = serde_json::to_string(&last.values()).unwrap_or_default();
+                return Err(wrong(format!(
+                    "it has delivered the rows up to {last} with another `resource`, `cursor` or \
+                     `what`, and would deliver them again\n  undo the change, or \
+                     leave those rows out with a query and run `tollgate run {flow} --start-over`"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// For when every row of a segment has changed.

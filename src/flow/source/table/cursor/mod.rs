@@ -43,6 +43,9 @@ const LARGEST_WINDOW: usize = 1_000_000;
 const MOST_HELD: usize = 1_000_000;
 const WHILE_HELD: Duration = Duration::from_secs(1);
 
+/// What the name of a cursor's checkpoint begins with.
+const KIND: &str = "cursor ";
+
 const LARGEST_PAGE: usize = 5000;
 
 pub(super) struct Cursor {
@@ -73,9 +76,9 @@ impl Cursor {
                 "`window` must be from 1 to {LARGEST_WINDOW} rows"
             )));
         }
-        // Under other settings the position would mean something else, so they begin anew.
+        // Under other settings the position would mean something else.
         let source = format!(
-            "cursor {} {} {}",
+            "{KIND}{} {} {}",
             from.resource,
             from.cursor.join(","),
             from.what
@@ -101,7 +104,7 @@ impl Cursor {
                 self.awaited.clear();
                 self.below.read = None;
             }
-            if !self.check_origin(&batch.flow.name, batch.ceiling()).await? {
+            if !self.check_origin(batch.flow, batch.ceiling()).await? {
                 return Ok(Remaining::Empty);
             }
             self.look_back(batch, began, Some(batch.flow.wait)).await?;
