@@ -48,6 +48,36 @@ async fn nothing_is_rounded_or_cut_inside_a_type_either() {
 }
 
 #[tokio::test]
+async fn a_time_that_the_servers_clocks_skip_is_refused() {
+    let database = Database::new().await;
+    let berlin = ["set timezone = 'Europe/Berlin'"];
+    let db = Db::open(database.resource().max(1).on_connect(berlin)).await;
+    database.sql("create table item (at timestamptz)").await;
+    let all = |times: Vec<&str>| {
+        let records = times.into_iter().map(|time| Record::new().with("at", time));
+        Request::new("item").body(Vec::from_iter(records))
+    };
+    let real = [
+        "2026-03-29 01:59:59",
+        "2026-03-29 02:30+01:00",
+        "2026-03-29 03:00",
+    ];
+    // In one round trip, by inserts, and by `COPY`.
+    for before in [0, 2, 1500] {
+        db.put(all(real.into())).await.unwrap();
+        let times = real.into_iter().cycle().take(before);
+        let times = times.chain(["2026-03-29 02:30"]).collect();
+        let error = db.put(all(times)).await.unwrap_err().to_string();
+        let record = format!("record {}", before + 1);
+        for words in [&record, "`at`", "has no such time"] {
+            assert!(error.contains(words), "{error}");
+        }
+    }
+    let stored = "select string_agg(distinct to_char(at, 'HH24:MI'), ' '), count(*) from item";
+    assert_eq!(database.sql(stored).await, "00:59 01:00 01:30|9");
+}
+
+#[tokio::test]
 async fn another_clients_change_of_a_column_loses_nothing_under_a_cached_insert() {
     let database = Database::new().await;
     let db = Db::open(

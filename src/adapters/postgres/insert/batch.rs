@@ -22,7 +22,7 @@ const FIRST_RECORDS: u64 = 1000;
 pub(super) struct Batch {
     pub(super) layout: Arc<Layout>,
     /// The number of the first, counted from 1.
-    first: u64,
+    pub(super) first: u64,
     pub(super) records: usize,
     /// Every value, end to end. A record's own memory is freed while it is still in the cache.
     pub(super) data: Vec<u8>,
@@ -109,7 +109,11 @@ impl Batch {
     }
 
     /// The values of one field, which is not binary.
-    fn texts(&self, field: usize, records: Range<usize>) -> impl Iterator<Item = Option<&[u8]>> {
+    pub(super) fn texts(
+        &self,
+        field: usize,
+        records: Range<usize>,
+    ) -> impl Iterator<Item = Option<&[u8]>> {
         records.map(move |record| {
             let cell = record * self.layout.types.len() + field;
             let (end, form) = self.cells[cell];

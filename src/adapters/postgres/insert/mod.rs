@@ -4,6 +4,7 @@ mod batch;
 mod copy;
 mod facts;
 mod layout;
+mod local_times;
 mod pipeline;
 mod sequences;
 mod shortcut;

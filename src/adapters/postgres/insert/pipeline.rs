@@ -15,6 +15,7 @@ use tokio_postgres::types::{ToSql, Type};
 
 use super::batch::{Batch, MOST_BYTES};
 use super::copy::{Copy, lines};
+use super::local_times::LocalTimes;
 use crate::adapter::{BoxFuture, ReplyWriter};
 use crate::adapters::postgres::Connection;
 use crate::{Error, ErrorKind, Result};
@@ -69,6 +70,10 @@ impl<'a> Pipeline<'a> {
     /// | any other | one `COPY` |
     pub(super) async fn send(&mut self, batch: Batch) -> Result<()> {
         self.settle().await?;
+        if let Some(times) = LocalTimes::of(self.connection, &batch) {
+            self.drain().await?;
+            times.check(self.connection).await?;
+        }
         let (layout, batch) = (batch.layout.clone(), Arc::new(batch));
         match &layout.copy {
             _ if layout.capacity == 1 || batch.records < layout.capacity => {

@@ -11,6 +11,7 @@ use hashlink::LruCache;
 
 use super::batch::Batch;
 use super::layout::{Described, Layouts};
+use super::local_times::LocalTimes;
 use crate::adapters::postgres::Connection;
 use crate::adapters::postgres::failure::{is_refusal, may_be_stale};
 use crate::adapters::postgres::statement::not_started;
@@ -87,6 +88,12 @@ async fn insert(
     returning: &str,
     columns: &Described,
 ) -> Result<Option<u64>> {
+    // The long way says why, unless the column has become one that takes the time.
+    if let Some(times) = LocalTimes::of(connection, batch)
+        && times.check(connection).await.is_err()
+    {
+        return Ok(None);
+    }
     let (sql, types) = batch.layout.statement(batch.records);
     let sql = sql + returning;
     let statement = match connection.prepare_typed_cached(&sql, &types).await {

@@ -58,6 +58,10 @@ impl Target {
         }
     }
 
+    pub(crate) fn is_instant(&self) -> bool {
+        self.ty == Type::TIMESTAMPTZ
+    }
+
     /// An argument may be a word such as `today`, or an instant in a named zone.
     pub(super) fn leaves_to_server(&self, text: &str) -> bool {
         let is_word =
