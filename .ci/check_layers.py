@@ -10,8 +10,8 @@ ROOT = Path(__file__).resolve().parent.parent
 # From the bottom. A module may import only those before it, so there can be no cycle.
 LAYERS = {
     "actors/src": "sync time contract policy telemetry budget shelf pool routing tree broker scope",
-    "src": "exact_json file_lock linger open_files secret adapters sqlx conformance prometheus "
-    "fleet config registry flow shell load sockets listen server cli main",
+    "src": "accept exact_json file_lock linger open_files secret adapters sqlx conformance "
+    "prometheus fleet config registry flow shell load sockets listen server cli main",
 }
 
 COMMENT_OR_TEXT = re.compile(r'//[^\n]*|r(#+)".*?"\1|"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])\'', re.S)

@@ -25,6 +25,8 @@
 //! and `tcp` each add a module with that adapter and an example. The default feature, `cli`, builds
 //! the `tollgate` command with all of them, so an embedder turns it off.
 
+#[cfg(feature = "prometheus")]
+mod accept;
 mod adapters;
 #[cfg(feature = "cli")]
 pub mod cli;

@@ -26,6 +26,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Mutex;
 use tokio::task::{AbortHandle, JoinHandle, JoinSet};
 
+use crate::accept::Acceptor;
 use crate::adapter::BoxFuture;
 use crate::linger::linger;
 use crate::{Broker, Error, ErrorKind, Result, open_files};
@@ -45,9 +46,6 @@ const LONGEST_HEAD: usize = 16 * 1024;
 
 /// How often histogram samples are folded into their buckets. They pile up in between.
 const UPKEEP: Duration = Duration::from_secs(5);
-
-/// The pause after a failed accept, such as one at the open-file limit.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// Serves `/metrics` at `address`, a `HOST:PORT`, once awaited. Port 0 picks a free one.
 ///
@@ -173,13 +171,10 @@ fn install() -> Result<PrometheusHandle> {
 }
 
 async fn accept(listener: TcpListener, pages: Arc<Mutex<Pages>>) {
-    let mut clients = JoinSet::new();
+    let (mut socket, mut clients) = (Acceptor::new(listener), JoinSet::new());
     let mut by_age = VecDeque::<AbortHandle>::new();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_RETRY).await;
-            continue;
-        };
+        let (stream, _) = socket.next().await;
         while clients.try_join_next().is_some() {}
         by_age.retain(|client| !client.is_finished());
         // Turning the newcomer away instead would let mute clients keep every scrape out.

@@ -3,7 +3,6 @@
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
@@ -16,9 +15,6 @@ use crate::{Error, ErrorKind, Result, open_files};
 
 const BACKLOG: u32 = 4096;
 const LARGEST_PEM_MIB: u64 = 4;
-
-/// The pause after a failed accept, such as one at the open-file limit.
-pub(crate) const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Identity {
     pub(crate) config: ServerConfig,

@@ -42,7 +42,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::{JoinHandle, JoinSet};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::access::{Accounts, Admission, Database, Terms};
@@ -55,8 +55,8 @@ pub(crate) use self::message::Refusal;
 use self::meters::Meters;
 pub(crate) use self::scram::{Salt, Verifier};
 use self::socket::Socket;
+use crate::accept::Acceptor;
 use crate::config::listener::Limits;
-use crate::sockets::ACCEPT_RETRY;
 use crate::{Error, ErrorKind, Result};
 
 /// Further sockets wait in the system's backlog.
@@ -163,25 +163,16 @@ async fn accept(
     shared: Arc<Shared>,
     retire: CancellationToken,
 ) -> JoinSet<()> {
-    let (mut tasks, mut is_failing) = (JoinSet::new(), false);
+    let (mut socket, mut tasks) = (Acceptor::new(socket), JoinSet::new());
     let room = Arc::new(Semaphore::new(MOST_SIGNING_IN));
     loop {
-        let next = async { (room.clone().acquire_owned().await, socket.accept().await) };
+        let next = async { (room.clone().acquire_owned().await, socket.next().await) };
         tokio::select! {
             () = retire.cancelled() => return tasks,
             Some(_) = tasks.join_next() => {}
-            (Ok(permit), accepted) = next => match accepted {
-                Ok((stream, peer)) => {
-                    is_failing = false;
-                    tasks.spawn(attend(stream, peer.ip().to_canonical().is_loopback(), permit, shared.clone()));
-                }
-                Err(error) => {
-                    if !std::mem::replace(&mut is_failing, true) {
-                        tollgate_actors::log!(warn, %error, "cannot accept a client");
-                    }
-                    sleep(ACCEPT_RETRY).await;
-                }
-            },
+            (Ok(permit), (stream, is_local)) = next => {
+                tasks.spawn(attend(stream, is_local, permit, shared.clone()));
+            }
         }
     }
 }
@@ -247,9 +238,7 @@ async fn greet(
 async fn dismiss(mut socket: Socket, end: End, shared: &Shared) {
     if let End::Refused(refusal) = &end {
         shared.meters.refused(refusal);
-        if refusal.reason == "message_size" {
-            let _ = timeout(OVERSIZED, socket.skip_oversized()).await;
-        }
+        let _ = timeout(OVERSIZED, socket.skip_oversized()).await;
     }
     end.write(&mut socket.output);
     let _ = timeout(LAST_WORDS, socket.close()).await;

@@ -25,8 +25,8 @@ use tower_service::Service;
 
 use super::receipt::{Acknowledging, Unflushed};
 use super::upgrade::Peers;
+use crate::accept::Acceptor;
 use crate::linger::linger;
-use crate::sockets::ACCEPT_RETRY;
 use crate::{Error, ErrorKind, Result};
 
 /// Further clients wait in the system's backlog.
@@ -116,7 +116,7 @@ impl Listener {
 
 impl Site {
     async fn accept(self, socket: TcpListener, retire: CancellationToken, stop: CancellationToken) {
-        let (mut clients, mut is_failing) = (JoinSet::new(), false);
+        let (mut socket, mut clients) = (Acceptor::new(socket), JoinSet::new());
         let (retired, overlap) = (Arc::<AtomicBool>::default(), stop.child_token());
         let handler = |is_local, stop: &CancellationToken| ClientHandler {
             site: self.clone(),
@@ -138,18 +138,9 @@ impl Site {
                     let handler = handler(false, &stop);
                     clients.spawn(async move { handler.attend(stream).await });
                 }
-                accepted = socket.accept(), if clients.len() < MOST_CLIENTS && !retired.load(Relaxed) => match accepted {
-                    Ok((stream, client)) => {
-                        is_failing = false;
-                        clients.spawn(handler(client.ip().to_canonical().is_loopback(), &overlap).greet(stream));
-                    }
-                    Err(error) => {
-                        if !std::mem::replace(&mut is_failing, true) {
-                            tollgate_actors::log!(warn, %error, "cannot accept a client");
-                        }
-                        sleep(ACCEPT_RETRY).await;
-                    }
-                },
+                (stream, is_local) = socket.next(), if clients.len() < MOST_CLIENTS && !retired.load(Relaxed) => {
+                    clients.spawn(handler(is_local, &overlap).greet(stream));
+                }
             }
         }
         drop(socket);
