@@ -1,8 +1,9 @@
 //! Statements of many callers on one connection.
 
-use std::sync::Arc;
+use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use futures_util::future::join_all;
@@ -21,12 +22,28 @@ const SCHEMA: &str = "
 const LOOKUP: &str = "select name from item where id = $1";
 const BUMP: &str = "update item set count = count + 1 where id = $1";
 
-/// A server of its own, since one cast or operator can end every proof in a database.
-fn server(more: &str) -> PostgresServer {
+/// A server of its own, since one cast or operator can end every proof in a database. There is one at
+/// a time: a second crowd would take the processor from the first, and slow statements do not share.
+struct Server {
+    server: PostgresServer,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Deref for Server {
+    type Target = PostgresServer;
+
+    fn deref(&self) -> &PostgresServer {
+        &self.server
+    }
+}
+
+fn server(more: &str) -> Server {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     let builder = PostgresServer::builder().access("host all all 127.0.0.1/32 password");
     let server = builder.start();
     server.sql(&format!("{SCHEMA}; {more}"));
-    server
+    Server { server, _turn }
 }
 
 fn resource(port: u16) -> Resource {
@@ -281,7 +298,7 @@ async fn write_through(
     db: &Db,
     faults: impl AsyncFnOnce(&mut Crowd),
 ) -> usize {
-    let outcomes = Arc::new(std::sync::Mutex::new(Vec::new()));
+    let outcomes = Arc::new(Mutex::new(Vec::new()));
     let (noted, serial) = (outcomes.clone(), Arc::new(AtomicI64::new(0)));
     let mut crowd = Crowd::start(db, move |db, _| {
         let (id, noted) = (serial.fetch_add(1, Relaxed), noted.clone());
