@@ -61,14 +61,18 @@ groups:
       # Three failures, so that one typo in a quiet pool pages nobody.
       - alert: TollgateRequestsFailing
         expr: |
-          sum without (op, result) (increase(tollgate_requests_total{result="error"}[1m]))
-            > 0.1 * sum without (op, result) (increase(tollgate_requests_total[1m])) > 2.5
+          (
+            sum without (op, result) (increase(tollgate_requests_total{result="error"}[1m]))
+              > 0.1 * sum without (op, result) (increase(tollgate_requests_total[1m])) > 2.5
+            or sum without (result) (increase(tollgate_transactions_total{result="error"}[1m]))
+              > 0.1 * sum without (result) (increase(tollgate_transactions_total[1m])) > 2.5
+          )
           unless max without (kind) (avg_over_time(tollgate_trouble[1m])) > 0.5
         for: 1m
         labels:
           severity: critical
         annotations:
-          summary: "Over a tenth of the gets and puts of {{ $labels.pool }} fail."
+          summary: "Over a tenth of the requests of {{ $labels.pool }} fail."
           remedy: >-
             The server answers, so the callers' errors and its own log have the cause, such as a
             missing table or right.

@@ -121,15 +121,29 @@ tests:
         values: 0x4 1x3 2x3 3x8
       - series: tollgate_requests_total{pool="dead", op="get", result="error"}
         values: 0+5x20
+      - series: tollgate_transactions_total{pool="dead", result="error"}
+        values: 0+5x20
+      - series: tollgate_transactions_total{pool="leased", result="error"}
+        values: 0+5x20
+      - series: tollgate_transactions_total{pool="busy", result="error"}
+        values: 0+5x20
+      - series: tollgate_transactions_total{pool="busy", result="ok"}
+        values: 0+100x20
       - series: tollgate_trouble{pool="dead", kind="down"}
         values: 1x20
     alert_rule_test:
       - alertname: TollgateRequestsFailing
         eval_time: 3m
         exp_alerts:
+          - exp_labels: {severity: critical, pool: leased}
+            exp_annotations:
+              summary: Over a tenth of the requests of leased fail.
+              remedy: >-
+                The server answers, so the callers' errors and its own log have the cause, such as a
+                missing table or right.
           - exp_labels: {severity: critical, pool: orders}
             exp_annotations:
-              summary: Over a tenth of the gets and puts of orders fail.
+              summary: Over a tenth of the requests of orders fail.
               remedy: >-
                 The server answers, so the callers' errors and its own log have the cause, such as a
                 missing table or right.

@@ -311,6 +311,15 @@ def outages() -> list[Panel]:
             {"{{pool}}": rate("connect_errors_total")},
         ),
         lines(
+            "Failed requests",
+            "Gets and puts a second that failed, and transactions, which include those of leases.",
+            units.CountsPerSecond,
+            {
+                "{{pool}} gets and puts": rate("requests_total", only='result="error"'),
+                "{{pool}} transactions": rate("transactions_total", only='result="error"'),
+            },
+        ),
+        lines(
             "Failed pings",
             "Pings a second that found a connection dead or got no answer in time.",
             units.CountsPerSecond,

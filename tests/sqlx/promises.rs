@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use sqlx::{AssertSqlSafe, Executor};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::sync::Barrier;
 use tollgate::Isolation;
 use tollgate::sqlx::in_scope;
@@ -27,6 +29,48 @@ async fn a_dropped_query_is_stopped_and_the_server_never_counts_more_than_max() 
         let is_alone = async || number(&rig.witness, SESSIONS).await == 2;
         eventually("only the witness is beside it", is_alone).await;
     }
+}
+
+#[tokio::test]
+async fn the_metrics_count_transactions_by_how_they_end() {
+    let metrics = tollgate::prometheus::serve("127.0.0.1:0").await.unwrap();
+    let label = module_path!().replace("::", ".");
+    let rig = Rig::with(|resource| resource.metrics_label(&label)).await;
+    let count = async |result: &str| -> u64 {
+        let mut page = String::new();
+        let mut stream = TcpStream::connect(metrics.address()).await.unwrap();
+        stream
+            .write_all(b"GET /metrics HTTP/1.0\r\n\r\n")
+            .await
+            .unwrap();
+        stream.read_to_string(&mut page).await.unwrap();
+        let labels = format!(r#"pool="{label}",result="{result}"}} "#);
+        let ours = page
+            .lines()
+            .filter(|line| line.starts_with("tollgate_transactions_total"));
+        let values = ours.filter_map(|line| Some(line.split_once(&labels)?.1));
+        values.map(|value| value.parse::<u64>().unwrap()).sum()
+    };
+    for id in 0..20 {
+        insert(&rig.pool, id).await.unwrap();
+    }
+    let mut transaction = rig.pool.begin().await.unwrap();
+    let mut savepoint = transaction.begin().await.unwrap();
+    insert(&mut *savepoint, 1).await.unwrap_err();
+    savepoint.rollback().await.unwrap();
+    transaction.commit().await.unwrap();
+
+    insert(&rig.pool, 1).await.unwrap_err();
+    rig.pool.execute("select * from missing").await.unwrap_err();
+    let mut transaction = rig.pool.begin().await.unwrap();
+    insert(&mut *transaction, 20).await.unwrap();
+    insert(&mut *transaction, 1).await.unwrap_err();
+    transaction.rollback().await.unwrap();
+    for id in 20..60 {
+        insert(&rig.pool, id).await.unwrap();
+    }
+    eventually("all are counted", async || count("ok").await > 60).await;
+    assert_eq!(count("error").await, 3);
 }
 
 #[tokio::test]

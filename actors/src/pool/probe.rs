@@ -91,7 +91,11 @@ impl<'a> Probe<'a> {
                 let what = "control connection";
                 guarded(
                     what,
-                    within(spec.limits.connect_timeout, what, spec.connect(self.host)),
+                    within(
+                        spec.limits.connect_timeout,
+                        what,
+                        spec.connect_control(self.host),
+                    ),
                 )
                 .await?
             }

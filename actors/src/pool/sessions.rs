@@ -55,7 +55,7 @@ impl PoolCore {
 /// Opens a control connection within `limit`, and says whether that has seen the session go.
 async fn ask(spec: &PoolSpec, host: usize, key: &str, limit: Duration) -> Result<bool> {
     let what = "control connection";
-    let mut control = guarded(what, within(limit, what, spec.connect(host))).await?;
+    let mut control = guarded(what, within(limit, what, spec.connect_control(host))).await?;
     let mut gone = Ok(false);
     for round in 0..ASKS {
         let what = "request to end the session";

@@ -8,7 +8,7 @@ use tokio::sync::SetOnce;
 
 use super::hosts::Hosts;
 use super::spans::Peer;
-use crate::adapter::{ConnectContext, ResourceContext};
+use crate::adapter::{ConnectContext, ResourceContext, TransactionCounter};
 use crate::budget::Budget;
 use crate::contract::adapter::erased::{AnyAdapter, AnyConnection, Callback};
 use crate::contract::guard::{guarded, within};
@@ -72,7 +72,16 @@ impl PoolSpec {
         self.error(error, ErrorKind::Connection)
     }
 
-    pub(crate) async fn connect(&self, host: usize) -> Result<Box<dyn AnyConnection>> {
+    /// A connection outside the pool, whose work no metric counts.
+    pub(crate) async fn connect_control(&self, host: usize) -> Result<Box<dyn AnyConnection>> {
+        self.connect(host, &TransactionCounter::default()).await
+    }
+
+    pub(crate) async fn connect(
+        &self,
+        host: usize,
+        counter: &TransactionCounter,
+    ) -> Result<Box<dyn AnyConnection>> {
         self.started.wait().await.clone()?;
         let password = match &self.password {
             Some(Secret(fetch)) => Some(
@@ -89,6 +98,7 @@ impl PoolSpec {
             password: password.as_ref(),
             reset: self.limits.reset,
             is_replica: self.is_replica,
+            counter,
             factories: &host.factories,
         };
         let password = context.password().filter(|word| !self.name.contains(word));

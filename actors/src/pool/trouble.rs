@@ -202,7 +202,7 @@ impl PoolCore {
             spec.limits.connect_timeout.min(LONGEST_ASKING),
         );
         let connected = tokio::select! {
-            connected = guarded(what, within(limit, what, spec.connect(host))) => connected,
+            connected = guarded(what, within(limit, what, spec.connect_control(host))) => connected,
             () = self.reached(Phase::Drained) => return None,
         };
         let mut control = match connected {

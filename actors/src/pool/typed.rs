@@ -150,6 +150,7 @@ impl<A: Adapter> AnyAdapter for Erased<A> {
             password: context.password,
             reset: context.reset,
             is_replica: context.is_replica,
+            counter: context.counter,
             factories: context.factories,
         };
         Box::pin(async move {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::adapter::TransactionCounter;
 use crate::contract::data::request::Op;
 use crate::{Error, ErrorKind, Result};
 
@@ -138,5 +139,6 @@ pub(crate) struct PoolCounters {
     pub(crate) shared: AtomicU64,
     /// Indexed by [`Op`].
     pub(crate) requests: [Counters<RequestResult>; 2],
+    pub(crate) transactions: TransactionCounter,
     pub(crate) restarts: Counters<ActorKind>,
 }

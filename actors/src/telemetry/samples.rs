@@ -41,6 +41,7 @@ metrics! {
     REFUSED: Counter "tollgate_refused_total" "Callers who got no connection, by reason.";
     PINGS: Counter "tollgate_pings_total" "Pings, by result.";
     REQUESTS: Counter "tollgate_requests_total" "Gets and puts, by result.";
+    TRANSACTIONS: Counter "tollgate_transactions_total" "Transactions of any caller, by result, where the adapter sees them.";
     IN_FLIGHT: Gauge "tollgate_requests_in_flight" "Gets and puts that have been sent and not answered.";
     SHARED: Counter "tollgate_requests_shared_total" "Gets and puts that were sent on a shared connection.";
     RESTARTS: Counter "tollgate_actor_restarts_total" "Actors that crashed, by kind.";
@@ -163,6 +164,10 @@ pub(super) fn of_pool(
     by(CLOSED, "reason", None, &mut counters.closed.iter());
     by(REFUSED, "reason", None, &mut counters.refused.iter());
     by(PINGS, "result", None, &mut counters.pings.iter());
+    let mut ended = ["ok", "error"]
+        .into_iter()
+        .zip(counters.transactions.counts());
+    by(TRANSACTIONS, "result", None, &mut ended);
     by(UPDATES, "result", None, &mut counters.updates.iter());
     by(RESTARTS, "actor", None, &mut counters.restarts.iter());
     for (op, results) in Op::VALUES.iter().zip(&counters.requests) {

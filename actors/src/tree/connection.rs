@@ -168,7 +168,7 @@ impl ConnectionActor {
         host: usize,
         is_trial: bool,
     ) -> Result<()> {
-        let opened = spec.connect(host).await?;
+        let opened = spec.connect(host, &self.pool.counters.transactions).await?;
         let (pool, connection) = (&*self.pool, self.number);
         let pooled = job.put(Pooled::new(
             opened,

@@ -56,7 +56,8 @@ async fn start(context: &ConnectContext<'_, Params>, statement_cache: usize) -> 
         && params.encryption != Encryption::Never;
     #[cfg(feature = "sqlx-mysql")]
     if params.hosts_sqlx {
-        let (conn, relay) = Box::pin(super::relay::connect(params, plain, is_guarded)).await?;
+        let (conn, mut relay) = Box::pin(super::relay::connect(params, plain, is_guarded)).await?;
+        relay.counter = context.transaction_counter();
         let mut connection = Connection::new(conn, demotion, context.reset()).await?;
         connection.relay = Some(relay);
         return Ok(connection);

@@ -63,7 +63,12 @@ impl Connection {
         demotion: Demotion,
     ) -> crate::Result<Self> {
         let (params, generation) = (context.params(), context.factory::<Generation>());
-        let started = Link::start(route, socket, generation.clone());
+        let started = Link::start(
+            route,
+            socket,
+            generation.clone(),
+            context.transaction_counter(),
+        );
         let (client, link, [version, encoding]) = started.await.map_err(of_connect)?;
         let began = Instant::now();
         let mut survey = match params.pooler {

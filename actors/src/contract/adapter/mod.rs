@@ -2,6 +2,7 @@
 
 mod catalog;
 mod commands;
+mod counter;
 pub(crate) mod description;
 pub(crate) mod erased;
 mod listen;
@@ -24,6 +25,7 @@ use crate::{BoxError, Error, ErrorKind, Request, Reset, Result};
 
 pub use self::catalog::{Catalog, CatalogItem, ItemStatus};
 pub use self::commands::{Commands, Consumer, SendGet, Subscription};
+pub use self::counter::TransactionCounter;
 pub use self::description::{
     Description, Operation, Parameter, ParameterKind, Place, Role, Server, Versions,
 };
@@ -462,6 +464,7 @@ pub struct ConnectContext<'a, P> {
     pub(crate) password: Option<&'a SecretString>,
     pub(crate) reset: Reset,
     pub(crate) is_replica: bool,
+    pub(crate) counter: &'a TransactionCounter,
     pub(crate) factories: &'a Factories,
 }
 
@@ -492,6 +495,11 @@ impl<'a, P> ConnectContext<'a, P> {
     /// refuse writes.
     pub fn is_replica(&self) -> bool {
         self.is_replica
+    }
+
+    /// Where the connection may count its transactions.
+    pub fn transaction_counter(&self) -> TransactionCounter {
+        self.counter.clone()
     }
 
     /// The adapter's own state for this pool, made on first use. It is dropped with the pool, or

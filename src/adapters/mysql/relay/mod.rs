@@ -27,6 +27,7 @@ use self::packet::{Awaited, OK, Packet, QUIT};
 use super::failure::DEADLOCK;
 use super::transact::Scope;
 use super::{Connection, guard};
+use crate::adapter::TransactionCounter;
 use crate::adapters::bad_setting;
 use crate::adapters::local_socket::LocalSocket;
 use crate::{BoxError, Error, ErrorKind, Result};
@@ -43,8 +44,8 @@ type Stream = Box<dyn Duplex>;
 /// The code and words of the last error that the last guest has met, which the driver cannot know.
 type LastError = Option<(u16, String)>;
 
-/// A guest's socket, with the session's lock.
-type Visit = (UnixStream, OwnedMutexGuard<LastError>);
+/// A guest's socket, with the session's lock and what counts its transactions.
+type Visit = (UnixStream, OwnedMutexGuard<LastError>, TransactionCounter);
 
 pub(super) struct Relay {
     guests: mpsc::UnboundedSender<Visit>,
@@ -52,6 +53,7 @@ pub(super) struct Relay {
     session: Arc<Mutex<LastError>>,
     guest: Option<MySqlConnection>,
     pub(super) is_encrypted: bool,
+    pub(super) counter: TransactionCounter,
     _task: JoinSet<io::Result<()>>,
 }
 
@@ -69,6 +71,7 @@ impl Relay {
             session: Default::default(),
             guest: None,
             is_encrypted,
+            counter: TransactionCounter::default(),
             _task: task,
         }
     }
@@ -132,7 +135,7 @@ async fn forward(
 /// A deadlock rolls the whole transaction back, and what came next would commit by itself. So each
 /// statement gets that error again, until a rollback.
 async fn serve(
-    (guest, mut last_error): Visit,
+    (guest, mut last_error, counter): Visit,
     server: &mut BufStream<Stream>,
     greeting: &Packet,
 ) -> io::Result<()> {
@@ -146,6 +149,7 @@ async fn serve(
     };
     let mut is_listening = welcome.await.is_ok();
     let (mut in_transaction, mut deadlock) = (false, None::<Packet>);
+    let mut has_failed = false;
     loop {
         let mut command = Vec::<Packet>::new();
         while command.last().is_none_or(Packet::goes_on) {
@@ -165,12 +169,15 @@ async fn serve(
         }
         server.flush().await?;
         let (mut awaited, mut continues) = (Awaited::for_command(command[0].body.first()), false);
+        // A transaction that commits has got over its errors.
+        has_failed &= !command[0].is_commit();
         while awaited != Awaited::Nothing || continues {
             if server.fill_buf().now_or_never().is_none() {
                 is_listening = is_listening && guest.flush().await.is_ok();
             }
             let packet = Packet::read(server).await?;
             if !std::mem::replace(&mut continues, packet.goes_on()) {
+                has_failed |= packet.error().is_some();
                 *last_error = packet.error().or(last_error.take());
                 if in_transaction && matches!(packet.error(), Some((DEADLOCK, _))) {
                     let body = packet.body.clone();
@@ -180,6 +187,9 @@ async fn serve(
                 awaited = next.ok_or(io::ErrorKind::InvalidData)?;
             }
             is_listening = is_listening && packet.write(&mut guest).await.is_ok();
+        }
+        if !in_transaction && (has_failed || command[0].executes()) {
+            counter.add(std::mem::take(&mut has_failed));
         }
         is_listening = is_listening && guest.flush().await.is_ok();
     }
@@ -201,9 +211,10 @@ impl Connection {
                 "for sqlx, a MySQL resource needs the setting `sqlx = true`",
             ));
         };
-        let (lock, guests) = (
+        let (lock, guests, counter) = (
             relay.session.clone().lock_owned().await,
             relay.guests.clone(),
+            relay.counter.clone(),
         );
         (self.used, self.changed, self.had_guest) = (true, true, true);
         self.doubt_settings();
@@ -217,7 +228,7 @@ impl Connection {
             options = options.timezone(None);
         }
         let arrive = async {
-            let _ = guests.send((socket.accept().await?, lock));
+            let _ = guests.send((socket.accept().await?, lock, counter));
             Ok(())
         };
         let both = try_join(MySqlConnection::connect_with(&options), arrive).await;

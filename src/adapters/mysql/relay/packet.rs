@@ -60,6 +60,10 @@ impl Packet {
         matches!(self.body.first(), Some(&(QUERY | EXECUTE)))
     }
 
+    pub(super) fn is_commit(&self) -> bool {
+        (self.body.strip_prefix(&[QUERY])).is_some_and(|text| text.eq_ignore_ascii_case(b"commit"))
+    }
+
     /// Whether this command's text ends the whole transaction, without committing it.
     pub(super) fn is_rollback(&self) -> bool {
         let is_it = |text: &[u8]| {

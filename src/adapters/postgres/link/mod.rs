@@ -50,7 +50,7 @@ use self::wire::{DriverEnd, Wire};
 use super::cache::Generation;
 use super::clean::{Cleaner, SetUp};
 use super::failure::describe;
-use crate::adapter::Condition;
+use crate::adapter::{Condition, TransactionCounter};
 use crate::adapters::lock;
 
 /// Bounds how long one poll of the driver keeps its lock, however fast the server sends.
@@ -223,8 +223,13 @@ impl Link {
         route: &Route,
         socket: Socket,
         generation: Arc<Generation>,
+        counter: TransactionCounter,
     ) -> Result<(Client, Self, [Option<String>; 2]), tokio_postgres::Error> {
-        let wire = Wire::new(socket.stream, Session::new(generation), socket.unread);
+        let wire = Wire::new(
+            socket.stream,
+            Session::new(generation, counter),
+            socket.unread,
+        );
         let wire = Arc::new(Mutex::new(wire));
         let driver_end = DriverEnd { wire: wire.clone() };
         let mut config = Config::new();

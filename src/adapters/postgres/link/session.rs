@@ -5,7 +5,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use super::frame::{field, is_fatal, split_name};
-use crate::adapter::Condition;
+use crate::adapter::{Condition, TransactionCounter};
 use crate::adapters::postgres::cache::Generation;
 
 /// The tag that stands for the start-up message, which has none.
@@ -51,6 +51,9 @@ pub(crate) struct Session {
     pub(crate) is_over: bool,
     pub(super) key: (i32, i32),
     generation: Arc<Generation>,
+    counter: TransactionCounter,
+    /// Of the present transaction, once something has run in it.
+    has_failed: Option<bool>,
 }
 
 /// What has become of a transaction since it was last known to be open. It only ever grows.
@@ -91,9 +94,10 @@ enum CopyIn {
 }
 
 impl Session {
-    pub(super) fn new(generation: Arc<Generation>) -> Self {
+    pub(super) fn new(generation: Arc<Generation>, counter: TransactionCounter) -> Self {
         Self {
             generation,
+            counter,
             ..Self::default()
         }
     }
@@ -149,6 +153,7 @@ impl Session {
     /// Notes a message from the server.
     pub(super) fn received(&mut self, tag: u8, head: &[u8]) {
         self.follow_transaction(tag, head);
+        self.count_transaction(tag, head);
         self.completions += u64::from(tag == b'C');
         match (tag, head) {
             (b'Z', status) => {
@@ -207,6 +212,19 @@ impl Session {
         };
         (self.transaction_end, self.succeeded) =
             (self.transaction_end.max(transaction_end), succeeded);
+    }
+
+    /// One that has got over an error by a savepoint has not failed.
+    fn count_transaction(&mut self, tag: u8, head: &[u8]) {
+        match (tag, head, self.has_failed) {
+            (b'E', ..) => self.has_failed = Some(true),
+            (b'C', b"COMMIT\0", _) | (b'C', _, None) => self.has_failed = Some(false),
+            (b'Z', b"I", Some(has_failed)) => {
+                self.has_failed = None;
+                self.counter.add(has_failed);
+            }
+            _ => {}
+        }
     }
 
     fn failed(&mut self, fields: &[u8]) {
