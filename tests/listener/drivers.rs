@@ -1,6 +1,6 @@
 //! psql, pgbench, psycopg and asyncpg.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use tollgate_test_support::Authority;
 use tollgate_test_support::postgres::client;
@@ -31,6 +31,18 @@ async fn psql_signs_in_over_tls_with_channel_binding_and_runs_a_script() {
         .args(["-XAtq", "-v", "ON_ERROR_STOP=1", &url, "-f"])
         .arg(script));
     assert_eq!(said, "7\npublic|t|table|app\n");
+
+    // As libpq 17 begins with `sslnegotiation=direct`.
+    let said = run(Command::new("openssl")
+        .args([
+            "s_client",
+            "-alpn",
+            "postgresql",
+            "-connect",
+            &proxy.address,
+        ])
+        .stdin(Stdio::null()));
+    assert!(said.contains("ALPN protocol: postgresql"), "{said}");
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use tempfile::TempDir;
 use tollgate_test_support::eventually;
 use tollgate_test_support::postgres::{PASSWORD, PostgresServer};
 
-use crate::server::{ADMIN, Server, serve};
+use crate::server::{ADMIN, Server, Successor, serve};
 use crate::wire::{Wire, execute, parse, query, sync};
 
 const SETTINGS: &str = "[listener]\nlisten = '127.0.0.1:0'\n";
@@ -286,4 +286,27 @@ async fn a_reload_changes_the_limits_but_not_the_address() {
                 .contains("`max_clients` is 1")
         );
     }
+}
+
+#[tokio::test]
+async fn a_transaction_commits_while_a_successor_takes_over_the_address() {
+    let (postgres, site) = (PostgresServer::start(), Site::start().await);
+    (site
+        .server
+        .admin()
+        .add("orders", &postgres.url(), json!({})))
+    .await;
+    let mut old = site.sign_in("admin", ADMIN, "orders").await.unwrap();
+    old.sql("begin; create table t as select 7").await;
+
+    let _successor = Successor::of(&site.server).await;
+    site.server.logged("draining").await;
+    assert_eq!(old.ask(&[query("commit")]).await, "C COMMIT, Z I");
+    assert_eq!(old.until("closed").await, ["E FATAL 57P01", "closed"]);
+    let (address, (status, _folder)) = (&site.address, site.server.end().await);
+    assert_eq!(status, Some(0));
+    let mut new = Wire::sign_in(address, ADMIN, &[("user", "admin"), ("database", "orders")])
+        .await
+        .unwrap();
+    assert_eq!(new.sql("table t").await, "7");
 }

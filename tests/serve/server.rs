@@ -257,3 +257,26 @@ impl Answer {
         problem
     }
 }
+
+/// A process that the server under test has started.
+pub struct Successor(pub String);
+
+impl Successor {
+    pub async fn of(server: &Server) -> Self {
+        server.signal("USR2").await;
+        Self(
+            server
+                .logged("process ")
+                .await
+                .replace(" has taken over", ""),
+        )
+    }
+}
+
+impl Drop for Successor {
+    fn drop(&mut self) {
+        let _ = std::process::Command::new("sh")
+            .args(["-c", r#"kill -s KILL "$0""#, &self.0])
+            .status();
+    }
+}

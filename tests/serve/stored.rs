@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 use tollgate_test_support::eventually;
 
 use crate::flows::{arrive, start, until};
-use crate::server::{Client, Server, serve, tollgate};
-use crate::upgrading::Successor;
+use crate::server::{Client, Server, Successor, serve, tollgate};
 
 const FLOW: &str = "
 [flows.import]

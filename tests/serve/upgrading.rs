@@ -10,7 +10,7 @@ use tollgate_test_support::eventually;
 
 use crate::flows::{arrive, start, until};
 use crate::scopes::with_a_row;
-use crate::server::Server;
+use crate::server::Successor;
 
 const FLOW: &str = "
 [flows.import]
@@ -18,29 +18,6 @@ from = { resource = 'inbox', what = '*.csv', after = 'delete', settle = '0s' }
 to = { resource = 'orders', what = 'item' }
 wait = '10ms'
 ";
-
-/// A process that the server under test has started.
-pub struct Successor(String);
-
-impl Successor {
-    pub async fn of(server: &Server) -> Self {
-        server.signal("USR2").await;
-        Self(
-            server
-                .logged("process ")
-                .await
-                .replace(" has taken over", ""),
-        )
-    }
-}
-
-impl Drop for Successor {
-    fn drop(&mut self) {
-        let _ = std::process::Command::new("sh")
-            .args(["-c", r#"kill -s KILL "$0""#, &self.0])
-            .status();
-    }
-}
 
 #[tokio::test]
 async fn no_call_fails_and_an_open_scope_commits_while_a_successor_takes_over() {
