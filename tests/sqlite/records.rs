@@ -198,3 +198,42 @@ async fn a_put_that_does_not_fit_its_table_says_why() {
     }
     assert_eq!(db.seen("select count(*) from item"), 0);
 }
+
+#[tokio::test]
+async fn a_time_in_a_key_finds_its_row_however_either_is_spelled() {
+    let db = Db::file().await;
+    db.put("create table log (id int, at datetime, nth int, primary key (id, at))")
+        .await;
+    let spellings = [
+        "2026-03-04 10:00:00",
+        "2026-03-04T10:00",
+        "2026-03-04T10:00:00.000Z",
+        "2026-03-04 10:00:00.000000+00:00",
+        "2026-03-04T12:00:00+02:00",
+        "4 Mar 2026 10:00",
+    ];
+    let put = async |id: usize, at: &str, nth: usize| {
+        let record = Record::new()
+            .with("id", id as i64)
+            .with("at", at)
+            .with("nth", nth as i64);
+        db.put(Request::new("log").key(["id", "at"]).body(record))
+            .await
+    };
+    for (id, first) in spellings.iter().enumerate() {
+        for (nth, at) in [first].into_iter().chain(&spellings).enumerate() {
+            put(id, at, nth).await;
+        }
+        put(id, "2026-03-04 10:00:00.5", 0).await;
+    }
+    assert_eq!(db.seen("select count(*) from log"), 12);
+    let latest = "select count(*) from log where nth = 6 and datetime(at) = '2026-03-04 10:00:00'";
+    assert_eq!(db.seen(latest), 6);
+    assert_eq!(
+        db.seen("select min(id) from log where at = '2026-03-04T10:00'"),
+        1
+    );
+
+    let stamp = Record::new().with("at", "202603041015");
+    assert_refused(db.try_put(Request::new("log").body(stamp)).await, "`at`");
+}

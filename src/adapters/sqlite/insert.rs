@@ -6,13 +6,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
-use rusqlite::{CachedStatement, Transaction, TransactionBehavior};
+use rusqlite::{CachedStatement, Transaction, TransactionBehavior, params_from_iter};
 use tokio::sync::mpsc;
 
 use super::column::Column;
 use super::connection::Connection;
 use super::control::{Control, Scoped};
 use super::error::{blame, convert};
+use super::time_key::TimeKey;
 use super::value::{self, BATCH_BYTES, Cell};
 use crate::adapter::ReplyWriter;
 use crate::adapters::sql::{
@@ -221,9 +222,12 @@ impl<'a> Target<'a> {
                 upsert_clause(&names, &self.key),
             ),
         };
+        let key = stored.iter().enumerate().filter(|(_, field)| field.is_key);
+        let key = Vec::from_iter(key.map(|(place, field)| (place, field.column)));
         Ok(Insert {
             statement: (driver.prepare_cached(&sql))
                 .map_err(|error| blame(driver, &sql, convert(error)))?,
+            time_key: TimeKey::of(driver, self.table, &key).map_err(convert)?,
             sql,
             fields: fields.clone(),
             stored,
@@ -234,6 +238,7 @@ impl<'a> Target<'a> {
 /// The statement for records with these fields.
 struct Insert<'a> {
     statement: CachedStatement<'a>,
+    time_key: Option<TimeKey<'a>>,
     sql: String,
     fields: Columns,
     stored: Vec<Field<'a>>,
@@ -250,7 +255,8 @@ struct Field<'a> {
 impl Insert<'_> {
     fn run(&mut self, number: u64, record: &Record) -> Result<u64> {
         let failed = |error| convert(error).with_record(number);
-        for (index, field) in (1_usize..).zip(&self.stored) {
+        let mut row = Vec::with_capacity(self.stored.len());
+        for field in &self.stored {
             let Field { place, column, .. } = *field;
             let refuse = |reason: String| {
                 refused(reason)
@@ -268,9 +274,11 @@ impl Insert<'_> {
             if field.is_key && matches!(value, Cell::Null) {
                 return Err(refuse(NULL_IN_KEY.into()));
             }
-            let bound = self.statement.raw_bind_parameter(index, value);
-            bound.map_err(failed)?;
+            row.push(value);
         }
-        Ok(self.statement.raw_execute().map_err(failed)? as u64)
+        if let Some(key) = &mut self.time_key {
+            key.respell(&mut row).map_err(failed)?;
+        }
+        Ok((self.statement.execute(params_from_iter(row))).map_err(failed)? as u64)
     }
 }

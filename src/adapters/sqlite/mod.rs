@@ -36,6 +36,7 @@ mod renewal;
 mod scope;
 mod size;
 mod statement;
+mod time_key;
 mod transaction;
 mod value;
 

@@ -22,6 +22,7 @@ const ROUNDED: &str = "SQLite would round this number, since it keeps only 64-bi
     floats; declare the column as TEXT or DECIMAL TEXT to keep every digit";
 
 /// A value in the class that SQLite is to keep it in.
+#[derive(Clone)]
 pub(super) enum Cell<'a> {
     Null,
     Integer(i64),
@@ -145,8 +146,14 @@ fn differs(text: &str, time: Time) -> bool {
 }
 
 /// A Julian day or a Unix time, which is how SQLite keeps a time as a number. A whole number of up
-/// to eight digits is more likely a date without its hyphens.
+/// to eight digits is more likely a date without its hyphens, and so is text such as `202603041015`.
 fn is_count_of_time(value: &Value) -> bool {
+    let is_stamp = |text: &str| {
+        matches!((text.len(), text.get(..2)), (12 | 14, Some("19" | "20"))) && !text.contains('.')
+    };
+    if value.as_str().is_some_and(|text| is_stamp(text.trim())) {
+        return false;
+    }
     let count = match value {
         Value::Int(whole) => Some(*whole as f64),
         Value::Float(float) => Some(*float),
