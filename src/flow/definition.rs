@@ -41,6 +41,7 @@ pub struct Flow {
     /// Unset, it is wherever the source and the destination allow it.
     pub(super) exactly_once: Option<bool>,
     pub(super) starts_over: bool,
+    pub(super) goes_on: bool,
     /// The users, beside admins, whose stored resources it may use.
     pub(crate) owners: Vec<String>,
     /// Whether a replay gives the entries themselves, and not their parcels.
@@ -72,6 +73,7 @@ impl Flow {
             overwrites: false,
             exactly_once: None,
             starts_over: false,
+            goes_on: false,
             owners: Vec::new(),
             lists_failures: false,
         }
@@ -231,9 +233,15 @@ impl Flow {
         self
     }
 
+    /// Makes it keep its place although its cursor's query or its destination has been changed.
+    pub fn go_on(mut self) -> Self {
+        self.goes_on = true;
+        self
+    }
+
     /// For a further run, which goes on from where the last has come.
     pub(crate) fn resumed(mut self) -> Self {
-        self.starts_over = false;
+        (self.starts_over, self.goes_on) = (false, false);
         self
     }
 

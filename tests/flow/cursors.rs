@@ -321,7 +321,7 @@ async fn a_row_that_gets_the_rowid_of_a_deleted_one_arrives() {
 }
 
 #[tokio::test]
-async fn an_edited_query_is_refused_unless_a_repeat_does_no_harm() {
+async fn after_an_edit_of_its_query_a_cursor_repeats_rows_only_when_told_or_with_a_key() {
     on_each_type(async |db| {
         let flow = |what| db.named("edited", &by(what, &["pos"]));
         for table in ["event", "other"] {
@@ -329,12 +329,18 @@ async fn an_edited_query_is_refused_unless_a_repeat_does_no_harm() {
             db.fill(table, 1..=3).await;
             assert_eq!(db.run(flow(table)).await.unwrap(), ids(1..=3));
         }
-        let edited = "select id, pos from event where pos > 2";
+        let edited = "select id, pos, note from other";
         let error = db.run(flow(edited)).await.unwrap_err().to_string();
-        assert!(error.contains("the rows up to [3] with another"), "{error}");
-        assert_eq!(db.take().await, ids([]));
-        assert_eq!(db.run(flow(edited).start_over()).await.unwrap(), [3]);
+        assert!(error.contains("run edited --go-on"), "{error}");
+        let by_id = db.named("edited", &by(edited, &["id"])).go_on();
+        let error = db.run(by_id).await.unwrap_err().to_string();
+        assert!(error.contains("other columns"), "{error}");
+        db.fill("other", 4..=4).await;
+        assert_eq!(db.run(flow(edited).go_on()).await.unwrap(), [4]);
         assert_eq!(db.run(flow(edited)).await.unwrap(), ids([]));
+        let narrower = "select id, pos from other where pos > 3";
+        assert_eq!(db.run(flow(narrower).start_over()).await.unwrap(), [4]);
+        assert_eq!(db.run(flow(narrower)).await.unwrap(), ids([]));
 
         db.rig.sql("create unique index by_id on item (id)");
         let to = Destination::new("orders", "item")

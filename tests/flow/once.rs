@@ -260,6 +260,56 @@ fn a_folder_s_checkpoint_is_found_from_any_data_folder() {
 }
 
 #[test]
+fn a_folder_is_known_however_the_settings_name_it() {
+    let rig = Rig::new()
+        .with("renamed", "file:inbox")
+        .with("above", "file:.");
+    rig.drop_in("a.csv", csv(1..=2, &[]));
+    rig.flow(&[KEEP, TO]).counts(&[], [2, 2, 0]).done();
+    for (resource, what) in [("renamed", "./*.csv"), ("above", "inbox/*.csv")] {
+        let from = KEEP.replace("inbox", resource).replace("*.csv", what);
+        rig.flow(&[&from, TO]).counts(&[], [0, 0, 0]).done();
+    }
+    assert_eq!(rig.ids(), [1, 2]);
+}
+
+#[test]
+fn another_destination_misses_no_row_unless_the_flow_is_told_to_go_on() {
+    let rig = Rig::new();
+    rig.drop_in("a.csv", csv(1..=2, &[]));
+    let to = |table: &str| TO.replace("item", table);
+    // Nothing has been delivered to a table that does not exist.
+    rig.flow(&[KEEP, &to("mistyped")])
+        .go()
+        .failed(1, "mistyped");
+    for table in ["trial", "keyed"] {
+        rig.sql(&format!(
+            "create table {table} (id integer unique, price integer)"
+        ));
+    }
+    rig.flow(&[KEEP, &to("trial")])
+        .counts(&[], [2, 2, 0])
+        .done();
+    let keyed = to("keyed").replace(" }", r#", key = ["id"] }"#);
+    rig.flow(&[KEEP, &keyed]).counts(&[], [2, 2, 0]).done();
+
+    rig.flow(&[FROM, TO])
+        .go()
+        .failed(2, "to another destination");
+    assert_eq!(rig.files("inbox"), ["a.csv"]);
+    rig.flow(&[KEEP, TO])
+        .counts(&["import", "--start-over"], [2, 2, 0])
+        .done();
+
+    // The same table in a database that is made anew.
+    rig.sql("drop table tollgate_checkpoints");
+    rig.drop_in("b.csv", csv([3], &[]));
+    rig.go().failed(2, "to another destination");
+    rig.counts(&["import", "--go-on"], [1, 1, 0]).done();
+    assert_eq!(rig.ids(), [1, 2, 3]);
+}
+
+#[test]
 fn a_kept_file_that_comes_back_is_known_and_its_namesake_is_not() {
     let rig = Rig::new();
     let (here, away) = (rig.path("inbox/a.csv"), rig.path("away"));
@@ -288,7 +338,8 @@ fn a_copy_of_a_data_folder_has_a_checkpoint_of_its_own() {
     );
     rig.drop_in("a.csv", csv(1..=3, &[]));
     rig.flow(&[KEEP, &TO.replace("item", "other")]);
-    rig.counts(&["--data", "copy"], [2, 2, 0]).done();
+    rig.counts(&["import", "--go-on", "--data", "copy"], [2, 2, 0])
+        .done();
     rig.flow(&[KEEP, TO]).counts(&[], [2, 2, 0]).done();
     assert_eq!(rig.ids(), [1, 2, 3]);
 }

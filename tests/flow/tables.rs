@@ -9,7 +9,7 @@ use tollgate_test_support::postgres::{PostgresServer, url_at};
 use tollgate_test_support::redis::RedisServer;
 use tollgate_test_support::{Relay, eventually};
 
-use crate::rig::{Rig, TO, ids, until, until_delivered};
+use crate::rig::{FAILED, FROM, Rig, TO, ids, until, until_delivered};
 
 const OUTBOX: &str = r#"from = { resource = "db", what = "event", after = "delete" }"#;
 
@@ -61,10 +61,10 @@ fn a_cursor_goes_on_where_it_stopped_even_among_rows_that_tie() {
             cursor("select * from event where id > 0; ", r#"["at", "id"]"#),
         ];
         let expect = |wanted: &[i64]| {
-            for from in &sources {
+            for (from, data) in sources.iter().zip(["a", "b", "c", "d"]) {
                 let count = wanted.len() as u64;
                 rig.flow(&[from, &to, "batch = 2"])
-                    .counts(&[], [count, count, 0])
+                    .counts(&["--data", data], [count, count, 0])
                     .done();
                 let mut got = rig.ids();
                 got.sort_unstable();
@@ -271,4 +271,56 @@ async fn a_flow_does_not_end_while_rows_of_its_outbox_are_locked_by_another() {
     other.rollback().await.unwrap();
     running.wait().await.unwrap();
     assert_eq!(rig.ids(), [2, 3, 1]);
+}
+
+#[test]
+fn a_table_s_text_stays_text_in_a_statement_and_its_null_stays_null_in_a_stream() {
+    let (server, cache) = (PostgresServer::start(), RedisServer::start());
+    server.sql(
+        "create table event (id int, word text); insert into event values (1, 'user'), (2, null);
+         create table raw (word bytea); create table back (like event)",
+    );
+    let rig = Rig::new()
+        .with("db", &server.url())
+        .with("cache", &cache.url());
+    let from = cursor("event", "'id'");
+    for (from, to, data) in [
+        (
+            &*from,
+            "resource = 'db', what = 'insert into raw values ($1)', args = ['{word}']",
+            "a",
+        ),
+        (&from, "resource = 'cache', what = 'XADD words *'", "b"),
+        (
+            "from = { resource = 'cache', what = 'words' }",
+            "resource = 'db', what = 'back'",
+            "c",
+        ),
+    ] {
+        let flow = rig.flow(&[from, &format!("to = {{ {to} }}")]);
+        flow.counts(&["--data", data], [2, 2, 0]).done();
+    }
+    assert_eq!(
+        server.sql("select encode(word, 'escape') from raw where word is not null"),
+        "user"
+    );
+    assert_eq!(
+        server.sql("select count(*) from (table event except table back) _"),
+        "0"
+    );
+}
+
+#[test]
+fn a_flow_stops_at_a_rollback_that_leaves_rows_behind() {
+    let server = MySqlServer::start();
+    let rig = Rig::new().with("db", &server.url());
+    let to = "to = { resource = 'db', what = 'insert into old values (?)', args = ['{id}'] }";
+    rig.flow(&[FROM, to, FAILED]);
+    sql(&rig, "create table old (id int) engine = MyISAM");
+    rig.drop_in("a.csv", "id\n1\n2\nx\n4\n");
+    rig.go().failed(1, "could not roll the batch back");
+    let stored = rig
+        .run(&["get", "db", "select count(*) as n from old"])
+        .done();
+    assert_eq!(stored.trim(), r#"{"n":2}"#);
 }

@@ -119,7 +119,7 @@ impl Pipeline for Pipelined<'_> {
     fn send(&mut self, request: &Request) -> bool {
         let mut send = || {
             let (direct, prepared) = (self.direct.as_mut()?, shareable(self.connection, request)?);
-            let arguments = statement::arguments(&prepared, request.arguments()).ok()?;
+            let arguments = statement::arguments(&prepared, request).ok()?;
             let (_, _, name) = known(&prepared)?;
             if self.limits == Limits::Unsent {
                 direct.send_simple(include_str!("pipeline.sql"));

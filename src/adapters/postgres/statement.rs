@@ -19,7 +19,7 @@ use super::value::{self, Argument, Decoder};
 use crate::adapter::ReplyWriter;
 use crate::adapters::sql::convert::time::Time;
 use crate::adapters::sql::{Quoted, refused, wrong_statement};
-use crate::{Cause, Error, ErrorKind, Request, Result, Value};
+use crate::{Cause, Error, ErrorKind, Request, Result};
 
 /// The most bytes of a statement's arguments. The server takes no larger message.
 const LARGEST_ARGUMENTS: usize = 1 << 30;
@@ -85,7 +85,7 @@ pub(super) async fn run(
         let risky = was_cached && !can_retreat && !shape.columns.names().is_empty();
         let anew = connection.cache.pooler || risky || (was_cached && may_lose(&prepared, request));
         let executions = connection.link.executions();
-        let failure = match arguments(&prepared, request.arguments()) {
+        let failure = match arguments(&prepared, request) {
             Err(error) => NotStarted::Unfit(error),
             Ok(arguments) => {
                 let statement = (&*prepared, shape, sql);
@@ -260,8 +260,11 @@ pub(super) fn may_lose(prepared: &Prepared, request: &Request) -> bool {
     }) && !begins_with(request.what(), &["select"])
 }
 
-pub(super) fn arguments<'a>(prepared: &Prepared, values: &'a [Value]) -> Result<Vec<Argument<'a>>> {
-    let types = prepared.statement.params();
+pub(super) fn arguments<'a>(
+    prepared: &Prepared,
+    request: &'a Request,
+) -> Result<Vec<Argument<'a>>> {
+    let (types, values) = (prepared.statement.params(), request.arguments());
     if types.len() != values.len() {
         let (takes, given) = (types.len(), values.len());
         let plural = if takes == 1 { "" } else { "s" };
@@ -271,7 +274,7 @@ pub(super) fn arguments<'a>(prepared: &Prepared, values: &'a [Value]) -> Result<
     let (mut arguments, mut size) = (Vec::with_capacity(values.len()), 0);
     for (number, (value, ty)) in (1..).zip(values.iter().zip(types)) {
         let unfit = |fault| refused(format!("argument ${number}: {fault}"));
-        let argument = Argument::new(value, ty).map_err(unfit)?;
+        let argument = Argument::new(value, ty, request.notation(number - 1)).map_err(unfit)?;
         size += argument.bytes().map_or(0, <[u8]>::len);
         if size >= LARGEST_ARGUMENTS {
             return Err(unfit("the arguments may have 1 GiB together".into()));

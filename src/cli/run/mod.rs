@@ -53,6 +53,10 @@ pub struct Args {
     #[arg(long, requires = "flows", conflicts_with = "replay")]
     start_over: bool,
 
+    /// Keep their places although a cursor's query or a destination has been changed
+    #[arg(long, requires = "flows", conflicts_with_all = ["replay", "start_over"])]
+    go_on: bool,
+
     /// Exit with 1 if nothing was read
     #[arg(long)]
     expect_data: bool,
@@ -136,6 +140,7 @@ fn chosen(args: &Args, settings: &Settings, config: &Config) -> Result<Vec<Flow>
         true if args.overwrite => flow.data(&settings.data).replay().overwrite(),
         true => flow.data(&settings.data).replay(),
         false if args.start_over => flow.data(&settings.data).start_over(),
+        false if args.go_on => flow.data(&settings.data).go_on(),
         false => flow.data(&settings.data),
     };
     Ok(feeders_first(flows).map(prepared).collect())

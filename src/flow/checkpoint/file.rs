@@ -86,21 +86,11 @@ impl File {
         opened.await
     }
 
-    /// The values of each source whose name begins with `prefix`.
-    pub(super) async fn all_of(&self, prefix: &'static str) -> Result<Vec<(String, Values)>> {
+    pub(super) async fn read(&self, source: String) -> Result<Values> {
         let store = self.0.clone();
         blocking(store.path.clone(), move || {
             let connection = (store.connection.lock()).unwrap_or_else(PoisonError::into_inner);
-            let names = "select distinct source from place where instr(source, ?) = 1";
-            let mut names = connection.prepare(names)?;
-            let with_values = |source: rusqlite::Result<String>| {
-                let source = source?;
-                let values = load(&connection, &source)?;
-                Ok((source, values))
-            };
-            (names.query_map([prefix], |row| row.get(0))?)
-                .map(with_values)
-                .collect()
+            Ok(load(&connection, &source)?)
         })
         .await
     }

@@ -22,24 +22,31 @@ pub(super) type Change = (String, Option<String>);
 /// The name under which the file says which of a destination's checkpoints it is a copy of.
 const ORIGINAL: &str = "original";
 
+/// The one under which it says which source the flow has last read.
+const LATEST: &str = "latest";
+
 /// A checkpoint at a destination.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Original {
     pub(super) key: Id,
     /// Of the data folder and the destination's table, so that a copy of the file gets its own.
     pub(super) setting: Id,
+    /// Of that table alone.
+    pub(super) table: Id,
 }
 
 impl Original {
     fn parse(text: &str) -> Option<Self> {
-        let (key, setting) = text.split_once(' ')?;
-        let (key, setting) = (Id::parse(key)?, Id::parse(setting)?);
-        Some(Self { key, setting })
+        let mut ids = text.split(' ').map_while(Id::parse);
+        Some(Self {
+            key: ids.next()?,
+            setting: ids.next()?,
+            table: ids.next()?,
+        })
     }
 }
 
 /// Named values of one source. Without a file or a destination they last as long as the run.
-#[derive(Default)]
 pub(super) struct Checkpoint {
     /// Tells apart what one flow has read under different settings.
     source: String,
@@ -55,29 +62,53 @@ pub(super) struct Checkpoint {
 
 impl Checkpoint {
     pub(super) async fn open(access: &Access, source: String) -> Result<Self> {
-        let (file, [values, mut notes]) =
-            File::open(access, [source.clone(), notes(&source)]).await?;
-        Ok(Self {
+        let (file, read) = File::open(access, [source.clone(), notes(&source)]).await?;
+        Ok(Self::of(source, read, file))
+    }
+
+    fn of(
+        source: String,
+        [values, mut notes]: [HashMap<String, String>; 2],
+        file: Option<File>,
+    ) -> Self {
+        Self {
             source,
             values,
             staged: Vec::new(),
             original: notes.remove(ORIGINAL).as_deref().and_then(Original::parse),
             unsent: HashSet::new(),
             file,
-        })
+        }
     }
 
-    /// Copies of the flow's checkpoints whose [`source`](Self::source) begins with `kind`.
-    pub(super) async fn all_of(&self, kind: &'static str) -> Result<Vec<Self>> {
+    /// The one that was last [in use](Self::note_use), if that is another.
+    pub(super) async fn previous(&self) -> Result<Option<Self>> {
         let Some(file) = &self.file else {
-            return Ok(Vec::new());
+            return Ok(None);
         };
-        let copy = |(source, values)| Self {
-            source,
-            values,
-            ..Self::default()
+        let latest = file.read(notes("the flow")).await?.remove(LATEST);
+        let Some(source) = latest.filter(|source| *source != self.source) else {
+            return Ok(None);
         };
-        Ok(file.all_of(kind).await?.into_iter().map(copy).collect())
+        let read = [
+            file.read(source.clone()).await?,
+            file.read(notes(&source)).await?,
+        ];
+        Ok(Some(Self::of(source, read, Some(file.clone()))))
+    }
+
+    pub(super) async fn note_use(&self) -> Result<()> {
+        let note = (LATEST.to_owned(), Some(self.source.clone()));
+        self.write(notes("the flow"), vec![note]).await
+    }
+
+    /// Becomes what `previous` was, which is left empty.
+    pub(super) async fn take_over(&mut self, mut previous: Self) -> Result<()> {
+        self.set_original(previous.original).await?;
+        self.replace(previous.values.clone()).await?;
+        self.note_use().await?;
+        previous.retain(|_| false).await?;
+        previous.set_original(None).await
     }
 
     pub(super) fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
@@ -165,7 +196,7 @@ impl Checkpoint {
         }
         let note = (
             ORIGINAL.to_owned(),
-            original.map(|one| format!("{} {}", one.key, one.setting)),
+            original.map(|one| format!("{} {} {}", one.key, one.setting, one.table)),
         );
         self.write(notes(&self.source), vec![note]).await
     }

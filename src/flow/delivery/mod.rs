@@ -19,7 +19,8 @@ use super::sink::Sink;
 use super::waits::{Halt, may_pass};
 use super::worker::Worker;
 use super::{Counts, Decision, Next, Parcel, Put, Step, about, refused, scope_of};
-use crate::{Reply, Result, Scope};
+use crate::adapter::Model;
+use crate::{Cause, Error, Outcome, Reply, Result, Scope};
 
 /// Freeing this many parcels takes long enough for the destination not to wait for it.
 const FREED_ASIDE: usize = 1000;
@@ -261,6 +262,7 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
 
     /// Commits a put that has succeeded. Gives false if the step has had it rolled back.
     async fn commit(&mut self, scope: Scope, parcels: &[Parcel], put: Result<()>) -> Result<bool> {
+        let put = put.map_err(|error| self.if_rows_stay(error));
         self.tell(parcels, put).await?;
         let count = parcels.len().max(1) as u64;
         if self.worker.plan.to.is_transactional && !self.approve(count).await {
@@ -274,6 +276,18 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
         self.counts.delivered += count;
         self.worker.waits.clear();
         Ok(true)
+    }
+
+    /// Makes a database's refusal final if the rollback has left rows, which another try would repeat.
+    fn if_rows_stay(&self, error: Error) -> Error {
+        let to = &self.worker.plan.to;
+        let is_refusal = matches!(to.model, Model::Tables(_)) && error.code().is_some();
+        let may_stay = error.outcomes().iter().any(|one| one.1 == Outcome::Unknown);
+        if !(to.is_transactional && is_refusal && may_stay) {
+            return error;
+        }
+        let subject = "the destination could not roll the batch back, so its first rows may stay";
+        about(subject, error).with_cause(Cause::EveryRecord)
     }
 
     async fn tell(&mut self, parcels: &[Parcel], outcome: Result<()>) -> Result<()> {

@@ -84,7 +84,14 @@ impl ExactlyOnce {
             && let Some(key) = key(flow, source).await?
         {
             match Self::attach(flow, plan, broker, source, (dialect, key)).await {
-                Ok(attached) => once = Some(attached),
+                Ok(Some(attached)) => once = Some(attached),
+                Ok(None) => {
+                    return Err(wrong(format!(
+                        "it has delivered a part of its source to another destination\n  \
+                         `tollgate run {} --start-over` brings all of it here, and `--go-on` the rest",
+                        flow.name
+                    )));
+                }
                 Err(error) if may_pass(&error) || error.kind() == ErrorKind::Internal => {
                     return Err(error);
                 }
@@ -109,17 +116,19 @@ impl ExactlyOnce {
         Ok(once)
     }
 
-    /// Reads what the destination has, and settles whose checkpoint counts.
+    /// Reads what the destination has, and settles whose checkpoint counts. `None` if only the user can
+    /// say whether it has the records that the file calls delivered.
     async fn attach(
         flow: &Flow,
         plan: &Plan,
         broker: &Broker,
         source: &mut dyn OpenSource,
         (dialect, key): (Dialect, Id),
-    ) -> Result<Self> {
+    ) -> Result<Option<Self>> {
         if !plan.to.is_transactional {
             return Err(wrong("its `transactions` is false"));
         }
+        let has_place = source.has_place()?;
         let mut checkpoint = source.checkpoint().filter(|_| !flow.is_replay);
         let mut once = Self {
             table: Table::open(broker, &plan.to, dialect, (&flow.name, key)).await?,
@@ -152,10 +161,20 @@ impl ExactlyOnce {
         let starts_over = flow.starts_over && !flow.is_replay;
         let mut changes = Vec::new();
         if let Some(checkpoint) = &mut checkpoint {
+            let has_key = !plan.to.end.key.is_empty();
+            if let Some(original) = checkpoint.original()
+                && (is_new && has_place && !flow.goes_on)
+                && !once.is_beside(&mut scope, original, (key, flow)).await?
+            {
+                match has_key {
+                    true => checkpoint.retain(|_| false).await?,
+                    false => return Ok(None),
+                }
+            }
             // The file counts if the flow has gone on without the table. To delete it starts over,
             // but only where a repeat does no harm.
             let is_ahead = checkpoint.original().is_none()
-                && (!checkpoint.values().is_empty() || !plan.to.end.key.is_empty());
+                && (!checkpoint.values().is_empty() || (has_key && !flow.goes_on));
             if is_new || is_ahead || starts_over {
                 let mut rows = HashMap::<_, _>::from_iter(
                     (once.positions.keys()).map(|name| (name.clone(), None)),
@@ -174,12 +193,28 @@ impl ExactlyOnce {
         once.committed(None)?;
         if let Some(checkpoint) = checkpoint {
             checkpoint.replace(once.position()?).await?;
-            let setting = setting(flow);
+            let (setting, table) = (setting(flow), Id::of(&flow.to.what));
             checkpoint
-                .set_original(Some(Original { key, setting }))
+                .set_original(Some(Original {
+                    key,
+                    setting,
+                    table,
+                }))
                 .await?;
         }
-        Ok(once)
+        Ok(Some(once))
+    }
+
+    /// Whether `original` is of this very destination, and only the data folder has moved.
+    async fn is_beside(
+        &self,
+        scope: &mut Scope,
+        original: Original,
+        (key, flow): (Id, &Flow),
+    ) -> Result<bool> {
+        Ok(original.table == Id::of(&flow.to.what)
+            && original.key != key
+            && self.table.of(original.key).has(scope, HEAD).await?)
     }
 
     /// Begins a transaction. Unless the batch is due, the scope must be rolled back.
@@ -422,10 +457,12 @@ async fn key(flow: &Flow, source: &mut dyn OpenSource) -> Result<Option<Id>> {
     {
         return Ok(Some(original.key));
     }
-    let read = checkpoint.map_or(&*flow.from.what, |one| one.source());
-    let key = key.and([u8::from(flow.is_replay)]).and(read);
+    let (unnamed, has_checkpoint) = (key.and([u8::from(flow.is_replay)]), checkpoint.is_some());
+    let key = unnamed.and(checkpoint.map_or(&*flow.from.what, |one| one.source()));
     Ok(match source.identity().await? {
         Identity::None => flow.is_replay.then_some(key),
+        // It says what is read, however the settings name and spell that.
+        Identity::Shared(identity) if has_checkpoint => Some(unnamed.and(identity)),
         Identity::Shared(identity) => Some(key.and(identity)),
         Identity::Local => {
             let host = gethostname::gethostname();

@@ -9,6 +9,7 @@ use crate::{Broker, Cause, Reply, Request, Result, Scope, Value};
 
 const NAME: &str = "tollgate_checkpoints";
 
+#[derive(Clone)]
 pub(super) struct Table {
     resource: String,
     dialect: Dialect,
@@ -61,6 +62,15 @@ impl Table {
             )),
             None => refused("it cannot be read"),
         })
+    }
+
+    /// The rows of another checkpoint in the same table.
+    pub(super) fn of(&self, source: Id) -> Self {
+        let source = source.to_string();
+        Self {
+            source,
+            ..self.clone()
+        }
     }
 
     fn definition(&self) -> String {

@@ -12,7 +12,7 @@ use crate::adapter::Model;
 use crate::flow::Parcel;
 use crate::flow::format::Format;
 use crate::flow::parcel::{CONTENT_TYPE, Data, FILE_NAME};
-use crate::{Body, Item, Message, Record, Request, Result, Value};
+use crate::{Body, Item, Message, Notation, Record, Request, Result, Value};
 
 impl Sink {
     /// A request without its body.
@@ -40,7 +40,10 @@ impl Sink {
             request = request.meta("keep_both", "true");
         }
         for arg in &self.args {
-            request = request.arg(arg.value(parcel, id)?);
+            request = match arg.is_verbatim(parcel) {
+                true => request.arg_in(Notation::Verbatim, arg.value(parcel, id)?),
+                false => request.arg(arg.value(parcel, id)?),
+            };
         }
         for (name, value) in &self.meta {
             request = request.meta(name, value.text(parcel, id)?);
@@ -77,12 +80,15 @@ impl Sink {
             _ if has_no_fields => request,
             (Model::Keys(_), Data::Record(_)) if self.takes_pairs() => {
                 let record = shaper.shape(first.need_record()?)?;
-                record
+                // An entry has no null, and must have a field.
+                let is_blank = record.values().iter().all(Value::is_null);
+                (record
                     .iter()
-                    .fold(request, |request, (name, value)| match value {
-                        Value::Bytes(_) => request.arg(name).arg(value.clone()),
-                        _ => request.arg(name).arg(as_text(value)),
-                    })
+                    .filter(|(_, value)| is_blank || !value.is_null()))
+                .fold(request, |request, (name, value)| match value {
+                    Value::Bytes(_) => request.arg(name).arg(value.clone()),
+                    _ => request.arg(name).arg(as_text(value)),
+                })
             }
             (Model::Files(_), Data::Record(_)) => {
                 request.body(self.file_format().encode(records()?.iter())?)

@@ -3,7 +3,7 @@
 use super::shape::field;
 use crate::flow::id::Id;
 use crate::flow::{Parcel, refused};
-use crate::{Result, Value};
+use crate::{Notation, Result, Value};
 
 /// The name that stands for the id by which a receiver recognises a repeat.
 pub(super) const ID: &str = "tollgate.id";
@@ -48,6 +48,15 @@ impl Template {
             [Part::Field(name)] => find(name, parcel, id),
             _ => self.text(parcel, id).map(Value::Text),
         }
+    }
+
+    /// Whether it is a field alone that holds a database's own text.
+    pub(super) fn is_verbatim(&self, parcel: &Parcel) -> bool {
+        let ([Part::Field(name)], Some(record)) = (&self.0[..], parcel.record()) else {
+            return false;
+        };
+        let columns = record.columns();
+        field(columns, name).is_some_and(|at| columns.notation(at) == Notation::Verbatim)
     }
 
     pub(super) fn text(&self, parcel: &Parcel, id: Id) -> Result<String> {

@@ -42,6 +42,16 @@ pub(super) trait OpenSource: Send {
         None
     }
 
+    /// Whether its checkpoint says that something is delivered which it still has.
+    fn has_place(&self) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Takes over the place that the flow had under its previous settings.
+    async fn go_on(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// [Stages](Checkpoint::stage) where the batch ends, before it is delivered.
     fn stage(&mut self) -> Result<()> {
         Ok(())
@@ -224,6 +234,8 @@ pub(super) async fn open(
     }
     if let Some(checkpoint) = source.checkpoint().filter(|_| flow.starts_over) {
         checkpoint.retain(|_| false).await?;
+    } else if flow.goes_on {
+        source.go_on().await?;
     }
     Ok(source)
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use crate::Notation;
 use crate::contract::wait::{Freshness, WaitOptions, deadline_in};
 use crate::time::LONGEST;
 use crate::{Body, Priority, Value};
@@ -26,6 +27,8 @@ pub(crate) enum Op {
 pub struct Request {
     what: Cow<'static, str>,
     args: Vec<Value>,
+    /// Of the arguments, up to the last that has one.
+    notations: Vec<Notation>,
     key: Vec<String>,
     meta: BTreeMap<String, String>,
     batch_size: usize,
@@ -52,6 +55,7 @@ impl Request {
         Self {
             what: what.into(),
             args: Vec::new(),
+            notations: Vec::new(),
             key: Vec::new(),
             meta: BTreeMap::new(),
             batch_size: 1,
@@ -74,6 +78,18 @@ impl Request {
     pub fn arg(mut self, value: impl Into<Value>) -> Self {
         self.args.push(value.into());
         self
+    }
+
+    /// Adds an argument whose text is not a [literal](Notation::Literal).
+    pub fn arg_in(mut self, notation: Notation, value: impl Into<Value>) -> Self {
+        self.notations.resize(self.args.len(), Notation::Literal);
+        self.notations.push(notation);
+        self.arg(value)
+    }
+
+    /// What the text of an argument stands for, counting from 0.
+    pub fn notation(&self, nth: usize) -> Notation {
+        self.notations.get(nth).copied().unwrap_or_default()
     }
 
     /// Adds several arguments.
@@ -247,6 +263,7 @@ impl Request {
         Self {
             what: self.what.clone(),
             args: self.args.clone(),
+            notations: self.notations.clone(),
             key: self.key.clone(),
             meta: self.meta.clone(),
             body: None,

@@ -21,10 +21,11 @@ pub(crate) enum Argument<'a> {
 
 impl<'a> Argument<'a> {
     /// The argument of a statement.
-    pub(crate) fn new(value: &'a Value, ty: &Type) -> Result<Self, Fault> {
+    pub(crate) fn new(value: &'a Value, ty: &Type, notation: Notation) -> Result<Self, Fault> {
         let reading = Reading {
+            notation,
             is_argument: true,
-            ..Reading::default()
+            rounds: false,
         };
         Self::converted(value, &Target::parameter(ty), reading)
     }

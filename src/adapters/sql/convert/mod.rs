@@ -119,7 +119,7 @@ impl Reading {
         match self.rounds {
             true => Ok(()),
             false if self.is_argument => Err(format!(
-                "{loss}; to allow that, cast it in the statement, as in `$1::text::date`"
+                "{loss}; to allow that, cast it in the statement, as in `$1::numeric::int` or `$1::text::date`"
             )
             .into()),
             false => Err(format!(

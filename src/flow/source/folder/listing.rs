@@ -236,7 +236,9 @@ impl Folder {
     fn is_delivered(&self, file: &File) -> Result<bool> {
         let mark: Option<Mark> = self.checkpoint.get(&file.path)?;
         Ok(mark.is_some_and(|mark| {
-            mark.absent_since.is_none() && mark.whole.as_ref() == Some(&file.version)
+            mark.absent_since.is_none()
+                && mark.whole.as_ref() == Some(&file.version)
+                && (mark.identity == file.identity || !self.is_local)
         }))
     }
 }

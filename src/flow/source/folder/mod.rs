@@ -20,7 +20,7 @@ use self::mark::Mark;
 use self::sequel::{Ending, Tail};
 use self::unreadable::Unreadable;
 use super::feed::Feed;
-use super::inbox::{Inbox, is_same_folder, split_pattern};
+use super::inbox::{Inbox, folders, is_same_folder, split_pattern};
 use super::{Base, Identity, OpenSource, Purpose, Remaining, need_data_folder, release};
 use crate::adapter::Storage;
 use crate::flow::batch::Batch;
@@ -219,6 +219,17 @@ impl OpenSource for Folder {
         Some(&mut self.checkpoint)
     }
 
+    fn has_place(&self) -> Result<bool> {
+        let names = self.checkpoint.values().keys();
+        for name in names.filter(|name| !Ending::is_key(name)) {
+            let mark: Mark = self.checkpoint.get(name)?.unwrap_or_default();
+            if mark.progress.rows() > 0 || mark.whole.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn stage(&mut self) -> Result<()> {
         let Some(current) = &mut self.current else {
             return Ok(());
@@ -242,7 +253,8 @@ impl OpenSource for Folder {
         let host = self.is_local.then(gethostname::gethostname);
         Ok(match entries.metadata().get("location") {
             Some(location) => {
-                Identity::Shared(format!("{:?} {location}", host.unwrap_or_default()))
+                let path = Vec::from_iter(folders(location).chain(folders(&self.folder))).join("/");
+                Identity::Shared(format!("{:?} {path}", host.unwrap_or_default()))
             }
             None => Identity::Local,
         })

@@ -178,9 +178,11 @@ impl Ending {
         }
         let fits = width(first) == columns || (width(first) < columns && !text.contains('\n'));
         match (fits, has_number(first), self.has_number) {
-            (true, true, _) if head.is_empty() => Ok([tail, &b"\n"[..]].concat()),
-            (true, true, _) => Ok(head.to_vec()),
-            (true, false, false) => Err(
+            (true, true, _) if shared(first) == 0 && head.is_empty() => {
+                Ok([tail, &b"\n"[..]].concat())
+            }
+            (true, true, _) if shared(first) == 0 => Ok(head.to_vec()),
+            (true, true, _) | (true, false, false) => Err(
                 "its first line may be a new header, or a row that continues the last file of this \
                  name; put the header before such a row, or give the file another name",
             ),
@@ -256,6 +258,7 @@ fn a_file_gets_the_header_and_the_half_row_that_it_lacks() {
         ("id,name\n1,a", Some(2), "May\nsku,title\n2,b\n", Some("")),
         ("id,name\n1,a\n", Some(2), "sku,title\n2,b\n", Some("")),
         ("1,a\n", Some(1), "2,b\n", Some("")),
+        ("item,total\nbolt,5\n", Some(2), "item,2026\nnut,7\n", None),
         ("name,city\nann,rome\n", Some(2), "bob,oslo\n", None),
     ] {
         assert_eq!(

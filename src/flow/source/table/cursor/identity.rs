@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::Cursor;
 use super::late::LARGEST_SEGMENT;
 use super::page::Page;
 use super::position::between;
 use super::window::Window;
-use super::{Cursor, KIND};
 use crate::Result;
+use crate::flow::checkpoint::Checkpoint;
 use crate::flow::id::Id;
 use crate::flow::source::table::ordered::{ALL, Row};
 use crate::flow::source::table::origin::{Likeness, Origin};
@@ -23,9 +24,13 @@ impl Cursor {
     /// Gives false while the source is in doubt and has no row to settle that.
     pub(super) async fn check_origin(&mut self, flow: &Flow, ceiling: usize) -> Result<bool> {
         let now = Origin::read(&self.ordered, &mut self.origin_queries).await?;
-        // With a key, a repeat is an upsert.
-        if self.checkpoint.values().is_empty() && !flow.starts_over && flow.to.key.is_empty() {
-            self.check_earlier_settings(&flow.name, &now).await?;
+        if !self.is_accepted {
+            // With a key, a repeat is an upsert.
+            if self.checkpoint.values().is_empty() && !flow.starts_over && flow.to.key.is_empty() {
+                self.check_previous_settings(&flow.name, &now).await?;
+            }
+            self.checkpoint.note_use().await?;
+            self.is_accepted = true;
         }
         self.reuses_ids = now.reuses_ids();
         if let Some(last) = self.window.last().map(|last| last.values()) {
@@ -61,25 +66,33 @@ impl Cursor {
     }
 
     /// Refuses to begin anew with rows that the flow may have delivered under other settings.
-    async fn check_earlier_settings(&self, flow: &str, now: &Origin) -> Result<()> {
-        let relation = &self.ordered.relation;
+    async fn check_previous_settings(&self, flow: &str, now: &Origin) -> Result<()> {
+        let Some(previous) = self.checkpoint.previous().await? else {
+            return Ok(());
+        };
+        let (window, relation) = (Window::of(&previous)?, &self.ordered.relation);
         let table = (relation.table()).map(|_| relation.schema_and_name().1.to_lowercase());
-        for earlier in self.checkpoint.all_of(KIND).await? {
-            let settings = earlier.source()[KIND.len()..].to_lowercase();
-            let mut window = Window::default();
-            window.load(&earlier)?;
-            let is_other = window.origin.likeness(now) == Likeness::Different
-                || (table.as_ref()).is_some_and(|name| !settings.contains(name));
-            if let Some(last) = window.last().filter(|_| !is_other) {
-                let last = serde_json::to_string(&last.values()).unwrap_or_default();
-                return Err(wrong(format!(
-                    "it has delivered the rows up to {last} with another `resource`, `cursor` or \
-                     `what`, and would deliver them again\n  undo the change, or \
-                     leave those rows out with a query and run `tollgate run {flow} --start-over`"
-                )));
-            }
+        let is_other = window.origin.likeness(now) == Likeness::Different
+            || table.is_some_and(|name| !settings(&previous).to_lowercase().contains(&name));
+        match window.last().is_none() || is_other {
+            true => Ok(()),
+            false => Err(wrong(format!(
+                "its `resource`, `what` or `cursor` has changed, so it would deliver rows again\n  \
+                 `tollgate run {flow} --go-on` keeps its place, and `--start-over` reads them all"
+            ))),
         }
-        Ok(())
+    }
+
+    pub(super) async fn take_previous_place(&mut self) -> Result<()> {
+        let Some(previous) = self.checkpoint.previous().await? else {
+            return Ok(());
+        };
+        match settings(&previous).starts_with(&(self.ordered.columns.join(",") + " ")) {
+            true => self.checkpoint.take_over(previous).await,
+            false => Err(wrong(
+                "its place is in other columns than those of `cursor`, so it cannot go on",
+            )),
+        }
     }
 
     /// For when every row of a segment has changed.
@@ -132,4 +145,13 @@ impl Cursor {
         let page = Page::of(&self.ordered, request, ceiling).await?;
         Ok(page.rows.iter().map(Row::id).collect())
     }
+}
+
+/// The `cursor` and the `what` that a checkpoint was kept for.
+fn settings(checkpoint: &Checkpoint) -> &str {
+    checkpoint
+        .source()
+        .splitn(3, ' ')
+        .nth(2)
+        .unwrap_or_default()
 }

@@ -43,9 +43,6 @@ const LARGEST_WINDOW: usize = 1_000_000;
 const MOST_HELD: usize = 1_000_000;
 const WHILE_HELD: Duration = Duration::from_secs(1);
 
-/// What the name of a cursor's checkpoint begins with.
-const KIND: &str = "cursor ";
-
 const LARGEST_PAGE: usize = 5000;
 
 pub(super) struct Cursor {
@@ -64,6 +61,8 @@ pub(super) struct Cursor {
     /// Of what lies below the window.
     below: Rest,
     is_waiting: bool,
+    /// Whether its settings have been compared with the flow's previous ones.
+    is_accepted: bool,
 }
 
 impl Cursor {
@@ -78,7 +77,7 @@ impl Cursor {
         }
         // Under other settings the position would mean something else.
         let source = format!(
-            "{KIND}{} {} {}",
+            "cursor {} {} {}",
             from.resource,
             from.cursor.join(","),
             from.what
@@ -94,6 +93,7 @@ impl Cursor {
             awaited: HashSet::new(),
             below: Rest::default(),
             is_waiting: false,
+            is_accepted: false,
         })
     }
 
@@ -189,6 +189,14 @@ impl OpenSource for Cursor {
         Some(&mut self.checkpoint)
     }
 
+    fn has_place(&self) -> Result<bool> {
+        Ok(Window::of(&self.checkpoint)?.last().is_some())
+    }
+
+    async fn go_on(&mut self) -> Result<()> {
+        self.take_previous_place().await
+    }
+
     fn stage(&mut self) -> Result<()> {
         self.window.stage(&mut self.checkpoint)
     }
@@ -200,7 +208,11 @@ impl OpenSource for Cursor {
     async fn identity(&mut self) -> Result<Identity> {
         let origin = Origin::read(&self.ordered, &mut self.origin_queries).await?;
         Ok(match origin.names_server() {
-            true => Identity::Shared(origin.database()),
+            true => {
+                let (columns, relation) =
+                    (self.ordered.columns.join(","), self.ordered.relation.sql());
+                Identity::Shared(format!("{} {columns} {relation}", origin.database()))
+            }
             false => Identity::Local,
         })
     }

@@ -61,6 +61,12 @@ fn name(number: u64) -> String {
 }
 
 impl Window {
+    pub(super) fn of(checkpoint: &Checkpoint) -> Result<Self> {
+        let mut window = Self::default();
+        window.load(checkpoint)?;
+        Ok(window)
+    }
+
     /// Goes back to what the checkpoint has, and gives whether that differs.
     pub(super) fn load(&mut self, checkpoint: &Checkpoint) -> Result<bool> {
         let Some(mut stored) = checkpoint.get::<Self>(HEAD)? else {
