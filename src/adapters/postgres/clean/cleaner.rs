@@ -127,7 +127,6 @@ impl Cleaner {
     }
 
     /// The date settings of a clean session, unless the present holder has chosen others.
-    #[cfg(feature = "sqlx-postgres")]
     pub(crate) fn given_dates(&self) -> Option<&[Vec<u8>; 3]> {
         (!self.usage.trace.has_changed_dates).then_some(&self.dates)
     }

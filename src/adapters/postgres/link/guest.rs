@@ -185,13 +185,8 @@ impl Link {
             .as_ref()
             .map_or(Some(&session.dates), |cleaner| cleaner.given_dates());
         dates.map_or([false; 2], |[zone, style, _]| {
-            [!is_utc(zone), !style.starts_with(b"ISO")]
+            [!super::session::is_utc(zone), !style.starts_with(b"ISO")]
         })
-    }
-
-    /// Both as it was given to its holder, and as the server has last reported.
-    pub(crate) fn is_in_utc(&self) -> bool {
-        !self.has_foreign_dates()[0] && is_utc(&lock(&self.pump.wire).session.dates[0])
     }
 
     pub(crate) fn has_failed_guest(&self) -> bool {
@@ -225,8 +220,4 @@ impl Link {
         }
         self.catch_up();
     }
-}
-
-fn is_utc(zone: &[u8]) -> bool {
-    matches!(zone, b"UTC" | b"Etc/UTC")
 }

@@ -385,6 +385,13 @@ impl Link {
         lock(&self.pump.wire).session.in_transaction
     }
 
+    /// Both as the server has last reported, and as a reset that is on its way would leave it.
+    pub(super) fn is_in_utc(&self) -> bool {
+        let wire = lock(&self.pump.wire);
+        let given = wire.cleaner.as_ref().and_then(Cleaner::given_dates);
+        (given.into_iter().chain([&wire.session.dates])).all(|dates| session::is_utc(&dates[0]))
+    }
+
     /// Whether [`transaction_end`](Self::transaction_end) takes in every request so far.
     pub(super) fn is_settled(&self) -> bool {
         self.catch_up();

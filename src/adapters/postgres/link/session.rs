@@ -93,6 +93,10 @@ enum CopyIn {
     Ended,
 }
 
+pub(super) fn is_utc(zone: &[u8]) -> bool {
+    matches!(zone, b"UTC" | b"Etc/UTC")
+}
+
 impl Session {
     pub(super) fn new(generation: Arc<Generation>, counter: TransactionCounter) -> Self {
         Self {
