@@ -324,21 +324,19 @@ async fn a_row_that_gets_the_rowid_of_a_deleted_one_arrives() {
 async fn after_an_edit_of_its_query_a_cursor_repeats_rows_only_when_told_or_with_a_key() {
     on_each_type(async |db| {
         let flow = |what| db.named("edited", &by(what, &["pos"]));
-        for table in ["event", "other"] {
-            db.create(table).await;
-            db.fill(table, 1..=3).await;
-            assert_eq!(db.run(flow(table)).await.unwrap(), ids(1..=3));
-        }
-        let edited = "select id, pos, note from other";
+        db.create("event").await;
+        db.fill("event", 1..=3).await;
+        assert_eq!(db.run(flow("event")).await.unwrap(), ids(1..=3));
+        let edited = "select id, pos, note from event";
         let error = db.run(flow(edited)).await.unwrap_err().to_string();
         assert!(error.contains("run edited --go-on"), "{error}");
         let by_id = db.named("edited", &by(edited, &["id"])).go_on();
         let error = db.run(by_id).await.unwrap_err().to_string();
         assert!(error.contains("other columns"), "{error}");
-        db.fill("other", 4..=4).await;
+        db.fill("event", 4..=4).await;
         assert_eq!(db.run(flow(edited).go_on()).await.unwrap(), [4]);
         assert_eq!(db.run(flow(edited)).await.unwrap(), ids([]));
-        let narrower = "select id, pos from other where pos > 3";
+        let narrower = "select id, pos from event where pos > 3";
         assert_eq!(db.run(flow(narrower).start_over()).await.unwrap(), [4]);
         assert_eq!(db.run(flow(narrower)).await.unwrap(), ids([]));
 
@@ -348,7 +346,7 @@ async fn after_an_edit_of_its_query_a_cursor_repeats_rows_only_when_told_or_with
             .key(["id"]);
         let keyed = Flow::new("edited", by("select * from event", &["pos"]), to);
         let keyed = keyed.data(db.rig.path("tollgate-data"));
-        assert_eq!(db.run(keyed).await.unwrap(), ids(1..=3));
+        assert_eq!(db.run(keyed).await.unwrap(), ids(1..=4));
     })
     .await;
 }

@@ -74,13 +74,20 @@ fn a_kept_file_takes_its_place_along_when_it_is_renamed() {
     rig.counts(&[], [3, 3, 0]).done();
     rig.counts(&[], [0, 0, 0]).done();
 
+    // A rotation that a run sees half of.
+    rename("log.csv", "log.tmp");
+    rig.drop_in("log.csv", csv([6], &[]));
+    rig.counts(&[], [1, 1, 0]).done();
+    rename("log.tmp", "log_0.csv");
+    rig.counts(&[], [0, 0, 0]).done();
+
     // Another file is delivered, however like one that has gone it is.
     std::fs::remove_file(path("log_2.csv")).unwrap();
     rig.drop_in("other.csv", csv(1..=2, &[]));
     rig.counts(&[], [2, 2, 0]).done();
     let mut got = rig.ids();
     got.sort_unstable();
-    assert_eq!(got, [1, 1, 2, 2, 3, 3, 4, 4, 5]);
+    assert_eq!(got, [1, 1, 2, 2, 3, 3, 4, 4, 5, 6]);
 }
 
 #[test]

@@ -29,6 +29,7 @@ impl Folder {
             _ => mark.is_of(&file),
         };
         let known = self.checkpoint.get::<Mark>(&file.path)?.filter(is_it);
+        let is_known = known.is_some();
         let mut mark = match (known, &format, file.taken) {
             (Some(mark), ..) => mark,
             (None, Some(format), Some(taken)) if taken < file.version.size => {
@@ -38,6 +39,9 @@ impl Folder {
         };
         let is_new = mark.absent_since.take().is_some() || mark.id.is_none();
         let id = mark.identify(&label.origin, &file);
+        if !is_known {
+            self.set_aside(&file.path).await?;
+        }
         if is_new {
             self.checkpoint.set(&file.path, &mark).await?;
         }
@@ -59,6 +63,9 @@ impl Folder {
                 if !self.resume(&mut current, format, &label, reply).await? {
                     // Another file under the same name, or the same with its rows changed.
                     release(&mut current.scope).await;
+                    if current.mark.identity != current.file.identity || !self.is_local {
+                        self.set_aside(&current.file.path).await?;
+                    }
                     let mut anew = Mark::default();
                     anew.identify(&label.origin, &current.file);
                     return self.checkpoint.set(&current.file.path, &anew).await;
@@ -93,9 +100,16 @@ impl Folder {
         let mut scope = self.base.scope();
         let request = request.meta("flow", &self.base.flow);
         let reply = scope.get(&self.base.from.resource, request).await?;
-        // It is being written again, and must settle anew.
+        // It is being written again or has been replaced, and must settle anew.
         if bytes::announced_size(&reply).is_some_and(|size| size != file.version.size) {
             return Err(bytes::wrong_size(&self.origin(&file.name)));
+        }
+        let times = (reply.metadata().get("modified")).zip(file.version.modified.as_ref());
+        if self.is_local && times.is_some_and(|(is, was)| is != was) {
+            let origin = self.origin(&file.name);
+            return Err(refused(format!(
+                "{origin}: it has changed since its folder was listed"
+            )));
         }
         Ok((scope, reply))
     }

@@ -7,6 +7,7 @@ use super::listing::File;
 use super::mark::Mark;
 use super::sequel::Ending;
 use crate::Result;
+use crate::flow::After;
 use crate::flow::source::inbox::Version;
 
 /// What shows a file to be the same under any name.
@@ -21,7 +22,7 @@ struct Likeness {
 #[derive(Default)]
 pub(super) struct Renames {
     known: HashSet<String>,
-    unknown: HashMap<Likeness, String>,
+    unknown: HashMap<Likeness, Vec<String>>,
 }
 
 impl Folder {
@@ -41,38 +42,62 @@ impl Folder {
             (Some(mark), is) if is == self.likeness(mark.identity, mark.whole.as_ref()) => {
                 renames.known.insert(file.path.clone());
             }
-            (_, Some(is)) => drop(renames.unknown.insert(is, file.path.clone())),
+            (_, Some(is)) => (renames.unknown.entry(is).or_default()).push(file.path.clone()),
             (_, None) => {}
         }
         Ok(())
     }
 
     /// Moves the marks to their files' new names in one step, and gives whether there were any.
-    pub(super) async fn follow_renames(&mut self, mut renames: Renames) -> Result<bool> {
-        let mut moves = Vec::new();
+    pub(super) async fn follow_renames(&mut self, renames: Renames) -> Result<bool> {
+        let mut lost = HashMap::<_, Vec<_>>::new();
         for old in self.checkpoint.values().keys() {
             if renames.unknown.is_empty() || renames.known.contains(old) || Ending::is_key(old) {
                 continue;
             }
-            let mut mark: Mark = self.checkpoint.get(old)?.unwrap_or_default();
+            let mark: Mark = self.checkpoint.get(old)?.unwrap_or_default();
             let was = self.likeness(mark.identity, mark.whole.as_ref());
-            if let Some(new) = was.and_then(|was| renames.unknown.remove(&was)) {
-                // It is read once more, which shows that it does begin with those rows.
-                (mark.whole, mark.absent_since) = (None, None);
-                moves.push((old.clone(), new, mark));
+            if let Some(was) = was.filter(|was| renames.unknown.contains_key(was)) {
+                lost.entry(was).or_default().push((old.clone(), mark));
+            }
+        }
+        let mut moves = HashMap::new();
+        for (was, mut marks) in lost {
+            // Among several that are alike, none can be told.
+            if let ([new], Some((old, mark)), []) =
+                (&renames.unknown[&was][..], marks.pop(), &marks[..])
+            {
+                moves.insert(old, (new, mark));
             }
         }
         if moves.is_empty() {
             return Ok(false);
         }
         self.checkpoint.unstage();
-        for (old, ..) in &moves {
+        for (old, (new, _)) in &moves {
+            if !moves.contains_key(*new) {
+                self.set_aside(new).await?;
+            }
             self.checkpoint.stage_removal(old);
         }
-        for (_, new, mark) in &moves {
-            self.checkpoint.stage(new, mark)?;
+        for (new, mut mark) in moves.into_values() {
+            // It is read once more, which shows that it does begin with those rows.
+            (mark.whole, mark.absent_since) = (None, None);
+            self.checkpoint.stage(new, &mark)?;
         }
         self.checkpoint.advance().await?;
         Ok(true)
+    }
+
+    /// For a name that another file has taken. The one that had it may still turn up, so its mark
+    /// stays as that of a missing file, under a name that none can have.
+    pub(super) async fn set_aside(&mut self, name: &str) -> Result<()> {
+        match self.checkpoint.get::<Mark>(name)? {
+            Some(mark) if self.after == After::Keep && mark.progress.rows() > 0 => {
+                let name = format!("\0{}", mark.id.as_deref().unwrap_or_default());
+                self.checkpoint.set(&name, &mark).await
+            }
+            _ => Ok(()),
+        }
     }
 }

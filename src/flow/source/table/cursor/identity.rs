@@ -11,7 +11,6 @@ use super::page::Page;
 use super::position::between;
 use super::window::Window;
 use crate::Result;
-use crate::flow::checkpoint::Checkpoint;
 use crate::flow::id::Id;
 use crate::flow::source::table::ordered::{ALL, Row};
 use crate::flow::source::table::origin::{Likeness, Origin};
@@ -27,7 +26,7 @@ impl Cursor {
         if !self.is_accepted {
             // With a key, a repeat is an upsert.
             if self.checkpoint.values().is_empty() && !flow.starts_over && flow.to.key.is_empty() {
-                self.check_previous_settings(&flow.name, &now).await?;
+                self.check_previous_settings(&flow.name).await?;
             }
             self.checkpoint.note_use().await?;
             self.is_accepted = true;
@@ -66,20 +65,13 @@ impl Cursor {
     }
 
     /// Refuses to begin anew with rows that the flow may have delivered under other settings.
-    async fn check_previous_settings(&self, flow: &str, now: &Origin) -> Result<()> {
-        let Some(previous) = self.checkpoint.previous().await? else {
-            return Ok(());
-        };
-        let (window, relation) = (Window::of(&previous)?, &self.ordered.relation);
-        let table = (relation.table()).map(|_| relation.schema_and_name().1.to_lowercase());
-        let is_other = window.origin.likeness(now) == Likeness::Different
-            || table.is_some_and(|name| !settings(&previous).to_lowercase().contains(&name));
-        match window.last().is_none() || is_other {
-            true => Ok(()),
-            false => Err(wrong(format!(
-                "its `resource`, `what` or `cursor` has changed, so it would deliver rows again\n  \
+    async fn check_previous_settings(&self, flow: &str) -> Result<()> {
+        match self.checkpoint.previous().await? {
+            Some(previous) if Window::of(&previous)?.last().is_some() => Err(wrong(format!(
+                "its `resource`, `what` or `cursor` has changed, so it may deliver rows again\n  \
                  `tollgate run {flow} --go-on` keeps its place, and `--start-over` reads them all"
             ))),
+            _ => Ok(()),
         }
     }
 
@@ -87,7 +79,8 @@ impl Cursor {
         let Some(previous) = self.checkpoint.previous().await? else {
             return Ok(());
         };
-        match settings(&previous).starts_with(&(self.ordered.columns.join(",") + " ")) {
+        let after_resource = previous.source().splitn(3, ' ').nth(2).unwrap_or_default();
+        match after_resource.starts_with(&(self.ordered.columns.join(",") + " ")) {
             true => self.checkpoint.take_over(previous).await,
             false => Err(wrong(
                 "its place is in other columns than those of `cursor`, so it cannot go on",
@@ -145,13 +138,4 @@ impl Cursor {
         let page = Page::of(&self.ordered, request, ceiling).await?;
         Ok(page.rows.iter().map(Row::id).collect())
     }
-}
-
-/// The `cursor` and the `what` that a checkpoint was kept for.
-fn settings(checkpoint: &Checkpoint) -> &str {
-    checkpoint
-        .source()
-        .splitn(3, ' ')
-        .nth(2)
-        .unwrap_or_default()
 }
