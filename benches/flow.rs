@@ -1,5 +1,5 @@
 //! A CSV file into PostgreSQL, by `tollgate run` and by `psql \copy`. `docs/internals/benchmarks.md` has the
-//! method and the results.
+//! method and the results. `TOLLGATE_BIN` names another build of the command.
 
 mod common;
 
@@ -101,7 +101,9 @@ impl<'a> Load<'a> {
         );
         fs::write(folder.join("tollgate.toml"), settings).unwrap();
         let places = TempDir::new_in(folder).unwrap();
-        let mut tollgate = Command::new(env!("CARGO_BIN_EXE_tollgate"));
+        let program =
+            std::env::var_os("TOLLGATE_BIN").unwrap_or(env!("CARGO_BIN_EXE_tollgate").into());
+        let mut tollgate = Command::new(program);
         tollgate
             .args(["run", "import", "--start-over", "--data"])
             .arg(places.path());

@@ -75,6 +75,12 @@ async fn a_time_that_the_servers_clocks_skip_is_refused() {
     }
     let stored = "select string_agg(distinct to_char(at, 'HH24:MI'), ' '), count(*) from item";
     assert_eq!(database.sql(stored).await, "00:59 01:00 01:30|9");
+
+    // Chile skips a midnight, and a date alone still has a start.
+    let chile = ["set timezone = 'America/Santiago'"];
+    let db = Db::open(database.resource().on_connect(chile)).await;
+    db.put(all(vec!["2026-09-06 00:00"])).await.unwrap_err();
+    assert_eq!(db.put(all(vec!["2026-09-06"])).await.unwrap(), 1);
 }
 
 #[tokio::test]

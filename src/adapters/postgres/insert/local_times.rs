@@ -60,7 +60,6 @@ impl<'a> LocalTimes<'a> {
 
 /// A date alone means the start of its day, whenever that is. The server refuses other years itself.
 fn is_local(time: &str) -> bool {
-    time.split_once('T').is_some_and(|(date, clock)| {
-        date.len() == 10 && clock != "00:00:00" && !clock.contains(['Z', '+', '-', 'B'])
-    })
+    time.split_once('T')
+        .is_some_and(|(date, clock)| date.len() == 10 && !clock.contains(['Z', '+', '-', 'B']))
 }
