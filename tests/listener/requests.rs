@@ -276,3 +276,26 @@ async fn a_higher_priority_is_served_first_and_a_reader_by_the_replica() {
     holder.sql("set tollgate.read_only = off").await;
     assert_eq!(holder.sql("select pg_is_in_recovery()").await, "f");
 }
+
+#[tokio::test]
+async fn the_pool_counts_the_transactions_of_clients_and_not_the_questions_about_them() {
+    let (_server, proxy) = start("--max 1").await;
+    let count = async |result: &str| {
+        let labels = format!(r#"type="postgres",pool="proxy",result="{result}""#);
+        proxy
+            .series(&format!("transactions_total{{{labels}}}"))
+            .await
+    };
+    let fail = async |times: u64| {
+        for _ in 0..3 {
+            let mut client = proxy.client().await;
+            client.sql("set app.x = 1").await;
+            client.ask(&[query("select * from missing")]).await;
+        }
+        eventually("they are counted", async || count("error").await == times).await;
+        count("ok").await
+    };
+    let before = fail(3).await;
+    assert_eq!(fail(6).await, before + 3);
+    assert!(proxy.metric("surveys_total").await >= 3);
+}

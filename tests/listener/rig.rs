@@ -113,9 +113,14 @@ impl Proxy {
 
     /// The series `tollgate_listener_NAME`.
     pub async fn metric(&self, name: &str) -> u64 {
+        self.series(&format!("listener_{name}")).await
+    }
+
+    /// The series `tollgate_NAME`.
+    pub async fn series(&self, name: &str) -> u64 {
         let (page, start) = (
             self.metrics.get("/metrics").await,
-            format!("tollgate_listener_{name} "),
+            format!("tollgate_{name} "),
         );
         let value = page
             .text()

@@ -151,7 +151,9 @@ impl Adapter for Postgres {
 
     async fn reset(&self, connection: &mut Connection) -> Result<(), BoxError> {
         connection.is_checking = true;
+        connection.link.count(false);
         let outcome = connection.reset().await;
+        connection.link.count(true);
         connection.is_checking = false;
         Ok(outcome?)
     }

@@ -385,6 +385,11 @@ impl Link {
         lock(&self.pump.wire).session.in_transaction
     }
 
+    /// See [`Session::count`].
+    pub(super) fn count(&self, counts: bool) {
+        lock(&self.pump.wire).session.count(counts);
+    }
+
     /// Both as the server has last reported, and as a reset that is on its way would leave it.
     pub(super) fn is_in_utc(&self) -> bool {
         let wire = lock(&self.pump.wire);

@@ -118,7 +118,9 @@ impl Relay<'_> {
     /// Queues a message that leaves nothing for a reset to clear, but the client's settings.
     pub(crate) fn put_own(&mut self, tag: u8, body: &[u8]) {
         self.cleaner().mute(true);
+        self.wire.session.count(false);
         self.put(tag, body);
+        self.wire.session.count(true);
         self.cleaner().mute(false);
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::mem::take;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::frame::{field, is_fatal, split_name};
@@ -54,6 +55,8 @@ pub(crate) struct Session {
     counter: TransactionCounter,
     /// Of the present transaction, once something has run in it.
     has_failed: Option<bool>,
+    /// The numbers of the latest requests that are no caller's.
+    uncounted: Range<u64>,
 }
 
 /// What has become of a transaction since it was last known to be open. It only ever grows.
@@ -218,6 +221,14 @@ impl Session {
             (self.transaction_end.max(transaction_end), succeeded);
     }
 
+    /// Says whether the requests that are sent from now on count in the metrics.
+    pub(super) fn count(&mut self, counts: bool) {
+        match counts {
+            true => self.uncounted.end = self.requests(),
+            false => self.uncounted = self.requests()..u64::MAX,
+        }
+    }
+
     /// One that has got over an error by a savepoint has not failed.
     fn count_transaction(&mut self, tag: u8, head: &[u8]) {
         match (tag, head, self.has_failed) {
@@ -225,7 +236,9 @@ impl Session {
             (b'C', b"COMMIT\0", _) | (b'C', _, None) => self.has_failed = Some(false),
             (b'Z', b"I", Some(has_failed)) => {
                 self.has_failed = None;
-                self.counter.add(has_failed);
+                if !self.uncounted.contains(&self.answered) {
+                    self.counter.add(has_failed);
+                }
             }
             _ => {}
         }
