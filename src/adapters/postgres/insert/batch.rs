@@ -17,9 +17,7 @@ pub(super) const MOST_BYTES: usize = 1 << 20;
 const MOST_RECORDS: u64 = 10_000;
 
 /// A put's batches grow from this size, so that the server works while the rest is converted.
-/// With a key, a smaller one would not be worth the questions that let it go by `COPY`.
-const FIRST_RECORDS: u64 = 300;
-const FIRST_WITH_KEY: u64 = 1000;
+const FIRST_RECORDS: u64 = 1000;
 
 pub(super) struct Batch {
     pub(super) layout: Arc<Layout>,
@@ -51,11 +49,7 @@ impl Batch {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        let (first, growth) = match self.layout.key {
-            Some(_) => (FIRST_WITH_KEY, 4),
-            None => (FIRST_RECORDS, 2),
-        };
-        let most = (growth * (self.first - 1)).clamp(first, MOST_RECORDS);
+        let most = (4 * (self.first - 1)).clamp(FIRST_RECORDS, MOST_RECORDS);
         self.records as u64 == most || self.size(&self.all()) >= MOST_BYTES
     }
 
