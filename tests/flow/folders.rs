@@ -79,6 +79,7 @@ fn a_kept_file_takes_its_place_along_when_it_is_renamed() {
     rig.drop_in("log.csv", csv([6], &[]));
     rig.counts(&[], [1, 1, 0]).done();
     rename("log.tmp", "log_0.csv");
+    std::fs::hard_link(path("log_0.csv"), path("link.csv")).unwrap();
     rig.counts(&[], [0, 0, 0]).done();
 
     // Another file is delivered, however like one that has gone it is.

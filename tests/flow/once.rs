@@ -413,3 +413,44 @@ async fn stall(flow: Flow, broker: &Broker) -> (Running, Arc<Semaphore>) {
     drop(arrived.acquire().await);
     (stalled, gate)
 }
+
+#[test]
+fn changes_that_come_together_or_are_undone_repeat_no_row() {
+    let rig = Rig::new().with("db", "sqlite:events.db?mode=rwc");
+    let flow = |what: &str, table: &str| {
+        let from = format!("from = {{ resource = 'db', what = '{what}', cursor = 'id' }}");
+        rig.flow(&[&from, &TO.replace("item", table)])
+    };
+    let add = |id: i64| {
+        rig.run(&["put", "db", &format!("insert into event values ({id})")])
+            .done()
+    };
+    flow("event", "item")
+        .run(&["put", "db", "create table event (id int)"])
+        .done();
+    add(1);
+    rig.counts(&[], [1, 1, 0]).done();
+    for (id, what, table) in [
+        (2, "select id from event", "main.item"),
+        (3, "select id from event", "item"),
+        (4, "select id from event", "main.item"),
+        (5, "event", "main.item"),
+    ] {
+        add(id);
+        flow(what, table).go().failed(2, "--go-on");
+        rig.counts(&["import", "--go-on"], [1, 1, 0]).done();
+    }
+    assert_eq!(rig.ids(), ids(1..=5));
+
+    // As release 0.1.0 leaves it.
+    let place = "sqlite:tollgate-data/flows/import.db";
+    rig.run(&["put", place, "delete from place"]).done();
+    let old = "insert into place values ('cursor db id event', 'cursor', '[{\"int\":5}]')";
+    rig.run(&["put", place, old]).done();
+    add(6);
+    flow("select * from event", "item")
+        .go()
+        .failed(2, "--go-on");
+    rig.counts(&["import", "--go-on"], [1, 1, 0]).done();
+    assert_eq!(rig.ids(), ids(1..=6));
+}

@@ -234,6 +234,18 @@ async fn a_time_in_a_key_finds_its_row_however_either_is_spelled() {
         1
     );
 
+    db.put("create table clock (at time primary key)").await;
+    for at in ["00:30:00Z", "00:30:00+01:00", "23:30:00-02:00", "00:30"] {
+        let record = Record::new().with("at", at);
+        db.put(Request::new("clock").key(["at"]).body(record)).await;
+    }
+    let as_given =
+        "select count(*) from clock where at in ('00:30:00Z', '00:30:00+01:00', '23:30:00-02:00')";
+    assert_eq!(
+        (db.seen(as_given), db.seen("select count(*) from clock")),
+        (3, 3)
+    );
+
     let stamp = Record::new().with("at", "202603041015");
     assert_refused(db.try_put(Request::new("log").body(stamp)).await, "`at`");
 }

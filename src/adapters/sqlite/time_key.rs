@@ -3,7 +3,7 @@
 
 use std::iter::repeat;
 
-use rusqlite::{CachedStatement, OptionalExtension, params_from_iter};
+use rusqlite::{CachedStatement, params_from_iter};
 
 use super::column::Column;
 use super::value::Cell;
@@ -11,8 +11,8 @@ use crate::adapters::sql::convert::Kind;
 use crate::adapters::sql::convert::time::Time;
 use crate::adapters::sql::{Quoted, Table};
 
-/// As it is given, a date alone, and two separators for each of four precisions and three zones.
-const SPELLINGS: usize = 2 + 2 * 4 * 3;
+/// Two separators, for the time as it is given and for four precisions in three zones; and a date alone.
+const SPELLINGS: usize = 2 * (1 + 4 * 3) + 1;
 
 pub(super) struct TimeKey<'a> {
     look_up: CachedStatement<'a>,
@@ -60,16 +60,19 @@ impl<'a> TimeKey<'a> {
             if let Cell::Text(text) = &row[place]
                 && is_time
                 && let Ok(time) = Time::parse(text)
+                // Without a date, a clock in another zone is not the same as any in UTC.
+                && (time.date.is_some() || time.offset.unwrap_or(0) == 0)
             {
                 let utc = time.at_offset(0);
-                others = spellings(
-                    Time {
-                        offset: None,
-                        ..utc
-                    }
-                    .spelled()
-                    .as_str(),
-                );
+                let without_zone = Time {
+                    offset: None,
+                    ..utc
+                };
+                others = spellings(without_zone.spelled().as_str());
+                others.push(match text.contains('T') {
+                    true => text.replace('T', " "),
+                    false => text.replace(' ', "T"),
+                });
                 in_utc.extend((utc != time).then(|| (place, utc.spelled().as_str().to_owned())));
             }
             let others = others.into_iter().map(|text| Cell::Text(text.into()));
@@ -79,12 +82,18 @@ impl<'a> TimeKey<'a> {
                     .take(if is_time { SPELLINGS } else { 1 }),
             );
         }
-        let found = self.look_up.query_row(params_from_iter(wanted), |found| {
+        let found = self.look_up.query_map(params_from_iter(wanted), |found| {
             let times = self.parts.iter().enumerate().filter(|(_, part)| part.1);
             let text = |(nth, part): (usize, &(usize, bool))| Some((part.0, found.get(nth).ok()?));
             Ok(times.filter_map(text).collect())
         });
-        for (place, text) in found.optional()?.unwrap_or(in_utc) {
+        let found: Vec<Vec<(usize, String)>> = found?.collect::<Result<_, _>>()?;
+        // The table may have the time twice, and one of them may be spelled as it is given.
+        let is_given = |(place, text): &(usize, String)| matches!(&row[*place], Cell::Text(given) if given == text);
+        let best = found
+            .into_iter()
+            .max_by_key(|times| times.iter().all(is_given));
+        for (place, text) in best.unwrap_or(in_utc) {
             row[place] = Cell::Text(text.into());
         }
         Ok(())

@@ -86,11 +86,29 @@ impl File {
         opened.await
     }
 
+    /// The sources that have a value of this name.
+    pub(super) async fn sources_with(&self, name: &'static str) -> Result<Vec<String>> {
+        self.query(move |connection| {
+            let mut sources = connection.prepare("select source from place where name = ?")?;
+            sources.query_map([name], |row| row.get(0))?.collect()
+        })
+        .await
+    }
+
     pub(super) async fn read(&self, source: String) -> Result<Values> {
+        self.query(move |connection| load(connection, &source))
+            .await
+    }
+
+    async fn query<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
         let store = self.0.clone();
         blocking(store.path.clone(), move || {
-            let connection = (store.connection.lock()).unwrap_or_else(PoisonError::into_inner);
-            Ok(load(&connection, &source)?)
+            Ok(query(
+                &(store.connection.lock()).unwrap_or_else(PoisonError::into_inner),
+            )?)
         })
         .await
     }

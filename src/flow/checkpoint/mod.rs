@@ -81,12 +81,23 @@ impl Checkpoint {
         }
     }
 
-    /// The one that was last [in use](Self::note_use), if that is another.
-    pub(super) async fn previous(&self) -> Result<Option<Self>> {
+    /// The one that was last [in use](Self::note_use), if that is another. A file of version 1 does not
+    /// say, so there it is the one that has a `position`.
+    pub(super) async fn previous(&self, position: &'static str) -> Result<Option<Self>> {
         let Some(file) = &self.file else {
             return Ok(None);
         };
-        let latest = file.read(notes("the flow")).await?.remove(LATEST);
+        let mut latest = file.read(notes("the flow")).await?.remove(LATEST);
+        if latest.is_none() && self.values.is_empty() {
+            let mut sources = file.sources_with(position).await?;
+            latest = sources.pop();
+            if !sources.is_empty() {
+                return Err(wrong(
+                    "it has places under several earlier settings; run it once as it last was, or \
+                     with `--start-over`",
+                ));
+            }
+        }
         let Some(source) = latest.filter(|source| *source != self.source) else {
             return Ok(None);
         };

@@ -281,7 +281,9 @@ impl<'w, 'a, S: Step> Delivery<'w, 'a, S> {
     /// Makes a database's refusal final if the rollback has left rows, which another try would repeat.
     fn if_rows_stay(&self, error: Error) -> Error {
         let to = &self.worker.plan.to;
-        let is_refusal = matches!(to.model, Model::Tables(_)) && error.code().is_some();
+        let is_refusal = matches!(to.model, Model::Tables(_))
+            && error.code().is_some()
+            && Diagnosis::of(&error, true) != Diagnosis::Outage;
         let may_stay = error.outcomes().iter().any(|one| one.1 == Outcome::Unknown);
         if !(to.is_transactional && is_refusal && may_stay) {
             return error;

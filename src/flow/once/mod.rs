@@ -159,7 +159,7 @@ impl ExactlyOnce {
         once.table.delete(&mut scope, HEAD).await?;
         (once.table.insert(&mut scope, HEAD, &once.attempt.head)).await?;
         let starts_over = flow.starts_over && !flow.is_replay;
-        let mut changes = Vec::new();
+        let (table, mut changes) = (Id::of(&flow.to.what), Vec::new());
         if let Some(checkpoint) = &mut checkpoint {
             let has_key = !plan.to.end.key.is_empty();
             if let Some(original) = checkpoint.original()
@@ -175,7 +175,14 @@ impl ExactlyOnce {
             // but only where a repeat does no harm.
             let is_ahead = checkpoint.original().is_none()
                 && (!checkpoint.values().is_empty() || (has_key && !flow.goes_on));
-            if is_new || is_ahead || starts_over {
+            let moved = (checkpoint.original()).filter(|one| flow.goes_on && one.table != table);
+            // Left behind, its place would be out of date if the change were undone.
+            if let Some(old) = moved.filter(|old| old.setting == setting(old.table, flow)) {
+                once.table.of(old.key).clear(&mut scope).await?;
+            }
+            let goes_on =
+                flow.goes_on && has_place && (moved.is_some() || once.positions.is_empty());
+            if is_new || is_ahead || starts_over || goes_on {
                 let mut rows = HashMap::<_, _>::from_iter(
                     (once.positions.keys()).map(|name| (name.clone(), None)),
                 );
@@ -193,7 +200,7 @@ impl ExactlyOnce {
         once.committed(None)?;
         if let Some(checkpoint) = checkpoint {
             checkpoint.replace(once.position()?).await?;
-            let (setting, table) = (setting(flow), Id::of(&flow.to.what));
+            let setting = setting(table, flow);
             checkpoint
                 .set_original(Some(Original {
                     key,
@@ -453,7 +460,7 @@ async fn key(flow: &Flow, source: &mut dyn OpenSource) -> Result<Option<Id>> {
     }
     let checkpoint = source.checkpoint();
     if let Some(original) = checkpoint.as_ref().and_then(|one| one.original())
-        && original.setting == setting(flow)
+        && original.setting == setting(Id::of(&flow.to.what), flow)
     {
         return Ok(Some(original.key));
     }
@@ -468,15 +475,15 @@ async fn key(flow: &Flow, source: &mut dyn OpenSource) -> Result<Option<Id>> {
             let host = gethostname::gethostname();
             Some(
                 key.and(host.as_encoded_bytes())
-                    .and(setting(flow).to_string()),
+                    .and(setting(Id::of(&flow.to.what), flow).to_string()),
             )
         }
     })
 }
 
-fn setting(flow: &Flow) -> Id {
+fn setting(table: Id, flow: &Flow) -> Id {
     let folder = std::path::absolute(flow.data.as_deref().unwrap_or(".".as_ref()));
-    Id::of(&flow.to.what).and(folder.unwrap_or_default().as_os_str().as_encoded_bytes())
+    table.and(folder.unwrap_or_default().as_os_str().as_encoded_bytes())
 }
 
 /// In ASCII, which every database stores as it is.

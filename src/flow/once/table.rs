@@ -146,6 +146,14 @@ impl Table {
         self.put(scope, "update", rest, &args).await.map(drop)
     }
 
+    pub(super) async fn clear(&self, scope: &mut Scope) -> Result<()> {
+        let args = [&*self.source];
+        (self
+            .put(scope, "delete from", "where source = ?", &args)
+            .await)
+            .map(drop)
+    }
+
     pub(super) async fn delete(&self, scope: &mut Scope, name: &str) -> Result<()> {
         let rest = "where source = ? and name = ?";
         let args = [&*self.source, name];

@@ -63,27 +63,28 @@ impl Folder {
         }
         let mut moves = HashMap::new();
         for (was, mut marks) in lost {
-            // Among several that are alike, none can be told.
-            if let ([new], Some((old, mark)), []) =
-                (&renames.unknown[&was][..], marks.pop(), &marks[..])
+            // Names with one identity are links to one file. Of others that are alike, none can be told.
+            let names = &renames.unknown[&was];
+            if let Some((old, mark)) = marks.pop()
+                && (was.version.is_none() || (names.len() == 1 && marks.is_empty()))
             {
-                moves.insert(old, (new, mark));
+                moves.insert(old, (names, mark));
             }
         }
         if moves.is_empty() {
             return Ok(false);
         }
         self.checkpoint.unstage();
-        for (old, (new, _)) in &moves {
-            if !moves.contains_key(*new) {
+        for (old, (names, _)) in &moves {
+            for new in names.iter().filter(|new| !moves.contains_key(*new)) {
                 self.set_aside(new).await?;
             }
             self.checkpoint.stage_removal(old);
         }
-        for (new, mut mark) in moves.into_values() {
+        for (names, mut mark) in moves.into_values() {
             // It is read once more, which shows that it does begin with those rows.
             (mark.whole, mark.absent_since) = (None, None);
-            self.checkpoint.stage(new, &mark)?;
+            (names.iter()).try_for_each(|new| self.checkpoint.stage(new, &mark))?;
         }
         self.checkpoint.advance().await?;
         Ok(true)

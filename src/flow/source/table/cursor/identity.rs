@@ -9,7 +9,7 @@ use super::Cursor;
 use super::late::LARGEST_SEGMENT;
 use super::page::Page;
 use super::position::between;
-use super::window::Window;
+use super::window::{POSITION, Window};
 use crate::Result;
 use crate::flow::id::Id;
 use crate::flow::source::table::ordered::{ALL, Row};
@@ -25,7 +25,7 @@ impl Cursor {
         let now = Origin::read(&self.ordered, &mut self.origin_queries).await?;
         if !self.is_accepted {
             // With a key, a repeat is an upsert.
-            if self.checkpoint.values().is_empty() && !flow.starts_over && flow.to.key.is_empty() {
+            if !flow.starts_over && flow.to.key.is_empty() {
                 self.check_previous_settings(&flow.name).await?;
             }
             self.checkpoint.note_use().await?;
@@ -66,7 +66,7 @@ impl Cursor {
 
     /// Refuses to begin anew with rows that the flow may have delivered under other settings.
     async fn check_previous_settings(&self, flow: &str) -> Result<()> {
-        match self.checkpoint.previous().await? {
+        match self.checkpoint.previous(POSITION).await? {
             Some(previous) if Window::of(&previous)?.last().is_some() => Err(wrong(format!(
                 "its `resource`, `what` or `cursor` has changed, so it may deliver rows again\n  \
                  `tollgate run {flow} --go-on` keeps its place, and `--start-over` reads them all"
@@ -76,7 +76,7 @@ impl Cursor {
     }
 
     pub(super) async fn take_previous_place(&mut self) -> Result<()> {
-        let Some(previous) = self.checkpoint.previous().await? else {
+        let Some(previous) = self.checkpoint.previous(POSITION).await? else {
             return Ok(());
         };
         let after_resource = previous.source().splitn(3, ' ').nth(2).unwrap_or_default();

@@ -20,7 +20,7 @@ const HEAD: &str = "window";
 const GAPS: &str = "gaps";
 
 /// All that a checkpoint of version 1 has: a position.
-const POSITION: &str = "cursor";
+pub(super) const POSITION: &str = "cursor";
 
 /// A segment with fewer rows and bytes takes in the next.
 const SMALL: (usize, usize) = (250, 1 << 20);
