@@ -61,12 +61,18 @@ async fn copies_notices_and_portals_are_answered_as_by_the_server() {
             sync(),
         ],
         vec![parse("", "selec"), query("select 'skipped'"), sync()],
-        vec![parse("", "select 1"), execute("", &[]), query("select 2")],
         vec![abs],
     ] {
         assert_eq!(ours.ask(&request).await, theirs.ask(&request).await);
         proxy.until_pool("leased", 0).await;
     }
+    // It comes last, since version 18 stays in a transaction after it.
+    let unsynced = [parse("", "select 1"), execute("", &[]), query("select 2")];
+    let answer = ours.ask(&unsynced).await;
+    assert_eq!(answer, theirs.ask(&unsynced).await);
+    proxy
+        .until_pool("leased", answer.ends_with("Z T").into())
+        .await;
     assert_eq!(proxy.pool().await["opened"], 1);
 }
 

@@ -380,12 +380,14 @@ async fn roles_and_awkward_settings_are_kept_as_a_session_of_its_own_keeps_them(
         );
         for request in requests.into_iter().chain([query(STATE)]) {
             let request = [request];
-            let answers = [ours.ask(&request).await, theirs.ask(&request).await];
-            let is_shown = |line: &&str| !line.starts_with("S ");
-            let [ours, theirs] = answers
-                .each_ref()
-                .map(|all| Vec::from_iter(all.split(", ").filter(is_shown)));
-            assert_eq!(ours, theirs);
+            let mut answers = Vec::new();
+            for wire in [&mut ours, &mut theirs] {
+                wire.send(&request).await;
+                let mut lines = wire.until("Z").await;
+                lines.retain(|line| !line.starts_with("S "));
+                answers.push(lines);
+            }
+            assert_eq!(answers[0], answers[1]);
             let is_settled = async || {
                 proxy.pool().await["leased"] == proxy.metric("pinned{cause=\"other\"}").await
             };

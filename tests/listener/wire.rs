@@ -192,6 +192,9 @@ impl Wire {
         {
             lines.push(self.next().await);
         }
+        // The server reports settings in no set order.
+        let are_reports = |a: &String, b: &String| a.starts_with("S ") && b.starts_with("S ");
+        lines.chunk_by_mut(are_reports).for_each(<[_]>::sort);
         lines
     }
 
