@@ -100,41 +100,36 @@ impl File {
             .await
     }
 
+    pub(super) async fn write(&self, source: String, changes: Vec<Change>) -> Result<()> {
+        self.query(move |connection| write(connection, &source, &changes))
+            .await
+    }
+
     async fn query<T: Send + 'static>(
         &self,
-        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        query: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
         let store = self.0.clone();
         blocking(store.path.clone(), move || {
-            Ok(query(
-                &(store.connection.lock()).unwrap_or_else(PoisonError::into_inner),
-            )?)
+            let mut connection = (store.connection.lock()).unwrap_or_else(PoisonError::into_inner);
+            Ok(query(&mut connection)?)
         })
         .await
     }
-
-    pub(super) async fn write(&self, source: String, changes: Vec<Change>) -> Result<()> {
-        let store = self.0.clone();
-        blocking(store.path.clone(), move || store.write(&source, &changes)).await
-    }
 }
 
-impl Store {
-    fn write(&self, source: &str, changes: &[Change]) -> Result<(), BoxError> {
-        let mut connection = (self.connection.lock()).unwrap_or_else(PoisonError::into_inner);
-        let transaction = connection.transaction()?;
-        for (name, value) in changes {
-            match value {
-                Some(value) => (transaction
-                    .prepare_cached("replace into place values (?, ?, ?)")?)
+fn write(connection: &mut Connection, source: &str, changes: &[Change]) -> rusqlite::Result<()> {
+    let transaction = connection.transaction()?;
+    for (name, value) in changes {
+        match value {
+            Some(value) => (transaction.prepare_cached("replace into place values (?, ?, ?)")?)
                 .execute([source, name, value])?,
-                None => transaction
-                    .prepare_cached("delete from place where source = ? and name = ?")?
-                    .execute([source, name])?,
-            };
-        }
-        Ok(transaction.commit()?)
+            None => transaction
+                .prepare_cached("delete from place where source = ? and name = ?")?
+                .execute([source, name])?,
+        };
     }
+    transaction.commit()
 }
 
 fn lock(path: &Path) -> std::io::Result<FileLock> {

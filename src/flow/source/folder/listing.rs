@@ -133,7 +133,8 @@ impl Folder {
                 }
                 has_grown = true;
             }
-            let is_delivered = self.is_delivered(&file)?;
+            let mark: Option<Mark> = self.checkpoint.get(&file.path)?;
+            let is_delivered = (mark.as_ref()).is_some_and(|mark| self.is_delivered(&file, mark));
             if self.checkpoint.values().contains_key(&file.path)
                 && (is_delivered || !consumed.contains(&file.path))
             {
@@ -145,7 +146,7 @@ impl Folder {
             let keeps_rows =
                 self.after == After::Keep && matches!(plan.format_of_file(&file.name), Ok(Some(_)));
             if keeps_rows {
-                self.note_name(&file, &mut renames)?;
+                self.note_name(&file, mark, &mut renames);
             }
             if (is_delivered && self.keeps())
                 || self.unreadable.holds_back(&file.path, &file.version)
@@ -233,13 +234,10 @@ impl Folder {
         }
     }
 
-    fn is_delivered(&self, file: &File) -> Result<bool> {
-        let mark: Option<Mark> = self.checkpoint.get(&file.path)?;
-        Ok(mark.is_some_and(|mark| {
-            mark.absent_since.is_none()
-                && mark.whole.as_ref() == Some(&file.version)
-                && (mark.identity == file.identity || !self.is_local)
-        }))
+    fn is_delivered(&self, file: &File, mark: &Mark) -> bool {
+        mark.absent_since.is_none()
+            && mark.whole.as_ref() == Some(&file.version)
+            && (mark.identity == file.identity || !self.is_local)
     }
 }
 

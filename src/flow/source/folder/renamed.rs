@@ -34,10 +34,9 @@ impl Folder {
         Some(Likeness { identity, version })
     }
 
-    /// Notes a file of rows that the listing shows.
-    pub(super) fn note_name(&self, file: &File, renames: &mut Renames) -> Result<()> {
+    /// Notes a file of rows that the listing shows, with the mark under its name.
+    pub(super) fn note_name(&self, file: &File, mark: Option<Mark>, renames: &mut Renames) {
         let is = self.likeness(file.identity, Some(&file.version));
-        let mark = self.checkpoint.get::<Mark>(&file.path)?;
         match (mark, is) {
             (Some(mark), is) if is == self.likeness(mark.identity, mark.whole.as_ref()) => {
                 renames.known.insert(file.path.clone());
@@ -45,7 +44,6 @@ impl Folder {
             (_, Some(is)) => (renames.unknown.entry(is).or_default()).push(file.path.clone()),
             (_, None) => {}
         }
-        Ok(())
     }
 
     /// Moves the marks to their files' new names in one step, and gives whether there were any.
