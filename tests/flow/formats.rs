@@ -56,7 +56,8 @@ fn a_replay_does_not_guess_at_a_number_that_its_file_left_in_doubt() {
     (rig.counts(&["--replay"], [1, 0, 1])).failed(1, "may set off thousands");
 }
 
-#[tokio::test]
+// The commands block this thread, and may wait for a lock that the flow holds.
+#[tokio::test(flavor = "multi_thread")]
 async fn options_go_by_the_type_that_a_column_has_when_its_file_arrives() {
     let rig = Rig::new();
     rig.sql("create table stock (pos integer)");
