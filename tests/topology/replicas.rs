@@ -249,6 +249,13 @@ async fn mysql_follows_its_transaction_ids() {
         .await
         .unwrap();
     until_reads_go_to(&broker, "select @@port", &[copy.port()]).await;
+    let mut scopes = [(); 4].map(|()| broker.scope().read_only());
+    for scope in &mut scopes {
+        let reply = scope.get("db", "select @@port").await.unwrap();
+        let mut rows = reply.records().await.unwrap();
+        assert_eq!(rows.remove(0).into_values(), [copy.port().into()]);
+    }
+    drop(scopes);
     let stray =
         Request::new("insert into item select 9 from dual where @@server_id = 2").read_only();
     let error = broker.get("db", stray).await.err();
@@ -285,4 +292,60 @@ async fn redis_follows_its_offsets_and_an_empty_replica_gets_no_read() {
         .await;
         copy.restart();
     }
+}
+
+/// The relay shows what a restart does, but sooner than the next question for a position.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_get_does_not_read_from_a_replica_that_has_come_back_empty() {
+    let (source, empty) = (primary().start(), primary().start());
+    let copy = replica_of(source.port());
+    let relay = Relay::start(copy.port()).await;
+    let replica = format!("redis://127.0.0.1:{}", relay.port());
+    let broker = open(Resource::new(source.url()).replica(replica)).await;
+    broker.put("db", "SET key value").await.unwrap();
+    let written = Instant::now();
+    let read = async || text(&broker, Request::new("GET key").read_only_after(written)).await;
+    for _ in 0..3 {
+        relay.redirect(copy.port());
+        relay.cut();
+        let before = copy.info("cmdstat_get");
+        eventually("the replica serves", async || {
+            read().await.unwrap();
+            copy.info("cmdstat_get") != before
+        })
+        .await;
+        relay.redirect(empty.port());
+        relay.cut();
+        assert_eq!(read().await.unwrap(), "value");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_connection_is_leased_only_if_its_server_has_what_the_replica_had() {
+    let primary = PostgresServer::start();
+    primary.sql("create table item (id int)");
+    let (standby, behind) = (primary.standby(), primary.standby());
+    behind.sql("select pg_wal_replay_pause()");
+    let is_paused = async || behind.sql("select pg_get_wal_replay_pause_state()") == "paused";
+    eventually("it has paused", is_paused).await;
+    primary.sql("insert into item values (1)");
+    let relay = Relay::start(standby.port()).await;
+    let broker = open(Resource::new(primary.url()).replica(url_at(relay.port()))).await;
+    until_reads_go_to(&broker, PG_PORT, &[standby.port()]).await;
+
+    let (pool, mut held) = (broker.pool::<Postgres>("db").await.unwrap(), Vec::new());
+    let mut lease_until_one_opens = async || {
+        let (accepted, mut port) = (relay.accepted(), 0);
+        while relay.accepted() == accepted {
+            let lease = held.push_mut(pool.lease().read_only().await.unwrap());
+            let row = "select count(*), inet_server_port() from item";
+            let row = lease.query_one(row, &[]).await.unwrap();
+            assert_eq!(row.get::<_, i64>(0), 1);
+            port = row.get(1);
+        }
+        port
+    };
+    assert_eq!(lease_until_one_opens().await, i32::from(standby.port()));
+    relay.redirect(behind.port());
+    lease_until_one_opens().await;
 }

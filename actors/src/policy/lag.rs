@@ -17,16 +17,25 @@ pub(crate) struct Lags {
     primary: VecDeque<(Instant, Position)>,
     /// While it is, it commits nothing that a replica could lack.
     pub(crate) is_primary_down: bool,
-    /// `None` for one that has failed, or has not answered yet.
-    replicas: Vec<Option<Progress>>,
-    /// Those that have what the primary lacks, as after a failover to one that was behind them.
-    have_diverged: Vec<bool>,
+    replicas: Vec<Replica>,
     /// Which one had the last read.
     last: usize,
 }
 
+#[derive(Clone, Default)]
+struct Replica {
+    /// The last that it gave. It outlasts a failure, since a read may still rely on it.
+    position: Option<Position>,
+    /// `None` if it has failed, or has not answered yet.
+    progress: Option<Progress>,
+    /// It has what the primary lacks, as after a failover to one that was behind it.
+    has_diverged: bool,
+    /// When it was last found to lack what it once had, as after a restart.
+    went_back: Option<Instant>,
+}
+
+#[derive(Clone)]
 struct Progress {
-    position: Position,
     answered: Instant,
     /// It has all that the primary had sent by then.
     sent_by: Option<Instant>,
@@ -40,8 +49,7 @@ impl Lags {
             max_lag,
             primary: VecDeque::new(),
             is_primary_down: false,
-            replicas: (0..replicas).map(|_| None).collect(),
-            have_diverged: vec![false; replicas],
+            replicas: vec![Replica::default(); replicas],
             last: 0,
         }
     }
@@ -49,9 +57,11 @@ impl Lags {
     /// Notes the answer to a question that was `asked` then.
     pub(crate) fn primary_is_at(&mut self, position: Position, asked: Instant) {
         self.is_primary_down = false;
-        for (replica, has_diverged) in self.replicas.iter().zip(&mut self.have_diverged) {
-            if let Some(replica) = replica.as_ref().filter(|one| one.answered <= asked) {
-                *has_diverged = replica.position.is_beyond(&position);
+        for replica in &mut self.replicas {
+            if let (Some(its), Some(progress)) = (&replica.position, &replica.progress)
+                && progress.answered <= asked
+            {
+                replica.has_diverged = its.is_beyond(&position);
             }
         }
         self.primary.pop_back_if(|(_, last)| *last == position);
@@ -66,8 +76,11 @@ impl Lags {
     }
 
     pub(crate) fn replica_is_at(&mut self, nth: usize, position: Position, now: Instant) {
-        self.replicas[nth] = Some(Progress {
-            position,
+        if (self.position(nth)).is_some_and(|before| position.lacks_part_of(before)) {
+            self.replica_went_back(nth, now);
+        }
+        self.replicas[nth].position = Some(position);
+        self.replicas[nth].progress = Some(Progress {
             answered: now,
             sent_by: None,
             committed_by: None,
@@ -76,16 +89,31 @@ impl Lags {
     }
 
     pub(crate) fn replica_has_failed(&mut self, nth: usize) {
-        self.replicas[nth] = None;
+        self.replicas[nth].progress = None;
+    }
+
+    pub(crate) fn replica_went_back(&mut self, nth: usize, now: Instant) {
+        let replica = &mut self.replicas[nth];
+        (replica.position, replica.progress, replica.went_back) = (None, None, Some(now));
+    }
+
+    /// If so, what was known of it then does not hold.
+    pub(crate) fn has_gone_back_since(&self, nth: usize, then: Instant) -> bool {
+        self.replicas[nth].went_back >= Some(then)
+    }
+
+    pub(crate) fn position(&self, nth: usize) -> Option<&Position> {
+        self.replicas[nth].position.as_ref()
     }
 
     fn compare(&mut self, nth: usize) {
-        let Some(replica) = &mut self.replicas[nth] else {
+        let replica = &mut self.replicas[nth];
+        let (Some(its), Some(replica)) = (&replica.position, &mut replica.progress) else {
             return;
         };
         let latest = |part: fn((bool, bool)) -> bool| {
             let mut positions = self.primary.iter().rev();
-            let reached = positions.find(|(_, position)| part(replica.position.reaches(position)));
+            let reached = positions.find(|(_, position)| part(its.reaches(position)));
             reached.map(|(at, _)| *at)
         };
         let (sent, committed) = (latest(|both| both.0), latest(|both| both.1));
@@ -93,7 +121,7 @@ impl Lags {
     }
 
     pub(crate) fn is_fit(&self, nth: usize, freshness: Freshness, now: Instant) -> bool {
-        let Some(replica) = &self.replicas[nth] else {
+        let Some(replica) = &self.replicas[nth].progress else {
             return false;
         };
         let is_recent = |at: Instant| {
@@ -101,7 +129,7 @@ impl Lags {
             now <= at + self.max_lag || (is_last && self.is_primary_down)
         };
         now <= replica.answered + LONGEST_SILENCE
-            && !self.have_diverged[nth]
+            && !self.replicas[nth].has_diverged
             && replica.sent_by.is_some_and(is_recent)
             && match freshness {
                 Freshness::Latest => false,
@@ -168,6 +196,21 @@ mod tests {
             },
         );
         assert_eq!(Vec::from_iter(fit), [true, false, false, true]);
+    }
+
+    #[test]
+    fn a_replica_has_gone_back_only_if_it_lacks_what_it_had_even_before_a_failure() {
+        let (mut lags, start) = (Lags::new(1, 9 * SECOND), Instant::now());
+        let restarted = Position::default().with("another log", 9);
+        let positions = [at(5), at(5), at(7), at(6), at(8), restarted];
+        let went_back = positions.into_iter().zip(0..).map(|(position, second)| {
+            let now = start + SECOND * second;
+            lags.replica_has_failed(0);
+            lags.replica_is_at(0, position, now);
+            lags.has_gone_back_since(0, now)
+        });
+        let went_back = Vec::from_iter(went_back);
+        assert_eq!(went_back, [false, false, false, true, false, true]);
     }
 
     #[test]

@@ -75,6 +75,8 @@ pub(crate) struct PoolCore {
     deadline: AtomicDuration,
     slow_after: AtomicDuration,
     replicas: Mutex<Option<Arc<Replicas>>>,
+    /// For a replica's pool: the replicas that it is one of, and which.
+    replica_of: OnceLock<(Weak<Replicas>, usize)>,
     /// While a task holds a listening connection.
     subscriptions: Mutex<Option<subscriptions::Commands>>,
     pub(crate) counters: PoolCounters,
@@ -138,6 +140,7 @@ impl PoolCore {
             deadline: AtomicDuration::default(),
             slow_after: AtomicDuration::default(),
             replicas: Mutex::default(),
+            replica_of: OnceLock::new(),
             subscriptions: Mutex::default(),
             counters: PoolCounters::default(),
             events,

@@ -10,6 +10,7 @@ use super::PoolCore;
 use super::acquire::Acquire;
 use super::check::probing;
 use super::lease::AnyLease;
+use super::spec::PoolSpec;
 use crate::adapter::Position;
 use crate::contract::adapter::erased::AnyConnection;
 use crate::contract::guard::{guarded, within};
@@ -21,6 +22,14 @@ use crate::{ErrorKind, Health, Result};
 const PATIENCE: Duration = Duration::from_millis(400);
 
 const WHAT: &str = "question for its position";
+
+pub(super) async fn ask(spec: &PoolSpec, connection: &mut dyn AnyConnection) -> Result<Position> {
+    guarded(
+        WHAT,
+        spec.briefly(WHAT, connection.position(!spec.is_replica)),
+    )
+    .await
+}
 
 pub(super) struct Probe<'a> {
     pool: &'a PoolCore,
@@ -47,8 +56,7 @@ impl<'a> Probe<'a> {
         let pooled = lease.pooled();
         (self.host, self.control) = (pooled.host, None);
         pooled.mark_dirty();
-        let question = pooled.connection.get().position(!pooled.spec.is_replica);
-        let answer = guarded(WHAT, pooled.spec.briefly(WHAT, question)).await;
+        let answer = ask(&pooled.spec, pooled.connection.get()).await;
         match &answer {
             Ok(_) => pooled.mark_answered(),
             Err(error) if is_refusal(error) => pooled.mark_finished(),
@@ -100,8 +108,7 @@ impl<'a> Probe<'a> {
                 .await?
             }
         };
-        let position =
-            guarded(WHAT, spec.briefly(WHAT, control.position(!spec.is_replica))).await?;
+        let position = ask(&spec, &mut *control).await?;
         self.control = Some(control);
         Ok(position)
     }

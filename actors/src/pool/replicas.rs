@@ -11,13 +11,14 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::PoolCore;
 use super::acquire::Acquire;
 use super::lease::AnyLease;
-use super::probe::Probe;
+use super::probe::{Probe, ask};
 use super::spec::PoolSpec;
 use crate::adapter::Position;
 use crate::budget::Budget;
+use crate::contract::adapter::erased::AnyConnection;
 use crate::contract::data::request::Op;
 use crate::contract::wait::{CallSite, Freshness, WaitLimit, WaitOptions};
-use crate::policy::failure::is_lost;
+use crate::policy::failure::{is_lost, is_refusal};
 use crate::policy::lag::Lags;
 use crate::sync::lock;
 use crate::telemetry::counters::CloseReason;
@@ -54,13 +55,13 @@ struct Watch {
 }
 
 impl Replicas {
-    /// `None` if the primary is to serve the read.
+    /// A replica, and when it was found fit. `None` if the primary is to serve the read.
     async fn choose(
         self: &Arc<Self>,
         primary: &PoolCore,
         freshness: Freshness,
         deadline: Option<Instant>,
-    ) -> Option<usize> {
+    ) -> Option<(usize, Instant)> {
         loop {
             let (news, now) = (self.news.notified(), Instant::now());
             let until = {
@@ -74,7 +75,7 @@ impl Replicas {
                     .into_iter()
                     .fold(watch.began + FIRST_ANSWERS, Ord::min);
                 if chosen.is_some() || now >= until || watch.awaited.iter().all(|left| *left == 0) {
-                    return chosen;
+                    return chosen.map(|nth| (nth, now));
                 }
                 until
             };
@@ -154,9 +155,11 @@ impl Replicas {
         let (pool, mut was_fit) = (&*self.pools[nth], true);
         let mut probe = Probe::new(pool);
         loop {
-            let (answer, now) = (probe.position().await, Instant::now());
+            let (asked, answer, now) = (Instant::now(), probe.position().await, Instant::now());
             let verdict = self.note(|watch| {
                 match &answer {
+                    // It may be from the server as it was before.
+                    Ok(_) if watch.lags.has_gone_back_since(nth, asked) => {}
                     Ok(position) => watch.lags.replica_is_at(nth, position.clone(), now),
                     Err(_) => watch.lags.replica_has_failed(nth),
                 }
@@ -185,7 +188,7 @@ impl Replicas {
     /// The outcome of `read` on this replica, unless the primary is to serve it after all.
     async fn attempt<T>(
         &self,
-        nth: usize,
+        (nth, chosen): (usize, Instant),
         read: impl Future<Output = Result<T>>,
     ) -> Option<Result<T>> {
         let is_silent = |watch: &Watch| watch.answered[nth].elapsed() >= GIVE_UP_AFTER;
@@ -197,11 +200,15 @@ impl Replicas {
                 }
             }
         };
-        tokio::select! {
+        let outcome = tokio::select! {
             biased;
-            outcome = read => Some(outcome).filter(|one| !matches!(one, Err(error) if self.gives_way(nth, error))),
-            () = silence => None,
-        }
+            outcome = read => outcome,
+            () = silence => return None,
+        };
+        let has_gone_back = |watch: &Watch| watch.lags.has_gone_back_since(nth, chosen);
+        let is_void = matches!(&outcome, Err(error) if self.gives_way(nth, error))
+            || lock(&self.watch).as_ref().is_some_and(has_gone_back);
+        (!is_void).then_some(outcome)
     }
 
     /// Whether a read that has failed so on this replica is to go to the primary.
@@ -244,13 +251,41 @@ impl PoolCore {
             return close_all(&pools, CloseReason::Changed);
         }
         *lock(&self.replicas) = (!pools.is_empty()).then(|| {
-            Arc::new(Replicas {
-                pools,
-                max_lag: spec.limits.max_lag,
-                watch: Mutex::default(),
-                news: Notify::new(),
+            Arc::new_cyclic(|all| {
+                for (nth, pool) in pools.iter().enumerate() {
+                    pool.replica_of.get_or_init(|| (all.clone(), nth));
+                }
+                Replicas {
+                    pools,
+                    max_lag: spec.limits.max_lag,
+                    watch: Mutex::default(),
+                    news: Notify::new(),
+                }
             })
         });
+    }
+
+    /// A replica's new connection may reach a server that has restarted with less, or another server.
+    /// This finds that out before the connection serves a read that relies on the last position.
+    pub(crate) async fn confirm_position(
+        &self,
+        spec: &PoolSpec,
+        connection: &mut dyn AnyConnection,
+    ) -> Result<()> {
+        let last = self.replica_of.get().and_then(|(all, nth)| {
+            let all = all.upgrade()?;
+            let last = lock(&all.watch).as_ref()?.lags.position(*nth)?.clone();
+            Some((all, *nth, last))
+        });
+        let Some((all, nth, last)) = last else {
+            return Ok(());
+        };
+        match ask(spec, connection).await {
+            Ok(position) if !position.lacks_part_of(&last) => {}
+            Err(error) if !is_refusal(&error) => return Err(error),
+            _ => drop(all.note(|watch| watch.lags.replica_went_back(nth, Instant::now()))),
+        }
+        Ok(())
     }
 
     /// Whether so many pools with this floor would fit `budget` in place of this one and its replicas.
@@ -289,11 +324,11 @@ impl PoolCore {
     ) -> Result<Reply> {
         let freshness = std::mem::take(&mut request.freshness);
         let chosen = replicas.choose(&self, freshness, request.wait_options.deadline);
-        if let Some(nth) = chosen.await {
+        if let Some(chosen @ (nth, _)) = chosen.await {
             let mut copy = request.without_body();
             impatient(&mut copy.wait_options);
             let read = replicas.pools[nth].clone().exchange(Op::Get, site, copy);
-            if let Some(outcome) = replicas.attempt(nth, read).await {
+            if let Some(outcome) = replicas.attempt(chosen, read).await {
                 return outcome;
             }
         }
@@ -309,12 +344,13 @@ impl PoolCore {
     ) -> Result<(Arc<Self>, AnyLease)> {
         if freshness != Freshness::Latest
             && let Some(replicas) = self.replicas()
-            && let Some(nth) = replicas.choose(self, freshness, options.deadline).await
+            && let Some(chosen @ (nth, _)) =
+                replicas.choose(self, freshness, options.deadline).await
         {
             let (pool, mut options) = (&replicas.pools[nth], options.clone());
             impatient(&mut options);
             if let Some(lease) = replicas
-                .attempt(nth, Acquire::new(&**pool, site, options))
+                .attempt(chosen, Acquire::new(&**pool, site, options))
                 .await
             {
                 return Ok((pool.clone(), lease?));

@@ -148,7 +148,6 @@ impl PoolSpec {
             let outcome = connection.run_hook(&**hook).await;
             outcome.map_err(|error| failed(error, "the hook after the connect"))?;
         }
-        connection.mark_clean();
         Ok(())
     }
 
@@ -160,7 +159,9 @@ impl PoolSpec {
     pub(crate) async fn reset(&self, connection: &mut dyn AnyConnection) -> Result<()> {
         let reset = async {
             connection.reset().await?;
-            Ok(self.set_up(connection).await?)
+            self.set_up(connection).await?;
+            connection.mark_clean();
+            Ok(())
         };
         self.briefly("reset", reset).await
     }

@@ -182,7 +182,13 @@ impl ConnectionActor {
         log!(debug, pool = &*pool.name, connection, "opened");
 
         let connection = pooled.connection.get();
-        let mut outcome = spec.set_up(connection).await;
+        let set_up = async {
+            spec.set_up(connection).await?;
+            pool.confirm_position(spec, connection).await?;
+            connection.mark_clean();
+            Ok(())
+        };
+        let mut outcome = set_up.await;
         if is_trial && outcome.is_ok() {
             // Some servers ask for no password until the first request.
             outcome = spec.ping(connection).await;

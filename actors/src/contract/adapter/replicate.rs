@@ -53,6 +53,10 @@ impl Position {
         primary.0.iter().any(is_behind)
     }
 
+    pub(crate) fn lacks_part_of(&self, earlier: &Self) -> bool {
+        !self.reaches(earlier).0
+    }
+
     /// Whether a replica here has all that `primary` had sent, and all that it had written.
     pub(crate) fn reaches(&self, primary: &Self) -> (bool, bool) {
         let has = |theirs: &Offset, offset| {
