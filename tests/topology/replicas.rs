@@ -249,13 +249,6 @@ async fn mysql_follows_its_transaction_ids() {
         .await
         .unwrap();
     until_reads_go_to(&broker, "select @@port", &[copy.port()]).await;
-    let mut scopes = [(); 4].map(|()| broker.scope().read_only());
-    for scope in &mut scopes {
-        let reply = scope.get("db", "select @@port").await.unwrap();
-        let mut rows = reply.records().await.unwrap();
-        assert_eq!(rows.remove(0).into_values(), [copy.port().into()]);
-    }
-    drop(scopes);
     let stray =
         Request::new("insert into item select 9 from dual where @@server_id = 2").read_only();
     let error = broker.get("db", stray).await.err();
@@ -297,31 +290,33 @@ async fn redis_follows_its_offsets_and_an_empty_replica_gets_no_read() {
 /// The relay shows what a restart does, but sooner than the next question for a position.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_get_does_not_read_from_a_replica_that_has_come_back_empty() {
-    let (source, empty) = (primary().start(), primary().start());
-    let copy = replica_of(source.port());
+    let (source, stranger) = (primary().start(), primary().start());
+    let (copy, empty) = (replica_of(source.port()), replica_of(stranger.port()));
     let relay = Relay::start(copy.port()).await;
     let replica = format!("redis://127.0.0.1:{}", relay.port());
     let broker = open(Resource::new(source.url()).replica(replica)).await;
     broker.put("db", "SET key value").await.unwrap();
     let written = Instant::now();
     let read = async || text(&broker, Request::new("GET key").read_only_after(written)).await;
-    for _ in 0..3 {
+    // At once, and after the pool has been on its server for long enough to leave it.
+    for (other, stay) in [(&empty, 0), (&empty, 2100), (&stranger, 2100)] {
         relay.redirect(copy.port());
         relay.cut();
         let before = copy.info("cmdstat_get");
         eventually("the replica serves", async || {
-            read().await.unwrap();
+            assert_eq!(read().await.unwrap(), "value");
             copy.info("cmdstat_get") != before
         })
         .await;
-        relay.redirect(empty.port());
+        tokio::time::sleep(Duration::from_millis(stay)).await;
+        relay.redirect(other.port());
         relay.cut();
         assert_eq!(read().await.unwrap(), "value");
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_new_connection_is_leased_only_if_its_server_has_what_the_replica_had() {
+async fn a_replicas_pool_never_mixes_the_servers_behind_its_address() {
     let primary = PostgresServer::start();
     primary.sql("create table item (id int)");
     let (standby, behind) = (primary.standby(), primary.standby());
@@ -331,21 +326,33 @@ async fn a_new_connection_is_leased_only_if_its_server_has_what_the_replica_had(
     primary.sql("insert into item values (1)");
     let relay = Relay::start(standby.port()).await;
     let broker = open(Resource::new(primary.url()).replica(url_at(relay.port()))).await;
-    until_reads_go_to(&broker, PG_PORT, &[standby.port()]).await;
-
-    let (pool, mut held) = (broker.pool::<Postgres>("db").await.unwrap(), Vec::new());
-    let mut lease_until_one_opens = async || {
-        let (accepted, mut port) = (relay.accepted(), 0);
-        while relay.accepted() == accepted {
+    let pool = broker.pool::<Postgres>("db").await.unwrap();
+    let servers_of = async |leases| {
+        let (mut held, mut ports) = (Vec::new(), BTreeSet::new());
+        for _ in 0..leases {
             let lease = held.push_mut(pool.lease().read_only().await.unwrap());
             let row = "select count(*), inet_server_port() from item";
             let row = lease.query_one(row, &[]).await.unwrap();
             assert_eq!(row.get::<_, i64>(0), 1);
-            port = row.get(1);
+            ports.insert(row.get::<_, i32>(1));
         }
-        port
+        ports
     };
-    assert_eq!(lease_until_one_opens().await, i32::from(standby.port()));
+    let only = |server: &PostgresServer| BTreeSet::from([i32::from(server.port())]);
+    eventually("the standby serves", async || {
+        servers_of(2).await == only(&standby)
+    })
+    .await;
+
+    // The open connections stay with the first.
     relay.redirect(behind.port());
-    lease_until_one_opens().await;
+    eventually("the pool has left the first", async || {
+        servers_of(6).await == only(&primary) && standby.connections() == 0
+    })
+    .await;
+    behind.sql("select pg_wal_replay_resume()");
+    eventually("the second serves", async || {
+        servers_of(6).await == only(&behind)
+    })
+    .await;
 }

@@ -11,6 +11,7 @@ pub(crate) mod hosts;
 pub(crate) mod lease;
 mod pipeline;
 mod probe;
+mod replica_server;
 pub(crate) mod replicas;
 pub(crate) mod sessions;
 mod sharing;
@@ -34,6 +35,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use self::lease::Pooled;
+use self::replica_server::ReplicaServer;
 use self::replicas::Replicas;
 use self::sharing::RecentAnswers;
 use self::spec::PoolSpec;
@@ -75,8 +77,7 @@ pub(crate) struct PoolCore {
     deadline: AtomicDuration,
     slow_after: AtomicDuration,
     replicas: Mutex<Option<Arc<Replicas>>>,
-    /// For a replica's pool: the replicas that it is one of, and which.
-    replica_of: OnceLock<(Weak<Replicas>, usize)>,
+    replica_server: ReplicaServer,
     /// While a task holds a listening connection.
     subscriptions: Mutex<Option<subscriptions::Commands>>,
     pub(crate) counters: PoolCounters,
@@ -140,7 +141,7 @@ impl PoolCore {
             deadline: AtomicDuration::default(),
             slow_after: AtomicDuration::default(),
             replicas: Mutex::default(),
-            replica_of: OnceLock::new(),
+            replica_server: ReplicaServer::default(),
             subscriptions: Mutex::default(),
             counters: PoolCounters::default(),
             events,

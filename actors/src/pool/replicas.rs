@@ -11,14 +11,13 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::PoolCore;
 use super::acquire::Acquire;
 use super::lease::AnyLease;
-use super::probe::{Probe, ask};
+use super::probe::Probe;
 use super::spec::PoolSpec;
 use crate::adapter::Position;
 use crate::budget::Budget;
-use crate::contract::adapter::erased::AnyConnection;
 use crate::contract::data::request::Op;
 use crate::contract::wait::{CallSite, Freshness, WaitLimit, WaitOptions};
-use crate::policy::failure::{is_lost, is_refusal};
+use crate::policy::failure::is_lost;
 use crate::policy::lag::Lags;
 use crate::sync::lock;
 use crate::telemetry::counters::CloseReason;
@@ -120,6 +119,16 @@ impl Replicas {
         noted
     }
 
+    /// The last that this replica has given.
+    pub(super) fn position(&self, nth: usize) -> Option<Position> {
+        lock(&self.watch).as_ref()?.lags.position(nth).cloned()
+    }
+
+    /// Voids the reads that rely on what this replica has answered so far.
+    pub(super) fn went_back(&self, nth: usize) {
+        self.note(|watch| watch.lags.replica_went_back(nth, Instant::now()));
+    }
+
     /// Refused credentials are rarely tried again, since servers lock accounts.
     async fn pause_after(&self, answer: &Result<Position>) {
         sleep(match answer {
@@ -155,8 +164,13 @@ impl Replicas {
         let (pool, mut was_fit) = (&*self.pools[nth], true);
         let mut probe = Probe::new(pool);
         loop {
-            let (asked, answer, now) = (Instant::now(), probe.position().await, Instant::now());
+            let asked = Instant::now();
+            let answer = probe.position().await.and_then(|position| {
+                pool.move_to(Some(position.server()), None)?;
+                Ok(position)
+            });
             let verdict = self.note(|watch| {
+                let now = Instant::now();
                 match &answer {
                     // It may be from the server as it was before.
                     Ok(_) if watch.lags.has_gone_back_since(nth, asked) => {}
@@ -253,7 +267,7 @@ impl PoolCore {
         *lock(&self.replicas) = (!pools.is_empty()).then(|| {
             Arc::new_cyclic(|all| {
                 for (nth, pool) in pools.iter().enumerate() {
-                    pool.replica_of.get_or_init(|| (all.clone(), nth));
+                    pool.replica_server.among.get_or_init(|| (all.clone(), nth));
                 }
                 Replicas {
                     pools,
@@ -263,29 +277,6 @@ impl PoolCore {
                 }
             })
         });
-    }
-
-    /// A replica's new connection may reach a server that has restarted with less, or another server.
-    /// This finds that out before the connection serves a read that relies on the last position.
-    pub(crate) async fn confirm_position(
-        &self,
-        spec: &PoolSpec,
-        connection: &mut dyn AnyConnection,
-    ) -> Result<()> {
-        let last = self.replica_of.get().and_then(|(all, nth)| {
-            let all = all.upgrade()?;
-            let last = lock(&all.watch).as_ref()?.lags.position(*nth)?.clone();
-            Some((all, *nth, last))
-        });
-        let Some((all, nth, last)) = last else {
-            return Ok(());
-        };
-        match ask(spec, connection).await {
-            Ok(position) if !position.lacks_part_of(&last) => {}
-            Err(error) if !is_refusal(&error) => return Err(error),
-            _ => drop(all.note(|watch| watch.lags.replica_went_back(nth, Instant::now()))),
-        }
-        Ok(())
     }
 
     /// Whether so many pools with this floor would fit `budget` in place of this one and its replicas.

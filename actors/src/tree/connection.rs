@@ -184,7 +184,7 @@ impl ConnectionActor {
         let connection = pooled.connection.get();
         let set_up = async {
             spec.set_up(connection).await?;
-            pool.confirm_position(spec, connection).await?;
+            pool.confirm_server(spec, self.number, connection).await?;
             connection.mark_clean();
             Ok(())
         };

@@ -38,25 +38,31 @@ fn of_mysql(set: &str) -> Option<Position> {
 
 async fn position(connection: &mut Connection, is_primary: bool) -> Result<Position> {
     let is_mariadb = connection.server.is_mariadb();
-    let (question, needs) = match (is_mariadb, is_primary) {
+    let (ids, condition, needs) = match (is_mariadb, is_primary) {
         (true, true) => (
-            "SELECT @@gtid_binlog_pos FROM DUAL WHERE @@log_bin",
+            "@@gtid_binlog_pos",
+            "@@log_bin",
             "the primary needs `log_bin`",
         ),
         (true, false) => (
-            "SELECT @@gtid_slave_pos FROM DUAL WHERE @@gtid_slave_pos <> ''",
+            "@@gtid_slave_pos",
+            "@@gtid_slave_pos <> ''",
             "the server has replicated nothing",
         ),
         (false, _) => (
-            "SELECT @@gtid_executed FROM DUAL WHERE @@gtid_mode = 'ON'",
+            "@@gtid_executed",
+            "@@gtid_mode = 'ON'",
             "the server needs `gtid_mode = ON`",
         ),
     };
-    let sets = connection.sets(question).await?;
-    let ids = sets.iter().flatten().next().map(|row| text(row, 0));
+    let server = "CONCAT_WS(' ', @@server_id, @@hostname, @@port)";
+    let question = format!("SELECT {ids}, {server} FROM DUAL WHERE {condition}");
+    let sets = connection.sets(&question).await?;
+    let row = sets.iter().flatten().next().ok_or_else(|| refused(needs))?;
     let read = if is_mariadb { of_mariadb } else { of_mysql };
-    read(&ids.ok_or_else(|| refused(needs))?)
-        .ok_or_else(|| refused("its transaction ids cannot be read"))
+    let position =
+        read(&text(row, 0)).ok_or_else(|| refused("its transaction ids cannot be read"))?;
+    Ok(position.on(text(row, 1)))
 }
 
 impl Replicate<Connection> for MySql {

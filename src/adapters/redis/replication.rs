@@ -26,7 +26,8 @@ async fn position(connection: &mut Connection, offset: &str) -> Result<Position>
     };
     let position =
         || Some(Position::default().with(field("master_replid")?, field(offset)?.parse().ok()?));
-    position().ok_or_else(|| bad_request("the server is not a replica"))
+    let position = position().ok_or_else(|| bad_request("the server is not a replica"))?;
+    Ok(position.on(connection.identity.run.as_deref().unwrap_or_default()))
 }
 
 impl Replicate<Connection> for Redis {

@@ -13,14 +13,17 @@ pub trait Replicate<C>: Send + Sync {
     fn committed<'a>(&'a self, connection: &'a mut C) -> BoxFuture<'a, Result<Position, BoxError>>;
 
     /// The position up to which this replica's reads see the changes. It must fail for a server that
-    /// is no replica.
+    /// is no replica, and should [name the server](Position::on).
     fn replayed<'a>(&'a self, connection: &'a mut C) -> BoxFuture<'a, Result<Position, BoxError>>;
 }
 
 /// An offset in each stream of changes. A stream's name tells it from those of other servers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
-pub struct Position(Vec<Offset>);
+pub struct Position {
+    offsets: Vec<Offset>,
+    server: String,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Offset {
@@ -38,7 +41,7 @@ impl Position {
     /// Adds a stream of a primary that holds back what lies between `sent` and `written`, perhaps
     /// for long. That is no lag, but a caller's own write may be in it.
     pub fn with_unsent(mut self, stream: impl Into<String>, sent: u64, written: u64) -> Self {
-        self.0.push(Offset {
+        self.offsets.push(Offset {
             stream: stream.into(),
             sent,
             written,
@@ -46,11 +49,22 @@ impl Position {
         self
     }
 
+    /// Names the replica that has answered, so that it is told from another behind the same address.
+    pub fn on(mut self, server: impl Into<String>) -> Self {
+        self.server = server.into();
+        self
+    }
+
+    pub(crate) fn server(&self) -> &str {
+        &self.server
+    }
+
     pub(crate) fn is_beyond(&self, primary: &Self) -> bool {
         let is_behind = |theirs: &Offset| {
-            (self.0.iter()).any(|ours| ours.stream == theirs.stream && ours.sent > theirs.written)
+            (self.offsets.iter())
+                .any(|ours| ours.stream == theirs.stream && ours.sent > theirs.written)
         };
-        primary.0.iter().any(is_behind)
+        primary.offsets.iter().any(is_behind)
     }
 
     pub(crate) fn lacks_part_of(&self, earlier: &Self) -> bool {
@@ -60,11 +74,11 @@ impl Position {
     /// Whether a replica here has all that `primary` had sent, and all that it had written.
     pub(crate) fn reaches(&self, primary: &Self) -> (bool, bool) {
         let has = |theirs: &Offset, offset| {
-            (self.0.iter()).any(|ours| ours.stream == theirs.stream && ours.sent >= offset)
+            (self.offsets.iter()).any(|ours| ours.stream == theirs.stream && ours.sent >= offset)
         };
         (
-            primary.0.iter().all(|one| has(one, one.sent)),
-            primary.0.iter().all(|one| has(one, one.written)),
+            primary.offsets.iter().all(|one| has(one, one.sent)),
+            primary.offsets.iter().all(|one| has(one, one.written)),
         )
     }
 }
