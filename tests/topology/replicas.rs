@@ -15,6 +15,12 @@ use super::{open, text, value};
 
 const PG_PORT: &str = "select inet_server_port()";
 
+async fn pause_replay(standby: &PostgresServer) {
+    standby.sql("select pg_wal_replay_pause()");
+    let is_paused = async || standby.sql("select pg_get_wal_replay_pause_state()") == "paused";
+    eventually("it has paused", is_paused).await;
+}
+
 /// Waits until ten reads in a row are served by exactly these servers.
 async fn until_reads_go_to(broker: &Broker, query: &'static str, ports: &[u16]) {
     let wanted = BTreeSet::from_iter(ports.iter().map(|port| i64::from(*port)));
@@ -121,9 +127,7 @@ async fn every_way_to_read_can_ask_to_see_a_write() {
         read_all(before).await == at(&standby, 0)
     })
     .await;
-    standby.sql("select pg_wal_replay_pause()");
-    let is_paused = async || standby.sql("select pg_get_wal_replay_pause_state()") == "paused";
-    eventually("it has paused", is_paused).await;
+    pause_replay(&standby).await;
     broker
         .put("db", "insert into item values (1)")
         .await
@@ -320,9 +324,7 @@ async fn a_replicas_pool_never_mixes_the_servers_behind_its_address() {
     let primary = PostgresServer::start();
     primary.sql("create table item (id int)");
     let (standby, behind) = (primary.standby(), primary.standby());
-    behind.sql("select pg_wal_replay_pause()");
-    let is_paused = async || behind.sql("select pg_get_wal_replay_pause_state()") == "paused";
-    eventually("it has paused", is_paused).await;
+    pause_replay(&behind).await;
     primary.sql("insert into item values (1)");
     let relay = Relay::start(standby.port()).await;
     let broker = open(Resource::new(primary.url()).replica(url_at(relay.port()))).await;

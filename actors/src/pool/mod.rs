@@ -206,6 +206,12 @@ impl PoolCore {
         self.phase.send_modify(|_| ());
     }
 
+    /// [`Shelf::retire_all`], which also ends the connects that are under way.
+    fn retire_all(&self, reason: CloseReason, except: Option<u64>) {
+        self.shelf.retire_all(reason, except);
+        self.wake_retired();
+    }
+
     /// Forgets the failures, after a connect has worked or the settings have changed.
     pub(crate) fn clear_breaker(&self) {
         let old = std::mem::take(&mut lock(&self.history).breaker);
@@ -271,8 +277,7 @@ impl PoolCore {
                 "the server is read-only; leaving it"
             );
             demoted.spec.hosts.demote(demoted.host);
-            self.shelf.retire_all(CloseReason::Demoted, None);
-            self.wake_retired();
+            self.retire_all(CloseReason::Demoted, None);
         }
     }
 
@@ -312,8 +317,7 @@ impl PoolCore {
 
     pub(crate) fn reset(&self) {
         for pool in self.with_replicas() {
-            pool.shelf.retire_all(CloseReason::PoolReset, None);
-            pool.wake_retired();
+            pool.retire_all(CloseReason::PoolReset, None);
         }
     }
 }

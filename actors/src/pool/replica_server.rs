@@ -74,8 +74,7 @@ impl PoolCore {
                 return Err(Error::new(ErrorKind::Connection, message));
             }
             Some(_) => {
-                self.shelf.retire_all(CloseReason::Changed, except);
-                self.wake_retired();
+                self.retire_all(CloseReason::Changed, except);
                 self.replica_server.went_back();
             }
         }
